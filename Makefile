@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test test-live lint format proto lock clean
+
+demo: $(READY)
+	@$(BIN)/blitz demo
+
+test: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-live: $(READY)
+	$(BIN)/pytest -v -m live tests/live
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+proto: $(READY)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto \
+		--python_out=proto --mypy_out=quiet:proto proto/blitz/v1/*.proto
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto \
+		--grpc_python_out=proto --mypy_grpc_out=quiet:proto proto/blitz/v1/*_service.proto
+
+lock:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras pyproject.toml -o requirements.lock
+
+clean:
+	rm -rf .venv .tools dist .hypothesis .*_cache
+
+$(READY): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Blitz needs Python 3.11 or later: make PYTHON=python3.12")'
+	@echo "Installing Blitz into .venv. The first time takes a minute or two."
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install -q --disable-pip-version-check -c requirements.lock -e '.[all,dev]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""The Blitz command line, and the client that it is built on."""

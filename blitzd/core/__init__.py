@@ -1,0 +1,1 @@
+"""The words that the daemon's parts share."""

@@ -1,0 +1,33 @@
+"""What a tool call would do. A tool declares these, and the gate decides on them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Read:
+    """Read a file, or anything under a folder. The path is absolute, with links resolved."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class Write:
+    """Create, change or delete a file. The path is absolute, with links resolved."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class Execute:
+    """Run a shell command line."""
+
+    command: str
+
+
+@dataclass(frozen=True)
+class LeavePlan:
+    """Leave plan mode, to carry out the plan."""
+
+
+Effect = Read | Write | Execute | LeavePlan

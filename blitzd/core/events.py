@@ -1,0 +1,24 @@
+"""Events and their bodies. The messages themselves are defined in events.proto."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from google.protobuf.message import Message
+
+from blitz.v1.events_pb2 import Event
+
+Body = Message
+"""One of the messages in `Event.body`."""
+
+_FIELD_OF = {field.message_type: field.name for field in Event.DESCRIPTOR.oneofs_by_name["body"].fields}
+
+
+def make_event(body: Body, *, session: str, run: str | None, seq: int | None = None) -> Event:
+    fields: dict[str, Any] = {_FIELD_OF[body.DESCRIPTOR]: body}
+    return Event(seq=seq, session=session, run=run, time=datetime.now(UTC), **fields)
+
+
+def body_of(event: Event) -> Body | None:
+    """The event's body, to `match` on."""
+    field = event.WhichOneof("body")
+    return getattr(event, field) if field else None

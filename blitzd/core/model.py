@@ -1,0 +1,143 @@
+"""What the loop needs of a model, whatever its provider."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import Protocol
+
+from blitz.v1.events_pb2 import Delta, ToolCall, ToolSpec
+
+
+@dataclass(frozen=True)
+class UserMessage:
+    text: str
+
+
+@dataclass(frozen=True)
+class AssistantMessage:
+    """A past reply. Its `provider_state` and its calls' `provider_id` are for `model` alone."""
+
+    model: str
+    text: str
+    calls: Sequence[ToolCall] = ()
+    reasoning: str = ""
+    provider_state: str = ""
+
+
+@dataclass(frozen=True)
+class ToolMessage:
+    """The result of the call whose `ToolCall.id` is `call`."""
+
+    call: str
+    text: str
+    failed: bool = False
+
+
+ChatMessage = UserMessage | AssistantMessage | ToolMessage
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One request. Each reply's calls are followed by their results; any text may be empty."""
+
+    system: str
+    messages: Sequence[ChatMessage]
+    tools: Sequence[ToolSpec]
+    max_tokens: int
+    turn: int = 0
+    """The replies that the session has had, counting those compacted away."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    """Includes both kinds of cache tokens."""
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+class Finish(StrEnum):
+    STOP = "stop"
+    TOOL_CALLS = "tool_calls"
+    LENGTH = "length"
+    REFUSAL = "refusal"
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A whole reply. Its calls have no `id` yet, and all its text can be stored."""
+
+    text: str
+    finish: Finish
+    calls: Sequence[ToolCall] = ()
+    reasoning: str = ""
+    provider_state: str = ""
+    usage: Usage = Usage()
+
+
+@dataclass(frozen=True)
+class Price:
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    long_context: "tuple[int, Price] | None" = None
+    """The price of a request with more than so many input tokens."""
+
+    def at(self, input_tokens: int) -> "Price":
+        if self.long_context and input_tokens > self.long_context[0]:
+            return self.long_context[1].at(input_tokens)
+        return self
+
+    def cost(self, usage: Usage) -> float:
+        price = self.at(usage.input_tokens)
+        fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
+        return (
+            max(fresh, 0) * price.input
+            + usage.cached_tokens * price.cache_read
+            + usage.cache_write_tokens * price.cache_write
+            + usage.output_tokens * price.output
+        ) / 1e6
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    """`provider/model`."""
+    context_window: int
+    max_tokens: int
+    """The longest reply to ask for. It leaves most of the window to the input."""
+    price: Price | None
+    scripted: bool = False
+
+
+class Failure(Enum):
+    REFUSED = auto()
+    """The provider turned the call down for now, or could not be reached. It cost nothing."""
+    CUT = auto()
+    """The reply broke off or went silent. It may have been billed."""
+    TOO_LONG = auto()
+    """The input does not fit the context window."""
+    FATAL = auto()
+    """Trying again would not help: a bad key, an unknown model."""
+
+
+class ModelError(Exception):
+    """One call failed. The message is a sentence for a person, and never holds a key."""
+
+    def __init__(self, failure: Failure, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.failure = failure
+        self.retry_after = retry_after
+
+
+class Model(Protocol):
+    @property
+    def info(self) -> ModelInfo: ...
+
+    async def complete(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
+        """Make one call, with no retry. Raises ModelError. Cancelling it closes the stream."""
+        ...

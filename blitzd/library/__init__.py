@@ -1,0 +1,1 @@
+"""What people write for agents: agent files and instructions."""

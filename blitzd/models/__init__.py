@@ -1,0 +1,1 @@
+"""Models by name: endpoints, keys, prices and the routes that reach them."""

@@ -1,0 +1,1 @@
+"""The gate, which decides what a tool call may do."""

@@ -1,0 +1,1 @@
+"""The gRPC services. Each validates, calls and converts."""

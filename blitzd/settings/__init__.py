@@ -1,0 +1,1 @@
+"""Settings in their layers, and stored keys."""

@@ -1,0 +1,94 @@
+"""Every setting, with its type and default."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+from blitz.durations import format_duration, parse_duration
+from blitz.words import Agency, Effort, Mode
+
+
+def _seconds(value: object) -> object:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _word(value: object) -> object:
+    return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+
+
+def _url(value: str) -> str:
+    if not value.startswith(("http://", "https://")):
+        raise ValueError("it must start with http:// or https://")
+    return value.rstrip("/")
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0), PlainSerializer(format_duration)]
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Dollars = Annotated[float, Field(ge=0)]
+AnyCase = BeforeValidator(_word)
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+
+class General(Table):
+    default_agent: str = "blitz"
+    default_model: str | None = None
+    summarizer_model: str | None = None
+    agency_level: Annotated[Agency, AnyCase] = Agency.HIGH
+    permission_mode: Annotated[Mode | None, AnyCase] = None
+    max_turns: Count = 100
+    max_retries: Annotated[int, Field(ge=0)] = 6
+    max_background_runs: Count = 8
+    background_run_timeout: Duration = 2 * 3600
+
+
+class Tools(Table):
+    shell_timeout: Duration = 120
+
+
+class Wire(StrEnum):
+    OPENAI = "openai"
+    ANTHROPIC = "anthropic"
+
+
+class Provider(Table):
+    """A compatible server, or overrides for a provider that Blitz already knows."""
+
+    protocol: Annotated[Wire | None, AnyCase] = None
+    base_url: Annotated[str, AfterValidator(_url)] | None = None
+    api_key_env: str | None = None
+    max_concurrent_requests: Count | None = None
+    first_token_timeout: Duration = 600
+    stall_timeout: Duration = 180
+
+
+class Pricing(Table):
+    input_per_mtok: Dollars | None = None
+    output_per_mtok: Dollars | None = None
+    cache_read_per_mtok: Dollars | None = None
+    cache_write_per_mtok: Dollars | None = None
+
+
+class ModelSettings(Table):
+    context_window: Annotated[int, Field(ge=1024)] | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    max_tokens: Count | None = None
+    effort: Annotated[Effort | None, AnyCase] = None
+    thinking_budget: Annotated[int, Field(ge=0)] | None = None
+
+
+class Auth(Table):
+    store: Annotated[Literal["auto", "file"], AnyCase] = "auto"
+
+
+class Settings(Table):
+    blitz: General = General()
+    tools: Tools = Tools()
+    auth: Auth = Auth()
+    providers: dict[str, Provider] = Field(default_factory=dict)
+    pricing: dict[str, Pricing] = Field(default_factory=dict)
+    model_settings: dict[str, ModelSettings] = Field(default_factory=dict)

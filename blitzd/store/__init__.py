@@ -1,0 +1,1 @@
+"""The event log and its indexes, in SQLite."""

@@ -1,0 +1,1 @@
+"""The machine: workspaces, files and processes."""

@@ -1,0 +1,105 @@
+"""What every tool has in common."""
+
+import inspect
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import core_schema
+
+from blitz.v1.events_pb2 import FileVersion, ToolSpec
+from blitzd.core.effects import Effect
+from blitzd.core.events import Body
+from blitzd.core.person import Person, Preview
+from blitzd.system.place import Place
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a running call can reach."""
+
+    place: Place
+    person: Person
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    """For the model. The loop cuts it to size and keeps the rest in a file."""
+    brief: str = ""
+    """A few words for a person: `42 lines`, `+3 -1`, `exit 1`."""
+    failed: bool = False
+    diff: str = ""
+    files: Sequence[FileVersion] = ()
+    events: Sequence[Body] = ()
+    """Logged together with the result."""
+
+
+class Tool(BaseModel, ABC):
+    """One call of a tool. The subclass's docstring and fields are what the model is told."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    name: ClassVar[str]
+    parallel: ClassVar[bool] = False
+    """It changes nothing, so it may run beside other such calls."""
+    core: ClassVar[bool] = False
+    """It is offered even to a model with a small window."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """What the call acts on: a path, a pattern, a command."""
+
+    @abstractmethod
+    def effects(self, place: Place) -> list[Effect]:
+        """What the call would do. Raises ToolError for a path that is out of bounds."""
+
+    async def preview(self, place: Place) -> Preview:
+        """What to show a person who must approve it. Raises ToolError if the call is bound to fail."""
+        return Preview(self.summary(), "command")
+
+    @abstractmethod
+    async def run(self, scope: Scope) -> Result:
+        """Do it, or raise ToolError. An OSError is reported to the model too."""
+
+    @classmethod
+    def spec(cls) -> ToolSpec:
+        schema = cls.model_json_schema(schema_generator=_PlainSchema)
+        parameters = _inline(schema, schema.get("$defs", {}))
+        return ToolSpec(
+            name=cls.name,
+            description=" ".join(inspect.cleandoc(cls.__doc__ or "").split()),
+            parameters=json.dumps(parameters, separators=(",", ":")),
+        )
+
+
+class _PlainSchema(GenerateJsonSchema):
+    """Leaves out what costs tokens and what some providers reject: titles, nulls and defaults."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> dict[str, Any]:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> dict[str, Any]:
+        return self.generate_inner(schema["schema"])
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> dict[str, Any]:
+        full = super().model_schema(schema)
+        return {key: full[key] for key in ("type", "properties", "required") if key in full}
+
+
+def _inline(node: Any, definitions: dict[str, Any]) -> Any:
+    """Replace each `$ref`, which small models and some servers can't follow."""
+    if isinstance(node, list):
+        return [_inline(item, definitions) for item in node]
+    if not isinstance(node, dict):
+        return node
+    referred = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else {}
+    merged = {**referred, **node}
+    return {key: _inline(value, definitions) for key, value in merged.items() if not key.startswith("$")}

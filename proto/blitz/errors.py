@@ -1,0 +1,40 @@
+"""Errors that reach a person. Each says the cause and then the remedy.
+
+The type fixes the gRPC status and the exit code, so an error raised in the daemon comes out of a
+client as the same type.
+"""
+
+from typing import ClassVar
+
+
+class BlitzError(Exception):
+    status: ClassVar[str] = "INTERNAL"
+    exit_code: ClassVar[int] = 1
+
+
+class UsageError(BlitzError):
+    """A bad argument or setting."""
+
+    status = "INVALID_ARGUMENT"
+    exit_code = 2
+
+
+class NotFoundError(BlitzError):
+    status = "NOT_FOUND"
+
+
+class ConflictError(BlitzError):
+    """The thing exists, but its state does not allow this."""
+
+    status = "FAILED_PRECONDITION"
+
+
+class UnavailableError(BlitzError):
+    """The daemon can't be reached, or is shutting down."""
+
+    status = "UNAVAILABLE"
+
+
+def error_type(status: str) -> type[BlitzError]:
+    """The error that a gRPC status name stands for."""
+    return next((kind for kind in BlitzError.__subclasses__() if kind.status == status), BlitzError)

@@ -1,0 +1,110 @@
+"""The fixed vocabularies. Each word is spelled the same in the API, JSON, flags and settings."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    DONE = "done"
+    LIMITED = "limited"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+
+ENDED = frozenset({State.DONE, State.LIMITED, State.FAILED, State.STOPPED})
+
+
+class Reason(StrEnum):
+    """Why a run waits, or why it ended as it did."""
+
+    APPROVAL = "approval"
+    QUESTION = "question"
+    PROVIDER = "provider"
+
+    MAX_TURNS = "max_turns"
+    TIMEOUT = "timeout"
+    MAX_COST = "max_cost"
+
+    MODEL = "model"
+    LOOP = "loop"
+    SETUP = "setup"
+    INTERNAL = "internal"
+
+    USER = "user"
+
+
+class Mode(StrEnum):
+    """Permission modes, from the strictest to the loosest."""
+
+    PLAN = "plan"
+    DONT_ASK = "dont-ask"
+    DEFAULT = "default"
+    ACCEPT_EDITS = "accept-edits"
+    BYPASS = "bypass"
+
+
+class Agency(StrEnum):
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+    EXTREME = "extreme"
+
+
+class Effort(StrEnum):
+    MINIMAL = "minimal"
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+    XHIGH = "xhigh"
+    MAX = "max"
+
+
+class RequestKind(StrEnum):
+    APPROVAL = "approval"
+    QUESTION = "question"
+
+
+class Outcome(StrEnum):
+    """How a request was closed."""
+
+    APPROVED = "approved"
+    DENIED = "denied"
+    ANSWERED = "answered"
+    WITHDRAWN = "withdrawn"
+
+
+class CallStatus(StrEnum):
+    OK = "ok"
+    ERROR = "error"
+    REFUSED = "refused"
+    INTERRUPTED = "interrupted"
+
+
+class Sender(StrEnum):
+    """Who wrote a message to the model."""
+
+    USER = "user"
+    BLITZ = "blitz"
+
+
+class Level(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+
+
+class Layer(StrEnum):
+    """Where a setting comes from, from the weakest to the strongest."""
+
+    DEFAULT = "default"
+    USER = "user"
+    PROJECT = "project"
+    WORKSPACE = "workspace"
+    ENVIRONMENT = "environment"
+
+
+class Health(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    PROBLEM = "problem"
