@@ -45,7 +45,7 @@ def _pairing(request: Request) -> Iterator[str]:
             if message.call_id in unanswered:
                 unanswered.remove(message.call_id)
             else:
-                yield f"unexpected tool result {message.call_id}: it must answer a call of the previous message"
+                yield f"unexpected tool result {message.call_id}: it must directly follow its call"
             continue
         if unanswered:
             break
