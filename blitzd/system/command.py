@@ -1,0 +1,117 @@
+"""One running command, from its start until the last of its processes is gone."""
+
+import asyncio
+import math
+import os
+from collections.abc import Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from blitzd.system.capture import Capture
+from blitzd.system.family import Family
+from blitzd.system.outputs import Spool
+from blitzd.system.waiting import to_the_end
+
+# Time for the likes of `> >(tee log)`, which end by themselves just after the shell.
+_SETTLE_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    cwd: Path
+    env: Mapping[str, str]
+
+
+class Command:
+    """Starts at once, in a session of its own, with no input and with stderr merged into stdout.
+
+    What the program leaves running is ended when it exits; in the `background`, that counts as the command.
+    """
+
+    def __init__(self, line: str, launch: Launch, spool: Spool, *, background: bool) -> None:
+        self.line = line
+        self.output = Capture(spool)
+        self.exit_code: int | None = None
+        """Negative for a signal."""
+        self.stopped = False
+        self.left_children = False
+        self._patience = math.inf if background else _SETTLE_SECONDS
+        self._stop = asyncio.Event()
+        self._life = asyncio.create_task(self._live(launch))
+
+    @property
+    def running(self) -> bool:
+        return not self._life.done()
+
+    async def wait(self, seconds: float) -> None:
+        """Until it ends, or for `seconds`. Raises OSError if it could not start."""
+        await asyncio.wait([self._life], timeout=seconds)
+        if not self.running:
+            self._life.result()
+
+    async def wait_for_output(self, seconds: float) -> None:
+        await _first_of(self.wait(seconds), self.output.news.wait())
+
+    async def stop(self) -> None:
+        """Return when all its processes are gone, even if the caller is cancelled meanwhile."""
+        if self.running:
+            self._stop.set()
+            await to_the_end(asyncio.wait([self._life]))
+
+    async def _live(self, launch: Launch) -> None:
+        family = Family()
+        process, pipe = await _spawn(launch, family.mark)
+        family.leader = process.pid
+        reading = asyncio.create_task(self.output.read(pipe))
+        gone = False
+
+        async def run_its_course() -> None:
+            nonlocal gone
+            await process.wait()
+            gone = await family.gone_within(self._patience)
+            self.left_children = not gone
+
+        try:
+            await _first_of(run_its_course(), self._stop.wait())
+        finally:
+            if not gone:
+                self.stopped = not self.left_children
+                await to_the_end(family.end())
+            self.output.finish()
+            await reading
+        await asyncio.wait([asyncio.ensure_future(process.wait())], timeout=1)
+        self.exit_code = process.returncode
+
+
+async def _spawn(launch: Launch, mark: str) -> tuple[asyncio.subprocess.Process, int]:
+    # A pipe of our own, because with asyncio's `wait` would last as long as any child holds it.
+    read_end, write_end = os.pipe()
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *launch.argv,
+            cwd=launch.cwd,
+            env={**launch.env, mark: "1"},
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=write_end,
+            stderr=write_end,
+            start_new_session=True,
+        )
+    except BaseException:
+        os.close(read_end)
+        raise
+    finally:
+        os.close(write_end)
+    return process, read_end
+
+
+async def _first_of(*waits: Coroutine[Any, Any, object]) -> None:
+    tasks = [asyncio.create_task(wait) for wait in waits]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    for task in done:
+        task.result()

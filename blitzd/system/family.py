@@ -1,0 +1,105 @@
+"""Finding and ending every process that a command started."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import signal
+import threading
+import time
+
+import psutil
+
+_GRACE_SECONDS = 2.0
+_KILL_SECONDS = 5.0
+_SWEEPS = 4
+
+
+class Family:
+    """The processes of one command. Make it before the command starts, with `mark` in its environment.
+
+    A member is in the leader's session, is a member's child, or has inherited the mark.
+    """
+
+    def __init__(self) -> None:
+        self.mark = f"BLITZ_COMMAND_{secrets.token_hex(6).upper()}"
+        self.leader: int | None = None
+        # Only processes newer than the command are examined, and each of them once.
+        self._strangers = set(psutil.pids())
+        self._members: dict[int, psutil.Process] = {}
+        # A cancelled wait leaves its thread running.
+        self._turn = threading.Lock()
+
+    async def gone_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        pause = 0.002
+        while await asyncio.to_thread(self._living):
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return False
+            await asyncio.sleep(min(pause, left))
+            pause = min(pause * 2, 0.5)
+        return True
+
+    async def end(self) -> None:
+        """Return once all are gone, or have proved to be beyond this user's signals."""
+        # SIGTERM comes first so that git, for one, can remove its lock files.
+        await asyncio.to_thread(self._signal, signal.SIGTERM)
+        if await self.gone_within(_GRACE_SECONDS):
+            return
+        deadline = time.monotonic() + _KILL_SECONDS
+        while time.monotonic() < deadline:
+            await asyncio.to_thread(self._signal, signal.SIGKILL)
+            if await self.gone_within(0.05):
+                return
+
+    def _signal(self, number: signal.Signals) -> None:
+        for process in self._living():
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+
+    def _living(self) -> list[psutil.Process]:
+        with self._turn:
+            # A process may fork and exit between the listing and its examination.
+            for _ in range(_SWEEPS):
+                if not self._sweep():
+                    break
+            return list(self._members.values())
+
+    def _sweep(self) -> bool:
+        """Bring the members up to date, and say whether any process came or went."""
+        pids = set(psutil.pids())
+        self._strangers &= pids
+        newcomers = pids - self._strangers - self._members.keys()
+        for pid in sorted(newcomers):
+            self._examine(pid)
+        ended = [pid for pid, process in self._members.items() if not _alive(process)]
+        for pid in ended:
+            del self._members[pid]
+            self._strangers.add(pid)
+        return bool(newcomers or ended)
+
+    def _examine(self, pid: int) -> None:
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if os.getsid(pid) == self.leader or process.ppid() in self._members or self._marked(process):
+                self._members[pid] = process
+                return
+        self._strangers.add(pid)
+
+    def _marked(self, process: psutil.Process) -> bool:
+        # In the middle of `exec`, a process shows an empty environment.
+        for _ in range(20):
+            busy = process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+            environment = process.environ()
+            if environment or not busy:
+                return self.mark in environment
+            time.sleep(0.002)
+        return False
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -1,0 +1,85 @@
+"""Where a run works, and which paths it may touch."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitz.text import sendable
+from blitzd.core.errors import ToolError
+from blitzd.system.outputs import Outputs
+from blitzd.system.processes import Processes
+
+
+@dataclass(frozen=True)
+class Place:
+    root: Path
+    """The workspace, with links resolved. Paths are relative to it, and commands start in it."""
+    env: Mapping[str, str]
+    """The environment of commands, already scrubbed."""
+    outputs: Outputs
+    processes: Processes
+    """The session's. They outlive the run."""
+    seen: Mapping[str, str]
+    """The digest of each file as the agent last saw it, by relative path."""
+    shell_timeout: float
+
+    def resolve(self, path: str) -> Path:
+        """The real path of something to read: in the workspace, or one of the session's long outputs."""
+        real = _real(self._absolute(path))
+        if not real.is_relative_to(self.root) and not real.is_relative_to(_real(self.outputs.folder)):
+            raise self._outside(path)
+        return real
+
+    def resolve_writable(self, path: str, *, follow: bool = True) -> Path:
+        """The real path of something to write. Without `follow`, a link stands for itself."""
+        given = self._absolute(path)
+        real = _real(given) if follow or given.name == ".." else _real(given.parent) / given.name
+        if not real.is_relative_to(self.root):
+            raise self._outside(path)
+        # The path as given counts too, because `.git` may be a link to a folder of another name.
+        for form in (real, Path(os.path.normpath(given))):
+            if ".git" in self.relative(form).casefold().split("/"):
+                raise ToolError(f"{path} is inside .git, which file tools never write. Use a git command.")
+        return real
+
+    def relative(self, path: Path) -> str:
+        """A path as the model and people see it. One outside the workspace stays absolute."""
+        return sendable(str(path.relative_to(self.root) if path.is_relative_to(self.root) else path))
+
+    def program(self, name: str) -> str | None:
+        """A program on the caller's PATH for Blitz's own use, so never one that an agent could write."""
+        for folder in os.get_exec_path(self.env):
+            found = shutil.which(name, path=folder) if folder.startswith("/") else None
+            if found and not any(_real(Path(form)).is_relative_to(self.root) for form in (folder, found)):
+                return found
+        return None
+
+    def _absolute(self, path: str) -> Path:
+        if path.startswith("~/") and "HOME" in self.env:
+            path = self.env["HOME"] + path[1:]
+        absolute = self.root
+        for name in Path(sendable(path)).parts:
+            absolute /= _name_on_disk(absolute, name) if "\ufffd" in name else name
+        if "\0" in path:
+            raise ToolError("A path can't hold a NUL character.")
+        return absolute
+
+    def _outside(self, path: str) -> ToolError:
+        return ToolError(f"{path} leads outside the workspace, {self.root}. Use a path inside it.")
+
+
+def _real(path: Path) -> Path:
+    # At a cycle of links `realpath` stops resolving, but still applies any `..` that follows.
+    real = os.path.realpath(path)
+    if os.path.realpath(real) != real:
+        raise ToolError(f"{path} goes through a cycle of links.")
+    return Path(real)
+
+
+def _name_on_disk(folder: Path, shown: str) -> str:
+    """A name that isn't UTF-8 is shown with U+FFFD, and comes back that way."""
+    names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
+    alike = [name for name in names if sendable(name) == shown]
+    return alike[0] if len(alike) == 1 else shown

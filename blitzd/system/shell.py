@@ -1,0 +1,36 @@
+"""The one way in which an agent's command line becomes a process."""
+
+import os
+
+from blitzd.core.errors import ToolError
+from blitzd.system.command import Command, Launch
+from blitzd.system.place import Place
+
+# Linux takes at most 128 KiB in one argument.
+_LINE_BYTES = 127 * 1024
+
+
+def check_line(line: str) -> None:
+    """Raise ToolError for a command line that no shell can be given."""
+    try:
+        encoded = os.fsencode(line)
+    except UnicodeEncodeError:
+        raise ToolError("The command is not valid Unicode. Write such bytes with printf.") from None
+    if b"\0" in encoded:
+        raise ToolError("A command can't hold a NUL character. Write it with printf '\\0'.")
+    if len(encoded) > _LINE_BYTES:
+        raise ToolError(
+            f"The command is longer than {_LINE_BYTES >> 10} KiB. "
+            "Write it, or its data, to a file with create_file, and run that."
+        )
+
+
+def start_command(place: Place, line: str, *, background: bool = False) -> Command:
+    """The caller must see it end, stop it, or hand it to `place.processes`."""
+    check_line(line)
+    return Command(line, _launch(place, line), place.outputs.spool(), background=background)
+
+
+def _launch(place: Place, line: str) -> Launch:
+    shell = place.program("bash") or ("/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh")
+    return Launch([shell, "-c", "--", line], place.root, place.env)
