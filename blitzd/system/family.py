@@ -24,6 +24,7 @@ class Family:
     def __init__(self) -> None:
         self.mark = f"BLITZ_COMMAND_{secrets.token_hex(6).upper()}"
         self.leader: int | None = None
+        self._leader_ended = False
         # Only processes newer than the command are examined, and each of them once.
         self._strangers = set(psutil.pids())
         self._members: dict[int, psutil.Process] = {}
@@ -70,13 +71,17 @@ class Family:
         """Bring the members up to date, and say whether any process came or went."""
         pids = set(psutil.pids())
         self._strangers &= pids
-        newcomers = pids - self._strangers - self._members.keys()
-        for pid in sorted(newcomers):
-            self._examine(pid)
+        if self._leader_ended and self.leader in pids:
+            # The number has been given out again, and now names a stranger's session.
+            self.leader = None
+        self._leader_ended |= self.leader not in pids
         ended = [pid for pid, process in self._members.items() if not _alive(process)]
         for pid in ended:
             del self._members[pid]
             self._strangers.add(pid)
+        newcomers = pids - self._strangers - self._members.keys()
+        for pid in sorted(newcomers):
+            self._examine(pid)
         return bool(newcomers or ended)
 
     def _examine(self, pid: int) -> None:

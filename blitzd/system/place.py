@@ -48,6 +48,10 @@ class Place:
         """A path as the model and people see it. One outside the workspace stays absolute."""
         return sendable(str(path.relative_to(self.root) if path.is_relative_to(self.root) else path))
 
+    def top(self, folder: Path) -> Path:
+        """Where the ignore rules for a resolved folder begin."""
+        return self.root if folder.is_relative_to(self.root) else folder
+
     def program(self, name: str) -> str | None:
         """A program on the caller's PATH for Blitz's own use, so never one that an agent could write."""
         for folder in os.get_exec_path(self.env):

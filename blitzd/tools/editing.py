@@ -1,0 +1,98 @@
+"""Creating, editing and deleting one file."""
+
+from pydantic import Field
+
+from blitzd.core.effects import Effect, Write
+from blitzd.core.errors import ToolError
+from blitzd.system.files import is_binary
+from blitzd.system.place import Place
+from blitzd.tools.document import Document, storable
+from blitzd.tools.draft import Draft
+from blitzd.tools.replacing import replace
+from blitzd.tools.wording import count
+from blitzd.tools.writing import WritingTool
+
+
+class _OneFile(WritingTool):
+    path: str
+
+    def summary(self) -> str:
+        return self.path
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Write(place.resolve_writable(self.path))]
+
+
+class CreateFile(_OneFile):
+    """Write a whole file, making its folders. Replaces an existing file; to change part of one, use
+    replace_in_file."""
+
+    name = "create_file"
+    core = True
+
+    content: str
+
+    def plan(self, draft: Draft) -> str:
+        if self.path.endswith("/"):
+            raise ToolError(f"{self.path} names a folder. Name a file; its folders are made for it.")
+        target = draft.place.resolve_writable(self.path)
+        text = storable(self.content)
+        existed = draft.exists(target)
+        draft.overwrite(target, _in_the_manner_of(draft.read(target), text) if existed else text.encode())
+        lines = text.count("\n") + (text[-1:] not in ("", "\n"))
+        return f"{'Replaced' if existed else 'Created'} {self.path} ({count(lines, 'line')})."
+
+
+class ReplaceInFile(_OneFile):
+    """Replace text in a file. old_text must match in exactly one place, unless replace_all is set."""
+
+    name = "replace_in_file"
+    core = True
+
+    old_text: str = Field(description="Copied from the file, without line numbers; just enough to be unique")
+    new_text: str
+    replace_all: bool = False
+
+    def plan(self, draft: Draft) -> str:
+        target = draft.place.resolve_writable(self.path)
+        before = draft.read(target)
+        done = replace(before, self.old_text, self.new_text, everywhere=self.replace_all)
+        if done.content == before:
+            raise ToolError("That would change nothing: new_text is the same as the text that it replaces.")
+        draft.edit(target, done.content)
+        where = f"in {done.places:,} places, from line" if done.places > 1 else "at line"
+        note = " old_text differed in whitespace; the file's indentation was kept." if done.loosely else ""
+        return f"Edited {self.path} {where} {done.first_line}.{note}"
+
+
+class DeleteSnippet(_OneFile):
+    """Remove text from a file. It must match in exactly one place."""
+
+    name = "delete_snippet"
+
+    text: str = Field(description="Copied from the file; end it with a newline to remove whole lines")
+
+    def plan(self, draft: Draft) -> str:
+        target = draft.place.resolve_writable(self.path)
+        done = replace(draft.read(target), self.text, "")
+        draft.edit(target, done.content)
+        return f"Removed the text at line {done.first_line} of {self.path}."
+
+
+class DeleteFile(_OneFile):
+    """Delete one file. Given a symbolic link, deletes only the link."""
+
+    name = "delete_file"
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Write(place.resolve_writable(self.path, follow=False))]
+
+    def plan(self, draft: Draft) -> str:
+        draft.delete(draft.place.resolve_writable(self.path, follow=False))
+        return f"Deleted {self.path}."
+
+
+def _in_the_manner_of(old: bytes, text: str) -> bytes:
+    """The model is shown neither a BOM nor CRLF, so it can't be asked to repeat them."""
+    document = Document(b"" if is_binary(old) else old)
+    return document.encode(text if "\r\n" in text else text.replace("\n", document.usual_end))

@@ -1,0 +1,1 @@
+"""Reading patches, and applying their hunks to a file's content."""

@@ -1,0 +1,103 @@
+"""Finding where in a file a hunk belongs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from blitz.text import sendable
+from blitzd.core.errors import ToolError
+from blitzd.tools.document import BOM, Document
+from blitzd.tools.indentation import Reindent, learn_indentation
+from blitzd.tools.matching import occurrences
+from blitzd.tools.nearest import show_nearest
+from blitzd.tools.patches.model import Hunk
+from blitzd.tools.wording import line_numbers
+
+_NEAR_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Spot:
+    row: int
+    reindent: Reindent | None = None
+
+
+class Locator:
+    """Give it a file's hunks in the order of the patch: each is looked for after the last."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._lines = document.lines if document.lines[-1] else document.lines[:-1]
+        self._joined: dict[Callable[[str], str], str] = {}
+        self._cursor = 0
+        self._drift = 0
+
+    def locate(self, hunk: Hunk) -> Spot:
+        old = [sendable(line) for line in hunk.old]
+        if old and self._document.bom:
+            old[0] = old[0].removeprefix(BOM)
+        anchor = self._anchor(hunk.anchors)
+        spot = self._place(hunk, old, anchor) if old else Spot(self._insertion_row(hunk, anchor))
+        self._cursor = spot.row + len(old)
+        if hunk.stated_row is not None:
+            self._drift = spot.row - hunk.stated_row
+        return spot
+
+    def _anchor(self, anchors: list[str]) -> int | None:
+        row = None
+        for anchor in anchors:
+            rows = [n for n, line in enumerate(self._lines) if anchor in line and (row is None or n > row)]
+            rows = [n for n in rows if self._lines[n].strip() == anchor] or rows
+            if not rows:
+                raise ToolError(f"Its @@ line is not in the file. {show_nearest(self._document, anchor)}")
+            # Several hunks may name the same class or function, which is then behind the cursor.
+            row = next((n for n in rows if n >= self._cursor), rows[-1])
+        return row
+
+    def _insertion_row(self, hunk: Hunk, anchor: int | None) -> int:
+        if hunk.at_end or (anchor is None and hunk.stated_row is None):
+            return len(self._lines)
+        return min(hunk.stated_row or 0, len(self._lines)) if anchor is None else anchor + 1
+
+    def _place(self, hunk: Hunk, old: list[str], anchor: int | None) -> Spot:
+        stated = hunk.stated_row
+        if stated is not None and not hunk.at_end:
+            for row in (stated + self._drift, stated):
+                if row >= self._cursor and self._lines[row : row + len(old)] == old:
+                    return Spot(row)
+        spots = self._spots(old, anchor or 0)
+        if hunk.at_end:
+            spots = [spot for spot in spots if spot.row + len(old) == len(self._lines)] or spots
+        spots = [spot for spot in spots if spot.row >= self._cursor] or spots
+        if stated is not None:
+            spots = [spot for spot in spots if abs(spot.row - stated - self._drift) <= _NEAR_ROWS] or spots
+        if not spots:
+            nearest = show_nearest(self._document, "\n".join(old))
+            raise ToolError(f"Its lines are not in the file{' after its @@ line' * bool(anchor)}. {nearest}")
+        if len(spots) > 1 and anchor is None:
+            where = line_numbers([spot.row + 1 for spot in spots])
+            raise ToolError(f"It matches at {where}. Give it more lines of context.")
+        return spots[0]
+
+    def _spots(self, old: list[str], first_row: int) -> list[Spot]:
+        for form in (str, str.rstrip):
+            if spots := [Spot(row) for row in self._rows(old, form) if row >= first_row]:
+                return spots
+        fits = (
+            (
+                row,
+                learn_indentation(
+                    zip(old, self._lines[row : row + len(old)], strict=True), self._document.view
+                ),
+            )
+            for row in self._rows(old, str.strip)
+            if row >= first_row
+        )
+        return [Spot(row, reindent) for row, reindent in fits if reindent]
+
+    def _rows(self, old: list[str], form: Callable[[str], str]) -> Iterator[int]:
+        if form not in self._joined:
+            self._joined[form] = "\n".join(["", *map(form, self._lines), ""])
+        text, row, last = self._joined[form], 0, 0
+        for at in occurrences(text, "\n".join(["", *map(form, old), ""])):
+            row, last = row + text.count("\n", last, at), at
+            yield row

@@ -1,0 +1,132 @@
+"""Reading a file, and listing a folder."""
+
+import asyncio
+import io
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import Field
+
+from blitz.v1.events_pb2 import FileVersion
+from blitzd.core.effects import Effect, Read
+from blitzd.core.errors import ToolError
+from blitzd.system.files import digest, holds_text, open_regular
+from blitzd.system.outputs import RESULT_BYTES
+from blitzd.system.place import Place
+from blitzd.system.walking import Entry, walk
+from blitzd.tools.base import Result, Scope, Tool
+from blitzd.tools.draft import EDIT_BYTES
+from blitzd.tools.lines import LineReader
+from blitzd.tools.wording import count, missing, numbered, page
+
+_MOST_ENTRIES = 500
+_TREE_ENTRIES = 200
+_TREE_DEPTH = 4
+
+
+class ReadFile(Tool):
+    """Read a text file. Each line comes after its number and a tab, which are not part of the file. A long
+    file comes in pages. In every tool, paths are relative to the workspace."""
+
+    name = "read_file"
+    parallel = True
+    core = True
+
+    path: str
+    offset: int | None = Field(default=None, ge=0, description="First line to read, from 1")
+    limit: int | None = Field(default=None, ge=1, description="Most lines to read")
+
+    def summary(self) -> str:
+        return f"{self.path}:{self.offset}" if self.offset and self.offset > 1 else self.path
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Read(place.resolve(self.path))]
+
+    async def run(self, scope: Scope) -> Result:
+        return await asyncio.to_thread(self._read, scope.place)
+
+    def _read(self, place: Place) -> Result:
+        target = place.resolve(self.path)
+        if not target.exists():
+            raise missing(place, target)
+        if target.is_dir():
+            raise ToolError(f"{self.path} is a folder. Use list_files.")
+        size = target.stat().st_size
+        if not holds_text(target):
+            raise ToolError(
+                f"{self.path} is binary or UTF-16 ({count(size, 'byte')}). Inspect it with a command."
+            )
+        with open_regular(target) as file:
+            if size > EDIT_BYTES or not target.is_relative_to(place.root):
+                return Result(*self._page(file, total=None))
+            # One read serves both, so that the digest is of what the model is shown.
+            content = file.read()
+        total = content.count(b"\n") + (content[-1:] not in (b"", b"\n"))
+        version = FileVersion(path=place.relative(target), digest=digest(content))
+        return Result(*self._page(io.BytesIO(content), total), files=[version])
+
+    def _page(self, file: BinaryIO, total: int | None) -> tuple[str, str]:
+        first = self.offset or 1
+        lines = LineReader(file)
+        lines.skip(first - 1)
+        wanted = islice(lines, min(self.limit or RESULT_BYTES, RESULT_BYTES))
+        shown = page(numbered(lines.number, line) for line in wanted)
+        if not shown:
+            if first == 1:
+                return "[The file is empty.]", "empty"
+            raise ToolError(f"{self.path} has only {count(lines.number, 'line')}. Use a smaller offset.")
+        brief, last = count(len(shown), "line"), first + len(shown) - 1
+        if lines.number > last or not lines.at_end():
+            shown.append(
+                f"[Lines {first}-{last}{f' of {total}' if total else ''}. Go on with offset={last + 1}.]"
+            )
+        return "\n".join(shown), brief
+
+
+class ListFiles(Tool):
+    """List a folder, with as many levels below it as fit. Skips what git ignores."""
+
+    name = "list_files"
+    parallel = True
+    core = True
+
+    path: str | None = Field(default=None, description="Default: the workspace")
+
+    def summary(self) -> str:
+        return self.path or "."
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Read(place.resolve(self.path or "."))]
+
+    async def run(self, scope: Scope) -> Result:
+        return await asyncio.to_thread(self._list, scope.place)
+
+    def _list(self, place: Place) -> Result:
+        folder = place.resolve(self.path or ".")
+        if not folder.exists():
+            raise missing(place, folder)
+        if not folder.is_dir():
+            raise ToolError(f"{self.path} is a file. Use read_file.")
+        top = place.top(folder)
+        entries = _levels(top, folder, 1, _MOST_ENTRIES)
+        for depth in range(2, _TREE_DEPTH + 1):
+            deeper = _levels(top, folder, depth, _TREE_ENTRIES)
+            if len(deeper) > _TREE_ENTRIES:
+                break
+            entries = deeper
+        if not entries:
+            return Result("The folder is empty, or holds only files that git ignores.", "empty")
+        shown = page(
+            place.relative(top / entry.path) + "/" * entry.is_folder for entry in entries[:_MOST_ENTRIES]
+        )
+        brief = count(len(shown), "entry", "entries")
+        if len(shown) < len(entries):
+            shown.append(f"[These are the first {len(shown)}. Use glob for the rest.]")
+        return Result("\n".join(shown), brief)
+
+
+def _levels(top: Path, folder: Path, depth: int, limit: int) -> list[Entry]:
+    """Up to one entry more than `limit`."""
+    deepest = len(folder.relative_to(top).parts) + depth
+    return list(islice(walk(top, folder, lambda path: path.count("/") < deepest), limit + 1))

@@ -1,0 +1,139 @@
+"""Finding files by name and by content."""
+
+import asyncio
+from collections.abc import Iterator
+from itertools import islice, takewhile
+from pathlib import Path
+
+from pydantic import Field
+
+from blitz.text import sendable
+from blitzd.core.effects import Effect, Read
+from blitzd.core.errors import ToolError
+from blitzd.system.files import holds_text
+from blitzd.system.globs import GlobPattern
+from blitzd.system.place import Place
+from blitzd.system.walking import walk
+from blitzd.tools import plain_grep
+from blitzd.tools.base import Result, Scope, Tool
+from blitzd.tools.grepping import MOST_HITS, Search
+from blitzd.tools.wording import clip, count, missing, page
+
+_MOST_FILES = 500
+_LINE_WIDTH = 300
+_PATTERN_CHARACTERS = 10_000
+_IGNORED = "Files that git ignores are skipped, unless you name their folder."
+
+
+class Glob(Tool):
+    """Find files by name. Skips what git ignores."""
+
+    name = "glob"
+    parallel = True
+
+    pattern: str = Field(description="Like `src/**/*.{ts,tsx}`. With no slash, matches names at any depth")
+
+    def summary(self) -> str:
+        return self.pattern
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Read(self._split(place)[0])]
+
+    async def run(self, scope: Scope) -> Result:
+        found = await asyncio.to_thread(self._find, scope.place)
+        if not found:
+            return Result(f"No files match. {_IGNORED}", "no files")
+        shown = page(found[:_MOST_FILES])
+        if len(shown) == len(found):
+            return Result("\n".join(shown), count(len(shown), "file"))
+        note = f"[These are the first {len(shown)}. Narrow the pattern for the rest.]"
+        return Result("\n".join([*shown, note]), f"{len(shown)}+ files")
+
+    def _split(self, place: Place) -> tuple[Path, str]:
+        """The folder that the pattern names outright, and the pattern from there."""
+        if "/" not in self.pattern:
+            return place.root, self.pattern
+        segments = self.pattern.removeprefix(f"{place.root}/").split("/")
+        fixed = list(takewhile(lambda segment: not set(segment) & set("*?[{"), segments[:-1]))
+        folder = place.resolve("".join(f"{segment}/" for segment in fixed))
+        return folder, "/".join([".", *segments[len(fixed) :]])
+
+    def _find(self, place: Place) -> list[str]:
+        folder, pattern = self._split(place)
+        if not folder.is_dir():
+            return []
+        top = place.top(folder)
+        files = _files(top, folder, GlobPattern(pattern), links=True)
+        return [place.relative(top / file) for file in islice(files, _MOST_FILES + 1)]
+
+
+class Grep(Tool):
+    """Search the lines of files with a regular expression. Returns `path:line:text`. Skips binary files and
+    what git ignores."""
+
+    name = "grep"
+    parallel = True
+    core = True
+
+    pattern: str = Field(description="Start it with (?i) to ignore case")
+    path: str | None = Field(default=None, description="A file or folder. Default: the workspace")
+    glob: str | None = Field(default=None, description="Only files that match, like `*.py`")
+
+    def summary(self) -> str:
+        where = " ".join(filter(None, [self.path, self.glob]))
+        return f"{self.pattern} in {where}" if where else self.pattern
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Read(place.resolve(self.path or "."))]
+
+    async def run(self, scope: Scope) -> Result:
+        place = scope.place
+        if "\n" in self.pattern or len(self.pattern) > _PATTERN_CHARACTERS:
+            raise ToolError("grep matches one line at a time. Give it a short pattern with no line break.")
+        top, files = await asyncio.to_thread(self._choose_files, place)
+        search = Search(sendable(self.pattern.replace("\0", r"\x00")), top, place.program("rg"))
+        note = ""
+        try:
+            async with asyncio.timeout(plain_grep.SECONDS):
+                await search.run(files)
+        except TimeoutError:
+            note = f"[Stopped after {plain_grep.SECONDS}s. Simplify the pattern, or narrow path or glob.]"
+        if not search.hits:
+            return Result(
+                note or f"No matches. {_IGNORED}", "timed out" if note else "no matches", bool(note)
+            )
+        shown = page(
+            f"{place.relative(top / hit.path)}:{hit.line_number}:{sendable(clip(hit.text, _LINE_WIDTH))}"
+            for hit in search.hits[:MOST_HITS]
+        )
+        if len(shown) < len(search.hits):
+            note = (
+                f"[These are the first {len(shown)} matches. Narrow the pattern, path or glob for the rest.]"
+            )
+        if note:
+            return Result("\n".join([*shown, note]), f"{len(shown)}+ matches")
+        return Result("\n".join(shown), count(len(shown), "match", "matches"))
+
+    def _choose_files(self, place: Place) -> tuple[Path, Iterator[str]]:
+        target = place.resolve(self.path or ".")
+        if target.is_dir():
+            top = place.top(target)
+            return top, _files(top, target, self._filter(place, target), links=False)
+        if not target.exists():
+            raise missing(place, target)
+        if not holds_text(target):
+            raise ToolError(f"{self.path} is a binary file. Search it with a command.")
+        return target.parent, iter([target.name])
+
+    def _filter(self, place: Place, folder: Path) -> GlobPattern:
+        """Models write the glob from the workspace as often as from `path`."""
+        glob, prefix = self.glob or "*", f"{place.relative(folder)}/"
+        return GlobPattern("./" + glob.removeprefix(prefix) if glob.startswith(prefix) else glob)
+
+
+def _files(top: Path, folder: Path, pattern: GlobPattern, *, links: bool) -> Iterator[str]:
+    """Paths from `top` of the files that match `pattern` from `folder`."""
+    skip = 0 if folder == top else len(str(folder.relative_to(top))) + 1
+    for entry in walk(top, folder, lambda path: pattern.may_match_under(path[skip:])):
+        if not entry.is_folder and (links or not entry.is_link) and pattern.matches(entry.path[skip:]):
+            yield entry.path

@@ -1,0 +1,121 @@
+"""Running commands, and looking after those in the background."""
+
+import signal
+from typing import Literal
+
+from pydantic import Field
+
+from blitz.durations import format_duration
+from blitz.text import one_line
+from blitzd.core.effects import Effect, Execute
+from blitzd.core.errors import ToolError
+from blitzd.system.command import Command
+from blitzd.system.place import Place
+from blitzd.system.processes import Processes
+from blitzd.system.shell import check_line, start_command
+from blitzd.tools.base import Result, Scope, Tool
+
+_FIRST_OUTPUT_SECONDS = 1.0
+_MORE_OUTPUT_SECONDS = 0.2
+_LONGEST_WAIT_SECONDS = 600
+_LEFT_CHILDREN = "[Processes that it left running were ended. To keep one, run it with background: true.]"
+
+
+class RunShellCommand(Tool):
+    """Run a bash command. Returns stdout and stderr together, and the exit code. Each call starts afresh in
+    the workspace, with no input or terminal; `cd` and variables don't carry over, and what it leaves running
+    is ended. Long output is cut for you and saved to a file. Prefer the file tools to read, search and
+    edit."""
+
+    name = "run_shell_command"
+    core = True
+
+    command: str
+    timeout_seconds: float | None = Field(
+        default=None, gt=0, description="Raise it for slow builds and tests"
+    )
+    background: bool = Field(
+        default=False, description="For servers and watchers: returns an id at once, and has no timeout"
+    )
+
+    def summary(self) -> str:
+        return self.command
+
+    def effects(self, place: Place) -> list[Effect]:
+        check_line(self.command)
+        return [Execute(self.command)]
+
+    async def run(self, scope: Scope) -> Result:
+        place = scope.place
+        command = start_command(place, self.command, background=self.background)
+        if self.background:
+            process_id = place.processes.add(command)
+            return await _news(process_id, command, _FIRST_OUTPUT_SECONDS)
+        seconds = self.timeout_seconds or place.shell_timeout
+        try:
+            await command.wait(seconds)
+        finally:
+            await command.stop()
+        output = (await command.output.take()).rstrip() or "[No output.]"
+        if command.stopped:
+            note = f"[Timed out after {format_duration(seconds)}. Raise timeout_seconds, or use background.]"
+            return Result(f"{output}\n{note}", "timed out", failed=True)
+        notes = [_LEFT_CHILDREN] * command.left_children + [f"[{_state(command)}]"]
+        return Result("\n".join([output, *notes]), _state(command), failed=command.exit_code != 0)
+
+
+class ManageBackgroundProcess(Tool):
+    """List the processes started with `background`, read one's new output, or stop one."""
+
+    name = "manage_background_process"
+
+    action: Literal["list", "read", "stop"]
+    id: str | None = Field(default=None, description="Like proc-1")
+    wait_seconds: float | None = Field(
+        default=None, ge=0, description="For read: wait up to this long for new output or the end"
+    )
+
+    def summary(self) -> str:
+        return f"{self.action} {self.id or ''}".strip()
+
+    def effects(self, place: Place) -> list[Effect]:
+        return []
+
+    async def run(self, scope: Scope) -> Result:
+        processes = scope.place.processes
+        if self.action == "list":
+            return Result(_listing(processes), f"{processes.running} running")
+        if self.id is None or self.id not in processes.by_id:
+            problem = f"There is no process {self.id}" if self.id else "Say which process, with id"
+            raise ToolError(f"{problem}.\n{_listing(processes)}")
+        command = processes.by_id[self.id]
+        if self.action == "stop":
+            await command.stop()
+        return await _news(self.id, command, min(self.wait_seconds or 0, _LONGEST_WAIT_SECONDS))
+
+
+async def _news(process_id: str, command: Command, seconds: float) -> Result:
+    await command.wait_for_output(seconds)
+    # Output comes in bursts, and an error is often followed by the end.
+    await command.wait(min(seconds, _MORE_OUTPUT_SECONDS))
+    # The state is taken first, so that an end is never reported ahead of the last output.
+    state, failed = _state(command), bool(command.exit_code) and not command.stopped
+    output = (await command.output.take()).rstrip() or "[No new output.]"
+    return Result(f"{output}\n[{process_id}: {state}]", f"{process_id}: {state}", failed=failed)
+
+
+def _listing(processes: Processes) -> str:
+    rows = (f"{key} ({_state(each)}): {one_line(each.line, 100)}" for key, each in processes.by_id.items())
+    return "\n".join(rows) or "There are no background processes."
+
+
+def _state(command: Command) -> str:
+    if command.running:
+        return "running"
+    if command.stopped:
+        return "stopped"
+    if command.exit_code is None:
+        return "could not start"
+    if command.exit_code < 0:
+        return f"killed by signal {-command.exit_code}, {signal.strsignal(-command.exit_code)}"
+    return f"exit {command.exit_code}"

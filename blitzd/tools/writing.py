@@ -1,0 +1,55 @@
+"""What the tools that write files have in common."""
+
+import asyncio
+from abc import abstractmethod
+
+from blitzd.core.person import Preview
+from blitzd.system.place import Place
+from blitzd.system.waiting import to_the_end
+from blitzd.tools.base import Result, Scope, Tool
+from blitzd.tools.diffs import Diff, unified
+from blitzd.tools.draft import Draft
+
+_PREVIEW_CHARACTERS = 256 * 1024
+_RESULT_CHARACTERS = 64 * 1024
+
+
+class WritingTool(Tool):
+    @abstractmethod
+    def plan(self, draft: Draft) -> str:
+        """Make the changes in `draft`, and say what was done. Runs in a thread."""
+
+    async def preview(self, place: Place) -> Preview:
+        return await asyncio.to_thread(self._preview, Draft(place))
+
+    async def run(self, scope: Scope) -> Result:
+        # Planned afresh, since the files may have changed while a person looked at the preview.
+        return await to_the_end(asyncio.to_thread(self._run, Draft(scope.place)))
+
+    def _preview(self, draft: Draft) -> Preview:
+        self.plan(draft)
+        return Preview(_diff(draft, _PREVIEW_CHARACTERS).text or "No change.\n", "diff")
+
+    def _run(self, draft: Draft) -> Result:
+        lines = [self.plan(draft)]
+        diff = _diff(draft, _RESULT_CHARACTERS)
+        draft.commit()
+        lines += [
+            f"{file.name} has other changes since you last read it."
+            for file in draft.changes
+            if file.outdated is not None and file.after is not None
+        ]
+        files = [file.version() for file in draft.changes]
+        return Result("\n".join(lines), f"+{diff.added} -{diff.removed}", diff=diff.text, files=files)
+
+
+def _diff(draft: Draft, limit: int) -> Diff:
+    """Each file has a share of the limit, so that a long change can't hide a later one."""
+    changes = draft.changes
+    diffs, texts = [], []
+    for index, file in enumerate(changes):
+        diffs.append(unified(file.name, file.before, file.after, limit // (len(changes) - index)))
+        mode = "" if file.mode is None else f"new mode 100{file.mode & 0o777:o}\n"
+        texts.append(mode + diffs[-1].text)
+        limit -= len(texts[-1])
+    return Diff("".join(texts), sum(diff.added for diff in diffs), sum(diff.removed for diff in diffs))
