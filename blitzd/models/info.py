@@ -1,0 +1,57 @@
+"""A model's limits and price: litellm's table, under the user's settings."""
+
+from blitzd.core.model import ModelInfo, Price
+from blitzd.models.endpoints import OLLAMA, Endpoint
+from blitzd.models.table import Listing, Table
+from blitzd.settings.schema import ModelSettings, Pricing, Settings
+
+FREE = Price(0, 0, 0, 0)
+
+_UNKNOWN_WINDOW = 128_000
+# Ollama sets memory aside for the whole window.
+_OLLAMA_WINDOW = 32_768
+# Too high a limit is refused outright, so a model that isn't listed gets one that nearly all accept.
+_UNKNOWN_OUTPUT = 8192
+_LONGEST_REPLY = 32_000
+
+
+def listing_of(endpoint: Endpoint, model: str, table: Table) -> Listing | None:
+    return None if endpoint.custom else table.find(endpoint.provider, model)
+
+
+def describe(endpoint: Endpoint, model: str, settings: Settings, table: Table) -> ModelInfo:
+    name = f"{endpoint.provider}/{model}"
+    listing = listing_of(endpoint, model, table) or Listing()
+    if endpoint.dialect == OLLAMA:
+        listing = Listing(min(listing.context_window or _OLLAMA_WINDOW, _OLLAMA_WINDOW), _LONGEST_REPLY, FREE)
+    return model_info(name, listing, settings)
+
+
+def model_info(name: str, listing: Listing, settings: Settings) -> ModelInfo:
+    chosen = settings.model_settings.get(name, ModelSettings())
+    window = chosen.context_window or listing.context_window or _UNKNOWN_WINDOW
+    max_tokens = chosen.max_tokens or min(listing.max_output or _UNKNOWN_OUTPUT, _LONGEST_REPLY, window // 4)
+    return ModelInfo(name, window, max_tokens, _price(listing.price, settings.pricing.get(name)))
+
+
+def _price(listed: Price | None, chosen: Pricing | None) -> Price | None:
+    if chosen is None:
+        return listed
+    fresh = _either(chosen.input_per_mtok, listed.input if listed else None)
+    output = _either(chosen.output_per_mtok, listed.output if listed else None)
+    if fresh is None or output is None:
+        return None
+    # Providers price cached tokens as a share of the input price, so a new input price moves them.
+    read, write = 1.0, 1.0
+    if listed and listed.input:
+        read, write = listed.cache_read / listed.input, listed.cache_write / listed.input
+    return Price(
+        input=fresh,
+        output=output,
+        cache_read=fresh * read if chosen.cache_read_per_mtok is None else chosen.cache_read_per_mtok,
+        cache_write=fresh * write if chosen.cache_write_per_mtok is None else chosen.cache_write_per_mtok,
+    )
+
+
+def _either(chosen: float | None, listed: float | None) -> float | None:
+    return listed if chosen is None else chosen

@@ -1,0 +1,35 @@
+"""One model's calls, carried by a child."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from blitzd.core.model import Prompt, Usage
+from blitzd.models.litellm_route.arguments import Target, call_arguments
+from blitzd.models.litellm_route.children import Children
+from blitzd.models.litellm_route.frames import Json
+from blitzd.models.route import CallPiece, Piece, RouteError, Trouble
+
+
+class LitellmRoute:
+    def __init__(self, children: Children, target: Target) -> None:
+        self._children = children
+        self._target = target
+
+    def warm(self) -> None:
+        self._children.get(self._target.endpoint.environment)
+
+    @asynccontextmanager
+    async def stream(self, prompt: Prompt) -> AsyncIterator[AsyncIterator[Piece]]:
+        child = self._children.get(self._target.endpoint.environment)
+        async with child.call(call_arguments(self._target, prompt)) as frames:
+            yield _pieces(frames)
+
+
+async def _pieces(frames: AsyncIterator[Json]) -> AsyncIterator[Piece]:
+    async for frame in frames:
+        if piece := frame.get("piece"):
+            calls = [CallPiece(**call) for call in piece.pop("calls")]
+            usage = piece.pop("usage")
+            yield Piece(**piece, calls=calls, usage=Usage(**usage) if usage else None)
+        elif error := frame["end"]:
+            raise RouteError(Trouble(error.pop("trouble")), **error)

@@ -1,0 +1,93 @@
+"""Models by name."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from blitz.errors import UsageError
+from blitz.v1 import model_service_pb2
+from blitz.words import Effort
+from blitzd.core.model import Model
+from blitzd.models.catalog import Catalog
+from blitzd.models.credentials import find_credential
+from blitzd.models.endpoints import Endpoint, find_endpoint
+from blitzd.models.info import describe, listing_of
+from blitzd.models.litellm_route.arguments import Target
+from blitzd.models.litellm_route.children import Children
+from blitzd.models.litellm_route.route import LitellmRoute
+from blitzd.models.providers import DEFAULT_MODELS
+from blitzd.models.remote import RemoteModel
+from blitzd.models.script import load_script
+from blitzd.models.table import load_table
+from blitzd.settings.keys import KeyStore
+from blitzd.settings.schema import ModelSettings, Settings
+
+_NO_MODEL = (
+    "no model is set up. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, run "
+    "`blitz auth set PROVIDER`, or name a model, such as --model ollama/qwen3. `blitz demo` needs none."
+)
+
+
+class Models:
+    def __init__(self, keys: KeyStore) -> None:
+        self._keys = keys
+        self._children = Children()
+        self._slots: WeakValueDictionary[tuple[object, ...], asyncio.Semaphore] = WeakValueDictionary()
+
+    async def open(
+        self,
+        name: str | None,
+        settings: Settings,
+        env: Mapping[str, str],
+        directory: Path,
+        effort: Effort | None = None,
+    ) -> Model:
+        """The model as this caller reaches it. Contacts nobody, and never waits for litellm."""
+        name = name or settings.blitz.default_model or (await self._catalog(settings, env)).default
+        if not name:
+            raise UsageError(_NO_MODEL)
+        provider, _, model = name.strip().partition("/")
+        if not provider or not model:
+            raise await _misnamed(name)
+        if provider == "script":
+            return await asyncio.to_thread(load_script, model, directory, settings)
+
+        table = await load_table()
+        endpoint = find_endpoint(provider, settings, env, table)
+        credential = await find_credential(self._keys, endpoint, env)
+        info = describe(endpoint, model, settings, table)
+        chosen = settings.model_settings.get(info.name, ModelSettings())
+        if effort:
+            chosen = chosen.model_copy(update={"effort": effort, "thinking_budget": None})
+        target = Target(info, endpoint, credential, listing_of(endpoint, model, table), chosen)
+        route = LitellmRoute(self._children, target)
+        route.warm()
+        return RemoteModel(info, endpoint, credential, route, self._slots_of(endpoint))
+
+    async def catalog(
+        self, settings: Settings, env: Mapping[str, str], *, everything: bool, containing: str
+    ) -> list[model_service_pb2.Model]:
+        catalog = await self._catalog(settings, env)
+        return await asyncio.to_thread(catalog.models, everything=everything, containing=containing)
+
+    async def close(self) -> None:
+        await self._children.close()
+
+    async def _catalog(self, settings: Settings, env: Mapping[str, str]) -> Catalog:
+        return await asyncio.to_thread(Catalog, await load_table(), settings, env, await self._keys.all())
+
+    def _slots_of(self, endpoint: Endpoint) -> AbstractAsyncContextManager[object]:
+        if (limit := endpoint.settings.max_concurrent_requests) is None:
+            return nullcontext()
+        return self._slots.setdefault((endpoint.provider, endpoint.base_url, limit), asyncio.Semaphore(limit))
+
+
+async def _misnamed(name: str) -> UsageError:
+    listed = (await load_table()).models
+    makers = (f"{default.partition('/')[0]}/{name}" for default in DEFAULT_MODELS)
+    example = next((full for full in makers if full in listed), DEFAULT_MODELS[0])
+    return UsageError(
+        f"{name!r} is not a model's full name. Write provider/model, such as {example}; see `blitz models`.",
+    )

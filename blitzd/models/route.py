@@ -1,0 +1,61 @@
+"""A route carries one call to a provider. What all routes share is in `RemoteModel`."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Protocol
+
+from blitzd.core.model import Prompt, Usage
+
+
+@dataclass(frozen=True)
+class CallPiece:
+    index: int
+    id: str
+    tool: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Piece:
+    """More of a reply. A keep-alive is no piece."""
+
+    text: str = ""
+    reasoning: str = ""
+    calls: Sequence[CallPiece] = ()
+    state: Mapping[str, Sequence[dict[str, Any]]] = field(default_factory=dict)
+    """Whole signed blocks, by the field of a message that takes them back."""
+    finish: str | None = None
+    """In OpenAI's words, and only if the provider gave one."""
+    usage: Usage | None = None
+
+
+class Trouble(StrEnum):
+    STATUS = "status"
+    """The provider answered with an HTTP error."""
+    TOO_LONG = "too_long"
+    UNREACHABLE = "unreachable"
+    BROKEN = "broken"
+    """The connection or the stream failed after the request had gone out."""
+    UNSENDABLE = "unsendable"
+    """The call can't be made as it is set up."""
+
+
+class RouteError(Exception):
+    """A failure as the route saw it. `detail` is in others' words, and may hold a key."""
+
+    def __init__(
+        self, trouble: Trouble, detail: str, status: int = 0, retry_after: str | None = None
+    ) -> None:
+        super().__init__(trouble)
+        self.trouble = trouble
+        self.detail = detail
+        self.status = status
+        self.retry_after = retry_after
+
+
+class Route(Protocol):
+    def stream(self, prompt: Prompt) -> AbstractAsyncContextManager[AsyncIterator[Piece]]:
+        """Entering waits for the route's own start-up. Leaving closes the HTTP stream."""
+        ...

@@ -1,0 +1,134 @@
+"""What litellm knows of models and providers, read from its files without importing it."""
+
+import asyncio
+import json
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from blitzd.core.model import Price
+
+Json = dict[str, Any]
+
+_COSTS = (
+    "input_cost_per_token",
+    "output_cost_per_token",
+    "cache_read_input_token_cost",
+    "cache_creation_input_token_cost",
+)
+_TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
+# The table files some models under a route of their provider.
+_ROUTES = {"bedrock_converse": "bedrock", "cohere_chat": "cohere", "ollama_chat": "ollama"}
+
+_reading = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    context_window: int | None = None
+    max_output: int | None = None
+    price: Price | None = None
+    uses_tools: bool = False
+    adaptive_thinking: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    models: Mapping[str, Listing]
+    """By `provider/model`."""
+    providers: frozenset[str]
+    key_variables: Mapping[str, Sequence[str]]
+    """For the providers that litellm describes in data rather than in code."""
+    url_variables: Mapping[str, Sequence[str]]
+
+    def find(self, provider: str, model: str) -> Listing | None:
+        for route in ("converse/", "invoke/", "responses/"):
+            model = model.removeprefix(route)
+        return self.models.get(f"{_ROUTES.get(provider, provider)}/{model}")
+
+
+async def load_table() -> Table:
+    def once() -> Table:
+        with _reading:
+            return _read()
+
+    return await asyncio.to_thread(once)
+
+
+@cache
+def _read() -> Table:
+    spec = find_spec("litellm")
+    assert spec is not None
+    assert spec.origin is not None
+    folder = Path(spec.origin).parent
+    # The hook prunes each entry as it is parsed, and lets the event loop have the GIL in between.
+    with (folder / "model_prices_and_context_window_backup.json").open("rb") as file:
+        models = dict(_chat_models(json.load(file, object_hook=_pruned)))
+    documented = json.loads((folder / "provider_endpoints_support_backup.json").read_bytes())["providers"]
+    described = json.loads((folder / "llms/openai_like/providers.json").read_bytes())
+    chatting = [name for name, about in documented.items() if about["endpoints"].get("chat_completions")]
+
+    def variables(field: str) -> dict[str, list[str]]:
+        found = {name: about[field] for name, about in described.items() if field in about}
+        return {name: [value] if isinstance(value, str) else value for name, value in found.items()}
+
+    providers = frozenset([*chatting, *described, *(name.partition("/")[0] for name in models)])
+    return Table(models, providers, variables("api_key_env"), variables("api_base_env"))
+
+
+def _pruned(entry: Json) -> Json | tuple[str, Listing] | None:
+    if "litellm_provider" not in entry:
+        return entry
+    if entry.get("mode") not in ("chat", "responses"):
+        return None
+    provider = re.sub(r"^vertex_ai-.*", "vertex_ai", entry["litellm_provider"])
+    return _ROUTES.get(provider, provider), Listing(
+        context_window=int(entry.get("max_input_tokens") or 0) or None,
+        max_output=int(entry.get("max_output_tokens") or 0) or None,
+        price=_price(_tiers(entry)),
+        uses_tools=bool(entry.get("supports_function_calling")),
+        adaptive_thinking=bool(entry.get("supports_adaptive_thinking")),
+    )
+
+
+def _chat_models(entries: Json) -> Iterator[tuple[str, Listing]]:
+    for name, entry in entries.items():
+        found = entries.get(entry.get("alias_of", "")) if isinstance(entry, dict) else entry
+        if isinstance(found, tuple):
+            provider, listing = found
+            yield f"{provider}/{name.removeprefix(f'{provider}/')}", listing
+
+
+def _tiers(entry: Json) -> list[tuple[int, Json]]:
+    """The costs that hold above each number of input tokens, from 0 up."""
+    if ranges := [tier for tier in entry.get("tiered_pricing", []) if "range" in tier]:
+        return [(int(tier["range"][0]), tier) for tier in ranges]
+    above = sorted((int(found[2]) * 1000, found[1]) for found in map(_TIER.fullmatch, entry) if found)
+    return [
+        (tokens, {cost: entry.get(cost + suffix, entry.get(cost)) for cost in _COSTS})
+        for tokens, suffix in [(0, ""), *above]
+    ]
+
+
+def _price(tiers: Sequence[tuple[int, Json]]) -> Price | None:
+    (_, costs), *higher = tiers
+    fresh, output, read, write = (costs.get(cost) for cost in _COSTS)
+    if fresh is None or output is None:
+        return None
+    longer = _price(higher) if higher else None
+    return Price(
+        input=_per_million(fresh),
+        output=_per_million(output),
+        cache_read=_per_million(fresh if read is None else read),
+        cache_write=_per_million(write or fresh),
+        long_context=(higher[0][0], longer) if longer else None,
+    )
+
+
+def _per_million(cost: float) -> float:
+    return round(cost * 1e6, 9)

@@ -1,0 +1,129 @@
+"""The keys that `blitz auth` stores."""
+
+import asyncio
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from blitz.errors import BlitzError, NotFoundError, UsageError
+from blitz.paths import Home, make_private
+from blitzd.settings.schema import Auth
+
+if TYPE_CHECKING:
+    from keyring.backend import KeyringBackend
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class StoredKey:
+    base_url: str | None
+    """The one endpoint that it may be sent to. None is the provider's own."""
+    fingerprint: str
+    secret: str | None = field(default=None, repr=False)
+    """None where the keyring holds it."""
+
+    @property
+    def source(self) -> str:
+        return "keyring" if self.secret is None else "file"
+
+
+_FILE = TypeAdapter(dict[str, StoredKey])
+
+
+def fingerprint(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:12]
+
+
+class KeyStore:
+    """The file lists every key, so the keyring, which may prompt, is opened only for a secret."""
+
+    def __init__(self, home: Home) -> None:
+        self._path = home.root / "keys.json"
+        self._service = f"blitz:{home.root}"
+        self._writing = asyncio.Lock()
+
+    async def all(self) -> dict[str, StoredKey]:
+        return await asyncio.to_thread(self._read)
+
+    async def secret(self, provider: str, base_url: str | None) -> str | None:
+        """The provider's key, if it was set for this endpoint."""
+        key = (await self.all()).get(provider)
+        if key is None or key.base_url != base_url:
+            return None
+        secret = key.secret or await _in_keyring(lambda ring: ring.get_password(self._service, provider))
+        # A write cut short between the keyring and the file would pair a new key with an old endpoint.
+        return secret if secret and fingerprint(secret) == key.fingerprint else None
+
+    async def set(self, provider: str, secret: str, base_url: str | None, auth: Auth) -> StoredKey:
+        async with self._writing:
+            keys = await self.all()
+            # The library gives a priority of 1 or more to the backends that it recommends.
+            if auth.store == "auto" and await _in_keyring(lambda ring: ring.priority >= 1):
+                await _in_keyring(lambda ring: ring.set_password(self._service, provider, secret))
+                key = StoredKey(base_url, fingerprint(secret))
+            else:
+                await self._leave_keyring(provider, keys.get(provider))
+                key = StoredKey(base_url, fingerprint(secret), secret)
+            await asyncio.to_thread(self._write, keys | {provider: key})
+            return key
+
+    async def delete(self, provider: str) -> None:
+        async with self._writing:
+            keys = await self.all()
+            if provider not in keys:
+                raise NotFoundError(f"no key is stored for {provider}. See `blitz auth list`.")
+            await self._leave_keyring(provider, keys.pop(provider))
+            await asyncio.to_thread(self._write, keys)
+
+    async def _leave_keyring(self, provider: str, key: StoredKey | None) -> None:
+        def remove(ring: "KeyringBackend") -> None:
+            if ring.priority >= 1 and ring.get_password(self._service, provider) is not None:
+                ring.delete_password(self._service, provider)
+
+        if key and key.source == "keyring":
+            await _in_keyring(remove)
+
+    def _read(self) -> dict[str, StoredKey]:
+        try:
+            return _FILE.validate_json(self._path.read_bytes())
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            raise UsageError(f"can't read {self._path}: {error.strerror}.") from error
+        except ValidationError:
+            # The cause quotes the file, keys and all.
+            raise UsageError(f"{self._path} is damaged. Remove it, and run `blitz auth set` again.") from None
+
+    def _write(self, keys: dict[str, StoredKey]) -> None:
+        make_private(self._path.parent)
+        try:
+            with tempfile.NamedTemporaryFile(dir=self._path.parent, prefix=".keys-", delete=False) as draft:
+                draft.write(_FILE.dump_json(keys, indent=2))
+                draft.flush()
+                os.fsync(draft.fileno())
+            Path(draft.name).replace(self._path)
+        except OSError as error:
+            raise BlitzError(f"can't write {self._path}: {error.strerror}.") from error
+
+
+async def _in_keyring(use: "Callable[[KeyringBackend], T]") -> T:
+    def work() -> T:
+        # Slow to import, and most runs never need it.
+        import keyring
+
+        return use(keyring.get_keyring())
+
+    try:
+        return await asyncio.to_thread(work)
+    except Exception as error:  # Backends let their own libraries' errors through.
+        raise UsageError(
+            f"the OS keyring can't be used ({type(error).__name__}). Unlock it, or run "
+            "`blitz config set auth.store file` and store the key again."
+        ) from error
