@@ -34,6 +34,7 @@ class Capture:
                 if data:
                     await self._keep(data)
                 if last or data == b"":
+                    await self._keep(b"")
                     return
         finally:
             os.close(pipe)

@@ -52,7 +52,9 @@ def split_pattern(pattern: str) -> list[str]:
 
 def path_matches(segments: list[str], names: list[str]) -> bool:
     """Unlike a regular expression for the whole path, this can't be made to backtrack for ever."""
-    return _fits(names[-1], segments[-1]) and len(segments) in _reached(segments, names)
+    if not _fits(names[-1], segments[-1]):
+        return False
+    return segments[:-1] == ["**"] or len(segments) in _reached(segments, names)
 
 
 def _reached(segments: list[str], names: list[str]) -> set[int]:

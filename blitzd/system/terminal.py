@@ -24,7 +24,8 @@ class PlainText:
         return bool(self._line.strip())
 
     def feed(self, data: bytes) -> str:
-        text = self._line + self._without_escapes(self._decoder.decode(data))
+        """No data means the end of the stream."""
+        text = self._line + self._without_escapes(self._decoder.decode(data, final=not data))
         done, newline, line = text.rpartition("\n")
         if "\r" in done:
             done = "\n".join(map(_last_drawn, done.split("\n")))

@@ -34,6 +34,10 @@ class Document:
     def usual_end(self) -> str:
         return "\r\n" if self._crlfs and self._crlfs * 2 > self.view.count("\n") else "\n"
 
+    @cached_property
+    def uses_tabs(self) -> bool:
+        return "\n\t" in self.view
+
     def end_near(self, offset: int) -> str:
         """The end of the line that holds this offset of `text`."""
         if not self._crlfs:

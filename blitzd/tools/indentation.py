@@ -33,11 +33,11 @@ class Reindent:
         return "\t" * tabs + " " * spaces
 
 
-def learn_indentation(pairs: Iterable[tuple[str, str]], file_text: str) -> Reindent | None:
+def learn_indentation(pairs: Iterable[tuple[str, str]], file_uses_tabs: bool) -> Reindent | None:
     """From lines as the model wrote them and as the file has them. None if they nest differently."""
     indents = sorted({(indent_of(given), indent_of(real)) for given, real in pairs if real.strip()})
     sample = "".join(real for _, real in indents)
-    tabs = "\t" in sample if sample else "\n\t" in file_text
+    tabs = "\t" in sample if sample else file_uses_tabs
     fits = []
     for scale in _SCALES:
         for width in _TAB_WIDTHS:

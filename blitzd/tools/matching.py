@@ -60,10 +60,10 @@ def _loose_match(
         return None
     pairs = [(given, line) for given, line in zip(quoted[1:], real[1:], strict=True) if given]
     starts_line = bool(first.strip()) and not column
-    reindent = learn_indentation([(first, real[0]), *pairs], document.view) if starts_line else None
+    reindent = learn_indentation([(first, real[0]), *pairs], document.uses_tabs) if starts_line else None
     if not reindent and not indented:
         # Models often start to quote after the first line's indentation.
-        starts_line, reindent = False, learn_indentation(pairs, document.view)
+        starts_line, reindent = False, learn_indentation(pairs, document.uses_tabs)
     if not reindent:
         return None
     start = 0 if starts_line else min(len(indent_of(real[0])) + column, len(real[0]))

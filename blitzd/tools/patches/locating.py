@@ -82,17 +82,12 @@ class Locator:
         for form in (str, str.rstrip):
             if spots := [Spot(row) for row in self._rows(old, form) if row >= first_row]:
                 return spots
-        fits = (
-            (
-                row,
-                learn_indentation(
-                    zip(old, self._lines[row : row + len(old)], strict=True), self._document.view
-                ),
-            )
-            for row in self._rows(old, str.strip)
-            if row >= first_row
-        )
+        fits = ((row, self._reindent(old, row)) for row in self._rows(old, str.strip) if row >= first_row)
         return [Spot(row, reindent) for row, reindent in fits if reindent]
+
+    def _reindent(self, old: list[str], row: int) -> Reindent | None:
+        pairs = zip(old, self._lines[row : row + len(old)], strict=True)
+        return learn_indentation(pairs, self._document.uses_tabs)
 
     def _rows(self, old: list[str], form: Callable[[str], str]) -> Iterator[int]:
         if form not in self._joined:

@@ -24,6 +24,8 @@ def parse_patch(text: str) -> list[FilePatch]:
             "or with `*** Update File: PATH` after `*** Begin Patch`."
         )
     for file in files:
+        if file.source is None and file.target is None:
+            raise ToolError("The patch has /dev/null on both sides of a file. Name the file on one.")
         for hunk in file.hunks:
             hunk.drop_spacing()
         file.hunks = [hunk for hunk in file.hunks if hunk.lines]

@@ -83,8 +83,6 @@ def _name(field: str) -> str | None:
 
 
 def _without_prefixes(source: str | None, target: str | None) -> tuple[str | None, str | None]:
-    if source is None and target is None:
-        raise ToolError("The patch has /dev/null on both sides. Name the file on one.")
     if (source or "a/").startswith("a/") and (target or "b/").startswith("b/"):
         return source and source[2:], target and target[2:]
     return source, target
