@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+from blitzd.system.files import write_atomically
+
+
+def test_a_reader_keeps_the_old_content_and_the_time_moves_on(tmp_path):
+    path = tmp_path / "f"
+    path.write_text("old")
+    os.utime(path, (0, 0))
+    with path.open() as reader:
+        write_atomically(path, b"new")
+        assert (reader.read(), path.read_text()) == ("old", "new")
+    assert path.stat().st_mtime > 0
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_the_owner_stays(tmp_path):
+    path = tmp_path / "f"
+    path.touch()
+    os.chown(path, 1234, 5678)
+    write_atomically(path, b"new")
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root can write anything")
+def test_a_read_only_file_is_not_replaced(tmp_path):
+    path = tmp_path / "f"
+    path.touch(0o444)
+    with pytest.raises(PermissionError):
+        write_atomically(path, b"new")
