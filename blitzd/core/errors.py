@@ -8,7 +8,7 @@ class ToolError(Exception):
 
 
 class RefusedError(Exception):
-    """A call was not let through. The message tells the model why."""
+    """A call was not let through. The message says why in a few words, for the model and the person."""
 
     def __init__(self, message: str, *, needs_person: bool = False) -> None:
         super().__init__(message)

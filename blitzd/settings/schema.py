@@ -85,8 +85,13 @@ class Auth(Table):
     store: Annotated[Literal["auto", "file"], AnyCase] = "auto"
 
 
+class Daemon(Table):
+    idle_timeout: Duration = 3600
+
+
 class Settings(Table):
     blitz: General = General()
+    daemon: Daemon = Daemon()
     tools: Tools = Tools()
     auth: Auth = Auth()
     providers: dict[str, Provider] = Field(default_factory=dict)

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from blitzd.system.files import open_regular
+from blitzd.core.files import open_regular
 from blitzd.system.globs import path_matches, split_pattern
 
 _FILE_BYTES = 1024 * 1024

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from blitzd.core.errors import ToolError
-from blitzd.system.files import write_atomically
+from blitzd.core.files import write_atomically
 
 
 class Transaction:

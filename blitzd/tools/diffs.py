@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from blitz.text import sendable
-from blitzd.system.files import is_binary
+from blitzd.core.files import is_binary
 from blitzd.tools.alignment import Gap, gaps
 from blitzd.tools.document import split_lines
 from blitzd.tools.wording import clip

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from blitz.v1.events_pb2 import FileVersion
 from blitzd.core.errors import ToolError
-from blitzd.system.files import digest, open_regular
+from blitzd.core.files import digest, open_regular
 from blitzd.system.place import Place
 from blitzd.system.transaction import Transaction
 from blitzd.tools.wording import missing

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from blitzd.core.effects import Effect, Write
 from blitzd.core.errors import ToolError
-from blitzd.system.files import is_binary
+from blitzd.core.files import is_binary
 from blitzd.system.place import Place
 from blitzd.tools.document import Document, storable
 from blitzd.tools.draft import Draft

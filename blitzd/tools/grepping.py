@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitzd.core.errors import ToolError
-from blitzd.system.files import holds_text
+from blitzd.core.files import holds_text
 from blitzd.system.waiting import to_the_end
 from blitzd.tools import plain_grep
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from blitz.v1.events_pb2 import FileVersion
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
-from blitzd.system.files import digest, holds_text, open_regular
+from blitzd.core.files import digest, holds_text, open_regular
 from blitzd.system.outputs import RESULT_BYTES
 from blitzd.system.place import Place
 from blitzd.system.walking import Entry, walk

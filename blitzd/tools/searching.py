@@ -10,7 +10,7 @@ from pydantic import Field
 from blitz.text import sendable
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
-from blitzd.system.files import holds_text
+from blitzd.core.files import holds_text
 from blitzd.system.globs import GlobPattern
 from blitzd.system.place import Place
 from blitzd.system.walking import walk

@@ -32,7 +32,8 @@ def format_duration(seconds: float) -> str:
     """`0.5s`, `45s`, `2m` or `1h30m`: the two largest units."""
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
-    rest, parts = round(seconds), []
+    rest = round(seconds)
+    parts: list[str] = []
     for unit in "dhms":
         count, rest = divmod(rest, _UNITS[unit])
         if count or parts:

@@ -37,7 +37,7 @@ class Home:
 
     @property
     def lock(self) -> Path:
-        """Held by the daemon for as long as it lives."""
+        """Locked by the daemon for as long as it lives, and holds its pid."""
         return self.root / "blitzd.lock"
 
     @property

@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from blitzd.core.effects import Write
-from blitzd.system.files import digest
+from blitzd.core.files import digest
 from blitzd.tools.draft import EDIT_BYTES
 from blitzd.tools.editing import CreateFile, DeleteFile, DeleteSnippet, ReplaceInFile
 from blitzd.tools.reading import ReadFile

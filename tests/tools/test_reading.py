@@ -2,7 +2,7 @@ import os
 import re
 import tracemalloc
 
-from blitzd.system.files import digest
+from blitzd.core.files import digest
 from blitzd.tools.reading import ListFiles, ReadFile
 
 

@@ -262,16 +262,19 @@ class RunConfigured(_message.Message):
     BACKGROUND_FIELD_NUMBER: _builtins.int
     NO_INPUT_FIELD_NUMBER: _builtins.int
     CHOSEN_FIELD_NUMBER: _builtins.int
+    INTERACTIVE_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     model: _builtins.str
     background: _builtins.bool
     no_input: _builtins.bool
     """Nobody is there to ask, so what would ask is refused."""
+    interactive: _builtins.bool
+    """A person is in conversation with it, so its background processes outlast it."""
     @_builtins.property
     def limits(self) -> _types_pb2.Limits: ...
     @_builtins.property
     def chosen(self) -> _types_pb2.Choices:
-        """What the caller chose, which holds for the rest of the session."""
+        """What the caller chose, which holds for the rest of the session. The mode is in ModeChanged."""
 
     def __init__(
         self,
@@ -282,10 +285,11 @@ class RunConfigured(_message.Message):
         background: _builtins.bool = ...,
         no_input: _builtins.bool = ...,
         chosen: _types_pb2.Choices | None = ...,
+        interactive: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chosen", b"chosen", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "background", b"background", "chosen", b"chosen", "limits", b"limits", "model", b"model", "no_input", b"no_input"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "background", b"background", "chosen", b"chosen", "interactive", b"interactive", "limits", b"limits", "model", b"model", "no_input", b"no_input"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -367,15 +371,19 @@ class ModeChanged(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PERMISSION_MODE_FIELD_NUMBER: _builtins.int
+    CHOSEN_FIELD_NUMBER: _builtins.int
     permission_mode: _builtins.str
+    chosen: _builtins.bool
+    """A person chose it, so settings no longer decide this session's mode."""
     def __init__(
         self,
         *,
         permission_mode: _builtins.str = ...,
+        chosen: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["permission_mode", b"permission_mode"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chosen", b"chosen", "permission_mode", b"permission_mode"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -418,17 +426,21 @@ class Attachment(_message.Message):
 
     PATH_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     text: _builtins.str
+    digest: _builtins.str
+    """As in FileVersion, for a file of the workspace."""
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         text: _builtins.str = ...,
+        digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "path", b"path", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -628,7 +640,7 @@ class UsageRecorded(_message.Message):
     CACHED_TOKENS_FIELD_NUMBER: _builtins.int
     CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
     COST_USD_FIELD_NUMBER: _builtins.int
-    ESTIMATED_FIELD_NUMBER: _builtins.int
+    UNCONFIRMED_USD_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     purpose: _builtins.str
     """reply or summary."""
@@ -639,8 +651,10 @@ class UsageRecorded(_message.Message):
     cache_write_tokens: _builtins.int
     cost_usd: _builtins.float
     """Unset where the price is unknown."""
-    estimated: _builtins.bool
-    """The call was cut short, so these are Blitz's figures and not the provider's."""
+    unconfirmed_usd: _builtins.float
+    """The most that a call can have cost whose tokens the provider never reported. It counts
+    against a cost cap, but is no part of the run's cost.
+    """
     def __init__(
         self,
         *,
@@ -651,11 +665,11 @@ class UsageRecorded(_message.Message):
         cached_tokens: _builtins.int = ...,
         cache_write_tokens: _builtins.int = ...,
         cost_usd: _builtins.float | None = ...,
-        estimated: _builtins.bool = ...,
+        unconfirmed_usd: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cost_usd", b"cost_usd"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "cost_usd", b"cost_usd", "estimated", b"estimated", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "purpose", b"purpose"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "cost_usd", b"cost_usd", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "purpose", b"purpose", "unconfirmed_usd", b"unconfirmed_usd"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
@@ -913,19 +927,25 @@ class Notice(_message.Message):
 
     LEVEL_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    TOPIC_FIELD_NUMBER: _builtins.int
     level: _builtins.str
     """info or warning."""
     text: _builtins.str
+    topic: _builtins.str
+    """Names a kind of notice that programs may look for: context."""
     def __init__(
         self,
         *,
         level: _builtins.str = ...,
         text: _builtins.str = ...,
+        topic: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_topic", b"_topic", "topic", b"topic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["level", b"level", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_topic", b"_topic", "level", b"level", "text", b"text", "topic", b"topic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__topic: _TypeAlias = _typing.Literal["topic"]  # noqa: Y015
+    _WhichOneofArgType__topic: _TypeAlias = _typing.Literal["_topic", b"_topic"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__topic) -> _WhichOneofReturnType__topic | None: ...
 
 Global___Notice: _TypeAlias = Notice  # noqa: Y015

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62litz/v1/run_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\x98\x02\n\x0fStartRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12\"\n\x07\x63hoices\x18\x03 \x01(\x0b\x32\x11.blitz.v1.Choices\x12 \n\x06limits\x18\x04 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x11\n\x07session\x18\x07 \x01(\tH\x00\x12\x16\n\x0c\x63onversation\x18\x08 \x01(\tH\x00\x12\x19\n\x0f\x63ontinue_latest\x18\t \x01(\x08H\x00\x12\x17\n\x0fidempotency_key\x18\n \x01(\tB\x08\n\x06target\"S\n\x10StartRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\",\n\x0eGetRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"@\n\x0fListRunsRequest\x12\x0b\n\x03\x61ll\x18\x01 \x01(\x08\x12\x14\n\x07session\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\n\n\x08_session\"/\n\x10ListRunsResponse\x12\x1b\n\x04runs\x18\x01 \x03(\x0b\x32\r.blitz.v1.Run\"\x1f\n\x10WatchRunsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"/\n\x11WatchRunsResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"i\n\x12SendMessageRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\"T\n\x13SendMessageResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x0f\n\x07started\x18\x02 \x01(\x08\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\x1c\n\x0eStopRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"-\n\x0fStopRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\xc5\x01\n\x10ResumeRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12 \n\x06limits\x18\x03 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\"\n\x07\x63hoices\x18\x04 \x01(\x0b\x32\x11.blitz.v1.Choices\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x07 \x01(\t\"T\n\x11ResumeRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t2\xeb\x03\n\nRunService\x12\x41\n\x08StartRun\x12\x19.blitz.v1.StartRunRequest\x1a\x1a.blitz.v1.StartRunResponse\x12;\n\x06GetRun\x12\x17.blitz.v1.GetRunRequest\x1a\x18.blitz.v1.GetRunResponse\x12\x43\n\x08ListRuns\x12\x19.blitz.v1.ListRunsRequest\x1a\x1a.blitz.v1.ListRunsResponse0\x01\x12\x46\n\tWatchRuns\x12\x1a.blitz.v1.WatchRunsRequest\x1a\x1b.blitz.v1.WatchRunsResponse0\x01\x12J\n\x0bSendMessage\x12\x1c.blitz.v1.SendMessageRequest\x1a\x1d.blitz.v1.SendMessageResponse\x12>\n\x07StopRun\x12\x18.blitz.v1.StopRunRequest\x1a\x19.blitz.v1.StopRunResponse\x12\x44\n\tResumeRun\x12\x1a.blitz.v1.ResumeRunRequest\x1a\x1b.blitz.v1.ResumeRunResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62litz/v1/run_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xbc\x02\n\x0fStartRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12\"\n\x07\x63hoices\x18\x03 \x01(\x0b\x32\x11.blitz.v1.Choices\x12 \n\x06limits\x18\x04 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x11\n\x07session\x18\x07 \x01(\tH\x00\x12\x16\n\x0c\x63onversation\x18\x08 \x01(\tH\x00\x12\x19\n\x0f\x63ontinue_latest\x18\t \x01(\x08H\x00\x12\x17\n\x0fidempotency_key\x18\n \x01(\t\x12\r\n\x05input\x18\x0b \x01(\t\x12\x13\n\x0binteractive\x18\x0c \x01(\x08\x42\x08\n\x06target\"S\n\x10StartRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\",\n\x0eGetRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"@\n\x0fListRunsRequest\x12\x0b\n\x03\x61ll\x18\x01 \x01(\x08\x12\x14\n\x07session\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\n\n\x08_session\"/\n\x10ListRunsResponse\x12\x1b\n\x04runs\x18\x01 \x03(\x0b\x32\r.blitz.v1.Run\"\x1f\n\x10WatchRunsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"/\n\x11WatchRunsResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"~\n\x12SendMessageRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x13\n\x0binteractive\x18\x05 \x01(\x08\"T\n\x13SendMessageResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x0f\n\x07started\x18\x02 \x01(\x08\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\x1c\n\x0eStopRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"-\n\x0fStopRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\xc5\x01\n\x10ResumeRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12 \n\x06limits\x18\x03 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\"\n\x07\x63hoices\x18\x04 \x01(\x0b\x32\x11.blitz.v1.Choices\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x07 \x01(\t\"T\n\x11ResumeRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t2\xeb\x03\n\nRunService\x12\x41\n\x08StartRun\x12\x19.blitz.v1.StartRunRequest\x1a\x1a.blitz.v1.StartRunResponse\x12;\n\x06GetRun\x12\x17.blitz.v1.GetRunRequest\x1a\x18.blitz.v1.GetRunResponse\x12\x43\n\x08ListRuns\x12\x19.blitz.v1.ListRunsRequest\x1a\x1a.blitz.v1.ListRunsResponse0\x01\x12\x46\n\tWatchRuns\x12\x1a.blitz.v1.WatchRunsRequest\x1a\x1b.blitz.v1.WatchRunsResponse0\x01\x12J\n\x0bSendMessage\x12\x1c.blitz.v1.SendMessageRequest\x1a\x1d.blitz.v1.SendMessageResponse\x12>\n\x07StopRun\x12\x18.blitz.v1.StopRunRequest\x1a\x19.blitz.v1.StopRunResponse\x12\x44\n\tResumeRun\x12\x1a.blitz.v1.ResumeRunRequest\x1a\x1b.blitz.v1.ResumeRunResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,33 +33,33 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.run_service_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STARTRUNREQUEST']._serialized_start=63
-  _globals['_STARTRUNREQUEST']._serialized_end=343
-  _globals['_STARTRUNRESPONSE']._serialized_start=345
-  _globals['_STARTRUNRESPONSE']._serialized_end=428
-  _globals['_GETRUNREQUEST']._serialized_start=430
-  _globals['_GETRUNREQUEST']._serialized_end=457
-  _globals['_GETRUNRESPONSE']._serialized_start=459
-  _globals['_GETRUNRESPONSE']._serialized_end=503
-  _globals['_LISTRUNSREQUEST']._serialized_start=505
-  _globals['_LISTRUNSREQUEST']._serialized_end=569
-  _globals['_LISTRUNSRESPONSE']._serialized_start=571
-  _globals['_LISTRUNSRESPONSE']._serialized_end=618
-  _globals['_WATCHRUNSREQUEST']._serialized_start=620
-  _globals['_WATCHRUNSREQUEST']._serialized_end=651
-  _globals['_WATCHRUNSRESPONSE']._serialized_start=653
-  _globals['_WATCHRUNSRESPONSE']._serialized_end=700
-  _globals['_SENDMESSAGEREQUEST']._serialized_start=702
-  _globals['_SENDMESSAGEREQUEST']._serialized_end=807
-  _globals['_SENDMESSAGERESPONSE']._serialized_start=809
-  _globals['_SENDMESSAGERESPONSE']._serialized_end=893
-  _globals['_STOPRUNREQUEST']._serialized_start=895
-  _globals['_STOPRUNREQUEST']._serialized_end=923
-  _globals['_STOPRUNRESPONSE']._serialized_start=925
-  _globals['_STOPRUNRESPONSE']._serialized_end=970
-  _globals['_RESUMERUNREQUEST']._serialized_start=973
-  _globals['_RESUMERUNREQUEST']._serialized_end=1170
-  _globals['_RESUMERUNRESPONSE']._serialized_start=1172
-  _globals['_RESUMERUNRESPONSE']._serialized_end=1256
-  _globals['_RUNSERVICE']._serialized_start=1259
-  _globals['_RUNSERVICE']._serialized_end=1750
+  _globals['_STARTRUNREQUEST']._serialized_end=379
+  _globals['_STARTRUNRESPONSE']._serialized_start=381
+  _globals['_STARTRUNRESPONSE']._serialized_end=464
+  _globals['_GETRUNREQUEST']._serialized_start=466
+  _globals['_GETRUNREQUEST']._serialized_end=493
+  _globals['_GETRUNRESPONSE']._serialized_start=495
+  _globals['_GETRUNRESPONSE']._serialized_end=539
+  _globals['_LISTRUNSREQUEST']._serialized_start=541
+  _globals['_LISTRUNSREQUEST']._serialized_end=605
+  _globals['_LISTRUNSRESPONSE']._serialized_start=607
+  _globals['_LISTRUNSRESPONSE']._serialized_end=654
+  _globals['_WATCHRUNSREQUEST']._serialized_start=656
+  _globals['_WATCHRUNSREQUEST']._serialized_end=687
+  _globals['_WATCHRUNSRESPONSE']._serialized_start=689
+  _globals['_WATCHRUNSRESPONSE']._serialized_end=736
+  _globals['_SENDMESSAGEREQUEST']._serialized_start=738
+  _globals['_SENDMESSAGEREQUEST']._serialized_end=864
+  _globals['_SENDMESSAGERESPONSE']._serialized_start=866
+  _globals['_SENDMESSAGERESPONSE']._serialized_end=950
+  _globals['_STOPRUNREQUEST']._serialized_start=952
+  _globals['_STOPRUNREQUEST']._serialized_end=980
+  _globals['_STOPRUNRESPONSE']._serialized_start=982
+  _globals['_STOPRUNRESPONSE']._serialized_end=1027
+  _globals['_RESUMERUNREQUEST']._serialized_start=1030
+  _globals['_RESUMERUNREQUEST']._serialized_end=1227
+  _globals['_RESUMERUNRESPONSE']._serialized_start=1229
+  _globals['_RESUMERUNRESPONSE']._serialized_end=1313
+  _globals['_RUNSERVICE']._serialized_start=1316
+  _globals['_RUNSERVICE']._serialized_end=1807
 # @@protoc_insertion_point(module_scope)

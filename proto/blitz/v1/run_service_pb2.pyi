@@ -35,6 +35,8 @@ class StartRunRequest(_message.Message):
     CONVERSATION_FIELD_NUMBER: _builtins.int
     CONTINUE_LATEST_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    INTERACTIVE_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """At most 8 MiB. Each @path attaches that file."""
     background: _builtins.bool
@@ -48,6 +50,10 @@ class StartRunRequest(_message.Message):
     continue_latest: _builtins.bool
     """The workspace's latest session."""
     idempotency_key: _builtins.str
+    input: _builtins.str
+    """Appended to the prompt as data: an @ in it attaches nothing."""
+    interactive: _builtins.bool
+    """A person is in conversation, so background processes outlast the run."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     @_builtins.property
@@ -67,10 +73,12 @@ class StartRunRequest(_message.Message):
         conversation: _builtins.str = ...,
         continue_latest: _builtins.bool = ...,
         idempotency_key: _builtins.str = ...,
+        input: _builtins.str = ...,
+        interactive: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "limits", b"limits", "session", b"session", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "caller", b"caller", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "limits", b"limits", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "caller", b"caller", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["session", "conversation", "continue_latest"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
@@ -258,9 +266,12 @@ class SendMessageRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    INTERACTIVE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     text: _builtins.str
     idempotency_key: _builtins.str
+    interactive: _builtins.bool
+    """A run that this starts is interactive and in the foreground."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     def __init__(
@@ -270,10 +281,11 @@ class SendMessageRequest(_message.Message):
         id: _builtins.str = ...,
         text: _builtins.str = ...,
         idempotency_key: _builtins.str = ...,
+        interactive: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "id", b"id", "idempotency_key", b"idempotency_key", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "id", b"id", "idempotency_key", b"idempotency_key", "interactive", b"interactive", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

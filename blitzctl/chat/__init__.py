@@ -1,0 +1,1 @@
+"""Following a session in a terminal that can answer."""

@@ -1,0 +1,58 @@
+"""What a session is doing now, from its events."""
+
+import time
+
+from blitz.durations import format_duration
+from blitz.v1.events_pb2 import Event
+from blitz.v1.types_pb2 import Request
+from blitz.words import Reason, State
+from blitzctl.render.runs import dollars
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+
+
+class Status:
+    def __init__(self) -> None:
+        self.live_run: str | None = None
+        self.request: Request | None = None
+        self._doing = ""
+        self._since = time.time()
+        self._cost: float | None = 0
+
+    def apply(self, event: Event) -> None:
+        match event.WhichOneof("body"):
+            case "run_created":
+                self._cost = 0
+            case "run_configured":
+                self.live_run, self._since = event.run, event.time.ToMilliseconds() / 1000
+            case "run_ended":
+                self.live_run = None
+            case "request_opened":
+                self.request = event.request_opened.request
+            case "request_closed":
+                self.request = None
+            case "usage_recorded" if self._cost is not None:
+                usage = event.usage_recorded
+                self._cost = self._cost + usage.cost_usd if usage.HasField("cost_usd") else None
+        self._doing = _doing(event) or self._doing
+
+    def facts(self) -> str:
+        now = time.time()
+        cost = "" if self._cost is None else f" · {dollars(self._cost)}"
+        elapsed = format_duration(max(int(now - self._since), 0))
+        return f"{_SPINNER[int(now * 10) % len(_SPINNER)]} {elapsed}{cost} · {self._doing}"
+
+
+def _doing(event: Event) -> str | None:
+    match event.WhichOneof("body"):
+        case "delta":
+            return "writing" if event.delta.text else "thinking"
+        case "tool_started":
+            return f"{event.tool_started.tool} {event.tool_started.summary}"
+        case "tool_finished":
+            return "thinking"
+        case "run_state_changed":
+            if event.run_state_changed.reason == Reason.PROVIDER:
+                return "waiting for the provider"
+            return "queued" if event.run_state_changed.state == State.QUEUED else "thinking"
+    return None

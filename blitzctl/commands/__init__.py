@@ -1,0 +1,1 @@
+"""The subcommands. None imports grpc until it runs."""

@@ -1,0 +1,83 @@
+"""What the commands share: the connection, and the kinds of their arguments."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from blitz.durations import parse_duration
+from blitz.errors import BlitzError
+from blitz.paths import Home
+from blitz.text import one_line
+from blitzctl.render.text import safe
+
+if TYPE_CHECKING:
+    from blitzctl.client import Client
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def connect(home: Home | None = None, *, autostart: bool = True) -> "Client":
+    """A client that is closed when the command ends."""
+    from blitzctl.client import Client
+
+    return click.get_current_context().with_resource(Client(home, autostart=autostart))
+
+
+def examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_duration(str(value))
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+def _completer(
+    find: Callable[["Client"], Iterable[tuple[str, str]]],
+) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
+    def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
+        from blitzctl.client import Client
+
+        with suppress(BlitzError), Client(autostart=False) as client:
+            found = [(word, about) for word, about in find(client) if word.startswith(start)]
+            return [CompletionItem(word, help=safe(one_line(about, 60))) for word, about in found]
+        return []
+
+    return complete
+
+
+@_completer
+def complete_runs(client: "Client") -> Iterable[tuple[str, str]]:
+    from blitz.v1.run_service_pb2 import ListRunsRequest
+
+    parts = client.stream(client.runs.ListRuns, ListRunsRequest())
+    return ((run.id, run.prompt) for part in parts for run in part.runs)
+
+
+@_completer
+def complete_sessions(client: "Client") -> Iterable[tuple[str, str]]:
+    from blitz.v1.session_service_pb2 import ListSessionsRequest
+
+    parts = client.stream(client.sessions.ListSessions, ListSessionsRequest())
+    return ((session.id, session.name or session.title) for part in parts for session in part.sessions)
+
+
+@_completer
+def complete_requests(client: "Client") -> Iterable[tuple[str, str]]:
+    from blitz.v1.request_service_pb2 import ListRequestsRequest
+
+    parts = client.stream(client.requests.ListRequests, ListRequestsRequest())
+    return ((request.id, request.summary) for part in parts for request in part.requests)
+
+
+run_argument = click.argument("reference", metavar="ID", shell_complete=complete_runs)

@@ -1,0 +1,116 @@
+"""`config`."""
+
+import json
+from typing import Any
+
+import click
+
+from blitz.v1.settings_service_pb2 import GetSettingsRequest, SetSettingRequest, Setting
+from blitz.words import Layer
+from blitzctl.caller import this_caller
+from blitzctl.commands.common import Function, connect, examples, json_option
+from blitzctl.render.json import print_json
+from blitzctl.render.table import print_table
+from blitzctl.render.text import out, safe, warn
+
+
+def layer_options(command: Function) -> Function:
+    for layer, about in [
+        (Layer.WORKSPACE, "In your own settings for this workspace."),
+        (Layer.PROJECT, "In the project's .blitz/settings.toml."),
+    ]:
+        command = click.option(f"--{layer}", "layer", flag_value=layer.value, help=about)(command)
+    return command
+
+
+@click.group(epilog=examples("blitz config show", "blitz config set default_model anthropic/claude-sonnet-5"))
+def config() -> None:
+    """Read and write settings.
+
+    A key of [blitz] needs no prefix. Changes apply from the next prompt.
+    """
+
+
+@config.command(epilog=examples("blitz config show", "blitz config show providers"))
+@click.argument("table", required=False)
+@json_option
+def show(table: str | None, as_json: bool) -> None:
+    """Show the settings in force here, and where each comes from."""
+    settings = _read(table)
+    if as_json:
+        print_json(map(_entry, settings))
+    else:
+        print_table(
+            ["KEY", "VALUE", "FROM"],
+            ([each.key, _plain(each) or "-", each.source or ("default", "dim")] for each in settings),
+        )
+
+
+@config.command(epilog=examples("blitz config get max_turns", "blitz config get tools.shell_timeout --json"))
+@click.argument("key")
+@json_option
+def get(key: str, as_json: bool) -> None:
+    """Print one setting's value."""
+    match _read(key):
+        case [setting] if as_json:
+            print_json(_entry(setting))
+        case [setting]:
+            out(safe(_plain(setting)))
+        case _:
+            raise click.UsageError(f"{key} is a table; `blitz config show {key}` prints it.")
+
+
+@config.command(
+    "set",
+    context_settings={"ignore_unknown_options": True},
+    epilog=examples(
+        "blitz config set max_turns 50",
+        "blitz config set --workspace permission_mode accept-edits",
+        "blitz config set pricing.local/qwen.input_per_mtok 0",
+    ),
+)
+@click.argument("key")
+@click.argument("value")
+@layer_options
+@json_option
+def set_(key: str, value: str, layer: str | None, as_json: bool) -> None:
+    """Write a setting to config.toml. The file's comments stay."""
+    _write(SetSettingRequest(key=key, value=value, layer=layer or Layer.USER), as_json)
+
+
+@config.command(epilog=examples("blitz config unset max_turns"))
+@click.argument("key")
+@layer_options
+@json_option
+def unset(key: str, layer: str | None, as_json: bool) -> None:
+    """Remove a setting from config.toml."""
+    _write(SetSettingRequest(key=key, layer=layer or Layer.USER), as_json)
+
+
+def _read(key: str | None) -> list[Setting]:
+    client = connect()
+    found = client.call(client.settings.GetSettings, GetSettingsRequest(caller=this_caller(), key=key))
+    warn(*found.warnings)
+    return list(found.settings)
+
+
+def _write(request: SetSettingRequest, as_json: bool) -> None:
+    request.caller.CopyFrom(this_caller())
+    client = connect()
+    written = client.call(client.settings.SetSetting, request)
+    warn(*written.warnings)
+    setting = written.setting
+    if as_json:
+        print_json(_entry(setting))
+    else:
+        out(safe(f"{setting.key} is {_plain(setting) or 'unset'} ({setting.source or 'the default'})."))
+
+
+def _entry(setting: Setting) -> dict[str, Any]:
+    value = json.loads(setting.value)
+    return {"key": setting.key, "value": value, "layer": setting.layer, "source": setting.source or None}
+
+
+def _plain(setting: Setting) -> str:
+    value = json.loads(setting.value)
+    return "" if value is None else value if isinstance(value, str) else setting.value

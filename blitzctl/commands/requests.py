@@ -1,0 +1,85 @@
+"""What waits for a person: `inbox`, `approve`, `deny` and `answer`."""
+
+from collections.abc import Sequence
+
+import click
+
+from blitz.v1.request_service_pb2 import AnswerRequestRequest, GetRequestRequest, ListRequestsRequest
+from blitz.v1.types_pb2 import Request
+from blitz.words import Outcome
+from blitzctl.caller import new_key
+from blitzctl.commands.common import complete_requests, connect, examples, json_option
+from blitzctl.render.json import print_json
+from blitzctl.render.requests import how_to_answer, request_text
+from blitzctl.render.runs import age_of, place_of
+from blitzctl.render.text import out, paint, safe
+
+_LINES_IN_LIST = 20
+
+_request_argument = click.argument("request_id", metavar="REQ", shell_complete=complete_requests)
+
+
+@click.command(epilog=examples("blitz inbox", "blitz inbox req-2"))
+@click.argument("request_id", metavar="[REQ]", required=False, shell_complete=complete_requests)
+@json_option
+def inbox(request_id: str | None, as_json: bool) -> None:
+    """List the approvals and questions that wait for you.
+
+    It covers every workspace. With REQ, it shows that one in full.
+    """
+    client = connect()
+    if request_id:
+        request = client.call(client.requests.GetRequest, GetRequestRequest(id=request_id)).request
+        if as_json:
+            print_json(request)
+        else:
+            out(_entry(request))
+        return
+    parts = client.stream(client.requests.ListRequests, ListRequestsRequest())
+    requests = [request for part in parts for request in part.requests]
+    if as_json:
+        print_json(requests)
+    else:
+        out("\n\n".join(_entry(request, _LINES_IN_LIST) for request in requests) or "Nothing waits for you.")
+
+
+@click.command(epilog=examples("blitz approve req-2"))
+@_request_argument
+@json_option
+def approve(request_id: str, as_json: bool) -> None:
+    """Let a call go ahead. The first answer wins."""
+    _close(AnswerRequestRequest(id=request_id, outcome=Outcome.APPROVED), as_json)
+
+
+@click.command(epilog=examples('blitz deny req-2 --reason "use the staging database"'))
+@_request_argument
+@click.option("--reason", metavar="TEXT", default="", help="What to tell the agent.")
+@json_option
+def deny(request_id: str, reason: str, as_json: bool) -> None:
+    """Refuse a call, or decline a question. The run goes on."""
+    _close(AnswerRequestRequest(id=request_id, outcome=Outcome.DENIED, text=reason), as_json)
+
+
+@click.command(epilog=examples('blitz answer req-3 "keep the old name"', "blitz answer req-3 2"))
+@_request_argument
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@json_option
+def answer(request_id: str, words: Sequence[str], as_json: bool) -> None:
+    """Answer a question, in words or by an option's number."""
+    _close(AnswerRequestRequest(id=request_id, outcome=Outcome.ANSWERED, text=" ".join(words)), as_json)
+
+
+def _close(answer: AnswerRequestRequest, as_json: bool) -> None:
+    answer.idempotency_key = new_key()
+    client = connect()
+    request = client.call(client.requests.AnswerRequest, answer).request
+    if as_json:
+        print_json(request)
+    else:
+        out(safe(f"{request.id} {request.outcome}. {request.run} goes on."))
+
+
+def _entry(request: Request, max_lines: int | None = None) -> str:
+    where = f"in {place_of(request.workspace)}, {age_of(request.created_at)} ago"
+    foot = paint(f"{where}: {request.outcome or how_to_answer(request)}", "dim")
+    return f"{request_text(request, max_lines)}\n  {foot}"

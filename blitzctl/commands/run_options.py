@@ -1,0 +1,95 @@
+"""The flags that `run` and `resume` share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from functools import wraps
+from typing import Any
+
+import click
+
+from blitz.v1.types_pb2 import Choices, Limits
+from blitz.words import Agency, Effort, Mode
+from blitzctl.commands.common import Duration
+from blitzctl.following import Format
+
+
+def _words(kind: type[StrEnum]) -> "click.Choice[str]":
+    return click.Choice([word.value for word in kind], case_sensitive=False)
+
+
+def _listed(kind: type[StrEnum]) -> str:
+    *others, last = kind
+    return f"{', '.join(others)} or {last}"
+
+
+_OPTIONS = [
+    click.option("--bg", "background", is_flag=True, help="Start it, print its id and return."),
+    click.option("--agent", metavar="NAME", help="The agent to work as."),
+    click.option("-m", "--model", metavar="PROVIDER/MODEL", help="See `blitz models`."),
+    click.option("--permission-mode", type=_words(Mode), metavar="MODE", help=f"{_listed(Mode)}."),
+    click.option(
+        "--agency", type=_words(Agency), metavar="LEVEL", help=f"How far to go unasked: {_listed(Agency)}."
+    ),
+    click.option(
+        "--effort", type=_words(Effort), metavar="LEVEL", help=f"How hard to think: {_listed(Effort)}."
+    ),
+    click.option("--max-turns", type=click.IntRange(1, 10**6), metavar="N", help="At most so many replies."),
+    click.option("--timeout", type=Duration(), help="At most this much working time: 90s, 30m, 1h30m."),
+    click.option("--max-cost-usd", type=float, metavar="AMOUNT", help="Never spend more than this."),
+    click.option(
+        "--output-format",
+        type=click.Choice(["text", "json", "stream-json"]),
+        default="text",
+        metavar="FORMAT",
+        help="text, json (the run) or stream-json (its events).",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="The same as --output-format json."),
+]
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    background: bool
+    agent: str | None
+    model: str | None
+    permission_mode: str | None
+    agency: str | None
+    effort: str | None
+    max_turns: int | None
+    timeout: float | None
+    max_cost_usd: float | None
+    output_format: Format
+    as_json: bool
+
+    @property
+    def format(self) -> Format:
+        return "json" if self.as_json and self.output_format == "text" else self.output_format
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(
+            agent=self.agent,
+            model=self.model,
+            agency=self.agency,
+            effort=self.effort,
+            permission_mode=self.permission_mode,
+        )
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(max_turns=self.max_turns, timeout_seconds=self.timeout, max_cost_usd=self.max_cost_usd)
+
+
+def run_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Adds the flags, and hands them to the command as `flags`."""
+
+    @wraps(command)
+    def with_flags(**values: Any) -> int:
+        flags = RunFlags(**{field.name: values.pop(field.name) for field in fields(RunFlags)})
+        return command(flags=flags, **values)
+
+    decorated: Callable[..., int] = with_flags
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

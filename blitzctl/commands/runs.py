@@ -1,0 +1,115 @@
+"""Looking after runs: `agents`, `show`, `wait` and `stop`."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import click
+
+from blitz.durations import format_duration
+from blitz.v1.run_service_pb2 import GetRunRequest, ListRunsRequest, StopRunRequest, WatchRunsRequest
+from blitz.words import ENDED
+from blitzctl.commands.common import Duration, complete_runs, connect, examples, json_option, run_argument
+from blitzctl.exits import NEEDS_PERSON, exit_code, worst
+from blitzctl.render.json import print_json
+from blitzctl.render.runs import print_run, print_runs, summary_of, waits_for_person
+from blitzctl.render.text import complain, hint, out, paint, safe
+
+_LONGEST_ALARM = 10**8
+
+
+@click.command(epilog=examples("blitz agents", "blitz agents --all --json"))
+@click.option("-a", "--all", "everything", is_flag=True, help="Every run that is stored.")
+@json_option
+def agents(everything: bool, as_json: bool) -> None:
+    """List runs: the live ones, and the last 20 others.
+
+    It covers every workspace. `blitz runs` is the same.
+    """
+    client = connect()
+    parts = client.stream(client.runs.ListRuns, ListRunsRequest(all=everything))
+    runs = [run for part in parts for run in part.runs]
+    if as_json:
+        print_json(runs)
+    elif not runs:
+        out('No runs yet. Start one: blitz --bg "PROMPT"')
+    else:
+        print_runs(runs)
+        if waiting := sum(map(waits_for_person, runs)):
+            requests = "1 request waits" if waiting == 1 else f"{waiting} requests wait"
+            out(f"\n{paint(f'{requests}: blitz inbox', 'yellow')}")
+
+
+@click.command(epilog=examples("blitz show run-3", "blitz show run-3 --json"))
+@run_argument
+@json_option
+def show(reference: str, as_json: bool) -> None:
+    """Show one run: its state, result, cost and changed files."""
+    client = connect()
+    run = client.call(client.runs.GetRun, GetRunRequest(id=reference)).run
+    (print_json if as_json else print_run)(run)
+
+
+@click.command(
+    epilog=examples("blitz wait run-3 run-4", 'blitz wait --no-input "$(blitz --bg "fix the test")"')
+)
+@click.argument("references", metavar="ID...", nargs=-1, required=True, shell_complete=complete_runs)
+@click.option("--timeout", type=Duration(), help="Give up after this long, and exit 1. The runs go on.")
+@click.option("--no-input", is_flag=True, help="Exit 4 as soon as one of them waits for a person.")
+@json_option
+def wait(references: Sequence[str], timeout: float | None, no_input: bool, as_json: bool) -> int:
+    """Wait for runs to end, and exit with the worst of their codes.
+
+    From best to worst: 0 done, 4 needs a person, 3 limited, 130 stopped, 1 failed.
+    """
+    client = connect()
+    found = (client.call(client.runs.GetRun, GetRunRequest(id=reference)).run for reference in references)
+    runs = {run.id: run for run in found}
+    blocked = False
+    with suppress(TimeoutError), _alarm(timeout):
+        for change in client.stream(client.runs.WatchRuns, WatchRunsRequest(ids=runs)):
+            runs[change.run.id] = run = change.run
+            if run.state in ENDED and not as_json:
+                out(summary_of(run) + (f"\n  {safe(run.error)}" if run.error else ""))
+            elif waits_for_person(run):
+                hint(f"{run.id} waits for a person: blitz inbox")
+                if blocked := no_input:
+                    break
+    if as_json:
+        print_json(next(iter(runs.values())) if len(references) == 1 else runs.values())
+    if blocked:
+        return NEEDS_PERSON
+    if live := [run.id for run in runs.values() if run.state not in ENDED]:
+        complain(f"{', '.join(live)} did not end within {format_duration(timeout or 0)}, and will go on.")
+    return worst(map(exit_code, runs.values()))
+
+
+@click.command(epilog=examples("blitz stop run-3"))
+@run_argument
+@json_option
+def stop(reference: str, as_json: bool) -> None:
+    """Stop a run with all that it started.
+
+    It returns when they are gone. `blitz resume` continues the run.
+    """
+    client = connect()
+    run = client.call(client.runs.StopRun, StopRunRequest(id=reference)).run
+    if as_json:
+        print_json(run)
+    else:
+        out(summary_of(run))
+
+
+@contextmanager
+def _alarm(seconds: float | None) -> Iterator[None]:
+    def ring(*_: object) -> None:
+        raise TimeoutError
+
+    if seconds is not None:
+        signal.signal(signal.SIGALRM, ring)
+        # A timer of 0 would never ring.
+        signal.setitimer(signal.ITIMER_REAL, min(max(seconds, 0.001), _LONGEST_ALARM))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)

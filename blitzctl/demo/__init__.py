@@ -1,0 +1,1 @@
+"""The repository and the script that the demo uses."""

@@ -1,0 +1,43 @@
+"""A tiny repository with one failing test."""
+
+import subprocess
+from pathlib import Path
+
+PROMPT = "A test in test_cart.py fails. Find the cause and fix it. Run the tests with: python3 -m unittest"
+TEST_COMMAND = ["python3", "-m", "unittest"]
+
+_FILES = {
+    "cart.py": '''\
+def total(items):
+    """The price in cents of a cart of (price, quantity) pairs."""
+    return sum(price for price, quantity in items)
+''',
+    "test_cart.py": """\
+import unittest
+
+from cart import total
+
+
+class TotalTest(unittest.TestCase):
+    def test_empty_cart(self):
+        self.assertEqual(total([]), 0)
+
+    def test_quantities_count(self):
+        self.assertEqual(total([(250, 2), (100, 3)]), 800)
+""",
+}
+
+
+def create_project(folder: Path, env: dict[str, str]) -> None:
+    folder.mkdir()
+    for name, text in _FILES.items():
+        (folder / name).write_text(text)
+    identity = ["-c", "user.name=Blitz demo", "-c", "user.email=demo@example.invalid"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Add the cart"]):
+        subprocess.run(["git", *command], cwd=folder, env=env, check=True, capture_output=True)
+
+
+def tests_pass(folder: Path, env: dict[str, str]) -> bool:
+    """Whether the project's tests pass as they were written, whatever has become of them since."""
+    (folder / "test_cart.py").write_text(_FILES["test_cart.py"])
+    return subprocess.run(TEST_COMMAND, cwd=folder, env=env, capture_output=True).returncode == 0

@@ -1,0 +1,20 @@
+"""Exit codes that say how runs ended."""
+
+from collections.abc import Iterable
+
+from blitz.v1.types_pb2 import Run
+from blitz.words import State
+
+DONE, FAILED, LIMITED, NEEDS_PERSON, STOPPED = 0, 1, 3, 4, 130
+
+_BEST_TO_WORST = [DONE, NEEDS_PERSON, LIMITED, STOPPED, FAILED]
+_CODES: dict[str, int] = {State.DONE: DONE, State.LIMITED: LIMITED, State.STOPPED: STOPPED}
+
+
+def exit_code(run: Run) -> int:
+    """For a run that has not ended, as for one that failed."""
+    return NEEDS_PERSON if run.state == State.DONE and run.needs_person else _CODES.get(run.state, FAILED)
+
+
+def worst(codes: Iterable[int]) -> int:
+    return max(codes, key=_BEST_TO_WORST.index, default=DONE)

@@ -1,0 +1,172 @@
+"""The `blitz` and `blitzctl` programs."""
+
+import os
+import signal
+import sys
+from difflib import get_close_matches
+from importlib import import_module
+from typing import NoReturn
+
+import click
+from click.shell_completion import CompletionItem
+
+from blitz import __version__
+from blitz.errors import BlitzError, UsageError
+from blitz.text import sendable
+from blitzctl.render.text import complain
+
+# Each command's module and name in blitzctl.commands. Only the one that runs is imported.
+_COMMANDS = {
+    "run": "prompt:run",
+    "agents": "runs:agents",
+    "show": "runs:show",
+    "attach": "watch:attach",
+    "logs": "watch:logs",
+    "wait": "runs:wait",
+    "send": "prompt:send",
+    "stop": "runs:stop",
+    "resume": "prompt:resume",
+    "inbox": "requests:inbox",
+    "approve": "requests:approve",
+    "deny": "requests:deny",
+    "answer": "requests:answer",
+    "sessions": "sessions:sessions",
+    "status": "daemon:overview",
+    "daemon": "daemon:daemon",
+    "auth": "models:auth",
+    "config": "config:config",
+    "models": "models:models",
+    "doctor": "doctor:doctor",
+    "demo": "demo:demo",
+    "completion": "shell:completion",
+    "help": "shell:help_",
+}
+_ALIASES = {"runs": "agents"}
+_OWN_FLAGS = ("-h", "--help", "--version")
+
+_EXIT_CODES = (
+    "Exit codes: 0 done, 1 failed, 2 usage or bad settings, 3 limited, 4 needs a person, 130 stopped."
+)
+
+
+class Commands(click.Group):
+    """`blitzctl`: the subcommands, and alone the status."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if place := _COMMANDS.get(_ALIASES.get(cmd_name, cmd_name)):
+            module, _, name = place.partition(":")
+            command: click.Command = getattr(import_module(f"blitzctl.commands.{module}"), name)
+            return command
+        return None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        named = args and (args[0] in _COMMANDS or args[0] in _ALIASES or args[0] in _OWN_FLAGS)
+        if not named and (args or not ctx.resilient_parsing):
+            args = self.with_command(ctx, args)
+        return super().parse_args(ctx, args)
+
+    def with_command(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """What is meant by arguments that name no command."""
+        if args and not args[0].startswith("-") and not ctx.resilient_parsing:
+            _refuse_typo(args[0], ctx)
+            return args
+        return ["status", *args]
+
+
+class CommandsOrPrompt(Commands):
+    """`blitz`: the subcommands, or else a prompt."""
+
+    def with_command(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" not in args and not ctx.resilient_parsing:
+            first = args[:1] if args and not args[0].startswith("-") else self._words(ctx, args)
+            if first and " " not in first[0]:
+                _refuse_typo(first[0], ctx, f" To send it as a prompt: blitz -- {first[0]}")
+        return ["run", *args]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        flags = [*self._run(ctx).params, *self.get_params(ctx)]
+        with formatter.section("Options"):
+            formatter.write_dl([record for flag in flags if (record := flag.get_help_record(ctx))])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        if incomplete.startswith("-"):
+            return self._run(ctx).shell_complete(ctx, incomplete)
+        return super().shell_complete(ctx, incomplete)
+
+    def _run(self, ctx: click.Context) -> click.Command:
+        command = self.get_command(ctx, "run")
+        assert command
+        return command
+
+    def _words(self, ctx: click.Context, args: list[str]) -> list[str]:
+        parsed = self._run(ctx).make_context("run", list(args), resilient_parsing=True)
+        return list(parsed.params.get("words") or ())
+
+
+def _refuse_typo(word: str, ctx: click.Context, otherwise: str = "") -> None:
+    if near := get_close_matches(word.lower(), [*_COMMANDS, *_ALIASES], n=1, cutoff=0.75):
+        fault = "flags go after the command" if near[0] == word else f"no command {word}"
+        raise UsageError(f"{fault}. Did you mean `{ctx.info_name} {near[0]}`?{otherwise}")
+
+
+def blitz() -> NoReturn:
+    _main(
+        CommandsOrPrompt(
+            "blitz",
+            help="A coding agent that lives in a service. Hand it work, walk away, and come back from any "
+            "terminal.\n\nWith no arguments it opens the chat. A PROMPT of - is read from stdin.",
+            subcommand_metavar="[PROMPT] | COMMAND [ARGS]...",
+            epilog="\b\nExamples:\n"
+            "  blitz demo\n"
+            '  blitz "why does @src/cart.py round down?"\n'
+            '  blitz --bg "fix the failing test"\n'
+            '  git diff | blitz "review this" -\n'
+            f"\n{_EXIT_CODES}",
+        )
+    )
+
+
+def blitzctl() -> NoReturn:
+    _main(
+        Commands(
+            "blitzctl",
+            help="Control the Blitz daemon and its runs. With no command it prints the status.",
+            epilog=f"\b\nExamples:\n  blitzctl agents\n  blitzctl stop run-3\n\n{_EXIT_CODES}",
+        )
+    )
+
+
+def _main(program: Commands) -> NoReturn:
+    click.version_option(__version__, message="%(prog)s %(version)s")(program)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        code = program.main(
+            [sendable(argument) for argument in sys.argv[1:]],
+            program.name,
+            standalone_mode=False,
+            help_option_names=["-h", "--help"],
+            max_content_width=110,
+        )
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        code = error.exit_code
+    except click.ClickException as error:
+        where = error.ctx.command_path if isinstance(error, click.UsageError) and error.ctx else program.name
+        complain(f"{error.format_message().rstrip()} See `{where} --help`.")
+        code = error.exit_code
+    except BlitzError as error:
+        complain(str(error))
+        code = error.exit_code
+    except click.Abort:
+        code = 128 + signal.SIGINT
+    except OSError as error:
+        complain(
+            f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else f"{error.strerror}."
+        )
+        code = 1
+    sys.exit(code or 0)

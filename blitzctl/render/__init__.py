@@ -1,0 +1,1 @@
+"""Records and events as text, and as JSON."""

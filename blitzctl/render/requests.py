@@ -1,0 +1,45 @@
+"""Approvals and questions."""
+
+from blitz.v1.types_pb2 import Request
+from blitz.words import RequestKind
+from blitzctl.render.text import Style, paint
+
+
+def request_text(request: Request, max_lines: int | None = None) -> str:
+    """The request in painted lines: who asks, and what."""
+    head = paint(f"{request.id} · {request.agent} · {request.run} asks", "yellow")
+    if request.kind == RequestKind.QUESTION:
+        lines = [paint(line, "bold") for line in request.summary.split("\n")]
+        lines += [paint(f"{number}. {option}") for number, option in enumerate(request.options, start=1)]
+    else:
+        subject = "" if request.detail_format == "command" else request.summary
+        head += f" {paint(f'{request.tool} {subject}'.strip(), 'bold')}"
+        lines = _detail(request)
+    if max_lines and len(lines) > max_lines:
+        lines[max_lines:] = [paint(f"… {len(lines) - max_lines} more lines: blitz inbox {request.id}", "dim")]
+    return "\n".join([head, *(f"  {paint('│', 'yellow')} {line}" for line in lines)])
+
+
+def how_to_answer(request: Request) -> str:
+    if request.kind == RequestKind.QUESTION:
+        return f'blitz answer {request.id} "TEXT"'
+    return f"blitz approve {request.id}, or blitz deny {request.id}"
+
+
+def diff_lines(diff: str) -> list[str]:
+    return [paint(line, _diff_style(line)) for line in diff.rstrip("\n").split("\n")]
+
+
+def _detail(request: Request) -> list[str]:
+    lines = request.detail.rstrip("\n").split("\n")
+    match request.detail_format:
+        case "diff":
+            return diff_lines(request.detail)
+        case "command":
+            return [paint(f"$ {lines[0]}", "bold"), *(paint(f"  {line}", "bold") for line in lines[1:])]
+    return [paint(line) for line in lines]
+
+
+def _diff_style(line: str) -> Style:
+    styles: dict[str, Style] = {"+++ ": "bold", "--- ": "bold", "@@": "cyan", "+": "green", "-": "red"}
+    return next((style for start, style in styles.items() if line.startswith(start)), "plain")

@@ -1,0 +1,143 @@
+"""Runs, for a glance."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from blitz.durations import format_duration
+from blitz.text import one_line
+from blitz.v1.events_pb2 import RunEnded
+from blitz.v1.types_pb2 import Run, Session
+from blitz.words import ENDED, Reason, State
+from blitzctl.render.table import print_fields, print_table
+from blitzctl.render.text import Style, count, out, paint, safe
+
+STATE_STYLES: dict[str, Style] = {
+    State.QUEUED: "dim",
+    State.RUNNING: "cyan",
+    State.WAITING: "yellow",
+    State.DONE: "green",
+    State.LIMITED: "yellow",
+    State.FAILED: "red",
+    State.STOPPED: "dim",
+}
+
+
+def waits_for_person(run: Run) -> bool:
+    return run.state == State.WAITING and run.reason in (Reason.APPROVAL, Reason.QUESTION)
+
+
+def state_of(run: Run | RunEnded) -> tuple[str, Style]:
+    if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
+        return "done, with refusals", "yellow"
+    return f"{run.state}: {run.reason}" if run.reason else run.state, STATE_STYLES.get(run.state, "plain")
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:.2f}"
+
+
+def cost_of(record: Run | Session) -> str:
+    return dollars(record.cost_usd) if record.HasField("cost_usd") else "?"
+
+
+def age_of(moment: Timestamp) -> str:
+    seconds = max(time.time() - moment.seconds, 0)
+    unit, size = next(
+        (u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= s or s == 1
+    )
+    return f"{int(seconds // size)}{unit}"
+
+
+def model_label(model: str) -> str:
+    return f"script/{Path(model).name} (scripted)" if model.startswith("script/") else model
+
+
+def place_of(workspace: str) -> str:
+    return one_line(Path(workspace).name or workspace, 24)
+
+
+def print_runs(runs: Sequence[Run]) -> None:
+    """What needs a person first, then what is live, then the rest."""
+    ordered = sorted(runs, key=lambda run: (not waits_for_person(run), run.state in ENDED))
+    print_table(
+        ["ID", "STATE", "AGENT", "AGE", "COST", "WHERE", "PROMPT"],
+        (
+            [
+                run.id,
+                state_of(run),
+                run.agent,
+                age_of(run.created_at),
+                cost_of(run),
+                place_of(run.workspace),
+                run.prompt,
+            ]
+            for run in ordered
+        ),
+    )
+
+
+def summary_of(run: Run) -> str:
+    """One painted line on how a run ended."""
+    facts = [
+        count(run.turns, "turn"),
+        _duration(run),
+        cost_of(run) if run.HasField("cost_usd") else "cost unknown",
+    ]
+    if run.changed_files:
+        facts.append(f"{count(len(run.changed_files), 'file')} changed")
+    if run.model.startswith("script/"):
+        facts.append("scripted model")
+    return f"{run.id} {paint(*state_of(run))}{paint(' · '.join(['', *facts]), 'dim')}"
+
+
+def next_step(run: Run) -> str:
+    if waits_for_person(run):
+        return "It waits for you: blitz inbox"
+    if run.state not in ENDED:
+        return f"Follow it: blitz attach {run.id}"
+    if run.state != State.DONE:
+        higher = " --max-cost-usd AMOUNT" if run.reason == Reason.MAX_COST else ""
+        return f"To go on: blitz resume {run.id}{higher}"
+    if run.needs_person:
+        return "What needed approval was refused. Use a terminal, --bg or a looser --permission-mode."
+    return ""
+
+
+def print_run(run: Run) -> None:
+    cached = f" ({run.cached_tokens:,} cached)" if run.cached_tokens else ""
+    cap = f" of at most {dollars(run.limits.max_cost_usd)}" if run.limits.HasField("max_cost_usd") else ""
+    limit = f" (limit {format_duration(run.limits.timeout_seconds)})" if run.limits.timeout_seconds else ""
+    print_fields(
+        [
+            ("Run", f"{run.id} in {run.session}"),
+            ("State", state_of(run)),
+            ("Error", run.error),
+            ("Prompt", one_line(run.prompt, 400)),
+            ("Where", run.workspace),
+            ("Agent", f"{run.agent} on {model_label(run.model)}, in {run.permission_mode} mode"),
+            ("Time", f"started {age_of(run.created_at)} ago, {_duration(run)} in all{limit}"),
+            ("Turns", f"{run.turns} of {run.limits.max_turns}"),
+            ("Tokens", f"{run.input_tokens:,} in{cached}, {run.output_tokens:,} out"),
+            (
+                "Cost",
+                f"{cost_of(run)}{cap}" if run.HasField("cost_usd") else "unknown: the model has no price",
+            ),
+            ("Changed", "\n".join(run.changed_files)),
+            (
+                "Refused",
+                "\n".join(f"{call.tool} {call.summary}: {call.reason}" for call in run.refused_calls),
+            ),
+        ]
+    )
+    if run.result:
+        out(f"\n{safe(run.result.strip())}")
+    if step := next_step(run):
+        out(f"\n{paint(step, 'dim')}")
+
+
+def _duration(run: Run) -> str:
+    end = run.ended_at.ToMilliseconds() / 1000 or time.time()
+    return format_duration(max(end - run.created_at.ToMilliseconds() / 1000, 0))

@@ -1,0 +1,53 @@
+"""Columns, and lists of labelled values."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from blitz.text import one_line
+from blitzctl.render.text import Style, out, paint, safe
+
+Cell = str | tuple[str, Style]
+
+_GAP = "  "
+_WIDEST_CELL = 200
+_NARROWEST_LAST = 20
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """One line a row. On a terminal the last column is cut to fit."""
+    table = [[_cell((heading, "dim")) for heading in headings], *([*map(_cell, row)] for row in rows)]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*table, strict=True)][:-1]
+    room = _WIDEST_CELL
+    if sys.stdout.isatty():
+        used = sum(widths) + len(_GAP) * len(widths)
+        room = max(shutil.get_terminal_size().columns - used, _NARROWEST_LAST)
+    lines = []
+    for *cells, (last, last_style) in table:
+        padded = (
+            paint(set_cell_size(text, width), style)
+            for (text, style), width in zip(cells, widths, strict=True)
+        )
+        lines.append(_GAP.join([*padded, paint(fit(last, room), last_style)]).rstrip())
+    out("\n".join(lines))
+
+
+def print_fields(fields: Iterable[tuple[str, Cell]]) -> None:
+    """A label and its value on each line. Those with no value are left out."""
+    shown = [
+        (label, value if isinstance(value, tuple) else (value, "plain")) for label, value in fields if value
+    ]
+    width = max(len(label) for label, _ in shown) + len(_GAP)
+    for label, (text, style) in shown:
+        out(paint(label.ljust(width), "dim") + paint(text.replace("\n", "\n" + " " * width), style))
+
+
+def fit(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else set_cell_size(text, max(width - 1, 0)) + "…"
+
+
+def _cell(cell: Cell) -> tuple[str, Style]:
+    text, style = cell if isinstance(cell, tuple) else (cell, "plain")
+    return safe(one_line(text, _WIDEST_CELL)), style

@@ -1,0 +1,69 @@
+"""Writing to a terminal. Whatever a user, file or model wrote goes through `safe` or `paint`."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Literal, TextIO
+
+import click
+
+Writer = Callable[[str], None]
+Style = Literal["plain", "bold", "dim", "red", "green", "yellow", "cyan"]
+
+_LINE_END = re.compile(r"\r(?=\n|\Z)")
+# Control characters, the marks that reorder text, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    """`text` with each character that a terminal would obey made visible."""
+    return _UNSAFE.sub(_shown, _LINE_END.sub("", text))
+
+
+def _shown(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return chr(0x2400 + code) if code < 0x20 else f"<U+{code:04X}>"
+
+
+def paint(text: str, style: Style = "plain") -> str:
+    text = safe(text)
+    if style == "plain" or not text:
+        return text
+    return click.style(text, bold=style == "bold" or None, dim=style == "dim" or None, fg=_colour(style))
+
+
+def _colour(style: Style) -> str | None:
+    return None if style in ("bold", "dim") else style
+
+
+def suited(stream: TextIO, painted: str) -> str:
+    """`painted`, less its colours unless they are wanted on `stream`."""
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return painted if colour else click.unstyle(painted)
+
+
+def write(stream: TextIO, painted: str) -> None:
+    stream.write(suited(stream, painted))
+    stream.flush()
+
+
+def out(painted: str = "") -> None:
+    write(sys.stdout, f"{painted}\n")
+
+
+def hint(text: str) -> None:
+    write(sys.stderr, f"{paint(text, 'dim')}\n")
+
+
+def warn(*texts: str) -> None:
+    for text in texts:
+        write(sys.stderr, f"{paint('warning:', 'yellow')} {safe(text)}\n")
+
+
+def complain(text: str) -> None:
+    write(sys.stderr, f"{paint('error:', 'red')} {safe(text)}\n")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

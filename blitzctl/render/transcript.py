@@ -1,0 +1,145 @@
+"""A session's events as a person reads them: the model's text, and one line for anything else."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from blitz.durations import format_duration
+from blitz.v1 import events_pb2 as ev
+from blitz.words import CallStatus, Level, Sender, State
+from blitzctl.render.json import json_line
+from blitzctl.render.requests import how_to_answer, request_text
+from blitzctl.render.runs import model_label, state_of
+from blitzctl.render.text import Style, Writer, paint, safe
+
+_MARKS: dict[str, tuple[str, Style]] = {
+    CallStatus.OK: ("✓", "green"),
+    CallStatus.ERROR: ("✗", "red"),
+    CallStatus.REFUSED: ("⊘", "yellow"),
+    CallStatus.INTERRUPTED: ("■", "dim"),
+}
+_TODO_MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
+_COMPACTIONS = {
+    "drop_outputs": "dropped old tool output",
+    "summarize": "summarised the earlier conversation",
+    "trim": "trimmed long texts",
+}
+
+
+class View(Protocol):
+    def show(self, event: ev.Event) -> None: ...
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    """Each event as a line of JSON. What a person must not miss goes to `alerts` too."""
+
+    write: Writer
+    alerts: View | None = None
+
+    def show(self, event: ev.Event) -> None:
+        self.write(f"{json_line(event)}\n")
+        alarming = event.WhichOneof("body") in ("request_opened", "notice")
+        if self.alerts and (alarming or event.tool_finished.needs_person):
+            self.alerts.show(event)
+
+
+@dataclass
+class Transcript:
+    progress: Writer
+    answers: Writer | None
+    """Gets the model's text as it comes. With none, a final answer is the caller's to print."""
+    framed: bool = True
+    """Show each run's prompt and end, which a command that started the run itself does not need."""
+    can_answer: bool = False
+    verbose: bool = False
+    """Show each call's diff or output."""
+    _streamed: int = 0
+    _mid_line: bool = False
+    _expecting_prompt: bool = False
+
+    def show(self, event: ev.Event) -> None:
+        match event.WhichOneof("body"):
+            case "delta":
+                self._streamed += len(event.delta.text)
+                self._say(event.delta.text)
+            case "model_replied":
+                self._reply(event.model_replied)
+            case "run_created":
+                self._expecting_prompt = True
+            case "message_queued":
+                self._message(event.message_queued)
+            case kind:
+                if kind in ("model_retried", "run_ended"):
+                    self._streamed = 0
+                    self._end_line()
+                if kind and (line := self._line(getattr(event, kind), event.run)):
+                    self._note(line)
+
+    def _say(self, text: str) -> None:
+        if self.answers and (text := safe(text)):
+            self.answers(text)
+            self._mid_line = not text.endswith("\n")
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._say("\n")
+
+    def _note(self, painted: str) -> None:
+        self._end_line()
+        self.progress(f"{painted}\n")
+
+    def _reply(self, reply: ev.ModelReplied) -> None:
+        self._say(reply.text[self._streamed :])
+        self._end_line()
+        self._streamed = 0
+        if not self.answers and reply.calls and reply.text.strip():
+            self._note(safe(reply.text.strip()))
+
+    def _message(self, message: ev.MessageQueued) -> None:
+        is_prompt, self._expecting_prompt = self._expecting_prompt, False
+        if message.sender == Sender.USER and (self.framed or not is_prompt):
+            self._note("\n".join(paint(f"> {line}", "bold") for line in message.text.strip().split("\n")))
+        elif message.sender != Sender.USER and self.verbose:
+            self._note(paint(f"  to the model: {message.text}", "dim"))
+        for attached in message.attachments:
+            self._note(paint(f"  + {attached.path}", "dim"))
+
+    def _line(self, body: object, run: str) -> str | None:
+        match body:
+            case ev.ToolFinished():
+                return _call(body, self.verbose)
+            case ev.RequestOpened():
+                how = "" if self.can_answer else f"\n  {paint(how_to_answer(body.request), 'dim')}"
+                return request_text(body.request) + how
+            case ev.RunConfigured() if self.framed:
+                return paint(f"{run} · {body.agent} · {model_label(body.model)}", "dim")
+            case ev.RunEnded() if self.framed:
+                return f"{run} {paint(*state_of(body))}{paint(f' · {body.error}') if body.error else ''}\n"
+        return _aside(body)
+
+
+def _call(call: ev.ToolFinished, verbose: bool) -> str:
+    brief = f"refused: {call.brief}" if call.status == CallStatus.REFUSED else call.brief
+    words = [paint(*_MARKS.get(call.status, ("·", "dim"))), paint(call.tool, "cyan"), paint(call.summary)]
+    line = "  " + " ".join(filter(None, [*words, brief and paint(f"· {brief}", "dim")]))
+    details = (call.diff or call.output).rstrip().split("\n") if verbose else []
+    return "\n".join([line, *(paint(f"      {detail}", "dim") for detail in details)])
+
+
+def _aside(body: object) -> str | None:
+    match body:
+        case ev.RequestClosed():
+            return paint(f"  {body.request} {body.outcome}{f': {body.text}' if body.text else ''}", "dim")
+        case ev.TodoUpdated():
+            return "\n".join(paint(f"      {_TODO_MARKS.get(i.status)} {i.text}", "dim") for i in body.items)
+        case ev.ModelRetried():
+            return paint(f"{body.error} Trying again in {format_duration(body.delay_seconds)}.", "yellow")
+        case ev.ContextCompacted():
+            return paint(f"  To make room, Blitz {_COMPACTIONS.get(body.method, body.method)}.", "dim")
+        case ev.RunStateChanged(state=State.QUEUED):
+            return paint("  Queued behind other background runs.", "dim")
+        case ev.Notice(level=Level.WARNING):
+            return f"{paint('warning:', 'yellow')} {safe(body.text)}"
+        case ev.Notice():
+            return paint(body.text, "dim")
+    return None

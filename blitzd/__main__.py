@@ -1,0 +1,3 @@
+from blitzd.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""Calling a model: within the budget, on the record, and again if it fails."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+from blitz.durations import format_duration
+from blitz.v1.events_pb2 import ModelRetried, UsageRecorded
+from blitzd.agent.budget import allowance
+from blitzd.agent.transcript import Transcript
+from blitzd.core.model import Failure, Model, ModelError, Prompt, Reply
+from blitzd.store.journal import RunLog
+
+Purpose = Literal["reply", "summary"]
+
+_FIRST_DELAY = 0.5
+_LONGEST_DELAY = 30
+_LONGEST_RETRY_AFTER = 3600
+
+
+@dataclass(frozen=True)
+class Asker:
+    log: RunLog
+    transcript: Transcript
+    max_retries: int
+    wait_for_provider: Callable[[float], Awaitable[None]]
+
+    async def ask(self, model: Model, prompt: Prompt, purpose: Purpose, most_input_tokens: int) -> Reply:
+        """Raises ModelError once there is no point in trying again.
+
+        The reply's usage is logged but not waited for, so that it commits with what the caller logs next.
+        """
+        attempt = 0
+        while True:
+            attempt += 1
+            try:
+                return await self._ask_once(model, prompt, purpose, most_input_tokens)
+            except ModelError as error:
+                if error.failure in (Failure.FATAL, Failure.TOO_LONG):
+                    raise
+                delay = self._delay(error, attempt)
+                self.log.append(ModelRetried(error=str(error), attempt=attempt, delay_seconds=delay))
+                await self.wait_for_provider(delay)
+
+    async def _ask_once(
+        self, model: Model, prompt: Prompt, purpose: Purpose, most_input_tokens: int
+    ) -> Reply:
+        limits = self.log.run.limits
+        cap = limits.max_cost_usd if limits.HasField("max_cost_usd") else None
+        allowed = allowance(model.info, most_input_tokens, cap_usd=cap, spent_usd=self.transcript.spent_usd)
+        price = model.info.price
+        record = UsageRecorded(model=model.info.name, purpose=purpose, cost_usd=0 if price else None)
+        try:
+            with self.log.journal.draft(self.log.id) as show:
+                prompt = replace(prompt, max_tokens=allowed.max_tokens)
+                reply = await model.complete(prompt, show if purpose == "reply" else lambda _: None)
+        except (ModelError, asyncio.CancelledError) as error:
+            if allowed.worst_usd and (not isinstance(error, ModelError) or error.failure is Failure.CUT):
+                record.unconfirmed_usd = allowed.worst_usd
+                self.log.append(record)
+            raise
+        record.MergeFrom(UsageRecorded(**asdict(reply.usage)))
+        if price:
+            record.cost_usd = price.cost(reply.usage)
+        if not reply.usage.input_tokens:
+            record.unconfirmed_usd = allowed.worst_usd
+        self.log.append(record)
+        return reply
+
+    def _delay(self, error: ModelError, attempt: int) -> float:
+        if attempt > self.max_retries:
+            tries = f" Gave up after {attempt} tries." if self.max_retries else ""
+            raise ModelError(Failure.FATAL, f"{error}{tries}") from error
+        if (error.retry_after or 0) > _LONGEST_RETRY_AFTER:
+            wait = format_duration(error.retry_after or 0)
+            raise ModelError(Failure.FATAL, f"{error} It asks for a wait of {wait}.") from error
+        backoff = min(_FIRST_DELAY * 2 ** min(attempt - 1, 16), _LONGEST_DELAY) * random.uniform(0.75, 1)
+        return round(max(backoff, error.retry_after or 0), 2)

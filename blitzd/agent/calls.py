@@ -1,0 +1,113 @@
+"""Taking the model's tool calls through the gate, and giving each exactly one result."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from blitz.text import one_line, sendable
+from blitz.v1.events_pb2 import ToolCall, ToolFinished, ToolStarted
+from blitz.words import CallStatus, Mode
+from blitzd.agent.transcript import Transcript
+from blitzd.core.errors import RefusedError, ToolError
+from blitzd.core.person import Person
+from blitzd.policy.gate import Verdict, decide
+from blitzd.store.journal import RunLog
+from blitzd.system.place import Place
+from blitzd.tools.base import Scope, Tool
+from blitzd.tools.registry import is_parallel, parse_call
+
+logger = logging.getLogger(__name__)
+
+_SUMMARY_WIDTH = 200
+_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    log: RunLog
+    tools: Sequence[type[Tool]]
+    place: Place
+    person_for: Callable[[ToolStarted], Person]
+
+    async def run(self, calls: Sequence[ToolCall]) -> None:
+        """In order, but with reads that stand side by side run together."""
+        for parallel, group in groupby(calls, key=is_parallel):
+            waiting = list(group)
+            size = _AT_ONCE if parallel else 1
+            for start in range(0, len(waiting), size):
+                # One at a time through the gate, so that a person is asked one thing at a time.
+                cleared = [await self._clear(call) for call in waiting[start : start + size]]
+                async with asyncio.TaskGroup() as tasks:
+                    for started, tool in filter(None, cleared):
+                        tasks.create_task(self._execute(started, tool))
+
+    async def _clear(self, call: ToolCall) -> tuple[ToolStarted, Tool] | None:
+        """The call, ready to run; or None, with its result logged."""
+        started = ToolStarted(call=call.id, tool=call.tool)
+        try:
+            tool = parse_call(call, self.tools)
+            started.tool, started.summary = tool.name, one_line(sendable(tool.summary()), _SUMMARY_WIDTH)
+            decision = decide(tool.effects(self.place), Mode(self.log.run.permission_mode))
+            if decision.verdict is Verdict.DENY:
+                raise RefusedError(decision.reason)
+            if decision.verdict is Verdict.ASK:
+                await self.person_for(started).approve(await tool.preview(self.place))
+        except Exception as error:
+            await self.log.append(await self._failed(started, error))
+            return None
+        return started, tool
+
+    async def _execute(self, started: ToolStarted, tool: Tool) -> None:
+        await self.log.append(started)
+        try:
+            result = await tool.run(Scope(self.place, self.person_for(started)))
+            status = CallStatus.ERROR if result.failed else CallStatus.OK
+            finished = _finished(started, status, await self.place.outputs.fit(result.text), result.brief)
+        except Exception as error:
+            await self.log.append(await self._failed(started, error))
+        else:
+            finished.diff = sendable(result.diff)
+            finished.files.extend(result.files)
+            await self.log.append(finished, *result.events)
+
+    async def _failed(self, started: ToolStarted, error: Exception) -> ToolFinished:
+        match error:
+            case RefusedError():
+                finished = _finished(started, CallStatus.REFUSED, f"Refused: {error}.", str(error))
+                finished.needs_person = error.needs_person
+                return finished
+            case ToolError():
+                text = str(error)
+            case OSError(strerror=str(cause)):
+                text = f"{error.filename}: {cause}." if error.filename else f"{cause}."
+            case _:
+                logger.error("%s failed", started.tool, exc_info=error)
+                text = f"The tool failed: {type(error).__name__}: {error}"
+        return _finished(started, CallStatus.ERROR, await self.place.outputs.fit(text), text)
+
+
+def interrupted(transcript: Transcript) -> list[ToolFinished]:
+    """A result for each call that will now never get its own."""
+    results = []
+    for call in transcript.unanswered.values():
+        if started := transcript.started.get(call.id):
+            output = "This call was interrupted, and its outcome is unknown. Check before you repeat it."
+            results.append(_finished(started, CallStatus.INTERRUPTED, output, "interrupted"))
+        else:
+            output = "The run was interrupted before this call, so it did not run."
+            unstarted = ToolStarted(call=call.id, tool=call.tool)
+            results.append(_finished(unstarted, CallStatus.INTERRUPTED, output, "not run"))
+    return results
+
+
+def _finished(started: ToolStarted, status: CallStatus, output: str, brief: str) -> ToolFinished:
+    return ToolFinished(
+        call=started.call,
+        tool=started.tool,
+        summary=started.summary,
+        status=status,
+        output=sendable(output),
+        brief=one_line(sendable(brief), _SUMMARY_WIDTH),
+    )

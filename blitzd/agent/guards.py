@@ -1,0 +1,62 @@
+"""Checks made before each turn. A guard ends the run, returns a reminder for the model, or passes."""
+
+from collections.abc import Callable
+
+from blitz.v1.types_pb2 import Run
+from blitz.words import Reason, State
+from blitzd.agent.transcript import Transcript
+from blitzd.core.errors import RunEndError
+from blitzd.core.model import Finish
+
+Guard = Callable[[Run, Transcript], str | None]
+
+_NUDGE_AT_REPEATS = 3
+_END_AT_REPEATS = 6
+_MAX_FRUITLESS_REPLIES = 4
+
+
+def turn_limit(run: Run, transcript: Transcript) -> str | None:
+    limit = run.limits.max_turns
+    left = limit - run.turns
+    if left <= 0:
+        raise RunEndError(State.LIMITED, Reason.MAX_TURNS, f"It used all {limit} of its turns.")
+    if run.turns and run.turns == limit * 9 // 10:
+        return f"Only {left} of your {limit} turns remain. Wrap up now: report what is done and what is not."
+    if run.turns and run.turns == limit * 7 // 10:
+        return (
+            f"{left} of your {limit} turns remain. Start to wrap up: finish what matters most, and check it."
+        )
+    return None
+
+
+def repetition(run: Run, transcript: Transcript) -> str | None:
+    count = transcript.repeats.count
+    if count >= _END_AT_REPEATS:
+        message = f"The model made the same calls with the same results {count} times in a row."
+        raise RunEndError(State.FAILED, Reason.LOOP, message)
+    if count >= _NUDGE_AT_REPEATS:
+        return (
+            f"You have repeated the same calls with the same results {count} times. Try a different "
+            "approach, or stop and say what blocks you. If you keep repeating them, the run will be ended."
+        )
+    return None
+
+
+def unfinished_reply(run: Run, transcript: Transcript) -> str | None:
+    reply, count = transcript.last_reply, transcript.fruitless_replies
+    if reply is None or not count:
+        return None
+    if reply.finish == Finish.REFUSAL:
+        raise RunEndError(
+            State.FAILED, Reason.MODEL, f"{reply.model} declined to answer. Reword the request."
+        )
+    cut_off = reply.finish == Finish.LENGTH
+    if count >= _MAX_FRUITLESS_REPLIES:
+        fault = "were cut off at max_tokens. Raise it in [model_settings]" if cut_off else "were empty"
+        raise RunEndError(State.FAILED, Reason.MODEL, f"The last {count} replies of {reply.model} {fault}.")
+    if cut_off:
+        return "Your reply was cut off at the output limit. Go on from exactly where it stopped."
+    return "Your reply was empty. Go on with the task, or give your final answer."
+
+
+GUARDS: list[Guard] = [turn_limit, repetition, unfinished_reply]

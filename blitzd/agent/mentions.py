@@ -1,0 +1,62 @@
+"""Files that a message names as @path."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+from blitz.text import one_line, sendable
+from blitz.v1.events_pb2 import Attachment
+from blitzd.core.files import digest
+from blitzd.system.workspace import Shell
+
+_MAX_BYTES = 256 * 1024
+_MAX_FILES = 50
+_MAX_LISTED = 500
+
+_MENTION = re.compile(r"""(?<![^\s(\[])@(?:"([^"\n]{1,1024})"|([^\s"]{1,1024}))""")
+_PUNCTUATION = ".,;:!?)]'"
+
+
+def attach_mentions(text: str, shell: Shell) -> tuple[list[Attachment], list[str]]:
+    """The attachments, and a warning for each that was cut or could not be had."""
+    attachments: dict[Path, Attachment] = {}
+    warnings = []
+    for name in islice(dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(text)), 1000):
+        try:
+            path = _find(name, shell)
+            if path is None:
+                # Without a slash it is more likely a decorator or a person's handle.
+                if "/" in name:
+                    warnings.append(f"@{one_line(name, 80)} was not attached: there is no such file.")
+            elif len(attachments) == _MAX_FILES:
+                warnings.append(f"Only the first {_MAX_FILES} @paths were attached.")
+                break
+            elif path not in attachments:
+                attachments[path], warning = _attach(path, shell.workspace)
+                warnings += [f"@{name} {warning}."] if warning else []
+        except OSError as error:
+            warnings.append(f"@{one_line(name, 80)} was not attached: {error.strerror}.")
+    return list(attachments.values()), warnings
+
+
+def _find(name: str, shell: Shell) -> Path | None:
+    for spelling in filter(None, (name, name.rstrip(_PUNCTUATION))):
+        for path in (shell.path(spelling), shell.workspace / spelling):
+            if path.is_file() or path.is_dir():
+                return path.resolve()
+    return None
+
+
+def _attach(path: Path, workspace: Path) -> tuple[Attachment, str]:
+    shown = sendable(str(path.relative_to(workspace) if path.is_relative_to(workspace) else path))
+    if path.is_dir():
+        names = sorted(child.name + "/" * child.is_dir() for child in islice(path.iterdir(), _MAX_LISTED))
+        return Attachment(path=f"{shown}/", text=sendable("\n".join(names))), ""
+    with path.open("rb") as file:
+        content = file.read(_MAX_BYTES + 1)
+    if b"\x00" in content:
+        return Attachment(path=shown, text="[Not shown: it is not text.]"), "was not attached: it is not text"
+    text = content[:_MAX_BYTES].decode("utf-8-sig", "replace")
+    if len(content) > _MAX_BYTES:
+        return Attachment(path=shown, text=f"{text}\n[Cut here, at 256 KiB.]"), "was cut to its first 256 KiB"
+    return Attachment(path=shown, text=text, digest=digest(content)), ""

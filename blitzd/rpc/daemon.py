@@ -1,0 +1,49 @@
+"""DaemonService."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from blitz import __version__
+from blitz.paths import Home
+from blitz.v1 import daemon_service_pb2 as pb
+from blitz.v1.daemon_service_pb2_grpc import DaemonServiceServicer
+from blitzd.core.events import now
+from blitzd.models.registry import Models
+from blitzd.rpc.calls import Context
+from blitzd.runs.diagnosis import diagnose
+from blitzd.runs.inbox import Inbox
+from blitzd.runs.scheduler import Scheduler
+from blitzd.system.workspace import Shell
+
+
+@dataclass(frozen=True)
+class DaemonService(DaemonServiceServicer):
+    home: Home
+    scheduler: Scheduler
+    inbox: Inbox
+    models: Models
+    stop: asyncio.Event
+    on_demand: bool
+    started_at: Timestamp = field(default_factory=now)
+
+    async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusResponse:
+        return pb.GetStatusResponse(
+            pid=os.getpid(),
+            version=__version__,
+            socket=str(self.home.socket),
+            home=str(self.home.root),
+            started_at=self.started_at,
+            on_demand=self.on_demand,
+            live_runs=len(list(self.scheduler)),
+            open_requests=len(self.inbox),
+        )
+
+    async def Shutdown(self, request: pb.ShutdownRequest, context: Context) -> pb.ShutdownResponse:
+        self.stop.set()
+        return pb.ShutdownResponse(runs=[runner.log.id for runner in self.scheduler])
+
+    async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseResponse:
+        return pb.DiagnoseResponse(findings=await diagnose(Shell.of(request.caller), self.home, self.models))

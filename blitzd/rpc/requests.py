@@ -1,0 +1,34 @@
+"""RequestService."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from blitz.v1 import request_service_pb2 as pb
+from blitz.v1.request_service_pb2_grpc import RequestServiceServicer
+from blitzd.rpc.calls import Context, Once, in_parts
+from blitzd.runs.inbox import Inbox
+from blitzd.store.queries import Queries
+
+
+@dataclass(frozen=True)
+class RequestService(RequestServiceServicer):
+    queries: Queries
+    inbox: Inbox
+    once: Once
+
+    async def ListRequests(
+        self, request: pb.ListRequestsRequest, context: Context
+    ) -> AsyncIterator[pb.ListRequestsResponse]:
+        async for requests in in_parts(self.queries.open_requests()):
+            yield pb.ListRequestsResponse(requests=requests)
+
+    async def GetRequest(self, request: pb.GetRequestRequest, context: Context) -> pb.GetRequestResponse:
+        return pb.GetRequestResponse(request=await self.queries.request(request.id))
+
+    async def AnswerRequest(
+        self, request: pb.AnswerRequestRequest, context: Context
+    ) -> pb.AnswerRequestResponse:
+        async with self.once.earlier(request.idempotency_key) as event:
+            if event is None:
+                await self.inbox.answer(request.id, request.outcome, request.text, request.idempotency_key)
+        return pb.AnswerRequestResponse(request=await self.queries.request(request.id))

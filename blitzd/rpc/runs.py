@@ -1,0 +1,117 @@
+"""RunService."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from blitz.errors import NotFoundError
+from blitz.v1 import run_service_pb2 as pb
+from blitz.v1.events_pb2 import Event
+from blitz.v1.run_service_pb2_grpc import RunServiceServicer
+from blitz.words import Mode
+from blitzd.rpc.calls import Context, Once, in_parts
+from blitzd.runs.admission import Admission, Admitted, write_letter
+from blitzd.runs.scheduler import Scheduler
+from blitzd.runs.sessions import Sessions
+from blitzd.runs.setup import Order
+from blitzd.store.log import Store
+from blitzd.store.watching import watch_runs
+from blitzd.system.workspace import Shell
+
+
+@dataclass(frozen=True)
+class RunService(RunServiceServicer):
+    store: Store
+    sessions: Sessions
+    scheduler: Scheduler
+    admission: Admission
+    once: Once
+
+    async def StartRun(self, request: pb.StartRunRequest, context: Context) -> pb.StartRunResponse:
+        async with self.once.earlier(request.idempotency_key) as event:
+            admitted = _as_before(event) if event else await self._start(request)
+        run = await self.store.queries.run(admitted.run)
+        return pb.StartRunResponse(run=run, after_seq=admitted.after_seq, warnings=admitted.warnings)
+
+    async def GetRun(self, request: pb.GetRunRequest, context: Context) -> pb.GetRunResponse:
+        return pb.GetRunResponse(run=await self.store.queries.run(request.id))
+
+    async def ListRuns(
+        self, request: pb.ListRunsRequest, context: Context
+    ) -> AsyncIterator[pb.ListRunsResponse]:
+        queries = self.store.queries
+        session = (await queries.session(request.session)).id if request.session else None
+        async for runs in in_parts(queries.runs(everything=request.all, session=session)):
+            yield pb.ListRunsResponse(runs=runs)
+
+    async def WatchRuns(
+        self, request: pb.WatchRunsRequest, context: Context
+    ) -> AsyncIterator[pb.WatchRunsResponse]:
+        async with aclosing(watch_runs(self.store.queries, self.store.feed, request.ids)) as runs:
+            async for run in runs:
+                yield pb.WatchRunsResponse(run=run)
+
+    async def SendMessage(self, request: pb.SendMessageRequest, context: Context) -> pb.SendMessageResponse:
+        async with self.once.earlier(request.idempotency_key) as event:
+            admitted = _as_before(event) if event else await self._send(request)
+        run = await self.store.queries.run(admitted.run)
+        return pb.SendMessageResponse(run=run, started=admitted.started, warnings=admitted.warnings)
+
+    async def StopRun(self, request: pb.StopRunRequest, context: Context) -> pb.StopRunResponse:
+        run = await self.store.queries.run(request.id)
+        await self.scheduler.stop(run.session, run.id)
+        return pb.StopRunResponse(run=await self.store.queries.run(run.id))
+
+    async def ResumeRun(self, request: pb.ResumeRunRequest, context: Context) -> pb.ResumeRunResponse:
+        async with self.once.earlier(request.idempotency_key) as event:
+            admitted = _as_before(event) if event else await self._resume(request)
+        run = await self.store.queries.run(admitted.run)
+        return pb.ResumeRunResponse(run=run, after_seq=admitted.after_seq, warnings=admitted.warnings)
+
+    async def _start(self, request: pb.StartRunRequest) -> Admitted:
+        shell, key = Shell.of(request.caller), request.idempotency_key
+        order = Order(
+            shell,
+            request.choices,
+            request.limits,
+            background=request.background,
+            no_input=request.no_input,
+            interactive=request.interactive,
+            default_mode=Mode.ACCEPT_EDITS if request.background else Mode.DEFAULT,
+        )
+        letter = await write_letter(request.prompt, shell, request.input)
+        if request.HasField("conversation"):
+            async with self.sessions.claim(request.conversation) as session:
+                if session is None:
+                    return await self.admission.start_session(order, letter, key, request.conversation)
+        elif request.HasField("session"):
+            session = (await self.store.queries.session(request.session)).id
+        elif request.continue_latest:
+            session = await self.store.queries.latest_session(str(shell.workspace))
+            if session is None:
+                raise NotFoundError(f"{shell.workspace} has no session to continue. Leave out --continue.")
+        else:
+            return await self.admission.start_session(order, letter, key)
+        return await self.admission.start(session, order, letter, key)
+
+    async def _send(self, request: pb.SendMessageRequest) -> Admitted:
+        session = await self.store.queries.session(request.id)
+        shell = Shell.of(request.caller)
+        order = Order(shell, background=not request.interactive, interactive=request.interactive)
+        letter = await write_letter(request.text, shell)
+        return await self.admission.send(session.id, order, letter, request.idempotency_key)
+
+    async def _resume(self, request: pb.ResumeRunRequest) -> Admitted:
+        run = await self.store.queries.run(request.id)
+        order = Order(
+            Shell.of(request.caller),
+            request.choices,
+            request.limits,
+            background=request.background,
+            no_input=request.no_input,
+        )
+        return await self.admission.resume(run.session, run.id, order, request.idempotency_key)
+
+
+def _as_before(event: Event) -> Admitted:
+    return Admitted(event.run, event.seq - 1, started=not event.HasField("message_queued"))

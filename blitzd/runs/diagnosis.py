@@ -1,0 +1,80 @@
+"""Checks of what a run from some shell would need."""
+
+import asyncio
+import re
+import shutil
+
+from blitz.errors import BlitzError
+from blitz.paths import Home
+from blitz.v1.daemon_service_pb2 import Finding
+from blitz.words import Health
+from blitzd.library.instructions import read_instructions
+from blitzd.models.registry import Models
+from blitzd.settings.layers import load_settings
+from blitzd.settings.schema import Settings
+from blitzd.system.workspace import Shell
+
+_OLDEST_GIT = (2, 38)
+_LOW_DISK_BYTES = 512 * 2**20
+
+
+async def diagnose(shell: Shell, home: Home, models: Models) -> list[Finding]:
+    try:
+        layered = await asyncio.to_thread(load_settings, home, shell.workspace, shell.env)
+    except BlitzError as error:
+        findings = [Finding(name="settings", status=Health.PROBLEM, detail=str(error))]
+    else:
+        sources = ", ".join(dict.fromkeys(source for _, source in layered.origins.values()))
+        findings = _warned("settings", sources or "the defaults", layered.warnings)
+        findings.append(await _model(shell, layered.settings, models))
+    instructions, warnings = await asyncio.to_thread(read_instructions, shell)
+    paths = ", ".join(str(instruction.path) for instruction in instructions)
+    findings += _warned("instructions", paths or "no AGENTS.md here", warnings)
+    return [*findings, await _git(shell), _ripgrep(shell), _disk(home)]
+
+
+def _warned(name: str, detail: str, warnings: list[str]) -> list[Finding]:
+    found = [Finding(name=name, status=Health.WARNING, detail=warning) for warning in warnings]
+    return found or [Finding(name=name, status=Health.OK, detail=detail)]
+
+
+async def _model(shell: Shell, settings: Settings, models: Models) -> Finding:
+    try:
+        info = (await models.open(None, settings, shell.env, shell.directory)).info
+    except BlitzError as error:
+        return Finding(name="model", status=Health.PROBLEM, detail=str(error))
+    detail = f"{info.name}{' (scripted)' * info.scripted}, with a window of {info.context_window:,} tokens"
+    if info.price is None:
+        remedy = f'To see costs and use a cost cap, set [pricing."{info.name}"].'
+        return Finding(
+            name="model", status=Health.WARNING, detail=f"{detail} and no known price", remedy=remedy
+        )
+    return Finding(name="model", status=Health.OK, detail=detail)
+
+
+async def _git(shell: Shell) -> Finding:
+    remedy = "Install git {}.{} or later.".format(*_OLDEST_GIT)
+    git = shutil.which("git", path=shell.env.get("PATH"))
+    if git is None:
+        return Finding(name="git", status=Health.WARNING, detail="not on PATH", remedy=remedy)
+    process = await asyncio.create_subprocess_exec(git, "--version", stdout=asyncio.subprocess.PIPE)
+    version = (await process.communicate())[0].decode(errors="replace").strip()
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+        return Finding(name="git", status=Health.WARNING, detail=version, remedy=remedy)
+    return Finding(name="git", status=Health.OK, detail=version)
+
+
+def _ripgrep(shell: Shell) -> Finding:
+    if path := shutil.which("rg", path=shell.env.get("PATH")):
+        return Finding(name="search", status=Health.OK, detail=path)
+    detail = "rg is not on PATH, so the slower built-in search is used"
+    return Finding(name="search", status=Health.WARNING, detail=detail, remedy="Install ripgrep.")
+
+
+def _disk(home: Home) -> Finding:
+    free = shutil.disk_usage(home.root).free
+    detail = f"{free / 2**30:.1f} GiB free for {home.root}"
+    if free < _LOW_DISK_BYTES:
+        remedy = "Free some space; `blitz sessions prune` deletes old sessions."
+        return Finding(name="disk", status=Health.WARNING, detail=detail, remedy=remedy)
+    return Finding(name="disk", status=Health.OK, detail=detail)

@@ -1,0 +1,104 @@
+"""The sessions that are in use, each loaded once."""
+
+import asyncio
+import re
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from blitz.errors import ConflictError, UsageError
+from blitz.paths import Home
+from blitz.text import one_line
+from blitz.v1.events_pb2 import SessionCreated, SessionRenamed
+from blitz.words import ENDED
+from blitzd.agent.transcript import Transcript
+from blitzd.core.locks import KeyedLocks
+from blitzd.runs.memory import Memory
+from blitzd.store.journal import Journal
+from blitzd.store.log import Store
+from blitzd.system.processes import Processes
+
+_MAX_NAME = 100
+_LOOKS_LIKE_ID = re.compile(r"(s|run|task|req)-\d+")
+
+
+@dataclass(eq=False)
+class Session:
+    journal: Journal
+    transcript: Transcript
+    memory: Memory
+    folder: Path
+    processes: Processes = field(default_factory=Processes)
+
+    @property
+    def id(self) -> str:
+        return self.journal.session
+
+    @property
+    def live_run(self) -> str | None:
+        run = self.journal.records.latest_run
+        return None if run.state in ENDED else run.id
+
+
+class Sessions:
+    def __init__(self, store: Store, home: Home) -> None:
+        self._store = store
+        self._home = home
+        # A session stays in memory for as long as a run, a call or its processes' timer refers to it.
+        self._loaded: WeakValueDictionary[str, Session] = WeakValueDictionary()
+        self._locks = KeyedLocks()
+        self._names = KeyedLocks()
+
+    def create(self, workspace: Path, name: str | None) -> Session:
+        """A new session. Its first run must be logged with no await between, to commit with it."""
+        transcript, memory = Transcript(), Memory()
+        journal = self._store.new_journal([transcript, memory])
+        journal.append(SessionCreated(workspace=str(workspace), name=name))
+        return self._keep(journal, transcript, memory)
+
+    @asynccontextmanager
+    async def hold(self, session_id: str) -> AsyncIterator[Session]:
+        """The session, with nobody else starting, renaming or deleting anything in it."""
+        async with self._locks[session_id]:
+            session = self._loaded.get(session_id)
+            if session is None:
+                transcript, memory = Transcript(), Memory()
+                journal = await self._store.load_journal(session_id, [transcript, memory])
+                session = self._keep(journal, transcript, memory)
+            yield session
+
+    @asynccontextmanager
+    async def claim(self, name: str) -> AsyncIterator[str | None]:
+        """The id of the session with this name, if any. Nobody else can take the name meanwhile."""
+        if not 0 < len(name) <= _MAX_NAME or name != name.strip() or not name.isprintable():
+            raise UsageError(f"a session's name must be 1 to {_MAX_NAME} printable characters.")
+        if _LOOKS_LIKE_ID.fullmatch(name):
+            raise UsageError(f"{name} looks like an id. Choose another name for the session.")
+        async with self._names[name]:
+            yield await self._store.queries.session_named(name)
+
+    async def rename(self, session_id: str, name: str) -> None:
+        async with self.claim(name) as owner, self.hold(session_id) as session:
+            if owner not in (None, session_id):
+                raise ConflictError(f"{owner} is already named {one_line(name, 80)}. Choose another name.")
+            await session.journal.append(SessionRenamed(name=name))
+
+    async def delete(self, session_id: str) -> None:
+        async with self.hold(session_id) as session:
+            if run := session.live_run:
+                raise ConflictError(f"{session_id} has a live run. Stop it first: `blitz stop {run}`.")
+            await session.processes.close()
+            del self._loaded[session_id]
+            await self._store.delete_session(session_id)
+            await asyncio.to_thread(shutil.rmtree, session.folder, ignore_errors=True)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.processes.close() for session in list(self._loaded.values())))
+
+    def _keep(self, journal: Journal, transcript: Transcript, memory: Memory) -> Session:
+        session = Session(journal, transcript, memory, self._home.session(journal.session))
+        self._loaded[session.id] = session
+        return session

@@ -1,0 +1,107 @@
+"""Wires the daemon's parts together, and serves until it is told to stop."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from blitz import __version__, transport
+from blitz.errors import BlitzError
+from blitz.paths import Home
+from blitz.v1.daemon_service_pb2_grpc import add_DaemonServiceServicer_to_server
+from blitz.v1.model_service_pb2_grpc import add_ModelServiceServicer_to_server
+from blitz.v1.request_service_pb2_grpc import add_RequestServiceServicer_to_server
+from blitz.v1.run_service_pb2_grpc import add_RunServiceServicer_to_server
+from blitz.v1.session_service_pb2_grpc import add_SessionServiceServicer_to_server
+from blitz.v1.settings_service_pb2_grpc import add_SettingsServiceServicer_to_server
+from blitzd.core.busy import Busy
+from blitzd.models.registry import Models
+from blitzd.rpc.calls import Guard, Once
+from blitzd.rpc.daemon import DaemonService
+from blitzd.rpc.models import ModelService
+from blitzd.rpc.requests import RequestService
+from blitzd.rpc.runs import RunService
+from blitzd.rpc.sessions import SessionService
+from blitzd.rpc.settings import SettingsService
+from blitzd.runs.admission import Admission
+from blitzd.runs.inbox import Inbox
+from blitzd.runs.scheduler import Scheduler, end_abandoned_runs
+from blitzd.runs.sessions import Sessions
+from blitzd.settings.keys import KeyStore
+from blitzd.settings.layers import load_user_settings
+from blitzd.store.log import Store
+
+logger = logging.getLogger(__name__)
+
+_SERVICES = [
+    f"blitz.v1.{name}Service" for name in ("Daemon", "Model", "Request", "Run", "Session", "Settings")
+]
+
+# Time for watchers to be sent the last events.
+_GRACE_SECONDS = 0.5
+
+
+async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) -> None:
+    settings = load_user_settings(home).settings
+    stop, busy = asyncio.Event(), Busy()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    store = await Store.open(home.database)
+    keys = KeyStore(home)
+    models, sessions, inbox = Models(keys), Sessions(store, home), Inbox(store)
+    scheduler, once = Scheduler(inbox, busy), Once(store.queries)
+    admission = Admission(home, store, sessions, scheduler, models)
+
+    server = grpc.aio.server(interceptors=[Guard(busy)], options=transport.OPTIONS)
+    add_DaemonServiceServicer_to_server(
+        DaemonService(home, scheduler, inbox, models, stop, on_demand), server
+    )
+    add_ModelServiceServicer_to_server(ModelService(home, models, keys), server)
+    add_RequestServiceServicer_to_server(RequestService(store.queries, inbox, once), server)
+    add_RunServiceServicer_to_server(RunService(store, sessions, scheduler, admission, once), server)
+    add_SessionServiceServicer_to_server(SessionService(store, sessions), server)
+    add_SettingsServiceServicer_to_server(SettingsService(home), server)
+    await _add_standard_services(server)
+
+    async with AsyncExitStack() as closing:
+        closing.push_async_callback(store.database.close)
+        closing.push_async_callback(models.close)
+        closing.push_async_callback(sessions.close)
+        await end_abandoned_runs(store.queries, sessions)
+        await _listen(server, home)
+        closing.push_async_callback(server.stop, _GRACE_SECONDS)
+        closing.push_async_callback(scheduler.close)
+        logger.info("blitzd %s listens on %s", __version__, home.socket)
+        on_ready()
+
+        reasons: list[asyncio.Future[Any]] = [asyncio.create_task(stop.wait()), store.database.broken]
+        if on_demand:
+            reasons.append(asyncio.create_task(busy.until_idle_for(settings.daemon.idle_timeout)))
+        await asyncio.wait(reasons, return_when=asyncio.FIRST_COMPLETED)
+        logger.info("blitzd is stopping")
+    if store.database.broken.done():
+        raise store.database.broken.result()
+
+
+async def _add_standard_services(server: grpc.aio.Server) -> None:
+    checks = health.aio.HealthServicer()
+    for service in _SERVICES:
+        await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+
+
+async def _listen(server: grpc.aio.Server, home: Home) -> None:
+    try:
+        server.add_insecure_port(transport.address(home.socket))
+    except RuntimeError as error:
+        raise BlitzError(f"can't listen on {home.socket}. Put BLITZ_HOME on a local disk.") from error
+    home.socket.chmod(0o600)
+    await server.start()

@@ -1,0 +1,91 @@
+"""Tells watchers that there is something new. They fetch it themselves, so none can hold up a run."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from blitz.v1.events_pb2 import Delta
+
+
+@dataclass
+class Draft:
+    """A reply that is being written. All watchers share it, each at its own offset."""
+
+    run: str
+    after_seq: int
+    pieces: list[tuple[str, str]] = field(default_factory=list)
+
+    def add(self, delta: Delta) -> None:
+        self.pieces.append((delta.text, delta.reasoning))
+
+    def since(self, offset: int) -> Delta:
+        fresh = self.pieces[offset:]
+        return Delta(
+            text="".join(text for text, _ in fresh), reasoning="".join(thought for _, thought in fresh)
+        )
+
+
+class RunChanges:
+    """The runs that changed since a watcher last looked."""
+
+    def __init__(self) -> None:
+        self._ids: dict[str, None] = {}
+        self._any = asyncio.Event()
+
+    def add(self, run: str) -> None:
+        self._ids[run] = None
+        self._any.set()
+
+    async def take(self) -> list[str]:
+        await self._any.wait()
+        self._any.clear()
+        taken, self._ids = self._ids, {}
+        return list(taken)
+
+
+class Feed:
+    def __init__(self) -> None:
+        self.drafts: dict[str, Draft] = {}
+        self._bells: defaultdict[str, set[SessionBell]] = defaultdict(set)
+        self._run_watchers: set[RunChanges] = set()
+
+    def committed(self, session: str, changed_run: str | None = None) -> None:
+        for bell in self._bells.get(session, ()):
+            bell.stored = True
+        self.wake(session)
+        if changed_run:
+            for watcher in self._run_watchers:
+                watcher.add(changed_run)
+
+    def wake(self, session: str) -> None:
+        for bell in self._bells.get(session, ()):
+            bell.rung.set()
+
+    @contextmanager
+    def session_bell(self, session: str) -> Iterator["SessionBell"]:
+        bell = SessionBell()
+        self._bells[session].add(bell)
+        try:
+            yield bell
+        finally:
+            self._bells[session].remove(bell)
+            if not self._bells[session]:
+                del self._bells[session]
+
+    @contextmanager
+    def run_changes(self) -> Iterator[RunChanges]:
+        watcher = RunChanges()
+        self._run_watchers.add(watcher)
+        try:
+            yield watcher
+        finally:
+            self._run_watchers.remove(watcher)
+
+
+class SessionBell:
+    def __init__(self) -> None:
+        self.rung = asyncio.Event()
+        self.stored = True
+        """There may be stored events that the watcher has not read. If not, only the draft grew."""

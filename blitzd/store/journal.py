@@ -1,0 +1,89 @@
+"""Appending to one session's log."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from blitz.v1.events_pb2 import Delta, Event
+from blitz.v1.types_pb2 import Run
+from blitzd.core.events import Body, make_event
+from blitzd.store.database import Database
+from blitzd.store.feed import Draft, Feed
+from blitzd.store.records import Record, Records
+from blitzd.store.rows import event_row, record_row, text_rows
+
+
+class Fold(Protocol):
+    """Something that is known from a session's events alone."""
+
+    def apply(self, event: Event) -> None: ...
+
+
+class Journal:
+    """A session's log, with its folds. There must be only one of these for a session."""
+
+    def __init__(self, session: str, database: Database, feed: Feed, folds: list[Fold]) -> None:
+        self.session = session
+        self.seq = 0
+        self.records = Records()
+        self._database = database
+        self._feed = feed
+        self._folds = folds
+
+    def fold(self, event: Event) -> list[Record]:
+        self.seq = event.seq
+        for fold in self._folds:
+            fold.apply(event)
+        return self.records.apply(event)
+
+    def append(
+        self, *bodies: Body, run: str | None = None, idempotency_key: str = ""
+    ) -> asyncio.Future[None]:
+        """Log events, all or none. The future is set once they are on disk and clients can see them.
+
+        The folds have them before this returns. So code that reads a fold and then appends, with no
+        await between, is atomic and needs no lock.
+        """
+        events = [
+            make_event(body, session=self.session, run=run, seq=seq)
+            for seq, body in enumerate(bodies, start=self.seq + 1)
+        ]
+        changed = {record.id: record for event in events for record in self.fold(event)}
+        self._database.write(
+            *map(record_row, changed.values()),
+            *(event_row(event, idempotency_key if event is events[0] else "") for event in events),
+            *(row for event in events for row in text_rows(event)),
+        ).add_done_callback(lambda _: self._feed.committed(self.session, run if run in changed else None))
+        return self._database.write()
+
+    @contextmanager
+    def draft(self, run: str) -> Iterator[Callable[[Delta], None]]:
+        """Show a reply to watchers while it is being written."""
+        draft = Draft(run, after_seq=self.seq)
+
+        def add(delta: Delta) -> None:
+            draft.add(delta)
+            self._feed.wake(self.session)
+
+        self._feed.drafts[self.session] = draft
+        try:
+            yield add
+        finally:
+            del self._feed.drafts[self.session]
+
+
+@dataclass(frozen=True)
+class RunLog:
+    """A journal as one of its runs writes to it."""
+
+    journal: Journal
+    id: str
+
+    @property
+    def run(self) -> Run:
+        return self.journal.records.runs[self.id]
+
+    def append(self, *bodies: Body, idempotency_key: str = "") -> asyncio.Future[None]:
+        return self.journal.append(*bodies, run=self.id, idempotency_key=idempotency_key)

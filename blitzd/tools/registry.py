@@ -1,0 +1,72 @@
+"""Every tool, by name."""
+
+import json
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from blitz.text import one_line, sendable
+from blitz.v1.events_pb2 import ToolCall
+from blitzd.core.errors import ToolError
+from blitzd.tools.base import Tool
+from blitzd.tools.dialogue import AskUserQuestion, ExitPlanMode, Todo
+from blitzd.tools.editing import CreateFile, DeleteFile, DeleteSnippet, ReplaceInFile
+from blitzd.tools.patching import ApplyPatch
+from blitzd.tools.reading import ListFiles, ReadFile
+from blitzd.tools.searching import Glob, Grep
+from blitzd.tools.shell import ManageBackgroundProcess, RunShellCommand
+
+_WORKSPACE: list[type[Tool]] = [
+    ReadFile,
+    ListFiles,
+    Glob,
+    Grep,
+    CreateFile,
+    ReplaceInFile,
+    DeleteSnippet,
+    DeleteFile,
+    ApplyPatch,
+    RunShellCommand,
+    ManageBackgroundProcess,
+]
+
+# This is the order in which models are told of them. It must be stable for prompt caches to hit.
+TOOLS: list[type[Tool]] = [*_WORKSPACE, AskUserQuestion, Todo, ExitPlanMode]
+
+_NAMES: dict[str, list[type[Tool]]] = {
+    **{tool.name: [tool] for tool in TOOLS},
+    "workspace": _WORKSPACE,
+    "edit": [ReplaceInFile],
+}
+
+
+def tools_named(names: Sequence[str]) -> tuple[list[type[Tool]], list[str]]:
+    """The tools that these names, aliases and groups stand for, and the names that stand for none."""
+    wanted = {tool for name in names for tool in _NAMES.get(name, [])}
+    return [tool for tool in TOOLS if tool in wanted], [name for name in names if name not in _NAMES]
+
+
+def is_parallel(call: ToolCall) -> bool:
+    return all(tool.parallel for tool in _NAMES.get(call.tool, []))
+
+
+def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:
+    """The model's call as a checked one. Raises ToolError."""
+    meant = _NAMES.get(call.tool, [])
+    if len(meant) != 1 or meant[0] not in held:
+        names = ", ".join(tool.name for tool in held) or "none"
+        raise ToolError(f"There is no tool {one_line(call.tool, 60)!r}. Your tools: {names}.")
+    try:
+        arguments = json.loads(call.arguments or "{}", strict=False)
+        # JSON can spell a lone surrogate, which no file or command can hold.
+        arguments = json.loads(sendable(json.dumps(arguments, ensure_ascii=False)))
+    except (ValueError, RecursionError) as error:
+        raise ToolError(
+            f"The arguments are not valid JSON ({error}), so nothing was run. "
+            "If your reply was cut off, send less at a time."
+        ) from error
+    try:
+        return meant[0].model_validate(arguments)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors())
+        raise ToolError(f"Nothing was run. {'; '.join(faults)}.") from error

@@ -1,0 +1,82 @@
+import os
+import subprocess
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.support.blitz import Blitz, Installation
+from tests.support.model_server import ModelServer
+from tests.support.terminal import Terminal
+
+
+@pytest.fixture
+async def model():
+    async with ModelServer() as server:
+        yield server
+    assert server.rejections == []
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    folder = tmp_path.resolve() / "shop"
+    subprocess.run(["git", "init", "-q", folder], check=True, env={"PATH": os.environ["PATH"]})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shared_installation(tmp_path_factory):
+    installation = Installation(tmp_path_factory.mktemp("shared").resolve())
+    installation.start()
+    yield installation
+    installation.stop()
+
+
+@asynccontextmanager
+async def _using(installation, workspace, model):
+    handle = Blitz(installation, workspace, model.url)
+    with handle.client:
+        yield handle
+        if handle.client.is_up():
+            await handle.stop_all()
+
+
+@pytest.fixture
+async def blitz(shared_installation, workspace, model):
+    """Tests share a daemon, because its model process takes seconds to start."""
+    async with _using(shared_installation, workspace, model) as handle:
+        yield handle
+
+
+@pytest.fixture
+def home_name():
+    return "blitz"
+
+
+@pytest.fixture
+async def fresh(tmp_path, workspace, model, home_name):
+    """A home of the test's own, with no daemon yet."""
+    installation = Installation(tmp_path.resolve() / "fresh", home_name)
+    try:
+        async with _using(installation, workspace, model) as handle:
+            yield handle
+    finally:
+        installation.stop()
+
+
+@pytest.fixture(params=["openai", "anthropic"])
+def protocol(request, blitz):
+    blitz.configure(protocol=request.param)
+    return request.param
+
+
+@pytest.fixture
+def terminal(blitz):
+    opened = []
+
+    def open_terminal(*args, **options):
+        opened.append(Terminal(blitz, *args, **options))
+        return opened[-1]
+
+    yield open_terminal
+    for each in opened:
+        each.close()

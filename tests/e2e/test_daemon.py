@@ -1,0 +1,247 @@
+import asyncio
+import os
+import plistlib
+import shutil
+import socket
+import sqlite3
+import stat
+import subprocess
+import sys
+from contextlib import closing
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from blitz.transport import address
+from blitzctl.units import Launchd
+from tests.support.blitz import finish
+from tests.support.model_server import call, say
+from tests.support.processes import Lifeline
+
+
+def scripted(blitz, replies):
+    """Use a scripted model, which spares a new daemon the start of its model process."""
+    blitz.env["BLITZ_MODEL"] = f"script/{blitz.write('../replies.yaml', replies)}"
+
+
+async def test_twenty_clients_at_once_get_one_daemon(fresh):
+    scripted(fresh, "[Hello.]")
+
+    clients = await asyncio.gather(*(fresh.cli("--json", f"prompt {n}") for n in range(20)))
+
+    assert {client.json["id"] for client in clients} == {f"run-{n}" for n in range(1, 21)}
+    assert {client.json["result"] for client in clients} == {"Hello."}
+    assert fresh.home.log.read_text().count("listens on") == 1
+
+
+async def test_commands_see_the_callers_environment_and_not_the_daemons(fresh, tmp_path):
+    scripted(fresh, "[{calls: [{tool: run_shell_command, arguments: {command: 'which-shell > seen'}}]}, Ok.]")
+    program = tmp_path / "bin/which-shell"
+    program.parent.mkdir()
+    program.write_text('#!/bin/sh\necho "$X ${ONLY_DAEMON-}"')
+    program.chmod(0o755)
+    await fresh.cli("daemon", "start", env={"X": "1", "ONLY_DAEMON": "leaked"})
+
+    env = {"X": "2", "PATH": f"{program.parent}:{fresh.env['PATH']}"}
+    await fresh.cli("--permission-mode", "bypass", "go", env=env)
+
+    assert fresh.read("seen") == "2 \n"
+
+
+@pytest.mark.parametrize("home_name", ["h" * 120, "mön blitz", "100% a#b?"])
+async def test_any_home_works_and_is_private(fresh):
+    scripted(fresh, "[Hello.]")
+
+    assert (await fresh.cli("go")).out == "Hello.\n"
+
+    assert (await fresh.cli("daemon", "status", "--json")).json["socket"] == str(fresh.home.socket)
+    for folder in (fresh.home.root, fresh.home.socket.parent):
+        assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"), [("[blitz\n", "line 1"), ('[blitz]\nmax_turns = "many"', "blitz.max_turns")]
+)
+async def test_a_daemon_that_cannot_start_says_why(fresh, config, cause):
+    fresh.home.config.write_text(config)
+
+    finished, doctor = await fresh.cli("agents"), await fresh.cli("doctor")
+
+    assert (finished.code, doctor.code) == (2, 1)
+    assert finished.err.startswith(f"error: {fresh.home.config}")
+    assert cause in finished.err
+    assert cause in doctor.out
+
+
+async def test_status_never_starts_it_and_ids_outlive_it(fresh):
+    scripted(fresh, "[Hello.]")
+    down = await fresh.cli("daemon", "status", "--json")
+    alone = await fresh.cli(program="blitzctl")
+    assert (down.code, down.json["pid"], fresh.installation.daemon) == (1, None, None)
+    assert "not running" in alone.out
+
+    await fresh.cli("one")
+    await fresh.cli("two")
+    await fresh.cli("sessions", "rm", "s-2")
+    before = (await fresh.cli("daemon", "status", "--json")).json
+    after = (await fresh.cli("daemon", "restart", "--json")).json
+    await fresh.cli("three")
+
+    assert before["pid"] != after["pid"] == fresh.installation.daemon.pid
+    assert [(run["id"], run["session"]) for run in (await fresh.cli("runs", "--json")).json] == [
+        ("run-3", "s-3"),
+        ("run-1", "s-1"),
+    ]
+    assert "run-3 done" in (await fresh.cli("daemon", "logs", "-n", "1")).out
+
+
+async def test_a_second_daemon_refuses_to_start(blitz):
+    second = await blitz.cli(program="blitzd")
+
+    assert (second.code, "already running" in second.err) == (1, True)
+    assert (await blitz.cli("daemon", "status")).code == 0
+
+
+async def test_stopping_the_daemon_ends_its_runs_and_their_processes(fresh):
+    lifeline = Lifeline(fresh.workspace)
+    scripted(
+        fresh,
+        f"[{{calls: [{{tool: run_shell_command, arguments: {{command: '{lifeline.command}'}}}}]}}, Ok.]",
+    )
+    await fresh.cli("--bg", "--permission-mode", "bypass", "go")
+    await lifeline.held()
+
+    stopped = await fresh.cli("daemon", "stop")
+
+    assert "blitz resume run-1" in stopped.err
+    assert lifeline.is_released()
+    assert (await fresh.cli("show", "run-1", "--json")).json["state"] == "stopped"
+
+
+async def test_a_run_that_the_daemons_death_cut_off_is_not_running_and_can_be_resumed(fresh):
+    scripted(fresh, "[{calls: [{tool: ask_user_question, arguments: {question: Well}}]}, Carried on.]")
+    await fresh.cli("--bg", "go")
+    await fresh.request("run-1")
+    waiter = await fresh.spawn("wait", "run-1")
+    await waiter.stderr.readline()
+
+    fresh.installation.daemon.kill()
+
+    assert "the daemon went away" in (await finish(waiter)).err
+    run = (await fresh.cli("show", "run-1", "--json")).json
+    assert (run["state"], run["reason"]) == ("failed", "internal")
+    assert (await fresh.cli("inbox", "--json")).json == []
+    await fresh.cli("resume", "run-1")
+    assert (await fresh.cli("wait", "run-1", "--json")).json["result"] == "Carried on."
+
+
+async def test_a_daemon_started_on_demand_leaves_only_when_idle(fresh):
+    fresh.configure("[daemon]\nidle_timeout = 1")
+    scripted(fresh, "[{text: Slow., delay: 2}]")
+    await fresh.cli("--bg", "go")
+
+    await asyncio.to_thread(fresh.installation.wait_until_gone)
+
+    fresh.configure()
+    assert (await fresh.cli("show", "run-1", "--json")).json["state"] == "done"
+
+
+@pytest.mark.parametrize("damage", ["newer", "garbage"])
+async def test_a_database_that_cannot_be_used_is_left_untouched(fresh, damage):
+    if damage == "newer":
+        with closing(sqlite3.connect(fresh.home.database)) as database:
+            database.execute("PRAGMA user_version = 999")
+    else:
+        fresh.home.database.write_bytes(b"not a database" * 100)
+    before = fresh.home.database.read_bytes()
+
+    finished = await fresh.cli("agents")
+
+    assert (finished.code, str(fresh.home.database) in finished.err) == (1, True)
+    assert fresh.home.database.read_bytes() == before
+
+
+async def test_a_named_socket_is_never_started(fresh, blitz, tmp_path):
+    nobody = await fresh.cli("agents", env={"BLITZ_SOCKET": str(tmp_path / "none.sock")})
+    forwarded = await fresh.cli("daemon", "status", "--json", env={"BLITZ_SOCKET": str(blitz.home.socket)})
+
+    assert (nobody.code, "BLITZ_SOCKET" in nobody.err, fresh.installation.daemon) == (1, True, None)
+    assert forwarded.json["pid"] == blitz.installation.daemon.pid
+
+
+async def test_it_serves_health_and_reflection(blitz):
+    with grpc.insecure_channel(address(blitz.home.socket)) as channel:
+        health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        services = ProtoReflectionDescriptorDatabase(channel).get_services()
+
+    assert health.status == health_pb2.HealthCheckResponse.SERVING
+    assert {"blitz.v1.RunService", "blitz.v1.SessionService"} <= set(services)
+
+
+async def test_a_call_sent_twice_takes_effect_once(blitz, model):
+    model.script(call("run_shell_command", command="touch ran"), say("Done."))
+    key = os.urandom(8).hex()
+
+    runs = await asyncio.gather(*(blitz.start(mode="default", idempotency_key=key) for _ in range(4)))
+    request = await blitz.request(runs[0].id)
+    answers = [await blitz.answer(request.id, idempotency_key=f"{key}-answer") for _ in range(2)]
+
+    assert len({run.id for run in runs}) == 1
+    assert [answer.outcome for answer in answers] == ["approved", "approved"]
+    assert (await blitz.end(runs[0].id)).state == "done"
+
+
+async def test_a_background_start_does_not_wait_for_the_model_layer(fresh, tmp_path):
+    never_loads = tmp_path / "site/litellm.py"
+    never_loads.parent.mkdir()
+    never_loads.write_text("import sys\nsys.stdin.read()")
+
+    started = await fresh.cli("--bg", "go", env={"PYTHONPATH": str(never_loads.parent)})
+
+    assert (started.code, started.out) == (0, "run-1\n")
+    assert (await fresh.stop("run-1")).state == "stopped"
+
+
+async def test_in_the_foreground_it_tells_systemd_when_it_is_ready(fresh, tmp_path_factory):
+    path = str(tmp_path_factory.mktemp("n") / "s")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(path)
+        daemon = await fresh.spawn(program="blitzd", env={"NOTIFY_SOCKET": path})
+
+        assert await asyncio.to_thread(manager.recv, 100) == b"READY=1"
+
+    assert fresh.client.is_up()
+    daemon.terminate()
+    assert (await finish(daemon)).code == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="systemd is for Linux")
+@pytest.mark.parametrize("home_name", ['my "100%" home'])
+async def test_install_writes_a_unit_that_systemd_accepts(fresh, tmp_path, require):
+    systemctl = tmp_path / "bin/systemctl"
+    systemctl.parent.mkdir()
+    systemctl.write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/asked')
+    systemctl.chmod(0o755)
+    env = {"PATH": f"{systemctl.parent}:{fresh.env['PATH']}"}
+    unit = fresh.installation.user_home / ".config/systemd/user/blitzd.service"
+
+    installed = await fresh.cli("daemon", "install", env=env)
+    verify = [require("systemd-analyze"), "--user", "verify", "--recursive-errors=no", unit]
+    verified = subprocess.run(verify, env={"XDG_RUNTIME_DIR": str(tmp_path)}, capture_output=True, text=True)
+    text = unit.read_text()
+    await fresh.cli("daemon", "uninstall", env=env)
+
+    assert (installed.code, verified.returncode, verified.stderr) == (0, 0, "")
+    assert r'my \"100%%\" home"' in text
+    asked = (tmp_path / "asked").read_text().splitlines()
+    assert asked[-2:] == ["--user enable --now blitzd.service", "--user disable --now blitzd.service"]
+    assert not unit.exists()
+
+
+async def test_the_launchd_agent_names_this_home(fresh):
+    agent = plistlib.loads(Launchd().text(fresh.home).encode())
+
+    assert agent["EnvironmentVariables"] == {"BLITZ_HOME": str(fresh.home.root)}
+    assert shutil.which(agent["ProgramArguments"][0])

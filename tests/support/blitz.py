@@ -1,0 +1,219 @@
+"""A real daemon in a scratch home, and a test's handle on it."""
+
+import asyncio
+import fcntl
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from blitz.paths import Home
+from blitz.v1 import request_service_pb2, run_service_pb2, session_service_pb2
+from blitz.v1.types_pb2 import Caller, Choices, Limits
+from blitz.words import ENDED
+from blitzctl.client import Client
+
+BIN = Path(sys.executable).parent
+
+
+class Installation:
+    """A user with an empty home. Nothing of the real user's environment is passed on but PATH."""
+
+    def __init__(self, folder, home_name="blitz"):
+        self.user_home = folder / "user"
+        self.user_home.mkdir(parents=True)
+        self.home = Home(folder / home_name)
+        self.env = {
+            "HOME": str(self.user_home),
+            "BLITZ_HOME": str(self.home.root),
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "LANG": "C.UTF-8",
+            "TERM": "xterm",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
+        }
+
+    @property
+    def daemon(self):
+        """The process that last held this home, if it lives."""
+        with suppress(OSError, ValueError, psutil.Error):
+            process = psutil.Process(int(self.home.lock.read_text()))
+            if any("blitzd" in word for word in process.cmdline()):
+                return process
+        return None
+
+    def start(self):
+        subprocess.run([BIN / "blitz", "daemon", "start"], env=self.env, check=True, capture_output=True)
+
+    def wait_until_gone(self):
+        with self.home.lock.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+
+    def stop(self):
+        if self.daemon:
+            subprocess.run([BIN / "blitz", "daemon", "stop"], env=self.env, check=True, capture_output=True)
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+class Blitz:
+    """A person in a git repository, whose model is `test/m` on the test's server."""
+
+    def __init__(self, installation, workspace, model_url):
+        self.installation = installation
+        self.home = installation.home
+        self.workspace = workspace
+        self.env = {**installation.env, "BLITZ_MODEL": "test/m"}
+        self.client = Client(self.home, autostart=False)
+        self._model_url = model_url
+        self.configure()
+
+    def configure(self, settings="", *, provider="", protocol="openai"):
+        base_url = self._model_url + ("/v1" if protocol == "openai" else "")
+        self.home.root.mkdir(exist_ok=True)
+        self.home.config.write_text(
+            f'{settings}\n[providers.test]\nprotocol = "{protocol}"\nbase_url = "{base_url}"\n{provider}\n'
+        )
+
+    def write(self, name, content):
+        path = self.workspace / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def read(self, name):
+        return (self.workspace / name).read_text()
+
+    # The command line.
+
+    async def spawn(self, *args, program="blitz", env=None, cwd=None, stdin=subprocess.DEVNULL):
+        return await asyncio.create_subprocess_exec(
+            BIN / program,
+            *args,
+            env={**self.env, **(env or {})},
+            cwd=cwd or self.workspace,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+    async def cli(self, *args, input=None, **options):
+        stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
+        return await finish(await self.spawn(*args, stdin=stdin, **options), input)
+
+    # The API.
+
+    @property
+    def caller(self):
+        return Caller(directory=str(self.workspace), env=self.env)
+
+    async def call(self, method, request):
+        return await asyncio.to_thread(self.client.call, method, request)
+
+    async def start(self, prompt="go", *, mode="bypass", model=None, limits=None, **fields):
+        request = run_service_pb2.StartRunRequest(
+            **{"caller": self.caller, **fields},
+            prompt=prompt,
+            choices=Choices(permission_mode=mode, model=model),
+            limits=Limits(**limits or {}),
+        )
+        return (await self.call(self.client.runs.StartRun, request)).run
+
+    async def run(self, prompt="go", **options):
+        return await self.end((await self.start(prompt, **options)).id)
+
+    async def get(self, run):
+        return (await self.call(self.client.runs.GetRun, run_service_pb2.GetRunRequest(id=run))).run
+
+    async def stop(self, run):
+        return (await self.call(self.client.runs.StopRun, run_service_pb2.StopRunRequest(id=run))).run
+
+    async def send(self, run, text):
+        request = run_service_pb2.SendMessageRequest(caller=self.caller, id=run, text=text)
+        return (await self.call(self.client.runs.SendMessage, request)).run
+
+    async def resume(self, run, **limits):
+        request = run_service_pb2.ResumeRunRequest(caller=self.caller, id=run, limits=Limits(**limits))
+        await self.call(self.client.runs.ResumeRun, request)
+        return await self.end(run)
+
+    async def answer(self, request, outcome="approved", **fields):
+        answer = request_service_pb2.AnswerRequestRequest(id=request, outcome=outcome, **fields)
+        return (await self.call(self.client.requests.AnswerRequest, answer)).request
+
+    async def until(self, run, state, reason=None):
+        return await self._until(run, lambda now: now.state == state and reason in (None, now.reason))
+
+    async def end(self, run):
+        return await self._until(run, lambda now: now.state in ENDED)
+
+    async def events(self, run, kind=None):
+        """The session's stored events; or, given a kind, the bodies of that kind."""
+        request = session_service_pb2.WatchSessionRequest(id=run)
+        batches = await asyncio.to_thread(
+            list, self.client.stream(self.client.sessions.WatchSession, request)
+        )
+        events = [event for batch in batches for event in batch.events]
+        return [getattr(event, kind) for event in events if event.HasField(kind)] if kind else events
+
+    async def until_event(self, run, kind, count=1):
+        """The body of the session's nth event of a kind."""
+
+        def watch():
+            request = session_service_pb2.WatchSessionRequest(id=run, follow=True, until_end=True)
+            found = []
+            for batch in self.client.stream(self.client.sessions.WatchSession, request):
+                found += [getattr(event, kind) for event in batch.events if event.HasField(kind)]
+                if len(found) >= count:
+                    return found[count - 1]
+            raise AssertionError(f"{run} ended with {len(found)} of {count} {kind} events")
+
+        return await asyncio.to_thread(watch)
+
+    async def request(self, run, count=1):
+        return (await self.until_event(run, "request_opened", count)).request
+
+    async def stop_all(self):
+        listed = self.client.stream(self.client.runs.ListRuns, run_service_pb2.ListRunsRequest())
+        for part in await asyncio.to_thread(list, listed):
+            for run in part.runs:
+                if run.state not in ENDED:
+                    await self.stop(run.id)
+
+    async def _until(self, run, wanted):
+        def watch():
+            request = run_service_pb2.WatchRunsRequest(ids=[run])
+            for change in self.client.stream(self.client.runs.WatchRuns, request):
+                if wanted(change.run):
+                    return change.run
+            raise AssertionError(f"{run} ended first:\n{change.run}")
+
+        return await asyncio.to_thread(watch)
+
+
+async def finish(process, input=None):
+    out, err = await process.communicate(input.encode() if isinstance(input, str) else input)
+    return Finished(process.returncode, out.decode(), err.decode())
+
+
+async def read_until(stream, text):
+    return (await stream.readuntil(text.encode())).decode()

@@ -1,0 +1,52 @@
+"""A loopback server with one fixed answer, for the protocols that the model server doesn't speak."""
+
+import json
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+
+
+@dataclass(frozen=True)
+class Received:
+    url: str
+    headers: Mapping[str, str]
+    body: Any
+
+
+@dataclass
+class Canned:
+    answer: str
+    status: int
+    url: str = ""
+    received: list[Received] = field(default_factory=list)
+
+
+def events(*payloads: object) -> str:
+    return "".join(f"data: {json.dumps(payload)}\n\n" for payload in payloads)
+
+
+def lines(*payloads: object) -> str:
+    return "".join(f"{json.dumps(payload)}\n" for payload in payloads)
+
+
+@asynccontextmanager
+async def canned(answer: str, status: int = 200, tls: ssl.SSLContext | None = None) -> AsyncIterator[Canned]:
+    server = Canned(answer, status)
+
+    async def serve(request: web.BaseRequest) -> web.Response:
+        server.received.append(Received(str(request.url), request.headers, await request.json()))
+        kind = "text/event-stream" if server.answer.startswith("data:") else "application/json"
+        return web.Response(text=server.answer, status=server.status, content_type=kind)
+
+    runner = web.ServerRunner(web.Server(serve, access_log=None), shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        server.url = f"http{'s' if tls else ''}://127.0.0.1:{runner.addresses[0][1]}"
+        yield server
+    finally:
+        await runner.cleanup()
