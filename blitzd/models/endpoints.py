@@ -13,17 +13,8 @@ from blitzd.settings.schema import Provider, Settings, Wire
 OLLAMA = "ollama_chat"
 
 _OLLAMA_PORT = 11434
-_NETWORK = {
-    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
-    *(
-        "SSL_CERT_FILE",
-        "SSL_CERT_DIR",
-        "SSL_CERTIFICATE",
-        "SSL_VERIFY",
-        "REQUESTS_CA_BUNDLE",
-        "CURL_CA_BUNDLE",
-    ),
-}
+_NETWORK = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERTIFICATE", "SSL_VERIFY"}
+_CA_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 @dataclass(frozen=True)
@@ -34,6 +25,8 @@ class Endpoint:
     custom: bool
     base_url: str | None = field(repr=False)
     """None is the provider's own."""
+    missing_url: str | None
+    """The variable to set, for a provider that has no address until it is given one."""
     key_variables: Sequence[str]
     needs_key: bool
     signs_in: bool
@@ -80,6 +73,7 @@ def _custom_endpoint(name: str, chosen: Provider, env: Mapping[str, str]) -> End
         dialect=chosen.protocol.value,
         custom=True,
         base_url=_address(chosen.base_url, f"providers.{name}.base_url", chosen.protocol),
+        missing_url=None,
         key_variables=[chosen.api_key_env] if chosen.api_key_env else [],
         needs_key=bool(chosen.api_key_env),
         signs_in=False,
@@ -110,6 +104,7 @@ def _known_endpoint(name: str, usual: Known, chosen: Provider, env: Mapping[str,
         dialect=dialect,
         custom=False,
         base_url=base_url,
+        missing_url=usual.urls[0] if usual.needs_url and not base_url else None,
         key_variables=[chosen.api_key_env] if chosen.api_key_env else own_keys,
         needs_key=bool(chosen.api_key_env) or (usual.needs_key and not base_url and not signs_in),
         signs_in=signs_in,
@@ -119,7 +114,10 @@ def _known_endpoint(name: str, usual: Known, chosen: Provider, env: Mapping[str,
 
 
 def _network(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if value and name.upper() in _NETWORK}
+    found = {name: value for name, value in env.items() if value and name.upper() in _NETWORK}
+    if bundle := first_set(_CA_BUNDLES, env):
+        found["SSL_CERT_FILE"] = env[bundle]
+    return found
 
 
 def _address(written: str, source: str, dialect: str) -> str:

@@ -33,7 +33,7 @@ def redact(text: str, secrets: Iterable[str | None]) -> str:
 
 def explain(error: RouteError, model: str, endpoint: Endpoint, credential: Credential) -> ModelError:
     secrets = [credential.secret, *secrets_in(endpoint.environment)]
-    detail = one_line(sendable(redact(error.detail, secrets)), 500).rstrip(".") or "no reason was given"
+    detail = one_line(sendable(redact(error.detail, secrets)), 500).rstrip(".: ") or "no reason was given"
     who = endpoint.label
     match error.trouble:
         case Trouble.TOO_LONG:

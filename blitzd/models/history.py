@@ -27,7 +27,9 @@ class Manners:
 
 
 def chat_messages(prompt: Prompt, manners: Manners) -> list[Json]:
-    messages = [{"role": "system", "content": sendable(prompt.system)}] if prompt.system.strip() else []
+    messages: list[Json] = []
+    if prompt.system.strip():
+        messages.append({"role": "system", "content": sendable(prompt.system)})
     ids = _CallIds(manners)
     for message in prompt.messages:
         match message:
@@ -86,10 +88,17 @@ def _assistant(message: AssistantMessage, manners: Manners, ids: _CallIds) -> Js
             for call in message.calls
         ]
     if own and message.provider_state:
-        sent |= json.loads(message.provider_state)
+        sent |= _signed(message.provider_state)
     elif own and message.reasoning and manners.takes_reasoning:
         sent["reasoning_content"] = sendable(message.reasoning)
     return sent
+
+
+def _signed(provider_state: str) -> Json:
+    """Signed text can't be mended, so it is left out if it can't be sent."""
+    fields: Json = json.loads(provider_state)
+    text = json.dumps(fields, ensure_ascii=False)
+    return fields if sendable(text) == text else {}
 
 
 def _filled(text: str, otherwise: str | None) -> str | None:

@@ -17,6 +17,8 @@ class Known:
     sign_ins: Sequence[str] = ()
     """Variables with which litellm signs in by itself, in place of a key."""
     needs_key: bool = True
+    needs_url: bool = False
+    """It has no address of its own, and litellm might send the call to OpenAI's."""
 
 
 # HOME and PATH lead to profiles, saved logins and credential helpers.
@@ -29,7 +31,7 @@ _AWS = Known(
     needs_key=False,
 )
 _SAGEMAKER = replace(_AWS, keys=(), urls=())
-_AZURE = Known(prefixes=("AZURE_", *_FILES), sign_ins=["AZURE_AD_TOKEN", "AZURE_CLIENT_ID"])
+_AZURE = Known(prefixes=("AZURE_", *_FILES), sign_ins=["AZURE_AD_TOKEN", "AZURE_CLIENT_ID"], needs_url=True)
 _VERTEX = Known(
     urls=["VERTEXAI_API_BASE"],
     prefixes=("VERTEX", "GOOGLE_", "CLOUDSDK_", *_FILES),
@@ -40,7 +42,16 @@ _OLLAMA = Known(keys=["OLLAMA_API_KEY"], urls=["OLLAMA_API_BASE", "OLLAMA_HOST"]
 _COHERE = Known(keys=["COHERE_API_KEY", "CO_API_KEY"], urls=["COHERE_API_BASE"])
 _KEYLESS = Known(needs_key=False)
 
+# litellm's files leave these out, or don't say that they chat.
+_UNLISTED = (
+    "aiml bytez clarifai compactifai datarobot edenai empower galadriel github maritalk modelscope nadir "
+    "predibase"
+)
+_SELF_HOSTED = "custom_openai gdc hosted_vllm litellm_proxy lm_studio oobabooga openai_like triton xinference"
+
 _KNOWN = {
+    **dict.fromkeys(_UNLISTED.split(), Known()),
+    **dict.fromkeys(_SELF_HOSTED.split(), Known(needs_url=True)),
     "anthropic": Known(
         urls=["ANTHROPIC_BASE_URL"],
         prefixes=("ANTHROPIC_AUTH_TOKEN",),

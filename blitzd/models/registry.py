@@ -56,6 +56,10 @@ class Models:
 
         table = await load_table()
         endpoint = find_endpoint(provider, settings, env, table)
+        if endpoint.missing_url:
+            raise UsageError(
+                f"{provider} has no address. Set {endpoint.missing_url}, or providers.{provider}.base_url."
+            )
         credential = await find_credential(self._keys, endpoint, env)
         info = describe(endpoint, model, settings, table)
         chosen = settings.model_settings.get(info.name, ModelSettings())

@@ -34,14 +34,14 @@ class _Call(_Strict):
 class _Entry(_Strict):
     text: str | None = None
     calls: list[_Call] | None = None
-    delay: float = Field(default=0, ge=0)
+    delay: float | None = Field(default=None, ge=0)
 
 
 class _Loader(yaml.SafeLoader):
     """Reads a date as the text that it is, since arguments are JSON."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class ScriptedModel:
                 f"reply {prompt.turn + 1}. Add one, or start a new session.",
             )
         entry = self.entries[prompt.turn]
-        await asyncio.sleep(entry.delay)
+        await asyncio.sleep(entry.delay or 0)
         text = sendable(entry.text or "")
         for word in re.findall(r"\S+\s*|\s+", text):
             on_delta(Delta(text=word))
@@ -91,16 +91,27 @@ def _read(path: Path) -> str:
 
 def _entries(text: str, path: Path) -> list[_Entry]:
     try:
+        # YAML is meant to cover JSON, but PyYAML refuses its tabs and misreads its surrogate pairs.
+        document = json.loads(text)
+        found = [("", value) for value in document] if isinstance(document, list) else []
+    except ValueError:
+        found = _yaml_items(text, path)
+    if not found:
+        raise UsageError(f"the script {path} must be a list of replies. Start each with `- `.")
+    return [_entry(value, f"{path}, {line}reply {number}") for number, (line, value) in enumerate(found, 1)]
+
+
+def _yaml_items(text: str, path: Path) -> list[tuple[str, Any]]:
+    """Each item of the list, after its line. A plain one is text, even `No` or `42`."""
+    try:
         loader = _Loader(text)
         root = loader.get_single_node()
-        if not isinstance(root, yaml.SequenceNode) or not root.value:
-            raise UsageError(f"the script {path} must be a list of replies. Start each with `- `.")
         return [
-            _entry(
+            (
+                f"line {node.start_mark.line + 1}, ",
                 node.value if isinstance(node, yaml.ScalarNode) else loader.construct_document(node),
-                f"{path}, line {node.start_mark.line + 1}, reply {number}",
             )
-            for number, node in enumerate(root.value, 1)
+            for node in (root.value if isinstance(root, yaml.SequenceNode) else [])
         ]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

@@ -1,7 +1,6 @@
 """A loopback server with one fixed answer, for the protocols that the model server doesn't speak."""
 
 import json
-import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -34,7 +33,7 @@ def lines(*payloads: object) -> str:
 
 
 @asynccontextmanager
-async def canned(answer: str, status: int = 200, tls: ssl.SSLContext | None = None) -> AsyncIterator[Canned]:
+async def canned(answer: str, status: int = 200) -> AsyncIterator[Canned]:
     server = Canned(answer, status)
 
     async def serve(request: web.BaseRequest) -> web.Response:
@@ -45,8 +44,8 @@ async def canned(answer: str, status: int = 200, tls: ssl.SSLContext | None = No
     runner = web.ServerRunner(web.Server(serve, access_log=None), shutdown_timeout=0.1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
-        server.url = f"http{'s' if tls else ''}://127.0.0.1:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        server.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
         yield server
     finally:
         await runner.cleanup()

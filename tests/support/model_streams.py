@@ -8,7 +8,10 @@ from tests.support.model_rules import signature
 from tests.support.replies import Reply
 
 _EMPTY_DELTA = b'data: {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": {}}]}\n\n'
-KEEP_ALIVE = {"openai": b": keep-alive\n\n" + _EMPTY_DELTA, "anthropic": b'event: ping\ndata: {"type": "ping"}\n\n'}
+KEEP_ALIVE = {
+    "openai": b": keep-alive\n\n" + _EMPTY_DELTA,
+    "anthropic": b'event: ping\ndata: {"type": "ping"}\n\n',
+}
 
 _STOP_REASONS = {
     "stop": "end_turn",

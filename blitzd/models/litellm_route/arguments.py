@@ -81,14 +81,12 @@ def _tuning(target: Target, max_tokens: int) -> Json:
     sampling = {"temperature": target.settings.temperature, "top_p": target.settings.top_p}
     if target.speaks_anthropic and thinking and target.settings.thinking_budget != 0:
         sampling = {}  # Anthropic refuses them beside thinking.
-    # litellm drops what it doesn't know a model to take. For one that it doesn't list, the user knows.
-    compatible = target.listing is None and target.endpoint.dialect in ("openai", "anthropic")
-    native = "thinking" if target.speaks_anthropic else "reasoning_effort"
-    return (
-        sampling
-        | thinking
-        | ({"allowed_openai_params": [native]} if compatible and native in thinking else {})
-    )
+    # litellm drops what it doesn't know a model to take. An agent is nothing without its tools,
+    # and of a model that isn't listed the user knows best.
+    forced = ["tools"]
+    if target.listing is None and target.endpoint.dialect in ("openai", "anthropic"):
+        forced.append("thinking" if target.speaks_anthropic else "reasoning_effort")
+    return sampling | thinking | {"allowed_openai_params": forced}
 
 
 def _thinking(target: Target, max_tokens: int) -> Json:

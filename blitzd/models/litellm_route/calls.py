@@ -7,8 +7,10 @@ from typing import Any
 import litellm
 
 from blitzd.core.model import Usage
+from blitzd.models.endpoints import OLLAMA
 from blitzd.models.litellm_route.diagnosis import diagnose
 from blitzd.models.litellm_route.frames import Json
+from blitzd.models.litellm_route.signed import SignedReasoning
 from blitzd.models.route import CallPiece, Piece
 
 
@@ -28,8 +30,9 @@ async def prepare() -> None:
 
 
 async def stream(arguments: Json) -> AsyncGenerator[Piece]:
+    _list_if_ollama(arguments["model"])
     response: Any = None
-    state = _State()
+    signed = SignedReasoning()
     finish = usage = None
     started = False
     try:
@@ -41,14 +44,22 @@ async def stream(arguments: Json) -> AsyncGenerator[Piece]:
             usage = getattr(chunk, "usage", None) or usage
             for choice in chunk.choices[:1]:
                 finish = choice.finish_reason or finish
-                if state.add(choice.delta) | ((piece := _piece(choice.delta)) != Piece()):
+                piece = _piece(choice.delta)
+                if signed.add(choice.delta) or piece != Piece():
                     yield piece
-        yield Piece(state=state.blocks, finish=finish if _finished(response) else None, usage=_usage(usage))
+        yield Piece(state=signed.fields, finish=finish if _finished(response) else None, usage=_usage(usage))
     except Exception as error:
         raise diagnose(error, started=started) from None
     finally:
         if response is not None:
             await response.aclose()
+
+
+def _list_if_ollama(model: str) -> None:
+    """Of a model that it doesn't list, litellm asks Ollama in blocking calls, at the default address."""
+    if model.startswith(f"{OLLAMA}/") and model not in litellm.model_cost:
+        free = {"input_cost_per_token": 0.0, "output_cost_per_token": 0.0}
+        litellm.model_cost[model] = {"litellm_provider": OLLAMA, "mode": "chat", **free}
 
 
 def _finished(response: Any) -> bool:
@@ -66,7 +77,7 @@ def _piece(delta: Any) -> Piece:
         for call in delta.tool_calls or []
     ]
     text = delta.content or getattr(delta, "refusal", None) or ""
-    return Piece(text, getattr(delta, "reasoning_content", None) or "", calls)
+    return Piece(text, getattr(delta, "reasoning_content", None) or "", tuple(calls))
 
 
 def _usage(usage: Any) -> Usage | None:
@@ -79,36 +90,3 @@ def _usage(usage: Any) -> Usage | None:
         cached_tokens=getattr(details, "cached_tokens", None) or 0,
         cache_write_tokens=getattr(details, "cache_creation_tokens", None) or 0,
     )
-
-
-class _State:
-    """Gathers the signed and encrypted reasoning that a model wants back."""
-
-    def __init__(self) -> None:
-        self.blocks: dict[str, list[Json]] = {}
-        self._thinking: list[str] = []
-
-    def add(self, delta: Any) -> bool:
-        """Says whether the delta held any."""
-        thinking = getattr(delta, "thinking_blocks", None) or []
-        for part in thinking:
-            self._add_thinking(part)
-        whole = {
-            name: found
-            for name in ("reasoning_items", "reasoning_details")
-            if (found := getattr(delta, name, None))
-        }
-        for name, found in whole.items():
-            self.blocks.setdefault(name, []).extend(found)
-        return bool(thinking or whole)
-
-    def _add_thinking(self, part: Json) -> None:
-        self._thinking.append(part.get("thinking") or "")
-        if part.get("type") == "redacted_thinking":
-            block = {"type": "redacted_thinking", "data": part["data"]}
-        elif part.get("signature"):
-            block = {"type": "thinking", "thinking": "".join(self._thinking), "signature": part["signature"]}
-        else:
-            return
-        self._thinking.clear()
-        self.blocks.setdefault("thinking_blocks", []).append(block)

@@ -1,30 +1,21 @@
-"""One child process, as the daemon sees it."""
+"""The calls in flight on one child process."""
 
 import asyncio
 import itertools
 import logging
-import socket
-import sys
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from blitzd.core.model import Failure, ModelError
-from blitzd.models.failures import redact, secrets_in
+from blitzd.models.failures import secrets_in
 from blitzd.models.litellm_route.frames import Json, read_frames, write_frame
+from blitzd.models.litellm_route.process import worker_process
 
 log = logging.getLogger(__name__)
 
 _START_SECONDS = 180
 _CANCEL_SECONDS = 10
-_OFFLINE = {
-    "LITELLM_OFFLINE_MODE": "true",
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
-    # In any other mode it loads .env files.
-    "LITELLM_MODE": "PRODUCTION",
-    "HF_HUB_OFFLINE": "1",
-}
 
 
 @dataclass
@@ -46,7 +37,7 @@ class Child:
         self._settled = asyncio.Event()
         self._idle: asyncio.TimerHandle | None = None
         self.alive = True
-        self.life = asyncio.create_task(self._live({**environment, **_OFFLINE}))
+        self.life = asyncio.create_task(self._live(environment))
         self.life.add_done_callback(self._bury)
         self._rest()
 
@@ -94,47 +85,26 @@ class Child:
             self._idle = asyncio.get_running_loop().call_later(self._idle_seconds, self.end)
 
     async def _live(self, environment: Mapping[str, str]) -> None:
-        ours, theirs = socket.socketpair()
-        with ours:
-            with theirs:
-                process = await _spawn(theirs, environment)
-            assert process.stdout is not None
-            output = asyncio.create_task(self._log(process.stdout))
+        async with worker_process(environment, self._secrets) as connection:
+            reader, writer = await asyncio.open_connection(sock=connection)
             try:
-                await self._listen(ours)
-                # It is leaving by itself, and its last words say why.
-                await asyncio.wait([output], timeout=1)
+                await self._listen(read_frames(reader), writer)
             finally:
-                output.cancel()
-                with suppress(ProcessLookupError):
-                    process.kill()
-                log.info("Model process %d ended with status %d.", process.pid, await process.wait())
+                self.alive = False
+                self._writer = None
+                writer.transport.abort()
 
-    async def _listen(self, connection: socket.socket) -> None:
-        reader, writer = await asyncio.open_connection(sock=connection)
-        try:
-            frames = read_frames(reader)
-            async with asyncio.timeout(_START_SECONDS):
-                if await anext(frames, None) is None:
-                    return
-            self._writer = writer
-            self._settled.set()
-            async for frame in frames:
-                if call := self._calls.get(frame["id"]):
-                    call.frames.put_nowait(frame)
-                    if "end" in frame:
-                        call.ended.set()
-        finally:
-            self.alive = False
-            self._writer = None
-            writer.transport.abort()
-
-    async def _log(self, output: asyncio.StreamReader) -> None:
-        while not output.at_eof():
-            # A line past the reader's limit is a dump of a request, and is dropped.
-            with suppress(ValueError):
-                if line := (await output.readline()).decode(errors="replace").rstrip():
-                    log.warning("litellm: %s", redact(line, self._secrets))
+    async def _listen(self, frames: AsyncIterator[Json], writer: asyncio.StreamWriter) -> None:
+        async with asyncio.timeout(_START_SECONDS):
+            if await anext(frames, None) is None:
+                return
+        self._writer = writer
+        self._settled.set()
+        async for frame in frames:
+            if call := self._calls.get(frame["id"]):
+                call.frames.put_nowait(frame)
+                if "end" in frame:
+                    call.ended.set()
 
     def _bury(self, life: asyncio.Task[None]) -> None:
         if not life.cancelled() and (error := life.exception()):
@@ -145,20 +115,6 @@ class Child:
         for call in self._calls.values():
             call.frames.put_nowait(None)
             call.ended.set()
-
-
-async def _spawn(connection: socket.socket, environment: Mapping[str, str]) -> asyncio.subprocess.Process:
-    return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "blitzd.models.litellm_route.worker", str(connection.fileno())),
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-        pass_fds=[connection.fileno()],
-        cwd="/",
-        env={**environment, "PYTHONUNBUFFERED": "1"},
-        # Ctrl+C at a daemon in the foreground is for the daemon alone.
-        start_new_session=True,
-    )
 
 
 async def _frames(call: _Call) -> AsyncIterator[Json]:

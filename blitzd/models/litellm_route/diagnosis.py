@@ -4,9 +4,11 @@ litellm reports a refused connection, and a bug of its own, as status 500, so th
 """
 
 import json
+import os
 import re
+import socket
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import aiohttp
 import httpx
@@ -22,48 +24,52 @@ _NOT_CONNECTED = (
     httpx.ConnectTimeout,
     httpx.ProxyError,
     ConnectionRefusedError,
+    socket.gaierror,
 )
-_DISCONNECTED = (aiohttp.ClientError, httpx.TransportError, ConnectionError, TimeoutError)
+_DISCONNECTED = (
+    aiohttp.ClientError,
+    httpx.TransportError,
+    openai.APIConnectionError,
+    ConnectionError,
+    TimeoutError,
+)
+_TROUBLES: list[tuple[tuple[type[Exception], ...], Trouble]] = [
+    ((ssl.SSLCertVerificationError,), Trouble.UNSENDABLE),
+    (_NOT_CONNECTED, Trouble.UNREACHABLE),
+    (_DISCONNECTED, Trouble.BROKEN),
+]
 _CLASS_NAMES = re.compile(r"litellm\.\w+: |\b\w+(Exception|Error)\b\s*[-:]\s*")
 
 
 def diagnose(error: Exception, *, started: bool) -> RouteError:
-    causes = list(_causes(error))
-    too_long = any(isinstance(cause, litellm.exceptions.ContextWindowExceededError) for cause in causes)
-    if response := _refusal(causes):
-        trouble = Trouble.TOO_LONG if too_long else Trouble.STATUS
-        detail = _message(response.text) if response.is_stream_consumed else _words(error)
-        return RouteError(trouble, detail, response.status_code, response.headers.get("retry-after"))
-    root = causes[-1]
+    chain = list(_chain(error))
+    too_long = any(isinstance(each, litellm.exceptions.ContextWindowExceededError) for each in chain)
+    # litellm's own exceptions inherit from the SDK's, but carry made-up responses.
+    causes = [each for each in reversed(chain) if type(each).__module__ != litellm.exceptions.__name__]
+    for cause in causes:
+        if isinstance(cause, httpx.HTTPStatusError | openai.APIStatusError):
+            answer = cause.response
+            detail = _message(answer.text) if answer.is_stream_consumed else _words(error)
+            trouble = Trouble.TOO_LONG if too_long else Trouble.STATUS
+            return RouteError(trouble, detail, answer.status_code, answer.headers.get("retry-after"))
     if too_long:
-        return RouteError(Trouble.TOO_LONG, _words(root))
-    for kinds, trouble in [
-        (ssl.SSLCertVerificationError, Trouble.UNSENDABLE),
-        (_NOT_CONNECTED, Trouble.UNREACHABLE),
-        (_DISCONNECTED, Trouble.BROKEN),
-    ]:
+        return RouteError(Trouble.TOO_LONG, _words(chain[-1]))
+    for kinds, trouble in _TROUBLES:
         if found := [cause for cause in causes if isinstance(cause, kinds)]:
-            return RouteError(trouble, _words(found[-1]))
+            return RouteError(trouble, _words(found[0]) or _words(found[-1]))
     in_stream = started or isinstance(error, litellm.exceptions.MidStreamFallbackError)
-    return RouteError(Trouble.BROKEN if in_stream else Trouble.UNSENDABLE, _words(root))
+    return RouteError(
+        Trouble.BROKEN if in_stream else Trouble.UNSENDABLE, _words(causes[-1] if causes else error)
+    )
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
     """From the outermost in."""
     seen = set()
-    while error is not None and id(error) not in seen:
+    while error and not isinstance(error, StopAsyncIteration) and id(error) not in seen:
         seen.add(id(error))
         yield error
         error = error.__cause__ or error.__context__
-
-
-def _refusal(causes: Sequence[BaseException]) -> httpx.Response | None:
-    """The provider's own answer. litellm's exceptions carry made-up ones."""
-    for cause in reversed(causes):
-        ours = type(cause).__module__ == litellm.exceptions.__name__
-        if isinstance(cause, httpx.HTTPStatusError | openai.APIStatusError) and not ours:
-            return cause.response
-    return None
 
 
 def _message(body: str) -> str:
@@ -71,7 +77,7 @@ def _message(body: str) -> str:
     try:
         found = json.loads(body)
     except ValueError:
-        return re.sub(r"<[^>]*>", " ", body)
+        return re.sub(r"<[^<>]*>", " ", body)  # A gateway's error page.
     code = None
     while isinstance(found, dict | list) and found:
         if isinstance(found, list):
@@ -85,4 +91,6 @@ def _message(body: str) -> str:
 
 
 def _words(error: BaseException) -> str:
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
     return _message(_CLASS_NAMES.sub("", str(error).partition("\nTraceback")[0]))

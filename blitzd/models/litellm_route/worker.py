@@ -1,6 +1,7 @@
 """The child process: it makes the calls that arrive on the socket that it is given."""
 
 import asyncio
+import gc
 import os
 import socket
 import sys
@@ -22,6 +23,8 @@ async def serve(connection: socket.socket) -> None:
         write_frame(writer, {"id": number, "end": None if task.cancelled() else task.result()})
 
     await prepare()
+    # Otherwise each full collection walks all of litellm, and holds up every stream.
+    gc.freeze()
     write_frame(writer, {"ready": True})
     async for frame in read_frames(reader):
         number = frame["id"]
