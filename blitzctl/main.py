@@ -88,7 +88,7 @@ class CommandsOrPrompt(Commands):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         self.format_commands(ctx, formatter)
-        flags = [*self._run(ctx).params, *self.get_params(ctx)]
+        flags = [p for p in (*self._run(ctx).params, *self.get_params(ctx)) if isinstance(p, click.Option)]
         with formatter.section("Options"):
             formatter.write_dl([record for flag in flags if (record := flag.get_help_record(ctx))])
 

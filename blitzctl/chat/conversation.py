@@ -18,7 +18,7 @@ from blitzctl.chat.screen import Screen
 from blitzctl.chat.status import Status
 from blitzctl.client import Client
 from blitzctl.render.table import fit
-from blitzctl.render.text import paint, safe
+from blitzctl.render.text import complaint, paint, safe
 from blitzctl.render.transcript import View
 
 Opener = Callable[[str], WatchSessionRequest]
@@ -103,7 +103,7 @@ class Conversation:
             if line := line.strip():
                 self._act_on(line)
         except BlitzError as error:
-            self._screen.writer(sys.stderr)(f"{paint('error:', 'red')} {safe(str(error))}\n")
+            self._screen.writer(sys.stderr)(f"{complaint(str(error))}\n")
             return True
         return False
 

@@ -32,6 +32,16 @@ def examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
+class Count(click.ParamType[int]):
+    name = "count"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        number = click.INT.convert(value, param, ctx)
+        if not 1 <= number <= 10**9:
+            self.fail("it must be from 1 to a billion.", param, ctx)
+        return number
+
+
 class Duration(click.ParamType[float]):
     name = "duration"
 

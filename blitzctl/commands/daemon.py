@@ -8,7 +8,7 @@ import click
 from blitz.errors import BlitzError, NotFoundError, UsageError
 from blitz.paths import Home
 from blitz.v1.daemon_service_pb2 import GetStatusRequest, GetStatusResponse, ShutdownRequest
-from blitzctl.commands.common import connect, examples, json_option
+from blitzctl.commands.common import Count, connect, examples, json_option
 from blitzctl.launcher import wait_until_gone
 from blitzctl.render.json import as_json as to_json
 from blitzctl.render.json import print_json
@@ -73,7 +73,7 @@ def restart(context: click.Context, as_json: bool) -> None:
 
 
 @daemon.command(epilog=examples("blitz daemon logs -n 20", "blitz daemon logs -f"))
-@click.option("-n", "--lines", type=click.IntRange(0, 10**9), default=100, show_default=True, metavar="N")
+@click.option("-n", "--lines", type=Count(), default=100, show_default=True, metavar="N")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing as it grows.")
 def logs(lines: int, follow: bool) -> None:
     """Print the last N lines of the daemon's own log."""

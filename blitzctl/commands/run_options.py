@@ -10,7 +10,7 @@ import click
 
 from blitz.v1.types_pb2 import Choices, Limits
 from blitz.words import Agency, Effort, Mode
-from blitzctl.commands.common import Duration
+from blitzctl.commands.common import Count, Duration
 from blitzctl.following import Format
 
 
@@ -34,7 +34,7 @@ _OPTIONS = [
     click.option(
         "--effort", type=_words(Effort), metavar="LEVEL", help=f"How hard to think: {_listed(Effort)}."
     ),
-    click.option("--max-turns", type=click.IntRange(1, 10**6), metavar="N", help="At most so many replies."),
+    click.option("--max-turns", type=Count(), metavar="N", help="At most so many replies."),
     click.option("--timeout", type=Duration(), help="At most this much working time: 90s, 30m, 1h30m."),
     click.option("--max-cost-usd", type=float, metavar="AMOUNT", help="Never spend more than this."),
     click.option(

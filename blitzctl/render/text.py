@@ -56,13 +56,21 @@ def hint(text: str) -> None:
     write(sys.stderr, f"{paint(text, 'dim')}\n")
 
 
+def warning(text: str) -> str:
+    return f"{paint('warning:', 'yellow')} {safe(text)}"
+
+
+def complaint(text: str) -> str:
+    return f"{paint('error:', 'red')} {safe(text)}"
+
+
 def warn(*texts: str) -> None:
     for text in texts:
-        write(sys.stderr, f"{paint('warning:', 'yellow')} {safe(text)}\n")
+        write(sys.stderr, f"{warning(text)}\n")
 
 
 def complain(text: str) -> None:
-    write(sys.stderr, f"{paint('error:', 'red')} {safe(text)}\n")
+    write(sys.stderr, f"{complaint(text)}\n")
 
 
 def count(number: int, noun: str) -> str:

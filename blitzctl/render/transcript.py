@@ -9,7 +9,7 @@ from blitz.words import CallStatus, Level, Sender, State
 from blitzctl.render.json import json_line
 from blitzctl.render.requests import how_to_answer, request_text
 from blitzctl.render.runs import model_label, state_of
-from blitzctl.render.text import Style, Writer, paint, safe
+from blitzctl.render.text import Style, Writer, paint, safe, warning
 
 _MARKS: dict[str, tuple[str, Style]] = {
     CallStatus.OK: ("✓", "green"),
@@ -133,13 +133,13 @@ def _aside(body: object) -> str | None:
         case ev.TodoUpdated():
             return "\n".join(paint(f"      {_TODO_MARKS.get(i.status)} {i.text}", "dim") for i in body.items)
         case ev.ModelRetried():
-            return paint(f"{body.error} Trying again in {format_duration(body.delay_seconds)}.", "yellow")
+            return warning(f"{body.error} Trying again in {format_duration(body.delay_seconds)}.")
         case ev.ContextCompacted():
             return paint(f"  To make room, Blitz {_COMPACTIONS.get(body.method, body.method)}.", "dim")
         case ev.RunStateChanged(state=State.QUEUED):
             return paint("  Queued behind other background runs.", "dim")
         case ev.Notice(level=Level.WARNING):
-            return f"{paint('warning:', 'yellow')} {safe(body.text)}"
+            return warning(body.text)
         case ev.Notice():
             return paint(body.text, "dim")
     return None

@@ -85,7 +85,7 @@ class Toolbox:
             case _:
                 logger.error("%s failed", started.tool, exc_info=error)
                 text = f"The tool failed: {type(error).__name__}: {error}"
-        return _finished(started, CallStatus.ERROR, await self.place.outputs.fit(text), text)
+        return _finished(started, CallStatus.ERROR, await self.place.outputs.fit(f"Error: {text}"), text)
 
 
 def interrupted(transcript: Transcript) -> list[ToolFinished]:

@@ -57,7 +57,7 @@ class Compactor:
             raise RunEndError(
                 State.FAILED,
                 Reason.MODEL,
-                f"The prompt and instructions, about {self._context.tokens:,} tokens, don't fit the "
+                f"the prompt and instructions, about {self._context.tokens:,} tokens, don't fit the "
                 f"{self.model.context_window:,} of {self.model.name}. Put long text in a file and name it, "
                 "or raise context_window in [model_settings].",
             )
@@ -119,11 +119,11 @@ class Compactor:
             reply = await self.asker.ask(
                 self.summarizer, prompt, "summary", len((_SUMMARIZER + told).encode())
             )
-            summary, fault = reply.text.strip(), "It was empty."
+            summary, fault = reply.text.strip(), "it was empty."
         except ModelError as error:
             summary, fault = "", str(error)
         if not summary:
-            text = f"The history was trimmed, because no summary could be had. {fault}"
+            text = f"The history was trimmed, because no summary could be had: {fault}"
             await self.log.append(Notice(level=Level.WARNING, text=text))
             summary = "\n".join(one_line(_told(entry), 200) for entry in entries)
         return without_middle(summary, max_chars)

@@ -32,7 +32,7 @@ def turn_limit(run: Run, transcript: Transcript) -> str | None:
 def repetition(run: Run, transcript: Transcript) -> str | None:
     count = transcript.repeats.count
     if count >= _END_AT_REPEATS:
-        message = f"The model made the same calls with the same results {count} times in a row."
+        message = f"the model made the same calls with the same results {count} times in a row."
         raise RunEndError(State.FAILED, Reason.LOOP, message)
     if count >= _NUDGE_AT_REPEATS:
         return (
@@ -53,7 +53,7 @@ def unfinished_reply(run: Run, transcript: Transcript) -> str | None:
     cut_off = reply.finish == Finish.LENGTH
     if count >= _MAX_FRUITLESS_REPLIES:
         fault = "were cut off at max_tokens. Raise it in [model_settings]" if cut_off else "were empty"
-        raise RunEndError(State.FAILED, Reason.MODEL, f"The last {count} replies of {reply.model} {fault}.")
+        raise RunEndError(State.FAILED, Reason.MODEL, f"the last {count} replies of {reply.model} {fault}.")
     if cut_off:
         return "Your reply was cut off at the output limit. Go on from exactly where it stopped."
     return "Your reply was empty. Go on with the task, or give your final answer."

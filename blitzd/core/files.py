@@ -36,30 +36,31 @@ def holds_text(path: Path | str) -> bool:
         return not is_binary(file.read(_SNIFF_BYTES))
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
     """Give `path` this content, keeping its mode, owner and links. Its folder must exist.
 
     Readers see the old content or the new, except where only writing in place can keep all of that.
+    `mode` is for a new file.
     """
     path = Path(os.path.realpath(path))
     try:
         old = path.stat()
     except FileNotFoundError:
-        _replace(path, content, None)
+        _replace(path, content, None, mode)
         return
     if not stat.S_ISREG(old.st_mode):
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
     # A rename needs no right to the file itself, so it would go through a read-only one.
     if old.st_nlink == 1 and os.access(path, os.W_OK):
         with contextlib.suppress(PermissionError):
-            _replace(path, content, old)
+            _replace(path, content, old, 0o600)
             return
     _overwrite(path, content)
 
 
-def _replace(path: Path, content: bytes, old: os.stat_result | None) -> None:
+def _replace(path: Path, content: bytes, old: os.stat_result | None, mode: int) -> None:
     draft = path.with_name(f".blitz-{secrets.token_hex(6)}.tmp")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)

@@ -95,7 +95,7 @@ def _ending_for(error: BaseException) -> RunEnded:
             return RunEnded(state=State.FAILED, reason=Reason.MODEL, error=sendable(str(error)))
     logger.error("a run failed", exc_info=error)
     cause = one_line(sendable(f"{type(error).__name__}: {error}"), 200)
-    message = f"A fault in Blitz ended it ({cause}). See `blitz daemon logs`."
+    message = f"a fault in Blitz ended it ({cause}). See `blitz daemon logs`."
     return RunEnded(state=State.FAILED, reason=Reason.INTERNAL, error=message)
 
 

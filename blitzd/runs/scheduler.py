@@ -80,5 +80,7 @@ async def end_abandoned_runs(queries: Queries, sessions: Sessions) -> None:
     """A run that an earlier daemon left live is dead, and must not be listed as running."""
     for run in await queries.live_runs():
         async with sessions.hold((await queries.session(run)).id) as session:
-            ending = RunEnded(state=State.FAILED, reason=Reason.INTERNAL, error="The daemon died under it.")
+            ending = RunEnded(
+                state=State.FAILED, reason=Reason.INTERNAL, error="the daemon died while it worked."
+            )
             await end_run(session, RunLog(session.journal, run), ending)

@@ -2,17 +2,15 @@
 
 import asyncio
 import hashlib
-import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from blitz.errors import BlitzError, NotFoundError, UsageError
 from blitz.paths import Home, make_private
+from blitzd.core.files import write_atomically
 from blitzd.settings.schema import Auth
 
 if TYPE_CHECKING:
@@ -104,11 +102,7 @@ class KeyStore:
     def _write(self, keys: dict[str, StoredKey]) -> None:
         make_private(self._path.parent)
         try:
-            with tempfile.NamedTemporaryFile(dir=self._path.parent, prefix=".keys-", delete=False) as draft:
-                draft.write(_FILE.dump_json(keys, indent=2))
-                draft.flush()
-                os.fsync(draft.fileno())
-            Path(draft.name).replace(self._path)
+            write_atomically(self._path, _FILE.dump_json(keys, indent=2), mode=0o600)
         except OSError as error:
             raise BlitzError(f"can't write {self._path}: {error.strerror}.") from error
 

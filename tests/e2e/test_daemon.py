@@ -194,9 +194,12 @@ async def test_a_call_sent_twice_takes_effect_once(blitz, model):
 
 
 async def test_a_background_start_does_not_wait_for_the_model_layer(fresh, tmp_path):
-    never_loads = tmp_path / "site/litellm.py"
+    never_loads = tmp_path / "site/sitecustomize.py"
     never_loads.parent.mkdir()
-    never_loads.write_text("import sys\nsys.stdin.read()")
+    never_loads.write_text(
+        "import signal, sys\n"
+        "sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'litellm' and signal.pause())"
+    )
 
     started = await fresh.cli("--bg", "go", env={"PYTHONPATH": str(never_loads.parent)})
 

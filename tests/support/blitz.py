@@ -94,7 +94,7 @@ class Blitz:
         )
 
     def write(self, name, content):
-        path = self.workspace / name
+        path = (self.workspace / name).resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
