@@ -10,8 +10,8 @@ from tests.support.blitz import finish
 from tests.support.model_server import call, error, hang, held, say
 
 RUN_FIELDS = (
-    "id session parent agent model state reason error prompt result turns input_tokens output_tokens cost_usd "
-    "workspace worktree branch created_at ended_at"
+    "id session parent agent model state reason error prompt result turns input_tokens output_tokens "
+    "cost_usd workspace worktree branch created_at ended_at"
 )
 
 
