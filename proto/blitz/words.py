@@ -45,6 +45,14 @@ class Mode(StrEnum):
     BYPASS = "bypass"
 
 
+class Access(StrEnum):
+    """What a command can reach."""
+
+    SANDBOX = "sandbox"
+    NETWORK = "network"
+    HOST = "host"
+
+
 class Agency(StrEnum):
     LOW = "low"
     MEDIUM = "medium"
