@@ -1,0 +1,1 @@
+"""What a command line would run, worked out from its text alone."""

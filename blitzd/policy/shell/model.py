@@ -1,0 +1,70 @@
+"""A command line as the gate sees it."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    """The value after quote removal if literal, else the source text."""
+    literal: bool
+    """False if it depends on an expansion, or on what xargs or find supplies."""
+    start: str = field(default="", compare=False)
+    """How every word begins that a non-literal one may become."""
+    single: bool = field(default=False, compare=False)
+    """A non-literal word may become any number of words, unless this is set."""
+
+    @property
+    def may_split(self) -> bool:
+        return not (self.literal or self.single)
+
+    @property
+    def may_hide_option(self) -> bool:
+        return not self.literal and self.may_start_with("-")
+
+    def may_start_with(self, prefix: str) -> bool:
+        if self.literal:
+            return self.text.startswith(prefix)
+        return self.start.startswith(prefix) or prefix.startswith(self.start)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One simple command that the line may run."""
+
+    words: tuple[Word, ...]
+    """Never empty. The first is the program, and is literal."""
+    assignments: tuple[str, ...] = ()
+    """Each NAME=value that applies to it, less the plainly harmless ones."""
+    passive: bool = False
+    """It only carries another part that is also listed, as `timeout 5 X` does."""
+
+    @property
+    def program(self) -> str:
+        return self.words[0].text
+
+    @property
+    def name(self) -> str:
+        """The program without its folder, in lower case because macOS finds it in any."""
+        return self.program.rpartition("/")[2].lower()
+
+    @property
+    def arguments(self) -> tuple[Word, ...]:
+        return self.words[1:]
+
+
+@dataclass(frozen=True)
+class Redirect:
+    target: Word
+    writes: bool
+
+
+@dataclass(frozen=True)
+class Line:
+    parts: tuple[Part, ...]
+    redirects: tuple[Redirect, ...]
+    """Those to files: no duplications, here-documents or /dev/null."""
+    folders: tuple[Word, ...]
+    """Each folder that it may move to, in order."""
+    unclear: str | None
+    """Why it may do more than the rest says. `parts` still lists all that could be found."""
