@@ -3,10 +3,11 @@
 import asyncio
 import math
 import os
+from asyncio.subprocess import DEVNULL, Process
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from blitzd.system.capture import Capture
 from blitzd.system.family import Family
@@ -17,11 +18,38 @@ from blitzd.system.waiting import to_the_end
 _SETTLE_SECONDS = 0.1
 
 
+class Launch(Protocol):
+    """How a command becomes a process: as it is, or in the sandbox."""
+
+    @property
+    def own_processes(self) -> int:
+        """How many it keeps beside the command's, until those are gone."""
+
+    async def start(self, output: int, mark: str) -> Process:
+        """With `output` as stdout and stderr, and the variable `mark` set. Raises OSError."""
+
+    async def finish(self, status: int | None) -> int | None:
+        """Clean up once all the processes are gone, and return the command's exit code."""
+
+    def explain(self, output: str) -> list[str]:
+        """Notes for the model, if the output of a failure points at the way it was launched."""
+
+
 @dataclass(frozen=True)
-class Launch:
+class Unconfined:
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
+    own_processes = 0
+
+    async def start(self, output: int, mark: str) -> Process:
+        return await spawn(self.argv, self.cwd, {**self.env, mark: "1"}, output, output)
+
+    async def finish(self, status: int | None) -> int | None:
+        return status
+
+    def explain(self, output: str) -> list[str]:
+        return []
 
 
 class Command:
@@ -32,6 +60,7 @@ class Command:
 
     def __init__(self, line: str, launch: Launch, spool: Spool, *, background: bool) -> None:
         self.line = line
+        self.launch = launch
         self.output = Capture(spool)
         self.exit_code: int | None = None
         """Negative for a signal."""
@@ -62,42 +91,51 @@ class Command:
 
     async def _live(self, launch: Launch) -> None:
         family = Family()
-        process, pipe = await _spawn(launch, family.mark)
+        process, pipe = await _start(launch, family.mark)
         family.leader = process.pid
         reading = asyncio.create_task(self.output.read(pipe))
-        gone = False
+        exited = gone = False
 
         async def run_its_course() -> None:
-            nonlocal gone
+            nonlocal exited, gone
             await process.wait()
             gone = await family.gone_within(self._patience)
-            self.left_children = not gone
+            exited = True
+            self.left_children = family.size > launch.own_processes
 
         try:
             await _first_of(run_its_course(), self._stop.wait())
         finally:
             if not gone:
-                self.stopped = not self.left_children
+                self.stopped = not exited
                 await to_the_end(family.end())
             self.output.finish()
             await reading
-        await asyncio.wait([asyncio.ensure_future(process.wait())], timeout=1)
-        self.exit_code = process.returncode
+            await asyncio.wait([asyncio.ensure_future(process.wait())], timeout=1)
+            self.exit_code = await to_the_end(launch.finish(process.returncode))
 
 
-async def _spawn(launch: Launch, mark: str) -> tuple[asyncio.subprocess.Process, int]:
+async def spawn(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdout: int, stderr: int, keep: Sequence[int] = ()
+) -> Process:
+    """In a session of its own, so that it has no terminal. It inherits the descriptors in `keep`."""
+    return await asyncio.create_subprocess_exec(
+        *argv,
+        cwd=cwd,
+        env=env,
+        stdin=DEVNULL,
+        stdout=stdout,
+        stderr=stderr,
+        pass_fds=keep,
+        start_new_session=True,
+    )
+
+
+async def _start(launch: Launch, mark: str) -> tuple[Process, int]:
     # A pipe of our own, because with asyncio's `wait` would last as long as any child holds it.
     read_end, write_end = os.pipe()
     try:
-        process = await asyncio.create_subprocess_exec(
-            *launch.argv,
-            cwd=launch.cwd,
-            env={**launch.env, mark: "1"},
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=write_end,
-            stderr=write_end,
-            start_new_session=True,
-        )
+        process = await launch.start(write_end, mark)
     except BaseException:
         os.close(read_end)
         raise

@@ -31,6 +31,11 @@ class Family:
         # A cancelled wait leaves its thread running.
         self._turn = threading.Lock()
 
+    @property
+    def size(self) -> int:
+        """As of the last look."""
+        return len(self._members)
+
     async def gone_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         pause = 0.002

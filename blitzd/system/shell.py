@@ -2,9 +2,11 @@
 
 import os
 
+from blitz.words import Access
 from blitzd.core.errors import ToolError
-from blitzd.system.command import Command, Launch
+from blitzd.system.command import Command, Launch, Unconfined
 from blitzd.system.place import Place
+from blitzd.system.sandbox.confined import Confined
 
 # Linux takes at most 128 KiB in one argument.
 _LINE_BYTES = 127 * 1024
@@ -25,12 +27,27 @@ def check_line(line: str) -> None:
         )
 
 
-def start_command(place: Place, line: str, *, background: bool = False) -> Command:
-    """The caller must see it end, stop it, or hand it to `place.processes`."""
+def start_command(
+    place: Place,
+    line: str,
+    *,
+    access: Access = Access.SANDBOX,
+    read_only: bool = False,
+    background: bool = False,
+) -> Command:
+    """The caller must see it end, stop it, or hand it to `place.processes`.
+
+    In the sandbox, a `read_only` command can write only the temp folder.
+    """
     check_line(line)
-    return Command(line, _launch(place, line), place.outputs.spool(), background=background)
+    return Command(
+        line, _launch(place, line, access, read_only), place.outputs.spool(), background=background
+    )
 
 
-def _launch(place: Place, line: str) -> Launch:
+def _launch(place: Place, line: str, access: Access, read_only: bool) -> Launch:
     shell = place.program("bash") or ("/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh")
-    return Launch([shell, "-c", "--", line], place.root, place.env)
+    argv = [shell, "-c", "--", line]
+    if place.sandbox is None or access is Access.HOST:
+        return Unconfined(argv, place.root, place.env)
+    return Confined(place.sandbox, argv, place.env, access, read_only=read_only)

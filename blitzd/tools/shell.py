@@ -1,5 +1,6 @@
 """Running commands, and looking after those in the background."""
 
+import asyncio
 import signal
 from typing import Literal
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from blitz.durations import format_duration
 from blitz.text import one_line
+from blitz.words import Access
 from blitzd.core.effects import Effect, Execute
 from blitzd.core.errors import ToolError
 from blitzd.system.command import Command
@@ -37,17 +39,28 @@ class RunShellCommand(Tool):
     background: bool = Field(
         default=False, description="For servers and watchers: returns an id at once, and has no timeout"
     )
+    access: Literal["sandbox", "network", "host"] = Field(
+        default="sandbox",
+        description="Omit for the sandbox: offline, writes only the workspace and $TMPDIR. "
+        "network: to install or fetch. host: no sandbox, a last resort that a person must approve",
+    )
 
     def summary(self) -> str:
         return self.command
 
     def effects(self, place: Place) -> list[Effect]:
         check_line(self.command)
-        return [Execute(self.command)]
+        return [Execute(self.command, Access(self.access))]
 
     async def run(self, scope: Scope) -> Result:
         place = scope.place
-        command = start_command(place, self.command, background=self.background)
+        command = start_command(
+            place,
+            self.command,
+            access=Access(self.access),
+            read_only=scope.read_only,
+            background=self.background,
+        )
         if self.background:
             process_id = place.processes.add(command)
             return await _news(process_id, command, _FIRST_OUTPUT_SECONDS)
@@ -57,11 +70,13 @@ class RunShellCommand(Tool):
         finally:
             await command.stop()
         output = (await command.output.take()).rstrip() or "[No output.]"
+        failed = command.stopped or command.exit_code != 0
+        walls = await _walls_met(command, output) if failed else []
         if command.stopped:
             note = f"[Timed out after {format_duration(seconds)}. Raise timeout_seconds, or use background.]"
-            return Result(f"{output}\n{note}", "timed out", failed=True)
+            return Result("\n".join([output, *walls, note]), "timed out", failed=True)
         notes = [_LEFT_CHILDREN] * command.left_children + [f"[{_state(command)}]"]
-        return Result("\n".join([output, *notes]), _state(command), failed=command.exit_code != 0)
+        return Result("\n".join([output, *walls, *notes]), _state(command), failed=failed)
 
 
 class ManageBackgroundProcess(Tool):
@@ -101,7 +116,14 @@ async def _news(process_id: str, command: Command, seconds: float) -> Result:
     # The state is taken first, so that an end is never reported ahead of the last output.
     state, failed = _state(command), bool(command.exit_code) and not command.stopped
     output = (await command.output.take()).rstrip() or "[No new output.]"
-    return Result(f"{output}\n[{process_id}: {state}]", f"{process_id}: {state}", failed=failed)
+    walls = await _walls_met(command, output) if failed else []
+    return Result(
+        "\n".join([output, *walls, f"[{process_id}: {state}]"]), f"{process_id}: {state}", failed=failed
+    )
+
+
+async def _walls_met(command: Command, output: str) -> list[str]:
+    return await asyncio.to_thread(command.launch.explain, output)
 
 
 def _listing(processes: Processes) -> str:

@@ -1,0 +1,1 @@
+"""The OS sandbox of commands: bubblewrap on Linux, Seatbelt on macOS."""

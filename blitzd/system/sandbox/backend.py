@@ -1,0 +1,91 @@
+"""Finding this machine's sandbox, by running it."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from blitzd.system.sandbox import remedies
+from blitzd.system.sandbox.bubblewrap import Bubblewrap, SetupError
+from blitzd.system.sandbox.job import Job
+from blitzd.system.sandbox.layout import Layout, Right
+from blitzd.system.sandbox.paths import inside, real
+from blitzd.system.sandbox.seatbelt import Seatbelt
+
+Backend = Bubblewrap | Seatbelt
+
+_SYSTEM_FOLDERS = ["/usr/bin", "/bin", "/usr/sbin", "/sbin", "/run/current-system/sw/bin"]
+_proven: dict[Backend, Backend] = {}
+
+
+class SandboxUnavailableError(Exception):
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        """One sentence."""
+        self.remedy = remedy
+        """How to get the sandbox, perhaps in several lines."""
+
+
+async def find_backend(env: Mapping[str, str], workspace: Path) -> Backend:
+    """Raises SandboxUnavailableError. A failure is tried again, since the user may have mended it."""
+    found = await asyncio.to_thread(_installed, env, workspace)
+    if found not in _proven:
+        _proven[found] = await _working(found)
+    return _proven[found]
+
+
+def _installed(env: Mapping[str, str], workspace: Path) -> Backend:
+    if sys.platform == "darwin":
+        return Seatbelt()
+    path = os.get_exec_path(env)
+    bwrap = _program("bwrap", path, workspace)
+    if bwrap is None:
+        raise SandboxUnavailableError(*remedies.not_installed("bubblewrap", "bubblewrap"))
+    nsenter = _program("nsenter", path + _SYSTEM_FOLDERS, workspace)
+    if nsenter is None:
+        raise SandboxUnavailableError(*remedies.not_installed("nsenter", "util-linux"))
+    return Bubblewrap(bwrap, nsenter)
+
+
+def _program(name: str, folders: Iterable[str], workspace: Path) -> str | None:
+    """Never one that an agent could write."""
+    for folder in folders:
+        found = shutil.which(name, path=folder) if folder.startswith("/") else None
+        if found and not any(inside(real(Path(form)), real(workspace)) for form in (folder, found)):
+            return found
+    return None
+
+
+async def _working(backend: Backend) -> Backend:
+    try:
+        await _try(backend)
+    except OSError as error:
+        complaint = " ".join((error.complaint if isinstance(error, SetupError) else str(error)).split())
+        if isinstance(backend, Seatbelt):
+            raise SandboxUnavailableError(*remedies.seatbelt_failed(complaint)) from None
+        if backend.forbids_namespaces and "Unknown option --disable-userns" in complaint:
+            return await _working(replace(backend, forbids_namespaces=False))
+        raise SandboxUnavailableError(*remedies.bubblewrap_failed(backend.bwrap, complaint)) from None
+    return backend
+
+
+async def _try(backend: Backend) -> None:
+    with (
+        contextlib.closing(await backend.go_offline()) as offline,
+        tempfile.TemporaryDirectory(prefix="blitz-trial-") as name,
+        tempfile.TemporaryFile() as output,
+    ):
+        folder = real(Path(name))
+        layout = Layout(folder, folder, {folder: Right.WRITE})
+        process = await backend.start(
+            Job(["/bin/sh", "-c", ":"], {}, layout, offline), output.fileno(), "BLITZ_TRIAL"
+        )
+        if status := await process.wait():
+            output.seek(0)
+            raise OSError(output.read().decode(errors="replace") or f"exit {status}")

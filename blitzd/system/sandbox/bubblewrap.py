@@ -1,0 +1,144 @@
+"""The sandbox on Linux."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+import tempfile
+from asyncio.subprocess import Process
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, ClassVar
+
+from blitzd.system.command import spawn
+from blitzd.system.sandbox.job import Job, OfflineNetwork
+from blitzd.system.sandbox.mounts import TEMP, mount_arguments
+from blitzd.system.sandbox.paths import real
+
+_RETRIES = 4
+_SETUP_SECONDS = 60
+# Until this runs, stderr is the launcher's own, which tells a sandbox that failed from a command that did.
+_ANNOUNCE = r'printf "\0" >&2; exec "$@" 2>&1'
+_HAND_OVER = """
+import os, socket
+listener = socket.create_server(("127.0.0.1", 0))
+namespaces = [os.open("/proc/self/ns/" + name, os.O_RDONLY) for name in ("user", "net")]
+socket.send_fds(socket.socket(fileno=1), [b"."], [listener.fileno(), *namespaces])
+os.write(2, bytes(1))
+"""
+# Bubblewrap reports a signal as 128 plus its number. Programs use the other such codes as their own.
+_FATAL = {
+    signal.SIGILL,
+    signal.SIGABRT,
+    signal.SIGBUS,
+    signal.SIGFPE,
+    signal.SIGKILL,
+    signal.SIGSEGV,
+    signal.SIGTERM,
+}
+
+
+class SetupError(OSError):
+    def __init__(self, complaint: str) -> None:
+        super().__init__(f"The sandbox could not start: {complaint}")
+        self.complaint = complaint
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    bwrap: str
+    nsenter: str
+    forbids_namespaces: bool = True
+    """From a mount namespace of its own, a command could rename what is pinned. It takes version 0.8."""
+
+    name: ClassVar[str] = "bubblewrap"
+    own_processes: ClassVar[int] = 1
+
+    def temp_inside(self, temp: Path) -> Path:
+        return TEMP
+
+    def exit_code(self, status: int) -> int:
+        return 128 - status if status - 128 in _FATAL else status
+
+    async def go_offline(self) -> OfflineNetwork:
+        # Under Ubuntu's AppArmor rules, only bwrap may make namespaces. With --dev it would nest a second
+        # user namespace, which would not own the network.
+        helper = [str(real(Path(sys.executable))), "-I", "-S", "-c", _HAND_OVER]
+        options = ["--unshare-user", "--unshare-net", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
+        libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            await (await _launch([self.bwrap, *options, *helper], libraries, theirs.fileno())).wait()
+            ours.setblocking(False)
+            descriptors = socket.recv_fds(ours, 1, 3)[1]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        listener, user, net = descriptors
+        namespaces = {"user": os.fdopen(user, "rb", 0), "net": os.fdopen(net, "rb", 0)}
+        return OfflineNetwork(socket.socket(fileno=listener), namespaces)
+
+    async def start(self, job: Job, output: int, mark: str) -> Process:
+        # Another program's socket may go away between being listed and being covered.
+        for _ in range(_RETRIES):
+            with contextlib.suppress(SetupError, FileNotFoundError):
+                return await self._start(job, output, mark)
+        return await self._start(job, output, mark)
+
+    async def _start(self, job: Job, output: int, mark: str) -> Process:
+        with await asyncio.to_thread(self._options, job) as options:
+            return await self._spawn(job, options.fileno(), output, mark)
+
+    async def _spawn(self, job: Job, options: int, output: int, mark: str) -> Process:
+        namespaces = (
+            {name: file.fileno() for name, file in job.offline.namespaces.items()} if job.offline else {}
+        )
+        joins = [f"--{name}=/proc/self/fd/{descriptor}" for name, descriptor in namespaces.items()]
+        argv = [self.nsenter, "--preserve-credentials", *joins, "--"] if joins else []
+        # With -p, the announcing shell reads no start-up file.
+        argv += [self.bwrap, "--args", str(options), "--", job.argv[0], "-pc", _ANNOUNCE, "blitz", *job.argv]
+        # These programs run outside, so they get neither the command's variables nor its folder.
+        return await _launch(argv, {mark: "1"}, output, [options, *namespaces.values()])
+
+    def _options(self, job: Job) -> IO[bytes]:
+        """In a file, because every user can read a command line, and these hold the environment."""
+        options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+        options += ["--disable-userns"] * self.forbids_namespaces
+        options += mount_arguments(job.layout, job.env)
+        options += ["--chdir", str(job.layout.workspace)]
+        for name, value in job.env.items():
+            options += ["--setenv", name, value]
+        return _file_of(options)
+
+
+def _file_of(options: Sequence[str]) -> IO[bytes]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
+    file.seek(0)
+    return file
+
+
+async def _launch(
+    argv: Sequence[str], env: Mapping[str, str], output: int, keep: Sequence[int] = ()
+) -> Process:
+    """Return once the inside has announced itself with a NUL on stderr."""
+    loop = asyncio.get_running_loop()
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    with ours:
+        with theirs:
+            process = await spawn(argv, Path("/"), env, output, theirs.fileno(), keep)
+        said = b""
+        try:
+            async with asyncio.timeout(_SETUP_SECONDS):
+                while b"\0" not in said and (more := await loop.sock_recv(ours, 4096)):
+                    said += more
+        except TimeoutError:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise TimeoutError(f"The sandbox was not ready after {_SETUP_SECONDS} seconds.") from None
+    if b"\0" not in said:
+        status = await process.wait()
+        raise SetupError(said.decode(errors="replace").strip() or f"exit {status}")
+    return process

@@ -1,0 +1,84 @@
+"""The caches of package managers, which an install must be able to write."""
+
+import contextlib
+import stat
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitzd.system.sandbox.paths import inside, kind, real
+
+
+@dataclass(frozen=True)
+class _Cache:
+    variable: str
+    default: str
+    parts: tuple[str, ...] = (".",)
+    """Only these are opened, where the folder also holds programs or settings."""
+
+
+_CACHES = (
+    _Cache("PIP_CACHE_DIR", "{cache}/pip"),
+    _Cache("UV_CACHE_DIR", "{xdg_cache}/uv"),
+    _Cache("POETRY_CACHE_DIR", "{cache}/pypoetry", ("cache", "artifacts")),
+    _Cache("npm_config_cache", "{home}/.npm", ("_cacache", "_logs", "_npx")),
+    _Cache("npm_config_store_dir", "{data}/pnpm/store"),
+    _Cache("YARN_GLOBAL_FOLDER", "{home}/.yarn/berry"),
+    _Cache("BUN_INSTALL_CACHE_DIR", "{home}/.bun/install/cache"),
+    _Cache("DENO_DIR", "{cache}/deno"),
+    _Cache("CARGO_HOME", "{home}/.cargo", ("registry", "git")),
+    _Cache("GOCACHE", "{cache}/go-build"),
+    _Cache("GOPATH", "{home}/go", ("pkg/mod", "pkg/sumdb")),
+    _Cache("GRADLE_USER_HOME", "{home}/.gradle", ("caches", "wrapper", "daemon", "native", ".tmp")),
+    _Cache("COMPOSER_CACHE_DIR", "{cache}/composer"),
+    _Cache("NUGET_PACKAGES", "{home}/.nuget/packages"),
+    _Cache("CCACHE_DIR", "{cache}/ccache"),
+)
+
+
+def package_caches(
+    workspace: Path, home: Path, env: Mapping[str, str], spare: Path, allowed: Callable[[Path], bool]
+) -> tuple[list[Path], dict[str, str]]:
+    """The folders to open, and the variables that send the tools which have none to `spare`."""
+
+    def usable(folder: Path) -> bool:
+        target = real(folder) if folder.is_absolute() else home
+        return kind(target) == stat.S_IFDIR and not inside(real(home), target) and allowed(target)
+
+    bases = _bases(home, env)
+    folders, variables = [], {}
+    for cache in _CACHES:
+        chosen = env.get(cache.variable) or env.get(cache.variable.upper())
+        root = Path(chosen or cache.default.format_map(bases))
+        if not root.is_absolute() or (chosen and inside(root, workspace)):
+            continue
+        if usable(root / cache.parts[0]):
+            folders += [_made(root / part) for part in cache.parts]
+        else:
+            root = spare / cache.variable.lower()
+        variables[cache.variable] = str(root)
+    if not (workspace / "pnpm-lock.yaml").exists():
+        # npm warns about this one.
+        variables.pop("npm_config_store_dir", None)
+    maven = home / ".m2/repository"
+    if not usable(maven):
+        variables["MAVEN_OPTS"] = f"-Dmaven.repo.local={spare}/maven {env.get('MAVEN_OPTS', '')}".rstrip()
+    # Yarn 1 turns to the temp folder by itself, and Go follows GOPATH.
+    others = [maven, Path(bases["cache"], "yarn"), Path(env.get("GOMODCACHE", ""))]
+    return [*folders, *filter(usable, others)], variables
+
+
+def _bases(home: Path, env: Mapping[str, str]) -> dict[str, Path]:
+    xdg_cache = Path(env.get("XDG_CACHE_HOME") or home / ".cache")
+    cache, data = xdg_cache, Path(env.get("XDG_DATA_HOME") or home / ".local/share")
+    if sys.platform == "darwin":
+        cache, data = home / "Library/Caches", home / "Library"
+    return {"home": home, "xdg_cache": xdg_cache, "cache": cache, "data": data}
+
+
+def _made(part: Path) -> Path:
+    # The tool would make it beside the part that it has, but can't from inside.
+    with contextlib.suppress(OSError):
+        part.mkdir()
+    return part

@@ -1,0 +1,111 @@
+"""One command's stay in the sandbox."""
+
+import asyncio
+import os
+from asyncio.subprocess import Process
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from blitz.words import Access
+from blitzd.system.sandbox import notes
+from blitzd.system.sandbox.caches import package_caches
+from blitzd.system.sandbox.git import Repository
+from blitzd.system.sandbox.hosts import own_names
+from blitzd.system.sandbox.job import Job, OfflineNetwork
+from blitzd.system.sandbox.layout import Layout, lay_out
+from blitzd.system.sandbox.paths import inside_any, real
+from blitzd.system.sandbox.sandbox import Sandbox
+
+_PROXY_VARIABLES = (
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+    "npm_config_proxy",
+    "npm_config_https_proxy",
+)
+
+
+class Confined:
+    """A `Launch` inside the sandbox."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        access: Access,
+        *,
+        read_only: bool,
+    ) -> None:
+        self.own_processes = sandbox.backend.own_processes
+        self._sandbox = sandbox
+        self._argv = argv
+        self._env = env
+        self._online = sandbox.online(access)
+        self._read_only = read_only
+        self._earlier_refusals = sandbox.enclosure.proxy.refusals
+        self._repository: Repository | None = None
+
+    async def start(self, output: int, mark: str) -> Process:
+        backend, enclosure, network = (
+            self._sandbox.backend,
+            self._sandbox.enclosure,
+            self._sandbox.walls.network,
+        )
+        layout, env = await asyncio.to_thread(self._prepare)
+        enclosure.proxy.hosts = () if isinstance(network, str) else network
+        offline = None if self._online else await enclosure.offline(backend)
+        if offline:
+            env = _offline_environment(env, offline, enclosure.proxy.hosts)
+        return await backend.start(Job(self._argv, env, layout, offline), output, mark)
+
+    async def finish(self, status: int | None) -> int | None:
+        if self._repository and not self._read_only:
+            await asyncio.to_thread(self._repository.tidy)
+        return status and self._sandbox.backend.exit_code(status)
+
+    def explain(self, output: str) -> list[str]:
+        walls, proxy = self._sandbox.walls, self._sandbox.enclosure.proxy
+        refused = proxy.last_refused if proxy.refusals > self._earlier_refusals else ""
+        found = [
+            notes.about_files(output, walls, read_only=self._read_only),
+            None if self._online else notes.about_network(output, walls, refused),
+        ]
+        return [f"[Sandbox: {note}]" for note in found if note]
+
+    def _prepare(self) -> tuple[Layout, dict[str, str]]:
+        walls, temp = self._sandbox.walls, self._sandbox.enclosure.temp
+        # A workspace that is gone is reported as it would be outside.
+        walls.workspace.stat()
+        temp.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A command may have locked the next one out.
+        temp.chmod(0o700)
+        seen_as = self._sandbox.backend.temp_inside(temp)
+        home = Path(self._env.get("HOME") or Path.home())
+        git = self._repository = Repository(walls.workspace, home, self._env)
+        closed = [real(path) for path in (*walls.hidden, *walls.frozen)]
+        caches, variables = package_caches(
+            walls.workspace, home, self._env, seen_as / ".caches", lambda path: not inside_any(path, closed)
+        )
+        walls = replace(
+            walls, writable=[*walls.writable, *git.writable, *caches], frozen=[*walls.frozen, *git.frozen]
+        )
+        variables |= {name: str(seen_as) for name in ("TMPDIR", *({"TMP", "TEMP"} & self._env.keys()))}
+        if os.geteuid() == 0:
+            # As root, tar would fail in giving files to their recorded owners.
+            variables["TAR_OPTIONS"] = f"--no-same-owner {self._env.get('TAR_OPTIONS', '')}".rstrip()
+        return lay_out(walls, temp, read_only=self._read_only), {**self._env, **variables}
+
+
+def _offline_environment(
+    env: Mapping[str, str], offline: OfflineNetwork, hosts: Sequence[str]
+) -> dict[str, str]:
+    """The caller's proxy is out of reach, and would take requests to the session's own servers with it."""
+    kept = {name: value for name, value in env.items() if name.lower() not in _PROXY_VARIABLES}
+    if not hosts:
+        return kept
+    address = f"http://127.0.0.1:{offline.listener.getsockname()[1]}"
+    ours = {"http_proxy": address, "https_proxy": address, "no_proxy": ",".join(own_names(hosts))}
+    return kept | ours | {name.upper(): value for name, value in ours.items()} | {"NODE_USE_ENV_PROXY": "1"}

@@ -1,0 +1,31 @@
+"""What a backend is given to run."""
+
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from blitzd.system.sandbox.layout import Layout
+
+
+@dataclass(frozen=True)
+class OfflineNetwork:
+    listener: socket.socket
+    """On its loopback, for the proxy."""
+    namespaces: Mapping[str, BinaryIO]
+    """By the name of nsenter's option. They last as long as they are open or in use."""
+
+    def close(self) -> None:
+        self.listener.close()
+        for namespace in self.namespaces.values():
+            namespace.close()
+
+
+@dataclass(frozen=True)
+class Job:
+    argv: Sequence[str]
+    """It begins with a shell."""
+    env: Mapping[str, str]
+    layout: Layout
+    offline: OfflineNetwork | None
+    """None for the host's network."""

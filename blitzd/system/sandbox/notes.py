@@ -1,0 +1,90 @@
+"""Telling the model which wall a failed command probably met, and what to do about it."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from blitzd.system.sandbox.paths import inside, inside_any
+from blitzd.system.sandbox.walls import Walls
+
+_HOST = 'run it with access: "host", which a person must approve'
+_SEATBELT = "|operation not permitted" if sys.platform == "darwin" else ""
+_READ_ONLY = re.compile(rf"read-only file ?system|\bEROFS\b{_SEATBELT}", re.IGNORECASE)
+_PINNED = re.compile(r"resource busy|\bEBUSY\b", re.IGNORECASE)
+_UNREADABLE = re.compile(
+    rf"permission denied|\bEACCES\b|no such file{_SEATBELT}"
+    r"|unsupported file type|can only add regular",
+    re.IGNORECASE,
+)
+_GITS = re.compile(r"\.git(/\S*(hooks|config)|config)|\.git['\u2019\"]|could not (write|lock) config file")
+_SERVICE = re.compile(
+    r"connect to the docker (daemon|API)|connect(ing|ion)? to (your authentication )?agent"
+    r"|connect to (\w+ scope )?bus"
+    r"|no new privileges|sudo: .*(owned by uid|setuid)|creating new namespace failed|unshare failed"
+    r"|(/run/\S+|\.sock\b).*(no such file|connection refused)",
+    re.IGNORECASE,
+)
+_NO_NETWORK = re.compile(
+    r"(could not|couldn't|unable to|failed to|failure) resolv|failure in name resolution|name or service not known"
+    r"|network is unreachable|nodename nor servname|failed to lookup address|dns error|UnknownHostException"
+    r"|\b(EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b|dial (tcp|udp):? lookup",
+    re.IGNORECASE,
+)
+_NOT_A_HOST = re.compile(r"resolve (dependenc|import|module|['\"])", re.IGNORECASE)
+_TURNED_AWAY = re.compile(r"\b403\b|proxy|tunnel|forbidden", re.IGNORECASE)
+
+
+def about_files(output: str, walls: Walls, *, read_only: bool) -> str | None:
+    unwritable = _lines(_READ_ONLY, output)
+    if unwritable and read_only:
+        return "this command passed as one that only reads, so it could write only $TMPDIR."
+    stuck = unwritable + _lines(_PINNED, output)
+    if _GITS.search(stuck):
+        return f"git's hooks and config can't be changed. Use `git -c NAME=VALUE`, or {_HOST}."
+    if name := _mentioned(walls.frozen, stuck, walls.workspace):
+        return f"commands can't change {name}. Use the file tools, which may ask a person."
+    hidden = [path for path in walls.hidden if os.path.lexists(path)]
+    if name := _mentioned(
+        hidden, _outside_openings(stuck + _lines(_UNREADABLE, output), walls), walls.workspace
+    ):
+        return f"{name} is hidden from commands. Do without it or, if the task needs it, {_HOST}."
+    if unwritable:
+        return f"only the workspace, $TMPDIR and package caches can be written. Write there, or {_HOST}."
+    if _SERVICE.search(output):
+        return f"this machine's services, sockets and privileges are out of reach. If it needs them, {_HOST}."
+    return None
+
+
+def about_network(output: str, walls: Walls, refused: str) -> str | None:
+    """For a command that ran offline. `refused` is a host that the proxy turned away meanwhile."""
+    if refused and _TURNED_AWAY.search(output):
+        return f"{refused} is not among the hosts of [sandbox] network. Ask the user to add it, or {_HOST}."
+    if all(_NOT_A_HOST.search(line) for line in _lines(_NO_NETWORK, output).splitlines()):
+        return None
+    if walls.network == "ask":
+        return 'this command had no network. If it needs one, run it with access: "network".'
+    if isinstance(walls.network, str) or not walls.network:
+        return f"the user has turned the network off. Do without it, or {_HOST}."
+    return f"only {', '.join(walls.network)} can be reached, through $HTTPS_PROXY. For more, {_HOST}."
+
+
+def _lines(pattern: re.Pattern[str], output: str) -> str:
+    return "".join(f"{line}\n" for line in output.splitlines() if pattern.search(line))
+
+
+def _outside_openings(lines: str, walls: Walls) -> str:
+    """A file that is missing from a workspace under a hidden folder is simply missing."""
+    for path in (walls.workspace, *walls.readable):
+        if inside_any(path, walls.hidden):
+            lines = lines.replace(f"{path}/", "" if path == walls.workspace else "-/")
+    return lines
+
+
+def _mentioned(paths: Iterable[Path], lines: str, workspace: Path) -> str | None:
+    for path in paths:
+        name = str(path.relative_to(workspace) if inside(path, workspace) else path)
+        if re.search(rf"(?<![\w./-])(\./|{re.escape(str(workspace))}/)?{re.escape(name)}(?![\w.-])", lines):
+            return name
+    return None

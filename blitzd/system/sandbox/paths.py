@@ -1,0 +1,56 @@
+"""Looking at paths that a command may have arranged to mislead."""
+
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+_MOST_LINKS = 40
+_TEXT_BYTES = 1024 * 1024
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def inside(path: Path, folder: Path) -> bool:
+    """`is_relative_to`, at a small part of its cost."""
+    return path.parts[: len(folder.parts)] == folder.parts
+
+
+def inside_any(path: Path, folders: Iterable[Path]) -> bool:
+    return any(inside(path, folder) for folder in folders)
+
+
+def kind(path: Path) -> int:
+    """The file type, like `stat.S_IFDIR`, of the path itself; 0 if it is missing or out of reach."""
+    try:
+        return stat.S_IFMT(path.lstat().st_mode)
+    except OSError:
+        return 0
+
+
+def links_on_the_way(path: Path) -> list[Path]:
+    """Where each link lies that is followed to resolve `path`."""
+    links: list[Path] = []
+    here, ahead = Path("/"), list(path.parts)
+    while ahead and len(links) < _MOST_LINKS:
+        name = ahead.pop(0)
+        step = here.parent if name == ".." else here / name
+        try:
+            ahead[:0] = step.readlink().parts
+            links.append(step)
+        except OSError:
+            here = step
+    return links
+
+
+def small_text(path: Path) -> str:
+    """Empty for what can't be read, and for a pipe or device put in a file's place."""
+    try:
+        if not path.is_file():
+            return ""
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            return os.fsdecode(file.read(_TEXT_BYTES) or b"").replace("\0", "")
+    except OSError:
+        return ""

@@ -1,0 +1,102 @@
+"""The sandbox on macOS."""
+
+import socket
+from asyncio.subprocess import Process
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from blitzd.system.command import spawn
+from blitzd.system.sandbox.job import Job, OfflineNetwork
+from blitzd.system.sandbox.layout import Layout, Right, by_depth, movable_parents
+from blitzd.system.sandbox.paths import inside_any, real
+
+_BASE = """\
+(version 1)
+(deny default)
+(allow process-exec process-fork)
+(allow signal (target same-sandbox))
+(allow process-info* (target same-sandbox))
+(allow file-read* sysctl-read user-preference-read ipc-posix-sem ipc-posix-shm pseudo-tty)
+(allow file-write-data file-ioctl
+  (literal "/dev/null") (literal "/dev/zero") (literal "/dev/ptmx") (literal "/dev/dtracehelper")
+  (subpath "/dev/fd"))
+(allow file-write-data file-ioctl
+  (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
+(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
+(allow mach-lookup
+  (global-name "com.apple.system.opendirectoryd.libinfo")
+  (global-name "com.apple.system.opendirectoryd.membership")
+  (global-name "com.apple.system.notification_center")
+  (global-name "com.apple.system.logger")
+  (global-name "com.apple.logd")
+  (global-name "com.apple.bsd.dirhelper")
+  (global-name "com.apple.FSEvents")
+  (global-name "com.apple.PowerManagement.control"))
+(allow system-socket (socket-domain AF_UNIX))"""
+_OFFLINE = """\
+(allow network-bind network-inbound (local ip "localhost:*"))
+(allow network-outbound (remote ip "localhost:*"))"""
+_ONLINE = """\
+(allow network-bind network-inbound (local ip "*:*"))
+(allow network-outbound (remote ip "*:*"))
+(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))
+(allow system-socket (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))
+(allow mach-lookup
+  (global-name "com.apple.networkd")
+  (global-name "com.apple.trustd.agent")
+  (global-name "com.apple.SystemConfiguration.configd")
+  (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
+_RULES = {
+    Right.WRITE: "(allow file-read* file-write* (subpath {0}))",
+    Right.READ: "(allow file-read* (subpath {0}))\n(deny file-write* (subpath {0}))",
+    Right.NONE: "(deny file-read* file-write* (subpath {0}))",
+}
+_SOCKETS = """\
+({1} network-bind network-inbound (local unix-socket (subpath {0})))
+({1} network-outbound (remote unix-socket (subpath {0})))"""
+
+
+@dataclass(frozen=True)
+class Seatbelt:
+    name: ClassVar[str] = "Seatbelt"
+    own_processes: ClassVar[int] = 0
+
+    def temp_inside(self, temp: Path) -> Path:
+        return real(temp)
+
+    def exit_code(self, status: int) -> int:
+        return status
+
+    async def go_offline(self) -> OfflineNetwork:
+        return OfflineNetwork(socket.create_server(("127.0.0.1", 0)), {})
+
+    async def start(self, job: Job, output: int, mark: str) -> Process:
+        text, parameters = profile(job.layout, online=job.offline is None)
+        definitions = [f"-D{name}={path}" for name, path in parameters.items()]
+        # The system keeps DYLD_* from its own programs, so sandbox-exec may have the command's variables.
+        argv = ["/usr/bin/sandbox-exec", "-p", text, *definitions, "--", *job.argv]
+        return await spawn(argv, job.layout.workspace, {**job.env, mark: "1"}, output, output)
+
+
+def profile(layout: Layout, *, online: bool) -> tuple[str, dict[str, Path]]:
+    """The text, in which the last matching rule decides, and its parameters. No path is in the text."""
+    names: dict[Path, str] = {}
+
+    def parameter(path: Path) -> str:
+        return f'(param "{names.setdefault(path, f"P{len(names)}")}")'
+
+    rights = by_depth({**layout.rights, layout.temp: Right.WRITE})
+    lines = [_BASE, _ONLINE if online else _OFFLINE]
+    for path, right in rights.items():
+        lines.append(_RULES[right].format(parameter(path)))
+        if inside_any(path, [layout.workspace, layout.temp]):
+            lines.append(_SOCKETS.format(parameter(path), "allow" if right is Right.WRITE else "deny"))
+    opened = [path for path, right in rights.items() if right is not Right.NONE]
+    # Resolving a path looks at each folder on the way, hidden or not.
+    for parent in dict.fromkeys(parent for path in opened for parent in path.parents):
+        lines.append(f"(allow file-read-metadata (literal {parameter(parent)}))")
+    roots = [path for path, right in rights.items() if right is Right.WRITE]
+    for pinned in (*roots, *movable_parents(rights, rights)):
+        lines.append(f"(deny file-write-unlink (literal {parameter(pinned)}))")
+    return "\n".join(lines), {name: path for path, name in names.items()}
