@@ -39,7 +39,9 @@ class _Arguments:
 
 def catches(pattern: str, part: Part) -> Match:
     program, *wanted = without_assignments(split(pattern)) or [ANY]
-    if not fits(program.rpartition("/")[2].lower(), part.name):
+    name = program.rpartition("/")[2].lower()
+    # The base name of `scripts/*` would be every program.
+    if not (_same(program.lower(), part.program.lower()) if name == ANY else fits(name, part.name)):
         return Match.NO
     if part.name == "git":
         return _git(wanted, part.arguments)

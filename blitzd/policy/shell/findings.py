@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from blitzd.policy.shell.model import Line, Part, Redirect, Word
 
 _MAX_DEPTH = 24
-_MAX_STEPS = 100_000
+_MAX_STEPS = 20_000
+_CHARACTERS_A_STEP = 32
 
 
 @dataclass
@@ -28,6 +29,9 @@ class Findings:
         if self._steps > _MAX_STEPS:
             self.doubt("it is too long to follow")
         return self._steps <= _MAX_STEPS
+
+    def afford_reading(self, text: str) -> bool:
+        return self.afford(len(text) // _CHARACTERS_A_STEP)
 
     @contextmanager
     def deeper(self) -> Iterator[bool]:

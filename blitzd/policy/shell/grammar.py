@@ -39,7 +39,7 @@ def uses(script: Script, found: Findings) -> list[tuple[Phrase, Use]]:
     """Each phrase with its use. One whose use can't be told counts as a command."""
     outline, offsets = _outline(script)
     known: dict[int, Use] = {}
-    if len(script) > _MAX_TOKENS or outline.count("|") > _MAX_PIPES or not found.afford(len(script)):
+    if len(script) > _MAX_TOKENS or outline.count("|") > _MAX_PIPES or not found.afford(len(outline)):
         found.doubt("it is too long to follow")
     else:
         root = Parser(Language(tree_sitter_bash.language())).parse(outline.encode()).root_node

@@ -27,7 +27,7 @@ class Heredoc:
             cursor.found.doubt("a here-document has an unusual delimiter")
         if in_substitution and _may_end_early(body, delimiter):
             cursor.found.doubt("some versions of bash would end its here-document early")
-        if delimiter == self.source:
+        if delimiter == self.source and cursor.found.afford_reading(body):
             if "\\\n" in body:
                 cursor.found.doubt("a here-document joins lines, which can move its end")
             WordReader(Cursor(body, cursor.found), scan, self.phrase.substitutions).read_document()

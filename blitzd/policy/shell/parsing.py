@@ -33,7 +33,7 @@ class _Walk:
     in_loop: bool = False
 
     def text(self, text: str) -> None:
-        if self.found.afford(len(text) // 16):
+        if self.found.afford_reading(text):
             self._script(scan(Cursor(text, self.found)))
 
     def _script(self, script: Script) -> None:

@@ -54,7 +54,9 @@ class _Scanner:
             self._phrase().add(Word(match[0], True), match[0])
         elif match := take(_OPERATOR):
             self._operator(match[0])
-        elif not (self._at_command() and take(r"time[ \t]+(?=[\w({!./])")):
+        elif self._cursor.sees(r"time[ \t]+[\w({./]") and self._at_pipeline():
+            take("time")
+        else:
             self._word()
 
     def _operator(self, operator: str) -> None:
@@ -114,6 +116,11 @@ class _Scanner:
     def _at_command(self) -> bool:
         last = self._script[-1] if self._script else "\n"
         return isinstance(last, str) and last not in ("for", "case", "in")
+
+    def _at_pipeline(self) -> bool:
+        """Only here is `time` a keyword, and not a program."""
+        last = next((token for token in reversed(self._script) if token != "\n"), None)
+        return self._at_command() and last not in ("|", "|&")
 
     def _in_condition(self) -> bool:
         last = self._script[-1] if self._script else None

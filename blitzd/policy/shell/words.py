@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from blitzd.policy.shell.cursor import Cursor
 from blitzd.policy.shell.model import Word
-from blitzd.policy.shell.tokens import Script
+from blitzd.policy.shell.tokens import Phrase, Script
 
 Scan = Callable[[Cursor, bool], Script]
 """Scans commands: up to a closing parenthesis if told to, else to the end."""
@@ -20,7 +20,8 @@ _BRACED = (
 )
 _C_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 # Over a word's unquoted characters. Each may find more than bash would expand, never less.
-_PATTERN = re.compile(r"[*?]|\[(?=.*\])|\{(?=(?>.*?(?:,|\.\.)).*\})", re.DOTALL)
+_BRACES = re.compile(r"\{(?=(?>.*?(?:,|\.\.)).*\})", re.DOTALL)
+_PATTERN = re.compile(rf"[*?]|\[(?=.*\])|{_BRACES.pattern}", re.DOTALL)
 _TILDE = re.compile(r"~|\w+\+?=(?:.*:)?~", re.DOTALL)
 _MAX_BRACKETS = 32
 
@@ -59,8 +60,7 @@ class WordReader:
         elif match := take(r"\$'((?:[^'\\]|\\.)*+)'"):
             self._c_string(match[1])
         elif take(r"[<>]\("):
-            self._substitutions.append(self._scan(self._cursor, True))
-            self._expands(begins="/dev/fd/")
+            self._process_substitution()
         elif take(r"\\\n"):
             self._doubt("a word is split over two lines")
         elif not self._expansion(quoted=False):
@@ -94,14 +94,21 @@ class WordReader:
             self._substitutions.append(self._scan(cursor, True))
             self._expands(splits=not quoted)
         elif match := take(r"`((?:[^`\\]|\\.)*+)(`?)"):
-            if "\\" in match[1] or not match[2]:
-                self._doubt("its backticks are nested, escaped or never closed")
+            # Brace expansion takes a double quote in here for the end of the one outside.
+            if "\\" in match[1] or not match[2] or (quoted and '"' in match[1]):
+                self._doubt("its backticks are never closed, or hold escapes or quotes")
             inner = re.sub(r"\\([\\$`])", r"\1", match[1])
             self._substitutions.append(self._scan(Cursor(inner, cursor.found), False))
             self._expands(splits=not quoted)
         else:
             return False
         return True
+
+    def _process_substitution(self) -> None:
+        self._substitutions.append(self._scan(self._cursor, True))
+        if not any(isinstance(token, Phrase) for token in self._substitutions[-1]):
+            self._doubt("a process substitution is empty")
+        self._expands(begins="/dev/fd/")
 
     def _c_string(self, body: str) -> None:
         if set(re.findall(r"\\(.)", body, re.DOTALL)) <= _C_ESCAPES.keys():
@@ -120,7 +127,15 @@ class WordReader:
     def _word(self, source: str) -> Word:
         value = "".join(text for text, _ in self._pieces)
         bare = "".join("_" * len(text) if quoted else text for text, quoted in self._pieces)
-        if self._splits or bare.count("{") + bare.count("[") > _MAX_BRACKETS:
+        if bare.count("{") + bare.count("[") > _MAX_BRACKETS:
+            self._doubt("a word has too many brackets to follow")
+            return Word(source, False)
+        # Braces expand first, so `{$,}{x@P}` builds an expansion, and `{Z..a}` yields a backtick.
+        if _BRACES.search(bare) and (
+            "$" in bare or re.search(r"[\\'`(]|[A-Z]\.\.[a-z]|[a-z]\.\.[A-Z]", source)
+        ):
+            self._doubt("its braces may build another expansion")
+        if self._splits:
             return Word(source, False)
         starts = [] if self._start is None else [self._start]
         if pattern := _PATTERN.search(bare):

@@ -72,7 +72,7 @@ def _xargs(words: Words) -> Carried | None:
     if parsed is None or not all(mark.literal for mark in parsed.values("I")):
         return None
     command = list(parsed.operands or [Word("echo", True)])
-    for mark in parsed.values("I"):
+    for mark in parsed.values("I")[-1:]:
         command = _filled(command, mark.text)
     # A later -L or -n cancels -I.
     appends = not parsed.has("I") or parsed.has("L n max-args")
