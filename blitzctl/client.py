@@ -10,15 +10,17 @@ from blitz import transport
 # isort: split
 import grpc
 
-from blitz.errors import BlitzError, UnavailableError, error_type
+from blitz.errors import BlitzError, UnavailableError, UsageError, error_type
 from blitz.paths import Home
+from blitz.v1.daemon_service_pb2 import GetStatusRequest, ShutdownRequest
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
 from blitz.v1.model_service_pb2_grpc import ModelServiceStub
+from blitz.v1.permission_service_pb2_grpc import PermissionServiceStub
 from blitz.v1.request_service_pb2_grpc import RequestServiceStub
 from blitz.v1.run_service_pb2_grpc import RunServiceStub
 from blitz.v1.session_service_pb2_grpc import SessionServiceStub
 from blitz.v1.settings_service_pb2_grpc import SettingsServiceStub
-from blitzctl.launcher import is_listening, start_daemon
+from blitzctl.launcher import is_listening, start_daemon, wait_until_gone
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")
@@ -48,10 +50,11 @@ class Client:
         self.home = home or Home.from_env()
         self.socket = Path(forwarded).absolute() if forwarded else self.home.socket
         self.is_local = not forwarded
-        self._autostart = autostart and self.is_local
+        self.autostart = autostart and self.is_local
         self._channel = channel = grpc.insecure_channel(transport.address(self.socket), _OPTIONS)
         self.daemon = DaemonServiceStub(channel)
         self.models = ModelServiceStub(channel)
+        self.permissions = PermissionServiceStub(channel)
         self.requests = RequestServiceStub(channel)
         self.runs = RunServiceStub(channel)
         self.sessions = SessionServiceStub(channel)
@@ -65,6 +68,17 @@ class Client:
 
     def is_up(self) -> bool:
         return is_listening(self.socket)
+
+    def shut_down(self) -> list[str]:
+        """Stop the daemon, wait until it is gone, and return the runs that this stopped."""
+        if not self.is_local:
+            raise UsageError("BLITZ_SOCKET names a daemon elsewhere. Manage it there, or unset the variable.")
+        if not self.is_up():
+            return []
+        pid = self.call(self.daemon.GetStatus, GetStatusRequest()).pid
+        stopped = self.call(self.daemon.Shutdown, ShutdownRequest()).runs
+        wait_until_gone(self.home, pid)
+        return list(stopped)
 
     def call(self, method: "grpc.UnaryUnaryMultiCallable[Sent, Received]", request: Sent) -> Received:
         """A request with an idempotency key is sent again if the daemon goes away before it answers."""
@@ -95,7 +109,7 @@ class Client:
     def _reach(self) -> None:
         if self.is_up():
             return
-        if self._autostart:
+        if self.autostart:
             start_daemon(self.home)
         elif self.is_local:
             raise UnavailableError("the daemon is not running. Start it with `blitz daemon start`.")

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TextIO
@@ -22,26 +22,33 @@ from blitzctl.render.transcript import JsonLines, Transcript, View
 
 if TYPE_CHECKING:
     from blitzctl.chat.conversation import Opener
+    from blitzctl.chat.status import Status
     from blitzctl.client import Client
 
 Format = Literal["text", "json", "stream-json"]
 
 
-def find_keyboard(display: TextIO, *, stdin_is_spent: bool = False) -> TextIO | None:
-    """Where a person who sees `display` can type, if there is such a person."""
-    if not display.isatty():
-        return None
+@dataclass(frozen=True)
+class Terminal:
+    keyboard: TextIO
+    display: TextIO
+
+
+def find_terminal(*, stdin_is_spent: bool = False) -> Terminal | None:
+    """Where a person can see and type, if there is such a person."""
+    display = next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None)
     try:
         keyboard = open("/dev/tty") if stdin_is_spent else sys.stdin  # noqa: PTH123, SIM115
     except OSError:
         return None
-    if not keyboard.isatty():
+    if display is None or not keyboard.isatty():
         return None
-    try:
+    # This fails for a terminal that is not the controlling one.
+    with suppress(OSError):
         # A job that the shell runs in the background would be suspended as soon as it read.
-        return keyboard if os.tcgetpgrp(keyboard.fileno()) == os.getpgrp() else None
-    except OSError:
-        return keyboard  # It is a terminal, though not the controlling one.
+        if os.tcgetpgrp(keyboard.fileno()) != os.getpgrp():
+            return None
+    return Terminal(keyboard, display)
 
 
 def events_of(client: "Client", watch: WatchSessionRequest) -> Iterator[Event]:
@@ -49,21 +56,27 @@ def events_of(client: "Client", watch: WatchSessionRequest) -> Iterator[Event]:
         yield from batch.events
 
 
+def follow_plainly(client: "Client", watch: WatchSessionRequest, view: View) -> Run:
+    """Show every event. Returns the run as it ended, if `watch` waits for that."""
+    ended = Run()
+    for batch in client.stream(client.sessions.WatchSession, watch):
+        for event in batch.events:
+            view.show(event)
+        ended = batch.ended
+    return ended
+
+
 def converse(
-    client: "Client", caller: Caller, keyboard: TextIO, start: "WatchSessionRequest | Opener"
-) -> Run | None:
-    """Stay in a session until the person leaves. Returns its latest run, if it came to have one."""
+    client: "Client", caller: Caller, terminal: Terminal, start: "WatchSessionRequest | Opener"
+) -> "Status":
+    """Stay in a session until the person leaves."""
     from blitzctl.chat.conversation import Conversation
     from blitzctl.chat.screen import Screen
 
-    screen = Screen(keyboard, sys.stdout)
+    screen = Screen(terminal.keyboard, terminal.display)
     writer = screen.writer(sys.stdout)
     view = Transcript(writer, writer, can_answer=True)
-    conversation = Conversation(client, caller, screen, view, owns_run=callable(start))
-    conversation.hold(start)
-    if conversation.session is None:
-        return None
-    return client.call(client.runs.GetRun, GetRunRequest(id=conversation.session)).run
+    return Conversation(client, caller, screen, view, owns_run=callable(start)).hold(start)
 
 
 @dataclass(frozen=True)
@@ -73,41 +86,48 @@ class Foreground:
     client: "Client"
     caller: Caller
     output_format: Format
-    keyboard: TextIO | None
+    terminal: Terminal | None
+    advises: bool = True
+    """Say what to type next."""
 
     def work(self, begin: Callable[[], StartRunResponse | ResumeRunResponse]) -> int:
         """Returns the exit code. Ctrl+C stops the run; any other way of leaving does not."""
-        client, run_id = self.client, None
+        client, run = self.client, None
         try:
             with _interrupt_deferred():
                 begun = begin()
-                run_id = begun.run.id
-            self._follow(
-                WatchSessionRequest(id=run_id, after_seq=begun.after_seq, follow=True, until_end=True)
-            )
+                run = begun.run
+            # Or this would undo a `blitz daemon stop`.
+            client.autostart = False
+            watch = WatchSessionRequest(id=run.id, after_seq=begun.after_seq, follow=True, until_end=True)
+            run = self._follow(watch) or client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
         except KeyboardInterrupt:
-            if run_id is None:
+            if run is None:
                 raise
-            client.call(client.runs.StopRun, StopRunRequest(id=run_id))
-        run = client.call(client.runs.GetRun, GetRunRequest(id=run_id)).run
+            run = client.call(client.runs.StopRun, StopRunRequest(id=run.id)).run
+        except BrokenPipeError:
+            if run is not None:
+                hint(next_step(run))
+            raise
         self._report(run)
         return exit_code(run)
 
-    def _follow(self, watch: WatchSessionRequest) -> None:
-        if self.keyboard is None:
-            view = self._view(lambda stream: partial(write, stream))
-            for event in events_of(self.client, watch):
-                view.show(event)
-            return
+    def _follow(self, watch: WatchSessionRequest) -> Run | None:
+        """The run as it ended, or None if the person left first."""
+        if self.terminal is None:
+            return follow_plainly(
+                self.client, watch, self._view(lambda stream: partial(write, stream), sys.stderr)
+            )
         from blitzctl.chat.conversation import Conversation
         from blitzctl.chat.screen import Screen
 
-        screen = Screen(self.keyboard, sys.stderr)
-        Conversation(self.client, self.caller, screen, self._view(screen.writer), owns_run=True).hold(watch)
+        screen = Screen(self.terminal.keyboard, self.terminal.display)
+        view = self._view(screen.writer, self.terminal.display)
+        return Conversation(self.client, self.caller, screen, view, owns_run=True).hold(watch).final
 
-    def _view(self, writer: Callable[[TextIO], Writer]) -> View:
+    def _view(self, writer: Callable[[TextIO], Writer], progress: TextIO) -> View:
         answers = writer(sys.stdout) if self._streams_text else None
-        transcript = Transcript(writer(sys.stderr), answers, framed=False, can_answer=bool(self.keyboard))
+        transcript = Transcript(writer(progress), answers, framed=False, can_answer=bool(self.terminal))
         return (
             JsonLines(writer(sys.stdout), transcript) if self.output_format == "stream-json" else transcript
         )
@@ -127,7 +147,7 @@ class Foreground:
             complain(run.error)
         elif run.error:
             hint(run.error)
-        if step := next_step(run):
+        if self.advises and (step := next_step(run)):
             hint(step)
 
 

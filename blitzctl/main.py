@@ -5,6 +5,7 @@ import signal
 import sys
 from difflib import get_close_matches
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -30,6 +31,8 @@ _COMMANDS = {
     "approve": "requests:approve",
     "deny": "requests:deny",
     "answer": "requests:answer",
+    "permissions": "permissions:permissions",
+    "trust": "permissions:trust",
     "sessions": "sessions:sessions",
     "status": "daemon:overview",
     "daemon": "daemon:daemon",
@@ -42,6 +45,16 @@ _COMMANDS = {
     "help": "shell:help_",
 }
 _ALIASES = {"runs": "agents"}
+# Words that people take for commands. As prompts they would cost money, or do harm.
+_GUESSES = {
+    **dict.fromkeys(["list", "ls", "ps", "jobs", "tasks", "cost"], "agents"),
+    **dict.fromkeys(["login", "logout"], "auth"),
+    **dict.fromkeys(["start", "restart"], "daemon start"),
+    **dict.fromkeys(["kill", "cancel"], "stop"),
+    **dict.fromkeys(["undo", "diff", "worktrees"], "show"),
+    "continue": "--continue",
+    "version": "--version",
+}
 _OWN_FLAGS = ("-h", "--help", "--version")
 
 _EXIT_CODES = (
@@ -73,6 +86,8 @@ class Commands(click.Group):
         if args and not args[0].startswith("-") and not ctx.resilient_parsing:
             _refuse_typo(args[0], ctx)
             return args
+        if set(args) - {"--json"} and not ctx.resilient_parsing:
+            raise UsageError("blitzctl takes a command first. For a prompt, use `blitz`.")
         return ["status", *args]
 
 
@@ -83,7 +98,7 @@ class CommandsOrPrompt(Commands):
         if "--" not in args and not ctx.resilient_parsing:
             first = args[:1] if args and not args[0].startswith("-") else self._words(ctx, args)
             if first and " " not in first[0]:
-                _refuse_typo(first[0], ctx, f" To send it as a prompt: blitz -- {first[0]}")
+                _refuse_typo(first[0], ctx, f" To send it as a prompt: blitz -- {first[0]}" * (args == first))
         return ["run", *args]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -108,9 +123,10 @@ class CommandsOrPrompt(Commands):
 
 
 def _refuse_typo(word: str, ctx: click.Context, otherwise: str = "") -> None:
-    if near := get_close_matches(word.lower(), [*_COMMANDS, *_ALIASES], n=1, cutoff=0.75):
-        fault = "flags go after the command" if near[0] == word else f"no command {word}"
-        raise UsageError(f"{fault}. Did you mean `{ctx.info_name} {near[0]}`?{otherwise}")
+    near = get_close_matches(word.lower(), [*_COMMANDS, *_ALIASES], n=1, cutoff=0.75)
+    if meant := _GUESSES.get(word.lower()) or next(iter(near), None):
+        fault = "flags go after the command" if meant == word else f"no command {word}"
+        raise UsageError(f"{fault}. Did you mean `{ctx.info_name} {meant}`?{otherwise}")
 
 
 def blitz() -> NoReturn:
@@ -142,8 +158,11 @@ def blitzctl() -> NoReturn:
 
 def _main(program: Commands) -> NoReturn:
     click.version_option(__version__, message="%(prog)s %(version)s")(program)
-    for stream in (sys.stdout, sys.stderr):
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        # Python has None for a stream that was closed before it started.
+        stream = getattr(sys, name) or Path(os.devnull).open(mode)  # noqa: SIM115
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        setattr(sys, name, stream)
     try:
         code = program.main(
             [sendable(argument) for argument in sys.argv[1:]],
@@ -157,7 +176,8 @@ def _main(program: Commands) -> NoReturn:
         code = error.exit_code
     except click.ClickException as error:
         where = error.ctx.command_path if isinstance(error, click.UsageError) and error.ctx else program.name
-        complain(f"{error.format_message().rstrip()} See `{where} --help`.")
+        said = error.format_message().rstrip()
+        complain(f"{said}{'' if said.endswith(('.', '?', ')')) else '.'} See `{where} --help`.")
         code = error.exit_code
     except BlitzError as error:
         complain(str(error))

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -16,6 +17,7 @@ from blitz.errors import BlitzError
 from blitz.paths import Home
 from blitz.v1.daemon_service_pb2_grpc import add_DaemonServiceServicer_to_server
 from blitz.v1.model_service_pb2_grpc import add_ModelServiceServicer_to_server
+from blitz.v1.permission_service_pb2_grpc import add_PermissionServiceServicer_to_server
 from blitz.v1.request_service_pb2_grpc import add_RequestServiceServicer_to_server
 from blitz.v1.run_service_pb2_grpc import add_RunServiceServicer_to_server
 from blitz.v1.session_service_pb2_grpc import add_SessionServiceServicer_to_server
@@ -25,6 +27,7 @@ from blitzd.models.registry import Models
 from blitzd.rpc.calls import Guard, Once
 from blitzd.rpc.daemon import DaemonService
 from blitzd.rpc.models import ModelService
+from blitzd.rpc.permissions import PermissionService
 from blitzd.rpc.requests import RequestService
 from blitzd.rpc.runs import RunService
 from blitzd.rpc.sessions import SessionService
@@ -40,11 +43,13 @@ from blitzd.store.log import Store
 logger = logging.getLogger(__name__)
 
 _SERVICES = [
-    f"blitz.v1.{name}Service" for name in ("Daemon", "Model", "Request", "Run", "Session", "Settings")
+    f"blitz.v1.{name}Service"
+    for name in ("Daemon", "Model", "Permission", "Request", "Run", "Session", "Settings")
 ]
 
 # Time for watchers to be sent the last events.
 _GRACE_SECONDS = 0.5
+_THREADS = 128
 
 
 async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) -> None:
@@ -52,6 +57,9 @@ async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) ->
     stop, busy = asyncio.Event(), Busy()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    # The default pool is so small that one run's searches would hold up every other call.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
 
     store = await Store.open(home.database)
     keys = KeyStore(home)
@@ -64,7 +72,8 @@ async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) ->
         DaemonService(home, scheduler, inbox, models, stop, on_demand), server
     )
     add_ModelServiceServicer_to_server(ModelService(home, models, keys), server)
-    add_RequestServiceServicer_to_server(RequestService(store.queries, inbox, once), server)
+    add_PermissionServiceServicer_to_server(PermissionService(home), server)
+    add_RequestServiceServicer_to_server(RequestService(home, store.queries, inbox, once), server)
     add_RunServiceServicer_to_server(RunService(store, sessions, scheduler, admission, once), server)
     add_SessionServiceServicer_to_server(SessionService(store, sessions), server)
     add_SettingsServiceServicer_to_server(SettingsService(home), server)

@@ -1,5 +1,6 @@
 """A line of input that stays below whatever is printed, in the terminal's normal scrollback."""
 
+import re
 from collections.abc import Callable
 from typing import TextIO
 
@@ -9,6 +10,7 @@ from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.input import create_input
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output.vt100 import Vt100_Output
+from rich.cells import cell_len, chop_cells
 
 from blitzctl.render.text import Writer, suited, write
 
@@ -37,10 +39,15 @@ class Screen:
 
         def print_above(painted: str) -> None:
             lines, newline, self._partial = (self._partial + painted).rpartition("\n")
-            if newline:
+            # Only the last row of a paragraph can wait, since the prompt does not wrap it.
+            *rows, self._partial = (
+                _rows(self._partial, self.width - 1) if stream.isatty() else [self._partial]
+            )
+            whole = lines + newline + "".join(f"{row}\n" for row in rows)
+            if whole:
                 if self._session.app.is_running:
                     self._session.app.renderer.erase(leave_alternate_screen=False)
-                write(stream, lines + newline)
+                write(stream, whole)
             self.refresh()
 
         return print_above
@@ -75,7 +82,7 @@ class Screen:
             return on_line(buffer.text)
 
         def message() -> ANSI:
-            painted = (f"{self._partial.expandtabs()}\n" if self._partial else "") + prompt()
+            painted = (f"{self._partial}\n" if self._partial else "") + prompt()
             return ANSI(suited(self._display, painted))
 
         self._session.default_buffer.accept_handler = accept
@@ -85,3 +92,14 @@ class Screen:
             await self._session.prompt_async(message, pre_run=on_start, set_exception_handler=False)
         except EOFError:
             return
+
+
+def _rows(line: str, width: int) -> list[str]:
+    """`line` in rows of at most `width` cells, broken between words where it can be."""
+    rows = [""]
+    for word in re.findall(r"\S+\s*|\s+", line.expandtabs()):
+        for piece in chop_cells(word, max(width, 2)):
+            if cell_len(rows[-1] + piece.rstrip()) > width:
+                rows[-1:] = [rows[-1].rstrip(), ""]
+            rows[-1] += piece
+    return rows

@@ -4,7 +4,7 @@ import time
 
 from blitz.durations import format_duration
 from blitz.v1.events_pb2 import Event
-from blitz.v1.types_pb2 import Request
+from blitz.v1.types_pb2 import Request, Run
 from blitz.words import Reason, State
 from blitzctl.render.runs import dollars
 
@@ -13,20 +13,31 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 class Status:
     def __init__(self) -> None:
+        self.session: str | None = None
         self.live_run: str | None = None
+        self.last_end: Run | None = None
+        """As much of the last run to end as its exit code depends on."""
+        self.final: Run | None = None
+        """The whole run, once a stream that waits for its end is over."""
+        self._needs_person = False
         self.request: Request | None = None
         self._doing = ""
         self._since = time.time()
         self._cost: float | None = 0
 
     def apply(self, event: Event) -> None:
+        self.session = event.session
+        self._needs_person |= event.tool_finished.needs_person
         match event.WhichOneof("body"):
             case "run_created":
                 self._cost = 0
             case "run_configured":
                 self.live_run, self._since = event.run, event.time.ToMilliseconds() / 1000
+                self._cost = self._cost if event.run_configured.priced else None
+                self._needs_person = False
             case "run_ended":
                 self.live_run = None
+                self.last_end = Run(state=event.run_ended.state, needs_person=self._needs_person)
             case "request_opened":
                 self.request = event.request_opened.request
             case "request_closed":

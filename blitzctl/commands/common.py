@@ -11,6 +11,7 @@ from blitz.durations import parse_duration
 from blitz.errors import BlitzError
 from blitz.paths import Home
 from blitz.text import one_line
+from blitz.words import Layer
 from blitzctl.render.text import safe
 
 if TYPE_CHECKING:
@@ -30,6 +31,34 @@ def connect(home: Home | None = None, *, autostart: bool = True) -> "Client":
 
 def examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+LAYERS: dict[str, str] = {
+    Layer.USER: "In config.toml, for every workspace.",
+    Layer.WORKSPACE: "In your own settings for this workspace.",
+    Layer.PROJECT: "In the project's .blitz/settings.toml.",
+}
+
+
+def one_of(name: str, flags: dict[str, str], without: str | None = None) -> Callable[[Function], Function]:
+    """Flags that exclude each other. The command gets the word of the one that was given, or None."""
+
+    def only_one(context: click.Context, parameter: click.Parameter, given: bool) -> None:
+        earlier = context.params.setdefault(name, None)
+        if given and earlier:
+            raise click.UsageError(f"give only one of --{earlier} and {parameter.opts[0]}.")
+        context.params[name] = parameter.opts[0][2:] if given else earlier
+
+    def decorate(command: Function) -> Function:
+        for word, about in reversed(flags.items()):
+            if word != without:
+                flag = click.option(
+                    f"--{word}", is_flag=True, expose_value=False, callback=only_one, help=about
+                )
+                command = flag(command)
+        return command
+
+    return decorate
 
 
 class Count(click.ParamType[int]):

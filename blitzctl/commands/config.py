@@ -8,19 +8,10 @@ import click
 from blitz.v1.settings_service_pb2 import GetSettingsRequest, SetSettingRequest, Setting
 from blitz.words import Layer
 from blitzctl.caller import this_caller
-from blitzctl.commands.common import Function, connect, examples, json_option
-from blitzctl.render.json import print_json
+from blitzctl.commands.common import LAYERS, connect, examples, json_option, one_of
+from blitzctl.render.json import print_json, report
 from blitzctl.render.table import print_table
 from blitzctl.render.text import out, safe, warn
-
-
-def layer_options(command: Function) -> Function:
-    for layer, about in [
-        (Layer.WORKSPACE, "In your own settings for this workspace."),
-        (Layer.PROJECT, "In the project's .blitz/settings.toml."),
-    ]:
-        command = click.option(f"--{layer}", "layer", flag_value=layer.value, help=about)(command)
-    return command
 
 
 @click.group(epilog=examples("blitz config show", "blitz config set default_model anthropic/claude-sonnet-5"))
@@ -51,7 +42,8 @@ def show(table: str | None, as_json: bool) -> None:
 @json_option
 def get(key: str, as_json: bool) -> None:
     """Print one setting's value."""
-    match _read(key):
+    found = _read(key)
+    match found if found and found[0].key.endswith(key.rpartition(".")[2].lower().replace("-", "_")) else []:
         case [setting] if as_json:
             print_json(_entry(setting))
         case [setting]:
@@ -71,7 +63,7 @@ def get(key: str, as_json: bool) -> None:
 )
 @click.argument("key")
 @click.argument("value")
-@layer_options
+@one_of("layer", LAYERS, without=Layer.USER)
 @json_option
 def set_(key: str, value: str, layer: str | None, as_json: bool) -> None:
     """Write a setting to config.toml. The file's comments stay."""
@@ -80,7 +72,7 @@ def set_(key: str, value: str, layer: str | None, as_json: bool) -> None:
 
 @config.command(epilog=examples("blitz config unset max_turns"))
 @click.argument("key")
-@layer_options
+@one_of("layer", LAYERS, without=Layer.USER)
 @json_option
 def unset(key: str, layer: str | None, as_json: bool) -> None:
     """Remove a setting from config.toml."""
@@ -100,10 +92,8 @@ def _write(request: SetSettingRequest, as_json: bool) -> None:
     written = client.call(client.settings.SetSetting, request)
     warn(*written.warnings)
     setting = written.setting
-    if as_json:
-        print_json(_entry(setting))
-    else:
-        out(safe(f"{setting.key} is {_plain(setting) or 'unset'} ({setting.source or 'the default'})."))
+    said = f"{setting.key} is {_plain(setting) or 'unset'} ({setting.source or 'the default'})."
+    report(_entry(setting), said, as_json)
 
 
 def _entry(setting: Setting) -> dict[str, Any]:

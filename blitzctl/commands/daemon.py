@@ -1,17 +1,20 @@
 """`daemon`, and the `status` at a glance."""
 
+import json
 from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from blitz.errors import BlitzError, NotFoundError, UsageError
+from blitz.errors import BlitzError, NotFoundError
 from blitz.paths import Home
-from blitz.v1.daemon_service_pb2 import GetStatusRequest, GetStatusResponse, ShutdownRequest
+from blitz.v1.daemon_service_pb2 import GetStatusRequest, GetStatusResponse
 from blitzctl.commands.common import Count, connect, examples, json_option
-from blitzctl.launcher import wait_until_gone
 from blitzctl.render.json import as_json as to_json
-from blitzctl.render.json import print_json
+from blitzctl.render.json import print_json, report
 from blitzctl.render.runs import age_of
 from blitzctl.render.table import print_fields
 from blitzctl.render.text import count, hint, out, safe
@@ -56,7 +59,8 @@ def start(as_json: bool) -> None:
 def stop(as_json: bool) -> None:
     """Stop it. Live runs are stopped too, and can be resumed."""
     client = connect(autostart=False)
-    was_up = shut_down(client)
+    was_up = client.is_up()
+    _shut_down(client)
     if as_json:
         _print_status(client, as_json)
     else:
@@ -68,36 +72,43 @@ def stop(as_json: bool) -> None:
 @click.pass_context
 def restart(context: click.Context, as_json: bool) -> None:
     """Stop it and start it again."""
-    shut_down(connect(autostart=False))
+    _shut_down(connect(autostart=False))
     context.invoke(start, as_json=as_json)
 
 
 @daemon.command(epilog=examples("blitz daemon logs -n 20", "blitz daemon logs -f"))
 @click.option("-n", "--lines", type=Count(), default=100, show_default=True, metavar="N")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing as it grows.")
-def logs(lines: int, follow: bool) -> None:
+@click.option("--json", "as_json", is_flag=True, help="Print each line as an object.")
+def logs(lines: int, follow: bool, as_json: bool) -> None:
     """Print the last N lines of the daemon's own log."""
     path = Home.from_env().log
     if not path.exists():
         raise NotFoundError(f"{path} does not exist, since no daemon has run here yet.")
-    content = path.read_bytes()
-    for line in deque(content.decode(errors="replace").splitlines(), maxlen=lines):
-        out(safe(line))
+    for line in _tail(path, lines, follow):
+        text = line.decode(errors="replace").rstrip()
+        out(json.dumps({"line": text}) if as_json else safe(text))
+
+
+def _tail(path: Path, lines: int, follow: bool) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from deque(file, maxlen=lines)
+        offset = file.tell()
     if follow:
         from watchfiles import watch
 
-        offset = len(content)
         for _ in watch(path.parent, step=20, rust_timeout=1000, yield_on_timeout=True):
-            if path.exists() and path.stat().st_size != offset:
-                content = path.read_bytes()
+            with suppress(FileNotFoundError), path.open("rb") as file:
                 # A log that has shrunk was rotated.
-                out(safe(content[offset if len(content) > offset else 0 :].decode(errors="replace").rstrip()))
-                offset = len(content)
+                file.seek(offset if offset <= path.stat().st_size else 0)
+                yield from file
+                offset = file.tell()
 
 
 @daemon.command(epilog=examples("blitz daemon install", "blitz daemon install --print"))
 @click.option("--print", "only_print", is_flag=True, help="Print the file, and install nothing.")
-def install(only_print: bool) -> None:
+@json_option
+def install(only_print: bool, as_json: bool) -> None:
     """Have systemd or launchd run it from each login."""
     unit, client = unit_for_this_system(), connect(autostart=False)
     if only_print:
@@ -105,52 +116,43 @@ def install(only_print: bool) -> None:
         return
     unit.path.parent.mkdir(parents=True, exist_ok=True)
     unit.path.write_text(unit.text(client.home), "utf-8")
-    out(safe(f"Wrote {unit.path}."))
+    hint(f"Wrote {unit.path}.")
     busy = client.is_up() and _status_of(client).live_runs > 0
     try:
         unit.enable(now=False)
         if not busy:
-            shut_down(client)
+            _shut_down(client)
             unit.enable(now=True)
     except BlitzError as error:
         raise BlitzError(f"it is not enabled: {error} {_NOT_NEEDED}") from None
-    out(
-        "It takes over at your next login, since runs are live now."
-        if busy
-        else "The daemon now runs from it."
+    said = (
+        "It takes over at your next login, since runs are live now." if busy else "It is enabled and started."
     )
+    report({"path": str(unit.path), "installed": True, "started": not busy}, said, as_json)
 
 
 @daemon.command(epilog=examples("blitz daemon uninstall"))
-def uninstall() -> None:
+@json_option
+def uninstall(as_json: bool) -> None:
     """Undo `install`. Sessions and settings stay."""
-    unit = unit_for_this_system()
-    if not unit.path.exists():
-        out("Nothing is installed.")
-        return
-    try:
-        unit.disable()
-    except BlitzError as error:
-        hint(str(error))
-    unit.path.unlink()
-    out(safe(f"Removed {unit.path}. {_NOT_NEEDED}"))
+    unit, said = unit_for_this_system(), "Nothing is installed."
+    if unit.path.exists():
+        try:
+            unit.disable()
+        except BlitzError as error:
+            hint(str(error))
+        unit.path.unlink()
+        said = f"Removed {unit.path}. {_NOT_NEEDED}"
+    report({"path": str(unit.path), "installed": False}, said, as_json)
 
 
 def _status_of(client: "Client") -> GetStatusResponse:
     return client.call(client.daemon.GetStatus, GetStatusRequest())
 
 
-def shut_down(client: "Client") -> bool:
-    """Whether there was a daemon to stop."""
-    if not client.is_local:
-        raise UsageError("BLITZ_SOCKET names a daemon elsewhere. Manage it there, or unset the variable.")
-    if not client.is_up():
-        return False
-    pid = _status_of(client).pid
-    for run in client.call(client.daemon.Shutdown, ShutdownRequest()).runs:
+def _shut_down(client: "Client") -> None:
+    for run in client.shut_down():
         hint(f"Stopped {run}. To go on: blitz resume {run}")
-    wait_until_gone(client.home, pid)
-    return True
 
 
 def _print_status(client: "Client", as_json: bool) -> bool:

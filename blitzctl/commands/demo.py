@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -12,14 +13,15 @@ import click
 
 from blitz.errors import BlitzError
 from blitz.paths import Home
-from blitz.v1.run_service_pb2 import StartRunRequest
+from blitz.v1.run_service_pb2 import StartRunRequest, StopRunRequest
+from blitz.v1.session_service_pb2 import DeleteSessionRequest
 from blitz.v1.types_pb2 import Caller, Choices, Limits
 from blitz.words import Mode
 from blitzctl.caller import new_key, this_caller
 from blitzctl.commands.common import connect, examples
-from blitzctl.commands.daemon import shut_down
-from blitzctl.demo.project import PROMPT, create_project, tests_pass
-from blitzctl.following import Foreground, find_keyboard
+from blitzctl.demo.project import PROMPT, TEST_COMMAND, create_project, tests_pass
+from blitzctl.exits import STOPPED
+from blitzctl.following import Foreground, find_terminal
 from blitzctl.render.requests import diff_lines
 from blitzctl.render.text import out, paint
 
@@ -52,8 +54,11 @@ def demo(model: str | None) -> int:
         out(paint(f"Blitz demo, with {who}.", "bold"))
         out(f"\n{paint(f'> {PROMPT}', 'bold')}")
         code = _work(project, env, model)
+        if code == STOPPED:
+            return code
         diff = subprocess.run(["git", "diff"], cwd=project, env=env, capture_output=True).stdout
-        out("\n" + "\n".join(diff_lines(diff.decode(errors="replace"))[2:]))
+        if diff:
+            out("\n" + "\n".join(diff_lines(diff.decode(errors="replace"))[2:]))
         if not tests_pass(project, env):
             out(paint("\nThe demo ran the tests itself, and they still fail.", "red"))
             return code or 1
@@ -81,25 +86,29 @@ def _work(project: Path, env: dict[str, str], model: str | None) -> int:
         # The user's own daemon, since it has their keys and providers.
         client, caller = connect(), this_caller(project)
         caller.env.update({name: env[name] for name in ("PATH", "PYTHONDONTWRITEBYTECODE")})
-        choices = Choices(model=model, permission_mode=Mode.ACCEPT_EDITS)
     else:
         client, caller = connect(Home(project.parent / "home")), Caller(directory=str(project), env=env)
-        choices = Choices(
-            model=f"script/{files('blitzctl.demo') / 'replies.yaml'}", permission_mode=Mode.BYPASS
-        )
-    keyboard = find_keyboard(sys.stderr)
+    terminal = find_terminal()
     request = StartRunRequest(
         caller=caller,
         prompt=PROMPT,
-        choices=choices,
+        choices=Choices(
+            model=model or f"script/{files('blitzctl.demo') / 'replies.yaml'}",
+            permission_mode=Mode.ACCEPT_EDITS,
+            allow=[f"shell({' '.join(TEST_COMMAND)} *)"],
+        ),
         limits=Limits(max_turns=20),
-        no_input=keyboard is None,
+        no_input=terminal is None,
+        conversation=project.parent.name,
         idempotency_key=new_key(),
     )
     try:
-        return Foreground(client, caller, "text", keyboard).work(
-            partial(client.call, client.runs.StartRun, request)
-        )
+        foreground = Foreground(client, caller, "text", terminal, advises=False)
+        return foreground.work(partial(client.call, client.runs.StartRun, request))
     finally:
-        if not model:
-            shut_down(client)
+        if model:
+            with suppress(BlitzError):
+                client.call(client.runs.StopRun, StopRunRequest(id=request.conversation))
+                client.call(client.sessions.DeleteSession, DeleteSessionRequest(id=request.conversation))
+        else:
+            client.shut_down()

@@ -8,9 +8,9 @@ import click
 from blitz.v1 import model_service_pb2 as pb
 from blitzctl.caller import this_caller
 from blitzctl.commands.common import connect, examples, json_option
-from blitzctl.render.json import print_json
+from blitzctl.render.json import print_json, report
 from blitzctl.render.table import Cell, print_table
-from blitzctl.render.text import out, safe
+from blitzctl.render.text import hint, out, safe
 
 _MAX_KEY_BYTES = 2**16
 
@@ -31,12 +31,11 @@ def models(text: str, everything: bool, as_json: bool) -> None:
         print_json(found)
     elif found:
         print_table(["MODEL", "WINDOW", "INPUT", "OUTPUT", ""], map(_model_row, found))
-    elif everything:
-        out(safe(f"No model's name holds {text}."))
+    elif text:
+        out(safe(f"No model{'' if everything else ' at hand'} is named like {text}. See `blitz models -a`."))
     else:
-        out(
-            "No such model is at hand. Add a key with `blitz auth set PROVIDER`, or see `blitz models --all`."
-        )
+        out("No listed model is at hand. Add a key with `blitz auth set`, or see `blitz models --all`.")
+        hint("A model on a server of your own needs no listing: --model PROVIDER/MODEL.")
 
 
 def _model_row(model: pb.Model) -> list[Cell]:
@@ -71,10 +70,7 @@ def set_(provider: str, as_json: bool) -> None:
     client = connect()
     request = pb.SetKeyRequest(caller=this_caller(), provider=provider, secret=secret.strip())
     key = client.call(client.models.SetKey, request).key
-    if as_json:
-        print_json(key)
-    else:
-        out(safe(f"Stored the key for {key.provider} in the {key.source}."))
+    report(key, f"Stored the key for {key.provider} in the {key.source}.", as_json)
 
 
 @auth.command("import", epilog=examples("blitz auth import"))
@@ -97,11 +93,12 @@ def list_(as_json: bool) -> None:
 
 @auth.command(epilog=examples("blitz auth rm openai"))
 @click.argument("provider")
-def rm(provider: str) -> None:
+@json_option
+def rm(provider: str, as_json: bool) -> None:
     """Remove a stored key."""
     client = connect()
     client.call(client.models.DeleteKey, pb.DeleteKeyRequest(provider=provider))
-    out(safe(f"Removed the key for {provider}."))
+    report({"provider": provider}, f"Removed the key for {provider}.", as_json)
 
 
 def _print_keys(keys: Sequence[pb.Key], as_json: bool, if_none: str) -> None:

@@ -1,23 +1,26 @@
 """Putting an agent to work: `run`, `send` and `resume`."""
 
+import fcntl
 import sys
+import termios
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import click
 
+from blitz.durations import parse_duration
 from blitz.errors import UsageError
 from blitz.transport import MAX_PROMPT_BYTES
 from blitz.v1.run_service_pb2 import GetRunRequest, ResumeRunRequest, SendMessageRequest, StartRunRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
 from blitz.v1.types_pb2 import Run
-from blitz.words import ENDED, Mode, State
+from blitz.words import Mode, SandboxState, State
 from blitzctl.caller import new_key, this_caller
 from blitzctl.commands.common import complete_sessions, connect, examples, json_option, run_argument
 from blitzctl.commands.run_options import RunFlags, run_options
-from blitzctl.following import Foreground, Format, converse, find_keyboard
-from blitzctl.render.json import json_line, print_json
+from blitzctl.following import Foreground, Format, converse, find_terminal
+from blitzctl.render.json import print_json
 from blitzctl.render.runs import model_label
 from blitzctl.render.text import hint, out, warn
 
@@ -25,9 +28,13 @@ _STILL_ASKS: dict[str, str] = {
     Mode.PLAN: "It changes nothing until you accept its plan",
     Mode.DONT_ASK: "Whatever would ask is refused",
     Mode.DEFAULT: "Edits and commands will wait for approval",
-    Mode.ACCEPT_EDITS: "Edits pass; commands will wait for approval",
-    Mode.BYPASS: "Nothing will ask",
+    Mode.ACCEPT_EDITS: "Edits and sandboxed commands pass; the network will wait for approval",
+    Mode.AUTO: "Edits and sandboxed commands pass; a reviewer allows the network or asks you",
+    Mode.BYPASS: "Only your own rules, leaving the sandbox and changing Blitz's settings will ask",
 }
+_STILL_ASKS_UNSANDBOXED = dict.fromkeys(
+    [Mode.ACCEPT_EDITS, Mode.AUTO], "Edits pass; commands will wait for approval"
+)
 
 
 @click.command(
@@ -63,6 +70,10 @@ def run(
     """
     if latest + (session is not None) + (conversation is not None) > 1:
         raise UsageError("--continue, --resume and --conversation each choose a session. Give only one.")
+    if flags.timeout and len(words) == 1 and _is_unit(words[0]):
+        raise UsageError(
+            f"is {words[0]} the unit of --timeout? Quote the two together, or leave out the space."
+        )
     prompt, data = _read_prompt(words) if words else ("", "")
     request = StartRunRequest(
         caller=this_caller(directory),
@@ -82,13 +93,15 @@ def run(
     if not words:
         return _chat(request, flags)
     client = connect()
+    if "-" not in words and _stdin_has_data():
+        warn('stdin is not read. To append it to the prompt, add a -: blitz "PROMPT" -')
     start = partial(client.call, client.runs.StartRun, request)
     if flags.background:
         started = start()
         return _announce(started.run, started.warnings, flags.format)
-    keyboard = find_keyboard(sys.stderr, stdin_is_spent="-" in words)
-    request.no_input = keyboard is None
-    return Foreground(client, request.caller, flags.format, keyboard).work(start)
+    terminal = find_terminal(stdin_is_spent="-" in words)
+    request.no_input = terminal is None
+    return Foreground(client, request.caller, flags.format, terminal).work(start)
 
 
 @click.command(
@@ -103,8 +116,10 @@ def send(reference: str, words: Sequence[str], as_json: bool) -> int:
     A live run reads TEXT at its next step. Otherwise TEXT starts a background run, with the same
     limits as the last. Either way the run's id is printed.
     """
-    text = "\n\n".join(filter(None, _read_prompt(words)))
-    request = SendMessageRequest(caller=this_caller(), id=reference, text=text, idempotency_key=new_key())
+    text, data = _read_prompt(words)
+    request = SendMessageRequest(
+        caller=this_caller(), id=reference, text=text, input=data, idempotency_key=new_key()
+    )
     client = connect()
     sent = client.call(client.runs.SendMessage, request)
     if sent.started or as_json:
@@ -127,21 +142,21 @@ def resume(reference: str, flags: RunFlags) -> int:
     client = connect()
     before = client.call(client.runs.GetRun, GetRunRequest(id=reference)).run
     background = flags.background or before.background
-    keyboard = None if background else find_keyboard(sys.stderr)
+    terminal = None if background else find_terminal()
     request = ResumeRunRequest(
         caller=this_caller(),
         id=before.id,
         limits=flags.limits,
         choices=flags.choices,
         background=background,
-        no_input=not background and keyboard is None,
+        no_input=not background and terminal is None,
         idempotency_key=new_key(),
     )
     start = partial(client.call, client.runs.ResumeRun, request)
     if background:
         resumed = start()
         return _announce(resumed.run, resumed.warnings, flags.format)
-    return Foreground(client, request.caller, flags.format, keyboard).work(start)
+    return Foreground(client, request.caller, flags.format, terminal).work(start)
 
 
 def _read_prompt(words: Sequence[str]) -> tuple[str, str]:
@@ -156,6 +171,20 @@ def _read_prompt(words: Sequence[str]) -> tuple[str, str]:
     raise UsageError(f'put the prompt in quotes: "{" ".join(words)[:200]}".')
 
 
+def _is_unit(word: str) -> bool:
+    try:
+        return word.isalpha() and bool(parse_duration(f"1{word}"))
+    except ValueError:
+        return False
+
+
+def _stdin_has_data() -> bool:
+    try:
+        return not sys.stdin.isatty() and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False
+
+
 def _read_stdin() -> str:
     data = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)
     if len(data) > MAX_PROMPT_BYTES:
@@ -167,20 +196,19 @@ def _announce(run: Run, warnings: Sequence[str], output_format: Format) -> int:
     warn(*warnings)
     if output_format == "json":
         print_json(run)
-    elif output_format == "stream-json":
-        out(json_line(run))
     else:
         out(run.id)
         doing = "is queued" if run.state == State.QUEUED else "works in the background"
         hint(f"{run.id} {doing}, on {model_label(run.model)}.")
-        hint(f"{_STILL_ASKS.get(run.permission_mode, 'Some calls may ask')} ({run.permission_mode} mode).")
+        asks = _STILL_ASKS | ({} if run.sandbox == SandboxState.ON else _STILL_ASKS_UNSANDBOXED)
+        hint(f"{asks.get(run.permission_mode, 'Some calls may ask')} ({run.permission_mode} mode).")
         hint(f"Follow it: blitz attach {run.id}   See all: blitz agents   Answer: blitz inbox")
     return 0
 
 
 def _chat(request: StartRunRequest, flags: RunFlags) -> int:
-    keyboard = find_keyboard(sys.stdout)
-    if keyboard is None or flags.background or flags.format != "text":
+    terminal = find_terminal()
+    if terminal is None or flags.background or flags.format != "text":
         raise UsageError(
             'there is no prompt. Give one in quotes, `blitz "PROMPT"`, or read stdin with `blitz -`.'
         )
@@ -192,7 +220,8 @@ def _chat(request: StartRunRequest, flags: RunFlags) -> int:
         return WatchSessionRequest(id=started.run.session, after_seq=started.after_seq, follow=True)
 
     hint("Say what to do; @path attaches a file. Ctrl+C stops the agent, and Ctrl+D leaves.")
-    if latest := converse(client, request.caller, keyboard, open_session):
-        lead = "To come back" if latest.state in ENDED else f"{latest.id} goes on. To come back"
-        hint(f"{lead}: blitz attach {latest.session}")
+    status = converse(client, request.caller, terminal, open_session)
+    if status.session:
+        live = f"{status.live_run} goes on. " if status.live_run else ""
+        hint(f"{live}To come back: blitz attach {status.session}")
     return 0

@@ -6,13 +6,13 @@ import click
 
 from blitz.v1.request_service_pb2 import AnswerRequestRequest, GetRequestRequest, ListRequestsRequest
 from blitz.v1.types_pb2 import Request
-from blitz.words import Outcome
+from blitz.words import Outcome, Remember
 from blitzctl.caller import new_key
-from blitzctl.commands.common import complete_requests, connect, examples, json_option
-from blitzctl.render.json import print_json
+from blitzctl.commands.common import complete_requests, connect, examples, json_option, one_of
+from blitzctl.render.json import print_json, report
 from blitzctl.render.requests import how_to_answer, request_text
 from blitzctl.render.runs import age_of, place_of
-from blitzctl.render.text import out, paint, safe
+from blitzctl.render.text import hint, out, paint, say
 
 _LINES_IN_LIST = 20
 
@@ -43,12 +43,32 @@ def inbox(request_id: str | None, as_json: bool) -> None:
         out("\n\n".join(_entry(request, _LINES_IN_LIST) for request in requests) or "Nothing waits for you.")
 
 
-@click.command(epilog=examples("blitz approve req-2"))
+@click.command(epilog=examples("blitz approve req-2", "blitz approve req-2 --always"))
 @_request_argument
+@one_of(
+    "remember",
+    {
+        Remember.SESSION: "Also allow its like for the rest of the session.",
+        Remember.ALWAYS: "Also allow its like in this workspace from now on.",
+    },
+)
 @json_option
-def approve(request_id: str, as_json: bool) -> None:
-    """Let a call go ahead. The first answer wins."""
-    _close(AnswerRequestRequest(id=request_id, outcome=Outcome.APPROVED), as_json)
+def approve(request_id: str, remember: str | None, as_json: bool) -> None:
+    """Let a call go ahead. The first answer wins.
+
+    --session and --always add the narrow rules that `blitz inbox` shows under the request.
+    """
+    if remember:
+        client = connect()
+        request = client.call(client.requests.GetRequest, GetRequestRequest(id=request_id)).request
+        if request.rules and not request.outcome:
+            scope = (
+                f"for the rest of {request.session}"
+                if remember == Remember.SESSION
+                else f"in {request.workspace}"
+            )
+            (hint if as_json else say)(f"Allowing {', '.join(request.rules)} {scope}.")
+    _close(AnswerRequestRequest(id=request_id, outcome=Outcome.APPROVED, remember=remember), as_json)
 
 
 @click.command(epilog=examples('blitz deny req-2 --reason "use the staging database"'))
@@ -73,10 +93,7 @@ def _close(answer: AnswerRequestRequest, as_json: bool) -> None:
     answer.idempotency_key = new_key()
     client = connect()
     request = client.call(client.requests.AnswerRequest, answer).request
-    if as_json:
-        print_json(request)
-    else:
-        out(safe(f"{request.id} {request.outcome}. {request.run} goes on."))
+    report(request, f"{request.id} {request.outcome}. {request.run} goes on.", as_json)
 
 
 def _entry(request: Request, max_lines: int | None = None) -> str:

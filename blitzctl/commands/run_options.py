@@ -23,11 +23,23 @@ def _listed(kind: type[StrEnum]) -> str:
     return f"{', '.join(others)} or {last}"
 
 
+mode_option = click.option("--permission-mode", type=_words(Mode), metavar="MODE", help=f"{_listed(Mode)}.")
+allow_option = click.option(
+    "--allow", multiple=True, metavar="RULE", help="Let it pass, e.g. 'shell(pytest *)'."
+)
+deny_option = click.option("--deny", multiple=True, metavar="RULE", help="Refuse it, e.g. 'shell(git push)'.")
+sandbox_option = click.option(
+    "--sandbox/--no-sandbox", default=None, help="Whether commands run in the sandbox."
+)
+
 _OPTIONS = [
     click.option("--bg", "background", is_flag=True, help="Start it, print its id and return."),
     click.option("--agent", metavar="NAME", help="The agent to work as."),
     click.option("-m", "--model", metavar="PROVIDER/MODEL", help="See `blitz models`."),
-    click.option("--permission-mode", type=_words(Mode), metavar="MODE", help=f"{_listed(Mode)}."),
+    mode_option,
+    allow_option,
+    deny_option,
+    sandbox_option,
     click.option(
         "--agency", type=_words(Agency), metavar="LEVEL", help=f"How far to go unasked: {_listed(Agency)}."
     ),
@@ -54,6 +66,9 @@ class RunFlags:
     agent: str | None
     model: str | None
     permission_mode: str | None
+    allow: tuple[str, ...]
+    deny: tuple[str, ...]
+    sandbox: bool | None
     agency: str | None
     effort: str | None
     max_turns: int | None
@@ -74,6 +89,9 @@ class RunFlags:
             agency=self.agency,
             effort=self.effort,
             permission_mode=self.permission_mode,
+            allow=self.allow,
+            deny=self.deny,
+            sandbox=self.sandbox,
         )
 
     @property
@@ -87,6 +105,10 @@ def run_options(command: Callable[..., int]) -> Callable[..., int]:
     @wraps(command)
     def with_flags(**values: Any) -> int:
         flags = RunFlags(**{field.name: values.pop(field.name) for field in fields(RunFlags)})
+        if flags.background and flags.format == "stream-json":
+            raise click.UsageError(
+                "--bg returns at once, so it has no events to print. Use `blitz attach ID --json`."
+            )
         return command(flags=flags, **values)
 
     decorated: Callable[..., int] = with_flags

@@ -15,7 +15,7 @@ from blitz.words import ENDED
 from blitzctl.commands.common import Duration, complete_sessions, connect, examples, json_option
 from blitzctl.following import events_of
 from blitzctl.render.export import as_markdown
-from blitzctl.render.json import json_line, print_json
+from blitzctl.render.json import json_line, print_json, report
 from blitzctl.render.runs import STATE_STYLES, age_of, cost_of, place_of, print_runs
 from blitzctl.render.table import print_fields, print_table
 from blitzctl.render.text import count, out, safe
@@ -77,10 +77,7 @@ def rename(reference: str, name: str, as_json: bool) -> None:
     session = client.call(
         client.sessions.RenameSession, pb.RenameSessionRequest(id=reference, name=name)
     ).session
-    if as_json:
-        print_json(session)
-    else:
-        out(safe(f"{session.id} is now {session.name}."))
+    report(session, f"{session.id} is now {session.name}.", as_json)
 
 
 @sessions.command(
@@ -150,7 +147,9 @@ def _all(client: "Client") -> list[Session]:
 
 def _delete(client: "Client", doomed: Sequence[Session], as_json: bool) -> None:
     for session in doomed:
-        client.call(client.sessions.DeleteSession, pb.DeleteSessionRequest(id=session.id))
+        client.call(
+            client.sessions.DeleteSession, pb.DeleteSessionRequest(id=session.id, if_unchanged=session)
+        )
         if not as_json:
             out(f"Deleted {session.id}.")
     if as_json:
@@ -175,4 +174,5 @@ def _print_sessions(found: Sequence[Session]) -> None:
             ]
             for session in found
         ),
+        dispensable=["RUNS", "COST", "STATE", "USED", "WHERE"],
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import click
 from click.shell_completion import get_completion_class
 
+from blitz.errors import UsageError
 from blitzctl.commands.common import examples
 
 
@@ -31,4 +32,6 @@ def completion(context: click.Context, shell: str) -> None:
 def help_(context: click.Context, names: Sequence[str]) -> None:
     """Show the help of a command."""
     root = context.find_root()
+    if names and isinstance(root.command, click.Group) and not root.command.get_command(root, names[0]):
+        raise UsageError(f"no command {names[0]}. See `{root.info_name} --help`.")
     root.command.main([*names, "--help"], root.info_name, standalone_mode=False)

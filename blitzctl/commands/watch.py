@@ -7,13 +7,12 @@ import click
 
 from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
-from blitz.words import ENDED
 from blitzctl.caller import this_caller
 from blitzctl.commands.common import connect, examples, run_argument
 from blitzctl.exits import exit_code
-from blitzctl.following import converse, events_of, find_keyboard
+from blitzctl.following import converse, find_terminal, follow_plainly
 from blitzctl.render.text import hint, write
-from blitzctl.render.transcript import JsonLines, Transcript
+from blitzctl.render.transcript import JsonLines, Transcript, View
 
 _events_option = click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 
@@ -29,17 +28,15 @@ def attach(reference: str, as_json: bool) -> int:
     """
     client = connect()
     run = client.call(client.runs.GetRun, GetRunRequest(id=reference)).run
-    keyboard = None if as_json else find_keyboard(sys.stdout)
-    watch = WatchSessionRequest(id=run.id, follow=True, until_end=keyboard is None)
-    if keyboard is None:
-        _print(watch, as_json=as_json)
-        return exit_code(client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run)
+    terminal = find_terminal() if sys.stdout.isatty() and not as_json else None
+    watch = WatchSessionRequest(id=run.id, follow=True, until_end=terminal is None)
+    if terminal is None:
+        return exit_code(follow_plainly(client, watch, _view(as_json)))
     hint("Type to send a message. Ctrl+D leaves, and /stop stops the run.")
-    run = converse(client, this_caller(), keyboard, watch) or run
-    if run.state in ENDED:
-        return exit_code(run)
-    hint(f"{run.id} goes on. To come back: blitz attach {run.id}")
-    return 0
+    status = converse(client, this_caller(), terminal, watch)
+    if status.live_run:
+        hint(f"{status.live_run} goes on. To come back: blitz attach {status.live_run}")
+    return exit_code(status.last_end) if status.last_end and not status.live_run else 0
 
 
 @click.command(epilog=examples("blitz logs run-3", "blitz logs -f -v run-3", "blitz logs s-2 --json"))
@@ -49,11 +46,10 @@ def attach(reference: str, as_json: bool) -> int:
 @_events_option
 def logs(reference: str, follow: bool, verbose: bool, as_json: bool) -> None:
     """Print the transcript of a run's session."""
-    _print(WatchSessionRequest(id=reference, follow=follow, until_end=True), as_json=as_json, verbose=verbose)
+    watch = WatchSessionRequest(id=reference, follow=follow, until_end=True)
+    follow_plainly(connect(), watch, _view(as_json, verbose))
 
 
-def _print(watch: WatchSessionRequest, *, as_json: bool, verbose: bool = False) -> None:
+def _view(as_json: bool, verbose: bool = False) -> View:
     writer = partial(write, sys.stdout)
-    view = JsonLines(writer) if as_json else Transcript(writer, writer, verbose=verbose)
-    for event in events_of(connect(), watch):
-        view.show(event)
+    return JsonLines(writer) if as_json else Transcript(writer, writer, verbose=verbose)

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from blitz.v1.events_pb2 import Event
-from blitzctl.render.text import out
+from blitzctl.render.text import out, safe
 
 
 def as_json(message: Message) -> dict[str, Any]:
@@ -24,6 +24,14 @@ def json_line(message: Message) -> str:
 def print_json(value: Message | dict[str, Any] | Iterable[Message | dict[str, Any]]) -> None:
     # With ensure_ascii, the default, no control character can reach a terminal.
     out(json.dumps(value if isinstance(value, Message | dict) else list(value), indent=2, default=as_json))
+
+
+def report(value: Message | dict[str, Any], said: str, as_json: bool) -> None:
+    """Print what a command did: as JSON, or in a sentence."""
+    if as_json:
+        print_json(value)
+    else:
+        out(safe(said))
 
 
 def _event(event: Event) -> dict[str, Any]:

@@ -17,13 +17,17 @@ def request_text(request: Request, max_lines: int | None = None) -> str:
         lines = _detail(request)
     if max_lines and len(lines) > max_lines:
         lines[max_lines:] = [paint(f"… {len(lines) - max_lines} more lines: blitz inbox {request.id}", "dim")]
-    return "\n".join([head, *(f"  {paint('│', 'yellow')} {line}" for line in lines)])
+    notes = [f"It asks because {request.reason}."] if request.reason else []
+    notes += [f"For the session or always: {', '.join(request.rules)}"] if request.rules else []
+    quoted = (f"  {paint('│', 'yellow')} {line}" for line in lines)
+    return "\n".join([head, *quoted, *(paint(f"  {note}", "dim") for note in notes)])
 
 
 def how_to_answer(request: Request) -> str:
     if request.kind == RequestKind.QUESTION:
         return f'blitz answer {request.id} "TEXT"'
-    return f"blitz approve {request.id}, or blitz deny {request.id}"
+    remember = " [--session|--always]" if request.rules else ""
+    return f"blitz approve {request.id}{remember}, or blitz deny {request.id}"
 
 
 def diff_lines(diff: str) -> list[str]:

@@ -76,6 +76,7 @@ def print_runs(runs: Sequence[Run]) -> None:
             ]
             for run in ordered
         ),
+        dispensable=["AGENT", "AGE", "COST", "WHERE"],
     )
 
 
@@ -97,10 +98,13 @@ def next_step(run: Run) -> str:
     if waits_for_person(run):
         return "It waits for you: blitz inbox"
     if run.state not in ENDED:
-        return f"Follow it: blitz attach {run.id}"
+        return (
+            f"{run.id} goes on. Follow it with `blitz attach {run.id}`, or end it with `blitz stop {run.id}`."
+        )
     if run.state != State.DONE:
         higher = " --max-cost-usd AMOUNT" if run.reason == Reason.MAX_COST else ""
-        return f"To go on: blitz resume {run.id}{higher}"
+        unread = f"It never read {count(run.unread_messages, 'message')}. " if run.unread_messages else ""
+        return f"{unread}To go on: blitz resume {run.id}{higher}"
     if run.needs_person:
         return "What needed approval was refused. Use a terminal, --bg or a looser --permission-mode."
     return ""
@@ -118,6 +122,7 @@ def print_run(run: Run) -> None:
             ("Prompt", one_line(run.prompt, 400)),
             ("Where", run.workspace),
             ("Agent", f"{run.agent} on {model_label(run.model)}, in {run.permission_mode} mode"),
+            ("Sandbox", run.sandbox),
             ("Time", f"started {age_of(run.created_at)} ago, {_duration(run)} in all{limit}"),
             ("Turns", f"{run.turns} of {run.limits.max_turns}"),
             ("Tokens", f"{run.input_tokens:,} in{cached}, {run.output_tokens:,} out"),
@@ -133,7 +138,8 @@ def print_run(run: Run) -> None:
         ]
     )
     if run.result:
-        out(f"\n{safe(run.result.strip())}")
+        label = "" if run.state == State.DONE else paint("The last that it said:", "dim") + "\n"
+        out(f"\n{label}{safe(run.result.strip())}")
     if step := next_step(run):
         out(f"\n{paint(step, 'dim')}")
 

@@ -16,14 +16,21 @@ _WIDEST_CELL = 200
 _NARROWEST_LAST = 20
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """One line a row. On a terminal the last column is cut to fit."""
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[Cell]], dispensable: Sequence[str] = ()
+) -> None:
+    """One line a row. To fit a terminal, dispensable columns go in that order, and the last one is cut."""
     table = [[_cell((heading, "dim")) for heading in headings], *([*map(_cell, row)] for row in rows)]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*table, strict=True)][:-1]
     room = _WIDEST_CELL
     if sys.stdout.isatty():
-        used = sum(widths) + len(_GAP) * len(widths)
-        room = max(shutil.get_terminal_size().columns - used, _NARROWEST_LAST)
+        room = shutil.get_terminal_size().columns - sum(widths) - len(_GAP) * len(widths)
+    for heading in dispensable:
+        if room < _NARROWEST_LAST:
+            column = [text for text, _ in table[0]].index(heading)
+            room += widths.pop(column) + len(_GAP)
+            table = [row[:column] + row[column + 1 :] for row in table]
+    room = max(room, _NARROWEST_LAST // 2)
     lines = []
     for *cells, (last, last_style) in table:
         padded = (

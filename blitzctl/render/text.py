@@ -52,6 +52,10 @@ def out(painted: str = "") -> None:
     write(sys.stdout, f"{painted}\n")
 
 
+def say(text: str) -> None:
+    out(safe(text))
+
+
 def hint(text: str) -> None:
     write(sys.stderr, f"{paint(text, 'dim')}\n")
 

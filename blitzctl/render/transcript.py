@@ -5,7 +5,7 @@ from typing import Protocol
 
 from blitz.durations import format_duration
 from blitz.v1 import events_pb2 as ev
-from blitz.words import CallStatus, Level, Sender, State
+from blitz.words import CallStatus, Decider, Level, Remember, Sender, State, Verdict
 from blitzctl.render.json import json_line
 from blitzctl.render.requests import how_to_answer, request_text
 from blitzctl.render.runs import model_label, state_of
@@ -115,6 +115,8 @@ class Transcript:
                 return paint(f"{run} · {body.agent} · {model_label(body.model)}", "dim")
             case ev.RunEnded() if self.framed:
                 return f"{run} {paint(*state_of(body))}{paint(f' · {body.error}') if body.error else ''}\n"
+            case ev.CallDecided() if self.verbose:
+                return paint(f"  {body.decision.verdict} {body.tool}: {body.decision.reason}", "dim")
         return _aside(body)
 
 
@@ -130,6 +132,13 @@ def _aside(body: object) -> str | None:
     match body:
         case ev.RequestClosed():
             return paint(f"  {body.request} {body.outcome}{f': {body.text}' if body.text else ''}", "dim")
+        case ev.RulesAdded():
+            scope = "for this session" if body.remember == Remember.SESSION else "in this workspace"
+            return paint(f"  Allowed {scope}: {', '.join(body.allow)}", "dim")
+        case ev.CallDecided() if (
+            body.decision.by == Decider.REVIEWER and body.decision.verdict == Verdict.ALLOW
+        ):
+            return paint(f"  {body.decision.reason}", "dim")
         case ev.TodoUpdated():
             return "\n".join(paint(f"      {_TODO_MARKS.get(i.status)} {i.text}", "dim") for i in body.items)
         case ev.ModelRetried():

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from blitz.durations import format_duration
-from blitz.v1.events_pb2 import ModelRetried, UsageRecorded
+from blitz.v1.events_pb2 import ModelReplied, ModelRetried, UsageRecorded
 from blitzd.agent.budget import allowance
 from blitzd.agent.transcript import Transcript
-from blitzd.core.model import Failure, Model, ModelError, Prompt, Reply
+from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
 from blitzd.store.journal import RunLog
 
-Purpose = Literal["reply", "summary"]
+Purpose = Literal["reply", "summary", "review"]
 
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30
@@ -49,17 +49,20 @@ class Asker:
     ) -> Reply:
         limits = self.log.run.limits
         cap = limits.max_cost_usd if limits.HasField("max_cost_usd") else None
-        allowed = allowance(model.info, most_input_tokens, cap_usd=cap, spent_usd=self.transcript.spent_usd)
+        wanted = replace(model.info, max_tokens=prompt.max_tokens)
+        allowed = allowance(wanted, most_input_tokens, cap_usd=cap, spent_usd=self.transcript.spent_usd)
         price = model.info.price
         record = UsageRecorded(model=model.info.name, purpose=purpose, cost_usd=0 if price else None)
         try:
-            with self.log.journal.draft(self.log.id) as show:
+            with self.log.journal.draft(self.log.id) as draft:
                 prompt = replace(prompt, max_tokens=allowed.max_tokens)
-                reply = await model.complete(prompt, show if purpose == "reply" else lambda _: None)
+                reply = await model.complete(prompt, draft.add if purpose == "reply" else lambda _: None)
         except (ModelError, asyncio.CancelledError) as error:
             if allowed.worst_usd and (not isinstance(error, ModelError) or error.failure is Failure.CUT):
                 record.unconfirmed_usd = allowed.worst_usd
                 self.log.append(record)
+            if not isinstance(error, ModelError) and (said := draft.since(0).text):
+                self.log.append(ModelReplied(model=model.info.name, text=said, finish=Finish.INTERRUPTED))
             raise
         record.MergeFrom(UsageRecorded(**asdict(reply.usage)))
         if price:

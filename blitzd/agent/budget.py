@@ -30,6 +30,9 @@ def allowance(model: ModelInfo, input_tokens: int, *, cap_usd: float | None, spe
         left = cap_usd - spent_usd - input_usd
         if left < min(tokens, _LEAST_USEFUL_TOKENS) * token_usd:
             message = f"Another call to the model could pass its cost cap of ${cap_usd:g}."
+            message += (
+                f" ${spent_usd:.4f} counts against it, with any call that broke off taken at its worst."
+            )
             raise RunEndError(State.LIMITED, Reason.MAX_COST, message)
         if token_usd:
             tokens = min(tokens, int(left / token_usd))

@@ -8,27 +8,27 @@ from itertools import groupby
 
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ToolCall, ToolFinished, ToolStarted
-from blitz.words import CallStatus, Mode
+from blitz.words import CallStatus
+from blitzd.agent.clearance import Clearance
 from blitzd.agent.transcript import Transcript
-from blitzd.core.errors import RefusedError, ToolError
+from blitzd.core.errors import RefusedError, RunEndError, ToolError
 from blitzd.core.person import Person
-from blitzd.policy.gate import Verdict, decide
 from blitzd.store.journal import RunLog
-from blitzd.system.place import Place
-from blitzd.tools.base import Scope, Tool
+from blitzd.system.waiting import to_the_end
+from blitzd.tools.base import Interrupted, Result, Scope, Tool
 from blitzd.tools.registry import is_parallel, parse_call
 
 logger = logging.getLogger(__name__)
 
 _SUMMARY_WIDTH = 200
-_AT_ONCE = 16
+_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
 class Toolbox:
     log: RunLog
     tools: Sequence[type[Tool]]
-    place: Place
+    clearance: Clearance
     person_for: Callable[[ToolStarted], Person]
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
@@ -40,37 +40,40 @@ class Toolbox:
                 # One at a time through the gate, so that a person is asked one thing at a time.
                 cleared = [await self._clear(call) for call in waiting[start : start + size]]
                 async with asyncio.TaskGroup() as tasks:
-                    for started, tool in filter(None, cleared):
-                        tasks.create_task(self._execute(started, tool))
+                    for ready in filter(None, cleared):
+                        tasks.create_task(self._execute(*ready))
 
-    async def _clear(self, call: ToolCall) -> tuple[ToolStarted, Tool] | None:
+    async def _clear(self, call: ToolCall) -> tuple[ToolStarted, Tool, Scope] | None:
         """The call, ready to run; or None, with its result logged."""
         started = ToolStarted(call=call.id, tool=call.tool)
         try:
             tool = parse_call(call, self.tools)
             started.tool, started.summary = tool.name, one_line(sendable(tool.summary()), _SUMMARY_WIDTH)
-            decision = decide(tool.effects(self.place), Mode(self.log.run.permission_mode))
-            if decision.verdict is Verdict.DENY:
-                raise RefusedError(decision.reason)
-            if decision.verdict is Verdict.ASK:
-                await self.person_for(started).approve(await tool.preview(self.place))
+            return started, tool, await self.clearance.clear(started, tool, self.person_for(started))
+        except RunEndError:
+            raise
         except Exception as error:
             await self.log.append(await self._failed(started, error))
             return None
-        return started, tool
 
-    async def _execute(self, started: ToolStarted, tool: Tool) -> None:
+    async def _execute(self, started: ToolStarted, tool: Tool, scope: Scope) -> None:
         await self.log.append(started)
         try:
-            result = await tool.run(Scope(self.place, self.person_for(started)))
-            status = CallStatus.ERROR if result.failed else CallStatus.OK
-            finished = _finished(started, status, await self.place.outputs.fit(result.text), result.brief)
+            result = await tool.run(scope)
+        except Interrupted as cut:
+            await to_the_end(self._record(started, cut.result, completed=cut.completed))
+            raise asyncio.CancelledError from None
         except Exception as error:
             await self.log.append(await self._failed(started, error))
         else:
-            finished.diff = sendable(result.diff)
-            finished.files.extend(result.files)
-            await self.log.append(finished, *result.events)
+            await to_the_end(self._record(started, result, completed=True))
+
+    async def _record(self, started: ToolStarted, result: Result, *, completed: bool) -> None:
+        status = CallStatus.ERROR if result.failed else CallStatus.OK
+        output = await self.clearance.place.outputs.fit(result.text)
+        finished = _finished(started, status if completed else CallStatus.INTERRUPTED, output, result.brief)
+        finished.MergeFrom(ToolFinished(diff=sendable(result.diff), files=result.files, polled=result.polled))
+        await self.log.append(finished, *result.events)
 
     async def _failed(self, started: ToolStarted, error: Exception) -> ToolFinished:
         match error:
@@ -85,7 +88,8 @@ class Toolbox:
             case _:
                 logger.error("%s failed", started.tool, exc_info=error)
                 text = f"The tool failed: {type(error).__name__}: {error}"
-        return _finished(started, CallStatus.ERROR, await self.place.outputs.fit(f"Error: {text}"), text)
+        output = await self.clearance.place.outputs.fit(f"Error: {text}")
+        return _finished(started, CallStatus.ERROR, output, text)
 
 
 def interrupted(transcript: Transcript) -> list[ToolFinished]:

@@ -19,7 +19,9 @@ def turn_limit(run: Run, transcript: Transcript) -> str | None:
     limit = run.limits.max_turns
     left = limit - run.turns
     if left <= 0:
-        raise RunEndError(State.LIMITED, Reason.MAX_TURNS, f"It used all {limit} of its turns.")
+        raise RunEndError(
+            State.LIMITED, Reason.MAX_TURNS, f"It met its limit of {limit} turn{'s' * (limit > 1)}."
+        )
     if run.turns and run.turns == limit * 9 // 10:
         return f"Only {left} of your {limit} turns remain. Wrap up now: report what is done and what is not."
     if run.turns and run.turns == limit * 7 // 10:

@@ -9,7 +9,7 @@ from blitzd.agent.calls import Toolbox
 from blitzd.agent.compaction import Compactor
 from blitzd.agent.guards import GUARDS
 from blitzd.agent.transcript import Transcript
-from blitzd.core.model import Failure, Model, ModelError, Prompt, Reply
+from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
 from blitzd.store.journal import RunLog
 
 
@@ -60,10 +60,11 @@ class Loop:
             model=self.model.info.name,
             text=reply.text,
             reasoning=reply.reasoning,
-            calls=reply.calls,
+            # What the provider cut off as harmful is not to be acted on.
+            calls=() if reply.finish is Finish.REFUSAL else reply.calls,
             finish=reply.finish,
             provider_state=reply.provider_state,
-            context_tokens=reply.usage.input_tokens and reply.usage.input_tokens + reply.usage.output_tokens,
+            input_tokens=reply.usage.input_tokens,
         )
         for number, call in enumerate(replied.calls, start=1):
             call.id = f"call_{self.transcript.replies + 1}_{number}"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import Attachment
-from blitzd.core.files import digest
+from blitzd.core.files import digest, is_binary, open_regular
 from blitzd.system.workspace import Shell
 
 _MAX_BYTES = 256 * 1024
@@ -52,9 +52,9 @@ def _attach(path: Path, workspace: Path) -> tuple[Attachment, str]:
     if path.is_dir():
         names = sorted(child.name + "/" * child.is_dir() for child in islice(path.iterdir(), _MAX_LISTED))
         return Attachment(path=f"{shown}/", text=sendable("\n".join(names))), ""
-    with path.open("rb") as file:
+    with open_regular(path) as file:
         content = file.read(_MAX_BYTES + 1)
-    if b"\x00" in content:
+    if is_binary(content):
         return Attachment(path=shown, text="[Not shown: it is not text.]"), "was not attached: it is not text"
     text = content[:_MAX_BYTES].decode("utf-8-sig", "replace")
     if len(content) > _MAX_BYTES:

@@ -11,6 +11,7 @@ from blitzd.library.agents import Agent
 from blitzd.library.instructions import Instruction
 from blitzd.system.workspace import Shell
 from blitzd.tools.base import Tool
+from blitzd.tools.shell import RunShellCommand
 
 _AGENCY = {
     Agency.LOW: (
@@ -38,11 +39,12 @@ def system_for(
     tools: Sequence[type[Tool]],
     shell: Shell,
     instructions: Sequence[Instruction],
+    sandbox: str,
 ) -> SystemChanged:
     """Holds nothing that changes from one step to the next, so that prompt caches hit."""
     parts = [agent.prompt.replace("{agency_instructions}", _AGENCY[agency])]
     if tools:
-        parts.append(_surroundings(shell))
+        parts.append(_surroundings(shell) + (f"\n{sandbox}" if RunShellCommand in tools else ""))
     if instructions:
         parts.append("# The user's instructions\n\nWhere two of these files disagree, the later one wins.")
         parts += [f'<instructions path="{each.path}">\n{each.text}\n</instructions>' for each in instructions]

@@ -50,7 +50,7 @@ class Repeats:
                 took = event.time.seconds - self._started.get(body.call, event.time.seconds)
                 ends = body.output[:_COMPARED_CHARS], body.output[-_COMPARED_CHARS:]
                 signature = hash((self._calls[body.call], ends))
-                self._turns[-1].add(event.seq if took >= _PATIENT_SECONDS else signature)
+                self._turns[-1].add(event.seq if body.polled or took >= _PATIENT_SECONDS else signature)
 
 
 def _canonical(arguments: str) -> str:

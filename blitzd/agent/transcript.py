@@ -62,6 +62,9 @@ class Transcript:
             case ev.MessagesDelivered():
                 for seq in body.messages:
                     self._deliver(self.undelivered.pop(seq), event)
+            case ev.MessagesWithdrawn():
+                for seq in body.messages:
+                    del self.undelivered[seq]
             case ev.ModelReplied():
                 self._add_reply(body, event.seq)
             case ev.ToolStarted():
@@ -83,15 +86,16 @@ class Transcript:
     def _add_reply(self, reply: ev.ModelReplied, seq: int) -> None:
         calls = list(reply.calls)
         message = AssistantMessage(reply.model, reply.text, calls, reply.reasoning, reply.provider_state)
+        if reply.input_tokens:
+            self.context.count(reply.input_tokens)
         self.context.add(Entry(seq, message))
-        if reply.context_tokens:
-            self.context.count(reply.context_tokens)
         self.last_reply = reply
-        self.replies += 1
+        self.replies += reply.finish != Finish.INTERRUPTED
         self.fruitless_replies = 0 if calls or _is_answer(reply) else self.fruitless_replies + 1
         if reply.text.strip():
             self.said = self.said + reply.text if self._cut_off else reply.text
-        self._cut_off = reply.finish == Finish.LENGTH and bool(reply.text) and not calls
+            self._cut_off = reply.finish == Finish.LENGTH
+        self._cut_off &= not calls
         self.unanswered = {call.id: call for call in calls}
         self._results = dict.fromkeys(self.unanswered)
 
@@ -107,5 +111,5 @@ class Transcript:
 
 
 def _is_answer(reply: ev.ModelReplied) -> bool:
-    whole = reply.finish not in (Finish.LENGTH, Finish.REFUSAL)
+    whole = reply.finish not in (Finish.LENGTH, Finish.REFUSAL, Finish.INTERRUPTED)
     return whole and not reply.calls and bool(reply.text.strip())

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from blitz.words import Access
+
 
 @dataclass(frozen=True)
 class Read:
@@ -23,6 +25,7 @@ class Execute:
     """Run a shell command line."""
 
     command: str
+    access: Access = Access.SANDBOX
 
 
 @dataclass(frozen=True)

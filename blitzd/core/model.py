@@ -62,6 +62,7 @@ class Finish(StrEnum):
     TOOL_CALLS = "tool_calls"
     LENGTH = "length"
     REFUSAL = "refusal"
+    INTERRUPTED = "interrupted"
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,8 @@ class ModelInfo:
     """The longest reply to ask for. It leaves most of the window to the input."""
     price: Price | None
     scripted: bool = False
+    window_is_known: bool = True
+    """If not, `context_window` is a guess, and only the provider can say that a request is too long."""
 
 
 class Failure(Enum):

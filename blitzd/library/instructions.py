@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitz.text import sendable
+from blitzd.core.files import open_regular
 from blitzd.system.workspace import Shell
 
 MAX_BYTES = 32 * 1024
@@ -29,7 +30,7 @@ def read_instructions(shell: Shell) -> tuple[list[Instruction], list[str]]:
             if target.suffix.lower() != ".md" and not target.is_relative_to(shell.workspace):
                 warnings.append(f"{path} was skipped: it links out of the workspace, to no Markdown file.")
                 continue
-            with path.open("rb") as file:
+            with open_regular(path) as file:
                 content = file.read(MAX_BYTES + 1)
         except OSError as error:
             warnings.append(f"{error.filename} was skipped: {error.strerror}.")

@@ -31,7 +31,9 @@ def model_info(name: str, listing: Listing, settings: Settings) -> ModelInfo:
     chosen = settings.model_settings.get(name, ModelSettings())
     window = chosen.context_window or listing.context_window or _UNKNOWN_WINDOW
     max_tokens = chosen.max_tokens or min(listing.max_output or _UNKNOWN_OUTPUT, _LONGEST_REPLY, window // 4)
-    return ModelInfo(name, window, max_tokens, _price(listing.price, settings.pricing.get(name)))
+    price = _price(listing.price, settings.pricing.get(name))
+    known = bool(chosen.context_window or listing.context_window)
+    return ModelInfo(name, window, max_tokens, price, window_is_known=known)
 
 
 def _price(listed: Price | None, chosen: Pricing | None) -> Price | None:

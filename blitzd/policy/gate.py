@@ -1,45 +1,154 @@
 """The one place that decides whether a tool call may run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from pathlib import Path
 
-from blitz.words import Mode
+from blitz.text import one_line, sendable
+from blitz.v1.types_pb2 import Decision
+from blitz.words import Decider, Mode, Verdict
 from blitzd.core.effects import Effect, Execute, LeavePlan, Read, Write
+from blitzd.core.rules import Rule
+from blitzd.policy.bounds import Bounds
+from blitzd.policy.claims import Claim, Need, read_claim, write_claim
+from blitzd.policy.commands import CommandLine
+from blitzd.policy.shell.patterns import Match
 
-
-class Verdict(IntEnum):
-    """Ordered so that the strictest is the greatest."""
-
-    ALLOW = 0
-    ASK = 1
-    DENY = 2
+_PASSES_IN = {
+    Need.NOTHING: set(Mode),
+    Need.CHANGE: {Mode.ACCEPT_EDITS, Mode.AUTO, Mode.BYPASS},
+    Need.NETWORK: {Mode.BYPASS},
+    Need.NO_SANDBOX: {Mode.BYPASS},
+}
+_ASKS_BECAUSE = {
+    Need.CHANGE: "{mode} mode asks before a change",
+    Need.NETWORK: "it would use the network",
+    Need.NO_SANDBOX: "there is no sandbox",
+}
+_STRICTNESS = list(Verdict)
 
 
 @dataclass(frozen=True)
-class Decision:
-    verdict: Verdict
-    reason: str = ""
+class Judgement:
+    parts: Sequence[tuple[Claim, Decision]]
+
+    @property
+    def decision(self) -> Decision:
+        """The strictest of the parts; and of those, the one that says the most."""
+
+        def weight(part: tuple[Claim, Decision]) -> tuple[int, bool, bool]:
+            claim, decision = part
+            return (
+                _STRICTNESS.index(Verdict(decision.verdict)),
+                decision.by != Decider.MODE,
+                claim.need is not Need.NOTHING,
+            )
+
+        return max(self.parts, key=weight)[1]
+
+    @property
+    def is_read_only(self) -> bool:
+        return all(claim.need is Need.NOTHING for claim, _ in self.parts)
+
+    @property
+    def is_reviewable(self) -> bool:
+        """Only the network stands in its way. A reviewer never overrules a rule or a guard."""
+        return all(
+            claim.need is Need.NETWORK and decision.by == Decider.MODE for claim, decision in self._asking
+        )
+
+    @property
+    def narrow_rules(self) -> list[str]:
+        """The allow rules under which it would not have asked. Empty if there are no such rules."""
+        rules = [
+            claim.narrow_rule if decision.by == Decider.MODE else None for claim, decision in self._asking
+        ]
+        return list(dict.fromkeys(filter(None, rules))) if all(rules) else []
+
+    @property
+    def _asking(self) -> list[tuple[Claim, Decision]]:
+        return [(claim, decision) for claim, decision in self.parts if decision.verdict == Verdict.ASK]
 
 
-def decide(effects: Sequence[Effect], mode: Mode) -> Decision:
-    """A call is held to the strictest decision on any of its effects."""
-    decisions = (_decide(effect, mode) for effect in effects)
-    return max(decisions, key=lambda decision: decision.verdict, default=Decision(Verdict.ALLOW))
+@dataclass(frozen=True)
+class Gate:
+    bounds: Bounds
+    rules: Sequence[Rule]
+
+    def judge(self, tool: str, effects: Sequence[Effect], mode: Mode) -> Judgement:
+        claims = [claim for effect in effects for claim in self._claims(effect, mode)]
+        # Leaving plan mode is the one thing that plan mode asks about.
+        mode = Mode.DEFAULT if LeavePlan() in effects else mode
+        return Judgement([(c, self._decide(c, tool, mode)) for c in claims or [Claim(tool, Need.NOTHING)]])
+
+    def is_private(self, path: Path) -> bool:
+        """Whether reading this file would not simply pass."""
+        claim = read_claim(path, self.bounds)
+        stricter = (rule for rule in self.rules if rule.verdict is not Verdict.ALLOW)
+        return claim.need is Need.NEVER or any(claim.caught_by(rule) for rule in stricter)
+
+    def _claims(self, effect: Effect, mode: Mode) -> Iterator[Claim]:
+        match effect:
+            case Read():
+                yield read_claim(effect.path, self.bounds)
+            case Write():
+                yield write_claim(effect.path, self.bounds)
+            case Execute():
+                yield from CommandLine(effect, self.bounds).claims()
+            case LeavePlan() if mode is Mode.PLAN:
+                yield Claim("the plan", Need.PERSON, "a plan is for a person to accept")
+            case LeavePlan():
+                yield Claim("the plan", Need.NEVER, "the session is not in plan mode")
+
+    def _decide(self, claim: Claim, tool: str, mode: Mode) -> Decision:
+        """Deny beats ask, which beats allow, which beats the mode. Only plan mode holds against allow."""
+        denying, certainty = self._catching(Verdict.DENY, claim, tool)
+        if denying and certainty is Match.YES:
+            return _by_rule(claim, Verdict.DENY, denying, "denies")
+        if claim.need is Need.NEVER:
+            return _decision(claim, Verdict.DENY, Decider.GUARD, claim.why)
+        if mode is Mode.PLAN and claim.need is not Need.NOTHING:
+            return _decision(claim, Verdict.DENY, Decider.MODE, "plan mode allows only reading")
+        decision = self._short_of_denial(claim, tool, mode, denying)
+        if mode is Mode.DONT_ASK and decision.verdict == Verdict.ASK:
+            why = "no rule allows it" if decision.by == Decider.MODE else decision.reason
+            decision.verdict, decision.reason = Verdict.DENY, f"{why}, and dont-ask mode never asks"
+        return decision
+
+    def _short_of_denial(self, claim: Claim, tool: str, mode: Mode, might_deny: Rule | None) -> Decision:
+        if claim.need is Need.PERSON:
+            return _decision(claim, Verdict.ASK, Decider.GUARD, claim.why)
+        if might_deny:
+            return _by_rule(claim, Verdict.ASK, might_deny, "might deny")
+        if asking := self._catching(Verdict.ASK, claim, tool)[0]:
+            return _by_rule(claim, Verdict.ASK, asking, "asks about")
+        if claim.need is Need.NOTHING:
+            return _decision(claim, Verdict.ALLOW, Decider.MODE, "what changes nothing passes in every mode")
+        for rule in self.rules:
+            if rule.verdict is Verdict.ALLOW and (rule.name == tool or claim.allowed_by(rule)):
+                return _by_rule(claim, Verdict.ALLOW, rule, "allows")
+        if mode in _PASSES_IN[claim.need]:
+            return _decision(claim, Verdict.ALLOW, Decider.MODE, f"{mode} mode lets it pass")
+        return _decision(claim, Verdict.ASK, Decider.MODE, _ASKS_BECAUSE[claim.need].format(mode=mode))
+
+    def _catching(self, verdict: Verdict, claim: Claim, tool: str) -> tuple[Rule | None, Match]:
+        found: tuple[Rule | None, Match] = None, Match.NO
+        for rule in self.rules:
+            if rule.verdict is verdict:
+                match = Match.YES if rule.name == tool else claim.caught_by(rule)
+                found = (rule, match) if match > found[1] else found
+        return found
 
 
-def _decide(effect: Effect, mode: Mode) -> Decision:
-    match effect, mode:
-        case Read(), _:
-            return Decision(Verdict.ALLOW)
-        case LeavePlan(), Mode.PLAN:
-            return Decision(Verdict.ASK)
-        case LeavePlan(), _:
-            return Decision(Verdict.DENY, "the session is not in plan mode")
-        case _, Mode.PLAN:
-            return Decision(Verdict.DENY, "plan mode allows only reading")
-        case _, Mode.DONT_ASK:
-            return Decision(Verdict.DENY, "dont-ask mode refuses what would need approval")
-        case (Write(), Mode.ACCEPT_EDITS) | (Write() | Execute(), Mode.BYPASS):
-            return Decision(Verdict.ALLOW)
-    return Decision(Verdict.ASK)
+def _decision(claim: Claim, verdict: Verdict, by: Decider, reason: str) -> Decision:
+    return Decision(
+        verdict=verdict, by=by, reason=sendable(reason), subject=one_line(sendable(claim.subject), 200)
+    )
+
+
+def _by_rule(claim: Claim, verdict: Verdict, rule: Rule, verb: str) -> Decision:
+    decision = _decision(
+        claim, verdict, Decider.RULE, f"the rule {rule} {verb} {one_line(claim.subject, 80)}"
+    )
+    decision.rule, decision.source = str(rule), rule.source
+    return decision

@@ -1,17 +1,24 @@
 """RequestService."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from pathlib import Path
 
+from blitz.paths import Home
 from blitz.v1 import request_service_pb2 as pb
 from blitz.v1.request_service_pb2_grpc import RequestServiceServicer
+from blitz.words import Layer, Remember, Verdict
 from blitzd.rpc.calls import Context, Once, in_parts
 from blitzd.runs.inbox import Inbox
+from blitzd.settings.editing import add_rules
+from blitzd.settings.layers import settings_file
 from blitzd.store.queries import Queries
 
 
 @dataclass(frozen=True)
 class RequestService(RequestServiceServicer):
+    home: Home
     queries: Queries
     inbox: Inbox
     once: Once
@@ -30,5 +37,9 @@ class RequestService(RequestServiceServicer):
     ) -> pb.AnswerRequestResponse:
         async with self.once.earlier(request.idempotency_key) as event:
             if event is None:
-                await self.inbox.answer(request.id, request.outcome, request.text, request.idempotency_key)
-        return pb.AnswerRequestResponse(request=await self.queries.request(request.id))
+                await self.inbox.answer(request)
+        closed = await self.queries.request(request.id)
+        if request.remember == Remember.ALWAYS:
+            path = settings_file(self.home, Path(closed.workspace), Layer.WORKSPACE)
+            await asyncio.to_thread(add_rules, path, Verdict.ALLOW, closed.rules)
+        return pb.AnswerRequestResponse(request=closed)

@@ -55,7 +55,9 @@ class RunService(RunServiceServicer):
         async with self.once.earlier(request.idempotency_key) as event:
             admitted = _as_before(event) if event else await self._send(request)
         run = await self.store.queries.run(admitted.run)
-        return pb.SendMessageResponse(run=run, started=admitted.started, warnings=admitted.warnings)
+        return pb.SendMessageResponse(
+            run=run, started=admitted.started, after_seq=admitted.after_seq, warnings=admitted.warnings
+        )
 
     async def StopRun(self, request: pb.StopRunRequest, context: Context) -> pb.StopRunResponse:
         run = await self.store.queries.run(request.id)
@@ -98,7 +100,7 @@ class RunService(RunServiceServicer):
         session = await self.store.queries.session(request.id)
         shell = Shell.of(request.caller)
         order = Order(shell, background=not request.interactive, interactive=request.interactive)
-        letter = await write_letter(request.text, shell)
+        letter = await write_letter(request.text, shell, request.input)
         return await self.admission.send(session.id, order, letter, request.idempotency_key)
 
     async def _resume(self, request: pb.ResumeRunRequest) -> Admitted:
@@ -109,6 +111,7 @@ class RunService(RunServiceServicer):
             request.limits,
             background=request.background,
             no_input=request.no_input,
+            interactive=request.interactive,
         )
         return await self.admission.resume(run.session, run.id, order, request.idempotency_key)
 

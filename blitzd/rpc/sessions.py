@@ -43,6 +43,8 @@ class SessionService(SessionServiceServicer):
         async with aclosing(batches):
             async for events, caught_up in batches:
                 yield pb.WatchSessionResponse(events=events, caught_up=caught_up)
+        if request.follow:
+            yield pb.WatchSessionResponse(caught_up=True, ended=await queries.run(run))
 
     async def RenameSession(
         self, request: pb.RenameSessionRequest, context: Context
@@ -55,5 +57,7 @@ class SessionService(SessionServiceServicer):
         self, request: pb.DeleteSessionRequest, context: Context
     ) -> pb.DeleteSessionResponse:
         session = await self.store.queries.session(request.id)
-        await self.sessions.delete(session.id)
+        await self.sessions.delete(
+            session.id, request.if_unchanged if request.HasField("if_unchanged") else None
+        )
         return pb.DeleteSessionResponse(session=session)

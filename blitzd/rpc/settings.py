@@ -1,9 +1,8 @@
 """SettingsService."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from blitz.errors import UsageError
 from blitz.paths import Home
 from blitz.v1 import settings_service_pb2 as pb
 from blitz.v1.settings_service_pb2_grpc import SettingsServiceServicer
@@ -12,7 +11,7 @@ from blitz.words import Layer
 from blitzd.rpc.calls import Context
 from blitzd.settings.editing import list_settings, write_setting
 from blitzd.settings.files import spelled
-from blitzd.settings.layers import Layered, load_settings, settings_files
+from blitzd.settings.layers import Layered, load_settings, settings_file
 from blitzd.system.workspace import Shell
 
 
@@ -24,25 +23,18 @@ async def settings_of(caller: Caller, home: Home) -> Layered:
 @dataclass(frozen=True)
 class SettingsService(SettingsServiceServicer):
     home: Home
-    _writing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def GetSettings(self, request: pb.GetSettingsRequest, context: Context) -> pb.GetSettingsResponse:
         layered = await settings_of(request.caller, self.home)
         return pb.GetSettingsResponse(settings=list_settings(layered, request.key), warnings=layered.warnings)
 
     async def SetSetting(self, request: pb.SetSettingRequest, context: Context) -> pb.SetSettingResponse:
-        files = {
-            str(layer): path
-            for layer, path in settings_files(self.home, Shell.of(request.caller).workspace).items()
-        }
         layer = request.layer or Layer.USER
-        if layer not in files:
-            raise UsageError(f"the layer must be one of: {', '.join(files)}.")
+        path = settings_file(self.home, Shell.of(request.caller).workspace, layer)
         value = request.value if request.HasField("value") else None
-        async with self._writing:
-            key = await asyncio.to_thread(write_setting, files[layer], request.key, value)
+        key = await asyncio.to_thread(write_setting, path, request.key, value)
         layered = await settings_of(request.caller, self.home)
         [setting] = list_settings(layered, spelled(key))
         if value is not None and setting.layer != layer and setting.source:
-            layered.warnings.append(f"It was written to {files[layer]}, but here {setting.source} decides.")
+            layered.problems.append(f"It was written to {path}, but here {setting.source} decides.")
         return pb.SetSettingResponse(setting=setting, warnings=layered.warnings)

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from blitz.errors import ConflictError, UsageError
 from blitz.paths import Home
 from blitz.text import sendable
 from blitz.transport import MAX_PROMPT_BYTES
-from blitz.v1.events_pb2 import MessageQueued, Notice, RunCreated
+from blitz.v1.events_pb2 import MessageQueued, MessagesWithdrawn, Notice, RunCreated
 from blitz.v1.types_pb2 import Choices
 from blitz.words import Level, Mode, Sender, State
+from blitzd.agent.compaction import check_fit
 from blitzd.agent.mentions import attach_mentions
 from blitzd.agent.prompt import mode_reminder
 from blitzd.core.events import Body
@@ -25,6 +26,7 @@ from blitzd.store.log import Store
 from blitzd.system.workspace import Shell
 
 _RESUMED = "The run ended early and has now been resumed. Carry on with the task."
+_STOPPED = "The user stopped the work above. Don't go on with it unless their next message asks you to."
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,13 @@ class Admission:
     sessions: Sessions
     scheduler: Scheduler
     models: Models
+    _told: set[str] = field(default_factory=set)
+    """Why there is no sandbox, for each cause that has been said once."""
 
     async def start_session(
         self, order: Order, letter: Letter, key: str, name: str | None = None
     ) -> Admitted:
-        setup = await self._prepare(order, Choices())
+        setup = await self._prepare(order, Choices(), letter)
         session = self.sessions.create(order.shell.workspace, name)
         return await self._begin(session, order, setup, letter, key)
 
@@ -79,12 +83,13 @@ class Admission:
         async with self.sessions.hold(session_id) as session:
             runner = self.scheduler.runner_of(session_id)
             if runner and not runner.ending:
+                check_fit(letter.message.text, runner.model)
                 after_seq = session.journal.seq
                 await runner.log.append(letter.message, *_notices(letter.warnings), idempotency_key=key)
                 return Admitted(runner.log.id, after_seq, letter.warnings, started=False)
             await self._require_idle(session)
             last = session.journal.records.latest_run
-            order = replace(order, limits=last.limits, default_mode=Mode(last.permission_mode))
+            order = replace(order, limits=session.memory.granted, default_mode=Mode(last.permission_mode))
             return await self._start_in(session, order, letter, key)
 
     async def resume(self, session_id: str, run_id: str, order: Order, key: str) -> Admitted:
@@ -99,11 +104,11 @@ class Admission:
                 raise ConflictError(f'{run_id} is done. To ask for more: `blitz send {run_id} "TEXT"`.')
             order = replace(
                 _within(session, order),
-                limits=resumed_limits(run, order.limits, session.memory.worked_seconds),
+                limits=resumed_limits(run, order.limits, session.memory.granted),
                 default_mode=Mode(run.permission_mode),
             )
-            setup = await self._prepare(order, session.memory.chosen)
             letter = Letter(MessageQueued(sender=Sender.BLITZ, text=_RESUMED), [])
+            setup = await self._prepare(order, session.memory.chosen, letter)
             return await self._launch(session, run_id, [], setup, letter, key)
 
     async def _require_idle(self, session: Session) -> None:
@@ -115,22 +120,25 @@ class Admission:
                 )
             await runner.ended()
 
-    async def _prepare(self, order: Order, earlier: Choices) -> Setup:
+    async def _prepare(self, order: Order, earlier: Choices, letter: Letter) -> Setup:
         setup = await prepare(order, earlier, self.home, self.models)
+        check_fit(letter.message.text, setup.model.info)
         self.scheduler.require_open()
         return setup
 
     async def _start_in(self, session: Session, order: Order, letter: Letter, key: str) -> Admitted:
         order = _within(session, order)
         return await self._begin(
-            session, order, await self._prepare(order, session.memory.chosen), letter, key
+            session, order, await self._prepare(order, session.memory.chosen, letter), letter, key
         )
 
     async def _begin(
         self, session: Session, order: Order, setup: Setup, letter: Letter, key: str
     ) -> Admitted:
         created = RunCreated(prompt=letter.message.text, directory=str(order.shell.directory))
-        return await self._launch(session, self.store.new_id("run"), [created], setup, letter, key)
+        return await self._launch(
+            session, self.store.new_id("run"), [created, *_after_stop(session)], setup, letter, key
+        )
 
     async def _launch(
         self, session: Session, run_id: str, opening: list[Body], setup: Setup, letter: Letter, key: str
@@ -151,6 +159,7 @@ class Admission:
         warnings = [
             *setup.warnings,
             *letter.warnings,
+            *self._sandbox_trouble(setup),
             *self._crowding(journal.records.session.workspace, mode),
         ]
 
@@ -160,6 +169,13 @@ class Admission:
         self.scheduler.launch(session, log, setup)
         await stored
         return Admitted(run_id, after_seq, warnings)
+
+    def _sandbox_trouble(self, setup: Setup) -> list[str]:
+        trouble = setup.confinement.trouble
+        if trouble is None or trouble.cause in self._told:
+            return []
+        self._told.add(trouble.cause)
+        return [f"There is no sandbox, so commands will ask: {trouble.cause}\n{trouble.remedy}"]
 
     def _crowding(self, workspace: str, mode: Mode) -> list[str]:
         runs = (runner.log.run for runner in self.scheduler)
@@ -172,8 +188,19 @@ class Admission:
         ]
 
 
+def _after_stop(session: Session) -> list[Body]:
+    """What keeps a new run from taking up a task that the user stopped."""
+    if session.journal.records.session.state != State.STOPPED:
+        return []
+    unread = session.transcript.undelivered
+    withdrawn = [MessagesWithdrawn(messages=unread)] if unread else []
+    told = [MessageQueued(sender=Sender.BLITZ, text=_STOPPED)] if session.transcript.context.entries else []
+    return [*withdrawn, *told]
+
+
 def _within(session: Session, order: Order) -> Order:
-    """A session stays in its workspace, wherever the caller now is."""
+    """A session stays in its workspace, wherever the caller now is; and with its model, if none is named."""
+    order = replace(order, default_model=session.journal.records.latest_run.model)
     workspace = Path(session.journal.records.session.workspace)
     if order.shell.workspace == workspace:
         return order

@@ -12,6 +12,7 @@ from blitzd.library.instructions import read_instructions
 from blitzd.models.registry import Models
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
+from blitzd.system.sandbox.backend import SandboxUnavailableError, find_backend
 from blitzd.system.workspace import Shell
 
 _OLDEST_GIT = (2, 38)
@@ -26,7 +27,7 @@ async def diagnose(shell: Shell, home: Home, models: Models) -> list[Finding]:
     else:
         sources = ", ".join(dict.fromkeys(source for _, source in layered.origins.values()))
         findings = _warned("settings", sources or "the defaults", layered.warnings)
-        findings.append(await _model(shell, layered.settings, models))
+        findings += [await _model(shell, layered.settings, models), await _sandbox(shell, layered.settings)]
     instructions, warnings = await asyncio.to_thread(read_instructions, shell)
     paths = ", ".join(str(instruction.path) for instruction in instructions)
     findings += _warned("instructions", paths or "no AGENTS.md here", warnings)
@@ -50,6 +51,17 @@ async def _model(shell: Shell, settings: Settings, models: Models) -> Finding:
             name="model", status=Health.WARNING, detail=f"{detail} and no known price", remedy=remedy
         )
     return Finding(name="model", status=Health.OK, detail=detail)
+
+
+async def _sandbox(shell: Shell, settings: Settings) -> Finding:
+    if not settings.sandbox.enabled:
+        detail = "turned off, so commands run with all your rights"
+        return Finding(name="sandbox", status=Health.WARNING, detail=detail)
+    try:
+        await find_backend(shell.env, shell.workspace)
+    except SandboxUnavailableError as error:
+        return Finding(name="sandbox", status=Health.WARNING, detail=error.cause, remedy=error.remedy)
+    return Finding(name="sandbox", status=Health.OK, detail="works here")
 
 
 async def _git(shell: Shell) -> Finding:

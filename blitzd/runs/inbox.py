@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from blitz.errors import ConflictError, UsageError
 from blitz.text import sendable
-from blitz.v1.events_pb2 import RequestClosed, RequestOpened, ToolStarted
-from blitz.v1.types_pb2 import Request
-from blitz.words import Outcome, Reason, RequestKind
+from blitz.v1.events_pb2 import RequestClosed, RequestOpened, RulesAdded, ToolStarted
+from blitz.v1.request_service_pb2 import AnswerRequestRequest
+from blitz.v1.types_pb2 import Decision, Request
+from blitz.words import Decider, Outcome, Reason, Remember, RequestKind, Verdict
 from blitzd.core.errors import RefusedError
 from blitzd.core.events import now
 from blitzd.core.person import Preview
+from blitzd.core.words import word_of
 from blitzd.runs.activity import Activity
 from blitzd.store.journal import RunLog
 from blitzd.store.log import Store
@@ -57,17 +59,29 @@ class Inbox:
         await activity.running()
         return closed
 
-    async def answer(self, request_id: str, outcome: str, text: str, idempotency_key: str) -> None:
-        request = await self._store.queries.request(request_id)
-        waiter = self._waiters.get(request_id)
+    async def answer(self, answer: AnswerRequestRequest) -> None:
+        request = await self._store.queries.request(answer.id)
+        waiter = self._waiters.get(answer.id)
         if waiter is None or waiter.answer.done():
             await self._store.database.write()
-            raise _too_late(await self._store.queries.request(request_id))
-        closed = RequestClosed(request=request_id, outcome=outcome, text=_checked(request, outcome, text))
+            raise _too_late(await self._store.queries.request(answer.id))
+        text = _checked(request, answer.outcome, answer.text)
+        closed = RequestClosed(request=request.id, outcome=answer.outcome, text=text)
+        remembered = _remembered(request, answer)
         waiter.answer.set_result(closed)
-        stored = waiter.log.append(closed, idempotency_key=idempotency_key)
+        stored = waiter.log.append(closed, *remembered, idempotency_key=answer.idempotency_key)
         waiter.activity.proceed()
         await stored
+
+
+def _remembered(request: Request, answer: AnswerRequestRequest) -> list[RulesAdded]:
+    if not answer.remember:
+        return []
+    if answer.outcome != Outcome.APPROVED:
+        raise UsageError("only an approval can be remembered.")
+    if not request.rules:
+        raise UsageError(f"no narrow rule would cover {request.id}, since {request.reason}. Approve it once.")
+    return [RulesAdded(allow=request.rules, remember=word_of(Remember, answer.remember), request=request.id)]
 
 
 def _too_late(request: Request) -> ConflictError:
@@ -102,25 +116,33 @@ class Asking:
     no_input: bool
     call: ToolStarted
 
-    async def approve(self, preview: Preview) -> None:
-        detail = sendable(preview.text)
-        await self._ask(
-            Request(
-                kind=RequestKind.APPROVAL,
-                summary=self.call.summary,
-                detail=detail,
-                detail_format=preview.format,
-            )
+    async def approve(self, preview: Preview, reason: str, rules: Sequence[str]) -> Decision:
+        request = Request(
+            kind=RequestKind.APPROVAL,
+            summary=self.call.summary,
+            detail=sendable(preview.text),
+            detail_format=preview.format,
+            reason=reason,
+            rules=map(sendable, rules),
         )
+        closed = await self._ask(request)
+        verdict = Verdict.DENY if closed.outcome == Outcome.DENIED else Verdict.ALLOW
+        return Decision(verdict=verdict, by=Decider.PERSON, reason=_as_told(closed), request=closed.request)
 
     async def answer(self, question: str, options: Sequence[str]) -> str:
-        return await self._ask(Request(kind=RequestKind.QUESTION, summary=question, options=options))
-
-    async def _ask(self, request: Request) -> str:
-        if self.no_input:
-            raise RefusedError("it needs a person, and nobody is there to ask", needs_person=True)
-        request.call, request.tool = self.call.call, self.call.tool
-        closed = await self.inbox.ask(request, self.log, self.activity)
+        closed = await self._ask(Request(kind=RequestKind.QUESTION, summary=question, options=options))
         if closed.outcome == Outcome.DENIED:
-            raise RefusedError("the user denied it" + (f", saying: {closed.text}" if closed.text else ""))
+            raise RefusedError(_as_told(closed))
         return closed.text
+
+    async def _ask(self, request: Request) -> RequestClosed:
+        if self.no_input:
+            raise RefusedError(
+                f"{request.reason or 'it needs a person'}, and nobody is there to ask", needs_person=True
+            )
+        request.call, request.tool = self.call.call, self.call.tool
+        return await self.inbox.ask(request, self.log, self.activity)
+
+
+def _as_told(closed: RequestClosed) -> str:
+    return f"the user {closed.outcome} it" + (f", saying: {closed.text}" if closed.text else "")

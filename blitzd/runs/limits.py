@@ -13,7 +13,9 @@ from blitzd.settings.schema import General
 def limits_for(asked: Limits, settings: General, *, background: bool) -> Limits:
     for field, value in asked.ListFields():
         if not 0 < value < math.inf:
-            raise UsageError(f"{field.name} must be more than 0.")
+            raise UsageError(
+                f"--{field.name.removesuffix('_seconds').replace('_', '-')} must be more than 0."
+            )
     limits = Limits(
         max_turns=settings.max_turns, timeout_seconds=settings.background_run_timeout if background else None
     )
@@ -21,16 +23,14 @@ def limits_for(asked: Limits, settings: General, *, background: bool) -> Limits:
     return limits
 
 
-def resumed_limits(run: Run, asked: Limits, worked_seconds: float) -> Limits:
-    """The limits under which an ended run has room to go on."""
-    limits = Limits()
+def resumed_limits(run: Run, asked: Limits, granted: Limits) -> Limits:
+    """The limits under which an ended run has room to go on. `granted` are those that it began with."""
+    limits, worked_seconds = Limits(), run.worked_seconds
     limits.CopyFrom(run.limits)
     if run.turns >= limits.max_turns:
-        limits.max_turns += run.turns
-    if limits.HasField("timeout_seconds") and (
-        run.reason == Reason.TIMEOUT or worked_seconds >= limits.timeout_seconds
-    ):
-        limits.timeout_seconds *= 2
+        limits.max_turns += granted.max_turns
+    if run.reason == Reason.TIMEOUT or 0 < limits.timeout_seconds <= worked_seconds:
+        limits.timeout_seconds = worked_seconds + (granted.timeout_seconds or limits.timeout_seconds)
     limits.MergeFrom(asked)
     if limits.max_turns <= run.turns:
         raise UsageError(f"{run.id} has already taken {run.turns} turns. Give a higher --max-turns.")

@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from blitz.durations import format_duration
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import RequestClosed, RunEnded
-from blitz.words import Outcome, Reason, State
+from blitz.words import Outcome, Reason, Sender, State
 from blitzd.agent.asking import Asker
 from blitzd.agent.calls import Toolbox, interrupted
+from blitzd.agent.clearance import Clearance
 from blitzd.agent.compaction import Compactor
 from blitzd.agent.loop import Loop
+from blitzd.agent.review import Reviewer
 from blitzd.core.errors import RunEndError
 from blitzd.core.model import ModelError
 from blitzd.runs.activity import Activity
@@ -23,6 +26,7 @@ from blitzd.runs.slots import Slots
 from blitzd.store.journal import RunLog
 from blitzd.system.outputs import Outputs
 from blitzd.system.place import Place
+from blitzd.system.sandbox.sandbox import Sandbox
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +38,9 @@ class Runner:
         self.log = log
         self.ending: RunEnded | None = None
         """Set once it is certain that the run will do no more work."""
+        self.model = setup.model.info
         self._interactive = setup.configured.interactive
-        self._activity = Activity(log, session.memory, slots, self._time_out)
+        self._activity = Activity(log, slots, self._time_out)
         self._loop = _assemble(session, log, setup, self._activity, inbox)
         self._activity.proceed()
         self._working = asyncio.create_task(self._work())
@@ -65,10 +70,11 @@ class Runner:
                 # A message came in just as the model finished.
                 self._working = asyncio.create_task(self._work())
                 await asyncio.wait([self._working])
-        self._activity.end()
+        self.ending.worked_seconds = self._activity.end()
         try:
-            if not self._interactive or self.ending.state == State.STOPPED:
-                await self.session.processes.close()
+            lasting = self._interactive and self.ending.state != State.STOPPED
+            if not (lasting and self.session.processes.running):
+                await self.session.release()
         finally:
             await end_run(self.session, self.log, self.ending)
 
@@ -82,6 +88,8 @@ def end_run(session: Session, log: RunLog, ending: RunEnded) -> asyncio.Future[N
     logger.info("%s %s %s", log.id, ending.state, ending.reason)
     if session.transcript.said:
         ending.result = session.transcript.said
+    ending.worked_seconds = max(ending.worked_seconds, log.run.worked_seconds)
+    ending.unread_messages = sum(m.sender == Sender.USER for m in session.transcript.undelivered.values())
     requests = log.journal.records.open_requests
     withdrawn = [RequestClosed(request=request, outcome=Outcome.WITHDRAWN) for request in requests]
     return log.append(*withdrawn, *interrupted(session.transcript), ending)
@@ -100,16 +108,28 @@ def _ending_for(error: BaseException) -> RunEnded:
 
 
 def _assemble(session: Session, log: RunLog, setup: Setup, activity: Activity, inbox: Inbox) -> Loop:
-    transcript = session.transcript
+    transcript, confinement = session.transcript, setup.confinement
+    outputs = session.folder / "outputs"
+    bounds = replace(confinement.gate.bounds, readable=[*confinement.gate.bounds.readable, outputs])
     place = Place(
         root=Path(log.run.workspace),
         env=setup.command_env,
-        outputs=Outputs(session.folder / "outputs"),
+        outputs=Outputs(outputs),
         processes=session.processes,
         seen=session.memory.seen,
         shell_timeout=setup.settings.tools.shell_timeout,
+        sandbox=Sandbox(backend, bounds.walls, session.enclosure)
+        if (backend := confinement.backend)
+        else None,
     )
-    person_for = partial(Asking, inbox, log, activity, setup.configured.no_input)
     asker = Asker(log, transcript, setup.settings.blitz.max_retries, activity.wait_for_provider)
+    # A person can stand in for the reviewer, so it is not worth a long wait.
+    reviewer = Reviewer(setup.reviewer, replace(asker, max_retries=min(asker.max_retries, 1)), transcript)
+    clearance = Clearance(
+        log, place, replace(confinement.gate, bounds=bounds), session.memory.remembered, reviewer
+    )
+    toolbox = Toolbox(
+        log, setup.tools, clearance, partial(Asking, inbox, log, activity, setup.configured.no_input)
+    )
     compactor = Compactor(log, transcript, asker, setup.model.info, setup.summarizer)
-    return Loop(log, transcript, setup.model, asker, compactor, Toolbox(log, setup.tools, place, person_for))
+    return Loop(log, transcript, setup.model, asker, compactor, toolbox)

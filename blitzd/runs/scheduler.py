@@ -73,7 +73,7 @@ class Scheduler:
     async def _reap_when_idle(self, session: Session) -> None:
         await asyncio.sleep(_IDLE_PROCESS_SECONDS)
         del self._reapers[session.id]
-        await session.processes.close()
+        await session.release()
 
 
 async def end_abandoned_runs(queries: Queries, sessions: Sessions) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shutil
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from weakref import WeakValueDictionary
 from blitz.errors import ConflictError, UsageError
 from blitz.paths import Home
 from blitz.text import one_line
+from blitz.v1 import types_pb2
 from blitz.v1.events_pb2 import SessionCreated, SessionRenamed
 from blitz.words import ENDED
 from blitzd.agent.transcript import Transcript
@@ -20,7 +22,9 @@ from blitzd.runs.memory import Memory
 from blitzd.store.journal import Journal
 from blitzd.store.log import Store
 from blitzd.system.processes import Processes
+from blitzd.system.sandbox.enclosure import Enclosure
 
+_KEPT_LOADED = 4
 _MAX_NAME = 100
 _LOOKS_LIKE_ID = re.compile(r"(s|run|task|req)-\d+")
 
@@ -31,7 +35,13 @@ class Session:
     transcript: Transcript
     memory: Memory
     folder: Path
+    enclosure: Enclosure
     processes: Processes = field(default_factory=Processes)
+
+    async def release(self) -> None:
+        """End its processes and its sandbox's network. A later run can start both afresh."""
+        await self.processes.close()
+        await self.enclosure.close()
 
     @property
     def id(self) -> str:
@@ -49,6 +59,8 @@ class Sessions:
         self._home = home
         # A session stays in memory for as long as a run, a call or its processes' timer refers to it.
         self._loaded: WeakValueDictionary[str, Session] = WeakValueDictionary()
+        # Or each prompt of a conversation would fold its whole log again.
+        self._recent: deque[Session] = deque(maxlen=_KEPT_LOADED)
         self._locks = KeyedLocks()
         self._names = KeyedLocks()
 
@@ -86,19 +98,23 @@ class Sessions:
                 raise ConflictError(f"{owner} is already named {one_line(name, 80)}. Choose another name.")
             await session.journal.append(SessionRenamed(name=name))
 
-    async def delete(self, session_id: str) -> None:
+    async def delete(self, session_id: str, if_unchanged: types_pb2.Session | None) -> None:
         async with self.hold(session_id) as session:
             if run := session.live_run:
                 raise ConflictError(f"{session_id} has a live run. Stop it first: `blitz stop {run}`.")
-            await session.processes.close()
+            if if_unchanged and if_unchanged != session.journal.records.session:
+                raise ConflictError(f"{session_id} has been used since it was listed, so it stays.")
+            await session.release()
             del self._loaded[session_id]
             await self._store.delete_session(session_id)
             await asyncio.to_thread(shutil.rmtree, session.folder, ignore_errors=True)
 
     async def close(self) -> None:
-        await asyncio.gather(*(session.processes.close() for session in list(self._loaded.values())))
+        await asyncio.gather(*(session.release() for session in list(self._loaded.values())))
 
     def _keep(self, journal: Journal, transcript: Transcript, memory: Memory) -> Session:
-        session = Session(journal, transcript, memory, self._home.session(journal.session))
+        folder = self._home.session(journal.session)
+        session = Session(journal, transcript, memory, folder, Enclosure(folder / "tmp"))
+        self._recent.append(session)
         self._loaded[session.id] = session
         return session

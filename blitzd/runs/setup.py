@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import TypeVar
 
 from blitz.errors import UsageError
 from blitz.paths import Home
@@ -14,9 +12,11 @@ from blitz.v1.types_pb2 import Choices, Limits
 from blitz.words import Agency, Effort, Mode
 from blitzd.agent.prompt import system_for
 from blitzd.core.model import Model
+from blitzd.core.words import word_of
 from blitzd.library.agents import Agent, find_agent
 from blitzd.library.instructions import read_instructions
 from blitzd.models.registry import Models
+from blitzd.runs.confinement import Confinement, confine, rule_warnings
 from blitzd.runs.limits import limits_for, require_price
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
@@ -27,8 +27,6 @@ from blitzd.tools.dialogue import ExitPlanMode
 from blitzd.tools.registry import tools_named
 
 _SMALL_WINDOW = 16_384
-
-Word = TypeVar("Word", bound=StrEnum)
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ class Order:
     interactive: bool = False
     default_mode: Mode = Mode.DEFAULT
     """The mode if none is set anywhere."""
+    default_model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,8 @@ class Setup:
     settings: Settings
     model: Model
     summarizer: Model
+    reviewer: Model
+    confinement: Confinement
     tools: Sequence[type[Tool]]
     command_env: Mapping[str, str] = field(repr=False)
     warnings: list[str]
@@ -63,23 +64,33 @@ async def prepare(order: Order, earlier: Choices, home: Home, models: Models) ->
     shell = order.shell
     layered = await asyncio.to_thread(load_settings, home, shell.workspace, shell.env)
     settings, general = layered.settings, layered.settings.blitz
-    chosen = _chosen(order, earlier, settings)
+    chosen = _chosen(earlier, order.choices)
+    mode = word_of(Mode, chosen.permission_mode or general.permission_mode or order.default_mode)
+    confinement = await confine(shell, layered, chosen, home)
+    if confinement.trouble and mode is Mode.BYPASS:
+        raise UsageError(
+            f"bypass mode needs the sandbox, and {confinement.trouble.cause} "
+            "Run `blitz doctor` for the remedy, or add --no-sandbox to go without."
+        )
 
-    effort = _word(Effort, chosen.effort) if chosen.effort else None
-    model = await models.open(chosen.model or None, settings, shell.env, shell.directory, effort)
-    summarizer = model
-    if general.summarizer_model:
-        summarizer = await models.open(general.summarizer_model, settings, shell.env, shell.directory)
+    async def open_model(name: str | None, effort: Effort | None = None) -> Model:
+        opened = await models.open(name, settings, shell.env, shell.directory, effort)
+        if order.limits.HasField("max_cost_usd"):
+            require_price(opened.info)
+        return opened
+
     limits = limits_for(order.limits, general, background=order.background)
-    if limits.HasField("max_cost_usd"):
-        require_price(model.info)
-        require_price(summarizer.info)
+    effort = word_of(Effort, chosen.effort) if chosen.effort else None
+    model = await open_model(chosen.model or general.default_model or order.default_model, effort)
+    summarizer = await open_model(general.summarizer_model) if general.summarizer_model else model
+    reviewer = (
+        await open_model(general.reviewer_model) if general.reviewer_model and mode is Mode.AUTO else model
+    )
 
-    mode = _word(Mode, chosen.permission_mode or general.permission_mode or order.default_mode)
     agent = await asyncio.to_thread(find_agent, chosen.agent or general.default_agent, home)
     tools, tool_warnings = _tools(agent, model, mode)
     instructions, instruction_warnings = await asyncio.to_thread(read_instructions, shell)
-    agency = _word(Agency, chosen.agency or general.agency_level)
+    agency = word_of(Agency, chosen.agency or general.agency_level)
 
     mode_changed = ModeChanged(permission_mode=mode, chosen=bool(chosen.permission_mode))
     chosen.ClearField("permission_mode")
@@ -95,29 +106,33 @@ async def prepare(order: Order, earlier: Choices, home: Home, models: Models) ->
             no_input=order.no_input,
             interactive=order.interactive,
             chosen=chosen,
+            sandbox=confinement.state,
+            priced=model.info.price is not None,
         ),
         mode=mode_changed,
-        system=system_for(agent, agency, tools, shell, instructions),
+        system=system_for(agent, agency, tools, shell, instructions, confinement.description),
         settings=settings,
         model=model,
         summarizer=summarizer,
+        reviewer=reviewer,
+        confinement=confinement,
         tools=tools,
-        command_env=command_environment(shell.env, secrets=secrets),
-        warnings=[*layered.warnings, *tool_warnings, *instruction_warnings],
+        command_env=command_environment(shell.env, secrets=secrets, allow=settings.sandbox.env_allowlist),
+        warnings=[
+            *layered.warnings,
+            *rule_warnings(confinement.gate.rules),
+            *tool_warnings,
+            *instruction_warnings,
+        ],
     )
 
 
-def _chosen(order: Order, earlier: Choices, settings: Settings) -> Choices:
-    """Flags, over the caller's variables, over what was chosen for the session before."""
-    env, general = order.shell.env, settings.blitz
-    variables = Choices(
-        model=general.default_model if env.get("BLITZ_MODEL") else None,
-        agent=general.default_agent if env.get("BLITZ_AGENT") else None,
-        agency=general.agency_level if env.get("BLITZ_AGENCY") else None,
-    )
+def _chosen(earlier: Choices, now: Choices) -> Choices:
     chosen = Choices()
-    for choices in (earlier, variables, order.choices):
-        chosen.MergeFrom(choices)
+    chosen.MergeFrom(earlier)
+    chosen.MergeFrom(now)
+    for rules in (chosen.allow, chosen.ask, chosen.deny):
+        rules[:] = list(dict.fromkeys(rules))
     return chosen
 
 
@@ -126,11 +141,3 @@ def _tools(agent: Agent, model: Model, mode: Mode) -> tuple[list[type[Tool]], li
     if model.info.context_window <= _SMALL_WINDOW:
         tools = [tool for tool in tools if tool.core or (tool is ExitPlanMode and mode is Mode.PLAN)]
     return tools, [f"The agent {agent.name} lists an unknown tool, {one_line(name, 60)}." for name in unknown]
-
-
-def _word(kind: type[Word], text: str) -> Word:
-    try:
-        return kind(text)
-    except ValueError:
-        what = kind.__name__.lower()
-        raise UsageError(f"no {what} {one_line(text, 40)!r}. Choose from: {', '.join(kind)}.") from None

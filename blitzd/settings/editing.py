@@ -1,7 +1,10 @@
 """Looking up and writing single settings, by the keys that people type."""
 
 import json
+import threading
 import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +12,9 @@ import tomlkit
 
 from blitz.errors import UsageError
 from blitz.v1.settings_service_pb2 import Setting
-from blitz.words import Layer
+from blitz.words import Layer, Verdict
 from blitzd.core.files import write_atomically
+from blitzd.core.rules import check_rule
 from blitzd.settings.files import (
     Key,
     build,
@@ -24,6 +28,9 @@ from blitzd.settings.files import (
     unknown,
 )
 from blitzd.settings.layers import Layered
+from blitzd.settings.project import value_of
+
+_one_editor = threading.Lock()
 
 
 def parse_key(text: str) -> Key:
@@ -57,28 +64,62 @@ def list_settings(layered: Layered, key: str = "") -> list[Setting]:
 
 
 def write_setting(path: Path, text_key: str, typed: str | None) -> Key:
-    """Set one key in a file, or with no value remove it. The rest of the file stays as it is."""
+    """Set one key in a file, or with no value remove it."""
     written = parse_key(text_key)
     if (key := canonical(written)) is None:
         raise UsageError(unknown(written))
-    before = read_text(path)
-    parse(before, path)
-    document = tomlkit.parse(before)
-    table: Any = document
-    for depth, name in enumerate(key[:-1]):
-        name = name if depth else _as_written(table, name)
-        table = table.setdefault(name, tomlkit.table(is_super_table=depth < len(key) - 2))
-    name = _as_written(table, key[-1])
-    if typed is not None:
-        table[name] = _value(key, typed)
-    elif table.pop(name, None) is None:
-        return key
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path.resolve(), document.as_string().encode())
-    except OSError as error:
-        raise UsageError(f"can't write {path}: {error.strerror}.") from error
+    with _editing(path, key) as (table, name):
+        if typed is None:
+            table.pop(name, None)
+        else:
+            table[name] = _value(key, typed)
     return key
+
+
+def add_rules(path: Path, verdict: Verdict, rules: Sequence[str]) -> None:
+    with _editing(path, ("permissions", verdict)) as (table, name):
+        listed = _rules_in(table, name)
+        listed.extend(rule for rule in rules if rule not in map(check_rule, listed))
+
+
+def remove_rule(path: Path, verdict: Verdict, rule: str) -> bool:
+    """Whether the file had it."""
+    key = ("permissions", verdict.value)
+    if rule not in value_of(build(parse(read_text(path), path)[0], str(path)), key):
+        return False
+    with _editing(path, key) as (table, name):
+        listed = _rules_in(table, name)
+        for written in [written for written in listed if check_rule(written) == rule]:
+            listed.remove(written)
+    return True
+
+
+@contextmanager
+def _editing(path: Path, key: Key) -> Iterator[tuple[Any, str]]:
+    """The key's table, and its name there. The rest of the file stays as it is."""
+    with _one_editor:
+        before = read_text(path)
+        parse(before, path)
+        document = tomlkit.parse(before)
+        table: Any = document
+        for depth, name in enumerate(key[:-1]):
+            name = name if depth else _as_written(table, name)
+            table = table.setdefault(name, tomlkit.table(is_super_table=depth < len(key) - 2))
+        untouched = document.as_string()
+        yield table, _as_written(table, str(key[-1]))
+        if document.as_string() == untouched:
+            return
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, document.as_string().encode())
+        except OSError as error:
+            raise UsageError(f"can't write {path}: {error.strerror}.") from error
+
+
+def _rules_in(table: Any, name: str) -> Any:
+    if not isinstance(table.get(name), list):
+        table[name] = tomlkit.item([table[name]] if name in table else []).multiline(True)
+    return table[name]
 
 
 def _as_written(table: Any, name: str) -> str:

@@ -54,8 +54,10 @@ def unknown(key: Key) -> str:
             entry = (key[1] if len(key) > 2 else "NAME",) if found[1] else ()
             known += [(name, *entry, field) for field in found[0].model_fields]
     same_name = [spelled(other) for other in known if other[-1] == normal(key[-1])]
-    whole = get_close_matches(spelled(key), same_name or map(spelled, known), 1, 0 if same_name else 0.7)
-    return f"unknown setting {spelled(key)}" + (f"; did you mean {whole[0]}?" if whole else ".")
+    whole = get_close_matches(spelled(key), same_name or map(spelled, known), 1, 0 if same_name else 0.8)
+    return f"unknown setting {spelled(key)}" + (
+        f"; did you mean {whole[0]}?" if whole else ". See `blitz config show`."
+    )
 
 
 def leaves(table: Mapping[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
@@ -78,7 +80,12 @@ def build(values: Values, source: str) -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         where = spelled(tuple(part for part in first["loc"] if isinstance(part, str)))
-        why = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        why = (
+            first["msg"]
+            .removeprefix("Value error, ")
+            .replace("Input should", "it should")
+            .partition(", unable")[0]
+        )
         raise UsageError(
             f"{source}: {where} can't be {one_line(repr(first['input']), 60)}: {why}."
         ) from error

@@ -4,20 +4,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from blitz.errors import UsageError
 from blitz.paths import Home
-from blitz.words import Layer
+from blitz.v1.permission_service_pb2 import Grant
+from blitz.words import Layer, Verdict
+from blitzd.core.rules import Rule
 from blitzd.settings.files import Key, Values, build, parse, read_text, spelled
-from blitzd.settings.project import objection
+from blitzd.settings.project import is_forbidden, loosens, value_of
 from blitzd.settings.schema import Settings
+from blitzd.settings.trust import TrustFile, grant_of
 
 VARIABLES = {
     "BLITZ_MODEL": ("blitz", "default_model"),
     "BLITZ_AGENT": ("blitz", "default_agent"),
     "BLITZ_AGENCY": ("blitz", "agency_level"),
+    "BLITZ_SANDBOX": ("sandbox", "enabled"),
 }
 
 # These concern every workspace at once.
-_DAEMON_WIDE = {("blitz", "max_background_runs"), ("daemon", "idle_timeout"), ("auth", "store")}
+_DAEMON_WIDE: set[Key] = {("blitz", "max_background_runs"), ("daemon", "idle_timeout"), ("auth", "store")}
+
+# A layer adds to these lists, so that it can't take a rule away.
+_CUMULATIVE = {
+    *(("permissions", verdict.value) for verdict in Verdict),
+    *(("sandbox", name) for name in ("writable", "readable", "env_allowlist")),
+}
 
 
 @dataclass
@@ -25,28 +36,64 @@ class Layered:
     settings: Settings = field(default_factory=Settings)
     values: Values = field(default_factory=dict)
     origins: dict[Key, tuple[Layer, str]] = field(default_factory=dict)
-    """The layer, and the file or variable, that set each value."""
-    warnings: list[str] = field(default_factory=list)
+    """The layer, and the file or variable, that last set each value."""
+    rules: list[Rule] = field(default_factory=list)
+    grants: list[Grant] = field(default_factory=list)
+    """What the project asks for that takes trust."""
+    problems: list[str] = field(default_factory=list)
+    """What was skipped, trusted or not."""
+
+    @property
+    def warnings(self) -> list[str]:
+        withheld = [grant for grant in self.grants if not grant.trusted]
+        if not withheld:
+            return list(self.problems)
+        keys = ", ".join(dict.fromkeys(grant.key for grant in withheld))
+        advice = "because the project is not trusted as it now is. To review it: blitz trust"
+        return [*self.problems, f"{withheld[0].source}: skipped {keys}, {advice}"]
 
     def add(self, values: Values, layer: Layer, source: str) -> None:
         alone = build(values, source)
         for key, value in values.items():
-            if why := self._objection(key, layer, alone):
-                self.warnings.append(f"{source}: skipped {spelled(key)}, because {why}.")
-            else:
-                self.values[key] = value
-                self.origins[key] = layer, source
+            if key in _CUMULATIVE:
+                value = [*self.values.get(key, ()), *value_of(alone, key)]
+            if key[0] == "permissions":
+                self.rules += [Rule.parse(text, Verdict(key[1]), source) for text in value_of(alone, key)]
+            self.values[key] = value
+            self.origins[key] = layer, source
         self.settings = build(self.values, source)
 
-    def add_file(self, path: Path, layer: Layer) -> None:
+    def add_file(self, path: Path, layer: Layer, trust: TrustFile | None = None) -> None:
         values, warnings = parse(read_text(path), path)
-        self.warnings += warnings
+        self.problems += warnings
+        if layer is not Layer.USER:
+            self._skip(values, _DAEMON_WIDE, path, "it belongs in config.toml")
+        if trust and layer is Layer.PROJECT:
+            self._hold_back(values, path, trust)
         self.add(values, layer, str(path))
 
-    def _objection(self, key: Key, layer: Layer, alone: Settings) -> str | None:
-        if key in _DAEMON_WIDE and layer is not Layer.USER:
-            return "it belongs in config.toml"
-        return objection(key, alone, self.settings) if layer is Layer.PROJECT else None
+    def _hold_back(self, values: Values, path: Path, trust: TrustFile) -> None:
+        project = build(values, str(path))
+        self._skip(
+            values,
+            {key for key in values if is_forbidden(key, project)},
+            path,
+            "it never comes from a project",
+        )
+        looser = [key for key in values if loosens(key, project, self.settings)]
+        self.grants = [
+            grant_of(str(path), spelled(key), item)
+            for key in looser
+            for item in (value_of(project, key) if key in _CUMULATIVE else [values[key]])
+        ]
+        if not trust.vouch(self.grants):
+            for key in looser:
+                del values[key]
+
+    def _skip(self, values: Values, keys: set[Key], path: Path, why: str) -> None:
+        for key in [key for key in values if key in keys]:
+            del values[key]
+            self.problems.append(f"{path}: skipped {spelled(key)}, because {why}.")
 
 
 def settings_files(home: Home, workspace: Path) -> dict[Layer, Path]:
@@ -55,6 +102,13 @@ def settings_files(home: Home, workspace: Path) -> dict[Layer, Path]:
         Layer.PROJECT: workspace / ".blitz" / "settings.toml",
         Layer.WORKSPACE: home.workspace(workspace) / "settings.toml",
     }
+
+
+def settings_file(home: Home, workspace: Path, layer: str) -> Path:
+    files = {str(name): path for name, path in settings_files(home, workspace).items()}
+    if layer not in files:
+        raise UsageError(f"the layer must be one of: {', '.join(files)}.")
+    return files[layer]
 
 
 def load_user_settings(home: Home) -> Layered:
@@ -66,7 +120,7 @@ def load_user_settings(home: Home) -> Layered:
 def load_settings(home: Home, workspace: Path, env: Mapping[str, str]) -> Layered:
     layered = Layered()
     for layer, path in settings_files(home, workspace).items():
-        layered.add_file(path, layer)
+        layered.add_file(path, layer, TrustFile(home, workspace))
     for variable, key in VARIABLES.items():
         if env.get(variable):
             layered.add({key: env[variable]}, Layer.ENVIRONMENT, variable)

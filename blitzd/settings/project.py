@@ -1,4 +1,4 @@
-"""What a project's settings may change. Anyone can have written them, so they may only tighten."""
+"""What a project's settings may change. Anyone can have written them, so untrusted they only tighten."""
 
 from typing import Any
 
@@ -14,25 +14,38 @@ _LIMITS = {
     ("blitz", "background_run_timeout"),
     ("tools", "shell_timeout"),
 }
-_PREFERENCES = {("blitz", "default_agent"), ("blitz", "agency_level")}
-_MODELS = {("blitz", "default_model"), ("blitz", "summarizer_model")}
+_HARMLESS = {
+    ("blitz", "default_agent"),
+    ("blitz", "agency_level"),
+    ("permissions", "ask"),
+    ("permissions", "deny"),
+    ("sandbox", "enabled"),
+}
 
 
-def objection(key: Key, project: Settings, user: Settings) -> str | None:
-    """Why the project may not set `key`, or None if it may."""
-    if key[0] == "model_settings" or key in _PREFERENCES:
-        return None
-    if key in _MODELS:
-        scripted = _value(project, key).lower().startswith("script/")
-        return "a project can't choose a scripted model" if scripted else None
+def is_forbidden(key: Key, project: Settings) -> bool:
+    """Whether no trust would let a project set this."""
+    return key[0] == "providers" or (key == ("sandbox", "enabled") and not project.sandbox.enabled)
+
+
+def loosens(key: Key, project: Settings, user: Settings) -> bool:
+    """Whether this takes trust. A setting that is not known to be harmless does."""
+    if key in _HARMLESS or (key[0] == "model_settings" and key[-1] not in ("max_tokens", "thinking_budget")):
+        return False
+    if key == ("blitz", "default_model"):
+        # A script is a list of commands to run.
+        return str(value_of(project, key)).lower().startswith("script/")
     if key in _LIMITS:
-        return "a project can only lower a limit" if _value(project, key) > _value(user, key) else None
+        return bool(value_of(project, key) > value_of(user, key))
     if key == ("blitz", "permission_mode"):
-        looser = _MODES.index(_value(project, key)) > _MODES.index(_value(user, key) or Mode.DEFAULT)
-        return "a project can only choose a stricter mode" if looser else None
-    return "it never comes from a project"
+        return _MODES.index(value_of(project, key)) > _MODES.index(value_of(user, key) or Mode.DEFAULT)
+    if key == ("sandbox", "network"):
+        asked, had = project.sandbox.network, user.sandbox.network
+        fewer_hosts = isinstance(asked, tuple) and isinstance(had, tuple) and set(asked) <= set(had)
+        return not (asked in ("off", had) or had == "on" or fewer_hosts)
+    return True
 
 
-def _value(settings: Settings, key: Key) -> Any:
-    table, name = key
-    return getattr(getattr(settings, table), name)
+def value_of(settings: Settings, key: Key) -> Any:
+    table = getattr(settings, key[0])
+    return getattr(table[key[1]] if len(key) == 3 else table, key[-1])

@@ -1,12 +1,24 @@
 """Every setting, with its type and default."""
 
+import re
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+)
 
 from blitz.durations import format_duration, parse_duration
 from blitz.words import Agency, Effort, Mode
+from blitzd.core.rules import check_rule
+
+_HOST = re.compile(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-fA-F:]+\])(:\d{1,5})?")
 
 
 def _seconds(value: object) -> object:
@@ -23,6 +35,22 @@ def _url(value: str) -> str:
     return value.rstrip("/")
 
 
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _network(value: object) -> object:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if _word(value) in ("ask", "on", "off"):
+        return _word(value)
+    if isinstance(value, list | tuple) and all(_HOST.fullmatch(str(host).strip()) for host in value):
+        return tuple(str(host).strip().lower() for host in value)
+    raise ValueError('it must be "ask", "on", "off" or a list of hosts, like ["pypi.org", "*.example.com"]')
+
+
+Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_listed)]
+Rules = Annotated[tuple[Annotated[str, AfterValidator(check_rule)], ...], BeforeValidator(_listed)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0), PlainSerializer(format_duration)]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Dollars = Annotated[float, Field(ge=0)]
@@ -37,6 +65,7 @@ class General(Table):
     default_agent: str = "blitz"
     default_model: str | None = None
     summarizer_model: str | None = None
+    reviewer_model: str | None = None
     agency_level: Annotated[Agency, AnyCase] = Agency.HIGH
     permission_mode: Annotated[Mode | None, AnyCase] = None
     max_turns: Count = 100
@@ -47,6 +76,20 @@ class General(Table):
 
 class Tools(Table):
     shell_timeout: Duration = 120
+
+
+class Permissions(Table):
+    allow: Rules = ()
+    ask: Rules = ()
+    deny: Rules = ()
+
+
+class Sandbox(Table):
+    enabled: bool = True
+    network: Annotated[Literal["ask", "on", "off"] | tuple[str, ...], PlainValidator(_network)] = "ask"
+    writable: Texts = ()
+    readable: Texts = ()
+    env_allowlist: Texts = ()
 
 
 class Wire(StrEnum):
@@ -93,6 +136,8 @@ class Settings(Table):
     blitz: General = General()
     daemon: Daemon = Daemon()
     tools: Tools = Tools()
+    permissions: Permissions = Permissions()
+    sandbox: Sandbox = Sandbox()
     auth: Auth = Auth()
     providers: dict[str, Provider] = Field(default_factory=dict)
     pricing: dict[str, Pricing] = Field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -15,10 +15,12 @@ class Draft:
 
     run: str
     after_seq: int
+    on_growth: Callable[[], None]
     pieces: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, delta: Delta) -> None:
         self.pieces.append((delta.text, delta.reasoning))
+        self.on_growth()
 
     def since(self, offset: int) -> Delta:
         fresh = self.pieces[offset:]

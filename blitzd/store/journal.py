@@ -1,12 +1,12 @@
 """Appending to one session's log."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from blitz.v1.events_pb2 import Delta, Event
+from blitz.v1.events_pb2 import Event
 from blitz.v1.types_pb2 import Run
 from blitzd.core.events import Body, make_event
 from blitzd.store.database import Database
@@ -59,17 +59,12 @@ class Journal:
         return self._database.write()
 
     @contextmanager
-    def draft(self, run: str) -> Iterator[Callable[[Delta], None]]:
+    def draft(self, run: str) -> Iterator[Draft]:
         """Show a reply to watchers while it is being written."""
-        draft = Draft(run, after_seq=self.seq)
-
-        def add(delta: Delta) -> None:
-            draft.add(delta)
-            self._feed.wake(self.session)
-
+        draft = Draft(run, self.seq, on_growth=lambda: self._feed.wake(self.session))
         self._feed.drafts[self.session] = draft
         try:
-            yield add
+            yield draft
         finally:
             del self._feed.drafts[self.session]
 

@@ -1,5 +1,6 @@
 """Reading what is committed."""
 
+import re
 from collections.abc import AsyncIterator
 
 from blitz.errors import NotFoundError
@@ -12,6 +13,7 @@ _PAGE_BYTES = 2**20
 _PAGE_ROWS = 1000
 _RECENT_RUNS = 20
 
+_ID = re.compile(r"(s|run|req)-\d{1,18}")
 _LISTED_BY = {"run": "blitz agents --all", "s": "blitz sessions list", "req": "blitz inbox"}
 _NOUNS = {"run": "run", "s": "session", "req": "request"}
 
@@ -123,7 +125,15 @@ class Queries:
 
     async def _missing(self, reference: str, kind: str | None = None) -> NotFoundError:
         kind = kind or reference.partition("-")[0]
-        shown = one_line(reference, 80)
+        shown = one_line(reference, 80) or "with an empty id"
+        if reference.isdecimal() or reference != reference.lower():
+            meant = (
+                f"{'req' if kind == 'req' else 'run'}-{reference}"
+                if reference.isdecimal()
+                else reference.lower()
+            )
+            if _ID.fullmatch(meant):
+                return NotFoundError(f"no such id: {shown}. Did you mean {meant}?")
         if kind not in _NOUNS:
             return NotFoundError(f"no run or session {shown}. See `blitz agents` or `blitz sessions list`.")
         rows = await self._read("SELECT last FROM counters WHERE kind = ?", kind)

@@ -3,8 +3,9 @@
 from blitz.text import one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Request, Run, Session
-from blitz.words import ENDED, CallStatus
+from blitz.words import CallStatus
 from blitzd.core.events import body_of
+from blitzd.core.model import Finish
 
 Record = Session | Run | Request
 
@@ -49,6 +50,7 @@ class Records:
         self.runs[event.run] = run = Run(
             id=event.run,
             session=event.session,
+            parent=created.parent or None,
             workspace=self.session.workspace,
             permission_mode=self.permission_mode,
             cost_usd=0,
@@ -75,10 +77,10 @@ class Records:
             case ev.RunConfigured():
                 run.agent, run.model, run.background = body.agent, body.model, body.background
                 run.limits.CopyFrom(body.limits)
-                run.needs_person = False
+                run.sandbox, run.needs_person, run.unread_messages = body.sandbox, False, 0
             case ev.ModeChanged():
                 run.permission_mode = self.permission_mode = body.permission_mode
-            case ev.ModelReplied():
+            case ev.ModelReplied() if body.finish != Finish.INTERRUPTED:
                 run.turns += 1
             case ev.ToolFinished(status=CallStatus.REFUSED):
                 run.refused_calls.add(tool=body.tool, summary=body.summary, reason=body.brief)
@@ -91,16 +93,16 @@ class Records:
 
 
 def _set_state(run: Run, change: ev.RunStateChanged | ev.RunEnded, event: ev.Event) -> None:
-    run.state = change.state
+    run.state, run.worked_seconds = change.state, change.worked_seconds
     run.ClearField("reason")
     run.ClearField("error")
     run.ClearField("ended_at")
     if change.reason:
         run.reason = change.reason
-    if isinstance(change, ev.RunEnded) and change.error:
-        run.error = change.error
-    if change.state in ENDED:
-        run.ended_at.CopyFrom(event.time)
+    if isinstance(change, ev.RunEnded):
+        run.MergeFrom(
+            Run(error=change.error or None, ended_at=event.time, unread_messages=change.unread_messages)
+        )
 
 
 def _add_cost(record: Run | Session, usage: ev.UsageRecorded) -> None:

@@ -10,6 +10,7 @@ from blitz.text import sendable
 from blitzd.core.errors import ToolError
 from blitzd.system.outputs import Outputs
 from blitzd.system.processes import Processes
+from blitzd.system.sandbox.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Place:
     seen: Mapping[str, str]
     """The digest of each file as the agent last saw it, by relative path."""
     shell_timeout: float
+    sandbox: Sandbox | None = None
 
     def resolve(self, path: str) -> Path:
         """The real path of something to read: in the workspace, or one of the session's long outputs."""

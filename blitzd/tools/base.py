@@ -1,10 +1,12 @@
 """What every tool has in common."""
 
+import asyncio
 import inspect
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
@@ -24,6 +26,12 @@ class Scope:
 
     place: Place
     person: Person
+    read_only: bool = False
+    """The gate passed the call only because it changes nothing, so the sandbox holds it to that."""
+    is_private: Callable[[Path], bool] = lambda _: False
+    """Whether a search of a folder must leave this file out."""
+    approved: Preview | None = None
+    """What a person was shown, if one approved the call."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,16 @@ class Result:
     files: Sequence[FileVersion] = ()
     events: Sequence[Body] = ()
     """Logged together with the result."""
+    polled: bool = False
+    """It waited on something that is still going, so making it again is no loop."""
+
+
+class Interrupted(asyncio.CancelledError):
+    """A cancellation that came when the call already had something to report."""
+
+    def __init__(self, result: Result, *, completed: bool) -> None:
+        self.result = result
+        self.completed = completed
 
 
 class Tool(BaseModel, ABC):

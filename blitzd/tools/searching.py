@@ -90,7 +90,7 @@ class Grep(Tool):
         place = scope.place
         if "\n" in self.pattern or len(self.pattern) > _PATTERN_CHARACTERS:
             raise ToolError("grep matches one line at a time. Give it a short pattern with no line break.")
-        top, files = await asyncio.to_thread(self._choose_files, place)
+        top, files = await asyncio.to_thread(self._choose_files, scope)
         search = Search(sendable(self.pattern.replace("\0", r"\x00")), top, place.program("rg"))
         note = ""
         try:
@@ -114,11 +114,13 @@ class Grep(Tool):
             return Result("\n".join([*shown, note]), f"{len(shown)}+ matches")
         return Result("\n".join(shown), count(len(shown), "match", "matches"))
 
-    def _choose_files(self, place: Place) -> tuple[Path, Iterator[str]]:
+    def _choose_files(self, scope: Scope) -> tuple[Path, Iterator[str]]:
+        place = scope.place
         target = place.resolve(self.path or ".")
         if target.is_dir():
             top = place.top(target)
-            return top, _files(top, target, self._filter(place, target), links=False)
+            files = _files(top, target, self._filter(place, target), links=False)
+            return top, (file for file in files if not scope.is_private(top / file))
         if not target.exists():
             raise missing(place, target)
         if not holds_text(target):

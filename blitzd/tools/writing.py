@@ -3,10 +3,11 @@
 import asyncio
 from abc import abstractmethod
 
+from blitzd.core.errors import ToolError
 from blitzd.core.person import Preview
 from blitzd.system.place import Place
 from blitzd.system.waiting import to_the_end
-from blitzd.tools.base import Result, Scope, Tool
+from blitzd.tools.base import Interrupted, Result, Scope, Tool
 from blitzd.tools.diffs import Diff, unified
 from blitzd.tools.draft import Draft
 
@@ -23,15 +24,24 @@ class WritingTool(Tool):
         return await asyncio.to_thread(self._preview, Draft(place))
 
     async def run(self, scope: Scope) -> Result:
-        # Planned afresh, since the files may have changed while a person looked at the preview.
-        return await to_the_end(asyncio.to_thread(self._run, Draft(scope.place)))
+        writing = asyncio.ensure_future(asyncio.to_thread(self._run, Draft(scope.place), scope.approved))
+        try:
+            return await to_the_end(writing)
+        except asyncio.CancelledError:
+            if writing.exception():
+                raise
+            raise Interrupted(writing.result(), completed=True) from None
 
     def _preview(self, draft: Draft) -> Preview:
         self.plan(draft)
-        return Preview(_diff(draft, _PREVIEW_CHARACTERS).text or "No change.\n", "diff")
+        return _shown(draft)
 
-    def _run(self, draft: Draft) -> Result:
+    def _run(self, draft: Draft, approved: Preview | None) -> Result:
         lines = [self.plan(draft)]
+        if approved and approved != _shown(draft):
+            raise ToolError(
+                "The files changed while this waited for approval, so nothing was written. Read them again."
+            )
         diff = _diff(draft, _RESULT_CHARACTERS)
         draft.commit()
         lines += [
@@ -41,6 +51,10 @@ class WritingTool(Tool):
         ]
         files = [file.version() for file in draft.changes]
         return Result("\n".join(lines), f"+{diff.added} -{diff.removed}", diff=diff.text, files=files)
+
+
+def _shown(draft: Draft) -> Preview:
+    return Preview(_diff(draft, _PREVIEW_CHARACTERS).text or "No change.\n", "diff")
 
 
 def _diff(draft: Draft, limit: int) -> Diff:

@@ -42,7 +42,39 @@ class Mode(StrEnum):
     DONT_ASK = "dont-ask"
     DEFAULT = "default"
     ACCEPT_EDITS = "accept-edits"
+    AUTO = "auto"
     BYPASS = "bypass"
+
+
+class Verdict(StrEnum):
+    """What a rule or the gate says of a call, from the loosest to the strictest."""
+
+    ALLOW = "allow"
+    ASK = "ask"
+    DENY = "deny"
+
+
+class Decider(StrEnum):
+    """What stands behind a verdict."""
+
+    RULE = "rule"
+    MODE = "mode"
+    GUARD = "guard"
+    REVIEWER = "reviewer"
+    PERSON = "person"
+
+
+class Remember(StrEnum):
+    """How long an approval holds, beyond its own call."""
+
+    SESSION = "session"
+    ALWAYS = "always"
+
+
+class SandboxState(StrEnum):
+    ON = "on"
+    OFF = "off"
+    UNAVAILABLE = "unavailable"
 
 
 class Access(StrEnum):

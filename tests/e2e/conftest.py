@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.support.blitz import Blitz, Installation
+from tests.support.blitz import Blitz, Installation, sandbox_works
 from tests.support.model_server import ModelServer
 from tests.support.terminal import Terminal
 
@@ -61,6 +61,12 @@ async def fresh(tmp_path, workspace, model, home_name):
             yield handle
     finally:
         installation.stop()
+
+
+@pytest.fixture
+def sandboxed():
+    if not sandbox_works():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the sandbox does not work here")
 
 
 @pytest.fixture(params=["openai", "anthropic"])

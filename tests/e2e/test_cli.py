@@ -88,6 +88,10 @@ async def test_an_interrupt_stops_a_foreground_run_and_a_hangup_does_not(blitz, 
         (["agnets", "--all"], 2, "Did you mean `blitz agents`?"),
         (["--bg", "inbx"], 2, "Did you mean `blitz inbox`?"),
         (["fix", "the", "bug"], 2, 'in quotes: "fix the bug"'),
+        (["undo"], 2, "no command undo"),
+        (["--timeout", "30", "min"], 2, "the unit of --timeout"),
+        (["--allow", "shell(a && b)", "go"], 2, "one command"),
+        (["show", "1"], 1, "Did you mean run-1?"),
         ([], 2, "there is no prompt"),
         ([" "], 2, "the prompt is empty"),
         (["--timeout", "soon", "go"], 2, "like 90s, 30m or 1h30m"),
@@ -251,3 +255,11 @@ async def test_the_shell_completes_commands_flags_and_ids(blitz, model):
     assert await complete("blitz --permission-mode by") == ["bypass"]
     assert run.id in await complete("blitz show run")
     assert "_BLITZCTL_COMPLETE" in (await blitz.cli("completion", "zsh")).out
+
+
+async def test_piped_data_that_would_go_unread_is_pointed_out(blitz, model):
+    model.script(say("Hi."))
+    with blitz.write("diff", "some data").open() as data:
+        finished = await finish(await blitz.spawn("go", stdin=data))
+
+    assert "stdin is not read" in finished.err

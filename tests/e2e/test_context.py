@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.model_server import call, error, say
+from blitz.errors import UsageError
+from tests.support.model_server import call, error, hang, say
 
 
 def window(tokens, more=""):
@@ -80,13 +81,41 @@ async def test_a_window_smaller_than_believed_is_met_by_compacting(blitz, model,
     assert (await blitz.run()).state == "done"
 
 
-async def test_a_prompt_that_cannot_fit_fails_without_a_call(blitz, model):
+async def test_a_message_that_could_never_fit_is_refused_and_harms_no_run(blitz, model):
     blitz.configure(window(8192))
+    model.script(hang())
+    run = await blitz.start()
 
-    run = await blitz.run("word " * 20_000)
+    for attempt in (blitz.start("word " * 20_000), blitz.send(run.id, "word " * 20_000)):
+        with pytest.raises(UsageError, match="context_window"):
+            await attempt
+
+    assert (await blitz.get(run.id)).state == "running"
+
+
+async def test_instructions_that_leave_no_room_fail_the_run_without_a_call(blitz, model):
+    blitz.configure(window(8192))
+    blitz.write("AGENTS.md", "rule " * 6000)
+
+    run = await blitz.run()
 
     assert (run.state, run.reason, model.requests) == ("failed", "model", [])
-    assert "context_window" in run.error
+
+
+@pytest.mark.parametrize(
+    ("prompt", "usage"), [("log " * 17_000, None), ("go", (2500, 20_000))], ids=["task", "thought"]
+)
+async def test_neither_a_long_task_nor_hidden_reasoning_costs_the_model_a_result_that_fits(
+    blitz, model, prompt, usage
+):
+    blitz.configure(window(32_768))
+    blitz.write("f", "some text\n" * 100)
+    read = call("read_file", path="f")
+    model.script(read.with_usage(*usage) if usage else read, say("Done."))
+
+    await blitz.run(prompt)
+
+    assert model.requests[1].results[0].count("some text") == 100
 
 
 async def test_instructions_come_outermost_first_and_are_read_for_each_prompt(blitz, model):

@@ -110,13 +110,14 @@ async def test_stopping_the_daemon_ends_its_runs_and_their_processes(fresh):
         fresh,
         f"[{{calls: [{{tool: run_shell_command, arguments: {{command: '{lifeline.command}'}}}}]}}, Ok.]",
     )
-    await fresh.cli("--bg", "--permission-mode", "bypass", "go")
+    foreground = await fresh.spawn("--permission-mode", "bypass", "go")
     await lifeline.held()
 
     stopped = await fresh.cli("daemon", "stop")
 
     assert "blitz resume run-1" in stopped.err
     assert lifeline.is_released()
+    assert ((await finish(foreground)).code, fresh.client.is_up()) == (130, False)
     assert (await fresh.cli("show", "run-1", "--json")).json["state"] == "stopped"
 
 

@@ -89,7 +89,6 @@ async def test_a_message_during_the_final_answer_is_still_read(blitz, model):
 async def test_a_message_to_an_ended_run_starts_the_next_with_its_mode_model_and_limits(blitz, model):
     model.script(say("One."), say("Two."))
     first = await blitz.run(mode=None, model="test/other", limits={"max_turns": 7})
-    del blitz.env["BLITZ_MODEL"]
 
     second = await blitz.end((await blitz.send(first.session, "more")).id)
 
@@ -114,7 +113,7 @@ async def test_stop_returns_once_the_stream_is_closed(blitz, model):
 
     stopped = await blitz.stop(run.id)
 
-    assert (stopped.state, stopped.reason) == ("stopped", "user")
+    assert (stopped.state, stopped.reason, stopped.result) == ("stopped", "user", "Half an ans")
     await model.until_closed()
 
 
@@ -133,6 +132,8 @@ async def test_after_a_stop_between_call_and_result_every_call_has_one_result(bl
     assert (await blitz.run("next", session=run.session)).state == "done"
     cut_short, never_run = model.requests[1].results
     assert "outcome is unknown" in cut_short
+    assert "said so far" in cut_short
+    assert "The user stopped the work above" in model.requests[1].text
     assert "did not run" in never_run
     assert not (blitz.workspace / "x").exists()
 
@@ -279,7 +280,8 @@ async def test_no_empty_content_is_sent_and_an_empty_reply_is_no_answer(blitz, m
 
 
 async def test_a_reply_cut_at_the_output_limit_is_continued(blitz, model):
-    model.script(say("The first ha", finish="length"), say("lf and the second."))
+    only_thought = say("", thinking="Hmm", finish="length")
+    model.script(say("The first ha", finish="length"), only_thought, say("lf and the second."))
 
     assert (await blitz.run()).result == "The first half and the second."
 
@@ -355,3 +357,66 @@ async def test_background_runs_queue_in_order_and_a_waiting_one_holds_no_slot(bl
     model.script(say("First."), say("Third."))
     await blitz.stop(second.id)
     assert [(await blitz.end(run.id)).result for run in (first, third)] == ["First.", "Third."]
+
+
+async def test_a_prompt_that_was_stopped_unread_never_reaches_the_model(blitz, model):
+    blitz.configure("[blitz]\nmax_background_runs = 1")
+    model.script(hang(), say("Listed."))
+    await blitz.start(background=True)
+    await model.until_requests(1)
+    regretted = await blitz.start("delete the migrations", background=True)
+
+    assert (await blitz.stop(regretted.id)).unread_messages == 1
+    await blitz.run("list the files", session=regretted.session)
+
+    assert model.requests[1].text == "list the files"
+
+
+async def test_a_message_that_a_limited_run_never_read_is_reported_and_delivered_on_resume(blitz, model):
+    go = asyncio.Event()
+    model.script(held(say("All done."), go), say("That too."))
+    run = await blitz.start(limits={"max_turns": 1})
+    await model.until_requests(1)
+    await blitz.send(run.id, "one more thing")
+    go.set()
+
+    assert (await blitz.end(run.id)).state == "limited"
+    assert "never read 1 message" in (await blitz.cli("show", run.id)).out
+    await blitz.resume(run.id)
+    assert "one more thing" in model.requests[1].text
+
+
+async def test_each_resume_grants_the_first_limit_again(blitz, model):
+    model.respond(lambda _: call("glob", pattern=f"{len(model.requests)}"))
+    run = await blitz.run(limits={"max_turns": 2})
+
+    assert [(await blitz.resume(run.id)).turns for _ in range(2)] == [4, 6]
+    assert (await blitz.send(run.id, "next")).limits.max_turns == 2
+
+
+async def test_a_wait_for_a_person_is_not_working_time(blitz, model):
+    model.script(call("ask_user_question", question="Well?"), say("Done."))
+    run = await blitz.start()
+    await blitz.answer((await blitz.request(run.id)).id, "answered", text="Yes.")
+    await blitz.end(run.id)
+
+    _, waiting, running = await blitz.events(run.id, "run_state_changed")
+
+    assert 0 < waiting.worked_seconds == running.worked_seconds
+
+
+async def test_calls_in_a_reply_that_the_provider_refused_are_not_run(blitz, model):
+    model.script(call("create_file", path="x", content="").with_finish("content_filter"))
+
+    run = await blitz.run()
+
+    assert (run.state, list(run.changed_files)) == ("failed", [])
+
+
+async def test_waiting_on_a_quiet_process_is_no_loop(blitz, model):
+    poll = call("manage_background_process", action="read", id="proc-1", wait_seconds=0.01)
+    model.script(
+        call("run_shell_command", command="echo up; sleep 999", background=True), *[poll] * 8, say("Ok.")
+    )
+
+    assert (await blitz.run()).state == "done"

@@ -9,7 +9,7 @@ async def test_a_background_run_is_approved_from_one_of_two_terminals(blitz, mod
     model.script(
         call("read_file", path="calc.py"),
         call("replace_in_file", path="calc.py", old_text="a - b", new_text="a + b"),
-        call("run_shell_command", command=check),
+        call("run_shell_command", command=check, access="network"),
         say("Fixed the sign."),
     )
 
@@ -19,7 +19,7 @@ async def test_a_background_run_is_approved_from_one_of_two_terminals(blitz, mod
     listing = await blitz.cli("agents")
     first, second = terminal("attach", run), terminal("attach", run)
     for each in (first, second):
-        await each.expect("fix the failing test", request.id, "calc.add(2, 3)", "Approve?")
+        await each.expect("fix the failing test", request.id, "calc.add(2, 3)", "Approve req-")
     second.type("y\r")
     for each in (first, second):
         await each.expect(f"{request.id} approved", "Fixed the sign.", "done")
@@ -59,3 +59,4 @@ async def test_the_demo_does_not_take_a_real_models_word_for_it(blitz, model):
 
     assert demo.code == 1
     assert "they still fail" in demo.out
+    assert "blitz-demo" not in (await blitz.cli("sessions", "list", "--json")).out

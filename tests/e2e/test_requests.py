@@ -6,32 +6,10 @@ import pytest
 
 from blitz.errors import ConflictError, UsageError
 from tests.support.blitz import finish, read_until
-from tests.support.model_server import call, calls, say
+from tests.support.model_server import call, say
 
 WRITE = call("create_file", path="new.txt", content="hello\n")
 COMMAND = call("run_shell_command", command="touch ran")
-
-
-@pytest.mark.parametrize(
-    ("mode", "write", "command"),
-    [
-        ("plan", "refused", "refused"),
-        ("dont-ask", "refused", "refused"),
-        ("default", "asks", "asks"),
-        ("accept-edits", "ok", "asks"),
-        ("bypass", "ok", "ok"),
-    ],
-)
-async def test_what_each_mode_lets_through(blitz, model, mode, write, command):
-    model.script(calls(call("list_files"), WRITE, COMMAND), say("Done."))
-
-    run = await blitz.run(mode=mode, no_input=True)
-
-    results = await blitz.events(run.id, "tool_finished")
-    assert ["asks" if each.needs_person else each.status for each in results] == ["ok", write, command]
-    assert (blitz.workspace / "new.txt").exists() == (write == "ok")
-    assert (blitz.workspace / "ran").exists() == (command == "ok")
-    assert len(run.refused_calls) == [write, command].count("refused") + [write, command].count("asks")
 
 
 async def test_an_approval_raised_before_two_clients_attach_is_shown_and_resolved_in_both(blitz, model):
@@ -165,3 +143,15 @@ async def test_commands_do_not_see_secrets(blitz, model):
     assert "COLOUR=teal" in seen
     assert "hidden-" not in seen
     assert "GRPC_" not in seen
+
+
+async def test_what_is_written_is_what_was_approved(blitz, model):
+    model.script(WRITE, say("Oh."))
+    run = await blitz.start(mode="default")
+    request = await blitz.request(run.id)
+    blitz.write("new.txt", "the user's own")
+
+    await blitz.answer(request.id)
+
+    await blitz.end(run.id)
+    assert blitz.read("new.txt") == "the user's own"

@@ -61,7 +61,8 @@ async def test_a_project_can_only_tighten_and_never_names_an_endpoint(blitz, mod
 
     assert started.json["permission_mode"] == "accept-edits"
     assert started.json["limits"] == {"max_turns": 5, "timeout_seconds": 7200, "max_cost_usd": None}
-    assert started.err.count("skipped") == 3
+    assert "skipped providers.test.base_url" in started.err
+    assert "skipped blitz.permission_mode, blitz.background_run_timeout" in started.err
     assert (await blitz.end(started.json["id"])).state == "done"
 
 

@@ -14,7 +14,7 @@ async def test_a_foreground_run_streams_and_asks_with_a_coloured_diff(blitz, mod
     model.script(edit, edit, say("Changed it."))
     person = terminal("go")
 
-    await person.expect("\x1b[31m-old", "\x1b[32m+new", "Approve?")
+    await person.expect("\x1b[31m-old", "\x1b[32m+new", "Approve req-")
     person.type("n not yet\r")
     await person.expect("denied: not yet", "+new")
     person.type("y\r")
@@ -60,7 +60,7 @@ async def test_keys_typed_before_an_approval_do_not_answer_it(blitz, model, term
     await person.expect("yes")
 
     go.set()
-    await person.expect("Approve?")
+    await person.expect("Approve req-")
     person.type("\rn\r")
 
     assert await person.exit_code() == 0
@@ -71,7 +71,7 @@ async def test_with_its_prompt_piped_in_it_still_asks_at_the_terminal(blitz, mod
     model.script(call("create_file", path="x", content=""), say("The answer."))
     person = terminal("echo data | blitz go - > ../answer", shell=True)
 
-    await person.expect("Approve?")
+    await person.expect("Approve req-")
     person.type("y\r")
 
     assert await person.exit_code() == 0
@@ -108,3 +108,46 @@ async def test_blitz_alone_holds_a_conversation(blitz, model, terminal):
 
     assert await person.exit_code() == 0
     assert "Hello." in model.requests[1].text
+
+
+async def test_a_paragraph_wider_than_the_screen_shows_before_it_ends(blitz, model, terminal):
+    model.script(hang(" ".join(f"word{n}" for n in range(100))))
+
+    await terminal("go").expect("word0 ", "word50", "word99")
+
+
+async def test_a_late_yes_does_not_approve_the_next_request(blitz, model, terminal):
+    go = asyncio.Event()
+    model.script(call("create_file", path="x", content=""), held(say("Done."), go))
+    run = await blitz.start(mode="default")
+    request = await blitz.request(run.id)
+    person = terminal("attach", run.id)
+    await person.expect(f"Approve {request.id}")
+    await blitz.answer(request.id)
+    await person.expect(f"{request.id} approved")
+
+    person.type("y\r")
+
+    await person.expect(f"{request.id} was already approved")
+    assert len(await blitz.events(run.id, "message_queued")) == 1
+
+
+async def test_one_key_approves_for_the_session(blitz, model, terminal):
+    model.script(*[call("run_shell_command", command="touch x")] * 2, say("Done."))
+    person = terminal("go")
+
+    await person.expect("shell(touch x)", "[s]ession")
+    person.type("s\r")
+
+    assert await person.exit_code() == 0
+
+
+async def test_a_listing_fits_a_narrow_terminal(blitz, model, terminal):
+    model.script(say("Done."))
+    await blitz.run("a long prompt " * 10)
+    person = terminal("agents", env={"COLUMNS": "44", "NO_COLOR": "1"})
+
+    await person.exit_code()
+
+    assert "a long prompt" in person.seen
+    assert max(map(len, person.seen.splitlines())) <= 44

@@ -4,10 +4,12 @@ import asyncio
 import fcntl
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -19,6 +21,13 @@ from blitz.words import ENDED
 from blitzctl.client import Client
 
 BIN = Path(sys.executable).parent
+
+
+@cache
+def sandbox_works():
+    bwrap = shutil.which("bwrap") if sys.platform == "linux" else None
+    trial = [bwrap, "--unshare-user", "--unshare-net", "--ro-bind", "/", "/", "true"]
+    return sys.platform == "darwin" or (bwrap and subprocess.run(trial, capture_output=True).returncode == 0)
 
 
 class Installation:
@@ -34,6 +43,7 @@ class Installation:
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "LANG": "C.UTF-8",
             "TERM": "xterm",
+            "BLITZ_SANDBOX": "" if sandbox_works() else "off",
             "GIT_CONFIG_NOSYSTEM": "1",
             "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
         }
@@ -129,11 +139,11 @@ class Blitz:
     async def call(self, method, request):
         return await asyncio.to_thread(self.client.call, method, request)
 
-    async def start(self, prompt="go", *, mode="bypass", model=None, limits=None, **fields):
+    async def start(self, prompt="go", *, mode="bypass", model=None, limits=None, rules=None, **fields):
         request = run_service_pb2.StartRunRequest(
             **{"caller": self.caller, **fields},
             prompt=prompt,
-            choices=Choices(permission_mode=mode, model=model),
+            choices=Choices(permission_mode=mode, model=model, **rules or {}),
             limits=Limits(**limits or {}),
         )
         return (await self.call(self.client.runs.StartRun, request)).run

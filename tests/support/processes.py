@@ -7,7 +7,7 @@ import os
 class Lifeline:
     """A command that holds a named pipe open for as long as it or its child lives."""
 
-    command = "exec 3>lifeline; echo up >&3; sleep 999 & wait"
+    command = "echo said so far; exec 3>lifeline; echo up >&3; sleep 999 & wait"
 
     def __init__(self, workspace):
         os.mkfifo(workspace / "lifeline")

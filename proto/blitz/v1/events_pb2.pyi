@@ -51,6 +51,9 @@ class Event(_message.Message):
     REQUEST_CLOSED_FIELD_NUMBER: _builtins.int
     TODO_UPDATED_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
+    CALL_DECIDED_FIELD_NUMBER: _builtins.int
+    RULES_ADDED_FIELD_NUMBER: _builtins.int
+    MESSAGES_WITHDRAWN_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -99,6 +102,12 @@ class Event(_message.Message):
     def todo_updated(self) -> Global___TodoUpdated: ...
     @_builtins.property
     def notice(self) -> Global___Notice: ...
+    @_builtins.property
+    def call_decided(self) -> Global___CallDecided: ...
+    @_builtins.property
+    def rules_added(self) -> Global___RulesAdded: ...
+    @_builtins.property
+    def messages_withdrawn(self) -> Global___MessagesWithdrawn: ...
     def __init__(
         self,
         *,
@@ -127,16 +136,19 @@ class Event(_message.Message):
         request_closed: Global___RequestClosed | None = ...,
         todo_updated: Global___TodoUpdated | None = ...,
         notice: Global___Notice | None = ...,
+        call_decided: Global___CallDecided | None = ...,
+        rules_added: Global___RulesAdded | None = ...,
+        messages_withdrawn: Global___MessagesWithdrawn | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "call_decided", b"call_decided", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "call_decided", b"call_decided", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -263,6 +275,8 @@ class RunConfigured(_message.Message):
     NO_INPUT_FIELD_NUMBER: _builtins.int
     CHOSEN_FIELD_NUMBER: _builtins.int
     INTERACTIVE_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
+    PRICED_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     model: _builtins.str
     background: _builtins.bool
@@ -270,6 +284,10 @@ class RunConfigured(_message.Message):
     """Nobody is there to ask, so what would ask is refused."""
     interactive: _builtins.bool
     """A person is in conversation with it, so its background processes outlast it."""
+    sandbox: _builtins.str
+    """on, off or unavailable."""
+    priced: _builtins.bool
+    """The model's price is known."""
     @_builtins.property
     def limits(self) -> _types_pb2.Limits: ...
     @_builtins.property
@@ -286,10 +304,12 @@ class RunConfigured(_message.Message):
         no_input: _builtins.bool = ...,
         chosen: _types_pb2.Choices | None = ...,
         interactive: _builtins.bool = ...,
+        sandbox: _builtins.str = ...,
+        priced: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chosen", b"chosen", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "background", b"background", "chosen", b"chosen", "interactive", b"interactive", "limits", b"limits", "model", b"model", "no_input", b"no_input"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "background", b"background", "chosen", b"chosen", "interactive", b"interactive", "limits", b"limits", "model", b"model", "no_input", b"no_input", "priced", b"priced", "sandbox", b"sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -303,17 +323,21 @@ class RunStateChanged(_message.Message):
 
     STATE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    WORKED_SECONDS_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     reason: _builtins.str
+    worked_seconds: _builtins.float
+    """The run's working time so far."""
     def __init__(
         self,
         *,
         state: _builtins.str = ...,
         reason: _builtins.str | None = ...,
+        worked_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "reason", b"reason", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "reason", b"reason", "state", b"state", "worked_seconds", b"worked_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
@@ -333,10 +357,15 @@ class RunEnded(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    WORKED_SECONDS_FIELD_NUMBER: _builtins.int
+    UNREAD_MESSAGES_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     reason: _builtins.str
     error: _builtins.str
     result: _builtins.str
+    worked_seconds: _builtins.float
+    unread_messages: _builtins.int
+    """Messages of the user's that the model never got."""
     def __init__(
         self,
         *,
@@ -344,10 +373,12 @@ class RunEnded(_message.Message):
         reason: _builtins.str | None = ...,
         error: _builtins.str | None = ...,
         result: _builtins.str | None = ...,
+        worked_seconds: _builtins.float = ...,
+        unread_messages: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_reason", b"_reason", "_result", b"_result", "error", b"error", "reason", b"reason", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_reason", b"_reason", "_result", b"_result", "error", b"error", "reason", b"reason", "result", b"result", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_reason", b"_reason", "_result", b"_result", "error", b"error", "reason", b"reason", "result", b"result", "state", b"state", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
@@ -471,6 +502,30 @@ class MessagesDelivered(_message.Message):
 Global___MessagesDelivered: _TypeAlias = MessagesDelivered  # noqa: Y015
 
 @_typing.final
+class MessagesWithdrawn(_message.Message):
+    """Queued messages will never be delivered: their run was stopped, and another has followed it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The seq of each MessageQueued."""
+
+    def __init__(
+        self,
+        *,
+        messages: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MessagesWithdrawn: _TypeAlias = MessagesWithdrawn  # noqa: Y015
+
+@_typing.final
 class SystemChanged(_message.Message):
     """The system prompt and tools that the model gets from here on."""
 
@@ -525,7 +580,7 @@ Global___ToolSpec: _TypeAlias = ToolSpec  # noqa: Y015
 
 @_typing.final
 class ModelReplied(_message.Message):
-    """One whole reply of the model: a turn."""
+    """One reply of the model: a turn."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -535,16 +590,16 @@ class ModelReplied(_message.Message):
     CALLS_FIELD_NUMBER: _builtins.int
     FINISH_FIELD_NUMBER: _builtins.int
     PROVIDER_STATE_FIELD_NUMBER: _builtins.int
-    CONTEXT_TOKENS_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     text: _builtins.str
     reasoning: _builtins.str
     finish: _builtins.str
-    """stop, tool_calls, length or refusal."""
+    """stop, tool_calls, length or refusal. Or interrupted: the run ended during it, and it is no turn."""
     provider_state: _builtins.str
     """Signed thinking and the like, as JSON text. Replayed only to the model that made it."""
-    context_tokens: _builtins.int
-    """What the provider counted in the request and this reply, or 0."""
+    input_tokens: _builtins.int
+    """What the provider counted in the request, or 0."""
     @_builtins.property
     def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]: ...
     def __init__(
@@ -556,11 +611,11 @@ class ModelReplied(_message.Message):
         calls: _abc.Iterable[Global___ToolCall] | None = ...,
         finish: _builtins.str = ...,
         provider_state: _builtins.str = ...,
-        context_tokens: _builtins.int = ...,
+        input_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "context_tokens", b"context_tokens", "finish", b"finish", "model", b"model", "provider_state", b"provider_state", "reasoning", b"reasoning", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "finish", b"finish", "input_tokens", b"input_tokens", "model", b"model", "provider_state", b"provider_state", "reasoning", b"reasoning", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -643,7 +698,7 @@ class UsageRecorded(_message.Message):
     UNCONFIRMED_USD_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     purpose: _builtins.str
-    """reply or summary."""
+    """reply, summary or review."""
     input_tokens: _builtins.int
     """Includes both kinds of cache tokens."""
     output_tokens: _builtins.int
@@ -713,6 +768,63 @@ class ContextCompacted(_message.Message):
 Global___ContextCompacted: _TypeAlias = ContextCompacted  # noqa: Y015
 
 @_typing.final
+class CallDecided(_message.Message):
+    """A decision on a call. The gate's comes first; if that is to ask, the reviewer's or a person's follows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: _builtins.int
+    TOOL_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    call: _builtins.str
+    tool: _builtins.str
+    @_builtins.property
+    def decision(self) -> _types_pb2.Decision: ...
+    def __init__(
+        self,
+        *,
+        call: _builtins.str = ...,
+        tool: _builtins.str = ...,
+        decision: _types_pb2.Decision | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "decision", b"decision", "tool", b"tool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallDecided: _TypeAlias = CallDecided  # noqa: Y015
+
+@_typing.final
+class RulesAdded(_message.Message):
+    """A person's approval was remembered as allow rules."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOW_FIELD_NUMBER: _builtins.int
+    REMEMBER_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    remember: _builtins.str
+    """session, or always: they are also in the user's settings for the workspace."""
+    request: _builtins.str
+    @_builtins.property
+    def allow(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        allow: _abc.Iterable[_builtins.str] | None = ...,
+        remember: _builtins.str = ...,
+        request: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "remember", b"remember", "request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RulesAdded: _TypeAlias = RulesAdded  # noqa: Y015
+
+@_typing.final
 class ToolStarted(_message.Message):
     """A call passed the gate and is about to run."""
 
@@ -755,6 +867,7 @@ class ToolFinished(_message.Message):
     DIFF_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     NEEDS_PERSON_FIELD_NUMBER: _builtins.int
+    POLLED_FIELD_NUMBER: _builtins.int
     call: _builtins.str
     tool: _builtins.str
     summary: _builtins.str
@@ -768,6 +881,8 @@ class ToolFinished(_message.Message):
     """A unified diff of what it changed."""
     needs_person: _builtins.bool
     """It was refused only because nobody was there to ask."""
+    polled: _builtins.bool
+    """It waited on something that is still going, so making it again is no loop."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileVersion]: ...
     def __init__(
@@ -782,10 +897,11 @@ class ToolFinished(_message.Message):
         diff: _builtins.str = ...,
         files: _abc.Iterable[Global___FileVersion] | None = ...,
         needs_person: _builtins.bool = ...,
+        polled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "call", b"call", "diff", b"diff", "files", b"files", "needs_person", b"needs_person", "output", b"output", "status", b"status", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "call", b"call", "diff", b"diff", "files", b"files", "needs_person", b"needs_person", "output", b"output", "polled", b"polled", "status", b"status", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -112,6 +112,7 @@ class AnswerRequestRequest(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    REMEMBER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"req-N"."""
     outcome: _builtins.str
@@ -120,6 +121,8 @@ class AnswerRequestRequest(_message.Message):
     """The answer, or the reason for a denial. The number of an option stands for that option."""
     idempotency_key: _builtins.str
     """The same key takes effect once, however often it is sent."""
+    remember: _builtins.str
+    """With an approval: session or always, to add the request's rules."""
     def __init__(
         self,
         *,
@@ -127,12 +130,15 @@ class AnswerRequestRequest(_message.Message):
         outcome: _builtins.str = ...,
         text: _builtins.str = ...,
         idempotency_key: _builtins.str = ...,
+        remember: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_remember", b"_remember", "remember", b"remember"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "idempotency_key", b"idempotency_key", "outcome", b"outcome", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_remember", b"_remember", "id", b"id", "idempotency_key", b"idempotency_key", "outcome", b"outcome", "remember", b"remember", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__remember: _TypeAlias = _typing.Literal["remember"]  # noqa: Y015
+    _WhichOneofArgType__remember: _TypeAlias = _typing.Literal["_remember", b"_remember"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__remember) -> _WhichOneofReturnType__remember | None: ...
 
 Global___AnswerRequestRequest: _TypeAlias = AnswerRequestRequest  # noqa: Y015
 

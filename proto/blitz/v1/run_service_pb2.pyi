@@ -267,11 +267,14 @@ class SendMessageRequest(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     INTERACTIVE_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     text: _builtins.str
     idempotency_key: _builtins.str
     interactive: _builtins.bool
     """A run that this starts is interactive and in the foreground."""
+    input: _builtins.str
+    """Appended to the text as data: an @ in it attaches nothing."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     def __init__(
@@ -282,10 +285,11 @@ class SendMessageRequest(_message.Message):
         text: _builtins.str = ...,
         idempotency_key: _builtins.str = ...,
         interactive: _builtins.bool = ...,
+        input: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "id", b"id", "idempotency_key", b"idempotency_key", "interactive", b"interactive", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "id", b"id", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -300,8 +304,11 @@ class SendMessageResponse(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     STARTED_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    AFTER_SEQ_FIELD_NUMBER: _builtins.int
     started: _builtins.bool
     """The message started this run, and did not steer a live one."""
+    after_seq: _builtins.int
+    """Watch the session from here to see the message and what follows it."""
     @_builtins.property
     def run(self) -> _types_pb2.Run: ...
     @_builtins.property
@@ -312,10 +319,11 @@ class SendMessageResponse(_message.Message):
         run: _types_pb2.Run | None = ...,
         started: _builtins.bool = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        after_seq: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "started", b"started", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "run", b"run", "started", b"started", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -377,10 +385,12 @@ class ResumeRunRequest(_message.Message):
     BACKGROUND_FIELD_NUMBER: _builtins.int
     NO_INPUT_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    INTERACTIVE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     background: _builtins.bool
     no_input: _builtins.bool
     idempotency_key: _builtins.str
+    interactive: _builtins.bool
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     @_builtins.property
@@ -401,10 +411,11 @@ class ResumeRunRequest(_message.Message):
         background: _builtins.bool = ...,
         no_input: _builtins.bool = ...,
         idempotency_key: _builtins.str = ...,
+        interactive: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "choices", b"choices", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "caller", b"caller", "choices", b"choices", "id", b"id", "idempotency_key", b"idempotency_key", "limits", b"limits", "no_input", b"no_input"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "caller", b"caller", "choices", b"choices", "id", b"id", "idempotency_key", b"idempotency_key", "interactive", b"interactive", "limits", b"limits", "no_input", b"no_input"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

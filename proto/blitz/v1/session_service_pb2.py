@@ -26,7 +26,7 @@ from blitz.v1 import events_pb2 as blitz_dot_v1_dot_events__pb2
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62litz/v1/session_service.proto\x12\x08\x62litz.v1\x1a\x15\x62litz/v1/events.proto\x1a\x14\x62litz/v1/types.proto\"\x15\n\x13ListSessionsRequest\";\n\x14ListSessionsResponse\x12#\n\x08sessions\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Session\"\x1f\n\x11GetSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\"8\n\x12GetSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"W\n\x13WatchSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\x12\x11\n\tuntil_end\x18\x04 \x01(\x08\"J\n\x14WatchSessionResponse\x12\x1f\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x0f.blitz.v1.Event\x12\x11\n\tcaught_up\x18\x02 \x01(\x08\"0\n\x14RenameSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\";\n\x15RenameSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"\"\n\x14\x44\x65leteSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\";\n\x15\x44\x65leteSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session2\x9f\x03\n\x0eSessionService\x12O\n\x0cListSessions\x12\x1d.blitz.v1.ListSessionsRequest\x1a\x1e.blitz.v1.ListSessionsResponse0\x01\x12G\n\nGetSession\x12\x1b.blitz.v1.GetSessionRequest\x1a\x1c.blitz.v1.GetSessionResponse\x12O\n\x0cWatchSession\x12\x1d.blitz.v1.WatchSessionRequest\x1a\x1e.blitz.v1.WatchSessionResponse0\x01\x12P\n\rRenameSession\x12\x1e.blitz.v1.RenameSessionRequest\x1a\x1f.blitz.v1.RenameSessionResponse\x12P\n\rDeleteSession\x12\x1e.blitz.v1.DeleteSessionRequest\x1a\x1f.blitz.v1.DeleteSessionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62litz/v1/session_service.proto\x12\x08\x62litz.v1\x1a\x15\x62litz/v1/events.proto\x1a\x14\x62litz/v1/types.proto\"\x15\n\x13ListSessionsRequest\";\n\x14ListSessionsResponse\x12#\n\x08sessions\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Session\"\x1f\n\x11GetSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\"8\n\x12GetSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"W\n\x13WatchSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\x12\x11\n\tuntil_end\x18\x04 \x01(\x08\"h\n\x14WatchSessionResponse\x12\x1f\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x0f.blitz.v1.Event\x12\x11\n\tcaught_up\x18\x02 \x01(\x08\x12\x1c\n\x05\x65nded\x18\x03 \x01(\x0b\x32\r.blitz.v1.Run\"0\n\x14RenameSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\";\n\x15RenameSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"K\n\x14\x44\x65leteSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x0cif_unchanged\x18\x02 \x01(\x0b\x32\x11.blitz.v1.Session\";\n\x15\x44\x65leteSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session2\x9f\x03\n\x0eSessionService\x12O\n\x0cListSessions\x12\x1d.blitz.v1.ListSessionsRequest\x1a\x1e.blitz.v1.ListSessionsResponse0\x01\x12G\n\nGetSession\x12\x1b.blitz.v1.GetSessionRequest\x1a\x1c.blitz.v1.GetSessionResponse\x12O\n\x0cWatchSession\x12\x1d.blitz.v1.WatchSessionRequest\x1a\x1e.blitz.v1.WatchSessionResponse0\x01\x12P\n\rRenameSession\x12\x1e.blitz.v1.RenameSessionRequest\x1a\x1f.blitz.v1.RenameSessionResponse\x12P\n\rDeleteSession\x12\x1e.blitz.v1.DeleteSessionRequest\x1a\x1f.blitz.v1.DeleteSessionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,15 +44,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHSESSIONREQUEST']._serialized_start=264
   _globals['_WATCHSESSIONREQUEST']._serialized_end=351
   _globals['_WATCHSESSIONRESPONSE']._serialized_start=353
-  _globals['_WATCHSESSIONRESPONSE']._serialized_end=427
-  _globals['_RENAMESESSIONREQUEST']._serialized_start=429
-  _globals['_RENAMESESSIONREQUEST']._serialized_end=477
-  _globals['_RENAMESESSIONRESPONSE']._serialized_start=479
-  _globals['_RENAMESESSIONRESPONSE']._serialized_end=538
-  _globals['_DELETESESSIONREQUEST']._serialized_start=540
-  _globals['_DELETESESSIONREQUEST']._serialized_end=574
-  _globals['_DELETESESSIONRESPONSE']._serialized_start=576
-  _globals['_DELETESESSIONRESPONSE']._serialized_end=635
-  _globals['_SESSIONSERVICE']._serialized_start=638
-  _globals['_SESSIONSERVICE']._serialized_end=1053
+  _globals['_WATCHSESSIONRESPONSE']._serialized_end=457
+  _globals['_RENAMESESSIONREQUEST']._serialized_start=459
+  _globals['_RENAMESESSIONREQUEST']._serialized_end=507
+  _globals['_RENAMESESSIONRESPONSE']._serialized_start=509
+  _globals['_RENAMESESSIONRESPONSE']._serialized_end=568
+  _globals['_DELETESESSIONREQUEST']._serialized_start=570
+  _globals['_DELETESESSIONREQUEST']._serialized_end=645
+  _globals['_DELETESESSIONRESPONSE']._serialized_start=647
+  _globals['_DELETESESSIONRESPONSE']._serialized_end=706
+  _globals['_SESSIONSERVICE']._serialized_start=709
+  _globals['_SESSIONSERVICE']._serialized_end=1124
 # @@protoc_insertion_point(module_scope)

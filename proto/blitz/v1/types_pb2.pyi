@@ -124,6 +124,10 @@ class Choices(_message.Message):
     AGENCY_FIELD_NUMBER: _builtins.int
     EFFORT_FIELD_NUMBER: _builtins.int
     PERMISSION_MODE_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
+    ALLOW_FIELD_NUMBER: _builtins.int
+    ASK_FIELD_NUMBER: _builtins.int
+    DENY_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     model: _builtins.str
     """"provider/model"."""
@@ -132,7 +136,17 @@ class Choices(_message.Message):
     effort: _builtins.str
     """minimal, low, medium, high, xhigh or max."""
     permission_mode: _builtins.str
-    """plan, dont-ask, default, accept-edits or bypass."""
+    """plan, dont-ask, default, accept-edits, auto or bypass."""
+    sandbox: _builtins.bool
+    """False runs commands without the sandbox."""
+    @_builtins.property
+    def allow(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Rules, such as "shell(pytest *)". They add to the session's and to those in settings."""
+
+    @_builtins.property
+    def ask(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def deny(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -141,10 +155,14 @@ class Choices(_message.Message):
         agency: _builtins.str | None = ...,
         effort: _builtins.str | None = ...,
         permission_mode: _builtins.str | None = ...,
+        sandbox: _builtins.bool | None = ...,
+        allow: _abc.Iterable[_builtins.str] | None = ...,
+        ask: _abc.Iterable[_builtins.str] | None = ...,
+        deny: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "agency", b"agency", "agent", b"agent", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode", "sandbox", b"sandbox"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "agency", b"agency", "agent", b"agent", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "allow", b"allow", "ask", b"ask", "deny", b"deny", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode", "sandbox", b"sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agency: _TypeAlias = _typing.Literal["agency"]  # noqa: Y015
     _WhichOneofArgType__agency: _TypeAlias = _typing.Literal["_agency", b"_agency"]  # noqa: Y015
@@ -156,6 +174,8 @@ class Choices(_message.Message):
     _WhichOneofArgType__model: _TypeAlias = _typing.Literal["_model", b"_model"]  # noqa: Y015
     _WhichOneofReturnType__permission_mode: _TypeAlias = _typing.Literal["permission_mode"]  # noqa: Y015
     _WhichOneofArgType__permission_mode: _TypeAlias = _typing.Literal["_permission_mode", b"_permission_mode"]  # noqa: Y015
+    _WhichOneofReturnType__sandbox: _TypeAlias = _typing.Literal["sandbox"]  # noqa: Y015
+    _WhichOneofArgType__sandbox: _TypeAlias = _typing.Literal["_sandbox", b"_sandbox"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agency) -> _WhichOneofReturnType__agency | None: ...
     @_typing.overload
@@ -166,6 +186,8 @@ class Choices(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model) -> _WhichOneofReturnType__model | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__permission_mode) -> _WhichOneofReturnType__permission_mode | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sandbox) -> _WhichOneofReturnType__sandbox | None: ...
 
 Global___Choices: _TypeAlias = Choices  # noqa: Y015
 
@@ -201,6 +223,9 @@ class Run(_message.Message):
     CHANGED_FILES_FIELD_NUMBER: _builtins.int
     REFUSED_CALLS_FIELD_NUMBER: _builtins.int
     NEEDS_PERSON_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
+    WORKED_SECONDS_FIELD_NUMBER: _builtins.int
+    UNREAD_MESSAGES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"run-N"."""
     session: _builtins.str
@@ -235,6 +260,12 @@ class Run(_message.Message):
     permission_mode: _builtins.str
     needs_person: _builtins.bool
     """A call was refused only because nobody was there to ask."""
+    sandbox: _builtins.str
+    """on, off (the user turned it off) or unavailable."""
+    worked_seconds: _builtins.float
+    """What counts against its timeout, as of its last change of state."""
+    unread_messages: _builtins.int
+    """Messages of the user's that it ended without reading. A resume delivers them."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -276,10 +307,13 @@ class Run(_message.Message):
         changed_files: _abc.Iterable[_builtins.str] | None = ...,
         refused_calls: _abc.Iterable[Global___RefusedCall] | None = ...,
         needs_person: _builtins.bool = ...,
+        sandbox: _builtins.str = ...,
+        worked_seconds: _builtins.float = ...,
+        unread_messages: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_branch", b"_branch", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_worktree", b"_worktree", "branch", b"branch", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_branch", b"_branch", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_worktree", b"_worktree", "agent", b"agent", "background", b"background", "branch", b"branch", "cached_tokens", b"cached_tokens", "changed_files", b"changed_files", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "session", b"session", "state", b"state", "turns", b"turns", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_branch", b"_branch", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_worktree", b"_worktree", "agent", b"agent", "background", b"background", "branch", b"branch", "cached_tokens", b"cached_tokens", "changed_files", b"changed_files", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "sandbox", b"sandbox", "session", b"session", "state", b"state", "turns", b"turns", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__branch: _TypeAlias = _typing.Literal["branch"]  # noqa: Y015
     _WhichOneofArgType__branch: _TypeAlias = _typing.Literal["_branch", b"_branch"]  # noqa: Y015
@@ -338,6 +372,61 @@ class RefusedCall(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RefusedCall: _TypeAlias = RefusedCall  # noqa: Y015
+
+@_typing.final
+class Decision(_message.Message):
+    """What was decided about a call, or one part of it, and by what."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    verdict: _builtins.str
+    """allow, ask or deny."""
+    by: _builtins.str
+    """rule, mode, guard (a check that no setting lifts), reviewer or person."""
+    reason: _builtins.str
+    subject: _builtins.str
+    """The command or path that it turned on."""
+    rule: _builtins.str
+    """The rule that decided, and where that is set."""
+    source: _builtins.str
+    request: _builtins.str
+    """The request that a person answered."""
+    def __init__(
+        self,
+        *,
+        verdict: _builtins.str = ...,
+        by: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        rule: _builtins.str | None = ...,
+        source: _builtins.str | None = ...,
+        request: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_request", b"_request", "_rule", b"_rule", "_source", b"_source", "request", b"request", "rule", b"rule", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_request", b"_request", "_rule", b"_rule", "_source", b"_source", "by", b"by", "reason", b"reason", "request", b"request", "rule", b"rule", "source", b"source", "subject", b"subject", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__request: _TypeAlias = _typing.Literal["request"]  # noqa: Y015
+    _WhichOneofArgType__request: _TypeAlias = _typing.Literal["_request", b"_request"]  # noqa: Y015
+    _WhichOneofReturnType__rule: _TypeAlias = _typing.Literal["rule"]  # noqa: Y015
+    _WhichOneofArgType__rule: _TypeAlias = _typing.Literal["_rule", b"_rule"]  # noqa: Y015
+    _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
+    _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__request) -> _WhichOneofReturnType__request | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rule) -> _WhichOneofReturnType__rule | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
+
+Global___Decision: _TypeAlias = Decision  # noqa: Y015
 
 @_typing.final
 class Session(_message.Message):
@@ -420,6 +509,8 @@ class Request(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"req-N"."""
     run: _builtins.str
@@ -439,12 +530,18 @@ class Request(_message.Message):
     """The ToolCall that it is about."""
     outcome: _builtins.str
     """approved, denied, answered or withdrawn. Unset while it waits."""
+    reason: _builtins.str
+    """Why an approval is needed."""
     @_builtins.property
     def options(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Suggested answers to a question."""
 
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The allow rules that a remembered approval would add. With none, it can't be remembered."""
+
     def __init__(
         self,
         *,
@@ -462,10 +559,12 @@ class Request(_message.Message):
         call: _builtins.str = ...,
         created_at: _timestamp_pb2.Timestamp | None = ...,
         outcome: _builtins.str | None = ...,
+        reason: _builtins.str = ...,
+        rules: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "created_at", b"created_at", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "agent", b"agent", "call", b"call", "created_at", b"created_at", "detail", b"detail", "detail_format", b"detail_format", "id", b"id", "kind", b"kind", "options", b"options", "outcome", b"outcome", "run", b"run", "session", b"session", "summary", b"summary", "tool", b"tool", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "agent", b"agent", "call", b"call", "created_at", b"created_at", "detail", b"detail", "detail_format", b"detail_format", "id", b"id", "kind", b"kind", "options", b"options", "outcome", b"outcome", "reason", b"reason", "rules", b"rules", "run", b"run", "session", b"session", "summary", b"summary", "tool", b"tool", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__outcome: _TypeAlias = _typing.Literal["outcome"]  # noqa: Y015
     _WhichOneofArgType__outcome: _TypeAlias = _typing.Literal["_outcome", b"_outcome"]  # noqa: Y015

@@ -1,0 +1,50 @@
+"""Getting a call cleared: by the gate, and if that is not enough by the reviewer or a person."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from blitz.v1.events_pb2 import CallDecided, ToolStarted
+from blitz.v1.types_pb2 import Decision
+from blitz.words import Mode, Verdict
+from blitzd.agent.review import Reviewer
+from blitzd.core.errors import RefusedError
+from blitzd.core.person import Person
+from blitzd.core.rules import Rule
+from blitzd.policy.gate import Gate
+from blitzd.store.journal import RunLog
+from blitzd.system.place import Place
+from blitzd.tools.base import Scope, Tool
+
+
+@dataclass(frozen=True)
+class Clearance:
+    log: RunLog
+    place: Place
+    gate: Gate
+    remembered: Sequence[Rule]
+    """The session's remembered approvals, which grow as the run goes on."""
+    reviewer: Reviewer
+
+    async def clear(self, call: ToolStarted, tool: Tool, person: Person) -> Scope:
+        """What the call may reach. Raises RefusedError. Each decision is logged on the way."""
+        mode = Mode(self.log.run.permission_mode)
+        gate = replace(self.gate, rules=[*self.gate.rules, *self.remembered])
+        judgement = await asyncio.to_thread(lambda: gate.judge(tool.name, tool.effects(self.place), mode))
+        decision = self._record(call, judgement.decision)
+        preview = None
+        if decision.verdict == Verdict.ASK:
+            preview = await tool.preview(self.place)
+            if mode is Mode.AUTO and judgement.is_reviewable:
+                decision = self._record(call, await self.reviewer.review(tool.name, preview.text))
+            if decision.verdict == Verdict.ASK:
+                decision = self._record(
+                    call, await person.approve(preview, decision.reason, judgement.narrow_rules)
+                )
+        if decision.verdict == Verdict.DENY:
+            raise RefusedError(decision.reason)
+        return Scope(self.place, person, judgement.is_read_only, gate.is_private, preview)
+
+    def _record(self, call: ToolStarted, decision: Decision) -> Decision:
+        self.log.append(CallDecided(call=call.call, tool=call.tool, decision=decision))
+        return decision

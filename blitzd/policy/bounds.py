@@ -1,0 +1,114 @@
+"""Where a run's calls take place, and what holds there whatever the rules and the mode."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from blitz.words import Verdict
+from blitzd.core.rules import Rule
+from blitzd.policy.paths import PathPattern, is_within, real
+from blitzd.settings.schema import Sandbox
+from blitzd.system.sandbox.walls import Walls, credential_paths
+from blitzd.system.workspace import Shell
+
+PROTECTED = (".blitz", ".agents/agents", ".agents/workers", ".claude/agents", ".polyglot/agents", ".mcp.json")
+"""What in a project gives agents their rights. Writing these always takes a person."""
+
+# Each is a mount. A rule that covers more is left to the gate, which then asks more often.
+_MOST_WALLS_FOR_RULE = 200
+
+
+@dataclass(frozen=True)
+class Bounds:
+    workspace: Path
+    user_home: Path
+    path_variable: str
+    hidden: Sequence[Path]
+    """Blitz's own state, and the user's credentials."""
+    readable: Sequence[Path]
+    """What may be read even though it is under something hidden."""
+    writable: Sequence[Path]
+    """What commands may write besides the workspace."""
+    protected: Sequence[Path]
+    sandboxed: bool
+    network: Literal["ask", "on", "off"] | Sequence[str]
+    walled: Mapping[Rule, Sequence[Path]]
+    """The deny rules that the sandbox enforces, each with the paths that it covered when the run began."""
+    _patterns: dict[str, PathPattern] = field(default_factory=dict)
+
+    @property
+    def walls(self) -> Walls:
+        """The same bounds, for the sandbox to enforce."""
+
+        def denied(kind: str) -> list[Path]:
+            return [path for rule, paths in self.walled.items() if rule.name == kind for path in paths]
+
+        return Walls(
+            workspace=self.workspace,
+            writable=self.writable,
+            readable=self.readable,
+            hidden=[*self.hidden, *denied("read")],
+            frozen=[*self.protected, *denied("write")],
+            network=self.network,
+        )
+
+    def is_hidden(self, path: Path) -> bool:
+        # A workspace can itself lie in a hidden folder.
+        near = [
+            place
+            for place in self.hidden
+            if not is_within(self.workspace, [place]) or place == self.workspace
+        ]
+        places = near if path.is_relative_to(self.workspace) else self.hidden
+        return is_within(path, places) and not is_within(path, self.readable)
+
+    def is_protected(self, path: Path) -> bool:
+        return is_within(path, self.protected)
+
+    def covers(self, rule: Rule, path: Path, *, generously: bool) -> bool:
+        if rule.pattern is None:
+            return True
+        if rule.pattern not in self._patterns:
+            self._patterns[rule.pattern] = PathPattern(rule.pattern, self.workspace, self.user_home)
+        if self._patterns[rule.pattern].covers(path, any_case=generously):
+            return True
+        # What a covered link leads to is covered too.
+        return generously and is_within(path, self.walled.get(rule, ()))
+
+    def shown(self, path: Path) -> str:
+        return str(path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path)
+
+
+def survey(
+    shell: Shell, settings: Sandbox, rules: Sequence[Rule], own: Sequence[Path], *, sandboxed: bool
+) -> Bounds:
+    """Look at the disk and work out the bounds. `own` are the folders of Blitz's own state."""
+
+    def paths(typed: Sequence[str]) -> list[Path]:
+        return [real(shell.path(each) if each.startswith("~") else shell.workspace / each) for each in typed]
+
+    return Bounds(
+        workspace=shell.workspace,
+        user_home=shell.user_home,
+        path_variable=shell.env.get("PATH", ""),
+        hidden=[real(path) for path in (*own, *credential_paths(shell.user_home, shell.env))],
+        readable=paths(settings.readable),
+        writable=paths(settings.writable),
+        protected=paths(PROTECTED),
+        sandboxed=sandboxed,
+        network=settings.network,
+        walled=_covered_paths(rules, shell),
+    )
+
+
+def _covered_paths(rules: Sequence[Rule], shell: Shell) -> dict[Rule, list[Path]]:
+    covered = {}
+    for rule in rules:
+        if rule.verdict is Verdict.DENY and rule.name in ("read", "write"):
+            pattern = PathPattern(rule.pattern or ".", shell.workspace, shell.user_home)
+            paths = list(islice(pattern.existing(), _MOST_WALLS_FOR_RULE + 1))
+            if len(paths) <= _MOST_WALLS_FOR_RULE:
+                covered[rule] = paths
+    return covered

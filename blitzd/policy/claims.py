@@ -1,0 +1,79 @@
+"""The smallest things that the gate judges. A call makes one claim or many."""
+
+import glob
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from blitzd.core.rules import Rule
+from blitzd.policy.bounds import Bounds
+from blitzd.policy.shell.patterns import Match
+
+
+class Need(Enum):
+    """What a claim takes. The gate's table has a row for each."""
+
+    NOTHING = auto()
+    CHANGE = auto()
+    """An edit in the workspace, or a command in the sandbox."""
+    NETWORK = auto()
+    NO_SANDBOX = auto()
+    """A command where there is no sandbox."""
+    PERSON = auto()
+    NEVER = auto()
+
+
+@dataclass(frozen=True)
+class Claim:
+    subject: str
+    need: Need
+    why: str = ""
+    """For a claim that needs a person, or can never be granted."""
+    caught_by: Callable[[Rule], Match] = lambda _: Match.NO
+    allowed_by: Callable[[Rule], bool] = lambda _: False
+    narrow_rule: str | None = None
+    """The least that an allow rule for it would have to say."""
+    incidental: bool = False
+    """It is only a word that may name a file, and is there for rules to catch."""
+
+
+def read_claim(path: Path, bounds: Bounds) -> Claim:
+    if bounds.is_hidden(path):
+        return _off_limits(path, bounds)
+    return Claim(bounds.shown(path), Need.NOTHING, caught_by=_catching(("read",), path, bounds))
+
+
+def write_claim(path: Path, bounds: Bounds, need: Need = Need.CHANGE) -> Claim:
+    if bounds.is_hidden(path):
+        return _off_limits(path, bounds)
+    shown = bounds.shown(path)
+    # An edit shows what is in the file, and a move takes it out from under the rule.
+    caught_by = _catching(("read", "write"), path, bounds)
+    if bounds.is_protected(path):
+        return Claim(shown, Need.PERSON, f"{shown} sets what agents may do", caught_by)
+    in_git = ".git" in str(path).casefold().split("/")
+
+    def allowed_by(rule: Rule) -> bool:
+        within_reach = path.is_relative_to(bounds.workspace) or rule.pattern is not None
+        return (
+            rule.name == "write"
+            and within_reach
+            and not in_git
+            and bounds.covers(rule, path, generously=False)
+        )
+
+    exact = glob.escape(shown if path.is_absolute() and shown.startswith("/") else f"./{shown}")
+    narrow = None if in_git or "{" in shown or not shown.isprintable() else f"write({exact})"
+    return Claim(shown, need, "", caught_by, allowed_by, narrow)
+
+
+def _off_limits(path: Path, bounds: Bounds) -> Claim:
+    shown = bounds.shown(path)
+    return Claim(shown, Need.NEVER, f"{shown} holds credentials or Blitz's own state")
+
+
+def _catching(kinds: tuple[str, ...], path: Path, bounds: Bounds) -> Callable[[Rule], Match]:
+    return lambda rule: (
+        Match.YES if rule.name in kinds and bounds.covers(rule, path, generously=True) else Match.NO
+    )

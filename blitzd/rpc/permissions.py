@@ -1,0 +1,94 @@
+"""PermissionService."""
+
+import asyncio
+from dataclasses import dataclass
+
+from blitz.errors import ConflictError, NotFoundError
+from blitz.paths import Home
+from blitz.v1 import permission_service_pb2 as pb
+from blitz.v1.permission_service_pb2_grpc import PermissionServiceServicer
+from blitz.v1.types_pb2 import Caller
+from blitz.words import Access, Decider, Layer, Mode, Verdict
+from blitzd.core.effects import Execute
+from blitzd.core.words import word_of
+from blitzd.rpc.calls import Context
+from blitzd.rpc.settings import settings_of
+from blitzd.runs.confinement import confine, parse_rule, rule_warnings
+from blitzd.settings.editing import add_rules, remove_rule
+from blitzd.settings.layers import settings_file, settings_files
+from blitzd.settings.trust import TrustFile, digest_of
+from blitzd.system.workspace import Shell
+from blitzd.tools.shell import RunShellCommand
+
+
+@dataclass(frozen=True)
+class PermissionService(PermissionServiceServicer):
+    home: Home
+
+    async def ListRules(self, request: pb.ListRulesRequest, context: Context) -> pb.ListRulesResponse:
+        layered = await settings_of(request.caller, self.home)
+        rules = [pb.Rule(verdict=rule.verdict, rule=str(rule), source=rule.source) for rule in layered.rules]
+        return pb.ListRulesResponse(rules=rules, warnings=[*layered.warnings, *rule_warnings(layered.rules)])
+
+    async def AddRule(self, request: pb.AddRuleRequest, context: Context) -> pb.AddRuleResponse:
+        path = settings_file(self.home, Shell.of(request.caller).workspace, request.layer or Layer.WORKSPACE)
+        rule = parse_rule(request.rule, word_of(Verdict, request.verdict), str(path))
+        await asyncio.to_thread(add_rules, path, rule.verdict, [str(rule)])
+        warnings = [*(await settings_of(request.caller, self.home)).warnings, *rule_warnings([rule])]
+        added = pb.Rule(verdict=rule.verdict, rule=str(rule), source=rule.source)
+        return pb.AddRuleResponse(rule=added, warnings=warnings)
+
+    async def DeleteRule(self, request: pb.DeleteRuleRequest, context: Context) -> pb.DeleteRuleResponse:
+        workspace = Shell.of(request.caller).workspace
+        rule = str(parse_rule(request.rule, Verdict.ALLOW, ""))
+        layers = [request.layer] if request.layer else list(settings_files(self.home, workspace))
+        removed = [
+            pb.Rule(verdict=verdict, rule=rule, source=str(path))
+            for path in (settings_file(self.home, workspace, layer) for layer in layers)
+            for verdict in ([word_of(Verdict, request.verdict)] if request.verdict else Verdict)
+            if await asyncio.to_thread(remove_rule, path, verdict, rule)
+        ]
+        if not removed:
+            raise NotFoundError(f"no such rule is set: {rule}. See `blitz permissions list`.")
+        return pb.DeleteRuleResponse(rules=removed)
+
+    async def ExplainCommand(
+        self, request: pb.ExplainCommandRequest, context: Context
+    ) -> pb.ExplainCommandResponse:
+        layered = await settings_of(request.caller, self.home)
+        mode = word_of(
+            Mode, request.choices.permission_mode or layered.settings.blitz.permission_mode or Mode.DEFAULT
+        )
+        confinement = await confine(Shell.of(request.caller), layered, request.choices, self.home)
+        execute = Execute(request.command, word_of(Access, request.access or Access.SANDBOX))
+        judgement = await asyncio.to_thread(confinement.gate.judge, RunShellCommand.name, [execute], mode)
+        telling = [d for claim, d in judgement.parts if not claim.incidental or d.by != Decider.MODE]
+        return pb.ExplainCommandResponse(
+            decision=judgement.decision, parts=telling, permission_mode=mode, sandbox=confinement.state
+        )
+
+    async def GetTrust(self, request: pb.GetTrustRequest, context: Context) -> pb.GetTrustResponse:
+        return pb.GetTrustResponse(trust=await self._trust(request.caller))
+
+    async def GrantTrust(self, request: pb.GrantTrustRequest, context: Context) -> pb.GrantTrustResponse:
+        trust = await self._trust(request.caller)
+        if trust.digest != request.digest:
+            raise ConflictError("the project has changed since you saw it. Run `blitz trust` again.")
+        await asyncio.to_thread(
+            TrustFile(self.home, Shell.of(request.caller).workspace).replace, trust.grants
+        )
+        return pb.GrantTrustResponse(trust=await self._trust(request.caller))
+
+    async def RevokeTrust(self, request: pb.RevokeTrustRequest, context: Context) -> pb.RevokeTrustResponse:
+        await asyncio.to_thread(TrustFile(self.home, Shell.of(request.caller).workspace).replace, [])
+        return pb.RevokeTrustResponse(trust=await self._trust(request.caller))
+
+    async def _trust(self, caller: Caller) -> pb.Trust:
+        layered = await settings_of(caller, self.home)
+        return pb.Trust(
+            workspace=str(Shell.of(caller).workspace),
+            grants=layered.grants,
+            trusted=bool(layered.grants) and all(grant.trusted for grant in layered.grants),
+            digest=digest_of(layered.grants),
+            warnings=layered.problems,
+        )

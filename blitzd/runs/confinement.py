@@ -1,0 +1,92 @@
+"""What holds a run in: its gate, and the walls of its sandbox."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from blitz.errors import UsageError
+from blitz.paths import Home
+from blitz.text import one_line
+from blitz.v1.types_pb2 import Choices
+from blitz.words import SandboxState, Verdict
+from blitzd.core.rules import KINDS, Rule
+from blitzd.policy.bounds import survey
+from blitzd.policy.gate import Gate
+from blitzd.settings.layers import Layered
+from blitzd.system.sandbox.backend import Backend, SandboxUnavailableError, find_backend
+from blitzd.system.workspace import Shell
+from blitzd.tools.registry import TOOLS
+
+_REACH = {
+    "on": "have the network",
+    "off": "have no network but their own localhost",
+    "ask": 'have no network but their own localhost unless you pass `access: "network"`',
+}
+
+
+@dataclass(frozen=True)
+class Confinement:
+    gate: Gate
+    backend: Backend | None
+    trouble: SandboxUnavailableError | None
+    """Why there is no sandbox, if the user did not turn it off."""
+
+    @property
+    def state(self) -> SandboxState:
+        return (
+            SandboxState.ON
+            if self.backend
+            else SandboxState.UNAVAILABLE
+            if self.trouble
+            else SandboxState.OFF
+        )
+
+    @property
+    def description(self) -> str:
+        """What the model needs to know."""
+        if not self.backend:
+            return "Commands have no sandbox, so leave out `access`."
+        network = self.gate.bounds.network
+        reach = (
+            _REACH[network]
+            if isinstance(network, str)
+            else f"can reach only {', '.join(network) or 'localhost'}"
+        )
+        writes = "can write only the workspace, $TMPDIR and package caches"
+        return f"Commands run in a sandbox: they {writes}, and {reach}."
+
+
+async def confine(shell: Shell, layered: Layered, chosen: Choices, home: Home) -> Confinement:
+    settings = layered.settings.sandbox
+    rules = [*_chosen_rules(chosen), *layered.rules]
+    backend, trouble = None, None
+    if chosen.sandbox if chosen.HasField("sandbox") else settings.enabled:
+        try:
+            backend = await find_backend(shell.env, shell.workspace)
+        except SandboxUnavailableError as error:
+            trouble = error
+    own = [home.root, home.socket.parent]
+    bounds = await asyncio.to_thread(survey, shell, settings, rules, own, sandboxed=backend is not None)
+    return Confinement(Gate(bounds, rules), backend, trouble)
+
+
+def rule_warnings(rules: Sequence[Rule]) -> list[str]:
+    known = {*KINDS, *(tool.name for tool in TOOLS)}
+    return [
+        f"{r.source}: the rule {r} has no effect, since there is no such tool."
+        for r in rules
+        if r.name not in known
+    ]
+
+
+def parse_rule(text: str, verdict: Verdict, source: str) -> Rule:
+    try:
+        return Rule.parse(text, verdict, source)
+    except ValueError as error:
+        raise UsageError(f"{one_line(text, 80)!r} is not a rule: {error}.") from None
+
+
+def _chosen_rules(chosen: Choices) -> list[Rule]:
+    return [
+        parse_rule(text, verdict, f"--{verdict}") for verdict in Verdict for text in getattr(chosen, verdict)
+    ]

@@ -1,0 +1,40 @@
+"""What the user has let a project run or loosen. It is kept outside the project, as hashes."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from blitz.errors import BlitzError
+from blitz.paths import Home
+from blitz.v1.permission_service_pb2 import Grant
+from blitzd.core.files import write_atomically
+
+
+def grant_of(source: str, key: str, value: object) -> Grant:
+    return Grant(source=source, key=key, value=json.dumps(value, sort_keys=True, ensure_ascii=False))
+
+
+def digest_of(grants: Iterable[Grant]) -> str:
+    spelled = sorted((grant.source, grant.key, grant.value) for grant in grants)
+    return hashlib.sha256(json.dumps(spelled).encode()).hexdigest()
+
+
+class TrustFile:
+    def __init__(self, home: Home, workspace: Path) -> None:
+        self._path = home.workspace(workspace) / "trusted"
+
+    def vouch(self, grants: Sequence[Grant]) -> bool:
+        """Mark one file's grants as trusted if all of them are. So adding one ends the trust."""
+        hashes = set(self._path.read_text().split()) if grants and self._path.exists() else set()
+        trusted = all(digest_of([grant]) in hashes for grant in grants)
+        for grant in grants:
+            grant.trusted = trusted
+        return trusted
+
+    def replace(self, grants: Iterable[Grant]) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._path, "".join(f"{digest_of([grant])}\n" for grant in grants).encode())
+        except OSError as error:
+            raise BlitzError(f"can't write {self._path}: {error.strerror}.") from error
