@@ -3,11 +3,16 @@ import os
 import re
 import shutil
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from blitzd.system.outputs import FILE_BYTES
+from blitzd.system.sandbox.backend import find_backend
+from blitzd.system.sandbox.enclosure import Enclosure
+from blitzd.system.sandbox.sandbox import Sandbox
+from blitzd.system.sandbox.walls import Walls
 from blitzd.tools.reading import ReadFile
 from blitzd.tools.searching import Grep
 from blitzd.tools.shell import ManageBackgroundProcess, RunShellCommand
@@ -25,6 +30,18 @@ else:
 '"""
 
 
+@pytest.fixture(autouse=True, params=["unconfined", "sandboxed"])
+async def both_ways(request, bench, tmp_path, require):
+    enclosure = Enclosure(tmp_path / "temp")
+    if request.param == "sandboxed":
+        require("bwrap")
+        walls = Walls(bench.root, writable=[], readable=[], hidden=[], frozen=[], network="ask")
+        sandbox = Sandbox(await find_backend(bench.env, bench.root), walls, enclosure)
+        bench.place = replace(bench.place, sandbox=sandbox)
+    yield
+    await enclosure.close()
+
+
 def sh(command, **more):
     return RunShellCommand(command=command, **more)
 
@@ -33,11 +50,9 @@ def manage(action, id="proc-1", **more):
     return ManageBackgroundProcess(action=action, id=id, **more)
 
 
-def gone(pid):
-    try:
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+def survivors(bench):
+    """Found by their folder, because the sandbox numbers its processes by itself."""
+    return [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(bench.root)]
 
 
 async def read_until(bench, text, words):
@@ -76,7 +91,7 @@ async def test_nothing_waits_for_a_person(bench):
 )
 async def test_children_left_behind_end_with_the_command(bench, command):
     result = await bench.call(sh(command))
-    assert gone(result.text.split()[0])
+    assert not survivors(bench)
     assert "background: true" in result.text
     assert not result.failed
 
@@ -101,12 +116,13 @@ async def test_cancelling_returns_once_even_the_stubborn_are_gone(bench, monkeyp
     call = asyncio.create_task(
         bench.call(sh(f"trap '' TERM; {DAEMON} > d; sleep 999 & echo $$ $! $(<d) > pids; wait"))
     )
-    pids = (await asyncio.to_thread(pipe.read_text)).split()
+    await asyncio.to_thread(pipe.read_text)
+    assert len(survivors(bench)) >= 3
     while not call.done():
         call.cancel()
         await asyncio.wait([call], timeout=0.02)
     assert call.cancelled()
-    assert [gone(pid) for pid in pids] == [True] * 3
+    assert not survivors(bench)
 
 
 async def test_endless_output_is_bounded_and_its_end_is_seen(bench):
@@ -144,7 +160,7 @@ async def test_a_background_process_is_read_listed_and_stopped(bench):
     os.mkfifo(bench.root / "go")
     started = await bench.text(sh("echo pid $$; read < go; printf second; sleep 999", background=True))
     assert started.endswith("[proc-1: running]")
-    pid = re.search(r"pid (\d+)", await read_until(bench, started, "pid"))[1]
+    await read_until(bench, started, "pid")
     assert await bench.text(manage("read")) == "[No new output.]\n[proc-1: running]"
 
     await bench.call(sh("echo > go"))
@@ -154,7 +170,7 @@ async def test_a_background_process_is_read_listed_and_stopped(bench):
 
     stopped = await bench.call(manage("stop"))
     assert (stopped.brief, stopped.failed) == ("proc-1: stopped", False)
-    assert gone(pid)
+    assert not survivors(bench)
 
 
 async def test_a_background_process_that_fails_says_so(bench):
@@ -163,13 +179,12 @@ async def test_a_background_process_that_fails_says_so(bench):
 
 
 async def test_a_background_command_lasts_as_long_as_its_children(bench):
-    text = await read_until(bench, await bench.text(sh("sleep 999 & echo pid $!", background=True)), "pid")
-    pid = re.search(r"pid (\d+)", text)[1]
+    await read_until(bench, await bench.text(sh("sleep 999 & echo pid $!", background=True)), "pid")
     assert bench.place.processes.running == 1
-    assert not gone(pid)
+    assert survivors(bench)
 
     await bench.place.processes.close()
 
-    assert gone(pid)
+    assert not survivors(bench)
     assert bench.place.processes.running == 0
     assert "proc-2" in await bench.text(sh("true", background=True))

@@ -43,7 +43,9 @@ def package_caches(
     """The folders to open, and the variables that send the tools which have none to `spare`."""
 
     def usable(folder: Path) -> bool:
-        target = real(folder) if folder.is_absolute() else home
+        if not folder.is_absolute() or not kind(folder):
+            return False
+        target = real(folder)
         return kind(target) == stat.S_IFDIR and not inside(real(home), target) and allowed(target)
 
     bases = _bases(home, env)

@@ -14,7 +14,7 @@ from blitzd.system.sandbox.git import Repository
 from blitzd.system.sandbox.hosts import own_names
 from blitzd.system.sandbox.job import Job, OfflineNetwork
 from blitzd.system.sandbox.layout import Layout, lay_out
-from blitzd.system.sandbox.paths import inside_any, real
+from blitzd.system.sandbox.paths import inside_any, real_paths
 from blitzd.system.sandbox.sandbox import Sandbox
 
 _PROXY_VARIABLES = (
@@ -85,7 +85,7 @@ class Confined:
         seen_as = self._sandbox.backend.temp_inside(temp)
         home = Path(self._env.get("HOME") or Path.home())
         git = self._repository = Repository(walls.workspace, home, self._env)
-        closed = [real(path) for path in (*walls.hidden, *walls.frozen)]
+        closed = real_paths([*walls.hidden, *walls.frozen])
         caches, variables = package_caches(
             walls.workspace, home, self._env, seen_as / ".caches", lambda path: not inside_any(path, closed)
         )

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import TypeVar
 
-from blitzd.system.sandbox.paths import inside_any, links_on_the_way, real
+from blitzd.system.sandbox.paths import inside_any, links_on_the_way, real, real_paths
 from blitzd.system.sandbox.walls import Walls
 
 _T = TypeVar("_T")
@@ -32,12 +32,12 @@ def lay_out(walls: Walls, temp: Path, *, read_only: bool) -> Layout:
     roots = [walls.workspace, real(temp), *map(real, walls.writable)]
     opened = [walls.workspace, *_not_redirected(walls.writable, roots)]
     rights = dict.fromkeys(opened, Right.READ if read_only else Right.WRITE)
-    hidden = [real(path) for path in walls.hidden]
+    hidden = real_paths(walls.hidden)
     rights |= dict.fromkeys(hidden, Right.NONE)
     for path in _not_redirected(walls.readable, roots):
         if deepest(rights, path) is not Right.WRITE:
             rights[path] = Right.READ
-    frozen = [real(path) for path in walls.frozen]
+    frozen = real_paths(walls.frozen)
     for path in (*frozen, *filter(None, map(_closed_parent, frozen + hidden))):
         if deepest(rights, path) is Right.WRITE:
             rights[path] = Right.READ

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from blitzd.system.sandbox.layout import Layout, Right, by_depth, deepest, movable_parents
-from blitzd.system.sandbox.paths import inside, kind, links_on_the_way, real
+from blitzd.system.sandbox.paths import inside, kind, links_on_the_way, real, real_paths
 from blitzd.system.sandbox.sockets import outside_sockets
 
 TEMP = Path("/tmp")
@@ -79,14 +79,15 @@ def _with_covers(
     mounts |= rights
     if mounts.get(temp) not in (Right.READ, Right.WRITE):
         mounts[temp] = _Cover.TEMP
-    targets = [target for target in map(real, needed) if kind(target)]
+    resolved = dict(zip(needed, real_paths(needed), strict=True))
+    targets = [target for target in resolved.values() if kind(target)]
     for path in (*targets, *mounts):
         if path != temp and inside(path, temp) and mounts[temp] is _Cover.TEMP:
             mounts.setdefault(temp / path.parts[len(temp.parts)], Right.READ)
     for path in targets:
         if deepest(mounts, path) is _Cover.EMPTY:
             mounts.setdefault(path, Right.READ)
-    links = {link for path in needed for link in links_on_the_way(path)}
+    links = {link for path in needed if path != resolved[path] for link in links_on_the_way(path)}
     return mounts, [link for link in links if deepest(mounts, link) is _Cover.EMPTY]
 
 

@@ -18,21 +18,22 @@ _UNREADABLE = re.compile(
     r"|unsupported file type|can only add regular",
     re.IGNORECASE,
 )
-_GITS = re.compile(r"\.git(/\S*(hooks|config)|config)|\.git['\u2019\"]|could not (write|lock) config file")
+_GITS = re.compile(
+    r"\.git(/\S{0,200}(hooks|config)|config)|\.git['\u2019\"]|could not (write|lock) config file"
+)
 _SERVICE = re.compile(
     r"connect to the docker (daemon|API)|connect(ing|ion)? to (your authentication )?agent"
     r"|connect to (\w+ scope )?bus"
-    r"|no new privileges|sudo: .*(owned by uid|setuid)|creating new namespace failed|unshare failed"
-    r"|(/run/\S+|\.sock\b).*(no such file|connection refused)",
+    r"|no new privileges|sudo: .{0,100}(owned by uid|setuid)|creating new namespace failed|unshare failed"
+    r"|(?<![\w.])(/var)?/run/.{1,100}(no such file|connection refused)",
     re.IGNORECASE,
 )
 _NO_NETWORK = re.compile(
-    r"(could not|couldn't|unable to|failed to|failure) resolv|failure in name resolution|name or service not known"
+    r"resolve (host|proxy|address)|failure (in name resolution|resolving)|name or service not known"
     r"|network is unreachable|nodename nor servname|failed to lookup address|dns error|UnknownHostException"
     r"|\b(EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b|dial (tcp|udp):? lookup",
     re.IGNORECASE,
 )
-_NOT_A_HOST = re.compile(r"resolve (dependenc|import|module|['\"])", re.IGNORECASE)
 _TURNED_AWAY = re.compile(r"\b403\b|proxy|tunnel|forbidden", re.IGNORECASE)
 
 
@@ -61,7 +62,7 @@ def about_network(output: str, walls: Walls, refused: str) -> str | None:
     """For a command that ran offline. `refused` is a host that the proxy turned away meanwhile."""
     if refused and _TURNED_AWAY.search(output):
         return f"{refused} is not among the hosts of [sandbox] network. Ask the user to add it, or {_HOST}."
-    if all(_NOT_A_HOST.search(line) for line in _lines(_NO_NETWORK, output).splitlines()):
+    if not _NO_NETWORK.search(output):
         return None
     if walls.network == "ask":
         return 'this command had no network. If it needs one, run it with access: "network".'

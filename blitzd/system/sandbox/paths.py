@@ -1,5 +1,6 @@
 """Looking at paths that a command may have arranged to mislead."""
 
+import functools
 import os
 import stat
 from collections.abc import Iterable
@@ -11,6 +12,18 @@ _TEXT_BYTES = 1024 * 1024
 
 def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def real_paths(paths: Iterable[Path]) -> list[Path]:
+    """For a long list, which is resolved before each command: each shared folder is looked at once."""
+
+    @functools.cache
+    def resolve(path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        step = f"{resolve(folder).rstrip('/')}/{name}" if folder else path
+        return os.path.realpath(step) if name == ".." or os.path.islink(step) else step  # noqa: PTH114
+
+    return [path if (found := resolve(str(path))) == str(path) else Path(found) for path in paths]
 
 
 def inside(path: Path, folder: Path) -> bool:

@@ -1,0 +1,92 @@
+import pytest
+
+WORK = """set -e
+echo 1 > new; git add new; git commit -qm inside
+git switch -qc topic; echo 2 > new; git stash -q; git stash pop -q; git commit -qam again
+git switch -q -; git merge -q topic; git branch -qd topic"""
+ADD_SUBMODULE = """git init -q ~/lib; git -C ~/lib commit -qm first --allow-empty
+git -c protocol.file.allow=always submodule -q add ~/lib libs/one; git commit -qm submodule"""
+
+
+@pytest.fixture(autouse=True)
+def repository(box):
+    box.outside("git init -qb main; git commit -qm first --allow-empty")
+
+
+async def test_commits_branches_and_stashes_work(box):
+    await box.ok(WORK)
+    assert box.outside("git log -1 --format=%s; git status --short") == "again"
+
+
+async def test_hooks_and_config_cannot_be_changed(box):
+    box.outside("rm -r .git/hooks")
+    for command in ("echo > .git/hooks/pre-commit", "git config core.fsmonitor x", "mv .git old"):
+        assert "git's hooks and config" in await box.fails(command)
+    await box.fails("echo >> .git/config || mv .git/hooks .git/old || rm .git/config")
+
+
+async def test_hooks_and_config_that_lie_in_the_workspace(box):
+    box.write("team.gitconfig", '[core] hooksPath = "tools/my hooks" ; ours\n')
+    box.write("check.sh")
+    box.outside("""git config include.path ../team.gitconfig; git config --global core.hooksPath .githooks
+        ln -s ../../check.sh .git/hooks/pre-commit""")
+    for path in ("team.gitconfig", "tools/my hooks/pre-push", ".githooks/pre-push", "check.sh"):
+        await box.fails(f"mkdir -p \"$(dirname '{path}')\"; echo > '{path}'")
+    await box.fails("mv tools old")
+
+
+async def test_what_is_planted_does_not_outlive_the_command(box):
+    box.outside("mkdir hooks; rm -r .git/hooks; ln -s ../hooks .git/hooks")
+    plant = "echo ../x > .git/commondir; touch .git/config.worktree; ln -sfn ../x .git/hooks; chmod 500 .git"
+    await box.ok(plant)
+    assert box.outside("ls .git | grep co; readlink .git/hooks") == "config\n../hooks"
+    await box.start(f"{plant}; echo planted; sleep 999", until="planted")
+    await box.processes.close()
+    assert not (box.root / ".git/commondir").exists()
+
+
+async def test_the_config_of_a_worktree_is_frozen(box):
+    box.outside("git config extensions.worktreeConfig true; git worktree add -q ../other")
+    for name in ("config.worktree", "worktrees/other/config.worktree", "worktrees/other/commondir"):
+        await box.fails(f"echo > .git/{name}")
+
+
+async def test_submodules_are_guarded_too(box):
+    box.outside(ADD_SUBMODULE)
+    await box.ok(f"cd libs/one\n{WORK}")
+    await box.ok("touch .git/modules/libs/config")
+    for path in (".git/modules/libs/one/config", ".git/modules/libs/one/hooks/x", "libs/one/.git"):
+        await box.fails(f"echo >> {path}")
+
+
+@pytest.mark.parametrize(
+    ("setup", "folder"), [("git worktree add -q ../linked", "../linked"), (ADD_SUBMODULE, "libs/one")]
+)
+async def test_a_workspace_whose_repository_lies_elsewhere(box, setup, folder):
+    box.outside(setup)
+    box.set(workspace=(box.root / folder).resolve())
+    await box.ok(WORK)
+    await box.fails('git config a.b c || touch "$(git rev-parse --git-path hooks)/x" || echo > .git')
+    await box.fails(f"touch '{box.root}/x' || echo > '{box.root}/.git/HEAD'")
+
+
+@pytest.mark.parametrize("target", ["{store}", "{store}/worktrees/linked", "worktrees/forged"])
+async def test_a_forged_git_file_opens_no_repository(box, target):
+    box.outside("git worktree add -q ../linked")
+    store = box.root / ".git"
+    workspace = box.write("../other/.git", f"gitdir: {target.format(store=store)}\n").parent
+    box.write("../other/worktrees/forged/gitdir", f"{workspace}/.git\n")
+    box.write("../other/worktrees/forged/commondir", f"{store}\n")
+    box.set(workspace=workspace)
+    await box.fails(f"touch '{store}/objects/x' || touch '{store}/worktrees/linked/x'")
+
+
+@pytest.mark.parametrize("hidden", ["private", "private/deep/key", "private/key"])
+@pytest.mark.parametrize("readable", [[], ["private/deep/open"]])
+async def test_what_is_hidden_is_never_committed_as_empty_or_deleted(box, hidden, readable):
+    for name in ("key", "deep/key", "deep/open", "more/key"):
+        box.write(f"private/{name}", "s3cret")
+    box.outside("git add .; git commit -qm private")
+    box.set(hidden=[box.root / hidden], readable=[box.root / name for name in readable])
+    await box.fails("git commit -am all || { git add -A; git commit -m all; }")
+    assert box.outside("git log -1 --format=%s; git status --short") == "private"
