@@ -33,4 +33,11 @@ class LeavePlan:
     """Leave plan mode, to carry out the plan."""
 
 
-Effect = Read | Write | Execute | LeavePlan
+@dataclass(frozen=True)
+class Delegate:
+    """Hand work to an agent, whose own calls are judged in their turn."""
+
+    agent: str
+
+
+Effect = Read | Write | Execute | LeavePlan | Delegate

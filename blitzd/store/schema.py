@@ -8,10 +8,12 @@ MIGRATIONS = [
     CREATE TABLE sessions (
         id TEXT PRIMARY KEY,
         name TEXT UNIQUE,
+        parent TEXT REFERENCES sessions ON DELETE CASCADE,
         workspace TEXT NOT NULL,
         updated INTEGER NOT NULL,
         record BLOB NOT NULL
     );
+    CREATE INDEX sessions_by_parent ON sessions (parent, updated);
     CREATE INDEX sessions_by_workspace ON sessions (workspace, updated);
 
     CREATE TABLE events (
@@ -28,11 +30,14 @@ MIGRATIONS = [
         position INTEGER PRIMARY KEY,
         id TEXT NOT NULL UNIQUE,
         session TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        -- The run at the top of a task's tree. Null for any other run.
+        root TEXT,
         ended INTEGER,
         record BLOB NOT NULL
     );
     CREATE INDEX runs_by_session ON runs (session);
     CREATE INDEX runs_by_end ON runs (ended);
+    CREATE INDEX runs_by_root ON runs (root, ended);
 
     -- Apart from the record, which is rewritten at every step, because they can be megabytes.
     CREATE TABLE run_texts (
@@ -50,5 +55,32 @@ MIGRATIONS = [
     );
     CREATE INDEX requests_by_session ON requests (session);
     CREATE INDEX open_requests ON requests (position) WHERE outcome IS NULL;
+
+    -- This and the next outlive the sessions that filled them.
+    CREATE TABLE spend (
+        day TEXT NOT NULL,
+        workspace TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        model TEXT NOT NULL,
+        calls INTEGER NOT NULL,
+        unpriced_calls INTEGER NOT NULL,
+        input_tokens INTEGER NOT NULL,
+        cached_tokens INTEGER NOT NULL,
+        output_tokens INTEGER NOT NULL,
+        cost_usd REAL NOT NULL,
+        unconfirmed_usd REAL NOT NULL,
+        PRIMARY KEY (day, workspace, agent, model)
+    );
+
+    CREATE TABLE agent_versions (
+        name TEXT NOT NULL,
+        version TEXT NOT NULL,
+        source TEXT NOT NULL,
+        first_used INTEGER NOT NULL,
+        last_used INTEGER NOT NULL,
+        last_run TEXT NOT NULL,
+        text TEXT NOT NULL,
+        PRIMARY KEY (name, version, source)
+    );
     """,
 ]

@@ -17,6 +17,7 @@ from blitz.v1.events_pb2 import FileVersion, ToolSpec
 from blitzd.core.effects import Effect
 from blitzd.core.events import Body
 from blitzd.core.person import Person, Preview
+from blitzd.core.team import Team
 from blitzd.system.place import Place
 
 
@@ -32,6 +33,7 @@ class Scope:
     """Whether a search of a folder must leave this file out."""
     approved: Preview | None = None
     """What a person was shown, if one approved the call."""
+    team: Team | None = None
 
 
 @dataclass(frozen=True)

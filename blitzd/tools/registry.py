@@ -9,6 +9,7 @@ from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ToolCall
 from blitzd.core.errors import ToolError
 from blitzd.tools.base import Tool
+from blitzd.tools.delegation import InvokeAgent, ListAgents, ListTasks, StopTask, TaskOutput
 from blitzd.tools.dialogue import AskUserQuestion, ExitPlanMode, Todo
 from blitzd.tools.editing import CreateFile, DeleteFile, DeleteSnippet, ReplaceInFile
 from blitzd.tools.patching import ApplyPatch
@@ -30,8 +31,10 @@ _WORKSPACE: list[type[Tool]] = [
     ManageBackgroundProcess,
 ]
 
+DELEGATION: list[type[Tool]] = [ListAgents, InvokeAgent, ListTasks, TaskOutput, StopTask]
+
 # This is the order in which models are told of them. It must be stable for prompt caches to hit.
-TOOLS: list[type[Tool]] = [*_WORKSPACE, AskUserQuestion, Todo, ExitPlanMode]
+TOOLS: list[type[Tool]] = [*_WORKSPACE, *DELEGATION, AskUserQuestion, Todo, ExitPlanMode]
 
 _NAMES: dict[str, list[type[Tool]]] = {
     **{tool.name: [tool] for tool in TOOLS},

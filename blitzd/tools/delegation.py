@@ -1,0 +1,187 @@
+"""Handing work to other agents."""
+
+import re
+from abc import abstractmethod
+
+from pydantic import Field
+
+from blitz.text import one_line
+from blitz.v1.types_pb2 import Run
+from blitz.words import ENDED, State
+from blitzd.core.effects import Delegate, Effect
+from blitzd.core.errors import ToolError
+from blitzd.core.person import Preview
+from blitzd.core.team import Team
+from blitzd.system.place import Place
+from blitzd.tools.base import Result, Scope, Tool
+from blitzd.tools.wording import count
+
+_MOST_LISTED = 30
+_LONGEST_WAIT_SECONDS = 3600
+_PROMPT = "The whole job and what to report back. It sees nothing of this conversation"
+
+
+def report_of(task: Run, result: str) -> str:
+    """A task's end, as its parent is told of it."""
+    ended = f"{task.id} ({task.agent}) ended {task.state}{f': {task.reason}' if task.reason else ''}."
+    changed = f" It changed {', '.join(task.changed_files[:50])}." if task.changed_files else ""
+    lead = "Its answer" if task.state == State.DONE else "It did not finish. The last that it said"
+    said = f"{lead}:\n\n{result}" if result else "It said nothing."
+    return f"{ended}{f' {task.error}' if task.error else ''}{changed} {said}"
+
+
+class ListAgents(Tool):
+    """Search the agents that you can delegate to."""
+
+    name = "list_agents"
+    parallel = True
+
+    query: str | None = Field(default=None, description="Words to look for in names and descriptions")
+
+    def summary(self) -> str:
+        return self.query or ""
+
+    def effects(self, place: Place) -> list[Effect]:
+        return []
+
+    async def run(self, scope: Scope) -> Result:
+        words = set(re.findall(r"\w+", (self.query or "").casefold()))
+        scored = [
+            (sum(2 * (word in name) + (word in about.casefold()) for word in words), name, about)
+            for name, about in _team(scope).agents()
+        ]
+        found = sorted((each for each in scored if each[0] or not words), key=lambda each: -each[0])
+        lines = [f"{name}: {one_line(about, 400)}" for _, name, about in found[:_MOST_LISTED]]
+        if len(found) > _MOST_LISTED:
+            lines.append(f"[{len(found) - _MOST_LISTED} more. Narrow the query.]")
+        return Result("\n".join(lines) or "No agent matches.", count(len(found), "agent"))
+
+
+class _Invocation(Tool):
+    prompt: str = Field(min_length=1, description=_PROMPT)
+    background: bool | None = Field(default=None, description="Go on working meanwhile")
+
+    @abstractmethod
+    def agent(self) -> str: ...
+
+    def summary(self) -> str:
+        return f"{self.agent()}: {self.prompt}"
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Delegate(self.agent().lower())]
+
+    async def preview(self, place: Place) -> Preview:
+        return Preview(self.prompt, "markdown")
+
+    async def run(self, scope: Scope) -> Result:
+        team = _team(scope)
+        task = await team.start(self.agent(), self.prompt, background=self.background)
+        if task.background:
+            told = f"Started {task.id}. You will be told when it ends, so don't poll it."
+            return Result(told, f"{task.id} {task.state}")
+        return _outcome(await team.wait(task.id, None), team)
+
+
+class InvokeAgent(_Invocation):
+    """Have another agent do a self-contained job in a fresh context, in the same workspace. Returns its answer;
+    or with `background` a task id at once, and its answer arrives by itself later. Don't give two agents the
+    same files to edit."""
+
+    name = "invoke_agent"
+
+    agent_name: str
+
+    def agent(self) -> str:
+        return self.agent_name.strip()
+
+
+def agent_as_tool(agent_name: str, description: str) -> type[Tool]:
+    class AgentTool(_Invocation):
+        __doc__ = one_line(description, 300) or f"Delegate to the agent {agent_name}."
+
+        # Providers take no dot in a tool's name, and at most 64 characters.
+        name = f"agent_{agent_name.replace('.', '_')}"[:64]
+
+        def agent(self) -> str:
+            return agent_name
+
+    return AgentTool
+
+
+class ListTasks(Tool):
+    """List this session's tasks and their states."""
+
+    name = "list_tasks"
+    parallel = True
+
+    def summary(self) -> str:
+        return ""
+
+    def effects(self, place: Place) -> list[Effect]:
+        return []
+
+    async def run(self, scope: Scope) -> Result:
+        tasks = await _team(scope).tasks()
+        lines = [f"{task.id} ({task.agent}) {_state(task)}: {one_line(task.prompt, 100)}" for task in tasks]
+        return Result("\n".join(lines) or "There are no tasks.", count(len(tasks), "task"))
+
+
+class TaskOutput(Tool):
+    """Get a task's state, and its answer if it has ended."""
+
+    name = "task_output"
+
+    task_id: str
+    wait_seconds: float | None = Field(default=None, ge=0, description="Wait up to this long for its end")
+
+    def summary(self) -> str:
+        return self.task_id
+
+    def effects(self, place: Place) -> list[Effect]:
+        return []
+
+    async def run(self, scope: Scope) -> Result:
+        team = _team(scope)
+        task = await team.wait(self.task_id, min(self.wait_seconds or 0, _LONGEST_WAIT_SECONDS))
+        if task.state in ENDED:
+            return _outcome(task, team)
+        told = (
+            f"{task.id} is {_state(task)}, after {count(task.turns, 'turn')}. You will be told when it ends."
+        )
+        return Result(told, _state(task), polled=bool(self.wait_seconds))
+
+
+class StopTask(Tool):
+    """Stop a task, with all that it started."""
+
+    name = "stop_task"
+
+    task_id: str
+
+    def summary(self) -> str:
+        return self.task_id
+
+    def effects(self, place: Place) -> list[Effect]:
+        return []
+
+    async def run(self, scope: Scope) -> Result:
+        team = _team(scope)
+        task = await team.stop(self.task_id)
+        return Result(report_of(task, task.result), _state(task), events=team.take_report(task.id))
+
+
+def _team(scope: Scope) -> Team:
+    if scope.team is None:
+        raise ToolError("There are no other agents here.")
+    return scope.team
+
+
+def _state(task: Run) -> str:
+    return f"{task.state}: {task.reason}" if task.reason else task.state
+
+
+def _outcome(task: Run, team: Team) -> Result:
+    failed = task.state != State.DONE
+    return Result(
+        report_of(task, task.result), f"{task.id} {_state(task)}", failed, events=team.take_report(task.id)
+    )
