@@ -1,5 +1,6 @@
 """Where a run's calls take place, and what holds there whatever the rules and the mode."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -8,8 +9,9 @@ from typing import Literal
 
 from blitz.words import Verdict
 from blitzd.core.rules import Rule
-from blitzd.policy.paths import PathPattern, is_within, real
+from blitzd.policy.paths import PathPattern, is_within
 from blitzd.settings.schema import Sandbox
+from blitzd.system.sandbox.paths import real
 from blitzd.system.sandbox.walls import Walls, credential_paths
 from blitzd.system.workspace import Shell
 
@@ -87,7 +89,9 @@ def survey(
     """Look at the disk and work out the bounds. `own` are the folders of Blitz's own state."""
 
     def paths(typed: Sequence[str]) -> list[Path]:
-        return [real(shell.path(each) if each.startswith("~") else shell.workspace / each) for each in typed]
+        # Links stay unresolved: one that a command made must not open what it leads to.
+        full = (shell.path(each) if each.startswith("~") else shell.workspace / each for each in typed)
+        return [Path(os.path.normpath(path)) for path in full]
 
     return Bounds(
         workspace=shell.workspace,
@@ -96,7 +100,7 @@ def survey(
         hidden=[real(path) for path in (*own, *credential_paths(shell.user_home, shell.env))],
         readable=paths(settings.readable),
         writable=paths(settings.writable),
-        protected=paths(PROTECTED),
+        protected=list({form: None for path in paths(PROTECTED) for form in (path, real(path))}),
         sandboxed=sandboxed,
         network=settings.network,
         walled=_covered_paths(rules, shell),

@@ -11,11 +11,11 @@ from blitzd.core.effects import Execute
 from blitzd.core.rules import Rule
 from blitzd.policy.bounds import Bounds
 from blitzd.policy.claims import Claim, Need, read_claim, write_claim
-from blitzd.policy.paths import real
 from blitzd.policy.shell.model import Part, Redirect, Word
 from blitzd.policy.shell.parsing import parse_line
 from blitzd.policy.shell.patterns import Match, allows, catches, narrow_pattern
 from blitzd.policy.shell.read_only import is_read_only, names_files, reads_beyond_arguments
+from blitzd.system.sandbox.paths import real
 
 # Past these, which file a word names counts as unknown. They keep the work linear in the line's length.
 _MOST_FOLDERS = 8

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from blitzd.system.globs import GlobPattern
+from blitzd.system.sandbox.paths import real
 
 _WILD = set("*?[{")
 
@@ -66,10 +67,6 @@ class PathPattern:
     def _folded(self) -> tuple[Path, GlobPattern | None]:
         root, rest = self._anchored
         return Path(str(root).casefold()), GlobPattern(rest.casefold()) if rest else None
-
-
-def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def is_within(path: Path, places: Iterable[Path]) -> bool:

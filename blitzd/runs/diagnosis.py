@@ -13,6 +13,7 @@ from blitzd.models.registry import Models
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
 from blitzd.system.sandbox.backend import SandboxUnavailableError, find_backend
+from blitzd.system.sandbox.bubblewrap import Bubblewrap
 from blitzd.system.workspace import Shell
 
 _OLDEST_GIT = (2, 38)
@@ -58,10 +59,13 @@ async def _sandbox(shell: Shell, settings: Settings) -> Finding:
         detail = "turned off, so commands run with all your rights"
         return Finding(name="sandbox", status=Health.WARNING, detail=detail)
     try:
-        await find_backend(shell.env, shell.workspace)
+        backend = await find_backend(shell.env, shell.workspace)
     except SandboxUnavailableError as error:
         return Finding(name="sandbox", status=Health.WARNING, detail=error.cause, remedy=error.remedy)
-    return Finding(name="sandbox", status=Health.OK, detail="works here")
+    if isinstance(backend, Bubblewrap) and not backend.forbids_namespaces:
+        detail = "this bubblewrap lets commands make namespaces, and so get at git's hooks and config"
+        return Finding(name="sandbox", status=Health.WARNING, detail=detail, remedy="Install 0.8 or later.")
+    return Finding(name="sandbox", status=Health.OK, detail=f"{backend.name} works here")
 
 
 async def _git(shell: Shell) -> Finding:

@@ -1,7 +1,6 @@
 """Where a run works, and which paths it may touch."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from blitz.text import sendable
 from blitzd.core.errors import ToolError
 from blitzd.system.outputs import Outputs
 from blitzd.system.processes import Processes
+from blitzd.system.programs import find_program
 from blitzd.system.sandbox.sandbox import Sandbox
 
 
@@ -56,11 +56,7 @@ class Place:
 
     def program(self, name: str) -> str | None:
         """A program on the caller's PATH for Blitz's own use, so never one that an agent could write."""
-        for folder in os.get_exec_path(self.env):
-            found = shutil.which(name, path=folder) if folder.startswith("/") else None
-            if found and not any(_real(Path(form)).is_relative_to(self.root) for form in (folder, found)):
-                return found
-        return None
+        return find_program(name, os.get_exec_path(self.env), self.root)
 
     def _absolute(self, path: str) -> Path:
         if path.startswith("~/") and "HOME" in self.env:

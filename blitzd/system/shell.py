@@ -46,7 +46,8 @@ def start_command(
 
 
 def _launch(place: Place, line: str, access: Access, read_only: bool) -> Launch:
-    shell = place.program("bash") or ("/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh")
+    # No other shell will do: the gate has judged the line as bash reads it.
+    shell = place.program("bash") or "/bin/bash"
     argv = [shell, "-c", "--", line]
     if place.sandbox is None or access is Access.HOST:
         return Unconfined(argv, place.root, place.env)

@@ -15,11 +15,12 @@ from blitzd.system.command import Command
 from blitzd.system.place import Place
 from blitzd.system.processes import Processes
 from blitzd.system.shell import check_line, start_command
-from blitzd.tools.base import Result, Scope, Tool
+from blitzd.tools.base import Interrupted, Result, Scope, Tool
 
 _FIRST_OUTPUT_SECONDS = 1.0
 _MORE_OUTPUT_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 600
+_INTERRUPTED = "[It was interrupted, and its outcome is unknown. Check before you repeat it.]"
 _LEFT_CHILDREN = "[Processes that it left running were ended. To keep one, run it with background: true.]"
 
 
@@ -67,8 +68,13 @@ class RunShellCommand(Tool):
         seconds = self.timeout_seconds or place.shell_timeout
         try:
             await command.wait(seconds)
-        finally:
+        except asyncio.CancelledError:
             await command.stop()
+            so_far = (await command.output.take()).rstrip()
+            raise Interrupted(
+                Result(f"{so_far}\n{_INTERRUPTED}".lstrip(), "interrupted"), completed=False
+            ) from None
+        await command.stop()
         output = (await command.output.take()).rstrip() or "[No output.]"
         failed = command.stopped or command.exit_code != 0
         walls = await _walls_met(command, output) if failed else []
@@ -117,9 +123,8 @@ async def _news(process_id: str, command: Command, seconds: float) -> Result:
     state, failed = _state(command), bool(command.exit_code) and not command.stopped
     output = (await command.output.take()).rstrip() or "[No new output.]"
     walls = await _walls_met(command, output) if failed else []
-    return Result(
-        "\n".join([output, *walls, f"[{process_id}: {state}]"]), f"{process_id}: {state}", failed=failed
-    )
+    text = "\n".join([output, *walls, f"[{process_id}: {state}]"])
+    return Result(text, f"{process_id}: {state}", failed=failed, polled=seconds > 0 and state == "running")
 
 
 async def _walls_met(command: Command, output: str) -> list[str]:

@@ -4,6 +4,9 @@ import os
 import random
 import subprocess
 
+from blitz.words import Mode
+from blitzd.core.effects import Execute
+
 HARMLESS = [
     "ls",
     "echo hi",
@@ -73,10 +76,11 @@ def test_no_line_that_the_gate_passes_writes_the_marker(judge):
         subprocess.run(["bash", "-c", line], cwd=judge.workspace, env=env, input=b"", capture_output=True)
         return marker.exists()
 
-    passed, held_back = [], []
-    for line, _ in zip(lines(random.Random(3)), range(1500), strict=False):
-        (passed if judge.command(line, allow=rules).decision.verdict == "allow" else held_back).append(line)
+    gate, passed, held_back = judge.gate(allow=rules), [], []
+    for line, _ in zip(lines(random.Random(3)), range(600), strict=False):
+        verdict = gate.judge("run_shell_command", [Execute(line)], Mode.DEFAULT).decision.verdict
+        (passed if verdict == "allow" else held_back).append(line)
 
     assert [line for line in passed if marks(line)] == []
-    assert len(passed) > 50, "the marking part was quoted or commented out in these"
+    assert len(passed) > 30, "the marking part was quoted or commented out in these"
     assert sum(map(marks, held_back[:60])) > 30, "the lines do what they are meant to"

@@ -3,18 +3,18 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from blitzd.system.programs import find_program
 from blitzd.system.sandbox import remedies
 from blitzd.system.sandbox.bubblewrap import Bubblewrap, SetupError
 from blitzd.system.sandbox.job import Job
 from blitzd.system.sandbox.layout import Layout, Right
-from blitzd.system.sandbox.paths import inside, real
+from blitzd.system.sandbox.paths import real
 from blitzd.system.sandbox.seatbelt import Seatbelt
 
 Backend = Bubblewrap | Seatbelt
@@ -44,22 +44,13 @@ def _installed(env: Mapping[str, str], workspace: Path) -> Backend:
     if sys.platform == "darwin":
         return Seatbelt()
     path = os.get_exec_path(env)
-    bwrap = _program("bwrap", path, workspace)
+    bwrap = find_program("bwrap", path, workspace)
     if bwrap is None:
         raise SandboxUnavailableError(*remedies.not_installed("bubblewrap", "bubblewrap"))
-    nsenter = _program("nsenter", path + _SYSTEM_FOLDERS, workspace)
+    nsenter = find_program("nsenter", path + _SYSTEM_FOLDERS, workspace)
     if nsenter is None:
         raise SandboxUnavailableError(*remedies.not_installed("nsenter", "util-linux"))
     return Bubblewrap(bwrap, nsenter)
-
-
-def _program(name: str, folders: Iterable[str], workspace: Path) -> str | None:
-    """Never one that an agent could write."""
-    for folder in folders:
-        found = shutil.which(name, path=folder) if folder.startswith("/") else None
-        if found and not any(inside(real(Path(form)), real(workspace)) for form in (folder, found)):
-            return found
-    return None
 
 
 async def _working(backend: Backend) -> Backend:
