@@ -1,52 +1,63 @@
-"""Agents: Markdown files that hold a system prompt and a tool list."""
+"""Agents: Markdown files that hold a system prompt, a tool list and optional model settings."""
 
-import re
-from dataclasses import dataclass
-from pathlib import Path
-
-import yaml
+from dataclasses import dataclass, field
 
 from blitz.errors import UsageError
-from blitz.paths import Home
-from blitz.text import one_line
+from blitz.text import sendable
+from blitz.words import Agency, Mode
+from blitzd.settings.schema import ModelSettings
 
-_BUILTIN = Path(__file__).parent / "builtin"
-_MAX_BYTES = 2**20
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+BUILT_IN = "built-in"
+
+
+@dataclass(frozen=True)
+class CustomTool:
+    name: str
+    description: str
+    parameters: str
+    """A JSON schema, as JSON."""
+    command: str
+    timeout: float | None = None
 
 
 @dataclass(frozen=True)
 class Agent:
     name: str
-    prompt: str
-    tools: tuple[str, ...]
+    display_name: str = ""
+    description: str = ""
+    source: str = BUILT_IN
+    """The file's path, or BUILT_IN."""
+    text: str = field(default="", repr=False)
+    version: str = ""
+    """A hash of `text`, which is the same however an editor saved the file."""
+    prompt: str = field(default="", repr=False)
+    tools: tuple[str, ...] | None = ()
+    """Names and groups. None: the caller's."""
+    commands: tuple[str, ...] | None = None
+    """The shell patterns that run_shell_command is held to. None: any."""
+    disallowed_tools: tuple[str, ...] = ()
+    denied: tuple[str, ...] = ()
+    """Deny rules, from the entries of `disallowed_tools` that have a pattern."""
+    delegate_tools: tuple[str, ...] = ()
+    model: str | None = None
+    """As written, so perhaps a short name."""
+    agency: Agency | None = None
+    permission_mode: Mode | None = None
+    max_turns: int | None = None
+    background: bool = False
+    isolation: bool = False
+    model_settings: ModelSettings = field(default_factory=ModelSettings)
+    persona: str | None = None
+    skills: tuple[str, ...] = ()
+    max_context_tokens: int | None = None
+    summarizer_model: str | None = None
+    env_allowlist: tuple[str, ...] = ()
+    custom_tools: tuple[CustomTool, ...] = ()
+    may_loosen: bool = False
+    """It is the user's own file, or the user has trusted what it asks for."""
+    warnings: tuple[str, ...] = ()
 
 
-def find_agent(name: str, home: Home) -> Agent:
-    """The built-in agent of this name, or else the user's own."""
-    files = {
-        path.stem.lower(): path for folder in (home.root / "agents", _BUILTIN) for path in folder.glob("*.md")
-    }
-    if path := files.get(name.lower()):
-        return _read(path)
-    raise UsageError(f"no agent {one_line(name, 80)}. Choose from: {', '.join(sorted(files))}.")
-
-
-def _read(path: Path) -> Agent:
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise UsageError(f"{path} is over 1 MiB, the limit for an agent file.")
-        text = path.read_text("utf-8-sig")
-        parts = _FRONT_MATTER.fullmatch(text)
-        front = (yaml.safe_load(parts[1]) or {}) if parts else {}
-    except (OSError, UnicodeDecodeError, yaml.YAMLError) as error:
-        raise UsageError(f"can't read {path}: {one_line(str(error), 200)}.") from error
-    if not isinstance(front, dict):
-        raise UsageError(f"{path}: the front matter must be `key: value` lines.")
-    tools = front.get("tools") or []
-    names = tools if isinstance(tools, list) else str(tools).split(",")
-    return Agent(
-        name=path.stem.lower(),
-        prompt=(parts[2] if parts else text).strip(),
-        tools=tuple(str(name).strip() for name in names),
-    )
+class UnreadableError(UsageError):
+    def __init__(self, source: str, line: int | None, cause: str) -> None:
+        super().__init__(sendable(f"{source}{f':{line}' if line else ''}: {cause.rstrip('.')}."))

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ToolCall
 from blitzd.core.errors import ToolError
+from blitzd.library.tool_lists import ALIASES
 from blitzd.tools.base import Tool
 from blitzd.tools.delegation import InvokeAgent, ListAgents, ListTasks, StopTask, TaskOutput
 from blitzd.tools.dialogue import AskUserQuestion, ExitPlanMode, Todo
@@ -17,7 +18,7 @@ from blitzd.tools.reading import ListFiles, ReadFile
 from blitzd.tools.searching import Glob, Grep
 from blitzd.tools.shell import ManageBackgroundProcess, RunShellCommand
 
-_WORKSPACE: list[type[Tool]] = [
+WORKSPACE: list[type[Tool]] = [
     ReadFile,
     ListFiles,
     Glob,
@@ -34,30 +35,21 @@ _WORKSPACE: list[type[Tool]] = [
 DELEGATION: list[type[Tool]] = [ListAgents, InvokeAgent, ListTasks, TaskOutput, StopTask]
 
 # This is the order in which models are told of them. It must be stable for prompt caches to hit.
-TOOLS: list[type[Tool]] = [*_WORKSPACE, *DELEGATION, AskUserQuestion, Todo, ExitPlanMode]
+TOOLS: list[type[Tool]] = [*WORKSPACE, *DELEGATION, AskUserQuestion, Todo, ExitPlanMode]
 
-_NAMES: dict[str, list[type[Tool]]] = {
-    **{tool.name: [tool] for tool in TOOLS},
-    "workspace": _WORKSPACE,
-    "edit": [ReplaceInFile],
-}
-
-
-def tools_named(names: Sequence[str]) -> tuple[list[type[Tool]], list[str]]:
-    """The tools that these names, aliases and groups stand for, and the names that stand for none."""
-    wanted = {tool for name in names for tool in _NAMES.get(name, [])}
-    return [tool for tool in TOOLS if tool in wanted], [name for name in names if name not in _NAMES]
+_PARALLEL = {tool.name for tool in TOOLS if tool.parallel}
 
 
 def is_parallel(call: ToolCall) -> bool:
-    return all(tool.parallel for tool in _NAMES.get(call.tool, []))
+    return ALIASES.get(call.tool, call.tool) in _PARALLEL
 
 
 def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:
     """The model's call as a checked one. Raises ToolError."""
-    meant = _NAMES.get(call.tool, [])
-    if len(meant) != 1 or meant[0] not in held:
-        names = ", ".join(tool.name for tool in held) or "none"
+    by_name = {tool.name: tool for tool in held}
+    meant = by_name.get(ALIASES.get(call.tool, call.tool))
+    if meant is None:
+        names = ", ".join(by_name) or "none"
         raise ToolError(f"There is no tool {one_line(call.tool, 60)!r}. Your tools: {names}.")
     try:
         arguments = json.loads(call.arguments or "{}", strict=False)
@@ -69,7 +61,7 @@ def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:
             "If your reply was cut off, send less at a time."
         ) from error
     try:
-        return meant[0].model_validate(arguments)
+        return meant.model_validate(arguments)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors())
         raise ToolError(f"Nothing was run. {'; '.join(faults)}.") from error

@@ -1,0 +1,123 @@
+"""The agents that one caller has: every folder's files, by precedence and trust."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from pathlib import Path
+
+from blitz.errors import UsageError
+from blitz.paths import Home
+from blitz.text import one_line, sendable
+from blitz.v1.permission_service_pb2 import Grant
+from blitzd.library.agents import BUILT_IN, Agent
+from blitzd.library.cache import Broken, FileCache
+from blitzd.library.folders import BUILT_INS, Folder, agent_folders, links_to_other_data, markdown_files
+from blitzd.library.grants import grants_of, held_back
+from blitzd.library.personas import read_persona
+from blitzd.library.pins import read_pins
+from blitzd.settings.trust import TrustFile
+from blitzd.system.workspace import Shell
+
+_BUILT_IN_FOLDER = Folder(BUILT_INS)
+
+
+@dataclass(frozen=True)
+class AgentFile:
+    path: Path
+    folder: Folder
+
+
+@dataclass
+class Catalogue:
+    home: Home
+    shell: Shell
+    agents: dict[str, Agent] = field(default_factory=dict)
+    """In the order in which to name them to a model."""
+    skipped: list[Broken] = field(default_factory=list)
+    unsearched: list[str] = field(default_factory=list)
+    files: dict[str, AgentFile] = field(default_factory=dict)
+    """The strongest file for each name, readable or not."""
+    grants: list[Grant] = field(default_factory=list)
+    pins: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*(f"skipped {each.error}" for each in self.skipped), *map(sendable, self.unsearched)]
+
+    def require(self, name: str) -> Agent:
+        wanted = name.strip().lower()
+        if agent := self.agents.get(wanted):
+            return agent
+        for each in self.skipped:
+            if wanted in (each.name, each.path.stem.lower()):
+                raise UsageError(each.error)
+        by_file = [key for key, file in self.files.items() if file.path.stem.lower() == wanted]
+        nearest = by_file or get_close_matches(wanted[:80], self.agents, 1)
+        advice = f"Did you mean {nearest[0]}? " if nearest else ""
+        raise UsageError(f"no agent {one_line(name, 80)}. {advice}See `blitz agent list`.")
+
+    def persona(self, name: str) -> str:
+        return read_persona(name, self.home, self.shell)
+
+
+class Library:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._cache = FileCache()
+
+    def read(self, shell: Shell) -> Catalogue:
+        """The files as they are now. It blocks."""
+        found = Catalogue(self._home, shell, pins=read_pins(self._home, shell.workspace))
+        for folder in (_BUILT_IN_FOLDER, *agent_folders(self._home, shell)):
+            for path, parsed in self._parsed(folder, found):
+                _add(found, AgentFile(path, folder), parsed)
+        order = sorted(found.agents, key=lambda name: (_rank(found.files[name].folder), name))
+        found.agents = {name: found.agents[name] for name in order}
+        return found
+
+    def _parsed(self, folder: Folder, found: Catalogue) -> Iterator[tuple[Path, Agent | Broken]]:
+        if folder is _BUILT_IN_FOLDER:
+            paths = list(BUILT_INS.glob("*.md"))
+        else:
+            paths, warnings = markdown_files(folder.path)
+            found.unsearched += warnings
+        for path in paths:
+            if folder.project and links_to_other_data(path, found.shell.workspace):
+                error = sendable(f"{path}: it links out of the workspace, to no Markdown file.")
+                yield path, Broken(path.stem.lower(), path, error)
+            elif parsed := self._cache.load(path, foreign=folder.foreign):
+                yield path, parsed
+
+
+def reserved_names() -> set[str]:
+    return {path.stem for path in BUILT_INS.glob("*.md")}
+
+
+def _add(found: Catalogue, file: AgentFile, parsed: Agent | Broken) -> None:
+    # A broken file holds its name too, or a typo would bring a weaker folder's agent in its place.
+    holder = found.files.setdefault(parsed.name, file)
+    if isinstance(parsed, Broken):
+        found.skipped.append(parsed)
+    elif holder is file:
+        found.agents[parsed.name] = _with_rights(parsed, file.folder, found)
+    elif holder.folder in (_BUILT_IN_FOLDER, file.folder):
+        owner = "a built-in agent" if holder.folder is _BUILT_IN_FOLDER else holder.path
+        error = sendable(f"{file.path}: the name {parsed.name} belongs to {owner}. Rename it.")
+        found.skipped.append(Broken(parsed.name, file.path, error))
+
+
+def _with_rights(agent: Agent, folder: Folder, found: Catalogue) -> Agent:
+    if folder is _BUILT_IN_FOLDER:
+        return replace(agent, source=BUILT_IN)
+    if not folder.project:
+        return replace(agent, may_loosen=True)
+    # With no grant there is nothing that the user could have trusted.
+    if not (grants := grants_of(agent)):
+        return agent
+    found.grants += grants
+    trusted = TrustFile(found.home, found.shell.workspace).vouch(grants)
+    return replace(agent, may_loosen=True) if trusted else held_back(agent, grants)
+
+
+def _rank(folder: Folder) -> tuple[bool, ...]:
+    return folder.foreign, folder is _BUILT_IN_FOLDER, not folder.project

@@ -1,0 +1,97 @@
+"""From the text of an agent file to an Agent."""
+
+import json
+import re
+import unicodedata
+from pathlib import Path
+
+from blitz.text import one_line, sendable
+from blitzd.core.files import digest
+from blitzd.library.agents import Agent, CustomTool, UnreadableError
+from blitzd.library.front_matter import has_front_matter, split
+from blitzd.library.keys import NAME_RULE, Keys, is_key, is_name, read_keys
+from blitzd.library.tool_lists import forbidden, granted
+from blitzd.settings.schema import ModelSettings
+
+_EVERYTHING = {"inherit", "all", "*"}
+_NAME_LINE = re.compile(r"^name: *[\"']?([\w. -]+)", re.MULTILINE)
+
+
+def parse_agent(text: str, path: Path, *, foreign: bool) -> Agent:
+    """The agent with all that it asks for. Raises UnreadableError."""
+    source = sendable(str(path))
+    if foreign and not has_front_matter(text):
+        raise UnreadableError(source, 1, "it has no front matter. Begin it with a line of ---")
+    entries, prompt = split(text, source, is_key)
+    keys, warnings = read_keys(entries, source)
+    name = _as_name(keys.name or path.stem)
+    if not is_name(name):
+        line = next((entry.line for entry in entries if entry.key.lower() == "name"), None)
+        raise UnreadableError(source, line, f"bad name {one_line(name, 70)!r}: {NAME_RULE}")
+
+    tools, commands, problems = granted(keys.tools)
+    inherits = bool(_EVERYTHING & set(tools)) or (foreign and "tools" not in keys.model_fields_set)
+    if inherits and len(tools) > 1:
+        problems.append("inherit stands alone, so the other entries of tools are ignored.")
+    disallowed, denied = forbidden(keys.disallowed_tools)
+    handed = granted([entry for entry in keys.delegate_tools if "(" not in entry])[0]
+    if any("(" in entry for entry in keys.delegate_tools):
+        problems.append("an entry of delegate_tools that has a pattern grants nothing.")
+    if not (inherits or keys.custom_tools or "tools" in keys.model_fields_set):
+        problems.append("it has no tools. List some under `tools`, or write `tools: []` to mean that.")
+
+    whole = f"{text.strip()}\n"
+    return Agent(
+        name=name,
+        display_name=keys.display_name or keys.name or name,
+        description=keys.description,
+        source=source,
+        text=whole,
+        version=digest(unicodedata.normalize("NFC", whole).encode())[:12],
+        prompt=prompt,
+        tools=None if inherits else tools,
+        commands=commands,
+        disallowed_tools=disallowed,
+        denied=denied,
+        delegate_tools=("all",) if {"all", "*"} & set(handed) else handed,
+        model=None if keys.model.lower() in ("", "inherit") else keys.model,
+        agency=keys.agency_level,
+        permission_mode=keys.permission_mode,
+        max_turns=keys.max_turns,
+        background=keys.background,
+        isolation=keys.isolation == "worktree",
+        model_settings=ModelSettings(**keys.model_dump(include=_model_keys(keys))),
+        persona=keys.persona or None,
+        skills=keys.skills,
+        max_context_tokens=keys.max_context_tokens,
+        summarizer_model=keys.summarizer_model or None,
+        env_allowlist=keys.env_allowlist,
+        custom_tools=_custom_tools(keys, source),
+        warnings=(*warnings, *(f"{source}: {problem}" for problem in problems)),
+    )
+
+
+def likely_name(text: str, path: Path) -> str:
+    """The name that a file which can't be parsed was meant to have."""
+    written = _NAME_LINE.search(text)
+    return _as_name(written[1] if written else sendable(path.stem))
+
+
+def _as_name(written: str) -> str:
+    return "-".join(written.lower().split())
+
+
+def _model_keys(keys: Keys) -> set[str]:
+    return keys.model_fields_set & set(ModelSettings.model_fields)
+
+
+def _custom_tools(keys: Keys, source: str) -> tuple[CustomTool, ...]:
+    tools: dict[str, CustomTool] = {}
+    for tool in keys.custom_tools:
+        if tool.name in tools:
+            raise UnreadableError(source, None, f"two custom tools are named {tool.name}. Rename one")
+        schema = json.dumps({"type": "object", "properties": {}, **tool.parameters}, separators=(",", ":"))
+        tools[tool.name] = CustomTool(
+            tool.name, sendable(tool.description), schema, sendable(tool.command), tool.timeout
+        )
+    return tuple(tools.values())

@@ -1,0 +1,55 @@
+"""What a project's agent may do only once it is trusted."""
+
+import json
+from dataclasses import asdict, replace
+
+from blitz.v1.permission_service_pb2 import Grant
+from blitz.words import Mode
+from blitzd.library.agents import Agent
+from blitzd.settings.schema import ModelSettings
+from blitzd.settings.trust import grant_of
+
+_FREE_TURNS = 50
+_COSTLY = {"max_tokens", "thinking_budget"}
+_MODES = list(Mode)
+
+
+def grants_of(agent: Agent) -> list[Grant]:
+    asked: list[tuple[str, object]] = [
+        *(
+            ("custom_tools", {**asdict(tool), "parameters": json.loads(tool.parameters)})
+            for tool in agent.custom_tools
+        ),
+        *(("env_allowlist", name) for name in agent.env_allowlist),
+        *agent.model_settings.model_dump(include=_COSTLY, exclude_none=True).items(),
+    ]
+    if agent.summarizer_model:
+        asked.append(("summarizer_model", agent.summarizer_model))
+    if _is_scripted(agent):
+        asked.append(("model", agent.model))
+    if _MODES.index(agent.permission_mode or Mode.DEFAULT) > _MODES.index(Mode.DEFAULT):
+        asked.append(("permission_mode", agent.permission_mode))
+    if (agent.max_turns or 0) > _FREE_TURNS:
+        asked.append(("max_turns", agent.max_turns))
+    return [grant_of(agent.source, key, value) for key, value in asked]
+
+
+def held_back(agent: Agent, grants: list[Grant]) -> Agent:
+    """Its mode and its turns stay, since whether they loosen anything depends on the run."""
+    keys = ", ".join(dict.fromkeys(grant.key for grant in grants))
+    advice = "because the project is not trusted as it now is. To review it: blitz trust"
+    return replace(
+        agent,
+        custom_tools=(),
+        env_allowlist=(),
+        summarizer_model=None,
+        model=None if _is_scripted(agent) else agent.model,
+        model_settings=ModelSettings(**agent.model_settings.model_dump(exclude=_COSTLY, exclude_unset=True)),
+        may_loosen=False,
+        warnings=(*agent.warnings, f"{agent.source}: held back {keys}, {advice}"),
+    )
+
+
+def _is_scripted(agent: Agent) -> bool:
+    """A script is a list of commands to run."""
+    return (agent.model or "").lower().startswith("script/")

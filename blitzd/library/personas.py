@@ -1,0 +1,21 @@
+"""Personas: a tone for an agent, each in `personas/NAME.md`."""
+
+from blitz.errors import UsageError
+from blitz.paths import Home
+from blitz.text import one_line
+from blitzd.library.folders import BUILT_INS, links_to_other_data, markdown_files
+from blitzd.library.front_matter import decode, read_bytes, split
+from blitzd.library.keys import is_key
+from blitzd.system.workspace import Shell
+
+
+def read_persona(name: str, home: Home, shell: Shell) -> str:
+    files = {
+        path.stem.lower(): path
+        for root in (BUILT_INS, home.root, shell.workspace / ".agents")
+        for path in reversed(markdown_files(root / "personas")[0])
+        if not links_to_other_data(path, shell.workspace)
+    }
+    if not (path := files.get(name.strip().lower())):
+        raise UsageError(f"no persona {one_line(name, 80)}. Choose from: {', '.join(sorted(files))}.")
+    return split(decode(read_bytes(path), str(path)), str(path), is_key)[1]

@@ -1,0 +1,85 @@
+"""Tools that an agent file defines: a command that gets its arguments on stdin."""
+
+import json
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from pydantic import model_validator
+
+from blitz.text import one_line
+from blitz.v1.events_pb2 import ToolSpec
+from blitz.words import Access
+from blitzd.core.effects import Effect, Execute
+from blitzd.core.errors import ToolError
+from blitzd.core.person import Preview
+from blitzd.library.agents import CustomTool
+from blitzd.system.place import Place
+from blitzd.system.shell import check_line
+from blitzd.tools.base import Result, Scope, Tool
+from blitzd.tools.shell import RunShellCommand
+
+_MAX_ARGUMENT_BYTES = 100 * 1024
+
+
+class CustomCall(Tool):
+    custom: ClassVar[bool] = True
+    definition: ClassVar[CustomTool]
+    core = True
+
+    arguments: str
+    """JSON, on one line."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _checked(cls, given: Any) -> dict[str, str]:
+        _validate(given, cls.definition)
+        return {"arguments": json.dumps(given, ensure_ascii=False, allow_nan=False)}
+
+    @classmethod
+    def spec(cls) -> ToolSpec:
+        tool = cls.definition
+        return ToolSpec(name=tool.name, description=tool.description, parameters=tool.parameters)
+
+    def summary(self) -> str:
+        return self.arguments
+
+    def effects(self, place: Place) -> list[Effect]:
+        if len(self.arguments.encode()) > _MAX_ARGUMENT_BYTES:
+            raise ToolError("The arguments are over 100 KiB, so nothing was run. Send less at a time.")
+        check_line(self.definition.command)
+        return [Execute(self.definition.command, Access.SANDBOX)]
+
+    async def preview(self, place: Place) -> Preview:
+        return Preview(f"{self.definition.command}\n# stdin: {self.arguments}", "command")
+
+    async def run(self, scope: Scope) -> Result:
+        # The shell expands nothing in a quoted here-document, and one line of JSON can't end it.
+        line = f"exec <<'ARGUMENTS'\n{self.arguments}\nARGUMENTS\n{self.definition.command}"
+        return await RunShellCommand(command=line, timeout_seconds=self.definition.timeout).run(scope)
+
+
+@lru_cache(maxsize=256)
+def custom_tool(tool: CustomTool) -> type[Tool]:
+    class Call(CustomCall):
+        name = tool.name
+        definition = tool
+
+    return Call
+
+
+def _validate(arguments: Any, tool: CustomTool) -> None:
+    # Slow to import, and few agents have custom tools.
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    # With the default registry, a `$ref` to a URL would be fetched.
+    validator = Draft202012Validator(json.loads(tool.parameters), registry=Registry())
+    try:
+        fault = best_match(validator.iter_errors(arguments))
+    except (Unresolvable, RecursionError) as error:
+        raise ToolError(f"The schema of {tool.name} has a $ref that leads nowhere. Tell the user.") from error
+    if fault:
+        where = ".".join(map(str, fault.absolute_path)) or "arguments"
+        raise ToolError(f"Nothing was run. {where}: {one_line(fault.message, 300)}.")

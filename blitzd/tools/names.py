@@ -1,0 +1,42 @@
+"""What the names and groups in an agent file stand for."""
+
+from collections.abc import Iterable
+
+from blitzd.library.tool_lists import ALIASES
+from blitzd.tools.base import Tool
+from blitzd.tools.dialogue import Todo
+from blitzd.tools.registry import TOOLS, WORKSPACE
+
+_NAMES: dict[str, list[type[Tool]]] = {
+    **{tool.name: [tool] for tool in TOOLS},
+    "workspace": WORKSPACE,
+    "write_todos": [Todo],
+}
+
+_ABSENT = """
+    list_or_search_skills activate_skill run_skill_script list_mcp_resources read_mcp_resource memory
+    remember get_memory search_memories update_memory delete_memory publish_artifacts universal_constructor
+    search_workspace lsp notebook_edit web_fetch web_search browser view_image view_document view_media
+    export_pdf export_docx generate_audio
+"""
+
+
+def tools_named(names: Iterable[str]) -> set[type[Tool]]:
+    return {tool for name in names for tool in _NAMES.get(name, [])}
+
+
+def is_present(name: str) -> bool:
+    return name in _NAMES
+
+
+def is_absent(name: str) -> bool:
+    """Whether it is the name of a tool whose feature this Blitz lacks."""
+    return name not in _NAMES and (name in _ABSENT.split() or name.startswith("mcp__"))
+
+
+def is_reserved(name: str) -> bool:
+    return is_present(name) or is_absent(name) or name in ALIASES or name.startswith("agent_")
+
+
+def present_names() -> list[str]:
+    return list(_NAMES)
