@@ -11,7 +11,7 @@ from blitzd.system.workspace import Shell
 BUILT_INS = Path(__file__).parent / "builtin"
 
 _MAX_ENTRIES = 20_000
-_OTHER_PRODUCTS = (".polyglot", ".claude")
+OTHER_PRODUCTS = (".polyglot", ".claude")
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ def agent_folders(home: Home, shell: Shell) -> list[Folder]:
     # A folder with two names, as when the workspace is the home folder, counts under the first.
     for folder in (
         user_folder(home),
-        *(Folder(shell.user_home / name / "agents", foreign=True) for name in _OTHER_PRODUCTS),
+        *(Folder(shell.user_home / name / "agents", foreign=True) for name in OTHER_PRODUCTS),
         project_folder(shell),
-        *(Folder(shell.workspace / name / "agents", project=True, foreign=True) for name in _OTHER_PRODUCTS),
+        *(Folder(shell.workspace / name / "agents", project=True, foreign=True) for name in OTHER_PRODUCTS),
     ):
         distinct.setdefault(os.path.realpath(folder.path), folder)
     return sorted(distinct.values(), key=lambda folder: not folder.project)

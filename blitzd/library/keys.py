@@ -18,6 +18,7 @@ from blitzd.settings.schema import AnyCase, Count, Duration, ModelSettings, Tabl
 
 NAME_RULE = "a name is up to 64 lower-case letters, digits, -, _ and ., and starts with a letter or digit"
 
+_MOST_WARNINGS = 10
 _SYNONYMS = {"default_model": "model", "allowed_tools": "tools", "agency": "agency_level"}
 # Other products' keys that grant and withhold nothing.
 _COSMETIC = {"color", "emoji", "icon", "version", "author", "license", "category", "tags", "examples"}
@@ -94,7 +95,7 @@ _KNOWN = [key for key in (*Keys.model_fields, *_SYNONYMS) if key != "context_win
 
 
 def is_key(written: str) -> bool:
-    key = snake_case(written)
+    key = snake_case(written[:60])
     return key in _KNOWN or key in _COSMETIC - {"examples"} or _nearest(key) in _RESTRICTING
 
 
@@ -117,7 +118,7 @@ def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
     # A bare `tools:` is an empty list, not an omitted one.
     values = {key: entry.value for key, entry in found.items() if entry.value is not None or key == "tools"}
     try:
-        return Keys.model_validate(values), warnings
+        return Keys.model_validate(values), warnings[:_MOST_WARNINGS]
     except ValidationError as error:
         fault = error.errors()[0]
         cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it must")

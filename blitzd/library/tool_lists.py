@@ -65,9 +65,9 @@ def split_list(value: object) -> list[str]:
     if not all(isinstance(item, str) for item in items):
         raise ValueError("it must be a list of names")
     # YAML parts `[Bash(a, b)]` at the comma, so the items are joined and parted afresh.
-    text = sendable(", ".join(items))
+    text = sendable(", ".join(map(str, items)))
     entries, start, depth = [], 0, 0
-    for mark in re.finditer(r"[()]|,|\s+(?![\s(])", text):
+    for mark in re.finditer(r"[()]|,|(?<!\s)\s++(?!\()", text):
         depth += {"(": 1, ")": -1}.get(mark[0], 0)
         if depth == 0 and mark[0] != ")":
             entries.append(text[start : mark.start()])

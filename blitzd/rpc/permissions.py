@@ -11,6 +11,7 @@ from blitz.v1.types_pb2 import Caller
 from blitz.words import Access, Decider, Layer, Mode, Verdict
 from blitzd.core.effects import Execute
 from blitzd.core.words import word_of
+from blitzd.library.catalogue import Library
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
 from blitzd.runs.confinement import confine, parse_rule, rule_warnings
@@ -24,6 +25,7 @@ from blitzd.tools.shell import RunShellCommand
 @dataclass(frozen=True)
 class PermissionService(PermissionServiceServicer):
     home: Home
+    library: Library
 
     async def ListRules(self, request: pb.ListRulesRequest, context: Context) -> pb.ListRulesResponse:
         layered = await settings_of(request.caller, self.home)
@@ -85,10 +87,12 @@ class PermissionService(PermissionServiceServicer):
 
     async def _trust(self, caller: Caller) -> pb.Trust:
         layered = await settings_of(caller, self.home)
+        shell = Shell.of(caller)
+        grants = [*layered.grants, *(await asyncio.to_thread(self.library.read, shell)).grants]
         return pb.Trust(
-            workspace=str(Shell.of(caller).workspace),
-            grants=layered.grants,
-            trusted=bool(layered.grants) and all(grant.trusted for grant in layered.grants),
-            digest=digest_of(layered.grants),
+            workspace=str(shell.workspace),
+            grants=grants,
+            trusted=bool(grants) and all(grant.trusted for grant in grants),
+            digest=digest_of(grants),
             warnings=layered.problems,
         )

@@ -1,0 +1,143 @@
+"""`agent create` and `agent edit`."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+
+import click
+
+from blitz.errors import BlitzError, UsageError
+from blitz.text import sendable
+from blitz.transport import own_environment
+from blitz.v1 import agent_service_pb2 as pb
+from blitz.v1.run_service_pb2 import StartRunRequest
+from blitz.v1.types_pb2 import Choices
+from blitzctl.caller import new_key, this_caller
+from blitzctl.commands.common import Count, connect, examples, json_option
+from blitzctl.commands.run_options import mode_option
+from blitzctl.following import Foreground, find_terminal
+from blitzctl.render.json import report
+from blitzctl.render.text import complain, hint, warn
+
+_READING = "read_file, list_files, glob, grep"
+
+
+@click.command(
+    epilog=examples(
+        "blitz agent create auditor",
+        'blitz agent create auditor --description "Finds unchecked errors" --tools read_file,grep',
+        'blitz agent create migrator --project --from "writes and tests our SQL migrations"',
+    )
+)
+@click.argument("name")
+@click.option("--description", metavar="TEXT", help="When other agents should delegate to it.")
+@click.option("--tools", metavar="LIST", help=f"Tools and groups, or inherit. Default: {_READING}.")
+@click.option("--prompt", metavar="TEXT", help="Its system prompt; - reads stdin. Default: the description.")
+@click.option("-m", "--model", metavar="MODEL", help="Its own model. Default: the session's.")
+@mode_option
+@click.option("--max-turns", type=Count(), metavar="N", help="At most so many replies as a delegate.")
+@click.option("--from", "wish", metavar="DESCRIPTION", help="Have agent-creator write it.")
+@click.option("--project", is_flag=True, help="In the project's .agents/agents, not your own folder.")
+@json_option
+def create(name: str, wish: str | None, project: bool, as_json: bool, **keys: str | int | None) -> int:
+    """Write a new agent: by flags, by questions, or from a description."""
+    given = {key: value for key, value in keys.items() if value is not None}
+    if wish is not None and (given or not wish.strip()):
+        raise UsageError("--from takes a description, and no other flag but --project and --json.")
+    if wish is None and not {"description", "prompt"} & set(given) and not sys.stdin.isatty():
+        raise UsageError('say what it does, with --description "TEXT" or --from "DESCRIPTION".')
+    client = connect()
+    request = pb.CreateAgentRequest(caller=this_caller(), name=name, project=project)
+    if wish or not {"description", "prompt"} & set(given):
+        # A name that is taken should cost no typing and no model call.
+        client.call(client.agents.CreateAgent, request)
+    if not wish:
+        request.draft.CopyFrom(_draft(given))
+    elif code := _have_written(name, wish):
+        return code
+    else:
+        request.adopt = True
+    made = client.call(client.agents.CreateAgent, request).agent
+    warn(*made.warnings)
+    report(made, f"Created {made.source}.", as_json)
+    hint(f'Try it: blitz --agent {made.name} "PROMPT"   Change it: blitz agent edit {made.name}')
+    return 0
+
+
+@click.command(epilog=examples("blitz agent edit auditor", "EDITOR='code --wait' blitz agent edit auditor"))
+@click.argument("name")
+@json_option
+def edit(name: str, as_json: bool) -> None:
+    """Open an agent's file in $VISUAL or $EDITOR. It is saved only if it loads."""
+    client, caller = connect(), this_caller()
+    file = client.call(client.agents.GetAgentFile, pb.GetAgentFileRequest(caller=caller, name=name))
+
+    def save(content: bytes) -> pb.Agent:
+        request = pb.UpdateAgentFileRequest(caller=caller, name=name, content=content, digest=file.digest)
+        return client.call(client.agents.UpdateAgentFile, request).agent
+
+    copy = Path(tempfile.mkdtemp(prefix="blitz-agent-")) / Path(file.path).name
+    copy.write_bytes(file.content)
+    saved = None
+    try:
+        saved = _edit_until_saved(copy, save)
+    finally:
+        if saved or copy.read_bytes() == file.content:
+            shutil.rmtree(copy.parent)
+        else:
+            hint(f"Nothing was saved. Your edit is kept in {copy}")
+    warn(*saved.warnings)
+    report(saved, f"Saved {saved.source}.", as_json)
+
+
+def _draft(given: dict[str, str | int]) -> pb.AgentDraft:
+    if given.get("prompt") == "-":
+        given["prompt"] = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+    if not {"description", "prompt"} & set(given):
+        given["description"] = _ask("What does it do, and when should it be used?")
+        if "tools" not in given:
+            given["tools"] = _ask("Its tools (workspace for all file and shell tools)", _READING)
+        given["prompt"] = _ask("Its instructions (Enter to use the description)", "")
+    draft = pb.AgentDraft(tools=_READING)
+    for key, value in given.items():
+        setattr(draft, key, value)
+    return draft
+
+
+def _ask(question: str, default: str | None = None) -> str:
+    return sendable(click.prompt(question, default, show_default=bool(default), err=True))
+
+
+def _have_written(name: str, wish: str) -> int:
+    client, terminal = connect(), find_terminal()
+    request = StartRunRequest(
+        caller=this_caller(),
+        prompt=f"Write the agent {name}, as .agents/agents/{name}.md, and no other file. Its job:\n\n{wish}",
+        choices=Choices(agent="agent-creator"),
+        no_input=terminal is None,
+        idempotency_key=new_key(),
+    )
+    # Stdout is for this command's own report.
+    with redirect_stdout(sys.stderr):
+        run = Foreground(client, request.caller, "text", terminal)
+        return run.work(partial(client.call, client.runs.StartRun, request))
+
+
+def _edit_until_saved(copy: Path, save: Callable[[bytes], pb.Agent]) -> pb.Agent:
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    while True:
+        if code := subprocess.call(["/bin/sh", "-c", f'{editor} "$1"', "sh", copy], env=own_environment()):
+            raise BlitzError(f"the editor, {editor}, exited with {code}. Check $EDITOR.")
+        try:
+            return save(copy.read_bytes())
+        except UsageError as error:
+            if not sys.stdin.isatty():
+                raise
+            complain(str(error))
+            click.confirm("Edit it again?", default=True, abort=True, err=True)

@@ -1,0 +1,173 @@
+"""AgentService."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from blitz.errors import NotFoundError, UsageError
+from blitz.paths import Home
+from blitz.text import one_line, sendable
+from blitz.v1 import agent_service_pb2 as pb
+from blitz.v1.agent_service_pb2_grpc import AgentServiceServicer
+from blitz.v1.types_pb2 import Caller
+from blitzd.core.files import digest
+from blitzd.library import writing
+from blitzd.library.agents import Agent
+from blitzd.library.cache import Broken
+from blitzd.library.catalogue import Catalogue, Library
+from blitzd.library.checking import changes, examine, persona_warnings
+from blitzd.library.pins import set_pin
+from blitzd.models.registry import Models
+from blitzd.models.short_names import full_name
+from blitzd.rpc.calls import Context
+from blitzd.rpc.settings import settings_of
+from blitzd.store.agent_versions import text_of, versions_of
+from blitzd.store.log import Store
+from blitzd.system.workspace import Shell
+from blitzd.tools.dialogue import ExitPlanMode, Todo
+from blitzd.tools.equipment import equip, tool_warnings
+
+
+@dataclass(frozen=True)
+class AgentService(AgentServiceServicer):
+    home: Home
+    library: Library
+    models: Models
+    store: Store
+
+    async def ListAgents(self, request: pb.ListAgentsRequest, context: Context) -> pb.ListAgentsResponse:
+        catalogue = await self._read(request.caller)
+        agents = [await _described(agent, catalogue) for agent in catalogue.agents.values()]
+        return pb.ListAgentsResponse(agents=agents, warnings=catalogue.warnings)
+
+    async def GetAgent(self, request: pb.GetAgentRequest, context: Context) -> pb.GetAgentResponse:
+        catalogue = await self._read(request.caller)
+        agent = catalogue.require(request.name)
+        return pb.GetAgentResponse(agent=await _described(agent, catalogue), text=agent.text)
+
+    async def CheckAgents(self, request: pb.CheckAgentsRequest, context: Context) -> pb.CheckAgentsResponse:
+        return pb.CheckAgentsResponse(checks=await self._checks(request.caller, request.targets))
+
+    async def WatchAgents(
+        self, request: pb.WatchAgentsRequest, context: Context
+    ) -> AsyncIterator[pb.WatchAgentsResponse]:
+        sent = None
+        async with aclosing(changes(self.home, Shell.of(request.caller), request.targets)) as edits:
+            async for _ in edits:
+                if (checks := await self._checks(request.caller, request.targets)) != sent:
+                    yield pb.WatchAgentsResponse(checks=(sent := checks))
+
+    async def CreateAgent(self, request: pb.CreateAgentRequest, context: Context) -> pb.CreateAgentResponse:
+        catalogue = await self._read(request.caller)
+        if request.adopt:
+            await asyncio.to_thread(writing.adopt, catalogue, request.name, project=request.project)
+        elif request.HasField("draft"):
+            path = writing.free_path(catalogue, request.name, project=request.project)
+            await asyncio.to_thread(writing.create, path, request.draft)
+        else:
+            for project in (request.project, True):
+                writing.free_path(catalogue, request.name, project=project)
+            return pb.CreateAgentResponse()
+        return pb.CreateAgentResponse(agent=await self._agent(request.caller, request.name))
+
+    async def GetAgentFile(
+        self, request: pb.GetAgentFileRequest, context: Context
+    ) -> pb.GetAgentFileResponse:
+        file, content = await asyncio.to_thread(
+            writing.editable, await self._read(request.caller), request.name
+        )
+        return pb.GetAgentFileResponse(path=sendable(str(file.path)), content=content, digest=digest(content))
+
+    async def UpdateAgentFile(
+        self, request: pb.UpdateAgentFileRequest, context: Context
+    ) -> pb.UpdateAgentFileResponse:
+        catalogue = await self._read(request.caller)
+        name = await asyncio.to_thread(
+            writing.update, catalogue, request.name, request.content, request.digest
+        )
+        return pb.UpdateAgentFileResponse(agent=await self._agent(request.caller, name))
+
+    async def ListAgentVersions(
+        self, request: pb.ListAgentVersionsRequest, context: Context
+    ) -> pb.ListAgentVersionsResponse:
+        name, catalogue = request.name.strip().lower(), await self._read(request.caller)
+        used = await versions_of(self.store.database, name)
+        now = catalogue.agents.get(name) if used else catalogue.require(name)
+        response = pb.ListAgentVersionsResponse()
+        for each in (each for each in used if each.version.startswith(request.version)):
+            version = response.versions.add(version=each.version, source=each.source, last_run=each.last_run)
+            version.current = now is not None and (now.version, now.source) == (each.version, each.source)
+            version.first_used_at.FromNanoseconds(each.first_used)
+            version.last_used_at.FromNanoseconds(each.last_used)
+            if request.version:
+                version.text = await text_of(self.store.database, name, each.version)
+        if request.version and not response.versions:
+            raise NotFoundError(
+                f"no version {one_line(request.version, 20)}. See `blitz agent history {name}`."
+            )
+        return response
+
+    async def PinAgent(self, request: pb.PinAgentRequest, context: Context) -> pb.PinAgentResponse:
+        name, catalogue = request.name.strip().lower(), await self._read(request.caller)
+        shell, model, warnings = catalogue.shell, None, []
+        # The pin of an agent that is gone can still be removed.
+        if request.HasField("model") or name not in catalogue.pins:
+            catalogue.require(name)
+        if request.HasField("model"):
+            model = await full_name(request.model.strip())
+            settings = (await settings_of(request.caller, self.home)).settings
+            model = (await self.models.open(model, settings, shell.env, shell.directory)).info.name
+        if not await asyncio.to_thread(set_pin, self.home, shell.workspace, name, model) and not model:
+            warnings.append(f"{name} had no pin here.")
+        return pb.PinAgentResponse(name=name, model=model, warnings=warnings)
+
+    async def _read(self, caller: Caller) -> Catalogue:
+        return await asyncio.to_thread(self.library.read, Shell.of(caller))
+
+    async def _agent(self, caller: Caller, name: str) -> pb.Agent:
+        catalogue = await self._read(caller)
+        return await _described(catalogue.require(name), catalogue)
+
+    async def _checks(self, caller: Caller, targets: Sequence[str]) -> list[pb.AgentCheck]:
+        catalogue = await self._read(caller)
+        return [
+            await _checked(each, catalogue) for each in await asyncio.to_thread(examine, catalogue, targets)
+        ]
+
+
+async def _checked(found: Agent | Broken, catalogue: Catalogue) -> pb.AgentCheck:
+    if isinstance(found, Broken):
+        return pb.AgentCheck(name=found.name, source=sendable(str(found.path)), error=found.error)
+    warnings = (await _described(found, catalogue)).warnings
+    return pb.AgentCheck(name=found.name, source=found.source, version=found.version, warnings=warnings)
+
+
+async def _described(agent: Agent, catalogue: Catalogue) -> pb.Agent:
+    default = catalogue.require("blitz")
+    tools = equip(agent, equip(default, []))
+    if agent is default:
+        tools += [tool for tool in (Todo, ExitPlanMode) if tool not in tools]
+    warnings = [*agent.warnings, *tool_warnings(agent), *persona_warnings(catalogue, agent)]
+    model = catalogue.pins.get(agent.name) or agent.model
+    try:
+        model = model and await full_name(model)
+    except UsageError as error:
+        warnings.append(f"{agent.source}: {error}")
+    return pb.Agent(
+        name=agent.name,
+        display_name=agent.display_name,
+        description=agent.description,
+        source=agent.source,
+        version=agent.version,
+        tools=[tool.name for tool in tools],
+        inherits_tools=agent.tools is None,
+        commands=agent.commands,
+        denied=agent.denied,
+        model=model,
+        pinned=agent.name in catalogue.pins,
+        permission_mode=agent.permission_mode,
+        agency_level=agent.agency,
+        max_turns=agent.max_turns,
+        warnings=warnings,
+    )

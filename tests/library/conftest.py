@@ -1,0 +1,41 @@
+import pytest
+
+from blitz.paths import Home
+from blitzd.library.catalogue import Library
+from blitzd.system.workspace import Shell
+from blitzd.tools.equipment import equip
+from blitzd.tools.registry import TOOLS
+
+
+class Shelf:
+    """A user's folders and a project's, under `user`, `blitz` and `shop`."""
+
+    def __init__(self, root):
+        self.root = root
+        self.home = Home(root / "blitz")
+        self.shell = Shell(root / "shop", root / "shop", {"HOME": str(root / "user")})
+        self.library = Library(self.home)
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def put(self, front, folder="blitz/agents", name="a"):
+        return self.write(f"{folder}/{name}.md", f"---\n{front}\n---\nWork.\n")
+
+    def read(self):
+        return self.library.read(self.shell)
+
+    def load(self, front, folder="blitz/agents"):
+        self.put(front, folder)
+        return self.read().require("a")
+
+    def tools(self, front, folder="blitz/agents"):
+        return [tool.name for tool in equip(self.load(front, folder), TOOLS)]
+
+
+@pytest.fixture
+def shelf(tmp_path):
+    return Shelf(tmp_path.resolve())

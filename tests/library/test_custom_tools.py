@@ -1,0 +1,66 @@
+import json
+import os
+from unittest.mock import Mock
+
+import pytest
+
+from blitz.v1.events_pb2 import ToolCall
+from blitzd.core.effects import Execute
+from blitzd.core.errors import ToolError
+from blitzd.system.outputs import Outputs
+from blitzd.system.place import Place
+from blitzd.system.processes import Processes
+from blitzd.tools.base import Scope
+from blitzd.tools.equipment import equip, tool_warnings
+from blitzd.tools.registry import is_parallel, parse_call
+
+ECHO = """
+custom_tools:
+  - name: echo
+    description: Repeats
+    command: cat | cat
+    parameters: {properties: {text: {type: string}, more: {$ref: elsewhere.json}}, required: [text]}
+"""
+
+
+def parsed(shelf, **arguments):
+    return parse_call(ToolCall(tool="echo", arguments=json.dumps(arguments)), equip(shelf.load(ECHO), []))
+
+
+async def test_arguments_arrive_on_stdin_and_the_shell_expands_none_of_them(shelf):
+    text = "$(touch x) `touch x` '\" \\ é\nARGUMENTS\ntouch x"
+    place = Place(shelf.root, {"PATH": os.environ["PATH"]}, Outputs(shelf.root / "out"), Processes(), {}, 60)
+    call = parsed(shelf, text=text)
+
+    result = await call.run(Scope(place, Mock()))
+
+    assert call.effects(place) == [Execute("cat | cat")]
+    assert json.loads(result.text.splitlines()[0]) == {"text": text}
+    assert not (shelf.root / "x").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"),
+    [
+        ({}, "'text' is a required"),
+        ({"text": 1}, "text: 1 is not"),
+        ({"text": "", "more": 1}, "leads nowhere"),
+    ],
+)
+def test_arguments_are_held_to_the_schema(shelf, arguments, why):
+    with pytest.raises(ToolError, match=why):
+        parsed(shelf, **arguments)
+
+
+def test_a_custom_tool_cannot_pose_as_a_built_in_one(shelf):
+    agent = shelf.load(ECHO.replace("echo", "read_file"))
+
+    assert equip(agent, []) == []
+    assert "reserved" in tool_warnings(agent)[0]
+
+
+def test_aliases_are_understood_and_unknown_tools_run_alone(shelf):
+    held = equip(shelf.load("tools: workspace"), [])
+
+    assert parse_call(ToolCall(tool="bash", arguments='{"command": "ls"}'), held).name == "run_shell_command"
+    assert [is_parallel(ToolCall(tool=name)) for name in ("read", "echo")] == [True, False]
