@@ -12,6 +12,7 @@ import grpc
 
 from blitz.errors import BlitzError, UnavailableError, UsageError, error_type
 from blitz.paths import Home
+from blitz.v1.agent_service_pb2_grpc import AgentServiceStub
 from blitz.v1.daemon_service_pb2 import GetStatusRequest, ShutdownRequest
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
 from blitz.v1.model_service_pb2_grpc import ModelServiceStub
@@ -20,6 +21,7 @@ from blitz.v1.request_service_pb2_grpc import RequestServiceStub
 from blitz.v1.run_service_pb2_grpc import RunServiceStub
 from blitz.v1.session_service_pb2_grpc import SessionServiceStub
 from blitz.v1.settings_service_pb2_grpc import SettingsServiceStub
+from blitz.v1.spend_service_pb2_grpc import SpendServiceStub
 from blitzctl.launcher import is_listening, start_daemon, wait_until_gone
 
 Sent = TypeVar("Sent")
@@ -52,6 +54,7 @@ class Client:
         self.is_local = not forwarded
         self.autostart = autostart and self.is_local
         self._channel = channel = grpc.insecure_channel(transport.address(self.socket), _OPTIONS)
+        self.agents = AgentServiceStub(channel)
         self.daemon = DaemonServiceStub(channel)
         self.models = ModelServiceStub(channel)
         self.permissions = PermissionServiceStub(channel)
@@ -59,6 +62,7 @@ class Client:
         self.runs = RunServiceStub(channel)
         self.sessions = SessionServiceStub(channel)
         self.settings = SettingsServiceStub(channel)
+        self.spend = SpendServiceStub(channel)
 
     def __enter__(self) -> Self:
         return self

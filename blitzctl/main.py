@@ -31,6 +31,9 @@ _COMMANDS = {
     "approve": "requests:approve",
     "deny": "requests:deny",
     "answer": "requests:answer",
+    "tasks": "tasks:tasks",
+    "agent": "agent:agent",
+    "cost": "cost:cost",
     "permissions": "permissions:permissions",
     "trust": "permissions:trust",
     "sessions": "sessions:sessions",
@@ -47,7 +50,7 @@ _COMMANDS = {
 _ALIASES = {"runs": "agents"}
 # Words that people take for commands. As prompts they would cost money, or do harm.
 _GUESSES = {
-    **dict.fromkeys(["list", "ls", "ps", "jobs", "tasks", "cost"], "agents"),
+    **dict.fromkeys(["list", "ls", "ps", "jobs"], "agents"),
     **dict.fromkeys(["login", "logout"], "auth"),
     **dict.fromkeys(["start", "restart"], "daemon start"),
     **dict.fromkeys(["kill", "cancel"], "stop"),

@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha import reflection
 from blitz import __version__, transport
 from blitz.errors import BlitzError
 from blitz.paths import Home
+from blitz.v1.agent_service_pb2_grpc import add_AgentServiceServicer_to_server
 from blitz.v1.daemon_service_pb2_grpc import add_DaemonServiceServicer_to_server
 from blitz.v1.model_service_pb2_grpc import add_ModelServiceServicer_to_server
 from blitz.v1.permission_service_pb2_grpc import add_PermissionServiceServicer_to_server
@@ -22,8 +23,11 @@ from blitz.v1.request_service_pb2_grpc import add_RequestServiceServicer_to_serv
 from blitz.v1.run_service_pb2_grpc import add_RunServiceServicer_to_server
 from blitz.v1.session_service_pb2_grpc import add_SessionServiceServicer_to_server
 from blitz.v1.settings_service_pb2_grpc import add_SettingsServiceServicer_to_server
+from blitz.v1.spend_service_pb2_grpc import add_SpendServiceServicer_to_server
 from blitzd.core.busy import Busy
+from blitzd.library.catalogue import Library
 from blitzd.models.registry import Models
+from blitzd.rpc.agents import AgentService
 from blitzd.rpc.calls import Guard, Once
 from blitzd.rpc.daemon import DaemonService
 from blitzd.rpc.models import ModelService
@@ -32,19 +36,24 @@ from blitzd.rpc.requests import RequestService
 from blitzd.rpc.runs import RunService
 from blitzd.rpc.sessions import SessionService
 from blitzd.rpc.settings import SettingsService
+from blitzd.rpc.spend import SpendService
 from blitzd.runs.admission import Admission
+from blitzd.runs.budget import Budget
 from blitzd.runs.inbox import Inbox
-from blitzd.runs.scheduler import Scheduler, end_abandoned_runs
+from blitzd.runs.recovery import end_abandoned_runs
+from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.sessions import Sessions
+from blitzd.runs.setup import Preparer
 from blitzd.settings.keys import KeyStore
 from blitzd.settings.layers import load_user_settings
 from blitzd.store.log import Store
+from blitzd.store.spend import read_spend
 
 logger = logging.getLogger(__name__)
 
 _SERVICES = [
     f"blitz.v1.{name}Service"
-    for name in ("Daemon", "Model", "Permission", "Request", "Run", "Session", "Settings")
+    for name in ("Agent", "Daemon", "Model", "Permission", "Request", "Run", "Session", "Settings", "Spend")
 ]
 
 # Time for watchers to be sent the last events.
@@ -64,15 +73,19 @@ async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) ->
     store = await Store.open(home.database)
     keys = KeyStore(home)
     models, sessions, inbox = Models(keys), Sessions(store, home), Inbox(store)
-    scheduler, once = Scheduler(inbox, busy), Once(store.queries)
-    admission = Admission(home, store, sessions, scheduler, models)
+    library, once = Library(home), Once(store.queries)
+    budget = Budget()
+    scheduler = Scheduler(store, library, inbox, budget, busy)
+    admission = Admission(store, sessions, scheduler, Preparer(home, models, library))
 
     server = grpc.aio.server(interceptors=[Guard(busy)], options=transport.OPTIONS)
+    add_AgentServiceServicer_to_server(AgentService(home, library, models, store), server)
+    add_SpendServiceServicer_to_server(SpendService(store.database), server)
     add_DaemonServiceServicer_to_server(
         DaemonService(home, scheduler, inbox, models, stop, on_demand), server
     )
     add_ModelServiceServicer_to_server(ModelService(home, models, keys), server)
-    add_PermissionServiceServicer_to_server(PermissionService(home), server)
+    add_PermissionServiceServicer_to_server(PermissionService(home, library), server)
     add_RequestServiceServicer_to_server(RequestService(home, store.queries, inbox, once), server)
     add_RunServiceServicer_to_server(RunService(store, sessions, scheduler, admission, once), server)
     add_SessionServiceServicer_to_server(SessionService(store, sessions), server)
@@ -84,6 +97,9 @@ async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) ->
         closing.push_async_callback(models.close)
         closing.push_async_callback(sessions.close)
         await end_abandoned_runs(store.queries, sessions)
+        budget.charge(
+            sum(row.cost_usd + row.unconfirmed_usd for row in await read_spend(store.database, days=1))
+        )
         await _listen(server, home)
         closing.push_async_callback(server.stop, _GRACE_SECONDS)
         closing.push_async_callback(scheduler.close)

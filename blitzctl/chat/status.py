@@ -5,7 +5,7 @@ import time
 from blitz.durations import format_duration
 from blitz.v1.events_pb2 import Event
 from blitz.v1.types_pb2 import Request, Run
-from blitz.words import Reason, State
+from blitz.words import State
 from blitzctl.render.runs import dollars
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -20,14 +20,21 @@ class Status:
         self.final: Run | None = None
         """The whole run, once a stream that waits for its end is over."""
         self._needs_person = False
-        self.request: Request | None = None
+        self._requests: dict[str, Request] = {}
         self._doing = ""
         self._since = time.time()
         self._cost: float | None = 0
 
+    @property
+    def request(self) -> Request | None:
+        """The oldest that waits, of the session's own and its tasks'."""
+        return next(iter(self._requests.values()), None)
+
     def apply(self, event: Event) -> None:
         self.session = event.session
-        self._needs_person |= event.tool_finished.needs_person
+        self._needs_person |= any(
+            each.needs_person for each in (event.tool_finished, event.task_ended, event.run_ended)
+        )
         match event.WhichOneof("body"):
             case "run_created":
                 self._cost = 0
@@ -39,9 +46,9 @@ class Status:
                 self.live_run = None
                 self.last_end = Run(state=event.run_ended.state, needs_person=self._needs_person)
             case "request_opened":
-                self.request = event.request_opened.request
+                self._requests[event.request_opened.request.id] = event.request_opened.request
             case "request_closed":
-                self.request = None
+                self._requests.pop(event.request_closed.request, None)
             case "usage_recorded" if self._cost is not None:
                 usage = event.usage_recorded
                 self._cost = self._cost + usage.cost_usd if usage.HasField("cost_usd") else None
@@ -63,7 +70,12 @@ def _doing(event: Event) -> str | None:
         case "tool_finished":
             return "thinking"
         case "run_state_changed":
-            if event.run_state_changed.reason == Reason.PROVIDER:
-                return "waiting for the provider"
-            return "queued" if event.run_state_changed.state == State.QUEUED else "thinking"
+            change = event.run_state_changed
+            return (
+                f"waiting: {change.reason}"
+                if change.reason
+                else "queued"
+                if change.state == State.QUEUED
+                else "thinking"
+            )
     return None

@@ -17,7 +17,14 @@ from blitz.v1.session_service_pb2 import WatchSessionRequest
 from blitz.v1.types_pb2 import Run
 from blitz.words import Mode, SandboxState, State
 from blitzctl.caller import new_key, this_caller
-from blitzctl.commands.common import complete_sessions, connect, examples, json_option, run_argument
+from blitzctl.commands.common import (
+    complete_runs,
+    complete_sessions,
+    connect,
+    examples,
+    json_option,
+    run_argument,
+)
 from blitzctl.commands.run_options import RunFlags, run_options
 from blitzctl.following import Foreground, Format, converse, find_terminal
 from blitzctl.render.json import print_json
@@ -56,6 +63,7 @@ _STILL_ASKS_UNSANDBOXED = dict.fromkeys(
 @click.option("-c", "--continue", "latest", is_flag=True, help="In this workspace's latest session.")
 @click.option("--resume", "session", metavar="ID", shell_complete=complete_sessions, help="In that session.")
 @click.option("--conversation", metavar="NAME", help="In the session of that name, created on first use.")
+@click.option("--after", metavar="ID", shell_complete=complete_runs, help="Queue until that run is done.")
 def run(
     words: Sequence[str],
     flags: RunFlags,
@@ -63,6 +71,7 @@ def run(
     latest: bool,
     session: str | None,
     conversation: str | None,
+    after: str | None,
 ) -> int:
     """Work a prompt to its end. `blitz PROMPT` is short for this.
 
@@ -82,6 +91,7 @@ def run(
         choices=flags.choices,
         limits=flags.limits,
         background=flags.background,
+        after=after,
         idempotency_key=new_key(),
     )
     if session is not None:

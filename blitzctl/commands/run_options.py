@@ -36,6 +36,7 @@ _OPTIONS = [
     click.option("--bg", "background", is_flag=True, help="Start it, print its id and return."),
     click.option("--agent", metavar="NAME", help="The agent to work as."),
     click.option("-m", "--model", metavar="PROVIDER/MODEL", help="See `blitz models`."),
+    click.option("--persona", metavar="NAME", help="A tone: default, coder, researcher or your own."),
     mode_option,
     allow_option,
     deny_option,
@@ -69,6 +70,7 @@ class RunFlags:
     allow: tuple[str, ...]
     deny: tuple[str, ...]
     sandbox: bool | None
+    persona: str | None
     agency: str | None
     effort: str | None
     max_turns: int | None
@@ -86,6 +88,7 @@ class RunFlags:
         return Choices(
             agent=self.agent,
             model=self.model,
+            persona=self.persona,
             agency=self.agency,
             effort=self.effort,
             permission_mode=self.permission_mode,

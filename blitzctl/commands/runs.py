@@ -35,7 +35,7 @@ def agents(everything: bool, as_json: bool) -> None:
         out('No runs yet. Start one: blitz --bg "PROMPT"')
     else:
         print_runs(runs)
-        if waiting := sum(map(waits_for_person, runs)):
+        if waiting := sum(run.open_requests for run in runs if not run.parent):
             requests = "1 request waits" if waiting == 1 else f"{waiting} requests wait"
             out(f"\n{paint(f'{requests}: blitz inbox', 'yellow')}")
 
@@ -47,7 +47,11 @@ def show(reference: str, as_json: bool) -> None:
     """Show one run: its state, result, cost and changed files."""
     client = connect()
     run = client.call(client.runs.GetRun, GetRunRequest(id=reference)).run
-    (print_json if as_json else print_run)(run)
+    if as_json:
+        print_json(run)
+        return
+    parts = client.stream(client.runs.ListRuns, ListRunsRequest(tasks_of=run.id)) if run.tasks else ()
+    print_run(run, [task for part in parts for task in part.runs])
 
 
 @click.command(
@@ -66,13 +70,16 @@ def wait(references: Sequence[str], timeout: float | None, no_input: bool, as_js
     found = (client.call(client.runs.GetRun, GetRunRequest(id=reference)).run for reference in references)
     runs = {run.id: run for run in found}
     blocked = False
+    told: set[str] = set()
     with suppress(TimeoutError), _alarm(timeout):
         for change in client.stream(client.runs.WatchRuns, WatchRunsRequest(ids=runs)):
             runs[change.run.id] = run = change.run
             if run.state in ENDED and not as_json:
                 out(summary_of(run) + (f"\n  {safe(run.error)}" if run.error else ""))
             elif waits_for_person(run):
-                hint(f"{run.id} waits for a person: blitz inbox")
+                if run.id not in told:
+                    hint(f"{run.id} waits for a person: blitz inbox")
+                told.add(run.id)
                 if blocked := no_input:
                     break
     if as_json:

@@ -1,17 +1,17 @@
 """Runs, for a glance."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from blitz.durations import format_duration
 from blitz.text import one_line
-from blitz.v1.events_pb2 import RunEnded
+from blitz.v1.events_pb2 import RunEnded, TaskEnded
 from blitz.v1.types_pb2 import Run, Session
 from blitz.words import ENDED, Reason, State
-from blitzctl.render.table import print_fields, print_table
+from blitzctl.render.table import Cell, print_fields, print_table
 from blitzctl.render.text import Style, count, out, paint, safe
 
 STATE_STYLES: dict[str, Style] = {
@@ -23,13 +23,15 @@ STATE_STYLES: dict[str, Style] = {
     State.FAILED: "red",
     State.STOPPED: "dim",
 }
+_HEADINGS = ["STATE", "AGENT", "AGE", "COST", "WHERE", "PROMPT"]
+_DISPENSABLE = ["AGENT", "AGE", "WHERE", "COST"]
 
 
 def waits_for_person(run: Run) -> bool:
-    return run.state == State.WAITING and run.reason in (Reason.APPROVAL, Reason.QUESTION)
+    return run.open_requests > 0
 
 
-def state_of(run: Run | RunEnded) -> tuple[str, Style]:
+def state_of(run: Run | RunEnded | TaskEnded) -> tuple[str, Style]:
     if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
         return "done, with refusals", "yellow"
     return f"{run.state}: {run.reason}" if run.reason else run.state, STATE_STYLES.get(run.state, "plain")
@@ -60,24 +62,37 @@ def place_of(workspace: str) -> str:
 
 
 def print_runs(runs: Sequence[Run]) -> None:
-    """What needs a person first, then what is live, then the rest."""
-    ordered = sorted(runs, key=lambda run: (not waits_for_person(run), run.state in ENDED))
+    """What needs a person first, then what is live, then the rest; each with its tasks under it."""
+    listed = {run.id for run in runs}
+    below: dict[str, list[Run]] = {}
+    for run in reversed(runs):
+        below.setdefault(run.parent, []).append(run)
+
+    def tree(run: Run, depth: int) -> Iterator[list[Cell]]:
+        yield [" " * depth + run.id, *_columns(run)]
+        for task in below.get(run.id, []):
+            yield from tree(task, depth + 1)
+
+    tops = [run for run in runs if run.parent not in listed]
+    tops.sort(key=lambda run: (not waits_for_person(run), run.state in ENDED))
+    print_table(["ID", *_HEADINGS], (row for run in tops for row in tree(run, 0)), _DISPENSABLE)
+
+
+def print_tasks(tasks: Sequence[Run]) -> None:
     print_table(
-        ["ID", "STATE", "AGENT", "AGE", "COST", "WHERE", "PROMPT"],
-        (
-            [
-                run.id,
-                state_of(run),
-                run.agent,
-                age_of(run.created_at),
-                cost_of(run),
-                place_of(run.workspace),
-                run.prompt,
-            ]
-            for run in ordered
-        ),
-        dispensable=["AGENT", "AGE", "COST", "WHERE"],
+        ["ID", "PARENT", *_HEADINGS], ([t.id, t.parent, *_columns(t)] for t in tasks), _DISPENSABLE[1:]
     )
+
+
+def _columns(run: Run) -> list[Cell]:
+    return [
+        state_of(run),
+        run.agent,
+        age_of(run.created_at),
+        cost_of(run),
+        place_of(run.workspace),
+        run.prompt.lstrip(),
+    ]
 
 
 def summary_of(run: Run) -> str:
@@ -110,13 +125,13 @@ def next_step(run: Run) -> str:
     return ""
 
 
-def print_run(run: Run) -> None:
+def print_run(run: Run, tasks: Sequence[Run]) -> None:
     cached = f" ({run.cached_tokens:,} cached)" if run.cached_tokens else ""
     cap = f" of at most {dollars(run.limits.max_cost_usd)}" if run.limits.HasField("max_cost_usd") else ""
     limit = f" (limit {format_duration(run.limits.timeout_seconds)})" if run.limits.timeout_seconds else ""
     print_fields(
         [
-            ("Run", f"{run.id} in {run.session}"),
+            ("Run", f"{run.id} in {run.session}{f', for {run.parent}' if run.parent else ''}"),
             ("State", state_of(run)),
             ("Error", run.error),
             ("Prompt", one_line(run.prompt, 400)),
@@ -130,6 +145,7 @@ def print_run(run: Run) -> None:
                 "Cost",
                 f"{cost_of(run)}{cap}" if run.HasField("cost_usd") else "unknown: the model has no price",
             ),
+            ("Tasks", "\n".join(_task_line(task) for task in reversed(tasks))),
             ("Changed", "\n".join(run.changed_files)),
             (
                 "Refused",
@@ -142,6 +158,10 @@ def print_run(run: Run) -> None:
         out(f"\n{label}{safe(run.result.strip())}")
     if step := next_step(run):
         out(f"\n{paint(step, 'dim')}")
+
+
+def _task_line(task: Run) -> str:
+    return f"{task.id} {task.agent}, {state_of(task)[0]}, {cost_of(task)}: {one_line(task.prompt, 40)}"
 
 
 def _duration(run: Run) -> str:

@@ -57,4 +57,5 @@ def fit(text: str, width: int) -> str:
 
 def _cell(cell: Cell) -> tuple[str, Style]:
     text, style = cell if isinstance(cell, tuple) else (cell, "plain")
-    return safe(one_line(text, _WIDEST_CELL)), style
+    indent = " " * (len(text[:8]) - len(text[:8].lstrip(" ")))
+    return indent + safe(one_line(text, _WIDEST_CELL)), style

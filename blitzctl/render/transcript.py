@@ -108,6 +108,8 @@ class Transcript:
         match body:
             case ev.ToolFinished():
                 return _call(body, self.verbose)
+            case ev.TaskStarted() | ev.TaskProgress() | ev.TaskEnded():
+                return _of_task(body)
             case ev.RequestOpened():
                 how = "" if self.can_answer else f"\n  {paint(how_to_answer(body.request), 'dim')}"
                 return request_text(body.request) + how
@@ -128,6 +130,17 @@ def _call(call: ev.ToolFinished, verbose: bool) -> str:
     return "\n".join([line, *(paint(f"      {detail}", "dim") for detail in details)])
 
 
+def _of_task(body: ev.TaskStarted | ev.TaskProgress | ev.TaskEnded) -> str:
+    who = paint(f"  {body.agent} · {body.task}", "dim")
+    match body:
+        case ev.TaskStarted():
+            return f"{who} {paint(f'starts: {body.title}', 'dim')}"
+        case ev.TaskProgress():
+            step = _call(body.finished, False).strip() if body.HasField("finished") else paint(body.said)
+            return f"{who} {step}"
+    return f"{who} {paint(*state_of(body))}"
+
+
 def _aside(body: object) -> str | None:
     match body:
         case ev.RequestClosed():
@@ -146,7 +159,7 @@ def _aside(body: object) -> str | None:
         case ev.ContextCompacted():
             return paint(f"  To make room, Blitz {_COMPACTIONS.get(body.method, body.method)}.", "dim")
         case ev.RunStateChanged(state=State.QUEUED):
-            return paint("  Queued behind other background runs.", "dim")
+            return paint("  Queued.", "dim")
         case ev.Notice(level=Level.WARNING):
             return warning(body.text)
         case ev.Notice():

@@ -2,14 +2,12 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from blitz.durations import format_duration
 from blitz.v1.events_pb2 import ModelReplied, ModelRetried, UsageRecorded
-from blitzd.agent.budget import allowance
-from blitzd.agent.transcript import Transcript
+from blitzd.core.meter import Allowance, Meter
 from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
 from blitzd.store.journal import RunLog
 
@@ -23,9 +21,8 @@ _LONGEST_RETRY_AFTER = 3600
 @dataclass(frozen=True)
 class Asker:
     log: RunLog
-    transcript: Transcript
+    meter: Meter
     max_retries: int
-    wait_for_provider: Callable[[float], Awaitable[None]]
 
     async def ask(self, model: Model, prompt: Prompt, purpose: Purpose, most_input_tokens: int) -> Reply:
         """Raises ModelError once there is no point in trying again.
@@ -36,21 +33,17 @@ class Asker:
         while True:
             attempt += 1
             try:
-                return await self._ask_once(model, prompt, purpose, most_input_tokens)
+                wanted = replace(model.info, max_tokens=prompt.max_tokens)
+                async with self.meter.reserve(wanted, most_input_tokens) as allowed:
+                    return await self._ask_once(model, prompt, purpose, allowed)
             except ModelError as error:
                 if error.failure in (Failure.FATAL, Failure.TOO_LONG):
                     raise
                 delay = self._delay(error, attempt)
                 self.log.append(ModelRetried(error=str(error), attempt=attempt, delay_seconds=delay))
-                await self.wait_for_provider(delay)
+                await self.meter.back_off(model.info, error, delay)
 
-    async def _ask_once(
-        self, model: Model, prompt: Prompt, purpose: Purpose, most_input_tokens: int
-    ) -> Reply:
-        limits = self.log.run.limits
-        cap = limits.max_cost_usd if limits.HasField("max_cost_usd") else None
-        wanted = replace(model.info, max_tokens=prompt.max_tokens)
-        allowed = allowance(wanted, most_input_tokens, cap_usd=cap, spent_usd=self.transcript.spent_usd)
+    async def _ask_once(self, model: Model, prompt: Prompt, purpose: Purpose, allowed: Allowance) -> Reply:
         price = model.info.price
         record = UsageRecorded(model=model.info.name, purpose=purpose, cost_usd=0 if price else None)
         try:

@@ -11,6 +11,7 @@ from blitzd.agent.review import Reviewer
 from blitzd.core.errors import RefusedError
 from blitzd.core.person import Person
 from blitzd.core.rules import Rule
+from blitzd.core.team import Team
 from blitzd.policy.gate import Gate
 from blitzd.store.journal import RunLog
 from blitzd.system.place import Place
@@ -21,6 +22,7 @@ from blitzd.tools.base import Scope, Tool
 class Clearance:
     log: RunLog
     place: Place
+    team: Team
     gate: Gate
     remembered: Sequence[Rule]
     """The session's remembered approvals, which grow as the run goes on."""
@@ -43,7 +45,7 @@ class Clearance:
                 )
         if decision.verdict == Verdict.DENY:
             raise RefusedError(decision.reason)
-        return Scope(self.place, person, judgement.is_read_only, gate.is_private, preview)
+        return Scope(self.place, person, judgement.is_read_only, gate.is_private, preview, self.team)
 
     def _record(self, call: ToolStarted, decision: Decision) -> Decision:
         self.log.append(CallDecided(call=call.call, tool=call.tool, decision=decision))

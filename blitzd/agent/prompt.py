@@ -1,16 +1,18 @@
 """The system prompt, and what the model is told about its mode."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import date
 
-from blitz.text import sendable
+from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import SystemChanged
 from blitz.words import Agency, Mode
 from blitzd.library.agents import Agent
 from blitzd.library.instructions import Instruction
 from blitzd.system.workspace import Shell
 from blitzd.tools.base import Tool
+from blitzd.tools.delegation import InvokeAgent
 from blitzd.tools.shell import RunShellCommand
 
 _AGENCY = {
@@ -33,31 +35,59 @@ _AGENCY = {
 }
 
 
-def system_for(
-    agent: Agent,
-    agency: Agency,
-    tools: Sequence[type[Tool]],
-    shell: Shell,
-    instructions: Sequence[Instruction],
-    sandbox: str,
-) -> SystemChanged:
-    """Holds nothing that changes from one step to the next, so that prompt caches hit."""
-    parts = [agent.prompt.replace("{agency_instructions}", _AGENCY[agency])]
-    if tools:
-        parts.append(_surroundings(shell) + (f"\n{sandbox}" if RunShellCommand in tools else ""))
-    if instructions:
-        parts.append("# The user's instructions\n\nWhere two of these files disagree, the later one wins.")
-        parts += [f'<instructions path="{each.path}">\n{each.text}\n</instructions>' for each in instructions]
-    return SystemChanged(prompt=sendable("\n\n".join(parts)), tools=[tool.spec() for tool in tools])
+_MOST_NAMED_AGENTS = 20
+
+_AS_TASK = (
+    "Another agent gave you this job, and sees only your last message. Put everything in it that that agent "
+    "needs: what you found or changed, where, how you checked it, and what is left."
+)
 
 
-def mode_reminder(before: str, now: Mode) -> str | None:
+@dataclass(frozen=True)
+class Briefing:
+    agent: Agent
+    agency: Agency
+    persona: str
+    tools: Sequence[type[Tool]]
+    shell: Shell
+    instructions: Sequence[Instruction]
+    sandbox: str
+    roster: str
+    is_task: bool
+
+    def system(self) -> SystemChanged:
+        """Holds nothing that changes from one step to the next, so that prompt caches hit."""
+        parts = [
+            self.agent.prompt.replace("{agency_instructions}", _AGENCY[self.agency]),
+            self.persona,
+            _AS_TASK if self.is_task else "",
+            self.roster if InvokeAgent in self.tools else "",
+            _surroundings(self.shell) if self.tools else "",
+            self.sandbox if RunShellCommand in self.tools else "",
+        ]
+        if self.instructions:
+            parts.append(
+                "# The user's instructions\n\nWhere two of these files disagree, the later one wins."
+            )
+            parts += [f'<instructions path="{i.path}">\n{i.text}\n</instructions>' for i in self.instructions]
+        prompt = sendable("\n\n".join(filter(None, parts)))
+        return SystemChanged(prompt=prompt, tools=[tool.spec() for tool in self.tools])
+
+
+def roster(own: Agent, agents: Iterable[Agent]) -> str:
+    """Names a bounded number, so that the prompt stays small however many there are."""
+    others = [agent for agent in agents if agent is not own]
+    lines = [f"- {agent.name}: {one_line(agent.description, 200)}" for agent in others[:_MOST_NAMED_AGENTS]]
+    if len(others) > _MOST_NAMED_AGENTS:
+        lines.append(f"There are {len(others) - _MOST_NAMED_AGENTS} more. Search them with `list_agents`.")
+    return "\n".join(["# Agents that you can delegate to", "", *lines])
+
+
+def mode_reminder(before: str, now: Mode, *, can_leave: bool) -> str | None:
     """A message, and no part of the system prompt, since the mode changes within a session."""
     if now is Mode.PLAN:
-        return (
-            "You are in plan mode: read and think, but change nothing. If the request calls for changes, "
-            "work out a plan and present it with `exit_plan_mode`."
-        )
+        leaving = " If the request calls for changes, work out a plan and present it with `exit_plan_mode`."
+        return "You are in plan mode: read and think, but change nothing." + leaving * can_leave
     return "Plan mode is over. You may now make changes." if before == Mode.PLAN else None
 
 

@@ -5,7 +5,7 @@ from blitz.words import CallStatus, Sender
 from blitzd.agent.context import Context, Entry
 from blitzd.agent.repeats import Repeats
 from blitzd.core.events import body_of
-from blitzd.core.model import AssistantMessage, Finish, ToolMessage, UserMessage
+from blitzd.core.model import NOT_A_TURN, AssistantMessage, Finish, ToolMessage, UserMessage
 
 CONTEXT_TOPIC = "context"
 
@@ -25,8 +25,6 @@ class Transcript:
         """Replies in a row that held neither a call nor a whole answer."""
         self.said = ""
         """The last thing that the model said in this run."""
-        self.spent_usd = 0.0
-        """What counts against this run's cost cap."""
         self.warned_of_size = False
         self._results: dict[str, ToolMessage | None] = {}
         self._cut_off = False
@@ -41,11 +39,9 @@ class Transcript:
         self._converse(event)
         match body := body_of(event):
             case ev.RunCreated():
-                self.said, self.spent_usd, self._cut_off = "", 0.0, False
+                self.said, self._cut_off = "", False
             case ev.RunConfigured():
                 self.fruitless_replies = 0
-            case ev.UsageRecorded():
-                self.spent_usd += body.cost_usd + body.unconfirmed_usd
             case ev.Notice() if body.topic == CONTEXT_TOPIC:
                 self.warned_of_size = True
             case ev.ContextCompacted():
@@ -78,7 +74,8 @@ class Transcript:
             self._cut_off = False
             self.context.add(Entry(event.seq, UserMessage(message.text), task_of=event.run))
         else:
-            self.context.add(Entry(event.seq, UserMessage(f"<blitz>{message.text}</blitz>")))
+            tag = "task_report" if message.sender == Sender.TASK else "blitz"
+            self.context.add(Entry(event.seq, UserMessage(f"<{tag}>{message.text}</{tag}>")))
         for attached in message.attachments:
             text = f'<attachment path="{attached.path}">\n{attached.text}\n</attachment>'
             self.context.add(Entry(event.seq, UserMessage(text)))
@@ -90,7 +87,7 @@ class Transcript:
             self.context.count(reply.input_tokens)
         self.context.add(Entry(seq, message))
         self.last_reply = reply
-        self.replies += reply.finish != Finish.INTERRUPTED
+        self.replies += reply.finish not in NOT_A_TURN
         self.fruitless_replies = 0 if calls or _is_answer(reply) else self.fruitless_replies + 1
         if reply.text.strip():
             self.said = self.said + reply.text if self._cut_off else reply.text

@@ -63,6 +63,10 @@ class Finish(StrEnum):
     LENGTH = "length"
     REFUSAL = "refusal"
     INTERRUPTED = "interrupted"
+    RELAYED = "relayed"
+
+
+NOT_A_TURN = frozenset({Finish.INTERRUPTED, Finish.RELAYED})
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,8 @@ class ModelInfo:
     scripted: bool = False
     window_is_known: bool = True
     """If not, `context_window` is a guess, and only the provider can say that a request is too long."""
+    account: str = ""
+    """The same for models that share a rate limit: one provider, at one address, with one key."""
 
 
 class Failure(Enum):
@@ -131,10 +137,13 @@ class Failure(Enum):
 class ModelError(Exception):
     """One call failed. The message is a sentence for a person, and never holds a key."""
 
-    def __init__(self, failure: Failure, message: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self, failure: Failure, message: str, retry_after: float | None = None, *, rate_limited: bool = False
+    ) -> None:
         super().__init__(message)
         self.failure = failure
         self.retry_after = retry_after
+        self.rate_limited = rate_limited
 
 
 class Model(Protocol):

@@ -59,8 +59,9 @@ def _refusal(error: RouteError, answer: str, model: str, who: str, credential: C
     if error.status == 413:
         return ModelError(Failure.TOO_LONG, f"the input is too long for {model} {answer}")
     if error.status in _TEMPORARY or error.status >= 500:
-        state = "is limiting requests" if error.status == 429 else "failed"
-        return ModelError(Failure.REFUSED, f"{who} {state} {answer}", _seconds(error.retry_after))
+        limited = error.status == 429
+        message = f"{who} {'is limiting requests' if limited else 'failed'} {answer}"
+        return ModelError(Failure.REFUSED, message, _seconds(error.retry_after), rate_limited=limited)
     return ModelError(Failure.FATAL, f"{who} rejected the request {answer}")
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -21,7 +22,7 @@ from blitzd.models.providers import DEFAULT_MODELS
 from blitzd.models.remote import RemoteModel
 from blitzd.models.script import load_script
 from blitzd.models.table import load_table
-from blitzd.settings.keys import KeyStore
+from blitzd.settings.keys import KeyStore, fingerprint
 from blitzd.settings.schema import ModelSettings, Settings
 
 _NO_MODEL = (
@@ -43,6 +44,8 @@ class Models:
         env: Mapping[str, str],
         directory: Path,
         effort: Effort | None = None,
+        agents_own: ModelSettings | None = None,
+        max_window: int | None = None,
     ) -> Model:
         """The model as this caller reaches it. Contacts nobody, and never waits for litellm."""
         name = name or settings.blitz.default_model or (await self._catalog(settings, env)).default
@@ -61,10 +64,16 @@ class Models:
                 f"{provider} has no address. Set {endpoint.missing_url}, or providers.{provider}.base_url."
             )
         credential = await find_credential(self._keys, endpoint, env)
-        info = describe(endpoint, model, settings, table)
-        chosen = settings.model_settings.get(info.name, ModelSettings())
-        if effort:
-            chosen = chosen.model_copy(update={"effort": effort, "thinking_budget": None})
+        name = f"{provider}/{model}"
+        chosen = settings.model_settings.get(name, ModelSettings())
+        for stronger in (ModelSettings(effort=effort) if effort else None, agents_own):
+            chosen = _overlaid(chosen, stronger.model_dump(exclude_unset=True) if stronger else {})
+        if max_window and max_window < describe(endpoint, model, settings, table).context_window:
+            chosen = _overlaid(chosen, {"context_window": max_window})
+        info = describe(
+            endpoint, model, settings.model_copy(update={"model_settings": {name: chosen}}), table
+        )
+        info = replace(info, account=fingerprint(f"{provider} {endpoint.base_url} {credential.secret}"))
         target = Target(info, endpoint, credential, listing_of(endpoint, model, table), chosen)
         route = LitellmRoute(self._children, target)
         route.warm()
@@ -86,6 +95,12 @@ class Models:
         if (limit := endpoint.settings.max_concurrent_requests) is None:
             return nullcontext()
         return self._slots.setdefault((endpoint.provider, endpoint.base_url, limit), asyncio.Semaphore(limit))
+
+
+def _overlaid(weaker: ModelSettings, stronger: Mapping[str, object]) -> ModelSettings:
+    # A thinking budget wins over an effort, so a weaker one has to go.
+    cleared = {"thinking_budget": None} if "effort" in stronger else {}
+    return weaker.model_copy(update={**cleared, **stronger})
 
 
 async def _misnamed(name: str) -> UsageError:

@@ -4,6 +4,7 @@ import glob
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from blitzd.core.rules import Rule
@@ -66,6 +67,17 @@ def write_claim(path: Path, bounds: Bounds, need: Need = Need.CHANGE) -> Claim:
     exact = glob.escape(shown if path.is_absolute() and shown.startswith("/") else f"./{shown}")
     narrow = None if in_git or "{" in shown or not shown.isprintable() else f"write({exact})"
     return Claim(shown, need, "", caught_by, allowed_by, narrow)
+
+
+def delegation_claim(agent: str) -> Claim:
+    def caught_by(rule: Rule) -> Match:
+        return (
+            Match.YES
+            if rule.name == "agent" and fnmatchcase(agent, (rule.pattern or "*").lower())
+            else Match.NO
+        )
+
+    return Claim(agent, Need.NOTHING, caught_by=caught_by)
 
 
 def _off_limits(path: Path, bounds: Bounds) -> Claim:

@@ -7,10 +7,10 @@ from pathlib import Path
 from blitz.text import one_line, sendable
 from blitz.v1.types_pb2 import Decision
 from blitz.words import Decider, Mode, Verdict
-from blitzd.core.effects import Effect, Execute, LeavePlan, Read, Write
+from blitzd.core.effects import Delegate, Effect, Execute, LeavePlan, Read, Write
 from blitzd.core.rules import Rule
 from blitzd.policy.bounds import Bounds
-from blitzd.policy.claims import Claim, Need, read_claim, write_claim
+from blitzd.policy.claims import Claim, Need, delegation_claim, read_claim, write_claim
 from blitzd.policy.commands import CommandLine
 from blitzd.policy.shell.patterns import Match
 
@@ -25,6 +25,7 @@ _ASKS_BECAUSE = {
     Need.NETWORK: "it would use the network",
     Need.NO_SANDBOX: "there is no sandbox",
 }
+SHELL_TOOL = "run_shell_command"
 _STRICTNESS = list(Verdict)
 
 
@@ -74,6 +75,8 @@ class Judgement:
 class Gate:
     bounds: Bounds
     rules: Sequence[Rule]
+    held_to: Sequence[Sequence[Rule]] = ()
+    """Each list is the commands that an agent's file gives it. A command must fit one rule of each."""
 
     def judge(self, tool: str, effects: Sequence[Effect], mode: Mode) -> Judgement:
         claims = [claim for effect in effects for claim in self._claims(effect, mode)]
@@ -95,6 +98,8 @@ class Gate:
                 yield write_claim(effect.path, self.bounds)
             case Execute():
                 yield from CommandLine(effect, self.bounds).claims()
+            case Delegate():
+                yield delegation_claim(effect.agent)
             case LeavePlan() if mode is Mode.PLAN:
                 yield Claim("the plan", Need.PERSON, "a plan is for a person to accept")
             case LeavePlan():
@@ -107,6 +112,11 @@ class Gate:
             return _by_rule(claim, Verdict.DENY, denying, "denies")
         if claim.need is Need.NEVER:
             return _decision(claim, Verdict.DENY, Decider.GUARD, claim.why)
+        if tool == SHELL_TOOL and not claim.incidental:
+            for rules in self.held_to:
+                if not any(map(claim.allowed_by, rules)):
+                    only = ", ".join(rule.pattern or "" for rule in rules)
+                    return _decision(claim, Verdict.DENY, Decider.GUARD, f"this agent may run only: {only}")
         if mode is Mode.PLAN and claim.need is not Need.NOTHING:
             return _decision(claim, Verdict.DENY, Decider.MODE, "plan mode allows only reading")
         decision = self._short_of_denial(claim, tool, mode, denying)

@@ -43,7 +43,9 @@ class DaemonService(DaemonServiceServicer):
 
     async def Shutdown(self, request: pb.ShutdownRequest, context: Context) -> pb.ShutdownResponse:
         self.stop.set()
-        return pb.ShutdownResponse(runs=[runner.log.id for runner in self.scheduler])
+        return pb.ShutdownResponse(
+            runs=[runner.post.id for runner in self.scheduler if not runner.post.parent]
+        )
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseResponse:
         return pb.DiagnoseResponse(findings=await diagnose(Shell.of(request.caller), self.home, self.models))

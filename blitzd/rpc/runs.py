@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from blitz.errors import NotFoundError
 from blitz.v1 import run_service_pb2 as pb
-from blitz.v1.events_pb2 import Event
+from blitz.v1.events_pb2 import Event, RunEnded
 from blitz.v1.run_service_pb2_grpc import RunServiceServicer
-from blitz.words import Mode
+from blitz.words import Mode, Reason, State
 from blitzd.rpc.calls import Context, Once, in_parts
-from blitzd.runs.admission import Admission, Admitted, write_letter
+from blitzd.runs.admission import Admission, Admitted
+from blitzd.runs.letters import Writing
+from blitzd.runs.orders import Order
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.sessions import Sessions
-from blitzd.runs.setup import Order
 from blitzd.store.log import Store
 from blitzd.store.watching import watch_runs
 from blitzd.system.workspace import Shell
@@ -41,7 +42,10 @@ class RunService(RunServiceServicer):
     ) -> AsyncIterator[pb.ListRunsResponse]:
         queries = self.store.queries
         session = (await queries.session(request.session)).id if request.session else None
-        async for runs in in_parts(queries.runs(everything=request.all, session=session)):
+        listed = queries.runs(everything=request.all, session=session)
+        async for runs in in_parts(
+            queries.tasks(request.tasks_of) if request.HasField("tasks_of") else listed
+        ):
             yield pb.ListRunsResponse(runs=runs)
 
     async def WatchRuns(
@@ -61,7 +65,7 @@ class RunService(RunServiceServicer):
 
     async def StopRun(self, request: pb.StopRunRequest, context: Context) -> pb.StopRunResponse:
         run = await self.store.queries.run(request.id)
-        await self.scheduler.stop(run.session, run.id)
+        await self.scheduler.stop(run.id, RunEnded(state=State.STOPPED, reason=Reason.USER))
         return pb.StopRunResponse(run=await self.store.queries.run(run.id))
 
     async def ResumeRun(self, request: pb.ResumeRunRequest, context: Context) -> pb.ResumeRunResponse:
@@ -79,13 +83,14 @@ class RunService(RunServiceServicer):
             background=request.background,
             no_input=request.no_input,
             interactive=request.interactive,
+            after=(await self.store.queries.run(request.after)).id if request.HasField("after") else None,
             default_mode=Mode.ACCEPT_EDITS if request.background else Mode.DEFAULT,
         )
-        letter = await write_letter(request.prompt, shell, request.input)
+        writing = Writing(request.prompt, request.input)
         if request.HasField("conversation"):
             async with self.sessions.claim(request.conversation) as session:
                 if session is None:
-                    return await self.admission.start_session(order, letter, key, request.conversation)
+                    return await self.admission.start_session(order, writing, key, request.conversation)
         elif request.HasField("session"):
             session = (await self.store.queries.session(request.session)).id
         elif request.continue_latest:
@@ -93,15 +98,15 @@ class RunService(RunServiceServicer):
             if session is None:
                 raise NotFoundError(f"{shell.workspace} has no session to continue. Leave out --continue.")
         else:
-            return await self.admission.start_session(order, letter, key)
-        return await self.admission.start(session, order, letter, key)
+            return await self.admission.start_session(order, writing, key)
+        return await self.admission.start(session, order, writing, key)
 
     async def _send(self, request: pb.SendMessageRequest) -> Admitted:
         session = await self.store.queries.session(request.id)
         shell = Shell.of(request.caller)
         order = Order(shell, background=not request.interactive, interactive=request.interactive)
-        letter = await write_letter(request.text, shell, request.input)
-        return await self.admission.send(session.id, order, letter, request.idempotency_key)
+        writing = Writing(request.text, request.input)
+        return await self.admission.send(session.id, order, writing, request.idempotency_key)
 
     async def _resume(self, request: pb.ResumeRunRequest) -> Admitted:
         run = await self.store.queries.run(request.id)
@@ -113,7 +118,7 @@ class RunService(RunServiceServicer):
             no_input=request.no_input,
             interactive=request.interactive,
         )
-        return await self.admission.resume(run.session, run.id, order, request.idempotency_key)
+        return await self.admission.resume(run.id, order, request.idempotency_key)
 
 
 def _as_before(event: Event) -> Admitted:

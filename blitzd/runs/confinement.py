@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from blitz.errors import UsageError
 from blitz.paths import Home
 from blitz.text import one_line
+from blitz.v1.events_pb2 import Mandate
 from blitz.v1.types_pb2 import Choices
 from blitz.words import SandboxState, Verdict
 from blitzd.core.rules import KINDS, Rule
+from blitzd.library.agents import Agent
 from blitzd.policy.bounds import survey
 from blitzd.policy.gate import Gate
 from blitzd.settings.layers import Layered
 from blitzd.system.sandbox.backend import Backend, SandboxUnavailableError, find_backend
 from blitzd.system.workspace import Shell
+from blitzd.tools.base import Tool
 from blitzd.tools.registry import TOOLS
 
 _REACH = {
@@ -56,22 +59,34 @@ class Confinement:
         return f"Commands run in a sandbox: they {writes}, and {reach}."
 
 
-async def confine(shell: Shell, layered: Layered, chosen: Choices, home: Home) -> Confinement:
+async def confine(
+    shell: Shell,
+    layered: Layered,
+    chosen: Choices,
+    home: Home,
+    agent: Agent | None = None,
+    mandate: Mandate | None = None,
+) -> Confinement:
     settings = layered.settings.sandbox
     rules = [*_chosen_rules(chosen), *layered.rules]
+    held_to: list[Sequence[str]] = [each.patterns for each in mandate.commands] if mandate else []
+    if agent:
+        rules += [parse_rule(text, Verdict.DENY, agent.source) for text in agent.denied]
+        held_to += [] if agent.commands is None else [agent.commands]
     backend, trouble = None, None
     if chosen.sandbox if chosen.HasField("sandbox") else settings.enabled:
         try:
             backend = await find_backend(shell.env, shell.workspace)
         except SandboxUnavailableError as error:
             trouble = error
+    commands = [[Rule(Verdict.ALLOW, "shell", pattern, "") for pattern in each] for each in held_to]
     own = [home.root, home.socket.parent]
     bounds = await asyncio.to_thread(survey, shell, settings, rules, own, sandboxed=backend is not None)
-    return Confinement(Gate(bounds, rules), backend, trouble)
+    return Confinement(Gate(bounds, rules, commands), backend, trouble)
 
 
-def rule_warnings(rules: Sequence[Rule]) -> list[str]:
-    known = {*KINDS, *(tool.name for tool in TOOLS)}
+def rule_warnings(rules: Sequence[Rule], held: Sequence[type[Tool]] = ()) -> list[str]:
+    known = {*KINDS, *(tool.name for tool in (*TOOLS, *held))}
     return [
         f"{r.source}: the rule {r} has no effect, since there is no such tool."
         for r in rules

@@ -1,5 +1,7 @@
 """What a session carries from one run to the next, as a fold over its log."""
 
+import asyncio
+
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Choices, Limits
 from blitz.words import Remember, Verdict
@@ -18,9 +20,24 @@ class Memory:
         """Approvals that hold for the rest of the session."""
         self.seen: dict[str, str] = {}
         """The digest of each file as the agent last saw it."""
+        self.mandate = ev.Mandate()
+        self.live_tasks: dict[str, str] = {}
+        """Each with the run of this session that it is below."""
+        self.reservation: ev.BudgetReserved | None = None
+        """For a call that is under way."""
+        self._news = asyncio.Event()
+
+    async def news(self) -> None:
+        """Wait for the next event."""
+        self._news.clear()
+        await self._news.wait()
 
     def apply(self, event: ev.Event) -> None:
+        self._news.set()
+        self._track_work(event)
         match body := body_of(event):
+            case ev.SessionCreated():
+                self.mandate = body.mandate
             case ev.RunCreated():
                 self.directory, self.granted = body.directory, Limits()
             case ev.RunConfigured():
@@ -38,3 +55,14 @@ class Memory:
                 self.seen.update((file.path, file.digest) for file in body.files)
             case ev.MessageQueued():
                 self.seen.update((file.path, file.digest) for file in body.attachments if file.digest)
+
+    def _track_work(self, event: ev.Event) -> None:
+        match body := body_of(event):
+            case ev.TaskStarted():
+                self.live_tasks[body.task] = event.run
+            case ev.TaskEnded():
+                del self.live_tasks[body.task]
+            case ev.BudgetReserved():
+                self.reservation = body
+            case ev.UsageRecorded(task="") | ev.ModelRetried() | ev.RunEnded():
+                self.reservation = None

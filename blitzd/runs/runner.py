@@ -2,85 +2,102 @@
 
 import asyncio
 import logging
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Sequence
 
 from blitz.durations import format_duration
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import RequestClosed, RunEnded
 from blitz.words import Outcome, Reason, Sender, State
-from blitzd.agent.asking import Asker
-from blitzd.agent.calls import Toolbox, interrupted
-from blitzd.agent.clearance import Clearance
-from blitzd.agent.compaction import Compactor
-from blitzd.agent.loop import Loop
-from blitzd.agent.review import Reviewer
+from blitzd.agent.calls import interrupted
 from blitzd.core.errors import RunEndError
 from blitzd.core.model import ModelError
 from blitzd.runs.activity import Activity
-from blitzd.runs.inbox import Asking, Inbox
+from blitzd.runs.posts import Post
 from blitzd.runs.sessions import Session
 from blitzd.runs.setup import Setup
-from blitzd.runs.slots import Slots
+from blitzd.runs.slots import Slots, Ticket
 from blitzd.store.journal import RunLog
-from blitzd.system.outputs import Outputs
-from blitzd.system.place import Place
-from blitzd.system.sandbox.sandbox import Sandbox
 
 logger = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, session: Session, log: RunLog, setup: Setup, slots: Slots, inbox: Inbox) -> None:
-        """Starts at once. The run's first state is logged before this returns."""
-        self.session = session
+    def __init__(
+        self,
+        post: Post,
+        log: RunLog,
+        setup: Setup,
+        slots: Slots,
+        ticket: Ticket,
+        tasks: Callable[[], Sequence["Runner"]],
+    ) -> None:
+        """`tasks` gives the live runs below this one."""
+        self.post = post
         self.log = log
+        self.model = setup.model.info
+        self.activity = Activity(log, slots, ticket, self._time_out)
         self.ending: RunEnded | None = None
         """Set once it is certain that the run will do no more work."""
-        self.model = setup.model.info
         self._interactive = setup.configured.interactive
-        self._activity = Activity(log, slots, self._time_out)
-        self._loop = _assemble(session, log, setup, self._activity, inbox)
-        self._activity.proceed()
-        self._working = asyncio.create_task(self._work())
-        self.task = asyncio.create_task(self._see_through(), name=log.id)
+        self._tasks = tasks
+
+    def start(self, work: Callable[[], Awaitable[RunEnded]]) -> None:
+        self._working = asyncio.ensure_future(work())
+        self.task = asyncio.create_task(self._see_through(work), name=self.post.id)
 
     def interrupt(self, ending: RunEnded) -> None:
+        """End it, with every task below it."""
         if self.ending is None:
             self.ending = ending
             self._working.cancel()
+        for task in self._tasks():
+            task.interrupt(ending_below(ending))
 
     async def ended(self) -> None:
         await asyncio.shield(self.task)
 
-    async def _work(self) -> None:
-        await self._activity.running()
-        await self._loop.work()
-
-    async def _see_through(self) -> None:
+    async def _see_through(self, work: Callable[[], Awaitable[RunEnded]]) -> None:
+        session = self.post.session
         # The work is a task of its own, so that an interruption can't cut the tidying short.
         await asyncio.wait([self._working])
-        while self.ending is None:
-            if error := self._working.exception():
-                self.ending = _ending_for(error)
-            elif self.session.transcript.is_answered:
-                self.ending = RunEnded(state=State.DONE)
-            else:
-                # A message came in just as the model finished.
-                self._working = asyncio.create_task(self._work())
-                await asyncio.wait([self._working])
-        self.ending.worked_seconds = self._activity.end()
+        while (ending := self._outcome()) is None:
+            self._working = asyncio.ensure_future(work())
+            await asyncio.wait([self._working])
+        self.ending = ending
+        ending.worked_seconds = self.activity.end()
         try:
-            lasting = self._interactive and self.ending.state != State.STOPPED
-            if not (lasting and self.session.processes.running):
-                await self.session.release()
+            await self._end_tasks(ending)
+            if not (self._interactive and ending.state != State.STOPPED and session.processes.running):
+                await session.release()
         finally:
-            await end_run(self.session, self.log, self.ending)
+            stored = end_run(session, self.log, ending)
+            self.activity.leave()
+            await stored
+
+    def _outcome(self) -> RunEnded | None:
+        """None if a message came in just as the model finished."""
+        error = None if self._working.cancelled() else self._working.exception()
+        if self.ending or error:
+            return self.ending or _ending_for(error)
+        return None if self.post.session.transcript.undelivered else self._working.result()
+
+    async def _end_tasks(self, ending: RunEnded) -> None:
+        """Only the background tasks of a conversation outlive it."""
+        for task in self._tasks():
+            if task.post.parent is self.post and (task.post.awaited or not self._interactive):
+                task.interrupt(ending_below(ending))
+        await asyncio.gather(*(task.ended() for task in self._tasks() if task.ending), return_exceptions=True)
 
     def _time_out(self) -> None:
         error = f"It worked for all of its {format_duration(self.log.run.limits.timeout_seconds)}."
         self.interrupt(RunEnded(state=State.LIMITED, reason=Reason.TIMEOUT, error=error))
+
+
+def ending_below(ending: RunEnded) -> RunEnded:
+    """How a task ends when a run above it does."""
+    if ending.reason == Reason.MAX_COST:
+        return RunEnded(state=State.LIMITED, reason=Reason.MAX_COST, error=ending.error)
+    return RunEnded(state=State.STOPPED, reason=Reason.PARENT)
 
 
 def end_run(session: Session, log: RunLog, ending: RunEnded) -> asyncio.Future[None]:
@@ -95,7 +112,7 @@ def end_run(session: Session, log: RunLog, ending: RunEnded) -> asyncio.Future[N
     return log.append(*withdrawn, *interrupted(session.transcript), ending)
 
 
-def _ending_for(error: BaseException) -> RunEnded:
+def _ending_for(error: BaseException | None) -> RunEnded:
     match error:
         case RunEndError():
             return RunEnded(state=error.state, reason=error.reason, error=str(error))
@@ -105,31 +122,3 @@ def _ending_for(error: BaseException) -> RunEnded:
     cause = one_line(sendable(f"{type(error).__name__}: {error}"), 200)
     message = f"a fault in Blitz ended it ({cause}). See `blitz daemon logs`."
     return RunEnded(state=State.FAILED, reason=Reason.INTERNAL, error=message)
-
-
-def _assemble(session: Session, log: RunLog, setup: Setup, activity: Activity, inbox: Inbox) -> Loop:
-    transcript, confinement = session.transcript, setup.confinement
-    outputs = session.folder / "outputs"
-    bounds = replace(confinement.gate.bounds, readable=[*confinement.gate.bounds.readable, outputs])
-    place = Place(
-        root=Path(log.run.workspace),
-        env=setup.command_env,
-        outputs=Outputs(outputs),
-        processes=session.processes,
-        seen=session.memory.seen,
-        shell_timeout=setup.settings.tools.shell_timeout,
-        sandbox=Sandbox(backend, bounds.walls, session.enclosure)
-        if (backend := confinement.backend)
-        else None,
-    )
-    asker = Asker(log, transcript, setup.settings.blitz.max_retries, activity.wait_for_provider)
-    # A person can stand in for the reviewer, so it is not worth a long wait.
-    reviewer = Reviewer(setup.reviewer, replace(asker, max_retries=min(asker.max_retries, 1)), transcript)
-    clearance = Clearance(
-        log, place, replace(confinement.gate, bounds=bounds), session.memory.remembered, reviewer
-    )
-    toolbox = Toolbox(
-        log, setup.tools, clearance, partial(Asking, inbox, log, activity, setup.configured.no_input)
-    )
-    compactor = Compactor(log, transcript, asker, setup.model.info, setup.summarizer)
-    return Loop(log, transcript, setup.model, asker, compactor, toolbox)

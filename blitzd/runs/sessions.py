@@ -64,11 +64,11 @@ class Sessions:
         self._locks = KeyedLocks()
         self._names = KeyedLocks()
 
-    def create(self, workspace: Path, name: str | None) -> Session:
+    def create(self, created: SessionCreated) -> Session:
         """A new session. Its first run must be logged with no await between, to commit with it."""
         transcript, memory = Transcript(), Memory()
         journal = self._store.new_journal([transcript, memory])
-        journal.append(SessionCreated(workspace=str(workspace), name=name))
+        journal.append(created)
         return self._keep(journal, transcript, memory)
 
     @asynccontextmanager
@@ -100,14 +100,24 @@ class Sessions:
 
     async def delete(self, session_id: str, if_unchanged: types_pb2.Session | None) -> None:
         async with self.hold(session_id) as session:
-            if run := session.live_run:
-                raise ConflictError(f"{session_id} has a live run. Stop it first: `blitz stop {run}`.")
+            below = await self._store.queries.sessions_below(session_id)
+            live = [
+                session.live_run,
+                *session.memory.live_tasks,
+                *(s.runs[-1] for s in below if s.state not in ENDED),
+            ]
+            if run := next(filter(None, live), None):
+                raise ConflictError(
+                    f"{run} is live in or below {session_id}. Stop it first: `blitz stop {run}`."
+                )
             if if_unchanged and if_unchanged != session.journal.records.session:
                 raise ConflictError(f"{session_id} has been used since it was listed, so it stays.")
-            await session.release()
-            del self._loaded[session_id]
+            doomed = [session_id, *(each.id for each in below)]
+            loaded = [self._loaded.pop(each) for each in doomed if each in self._loaded]
             await self._store.delete_session(session_id)
-            await asyncio.to_thread(shutil.rmtree, session.folder, ignore_errors=True)
+            await asyncio.gather(*(each.release() for each in loaded))
+            for each in doomed:
+                await asyncio.to_thread(shutil.rmtree, self._home.session(each), ignore_errors=True)
 
     async def close(self) -> None:
         await asyncio.gather(*(session.release() for session in list(self._loaded.values())))

@@ -6,125 +6,135 @@ from dataclasses import dataclass, field
 
 from blitz.errors import UsageError
 from blitz.paths import Home
-from blitz.text import one_line
 from blitz.v1.events_pb2 import ModeChanged, RunConfigured, SystemChanged
-from blitz.v1.types_pb2 import Choices, Limits
-from blitz.words import Agency, Effort, Mode
-from blitzd.agent.prompt import system_for
+from blitz.v1.types_pb2 import Choices
+from blitz.words import Agency, Mode
+from blitzd.agent.prompt import Briefing, roster
 from blitzd.core.model import Model
 from blitzd.core.words import word_of
-from blitzd.library.agents import Agent, find_agent
+from blitzd.library.agents import Agent
+from blitzd.library.catalogue import Catalogue, Library
 from blitzd.library.instructions import read_instructions
 from blitzd.models.registry import Models
+from blitzd.runs.casting import Casting
 from blitzd.runs.confinement import Confinement, confine, rule_warnings
-from blitzd.runs.limits import limits_for, require_price
+from blitzd.runs.limits import limits_for
+from blitzd.runs.orders import Order
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
 from blitzd.system.environment import command_environment
-from blitzd.system.workspace import Shell
 from blitzd.tools.base import Tool
-from blitzd.tools.dialogue import ExitPlanMode
-from blitzd.tools.registry import tools_named
-
-_SMALL_WINDOW = 16_384
-
-
-@dataclass(frozen=True)
-class Order:
-    """What a caller asks of a run, apart from its prompt."""
-
-    shell: Shell
-    choices: Choices = field(default_factory=Choices)
-    limits: Limits = field(default_factory=Limits)
-    background: bool = False
-    no_input: bool = False
-    interactive: bool = False
-    default_mode: Mode = Mode.DEFAULT
-    """The mode if none is set anywhere."""
-    default_model: str | None = None
+from blitzd.tools.equipment import tool_warnings
 
 
 @dataclass(frozen=True)
 class Setup:
+    order: Order
     configured: RunConfigured
     mode: ModeChanged
     system: SystemChanged
     settings: Settings
+    catalogue: Catalogue
+    agent: Agent
+    agency: Agency
+    session_model: str | None
     model: Model
     summarizer: Model
     reviewer: Model
     confinement: Confinement
     tools: Sequence[type[Tool]]
-    command_env: Mapping[str, str] = field(repr=False)
-    warnings: list[str]
+    warnings: list[str] = field(repr=False)
+
+    @property
+    def command_env(self) -> Mapping[str, str]:
+        settings = self.settings
+        secrets = [provider.api_key_env for provider in settings.providers.values() if provider.api_key_env]
+        allowed = [*settings.sandbox.env_allowlist, *self.agent.env_allowlist]
+        return command_environment(self.order.shell.env, secrets=secrets, allow=allowed)
 
 
-async def prepare(order: Order, earlier: Choices, home: Home, models: Models) -> Setup:
-    """Raises UsageError. `earlier` is what has been chosen for the session so far."""
-    shell = order.shell
-    layered = await asyncio.to_thread(load_settings, home, shell.workspace, shell.env)
-    settings, general = layered.settings, layered.settings.blitz
-    chosen = _chosen(earlier, order.choices)
-    mode = word_of(Mode, chosen.permission_mode or general.permission_mode or order.default_mode)
-    confinement = await confine(shell, layered, chosen, home)
-    if confinement.trouble and mode is Mode.BYPASS:
-        raise UsageError(
-            f"bypass mode needs the sandbox, and {confinement.trouble.cause} "
-            "Run `blitz doctor` for the remedy, or add --no-sandbox to go without."
+@dataclass(frozen=True)
+class Preparer:
+    home: Home
+    models: Models
+    library: Library
+
+    async def prepare(self, order: Order, earlier: Choices, last_agent: str | None = None) -> Setup:
+        """Raises UsageError. `earlier` is what has been chosen for the session so far."""
+        shell = order.shell
+        layered = await asyncio.to_thread(load_settings, self.home, shell.workspace, shell.env)
+        catalogue = await asyncio.to_thread(self.library.read, shell)
+        instructions, instruction_warnings = await asyncio.to_thread(read_instructions, shell)
+        settings, general = layered.settings, layered.settings.blitz
+        chosen = _chosen(earlier, order.choices)
+        limits = limits_for(order.limits, general, background=order.background)
+        mode = word_of(Mode, chosen.permission_mode or general.permission_mode or order.default_mode)
+        agency = word_of(Agency, chosen.agency or general.agency_level)
+
+        casting = Casting(order, chosen, settings, catalogue, self.models)
+        agent = casting.agent(last_agent)
+        confinement = await confine(shell, layered, chosen, self.home, agent, order.mandate)
+        _check_bypass(mode, confinement)
+        model = await casting.model(agent)
+        tools = casting.tools(agent, model, mode)
+        persona = chosen.persona or agent.persona
+        briefing = Briefing(
+            agent,
+            agency,
+            catalogue.persona(persona) if persona else "",
+            tools,
+            shell,
+            instructions,
+            confinement.description,
+            roster(agent, catalogue.agents.values()),
+            is_task=order.mandate.depth > 0,
         )
+        shared = [
+            *layered.warnings,
+            *catalogue.warnings,
+            *rule_warnings(confinement.gate.rules, tools),
+            *instruction_warnings,
+        ]
 
-    async def open_model(name: str | None, effort: Effort | None = None) -> Model:
-        opened = await models.open(name, settings, shell.env, shell.directory, effort)
-        if order.limits.HasField("max_cost_usd"):
-            require_price(opened.info)
-        return opened
-
-    limits = limits_for(order.limits, general, background=order.background)
-    effort = word_of(Effort, chosen.effort) if chosen.effort else None
-    model = await open_model(chosen.model or general.default_model or order.default_model, effort)
-    summarizer = await open_model(general.summarizer_model) if general.summarizer_model else model
-    reviewer = (
-        await open_model(general.reviewer_model) if general.reviewer_model and mode is Mode.AUTO else model
-    )
-
-    agent = await asyncio.to_thread(find_agent, chosen.agent or general.default_agent, home)
-    tools, tool_warnings = _tools(agent, model, mode)
-    instructions, instruction_warnings = await asyncio.to_thread(read_instructions, shell)
-    agency = word_of(Agency, chosen.agency or general.agency_level)
-
-    mode_changed = ModeChanged(permission_mode=mode, chosen=bool(chosen.permission_mode))
-    chosen.ClearField("permission_mode")
-    if chosen.model:
-        chosen.model = model.info.name
-    secrets = [provider.api_key_env for provider in settings.providers.values() if provider.api_key_env]
-    return Setup(
-        configured=RunConfigured(
+        mode_changed = ModeChanged(permission_mode=mode, chosen=bool(chosen.permission_mode))
+        chosen.ClearField("permission_mode")
+        if chosen.model.startswith("script/") and model.info.scripted:
+            chosen.model = model.info.name
+        configured = RunConfigured(
             agent=agent.name,
+            agent_version=agent.version,
             model=model.info.name,
+            priced=model.info.price is not None,
             limits=limits,
             background=order.background,
             no_input=order.no_input,
             interactive=order.interactive,
             chosen=chosen,
             sandbox=confinement.state,
-            priced=model.info.price is not None,
-        ),
-        mode=mode_changed,
-        system=system_for(agent, agency, tools, shell, instructions, confinement.description),
-        settings=settings,
-        model=model,
-        summarizer=summarizer,
-        reviewer=reviewer,
-        confinement=confinement,
-        tools=tools,
-        command_env=command_environment(shell.env, secrets=secrets, allow=settings.sandbox.env_allowlist),
-        warnings=[
-            *layered.warnings,
-            *rule_warnings(confinement.gate.rules),
-            *tool_warnings,
-            *instruction_warnings,
-        ],
-    )
+        )
+        return Setup(
+            order=order,
+            configured=configured,
+            mode=mode_changed,
+            system=briefing.system(),
+            settings=settings,
+            catalogue=catalogue,
+            agent=agent,
+            agency=agency,
+            session_model=casting.session_model,
+            model=model,
+            summarizer=await casting.helper(agent.summarizer_model or general.summarizer_model, model),
+            reviewer=await casting.helper(general.reviewer_model if mode is Mode.AUTO else None, model),
+            confinement=confinement,
+            tools=tools,
+            # A task's parent has been told of all but its agent.
+            warnings=[
+                *([] if order.mandate.depth else shared),
+                *agent.warnings,
+                *tool_warnings(agent),
+                *casting.notices,
+            ],
+        )
 
 
 def _chosen(earlier: Choices, now: Choices) -> Choices:
@@ -136,8 +146,9 @@ def _chosen(earlier: Choices, now: Choices) -> Choices:
     return chosen
 
 
-def _tools(agent: Agent, model: Model, mode: Mode) -> tuple[list[type[Tool]], list[str]]:
-    tools, unknown = tools_named(agent.tools)
-    if model.info.context_window <= _SMALL_WINDOW:
-        tools = [tool for tool in tools if tool.core or (tool is ExitPlanMode and mode is Mode.PLAN)]
-    return tools, [f"The agent {agent.name} lists an unknown tool, {one_line(name, 60)}." for name in unknown]
+def _check_bypass(mode: Mode, confinement: Confinement) -> None:
+    if confinement.trouble and mode is Mode.BYPASS:
+        raise UsageError(
+            f"bypass mode needs the sandbox, and {confinement.trouble.cause} "
+            "Run `blitz doctor` for the remedy, or add --no-sandbox to go without."
+        )

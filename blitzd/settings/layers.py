@@ -22,7 +22,12 @@ VARIABLES = {
 }
 
 # These concern every workspace at once.
-_DAEMON_WIDE: set[Key] = {("blitz", "max_background_runs"), ("daemon", "idle_timeout"), ("auth", "store")}
+_DAEMON_WIDE: set[Key] = {
+    ("blitz", "max_background_runs"),
+    ("blitz", "max_daily_cost_usd"),
+    ("daemon", "idle_timeout"),
+    ("auth", "store"),
+}
 
 # A layer adds to these lists, so that it can't take a rule away.
 _CUMULATIVE = {

@@ -1,5 +1,6 @@
 """What a project's settings may change. Anyone can have written them, so untrusted they only tighten."""
 
+import math
 from typing import Any
 
 from blitz.words import Mode
@@ -13,10 +14,15 @@ _LIMITS = {
     ("blitz", "max_retries"),
     ("blitz", "background_run_timeout"),
     ("tools", "shell_timeout"),
+    ("tools", "max_background_agents"),
+    ("tools", "background_agent_timeout"),
+    ("tools", "background_agent_max_turns"),
+    ("tools", "background_agent_max_cost_usd"),
 }
 _HARMLESS = {
     ("blitz", "default_agent"),
     ("blitz", "agency_level"),
+    ("agents", "as_tools"),
     ("permissions", "ask"),
     ("permissions", "deny"),
     ("sandbox", "enabled"),
@@ -36,7 +42,9 @@ def loosens(key: Key, project: Settings, user: Settings) -> bool:
         # A script is a list of commands to run.
         return str(value_of(project, key)).lower().startswith("script/")
     if key in _LIMITS:
-        return bool(value_of(project, key) > value_of(user, key))
+        return bool(
+            value_of(project, key) > (value_of(user, key) if value_of(user, key) is not None else math.inf)
+        )
     if key == ("blitz", "permission_mode"):
         return _MODES.index(value_of(project, key)) > _MODES.index(value_of(user, key) or Mode.DEFAULT)
     if key == ("sandbox", "network"):

@@ -54,6 +54,7 @@ Rules = Annotated[tuple[Annotated[str, AfterValidator(check_rule)], ...], Before
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0), PlainSerializer(format_duration)]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Dollars = Annotated[float, Field(ge=0)]
+Cap = Annotated[float, Field(gt=0)]
 AnyCase = BeforeValidator(_word)
 
 
@@ -72,10 +73,20 @@ class General(Table):
     max_retries: Annotated[int, Field(ge=0)] = 6
     max_background_runs: Count = 8
     background_run_timeout: Duration = 2 * 3600
+    max_daily_cost_usd: Cap | None = None
+    notify: Annotated[str | None, BeforeValidator(lambda value: "" if value is False else value)] = None
 
 
 class Tools(Table):
+    max_background_agents: Count = 4
+    background_agent_timeout: Duration = 1800
+    background_agent_max_turns: Count = 50
+    background_agent_max_cost_usd: Cap | None = None
     shell_timeout: Duration = 120
+
+
+class Agents(Table):
+    as_tools: bool = False
 
 
 class Permissions(Table):
@@ -136,6 +147,7 @@ class Settings(Table):
     blitz: General = General()
     daemon: Daemon = Daemon()
     tools: Tools = Tools()
+    agents: Agents = Agents()
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()
     auth: Auth = Auth()

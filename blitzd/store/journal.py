@@ -1,18 +1,19 @@
 """Appending to one session's log."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
-from blitz.v1.events_pb2 import Event
+from blitz.v1.events_pb2 import Event, UsageRecorded
 from blitz.v1.types_pb2 import Run
 from blitzd.core.events import Body, make_event
 from blitzd.store.database import Database
 from blitzd.store.feed import Draft, Feed
 from blitzd.store.records import Record, Records
 from blitzd.store.rows import event_row, record_row, text_rows
+from blitzd.store.spend import spend_row
 
 
 class Fold(Protocol):
@@ -55,6 +56,7 @@ class Journal:
             *map(record_row, changed.values()),
             *(event_row(event, idempotency_key if event is events[0] else "") for event in events),
             *(row for event in events for row in text_rows(event)),
+            *(spend_row(self.records.runs[run], body) for body in bodies if run and _is_own_usage(body)),
         ).add_done_callback(lambda _: self._feed.committed(self.session, run if run in changed else None))
         return self._database.write()
 
@@ -75,10 +77,20 @@ class RunLog:
 
     journal: Journal
     id: str
+    listeners: Sequence[Callable[[Body], None]] = ()
+    """Each is told of every body as it is logged. What it logs in turn commits with that."""
 
     @property
     def run(self) -> Run:
         return self.journal.records.runs[self.id]
 
     def append(self, *bodies: Body, idempotency_key: str = "") -> asyncio.Future[None]:
-        return self.journal.append(*bodies, run=self.id, idempotency_key=idempotency_key)
+        stored = self.journal.append(*bodies, run=self.id, idempotency_key=idempotency_key)
+        for body in bodies:
+            for listener in self.listeners:
+                listener(body)
+        return stored
+
+
+def _is_own_usage(body: Body) -> TypeGuard[UsageRecorded]:
+    return isinstance(body, UsageRecorded) and not body.task

@@ -22,7 +22,7 @@ class Store:
         database = await Database.open(path)
         return cls(database, dict(await database.read("SELECT kind, last FROM counters")))
 
-    def new_id(self, kind: Literal["s", "run", "req"]) -> str:
+    def new_id(self, kind: Literal["s", "run", "task", "req"]) -> str:
         """The next id of a kind. The count is stored no later than anything that uses it."""
         self._counters[kind] = number = self._counters.get(kind, 0) + 1
         self.database.write(("INSERT OR REPLACE INTO counters VALUES (?, ?)", (kind, number)))

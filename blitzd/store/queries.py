@@ -1,7 +1,7 @@
 """Reading what is committed."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 from blitz.errors import NotFoundError
 from blitz.text import one_line
@@ -13,9 +13,14 @@ _PAGE_BYTES = 2**20
 _PAGE_ROWS = 1000
 _RECENT_RUNS = 20
 
-_ID = re.compile(r"(s|run|req)-\d{1,18}")
-_LISTED_BY = {"run": "blitz agents --all", "s": "blitz sessions list", "req": "blitz inbox"}
-_NOUNS = {"run": "run", "s": "session", "req": "request"}
+_ID = re.compile(r"(s|run|task|req)-\d{1,18}")
+_LISTED_BY = {
+    "run": "blitz agents --all",
+    "task": "blitz tasks list",
+    "s": "blitz sessions list",
+    "req": "blitz inbox",
+}
+_NOUNS = {"run": "run", "task": "task", "s": "session", "req": "request"}
 
 
 class Queries:
@@ -60,12 +65,15 @@ class Queries:
 
     async def latest_session(self, workspace: str) -> str | None:
         rows = await self._read(
-            "SELECT id FROM sessions WHERE workspace = ? ORDER BY updated DESC LIMIT 1", workspace
+            "SELECT id FROM sessions WHERE workspace = ? AND parent IS NULL ORDER BY updated DESC LIMIT 1",
+            workspace,
         )
         return rows[0][0] if rows else None
 
     async def sessions(self) -> AsyncIterator[Session]:
-        for (data,) in await self._read("SELECT record FROM sessions ORDER BY updated DESC"):
+        for (data,) in await self._read(
+            "SELECT record FROM sessions WHERE parent IS NULL ORDER BY updated DESC"
+        ):
             yield Session.FromString(data)
 
     async def run(self, reference: str) -> Run:
@@ -78,25 +86,57 @@ class Queries:
         raise await self._missing(reference)
 
     async def live_runs(self) -> list[str]:
-        return [run for (run,) in await self._read("SELECT id FROM runs WHERE ended IS NULL")]
+        return [
+            run for (run,) in await self._read("SELECT id FROM runs WHERE ended IS NULL ORDER BY position")
+        ]
 
     async def is_live(self, run: str) -> bool:
         return bool(await self._read("SELECT 1 FROM runs WHERE id = ? AND ended IS NULL", run))
 
     async def runs(self, *, everything: bool, session: str | None) -> AsyncIterator[Run]:
-        """Newest first. Unless everything or a session is asked for: the live ones and the last to end."""
+        """Newest first. Unless everything or a session is asked for: the live trees and the last to end."""
         if session:
             ids = await self._read("SELECT id FROM runs WHERE session = ? ORDER BY position DESC", session)
         else:
             ids = await self._read(
-                """SELECT id FROM runs WHERE position IN (
-                    SELECT position FROM runs WHERE ended IS NULL UNION ALL
-                    SELECT * FROM (SELECT position FROM runs WHERE ended NOT NULL ORDER BY ended DESC LIMIT ?)
-                ) ORDER BY position DESC""",
+                """WITH tops (id) AS (
+                    SELECT coalesce(root, id) FROM runs WHERE ended IS NULL UNION
+                    SELECT * FROM (
+                        SELECT id FROM runs WHERE root IS NULL AND ended NOT NULL ORDER BY ended DESC LIMIT ?
+                    )
+                ) SELECT id FROM runs WHERE id IN tops OR root IN tops ORDER BY position DESC""",
                 -1 if everything else _RECENT_RUNS,
             )
+        async for run in self._each(run for (run,) in ids):
+            yield run
+
+    async def tasks(self, below: str) -> AsyncIterator[Run]:
+        """Newest first: those below a run or a session, or given neither, all."""
+        if not below:
+            ids = [
+                task
+                for (task,) in await self._read("SELECT id FROM runs WHERE root NOT NULL ORDER BY position")
+            ]
+        else:
+            session = await self.session(below)
+            runs = self._each([below] if below in session.runs else session.runs)
+            ids = [task async for run in runs for task in run.tasks]
+        async for task in self._each(reversed(ids)):
+            yield task
+
+    async def sessions_below(self, session: str) -> list[Session]:
+        rows = await self._read(
+            """WITH RECURSIVE below (id, record) AS (
+                SELECT id, record FROM sessions WHERE parent = ? UNION ALL
+                SELECT sessions.id, sessions.record FROM sessions JOIN below ON parent = below.id
+            ) SELECT record FROM below""",
+            session,
+        )
+        return [Session.FromString(data) for (data,) in rows]
+
+    async def _each(self, ids: Iterable[str]) -> AsyncIterator[Run]:
         # One at a time, since each can be megabytes.
-        for (run,) in ids:
+        for run in ids:
             if found := await self.find_run(run):
                 yield found
 

@@ -4,8 +4,8 @@ from blitz.text import one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Request, Run, Session
 from blitz.words import CallStatus
-from blitzd.core.events import body_of
-from blitzd.core.model import Finish
+from blitzd.core.events import Body, body_of
+from blitzd.core.model import NOT_A_TURN
 
 Record = Session | Run | Request
 
@@ -26,31 +26,46 @@ class Records:
         match body := body_of(event):
             case ev.SessionCreated():
                 self.session = Session(
-                    id=event.session, workspace=body.workspace, cost_usd=0, created_at=event.time
+                    id=event.session,
+                    name=body.name or None,
+                    parent=body.parent or None,
+                    workspace=body.workspace,
+                    cost_usd=0,
+                    created_at=event.time,
                 )
-                if body.name:
-                    self.session.name = body.name
                 return [self.session]
             case ev.SessionRenamed():
                 self.session.name = body.name
                 return [self.session]
             case ev.RunCreated():
                 return self._create_run(event, body)
-            case ev.RequestOpened():
-                self.open_requests[body.request.id] = request = Request()
-                request.CopyFrom(body.request)
-                return [request]
-            case ev.RequestClosed():
-                request = self.open_requests.pop(body.request)
-                request.outcome = body.outcome
-                return [request]
+            case ev.RequestOpened() | ev.RequestClosed():
+                return self._update_requests(self.runs[event.run], body)
         return self._update_run(self.runs[event.run], event) if event.run else []
+
+    def _update_requests(self, run: Run, change: ev.RequestOpened | ev.RequestClosed) -> list[Record]:
+        """A task's requests are counted here, but belong to its own session."""
+        if isinstance(change, ev.RequestOpened):
+            run.open_requests += 1
+            if change.request.run != run.id:
+                return [run]
+            self.open_requests[change.request.id] = request = Request()
+            request.CopyFrom(change.request)
+            return [run, request]
+        run.open_requests -= 1
+        if change.request not in self.open_requests:
+            return [run]
+        request = self.open_requests.pop(change.request)
+        request.outcome = change.outcome
+        return [run, request]
 
     def _create_run(self, event: ev.Event, created: ev.RunCreated) -> list[Record]:
         self.runs[event.run] = run = Run(
             id=event.run,
             session=event.session,
             parent=created.parent or None,
+            root=created.root or None,
+            after=created.after or None,
             workspace=self.session.workspace,
             permission_mode=self.permission_mode,
             cost_usd=0,
@@ -68,28 +83,48 @@ class Records:
                 self.session.updated_at.CopyFrom(event.time)
                 return [self.session, run]
             case ev.UsageRecorded():
-                run.input_tokens += body.input_tokens
-                run.output_tokens += body.output_tokens
-                run.cached_tokens += body.cached_tokens
-                _add_cost(run, body)
+                _add_usage(run, body)
                 _add_cost(self.session, body)
                 return [self.session, run]
             case ev.RunConfigured():
                 run.agent, run.model, run.background = body.agent, body.model, body.background
+                run.agent_version = body.agent_version
                 run.limits.CopyFrom(body.limits)
                 run.sandbox, run.needs_person, run.unread_messages = body.sandbox, False, 0
             case ev.ModeChanged():
                 run.permission_mode = self.permission_mode = body.permission_mode
-            case ev.ModelReplied() if body.finish != Finish.INTERRUPTED:
+            case ev.ModelReplied() if body.finish not in NOT_A_TURN:
                 run.turns += 1
-            case ev.ToolFinished(status=CallStatus.REFUSED):
-                run.refused_calls.add(tool=body.tool, summary=body.summary, reason=body.brief)
-                run.needs_person |= body.needs_person
-            case ev.ToolFinished() if changed := {file.path for file in body.files if file.changed}:
-                run.changed_files[:] = sorted(changed.union(run.changed_files))
             case _:
-                return []
+                return [run] if _add_work(run, body) else []
         return [run]
+
+
+def _add_work(run: Run, body: Body | None) -> bool:
+    """Fold in what a call or a task did, and say whether that changed the record."""
+    match body:
+        case ev.ToolFinished(status=CallStatus.REFUSED):
+            run.refused_calls.add(tool=body.tool, summary=body.summary, reason=body.brief)
+            run.needs_person |= body.needs_person
+        case ev.ToolFinished() if changed := {file.path for file in body.files if file.changed}:
+            run.changed_files[:] = sorted(changed.union(run.changed_files))
+        case ev.TaskStarted() if body.task not in run.tasks:
+            run.tasks.append(body.task)
+        case ev.TaskEnded():
+            run.needs_person |= body.needs_person
+            run.changed_files[:] = sorted({*run.changed_files, *body.changed_files})
+        case _:
+            return False
+    return True
+
+
+def _add_usage(run: Run, usage: ev.UsageRecorded) -> None:
+    if not usage.task:
+        run.input_tokens += usage.input_tokens
+        run.output_tokens += usage.output_tokens
+        run.cached_tokens += usage.cached_tokens
+    run.charged_usd = round(run.charged_usd + usage.cost_usd + usage.unconfirmed_usd, 10)
+    _add_cost(run, usage)
 
 
 def _set_state(run: Run, change: ev.RunStateChanged | ev.RunEnded, event: ev.Event) -> None:
@@ -100,6 +135,7 @@ def _set_state(run: Run, change: ev.RunStateChanged | ev.RunEnded, event: ev.Eve
     if change.reason:
         run.reason = change.reason
     if isinstance(change, ev.RunEnded):
+        run.needs_person |= change.needs_person
         run.MergeFrom(
             Run(error=change.error or None, ended_at=event.time, unread_messages=change.unread_messages)
         )

@@ -13,15 +13,28 @@ def record_row(record: Record) -> Statement:
     match record:
         case Session():
             return (
-                """INSERT INTO sessions VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                """INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                 SET name = excluded.name, updated = excluded.updated, record = excluded.record""",
-                (record.id, record.name or None, record.workspace, record.updated_at.ToMicroseconds(), data),
+                (
+                    record.id,
+                    record.name or None,
+                    record.parent or None,
+                    record.workspace,
+                    record.updated_at.ToMicroseconds(),
+                    data,
+                ),
             )
         case Run():
             return (
-                """INSERT INTO runs VALUES (NULL, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                """INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                 SET ended = excluded.ended, record = excluded.record""",
-                (record.id, record.session, record.ended_at.ToMicroseconds() or None, data),
+                (
+                    record.id,
+                    record.session,
+                    record.root or None,
+                    record.ended_at.ToMicroseconds() or None,
+                    data,
+                ),
             )
         case Request():
             return (

@@ -83,9 +83,9 @@ class _Invocation(Tool):
 
 
 class InvokeAgent(_Invocation):
-    """Have another agent do a self-contained job in a fresh context, in the same workspace. Returns its answer;
-    or with `background` a task id at once, and its answer arrives by itself later. Don't give two agents the
-    same files to edit."""
+    """Have another agent do a self-contained job in a fresh context, in the same workspace. Returns its
+    answer; or with `background` a task id at once, and its answer arrives by itself later. Don't give two
+    agents the same files to edit."""
 
     name = "invoke_agent"
 

@@ -21,6 +21,8 @@ class Reason(StrEnum):
 
     APPROVAL = "approval"
     QUESTION = "question"
+    TASKS = "tasks"
+    BUDGET = "budget"
     PROVIDER = "provider"
 
     MAX_TURNS = "max_turns"
@@ -30,9 +32,11 @@ class Reason(StrEnum):
     MODEL = "model"
     LOOP = "loop"
     SETUP = "setup"
+    DEPENDENCY = "dependency"
     INTERNAL = "internal"
 
     USER = "user"
+    PARENT = "parent"
 
 
 class Mode(StrEnum):
@@ -127,6 +131,7 @@ class Sender(StrEnum):
 
     USER = "user"
     BLITZ = "blitz"
+    TASK = "task"
 
 
 class Level(StrEnum):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from contextlib import asynccontextmanager
 
@@ -38,6 +39,7 @@ async def _using(installation, workspace, model):
         yield handle
         if handle.client.is_up():
             await handle.stop_all()
+        shutil.rmtree(handle.home.root / "agents", ignore_errors=True)
 
 
 @pytest.fixture

@@ -202,6 +202,22 @@ class Blitz:
     async def request(self, run, count=1):
         return (await self.until_event(run, "request_opened", count)).request
 
+    async def task(self, run, count=1):
+        """The id of the nth task to start below a run."""
+        return (await self.until_event(run, "task_started", count)).task
+
+    async def tasks(self, run):
+        return [await self.get(task) for task in (await self.get(run)).tasks]
+
+    def agent(self, name, front_matter="", *, own=True):
+        """Write an agent's file: the user's own, or else the project's."""
+        folder = self.home.root / "agents" if own else self.workspace / ".agents/agents"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{name}.md").write_text(
+            f"---\n{front_matter}\n---\nYou are {name}. {{agency_instructions}}"
+        )
+        return folder / f"{name}.md"
+
     async def stop_all(self):
         listed = self.client.stream(self.client.runs.ListRuns, run_service_pb2.ListRunsRequest())
         for part in await asyncio.to_thread(list, listed):

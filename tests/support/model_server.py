@@ -12,7 +12,19 @@ from aiohttp import web
 from tests.support.model_requests import Request
 from tests.support.model_rules import faults, too_long
 from tests.support.model_streams import KEEP_ALIVE, error_body, frames
-from tests.support.replies import Reply, break_off, call, calls, cut, error, hang, held, raw_call, say
+from tests.support.replies import (
+    Reply,
+    break_off,
+    call,
+    calls,
+    cut,
+    delegate,
+    error,
+    hang,
+    held,
+    raw_call,
+    say,
+)
 
 __all__ = [
     "ModelServer",
@@ -22,6 +34,7 @@ __all__ = [
     "call",
     "calls",
     "cut",
+    "delegate",
     "error",
     "hang",
     "held",
@@ -63,6 +76,24 @@ class ModelServer:
 
     def script(self, *replies: Reply) -> None:
         self._script.extend(replies)
+
+    def script_by_prompt(self, scripts: dict[str, list[Reply]]) -> None:
+        """A script for each conversation, which is known by how its first prompt starts."""
+        left = {prompt: deque(replies) for prompt, replies in scripts.items()}
+
+        def respond(request: Request) -> Reply:
+            replies = next((left[prompt] for prompt in left if request.text.startswith(prompt)), None)
+            return (
+                replies.popleft() if replies else self._reject(f"No reply is left for {request.text[:60]!r}.")
+            )
+
+        self.respond(respond)
+
+    def asked(self, prompt: str) -> list[Request]:
+        return [request for request in self.requests if request.text.startswith(prompt)]
+
+    async def until_asked(self, prompt: str, count: int = 1) -> None:
+        await self._until(lambda: len(self.asked(prompt)) >= count)
 
     def respond(self, respond: Callable[[Request], Reply]) -> None:
         """Answer with `respond` whenever the script is empty."""

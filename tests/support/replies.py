@@ -76,6 +76,10 @@ def call(tool: str, /, **arguments: object) -> Reply:
     return raw_call(tool, json.dumps(arguments))
 
 
+def delegate(prompt: str, agent: str = "qa", **more: object) -> Reply:
+    return call("invoke_agent", agent_name=agent, prompt=prompt, **more)
+
+
 def raw_call(tool: str, arguments_text: str, *, id: str | None = None) -> Reply:
     return Reply(calls=(Call(tool, arguments_text, id),))
 

@@ -22,7 +22,10 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Event(_message.Message):
-    """One fact about a session. Skip an event whose body you don't know."""
+    """One fact about a session. Skip an event whose body you don't know.
+
+    A task's requests, usage and notices are also logged under each run above it, which may have ended.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -54,6 +57,10 @@ class Event(_message.Message):
     CALL_DECIDED_FIELD_NUMBER: _builtins.int
     RULES_ADDED_FIELD_NUMBER: _builtins.int
     MESSAGES_WITHDRAWN_FIELD_NUMBER: _builtins.int
+    BUDGET_RESERVED_FIELD_NUMBER: _builtins.int
+    TASK_STARTED_FIELD_NUMBER: _builtins.int
+    TASK_PROGRESS_FIELD_NUMBER: _builtins.int
+    TASK_ENDED_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -108,6 +115,14 @@ class Event(_message.Message):
     def rules_added(self) -> Global___RulesAdded: ...
     @_builtins.property
     def messages_withdrawn(self) -> Global___MessagesWithdrawn: ...
+    @_builtins.property
+    def budget_reserved(self) -> Global___BudgetReserved: ...
+    @_builtins.property
+    def task_started(self) -> Global___TaskStarted: ...
+    @_builtins.property
+    def task_progress(self) -> Global___TaskProgress: ...
+    @_builtins.property
+    def task_ended(self) -> Global___TaskEnded: ...
     def __init__(
         self,
         *,
@@ -139,16 +154,20 @@ class Event(_message.Message):
         call_decided: Global___CallDecided | None = ...,
         rules_added: Global___RulesAdded | None = ...,
         messages_withdrawn: Global___MessagesWithdrawn | None = ...,
+        budget_reserved: Global___BudgetReserved | None = ...,
+        task_started: Global___TaskStarted | None = ...,
+        task_progress: Global___TaskProgress | None = ...,
+        task_ended: Global___TaskEnded | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "call_decided", b"call_decided", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "call_decided", b"call_decided", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -193,23 +212,104 @@ class SessionCreated(_message.Message):
 
     WORKSPACE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    MANDATE_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     name: _builtins.str
+    parent: _builtins.str
+    """For a task's session: the one that delegated to it, and what that handed down."""
+    @_builtins.property
+    def mandate(self) -> Global___Mandate: ...
     def __init__(
         self,
         *,
         workspace: _builtins.str = ...,
         name: _builtins.str | None = ...,
+        parent: _builtins.str | None = ...,
+        mandate: Global___Mandate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_name", b"_name", "name", b"name"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_name", b"_name", "_parent", b"_parent", "mandate", b"mandate", "name", b"name", "parent", b"parent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_name", b"_name", "name", b"name", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_name", b"_name", "_parent", b"_parent", "mandate", b"mandate", "name", b"name", "parent", b"parent", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__name: _TypeAlias = _typing.Literal["name"]  # noqa: Y015
     _WhichOneofArgType__name: _TypeAlias = _typing.Literal["_name", b"_name"]  # noqa: Y015
+    _WhichOneofReturnType__parent: _TypeAlias = _typing.Literal["parent"]  # noqa: Y015
+    _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__name) -> _WhichOneofReturnType__name | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__parent) -> _WhichOneofReturnType__parent | None: ...
 
 Global___SessionCreated: _TypeAlias = SessionCreated  # noqa: Y015
+
+@_typing.final
+class Mandate(_message.Message):
+    """The most that runs in a task's session may hold, whatever their agent's file says."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPTH_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
+    INHERITED_FIELD_NUMBER: _builtins.int
+    COMMANDS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    depth: _builtins.int
+    """1 for a task of a top-level run."""
+    model: _builtins.str
+    """The top session's model, for an agent with none of its own."""
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def inherited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The parent's own tools, for an agent that inherits them."""
+
+    @_builtins.property
+    def commands(self) -> _containers.RepeatedCompositeFieldContainer[Global___AllowedCommands]:
+        """A command must fit each of these."""
+
+    def __init__(
+        self,
+        *,
+        depth: _builtins.int = ...,
+        tools: _abc.Iterable[_builtins.str] | None = ...,
+        inherited: _abc.Iterable[_builtins.str] | None = ...,
+        commands: _abc.Iterable[Global___AllowedCommands] | None = ...,
+        model: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_model", b"_model", "model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model", b"_model", "commands", b"commands", "depth", b"depth", "inherited", b"inherited", "model", b"model", "tools", b"tools"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__model: _TypeAlias = _typing.Literal["model"]  # noqa: Y015
+    _WhichOneofArgType__model: _TypeAlias = _typing.Literal["_model", b"_model"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__model) -> _WhichOneofReturnType__model | None: ...
+
+Global___Mandate: _TypeAlias = Mandate  # noqa: Y015
+
+@_typing.final
+class AllowedCommands(_message.Message):
+    """The commands that an agent above is held to."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATTERNS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As inside a shell(…) rule."""
+
+    def __init__(
+        self,
+        *,
+        patterns: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["patterns", b"patterns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AllowedCommands: _TypeAlias = AllowedCommands  # noqa: Y015
 
 @_typing.final
 class SessionRenamed(_message.Message):
@@ -241,24 +341,41 @@ class RunCreated(_message.Message):
     PROMPT_FIELD_NUMBER: _builtins.int
     DIRECTORY_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     directory: _builtins.str
     """The caller's directory."""
     parent: _builtins.str
+    """For a task: the run that started it, and the one at the top of its tree."""
+    root: _builtins.str
+    after: _builtins.str
+    """The run that must be done first."""
     def __init__(
         self,
         *,
         prompt: _builtins.str = ...,
         directory: _builtins.str = ...,
         parent: _builtins.str | None = ...,
+        root: _builtins.str | None = ...,
+        after: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_parent", b"_parent", "parent", b"parent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_parent", b"_parent", "_root", b"_root", "after", b"after", "parent", b"parent", "root", b"root"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_parent", b"_parent", "directory", b"directory", "parent", b"parent", "prompt", b"prompt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_parent", b"_parent", "_root", b"_root", "after", b"after", "directory", b"directory", "parent", b"parent", "prompt", b"prompt", "root", b"root"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
+    _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
     _WhichOneofReturnType__parent: _TypeAlias = _typing.Literal["parent"]  # noqa: Y015
     _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
+    _WhichOneofReturnType__root: _TypeAlias = _typing.Literal["root"]  # noqa: Y015
+    _WhichOneofArgType__root: _TypeAlias = _typing.Literal["_root", b"_root"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parent) -> _WhichOneofReturnType__parent | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__root) -> _WhichOneofReturnType__root | None: ...
 
 Global___RunCreated: _TypeAlias = RunCreated  # noqa: Y015
 
@@ -277,6 +394,7 @@ class RunConfigured(_message.Message):
     INTERACTIVE_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
     PRICED_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     model: _builtins.str
     background: _builtins.bool
@@ -288,6 +406,7 @@ class RunConfigured(_message.Message):
     """on, off or unavailable."""
     priced: _builtins.bool
     """The model's price is known."""
+    agent_version: _builtins.str
     @_builtins.property
     def limits(self) -> _types_pb2.Limits: ...
     @_builtins.property
@@ -306,10 +425,11 @@ class RunConfigured(_message.Message):
         interactive: _builtins.bool = ...,
         sandbox: _builtins.str = ...,
         priced: _builtins.bool = ...,
+        agent_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chosen", b"chosen", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "background", b"background", "chosen", b"chosen", "interactive", b"interactive", "limits", b"limits", "model", b"model", "no_input", b"no_input", "priced", b"priced", "sandbox", b"sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_version", b"agent_version", "background", b"background", "chosen", b"chosen", "interactive", b"interactive", "limits", b"limits", "model", b"model", "no_input", b"no_input", "priced", b"priced", "sandbox", b"sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -359,6 +479,7 @@ class RunEnded(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     WORKED_SECONDS_FIELD_NUMBER: _builtins.int
     UNREAD_MESSAGES_FIELD_NUMBER: _builtins.int
+    NEEDS_PERSON_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     reason: _builtins.str
     error: _builtins.str
@@ -366,6 +487,8 @@ class RunEnded(_message.Message):
     worked_seconds: _builtins.float
     unread_messages: _builtins.int
     """Messages of the user's that the model never got."""
+    needs_person: _builtins.bool
+    """It ended on a question, with nobody there to ask."""
     def __init__(
         self,
         *,
@@ -375,10 +498,11 @@ class RunEnded(_message.Message):
         result: _builtins.str | None = ...,
         worked_seconds: _builtins.float = ...,
         unread_messages: _builtins.int = ...,
+        needs_person: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_reason", b"_reason", "_result", b"_result", "error", b"error", "reason", b"reason", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_reason", b"_reason", "_result", b"_result", "error", b"error", "reason", b"reason", "result", b"result", "state", b"state", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_reason", b"_reason", "_result", b"_result", "error", b"error", "needs_person", b"needs_person", "reason", b"reason", "result", b"result", "state", b"state", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
@@ -429,9 +553,15 @@ class MessageQueued(_message.Message):
     SENDER_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     sender: _builtins.str
-    """user, or blitz for the daemon's own reminders."""
+    """user; task for a background task's report; or blitz for the daemon's own reminders."""
     text: _builtins.str
+    task: _builtins.str
+    """The task whose end it reports."""
+    agent: _builtins.str
+    """The agent that it names with a leading @, which answers it in place of the session's model."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]: ...
     def __init__(
@@ -440,12 +570,21 @@ class MessageQueued(_message.Message):
         sender: _builtins.str = ...,
         text: _builtins.str = ...,
         attachments: _abc.Iterable[Global___Attachment] | None = ...,
+        task: _builtins.str | None = ...,
+        agent: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agent", b"_agent", "_task", b"_task", "agent", b"agent", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "sender", b"sender", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent", b"_agent", "_task", b"_task", "agent", b"agent", "attachments", b"attachments", "sender", b"sender", "task", b"task", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__agent: _TypeAlias = _typing.Literal["agent"]  # noqa: Y015
+    _WhichOneofArgType__agent: _TypeAlias = _typing.Literal["_agent", b"_agent"]  # noqa: Y015
+    _WhichOneofReturnType__task: _TypeAlias = _typing.Literal["task"]  # noqa: Y015
+    _WhichOneofArgType__task: _TypeAlias = _typing.Literal["_task", b"_task"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__agent) -> _WhichOneofReturnType__agent | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__task) -> _WhichOneofReturnType__task | None: ...
 
 Global___MessageQueued: _TypeAlias = MessageQueued  # noqa: Y015
 
@@ -503,7 +642,9 @@ Global___MessagesDelivered: _TypeAlias = MessagesDelivered  # noqa: Y015
 
 @_typing.final
 class MessagesWithdrawn(_message.Message):
-    """Queued messages will never be delivered: their run was stopped, and another has followed it."""
+    """Queued messages will never be delivered: their run was stopped and another has followed it, or they
+    report a task's end that a call's result has told.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -595,7 +736,9 @@ class ModelReplied(_message.Message):
     text: _builtins.str
     reasoning: _builtins.str
     finish: _builtins.str
-    """stop, tool_calls, length or refusal. Or interrupted: the run ended during it, and it is no turn."""
+    """stop, tool_calls, length or refusal. Or interrupted: the run ended during it. Or relayed:
+    it is a task's answer to @name. Those two are no turn.
+    """
     provider_state: _builtins.str
     """Signed thinking and the like, as JSON text. Replayed only to the model that made it."""
     input_tokens: _builtins.int
@@ -696,6 +839,7 @@ class UsageRecorded(_message.Message):
     CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
     COST_USD_FIELD_NUMBER: _builtins.int
     UNCONFIRMED_USD_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     purpose: _builtins.str
     """reply, summary or review."""
@@ -710,6 +854,8 @@ class UsageRecorded(_message.Message):
     """The most that a call can have cost whose tokens the provider never reported. It counts
     against a cost cap, but is no part of the run's cost.
     """
+    task: _builtins.str
+    """The task that made the call, if the run did not make it itself."""
     def __init__(
         self,
         *,
@@ -721,16 +867,152 @@ class UsageRecorded(_message.Message):
         cache_write_tokens: _builtins.int = ...,
         cost_usd: _builtins.float | None = ...,
         unconfirmed_usd: _builtins.float = ...,
+        task: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cost_usd", b"cost_usd"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_task", b"_task", "cost_usd", b"cost_usd", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "cost_usd", b"cost_usd", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "purpose", b"purpose", "unconfirmed_usd", b"unconfirmed_usd"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_task", b"_task", "cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "cost_usd", b"cost_usd", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "purpose", b"purpose", "task", b"task", "unconfirmed_usd", b"unconfirmed_usd"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
+    _WhichOneofReturnType__task: _TypeAlias = _typing.Literal["task"]  # noqa: Y015
+    _WhichOneofArgType__task: _TypeAlias = _typing.Literal["_task", b"_task"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__task) -> _WhichOneofReturnType__task | None: ...
 
 Global___UsageRecorded: _TypeAlias = UsageRecorded  # noqa: Y015
+
+@_typing.final
+class BudgetReserved(_message.Message):
+    """A call to a model is about to be made under a cost cap. Its UsageRecorded or ModelRetried settles it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    USD_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    usd: _builtins.float
+    """The most that it can cost."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        usd: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usd", b"usd"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BudgetReserved: _TypeAlias = BudgetReserved  # noqa: Y015
+
+@_typing.final
+class TaskStarted(_message.Message):
+    """A task below this run started, or was resumed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    agent: _builtins.str
+    title: _builtins.str
+    """The start of its prompt."""
+    background: _builtins.bool
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        title: _builtins.str = ...,
+        background: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "background", b"background", "task", b"task", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskStarted: _TypeAlias = TaskStarted  # noqa: Y015
+
+@_typing.final
+class TaskProgress(_message.Message):
+    """A step of a task that this run is waiting for. The whole of it is in the task's own log."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    SAID_FIELD_NUMBER: _builtins.int
+    FINISHED_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    agent: _builtins.str
+    said: _builtins.str
+    @_builtins.property
+    def finished(self) -> Global___ToolFinished:
+        """Without its output."""
+
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        said: _builtins.str = ...,
+        finished: Global___ToolFinished | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "said", b"said", "step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "finished", b"finished", "said", b"said", "step", b"step", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["said", "finished"]  # noqa: Y015
+    _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_step) -> _WhichOneofReturnType_step | None: ...
+
+Global___TaskProgress: _TypeAlias = TaskProgress  # noqa: Y015
+
+@_typing.final
+class TaskEnded(_message.Message):
+    """A task below this run ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    NEEDS_PERSON_FIELD_NUMBER: _builtins.int
+    CHANGED_FILES_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    agent: _builtins.str
+    state: _builtins.str
+    reason: _builtins.str
+    needs_person: _builtins.bool
+    @_builtins.property
+    def changed_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        state: _builtins.str = ...,
+        reason: _builtins.str | None = ...,
+        needs_person: _builtins.bool = ...,
+        changed_files: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "reason", b"reason"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "agent", b"agent", "changed_files", b"changed_files", "needs_person", b"needs_person", "reason", b"reason", "state", b"state", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
+    _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
+
+Global___TaskEnded: _TypeAlias = TaskEnded  # noqa: Y015
 
 @_typing.final
 class ContextCompacted(_message.Message):

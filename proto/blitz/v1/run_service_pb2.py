@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62litz/v1/run_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xbc\x02\n\x0fStartRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12\"\n\x07\x63hoices\x18\x03 \x01(\x0b\x32\x11.blitz.v1.Choices\x12 \n\x06limits\x18\x04 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x11\n\x07session\x18\x07 \x01(\tH\x00\x12\x16\n\x0c\x63onversation\x18\x08 \x01(\tH\x00\x12\x19\n\x0f\x63ontinue_latest\x18\t \x01(\x08H\x00\x12\x17\n\x0fidempotency_key\x18\n \x01(\t\x12\r\n\x05input\x18\x0b \x01(\t\x12\x13\n\x0binteractive\x18\x0c \x01(\x08\x42\x08\n\x06target\"S\n\x10StartRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\",\n\x0eGetRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"@\n\x0fListRunsRequest\x12\x0b\n\x03\x61ll\x18\x01 \x01(\x08\x12\x14\n\x07session\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\n\n\x08_session\"/\n\x10ListRunsResponse\x12\x1b\n\x04runs\x18\x01 \x03(\x0b\x32\r.blitz.v1.Run\"\x1f\n\x10WatchRunsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"/\n\x11WatchRunsResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\x8d\x01\n\x12SendMessageRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x13\n\x0binteractive\x18\x05 \x01(\x08\x12\r\n\x05input\x18\x06 \x01(\t\"g\n\x13SendMessageResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x0f\n\x07started\x18\x02 \x01(\x08\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x11\n\tafter_seq\x18\x04 \x01(\x03\"\x1c\n\x0eStopRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"-\n\x0fStopRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\xda\x01\n\x10ResumeRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12 \n\x06limits\x18\x03 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\"\n\x07\x63hoices\x18\x04 \x01(\x0b\x32\x11.blitz.v1.Choices\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x07 \x01(\t\x12\x13\n\x0binteractive\x18\x08 \x01(\x08\"T\n\x11ResumeRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t2\xeb\x03\n\nRunService\x12\x41\n\x08StartRun\x12\x19.blitz.v1.StartRunRequest\x1a\x1a.blitz.v1.StartRunResponse\x12;\n\x06GetRun\x12\x17.blitz.v1.GetRunRequest\x1a\x18.blitz.v1.GetRunResponse\x12\x43\n\x08ListRuns\x12\x19.blitz.v1.ListRunsRequest\x1a\x1a.blitz.v1.ListRunsResponse0\x01\x12\x46\n\tWatchRuns\x12\x1a.blitz.v1.WatchRunsRequest\x1a\x1b.blitz.v1.WatchRunsResponse0\x01\x12J\n\x0bSendMessage\x12\x1c.blitz.v1.SendMessageRequest\x1a\x1d.blitz.v1.SendMessageResponse\x12>\n\x07StopRun\x12\x18.blitz.v1.StopRunRequest\x1a\x19.blitz.v1.StopRunResponse\x12\x44\n\tResumeRun\x12\x1a.blitz.v1.ResumeRunRequest\x1a\x1b.blitz.v1.ResumeRunResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62litz/v1/run_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xda\x02\n\x0fStartRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12\"\n\x07\x63hoices\x18\x03 \x01(\x0b\x32\x11.blitz.v1.Choices\x12 \n\x06limits\x18\x04 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x11\n\x07session\x18\x07 \x01(\tH\x00\x12\x16\n\x0c\x63onversation\x18\x08 \x01(\tH\x00\x12\x19\n\x0f\x63ontinue_latest\x18\t \x01(\x08H\x00\x12\x17\n\x0fidempotency_key\x18\n \x01(\t\x12\r\n\x05input\x18\x0b \x01(\t\x12\x13\n\x0binteractive\x18\x0c \x01(\x08\x12\x12\n\x05\x61\x66ter\x18\r \x01(\tH\x01\x88\x01\x01\x42\x08\n\x06targetB\x08\n\x06_after\"S\n\x10StartRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\",\n\x0eGetRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"d\n\x0fListRunsRequest\x12\x0b\n\x03\x61ll\x18\x01 \x01(\x08\x12\x14\n\x07session\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x15\n\x08tasks_of\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\n\n\x08_sessionB\x0b\n\t_tasks_of\"/\n\x10ListRunsResponse\x12\x1b\n\x04runs\x18\x01 \x03(\x0b\x32\r.blitz.v1.Run\"\x1f\n\x10WatchRunsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"/\n\x11WatchRunsResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\x8d\x01\n\x12SendMessageRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x13\n\x0binteractive\x18\x05 \x01(\x08\x12\r\n\x05input\x18\x06 \x01(\t\"g\n\x13SendMessageResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x0f\n\x07started\x18\x02 \x01(\x08\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x11\n\tafter_seq\x18\x04 \x01(\x03\"\x1c\n\x0eStopRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"-\n\x0fStopRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\xda\x01\n\x10ResumeRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12 \n\x06limits\x18\x03 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\"\n\x07\x63hoices\x18\x04 \x01(\x0b\x32\x11.blitz.v1.Choices\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x07 \x01(\t\x12\x13\n\x0binteractive\x18\x08 \x01(\x08\"T\n\x11ResumeRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t2\xeb\x03\n\nRunService\x12\x41\n\x08StartRun\x12\x19.blitz.v1.StartRunRequest\x1a\x1a.blitz.v1.StartRunResponse\x12;\n\x06GetRun\x12\x17.blitz.v1.GetRunRequest\x1a\x18.blitz.v1.GetRunResponse\x12\x43\n\x08ListRuns\x12\x19.blitz.v1.ListRunsRequest\x1a\x1a.blitz.v1.ListRunsResponse0\x01\x12\x46\n\tWatchRuns\x12\x1a.blitz.v1.WatchRunsRequest\x1a\x1b.blitz.v1.WatchRunsResponse0\x01\x12J\n\x0bSendMessage\x12\x1c.blitz.v1.SendMessageRequest\x1a\x1d.blitz.v1.SendMessageResponse\x12>\n\x07StopRun\x12\x18.blitz.v1.StopRunRequest\x1a\x19.blitz.v1.StopRunResponse\x12\x44\n\tResumeRun\x12\x1a.blitz.v1.ResumeRunRequest\x1a\x1b.blitz.v1.ResumeRunResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,33 +33,33 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.run_service_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STARTRUNREQUEST']._serialized_start=63
-  _globals['_STARTRUNREQUEST']._serialized_end=379
-  _globals['_STARTRUNRESPONSE']._serialized_start=381
-  _globals['_STARTRUNRESPONSE']._serialized_end=464
-  _globals['_GETRUNREQUEST']._serialized_start=466
-  _globals['_GETRUNREQUEST']._serialized_end=493
-  _globals['_GETRUNRESPONSE']._serialized_start=495
-  _globals['_GETRUNRESPONSE']._serialized_end=539
-  _globals['_LISTRUNSREQUEST']._serialized_start=541
-  _globals['_LISTRUNSREQUEST']._serialized_end=605
-  _globals['_LISTRUNSRESPONSE']._serialized_start=607
-  _globals['_LISTRUNSRESPONSE']._serialized_end=654
-  _globals['_WATCHRUNSREQUEST']._serialized_start=656
-  _globals['_WATCHRUNSREQUEST']._serialized_end=687
-  _globals['_WATCHRUNSRESPONSE']._serialized_start=689
-  _globals['_WATCHRUNSRESPONSE']._serialized_end=736
-  _globals['_SENDMESSAGEREQUEST']._serialized_start=739
-  _globals['_SENDMESSAGEREQUEST']._serialized_end=880
-  _globals['_SENDMESSAGERESPONSE']._serialized_start=882
-  _globals['_SENDMESSAGERESPONSE']._serialized_end=985
-  _globals['_STOPRUNREQUEST']._serialized_start=987
-  _globals['_STOPRUNREQUEST']._serialized_end=1015
-  _globals['_STOPRUNRESPONSE']._serialized_start=1017
-  _globals['_STOPRUNRESPONSE']._serialized_end=1062
-  _globals['_RESUMERUNREQUEST']._serialized_start=1065
-  _globals['_RESUMERUNREQUEST']._serialized_end=1283
-  _globals['_RESUMERUNRESPONSE']._serialized_start=1285
-  _globals['_RESUMERUNRESPONSE']._serialized_end=1369
-  _globals['_RUNSERVICE']._serialized_start=1372
-  _globals['_RUNSERVICE']._serialized_end=1863
+  _globals['_STARTRUNREQUEST']._serialized_end=409
+  _globals['_STARTRUNRESPONSE']._serialized_start=411
+  _globals['_STARTRUNRESPONSE']._serialized_end=494
+  _globals['_GETRUNREQUEST']._serialized_start=496
+  _globals['_GETRUNREQUEST']._serialized_end=523
+  _globals['_GETRUNRESPONSE']._serialized_start=525
+  _globals['_GETRUNRESPONSE']._serialized_end=569
+  _globals['_LISTRUNSREQUEST']._serialized_start=571
+  _globals['_LISTRUNSREQUEST']._serialized_end=671
+  _globals['_LISTRUNSRESPONSE']._serialized_start=673
+  _globals['_LISTRUNSRESPONSE']._serialized_end=720
+  _globals['_WATCHRUNSREQUEST']._serialized_start=722
+  _globals['_WATCHRUNSREQUEST']._serialized_end=753
+  _globals['_WATCHRUNSRESPONSE']._serialized_start=755
+  _globals['_WATCHRUNSRESPONSE']._serialized_end=802
+  _globals['_SENDMESSAGEREQUEST']._serialized_start=805
+  _globals['_SENDMESSAGEREQUEST']._serialized_end=946
+  _globals['_SENDMESSAGERESPONSE']._serialized_start=948
+  _globals['_SENDMESSAGERESPONSE']._serialized_end=1051
+  _globals['_STOPRUNREQUEST']._serialized_start=1053
+  _globals['_STOPRUNREQUEST']._serialized_end=1081
+  _globals['_STOPRUNRESPONSE']._serialized_start=1083
+  _globals['_STOPRUNRESPONSE']._serialized_end=1128
+  _globals['_RESUMERUNREQUEST']._serialized_start=1131
+  _globals['_RESUMERUNREQUEST']._serialized_end=1349
+  _globals['_RESUMERUNRESPONSE']._serialized_start=1351
+  _globals['_RESUMERUNRESPONSE']._serialized_end=1435
+  _globals['_RUNSERVICE']._serialized_start=1438
+  _globals['_RUNSERVICE']._serialized_end=1929
 # @@protoc_insertion_point(module_scope)

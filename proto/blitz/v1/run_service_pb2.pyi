@@ -37,8 +37,9 @@ class StartRunRequest(_message.Message):
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
     INTERACTIVE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
-    """At most 8 MiB. Each @path attaches that file."""
+    """At most 8 MiB. Each @path attaches that file, and a leading @name hands it to that agent."""
     background: _builtins.bool
     """Queue behind other background runs, and take their default mode and timeout."""
     no_input: _builtins.bool
@@ -54,6 +55,8 @@ class StartRunRequest(_message.Message):
     """Appended to the prompt as data: an @ in it attaches nothing."""
     interactive: _builtins.bool
     """A person is in conversation, so background processes outlast the run."""
+    after: _builtins.str
+    """Queue until this run is done. Any other end of it fails the new run."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     @_builtins.property
@@ -75,13 +78,19 @@ class StartRunRequest(_message.Message):
         idempotency_key: _builtins.str = ...,
         input: _builtins.str = ...,
         interactive: _builtins.bool = ...,
+        after: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "limits", b"limits", "session", b"session", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after", "caller", b"caller", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "limits", b"limits", "session", b"session", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "caller", b"caller", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after", "background", b"background", "caller", b"caller", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
+    _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["session", "conversation", "continue_latest"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
 
 Global___StartRunRequest: _TypeAlias = StartRunRequest  # noqa: Y015
@@ -163,28 +172,37 @@ Global___GetRunResponse: _TypeAlias = GetRunResponse  # noqa: Y015
 
 @_typing.final
 class ListRunsRequest(_message.Message):
-    """By default: those that have not ended, and the last 20 others."""
+    """By default: those that have not ended, and the last 20 others, each with its tasks."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ALL_FIELD_NUMBER: _builtins.int
     SESSION_FIELD_NUMBER: _builtins.int
+    TASKS_OF_FIELD_NUMBER: _builtins.int
     all: _builtins.bool
     session: _builtins.str
     """Only this session's, and all of them."""
+    tasks_of: _builtins.str
+    """Only tasks: those below this run or session, or if it is empty, all."""
     def __init__(
         self,
         *,
         all: _builtins.bool = ...,
         session: _builtins.str | None = ...,
+        tasks_of: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_session", b"_session", "session", b"session"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_session", b"_session", "_tasks_of", b"_tasks_of", "session", b"session", "tasks_of", b"tasks_of"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_session", b"_session", "all", b"all", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_session", b"_session", "_tasks_of", b"_tasks_of", "all", b"all", "session", b"session", "tasks_of", b"tasks_of"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__session: _TypeAlias = _typing.Literal["session"]  # noqa: Y015
     _WhichOneofArgType__session: _TypeAlias = _typing.Literal["_session", b"_session"]  # noqa: Y015
+    _WhichOneofReturnType__tasks_of: _TypeAlias = _typing.Literal["tasks_of"]  # noqa: Y015
+    _WhichOneofArgType__tasks_of: _TypeAlias = _typing.Literal["_tasks_of", b"_tasks_of"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__session) -> _WhichOneofReturnType__session | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tasks_of) -> _WhichOneofReturnType__tasks_of | None: ...
 
 Global___ListRunsRequest: _TypeAlias = ListRunsRequest  # noqa: Y015
 

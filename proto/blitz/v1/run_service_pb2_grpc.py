@@ -116,7 +116,7 @@ class RunServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def StopRun(self, request, context):
-        """Returns once the run's model stream and processes are gone. An ended run stays as it is.
+        """Returns once its tasks, model streams and processes are gone. An ended run stays as it is.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

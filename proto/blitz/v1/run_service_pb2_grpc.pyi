@@ -47,7 +47,7 @@ class RunServiceStub:
     SendMessage: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.SendMessageRequest, _run_service_pb2.SendMessageResponse]
     """Steers the session's live run at its next step, or starts its next run in the background."""
     StopRun: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.StopRunRequest, _run_service_pb2.StopRunResponse]
-    """Returns once the run's model stream and processes are gone. An ended run stays as it is."""
+    """Returns once its tasks, model streams and processes are gone. An ended run stays as it is."""
     ResumeRun: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.ResumeRunRequest, _run_service_pb2.ResumeRunResponse]
     """Continues a limited, stopped or failed run under the same id."""
 
@@ -70,7 +70,7 @@ class RunServiceAsyncStub(RunServiceStub):
     SendMessage: _aio.UnaryUnaryMultiCallable[_run_service_pb2.SendMessageRequest, _run_service_pb2.SendMessageResponse]  # type: ignore[assignment]
     """Steers the session's live run at its next step, or starts its next run in the background."""
     StopRun: _aio.UnaryUnaryMultiCallable[_run_service_pb2.StopRunRequest, _run_service_pb2.StopRunResponse]  # type: ignore[assignment]
-    """Returns once the run's model stream and processes are gone. An ended run stays as it is."""
+    """Returns once its tasks, model streams and processes are gone. An ended run stays as it is."""
     ResumeRun: _aio.UnaryUnaryMultiCallable[_run_service_pb2.ResumeRunRequest, _run_service_pb2.ResumeRunResponse]  # type: ignore[assignment]
     """Continues a limited, stopped or failed run under the same id."""
 
@@ -126,7 +126,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_service_pb2.StopRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_service_pb2.StopRunResponse, _abc.Awaitable[_run_service_pb2.StopRunResponse]]:
-        """Returns once the run's model stream and processes are gone. An ended run stays as it is."""
+        """Returns once its tasks, model streams and processes are gone. An ended run stays as it is."""
 
     @_abc_1.abstractmethod
     def ResumeRun(

@@ -67,7 +67,7 @@ class SessionServiceServicer:
     """
 
     def ListSessions(self, request, context):
-        """Sessions of every workspace, the last used first.
+        """Sessions of every workspace, the last used first. Those of tasks are left out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -95,7 +95,7 @@ class SessionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteSession(self, request, context):
-        """Deletes a session with its runs and files, for good. Refused while it has a live run.
+        """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,7 @@ class SessionServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SessionServiceAsyncStub: ...
     ListSessions: _grpc.UnaryStreamMultiCallable[_session_service_pb2.ListSessionsRequest, _session_service_pb2.ListSessionsResponse]
-    """Sessions of every workspace, the last used first."""
+    """Sessions of every workspace, the last used first. Those of tasks are left out."""
     GetSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.GetSessionRequest, _session_service_pb2.GetSessionResponse]
     """One session."""
     WatchSession: _grpc.UnaryStreamMultiCallable[_session_service_pb2.WatchSessionRequest, _session_service_pb2.WatchSessionResponse]
@@ -42,7 +42,7 @@ class SessionServiceStub:
     RenameSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.RenameSessionRequest, _session_service_pb2.RenameSessionResponse]
     """Names are unique across the daemon."""
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.DeleteSessionRequest, _session_service_pb2.DeleteSessionResponse]
-    """Deletes a session with its runs and files, for good. Refused while it has a live run."""
+    """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
 
 @_typing.type_check_only
 class SessionServiceAsyncStub(SessionServiceStub):
@@ -50,7 +50,7 @@ class SessionServiceAsyncStub(SessionServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListSessions: _aio.UnaryStreamMultiCallable[_session_service_pb2.ListSessionsRequest, _session_service_pb2.ListSessionsResponse]  # type: ignore[assignment]
-    """Sessions of every workspace, the last used first."""
+    """Sessions of every workspace, the last used first. Those of tasks are left out."""
     GetSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.GetSessionRequest, _session_service_pb2.GetSessionResponse]  # type: ignore[assignment]
     """One session."""
     WatchSession: _aio.UnaryStreamMultiCallable[_session_service_pb2.WatchSessionRequest, _session_service_pb2.WatchSessionResponse]  # type: ignore[assignment]
@@ -58,7 +58,7 @@ class SessionServiceAsyncStub(SessionServiceStub):
     RenameSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.RenameSessionRequest, _session_service_pb2.RenameSessionResponse]  # type: ignore[assignment]
     """Names are unique across the daemon."""
     DeleteSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.DeleteSessionRequest, _session_service_pb2.DeleteSessionResponse]  # type: ignore[assignment]
-    """Deletes a session with its runs and files, for good. Refused while it has a live run."""
+    """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
 
 class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs."""
@@ -69,7 +69,7 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _session_service_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_session_service_pb2.ListSessionsResponse], _abc.AsyncIterator[_session_service_pb2.ListSessionsResponse]]:
-        """Sessions of every workspace, the last used first."""
+        """Sessions of every workspace, the last used first. Those of tasks are left out."""
 
     @_abc_1.abstractmethod
     def GetSession(
@@ -101,6 +101,6 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _session_service_pb2.DeleteSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_session_service_pb2.DeleteSessionResponse, _abc.Awaitable[_session_service_pb2.DeleteSessionResponse]]:
-        """Deletes a session with its runs and files, for good. Refused while it has a live run."""
+        """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
 
 def add_SessionServiceServicer_to_server(servicer: SessionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -128,6 +128,7 @@ class Choices(_message.Message):
     ALLOW_FIELD_NUMBER: _builtins.int
     ASK_FIELD_NUMBER: _builtins.int
     DENY_FIELD_NUMBER: _builtins.int
+    PERSONA_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     model: _builtins.str
     """"provider/model"."""
@@ -139,6 +140,8 @@ class Choices(_message.Message):
     """plan, dont-ask, default, accept-edits, auto or bypass."""
     sandbox: _builtins.bool
     """False runs commands without the sandbox."""
+    persona: _builtins.str
+    """A tone, in place of the agent's own."""
     @_builtins.property
     def allow(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Rules, such as "shell(pytest *)". They add to the session's and to those in settings."""
@@ -159,10 +162,11 @@ class Choices(_message.Message):
         allow: _abc.Iterable[_builtins.str] | None = ...,
         ask: _abc.Iterable[_builtins.str] | None = ...,
         deny: _abc.Iterable[_builtins.str] | None = ...,
+        persona: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode", "sandbox", b"sandbox"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "allow", b"allow", "ask", b"ask", "deny", b"deny", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode", "sandbox", b"sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "allow", b"allow", "ask", b"ask", "deny", b"deny", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agency: _TypeAlias = _typing.Literal["agency"]  # noqa: Y015
     _WhichOneofArgType__agency: _TypeAlias = _typing.Literal["_agency", b"_agency"]  # noqa: Y015
@@ -174,6 +178,8 @@ class Choices(_message.Message):
     _WhichOneofArgType__model: _TypeAlias = _typing.Literal["_model", b"_model"]  # noqa: Y015
     _WhichOneofReturnType__permission_mode: _TypeAlias = _typing.Literal["permission_mode"]  # noqa: Y015
     _WhichOneofArgType__permission_mode: _TypeAlias = _typing.Literal["_permission_mode", b"_permission_mode"]  # noqa: Y015
+    _WhichOneofReturnType__persona: _TypeAlias = _typing.Literal["persona"]  # noqa: Y015
+    _WhichOneofArgType__persona: _TypeAlias = _typing.Literal["_persona", b"_persona"]  # noqa: Y015
     _WhichOneofReturnType__sandbox: _TypeAlias = _typing.Literal["sandbox"]  # noqa: Y015
     _WhichOneofArgType__sandbox: _TypeAlias = _typing.Literal["_sandbox", b"_sandbox"]  # noqa: Y015
     @_typing.overload
@@ -187,13 +193,15 @@ class Choices(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__permission_mode) -> _WhichOneofReturnType__permission_mode | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__persona) -> _WhichOneofReturnType__persona | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sandbox) -> _WhichOneofReturnType__sandbox | None: ...
 
 Global___Choices: _TypeAlias = Choices  # noqa: Y015
 
 @_typing.final
 class Run(_message.Message):
-    """One prompt, worked to its end in a session."""
+    """One prompt, worked to its end in a session. A task is a run that an agent started."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -226,8 +234,14 @@ class Run(_message.Message):
     SANDBOX_FIELD_NUMBER: _builtins.int
     WORKED_SECONDS_FIELD_NUMBER: _builtins.int
     UNREAD_MESSAGES_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
+    OPEN_REQUESTS_FIELD_NUMBER: _builtins.int
+    CHARGED_USD_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """"run-N"."""
+    """"run-N" or "task-N"."""
     session: _builtins.str
     parent: _builtins.str
     """The run that started this one."""
@@ -236,8 +250,8 @@ class Run(_message.Message):
     state: _builtins.str
     """queued, running or waiting; at the end done, limited, failed or stopped."""
     reason: _builtins.str
-    """waiting: approval, question, provider. limited: max_turns, timeout, max_cost.
-    failed: model, loop, setup, internal. stopped: user.
+    """waiting: approval, question, tasks, budget, provider. limited: max_turns, timeout, max_cost.
+    failed: model, loop, setup, dependency, internal. stopped: user, parent.
     """
     error: _builtins.str
     """Why it failed or which limit it met, in words for a person."""
@@ -249,7 +263,7 @@ class Run(_message.Message):
     """Includes cached_tokens."""
     output_tokens: _builtins.int
     cost_usd: _builtins.float
-    """Unset where a price is unknown."""
+    """With its tasks'. Unset where a price is unknown."""
     workspace: _builtins.str
     worktree: _builtins.str
     """The path and branch of the git worktree that the run works in, if it has its own."""
@@ -266,6 +280,16 @@ class Run(_message.Message):
     """What counts against its timeout, as of its last change of state."""
     unread_messages: _builtins.int
     """Messages of the user's that it ended without reading. A resume delivers them."""
+    root: _builtins.str
+    """For a task: the run at the top of its tree."""
+    open_requests: _builtins.int
+    """Its own requests that wait, and its tasks'."""
+    charged_usd: _builtins.float
+    """What counts against its cost cap: its cost, with each call that broke off taken at its worst."""
+    agent_version: _builtins.str
+    """A hash of the agent's file as it was."""
+    after: _builtins.str
+    """The run that it was queued to follow."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -274,10 +298,14 @@ class Run(_message.Message):
     def limits(self) -> Global___Limits: ...
     @_builtins.property
     def changed_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What its file tools changed, relative to the workspace."""
+        """What its file tools and its ended tasks' changed, relative to the workspace."""
 
     @_builtins.property
     def refused_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___RefusedCall]: ...
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every task below it, oldest first."""
+
     def __init__(
         self,
         *,
@@ -310,11 +338,19 @@ class Run(_message.Message):
         sandbox: _builtins.str = ...,
         worked_seconds: _builtins.float = ...,
         unread_messages: _builtins.int = ...,
+        tasks: _abc.Iterable[_builtins.str] | None = ...,
+        root: _builtins.str | None = ...,
+        open_requests: _builtins.int = ...,
+        charged_usd: _builtins.float = ...,
+        agent_version: _builtins.str = ...,
+        after: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_branch", b"_branch", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_worktree", b"_worktree", "branch", b"branch", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_branch", b"_branch", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "branch", b"branch", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "root", b"root", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_branch", b"_branch", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_worktree", b"_worktree", "agent", b"agent", "background", b"background", "branch", b"branch", "cached_tokens", b"cached_tokens", "changed_files", b"changed_files", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "sandbox", b"sandbox", "session", b"session", "state", b"state", "turns", b"turns", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_branch", b"_branch", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "background", b"background", "branch", b"branch", "cached_tokens", b"cached_tokens", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
+    _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
     _WhichOneofReturnType__branch: _TypeAlias = _typing.Literal["branch"]  # noqa: Y015
     _WhichOneofArgType__branch: _TypeAlias = _typing.Literal["_branch", b"_branch"]  # noqa: Y015
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
@@ -327,8 +363,12 @@ class Run(_message.Message):
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
     _WhichOneofReturnType__result: _TypeAlias = _typing.Literal["result"]  # noqa: Y015
     _WhichOneofArgType__result: _TypeAlias = _typing.Literal["_result", b"_result"]  # noqa: Y015
+    _WhichOneofReturnType__root: _TypeAlias = _typing.Literal["root"]  # noqa: Y015
+    _WhichOneofArgType__root: _TypeAlias = _typing.Literal["_root", b"_root"]  # noqa: Y015
     _WhichOneofReturnType__worktree: _TypeAlias = _typing.Literal["worktree"]  # noqa: Y015
     _WhichOneofArgType__worktree: _TypeAlias = _typing.Literal["_worktree", b"_worktree"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__branch) -> _WhichOneofReturnType__branch | None: ...
     @_typing.overload
@@ -341,6 +381,8 @@ class Run(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__result) -> _WhichOneofReturnType__result | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__root) -> _WhichOneofReturnType__root | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__worktree) -> _WhichOneofReturnType__worktree | None: ...
 
@@ -443,6 +485,7 @@ class Session(_message.Message):
     COST_USD_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
     UPDATED_AT_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"s-N"."""
     name: _builtins.str
@@ -453,6 +496,8 @@ class Session(_message.Message):
     """The state of its latest run."""
     cost_usd: _builtins.float
     """Unset where a price is unknown."""
+    parent: _builtins.str
+    """For a task's session: the one that delegated to it."""
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Oldest first."""
@@ -473,19 +518,24 @@ class Session(_message.Message):
         cost_usd: _builtins.float | None = ...,
         created_at: _timestamp_pb2.Timestamp | None = ...,
         updated_at: _timestamp_pb2.Timestamp | None = ...,
+        parent: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_name", b"_name", "cost_usd", b"cost_usd", "created_at", b"created_at", "name", b"name", "updated_at", b"updated_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_name", b"_name", "_parent", b"_parent", "cost_usd", b"cost_usd", "created_at", b"created_at", "name", b"name", "parent", b"parent", "updated_at", b"updated_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_name", b"_name", "cost_usd", b"cost_usd", "created_at", b"created_at", "id", b"id", "name", b"name", "runs", b"runs", "state", b"state", "title", b"title", "updated_at", b"updated_at", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_name", b"_name", "_parent", b"_parent", "cost_usd", b"cost_usd", "created_at", b"created_at", "id", b"id", "name", b"name", "parent", b"parent", "runs", b"runs", "state", b"state", "title", b"title", "updated_at", b"updated_at", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
     _WhichOneofReturnType__name: _TypeAlias = _typing.Literal["name"]  # noqa: Y015
     _WhichOneofArgType__name: _TypeAlias = _typing.Literal["_name", b"_name"]  # noqa: Y015
+    _WhichOneofReturnType__parent: _TypeAlias = _typing.Literal["parent"]  # noqa: Y015
+    _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__name) -> _WhichOneofReturnType__name | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__parent) -> _WhichOneofReturnType__parent | None: ...
 
 Global___Session: _TypeAlias = Session  # noqa: Y015
 

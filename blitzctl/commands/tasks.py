@@ -1,0 +1,44 @@
+"""`tasks`."""
+
+import click
+
+from blitz.v1.run_service_pb2 import ListRunsRequest
+from blitz.words import ENDED, State
+from blitzctl.commands import runs
+from blitzctl.commands.common import complete_runs, connect, examples, json_option
+from blitzctl.render.json import print_json
+from blitzctl.render.runs import print_tasks
+from blitzctl.render.text import out
+
+
+@click.group(epilog=examples("blitz tasks list", "blitzctl tasks stop task-3"))
+def tasks() -> None:
+    """List, show and stop the runs that agents started.
+
+    Any command that takes a run's id also takes a task's: attach, send, resume, logs.
+    """
+
+
+@tasks.command("list", epilog=examples("blitz tasks list", "blitz tasks list run-3 --state running"))
+@click.argument("reference", metavar="[ID]", required=False, shell_complete=complete_runs)
+@click.option("--session", metavar="ID", help="The same as ID.")
+@click.option("--state", type=click.Choice([*(state.value for state in State), "live"]), help="Only those.")
+@json_option
+def list_(reference: str | None, session: str | None, state: str | None, as_json: bool) -> None:
+    """List the tasks of every session; or with ID, those below that run or session."""
+    client = connect()
+    parts = client.stream(client.runs.ListRuns, ListRunsRequest(tasks_of=reference or session or ""))
+    found = [task for part in parts for task in part.runs]
+    found = [
+        task for task in found if state in (None, task.state) or (state == "live" and task.state not in ENDED)
+    ]
+    if as_json:
+        print_json(found)
+    elif found:
+        print_tasks(found)
+    else:
+        out('No tasks. Agents start them when they delegate, and so does: blitz "@qa test the cart"')
+
+
+tasks.add_command(runs.show)
+tasks.add_command(runs.stop)

@@ -1,0 +1,22 @@
+"""The budget and the providers' patience, for the parts that sit below the scheduler."""
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from blitzd.core.model import ModelError, ModelInfo
+
+
+@dataclass(frozen=True)
+class Allowance:
+    max_tokens: int
+    worst_usd: float
+    """The most that the call can cost."""
+
+
+class Meter(Protocol):
+    def reserve(self, model: ModelInfo, most_input_tokens: int) -> AbstractAsyncContextManager[Allowance]:
+        """Wait until a call may be made. Log its usage inside the block. Raises RunEndError at a cost cap."""
+        ...
+
+    async def back_off(self, model: ModelInfo, error: ModelError, seconds: float) -> None: ...

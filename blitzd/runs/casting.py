@@ -1,0 +1,133 @@
+"""Choosing a run's agent, its models and its tools."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from blitz.errors import UsageError
+from blitz.v1.types_pb2 import Choices
+from blitz.words import Effort, Mode
+from blitzd.core.model import Model
+from blitzd.core.words import word_of
+from blitzd.library.agents import Agent
+from blitzd.library.catalogue import Catalogue
+from blitzd.models.registry import Models
+from blitzd.models.short_names import full_name
+from blitzd.runs.limits import require_price
+from blitzd.runs.orders import MAX_DEPTH, Order
+from blitzd.settings.schema import Settings
+from blitzd.tools.base import Tool
+from blitzd.tools.custom import CustomCall
+from blitzd.tools.delegation import InvokeAgent, ListAgents, agent_as_tool
+from blitzd.tools.dialogue import ExitPlanMode, Todo
+from blitzd.tools.equipment import equip
+from blitzd.tools.registry import DELEGATION, TOOLS
+from blitzd.tools.shell import RunShellCommand
+
+_SMALL_WINDOW = 16_384
+_MOST_AGENT_TOOLS = 40
+_DEFAULT_AGENT = "blitz"
+
+
+@dataclass(frozen=True)
+class Casting:
+    order: Order
+    chosen: Choices
+    settings: Settings
+    catalogue: Catalogue
+    models: Models
+    notices: list[str] = field(default_factory=list)
+
+    def agent(self, last: str | None) -> Agent:
+        """`last` is the agent of the session's last run."""
+        name = (self.chosen.agent or self.settings.blitz.default_agent).lower()
+        if name == last and not self.order.choices.agent and name not in self.catalogue.files:
+            self.notices.append(f"The file of the agent {name} is gone, so the session carries on as blitz.")
+            name = _DEFAULT_AGENT
+        return self.catalogue.require(name)
+
+    @property
+    def session_model(self) -> str | None:
+        return self.chosen.model or self.order.mandate.model or self.settings.blitz.default_model
+
+    async def model(self, agent: Agent) -> Model:
+        """A pin, then --model, then the agent's own, then the session's."""
+        pinned = self.catalogue.pins.get(agent.name)
+        if pinned and self.order.choices.model:
+            self.notices.append(
+                f"{agent.name} is pinned to {pinned} here. To undo that: blitz agent unpin {agent.name}"
+            )
+        if own := pinned or (None if self.chosen.model else agent.model):
+            try:
+                model = await self._open(await full_name(own), agent)
+            except UsageError as error:
+                self.notices.append(f"{agent.name} runs on the session's model, not on {own}: {error}")
+            else:
+                return self._priced(model)
+        return self._priced(await self._open(self.session_model or self.order.default_model, agent))
+
+    async def helper(self, name: str | None, otherwise: Model) -> Model:
+        """The model for summaries or reviews."""
+        if name is None:
+            return otherwise
+        shell = self.order.shell
+        return self._priced(
+            await self.models.open(await full_name(name), self.settings, shell.env, shell.directory)
+        )
+
+    def tools(self, agent: Agent, model: Model, mode: Mode) -> list[type[Tool]]:
+        mandate = self.order.mandate
+        if not mandate.depth:
+            tools = self._as_active(agent, equip(agent, TOOLS))
+        else:
+            tools = equip(agent, [tool for tool in TOOLS if tool.name in mandate.inherited])
+            tools = [tool for tool in tools if self._is_mandated(tool)]
+        if model.info.context_window > _SMALL_WINDOW:
+            return tools
+        plans = mode is Mode.PLAN
+        return [t for t in tools if t.core or issubclass(t, CustomCall) or (plans and t is ExitPlanMode)]
+
+    def _as_active(self, agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
+        if not tools:
+            return []
+        extra: list[type[Tool]] = [
+            tool
+            for tool in (Todo, ExitPlanMode)
+            if tool not in tools and tool.name not in agent.disallowed_tools
+        ]
+        if self.settings.agents.as_tools and InvokeAgent in tools:
+            others = [other for other in self.catalogue.agents.values() if other is not agent]
+            if len(others) > _MOST_AGENT_TOOLS:
+                self.notices.append(f"Only the first {_MOST_AGENT_TOOLS} agents are offered as tools.")
+            offered = (agent_as_tool(other.name, other.description) for other in others[:_MOST_AGENT_TOOLS])
+            extra += {tool.name: tool for tool in offered}.values()
+        return [*tools, *extra]
+
+    def _is_mandated(self, tool: type[Tool]) -> bool:
+        mandate = self.order.mandate
+        if tool is ExitPlanMode:
+            return False
+        if tool in DELEGATION and (mandate.depth >= MAX_DEPTH or tool not in (InvokeAgent, ListAgents)):
+            return False
+        if issubclass(tool, CustomCall):
+            # It is a command by another name.
+            return RunShellCommand.name in mandate.tools and not mandate.commands
+        return tool.name in mandate.tools
+
+    async def _open(self, name: str | None, agent: Agent) -> Model:
+        shell = self.order.shell
+        effort = word_of(Effort, self.chosen.effort) if self.chosen.effort else None
+        return await self.models.open(
+            name,
+            self.settings,
+            shell.env,
+            shell.directory,
+            effort,
+            agent.model_settings,
+            agent.max_context_tokens,
+        )
+
+    def _priced(self, model: Model) -> Model:
+        order = self.order
+        if order.capped or order.limits.HasField("max_cost_usd") or self.settings.blitz.max_daily_cost_usd:
+            require_price(model.info)
+        return model

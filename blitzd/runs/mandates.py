@@ -1,0 +1,72 @@
+"""What a run may hand to a task. A task never gets more than that, whatever its own file says."""
+
+from blitz.v1.events_pb2 import AllowedCommands, Mandate
+from blitz.v1.types_pb2 import Choices, Limits
+from blitz.words import Mode
+from blitzd.library.agents import Agent
+from blitzd.runs.orders import Order
+from blitzd.runs.posts import Post
+from blitzd.runs.setup import Setup
+from blitzd.tools.equipment import hand_out
+from blitzd.tools.registry import TOOLS
+from blitzd.tools.shell import RunShellCommand
+
+_MODES = list(Mode)
+
+
+def task_order(parent: Post, setup: Setup, agent: Agent, *, background: bool, by_person: bool) -> Order:
+    earlier = parent.session.memory
+    choices = Choices(
+        agent=agent.name,
+        agency=agent.agency or setup.agency,
+        effort=earlier.chosen.effort or None,
+        permission_mode=_mode(Mode(parent.run.permission_mode), agent),
+        allow=[*earlier.chosen.allow, *map(str, earlier.remembered)],
+        ask=earlier.chosen.ask,
+        deny=[*earlier.chosen.deny, *setup.agent.denied],
+    )
+    if earlier.chosen.HasField("sandbox"):
+        choices.sandbox = earlier.chosen.sandbox
+    return Order(
+        setup.order.shell,
+        choices,
+        _limits(setup, agent, background),
+        background=background,
+        no_input=setup.order.no_input,
+        default_model=parent.run.model,
+        mandate=_mandate(setup, by_person),
+        capped=any(post.run.limits.HasField("max_cost_usd") for post in (parent, *parent.ancestors())),
+    )
+
+
+def _mode(parents: Mode, agent: Agent) -> Mode:
+    own = agent.permission_mode or parents
+    is_looser = _MODES.index(own) > _MODES.index(parents)
+    return parents if is_looser and (parents is Mode.PLAN or not agent.may_loosen) else own
+
+
+def _limits(setup: Setup, agent: Agent, background: bool) -> Limits:
+    tools = setup.settings.tools
+    turns = agent.max_turns or tools.background_agent_max_turns
+    limits = Limits(max_turns=turns if agent.may_loosen else min(turns, tools.background_agent_max_turns))
+    if background:
+        cost = tools.background_agent_max_cost_usd
+        limits.MergeFrom(Limits(timeout_seconds=tools.background_agent_timeout, max_cost_usd=cost))
+    return limits
+
+
+def _mandate(setup: Setup, by_person: bool) -> Mandate:
+    """A person who names an agent is not bound by the active agent's tools."""
+    own = setup.order.mandate
+    extra = [tool.name for tool in (TOOLS if by_person else hand_out(setup.agent))]
+    held = [tool.name for tool in setup.tools]
+    mandate = Mandate(
+        depth=own.depth + 1,
+        inherited=held,
+        tools=[name for name in dict.fromkeys([*held, *extra]) if not own.depth or name in own.tools],
+        commands=own.commands,
+        model=setup.session_model,
+    )
+    if setup.agent.commands is not None and RunShellCommand.name not in extra:
+        mandate.commands.append(AllowedCommands(patterns=setup.agent.commands))
+    return mandate

@@ -1,0 +1,103 @@
+"""Telling a person who has walked away that a run needs them, or has ended."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from blitz.text import one_line
+from blitz.v1.events_pb2 import RequestOpened, RunEnded
+from blitz.words import Reason
+from blitzd.core.events import Body
+from blitzd.runs.posts import Post
+from blitzd.system.programs import find_program
+from blitzd.system.workspace import Shell
+
+logger = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 30
+_ON_MACOS = [
+    "-e",
+    "on run argv",
+    "-e",
+    'display notification (item 1 of argv) with title "Blitz"',
+    "-e",
+    "end run",
+]
+
+_sending: set[asyncio.Task[None]] = set()
+
+
+@dataclass(frozen=True)
+class Notifier:
+    post: Post
+    shell: Shell
+    command: str | None
+    """The user's own. Empty for none, and None for the desktop's."""
+
+    def __call__(self, body: Body) -> None:
+        run = self.post.run
+        match body:
+            case RequestOpened(request=request):
+                said = f"{run.agent} · {run.id} asks: {request.summary}"
+                self._send({"event": "request", "request": request.id, "message": said})
+            case RunEnded() if run.background and not run.parent and body.reason != Reason.USER:
+                self._send(
+                    {"event": "ended", "message": f"{run.id} {run.state}: {body.error or body.result}"}
+                )
+
+    def _send(self, facts: dict[str, str]) -> None:
+        run = self.post.run
+        facts |= {"message": one_line(facts["message"], 200), "run": run.id, "state": run.state}
+        facts["workspace"] = run.workspace
+        if argv := ["/bin/sh", "-c", self.command] if self.command else self._desktop(facts["message"]):
+            env = {**self.shell.env, **{f"BLITZ_NOTIFY_{name.upper()}": text for name, text in facts.items()}}
+            sending = asyncio.create_task(self._run(argv, env, json.dumps(facts).encode()))
+            _sending.add(sending)
+            sending.add_done_callback(_sending.discard)
+
+    def _desktop(self, message: str) -> list[str] | None:
+        env = self.shell.env
+        # Whoever watches a foreground run has seen it already.
+        if self.command is not None or not self.post.root.run.background or env.get("SSH_CONNECTION"):
+            return None
+        name = "osascript" if sys.platform == "darwin" else "notify-send"
+        has_desktop = name == "osascript" or env.get("DISPLAY") or env.get("WAYLAND_DISPLAY")
+        if not has_desktop or not (
+            program := find_program(name, os.get_exec_path(env), self.shell.workspace)
+        ):
+            return None
+        # A notification's summary is plain text, where its body would be read as markup.
+        return (
+            [program, *_ON_MACOS, message] if name == "osascript" else [program, "-a", "Blitz", "--", message]
+        )
+
+    async def _run(self, argv: Sequence[str], env: Mapping[str, str], data: bytes) -> None:
+        # Once this is stored, so is what it tells of.
+        await self.post.session.journal.append()
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *argv,
+                env=env,
+                cwd="/",
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            logger.warning("can't notify: %s", error)
+            return
+        try:
+            await asyncio.wait_for(process.communicate(data), _PATIENCE_SECONDS)
+        except TimeoutError:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        if status := await process.wait():
+            logger.warning("the notify command exited %d", status)

@@ -1,0 +1,68 @@
+"""The events with which a run starts or resumes."""
+
+from collections.abc import Iterable, Sequence
+
+from blitz.text import sendable
+from blitz.v1.events_pb2 import MessageQueued, MessagesWithdrawn, Notice, RunCreated
+from blitz.v1.types_pb2 import Run
+from blitz.words import Level, Mode, Sender, State
+from blitzd.agent.prompt import mode_reminder
+from blitzd.core.events import Body
+from blitzd.runs.posts import Post
+from blitzd.runs.sessions import Session
+from blitzd.runs.setup import Setup
+from blitzd.tools.dialogue import ExitPlanMode
+
+_STOPPED = "The user stopped the work above. Don't go on with it unless their next message asks you to."
+
+
+def opening_events(post: Post, setup: Setup, message: MessageQueued) -> list[Body]:
+    session, records = post.session, post.session.journal.records
+    bodies = [*([] if post.id in records.runs else _creation(post, setup, message)), setup.configured]
+    mode = Mode(setup.mode.permission_mode)
+    if mode != (session.memory.chosen.permission_mode if setup.mode.chosen else records.permission_mode):
+        bodies.append(setup.mode)
+    if setup.system != session.transcript.system:
+        bodies.append(setup.system)
+    bodies.append(message)
+    if reminder := mode_reminder(records.permission_mode, mode, can_leave=ExitPlanMode in setup.tools):
+        bodies.append(MessageQueued(sender=Sender.BLITZ, text=reminder))
+    return bodies
+
+
+def notices(warnings: Sequence[str]) -> list[Notice]:
+    return [Notice(level=Level.WARNING, text=sendable(warning)) for warning in warnings]
+
+
+def crowding(post: Post, setup: Setup, live: Iterable[Run]) -> list[str]:
+    """A warning if another run may be writing in the same checkout."""
+    if post.parent or setup.order.after or setup.mode.permission_mode == Mode.PLAN:
+        return []
+    workspace = post.session.journal.records.session.workspace
+    others = [
+        r.id for r in live if r.workspace == workspace and r.permission_mode != Mode.PLAN and not r.parent
+    ]
+    return [
+        f"{other} is also at work in this checkout, and the two may spoil each other's edits. "
+        f"Give each a git worktree of its own, or use --after {other}."
+        for other in others[-1:]
+    ]
+
+
+def _creation(post: Post, setup: Setup, message: MessageQueued) -> list[Body]:
+    created = RunCreated(
+        prompt=message.text, directory=str(setup.order.shell.directory), after=setup.order.after
+    )
+    if post.parent:
+        created.parent, created.root = post.parent.id, post.root.id
+    return [created, *_after_stop(post.session)]
+
+
+def _after_stop(session: Session) -> list[Body]:
+    """What keeps a new run from taking up a task that the user stopped."""
+    if session.journal.records.session.state != State.STOPPED:
+        return []
+    unread = [seq for seq, message in session.transcript.undelivered.items() if message.sender != Sender.TASK]
+    withdrawn = [MessagesWithdrawn(messages=unread)] if unread else []
+    told = [MessageQueued(sender=Sender.BLITZ, text=_STOPPED)] if session.transcript.context.entries else []
+    return [*withdrawn, *told]

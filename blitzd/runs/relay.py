@@ -1,0 +1,73 @@
+"""Passing what a task does up to the runs above it. Each relayed event commits with its original."""
+
+from dataclasses import dataclass
+
+from blitz.text import one_line
+from blitz.v1 import events_pb2 as ev
+from blitz.words import Sender
+from blitzd.agent.context import without_middle
+from blitzd.core.events import Body
+from blitzd.runs.posts import Post
+from blitzd.tools.delegation import report_of
+
+_REPORT_CHARS = 24_000
+_PROGRESS_CHARS = 4000
+
+
+@dataclass(frozen=True)
+class Relay:
+    post: Post
+
+    def __call__(self, body: Body) -> None:
+        post = self.post
+        if post.parent is None:
+            return
+        if relayed := self._for_all(body):
+            for ancestor in post.ancestors():
+                ancestor.note(relayed)
+        if post.awaited and (progress := self._progress(body)):
+            post.parent.note(progress)
+        if isinstance(body, ev.RunEnded) and not post.awaited:
+            report = report_of(post.run, without_middle(body.result, _REPORT_CHARS))
+            post.parent.note(ev.MessageQueued(sender=Sender.TASK, task=post.id, text=report))
+
+    def _for_all(self, body: Body) -> Body | None:
+        run = self.post.run
+        match body:
+            case ev.RequestOpened() | ev.RequestClosed():
+                return body
+            case ev.UsageRecorded():
+                usage = ev.UsageRecorded(task=run.id)
+                usage.MergeFrom(body)
+                return usage
+            case ev.RunConfigured():
+                title = self.post.session.journal.records.session.title
+                return ev.TaskStarted(
+                    task=run.id, agent=run.agent, title=title, background=not self.post.awaited
+                )
+            case ev.RunEnded():
+                return ev.TaskEnded(
+                    task=run.id,
+                    agent=run.agent,
+                    state=run.state,
+                    reason=run.reason or None,
+                    needs_person=run.needs_person,
+                    changed_files=run.changed_files,
+                )
+            case ev.Notice():
+                return ev.Notice(level=body.level, text=f"{run.agent} · {run.id}: {body.text}")
+        return None
+
+    def _progress(self, body: Body) -> ev.TaskProgress | None:
+        progress = ev.TaskProgress(task=self.post.id, agent=self.post.run.agent)
+        match body:
+            case ev.ToolFinished():
+                brief = ev.ToolFinished(
+                    tool=body.tool, summary=body.summary, status=body.status, brief=body.brief
+                )
+                progress.finished.CopyFrom(brief)
+            case ev.ModelReplied() if body.calls and body.text.strip():
+                progress.said = one_line(body.text, _PROGRESS_CHARS)
+            case _:
+                return None
+        return progress
