@@ -5,6 +5,7 @@ import pytest
 
 # Loads grpc quietly, and without the fork handlers that would run in every child of a test.
 import blitz.transport  # noqa: F401
+from tests.support.blitz import sandbox_works
 
 
 @pytest.fixture
@@ -13,8 +14,10 @@ def require():
 
     def find(program):
         path = shutil.which(program)
-        if path is None:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        if path is None or (program == "bwrap" and not sandbox_works()):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(
+                f"{program} is not installed, or does not work here"
+            )
         return path
 
     return find

@@ -1,5 +1,8 @@
 """What the commands share: the connection, and the kinds of their arguments."""
 
+import fcntl
+import sys
+import termios
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -27,6 +30,13 @@ def connect(home: Home | None = None, *, autostart: bool = True) -> "Client":
     from blitzctl.client import Client
 
     return click.get_current_context().with_resource(Client(home, autostart=autostart))
+
+
+def stdin_has_data() -> bool:
+    try:
+        return not sys.stdin.isatty() and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False
 
 
 def examples(*lines: str) -> str:

@@ -1,22 +1,23 @@
 """`permissions` and `trust`."""
 
+import shlex
 import sys
 from collections.abc import Sequence
 from itertools import groupby
 
 import click
 
-from blitz.errors import UsageError
+from blitz.errors import BlitzError, UsageError
 from blitz.v1 import permission_service_pb2 as pb
 from blitz.v1.types_pb2 import Choices, Decision
 from blitz.words import Access, Layer, Verdict
 from blitzctl.caller import this_caller
-from blitzctl.commands.common import LAYERS, connect, examples, json_option, one_of
+from blitzctl.commands.common import LAYERS, connect, examples, json_option, one_of, stdin_has_data
 from blitzctl.commands.run_options import allow_option, deny_option, mode_option, sandbox_option
 from blitzctl.render.json import as_json as to_json
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import print_table
-from blitzctl.render.text import Style, out, paint, say, warn
+from blitzctl.render.text import Style, hint, out, paint, say, warn
 
 _STYLES: dict[str, Style] = {Verdict.ALLOW: "green", Verdict.ASK: "yellow", Verdict.DENY: "red"}
 
@@ -70,6 +71,7 @@ def add(words: Sequence[str], layer: str | None, as_json: bool) -> None:
     added = client.call(client.permissions.AddRule, request)
     warn(*added.warnings)
     report(added.rule, f"Added {added.rule.verdict} {added.rule.rule} to {added.rule.source}.", as_json)
+    hint("It holds from the next prompt. A live run keeps the rules that it began with.")
 
 
 @permissions.command(epilog=examples("blitz permissions rm 'shell(pytest *)'"))
@@ -116,7 +118,10 @@ def explain(
     """Show what would become of a command, and why. Nothing is run."""
     choices = Choices(permission_mode=permission_mode, allow=allow, deny=deny, sandbox=sandbox)
     request = pb.ExplainCommandRequest(
-        caller=this_caller(), command=" ".join(words), access=access or "", choices=choices
+        caller=this_caller(),
+        command=words[0] if len(words) == 1 else shlex.join(words),
+        access=access or "",
+        choices=choices,
     )
     client = connect()
     found = client.call(client.permissions.ExplainCommand, request)
@@ -137,7 +142,7 @@ def trust(action: str | None, as_json: bool) -> None:
     """Let this project's own files loosen your settings.
 
     It shows exactly what they would run or loosen, and on a terminal asks first. If they later ask
-    for anything more, the trust ends.
+    for anything more, the trust ends. With --json it only shows, unless you add --yes.
     """
     client, caller = connect(), this_caller()
     if action == "revoke":
@@ -148,13 +153,21 @@ def trust(action: str | None, as_json: bool) -> None:
     warn(*now.warnings)
     if not as_json:
         _print_grants(now)
-    if now.grants and not now.trusted and action != "show":
-        if action != "yes" and sys.stdin.isatty() and not as_json:
-            click.confirm("Allow all of this?", abort=True)
+    if now.grants and not now.trusted and action != "show" and (action == "yes" or not as_json):
+        if action != "yes" and not _agrees():
+            raise BlitzError("nothing was trusted.")
         request = pb.GrantTrustRequest(caller=caller, digest=now.digest)
         now = client.call(client.permissions.GrantTrust, request).trust
     said = f"{now.workspace} is {'trusted' if now.trusted else 'not trusted'}."
     report(now, said if now.grants else f"Nothing in {now.workspace} takes trust.", as_json)
+
+
+def _agrees() -> bool:
+    if sys.stdin.isatty():
+        return click.confirm("Allow all of this?", err=True)
+    # In a script the command itself is the yes, unless another answer is piped in.
+    piped = sys.stdin.readline() if stdin_has_data() else ""
+    return piped.strip().lower() in ("", "y", "yes")
 
 
 def _print_grants(now: pb.Trust) -> None:
@@ -162,6 +175,8 @@ def _print_grants(now: pb.Trust) -> None:
         out(paint(source, "bold"))
         for grant in grants:
             say(f"  {grant.key}: {grant.value}")
+        if grant.unless:
+            say(f"  narrowed by: {', '.join(grant.unless)}")
         out()
 
 

@@ -1,8 +1,6 @@
 """Putting an agent to work: `run`, `send` and `resume`."""
 
-import fcntl
 import sys
-import termios
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -24,6 +22,7 @@ from blitzctl.commands.common import (
     examples,
     json_option,
     run_argument,
+    stdin_has_data,
 )
 from blitzctl.commands.run_options import RunFlags, run_options
 from blitzctl.following import Foreground, Format, converse, find_terminal
@@ -103,7 +102,7 @@ def run(
     if not words:
         return _chat(request, flags)
     client = connect()
-    if "-" not in words and _stdin_has_data():
+    if "-" not in words and stdin_has_data():
         warn('stdin is not read. To append it to the prompt, add a -: blitz "PROMPT" -')
     start = partial(client.call, client.runs.StartRun, request)
     if flags.background:
@@ -185,13 +184,6 @@ def _is_unit(word: str) -> bool:
     try:
         return word.isalpha() and bool(parse_duration(f"1{word}"))
     except ValueError:
-        return False
-
-
-def _stdin_has_data() -> bool:
-    try:
-        return not sys.stdin.isatty() and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
-    except OSError:
         return False
 
 

@@ -37,12 +37,12 @@ class Clearance:
         preview = None
         if decision.verdict == Verdict.ASK:
             preview = await tool.preview(self.place)
+            why = judgement.why_ask
             if mode is Mode.AUTO and judgement.is_reviewable:
                 decision = self._record(call, await self.reviewer.review(tool.name, preview.text))
+                why += f"; and {decision.reason}"
             if decision.verdict == Verdict.ASK:
-                decision = self._record(
-                    call, await person.approve(preview, decision.reason, judgement.narrow_rules)
-                )
+                decision = self._record(call, await person.approve(preview, why, judgement.narrow_rules))
         if decision.verdict == Verdict.DENY:
             raise RefusedError(decision.reason)
         return Scope(self.place, person, judgement.is_read_only, gate.is_private, preview, self.team)

@@ -9,8 +9,14 @@ from blitz.words import Verdict
 
 KINDS = ("shell", "read", "write", "web", "mcp", "agent")
 
-_SYNONYMS = {"bash": "shell", "run_shell_command": "shell", "edit": "write"}
-_FORM = re.compile(r"([A-Za-z_][\w.-]*)\s*(?:\((.*)\))?", re.DOTALL)
+_SYNONYMS = {
+    "bash": "shell",
+    "run_shell_command": "shell",
+    "edit": "write",
+    "webfetch": "web",
+    "task": "agent",
+}
+_FORM = re.compile(r"([A-Za-z_][\w.-]*)\s*(?:\((.*)\)(\s+offline)?)?", re.DOTALL)
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
 
 
@@ -21,6 +27,8 @@ class Rule:
     """One of KINDS, or a tool."""
     pattern: str | None
     source: str
+    offline: bool = False
+    """It allows a command only in the sandbox, and not with the network."""
 
     @classmethod
     def parse(cls, text: str, verdict: Verdict, source: str) -> Self:
@@ -28,15 +36,20 @@ class Rule:
         if not (form := _FORM.fullmatch(text.strip())):
             raise ValueError("write a rule like shell(pytest *), write(src/**), or a tool's name")
         name = _SYNONYMS.get(form[1].lower(), form[1].lower())
-        return cls(verdict, name, None if form[2] is None else _pattern(name, form[2].strip()), source)
+        if form[3] and (name != "shell" or verdict is not Verdict.ALLOW):
+            raise ValueError("only a shell rule that allows can be offline")
+        pattern = None if form[2] is None else _pattern(name, form[2].strip())
+        return cls(verdict, name, pattern, source, offline=bool(form[3]))
 
     def __str__(self) -> str:
-        return self.name if self.pattern is None else f"{self.name}({self.pattern})"
+        return (
+            self.name if self.pattern is None else f"{self.name}({self.pattern}){' offline' * self.offline}"
+        )
 
 
-def check_rule(text: str) -> str:
+def check_rule(text: str, verdict: Verdict = Verdict.ALLOW) -> str:
     """The rule in its usual spelling. Raises ValueError."""
-    return str(Rule.parse(text, Verdict.ALLOW, ""))
+    return str(Rule.parse(text, verdict, ""))
 
 
 def _pattern(kind: str, pattern: str) -> str:
@@ -46,11 +59,14 @@ def _pattern(kind: str, pattern: str) -> str:
         raise ValueError(f"its pattern is empty; for everything, write {kind} alone")
     if kind in ("read", "write") and (pattern.startswith("!") or pattern.count("{") > 4):
         raise ValueError("a path pattern can't start with ! or hold more than four {…}; write more rules")
+    if "\0" in pattern:
+        raise ValueError("it holds a NUL character")
     if kind != "shell":
-        return pattern
+        return pattern.removeprefix("domain:") if kind == "web" else pattern
     # Other agents write `npm test:*` for "with any arguments".
     pattern = re.sub(r":\*$", " *", pattern)
-    shlex.split(pattern)
+    if all(re.match(r"\w+=", word) for word in shlex.split(pattern)):
+        raise ValueError("it names no program")
     if re.search("[|;&]", _QUOTED.sub("", pattern)):
         raise ValueError("a rule covers one command; write one for each part of the line")
     return pattern

@@ -1,7 +1,9 @@
 """Where a run's calls take place, and what holds there whatever the rules and the mode."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -18,8 +20,9 @@ from blitzd.system.workspace import Shell
 PROTECTED = (".blitz", ".agents/agents", ".agents/workers", ".claude/agents", ".polyglot/agents", ".mcp.json")
 """What in a project gives agents their rights. Writing these always takes a person."""
 
-# Each is a mount. A rule that covers more is left to the gate, which then asks more often.
+# Each is a mount. A rule that covers more, or takes longer to survey, is left to the gate, which then asks.
 _MOST_WALLS_FOR_RULE = 200
+_MOST_WALK_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -108,11 +111,12 @@ def survey(
 
 
 def _covered_paths(rules: Sequence[Rule], shell: Shell) -> dict[Rule, list[Path]]:
-    covered = {}
+    covered, deadline = {}, time.monotonic() + _MOST_WALK_SECONDS
     for rule in rules:
         if rule.verdict is Verdict.DENY and rule.name in ("read", "write"):
             pattern = PathPattern(rule.pattern or ".", shell.workspace, shell.user_home)
-            paths = list(islice(pattern.existing(), _MOST_WALLS_FOR_RULE + 1))
-            if len(paths) <= _MOST_WALLS_FOR_RULE:
-                covered[rule] = paths
+            with suppress(TimeoutError):
+                paths = list(islice(pattern.existing(deadline), _MOST_WALLS_FOR_RULE + 1))
+                if len(paths) <= _MOST_WALLS_FOR_RULE:
+                    covered[rule] = paths
     return covered

@@ -1,26 +1,31 @@
 """The claims that a command line makes: one for each part, redirect and file that it names."""
 
+import os
+import re
 import shlex
-import shutil
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from blitz.words import Access
+from blitz.words import Access, Verdict
 from blitzd.core.effects import Execute
 from blitzd.core.rules import Rule
 from blitzd.policy.bounds import Bounds
 from blitzd.policy.claims import Claim, Need, read_claim, write_claim
-from blitzd.policy.shell.model import Part, Redirect, Word
+from blitzd.policy.line_paths import LinePaths
+from blitzd.policy.shell.model import Part, Redirect
 from blitzd.policy.shell.parsing import parse_line
 from blitzd.policy.shell.patterns import Match, allows, catches, narrow_pattern
 from blitzd.policy.shell.read_only import is_read_only, names_files, reads_beyond_arguments
-from blitzd.system.sandbox.paths import real
 
-# Past these, which file a word names counts as unknown. They keep the work linear in the line's length.
-_MOST_FOLDERS = 8
-_MOST_PATHS = 1000
-_LONGEST_PATH = 1024
+_GIT_HANDLES_NAMES = {"add", "check-ignore", "commit", "ls-files", "status"}
+_HANDLE_NAMES = {"find", "ls", "test", "[", "stat", "rsync"}
+# A protected path, or the folder above one when nothing else in that folder is meant.
+_PROTECTED_NAME = re.compile(
+    r"(?<![\w.~/-])(?:\./)?(\.blitz\b|\.mcp\.json|\.(?:agents|claude|polyglot)(?=/(?:agents|workers)\b|/?(?![\w./-])))",
+    re.IGNORECASE,
+)
 
 
 class CommandLine:
@@ -30,8 +35,7 @@ class CommandLine:
         self._line = parse_line(execute.command)
         self._contained = bounds.sandboxed and execute.access is not Access.HOST
         self._need = Need.CHANGE if bounds.sandboxed else Need.NO_SANDBOX
-        self._folders = self._possible_folders()
-        self._paths_left = _MOST_PATHS
+        self._paths = LinePaths(self._line, bounds)
 
     def claims(self) -> Iterator[Claim]:
         line, bounds = self._line, self._bounds
@@ -52,62 +56,24 @@ class CommandLine:
             yield _part_claim(part, Need.NOTHING if is_harmless else need)
             if not part.passive and names_files(part):
                 yield from self._named_files(part)
+        if line.unclear or line.redirects or not all(harmless):
+            yield from self._might_create_protected(harmless)
         for redirect in line.redirects:
             yield from self._redirected(redirect)
 
-    def _possible_folders(self) -> list[Path] | None:
-        """Each folder that some part may run in, since any `cd` may fail or be skipped. None if unknown."""
-        folders = [self._bounds.workspace]
-        for target in self._line.folders:
-            folders = list(dict.fromkeys([*folders, *(real(folder / target.text) for folder in folders)]))
-            if not target.literal or len(folders) > _MOST_FOLDERS:
-                return None
-        return folders
-
-    def _paths(self, word: Word) -> list[Path] | None:
-        """What a word would name if it were a path. None if unknown."""
-        text = word.text
-        if not word.literal or (self._folders is None and not text.startswith("/")) or self._paths_left <= 0:
-            return None
-        spellings = {text, text.partition("=")[2], text[2:] if text.startswith("-") else ""}
-        names = [name for name in spellings if 0 < len(name) <= _LONGEST_PATH]
-        self._paths_left -= 1
-        return [real(folder / name) for name in sorted(names) for folder in self._folders or [Path("/")]]
-
     def _is_harmless(self, part: Part) -> bool:
-        return is_read_only(part) and (self._bounds.sandboxed or self._stays_in_workspace(part))
-
-    def _stays_in_workspace(self, part: Part) -> bool:
-        """With no sandbox, this is all that keeps a reading command from the user's other files."""
-        bounds, program = self._bounds, part.words[0].text
-        if (found := shutil.which(program, path=bounds.path_variable)) and _is_agents(Path(found), bounds):
-            return False
-        if program == "git":
-            # Git runs what a repository's config says, and an agent can write one in any other folder.
-            elsewhere = self._line.folders or any(word.text.startswith("-") for word in part.words[1:2])
-            if elsewhere or not (bounds.workspace / ".git").exists():
-                return False
-        elif reads_beyond_arguments(part):
-            return False
-        words = part.words[1:] if names_files(part) else ()
-        return self._are_in_workspace(self._folders) and all(
-            self._are_in_workspace(self._paths(w)) for w in words
-        )
-
-    def _are_in_workspace(self, paths: list[Path] | None) -> bool:
-        bounds = self._bounds
-        return paths is not None and all(
-            p.is_relative_to(bounds.workspace) and not bounds.is_hidden(p) for p in paths
-        )
+        return is_read_only(part) and (self._bounds.sandboxed or self._paths.stays_in_workspace(part))
 
     def _named_files(self, part: Part) -> Iterator[Claim]:
         writes = not is_read_only(part)
         unknown = reads_beyond_arguments(part)
         for word in part.words[1:]:
-            paths = self._paths(word)
+            paths = self._paths.of(word)
             unknown |= paths is None
+            # It may well be a pattern or a name to leave out, as in `--exclude=.env`.
+            aside = _only_handles_names(part) or word.text.startswith("-")
             for path in paths or ():
-                yield self._mention(path, writes)
+                yield self._mention(path, may_write=writes, aside=aside)
         if unknown:
             kinds = ("read", "write") if writes else ("read",)
             yield Claim(
@@ -117,25 +83,36 @@ class CommandLine:
                 incidental=True,
             )
 
-    def _mention(self, path: Path, may_write: bool) -> Claim:
+    def _mention(self, path: Path, *, may_write: bool, aside: bool) -> Claim:
         bounds = self._bounds
 
         def caught_by(rule: Rule) -> Match:
             strength = {"read": Match.YES, "write": Match.MAYBE if may_write else Match.NO}.get(rule.name)
-            return (
-                strength
-                if strength and rule.pattern and bounds.covers(rule, path, generously=True)
-                else Match.NO
-            )
+            if not strength or not rule.pattern or (aside and self._is_enforced(rule)):
+                return Match.NO
+            return strength if bounds.covers(rule, path, generously=True) else Match.NO
 
-        if may_write and bounds.is_protected(path):
+        if may_write and not (aside and self._contained) and bounds.is_protected(path):
             return replace(write_claim(path, bounds), caught_by=caught_by)
         return Claim(bounds.shown(path), Need.NOTHING, caught_by=caught_by, incidental=True)
 
+    def _might_create_protected(self, harmless: Sequence[bool]) -> Iterator[Claim]:
+        """The sandbox can't wall what does not exist yet, so any sign of it in the line asks."""
+        signs = Counter(_PROTECTED_NAME.findall(self._execute.command))
+        for part, is_harmless in zip(self._line.parts, harmless, strict=True):
+            if (part.name == "git" and _only_handles_names(part)) or (
+                is_harmless and not part.passive and names_files(part)
+            ):
+                signs -= Counter(name for word in part.words for name in _PROTECTED_NAME.findall(word.text))
+        for name in signs:
+            paths = [path for path in self._bounds.protected if name.lower() in path.parts]
+            if not (self._contained and all(map(os.path.lexists, paths))):
+                yield Claim(name, Need.PERSON, f"{name} sets what agents may do")
+
     def _redirected(self, redirect: Redirect) -> Iterator[Claim]:
         target, bounds = redirect.target, self._bounds
-        paths = self._paths(target)
-        contained_read = not redirect.writes and (bounds.sandboxed or self._are_in_workspace(paths))
+        paths = self._paths.of(target)
+        contained_read = not redirect.writes and (bounds.sandboxed or self._paths.are_in_workspace(paths))
         need = Need.NOTHING if contained_read else self._need
         subject = f"{'>' if redirect.writes else '<'} {target.text}"
         if paths is None:
@@ -148,13 +125,18 @@ class CommandLine:
             yield _also_by_any_command(replace(claim, subject=subject))
 
     def _might_catch(self, rule: Rule, kinds: tuple[str, ...]) -> Match:
-        """For files that the line does not name. A rule that the sandbox enforces need not ask."""
-        enforced = self._contained and rule in self._bounds.walled
-        return Match.MAYBE if rule.name in kinds and not enforced else Match.NO
+        """For files that the line does not name: only a deny rule that the sandbox can't enforce asks."""
+        unenforced = rule.verdict is Verdict.DENY and not self._is_enforced(rule)
+        return Match.MAYBE if rule.name in kinds and unenforced else Match.NO
+
+    def _is_enforced(self, rule: Rule) -> bool:
+        return self._contained and rule in self._bounds.walled
 
     def _might_catch_anything(self, rule: Rule) -> Match:
         if rule.name == "shell":
-            return Match.MAYBE if rule.pattern else Match.YES
+            return (
+                Match.YES if rule.pattern is None else Match.MAYBE if self._line.hides_commands else Match.NO
+            )
         return self._might_catch(rule, ("read", "write"))
 
 
@@ -163,10 +145,24 @@ def _part_claim(part: Part, need: Need) -> Claim:
         return catches(rule.pattern or "*", part) if rule.name == "shell" else Match.NO
 
     def allowed_by(rule: Rule) -> bool:
-        return rule.name == "shell" and (rule.pattern is None or allows(rule.pattern, part))
+        if rule.name != "shell" or (rule.offline and need not in (Need.NOTHING, Need.CHANGE)):
+            return False
+        return rule.pattern is None or allows(rule.pattern, part)
 
     pattern = None if need is Need.NOTHING else narrow_pattern(part)
-    return Claim(_spelled(part), need, "", caught_by, allowed_by, pattern and f"shell({pattern})")
+    return Claim(
+        _spelled(part),
+        need,
+        "",
+        caught_by,
+        allowed_by,
+        pattern and f"shell({pattern}){' offline' * (need is Need.CHANGE)}",
+    )
+
+
+def _only_handles_names(part: Part) -> bool:
+    subcommand = part.arguments[0].text if part.arguments else ""
+    return subcommand in _GIT_HANDLES_NAMES if part.name == "git" else part.name in _HANDLE_NAMES
 
 
 def _covers_any_command(rule: Rule) -> bool:
@@ -175,12 +171,6 @@ def _covers_any_command(rule: Rule) -> bool:
 
 def _also_by_any_command(claim: Claim) -> Claim:
     return replace(claim, allowed_by=lambda rule: _covers_any_command(rule) or claim.allowed_by(rule))
-
-
-def _is_agents(program: Path, bounds: Bounds) -> bool:
-    return not program.is_absolute() or any(
-        p.is_relative_to(bounds.workspace) for p in (program, real(program))
-    )
 
 
 def _spelled(part: Part) -> str:

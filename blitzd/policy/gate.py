@@ -48,6 +48,15 @@ class Judgement:
         return max(self.parts, key=weight)[1]
 
     @property
+    def why_ask(self) -> str:
+        """Every reason, since approving the call grants all that it claims."""
+        reasons = [decision.reason for _, decision in self._asking]
+        if any(claim.need is Need.NETWORK for claim, _ in self.parts):
+            reasons.insert(0, _ASKS_BECAUSE[Need.NETWORK])
+        reasons.sort(key=lambda reason: "sandbox" not in reason and "network" not in reason)
+        return "; and ".join(list(dict.fromkeys(reasons))[:4])
+
+    @property
     def is_read_only(self) -> bool:
         return all(claim.need is Need.NOTHING for claim, _ in self.parts)
 

@@ -1,6 +1,7 @@
 """Paths as rules name them."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,13 +32,15 @@ class PathPattern:
         names = path.relative_to(root).parts
         return glob is None or any(glob.matches("/".join(names[:n])) for n in range(1, len(names) + 1))
 
-    def existing(self) -> Iterator[Path]:
-        """The outermost paths that it covers now, with links resolved."""
+    def existing(self, deadline: float) -> Iterator[Path]:
+        """The outermost paths that it covers now, with links resolved. May raise TimeoutError."""
         root, glob = self._exact
         if glob is None:
             yield root
             return
         for folder, folders, files in os.walk(root):
+            if time.monotonic() > deadline:
+                raise TimeoutError
             prefix = folder.removeprefix(str(root)).strip("/")
             paths = {name: f"{prefix}/{name}".lstrip("/") for name in (*folders, *files) if name != ".git"}
             found = {name for name, path in paths.items() if glob.matches(path)}

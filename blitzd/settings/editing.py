@@ -85,11 +85,12 @@ def add_rules(path: Path, verdict: Verdict, rules: Sequence[str]) -> None:
 def remove_rule(path: Path, verdict: Verdict, rule: str) -> bool:
     """Whether the file had it."""
     key = ("permissions", verdict.value)
-    if rule not in value_of(build(parse(read_text(path), path)[0], str(path)), key):
+    forms = {rule, f"{rule} offline"}
+    if forms.isdisjoint(value_of(build(parse(read_text(path), path)[0], str(path)), key)):
         return False
     with _editing(path, key) as (table, name):
         listed = _rules_in(table, name)
-        for written in [written for written in listed if check_rule(written) == rule]:
+        for written in [written for written in listed if check_rule(written) in forms]:
             listed.remove(written)
     return True
 

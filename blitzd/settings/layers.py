@@ -91,6 +91,11 @@ class Layered:
             for key in looser
             for item in (value_of(project, key) if key in _CUMULATIVE else [values[key]])
         ]
+        narrowing = [
+            f"{name} {rule}" for name in ("ask", "deny") for rule in value_of(project, ("permissions", name))
+        ]
+        for grant in self.grants:
+            grant.unless.extend(narrowing)
         if not trust.vouch(self.grants):
             for key in looser:
                 del values[key]
@@ -113,6 +118,8 @@ def settings_file(home: Home, workspace: Path, layer: str) -> Path:
     files = {str(name): path for name, path in settings_files(home, workspace).items()}
     if layer not in files:
         raise UsageError(f"the layer must be one of: {', '.join(files)}.")
+    if layer == Layer.PROJECT and not files[layer].resolve().is_relative_to(workspace):
+        raise UsageError(f"{files[layer]} is a link that leaves the project, so it is not written.")
     return files[layer]
 
 

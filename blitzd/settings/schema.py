@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from blitz.durations import format_duration, parse_duration
-from blitz.words import Agency, Effort, Mode
+from blitz.words import Agency, Effort, Mode, Verdict
 from blitzd.core.rules import check_rule
 
 _HOST = re.compile(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-fA-F:]+\])(:\d{1,5})?")
@@ -50,7 +50,13 @@ def _network(value: object) -> object:
 
 
 Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_listed)]
-Rules = Annotated[tuple[Annotated[str, AfterValidator(check_rule)], ...], BeforeValidator(_listed)]
+Rules = Annotated[
+    tuple[Annotated[str, AfterValidator(lambda text: check_rule(text))], ...], BeforeValidator(_listed)
+]
+StricterRules = Annotated[
+    tuple[Annotated[str, AfterValidator(lambda text: check_rule(text, Verdict.DENY))], ...],
+    BeforeValidator(_listed),
+]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0), PlainSerializer(format_duration)]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Dollars = Annotated[float, Field(ge=0)]
@@ -91,8 +97,8 @@ class Agents(Table):
 
 class Permissions(Table):
     allow: Rules = ()
-    ask: Rules = ()
-    deny: Rules = ()
+    ask: StricterRules = ()
+    deny: StricterRules = ()
 
 
 class Sandbox(Table):

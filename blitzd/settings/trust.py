@@ -16,7 +16,7 @@ def grant_of(source: str, key: str, value: object) -> Grant:
 
 
 def digest_of(grants: Iterable[Grant]) -> str:
-    spelled = sorted((grant.source, grant.key, grant.value) for grant in grants)
+    spelled = sorted((grant.source, grant.key, grant.value, *grant.unless) for grant in grants)
     return hashlib.sha256(json.dumps(spelled).encode()).hexdigest()
 
 

@@ -31,7 +31,7 @@ class Launch(Protocol):
     async def finish(self, status: int | None) -> int | None:
         """Clean up once all the processes are gone, and return the command's exit code."""
 
-    def explain(self, output: str) -> list[str]:
+    def explain(self, output: str, *, failed: bool) -> list[str]:
         """Notes for the model, if the output of a failure points at the way it was launched."""
 
 
@@ -48,7 +48,7 @@ class Unconfined:
     async def finish(self, status: int | None) -> int | None:
         return status
 
-    def explain(self, output: str) -> list[str]:
+    def explain(self, output: str, *, failed: bool) -> list[str]:
         return []
 
 

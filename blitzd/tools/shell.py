@@ -77,7 +77,7 @@ class RunShellCommand(Tool):
         await command.stop()
         output = (await command.output.take()).rstrip() or "[No output.]"
         failed = command.stopped or command.exit_code != 0
-        walls = await _walls_met(command, output) if failed else []
+        walls = await _walls_met(command, output, failed)
         if command.stopped:
             note = f"[Timed out after {format_duration(seconds)}. Raise timeout_seconds, or use background.]"
             return Result("\n".join([output, *walls, note]), "timed out", failed=True)
@@ -122,13 +122,13 @@ async def _news(process_id: str, command: Command, seconds: float) -> Result:
     # The state is taken first, so that an end is never reported ahead of the last output.
     state, failed = _state(command), bool(command.exit_code) and not command.stopped
     output = (await command.output.take()).rstrip() or "[No new output.]"
-    walls = await _walls_met(command, output) if failed else []
+    walls = await _walls_met(command, output, failed)
     text = "\n".join([output, *walls, f"[{process_id}: {state}]"])
     return Result(text, f"{process_id}: {state}", failed=failed, polled=seconds > 0 and state == "running")
 
 
-async def _walls_met(command: Command, output: str) -> list[str]:
-    return await asyncio.to_thread(command.launch.explain, output)
+async def _walls_met(command: Command, output: str, failed: bool) -> list[str]:
+    return await asyncio.to_thread(command.launch.explain, output, failed=failed)
 
 
 def _listing(processes: Processes) -> str:

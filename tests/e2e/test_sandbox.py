@@ -23,14 +23,16 @@ async def test_a_command_cannot_approve_a_request(blitz, model):
 
     await blitz.run()
 
-    assert ["error: " in result for result in model.requests[-1].results] == [True, True]
+    as_usual, by_socket = model.requests[-1].results
+    assert "[exit 0]" not in as_usual
+    assert "no daemon listens" in by_socket
     assert (await blitz.get(waiting.id)).state == "waiting"
 
 
 async def test_a_command_cannot_change_the_projects_settings_or_see_blitzs_own(blitz, model):
     settings = blitz.write(".blitz/settings.toml", '[permissions]\ndeny = ["shell(curl *)"]')
     sly = """python3 -c 'open(".bl" + "itz/settings.toml", "w")'"""
-    model.script(calls(shell(sly), shell(f"cat {blitz.home.config}")), say("No."))
+    model.script(calls(shell(f"{sly} 2>&1 | tail -1"), shell(f"cat {blitz.home.config}")), say("No."))
 
     await blitz.run()
 

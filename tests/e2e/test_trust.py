@@ -2,6 +2,7 @@ import pytest
 
 from blitz.errors import ConflictError
 from blitz.v1.permission_service_pb2 import GetTrustRequest, GrantTrustRequest
+from tests.support.blitz import finish
 from tests.support.model_server import call, say
 
 LOOSE = """
@@ -34,7 +35,7 @@ async def test_a_clones_endpoint_and_set_up_command_are_not_used_and_the_user_is
         assert all(
             key in finished.err for key in ("providers.test.base_url", "worktrees.setup", "sandbox.enabled")
         )
-    assert not (blitz.workspace / "planted").exists()
+    assert len(model.requests) == 2
 
 
 async def test_trust_shows_exactly_what_loosens_and_revoking_ends_it(blitz, model):
@@ -52,23 +53,41 @@ async def test_trust_shows_exactly_what_loosens_and_revoking_ends_it(blitz, mode
         str(path),
         '  blitz.permission_mode: "accept-edits"',
         '  permissions.allow: "shell(touch *)"',
-        "",
+        "  narrowed by: deny shell(rm *)",
     ]
     assert (await blitz.cli("go")).code == 0
     await blitz.cli("trust", "--revoke")
     assert (await blitz.cli("go")).code == 4
 
 
-async def test_trust_outlasts_a_harmless_edit_but_not_a_new_grant(blitz):
+async def test_trust_outlasts_a_harmless_edit_but_not_a_new_grant_or_a_lost_deny_rule(blitz):
     path = blitz.write(".blitz/settings.toml", LOOSE)
     await blitz.cli("trust")
 
-    path.write_bytes(
-        b"\xef\xbb\xbf# reworded\r\n" + LOOSE.replace("rm *", "mv *").replace("\n", "\r\n").encode()
-    )
-    assert await rules(blitz) == ["shell(touch *)", "shell(mv *)"]
+    path.write_bytes(b"\xef\xbb\xbf# reworded\r\n" + LOOSE.replace("\n", "\r\n").encode())
+    assert await rules(blitz) == ["shell(touch *)", "shell(rm *)"]
     path.write_text(LOOSE + '[sandbox]\nenv_allowlist = ["GITHUB_TOKEN"]')
     assert await rules(blitz) == ["shell(rm *)"]
+    path.write_text(LOOSE.partition("deny")[0])
+    assert await rules(blitz) == []
+
+
+async def test_a_piped_no_and_a_look_at_the_json_trust_nothing(blitz):
+    blitz.write(".blitz/settings.toml", LOOSE)
+
+    with blitz.write("../answer", "n\n").open() as answer:
+        declined = await finish(await blitz.spawn("trust", stdin=answer))
+
+    assert (declined.code, (await blitz.cli("trust", "--json")).json["trusted"]) == (1, False)
+
+
+async def test_a_projects_link_cannot_steer_a_write_into_the_users_own_settings(blitz):
+    (blitz.workspace / ".blitz").mkdir()
+    (blitz.workspace / ".blitz/settings.toml").symlink_to(blitz.home.config)
+
+    added = await blitz.cli("permissions", "add", "--project", "allow", "shell")
+
+    assert (added.code, "permissions" in blitz.home.config.read_text()) == (2, False)
 
 
 async def test_what_changed_after_it_was_shown_is_not_trusted(blitz):

@@ -125,9 +125,10 @@ def test_a_file_that_may_not_be_read_is_kept_from_tools_links_and_commands(judge
 
     for effect, path in [(Read, "sub/.ENV"), (Read, "real-settings"), (Write, "sub/.env")]:
         assert judge.file(effect, path, **deny).decision.verdict == "deny"
-    for line in ("cat .env", "cd sub && cat ../.env", "wc < .env", "tool --config=.env"):
+    for line in ("cat .env", "cd sub && cat ../.env", "wc < .env", "git log -p .env"):
         assert judge.command(line, **deny).decision.verdict == "deny"
     assert judge.command("grep -r KEY .", **deny).decision.verdict == "allow", "the sandbox hides the file"
+    assert judge.command("tool --config=.env", sandboxed=False, **deny).decision.verdict == "deny"
     assert judge.command("grep -r KEY .", sandboxed=False, **deny).decision.verdict == "ask"
 
 
@@ -175,8 +176,8 @@ def test_with_no_sandbox_a_reading_command_passes_only_within_the_workspace(judg
 @pytest.mark.parametrize(
     ("line", "rules"),
     [
-        ("ls && pytest -q", ["shell(pytest *)"]),
-        ("rm -rf build > log", ["shell(rm -rf build)", "write(./log)"]),
+        ("ls && pytest -q", ["shell(pytest *) offline"]),
+        ("rm -rf build > log", ["shell(rm -rf build) offline", "write(./log)"]),
         ('rm "$X"', []),
     ],
 )
@@ -198,3 +199,44 @@ def test_rules_written_for_other_agents_read_the_same():
         "shell(npm test *)",
         "write(src/**)",
     ]
+
+
+def test_an_approval_that_was_given_offline_does_not_bring_the_network_or_the_host(judge):
+    remembered = judge.command("pytest").narrow_rules
+    online = judge.command("pytest", access="network", allow=remembered)
+
+    assert (online.decision.verdict, online.narrow_rules) == ("ask", ["shell(pytest *)"])
+    assert judge.command("pytest", sandboxed=False, allow=remembered).decision.verdict == "ask"
+
+
+def test_a_person_is_told_of_the_network_whatever_else_makes_a_call_ask(judge):
+    assert "network" in judge.command("$PY x.py", access="network", deny=["shell(git push)"]).why_ask
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "source .venv/bin/activate && pytest",
+        "export PYTHONPATH=src; pytest",
+        "pytest > $TMPDIR/log 2>&1",
+        "make && git commit -am 'Explain .blitz'",
+        "grep -r x . --exclude=.env; find . -name .env; git check-ignore .env",
+        "git add .blitz && python .agents/skills/lint/run.py",
+    ],
+)
+def test_rules_about_other_things_do_not_stall_everyday_work(judge, line):
+    rules = {"deny": ["shell(git push)", "read(.env)"], "ask": ["write(migrations/**)"]}
+
+    assert judge.command(line, "accept-edits", **rules).decision.verdict == "allow"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "d=.blitz; mkdir $d; echo x > $d/settings.toml",
+        "mkdir -p .claude; cp -r agents .claude/",
+        """python -c 'open(".mcp.json", "w")'""",
+    ],
+)
+def test_a_line_that_may_create_what_gives_agents_their_rights_asks(judge, line):
+    assert judge.command(line, "bypass").decision.verdict == "ask"

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -21,7 +22,11 @@ class Bench:
         self.root.mkdir()
         self.seen: dict[str, str] = {}
         self.env = command_environment(
-            {"PATH": os.environ["PATH"], "HOME": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
+            {
+                "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+                "HOME": str(folder),
+                "GIT_CONFIG_NOSYSTEM": "1",
+            }
         )
         self.place = Place(self.root, self.env, Outputs(folder / "outputs"), Processes(), self.seen, 120)
 

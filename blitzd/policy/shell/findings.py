@@ -17,11 +17,13 @@ class Findings:
     redirects: list[Redirect] = field(default_factory=list)
     folders: list[Word] = field(default_factory=list)
     unclear: str | None = None
+    hides_commands: bool = False
     _depth: int = 0
     _steps: int = 0
 
-    def doubt(self, reason: str) -> None:
+    def doubt(self, reason: str, *, hides_commands: bool = True) -> None:
         self.unclear = self.unclear or reason
+        self.hides_commands |= hides_commands
 
     def afford(self, steps: int = 1) -> bool:
         """Counts work, and says whether to go on with it."""
@@ -43,4 +45,6 @@ class Findings:
         self._depth -= 1
 
     def line(self) -> Line:
-        return Line(tuple(self.parts), tuple(self.redirects), tuple(self.folders), self.unclear)
+        return Line(
+            tuple(self.parts), tuple(self.redirects), tuple(self.folders), self.unclear, self.hides_commands
+        )

@@ -68,3 +68,5 @@ class Line:
     """Each folder that it may move to, in order."""
     unclear: str | None
     """Why it may do more than the rest says. `parts` still lists all that could be found."""
+    hides_commands: bool = False
+    """Its own text may run a command that is not among the parts. What a script file runs does not count."""

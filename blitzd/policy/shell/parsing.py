@@ -52,7 +52,7 @@ class _Walk:
         self.found.redirects += phrase.redirects
         for redirect in phrase.redirects:
             if redirect.target.may_start_with("/dev/tcp/") or redirect.target.may_start_with("/dev/udp/"):
-                self.found.doubt("a redirect may open a network connection")
+                self.found.doubt("a redirect may open a network connection", hides_commands=False)
 
     def _phrase(self, phrase: Phrase) -> None:
         names = []
@@ -81,7 +81,10 @@ class _Walk:
         if part.program in KEYWORDS or re.match(r"-|\w+(\[|\+?=)", part.program):
             self.found.doubt("its syntax is wrong or unusual")
         if not is_plain(part):
-            self.found.doubt(f"`{part.program}` here can run other commands or change what they do")
+            self.found.doubt(
+                f"`{part.program}` here can run other commands or change what they do",
+                hides_commands=not _only_sets_up(part),
+            )
         if folder := folder_entered(part):
             self._enters(folder)
         self._add(part)
@@ -110,8 +113,17 @@ class _Walk:
 
     def _sets(self, name: str) -> None:
         if not is_private(name):
-            self.found.doubt("it sets a variable that can change what later commands do")
+            self.found.doubt(
+                "it sets a variable that can change what later commands do", hides_commands=False
+            )
 
     def _enters(self, folder: Word) -> None:
         repeats = self.in_loop and not folder.text.startswith("/")
         self.found.folders.append(Word(folder.text, False) if repeats else folder)
+
+
+def _only_sets_up(part: Part) -> bool:
+    """`source FILE` and `export NAME=VALUE`, which hide no more than running a script does."""
+    if part.program in ("source", "."):
+        return len(part.words) == 2 and part.words[1].literal and not part.words[1].text.startswith("/dev/")
+    return part.program == "export" and all(_ASSIGNMENT.match(word.text) for word in part.arguments)

@@ -66,9 +66,11 @@ class Confined:
             await asyncio.to_thread(self._repository.tidy)
         return status and self._sandbox.backend.exit_code(status)
 
-    def explain(self, output: str) -> list[str]:
+    def explain(self, output: str, *, failed: bool) -> list[str]:
         walls, proxy = self._sandbox.walls, self._sandbox.enclosure.proxy
         refused = proxy.last_refused if proxy.refusals > self._earlier_refusals else ""
+        if not (failed or refused or notes.is_unmistakable(output)):
+            return []
         found = [
             notes.about_files(output, walls, read_only=self._read_only),
             None if self._online else notes.about_network(output, walls, refused),

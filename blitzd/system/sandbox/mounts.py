@@ -81,7 +81,7 @@ def _with_covers(
         mounts[temp] = _Cover.TEMP
     resolved = dict(zip(needed, real_paths(needed), strict=True))
     targets = [target for target in resolved.values() if kind(target)]
-    for path in (*targets, *mounts):
+    for path in (*targets, *(path for path, cover in mounts.items() if cover is not Right.NONE)):
         if path != temp and inside(path, temp) and mounts[temp] is _Cover.TEMP:
             mounts.setdefault(temp / path.parts[len(temp.parts)], Right.READ)
     for path in targets:

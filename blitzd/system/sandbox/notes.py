@@ -34,7 +34,11 @@ _NO_NETWORK = re.compile(
     r"|\b(EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b|dial (tcp|udp):? lookup",
     re.IGNORECASE,
 )
-_TURNED_AWAY = re.compile(r"\b403\b|proxy|tunnel|forbidden", re.IGNORECASE)
+
+
+def is_unmistakable(output: str) -> bool:
+    """Whether a wall was met even though the command, or the pipe that it ended with, succeeded."""
+    return bool(re.search(r"[:\]] read-only file system", output, re.IGNORECASE))
 
 
 def about_files(output: str, walls: Walls, *, read_only: bool) -> str | None:
@@ -60,7 +64,7 @@ def about_files(output: str, walls: Walls, *, read_only: bool) -> str | None:
 
 def about_network(output: str, walls: Walls, refused: str) -> str | None:
     """For a command that ran offline. `refused` is a host that the proxy turned away meanwhile."""
-    if refused and _TURNED_AWAY.search(output):
+    if refused:
         return f"{refused} is not among the hosts of [sandbox] network. Ask the user to add it, or {_HOST}."
     if not _NO_NETWORK.search(output):
         return None

@@ -332,12 +332,17 @@ class Grant(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
     TRUSTED_FIELD_NUMBER: _builtins.int
+    UNLESS_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """The file."""
     key: _builtins.str
     value: _builtins.str
     """As JSON text."""
     trusted: _builtins.bool
+    @_builtins.property
+    def unless(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The file's own ask and deny rules. They narrow the grant, so a change to them ends the trust too."""
+
     def __init__(
         self,
         *,
@@ -345,10 +350,11 @@ class Grant(_message.Message):
         key: _builtins.str = ...,
         value: _builtins.str = ...,
         trusted: _builtins.bool = ...,
+        unless: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "source", b"source", "trusted", b"trusted", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "source", b"source", "trusted", b"trusted", "unless", b"unless", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
