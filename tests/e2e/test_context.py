@@ -174,14 +174,11 @@ async def test_a_mention_attaches_that_file_but_piped_data_attaches_nothing(blit
 
 
 async def test_a_users_agent_has_its_own_prompt_and_only_its_tools(blitz, model):
-    (blitz.home.root / "agents").mkdir(exist_ok=True)
-    (blitz.home.root / "agents/tiny.md").write_text(
-        "---\ntools: read_file\n---\nBe tiny. {agency_instructions}"
-    )
+    blitz.agent("tiny", "tools: read_file")
     model.script(call("create_file", path="x", content=""), say("Can't."))
 
     await blitz.cli("--agent", "tiny", "--agency", "low", "--permission-mode", "bypass", "go")
 
-    assert model.requests[0].system.startswith("Be tiny. Take one step at a time.")
-    assert model.requests[0].tools == ["read_file"]
+    assert model.requests[0].system.startswith("You are tiny. Take one step at a time.")
+    assert model.requests[0].tools == ["read_file", "todo", "exit_plan_mode"]
     assert not (blitz.workspace / "x").exists()

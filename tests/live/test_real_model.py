@@ -26,7 +26,7 @@ def live(request, tmp_path):
     key = {"LIVE_KEY": os.environ["BLITZ_LIVE_KEY"]} if "BLITZ_LIVE_KEY" in os.environ else {}
     blitz.env.update(key)
     blitz.configure(
-        f'[model_settings."test/{name}"]\ntemperature = 0\nmax_tokens = 1024',
+        f'[model_settings."test/{name}"]\ncontext_window = 8192\ntemperature = 0\nmax_tokens = 1024',
         provider='api_key_env = "LIVE_KEY"' if key else "",
         protocol=request.param,
     )
