@@ -14,6 +14,8 @@ _LIMITS = {
     ("blitz", "max_retries"),
     ("blitz", "background_run_timeout"),
     ("tools", "shell_timeout"),
+    ("tools", "check_timeout"),
+    ("worktrees", "setup_timeout"),
     ("tools", "max_background_agents"),
     ("tools", "background_agent_timeout"),
     ("tools", "background_agent_max_turns"),

@@ -89,6 +89,17 @@ class Tools(Table):
     background_agent_max_turns: Count = 50
     background_agent_max_cost_usd: Cap | None = None
     shell_timeout: Duration = 120
+    check_timeout: Duration = 1800
+
+
+class Worktrees(Table):
+    setup: str | None = None
+    setup_timeout: Duration = 900
+
+
+class Undo(Table):
+    enabled: bool = True
+    max_mib: Count = 1024
 
 
 class Agents(Table):
@@ -154,6 +165,8 @@ class Settings(Table):
     daemon: Daemon = Daemon()
     tools: Tools = Tools()
     agents: Agents = Agents()
+    worktrees: Worktrees = Worktrees()
+    undo: Undo = Undo()
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()
     auth: Auth = Auth()

@@ -56,6 +56,20 @@ MIGRATIONS = [
     CREATE INDEX requests_by_session ON requests (session);
     CREATE INDEX open_requests ON requests (position) WHERE outcome IS NULL;
 
+    -- It outlives its run's session, since the work in it does.
+    CREATE TABLE worktrees (
+        path TEXT PRIMARY KEY,
+        workspace TEXT NOT NULL,
+        name TEXT NOT NULL,
+        branch TEXT NOT NULL,
+        base TEXT NOT NULL,
+        -- The latest to work in it.
+        run TEXT NOT NULL,
+        -- It held nothing unmerged when it was last looked at.
+        settled INTEGER NOT NULL,
+        UNIQUE (workspace, name)
+    );
+
     -- This and the next outlive the sessions that filled them.
     CREATE TABLE spend (
         day TEXT NOT NULL,

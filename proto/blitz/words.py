@@ -31,6 +31,7 @@ class Reason(StrEnum):
 
     MODEL = "model"
     LOOP = "loop"
+    CHECK = "check"
     SETUP = "setup"
     DEPENDENCY = "dependency"
     INTERNAL = "internal"

@@ -61,6 +61,10 @@ class Event(_message.Message):
     TASK_STARTED_FIELD_NUMBER: _builtins.int
     TASK_PROGRESS_FIELD_NUMBER: _builtins.int
     TASK_ENDED_FIELD_NUMBER: _builtins.int
+    COMMAND_STARTED_FIELD_NUMBER: _builtins.int
+    COMMAND_FINISHED_FIELD_NUMBER: _builtins.int
+    WORKTREE_READY_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_COMPARED_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -123,6 +127,14 @@ class Event(_message.Message):
     def task_progress(self) -> Global___TaskProgress: ...
     @_builtins.property
     def task_ended(self) -> Global___TaskEnded: ...
+    @_builtins.property
+    def command_started(self) -> Global___CommandStarted: ...
+    @_builtins.property
+    def command_finished(self) -> Global___CommandFinished: ...
+    @_builtins.property
+    def worktree_ready(self) -> Global___WorktreeReady: ...
+    @_builtins.property
+    def attempts_compared(self) -> Global___AttemptsCompared: ...
     def __init__(
         self,
         *,
@@ -158,16 +170,20 @@ class Event(_message.Message):
         task_started: Global___TaskStarted | None = ...,
         task_progress: Global___TaskProgress | None = ...,
         task_ended: Global___TaskEnded | None = ...,
+        command_started: Global___CommandStarted | None = ...,
+        command_finished: Global___CommandFinished | None = ...,
+        worktree_ready: Global___WorktreeReady | None = ...,
+        attempts_compared: Global___AttemptsCompared | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -395,6 +411,8 @@ class RunConfigured(_message.Message):
     SANDBOX_FIELD_NUMBER: _builtins.int
     PRICED_FIELD_NUMBER: _builtins.int
     AGENT_VERSION_FIELD_NUMBER: _builtins.int
+    CHECKOUT_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     model: _builtins.str
     background: _builtins.bool
@@ -413,6 +431,12 @@ class RunConfigured(_message.Message):
     def chosen(self) -> _types_pb2.Choices:
         """What the caller chose, which holds for the rest of the session. The mode is in ModeChanged."""
 
+    @_builtins.property
+    def checkout(self) -> _types_pb2.Checkout:
+        """Where it works, if not in the workspace itself. It may not be there yet."""
+
+    @_builtins.property
+    def check(self) -> _types_pb2.Check: ...
     def __init__(
         self,
         *,
@@ -426,10 +450,12 @@ class RunConfigured(_message.Message):
         sandbox: _builtins.str = ...,
         priced: _builtins.bool = ...,
         agent_version: _builtins.str = ...,
+        checkout: _types_pb2.Checkout | None = ...,
+        check: _types_pb2.Check | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chosen", b"chosen", "limits", b"limits"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "checkout", b"checkout", "chosen", b"chosen", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_version", b"agent_version", "background", b"background", "chosen", b"chosen", "interactive", b"interactive", "limits", b"limits", "model", b"model", "no_input", b"no_input", "priced", b"priced", "sandbox", b"sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_version", b"agent_version", "background", b"background", "check", b"check", "checkout", b"checkout", "chosen", b"chosen", "interactive", b"interactive", "limits", b"limits", "model", b"model", "no_input", b"no_input", "priced", b"priced", "sandbox", b"sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1217,6 +1243,112 @@ class FileVersion(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FileVersion: _TypeAlias = FileVersion  # noqa: Y015
+
+@_typing.final
+class CommandStarted(_message.Message):
+    """The daemon runs a command of the user's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PURPOSE_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    purpose: _builtins.str
+    """check or setup."""
+    command: _builtins.str
+    def __init__(
+        self,
+        *,
+        purpose: _builtins.str = ...,
+        command: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "purpose", b"purpose"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CommandStarted: _TypeAlias = CommandStarted  # noqa: Y015
+
+@_typing.final
+class CommandFinished(_message.Message):
+    """That command ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PURPOSE_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    PASSED_FIELD_NUMBER: _builtins.int
+    BRIEF_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    purpose: _builtins.str
+    """check or setup."""
+    command: _builtins.str
+    passed: _builtins.bool
+    brief: _builtins.str
+    """"exit 1", "timed out"."""
+    output: _builtins.str
+    def __init__(
+        self,
+        *,
+        purpose: _builtins.str = ...,
+        command: _builtins.str = ...,
+        passed: _builtins.bool = ...,
+        brief: _builtins.str = ...,
+        output: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "command", b"command", "output", b"output", "passed", b"passed", "purpose", b"purpose"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CommandFinished: _TypeAlias = CommandFinished  # noqa: Y015
+
+@_typing.final
+class WorktreeReady(_message.Message):
+    """The run's worktree has been made and set up."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECKOUT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def checkout(self) -> _types_pb2.Checkout: ...
+    def __init__(
+        self,
+        *,
+        checkout: _types_pb2.Checkout | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkout", b"checkout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkout", b"checkout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorktreeReady: _TypeAlias = WorktreeReady  # noqa: Y015
+
+@_typing.final
+class AttemptsCompared(_message.Message):
+    """The attempts of a best-of run have all ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def attempts(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Attempt]:
+        """The best first."""
+
+    def __init__(
+        self,
+        *,
+        attempts: _abc.Iterable[_types_pb2.Attempt] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttemptsCompared: _TypeAlias = AttemptsCompared  # noqa: Y015
 
 @_typing.final
 class RequestOpened(_message.Message):

@@ -38,6 +38,10 @@ class StartRunRequest(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     INTERACTIVE_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    BEST_OF_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """At most 8 MiB. Each @path attaches that file, and a leading @name hands it to that agent."""
     background: _builtins.bool
@@ -57,12 +61,24 @@ class StartRunRequest(_message.Message):
     """A person is in conversation, so background processes outlast the run."""
     after: _builtins.str
     """Queue until this run is done. Any other end of it fails the new run."""
+    best_of: _builtins.int
+    """Make so many attempts, each in its own worktree, and rank them."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     @_builtins.property
     def choices(self) -> _types_pb2.Choices: ...
     @_builtins.property
     def limits(self) -> _types_pb2.Limits: ...
+    @_builtins.property
+    def worktree(self) -> Global___NewWorktree:
+        """Work in a git worktree of its own."""
+
+    @_builtins.property
+    def check(self) -> _types_pb2.Check: ...
+    @_builtins.property
+    def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With best_of: the models that the attempts take in turn."""
+
     def __init__(
         self,
         *,
@@ -79,21 +95,66 @@ class StartRunRequest(_message.Message):
         input: _builtins.str = ...,
         interactive: _builtins.bool = ...,
         after: _builtins.str | None = ...,
+        worktree: Global___NewWorktree | None = ...,
+        check: _types_pb2.Check | None = ...,
+        best_of: _builtins.int | None = ...,
+        models: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after", "caller", b"caller", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "limits", b"limits", "session", b"session", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "limits", b"limits", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after", "background", b"background", "caller", b"caller", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "background", b"background", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "models", b"models", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
+    _WhichOneofReturnType__best_of: _TypeAlias = _typing.Literal["best_of"]  # noqa: Y015
+    _WhichOneofArgType__best_of: _TypeAlias = _typing.Literal["_best_of", b"_best_of"]  # noqa: Y015
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["session", "conversation", "continue_latest"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__best_of) -> _WhichOneofReturnType__best_of | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
 
 Global___StartRunRequest: _TypeAlias = StartRunRequest  # noqa: Y015
+
+@_typing.final
+class NewWorktree(_message.Message):
+    """How to make a run's worktree."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    INCLUDE_CHANGES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Unset: made from the prompt."""
+    base: _builtins.str
+    """What to cut it from. Unset: the caller's HEAD, or with `after` that run's result."""
+    include_changes: _builtins.bool
+    """Bring the caller's uncommitted work along."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str | None = ...,
+        base: _builtins.str | None = ...,
+        include_changes: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_base", b"_base", "_name", b"_name", "base", b"base", "name", b"name"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_base", b"_base", "_name", b"_name", "base", b"base", "include_changes", b"include_changes", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__base: _TypeAlias = _typing.Literal["base"]  # noqa: Y015
+    _WhichOneofArgType__base: _TypeAlias = _typing.Literal["_base", b"_base"]  # noqa: Y015
+    _WhichOneofReturnType__name: _TypeAlias = _typing.Literal["name"]  # noqa: Y015
+    _WhichOneofArgType__name: _TypeAlias = _typing.Literal["_name", b"_name"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__base) -> _WhichOneofReturnType__base | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__name) -> _WhichOneofReturnType__name | None: ...
+
+Global___NewWorktree: _TypeAlias = NewWorktree  # noqa: Y015
 
 @_typing.final
 class StartRunResponse(_message.Message):

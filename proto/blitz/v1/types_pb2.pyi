@@ -240,6 +240,9 @@ class Run(_message.Message):
     CHARGED_USD_FIELD_NUMBER: _builtins.int
     AGENT_VERSION_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    CHECK_PASSED_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"run-N" or "task-N"."""
     session: _builtins.str
@@ -251,7 +254,7 @@ class Run(_message.Message):
     """queued, running or waiting; at the end done, limited, failed or stopped."""
     reason: _builtins.str
     """waiting: approval, question, tasks, budget, provider. limited: max_turns, timeout, max_cost.
-    failed: model, loop, setup, dependency, internal. stopped: user, parent.
+    failed: model, loop, check, setup, dependency, internal. stopped: user, parent.
     """
     error: _builtins.str
     """Why it failed or which limit it met, in words for a person."""
@@ -290,6 +293,8 @@ class Run(_message.Message):
     """A hash of the agent's file as it was."""
     after: _builtins.str
     """The run that it was queued to follow."""
+    check_passed: _builtins.bool
+    """Whether that passed when it last ran."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -305,6 +310,14 @@ class Run(_message.Message):
     @_builtins.property
     def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Every task below it, oldest first."""
+
+    @_builtins.property
+    def check(self) -> Global___Check:
+        """What must pass for it to be done."""
+
+    @_builtins.property
+    def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
+        """For best-of: its attempts, the best first. Its worktree and branch are then the best one's."""
 
     def __init__(
         self,
@@ -344,15 +357,20 @@ class Run(_message.Message):
         charged_usd: _builtins.float = ...,
         agent_version: _builtins.str = ...,
         after: _builtins.str | None = ...,
+        check: Global___Check | None = ...,
+        check_passed: _builtins.bool | None = ...,
+        attempts: _abc.Iterable[Global___Attempt] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_branch", b"_branch", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "branch", b"branch", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "root", b"root", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_branch", b"_branch", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "branch", b"branch", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "root", b"root", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_branch", b"_branch", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "background", b"background", "branch", b"branch", "cached_tokens", b"cached_tokens", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_branch", b"_branch", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "branch", b"branch", "cached_tokens", b"cached_tokens", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
     _WhichOneofReturnType__branch: _TypeAlias = _typing.Literal["branch"]  # noqa: Y015
     _WhichOneofArgType__branch: _TypeAlias = _typing.Literal["_branch", b"_branch"]  # noqa: Y015
+    _WhichOneofReturnType__check_passed: _TypeAlias = _typing.Literal["check_passed"]  # noqa: Y015
+    _WhichOneofArgType__check_passed: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed"]  # noqa: Y015
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
@@ -372,6 +390,8 @@ class Run(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__branch) -> _WhichOneofReturnType__branch | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__check_passed) -> _WhichOneofReturnType__check_passed | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
@@ -387,6 +407,142 @@ class Run(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__worktree) -> _WhichOneofReturnType__worktree | None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class Check(_message.Message):
+    """A command that is run when the agent says that it has finished."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMAND_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    command: _builtins.str
+    attempts: _builtins.int
+    """How many times a failure goes back to the agent. Unset: 3."""
+    def __init__(
+        self,
+        *,
+        command: _builtins.str = ...,
+        attempts: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_attempts", b"_attempts", "attempts", b"attempts"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attempts", b"_attempts", "attempts", b"attempts", "command", b"command"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__attempts: _TypeAlias = _typing.Literal["attempts"]  # noqa: Y015
+    _WhichOneofArgType__attempts: _TypeAlias = _typing.Literal["_attempts", b"_attempts"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__attempts) -> _WhichOneofReturnType__attempts | None: ...
+
+Global___Check: _TypeAlias = Check  # noqa: Y015
+
+@_typing.final
+class Checkout(_message.Message):
+    """A git worktree that Blitz made for a run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    workspace: _builtins.str
+    """The repository's own checkout, where the run was started."""
+    name: _builtins.str
+    path: _builtins.str
+    branch: _builtins.str
+    """"blitz/NAME"."""
+    base: _builtins.str
+    """The commit that it was cut from."""
+    def __init__(
+        self,
+        *,
+        workspace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        path: _builtins.str = ...,
+        branch: _builtins.str = ...,
+        base: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "name", b"name", "path", b"path", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Checkout: _TypeAlias = Checkout  # noqa: Y015
+
+@_typing.final
+class Attempt(_message.Message):
+    """One of several tries at the same prompt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    CHECKOUT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    CHECK_PASSED_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    ADDED_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    COST_USD_FIELD_NUMBER: _builtins.int
+    WORKED_SECONDS_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    model: _builtins.str
+    state: _builtins.str
+    reason: _builtins.str
+    check_passed: _builtins.bool
+    files: _builtins.int
+    added: _builtins.int
+    removed: _builtins.int
+    cost_usd: _builtins.float
+    worked_seconds: _builtins.float
+    rank: _builtins.int
+    """From 1, among those that are done."""
+    @_builtins.property
+    def checkout(self) -> Global___Checkout:
+        """Its worktree's name, path and branch."""
+
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        model: _builtins.str = ...,
+        checkout: Global___Checkout | None = ...,
+        state: _builtins.str = ...,
+        reason: _builtins.str | None = ...,
+        check_passed: _builtins.bool | None = ...,
+        files: _builtins.int = ...,
+        added: _builtins.int = ...,
+        removed: _builtins.int = ...,
+        cost_usd: _builtins.float | None = ...,
+        worked_seconds: _builtins.float = ...,
+        rank: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_rank", b"_rank", "_reason", b"_reason", "check_passed", b"check_passed", "checkout", b"checkout", "cost_usd", b"cost_usd", "rank", b"rank", "reason", b"reason"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_rank", b"_rank", "_reason", b"_reason", "added", b"added", "check_passed", b"check_passed", "checkout", b"checkout", "cost_usd", b"cost_usd", "files", b"files", "model", b"model", "rank", b"rank", "reason", b"reason", "removed", b"removed", "state", b"state", "task", b"task", "worked_seconds", b"worked_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__check_passed: _TypeAlias = _typing.Literal["check_passed"]  # noqa: Y015
+    _WhichOneofArgType__check_passed: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed"]  # noqa: Y015
+    _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
+    _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
+    _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
+    _WhichOneofArgType__rank: _TypeAlias = _typing.Literal["_rank", b"_rank"]  # noqa: Y015
+    _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
+    _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__check_passed) -> _WhichOneofReturnType__check_passed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rank) -> _WhichOneofReturnType__rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
+
+Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
 class RefusedCall(_message.Message):
