@@ -3,7 +3,7 @@
 import asyncio
 
 from blitz.v1 import events_pb2 as ev
-from blitz.v1.types_pb2 import Choices, Limits
+from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits
 from blitz.words import Remember, Verdict
 from blitzd.core.events import body_of
 from blitzd.core.rules import Rule
@@ -16,6 +16,10 @@ class Memory:
         self.directory = ""
         self.granted = Limits()
         """The latest run's limits as they were first set, before any resume."""
+        self.checkout: Checkout | None = None
+        """Where the session works, if not in the workspace itself."""
+        self.worktree_ready = False
+        self.check: Check | None = None
         self.remembered: list[Rule] = []
         """Approvals that hold for the rest of the session."""
         self.seen: dict[str, str] = {}
@@ -44,6 +48,10 @@ class Memory:
                 self.granted = self.granted if self.granted.max_turns else body.limits
                 self.chosen = Choices(permission_mode=self.chosen.permission_mode or None)
                 self.chosen.MergeFrom(body.chosen)
+                self.checkout = body.checkout if body.HasField("checkout") else None
+                self.check = body.check if body.HasField("check") else None
+            case ev.WorktreeReady():
+                self.checkout, self.worktree_ready = body.checkout, True
             case ev.ModeChanged(chosen=True):
                 self.chosen.permission_mode = body.permission_mode
             case ev.RunEnded():
