@@ -10,10 +10,12 @@ from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ToolCall, ToolFinished, ToolStarted
 from blitz.words import CallStatus
 from blitzd.agent.clearance import Clearance
+from blitzd.agent.recording import Recording
 from blitzd.agent.transcript import Transcript
 from blitzd.core.errors import RefusedError, RunEndError, ToolError
 from blitzd.core.person import Person
 from blitzd.store.journal import RunLog
+from blitzd.system.snapshots.recorder import Recorder
 from blitzd.system.waiting import to_the_end
 from blitzd.tools.base import Interrupted, Result, Scope, Tool
 from blitzd.tools.registry import is_parallel, parse_call
@@ -30,6 +32,7 @@ class Toolbox:
     tools: Sequence[type[Tool]]
     clearance: Clearance
     person_for: Callable[[ToolStarted], Person]
+    recorder: Recorder
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
         """In order, but with reads that stand side by side run together."""
@@ -57,23 +60,43 @@ class Toolbox:
             return None
 
     async def _execute(self, started: ToolStarted, tool: Tool, scope: Scope) -> None:
-        await self.log.append(started)
+        recording = Recording(self.recorder)
+        await recording.begin(tool, scope)
         try:
+            await self.log.append(started)
             result = await tool.run(scope)
         except Interrupted as cut:
-            await to_the_end(self._record(started, cut.result, completed=cut.completed))
+            await to_the_end(self._record(started, cut.result, recording, completed=cut.completed))
             raise asyncio.CancelledError from None
+        except asyncio.CancelledError:
+            await to_the_end(self._record_cut(started, recording))
+            raise
         except Exception as error:
-            await self.log.append(await self._failed(started, error))
+            await to_the_end(self._record_error(started, error, recording))
         else:
-            await to_the_end(self._record(started, result, completed=True))
+            await to_the_end(self._record(started, result, recording, completed=True))
 
-    async def _record(self, started: ToolStarted, result: Result, *, completed: bool) -> None:
+    async def _record(
+        self, started: ToolStarted, result: Result, recording: Recording, *, completed: bool
+    ) -> None:
         status = CallStatus.ERROR if result.failed else CallStatus.OK
         output = await self.clearance.place.outputs.fit(result.text)
         finished = _finished(started, status if completed else CallStatus.INTERRUPTED, output, result.brief)
         finished.MergeFrom(ToolFinished(diff=sendable(result.diff), files=result.files, polled=result.polled))
-        await self.log.append(finished, *result.events)
+        warnings = await recording.end(finished)
+        await self.log.append(finished, *result.events, *warnings)
+
+    async def _record_error(self, started: ToolStarted, error: Exception, recording: Recording) -> None:
+        finished = await self._failed(started, error)
+        warnings = await recording.end(finished)
+        await self.log.append(finished, *warnings)
+
+    async def _record_cut(self, started: ToolStarted, recording: Recording) -> None:
+        """Unless the call changed something, its result is left to the run's end."""
+        finished = _unknown(started)
+        warnings = await recording.end(finished)
+        if finished.snapshot:
+            await self.log.append(finished, *warnings)
 
     async def _failed(self, started: ToolStarted, error: Exception) -> ToolFinished:
         match error:
@@ -97,13 +120,17 @@ def interrupted(transcript: Transcript) -> list[ToolFinished]:
     results = []
     for call in transcript.unanswered.values():
         if started := transcript.started.get(call.id):
-            output = "This call was interrupted, and its outcome is unknown. Check before you repeat it."
-            results.append(_finished(started, CallStatus.INTERRUPTED, output, "interrupted"))
+            results.append(_unknown(started))
         else:
             output = "The run was interrupted before this call, so it did not run."
             unstarted = ToolStarted(call=call.id, tool=call.tool)
             results.append(_finished(unstarted, CallStatus.INTERRUPTED, output, "not run"))
     return results
+
+
+def _unknown(started: ToolStarted) -> ToolFinished:
+    output = "This call was interrupted, and its outcome is unknown. Check before you repeat it."
+    return _finished(started, CallStatus.INTERRUPTED, output, "interrupted")
 
 
 def _finished(started: ToolStarted, status: CallStatus, output: str, brief: str) -> ToolFinished:

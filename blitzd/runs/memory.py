@@ -60,7 +60,7 @@ class Memory:
             case ev.RulesAdded():
                 self.remembered += [Rule.parse(rule, Verdict.ALLOW, body.remember) for rule in body.allow]
             case ev.ToolFinished():
-                self.seen.update((file.path, file.digest) for file in body.files)
+                self.seen.update((file.path, file.digest) for file in body.files if not file.unseen)
             case ev.MessageQueued():
                 self.seen.update((file.path, file.digest) for file in body.attachments if file.digest)
 

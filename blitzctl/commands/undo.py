@@ -1,0 +1,43 @@
+"""`undo`."""
+
+import click
+
+from blitz.v1.undo_service_pb2 import UndoRunRequest, UndoRunResponse
+from blitzctl.caller import this_caller
+from blitzctl.commands.common import complete_runs, connect, examples, json_option
+from blitzctl.render.json import print_json
+from blitzctl.render.text import count, hint, out, safe, warn
+
+
+@click.command(epilog=examples("blitz undo", "blitz undo run-3 --dry-run"))
+@click.argument("reference", metavar="[ID]", required=False, shell_complete=complete_runs)
+@click.option("-n", "--dry-run", is_flag=True, help="List the files, and change nothing.")
+@json_option
+def undo(reference: str | None, dry_run: bool, as_json: bool) -> None:
+    """Restore the files that a run changed.
+
+    Without an ID, it takes this workspace's latest run that changed something. It covers what the run's
+    commands and tasks changed too, leaves git's index and branches alone, and refuses to overwrite later
+    edits. Undoing the same run again brings its changes back.
+    """
+    client = connect()
+    request = UndoRunRequest(caller=this_caller(), id=reference, dry_run=dry_run)
+    done = client.call(client.undo.UndoRun, request)
+    warn(*done.warnings)
+    if as_json:
+        print_json(done)
+    elif done.files:
+        _print(done)
+    else:
+        out(f"Nothing to {'redo' if done.redo else 'undo'} for {done.run}.")
+
+
+def _print(done: UndoRunResponse) -> None:
+    verbs = ("Would undo", "Would redo") if done.dry_run else ("Undid", "Redid")
+    out(f"{verbs[done.redo]} {done.run}: {count(done.total_files, 'file')} in {safe(done.folder)}")
+    for file in done.files:
+        out(f"  {file.action:<9}  {safe(file.path)}")
+    if more := done.total_files - len(done.files):
+        out(f"  and {more} more")
+    if not done.dry_run:
+        hint(f"To {'undo it again' if done.redo else 'redo it'}: blitz undo {done.run}")

@@ -1,0 +1,119 @@
+"""Files as they were before a call, and what has changed since. Every method may block."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from blitzd.system.snapshots.archive import Archive
+from blitzd.system.snapshots.changes import Change, SnapshotError, State, blob_id
+from blitzd.system.snapshots.git import Git, names_in, output_of
+from blitzd.system.snapshots.repository import Repository
+from blitzd.system.snapshots.tree import LINK, Tree
+
+_GIT_LINK = 0o120000
+_BLOBS_AT_ONCE = 64
+
+
+@dataclass
+class Comparison:
+    changes: list[Change] = field(default_factory=list)
+    """The archive has the content of both sides."""
+    missed: list[str] = field(default_factory=list)
+    """Files that changed, but are too large or can't be read."""
+
+
+class NamedFiles:
+    """For a file tool, which says what it will write. It needs no git, and no file is ignored."""
+
+    def __init__(self, tree: Tree, paths: Iterable[str]) -> None:
+        self._tree = tree
+        self._before = {path: tree.read(path) for path in paths}
+
+    def compare(self, archive: Archive) -> Comparison:
+        pairs = ((path, before, self._tree.read(path)) for path, before in self._before.items())
+        return Comparison(
+            [Change(path, _kept(archive, old), _kept(archive, new)) for path, old, new in pairs if old != new]
+        )
+
+    def close(self) -> None:
+        self._before.clear()
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """For a command, which may write anything."""
+
+    git: Git
+    repository: Repository
+    index: Path
+    modes: Mapping[str, int]
+    left_out: set[str]
+    taken_ns: int
+
+    def compare(self, archive: Archive) -> Comparison:
+        tree, found = Tree(self.git.root), Comparison()
+        differing = differences(self.git, self.repository, self.index)
+        replaced = {state.blob for state in differing.values() if state}
+        for path, indexed in sorted(differing.items()):
+            before = indexed and State(self.modes.get(path, indexed.mode), indexed.blob)
+            is_old = False
+            try:
+                is_old = before is None and self._is_old(tree.stat(path))
+                now = None if path in self.left_out else tree.read(path)
+            except OSError:
+                found.missed += [] if is_old or path in self.left_out else [path]
+                continue
+            # An old file that is new to git was ignored until now, unless it moved with its folder.
+            if now and is_old and blob_id(now[1]) not in replaced:
+                continue
+            if path in self.left_out:
+                found.missed += [] if is_old else [path]
+            elif before != (now and State(now[0], blob_id(now[1]))):
+                found.changes.append(Change(path, before, _kept(archive, now)))
+        found.missed += [path for path in self.left_out - differing.keys() if _is_gone(self.git.root / path)]
+        self._copy_out(sorted({change.before.blob for change in found.changes if change.before}), archive)
+        return found
+
+    def close(self) -> None:
+        self.index.unlink(missing_ok=True)
+
+    def _is_old(self, found: os.stat_result | None) -> bool:
+        return found is not None and found.st_ctime_ns < self.taken_ns
+
+    def _copy_out(self, blobs: list[str], archive: Archive) -> None:
+        for start in range(0, len(blobs), _BLOBS_AT_ONCE):
+            wanted = blobs[start : start + _BLOBS_AT_ONCE]
+            output, at = self.git.run("cat-file", "--batch", stdin="\n".join(wanted).encode()), 0
+            for _ in wanted:
+                body = output.index(b"\n", at) + 1
+                size = output[at:body].split()[-1]
+                if not size.isdigit():
+                    raise SnapshotError("the copy of a file has been lost")
+                archive.keep(output[body : body + int(size)])
+                at = body + int(size) + 1
+
+
+def differences(git: Git, repository: Repository, index: Path) -> dict[str, State | None]:
+    """The files that may differ from an index, each as the index has it."""
+    with git.start("ls-files", "-z", "--others", *repository.ignoring(), index=index) as listing:
+        fields = names_in(git.run("diff-files", "-z", "--raw", "--no-abbrev", index=index))
+        others = names_in(output_of(listing))
+    # A nested repository is listed as a folder.
+    found: dict[str, State | None] = {path: None for path in others if not path.endswith("/")}
+    for about, path in zip(fields[::2], fields[1::2], strict=True):
+        mode, _, blob, *_ = about.removeprefix(":").split()
+        found[path] = State(LINK if int(mode, 8) == _GIT_LINK else int(mode, 8), blob)
+    return found
+
+
+def _kept(archive: Archive, file: tuple[int, bytes] | None) -> State | None:
+    return State(file[0], archive.keep(file[1])) if file else None
+
+
+def _is_gone(path: Path) -> bool:
+    try:
+        path.lstat()
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False

@@ -1,0 +1,62 @@
+"""What snapshots borrow from the user's repository, which they only read."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from blitzd.core.files import open_regular
+from blitzd.system.snapshots.changes import SnapshotError
+from blitzd.system.snapshots.git import Git, names_in
+
+# Our own git directory uses SHA-1, so another format's objects don't match.
+_OBJECT = re.compile(r"pack/pack-[0-9a-f]{40}\.(pack|idx)|[0-9a-f]{2}/[0-9a-f]{38}")
+
+
+@dataclass(frozen=True)
+class Repository:
+    index: Path
+    common: Path
+    exclude_files: list[Path]
+
+    @classmethod
+    def of(cls, git: Git) -> Self:
+        own = git.root / ".git"
+        if own.is_file():
+            own = git.root / _line_of(own).removeprefix("gitdir: ")
+        common = own / _line_of(own / "commondir") if (own / "commondir").is_file() else own
+        excludes = [git.root / git.users_setting("core.excludesFile"), common / "info/exclude"]
+        return cls(own / "index", common, excludes)
+
+    def ignoring(self) -> list[str]:
+        """The options that have `ls-files` ignore what the user's git does."""
+        files = (f"--exclude-from={path}" for path in self.exclude_files if path.is_file())
+        return ["--exclude-standard", *files]
+
+    def tracked_but_ignored(self, git: Git) -> list[str]:
+        # An index in a format that our git directory doesn't share costs only these few files.
+        with suppress(SnapshotError):
+            return names_in(git.run("ls-files", "-z", "-c", "-i", *self.ignoring(), index=self.index))
+        return []
+
+    def lend_objects(self, git: Git) -> None:
+        """Spare git from copying content that is committed.
+
+        Hard links, because an alternate would lose its objects to a `git gc` or an `rm -rf .git`.
+        Across file systems there are none, and git makes copies.
+        """
+        objects = self.common / "objects"
+        with suppress(OSError):
+            for source in objects.glob("*/*"):
+                name = f"{source.parent.name}/{source.name}"
+                if _OBJECT.fullmatch(name) and not source.is_symlink():
+                    target = git.folder / "objects" / name
+                    target.parent.mkdir(exist_ok=True)
+                    os.link(source, target)
+
+
+def _line_of(path: Path) -> str:
+    with open_regular(path) as file:
+        return os.fsdecode(file.readline(8192).rstrip(b"\r\n"))

@@ -1,0 +1,49 @@
+"""Where snapshots are on disk, and keeping that within its limit. Every method may block."""
+
+import hashlib
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from blitzd.system.snapshots.archive import Archive
+from blitzd.system.snapshots.shadow import Shadow
+
+_SLACK = 16
+
+
+class Storage:
+    def __init__(self, folder: Path) -> None:
+        self.archive = Archive(folder / "archive")
+        self._checkouts = folder / "checkouts"
+        self._shadows: dict[Path, Shadow] = {}
+        self._lock = threading.Lock()
+        self._trimmed_to: int | None = None
+
+    def shadow_of(self, root: Path) -> Shadow:
+        return self._shadow(self._checkouts / hashlib.sha256(bytes(root)).hexdigest()[:16])
+
+    def trim(self, limit: int) -> None:
+        """Measuring is slow, so this leaves some room free and does nothing until that may be used up."""
+        slack = limit // _SLACK
+        added = self.archive.added + sum(shadow.added for shadow in self._shadows.copy().values())
+        if added < slack and limit == self._trimmed_to:
+            return
+        self._trimmed_to, used = limit, 0
+        for folder in sorted(self._checkouts.glob("*"), key=_last_use, reverse=True):
+            shadow = self._shadow(folder)
+            size = shadow.size()
+            if used + size <= limit // 2 or not shadow.discard():
+                used += size
+        self.archive.trim(limit - slack - min(used, limit // 2))
+
+    def _shadow(self, folder: Path) -> Shadow:
+        with self._lock:
+            if folder not in self._shadows:
+                self._shadows[folder] = Shadow(folder)
+            return self._shadows[folder]
+
+
+def _last_use(folder: Path) -> int:
+    with suppress(FileNotFoundError):
+        return folder.stat().st_mtime_ns
+    return 0
