@@ -93,7 +93,7 @@ class Undoer:
             ) from None
         except GoneError:
             raise ConflictError(
-                f"the snapshots of {run.id} are gone, so nothing was changed. To keep more, raise undo.max_mib."
+                f"the snapshots of {run.id} are gone, so nothing changed. To keep more, raise undo.max_mib."
             ) from None
         except (OSError, SnapshotError) as error:
             raise ConflictError(f"can't restore the files of {run.id}: {sendable(str(error))}.") from error

@@ -44,11 +44,14 @@ class Recorder:
     enabled: bool
     limit: int
     _follows_commands: bool = True
+    _written: set[str] = field(default_factory=set)
+    """By file tools, since the last command. A command may go on to change these, ignored or not."""
 
     def begin(self, snapshot: Snapshot, effects: Sequence[Effect]) -> None:
         try:
             if written := [effect.path for effect in effects if isinstance(effect, Write)]:
-                paths = (str(path.relative_to(self.root)) for path in written)
+                paths = [str(path.relative_to(self.root)) for path in written]
+                self._written.update(paths)
                 snapshot.before = NamedFiles(Tree(self.root), paths)
             elif any(isinstance(effect, Execute) for effect in effects):
                 snapshot.before = self._baseline()
@@ -81,7 +84,8 @@ class Recorder:
         # It stays off after a failure, or each command would wait for the same one.
         self._follows_commands = False
         shadow = self.storage.shadow_of(self.root)
-        baseline = shadow.baseline(self._git, self._repository, self.limit // 2)
+        baseline = shadow.baseline(self._git, self._repository, self._written, self.limit // 2)
+        self._written.clear()
         self._follows_commands = True
         return baseline
 

@@ -37,15 +37,15 @@ class Shadow:
         for stale in folder.glob("call-*"):
             stale.unlink()
 
-    def baseline(self, git: Git, repository: Repository, limit: int) -> Baseline:
-        """Catch up with the files, and hold on to that state of them."""
+    def baseline(self, git: Git, repository: Repository, also: set[str], limit: int) -> Baseline:
+        """Catch up with the files, and hold on to that state of them. `also` counts even if ignored."""
         with self._lock:
             if not (self.folder / "HEAD").exists():
                 git.init()
                 repository.lend_objects(git)
                 self._users_index = None
             try:
-                return self._catch_up(git, repository, limit)
+                return self._catch_up(git, repository, also, limit)
             except SnapshotError:
                 self._delete_if_idle()
                 raise
@@ -76,13 +76,13 @@ class Shadow:
         shutil.rmtree(self.folder, ignore_errors=True)
         return True
 
-    def _catch_up(self, git: Git, repository: Repository, limit: int) -> Baseline:
+    def _catch_up(self, git: Git, repository: Repository, also: set[str], limit: int) -> Baseline:
         deadline = time.monotonic() + PATIENCE_SECONDS
         index = self.folder / "index"
         (self.folder / "index.lock").unlink(missing_ok=True)
         if not index.exists():
             git.run("read-tree", "--empty")
-        paths = set(differences(git, repository, index))
+        paths = {*differences(git, repository, index), *also}
         users_index = repository.index.stat().st_mtime_ns if repository.index.exists() else None
         if users_index != self._users_index:
             paths.update(repository.tracked_but_ignored(git))

@@ -39,9 +39,8 @@ class Tree:
         with self._beside(path) as (folder, name):
             if stat.S_ISLNK(found.st_mode):
                 return LINK, os.fsencode(os.readlink(name, dir_fd=folder))
-            with open(
-                os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb"
-            ) as file:
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            with os.fdopen(descriptor, "rb") as file:
                 return found.st_mode, file.read()
 
     def write(self, path: str, mode: int, content: bytes) -> None:
@@ -95,7 +94,7 @@ def _create(folder: int, name: str, mode: int, content: bytes) -> None:
     if stat.S_ISLNK(mode):
         os.symlink(content, name, dir_fd=folder)
         return
-    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+    with os.fdopen(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
         file.write(content)
         file.flush()
         os.fchmod(file.fileno(), stat.S_IMODE(mode))

@@ -1,0 +1,118 @@
+"""What snapshots and worktrees cost beside git's own commands: `python -m tests.benchmarks.git_costs`."""
+
+import argparse
+import asyncio
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from blitz.paths import Home
+from blitz.v1.types_pb2 import NewWorktree
+from blitzd.core.effects import Execute
+from blitzd.runs.worktrees import Worktrees
+from blitzd.settings.schema import Undo
+from blitzd.store.log import Store
+from blitzd.system.snapshots.recorder import Snapshot
+from blitzd.system.snapshots.store import Snapshots
+from blitzd.system.workspace import Shell
+
+ROUNDS = 15
+WORKTREE_ROUNDS = 5
+
+
+class Repository:
+    def __init__(self, folder, files):
+        self.root, self.home = folder / f"files-{files}", Home(folder / "blitz")
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
+        for number in range(files):
+            path = self.root / f"package{number // 1000}/module{number // 25}/file{number}.py"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"value = {number}\n" * 60)
+        self.git("init", "-q")
+        # One pack, as in a clone.
+        self.git("-c", "core.bigFileThreshold=1", "add", ".")
+        self.git("-c", "user.name=A", "-c", "user.email=a@b.c", "-c", "gc.auto=0", "commit", "-qm", "First")
+        # Git rereads the files that are as new as its index.
+        time.sleep(1.1)
+        self.git("status")
+
+    def git(self, *args):
+        subprocess.run(["git", *args], cwd=self.root, env=self.env, check=True, capture_output=True)
+
+
+def timed(work, *args):
+    start = time.perf_counter()
+    work(*args)
+    return time.perf_counter() - start
+
+
+def report(name, ours, gits):
+    median = statistics.median(ours)
+    print(f"  {name:<36}{median * 1000:9.1f} ms {median / statistics.median(gits):6.2f}x", flush=True)
+
+
+def time_snapshots(repository):
+    recorder = Snapshots(repository.home).of(repository.root, repository.env, Undo())
+    edited = repository.root / "package0/module0/file0.py"
+
+    def around(command):
+        snapshot = Snapshot()
+        before = timed(recorder.begin, snapshot, [Execute("true")])
+        command()
+        after = timed(recorder.end, snapshot)
+        assert not snapshot.warning, snapshot.warning
+        return before, after
+
+    first = sum(around(lambda: None))
+    rounds = []
+    for _ in range(ROUNDS):
+        status = timed(repository.git, "status")
+        _, after_edit = around(lambda: edited.write_text(str(time.time_ns())))
+        catching_up, _ = around(lambda: None)
+        rounds.append((status, *around(lambda: None), after_edit, catching_up))
+    status, *others = zip(*rounds, strict=True)
+    report("git status", status, status)
+    names = ["before a command", "after it, nothing changed", "after it, one file changed", "before the next"]
+    for name, times in zip(names, others, strict=True):
+        report(name, times, status)
+    report("the first command, both snapshots", [first], status)
+
+
+async def time_worktrees(repository):
+    repository.git("checkout", ".")
+    store = await Store.open(repository.home.database)
+    worktrees, shell = (
+        Worktrees(repository.home, store),
+        Shell(repository.root, repository.root, repository.env),
+    )
+    gits, ours = [], []
+    for number in range(WORKTREE_ROUNDS):
+        # Or each would pay for writing out the one before it.
+        os.sync()
+        gits.append(timed(repository.git, "worktree", "add", "-q", f"../plain-{number}"))
+        os.sync()
+        start = time.perf_counter()
+        checkout, _ = await worktrees.plan(shell, NewWorktree(), "timed", has_setup=False)
+        await worktrees.ensure(checkout, shell, run=f"run-{number}")
+        ours.append(time.perf_counter() - start)
+    await store.database.close()
+    report("git worktree add", gits, gits)
+    report("a run's worktree", ours, gits)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--files", type=int, default=50_000)
+    for files in (100, parser.parse_args().files):
+        with tempfile.TemporaryDirectory() as folder:
+            repository = Repository(Path(folder).resolve(), files)
+            print(f"{files} files: medians, and their ratio to git's")
+            time_snapshots(repository)
+            asyncio.run(time_worktrees(repository))
+
+
+if __name__ == "__main__":
+    main()

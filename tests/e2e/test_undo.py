@@ -1,0 +1,88 @@
+import shutil
+
+from tests.support.model_server import call, delegate, say
+from tests.support.processes import Lifeline
+
+
+def shell(command):
+    return call("run_shell_command", command=command)
+
+
+def create(path, content):
+    return call("create_file", path=path, content=content)
+
+
+async def test_undo_restores_what_tools_commands_and_tasks_changed_and_can_be_redone(blitz, model):
+    blitz.write("old", "old")
+    model.script(
+        create("a", "a"), shell("rm old"), delegate("go"), shell("echo t > t"), say("Ok"), say("Done")
+    )
+    run = await blitz.run()
+    assert run.changed_files == ["a", "old", "t"]
+    blitz.write("mine", "mine")
+
+    planned = (await blitz.cli("undo", "--dry-run", "--json")).json
+    assert [file["action"] for file in planned["files"]] == ["deleted", "recreated", "deleted"]
+    assert blitz.read("a") == "a"
+
+    undone = await blitz.cli("undo")
+    assert f"Undid {run.id}: 3 files" in undone.out
+    assert f"To redo it: blitz undo {run.id}" in undone.err
+    assert {path.name for path in blitz.workspace.iterdir()} == {".git", "mine", "old"}
+
+    assert "Redid" in (await blitz.cli("undo", run.id)).out
+    assert {path.name for path in blitz.workspace.iterdir()} == {".git", "mine", "a", "t"}
+    assert [event.redo for event in await blitz.events(run.id, "run_undone")] == [False, True]
+
+
+async def test_undo_refuses_to_overwrite_a_later_edit(blitz, model):
+    model.script(create("a", "a"), create("b", "b"), say("Done"))
+    await blitz.run()
+    blitz.write("b", "mine")
+
+    refused = await blitz.cli("undo")
+
+    assert (refused.code, blitz.read("a")) == (1, "a")
+    assert "later edits to b," in refused.err
+
+
+async def test_a_stopped_command_is_undone_and_the_model_is_told(blitz, model):
+    lifeline = Lifeline(blitz.workspace)
+    model.script(shell(f"echo half > half; {lifeline.command}"), say("I see"))
+    run = await blitz.start()
+    await lifeline.held()
+    assert "still live" in (await blitz.cli("undo", run.id)).err
+    await blitz.stop(run.id)
+
+    await blitz.cli("undo")
+    await blitz.cli("--continue", "-p", "next")
+
+    assert not (blitz.workspace / "half").exists()
+    assert f"The user undid the file changes of {run.id}" in str(model.requests[-1].body)
+
+
+async def test_a_command_does_not_count_as_reading_the_file(blitz, model):
+    model.script(create("a", "1"), shell("echo 2 | tee a b"), create("a", "3"), create("b", "3"), say("Done"))
+    await blitz.run()
+    assert (blitz.read("a"), blitz.read("b")) == ("2\n", "3")
+
+
+async def test_outside_git_undo_covers_the_file_tools_and_says_so(blitz, model):
+    shutil.rmtree(blitz.workspace / ".git")
+    model.script(create("a", "a"), shell("echo b > b"), say("Done"))
+    await blitz.run()
+
+    assert "not a git repository" in (await blitz.cli("undo")).err
+    assert [path.name for path in blitz.workspace.iterdir()] == ["b"]
+
+
+async def test_undo_says_when_there_are_no_snapshots(blitz, model):
+    assert "no run has changed files" in (await blitz.cli("undo")).err
+    model.script(create("a", "a"), say("Done"), create("b", "b"), say("Done"))
+    await blitz.run()
+    shutil.rmtree(blitz.home.root / "snapshots")
+    assert "are gone" in (await blitz.cli("undo")).err
+
+    blitz.configure("[undo]\nenabled = false")
+    await blitz.run()
+    assert "undo.enabled was off" in (await blitz.cli("undo")).err
