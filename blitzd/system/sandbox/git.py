@@ -9,6 +9,10 @@ from blitzd.system.sandbox import repairs
 from blitzd.system.sandbox.gitconfig import GitConfig, shared_files
 from blitzd.system.sandbox.paths import inside_any, kind, real, small_text
 
+BLITZ_MARK = "made-by-blitz"
+"""A file in git's record of a worktree. A command can change its HEAD, so the branch alone can't tell."""
+
+_BLITZ_BRANCHES = "refs/heads/blitz"
 _GITS_OWN = {"objects", "refs", "logs", "hooks", "info", "lfs", "worktrees", "modules"}
 _WORKTREE_CONFIG = "extensions.worktreeconfig"
 
@@ -27,7 +31,7 @@ class Repository:
         self._unwanted: dict[Path, Path] = {}
         self.frozen += self._shared.files
         if store := self._own_store():
-            self.writable.append(store)
+            self.writable += self._writable_in(store)
             self._guard(store, workspace)
         for tree in GitConfig([workspace / ".gitmodules"], home).paths("submodule.path", workspace):
             if kind(tree / ".git") == stat.S_IFDIR and self._open(tree):
@@ -63,11 +67,26 @@ class Repository:
         trees = GitConfig([folder / "config"], self._home).paths("core.worktree", folder)
         return folder if self._workspace in map(real, trees) else None
 
+    def _writable_in(self, store: Path) -> list[Path]:
+        """In a worktree of Blitz's, only what a commit takes. The user's branches stay out of reach."""
+        folder = _named_in(self._workspace / ".git", "gitdir: ")
+        if folder is None or folder.parent != store / "worktrees":
+            return [store]
+        on_our_branch = small_text(folder / "HEAD").startswith(f"ref: {_BLITZ_BRANCHES}/")
+        if not on_our_branch and not kind(folder / BLITZ_MARK):
+            return [store]
+        branches = [store / _BLITZ_BRANCHES, store / "logs" / _BLITZ_BRANCHES]
+        for each in branches:
+            # Only what exists can be made writable, and git removes these when it packs its refs.
+            with contextlib.suppress(OSError):
+                each.mkdir(parents=True, exist_ok=True)
+        return [store / "objects", store / "lfs", folder, *branches]
+
     def _guard(self, store: Path, tree: Path | None) -> None:
         self._stores.append(store)
         worktrees = self._folders(store / "worktrees")
         config = self._freeze_config(store, worktrees)
-        self.frozen += [folder / name for folder in worktrees for name in ("commondir", "gitdir")]
+        self.frozen += [folder / name for folder in worktrees for name in ("commondir", "gitdir", BLITZ_MARK)]
         for path in (store / "hooks", store / "config"):
             with contextlib.suppress(OSError):
                 self._links[path] = path.readlink()

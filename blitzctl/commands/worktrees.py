@@ -1,0 +1,224 @@
+"""`worktrees`."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING
+
+import click
+
+from blitz.v1 import worktree_service_pb2 as pb
+from blitz.v1.run_service_pb2 import SendMessageRequest, StartRunResponse
+from blitzctl.caller import new_key, this_caller
+from blitzctl.commands.common import complete_runs, connect, examples, json_option
+from blitzctl.exits import DONE, FAILED
+from blitzctl.following import Foreground, find_terminal
+from blitzctl.render.json import print_json, report
+from blitzctl.render.table import Cell, print_table
+from blitzctl.render.text import Style, complain, count, hint, out, paint, safe, say, warn, write
+
+if TYPE_CHECKING:
+    from blitzctl.client import Client
+
+_name_argument = click.argument("name", shell_complete=complete_runs)
+
+_DIFF_STYLES: list[tuple[tuple[str, ...], Style]] = [
+    (("diff ", "+++ ", "--- "), "bold"),
+    (("@@",), "cyan"),
+    (("+",), "green"),
+    (("-",), "red"),
+]
+_RESOLVE = """{target} has been merged into this worktree, and these files conflict:
+{files}
+
+Resolve each so that the intent of both sides is kept, and remove every conflict marker. A file with no \
+markers is binary, or was deleted or renamed on one side: decide what should stay. Don't abort the merge."""
+
+
+@click.group(epilog=examples("blitz worktrees diff run-7", "blitz worktrees merge run-7"))
+def worktrees() -> None:
+    """Review, merge and remove the worktrees of runs.
+
+    NAME is a worktree's name, or the id of a run, task or session that worked in it.
+    """
+
+
+@worktrees.command("list", epilog=examples("blitz worktrees list --json"))
+@json_option
+def list_(as_json: bool) -> None:
+    """List this repository's worktrees; outside a repository, all."""
+    client = connect()
+    found = client.call(
+        client.worktrees.ListWorktrees, pb.ListWorktreesRequest(caller=this_caller())
+    ).worktrees
+    if as_json:
+        print_json(found)
+    elif found:
+        _print_worktrees(found)
+    else:
+        out('No worktrees here. Start a run in one: blitz --worktree "PROMPT"')
+
+
+@worktrees.command(epilog=examples("blitz worktrees diff run-7", "blitz worktrees diff fix-cart --stat"))
+@_name_argument
+@click.option("--stat", is_flag=True, help="Only a line for each file.")
+@json_option
+def diff(name: str, stat: bool, as_json: bool) -> None:
+    """Show its commits, edits and untracked files against its base."""
+    client = connect()
+    request = pb.DiffWorktreeRequest(caller=this_caller(), name=name, stat=stat)
+    text = "".join(part.text for part in client.stream(client.worktrees.DiffWorktree, request))
+    if as_json:
+        print_json({"name": name, "diff": text})
+    elif not text:
+        hint(f"{name} has no changes.")
+    elif sys.stdout.isatty():
+        out("\n".join(map(_painted, text.removesuffix("\n").split("\n"))))
+    else:
+        # Untouched, so that `git apply` can read it.
+        sys.stdout.write(text)
+
+
+@worktrees.command(
+    epilog=examples("blitz worktrees merge run-7", "blitz worktrees merge fix-cart --squash --resolve")
+)
+@_name_argument
+@click.option("--squash", is_flag=True, help="As one commit.")
+@click.option("--resolve", is_flag=True, help="Hand any conflicts to the agent, then merge.")
+@json_option
+def merge(name: str, squash: bool, resolve: bool, as_json: bool) -> int:
+    """Merge it into the current branch, all or nothing.
+
+    Its uncommitted work is included, and your own edits stay as they are. If its run had a check and
+    your branch has moved since, the check must pass on the merged tree.
+    """
+    client = connect()
+    request = pb.MergeWorktreeRequest(caller=this_caller(), name=name, squash=squash, resolve=resolve)
+    merged = client.call(client.worktrees.MergeWorktree, request)
+    if resolve and merged.conflicts:
+        if code := _have_resolved(client, merged, quietly=as_json):
+            hint(f"Nothing was merged. To go on: blitz worktrees merge {name} --resolve")
+            return code
+        request.resolve = False
+        merged = client.call(client.worktrees.MergeWorktree, request)
+    failure = _failure(merged)
+    if as_json:
+        print_json(merged)
+    elif not failure:
+        _print_merged(merged)
+    if failure:
+        write(sys.stderr, safe(f"{merged.check_output.rstrip()}\n".lstrip("\n")))
+        complain(failure)
+    return FAILED if failure else DONE
+
+
+@worktrees.command(epilog=examples("blitz worktrees push run-7"))
+@_name_argument
+@json_option
+def push(name: str, as_json: bool) -> None:
+    """Commit what is left and push its branch, for a pull request."""
+    client = connect()
+    pushed = client.call(
+        client.worktrees.PushWorktree, pb.PushWorktreeRequest(caller=this_caller(), name=name)
+    )
+    report(pushed, f"Pushed {pushed.worktree.branch} to {pushed.remote}.\n{pushed.said}".rstrip(), as_json)
+
+
+@worktrees.command(epilog=examples("blitz worktrees remove run-7", "blitz worktrees remove fix-cart --force"))
+@_name_argument
+@click.option("-f", "--force", is_flag=True, help="Even with unmerged work, which is saved to a ref.")
+@json_option
+def remove(name: str, force: bool, as_json: bool) -> None:
+    """Remove it and its branch."""
+    client = connect()
+    request = pb.RemoveWorktreeRequest(caller=this_caller(), name=name, force=force)
+    removed = client.call(client.worktrees.RemoveWorktree, request)
+    said = f"Removed {removed.worktree.name}."
+    if removed.saved:
+        said += f" To get its work back: git branch {removed.worktree.name} {removed.saved}"
+    report(removed, said, as_json)
+
+
+@worktrees.command(epilog=examples("blitz worktrees prune"))
+@json_option
+def prune(as_json: bool) -> None:
+    """Remove those that are merged or empty."""
+    client = connect()
+    pruned = client.call(client.worktrees.PruneWorktrees, pb.PruneWorktreesRequest(caller=this_caller()))
+    lines = [f"Removed {each.name} ({_state(each)[0]})." for each in pruned.removed]
+    lines += [f"Kept {each.name} ({_state(each)[0]})." for each in pruned.kept]
+    report(pruned, "\n".join(lines) or "Nothing to prune.", as_json)
+
+
+def _have_resolved(client: "Client", conflict: pb.MergeWorktreeResponse, *, quietly: bool) -> int:
+    """Returns the exit code of the run that was asked to."""
+    caller, run, terminal = this_caller(), conflict.worktree.run, find_terminal()
+    text = _RESOLVE.format(target=conflict.target, files="\n".join(f"- {f}" for f in conflict.conflicts))
+    request = SendMessageRequest(
+        caller=caller, id=run, text=text, idempotency_key=new_key(), interactive=terminal is not None
+    )
+
+    def send() -> StartRunResponse:
+        sent = client.call(client.runs.SendMessage, request)
+        warn(*sent.warnings)
+        return StartRunResponse(run=sent.run, after_seq=sent.after_seq)
+
+    hint(f"Asking the agent of {run} to resolve {', '.join(conflict.conflicts)}.")
+    # With --json, stdout is for the merge's one object.
+    with redirect_stdout(sys.stderr if quietly else sys.stdout):
+        return Foreground(client, caller, "text", terminal, advises=False).work(send)
+
+
+def _failure(merged: pb.MergeWorktreeResponse) -> str | None:
+    name, files = merged.worktree.name, ", ".join(merged.conflicts)
+    again = f"`blitz worktrees merge {name} --resolve`"
+    if merged.marked:
+        return f"conflict markers remain in {files}. Edit them in {merged.worktree.path}, or run {again}."
+    if merged.conflicts:
+        return (
+            f"{name} conflicts with {merged.target} in {files}. Nothing changed. "
+            f"To have the agent resolve it, run {again}."
+        )
+    if merged.check and not merged.check_passed:
+        return (
+            f"`{merged.check}` fails once {name} is merged with {merged.target}. Nothing changed. To have it "
+            f'mended: blitz send {merged.worktree.run} "merge {merged.target} and fix the check"'
+        )
+    return None
+
+
+def _print_merged(merged: pb.MergeWorktreeResponse) -> None:
+    worktree = merged.worktree
+    if merged.check:
+        say(f"`{merged.check}` passed on the merged tree.")
+    if merged.commit:
+        say(f"Merged {worktree.name} into {merged.target} at {merged.commit[:7]}: {_size(worktree)}.")
+    else:
+        say(
+            f"{worktree.name} " + ("has no changes." if worktree.empty else f"is already in {merged.target}.")
+        )
+    hint("To remove merged worktrees: blitz worktrees prune")
+
+
+def _print_worktrees(found: Sequence[pb.Worktree]) -> None:
+    rows: list[list[Cell]] = [
+        [each.name, _state(each), each.run, _size(each), each.branch, each.path] for each in found
+    ]
+    print_table(["NAME", "STATE", "RUN", "CHANGES", "BRANCH", "PATH"], rows, dispensable=["BRANCH"])
+    warn(*(f"{each.name}: {each.problem}" for each in found if each.problem))
+
+
+def _state(worktree: pb.Worktree) -> tuple[str, Style]:
+    if worktree.live:
+        return "in use", "cyan"
+    if worktree.merged or worktree.empty:
+        return ("merged", "green") if worktree.merged else ("empty", "dim")
+    return "unmerged, folder gone" if worktree.missing else "unmerged", "yellow"
+
+
+def _size(worktree: pb.Worktree) -> str:
+    return f"{count(worktree.files, 'file')} +{worktree.added} -{worktree.removed}" if worktree.files else "-"
+
+
+def _painted(line: str) -> str:
+    return paint(line, next((style for starts, style in _DIFF_STYLES if line.startswith(starts)), "plain"))

@@ -1,0 +1,194 @@
+"""The worktrees of runs: planned at admission, made when the run starts, and kept until removed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+
+from blitz.errors import ConflictError, UsageError
+from blitz.paths import Home
+from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.types_pb2 import Checkout
+from blitzd.core.locks import KeyedLocks
+from blitzd.store.log import Store
+from blitzd.store.worktrees import WorktreeTable
+from blitzd.system.waiting import to_the_end
+from blitzd.system.workspace import Shell
+from blitzd.system.worktrees import commits, making, planning
+from blitzd.system.worktrees.environment import environment_for
+from blitzd.system.worktrees.git import Git
+from blitzd.system.worktrees.messages import commit_message
+from blitzd.system.worktrees.snapshots import Changes
+from blitzd.system.worktrees.worktree import REMOVED, Worktree
+
+__all__ = ["Changes", "Verify", "Worktrees"]
+
+Verify = Callable[[Shell, Checkout, str], Awaitable[tuple[bool, str]]]
+"""Runs the set-up command and then a check in a scratch checkout. Says whether it passed, and its output."""
+
+_BRANCHES = "refs/heads/blitz/"
+_LEFT_BEHIND = "Your uncommitted changes are not in the worktree. To bring them, add --include-changes."
+
+
+class Worktrees:
+    def __init__(self, home: Home, store: Store) -> None:
+        self.table = WorktreeTable(store.database)
+        self.locks = KeyedLocks()
+        """By path. Held while a worktree is made, merged or removed."""
+        self._home = home
+        self._queries = store.queries
+        self._planned: dict[Path, str] = {}
+
+    def folder_of(self, repository: Git) -> Path:
+        """One for all the checkouts of a repository, since they share its branches."""
+        common = repository.common
+        main = common.parent if common.name == ".git" else common
+        return self._home.root / "worktrees" / self._home.workspace(main).name
+
+    async def plan(
+        self, shell: Shell, asked: NewWorktree, hint: str, *, has_setup: bool, within: Checkout | None = None
+    ) -> tuple[Checkout, list[str]]:
+        """Choose a name and a base, with warnings. The name is held until `ensure` or `abandon`."""
+        git, workspace = await self._source(shell, within)
+        base = await git.commit_of(asked.base or "HEAD")
+        if base is None and asked.base:
+            raise UsageError(f"--base {asked.base} is no branch, tag or commit here. See `git branch -a`.")
+        if base is None:
+            raise UsageError(f"{git.tree} has no commit to cut a worktree from. Make a first commit.")
+        if await git.commit_of(_BRANCHES.rstrip("/")):
+            raise ConflictError("your branch `blitz` rules out branches under blitz/. Rename it.")
+        warnings = [] if has_setup else await planning.setup_advice(git.tree)
+        if not asked.include_changes and await planning.has_uncommitted_work(git):
+            warnings.insert(0, _LEFT_BEHIND)
+        name, path = await self._reserve(git, asked, hint)
+        checkout = Checkout(workspace=workspace, name=name, path=str(path), branch=f"blitz/{name}", base=base)
+        return checkout, warnings
+
+    def abandon(self, checkout: Checkout) -> None:
+        self._planned.pop(Path(checkout.path), None)
+
+    async def ensure(
+        self,
+        checkout: Checkout,
+        shell: Shell,
+        *,
+        run: str,
+        include_changes: bool = False,
+        after: Checkout | None = None,
+    ) -> tuple[Checkout, bool]:
+        """Make it or rebuild it if need be. Returns it with its true base, and whether its folder is new."""
+        async with self.locks[checkout.path]:
+            path, known = Path(checkout.path), await self.table.at(checkout.path)
+            git = await Git.open(Path(checkout.workspace), shell.env)
+            checkout = Checkout.FromString((known.checkout if known else checkout).SerializeToString())
+            if not known:
+                await self._refuse_if_reused(checkout)
+            is_there = await asyncio.to_thread(path.exists) and (known or await making.is_whole(git, path))
+            if not is_there:
+                source = (await self._source(shell, None))[0] if include_changes and not known else None
+                await self._make(git, checkout, source, None if known else after)
+            await self.table.record(checkout, run)
+            self.abandon(checkout)
+            return checkout, not (is_there and known)
+
+    async def changes(self, checkout: Checkout, env: Mapping[str, str]) -> Changes:
+        """Commits, edits and untracked files, against the base."""
+        worktree = await self._open(checkout, env)
+        work = await worktree.work()
+        await self.table.settle(
+            checkout.path, await worktree.is_empty(work) or await worktree.is_merged(work)
+        )
+        return await worktree.changes(work)
+
+    async def diff(self, checkout: Checkout, env: Mapping[str, str]) -> str:
+        return await (await self._open(checkout, env)).diff()
+
+    async def commit(self, checkout: Checkout, env: Mapping[str, str]) -> str:
+        """Put what is uncommitted on its branch, and return the branch's tip."""
+        async with self.locks[checkout.path]:
+            worktree = await self._open(checkout, env)
+            if worktree.git is None:
+                return (await worktree.work()).parents[0]
+            return await worktree.commit(await self.message(checkout))
+
+    async def environment(self, checkout: Checkout, env: Mapping[str, str]) -> dict[str, str]:
+        """`env`, changed so that commands find the worktree's code and not the main checkout's."""
+        return await asyncio.to_thread(environment_for, Path(checkout.workspace), Path(checkout.path), env)
+
+    async def message(self, checkout: Checkout) -> str:
+        """From the session's first run there, since later ones are follow-ups such as "try again"."""
+        entry = await self.table.at(checkout.path)
+        if entry and (latest := await self._queries.find_run(entry.run)):
+            runs = self._queries.runs(everything=True, session=latest.session)
+            first = [latest, *[run async for run in runs if run.worktree == checkout.path]][-1]
+            if message := commit_message(first.prompt, first.result):
+                return message
+        return commit_message(checkout.name.replace("-", " "), "")
+
+    async def _open(self, checkout: Checkout, env: Mapping[str, str]) -> Worktree:
+        known = await self.table.at(checkout.path)
+        return await Worktree.open(known.checkout if known else checkout, env)
+
+    async def _source(self, shell: Shell, within: Checkout | None) -> tuple[Git, str]:
+        """Git where the caller works, and the checkout of the user's that this belongs to."""
+        if within is None and (entry := await self.table.at(str(shell.workspace))):
+            within = entry.checkout
+        if within is None:
+            return await Git.open(shell.workspace, shell.env), str(shell.workspace)
+        worktree = await Worktree.open(within, shell.env)
+        return worktree.git or worktree.repository, within.workspace
+
+    async def _reserve(self, git: Git, asked: NewWorktree, hint: str) -> tuple[str, Path]:
+        folder = self.folder_of(git)
+        # A plan that is made meanwhile leaves `_planned`, and may be too late for the reads below.
+        held = dict(self._planned)
+        refs = (await git.text("for-each-ref", "--format=%(refname)", _BRANCHES, REMOVED)).lower().split()
+        held |= {Path(checkout.path): checkout.name for checkout, _ in await self.table.all()}
+        present = await asyncio.to_thread(lambda: list(folder.glob("*")))
+        held |= self._planned
+        names = {name.lower() for path, name in held.items() if path.parent == folder}
+        names |= {ref.split("/")[3] for ref in refs if ref.startswith(_BRANCHES)}
+        # A removed worktree keeps its path, by which its session can rebuild it.
+        leaves = {path.name.lower() for path in (*held, *present) if path.parent == folder}
+        leaves |= {ref.removeprefix(REMOVED) for ref in refs}
+        if asked.name:
+            planning.check_name(asked.name)
+            if asked.name.lower() in names:
+                raise ConflictError(
+                    f"the worktree or branch blitz/{asked.name} exists. Choose another name, or go on "
+                    "there with `blitz send`; see `blitz worktrees list`."
+                )
+        name = asked.name or planning.unused(planning.slug(hint), names | leaves)
+        path = folder / planning.unused(name, leaves)
+        self._planned[path] = name
+        return name, path
+
+    async def _refuse_if_reused(self, checkout: Checkout) -> None:
+        for other, run in await self.table.all():
+            if other.name == checkout.name and Path(other.path).parent == Path(checkout.path).parent:
+                raise ConflictError(f"the worktree {other.name} now belongs to {run}. Start a new run.")
+
+    async def _make(self, git: Git, checkout: Checkout, source: Git | None, after: Checkout | None) -> None:
+        """Corrects `checkout.base`."""
+        worktree, path = Worktree(checkout, git, None), Path(checkout.path)
+        has_branch = await git.commit_of(worktree.ref)
+        start = await git.commit_of(worktree.removed_ref)
+        if start:
+            source, head = None, await git.commit_of("HEAD")
+            if head and not has_branch and await commits.contains(git, head, start):
+                start = checkout.base = head
+        elif after:
+            checkout.base = await self.commit(after, git.env)
+        try:
+            if not has_branch:
+                await git.raw("update-ref", worktree.ref, start or checkout.base, "")
+            await making.make(git, path, checkout.branch, changes_of=source)
+        except BaseException:
+            await to_the_end(self._take_back(git, checkout, keep_branch=bool(has_branch)))
+            raise
+
+    async def _take_back(self, git: Git, checkout: Checkout, *, keep_branch: bool) -> None:
+        try:
+            await making.unmake(git, Path(checkout.path))
+        finally:
+            if not keep_branch:
+                await making.delete_branch(git, checkout.branch)

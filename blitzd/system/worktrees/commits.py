@@ -1,0 +1,76 @@
+"""Making commits and merges as objects alone: no branch moves, and no file changes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from blitz.errors import ConflictError
+from blitzd.system.worktrees.git import Git, GitError, split_paths
+
+_ROLES = ("AUTHOR", "COMMITTER")
+_MOST_CANDIDATES = 20
+_MOST_PATHS = 50
+
+
+class Merged(NamedTuple):
+    tree: str
+    """With markers, where there are conflicts."""
+    conflicts: list[str]
+
+
+async def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
+    """As the user, and signed if their commits are. With no identity set, as Blitz."""
+    for role in _ROLES:
+        if await git.maybe("var", f"GIT_{role}_IDENT") is None:
+            git = _as_blitz(git, role)
+    signs = await git.maybe("config", "--type=bool", "commit.gpgSign") == "true"
+    made = await git.run("commit-tree", *["-S"] * signs, *_flags(parents), tree, input=f"{message}\n")
+    if made.code:
+        remedy = "Mend commit signing, or turn commit.gpgSign off" if signs else "Mend that"
+        raise ConflictError(f"git could not commit ({made.complaint}). {remedy}, then try again.")
+    return made.out.strip()
+
+
+async def trial_commit(git: Git, tree: str, parents: Sequence[str]) -> str:
+    """One to ask git questions about, or to keep as a backup. It can't fail for want of a key."""
+    git = _as_blitz(git, *_ROLES)
+    return await git.text("commit-tree", "--no-gpg-sign", *_flags(parents), "-m", "Uncommitted work", tree)
+
+
+async def merge_trees(git: Git, ours: str, theirs: str) -> Merged:
+    merged = await git.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
+    if merged.code > 1 or not merged.out:
+        raise GitError(f"git can't merge these ({merged.complaint}). It takes git 2.38 and a shared history.")
+    tree, *conflicts = split_paths(merged.out)
+    return Merged(tree, conflicts or ["(renamed folders)"] * merged.code)
+
+
+async def contains(git: Git, target: str, tip: str) -> bool:
+    """Whether `target` has taken in the work of `tip`: by a merge, a squash or a rebase."""
+    if await git.is_ancestor(tip, target):
+        return True
+    fork = await git.maybe("merge-base", target, tip)
+    if fork is None:
+        return False
+    if await _adds_nothing(git, target, tip):
+        return True
+    # Later commits may have changed the same lines again, so look where a squash could have landed.
+    paths = (await git.paths("diff-tree", "-r", "--name-only", fork, tip))[:_MOST_PATHS]
+    literal = git.with_env(GIT_LITERAL_PATHSPECS="1")
+    touching = await literal.text("rev-list", "--reverse", f"{fork}..{target}", "--", *paths)
+    for candidate in touching.split()[:_MOST_CANDIDATES]:
+        if await _adds_nothing(git, candidate, tip):
+            return True
+    return False
+
+
+async def _adds_nothing(git: Git, target: str, tip: str) -> bool:
+    return await merge_trees(git, target, tip) == (await git.tree_of(target), [])
+
+
+def _as_blitz(git: Git, *roles: str) -> Git:
+    identity = {"NAME": "Blitz", "EMAIL": "blitz@localhost"}
+    return git.with_env(**{f"GIT_{role}_{key}": value for role in roles for key, value in identity.items()})
+
+
+def _flags(parents: Sequence[str]) -> list[str]:
+    return [word for parent in parents for word in ("-p", parent)]

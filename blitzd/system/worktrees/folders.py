@@ -1,0 +1,47 @@
+"""A worktree's two folders: its files, and git's record of it. All of this blocks."""
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from blitzd.system.sandbox.paths import real, small_text
+
+
+def record_of(common: Path, tree: Path) -> Path | None:
+    """Found from the repository's side, since the tree's own `.git` file is in an agent's folder."""
+    for pointer in common.glob("worktrees/*/gitdir"):
+        if real((pointer.parent / small_text(pointer).strip()).parent) == real(tree):
+            return pointer.parent
+    return None
+
+
+def delete(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        # Some tools, such as Go's, make their folders read-only.
+        _unlock(folder)
+        for parent, names, _ in os.walk(folder):
+            for name in names:
+                _unlock(Path(parent, name))
+        shutil.rmtree(folder)
+
+
+def copy_files(paths: Iterable[str], source: Path, tree: Path) -> None:
+    for path in paths:
+        original, copy = source / path, tree / path
+        if os.path.lexists(copy) or not real(copy.parent).is_relative_to(real(tree)):
+            continue
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if original.is_symlink() and not real(original).is_relative_to(source):
+            copy.symlink_to(real(original))
+        elif original.is_symlink() or original.is_file():
+            shutil.copy2(original, copy, follow_symlinks=False)
+
+
+def _unlock(folder: Path) -> None:
+    if not folder.is_symlink():
+        with contextlib.suppress(OSError):
+            folder.chmod(stat.S_IRWXU)

@@ -1,0 +1,156 @@
+"""Running git outside the sandbox, on files that an agent may have written."""
+
+import asyncio
+import contextlib
+import os
+import re
+from asyncio.subprocess import PIPE
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from blitz.errors import BlitzError, UsageError
+from blitz.text import one_line, sendable
+from blitzd.system.programs import find_program
+
+LOCATING_VARIABLES = frozenset(
+    f"GIT_{name}"
+    for name in ("DIR", "COMMON_DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "NAMESPACE", "PREFIX")
+)
+
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "core.quotePath=false",
+    "submodule.recurse=false",
+    "maintenance.auto=false",
+    "gc.auto=0",
+)
+# Any other filter may be a script in the tree, or load one from there.
+_KNOWN_FILTER = re.compile(r'"?(/\S*/)?git[- ](lfs|crypt)"? [\w %=-]+')
+
+
+class GitError(BlitzError):
+    """Git's own complaint."""
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def complaint(self) -> str:
+        return sendable(one_line(re.sub(r"(?m)^(fatal|error): |^hint:.*", "", self.err), 600))
+
+
+@dataclass(frozen=True)
+class Git:
+    """Git in one checkout, whose folders are pinned so that no `.git` file can send it elsewhere."""
+
+    program: str
+    tree: Path
+    common: Path
+    env: Mapping[str, str] = field(repr=False)
+    settings: tuple[str, ...] = _SETTINGS
+
+    @classmethod
+    async def open(cls, tree: Path, env: Mapping[str, str]) -> Self:
+        """For a checkout of the user's."""
+        folders = [folder for folder in env.get("PATH", os.defpath).split(":") if folder.startswith("/")]
+        program = await asyncio.to_thread(find_program, "git", [*folders, "/usr/bin"], tree)
+        if not program:
+            raise UsageError("worktrees need git, which is not on PATH. Install git 2.38 or later.")
+        kept = {name: value for name, value in env.items() if name not in LOCATING_VARIABLES}
+        git = cls(program, tree, tree, kept | {"PATH": ":".join(folders), "GIT_TERMINAL_PROMPT": "0"})
+        found = await git.run("rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir")
+        if found.code:
+            raise UsageError(
+                f"worktrees need a git repository, and {tree} is not in one that git can use "
+                f"({found.complaint}). Run `git init` and commit, or work without a worktree."
+            )
+        folder, common = map(Path, found.out.splitlines())
+        return replace(git, common=common).at(tree, folder)
+
+    def at(self, tree: Path, folder: Path) -> Self:
+        """In another checkout of this repository, whose own git folder is `folder`."""
+        pins = {"GIT_DIR": str(folder), "GIT_COMMON_DIR": str(self.common), "GIT_WORK_TREE": str(tree)}
+        return replace(self, tree=tree, env={**self.env, **pins})
+
+    def with_env(self, **variables: str) -> Self:
+        return replace(self, env={**self.env, **variables})
+
+    async def without_filters(self, *, keep_known: bool = True) -> Self:
+        defined = await self.run("config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$")
+        commands = (entry.partition("\n") for entry in defined.out.split("\0") if entry)
+        unsafe = {
+            key.rpartition(".")[0]
+            for key, _, command in commands
+            if not (keep_known and _KNOWN_FILTER.fullmatch(command))
+        }
+        if odd := [name for name in unsafe if "=" in name]:
+            raise GitError(f"can't switch off {odd[0]} in {self.tree}. Remove it from git's config.")
+        off = [f"{name}.{key}=" for name in unsafe for key in ("clean", "smudge", "process", "required")]
+        return replace(self, settings=(*self.settings, *off))
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.env["GIT_DIR"])
+
+    async def run(self, *args: str, input: str = "") -> Outcome:
+        options = [word for setting in self.settings for word in ("-c", setting)]
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *(self.program, *options, *args),
+                cwd=self.tree,
+                env=self.env,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise GitError(f"can't run git in {self.tree}: {error.strerror}.") from error
+        try:
+            out, err = await process.communicate(os.fsencode(input))
+        except asyncio.CancelledError:
+            # Asked this way, git removes its lock files.
+            with contextlib.suppress(ProcessLookupError):
+                process.terminate()
+            await process.wait()
+            raise
+        return Outcome(await process.wait(), os.fsdecode(out), os.fsdecode(err))
+
+    async def raw(self, *args: str, input: str = "") -> str:
+        outcome = await self.run(*args, input=input)
+        if outcome.code:
+            raise GitError(f"git {args[0]} failed in {self.tree}: {outcome.complaint}")
+        return outcome.out
+
+    async def text(self, *args: str, input: str = "") -> str:
+        return (await self.raw(*args, input=input)).strip()
+
+    async def paths(self, command: str, *args: str) -> list[str]:
+        return split_paths(await self.raw(command, "-z", *args))
+
+    async def maybe(self, *args: str) -> str | None:
+        outcome = await self.run(*args)
+        return None if outcome.code else outcome.out.strip()
+
+    async def commit_of(self, name: str) -> str | None:
+        return await self.maybe("rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
+
+    async def tree_of(self, commit: str) -> str:
+        return await self.text("rev-parse", f"{commit}^{{tree}}")
+
+    async def is_ancestor(self, older: str, newer: str) -> bool:
+        return await self.maybe("merge-base", "--is-ancestor", older, newer) is not None
+
+
+def split_paths(text: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, text.split("\0"))))
+
+
+def join_paths(paths: Iterable[str]) -> str:
+    return "".join(f"{path}\0" for path in paths)

@@ -1,0 +1,123 @@
+"""Merging a worktree into the user's branch: worked out apart, then applied in one step."""
+
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from blitz.errors import ConflictError, UsageError
+from blitz.v1.types_pb2 import Checkout
+from blitzd.system.waiting import to_the_end
+from blitzd.system.worktrees import commits, making
+from blitzd.system.worktrees.commits import Merged
+from blitzd.system.worktrees.git import Git
+from blitzd.system.worktrees.worktree import Work, Worktree
+
+logger = logging.getLogger(__name__)
+
+_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+# Only the markers that `hand_over` leaves, since a project's fixtures may hold others.
+_MARKER = r"^(<{7,} refs/heads/blitz/|>{7,} [0-9a-f]{40})"
+
+
+@dataclass(frozen=True)
+class Merge:
+    """Into the checkout that the worktree was opened from."""
+
+    worktree: Worktree
+    work: Work
+    branch: str
+    head: str
+    result: Merged
+
+    @classmethod
+    async def work_out(cls, worktree: Worktree) -> Self:
+        git, work = worktree.repository, await worktree.work()
+        branch, head = await _target(git, worktree.checkout)
+        if work.obstacle:
+            raise ConflictError(work.obstacle)
+        result = await commits.merge_trees(git, head, await worktree.trial_tip(work))
+        return cls(worktree, work, branch, head, result)
+
+    @property
+    def _git(self) -> Git:
+        return self.worktree.repository
+
+    async def marked_files(self) -> list[str]:
+        """Those that still hold conflict markers."""
+        base, tree = self.worktree.checkout.base, self.work.tree
+        return await self._git.paths(
+            "diff-tree", "-r", "--name-only", "--diff-filter=d", f"-G{_MARKER}", base, tree
+        )
+
+    async def commits(self, message: str, *, squash: bool) -> tuple[str, str]:
+        """The new tips of the worktree's branch and of the user's."""
+        tip = await self.worktree.tip(self.work, message)
+        if squash:
+            return tip, await commits.commit(self._git, self.result.tree, [self.head], message)
+        if await self._git.is_ancestor(self.head, tip):
+            return tip, tip
+        about = f"Merge {self.worktree.checkout.branch}: {message}"
+        return tip, await commits.commit(self._git, self.result.tree, [self.head, tip], about)
+
+    @asynccontextmanager
+    async def scratch(self, commit: str) -> AsyncIterator[Checkout]:
+        """A checkout of `commit`, for as long as it takes to test it."""
+        own = self.worktree.checkout
+        path = Path(own.path).with_name(f"_merging-{Path(own.path).name}")
+        try:
+            await making.make(self._git, path, commit)
+            yield Checkout(
+                workspace=own.workspace, name=own.name, path=str(path), branch=own.branch, base=commit
+            )
+        finally:
+            await to_the_end(making.unmake(self._git, path))
+
+    async def apply(self, tip: str, commit: str) -> None:
+        if await _target(self._git, self.worktree.checkout) != (self.branch, self.head):
+            raise ConflictError(f"{self.branch} moved meanwhile, so nothing was merged. Merge again.")
+        if await self.worktree.work() != self.work:
+            raise ConflictError("the worktree changed meanwhile, so nothing was merged. Merge again.")
+        logger.info("moving %s in %s from %s to %s", self.branch, self._git.tree, self.head, commit)
+        await to_the_end(self._move(tip, commit))
+
+    async def hand_over(self, message: str) -> None:
+        """Begin the opposite merge in the worktree, and leave its conflicts marked in the files."""
+        worktree = self.worktree
+        if worktree.git is None:
+            raise ConflictError(
+                f"{worktree.checkout.path} is gone. Send its run a message to rebuild it, then merge again."
+            )
+        await worktree.advance(await worktree.tip(self.work, message))
+        marked = await commits.merge_trees(self._git, worktree.ref, self.head)
+        await worktree.git.raw("read-tree", "--reset", "-u", marked.tree)
+        await worktree.git.raw("update-ref", "--no-deref", "MERGE_HEAD", self.head)
+
+    async def _move(self, tip: str, commit: str) -> None:
+        git = self._git.with_env(LC_ALL="C", GIT_REFLOG_ACTION=f"merge {self.worktree.checkout.branch}")
+        safely = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash")
+        moved = await git.run("merge", "--quiet", *safely, commit)
+        if in_the_way := moved.code and re.findall(r"^\t(.+)", moved.err, re.MULTILINE):
+            raise ConflictError(
+                f"nothing was merged: it would overwrite your own {', '.join(in_the_way[:20])}. "
+                "Commit those or move them aside, then merge again."
+            )
+        if moved.code:
+            raise ConflictError(f"git refused the merge ({moved.complaint}). Mend that, then merge again.")
+        await self.worktree.advance(tip)
+
+
+async def _target(git: Git, checkout: Checkout) -> tuple[str, str]:
+    ref, head = await git.maybe("symbolic-ref", "-q", "HEAD"), await git.commit_of("HEAD")
+    if not ref or not head:
+        raise ConflictError(f"{git.tree} is on no branch with a commit. Switch to the one to merge into.")
+    branch = ref.removeprefix("refs/heads/")
+    if branch == checkout.branch:
+        raise UsageError(f"you are on {branch} itself. Merge from {checkout.workspace}, on another branch.")
+    for name in _UNFINISHED:
+        if await git.commit_of(name):
+            raise ConflictError(f"git is in the middle of something in {git.tree}. See `git status`.")
+    return branch, head

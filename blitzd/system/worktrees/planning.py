@@ -1,0 +1,72 @@
+"""What is settled before a worktree is made: its name, and what to warn of."""
+
+import asyncio
+import re
+import unicodedata
+from collections.abc import Container
+from itertools import count
+from pathlib import Path
+
+from blitz.errors import UsageError
+from blitz.text import one_line
+from blitzd.system.worktrees.git import Git
+
+_NAME = re.compile(r"(?!.*\.\.|.*\.lock$|.*\.$)[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
+_ID = re.compile(r"(run|task|s)-\d+")
+_FILLERS = {"a", "an", "the", "please", "to", "of", "in", "for", "and", "that", "this", "is"}
+_SETUPS = {
+    "uv.lock": "uv sync",
+    "poetry.lock": "poetry install",
+    "Pipfile.lock": "pipenv sync",
+    "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
+    "yarn.lock": "yarn install",
+    "bun.lock": "bun install",
+    "package-lock.json": "npm ci",
+    "Gemfile.lock": "bundle install",
+    "composer.lock": "composer install",
+    "Cargo.lock": "cargo fetch",
+    "go.sum": "go mod download",
+}
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name) or _ID.fullmatch(name):
+        raise UsageError(
+            f"{one_line(name, 90)!r} can't name a worktree. Use letters, digits, dashes, dots and "
+            "underscores, as in fix-cart, and nothing that looks like a run's id."
+        )
+
+
+def slug(hint: str) -> str:
+    plain = unicodedata.normalize("NFKD", hint[:400]).encode("ascii", "ignore").decode().lower()
+    words = [word for word in re.findall(r"[a-z0-9]+", plain) if word not in _FILLERS]
+    return "-".join(words[:4])[:32].rstrip("-") or "work"
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """`taken` is in lower case, since some file systems tell no case apart."""
+    tries = (name if n == 1 else f"{name}-{n}" for n in count(1))
+    if _ID.fullmatch(name) or _ID.fullmatch(f"{name}-2"):
+        return unused(f"{name}-work", taken)
+    return next(each for each in tries if each.lower() not in taken)
+
+
+async def has_uncommitted_work(git: Git) -> bool:
+    status = git.with_env(GIT_OPTIONAL_LOCKS="0")
+    return bool(await status.raw("status", "--porcelain", "--ignore-submodules=dirty", "-unormal"))
+
+
+async def setup_advice(tree: Path) -> list[str]:
+    def present() -> list[str]:
+        return [name for name in (".gitmodules", *_SETUPS) if (tree / name).is_file()]
+
+    found, advice = await asyncio.to_thread(present), []
+    if ".gitmodules" in found:
+        advice.append(_advice("Submodules are empty in a new worktree", "git submodule update --init"))
+    if lock := next((name for name in found if name in _SETUPS), None):
+        advice.append(_advice(f"A new worktree has none of the packages in {lock}", _SETUPS[lock]))
+    return advice
+
+
+def _advice(lack: str, command: str) -> str:
+    return f'{lack}. To get them, add to your settings: [worktrees] setup = "{command}"'

@@ -1,0 +1,84 @@
+"""A checkout's files as a git tree, taken without touching its index."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from blitz.text import sendable
+from blitzd.system.worktrees.git import Git, join_paths
+
+_UNRECORDED = ("ls-files", "--modified", "--others", "--exclude-standard")
+
+
+@dataclass(frozen=True)
+class Changes:
+    files: list[str]
+    added: int
+    removed: int
+
+
+async def snapshot(git: Git) -> str:
+    with tempfile.TemporaryDirectory(prefix="blitz-index-") as folder:
+        index = Path(folder, "index")
+        await asyncio.to_thread(_copy_index, git.folder / "index", index)
+        git = git.with_env(GIT_INDEX_FILE=str(index))
+        # `git add` would run git in each nested repository, under a config that an agent wrote.
+        paths = [path for path in await git.paths(*_UNRECORDED) if not path.endswith("/")]
+        if paths:
+            update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+            # Git refuses to look at a path whose folder has become a link, even to remove it.
+            gone = await asyncio.to_thread(_gone, git.tree, paths)
+            await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(gone))
+            await git.raw(*update, input=join_paths(path for path in paths if path not in gone))
+        return await git.text("write-tree")
+
+
+async def nested_work(git: Git) -> list[str]:
+    """Repositories inside the checkout that hold work which no commit of the outer one can carry."""
+    found = [
+        path[:-1] for path in await git.paths("ls-files", "-o", "--exclude-standard") if path.endswith("/")
+    ]
+    for entry in await git.paths("ls-files", "--stage"):
+        if entry.startswith("160000") and await _has_own_work(git, path := entry.partition("\t")[2]):
+            found.append(path)
+    return found
+
+
+async def changes_between(git: Git, old: str, new: str) -> Changes:
+    entries = await git.paths("diff-tree", "-r", "--numstat", "--no-renames", old, new)
+    rows = [entry.split("\t", 2) for entry in entries]
+    # A binary file's counts are dashes.
+    added, removed = (sum(int(row[side]) for row in rows if row[side] != "-") for side in (0, 1))
+    return Changes([sendable(row[2]) for row in rows], added, removed)
+
+
+async def _has_own_work(outer: Git, path: str) -> bool:
+    tree = outer.tree / path
+    folder = await outer.maybe("rev-parse", "--resolve-git-dir", str(tree / ".git"))
+    if not folder:
+        return False
+    git = await replace(outer, common=Path(folder)).at(tree, Path(folder)).without_filters(keep_known=False)
+    return bool(
+        await git.paths(*_UNRECORDED)
+        or await git.paths("diff-index", "--cached", "--name-only", "HEAD")
+        or await git.text("rev-list", "-1", "HEAD", "--not", "--remotes", "--tags")
+    )
+
+
+def _copy_index(index: Path, copy: Path) -> None:
+    # With its time, by which git knows the entries whose own times can't be trusted.
+    with contextlib.suppress(FileNotFoundError):
+        shutil.copy2(index, copy)
+
+
+def _gone(tree: Path, paths: list[str]) -> set[str]:
+    root = tree.resolve()
+    return {
+        path
+        for path in paths
+        if not os.path.lexists(file := root / path) or os.path.realpath(file.parent) != str(file.parent)
+    }

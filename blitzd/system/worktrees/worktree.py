@@ -1,0 +1,152 @@
+"""One worktree, and the work in it."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from blitz.errors import ConflictError, NotFoundError
+from blitz.text import sendable
+from blitz.v1.types_pb2 import Checkout
+from blitzd.system.worktrees import commits, making
+from blitzd.system.worktrees.git import Git
+from blitzd.system.worktrees.snapshots import Changes, changes_between, nested_work, snapshot
+
+REMOVED = "refs/blitz/removed/"
+"""Where the last commit of each removed worktree is kept, by the name of its folder."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """All that a worktree holds at one moment."""
+
+    tree: str
+    parents: list[str]
+    """Its HEAD, and the other side of a merge that is under way."""
+    committed: bool
+    obstacle: str | None = None
+    """Why one commit can't hold all of it, with the remedy."""
+
+
+@dataclass(frozen=True)
+class Worktree:
+    checkout: Checkout
+    repository: Git
+    git: Git | None
+    """None if its folder is gone, which leaves what was committed."""
+
+    @classmethod
+    async def open(cls, checkout: Checkout, env: Mapping[str, str], repository: Git | None = None) -> Self:
+        repository = repository or await Git.open(Path(checkout.workspace), env)
+        return cls(checkout, repository, await making.enter(repository, Path(checkout.path)))
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.checkout.branch}"
+
+    @property
+    def removed_ref(self) -> str:
+        return REMOVED + Path(self.checkout.path).name
+
+    async def work(self) -> Work:
+        branch = await self.repository.commit_of(self.ref)
+        if self.git is None:
+            tip = branch or await self.repository.commit_of(self.removed_ref) or self.checkout.base
+            return Work(await self.repository.tree_of(tip), [tip], committed=True)
+        head = await self.git.commit_of("HEAD") or branch or self.checkout.base
+        merging = await self.git.commit_of("MERGE_HEAD")
+        tree, nested = await asyncio.gather(snapshot(self.git), nested_work(self.git))
+        obstacle = None
+        if nested:
+            obstacle = (
+                f"{sendable(', '.join(nested))} in {self.checkout.path} is a repository with work of its "
+                "own. Commit and push that work from there, or delete it."
+            )
+        elif branch and branch != head and not await self.git.is_ancestor(branch, head):
+            obstacle = (
+                f"{self.checkout.path} has left its branch. Run `git switch {self.checkout.branch}` there."
+            )
+        committed = not merging and tree == await self.git.tree_of(head)
+        return Work(tree, [head, merging] if merging else [head], committed, obstacle)
+
+    async def changes(self, work: Work) -> Changes:
+        return await changes_between(self.repository, self.checkout.base, work.tree)
+
+    async def diff(self, *, stat: bool = False) -> str:
+        form, tree = "--stat" if stat else "--patch", (await self.work()).tree
+        return sendable(await self.repository.raw("diff-tree", "-r", "-M", form, self.checkout.base, tree))
+
+    async def is_empty(self, work: Work) -> bool:
+        return not work.obstacle and work.tree == await self.repository.tree_of(self.checkout.base)
+
+    async def is_merged(self, work: Work) -> bool:
+        """Into the HEAD of the checkout that it was opened from. An empty one is not."""
+        target = await self.repository.commit_of("HEAD")
+        if work.obstacle or not target or await self.is_empty(work) or await self._is_own_target():
+            return False
+        return await commits.contains(self.repository, target, await self.trial_tip(work))
+
+    async def trial_tip(self, work: Work) -> str:
+        if work.committed:
+            return work.parents[0]
+        return await commits.trial_commit(self.repository, work.tree, work.parents)
+
+    async def tip(self, work: Work, message: str) -> str:
+        """A commit with all of the work, on no branch yet."""
+        if work.obstacle:
+            raise ConflictError(work.obstacle)
+        if work.committed:
+            return work.parents[0]
+        return await commits.commit(self.repository, work.tree, work.parents, message)
+
+    async def advance(self, tip: str) -> None:
+        """Put the branch at a commit that matches the files."""
+        # An agent could have made its branch an alias of the user's.
+        await self.repository.raw("update-ref", "--no-deref", self.ref, tip)
+        if self.git:
+            await self.git.raw("symbolic-ref", "HEAD", self.ref)
+            await self.git.raw("read-tree", "--reset", tip)
+            await self.git.raw("update-ref", "--no-deref", "-d", "MERGE_HEAD")
+
+    async def commit(self, message: str) -> str:
+        tip = await self.tip(await self.work(), message)
+        await self.advance(tip)
+        return tip
+
+    async def push(self, message: str) -> tuple[str, str]:
+        """The remote, and what it said, such as where to open a pull request."""
+        git, remote = self.repository, await self._remote()
+        await self.commit(message)
+        if await asyncio.to_thread((git.common / "lfs/objects").exists):
+            # This is the work of a hook, and those are off.
+            await git.raw("lfs", "push", remote, self.checkout.branch)
+        pushed = await git.run("push", "--set-upstream", "--", remote, f"{self.ref}:{self.ref}")
+        if pushed.code:
+            raise ConflictError(
+                f"the push to {remote} failed ({pushed.complaint}). The work is committed; to try it "
+                f"yourself: git push {remote} {self.checkout.branch}"
+            )
+        said = [line[7:].strip() for line in pushed.err.splitlines() if line.startswith("remote:")]
+        return remote, sendable("\n".join(filter(None, said)))
+
+    async def remove(self, work: Work) -> None:
+        """Its last state stays at `removed_ref`."""
+        if work.obstacle:
+            raise ConflictError(work.obstacle)
+        tip = await self.trial_tip(work)
+        await self.repository.raw("update-ref", "--create-reflog", self.removed_ref, tip)
+        await making.unmake(self.repository, Path(self.checkout.path))
+        await making.delete_branch(self.repository, self.checkout.branch)
+
+    async def _is_own_target(self) -> bool:
+        on_branch = await self.repository.maybe("symbolic-ref", "-q", "HEAD") == self.ref
+        return on_branch or self.repository.tree == Path(self.checkout.path)
+
+    async def _remote(self) -> str:
+        remotes = (await self.repository.text("remote")).split()
+        preferred = await self.repository.maybe("config", "remote.pushDefault")
+        if preferred or "origin" in remotes or len(remotes) == 1:
+            return preferred or ("origin" if "origin" in remotes else remotes[0])
+        remedy = "git config remote.pushDefault NAME" if remotes else "git remote add origin URL"
+        raise NotFoundError(f"there is no remote to push to. Set one: {remedy}")
