@@ -1,7 +1,8 @@
 """The worktrees of runs: planned at admission, made when the run starts, and kept until removed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from blitz.errors import ConflictError, UsageError
@@ -11,10 +12,11 @@ from blitz.v1.types_pb2 import Checkout
 from blitzd.core.locks import KeyedLocks
 from blitzd.store.log import Store
 from blitzd.store.worktrees import WorktreeTable
-from blitzd.system.waiting import to_the_end
 from blitzd.system.workspace import Shell
 from blitzd.system.worktrees import commits, making, planning
 from blitzd.system.worktrees.environment import environment_for
+from blitzd.system.worktrees.finding import Finder
+from blitzd.system.worktrees.folders import folder_of
 from blitzd.system.worktrees.git import Git
 from blitzd.system.worktrees.messages import commit_message
 from blitzd.system.worktrees.snapshots import Changes
@@ -34,15 +36,10 @@ class Worktrees:
         self.table = WorktreeTable(store.database)
         self.locks = KeyedLocks()
         """By path. Held while a worktree is made, merged or removed."""
+        self.finder = Finder(home, self.table, store.queries, self.locks)
         self._home = home
         self._queries = store.queries
         self._planned: dict[Path, str] = {}
-
-    def folder_of(self, repository: Git) -> Path:
-        """One for all the checkouts of a repository, since they share its branches."""
-        common = repository.common
-        main = common.parent if common.name == ".git" else common
-        return self._home.root / "worktrees" / self._home.workspace(main).name
 
     async def plan(
         self, shell: Shell, asked: NewWorktree, hint: str, *, has_setup: bool, within: Checkout | None = None
@@ -76,7 +73,7 @@ class Worktrees:
         after: Checkout | None = None,
     ) -> tuple[Checkout, bool]:
         """Make it or rebuild it if need be. Returns it with its true base, and whether its folder is new."""
-        async with self.locks[checkout.path]:
+        async with self.locks[checkout.path], self._releasing(checkout):
             path, known = Path(checkout.path), await self.table.at(checkout.path)
             git = await Git.open(Path(checkout.workspace), shell.env)
             checkout = Checkout.FromString((known.checkout if known else checkout).SerializeToString())
@@ -87,7 +84,6 @@ class Worktrees:
                 source = (await self._source(shell, None))[0] if include_changes and not known else None
                 await self._make(git, checkout, source, None if known else after)
             await self.table.record(checkout, run)
-            self.abandon(checkout)
             return checkout, not (is_there and known)
 
     async def changes(self, checkout: Checkout, env: Mapping[str, str]) -> Changes:
@@ -124,6 +120,13 @@ class Worktrees:
                 return message
         return commit_message(checkout.name.replace("-", " "), "")
 
+    @asynccontextmanager
+    async def _releasing(self, checkout: Checkout) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            self.abandon(checkout)
+
     async def _open(self, checkout: Checkout, env: Mapping[str, str]) -> Worktree:
         known = await self.table.at(checkout.path)
         return await Worktree.open(known.checkout if known else checkout, env)
@@ -138,7 +141,7 @@ class Worktrees:
         return worktree.git or worktree.repository, within.workspace
 
     async def _reserve(self, git: Git, asked: NewWorktree, hint: str) -> tuple[str, Path]:
-        folder = self.folder_of(git)
+        folder = folder_of(self._home, git.common)
         # A plan that is made meanwhile leaves `_planned`, and may be too late for the reads below.
         held = dict(self._planned)
         refs = (await git.text("for-each-ref", "--format=%(refname)", _BRANCHES, REMOVED)).lower().split()
@@ -178,17 +181,4 @@ class Worktrees:
                 start = checkout.base = head
         elif after:
             checkout.base = await self.commit(after, git.env)
-        try:
-            if not has_branch:
-                await git.raw("update-ref", worktree.ref, start or checkout.base, "")
-            await making.make(git, path, checkout.branch, changes_of=source)
-        except BaseException:
-            await to_the_end(self._take_back(git, checkout, keep_branch=bool(has_branch)))
-            raise
-
-    async def _take_back(self, git: Git, checkout: Checkout, *, keep_branch: bool) -> None:
-        try:
-            await making.unmake(git, Path(checkout.path))
-        finally:
-            if not keep_branch:
-                await making.delete_branch(git, checkout.branch)
+        await making.make_on_branch(git, path, checkout.branch, start or checkout.base, changes_of=source)

@@ -1,4 +1,4 @@
-"""A worktree's two folders: its files, and git's record of it. All of this blocks."""
+"""A worktree's two folders: its files, and git's record of it. Most of this blocks."""
 
 import contextlib
 import os
@@ -7,7 +7,14 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+from blitz.paths import Home
 from blitzd.system.sandbox.paths import real, small_text
+
+
+def folder_of(home: Home, common: Path) -> Path:
+    """Where a repository's worktrees go. All its checkouts share it, as they share its branches."""
+    main = common.parent if common.name == ".git" else common
+    return home.root / "worktrees" / home.workspace(main).name
 
 
 def record_of(common: Path, tree: Path) -> Path | None:

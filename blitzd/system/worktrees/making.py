@@ -6,6 +6,7 @@ from pathlib import Path
 from blitz.errors import BlitzError, ConflictError
 from blitzd.core.locks import KeyedLocks
 from blitzd.system.sandbox.git import BLITZ_MARK
+from blitzd.system.waiting import to_the_end
 from blitzd.system.worktrees import folders
 from blitzd.system.worktrees.git import Git, join_paths, split_paths
 from blitzd.system.worktrees.snapshots import snapshot
@@ -48,6 +49,29 @@ async def make(repository: Git, path: Path, start: str, *, changes_of: Git | Non
         await asyncio.to_thread((git.folder / BLITZ_MARK).touch)
     except OSError as error:
         raise BlitzError(f"can't fill {path}: {error}. Mend that, or {_INCLUDE_FILE}.") from error
+
+
+async def make_on_branch(
+    repository: Git, path: Path, branch: str, start: str, *, changes_of: Git | None
+) -> None:
+    """A branch that is missing is cut at `start`, and does not outlive a failure."""
+    ref = f"refs/heads/{branch}"
+    is_new = not await repository.commit_of(ref)
+
+    async def take_back() -> None:
+        try:
+            await unmake(repository, path)
+        finally:
+            if is_new:
+                await delete_branch(repository, branch)
+
+    try:
+        if is_new:
+            await repository.raw("update-ref", ref, start, "")
+        await make(repository, path, branch, changes_of=changes_of)
+    except BaseException:
+        await to_the_end(take_back())
+        raise
 
 
 async def unmake(repository: Git, path: Path) -> None:

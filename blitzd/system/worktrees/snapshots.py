@@ -11,6 +11,7 @@ from pathlib import Path
 from blitz.text import sendable
 from blitzd.system.worktrees.git import Git, join_paths
 
+_SUBMODULE_MODE = "160000"
 _UNRECORDED = ("ls-files", "--modified", "--others", "--exclude-standard")
 
 
@@ -31,7 +32,9 @@ async def snapshot(git: Git) -> str:
         if paths:
             update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
             # Git refuses to look at a path whose folder has become a link, even to remove it.
-            gone = await asyncio.to_thread(_gone, git.tree, paths)
+            gone = await asyncio.to_thread(
+                lambda: {path for path in paths if _is_gone(git.tree.resolve() / path)}
+            )
             await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(gone))
             await git.raw(*update, input=join_paths(path for path in paths if path not in gone))
         return await git.text("write-tree")
@@ -39,13 +42,11 @@ async def snapshot(git: Git) -> str:
 
 async def nested_work(git: Git) -> list[str]:
     """Repositories inside the checkout that hold work which no commit of the outer one can carry."""
-    found = [
-        path[:-1] for path in await git.paths("ls-files", "-o", "--exclude-standard") if path.endswith("/")
-    ]
-    for entry in await git.paths("ls-files", "--stage"):
-        if entry.startswith("160000") and await _has_own_work(git, path := entry.partition("\t")[2]):
-            found.append(path)
-    return found
+    untracked = await git.paths("ls-files", "--others", "--exclude-standard")
+    tracked = await git.paths("ls-files", "--stage")
+    nested = [path[:-1] for path in untracked if path.endswith("/")]
+    nested += [entry.partition("\t")[2] for entry in tracked if entry.startswith(_SUBMODULE_MODE)]
+    return [path for path in nested if await _has_own_work(git, path)]
 
 
 async def changes_between(git: Git, old: str, new: str) -> Changes:
@@ -64,6 +65,7 @@ async def _has_own_work(outer: Git, path: str) -> bool:
     git = await replace(outer, common=Path(folder)).at(tree, Path(folder)).without_filters(keep_known=False)
     return bool(
         await git.paths(*_UNRECORDED)
+        or not await git.commit_of("HEAD")
         or await git.paths("diff-index", "--cached", "--name-only", "HEAD")
         or await git.text("rev-list", "-1", "HEAD", "--not", "--remotes", "--tags")
     )
@@ -75,10 +77,8 @@ def _copy_index(index: Path, copy: Path) -> None:
         shutil.copy2(index, copy)
 
 
-def _gone(tree: Path, paths: list[str]) -> set[str]:
-    root = tree.resolve()
-    return {
-        path
-        for path in paths
-        if not os.path.lexists(file := root / path) or os.path.realpath(file.parent) != str(file.parent)
-    }
+def _is_gone(file: Path) -> bool:
+    """Deleted, or replaced by a plain folder, or now behind a link."""
+    if not os.path.lexists(file) or os.path.realpath(file.parent) != str(file.parent):
+        return True
+    return file.is_dir() and not file.is_symlink() and not (file / ".git").exists()

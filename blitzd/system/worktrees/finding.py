@@ -1,0 +1,122 @@
+"""Finding the worktrees that a caller means, and how each of them stands."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
+from blitz.paths import Home
+from blitz.text import one_line, sendable
+from blitz.v1 import worktree_service_pb2 as pb
+from blitzd.core.locks import KeyedLocks
+from blitzd.store.queries import Queries
+from blitzd.store.worktrees import Entry, WorktreeTable
+from blitzd.system.workspace import Shell
+from blitzd.system.worktrees.folders import folder_of
+from blitzd.system.worktrees.git import Git
+from blitzd.system.worktrees.worktree import Work, Worktree
+
+
+@dataclass(frozen=True)
+class Found:
+    worktree: Worktree
+    work: Work
+    record: pb.Worktree
+
+
+@dataclass(frozen=True)
+class Finder:
+    home: Home
+    table: WorktreeTable
+    queries: Queries
+    locks: KeyedLocks
+
+    async def in_reach(self, shell: Shell) -> list[Entry]:
+        entries = await self.table.all()
+        if here := await _repository(shell):
+            return [entry for entry in entries if self._is_of(entry, here)]
+        return entries
+
+    async def named(self, name: str, shell: Shell) -> Entry:
+        reach = await self.in_reach(shell)
+        named = [entry for entry in reach if name in (entry.checkout.name, entry.checkout.branch)]
+        if len(named) > 1:
+            raise UsageError(f"several repositories have a worktree {name}. Change to the one you mean.")
+        if named:
+            return named[0]
+        path = next((entry.checkout.path for entry in reach if entry.run == name), None)
+        with suppress(NotFoundError):
+            if not (path := (await self.queries.run(name)).worktree or path):
+                raise ConflictError(f"{name} has no worktree. See `blitz worktrees list`.")
+        if path and (entry := await self.table.at(path)):
+            return entry
+        what = f"the worktree of {name} is removed, or not made yet" if path else f"no worktree {name}"
+        raise NotFoundError(f"{one_line(what, 160)}. See `blitz worktrees list`.")
+
+    @asynccontextmanager
+    async def idle(self, entry: Entry, shell: Shell) -> AsyncIterator[Found]:
+        """No run can start in it meanwhile."""
+        name, path = entry.checkout.name, entry.checkout.path
+        async with self.locks[path]:
+            now = await self.table.at(path)
+            if now is None:
+                raise NotFoundError(f"{name} has just been removed. See `blitz worktrees list`.")
+            if run := await self._live_run(now):
+                raise ConflictError(f"{run} is still working in {name}. Wait for it, or `blitz stop {run}`.")
+            yield await self._look_at(now, shell)
+
+    async def _live_run(self, entry: Entry) -> str | None:
+        """Its latest, or one that is queued to work there."""
+        for live in await self.queries.live_runs():
+            run = await self.queries.find_run(live)
+            if live == entry.run or (run and run.worktree == entry.checkout.path):
+                return live
+        return None
+
+    async def record(self, entry: Entry, shell: Shell) -> pb.Worktree:
+        try:
+            record = (await self._look_at(entry, shell)).record
+        except BlitzError as error:
+            record = _bare_record(entry)
+            record.problem = sendable(str(error))
+        record.live = await self.queries.is_live(entry.run)
+        return record
+
+    async def _look_at(self, entry: Entry, shell: Shell) -> Found:
+        worktree = await self.open(entry, shell)
+        work = await worktree.work()
+        changes, record = await worktree.changes(work), _bare_record(entry)
+        record.files, record.added, record.removed = len(changes.files), changes.added, changes.removed
+        record.empty, record.merged = await worktree.is_empty(work), await worktree.is_merged(work)
+        record.missing = worktree.git is None
+        if work.obstacle:
+            record.problem = work.obstacle
+        if not await self.queries.is_live(entry.run):
+            await self.table.settle(record.path, record.empty or record.merged)
+        return Found(worktree, work, record)
+
+    async def open(self, entry: Entry, shell: Shell) -> Worktree:
+        """From the caller's checkout, if that is of the same repository."""
+        here = await _repository(shell)
+        if here and await self.table.at(str(here.tree)):
+            here = await here.without_filters()
+        return await Worktree.open(
+            entry.checkout, shell.env, here if here and self._is_of(entry, here) else None
+        )
+
+    def _is_of(self, entry: Entry, repository: Git) -> bool:
+        return Path(entry.checkout.path).parent == folder_of(self.home, repository.common)
+
+
+async def _repository(shell: Shell) -> Git | None:
+    with suppress(UsageError):
+        return await Git.open(shell.workspace, shell.env)
+    return None
+
+
+def _bare_record(entry: Entry) -> pb.Worktree:
+    own = entry.checkout
+    return pb.Worktree(
+        name=own.name, path=own.path, branch=own.branch, run=entry.run, workspace=own.workspace, base=own.base
+    )

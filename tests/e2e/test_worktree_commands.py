@@ -1,0 +1,78 @@
+import subprocess
+
+import pytest
+
+from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.types_pb2 import Check
+from tests.support.replies import call, hang, say
+
+
+@pytest.fixture
+def sh(blitz):
+    def run(command):
+        return subprocess.check_output(
+            ["bash", "-ec", command], cwd=blitz.workspace, env=blitz.env, text=True
+        )
+
+    run("""git config user.name Test; git config user.email test@example.com
+        echo old > cart; git add .; git commit -qm first""")
+    return run
+
+
+def writes(text):
+    return call("run_shell_command", command=f"echo {text} > cart"), say(f"The cart now says {text}.")
+
+
+async def test_list_diff_merge_and_prune(blitz, model, sh):
+    model.script(*writes("new"))
+    run = await blitz.run("fix the cart", worktree=NewWorktree())
+
+    [listed] = (await blitz.cli("worktrees", "list", "--json")).json
+    assert (listed["name"], listed["run"], listed["files"], listed["merged"]) == (
+        "fix-cart",
+        run.id,
+        1,
+        False,
+    )
+    assert "-old\n+new\n" in (await blitz.cli("worktrees", "diff", run.session)).out
+    assert "Merged fix-cart" in (await blitz.cli("worktrees", "merge", run.id)).out
+    assert sh("git log -1 --format=%B").strip() == "Fix the cart\n\nThe cart now says new."
+    assert (await blitz.cli("worktrees", "prune")).out == "Removed fix-cart (merged).\n"
+
+
+async def test_the_agent_resolves_a_conflict(blitz, model, sh):
+    model.script(*writes("agent"), *writes("both"))
+    run = await blitz.run("fix the cart", worktree=NewWorktree())
+    sh("echo user > cart; git commit -qam user")
+
+    refused = await blitz.cli("worktrees", "merge", run.id)
+    assert (refused.code, blitz.read("cart")) == (1, "user\n")
+    assert "in cart" in refused.err
+
+    resolved = await blitz.cli("worktrees", "merge", run.id, "--resolve", "--json")
+    assert resolved.code == 0, resolved.err
+    assert (resolved.json["commit"], blitz.read("cart")) == (sh("git rev-parse HEAD").strip(), "both\n")
+    assert sh("git log -1 --format=%s") == "Fix the cart\n"
+
+
+async def test_the_check_must_pass_on_the_merged_tree(blitz, model, sh):
+    model.script(*writes("new"))
+    run = await blitz.run(worktree=NewWorktree(), check=Check(command="grep new cart && ! ls broken"))
+    sh("touch broken; git add broken; git commit -qm broken")
+
+    refused = await blitz.cli("worktrees", "merge", run.id)
+    assert (refused.code, blitz.read("cart")) == (1, "old\n")
+    assert "broken\n" in refused.err
+
+    sh("git rm -q broken; git commit -qm mended")
+    assert "passed on the merged tree" in (await blitz.cli("worktrees", "merge", run.id)).out
+    assert len(sh("git worktree list").splitlines()) == 2
+
+
+async def test_the_worktree_of_a_live_run_is_left_alone(blitz, model, sh):
+    model.script(hang("Thinking"))
+    run = await blitz.start(worktree=NewWorktree(name="busy"))
+    await blitz.until_event(run.id, "delta")
+
+    assert f"blitz stop {run.id}" in (await blitz.cli("worktrees", "remove", "busy", "--force")).err
+    assert (await blitz.cli("worktrees", "prune")).out == "Kept busy (in use).\n"

@@ -1,0 +1,80 @@
+"""A real repository and store, with the worktrees' service called in-process."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from blitz.paths import Home
+from blitz.v1 import worktree_service_pb2 as pb
+from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.types_pb2 import Caller
+from blitzd.rpc.worktrees import WorktreeService
+from blitzd.runs.worktrees import Worktrees
+from blitzd.store.log import Store
+from blitzd.system.workspace import Shell
+
+
+class Shop:
+    def __init__(self, folder, store):
+        self.folder = folder
+        self.root = folder / "my shop"
+        self.root.mkdir()
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
+        (folder / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
+        self.home = Home(folder / ".blitz")
+        self.worktrees = Worktrees(self.home, store)
+        self.service = WorktreeService(self.worktrees, store.queries, None)
+        self.sh("""git init -qb main; seq 9 > cart; echo a > notes; echo b > todo; echo .env > .gitignore
+            git add .; git commit -qm first""")
+
+    def sh(self, command, within=None):
+        """In the user's checkout, or in a worktree."""
+        folder = within.path if within else self.root
+        return subprocess.check_output(["bash", "-ec", command], cwd=folder, env=self.env, text=True).strip()
+
+    def state(self):
+        return self.sh(
+            "git rev-parse HEAD; git status -s --ignored; git diff; git diff --cached; git stash list"
+        )
+
+    def shell(self, directory=None):
+        return Shell.of(Caller(directory=str(directory or self.root), env=self.env))
+
+    async def plan(self, hint="fix", *, directory=None, within=None, **asked):
+        shell = self.shell(directory)
+        return await self.worktrees.plan(shell, NewWorktree(**asked), hint, has_setup=False, within=within)
+
+    async def ensure(self, checkout, **options):
+        return await self.worktrees.ensure(checkout, self.shell(), run="run-1", **options)
+
+    async def make(self, work="", *, after=None, **asked):
+        planned, _ = await self.plan(**asked)
+        checkout, new = await self.ensure(planned, after=after, include_changes="include_changes" in asked)
+        assert new
+        assert Path(checkout.path).is_dir()
+        self.sh(work, checkout)
+        return checkout
+
+    async def call(self, method, **fields):
+        request = getattr(pb, f"{method}Request")(
+            caller=Caller(directory=str(self.root), env=self.env), **fields
+        )
+        return await getattr(self.service, method)(request, None)
+
+    async def merge(self, name="fix", **options):
+        return await self.call("MergeWorktree", name=name, **options)
+
+    async def listed(self):
+        return {each.name: each for each in (await self.call("ListWorktrees")).worktrees}
+
+    async def prune(self):
+        return sorted(each.name for each in (await self.call("PruneWorktrees")).removed)
+
+
+@pytest.fixture
+async def shop(tmp_path):
+    store = await Store.open(tmp_path / "blitz.db")
+    yield Shop(tmp_path.resolve(), store)
+    await store.database.close()

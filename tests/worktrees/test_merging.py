@@ -1,0 +1,118 @@
+from pathlib import Path
+
+import pytest
+
+from blitz.errors import ConflictError, NotFoundError
+
+
+@pytest.mark.parametrize("squash", [False, True])
+async def test_the_users_own_edits_stay(shop, squash):
+    checkout = await shop.make("sed -i.old 1d cart; rm cart.old; git commit -qam agent; echo 1 > new")
+    shop.sh("""git config merge.autoStash true; echo 10 >> cart; git commit -qam user
+        echo staged > notes; git add notes; echo more >> notes; echo unstaged > todo; echo key > .env""")
+    before = shop.state().splitlines()[1:]
+    assert (await shop.merge(squash=squash)).commit == shop.sh("git rev-parse HEAD")
+    assert shop.state().splitlines()[1:] == before
+    assert shop.sh("cat new .env; head -1 cart; tail -1 cart").split() == ["1", "key", "2", "10"]
+    assert len(shop.sh("git log -1 --format=%p").split()) == (1 if squash else 2)
+    assert shop.sh("git status -s", checkout) == ""
+    assert not (await shop.merge()).commit
+    assert await shop.prune() == ["fix"]
+    assert shop.sh("git branch") == "* main"
+
+
+@pytest.mark.parametrize(
+    ("name", "then"), [(".env", ""), ("notes", ""), ("notes", "git add notes"), ("new", "")]
+)
+async def test_a_file_of_the_users_in_the_way_stops_the_merge(shop, name, then):
+    await shop.make(f"echo agent > {name}; git add -f {name}; echo 1 > other")
+    shop.sh(f"git config merge.autoStash true; echo mine > {name}; {then}")
+    before = shop.state()
+    with pytest.raises(ConflictError, match=f"your own {name}"):
+        await shop.merge()
+    assert (shop.state(), shop.sh(f"cat {name}")) == (before, "mine")
+
+
+async def test_a_conflict_changes_nothing_until_it_is_resolved(shop):
+    checkout = await shop.make("echo agent > notes; echo 1 > new")
+    shop.sh("echo user > notes; echo user > todo; git commit -qam user")
+    before = shop.state(), shop.sh("git status -s; git rev-parse HEAD", checkout)
+    assert (await shop.merge()).conflicts == ["notes"]
+    assert (shop.state(), shop.sh("git status -s; git rev-parse HEAD", checkout)) == before
+
+    await shop.merge(resolve=True)
+    assert "<<<<<<<" in shop.sh("cat notes", checkout)
+    refused = await shop.merge()
+    assert (refused.conflicts, refused.marked, shop.state()) == (["notes"], True, before[0])
+
+    shop.sh("echo both > notes", checkout)
+    assert (await shop.merge()).commit
+    assert shop.sh("cat notes todo new").split() == ["both", "user", "1"]
+
+
+async def test_when_signing_fails_the_worktree_stays(shop):
+    checkout = await shop.make("echo 1 > new")
+    shop.sh("git config commit.gpgSign true; git config gpg.program false")
+    with pytest.raises(ConflictError, match="signing"):
+        await shop.merge()
+    assert await shop.prune() == []
+    assert Path(checkout.path, "new").exists()
+
+
+async def test_a_squash_by_hand_counts_as_merged(shop):
+    checkout = await shop.make("echo 1 > notes; git commit -qam one; echo 2 > notes; git commit -qam two")
+    assert not (await shop.listed())["fix"].merged
+    shop.sh("git merge -q --squash blitz/fix; git commit -qm squashed; echo 3 > notes; git commit -qam later")
+    assert (await shop.listed())["fix"].merged
+    shop.sh("touch more", checkout)
+    assert not (await shop.listed())["fix"].merged
+
+
+async def test_it_works_with_no_identity(shop):
+    shop.sh("printf '[user]\\nuseConfigOnly = true' > ~/.gitconfig")
+    await shop.make("echo 1 > new")
+    await shop.merge()
+    assert shop.sh("git log -1 --format=%an") == "Blitz"
+
+
+async def test_work_inside_a_submodule_is_never_dropped(shop):
+    shop.sh("""git config --global protocol.file.allow always; git init -q ~/lib
+        git -C ~/lib commit -qm first --allow-empty; git submodule -q add ~/lib lib; git commit -qm lib""")
+    assert "git submodule update --init" in (await shop.plan("other"))[1][0]
+    checkout = await shop.make("git submodule -q update --init; touch lib/new; echo 1 > new")
+    for method, more in (("MergeWorktree", {}), ("RemoveWorktree", {"force": True})):
+        with pytest.raises(ConflictError, match=r"lib in .* work of its own"):
+            await shop.call(method, name="fix", **more)
+    shop.sh("rm lib/new", checkout)
+    await shop.merge()
+    assert await shop.prune() == ["fix"]
+
+
+async def test_a_nested_repository_is_not_pruned(shop):
+    await shop.make("git init -q inner; touch inner/new")
+    assert await shop.prune() == []
+
+
+async def test_commits_that_head_has_left_behind_are_not_pruned(shop):
+    await shop.make("echo 1 > notes; git commit -qam work; git switch -q --detach HEAD~")
+    assert await shop.prune() == []
+    assert "git switch blitz/fix" in (await shop.listed())["fix"].problem
+
+
+async def test_remove_refuses_unmerged_work_and_force_saves_it(shop):
+    checkout = await shop.make("mkdir d; echo 1 > d/new; chmod 500 d")
+    with pytest.raises(ConflictError, match="--force"):
+        await shop.call("RemoveWorktree", name="fix")
+    saved = (await shop.call("RemoveWorktree", name="fix", force=True)).saved
+    assert shop.sh(f"git show {saved}:d/new") == "1"
+    assert not Path(checkout.path).exists()
+    assert await shop.listed() == {}
+
+
+async def test_push_commits_what_is_left(shop):
+    await shop.make("echo 1 > new")
+    with pytest.raises(NotFoundError, match="git remote add"):
+        await shop.call("PushWorktree", name="fix")
+    shop.sh("git init -q --bare ../remote; git remote add origin ../remote")
+    await shop.call("PushWorktree", name="fix")
+    assert shop.sh("git -C ../remote show blitz/fix:new") == "1"
