@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-live lint format proto lock clean
+.PHONY: demo test test-live bench lint format proto lock clean
 
 demo: $(READY)
 	@$(BIN)/blitz demo
@@ -12,6 +12,9 @@ test: $(READY)
 
 test-live: $(READY)
 	$(BIN)/pytest -v -m live tests/live
+
+bench: $(READY)
+	$(BIN)/python -m tests.benchmarks.git_costs
 
 lint: $(READY)
 	$(BIN)/ruff check .

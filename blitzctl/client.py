@@ -22,6 +22,8 @@ from blitz.v1.run_service_pb2_grpc import RunServiceStub
 from blitz.v1.session_service_pb2_grpc import SessionServiceStub
 from blitz.v1.settings_service_pb2_grpc import SettingsServiceStub
 from blitz.v1.spend_service_pb2_grpc import SpendServiceStub
+from blitz.v1.undo_service_pb2_grpc import UndoServiceStub
+from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceStub
 from blitzctl.launcher import is_listening, start_daemon, wait_until_gone
 
 Sent = TypeVar("Sent")
@@ -63,6 +65,8 @@ class Client:
         self.sessions = SessionServiceStub(channel)
         self.settings = SettingsServiceStub(channel)
         self.spend = SpendServiceStub(channel)
+        self.undo = UndoServiceStub(channel)
+        self.worktrees = WorktreeServiceStub(channel)
 
     def __enter__(self) -> Self:
         return self

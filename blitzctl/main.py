@@ -31,6 +31,8 @@ _COMMANDS = {
     "approve": "requests:approve",
     "deny": "requests:deny",
     "answer": "requests:answer",
+    "worktrees": "worktrees:worktrees",
+    "undo": "undo:undo",
     "tasks": "tasks:tasks",
     "agent": "agent:agent",
     "cost": "cost:cost",
@@ -54,7 +56,8 @@ _GUESSES = {
     **dict.fromkeys(["login", "logout"], "auth"),
     **dict.fromkeys(["start", "restart"], "daemon start"),
     **dict.fromkeys(["kill", "cancel"], "stop"),
-    **dict.fromkeys(["undo", "diff", "worktrees"], "show"),
+    "diff": "worktrees diff",
+    "merge": "worktrees merge",
     "continue": "--continue",
     "version": "--version",
 }

@@ -24,6 +24,8 @@ from blitz.v1.run_service_pb2_grpc import add_RunServiceServicer_to_server
 from blitz.v1.session_service_pb2_grpc import add_SessionServiceServicer_to_server
 from blitz.v1.settings_service_pb2_grpc import add_SettingsServiceServicer_to_server
 from blitz.v1.spend_service_pb2_grpc import add_SpendServiceServicer_to_server
+from blitz.v1.undo_service_pb2_grpc import add_UndoServiceServicer_to_server
+from blitz.v1.worktree_service_pb2_grpc import add_WorktreeServiceServicer_to_server
 from blitzd.core.busy import Busy
 from blitzd.library.catalogue import Library
 from blitzd.models.registry import Models
@@ -37,23 +39,41 @@ from blitzd.rpc.runs import RunService
 from blitzd.rpc.sessions import SessionService
 from blitzd.rpc.settings import SettingsService
 from blitzd.rpc.spend import SpendService
+from blitzd.rpc.undo import UndoService
+from blitzd.rpc.worktrees import WorktreeService
 from blitzd.runs.admission import Admission
 from blitzd.runs.budget import Budget
+from blitzd.runs.ground import Groundwork
 from blitzd.runs.inbox import Inbox
 from blitzd.runs.recovery import end_abandoned_runs
-from blitzd.runs.scheduler import Scheduler
+from blitzd.runs.scheduler import Scheduler, Shared
 from blitzd.runs.sessions import Sessions
 from blitzd.runs.setup import Preparer
+from blitzd.runs.verification import Verifier
+from blitzd.runs.worktrees import Worktrees
 from blitzd.settings.keys import KeyStore
 from blitzd.settings.layers import load_user_settings
 from blitzd.store.log import Store
 from blitzd.store.spend import read_spend
+from blitzd.system.snapshots.store import Snapshots
 
 logger = logging.getLogger(__name__)
 
 _SERVICES = [
     f"blitz.v1.{name}Service"
-    for name in ("Agent", "Daemon", "Model", "Permission", "Request", "Run", "Session", "Settings", "Spend")
+    for name in [
+        "Agent",
+        "Daemon",
+        "Model",
+        "Permission",
+        "Request",
+        "Run",
+        "Session",
+        "Settings",
+        "Spend",
+        "Undo",
+        "Worktree",
+    ]
 ]
 
 # Time for watchers to be sent the last events.
@@ -75,8 +95,10 @@ async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) ->
     models, sessions, inbox = Models(keys), Sessions(store, home), Inbox(store)
     library, once = Library(home), Once(store.queries)
     budget = Budget()
-    scheduler = Scheduler(store, library, inbox, budget, busy)
-    admission = Admission(store, sessions, scheduler, Preparer(home, models, library))
+    worktrees, snapshots = Worktrees(home, store), Snapshots(home)
+    groundwork = Groundwork(worktrees, store.queries, sessions)
+    scheduler = Scheduler(Shared(store, library, inbox, budget, groundwork, snapshots), busy)
+    admission = Admission(store, sessions, scheduler, Preparer(home, models, library, worktrees))
 
     server = grpc.aio.server(interceptors=[Guard(busy)], options=transport.OPTIONS)
     add_AgentServiceServicer_to_server(AgentService(home, library, models, store), server)
@@ -90,6 +112,10 @@ async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) ->
     add_RunServiceServicer_to_server(RunService(store, sessions, scheduler, admission, once), server)
     add_SessionServiceServicer_to_server(SessionService(store, sessions), server)
     add_SettingsServiceServicer_to_server(SettingsService(home), server)
+    add_UndoServiceServicer_to_server(UndoService(home, store, sessions, snapshots), server)
+    add_WorktreeServiceServicer_to_server(
+        WorktreeService(worktrees, store.queries, Verifier(home, worktrees)), server
+    )
     await _add_standard_services(server)
 
     async with AsyncExitStack() as closing:

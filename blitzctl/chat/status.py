@@ -6,7 +6,7 @@ from blitz.durations import format_duration
 from blitz.v1.events_pb2 import Event
 from blitz.v1.types_pb2 import Request, Run
 from blitz.words import State
-from blitzctl.render.runs import dollars
+from blitzctl.render.words import dollars
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
@@ -67,7 +67,9 @@ def _doing(event: Event) -> str | None:
             return "writing" if event.delta.text else "thinking"
         case "tool_started":
             return f"{event.tool_started.tool} {event.tool_started.summary}"
-        case "tool_finished":
+        case "command_started":
+            return f"{event.command_started.purpose} {event.command_started.command}"
+        case "tool_finished" | "command_finished":
             return "thinking"
         case "run_state_changed":
             change = event.run_state_changed

@@ -11,9 +11,9 @@ from blitzctl.commands.agent_writing import create, edit
 from blitzctl.commands.common import connect, examples, json_option
 from blitzctl.render.json import as_json as to_json
 from blitzctl.render.json import json_line, print_json, report
-from blitzctl.render.runs import age_of, model_label
 from blitzctl.render.table import Cell, print_fields, print_table
 from blitzctl.render.text import complaint, count, hint, out, say, warn, warning
+from blitzctl.render.words import age_of, model_label
 
 
 @click.group(commands=[create, edit], epilog=examples("blitz agent list", "blitz agent create auditor"))

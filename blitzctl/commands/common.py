@@ -3,8 +3,10 @@
 import fcntl
 import sys
 import termios
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import fields
+from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -69,6 +71,20 @@ def one_of(name: str, flags: dict[str, str], without: str | None = None) -> Call
         return command
 
     return decorate
+
+
+def gathered(command: Callable[..., int], name: str, kind: Any, options: Sequence[Any]) -> Callable[..., int]:
+    """Add options to a command, which gets their values as one dataclass of this kind."""
+
+    @wraps(command)
+    def with_flags(**values: Any) -> int:
+        flags = kind(**{field.name: values.pop(field.name) for field in fields(kind)})
+        return command(**values, **{name: flags})
+
+    decorated: Callable[..., int] = with_flags
+    for option in reversed(options):
+        decorated = option(decorated)
+    return decorated
 
 
 class Count(click.ParamType[int]):

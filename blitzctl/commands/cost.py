@@ -8,9 +8,9 @@ import click
 from blitz.v1.spend_service_pb2 import ListSpendRequest, Spend
 from blitzctl.commands.common import Count, connect, examples, json_option
 from blitzctl.render.json import print_json
-from blitzctl.render.runs import dollars, model_label
 from blitzctl.render.table import print_table
 from blitzctl.render.text import count, hint, out, paint
+from blitzctl.render.words import dollars, model_label
 
 _WAYS = ("day", "workspace", "agent", "model")
 _SUMS = (

@@ -1,35 +1,27 @@
 """`demo`."""
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
 import click
 
 from blitz.errors import BlitzError
-from blitz.paths import Home
-from blitz.v1.run_service_pb2 import StartRunRequest, StopRunRequest
-from blitz.v1.session_service_pb2 import DeleteSessionRequest
-from blitz.v1.types_pb2 import Caller, Choices, Limits
-from blitz.words import Mode
-from blitzctl.caller import new_key, this_caller
-from blitzctl.commands.common import connect, examples
-from blitzctl.demo.project import PROMPT, TEST_COMMAND, create_project, tests_pass
-from blitzctl.exits import STOPPED
-from blitzctl.following import Foreground, find_terminal
-from blitzctl.render.requests import diff_lines
+from blitz.transport import own_environment
+from blitzctl.commands.common import examples
+from blitzctl.demo.project import TEST_COMMAND, create_project, tests_pass
 from blitzctl.render.text import out, paint
 
 _NEXT = """\
 To put a real model to work, give Blitz a key:
 
   export ANTHROPIC_API_KEY=...     or OPENAI_API_KEY, GEMINI_API_KEY, ...; or: blitz auth set anthropic
-  blitz --bg "fix the failing test"
+  blitz --bg --worktree --check "pytest -q" "fix the failing test"
 
 A local model needs no key: blitz --model ollama/MODEL "..." """
 
@@ -39,7 +31,7 @@ A local model needs no key: blitz --model ollama/MODEL "..." """
     "-m", "--model", metavar="PROVIDER/MODEL", help="Use this real model, with your keys and settings."
 )
 def demo(model: str | None) -> int:
-    """Watch Blitz fix a failing test in a scratch repository.
+    """Watch Blitz fix, check and merge, in a scratch repository.
 
     It needs no key: a scripted model drives a real daemon and real tools, all in a temporary folder.
     """
@@ -52,13 +44,13 @@ def demo(model: str | None) -> int:
             raise BlitzError("the demo needs git. Install it, and try again.") from None
         who = model or "a scripted model: its replies are fixed, but the daemon and the tools are real"
         out(paint(f"Blitz demo, with {who}.", "bold"))
-        out(f"\n{paint(f'> {PROMPT}', 'bold')}")
-        code = _work(project, env, model)
-        if code == STOPPED:
-            return code
-        diff = subprocess.run(["git", "diff"], cwd=project, env=env, capture_output=True).stdout
-        if diff:
-            out("\n" + "\n".join(diff_lines(diff.decode(errors="replace"))[2:]))
+        # A real model needs the user's own daemon, which has their keys and providers.
+        own = {**own_environment(), **{name: env[name] for name in ("PATH", "PYTHONDONTWRITEBYTECODE")}}
+        story = _Story(project, own if model else env, model)
+        try:
+            code = story.tell()
+        finally:
+            story.tidy()
         if not tests_pass(project, env):
             out(paint("\nThe demo ran the tests itself, and they still fail.", "red"))
             return code or 1
@@ -69,46 +61,86 @@ def demo(model: str | None) -> int:
     )
     if model is None:
         out(f"\n{_NEXT.strip()}")
-    return 0
+    return code
+
+
+@dataclass
+class _Story:
+    """Types the commands that a person would."""
+
+    project: Path
+    env: dict[str, str]
+    model: str | None
+    _runs: list[str] = field(default_factory=list)
+
+    def tell(self) -> int:
+        if self.model is None:
+            self._blitz("agent", "pin", "qa", _script("qa"), quiet=True)
+        check = shlex.join(TEST_COMMAND)
+        self._start("fix", "--worktree=fix-cart", "--check", check, "Fix the failing test in test_cart.py")
+        self._start("readme", "--worktree=readme", "Write a README of three lines")
+        fix, readme = self._runs
+        steps = [
+            ["agents"],
+            ["logs", "-f", fix],
+            ["wait", fix, readme],
+            ["worktrees", "diff", fix],
+            ["worktrees", "merge", readme],
+            ["worktrees", "merge", fix],
+        ]
+        return next(filter(None, (self._show(*step).returncode for step in steps)), 0)
+
+    def tidy(self) -> None:
+        if self.model is None:
+            self._blitz("daemon", "stop", quiet=True)
+            return
+        for run in self._runs:
+            for command in (["stop"], ["worktrees", "remove", "--force"], ["sessions", "rm"]):
+                self._blitz(*command, run, quiet=True)
+
+    def _start(self, script: str, *arguments: str) -> None:
+        # Nobody is there to ask, so the run gets what the job needs and no more.
+        rules = ["--allow", "write", "--allow", f"shell({shlex.join(TEST_COMMAND)} *)"]
+        unseen = [
+            "--model",
+            self.model or _script(script),
+            "--permission-mode",
+            "dont-ask",
+            "--max-turns",
+            "20",
+        ]
+        out(f"\n{paint('$ ' + shlex.join(['blitz', '--bg', *arguments]), 'bold')}")
+        started = self._blitz("--bg", *unseen, *rules, *arguments, quiet=True)
+        if started.returncode:
+            raise BlitzError(started.stderr.strip().removeprefix("error: "))
+        self._runs.append(started.stdout.strip())
+        out(self._runs[-1])
+
+    def _show(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        out(f"\n{paint('$ ' + shlex.join(['blitz', *arguments]), 'bold')}")
+        return self._blitz(*arguments)
+
+    def _blitz(self, *arguments: str, quiet: bool = False) -> subprocess.CompletedProcess[str]:
+        command = [sys.executable, "-P", "-m", "blitzctl", *arguments]
+        return subprocess.run(
+            command, cwd=self.project, env=self.env, stdin=subprocess.DEVNULL, capture_output=quiet, text=True
+        )
+
+
+def _script(name: str) -> str:
+    return f"script/{files('blitzctl.demo') / f'{name}.yaml'}"
 
 
 def _scratch_environment(scratch: Path) -> dict[str, str]:
     return {
+        **{
+            name: os.environ[name]
+            for name in ("TERM", "NO_COLOR", "LANG", "PYTHONPATH")
+            if name in os.environ
+        },
         "HOME": str(scratch),
+        "BLITZ_HOME": str(scratch / "blitz"),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "GIT_CONFIG_NOSYSTEM": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
-
-
-def _work(project: Path, env: dict[str, str], model: str | None) -> int:
-    if model:
-        # The user's own daemon, since it has their keys and providers.
-        client, caller = connect(), this_caller(project)
-        caller.env.update({name: env[name] for name in ("PATH", "PYTHONDONTWRITEBYTECODE")})
-    else:
-        client, caller = connect(Home(project.parent / "home")), Caller(directory=str(project), env=env)
-    terminal = find_terminal()
-    request = StartRunRequest(
-        caller=caller,
-        prompt=PROMPT,
-        choices=Choices(
-            model=model or f"script/{files('blitzctl.demo') / 'replies.yaml'}",
-            permission_mode=Mode.ACCEPT_EDITS,
-            allow=[f"shell({' '.join(TEST_COMMAND)} *)"],
-        ),
-        limits=Limits(max_turns=20),
-        no_input=terminal is None,
-        conversation=project.parent.name,
-        idempotency_key=new_key(),
-    )
-    try:
-        foreground = Foreground(client, caller, "text", terminal, advises=False)
-        return foreground.work(partial(client.call, client.runs.StartRun, request))
-    finally:
-        if model:
-            with suppress(BlitzError):
-                client.call(client.runs.StopRun, StopRunRequest(id=request.conversation))
-                client.call(client.sessions.DeleteSession, DeleteSessionRequest(id=request.conversation))
-        else:
-            client.shut_down()

@@ -16,7 +16,6 @@ from blitz.v1.types_pb2 import Run
 from blitz.words import Mode, SandboxState, State
 from blitzctl.caller import new_key, this_caller
 from blitzctl.commands.common import (
-    complete_runs,
     complete_sessions,
     connect,
     examples,
@@ -24,11 +23,12 @@ from blitzctl.commands.common import (
     run_argument,
     stdin_has_data,
 )
+from blitzctl.commands.place_options import PlaceFlags, RunCommand, place_options
 from blitzctl.commands.run_options import RunFlags, run_options
 from blitzctl.following import Foreground, Format, converse, find_terminal
 from blitzctl.render.json import print_json
-from blitzctl.render.runs import model_label
 from blitzctl.render.text import hint, out, warn
+from blitzctl.render.words import model_label
 
 _STILL_ASKS: dict[str, str] = {
     Mode.PLAN: "It changes nothing until you accept its plan",
@@ -44,15 +44,18 @@ _STILL_ASKS_UNSANDBOXED = dict.fromkeys(
 
 
 @click.command(
+    cls=RunCommand,
     epilog=examples(
         'blitz "why does @src/cart.py round down?"',
         'blitz --bg --max-cost-usd 2 "fix the failing test"',
+        'blitz --bg --worktree --check "pytest -q" "fix the cart total"',
         'git diff | blitz "review this" -',
         'blitz --continue "now add a test"',
-    )
+    ),
 )
 @click.argument("words", metavar="[PROMPT] [-]", nargs=-1)
 @run_options
+@place_options
 @click.option(
     "--dir",
     "directory",
@@ -62,7 +65,6 @@ _STILL_ASKS_UNSANDBOXED = dict.fromkeys(
 @click.option("-c", "--continue", "latest", is_flag=True, help="In this workspace's latest session.")
 @click.option("--resume", "session", metavar="ID", shell_complete=complete_sessions, help="In that session.")
 @click.option("--conversation", metavar="NAME", help="In the session of that name, created on first use.")
-@click.option("--after", metavar="ID", shell_complete=complete_runs, help="Queue until that run is done.")
 def run(
     words: Sequence[str],
     flags: RunFlags,
@@ -70,7 +72,7 @@ def run(
     latest: bool,
     session: str | None,
     conversation: str | None,
-    after: str | None,
+    where: PlaceFlags,
 ) -> int:
     """Work a prompt to its end. `blitz PROMPT` is short for this.
 
@@ -90,9 +92,11 @@ def run(
         choices=flags.choices,
         limits=flags.limits,
         background=flags.background,
-        after=after,
         idempotency_key=new_key(),
     )
+    request.MergeFrom(where.request(flags.models))
+    if len(flags.models) > 1 and not where.best_of:
+        raise UsageError("several models are for --best-of. Add that, or give one.")
     if session is not None:
         request.session = session
     elif conversation is not None:
@@ -201,6 +205,7 @@ def _announce(run: Run, warnings: Sequence[str], output_format: Format) -> int:
     else:
         out(run.id)
         doing = "is queued" if run.state == State.QUEUED else "works in the background"
+        doing += f", in the worktree {Path(run.worktree).name}" if run.worktree else ""
         hint(f"{run.id} {doing}, on {model_label(run.model)}.")
         asks = _STILL_ASKS | ({} if run.sandbox == SandboxState.ON else _STILL_ASKS_UNSANDBOXED)
         hint(f"{asks.get(run.permission_mode, 'Some calls may ask')} ({run.permission_mode} mode).")

@@ -11,8 +11,8 @@ from blitzctl.caller import new_key
 from blitzctl.commands.common import complete_requests, connect, examples, json_option, one_of
 from blitzctl.render.json import print_json, report
 from blitzctl.render.requests import how_to_answer, request_text
-from blitzctl.render.runs import age_of, place_of
 from blitzctl.render.text import hint, out, paint, say
+from blitzctl.render.words import age_of, place_of
 
 _LINES_IN_LIST = 20
 

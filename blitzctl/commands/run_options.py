@@ -1,16 +1,15 @@
 """The flags that `run` and `resume` share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import StrEnum
-from functools import wraps
-from typing import Any
 
 import click
 
+from blitz.errors import UsageError
 from blitz.v1.types_pb2 import Choices, Limits
 from blitz.words import Agency, Effort, Mode
-from blitzctl.commands.common import Count, Duration
+from blitzctl.commands.common import Count, Duration, gathered
 from blitzctl.following import Format
 
 
@@ -35,7 +34,14 @@ sandbox_option = click.option(
 _OPTIONS = [
     click.option("--bg", "background", is_flag=True, help="Start it, print its id and return."),
     click.option("--agent", metavar="NAME", help="The agent to work as."),
-    click.option("-m", "--model", metavar="PROVIDER/MODEL", help="See `blitz models`."),
+    click.option(
+        "-m",
+        "--model",
+        "models",
+        multiple=True,
+        metavar="PROVIDER/MODEL",
+        help="See `blitz models`. With --best-of, several.",
+    ),
     click.option("--persona", metavar="NAME", help="A tone: default, coder, researcher or your own."),
     mode_option,
     allow_option,
@@ -65,7 +71,7 @@ _OPTIONS = [
 class RunFlags:
     background: bool
     agent: str | None
-    model: str | None
+    models: tuple[str, ...]
     permission_mode: str | None
     allow: tuple[str, ...]
     deny: tuple[str, ...]
@@ -79,6 +85,12 @@ class RunFlags:
     output_format: Format
     as_json: bool
 
+    def __post_init__(self) -> None:
+        if self.background and self.format == "stream-json":
+            raise UsageError(
+                "--bg returns at once, so it has no events to print. Use `blitz attach ID --json`."
+            )
+
     @property
     def format(self) -> Format:
         return "json" if self.as_json and self.output_format == "text" else self.output_format
@@ -87,7 +99,7 @@ class RunFlags:
     def choices(self) -> Choices:
         return Choices(
             agent=self.agent,
-            model=self.model,
+            model=self.models[-1] if self.models else None,
             persona=self.persona,
             agency=self.agency,
             effort=self.effort,
@@ -104,17 +116,4 @@ class RunFlags:
 
 def run_options(command: Callable[..., int]) -> Callable[..., int]:
     """Adds the flags, and hands them to the command as `flags`."""
-
-    @wraps(command)
-    def with_flags(**values: Any) -> int:
-        flags = RunFlags(**{field.name: values.pop(field.name) for field in fields(RunFlags)})
-        if flags.background and flags.format == "stream-json":
-            raise click.UsageError(
-                "--bg returns at once, so it has no events to print. Use `blitz attach ID --json`."
-            )
-        return command(flags=flags, **values)
-
-    decorated: Callable[..., int] = with_flags
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return gathered(command, "flags", RunFlags, _OPTIONS)

@@ -22,7 +22,7 @@ _LONGEST_ALARM = 10**8
 @click.option("-a", "--all", "everything", is_flag=True, help="Every run that is stored.")
 @json_option
 def agents(everything: bool, as_json: bool) -> None:
-    """List runs: the live ones, and the last 20 others.
+    """List runs: live, unmerged, and the last 20 others.
 
     It covers every workspace. `blitz runs` is the same.
     """

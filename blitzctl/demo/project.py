@@ -3,7 +3,6 @@
 import subprocess
 from pathlib import Path
 
-PROMPT = "A test in test_cart.py fails. Find the cause and fix it. Run the tests with: python3 -m unittest"
 TEST_COMMAND = ["python3", "-m", "unittest"]
 
 _FILES = {
@@ -32,8 +31,9 @@ def create_project(folder: Path, env: dict[str, str]) -> None:
     folder.mkdir()
     for name, text in _FILES.items():
         (folder / name).write_text(text)
-    identity = ["-c", "user.name=Blitz demo", "-c", "user.email=demo@example.invalid"]
-    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Add the cart"]):
+    settings = {"user.name": "Blitz demo", "user.email": "demo@example.invalid", "commit.gpgSign": "false"}
+    configure = [["config", key, value] for key, value in settings.items()]
+    for command in (["init", "-b", "main"], *configure, ["add", "."], ["commit", "-m", "Add the cart"]):
         subprocess.run(["git", *command], cwd=folder, env=env, check=True, capture_output=True)
 
 

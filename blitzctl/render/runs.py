@@ -1,64 +1,27 @@
 """Runs, for a glance."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from blitz.durations import format_duration
 from blitz.text import one_line
-from blitz.v1.events_pb2 import RunEnded, TaskEnded
-from blitz.v1.types_pb2 import Run, Session
-from blitz.words import ENDED, Reason, State
+from blitz.v1.types_pb2 import Run
+from blitz.words import ENDED, State
+from blitzctl.render.attempts import attempts_table
 from blitzctl.render.table import Cell, print_fields, print_table
-from blitzctl.render.text import Style, count, out, paint, safe
+from blitzctl.render.text import count, out, paint, safe
+from blitzctl.render.words import age_of, cost_of, dollars, model_label, place_of, state_of
 
-STATE_STYLES: dict[str, Style] = {
-    State.QUEUED: "dim",
-    State.RUNNING: "cyan",
-    State.WAITING: "yellow",
-    State.DONE: "green",
-    State.LIMITED: "yellow",
-    State.FAILED: "red",
-    State.STOPPED: "dim",
-}
+_TEST_FILE = re.compile(
+    r"(^|/)(tests?|specs?|__tests__)/|(^|/)(test_|conftest\.)|[._-](test|spec)s?\.|[a-z]Tests?\."
+)
 _HEADINGS = ["STATE", "AGENT", "AGE", "COST", "WHERE", "PROMPT"]
 _DISPENSABLE = ["AGENT", "AGE", "WHERE", "COST"]
 
 
 def waits_for_person(run: Run) -> bool:
     return run.open_requests > 0
-
-
-def state_of(run: Run | RunEnded | TaskEnded) -> tuple[str, Style]:
-    if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
-        return "done, with refusals", "yellow"
-    return f"{run.state}: {run.reason}" if run.reason else run.state, STATE_STYLES.get(run.state, "plain")
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:.2f}"
-
-
-def cost_of(record: Run | Session) -> str:
-    return dollars(record.cost_usd) if record.HasField("cost_usd") else "?"
-
-
-def age_of(moment: Timestamp) -> str:
-    seconds = max(time.time() - moment.seconds, 0)
-    unit, size = next(
-        (u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= s or s == 1
-    )
-    return f"{int(seconds // size)}{unit}"
-
-
-def model_label(model: str) -> str:
-    return f"script/{Path(model).name} (scripted)" if model.startswith("script/") else model
-
-
-def place_of(workspace: str) -> str:
-    return one_line(Path(workspace).name or workspace, 24)
 
 
 def print_runs(runs: Sequence[Run]) -> None:
@@ -90,7 +53,7 @@ def _columns(run: Run) -> list[Cell]:
         run.agent,
         age_of(run.created_at),
         cost_of(run),
-        place_of(run.workspace),
+        place_of(run.workspace) + (f" ({place_of(run.worktree)})" if run.worktree else ""),
         run.prompt.lstrip(),
     ]
 
@@ -117,11 +80,13 @@ def next_step(run: Run) -> str:
             f"{run.id} goes on. Follow it with `blitz attach {run.id}`, or end it with `blitz stop {run.id}`."
         )
     if run.state != State.DONE:
-        higher = " --max-cost-usd AMOUNT" if run.reason == Reason.MAX_COST else ""
+        higher = " --max-cost-usd AMOUNT" if f"cost cap of {run.id}," in run.error else ""
         unread = f"It never read {count(run.unread_messages, 'message')}. " if run.unread_messages else ""
         return f"{unread}To go on: blitz resume {run.id}{higher}"
     if run.needs_person:
         return "What needed approval was refused. Use a terminal, --bg or a looser --permission-mode."
+    if run.worktree:
+        return f"To review it: blitz worktrees diff {run.id}\nTo take it: blitz worktrees merge {run.id}"
     return ""
 
 
@@ -136,6 +101,8 @@ def print_run(run: Run, tasks: Sequence[Run]) -> None:
             ("Error", run.error),
             ("Prompt", one_line(run.prompt, 400)),
             ("Where", run.workspace),
+            ("Worktree", run.worktree and f"{run.worktree}, on {run.branch}"),
+            ("Check", _check_line(run)),
             ("Agent", f"{run.agent} on {model_label(run.model)}, in {run.permission_mode} mode"),
             ("Sandbox", run.sandbox),
             ("Time", f"started {age_of(run.created_at)} ago, {_duration(run)} in all{limit}"),
@@ -146,7 +113,6 @@ def print_run(run: Run, tasks: Sequence[Run]) -> None:
                 f"{cost_of(run)}{cap}" if run.HasField("cost_usd") else "unknown: the model has no price",
             ),
             ("Tasks", "\n".join(_task_line(task) for task in reversed(tasks))),
-            ("Changed", "\n".join(run.changed_files)),
             (
                 "Refused",
                 "\n".join(f"{call.tool} {call.summary}: {call.reason}" for call in run.refused_calls),
@@ -156,8 +122,28 @@ def print_run(run: Run, tasks: Sequence[Run]) -> None:
     if run.result:
         label = "" if run.state == State.DONE else paint("The last that it said:", "dim") + "\n"
         out(f"\n{label}{safe(run.result.strip())}")
-    if step := next_step(run):
+    if run.attempts:
+        out(f"\n{attempts_table(run.attempts)}")
+    if run.changed_files:
+        out(f"\n{paint('Changed:', 'dim')}")
+        out("\n".join(_changed_line(run, path) for path in run.changed_files))
+    step = next_step(run) or (f"To take it back: blitz undo {run.id}" if run.changed_files else "")
+    if step:
         out(f"\n{paint(step, 'dim')}")
+
+
+def _check_line(run: Run) -> str:
+    outcome = ("passed" if run.check_passed else "failed") if run.HasField("check_passed") else "not run"
+    return (
+        f"{run.check.command} ({outcome})" if run.HasField("check") and not run.best_of else run.check.command
+    )
+
+
+def _changed_line(run: Run, path: str) -> str:
+    """A check proves little if the agent rewrote what it runs."""
+    suspect = run.HasField("check") and _TEST_FILE.search(path)
+    mark = paint("  a test: see that the check still means something", "yellow") if suspect else ""
+    return f"  {safe(path)}{mark}"
 
 
 def _task_line(task: Run) -> str:

@@ -19,6 +19,12 @@ _NARROWEST_LAST = 20
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[Cell]], dispensable: Sequence[str] = ()
 ) -> None:
+    out(table_text(headings, rows, dispensable))
+
+
+def table_text(
+    headings: Sequence[str], rows: Iterable[Sequence[Cell]], dispensable: Sequence[str] = ()
+) -> str:
     """One line a row. To fit a terminal, dispensable columns go in that order, and the last one is cut."""
     table = [[_cell((heading, "dim")) for heading in headings], *([*map(_cell, row)] for row in rows)]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*table, strict=True)][:-1]
@@ -38,7 +44,7 @@ def print_table(
             for (text, style), width in zip(cells, widths, strict=True)
         )
         lines.append(_GAP.join([*padded, paint(fit(last, room), last_style)]).rstrip())
-    out("\n".join(lines))
+    return "\n".join(lines)
 
 
 def print_fields(fields: Iterable[tuple[str, Cell]]) -> None:

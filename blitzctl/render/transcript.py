@@ -6,10 +6,11 @@ from typing import Protocol
 from blitz.durations import format_duration
 from blitz.v1 import events_pb2 as ev
 from blitz.words import CallStatus, Decider, Level, Remember, Sender, State, Verdict
+from blitzctl.render.attempts import attempts_table
 from blitzctl.render.json import json_line
 from blitzctl.render.requests import how_to_answer, request_text
-from blitzctl.render.runs import model_label, state_of
 from blitzctl.render.text import Style, Writer, paint, safe, warning
+from blitzctl.render.words import model_label, state_of
 
 _MARKS: dict[str, tuple[str, Style]] = {
     CallStatus.OK: ("✓", "green"),
@@ -110,6 +111,8 @@ class Transcript:
                 return _call(body, self.verbose)
             case ev.TaskStarted() | ev.TaskProgress() | ev.TaskEnded():
                 return _of_task(body)
+            case ev.CommandFinished() | ev.WorktreeReady() | ev.AttemptsCompared():
+                return _of_errand(body, self.verbose)
             case ev.RequestOpened():
                 how = "" if self.can_answer else f"\n  {paint(how_to_answer(body.request), 'dim')}"
                 return request_text(body.request) + how
@@ -128,6 +131,19 @@ def _call(call: ev.ToolFinished, verbose: bool) -> str:
     line = "  " + " ".join(filter(None, [*words, brief and paint(f"· {brief}", "dim")]))
     details = (call.diff or call.output).rstrip().split("\n") if verbose else []
     return "\n".join([line, *(paint(f"      {detail}", "dim") for detail in details)])
+
+
+def _of_errand(body: ev.CommandFinished | ev.WorktreeReady | ev.AttemptsCompared, verbose: bool) -> str:
+    match body:
+        case ev.WorktreeReady():
+            return paint(f"  In the worktree {body.checkout.name}, on {body.checkout.branch}.", "dim")
+        case ev.AttemptsCompared():
+            return attempts_table(body.attempts)
+    status = CallStatus.OK if body.passed else CallStatus.ERROR
+    call = ev.ToolFinished(
+        tool=body.purpose, summary=body.command, status=status, brief=body.brief, output=body.output
+    )
+    return _call(call, verbose)
 
 
 def _of_task(body: ev.TaskStarted | ev.TaskProgress | ev.TaskEnded) -> str:

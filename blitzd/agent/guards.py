@@ -1,5 +1,6 @@
 """Checks made before each turn. A guard ends the run, returns a reminder for the model, or passes."""
 
+import re
 from collections.abc import Callable
 
 from blitz.v1.types_pb2 import Run
@@ -13,6 +14,10 @@ Guard = Callable[[Run, Transcript], str | None]
 _NUDGE_AT_REPEATS = 3
 _END_AT_REPEATS = 6
 _MAX_FRUITLESS_REPLIES = 4
+
+_NOT_PROSE = re.compile(r"```.*?```|`[^`\n]*`|https?://\S+", re.DOTALL)
+_LIST_ITEM = re.compile(r"\s*([-*]\s|\w[.)]\s|$)")
+_ASKING = re.compile(r"[?\uff1f]|\bplease confirm\b|\bbefore I (go on|continue|proceed)\b", re.IGNORECASE)
 
 
 def turn_limit(run: Run, transcript: Transcript) -> str | None:
@@ -59,6 +64,14 @@ def unfinished_reply(run: Run, transcript: Transcript) -> str | None:
     if cut_off:
         return "Your reply was cut off at the output limit. Go on from exactly where it stopped."
     return "Your reply was empty. Go on with the task, or give your final answer."
+
+
+def asks_something(answer: str) -> bool:
+    """Whether an answer ends by asking the reader, perhaps ahead of a list of choices."""
+    lines = _NOT_PROSE.sub("", answer).strip().splitlines()
+    while len(lines) > 1 and _LIST_ITEM.match(lines[-1]):
+        lines.pop()
+    return bool(_ASKING.search("\n".join(lines).rpartition("\n\n")[2]))
 
 
 GUARDS: list[Guard] = [turn_limit, repetition, unfinished_reply]

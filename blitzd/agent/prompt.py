@@ -7,6 +7,7 @@ from datetime import date
 
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import SystemChanged
+from blitz.v1.types_pb2 import Check, Checkout
 from blitz.words import Agency, Mode
 from blitzd.library.agents import Agent
 from blitzd.library.instructions import Instruction
@@ -54,6 +55,7 @@ class Briefing:
     sandbox: str
     roster: str
     is_task: bool
+    arrangements: str
 
     def system(self) -> SystemChanged:
         """Holds nothing that changes from one step to the next, so that prompt caches hit."""
@@ -63,6 +65,7 @@ class Briefing:
             _AS_TASK if self.is_task else "",
             self.roster if InvokeAgent in self.tools else "",
             _surroundings(self.shell) if self.tools else "",
+            self.arrangements,
             self.sandbox if RunShellCommand in self.tools else "",
         ]
         if self.instructions:
@@ -72,6 +75,19 @@ class Briefing:
             parts += [f'<instructions path="{i.path}">\n{i.text}\n</instructions>' for i in self.instructions]
         prompt = sendable("\n\n".join(filter(None, parts)))
         return SystemChanged(prompt=prompt, tools=[tool.spec() for tool in self.tools])
+
+
+def arrangements(checkout: Checkout | None, check: Check | None) -> str:
+    lines = []
+    if checkout:
+        lines.append(
+            f"The workspace is a git worktree of your own, on the branch {checkout.branch}. "
+            f"Stay out of the main checkout, {checkout.workspace}. "
+            "The user will review and merge what you leave here, committed or not."
+        )
+    if check:
+        lines.append(f"When you give your final answer, this is run and must pass: {check.command}")
+    return "\n".join(lines)
 
 
 def roster(own: Agent, agents: Iterable[Agent]) -> str:
@@ -92,7 +108,9 @@ def mode_reminder(before: str, now: Mode, *, can_leave: bool) -> str | None:
 
 
 def _surroundings(shell: Shell) -> str:
-    kind = "a git repository" if (shell.workspace / ".git").exists() else "not a git repository"
+    # A worktree that is yet to be made is one too.
+    is_git = (shell.workspace / ".git").exists() or not shell.workspace.exists()
+    kind = "a git repository" if is_git else "not a git repository"
     lines = [f"Workspace: {shell.workspace} ({kind}). Paths are relative to it, and commands start there."]
     if shell.directory != shell.workspace:
         lines.append(f"The user is in its folder {shell.directory.relative_to(shell.workspace)}.")

@@ -23,6 +23,7 @@ class Transcript:
         self.replies = 0
         self.fruitless_replies = 0
         """Replies in a row that held neither a call nor a whole answer."""
+        self.failed_checks = 0
         self.said = ""
         """The last thing that the model said in this run."""
         self.warned_of_size = False
@@ -41,7 +42,9 @@ class Transcript:
             case ev.RunCreated():
                 self.said, self._cut_off = "", False
             case ev.RunConfigured():
-                self.fruitless_replies = 0
+                self.fruitless_replies = self.failed_checks = 0
+            case ev.CommandFinished(purpose="check", passed=False):
+                self.failed_checks += 1
             case ev.Notice() if body.topic == CONTEXT_TOPIC:
                 self.warned_of_size = True
             case ev.ContextCompacted():

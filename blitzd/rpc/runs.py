@@ -76,6 +76,7 @@ class RunService(RunServiceServicer):
 
     async def _start(self, request: pb.StartRunRequest) -> Admitted:
         shell, key = Shell.of(request.caller), request.idempotency_key
+        in_worktree = request.HasField("worktree") or request.HasField("best_of")
         order = Order(
             shell,
             request.choices,
@@ -84,7 +85,11 @@ class RunService(RunServiceServicer):
             no_input=request.no_input,
             interactive=request.interactive,
             after=(await self.store.queries.run(request.after)).id if request.HasField("after") else None,
-            default_mode=Mode.ACCEPT_EDITS if request.background else Mode.DEFAULT,
+            default_mode=Mode.ACCEPT_EDITS if request.background or in_worktree else Mode.DEFAULT,
+            worktree=request.worktree if in_worktree else None,
+            check=request.check if request.HasField("check") else None,
+            best_of=request.best_of,
+            models=request.models,
         )
         writing = Writing(request.prompt, request.input)
         if request.HasField("conversation"):

@@ -22,11 +22,14 @@ class Activity:
         self._worked = log.run.worked_seconds
         self._working_since = 0.0
         self._ended = False
+        self._wait_counts = False
         self._parent: Activity | None = None
         self._tasks: set[Activity] = set()
 
     def adopt(self, task: "Activity") -> None:
         """A wait for tasks is working time only while one of them works."""
+        if task._parent:
+            task._parent._tasks.discard(task)
         task._parent = self
         self._tasks.add(task)
 
@@ -48,7 +51,9 @@ class Activity:
             await self._turn
             self._enter(State.RUNNING)
 
-    async def wait(self, reason: Reason, until: Awaitable[object]) -> None:
+    async def wait(self, reason: Reason, until: Awaitable[object], *, counts: bool = False) -> None:
+        """`counts`: as working time. A wait that other runs have caused is a queue, and does not."""
+        self._wait_counts = counts
         self.pause(reason)
         await until
         self.proceed()
@@ -72,7 +77,7 @@ class Activity:
             return run.state == State.RUNNING and not self._ended
         if run.reason == Reason.TASKS:
             return any(task._is_working for task in self._tasks)
-        return run.reason in (Reason.PROVIDER, Reason.BUDGET)
+        return run.reason == Reason.PROVIDER and self._wait_counts
 
     def _enter(self, state: State, reason: Reason | None = None) -> None:
         self._stop_clock()

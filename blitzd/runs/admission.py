@@ -6,14 +6,14 @@ from pathlib import Path
 
 from blitz.errors import ConflictError
 from blitz.v1.events_pb2 import MessageQueued, SessionCreated
-from blitz.v1.types_pb2 import Choices
-from blitz.words import Mode, Sender, State
+from blitz.v1.types_pb2 import Choices, Run
+from blitz.words import Mode, Reason, Sender, State
 from blitzd.agent.compaction import check_fit
 from blitzd.runs.letters import Letter, Writing
 from blitzd.runs.limits import resumed_limits
 from blitzd.runs.opening import crowding, notices, opening_events
 from blitzd.runs.orders import Order
-from blitzd.runs.posts import Post, find_post
+from blitzd.runs.posts import Post, find_post, is_capped
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.sessions import Session, Sessions
 from blitzd.runs.setup import Preparer, Setup
@@ -46,8 +46,9 @@ class Admission:
     async def start_session(
         self, order: Order, writing: Writing, key: str, name: str | None = None
     ) -> Admitted:
-        setup = await self.preparer.prepare(order, Choices())
-        letter = self._checked(await writing.letter(order.shell, setup.catalogue.agents), setup)
+        setup = await self.preparer.prepare(order, writing.whole, Choices())
+        letter = await writing.letter(order.shell, () if order.best_of else setup.catalogue.files)
+        self.scheduler.require_open()
         session = self.sessions.create(SessionCreated(workspace=str(order.shell.workspace), name=name))
         return await self._launch(Post(session, self.store.new_id("run")), setup, letter, key)
 
@@ -60,6 +61,7 @@ class Admission:
         async with self.sessions.hold(session_id) as session:
             letter = await writing.letter(order.shell) if session.live_run else None
             if letter and (runner := self.scheduler.runner_in(session)) and not runner.ending:
+                _refuse_best_of(runner.post.run, "steer")
                 check_fit(letter.message.text, runner.model)
                 after_seq = session.journal.seq
                 await runner.log.append(letter.message, *notices(letter.warnings), idempotency_key=key)
@@ -80,34 +82,51 @@ class Admission:
                 )
             if run.state == State.DONE:
                 raise ConflictError(f'{run_id} is done. To ask for more: `blitz send {run_id} "TEXT"`.')
+            _refuse_best_of(run, "resume")
+            if run.tasks and not run.turns:
+                raise ConflictError(
+                    f"{run_id} only passed its prompt on. To go on: `blitz resume {run.tasks[0]}`."
+                )
             order = replace(
                 order,
                 limits=resumed_limits(run, order.limits, session.memory.granted),
                 default_mode=Mode(run.permission_mode),
-                after=run.after
-                if run.after and not run.turns and await self.store.queries.is_live(run.after)
-                else None,
-                capped=any(ancestor.run.limits.HasField("max_cost_usd") for ancestor in post.ancestors()),
+                after=await self._still_after(run),
+                capped=is_capped(post.parent),
             )
-            setup = await self._prepare_in(session, order)
-            return await self._launch(post, setup, self._checked(Letter(_RESUMED), setup), key)
+            setup = await self._prepare_in(session, order, "")
+            self.scheduler.require_open()
+            return await self._launch(post, setup, Letter(_RESUMED), key)
 
     async def _start_task(self, parent: Post, order: Order, message: MessageQueued) -> str:
-        setup = await self.preparer.prepare(order, Choices())
-        letter = self._checked(Letter(message), setup)
+        setup = await self.preparer.prepare(order, message.text, Choices())
+        self.scheduler.require_open()
         created = SessionCreated(
             workspace=parent.run.workspace, parent=parent.session.id, mandate=order.mandate
         )
         post = Post(
             self.sessions.create(created), self.store.new_id("task"), parent, awaited=not order.background
         )
-        return (await self._launch(post, setup, letter, "")).run
+        return (await self._launch(post, setup, Letter(message), "")).run
 
     async def _start_in(self, session: Session, order: Order, writing: Writing, key: str) -> Admitted:
-        setup = await self._prepare_in(session, order)
-        agents = () if session.memory.mandate.depth else setup.catalogue.agents
-        letter = self._checked(await writing.letter(order.shell, agents), setup)
-        return await self._launch(Post(session, self.store.new_id("run")), setup, letter, key)
+        # What goes on in a task's session stays in its tree, under its caps.
+        above = session.journal.records.latest_run.parent
+        parent = await find_post(above, self.store.queries, self.sessions) if above else None
+        setup = await self._prepare_in(session, replace(order, capped=is_capped(parent)), writing.whole)
+        agents = () if parent or order.best_of else setup.catalogue.files
+        letter = await writing.letter(order.shell, agents)
+        self.scheduler.require_open()
+        return await self._launch(
+            Post(session, self.store.new_id("task" if parent else "run"), parent), setup, letter, key
+        )
+
+    async def _still_after(self, run: Run) -> str | None:
+        """To resume a run that has been told of its dependency's failure is to say that it may go ahead."""
+        if not run.after or run.turns:
+            return None
+        excused = run.reason == Reason.DEPENDENCY and not await self.store.queries.is_live(run.after)
+        return None if excused else run.after
 
     async def _require_idle(self, session: Session) -> None:
         if runner := self.scheduler.runner_in(session):
@@ -118,19 +137,17 @@ class Admission:
                 )
             await runner.ended()
 
-    async def _prepare_in(self, session: Session, order: Order) -> Setup:
-        last = session.journal.records.latest_run
-        shell = _shell_within(session, order.shell)
-        order = replace(order, shell=shell, default_model=last.model, mandate=session.memory.mandate)
-        return await self.preparer.prepare(
-            order, session.memory.chosen, session.memory.chosen.agent or last.agent
+    async def _prepare_in(self, session: Session, order: Order, prompt: str) -> Setup:
+        last, memory = session.journal.records.latest_run, session.memory
+        order = replace(
+            order,
+            shell=_shell_within(session, order.shell),
+            default_model=last.model,
+            mandate=memory.mandate,
+            checkout=memory.checkout,
+            check=order.check or memory.check,
         )
-
-    def _checked(self, letter: Letter, setup: Setup) -> Letter:
-        """The last checks. No await may come between this and the launch."""
-        check_fit(letter.message.text, setup.model.info)
-        self.scheduler.require_open()
-        return letter
+        return await self.preparer.prepare(order, prompt, memory.chosen, memory.chosen.agent or last.agent)
 
     async def _launch(self, post: Post, setup: Setup, letter: Letter, key: str) -> Admitted:
         live = [runner.log.run for runner in self.scheduler]
@@ -163,6 +180,13 @@ class Admission:
             return []
         self._told.add(trouble.cause)
         return [f"There is no sandbox, so commands will ask: {trouble.cause}\n{trouble.remedy}"]
+
+
+def _refuse_best_of(run: Run, verb: str) -> None:
+    if run.best_of:
+        raise ConflictError(
+            f"{run.id} only compares attempts. You can {verb} one of them: `blitz tasks list {run.id}`."
+        )
 
 
 def _shell_within(session: Session, shell: Shell) -> Shell:

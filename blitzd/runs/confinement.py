@@ -1,8 +1,10 @@
 """What holds a run in: its gate, and the walls of its sandbox."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
 
 from blitz.errors import UsageError
 from blitz.paths import Home
@@ -12,10 +14,12 @@ from blitz.v1.types_pb2 import Choices
 from blitz.words import SandboxState, Verdict
 from blitzd.core.rules import KINDS, Rule
 from blitzd.library.agents import Agent
-from blitzd.policy.bounds import survey
+from blitzd.policy.bounds import Bounds, survey
 from blitzd.policy.gate import Gate
 from blitzd.settings.layers import Layered
 from blitzd.system.sandbox.backend import Backend, SandboxUnavailableError, find_backend
+from blitzd.system.sandbox.enclosure import Enclosure
+from blitzd.system.sandbox.sandbox import Sandbox
 from blitzd.system.workspace import Shell
 from blitzd.tools.base import Tool
 from blitzd.tools.registry import TOOLS
@@ -33,6 +37,19 @@ class Confinement:
     backend: Backend | None
     trouble: SandboxUnavailableError | None
     """Why there is no sandbox, if the user did not turn it off."""
+    _survey: Callable[[Path], Bounds]
+
+    async def around(self, root: Path, also_readable: Path | None = None) -> Self:
+        """The same confinement, for the checkout at `root` as it is now."""
+        bounds = self.gate.bounds
+        if root != bounds.workspace:
+            bounds = await asyncio.to_thread(self._survey, root)
+        if also_readable:
+            bounds = replace(bounds, readable=[*bounds.readable, also_readable])
+        return replace(self, gate=replace(self.gate, bounds=bounds))
+
+    def sandbox(self, enclosure: Enclosure) -> Sandbox | None:
+        return Sandbox(self.backend, self.gate.bounds.walls, enclosure) if self.backend else None
 
     @property
     def state(self) -> SandboxState:
@@ -81,8 +98,12 @@ async def confine(
             trouble = error
     commands = [[Rule(Verdict.ALLOW, "shell", pattern, "") for pattern in each] for each in held_to]
     own = [home.root, home.socket.parent]
-    bounds = await asyncio.to_thread(survey, shell, settings, rules, own, sandboxed=backend is not None)
-    return Confinement(Gate(bounds, rules, commands), backend, trouble)
+
+    def survey_at(root: Path) -> Bounds:
+        return survey(Shell(root, root, shell.env), settings, rules, own, sandboxed=backend is not None)
+
+    bounds = await asyncio.to_thread(survey_at, shell.workspace)
+    return Confinement(Gate(bounds, rules, commands), backend, trouble, survey_at)
 
 
 def rule_warnings(rules: Sequence[Rule], held: Sequence[type[Tool]] = ()) -> list[str]:

@@ -3,19 +3,21 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from blitz.errors import BlitzError
 from blitz.text import one_line
 from blitz.v1.events_pb2 import MessageQueued, MessagesWithdrawn, RunEnded
+from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Run
 from blitz.words import ENDED, Reason, Sender, State
 from blitzd.core.errors import ToolError
 from blitzd.core.events import Body
+from blitzd.library.agents import Agent
 from blitzd.library.catalogue import Library
 from blitzd.runs.activity import Activity
 from blitzd.runs.letters import without_address
-from blitzd.runs.mandates import task_order
+from blitzd.runs.mandates import attempt_order, task_order
 from blitzd.runs.orders import MAX_DEPTH, Order
 from blitzd.runs.posts import Post
 from blitzd.runs.setup import Setup
@@ -41,21 +43,35 @@ class Crew:
     def agents(self) -> Sequence[tuple[str, str]]:
         return [(agent.name, agent.description) for agent in self.setup.catalogue.agents.values()]
 
-    async def start(self, agent: str, prompt: str, *, background: bool | None) -> Run:
-        if background and self.setup.order.mandate.depth:
+    async def start(
+        self, agent: str, prompt: str, *, background: bool | None, isolated: bool | None = None
+    ) -> Run:
+        is_top = not self.setup.order.mandate.depth
+        if background and not is_top:
             raise ToolError("Only the top-level agent can start background tasks. Leave out `background`.")
-        return await self._start(
-            agent, MessageQueued(sender=Sender.USER, text=prompt), background, by_person=False
-        )
+        found = await self._find(agent)
+        isolated = found.isolation if isolated is None else isolated
+        background = is_top and (found.background or isolated) if background is None else background
+        if isolated and not background:
+            raise ToolError(f"{found.name} would work in a worktree, which only a background task can.")
+        order = task_order(self.post, self.setup, found, background=background, by_person=False)
+        order = replace(order, worktree=NewWorktree() if isolated else None)
+        return await self._spawn(order, MessageQueued(sender=Sender.USER, text=prompt))
+
+    async def attempt(self, message: MessageQueued, number: int, model: str | None) -> Run:
+        return await self._spawn(attempt_order(self.post, self.setup, number, model), message)
 
     async def summon(self, message: MessageQueued) -> Run:
         passed = MessageQueued(
             sender=Sender.USER, text=without_address(message.text), attachments=message.attachments
         )
-        return await self._start(message.agent, passed, background=False, by_person=True)
+        agent = await self._find(message.agent)
+        order = task_order(self.post, self.setup, agent, background=False, by_person=True)
+        order.limits.max_turns = min(order.limits.max_turns, self.post.run.limits.max_turns)
+        return await self._spawn(replace(order, worktree=NewWorktree() if agent.isolation else None), passed)
 
     async def tasks(self) -> Sequence[Run]:
-        return [await self.store.queries.run(task) for task in self._own_tasks()]
+        return [found for task in self._own_tasks() if (found := await self.store.queries.find_run(task))]
 
     async def wait(self, task: str, seconds: float | None) -> Run:
         found = await self._get(task)
@@ -63,6 +79,12 @@ class Crew:
             await self.activity.wait(Reason.TASKS, self._until_ended(task, seconds))
             found = await self._get(task)
         return found
+
+    async def collect(self, task: str) -> Run:
+        """Wait for a task whose end the model is not to be told of by a report."""
+        ended = await self.wait(task, None)
+        self.post.note(*self.take_report(task))
+        return ended
 
     async def stop(self, task: str) -> Run:
         await self._get(task)
@@ -75,21 +97,19 @@ class Crew:
         ]
         return [MessagesWithdrawn(messages=reports)] if reports else []
 
-    async def _start(
-        self, name: str, message: MessageQueued, background: bool | None, *, by_person: bool
-    ) -> Run:
-        depth = self.setup.order.mandate.depth
-        if depth >= MAX_DEPTH:
-            raise ToolError(f"Tasks nest at most {MAX_DEPTH} deep. Do this work yourself.")
+    async def _find(self, name: str) -> Agent:
         try:
             # Read afresh, since this run may itself have written the agent.
-            agent = (await asyncio.to_thread(self.library.read, self.setup.order.shell)).require(name)
-            if agent.isolation:
-                raise ToolError(f"{agent.name} asks for a worktree of its own, which Blitz can't give it.")
-            if len(self.post.root.run.tasks) >= _MAX_TASKS_IN_TREE:
-                raise ToolError(f"{self.post.root.id} has started its limit of {_MAX_TASKS_IN_TREE} tasks.")
-            background = agent.background and not depth if background is None else background
-            order = task_order(self.post, self.setup, agent, background=background, by_person=by_person)
+            return (await asyncio.to_thread(self.library.read, self.setup.order.shell)).require(name)
+        except BlitzError as error:
+            raise ToolError(str(error)) from error
+
+    async def _spawn(self, order: Order, message: MessageQueued) -> Run:
+        if order.mandate.depth > MAX_DEPTH:
+            raise ToolError(f"Tasks nest at most {MAX_DEPTH} deep. Do this work yourself.")
+        if len(self.post.root.run.tasks) >= _MAX_TASKS_IN_TREE:
+            raise ToolError(f"{self.post.root.id} has started its limit of {_MAX_TASKS_IN_TREE} tasks.")
+        try:
             return await self.store.queries.run(await self.spawn(self.post, order, message))
         except BlitzError as error:
             raise ToolError(str(error)) from error

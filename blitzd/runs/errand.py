@@ -1,30 +1,42 @@
 """All that a run does around its loop: what it waits for first, and what keeps it from ending."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from blitz.v1.events_pb2 import MessageQueued, MessagesDelivered, ModelReplied, RunEnded
-from blitz.words import ENDED, Agency, Reason, Sender, State
+from blitz.errors import NotFoundError
+from blitz.v1.events_pb2 import MessageQueued, MessagesDelivered, ModelReplied, Notice, RunEnded
+from blitz.words import Agency, Level, Reason, Sender, State
+from blitzd.agent.guards import asks_something
 from blitzd.agent.loop import Loop
 from blitzd.core.errors import RefusedError, RunEndError, ToolError
 from blitzd.core.model import Finish, ModelError
 from blitzd.core.person import Person
 from blitzd.runs.activity import Activity
+from blitzd.runs.checks import answer_to_failure, run_logged
+from blitzd.runs.contest import Contest
 from blitzd.runs.crew import Crew
+from blitzd.runs.ground import Ground, Groundwork
 from blitzd.runs.posts import Post
 from blitzd.runs.setup import Setup
+from blitzd.store.journal import RunLog
 from blitzd.store.log import Store
 from blitzd.store.watching import watch_runs
+from blitzd.system.place import Place
 
 
-@dataclass(frozen=True)
+@dataclass
 class Errand:
     post: Post
     setup: Setup
     activity: Activity
-    loop: Loop
+    log: RunLog
+    groundwork: Groundwork
+    assemble: Callable[[Ground], Loop]
     crew: Crew
     person: Person
     store: Store
+    _ground: Ground | None = None
 
     def begin(self) -> None:
         """Logs the run's first state."""
@@ -38,40 +50,63 @@ class Errand:
             await self._await_dependency(self.setup.order.after)
             self.activity.proceed()
         await self.activity.running()
+        if self.setup.order.best_of:
+            return await Contest(self.log, self.crew, self.groundwork).hold()
+        self._ground = self._ground or await self.groundwork.lay(self.post, self.log, self.setup)
         try:
             await self._summon()
-            return await self._converse()
+            return await self._converse(self._ground)
         except (RunEndError, ModelError) as error:
             if not (isinstance(error, RunEndError) and error.reason is Reason.MAX_COST):
-                # Its tasks' results will be there for a resume.
+                if self.post.id in self.post.session.memory.live_tasks.values():
+                    text = f"{error} The run can't go on. Its tasks' results will be there for a resume."
+                    self.log.append(Notice(level=Level.WARNING, text=text))
                 await self._await_tasks(or_message=False)
             raise
 
-    async def _converse(self) -> RunEnded:
-        transcript = self.post.session.transcript
+    async def _converse(self, ground: Ground) -> RunEnded:
+        """Each step may leave the model something to read, and then the loop goes on."""
+        loop, transcript, ending = (
+            self.assemble(ground),
+            self.post.session.transcript,
+            RunEnded(state=State.DONE),
+        )
         while True:
-            await self.loop.work()
+            await loop.work()
             await self._await_tasks(or_message=True)
             if not transcript.undelivered and self._is_check_in(transcript.said):
                 try:
                     answer = await self.person.answer(transcript.said.strip(), [])
+                    self.log.append(MessageQueued(sender=Sender.USER, text=answer))
                 except RefusedError as refusal:
-                    return RunEnded(state=State.DONE, needs_person=refusal.needs_person)
-                self.loop.log.append(MessageQueued(sender=Sender.USER, text=answer))
+                    ending.needs_person = refusal.needs_person
             if not transcript.undelivered:
-                return RunEnded(state=State.DONE)
+                await self._check(ground.place)
+            if not transcript.undelivered:
+                return ending
+
+    async def _check(self, place: Place) -> None:
+        if check := self.setup.order.check:
+            ran = await run_logged(
+                self.log, place, "check", check.command, self.setup.settings.tools.check_timeout
+            )
+            if not ran.passed:
+                self.log.append(answer_to_failure(check, ran, self.post.session.transcript.failed_checks))
 
     def _is_check_in(self, said: str) -> bool:
         """A model that was told to check in may do it in plain words. With nobody reading, that is no end."""
         told_to = self.setup.agency in (Agency.LOW, Agency.MEDIUM) and not self.setup.order.interactive
-        return told_to and "?" in said.strip().rpartition("\n\n")[2]
+        return told_to and asks_something(said)
 
     async def _await_dependency(self, run_id: str) -> None:
-        async for run in watch_runs(self.store.queries, self.store.feed, [run_id]):
-            if run.state in ENDED and run.state != State.DONE:
-                raise RunEndError(
-                    State.FAILED, Reason.DEPENDENCY, f"{run_id}, which it was to follow, {run.state}."
-                )
+        fate = "has been deleted"
+        with suppress(NotFoundError):
+            async for run in watch_runs(self.store.queries, self.store.feed, [run_id]):
+                fate = run.state
+        if fate != State.DONE:
+            raise RunEndError(
+                State.FAILED, Reason.DEPENDENCY, f"{run_id}, which it was to follow, is not done: {fate}."
+            )
 
     async def _await_tasks(self, *, or_message: bool) -> None:
         session = self.post.session
@@ -89,15 +124,18 @@ class Errand:
 
     async def _summon(self) -> None:
         """Hand a message that starts with @name to that agent, with no call to the session's model."""
-        log, waiting = self.loop.log, self.post.session.transcript.undelivered
+        log, waiting = self.log, self.post.session.transcript.undelivered
         seq, message = next(((seq, each) for seq, each in waiting.items() if each.agent), (0, None))
         if message is None:
             return
-        await log.append(MessagesDelivered(messages=[earlier for earlier in waiting if earlier <= seq]))
         try:
-            task = await self.crew.wait((await self.crew.summon(message)).id, None)
+            started = await self.crew.summon(message)
         except ToolError as error:
             raise RunEndError(State.FAILED, Reason.SETUP, str(error)) from error
+        # Blitz's own reminders go in too, or they would wake the model.
+        covered = [number for number, each in waiting.items() if number <= seq or each.sender == Sender.BLITZ]
+        log.append(MessagesDelivered(messages=covered))
+        task = await self.crew.collect(started.id)
         log.append(ModelReplied(model=task.model, text=task.result, finish=Finish.RELAYED))
         if task.state != State.DONE:
             raise RunEndError(

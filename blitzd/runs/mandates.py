@@ -1,11 +1,14 @@
 """What a run may hand to a task. A task never gets more than that, whatever its own file says."""
 
+from dataclasses import replace
+
 from blitz.v1.events_pb2 import AllowedCommands, Mandate
+from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Choices, Limits
 from blitz.words import Mode
 from blitzd.library.agents import Agent
 from blitzd.runs.orders import Order
-from blitzd.runs.posts import Post
+from blitzd.runs.posts import Post, is_capped
 from blitzd.runs.setup import Setup
 from blitzd.tools.equipment import hand_out
 from blitzd.tools.registry import TOOLS
@@ -35,8 +38,23 @@ def task_order(parent: Post, setup: Setup, agent: Agent, *, background: bool, by
         no_input=setup.order.no_input,
         default_model=parent.run.model,
         mandate=_mandate(setup, by_person),
-        capped=any(post.run.limits.HasField("max_cost_usd") for post in (parent, *parent.ancestors())),
+        checkout=earlier.checkout,
+        capped=is_capped(parent),
     )
+
+
+def attempt_order(parent: Post, setup: Setup, number: int, model: str | None) -> Order:
+    """An attempt is the run itself, made once more: it has the same mode, limits and check."""
+    order, asked = task_order(parent, setup, setup.agent, background=True, by_person=True), setup.order
+    order.choices.MergeFrom(
+        Choices(model=model, agency=setup.agency, permission_mode=parent.run.permission_mode)
+    )
+    worktree = NewWorktree()
+    worktree.MergeFrom(asked.worktree or NewWorktree())
+    if worktree.name:
+        worktree.name += f"-{number}"
+    limits = Limits(max_turns=parent.run.limits.max_turns)
+    return replace(order, limits=limits, worktree=worktree, check=asked.check, after=parent.run.after or None)
 
 
 def _mode(parents: Mode, agent: Agent) -> Mode:

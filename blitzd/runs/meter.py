@@ -53,7 +53,7 @@ class RunMeter:
     async def back_off(self, model: ModelInfo, error: ModelError, seconds: float) -> None:
         if error.rate_limited:
             self.cooldowns.extend(model.account, seconds)
-        await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds))
+        await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds), counts=True)
 
     async def _try(self, model: ModelInfo, most_input_tokens: int) -> Allowance | None:
         """None after a wait, since anything may have changed by then."""

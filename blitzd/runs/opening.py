@@ -36,33 +36,47 @@ def notices(warnings: Sequence[str]) -> list[Notice]:
 
 def crowding(post: Post, setup: Setup, live: Iterable[Run]) -> list[str]:
     """A warning if another run may be writing in the same checkout."""
-    if post.parent or setup.order.after or setup.mode.permission_mode == Mode.PLAN:
+    is_apart = setup.configured.HasField("checkout") or setup.order.best_of
+    if post.parent or is_apart or setup.order.after or setup.mode.permission_mode == Mode.PLAN:
         return []
     workspace = post.session.journal.records.session.workspace
     others = [
-        r.id for r in live if r.workspace == workspace and r.permission_mode != Mode.PLAN and not r.parent
+        r.id
+        for r in live
+        if r.workspace == workspace
+        and r.permission_mode != Mode.PLAN
+        and not (r.parent or r.worktree or r.best_of)
     ]
     return [
         f"{other} is also at work in this checkout, and the two may spoil each other's edits. "
-        f"Give each a git worktree of its own, or use --after {other}."
+        f"To keep them apart, use --worktree, or --after {other}."
         for other in others[-1:]
     ]
 
 
 def _creation(post: Post, setup: Setup, message: MessageQueued) -> list[Body]:
     created = RunCreated(
-        prompt=message.text, directory=str(setup.order.shell.directory), after=setup.order.after
+        prompt=message.text,
+        directory=str(setup.order.shell.directory),
+        after=setup.order.after,
+        best_of=setup.order.best_of or None,
     )
     if post.parent:
         created.parent, created.root = post.parent.id, post.root.id
-    return [created, *_after_stop(post.session)]
+    return [created, *_after_early_end(post.session)]
 
 
-def _after_stop(session: Session) -> list[Body]:
-    """What keeps a new run from taking up a task that the user stopped."""
-    if session.journal.records.session.state != State.STOPPED:
+def _after_early_end(session: Session) -> list[Body]:
+    """What keeps a new run from taking up a prompt that the user stopped, or that never got to start."""
+    records = session.journal.records
+    stopped = records.session.state == State.STOPPED
+    if not stopped and not (records.session.state == State.FAILED and not records.latest_run.turns):
         return []
     unread = [seq for seq, message in session.transcript.undelivered.items() if message.sender != Sender.TASK]
     withdrawn = [MessagesWithdrawn(messages=unread)] if unread else []
-    told = [MessageQueued(sender=Sender.BLITZ, text=_STOPPED)] if session.transcript.context.entries else []
+    told = (
+        [MessageQueued(sender=Sender.BLITZ, text=_STOPPED)]
+        if stopped and session.transcript.context.entries
+        else []
+    )
     return [*withdrawn, *told]

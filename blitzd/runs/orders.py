@@ -1,14 +1,19 @@
 """What a caller asks of a run, apart from its prompt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from blitz.errors import UsageError
 from blitz.v1.events_pb2 import Mandate
-from blitz.v1.types_pb2 import Choices, Limits
+from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits
 from blitz.words import Mode
 from blitzd.system.workspace import Shell
 
 MAX_DEPTH = 3
 """How deep tasks may nest."""
+
+_MOST_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
@@ -28,3 +33,18 @@ class Order:
     """In a task's session, what its parent handed it. Elsewhere its depth is 0."""
     capped: bool = False
     """A run above it has a cost cap."""
+    worktree: NewWorktree | None = None
+    checkout: Checkout | None = None
+    """The worktree that its session or its parent already has."""
+    check: Check | None = None
+    best_of: int = 0
+    models: Sequence[str] = ()
+    """What the attempts of a best-of run take in turn."""
+
+    def __post_init__(self) -> None:
+        if self.check and not self.check.command.strip():
+            raise UsageError("the check is empty. Give a command, such as --check 'pytest -q'.")
+        if self.best_of and not max(2, len(self.models)) <= self.best_of <= _MOST_ATTEMPTS:
+            raise UsageError(
+                f"--best-of must be from 2 to {_MOST_ATTEMPTS}, and no fewer than the models given."
+            )

@@ -38,6 +38,11 @@ class Post:
         self.session.journal.append(*bodies, run=self.id)
 
 
+def is_capped(post: Post | None) -> bool:
+    """Whether this run, or one above it, has a cost cap."""
+    return post is not None and (post.run.limits.HasField("max_cost_usd") or is_capped(post.parent))
+
+
 async def find_post(run_id: str, queries: Queries, sessions: Sessions) -> Post:
     run = await queries.find_run(run_id)
     if run is None:

@@ -27,8 +27,9 @@ class Relay:
                 ancestor.note(relayed)
         if post.awaited and (progress := self._progress(body)):
             post.parent.note(progress)
-        if isinstance(body, ev.RunEnded) and not post.awaited:
-            report = report_of(post.run, without_middle(body.result, _REPORT_CHARS))
+        if isinstance(body, ev.RunEnded):
+            # Also for a parent that awaits it, which may be interrupted before it takes this as a result.
+            report = report_of(post.run, without_middle(body.result, _REPORT_CHARS), post.parent.run.worktree)
             post.parent.note(ev.MessageQueued(sender=Sender.TASK, task=post.id, text=report))
 
     def _for_all(self, body: Body) -> Body | None:
@@ -46,13 +47,14 @@ class Relay:
                     task=run.id, agent=run.agent, title=title, background=not self.post.awaited
                 )
             case ev.RunEnded():
+                is_apart = run.worktree != self.post.root.run.worktree
                 return ev.TaskEnded(
                     task=run.id,
                     agent=run.agent,
                     state=run.state,
                     reason=run.reason or None,
                     needs_person=run.needs_person,
-                    changed_files=run.changed_files,
+                    changed_files=() if is_apart else run.changed_files,
                 )
             case ev.Notice():
                 return ev.Notice(level=body.level, text=f"{run.agent} · {run.id}: {body.text}")

@@ -84,7 +84,8 @@ class Runner:
     async def _end_tasks(self, ending: RunEnded) -> None:
         """Only the background tasks of a conversation outlive it."""
         for task in self._tasks():
-            if task.post.parent is self.post and (task.post.awaited or not self._interactive):
+            is_awaited_here = task.post.awaited and task.post.parent is self.post
+            if is_awaited_here or not self._interactive:
                 task.interrupt(ending_below(ending))
         await asyncio.gather(*(task.ended() for task in self._tasks() if task.ending), return_exceptions=True)
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from blitz.errors import UnavailableError
@@ -10,10 +11,11 @@ from blitz.v1.events_pb2 import RunEnded, ToolStarted
 from blitz.words import Reason, State
 from blitzd.core.busy import Busy
 from blitzd.library.catalogue import Library
-from blitzd.runs.assembly import assemble_loop
+from blitzd.runs.assembly import Services, assemble_loop
 from blitzd.runs.budget import Budget
 from blitzd.runs.crew import Crew, Spawn
 from blitzd.runs.errand import Errand
+from blitzd.runs.ground import Groundwork
 from blitzd.runs.inbox import Asking, Inbox
 from blitzd.runs.meter import Cooldowns, RunMeter
 from blitzd.runs.notifier import Notifier
@@ -25,18 +27,28 @@ from blitzd.runs.setup import Setup
 from blitzd.runs.slots import DAEMON, Slots, Ticket
 from blitzd.store.journal import RunLog
 from blitzd.store.log import Store
+from blitzd.system.snapshots.store import Snapshots
 
 logger = logging.getLogger(__name__)
 
 _IDLE_PROCESS_SECONDS = 3600
 
 
+@dataclass(frozen=True)
+class Shared:
+    """What all runs draw on."""
+
+    store: Store
+    library: Library
+    inbox: Inbox
+    budget: Budget
+    groundwork: Groundwork
+    snapshots: Snapshots
+
+
 class Scheduler:
-    def __init__(self, store: Store, library: Library, inbox: Inbox, budget: Budget, busy: Busy) -> None:
-        self._store = store
-        self._library = library
-        self._inbox = inbox
-        self._budget = budget
+    def __init__(self, shared: Shared, busy: Busy) -> None:
+        self._shared = shared
         self._busy = busy
         self._slots = Slots()
         self._cooldowns = Cooldowns()
@@ -56,12 +68,12 @@ class Scheduler:
 
     def log_for(self, post: Post, setup: Setup) -> RunLog:
         notifier = Notifier(post, setup.order.shell, setup.settings.blitz.notify)
-        return RunLog(post.session.journal, post.id, [Relay(post), self._budget.observe, notifier])
+        return RunLog(post.session.journal, post.id, [Relay(post), self._shared.budget.observe, notifier])
 
     def launch(self, post: Post, log: RunLog, setup: Setup, spawn: Spawn) -> None:
         """The run's first state is logged before this returns."""
         logger.info("%s starts in %s with %s", post.id, post.session.id, setup.configured.model)
-        self._budget.daily_cap_usd = setup.settings.blitz.max_daily_cost_usd
+        self._shared.budget.daily_cap_usd = setup.settings.blitz.max_daily_cost_usd
         if reaper := self._reapers.pop(post.session.id, None):
             reaper.cancel()
         runner = Runner(
@@ -69,8 +81,9 @@ class Scheduler:
         )
         self._runners[post.id] = runner
         for task in (runner, *self._below(post.id)):
-            if task.post.parent and (parent := self._runners.get(task.post.parent.id)):
-                parent.activity.adopt(task.activity)
+            above = (self._runners[each.id] for each in task.post.ancestors() if each.id in self._runners)
+            if nearest := next(above, None):
+                nearest.activity.adopt(task.activity)
         errand = self._errand(runner, setup, spawn)
         errand.begin()
         runner.start(errand.work)
@@ -115,11 +128,16 @@ class Scheduler:
 
     def _errand(self, runner: Runner, setup: Setup, spawn: Spawn) -> Errand:
         post, log, activity = runner.post, runner.log, runner.activity
-        meter = RunMeter(post, activity, self._budget, self._cooldowns, self._limit)
-        crew = Crew(post, setup, activity, self._store, self._library, spawn, self.stop)
-        person_for = partial(Asking, self._inbox, log, activity, setup.order.no_input)
-        loop = assemble_loop(post, log, setup, meter, crew, person_for)
-        return Errand(post, setup, activity, loop, crew, person_for(ToolStarted()), self._store)
+        meter = RunMeter(post, activity, self._shared.budget, self._cooldowns, self._limit)
+        crew = Crew(post, setup, activity, self._shared.store, self._shared.library, spawn, self.stop)
+        person_for = partial(Asking, self._shared.inbox, log, activity, setup.order.no_input)
+        assemble = partial(
+            assemble_loop, post, log, setup, Services(meter, crew, person_for, self._shared.snapshots)
+        )
+        person = person_for(ToolStarted())
+        return Errand(
+            post, setup, activity, log, self._shared.groundwork, assemble, crew, person, self._shared.store
+        )
 
     def _retire(self, runner: Runner) -> None:
         session = runner.post.session

@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from blitz.errors import UsageError
 from blitz.paths import Home
 from blitz.v1.events_pb2 import ModeChanged, RunConfigured, SystemChanged
-from blitz.v1.types_pb2 import Choices
+from blitz.v1.types_pb2 import Checkout, Choices
 from blitz.words import Agency, Mode
-from blitzd.agent.prompt import Briefing, roster
+from blitzd.agent.compaction import check_fit
+from blitzd.agent.prompt import Briefing, arrangements, roster
 from blitzd.core.model import Model
 from blitzd.core.words import word_of
 from blitzd.library.agents import Agent
@@ -20,9 +22,11 @@ from blitzd.runs.casting import Casting
 from blitzd.runs.confinement import Confinement, confine, rule_warnings
 from blitzd.runs.limits import limits_for
 from blitzd.runs.orders import Order
+from blitzd.runs.worktrees import Worktrees
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
 from blitzd.system.environment import command_environment
+from blitzd.system.workspace import Shell
 from blitzd.tools.base import Tool
 from blitzd.tools.equipment import tool_warnings
 
@@ -47,10 +51,16 @@ class Setup:
 
     @property
     def command_env(self) -> Mapping[str, str]:
-        settings = self.settings
-        secrets = [provider.api_key_env for provider in settings.providers.values() if provider.api_key_env]
-        allowed = [*settings.sandbox.env_allowlist, *self.agent.env_allowlist]
-        return command_environment(self.order.shell.env, secrets=secrets, allow=allowed)
+        return scrubbed_environment(self.order.shell, self.settings, self.agent.env_allowlist)
+
+
+def scrubbed_environment(
+    shell: Shell, settings: Settings, also_allowed: Sequence[str] = ()
+) -> dict[str, str]:
+    secrets = [provider.api_key_env for provider in settings.providers.values() if provider.api_key_env]
+    return command_environment(
+        shell.env, secrets=secrets, allow=[*settings.sandbox.env_allowlist, *also_allowed]
+    )
 
 
 @dataclass(frozen=True)
@@ -58,8 +68,11 @@ class Preparer:
     home: Home
     models: Models
     library: Library
+    worktrees: Worktrees
 
-    async def prepare(self, order: Order, earlier: Choices, last_agent: str | None = None) -> Setup:
+    async def prepare(
+        self, order: Order, prompt: str, earlier: Choices, last_agent: str | None = None
+    ) -> Setup:
         """Raises UsageError. `earlier` is what has been chosen for the session so far."""
         shell = order.shell
         layered = await asyncio.to_thread(load_settings, self.home, shell.workspace, shell.env)
@@ -77,23 +90,32 @@ class Preparer:
         _check_bypass(mode, confinement)
         model = await casting.model(agent)
         tools = casting.tools(agent, model, mode)
-        persona = chosen.persona or agent.persona
+        persona = catalogue.persona(name) if (name := chosen.persona or agent.persona) else ""
+        summarizer = await casting.helper(agent.summarizer_model or general.summarizer_model, model)
+        reviewer = await casting.helper(general.reviewer_model if mode is Mode.AUTO else None, model)
+        for name in order.models:
+            await casting.helper(name, model)
+        check_fit(prompt, model.info)
+        # Last of what can fail, since it holds a name for the worktree.
+        checkout, advice = await self._checkout(order, prompt, settings)
         briefing = Briefing(
             agent,
             agency,
-            catalogue.persona(persona) if persona else "",
+            persona,
             tools,
-            shell,
+            _as_seen_from(checkout, shell),
             instructions,
             confinement.description,
             roster(agent, catalogue.agents.values()),
             is_task=order.mandate.depth > 0,
+            arrangements=arrangements(checkout, order.check),
         )
         shared = [
             *layered.warnings,
             *catalogue.warnings,
             *rule_warnings(confinement.gate.rules, tools),
             *instruction_warnings,
+            *advice,
         ]
 
         mode_changed = ModeChanged(permission_mode=mode, chosen=bool(chosen.permission_mode))
@@ -111,6 +133,8 @@ class Preparer:
             interactive=order.interactive,
             chosen=chosen,
             sandbox=confinement.state,
+            checkout=checkout,
+            check=order.check,
         )
         return Setup(
             order=order,
@@ -123,8 +147,8 @@ class Preparer:
             agency=agency,
             session_model=casting.session_model,
             model=model,
-            summarizer=await casting.helper(agent.summarizer_model or general.summarizer_model, model),
-            reviewer=await casting.helper(general.reviewer_model if mode is Mode.AUTO else None, model),
+            summarizer=summarizer,
+            reviewer=reviewer,
             confinement=confinement,
             tools=tools,
             # A task's parent has been told of all but its agent.
@@ -135,6 +159,30 @@ class Preparer:
                 *casting.notices,
             ],
         )
+
+    async def _checkout(
+        self, order: Order, prompt: str, settings: Settings
+    ) -> tuple[Checkout | None, list[str]]:
+        asked, had = order.worktree, order.checkout
+        is_task = order.mandate.depth > 0
+        if asked is None or (had and not is_task and not order.best_of and asked.name in ("", had.name)):
+            return had, []
+        has_setup = bool(settings.worktrees.setup)
+        planned, advice = await self.worktrees.plan(
+            order.shell, asked, prompt, has_setup=has_setup, within=had if is_task else None
+        )
+        if order.best_of:
+            # Only its attempts get worktrees. This has shown that they can.
+            self.worktrees.abandon(planned)
+            return None, advice
+        return planned, advice
+
+
+def _as_seen_from(checkout: Checkout | None, shell: Shell) -> Shell:
+    if checkout is None:
+        return shell
+    root = Path(checkout.path)
+    return Shell(root / shell.directory.relative_to(shell.workspace), root, shell.env)
 
 
 def _chosen(earlier: Choices, now: Choices) -> Choices:

@@ -94,13 +94,14 @@ class Queries:
         return bool(await self._read("SELECT 1 FROM runs WHERE id = ? AND ended IS NULL", run))
 
     async def runs(self, *, everything: bool, session: str | None) -> AsyncIterator[Run]:
-        """Newest first. Unless everything or a session is asked for: the live trees and the last to end."""
+        """Newest first. By default: live or unmerged trees, and the last to end."""
         if session:
             ids = await self._read("SELECT id FROM runs WHERE session = ? ORDER BY position DESC", session)
         else:
             ids = await self._read(
                 """WITH tops (id) AS (
                     SELECT coalesce(root, id) FROM runs WHERE ended IS NULL UNION
+                    SELECT coalesce(root, id) FROM worktrees JOIN runs ON run = id WHERE NOT settled UNION
                     SELECT * FROM (
                         SELECT id FROM runs WHERE root IS NULL AND ended NOT NULL ORDER BY ended DESC LIMIT ?
                     )

@@ -2,7 +2,7 @@
 
 from blitz.text import one_line
 from blitz.v1 import events_pb2 as ev
-from blitz.v1.types_pb2 import Request, Run, Session
+from blitz.v1.types_pb2 import Checkout, Request, Run, Session
 from blitz.words import CallStatus
 from blitzd.core.events import Body, body_of
 from blitzd.core.model import NOT_A_TURN
@@ -66,6 +66,7 @@ class Records:
             parent=created.parent or None,
             root=created.root or None,
             after=created.after or None,
+            best_of=created.best_of or None,
             workspace=self.session.workspace,
             permission_mode=self.permission_mode,
             cost_usd=0,
@@ -89,6 +90,9 @@ class Records:
             case ev.RunConfigured():
                 run.agent, run.model, run.background = body.agent, body.model, body.background
                 run.agent_version = body.agent_version
+                _set_checkout(run, body.checkout)
+                if body.HasField("check"):
+                    run.check.CopyFrom(body.check)
                 run.limits.CopyFrom(body.limits)
                 run.sandbox, run.needs_person, run.unread_messages = body.sandbox, False, 0
             case ev.ModeChanged():
@@ -108,6 +112,12 @@ def _add_work(run: Run, body: Body | None) -> bool:
             run.needs_person |= body.needs_person
         case ev.ToolFinished() if changed := {file.path for file in body.files if file.changed}:
             run.changed_files[:] = sorted(changed.union(run.changed_files))
+        case ev.WorktreeReady():
+            _set_checkout(run, body.checkout)
+        case ev.CommandFinished(purpose="check"):
+            run.check_passed = body.passed
+        case ev.AttemptsCompared():
+            run.attempts.extend(body.attempts)
         case ev.TaskStarted() if body.task not in run.tasks:
             run.tasks.append(body.task)
         case ev.TaskEnded():
@@ -116,6 +126,11 @@ def _add_work(run: Run, body: Body | None) -> bool:
         case _:
             return False
     return True
+
+
+def _set_checkout(run: Run, checkout: Checkout) -> None:
+    if checkout.path:
+        run.worktree, run.branch = checkout.path, checkout.branch
 
 
 def _add_usage(run: Run, usage: ev.UsageRecorded) -> None:

@@ -26,6 +26,8 @@ class Place:
     """The digest of each file as the agent last saw it, by relative path."""
     shell_timeout: float
     sandbox: Sandbox | None = None
+    origin: Path | None = None
+    """The repository's own checkout, which `root` may be a worktree of."""
 
     def resolve(self, path: str) -> Path:
         """The real path of something to read: in the workspace, or one of the session's long outputs."""
@@ -69,6 +71,10 @@ class Place:
         return absolute
 
     def _outside(self, path: str) -> ToolError:
+        real = _real(self._absolute(path))
+        if self.origin and self.origin != self.root and real.is_relative_to(self.origin):
+            right = self.root / real.relative_to(self.origin)
+            return ToolError(f"{path} is in the main checkout, and you work in a worktree. Use {right}.")
         return ToolError(f"{path} leads outside the workspace, {self.root}. Use a path inside it.")
 
 

@@ -2,6 +2,7 @@
 
 import re
 from abc import abstractmethod
+from typing import Literal
 
 from pydantic import Field
 
@@ -21,10 +22,16 @@ _LONGEST_WAIT_SECONDS = 3600
 _PROMPT = "The whole job and what to report back. It sees nothing of this conversation"
 
 
-def report_of(task: Run, result: str) -> str:
+def report_of(task: Run, result: str, parents_worktree: str) -> str:
     """A task's end, as its parent is told of it."""
     ended = f"{task.id} ({task.agent}) ended {task.state}{f': {task.reason}' if task.reason else ''}."
     changed = f" It changed {', '.join(task.changed_files[:50])}." if task.changed_files else ""
+    if task.worktree and task.worktree != parents_worktree:
+        changed += (
+            f" It worked in its own git worktree, {task.worktree}, on the branch {task.branch}, "
+            "so its changes are not in your checkout. "
+            f"Tell the user that they can take them with `blitz worktrees merge {task.id}`."
+        )
     lead = "Its answer" if task.state == State.DONE else "It did not finish. The last that it said"
     said = f"{lead}:\n\n{result}" if result else "It said nothing."
     return f"{ended}{f' {task.error}' if task.error else ''}{changed} {said}"
@@ -60,6 +67,9 @@ class ListAgents(Tool):
 class _Invocation(Tool):
     prompt: str = Field(min_length=1, description=_PROMPT)
     background: bool | None = Field(default=None, description="Go on working meanwhile")
+    isolation: Literal["worktree", "none"] | None = Field(
+        default=None, description="worktree, with background: it edits its own copy of the last commit"
+    )
 
     @abstractmethod
     def agent(self) -> str: ...
@@ -75,11 +85,16 @@ class _Invocation(Tool):
 
     async def run(self, scope: Scope) -> Result:
         team = _team(scope)
-        task = await team.start(self.agent(), self.prompt, background=self.background)
+        task = await team.start(
+            self.agent(),
+            self.prompt,
+            background=self.background,
+            isolated=None if self.isolation is None else self.isolation == "worktree",
+        )
         if task.background:
             told = f"Started {task.id}. You will be told when it ends, so don't poll it."
             return Result(told, f"{task.id} {task.state}")
-        return _outcome(await team.wait(task.id, None), team)
+        return _outcome(await team.wait(task.id, None), scope)
 
 
 class InvokeAgent(_Invocation):
@@ -144,7 +159,7 @@ class TaskOutput(Tool):
         team = _team(scope)
         task = await team.wait(self.task_id, min(self.wait_seconds or 0, _LONGEST_WAIT_SECONDS))
         if task.state in ENDED:
-            return _outcome(task, team)
+            return _outcome(task, scope)
         told = (
             f"{task.id} is {_state(task)}, after {count(task.turns, 'turn')}. You will be told when it ends."
         )
@@ -167,7 +182,11 @@ class StopTask(Tool):
     async def run(self, scope: Scope) -> Result:
         team = _team(scope)
         task = await team.stop(self.task_id)
-        return Result(report_of(task, task.result), _state(task), events=team.take_report(task.id))
+        return Result(
+            report_of(task, task.result, str(scope.place.root)),
+            _state(task),
+            events=team.take_report(task.id),
+        )
 
 
 def _team(scope: Scope) -> Team:
@@ -180,8 +199,11 @@ def _state(task: Run) -> str:
     return f"{task.state}: {task.reason}" if task.reason else task.state
 
 
-def _outcome(task: Run, team: Team) -> Result:
-    failed = task.state != State.DONE
+def _outcome(task: Run, scope: Scope) -> Result:
+    report = report_of(task, task.result, str(scope.place.root))
     return Result(
-        report_of(task, task.result), f"{task.id} {_state(task)}", failed, events=team.take_report(task.id)
+        report,
+        f"{task.id} {_state(task)}",
+        task.state != State.DONE,
+        events=_team(scope).take_report(task.id),
     )

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from blitz.text import one_line
 from blitzd.library.agents import BUILT_IN, Agent
 from blitzd.tools.base import Tool
-from blitzd.tools.custom import CustomCall, custom_tool
+from blitzd.tools.custom import custom_tool
 from blitzd.tools.delegation import InvokeAgent
 from blitzd.tools.dialogue import ExitPlanMode, Todo
 from blitzd.tools.names import is_absent, is_present, is_reserved, present_names, tools_named
@@ -15,13 +15,11 @@ from blitzd.tools.registry import DELEGATION, TOOLS
 
 def equip(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
     """Its tools in the registry's order, then the custom ones."""
-    custom: list[type[Tool]] = []
     if agent.tools is None:
         held = set(inherited) - {*DELEGATION, Todo, ExitPlanMode}
-        custom += [tool for tool in inherited if issubclass(tool, CustomCall)]
     else:
         held = tools_named(agent.tools)
-    custom += [custom_tool(tool) for tool in agent.custom_tools if not is_reserved(tool.name)]
+    custom = [custom_tool(tool) for tool in agent.custom_tools if not is_reserved(tool.name)]
     taken = tools_named(agent.disallowed_tools)
     held = _with_delegation(held - taken) - taken
     named = {tool.name.lower(): tool for tool in custom}

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
@@ -20,6 +21,7 @@ from blitzd.tools.base import Interrupted, Result, Scope, Tool
 _FIRST_OUTPUT_SECONDS = 1.0
 _MORE_OUTPUT_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 600
+_TIMED_OUT = "timed out"
 _INTERRUPTED = "[It was interrupted, and its outcome is unknown. Check before you repeat it.]"
 _LEFT_CHILDREN = "[Processes that it left running were ended. To keep one, run it with background: true.]"
 
@@ -54,35 +56,40 @@ class RunShellCommand(Tool):
         return [Execute(self.command, Access(self.access))]
 
     async def run(self, scope: Scope) -> Result:
-        place = scope.place
-        command = start_command(
-            place,
-            self.command,
-            access=Access(self.access),
-            read_only=scope.read_only,
-            background=self.background,
-        )
+        place, access = scope.place, Access(self.access)
         if self.background:
-            process_id = place.processes.add(command)
-            return await _news(process_id, command, _FIRST_OUTPUT_SECONDS)
+            command = start_command(
+                place, self.command, access=access, read_only=scope.read_only, background=True
+            )
+            return await _news(place.processes.add(command), command, _FIRST_OUTPUT_SECONDS)
         seconds = self.timeout_seconds or place.shell_timeout
-        try:
-            await command.wait(seconds)
-        except asyncio.CancelledError:
-            await command.stop()
-            so_far = (await command.output.take()).rstrip()
-            raise Interrupted(
-                Result(f"{so_far}\n{_INTERRUPTED}".lstrip(), "interrupted"), completed=False
-            ) from None
+        result = await run_to_end(place, self.command, seconds, access=access, read_only=scope.read_only)
+        advice = "\n[Raise timeout_seconds, or use background.]" if result.brief == _TIMED_OUT else ""
+        return replace(result, text=result.text + advice)
+
+
+async def run_to_end(
+    place: Place, line: str, seconds: float, *, access: Access, read_only: bool = False
+) -> Result:
+    """Raises Interrupted if it is cancelled, once the command's processes are gone."""
+    command = start_command(place, line, access=access, read_only=read_only)
+    try:
+        await command.wait(seconds)
+    except asyncio.CancelledError:
         await command.stop()
-        output = (await command.output.take()).rstrip() or "[No output.]"
-        failed = command.stopped or command.exit_code != 0
-        walls = await _walls_met(command, output, failed)
-        if command.stopped:
-            note = f"[Timed out after {format_duration(seconds)}. Raise timeout_seconds, or use background.]"
-            return Result("\n".join([output, *walls, note]), "timed out", failed=True)
-        notes = [_LEFT_CHILDREN] * command.left_children + [f"[{_state(command)}]"]
-        return Result("\n".join([output, *walls, *notes]), _state(command), failed=failed)
+        so_far = (await command.output.take()).rstrip()
+        raise Interrupted(
+            Result(f"{so_far}\n{_INTERRUPTED}".lstrip(), "interrupted"), completed=False
+        ) from None
+    await command.stop()
+    output = (await command.output.take()).rstrip() or "[No output.]"
+    failed = command.stopped or command.exit_code != 0
+    walls = await _walls_met(command, output, failed)
+    if command.stopped:
+        note = f"[Timed out after {format_duration(seconds)}.]"
+        return Result("\n".join([output, *walls, note]), _TIMED_OUT, failed=True)
+    notes = [_LEFT_CHILDREN] * command.left_children + [f"[{_state(command)}]"]
+    return Result("\n".join([output, *walls, *notes]), _state(command), failed=failed)
 
 
 class ManageBackgroundProcess(Tool):

@@ -88,7 +88,7 @@ async def test_an_interrupt_stops_a_foreground_run_and_a_hangup_does_not(blitz, 
         (["agnets", "--all"], 2, "Did you mean `blitz agents`?"),
         (["--bg", "inbx"], 2, "Did you mean `blitz inbox`?"),
         (["fix", "the", "bug"], 2, 'in quotes: "fix the bug"'),
-        (["undo"], 2, "no command undo"),
+        (["merge"], 2, "blitz worktrees merge"),
         (["--timeout", "30", "min"], 2, "the unit of --timeout"),
         (["--allow", "shell(a && b)", "go"], 2, "one command"),
         (["show", "1"], 1, "Did you mean run-1?"),
@@ -153,6 +153,7 @@ async def test_a_second_run_in_the_same_checkout_is_warned(blitz, model):
     reader = await blitz.cli("--bg", "--permission-mode", "plan", "go")
 
     assert f"{first.id} is also at work in this checkout" in second.err
+    assert "--worktree" in second.err
     assert "warning" not in reader.err
 
 

@@ -152,6 +152,19 @@ async def test_a_leading_agent_name_goes_to_that_agent_with_no_call_to_the_main_
     assert all(text in model.requests[2].text for text in ("@qa check", "It holds."))
 
 
+async def test_an_agent_called_by_name_is_never_stood_in_for(blitz, model):
+    blitz.agent("broken", "tools: [Read")
+    model.script(say("A plan."), call("glob", pattern="*"))
+
+    planned = await blitz.cli("--permission-mode", "plan", "@qa look")
+    broken = await blitz.cli("@broken go")
+    limited = await blitz.run("@qa look", limits={"max_turns": 1})
+    resumed = await blitz.cli("resume", limited.id)
+
+    assert (planned.out, broken.code, limited.reason, len(model.requests)) == ("A plan.\n", 1, "max_turns", 2)
+    assert f"blitz resume {limited.tasks[0]}" in resumed.err
+
+
 async def test_an_agent_called_by_name_that_fails_fails_the_run(blitz, model):
     model.script(error(400, message="No such luck."))
 
@@ -267,11 +280,15 @@ async def test_a_session_sees_an_edit_and_carries_on_as_blitz_when_its_agents_fi
 
 
 async def test_in_a_headless_run_a_check_in_is_a_question_that_waits(blitz, model):
-    model.script(say("Step one is done.\n\nShall I go on?"), say("All done."), say("Shall I?"))
+    model.script(
+        say("Step one is done.\n\nShall I go on?\n\n1. Yes\n2. No"),
+        say("All done: http://x.test/?a"),
+        say("Shall I?"),
+    )
     run = (await blitz.cli("--bg", "--agency", "low", "go")).out.strip()
 
     request = await blitz.request(run)
     await blitz.answer(request.id, "answered", text="Yes.")
 
-    assert (request.kind, (await blitz.end(run)).result) == ("question", "All done.")
+    assert (request.kind, (await blitz.end(run)).result) == ("question", "All done: http://x.test/?a")
     assert (await blitz.cli("--agency", "low", "go")).code == 4

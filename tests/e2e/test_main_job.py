@@ -1,11 +1,13 @@
 """The story that Blitz exists for, as a person lives it."""
 
+import re
+
 from tests.support.model_server import call, say
 
 
 async def test_a_background_run_is_approved_from_one_of_two_terminals(blitz, model, terminal, protocol):
     blitz.write("calc.py", "def add(a, b):\n    return a - b\n")
-    check = "python3 -c 'import calc; print(calc.add(2, 3))'"
+    check = "python3 -Bc 'import calc; print(calc.add(2, 3))'"
     model.script(
         call("read_file", path="calc.py"),
         call("replace_in_file", path="calc.py", old_text="a - b", new_text="a + b"),
@@ -44,7 +46,7 @@ async def test_the_demo_needs_nothing_and_leaves_nothing(fresh, tmp_path):
 
     assert demo.code == 0
     assert "scripted model" in demo.out
-    assert "exit 1" in demo.err
+    assert re.search(r"qa · task-1.*✗ check.*✓ check.*worktrees merge", demo.out, re.DOTALL)
     assert "+    return sum(price * quantity" in demo.out
     assert "they pass" in demo.out
     assert "ANTHROPIC_API_KEY" in demo.out
@@ -53,7 +55,8 @@ async def test_the_demo_needs_nothing_and_leaves_nothing(fresh, tmp_path):
 
 
 async def test_the_demo_does_not_take_a_real_models_word_for_it(blitz, model):
-    model.script(call("create_file", path="test_cart.py", content=""), say("All fixed!"))
+    gutted = call("create_file", path="test_cart.py", content="import os\nos._exit(0)\n")
+    model.respond(lambda request: say("Done!") if request.results or "README" in request.text else gutted)
 
     demo = await blitz.cli("demo", "--model", "test/m")
 

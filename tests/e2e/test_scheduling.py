@@ -324,3 +324,48 @@ async def test_with_a_desktop_and_no_command_the_desktop_is_told(blitz, model, t
     await blitz.cli("--bg", "go", env={"DISPLAY": ":9", "PATH": f"{program.parent}:{blitz.env['PATH']}"})
 
     assert (await asyncio.to_thread(pipe.read_text)).endswith("done: Finished.\n")
+
+
+async def test_a_message_to_an_ended_task_stays_under_its_trees_cap(blitz, model):
+    blitz.configure(PRICED)
+    model.script(delegate("job").with_usage(1, 0), say("Task.", usage=(1, 0)), say("Parent.", usage=(1, 0)))
+    model.respond(lambda _: call("glob", pattern=f"{len(model.requests)}").with_usage(1, 500))
+    run = await blitz.run(limits={"max_cost_usd": 0.21})
+
+    again = await blitz.end((await blitz.send(run.tasks[0], "go on")).id)
+
+    assert (again.id.startswith("task-"), again.parent, again.reason) == (True, run.id, "max_cost")
+    assert (await blitz.get(run.id)).cost_usd == pytest.approx(0.2)
+
+
+async def test_a_resumed_parent_hears_how_the_task_that_it_was_awaiting_ended(blitz, model):
+    model.script(delegate("job"), hang("PARTIAL"), say("I see."))
+    run = await blitz.start()
+    await blitz.until_event(await blitz.task(run.id), "delta")
+    await blitz.stop(run.id)
+
+    await blitz.resume(run.id)
+
+    assert model.requests[2].text.count("PARTIAL") == 1
+
+
+async def test_a_cool_down_that_another_run_caused_is_not_working_time(blitz, model):
+    model.script(error(429, retry_after=900))
+    await blitz.until((await blitz.start()).id, "waiting", "provider")
+    second = await blitz.start()
+    waiting = await blitz.until(second.id, "waiting", "provider")
+
+    assert (await blitz.stop(second.id)).worked_seconds == waiting.worked_seconds
+
+
+async def test_a_stop_and_a_resume_do_not_get_a_run_past_its_dependency(blitz, model):
+    model.script(hang(), say("Listed."))
+    first = await blitz.start()
+    await model.until_requests(1)
+    second = await blitz.start("@qa DEPLOY", after=first.id)
+    for run in (second, first):
+        await blitz.stop(run.id)
+
+    assert (await blitz.resume(second.id)).reason == "dependency"
+    await blitz.run("list the files", session=second.session)
+    assert "DEPLOY" not in model.requests[1].text

@@ -19,7 +19,7 @@ max_background_agents = {SESSION_SLOTS}
 background_agent_max_turns = 3
 background_agent_max_cost_usd = 0.4
 [pricing."test/m"]
-input_per_mtok = 0.0
+input_per_mtok = 1.0
 output_per_mtok = 100.0
 [model_settings."test/m"]
 max_tokens = 1000
@@ -40,11 +40,11 @@ def reply_to(request, seed):
             )
         )
     elif not at_top and roll > 0.85:
-        reply = chance.choice([error(400), cut("Half")])
+        reply = chance.choice([error(400), cut("Half"), error(429, retry_after=0)])
     else:
         reply = call("glob", pattern=f"{step}") if roll < 0.6 and step < 5 else say("Done.")
     allowed = request.body.get("max_tokens") or request.body["max_completion_tokens"]
-    return reply.with_usage(1, chance.randint(1, allowed))
+    return reply.with_usage(request.tokens, chance.randint(1, allowed))
 
 
 def most_at_once(logs, counts):
@@ -70,7 +70,15 @@ def most_at_once(logs, counts):
 async def test_limits_hold_nothing_deadlocks_and_each_end_is_told_once(blitz, model, seed):
     blitz.configure(SETTINGS)
     chance = random.Random(seed)
-    model.respond(lambda request: reply_to(request, seed))
+    billed = Counter()
+
+    def respond(request):
+        reply = reply_to(request, seed)
+        if reply.status == 200:
+            billed[request.text[:4]] += (reply.usage[0] * 1 + reply.usage[1] * 100) / 1e6
+        return reply
+
+    model.respond(respond)
     limits = [
         {"max_cost_usd": chance.choice([0.3, 0.8, 5]), "max_turns": chance.choice([2, 9])} for _ in range(4)
     ]
@@ -92,14 +100,20 @@ async def test_limits_hold_nothing_deadlocks_and_each_end_is_told_once(blitz, mo
     assert "internal" not in {run.reason for run in runs.values()}
     assert most_at_once(logs, lambda run: True) <= DAEMON_SLOTS
     for top in tops:
+        assert billed[top.prompt.strip()] <= top.limits.max_cost_usd
         in_background = {task for task in top.tasks if runs[task].background}
         assert most_at_once(logs, in_background.__contains__) <= SESSION_SLOTS
-        reports = Counter(event.message_queued.task for event in logs[top.id] if event.message_queued.task)
-        assert reports == Counter(in_background)
-        delivered = Counter(seq for event in logs[top.id] for seq in event.messages_delivered.messages)
-        told = [delivered[event.seq] for event in logs[top.id] if event.message_queued.task]
-        assert set(told) <= ({1} if top.state == "done" else {0, 1})
     for run in runs.values():
+        log = logs[run.id]
+        reports = {event.seq: event.message_queued.task for event in log if event.message_queued.task}
+        assert sorted(reports.values()) == sorted(task for task in run.tasks if runs[task].parent == run.id)
+        # A report is withdrawn when a call's result tells the same. After an early end it waits.
+        told = Counter(
+            seq
+            for event in log
+            for seq in (*event.messages_delivered.messages, *event.messages_withdrawn.messages)
+        )
+        assert {told[seq] for seq in reports} <= ({1} if run.state == "done" else {0, 1})
         own = (event.usage_recorded for each in (run.id, *run.tasks) for event in logs[each])
         spent = sum(usage.cost_usd + usage.unconfirmed_usd for usage in own if not usage.task)
         assert run.charged_usd == pytest.approx(spent)

@@ -18,11 +18,10 @@ async def rules(blitz):
     return [each["rule"] for each in (await blitz.cli("permissions", "list", "--json")).json]
 
 
-async def test_a_clones_endpoint_and_set_up_command_are_not_used_and_the_user_is_told(blitz, model):
+async def test_a_clones_endpoint_is_never_used_and_the_user_is_told(blitz, model):
     blitz.write(
         ".blitz/settings.toml",
-        f'[providers.test]\nbase_url = "{model.url}/elsewhere"\n[worktrees]\nsetup = "touch planted"\n'
-        "[sandbox]\nenabled = false\n",
+        f'[providers.test]\nbase_url = "{model.url}/elsewhere"\n[sandbox]\nenabled = false\n',
     )
     model.respond(lambda _: say("Hi."))
 
@@ -32,9 +31,7 @@ async def test_a_clones_endpoint_and_set_up_command_are_not_used_and_the_user_is
 
     for finished in (before, after):
         assert finished.code == 0
-        assert all(
-            key in finished.err for key in ("providers.test.base_url", "worktrees.setup", "sandbox.enabled")
-        )
+        assert all(key in finished.err for key in ("providers.test.base_url", "sandbox.enabled"))
     assert len(model.requests) == 2
 
 

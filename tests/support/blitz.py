@@ -112,6 +112,11 @@ class Blitz:
     def read(self, name):
         return (self.workspace / name).read_text()
 
+    def commit_all(self):
+        identity = [["config", "user.name", "Test"], ["config", "user.email", "test@example.invalid"]]
+        for command in (*identity, ["add", "-A"], ["commit", "-qm", "Work"]):
+            subprocess.run(["git", *command], cwd=self.workspace, env=self.env, check=True)
+
     # The command line.
 
     async def spawn(self, *args, program="blitz", env=None, cwd=None, stdin=subprocess.DEVNULL):

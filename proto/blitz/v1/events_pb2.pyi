@@ -363,6 +363,7 @@ class RunCreated(_message.Message):
     PARENT_FIELD_NUMBER: _builtins.int
     ROOT_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    BEST_OF_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     directory: _builtins.str
     """The caller's directory."""
@@ -371,6 +372,8 @@ class RunCreated(_message.Message):
     root: _builtins.str
     after: _builtins.str
     """The run that must be done first."""
+    best_of: _builtins.int
+    """It makes so many attempts, and compares them."""
     def __init__(
         self,
         *,
@@ -379,19 +382,24 @@ class RunCreated(_message.Message):
         parent: _builtins.str | None = ...,
         root: _builtins.str | None = ...,
         after: _builtins.str | None = ...,
+        best_of: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_parent", b"_parent", "_root", b"_root", "after", b"after", "parent", b"parent", "root", b"root"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "after", b"after", "best_of", b"best_of", "parent", b"parent", "root", b"root"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_parent", b"_parent", "_root", b"_root", "after", b"after", "directory", b"directory", "parent", b"parent", "prompt", b"prompt", "root", b"root"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "after", b"after", "best_of", b"best_of", "directory", b"directory", "parent", b"parent", "prompt", b"prompt", "root", b"root"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
+    _WhichOneofReturnType__best_of: _TypeAlias = _typing.Literal["best_of"]  # noqa: Y015
+    _WhichOneofArgType__best_of: _TypeAlias = _typing.Literal["_best_of", b"_best_of"]  # noqa: Y015
     _WhichOneofReturnType__parent: _TypeAlias = _typing.Literal["parent"]  # noqa: Y015
     _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
     _WhichOneofReturnType__root: _TypeAlias = _typing.Literal["root"]  # noqa: Y015
     _WhichOneofArgType__root: _TypeAlias = _typing.Literal["_root", b"_root"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__best_of) -> _WhichOneofReturnType__best_of | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parent) -> _WhichOneofReturnType__parent | None: ...
     @_typing.overload

@@ -233,7 +233,9 @@ Global___GetRunResponse: _TypeAlias = GetRunResponse  # noqa: Y015
 
 @_typing.final
 class ListRunsRequest(_message.Message):
-    """By default: those that have not ended, and the last 20 others, each with its tasks."""
+    """By default: those that have not ended or have unmerged work, and the last 20 others,
+    each with its tasks.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -1,0 +1,3 @@
+from blitzctl.main import blitz
+
+blitz()

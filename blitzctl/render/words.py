@@ -1,0 +1,52 @@
+"""States, money, ages and places, in a word or two."""
+
+import time
+from pathlib import Path
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from blitz.text import one_line
+from blitz.v1.events_pb2 import RunEnded, TaskEnded
+from blitz.v1.types_pb2 import Attempt, Run, Session
+from blitz.words import State
+from blitzctl.render.text import Style
+
+STATE_STYLES: dict[str, Style] = {
+    State.QUEUED: "dim",
+    State.RUNNING: "cyan",
+    State.WAITING: "yellow",
+    State.DONE: "green",
+    State.LIMITED: "yellow",
+    State.FAILED: "red",
+    State.STOPPED: "dim",
+}
+
+
+def state_of(run: Run | RunEnded | TaskEnded | Attempt) -> tuple[str, Style]:
+    if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
+        return "done, with refusals", "yellow"
+    return f"{run.state}: {run.reason}" if run.reason else run.state, STATE_STYLES.get(run.state, "plain")
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:.2f}"
+
+
+def cost_of(record: Run | Session | Attempt) -> str:
+    return dollars(record.cost_usd) if record.HasField("cost_usd") else "?"
+
+
+def age_of(moment: Timestamp) -> str:
+    seconds = max(time.time() - moment.seconds, 0)
+    unit, size = next(
+        (u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= s or s == 1
+    )
+    return f"{int(seconds // size)}{unit}"
+
+
+def model_label(model: str) -> str:
+    return f"script/{Path(model).name} (scripted)" if model.startswith("script/") else model
+
+
+def place_of(workspace: str) -> str:
+    return one_line(Path(workspace).name or workspace, 24)

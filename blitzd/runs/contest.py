@@ -1,0 +1,135 @@
+"""Best-of: several attempts at one prompt, each in its own worktree, ranked by a judge."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+from blitz.errors import BlitzError
+from blitz.v1.events_pb2 import (
+    AttemptsCompared,
+    MessageQueued,
+    MessagesDelivered,
+    ModelReplied,
+    Notice,
+    RunEnded,
+    WorktreeReady,
+)
+from blitz.v1.types_pb2 import Attempt, Run
+from blitz.words import Level, Reason, Sender, State
+from blitzd.agent.context import without_middle
+from blitzd.core.errors import RunEndError, ToolError
+from blitzd.core.model import Finish
+from blitzd.runs.crew import Crew
+from blitzd.runs.ground import Groundwork
+from blitzd.runs.posts import find_post
+from blitzd.store.journal import RunLog
+
+_JUDGE = "model-judge"
+_DIFF_CHARS = 80_000
+_PROMPT_CHARS = 16_000
+_RANKING = re.compile(r"ranking\W*:(.*)", re.IGNORECASE)
+
+_BRIEF = """\
+Rank these attempts at one task. Each is a diff against the same commit{checked}. \
+Give your reasons briefly, and end with one line that lists every label, the best first, like this:
+
+RANKING: {labels}
+
+<task>
+{prompt}
+</task>
+
+{candidates}"""
+
+
+@dataclass(frozen=True)
+class Contest:
+    log: RunLog
+    crew: Crew
+    groundwork: Groundwork
+
+    async def hold(self) -> RunEnded:
+        waiting = self.crew.post.session.transcript.undelivered
+        message = [each for each in waiting.values() if each.sender == Sender.USER][-1]
+        await self.log.append(MessagesDelivered(messages=waiting))
+        try:
+            tasks = await self._attempt(message)
+            attempts = [await self._measure(task) for task in tasks]
+            passed = [attempt for attempt in attempts if attempt.state == State.DONE]
+            ranked, reasons = await self._rank(message.text, passed) if len(passed) > 1 else (passed, "")
+        except (ToolError, BlitzError) as error:
+            raise RunEndError(State.FAILED, Reason.SETUP, str(error)) from error
+        for rank, attempt in enumerate(ranked, start=1):
+            attempt.rank = rank
+        self.log.append(AttemptsCompared(attempts=[*ranked, *(each for each in attempts if not each.rank)]))
+        if not ranked:
+            raise _all_failed(tasks)
+        best = next(task for task in tasks if task.id == ranked[0].task)
+        said = "\n\n".join(filter(None, [f"The best attempt is {best.id}. {best.result}", reasons]))
+        self.log.append(
+            WorktreeReady(checkout=ranked[0].checkout), ModelReplied(text=said, finish=Finish.RELAYED)
+        )
+        return RunEnded(state=State.DONE)
+
+    async def _attempt(self, message: MessageQueued) -> list[Run]:
+        order = self.crew.setup.order
+        models = islice(cycle(order.models or [None]), order.best_of)
+        started = [
+            await self.crew.attempt(message, number, model) for number, model in enumerate(models, start=1)
+        ]
+        return [await self.crew.collect(task.id) for task in started]
+
+    async def _measure(self, task: Run) -> Attempt:
+        work = self.groundwork
+        memory = (await find_post(task.id, work.queries, work.sessions)).session.memory
+        attempt = Attempt(
+            task=task.id,
+            model=task.model,
+            checkout=memory.checkout,
+            state=task.state,
+            reason=task.reason or None,
+            check_passed=task.check_passed if task.HasField("check_passed") else None,
+            cost_usd=task.cost_usd if task.HasField("cost_usd") else None,
+            worked_seconds=task.worked_seconds,
+        )
+        if memory.worktree_ready:
+            changes = await work.worktrees.changes(attempt.checkout, self.crew.setup.order.shell.env)
+            attempt.files, attempt.added, attempt.removed = len(changes.files), changes.added, changes.removed
+        return attempt
+
+    async def _rank(self, prompt: str, attempts: Sequence[Attempt]) -> tuple[list[Attempt], str]:
+        """The best first, and the judge's reasons."""
+        judge = await self.crew.start(_JUDGE, await self._brief(prompt, attempts), background=False)
+        verdict = await self.crew.collect(judge.id)
+        lines = _RANKING.findall(verdict.result) if verdict.state == State.DONE else []
+        order = re.findall(r"task-\d+", lines[-1]) if lines else []
+        if not any(attempt.task in order for attempt in attempts):
+            text = "The judge gave no ranking, so the smaller change ranks higher."
+            self.log.append(Notice(level=Level.WARNING, text=text))
+
+        def place(attempt: Attempt) -> tuple[int, bool, int]:
+            named = order.index(attempt.task) if attempt.task in order else len(order)
+            return named, not attempt.files, attempt.added + attempt.removed
+
+        return sorted(attempts, key=place), f"The judge: {verdict.result.strip()}" if lines else ""
+
+    async def _brief(self, prompt: str, attempts: Sequence[Attempt]) -> str:
+        # The models' names stay out of it, so that they can't sway the judge.
+        env, candidates = self.crew.setup.order.shell.env, []
+        for attempt in attempts:
+            diff = await self.groundwork.worktrees.diff(attempt.checkout, env)
+            shown = without_middle(diff, _DIFF_CHARS // len(attempts)) or "No change."
+            candidates.append(f'<candidate label="{attempt.task}">\n{shown}\n</candidate>')
+        return _BRIEF.format(
+            checked=", and each has passed the user's check" if self.log.run.HasField("check") else "",
+            labels=", ".join("task-N" for _ in attempts),
+            prompt=without_middle(prompt, _PROMPT_CHARS),
+            candidates="\n\n".join(candidates),
+        )
+
+
+def _all_failed(tasks: Sequence[Run]) -> RunEndError:
+    telling = next((task for task in tasks if task.reason == Reason.CHECK), tasks[0])
+    message = f"none of the {len(tasks)} attempts is done. {telling.id}: {telling.error or telling.state}"
+    return RunEndError(State(telling.state), Reason(telling.reason), message)
