@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from blitz.paths import Home
-from blitz.v1.types_pb2 import NewWorktree
+from blitz.v1.run_service_pb2 import NewWorktree
 from blitzd.core.effects import Execute
 from blitzd.runs.worktrees import Worktrees
 from blitzd.settings.schema import Undo

@@ -55,7 +55,7 @@ async def test_a_stopped_command_is_undone_and_the_model_is_told(blitz, model):
     await blitz.stop(run.id)
 
     await blitz.cli("undo")
-    await blitz.cli("--continue", "-p", "next")
+    await blitz.end((await blitz.send(run.id, "next")).id)
 
     assert not (blitz.workspace / "half").exists()
     assert f"The user undid the file changes of {run.id}" in str(model.requests[-1].body)
