@@ -32,7 +32,8 @@ _RESOLVE = """{target} has been merged into this worktree, and these files confl
 {files}
 
 Resolve each so that the intent of both sides is kept, and remove every conflict marker. A file with no \
-markers is binary, or was deleted or renamed on one side: decide what should stay. Don't abort the merge."""
+markers is binary, or was deleted or renamed on one side: see `git status`, and `git show :3:FILE` for \
+{target}'s side, then `git add` or `git rm` it to say what stays. Don't abort the merge."""
 
 
 @click.group(epilog=examples("blitz worktrees diff run-7", "blitz worktrees merge run-7"))
@@ -102,6 +103,7 @@ def merge(name: str, squash: bool, resolve: bool, as_json: bool) -> int:
         request.resolve = False
         merged = client.call(client.worktrees.MergeWorktree, request)
     failure = _failure(merged)
+    warn(*merged.warnings)
     if as_json:
         print_json(merged)
     elif not failure:
@@ -173,7 +175,10 @@ def _failure(merged: pb.MergeWorktreeResponse) -> str | None:
     name, files = merged.worktree.name, ", ".join(merged.conflicts)
     again = f"`blitz worktrees merge {name} --resolve`"
     if merged.marked:
-        return f"conflict markers remain in {files}. Edit them in {merged.worktree.path}, or run {again}."
+        return (
+            f"conflicts remain in {files}. Remove the markers or `git add` your choice in "
+            f"{merged.worktree.path}, or run {again}."
+        )
     if merged.conflicts:
         return (
             f"{name} conflicts with {merged.target} in {files}. Nothing changed. "
@@ -195,7 +200,8 @@ def _print_merged(merged: pb.MergeWorktreeResponse) -> None:
         say(f"Merged {worktree.name} into {merged.target} at {merged.commit[:7]}: {_size(worktree)}.")
     else:
         say(
-            f"{worktree.name} " + ("has no changes." if worktree.empty else f"is already in {merged.target}.")
+            f"{worktree.name} "
+            + ("has no changes." if worktree.empty else f"was already merged into {merged.target}.")
         )
     hint("To remove merged worktrees: blitz worktrees prune")
 

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from blitz.durations import format_duration
 from blitz.text import one_line
@@ -80,14 +81,20 @@ def next_step(run: Run) -> str:
             f"{run.id} goes on. Follow it with `blitz attach {run.id}`, or end it with `blitz stop {run.id}`."
         )
     if run.state != State.DONE:
-        higher = " --max-cost-usd AMOUNT" if f"cost cap of {run.id}," in run.error else ""
-        unread = f"It never read {count(run.unread_messages, 'message')}. " if run.unread_messages else ""
-        return f"{unread}To go on: blitz resume {run.id}{higher}"
+        return _how_to_go_on(run)
     if run.needs_person:
         return "What needed approval was refused. Use a terminal, --bg or a looser --permission-mode."
-    if run.worktree:
+    if run.worktree and Path(run.worktree).exists():
         return f"To review it: blitz worktrees diff {run.id}\nTo take it: blitz worktrees merge {run.id}"
     return ""
+
+
+def _how_to_go_on(run: Run) -> str:
+    if run.best_of:
+        return f"To go on with one of its attempts: blitz tasks list {run.id}"
+    higher = " --max-cost-usd AMOUNT" if f"cost cap of {run.id}," in run.error else ""
+    unread = f"It never read {count(run.unread_messages, 'message')}. " if run.unread_messages else ""
+    return f"{unread}To go on: blitz resume {run.id}{higher}"
 
 
 def print_run(run: Run, tasks: Sequence[Run]) -> None:

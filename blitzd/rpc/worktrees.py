@@ -14,6 +14,7 @@ from blitzd.store.queries import Queries
 from blitzd.store.worktrees import Entry
 from blitzd.system.workspace import Shell
 from blitzd.system.worktrees.finding import Finder
+from blitzd.system.worktrees.landings import Landing
 from blitzd.system.worktrees.merging import Merge
 
 _PART_CHARACTERS = 2**18
@@ -57,8 +58,8 @@ class WorktreeService(WorktreeServiceServicer):
             response = pb.MergeWorktreeResponse(worktree=found.record, target=merge.branch)
             if found.record.merged or found.record.empty:
                 return response
-            message = await self.worktrees.message(found.worktree.checkout)
-            if marked := await merge.marked_files():
+            message = await self.worktrees.message(found.worktree)
+            if marked := await merge.unresolved():
                 response.conflicts[:], response.marked = map(sendable, marked), True
             elif merge.result.conflicts:
                 response.conflicts[:], response.marked = (
@@ -70,9 +71,7 @@ class WorktreeService(WorktreeServiceServicer):
             else:
                 tip, commit = await merge.commits(message, squash=request.squash)
                 if await self._passes(merge, commit, shell, response):
-                    await merge.apply(tip, commit)
-                    await self.worktrees.table.settle(found.record.path, True)
-                    response.commit, response.worktree.merged = commit, True
+                    await self._land(merge, Landing(commit, tip, found.record.run), response)
             return response
 
     async def PushWorktree(
@@ -82,7 +81,7 @@ class WorktreeService(WorktreeServiceServicer):
         async with self._finder.idle(await self._finder.named(request.name, shell), shell) as found:
             if found.record.empty:
                 raise ConflictError(f"{found.record.name} has no changes, so there is nothing to push.")
-            remote, said = await found.worktree.push(await self.worktrees.message(found.worktree.checkout))
+            remote, said = await found.worktree.push(await self.worktrees.message(found.worktree))
             return pb.PushWorktreeResponse(worktree=found.record, remote=remote, said=said)
 
     async def RemoveWorktree(
@@ -117,12 +116,25 @@ class WorktreeService(WorktreeServiceServicer):
             saved = found.worktree.removed_ref if unmerged else None
             return pb.RemoveWorktreeResponse(worktree=found.record, saved=saved)
 
+    async def _land(self, merge: Merge, landing: Landing, response: pb.MergeWorktreeResponse) -> None:
+        record, gain = response.worktree, await merge.gain()
+        if await merge.brings_other_commits():
+            response.warnings.append(f"{record.name} also brought the commits that it was cut from.")
+        await merge.apply(landing)
+        await self.worktrees.table.settle(record.path, True)
+        response.commit, record.merged = landing.commit, True
+        record.files, record.added, record.removed = len(gain.files), gain.added, gain.removed
+
     async def _passes(
         self, merge: Merge, commit: str, shell: Shell, response: pb.MergeWorktreeResponse
     ) -> bool:
         """The run's check saw its own work on the base, and not what the target has gained since."""
         run = await self.queries.find_run(response.worktree.run)
-        if not run or not run.check.command or merge.head == response.worktree.base:
+        if not run or not run.check.command:
+            return True
+        if merge.head == response.worktree.base:
+            if not run.check_passed:
+                response.warnings.append(f"{run.id} never passed its check, `{run.check.command}`.")
             return True
         async with merge.scratch(commit) as scratch:
             passed, output = await self.verify(shell, scratch, run.check.command)

@@ -110,6 +110,9 @@ class Admission:
         return (await self._launch(post, setup, Letter(message), "")).run
 
     async def _start_in(self, session: Session, order: Order, writing: Writing, key: str) -> Admitted:
+        if not session.memory.checkout and order.worktree is None:
+            # With no best attempt to go on from, the run would work in the user's own checkout.
+            _refuse_best_of(session.journal.records.latest_run, "go on with")
         # What goes on in a task's session stays in its tree, under its caps.
         above = session.journal.records.latest_run.parent
         parent = await find_post(above, self.store.queries, self.sessions) if above else None

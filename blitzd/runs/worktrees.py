@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from itertools import takewhile
 from pathlib import Path
 
 from blitz.errors import ConflictError, UsageError
@@ -18,6 +19,7 @@ from blitzd.system.worktrees.environment import environment_for
 from blitzd.system.worktrees.finding import Finder
 from blitzd.system.worktrees.folders import folder_of
 from blitzd.system.worktrees.git import Git
+from blitzd.system.worktrees.landings import Landing
 from blitzd.system.worktrees.messages import commit_message
 from blitzd.system.worktrees.snapshots import Changes
 from blitzd.system.worktrees.worktree import REMOVED, Worktree
@@ -104,18 +106,21 @@ class Worktrees:
             worktree = await self._open(checkout, env)
             if worktree.git is None:
                 return (await worktree.work()).parents[0]
-            return await worktree.commit(await self.message(checkout))
+            return await worktree.commit(await self.message(worktree))
 
     async def environment(self, checkout: Checkout, env: Mapping[str, str]) -> dict[str, str]:
         """`env`, changed so that commands find the worktree's code and not the main checkout's."""
         return await asyncio.to_thread(environment_for, Path(checkout.workspace), Path(checkout.path), env)
 
-    async def message(self, checkout: Checkout) -> str:
-        """From the session's first run there, since later ones are follow-ups such as "try again"."""
+    async def message(self, worktree: Worktree) -> str:
+        """From the first run there since the last merge. Later ones are follow-ups, such as "try again"."""
+        checkout = worktree.checkout
         entry = await self.table.at(checkout.path)
         if entry and (latest := await self._queries.find_run(entry.run)):
+            landing = await Landing.read(worktree.repository, worktree.merged_ref)
             runs = self._queries.runs(everything=True, session=latest.session)
-            first = [latest, *[run async for run in runs if run.worktree == checkout.path]][-1]
+            there = [run async for run in runs if run.worktree == checkout.path]
+            first = [latest, *takewhile(lambda run: not landing or run.id != landing.run, there)][-1]
             if message := commit_message(first.prompt, first.result):
                 return message
         return commit_message(checkout.name.replace("-", " "), "")
@@ -177,8 +182,16 @@ class Worktrees:
         start = await git.commit_of(worktree.removed_ref)
         if start:
             source, head = None, await git.commit_of("HEAD")
-            if head and not has_branch and await commits.contains(git, head, start):
+            if (
+                head
+                and not has_branch
+                and await commits.contains(git, await worktree.as_target(head, start), start)
+            ):
                 start = checkout.base = head
         elif after:
             checkout.base = await self.commit(after, git.env)
         await making.make_on_branch(git, path, checkout.branch, start or checkout.base, changes_of=source)
+        is_backup = start and not has_branch and await commits.is_trial(git, start)
+        if is_backup and not await git.commit_of(f"{start}^2"):
+            # That work is uncommitted again, so that a merge gives it a message and an author.
+            await git.raw("update-ref", "--no-deref", worktree.ref, f"{start}^")

@@ -242,6 +242,7 @@ async def test_best_of_fails_if_no_attempt_passes_and_cannot_be_resumed_in_the_m
 
     assert (run["state"], run["reason"], run["worktree"]) == ("failed", "check", None)
     assert (await blitz.cli("resume", run["id"])).code == 1
+    assert "one of them" in (await blitz.cli("send", run["id"], "again")).err
 
 
 async def test_attempts_share_one_cost_cap(blitz, model):

@@ -76,3 +76,32 @@ async def test_the_worktree_of_a_live_run_is_left_alone(blitz, model, sh):
 
     assert f"blitz stop {run.id}" in (await blitz.cli("worktrees", "remove", "busy", "--force")).err
     assert (await blitz.cli("worktrees", "prune")).out == "Kept busy (in use).\n"
+
+
+async def test_a_run_started_inside_a_worktree_keeps_it_from_being_pruned(blitz, model, sh):
+    model.script(say("Nothing to do."), hang("Thinking"))
+    first = await blitz.run(worktree=NewWorktree(name="busy"))
+    inside = (await blitz.cli("--bg", "--json", "more", cwd=first.worktree)).json
+    await blitz.until_event(inside["id"], "delta")
+
+    assert (await blitz.cli("worktrees", "prune")).out == "Kept busy (in use).\n"
+
+
+async def test_merging_work_that_failed_its_check_warns(blitz, model, sh):
+    model.script(*writes("new"))
+    run = await blitz.run(worktree=NewWorktree(), check=Check(command="false", attempts=0))
+
+    assert "never passed its check" in (await blitz.cli("worktrees", "merge", run.id)).err
+
+
+async def test_each_merge_is_described_by_its_own_work_even_after_a_removal(blitz, model, sh):
+    model.script(*writes("one"), say("Still there."), *writes("two"))
+    run = await blitz.run("first thing", worktree=NewWorktree())
+    await blitz.cli("worktrees", "remove", run.id, "--force")
+
+    for prompt in ("go on", "second thing"):
+        await blitz.cli("send", run.id, prompt)
+        await blitz.cli("wait", run.session)
+        await blitz.cli("worktrees", "merge", run.id)
+
+    assert sh("git log -2 --format='%an: %s'") == "Test: Second thing\nTest: First thing\n"

@@ -116,3 +116,62 @@ async def test_push_commits_what_is_left(shop):
     shop.sh("git init -q --bare ../remote; git remote add origin ../remote")
     await shop.call("PushWorktree", name="fix")
     assert shop.sh("git -C ../remote show blitz/fix:new") == "1"
+
+
+async def test_a_conflict_with_no_markers_must_be_edited_or_staged(shop):
+    checkout = await shop.make(r"printf 'agent\0' > blob; echo more >> notes")
+    shop.sh(r"printf 'user\0' > blob; git rm -q notes; git add .; git commit -qm user")
+    await shop.merge(resolve=True)
+
+    assert list((await shop.merge()).conflicts) == ["blob", "notes"]
+    shop.sh("git show :3:blob > blob", checkout)
+    assert list((await shop.merge()).conflicts) == ["notes"]
+    shop.sh("git add notes", checkout)
+    assert (await shop.merge()).commit
+    assert shop.sh("tr -d '\\0' < blob; cat notes") == "usera\nmore"
+
+
+@pytest.mark.parametrize("squash", [False, True])
+@pytest.mark.parametrize("then", ["two", "a"])
+async def test_a_second_merge_takes_only_the_new_work_even_if_that_is_a_revert(shop, squash, then):
+    checkout = await shop.make("echo one > notes")
+    shop.sh("echo user > todo; git commit -qam user")
+    await shop.merge(squash=squash)
+    assert (await shop.listed())["fix"].merged
+    shop.sh(f"echo {then} > notes; git commit -qam more", checkout)
+
+    assert await shop.prune() == []
+    assert (await shop.merge(squash=squash)).worktree.files == 1
+    assert shop.sh("cat notes todo") == f"{then}\nuser"
+    assert await shop.prune() == ["fix"]
+
+
+async def test_a_squash_that_was_reset_away_is_merged_whole(shop):
+    checkout = await shop.make("echo one > notes")
+    shop.sh("echo user > todo; git commit -qam user")
+    await shop.merge(squash=True)
+    shop.sh("git reset -q --hard HEAD^")
+    shop.sh("echo two > new", checkout)
+
+    await shop.merge(squash=True)
+
+    assert shop.sh("cat notes new") == "one\ntwo"
+
+
+async def test_a_file_that_the_user_deleted_is_not_brought_back(shop):
+    await shop.make("echo one > notes")
+    shop.sh("rm notes")
+    before = shop.state()
+
+    with pytest.raises(ConflictError, match="bring back notes"):
+        await shop.merge()
+    assert shop.state() == before
+
+
+async def test_a_merge_counts_and_warns_of_the_commits_of_another_base(shop):
+    shop.sh("git switch -qc feature; echo f > f; git add f; git commit -qm f; git switch -q main")
+    await shop.make("echo one > notes", base="feature")
+
+    merged = await shop.merge()
+
+    assert (merged.worktree.files, "cut from" in merged.warnings[0]) == (2, True)

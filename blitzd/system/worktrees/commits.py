@@ -9,12 +9,15 @@ from blitzd.system.worktrees.git import Git, GitError, split_paths
 _ROLES = ("AUTHOR", "COMMITTER")
 _MOST_CANDIDATES = 20
 _MOST_PATHS = 50
+_TRIAL = "Uncommitted work"
 
 
 class Merged(NamedTuple):
     tree: str
     """With markers, where there are conflicts."""
     conflicts: list[str]
+    stages: list[str]
+    """Each side of each conflict, as an entry for an index."""
 
 
 async def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
@@ -30,18 +33,26 @@ async def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> s
     return made.out.strip()
 
 
-async def trial_commit(git: Git, tree: str, parents: Sequence[str]) -> str:
+async def trial_commit(git: Git, tree: str, parents: Sequence[str], message: str = _TRIAL) -> str:
     """One to ask git questions about, or to keep as a backup. It can't fail for want of a key."""
     git = _as_blitz(git, *_ROLES)
-    return await git.text("commit-tree", "--no-gpg-sign", *_flags(parents), "-m", "Uncommitted work", tree)
+    return await git.text("commit-tree", "--no-gpg-sign", *_flags(parents), "-m", message, tree)
+
+
+async def is_trial(git: Git, commit: str) -> bool:
+    return await git.text("log", "-1", "--no-show-signature", "--format=%an %s", commit) == f"Blitz {_TRIAL}"
 
 
 async def merge_trees(git: Git, ours: str, theirs: str) -> Merged:
-    merged = await git.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
+    merged = await git.run("merge-tree", "--write-tree", "--no-messages", "-z", ours, theirs)
     if merged.code > 1 or not merged.out:
         raise GitError(f"git can't merge these ({merged.complaint}). It takes git 2.38 and a shared history.")
-    tree, *conflicts = split_paths(merged.out)
-    return Merged(tree, conflicts or ["(renamed folders)"] * merged.code)
+    tree, *stages = split_paths(merged.out)
+    return Merged(tree, paths_of(stages) or ["(renamed folders)"] * merged.code, stages)
+
+
+def paths_of(stages: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(stage.partition("\t")[2] for stage in stages))
 
 
 async def contains(git: Git, target: str, tip: str) -> bool:
@@ -56,7 +67,9 @@ async def contains(git: Git, target: str, tip: str) -> bool:
     # Later commits may have changed the same lines again, so look where a squash could have landed.
     paths = (await git.paths("diff-tree", "-r", "--name-only", fork, tip))[:_MOST_PATHS]
     literal = git.with_env(GIT_LITERAL_PATHSPECS="1")
-    touching = await literal.text("rev-list", "--reverse", f"{fork}..{target}", "--", *paths)
+    touching = await literal.text(
+        "rev-list", "--reverse", "--ancestry-path", f"{fork}..{target}", "--", *paths
+    )
     for candidate in touching.split()[:_MOST_CANDIDATES]:
         if await _adds_nothing(git, candidate, tip):
             return True
@@ -64,7 +77,7 @@ async def contains(git: Git, target: str, tip: str) -> bool:
 
 
 async def _adds_nothing(git: Git, target: str, tip: str) -> bool:
-    return await merge_trees(git, target, tip) == (await git.tree_of(target), [])
+    return await merge_trees(git, target, tip) == (await git.tree_of(target), [], [])
 
 
 def _as_blitz(git: Git, *roles: str) -> Git:

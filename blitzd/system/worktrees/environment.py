@@ -7,6 +7,7 @@ import ast
 import re
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +47,7 @@ def environment_for(workspace: Path, tree: Path, env: Mapping[str, str]) -> dict
         turned["VIRTUAL_ENV"], editable = str(own_virtualenv), []
     else:
         editable = [str(root) for site in _site_folders(env) for root in _editable_roots(site, move)]
+        editable += _inactive_roots(move)
     for name, more in (("PATH", []), ("NODE_PATH", []), ("PYTHONPATH", editable)):
         if entries := _ahead_of_originals(move.first(env.get(name, "")), more, move):
             turned[name] = ":".join(entries)
@@ -65,6 +67,16 @@ def _site_folders(env: Mapping[str, str]) -> list[Path]:
         prefixes.append(Path(env["HOME"], ".local"))
     patterns = ("lib/python*/*-packages", "local/lib/python*/*-packages")
     return [site for prefix in dict.fromkeys(prefixes) for each in patterns for site in prefix.glob(each)]
+
+
+def _inactive_roots(move: _Move) -> list[str]:
+    """A command may name a virtualenv of the main checkout by its path. Most never do, so none is refused."""
+    roots: list[str] = []
+    for config in sorted(move.workspace.glob("*/pyvenv.cfg")):
+        for site in config.parent.glob("lib/python*/site-packages"):
+            with suppress(ConflictError):
+                roots += map(str, _editable_roots(site, move))
+    return roots
 
 
 def _editable_roots(site: Path, move: _Move) -> Iterator[Path]:

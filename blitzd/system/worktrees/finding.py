@@ -67,10 +67,10 @@ class Finder:
             yield await self._look_at(now, shell)
 
     async def _live_run(self, entry: Entry) -> str | None:
-        """Its latest, or one that is queued to work there."""
+        """Its latest, one that is queued to work there, or one that was started from inside it."""
         for live in await self.queries.live_runs():
             run = await self.queries.find_run(live)
-            if live == entry.run or (run and run.worktree == entry.checkout.path):
+            if live == entry.run or (run and (run.worktree or run.workspace) == entry.checkout.path):
                 return live
         return None
 
@@ -80,7 +80,7 @@ class Finder:
         except BlitzError as error:
             record = _bare_record(entry)
             record.problem = sendable(str(error))
-        record.live = await self.queries.is_live(entry.run)
+        record.live = await self._live_run(entry) is not None
         return record
 
     async def _look_at(self, entry: Entry, shell: Shell) -> Found:

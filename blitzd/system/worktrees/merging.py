@@ -9,15 +9,20 @@ from pathlib import Path
 from typing import Self
 
 from blitz.errors import ConflictError, UsageError
+from blitz.text import sendable
 from blitz.v1.types_pb2 import Checkout
 from blitzd.system.waiting import to_the_end
 from blitzd.system.worktrees import commits, making
 from blitzd.system.worktrees.commits import Merged
-from blitzd.system.worktrees.git import Git
+from blitzd.system.worktrees.git import Git, join_paths
+from blitzd.system.worktrees.landings import Landing
+from blitzd.system.worktrees.snapshots import Changes, changes_between
 from blitzd.system.worktrees.worktree import Work, Worktree
 
 logger = logging.getLogger(__name__)
 
+_AS_LEFT = "AUTO_MERGE"
+"""Git's name for the tree that a merge left in the files, markers and all."""
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 # Only the markers that `hand_over` leaves, since a project's fixtures may hold others.
 _MARKER = r"^(<{7,} refs/heads/blitz/|>{7,} [0-9a-f]{40})"
@@ -39,19 +44,30 @@ class Merge:
         branch, head = await _target(git, worktree.checkout)
         if work.obstacle:
             raise ConflictError(work.obstacle)
-        result = await commits.merge_trees(git, head, await worktree.trial_tip(work))
+        tip = await worktree.trial_tip(work)
+        result = await commits.merge_trees(git, await worktree.as_target(head, tip), tip)
         return cls(worktree, work, branch, head, result)
 
     @property
     def _git(self) -> Git:
         return self.worktree.repository
 
-    async def marked_files(self) -> list[str]:
-        """Those that still hold conflict markers."""
-        base, tree = self.worktree.checkout.base, self.work.tree
-        return await self._git.paths(
-            "diff-tree", "-r", "--name-only", "--diff-filter=d", f"-G{_MARKER}", base, tree
-        )
+    async def unresolved(self) -> list[str]:
+        """Files that still hold markers, and conflicts that nobody has either edited or staged."""
+        base, tree, git = self.worktree.checkout.base, self.work.tree, self.worktree.git
+        names = ("diff-tree", "-r", "--name-only")
+        marked = await self._git.paths(*names, "--diff-filter=d", f"-G{_MARKER}", base, tree)
+        if git is None or not (as_left := await git.maybe("rev-parse", "-q", "--verify", _AS_LEFT)):
+            return marked
+        unmerged = commits.paths_of(await git.paths("ls-files", "--unmerged"))
+        return sorted({*marked, *set(unmerged).difference(await git.paths(*names, as_left, tree))})
+
+    async def gain(self) -> Changes:
+        return await changes_between(self._git, self.head, self.result.tree)
+
+    async def brings_other_commits(self) -> bool:
+        """It was cut from a commit that the user's branch does not have."""
+        return not await self._git.is_ancestor(self.worktree.checkout.base, self.head)
 
     async def commits(self, message: str, *, squash: bool) -> tuple[str, str]:
         """The new tips of the worktree's branch and of the user's."""
@@ -76,13 +92,22 @@ class Merge:
         finally:
             await to_the_end(making.unmake(self._git, path))
 
-    async def apply(self, tip: str, commit: str) -> None:
+    async def apply(self, landing: Landing) -> None:
         if await _target(self._git, self.worktree.checkout) != (self.branch, self.head):
             raise ConflictError(f"{self.branch} moved meanwhile, so nothing was merged. Merge again.")
         if await self.worktree.work() != self.work:
             raise ConflictError("the worktree changed meanwhile, so nothing was merged. Merge again.")
-        logger.info("moving %s in %s from %s to %s", self.branch, self._git.tree, self.head, commit)
-        await to_the_end(self._move(tip, commit))
+        # Git counts a file that was deleted and not staged as free to be written.
+        written = await self._git.paths(
+            "diff-tree", "-r", "--name-only", "--diff-filter=d", self.head, landing.commit
+        )
+        if deleted := sorted(set(written).intersection(await self._git.paths("ls-files", "--deleted"))):
+            raise ConflictError(
+                f"nothing was merged: it would bring back {sendable(', '.join(deleted[:20]))}, which you "
+                "deleted. Commit or restore that, then merge again."
+            )
+        logger.info("moving %s in %s from %s to %s", self.branch, self._git.tree, self.head, landing.commit)
+        await to_the_end(self._move(landing))
 
     async def hand_over(self, message: str) -> None:
         """Begin the opposite merge in the worktree, and leave its conflicts marked in the files."""
@@ -92,14 +117,19 @@ class Merge:
                 f"{worktree.checkout.path} is gone. Send its run a message to rebuild it, then merge again."
             )
         await worktree.advance(await worktree.tip(self.work, message))
-        marked = await commits.merge_trees(self._git, worktree.ref, self.head)
+        theirs = await worktree.as_target(self.head, worktree.ref)
+        marked = await commits.merge_trees(self._git, worktree.ref, theirs)
         await worktree.git.raw("read-tree", "--reset", "-u", marked.tree)
+        dropped = [f"0 {'0' * len(marked.tree)} 0\t{path}" for path in commits.paths_of(marked.stages)]
+        entries = join_paths([*dropped, *marked.stages])
+        await worktree.git.raw("update-index", "-z", "--index-info", input=entries)
+        await worktree.git.raw("update-ref", "--no-deref", _AS_LEFT, marked.tree)
         await worktree.git.raw("update-ref", "--no-deref", "MERGE_HEAD", self.head)
 
-    async def _move(self, tip: str, commit: str) -> None:
+    async def _move(self, landing: Landing) -> None:
         git = self._git.with_env(LC_ALL="C", GIT_REFLOG_ACTION=f"merge {self.worktree.checkout.branch}")
         safely = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash")
-        moved = await git.run("merge", "--quiet", *safely, commit)
+        moved = await git.run("merge", "--quiet", *safely, landing.commit)
         if in_the_way := moved.code and re.findall(r"^\t(.+)", moved.err, re.MULTILINE):
             raise ConflictError(
                 f"nothing was merged: it would overwrite your own {', '.join(in_the_way[:20])}. "
@@ -107,7 +137,8 @@ class Merge:
             )
         if moved.code:
             raise ConflictError(f"git refused the merge ({moved.complaint}). Mend that, then merge again.")
-        await self.worktree.advance(tip)
+        await self.worktree.advance(landing.tip)
+        await landing.write(self._git, self.worktree.merged_ref)
 
 
 async def _target(git: Git, checkout: Checkout) -> tuple[str, str]:

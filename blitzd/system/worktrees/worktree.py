@@ -11,6 +11,7 @@ from blitz.text import sendable
 from blitz.v1.types_pb2 import Checkout
 from blitzd.system.worktrees import commits, making
 from blitzd.system.worktrees.git import Git
+from blitzd.system.worktrees.landings import MERGED, Landing
 from blitzd.system.worktrees.snapshots import Changes, changes_between, nested_work, snapshot
 
 REMOVED = "refs/blitz/removed/"
@@ -49,6 +50,10 @@ class Worktree:
     def removed_ref(self) -> str:
         return REMOVED + Path(self.checkout.path).name
 
+    @property
+    def merged_ref(self) -> str:
+        return MERGED + Path(self.checkout.path).name
+
     async def work(self) -> Work:
         branch = await self.repository.commit_of(self.ref)
         if self.git is None:
@@ -71,21 +76,39 @@ class Worktree:
         return Work(tree, [head, merging] if merging else [head], committed, obstacle)
 
     async def changes(self, work: Work) -> Changes:
-        return await changes_between(self.repository, self.checkout.base, work.tree)
+        return await changes_between(self.repository, await self._since(work), work.tree)
 
     async def diff(self, *, stat: bool = False) -> str:
-        form, tree = "--stat" if stat else "--patch", (await self.work()).tree
-        return sendable(await self.repository.raw("diff-tree", "-r", "-M", form, self.checkout.base, tree))
+        form, work = "--stat" if stat else "--patch", await self.work()
+        since = await self._since(work)
+        return sendable(await self.repository.raw("diff-tree", "-r", "-M", form, since, work.tree))
 
     async def is_empty(self, work: Work) -> bool:
-        return not work.obstacle and work.tree == await self.repository.tree_of(self.checkout.base)
+        return not work.obstacle and work.tree == await self.repository.tree_of(await self._since(work))
 
     async def is_merged(self, work: Work) -> bool:
         """Into the HEAD of the checkout that it was opened from. An empty one is not."""
-        target = await self.repository.commit_of("HEAD")
-        if work.obstacle or not target or await self.is_empty(work) or await self._is_own_target():
+        head = await self.repository.commit_of("HEAD")
+        if work.obstacle or not head or await self.is_empty(work) or await self._is_own_target():
             return False
-        return await commits.contains(self.repository, target, await self.trial_tip(work))
+        tip = await self.trial_tip(work)
+        return await commits.contains(self.repository, await self.as_target(head, tip), tip)
+
+    async def as_target(self, head: str, tip: str) -> str:
+        """`head`, with an earlier squash of this worktree counted as a merge."""
+        landing = await Landing.read(self.repository, self.merged_ref)
+        return await landing.graft(self.repository, head, tip) if landing else head
+
+    async def _since(self, work: Work) -> str:
+        """The base, or if there is work on top of a later commit that the user's branch has, that one."""
+        git, base = self.repository, self.checkout.base
+        if work.parents == [base] or not (head := await git.commit_of("HEAD")):
+            return base
+        tip = await self.trial_tip(work)
+        shared = await git.maybe("merge-base", await self.as_target(head, tip), tip)
+        if shared and await git.tree_of(shared) != work.tree and await git.is_ancestor(base, shared):
+            return shared
+        return base
 
     async def trial_tip(self, work: Work) -> str:
         if work.committed:

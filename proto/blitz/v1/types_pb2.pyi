@@ -305,7 +305,7 @@ class Run(_message.Message):
     def limits(self) -> Global___Limits: ...
     @_builtins.property
     def changed_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What its file tools and its ended tasks' changed, relative to the workspace."""
+        """What its file tools, its commands and its ended tasks changed, relative to the workspace."""
 
     @_builtins.property
     def refused_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___RefusedCall]: ...

@@ -229,12 +229,13 @@ class MergeWorktreeResponse(_message.Message):
     CHECK_FIELD_NUMBER: _builtins.int
     CHECK_PASSED_FIELD_NUMBER: _builtins.int
     CHECK_OUTPUT_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     """The caller's branch."""
     commit: _builtins.str
     """Its new tip. Unset after a conflict, or if there was nothing to merge."""
     marked: _builtins.bool
-    """The conflicts are marked in the worktree's files."""
+    """The conflicts stand in the worktree, as in a merge that git has begun there."""
     check: _builtins.str
     """The check that was run on the merged tree. If it failed, nothing was merged."""
     check_passed: _builtins.bool
@@ -244,6 +245,8 @@ class MergeWorktreeResponse(_message.Message):
     def worktree(self) -> Global___Worktree: ...
     @_builtins.property
     def conflicts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -255,10 +258,11 @@ class MergeWorktreeResponse(_message.Message):
         check: _builtins.str | None = ...,
         check_passed: _builtins.bool | None = ...,
         check_output: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_check_passed", b"_check_passed", "_commit", b"_commit", "check", b"check", "check_passed", b"check_passed", "commit", b"commit", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_check_passed", b"_check_passed", "_commit", b"_commit", "check", b"check", "check_output", b"check_output", "check_passed", b"check_passed", "commit", b"commit", "conflicts", b"conflicts", "marked", b"marked", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_check_passed", b"_check_passed", "_commit", b"_commit", "check", b"check", "check_output", b"check_output", "check_passed", b"check_passed", "commit", b"commit", "conflicts", b"conflicts", "marked", b"marked", "target", b"target", "warnings", b"warnings", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
     _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015
