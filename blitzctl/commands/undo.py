@@ -16,9 +16,9 @@ from blitzctl.render.text import count, hint, out, safe, warn
 def undo(reference: str | None, dry_run: bool, as_json: bool) -> None:
     """Restore the files that a run changed.
 
-    Without an ID, it takes this workspace's latest run that changed something. It covers what the run's
-    commands and tasks changed too, leaves git's index and branches alone, and refuses to overwrite later
-    edits. Undoing the same run again brings its changes back.
+    Without an ID, it takes the latest run that changed this checkout, or else one of its worktrees. It
+    covers what the run's commands and tasks changed too, leaves git's index and branches alone, and refuses
+    to overwrite later edits. Undoing the same run again brings its changes back.
     """
     client = connect()
     request = UndoRunRequest(caller=this_caller(), id=reference, dry_run=dry_run)

@@ -9,7 +9,7 @@ from blitz.words import CallStatus, Decider, Level, Remember, Sender, State, Ver
 from blitzctl.render.attempts import attempts_table
 from blitzctl.render.json import json_line
 from blitzctl.render.requests import how_to_answer, request_text
-from blitzctl.render.text import Style, Writer, paint, safe, warning
+from blitzctl.render.text import Style, Writer, count, paint, safe, warning
 from blitzctl.render.words import model_label, state_of
 
 _MARKS: dict[str, tuple[str, Style]] = {
@@ -18,6 +18,7 @@ _MARKS: dict[str, tuple[str, Style]] = {
     CallStatus.REFUSED: ("⊘", "yellow"),
     CallStatus.INTERRUPTED: ("■", "dim"),
 }
+_MAX_UNDONE = 1000
 _TODO_MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
 _COMPACTIONS = {
     "drop_outputs": "dropped old tool output",
@@ -111,7 +112,7 @@ class Transcript:
                 return _call(body, self.verbose)
             case ev.TaskStarted() | ev.TaskProgress() | ev.TaskEnded():
                 return _of_task(body)
-            case ev.CommandFinished() | ev.WorktreeReady() | ev.AttemptsCompared():
+            case ev.CommandFinished() | ev.WorktreeReady() | ev.AttemptsCompared() | ev.RunUndone():
                 return _of_errand(body, self.verbose)
             case ev.RequestOpened():
                 how = "" if self.can_answer else f"\n  {paint(how_to_answer(body.request), 'dim')}"
@@ -133,12 +134,17 @@ def _call(call: ev.ToolFinished, verbose: bool) -> str:
     return "\n".join([line, *(paint(f"      {detail}", "dim") for detail in details)])
 
 
-def _of_errand(body: ev.CommandFinished | ev.WorktreeReady | ev.AttemptsCompared, verbose: bool) -> str:
+def _of_errand(
+    body: ev.CommandFinished | ev.WorktreeReady | ev.AttemptsCompared | ev.RunUndone, verbose: bool
+) -> str:
     match body:
         case ev.WorktreeReady():
             return paint(f"  In the worktree {body.checkout.name}, on {body.checkout.branch}.", "dim")
         case ev.AttemptsCompared():
             return attempts_table(body.attempts)
+        case ev.RunUndone():
+            files = count(len(body.files), "file") + (" or more" if len(body.files) >= _MAX_UNDONE else "")
+            return paint(f"  {'Redid' if body.redo else 'Undid'} the changes to {files}.", "dim")
     status = CallStatus.OK if body.passed else CallStatus.ERROR
     call = ev.ToolFinished(
         tool=body.purpose, summary=body.command, status=status, brief=body.brief, output=body.output

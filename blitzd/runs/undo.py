@@ -30,9 +30,16 @@ class Undoer:
     snapshots: Snapshots
 
     async def latest(self, workspace: Path) -> Run:
+        """The latest run that changed this checkout, or else one of its worktrees."""
+        in_worktree = None
         async for run in self.queries.runs(everything=True, session=None):
-            if run.changed_files and not run.parent and str(workspace) in (run.workspace, run.worktree):
-                return run
+            if run.changed_files and not run.parent:
+                if _folder_of(run) == str(workspace):
+                    return run
+                if in_worktree is None and run.workspace == str(workspace):
+                    in_worktree = run
+        if in_worktree is not None:
+            return in_worktree
         raise NotFoundError(f"no run has changed files in {workspace}. See `blitz agents --all`.")
 
     async def undo(self, run: Run, env: Mapping[str, str], *, dry_run: bool) -> UndoRunResponse:
@@ -142,6 +149,11 @@ def _named(paths: Sequence[str]) -> str:
 
 
 def _limits_of(run: Run) -> list[str]:
+    if run.worktree:
+        return [
+            f"This changes only the worktree of {run.id}. What was already merged stays in your branch until "
+            f"you merge again (`blitz worktrees merge {run.id}`) or revert it."
+        ]
     if Path(_folder_of(run), ".git").exists():
         return []
     return [

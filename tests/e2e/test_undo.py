@@ -1,5 +1,9 @@
 import shutil
+from pathlib import Path
 
+import pytest
+
+from blitz.v1.run_service_pb2 import NewWorktree
 from tests.support.model_server import call, delegate, say
 from tests.support.processes import Lifeline
 
@@ -86,3 +90,72 @@ async def test_undo_says_when_there_are_no_snapshots(blitz, model):
     blitz.configure("[undo]\nenabled = false")
     await blitz.run()
     assert "undo.enabled was off" in (await blitz.cli("undo")).err
+
+
+@pytest.mark.parametrize(
+    ("command", "copy", "lost"),
+    [
+        ("mv .env env.bak", "env.bak", True),
+        ("cp .env env.bak; rm .env", "env.bak", True),
+        ("mv .env env.bak; echo new > .env", "env.bak", False),
+        ("mv .env old", "old", True),
+        ("mv private/key key", "key", False),
+    ],
+)
+async def test_undo_leaves_what_may_be_the_only_copy_of_an_ignored_file(blitz, model, command, copy, lost):
+    blitz.write(".gitignore", ".env\nprivate/\n")
+    blitz.write(".env", "secret")
+    blitz.write("private/key", "secret")
+    blitz.write("old", "old")
+    blitz.write("code", "code")
+    model.script(shell(f"{command}; echo more >> code"), say("Done"))
+    run = await blitz.run()
+
+    await blitz.cli("undo")
+
+    assert (blitz.read(copy), blitz.read("code")) == ("secret", "code")
+    warnings = " ".join(notice.text for notice in await blitz.events(run.id, "notice"))
+    assert f"only copy of an ignored one: {copy}." in warnings
+    assert ("moved or deleted: .env." in warnings) == lost
+
+
+async def test_the_transcript_shows_an_undo_and_a_redo(blitz, model):
+    model.script(create("a", "a"), say("Done"))
+    run = await blitz.run()
+    await blitz.cli("undo")
+    await blitz.cli("undo")
+
+    shown = await blitz.cli("logs", run.id)
+
+    assert "  Undid the changes to 1 file.\n  Redid the changes to 1 file.\n" in shown.out + shown.err
+
+
+async def test_a_bare_undo_prefers_the_callers_own_checkout(blitz, model):
+    blitz.write("old", "old")
+    blitz.commit_all()
+    model.script(*[create("a", "a"), say("Done")] * 3)
+
+    async def latest(cwd=None):
+        return (await blitz.cli("undo", "--dry-run", "--json", cwd=cwd)).json["run"]
+
+    first = await blitz.run(worktree=NewWorktree(name="first"))
+    assert await latest() == first.id
+
+    own = await blitz.run()
+    await blitz.run(worktree=NewWorktree(name="second"))
+    assert (await latest(), await latest(first.worktree)) == (own.id, first.id)
+
+
+async def test_undo_in_a_worktree_says_that_what_was_merged_stays(blitz, model):
+    blitz.write("old", "old")
+    blitz.commit_all()
+    model.script(create("a", "a"), say("Done"))
+    run = await blitz.run(worktree=NewWorktree())
+    await blitz.cli("worktrees", "merge", run.id)
+
+    undone = await blitz.cli("undo")
+
+    assert f"merge again (`blitz worktrees merge {run.id}`)" in undone.err
+    assert (blitz.read("a"), Path(run.worktree, "a").exists()) == ("a", False)
+    again = await blitz.cli("worktrees", "merge", run.id)
+    assert not (blitz.workspace / "a").exists(), again

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from blitzd.system.snapshots.archive import Archive
@@ -21,6 +22,10 @@ class Comparison:
     """The archive has the content of both sides."""
     missed: list[str] = field(default_factory=list)
     """Files that changed, but are too large or can't be read."""
+    lost: list[str] = field(default_factory=list)
+    """Ignored files and folders that are gone."""
+    spared: list[str] = field(default_factory=list)
+    """Files that changed, but may hold the only copy of an ignored one."""
 
 
 class NamedFiles:
@@ -49,26 +54,32 @@ class Baseline:
     index: Path
     modes: Mapping[str, int]
     left_out: set[str]
+    ignored: Mapping[str, int]
     taken_ns: int
 
     def compare(self, archive: Archive) -> Comparison:
         tree, found = Tree(self.git.root), Comparison()
         differing = differences(self.git, self.repository, self.index)
+        found.lost = [path for path in self.ignored if _is_gone(self.git.root / path)]
         replaced = {state.blob for state in differing.values() if state}
         for path, indexed in sorted(differing.items()):
             before = indexed and State(self.modes.get(path, indexed.mode), indexed.blob)
             is_old = False
             try:
-                is_old = before is None and self._is_old(tree.stat(path))
+                about = tree.stat(path)
+                is_old = before is None and self._is_old(about)
                 now = None if path in self.left_out else tree.read(path)
             except OSError:
                 found.missed += [] if is_old or path in self.left_out else [path]
                 continue
+            is_unknown = now is not None and blob_id(now[1]) not in replaced
             # An old file that is new to git was ignored until now, unless it moved with its folder.
-            if now and is_old and blob_id(now[1]) not in replaced:
+            if is_old and is_unknown:
                 continue
             if path in self.left_out:
                 found.missed += [] if is_old else [path]
+            elif about and is_unknown and self._may_be_ignored(about, before, found.lost):
+                found.spared.append(path)
             elif before != (now and State(now[0], blob_id(now[1]))):
                 found.changes.append(Change(path, before, _kept(archive, now)))
         found.missed += [path for path in self.left_out - differing.keys() if _is_gone(self.git.root / path)]
@@ -80,6 +91,22 @@ class Baseline:
 
     def _is_old(self, found: os.stat_result | None) -> bool:
         return found is not None and found.st_ctime_ns < self.taken_ns
+
+    def _may_be_ignored(self, found: os.stat_result, before: State | None, lost: list[str]) -> bool:
+        """Whether the command may have moved an ignored file here. A move keeps the inode and the mtime."""
+        same_inode, is_older = found.st_ino in self._inodes, found.st_mtime_ns < self.taken_ns
+        if before:
+            # The inode alone may be a deleted file's, used again.
+            return same_inode and is_older
+        return bool(lost) or same_inode or (is_older and self._has_ignored_folders)
+
+    @cached_property
+    def _inodes(self) -> set[int]:
+        return set(self.ignored.values())
+
+    @cached_property
+    def _has_ignored_folders(self) -> bool:
+        return any(path.endswith("/") for path in self.ignored)
 
     def _copy_out(self, blobs: list[str], archive: Archive) -> None:
         for start in range(0, len(blobs), _BLOBS_AT_ONCE):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from blitz.text import one_line, sendable
 from blitzd.core.effects import Effect, Execute, Write
-from blitzd.system.snapshots.baseline import Baseline, NamedFiles
+from blitzd.system.snapshots.baseline import Baseline, Comparison, NamedFiles
 from blitzd.system.snapshots.changes import Change, SnapshotError, stretches
 from blitzd.system.snapshots.git import PATIENCE_SECONDS, Git
 from blitzd.system.snapshots.repository import Repository
@@ -99,11 +99,7 @@ class Recorder:
         snapshot.changes = [change for change in found.changes if by_others.get(change.path) != [change]]
         if snapshot.changes:
             snapshot.id = self.storage.archive.keep_changes(snapshot.changes)
-        if found.missed:
-            snapshot.warning = (
-                f"`blitz undo` won't cover files that are over {MAX_FILE_BYTES >> 20} MiB or can't be read: "
-                f"{one_line(sendable(', '.join(found.missed)), 200)}."
-            )
+        snapshot.warning = _warning(found)
 
     @cached_property
     def _git(self) -> Git:
@@ -112,6 +108,19 @@ class Recorder:
     @cached_property
     def _repository(self) -> Repository:
         return Repository.of(self._git)
+
+
+def _warning(found: Comparison) -> str:
+    limits = {
+        f"won't cover files that are over {MAX_FILE_BYTES >> 20} MiB or can't be read": found.missed,
+        "can't bring back ignored files that were moved or deleted": found.lost,
+        "will leave files that may be the only copy of an ignored one": found.spared,
+    }
+    return " ".join(
+        f"`blitz undo` {limit}: {one_line(sendable(', '.join(paths)), 200)}."
+        for limit, paths in limits.items()
+        if paths
+    )
 
 
 def _cause(error: Exception) -> str:

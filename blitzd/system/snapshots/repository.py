@@ -41,6 +41,14 @@ class Repository:
             return names_in(git.run("ls-files", "-z", "-c", "-i", *self.ignoring(), index=self.index))
         return []
 
+    def ignored(self, git: Git) -> dict[str, int]:
+        """The inode of each ignored path that our index lacks. A folder ends in a slash and is not opened."""
+        inodes = {}
+        for path in names_in(git.run("ls-files", "-z", "-o", "-i", "--directory", *self.ignoring())):
+            with suppress(OSError):
+                inodes[path] = os.lstat(f"{git.root}/{path}").st_ino
+        return inodes
+
     def lend_objects(self, git: Git) -> None:
         """Spare git from copying content that is committed.
 

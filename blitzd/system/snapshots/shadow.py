@@ -98,10 +98,11 @@ class Shadow:
         if self.added > limit and self.size() > limit:
             raise SnapshotError("this checkout needs more than half of undo.max_mib")
         self._users_index = users_index
+        ignored = repository.ignored(git)
         # Git replaces an index and never rewrites it, so a link stays as it is while other calls go on.
         frozen = self.folder / f"call-{secrets.token_hex(6)}"
         os.link(index, frozen)
-        return Baseline(git, repository, frozen, modes, left_out, frozen.stat().st_ctime_ns)
+        return Baseline(git, repository, frozen, modes, left_out, ignored, frozen.stat().st_ctime_ns)
 
     def _note_modes(self, paths: set[str], files: Mapping[str, os.stat_result]) -> dict[str, int]:
         """Git knows only whether a file is executable, so other modes are listed beside the index."""
