@@ -157,15 +157,16 @@ async def test_a_second_run_in_the_same_checkout_is_warned(blitz, model):
     assert "warning" not in reader.err
 
 
-async def test_agents_lists_the_live_runs_and_the_last_twenty_others(blitz, model):
+async def test_agents_lists_the_live_runs_and_the_last_twenty_others(fresh, model):
     model.script(hang())
     model.respond(lambda _: say("Done."))
-    live = await blitz.start()
+    await fresh.cli("daemon", "start")
+    live = await fresh.start()
     await model.until_requests(1)
-    ended = [(await blitz.run()).id for _ in range(21)]
+    ended = [(await fresh.run()).id for _ in range(21)]
 
-    listed = [run["id"] for run in (await blitz.cli("agents", "--json")).json]
-    everything = [run["id"] for run in (await blitz.cli("agents", "--all", "--json")).json]
+    listed = [run["id"] for run in (await fresh.cli("agents", "--json")).json]
+    everything = [run["id"] for run in (await fresh.cli("agents", "--all", "--json")).json]
 
     assert listed == [*reversed(ended[1:]), live.id]
     assert ended[0] in everything
