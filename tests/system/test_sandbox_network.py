@@ -132,8 +132,8 @@ async def test_closing_frees_the_network_and_the_next_command_gets_another(box, 
 @pytest.mark.parametrize(
     ("entry", "passes", "fails"),
     [
-        ("PyPI.org", "pypi.org.", "evilpypi.org"),
-        ("pypi.org", "pypi.org", "files.pypi.org"),
+        ("Example.org", "example.org.", "evilexample.org"),
+        ("example.org", "example.org", "files.example.org"),
         ("*.example.com", "a.b.example.com", "badexample.com"),
         ("[::1]:443", "::1", "::2"),
     ],
