@@ -38,6 +38,11 @@ def main(on_demand: bool) -> None:
         else:
             click.echo(f"error: {error}", err=True)
         sys.exit(error.exit_code)
+    except Exception as error:
+        if on_demand:
+            # The traceback goes to the log alone, and a waiting client quotes this line.
+            click.echo(f"{type(error).__name__}: {error}")
+        raise
 
 
 def _run(home: Home, on_demand: bool) -> None:

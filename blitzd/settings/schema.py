@@ -46,7 +46,7 @@ def _network(value: object) -> object:
         return _word(value)
     if isinstance(value, list | tuple) and all(_HOST.fullmatch(str(host).strip()) for host in value):
         return tuple(str(host).strip().lower() for host in value)
-    raise ValueError('it must be "ask", "on", "off" or a list of hosts, like ["example.org", "*.example.com"]')
+    raise ValueError('it must be "ask", "on", "off" or a list of hosts, like ["a.example", "*.b.example"]')
 
 
 Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_listed)]

@@ -164,6 +164,15 @@ async def test_a_database_that_cannot_be_used_is_left_untouched(fresh, damage):
     assert fresh.home.database.read_bytes() == before
 
 
+async def test_a_daemon_that_crashes_as_it_starts_says_why(fresh):
+    await fresh.cli("daemon", "start")
+    await fresh.cli("daemon", "stop")
+    with closing(sqlite3.connect(fresh.home.database)) as database:
+        database.execute("DROP TABLE spend")
+
+    assert "no such table: spend" in (await fresh.cli("agents")).err
+
+
 async def test_a_named_socket_is_never_started(fresh, blitz, tmp_path):
     nobody = await fresh.cli("agents", env={"BLITZ_SOCKET": str(tmp_path / "none.sock")})
     forwarded = await fresh.cli("daemon", "status", "--json", env={"BLITZ_SOCKET": str(blitz.home.socket)})
