@@ -14,20 +14,15 @@ from blitzctl.commands.common import complete_runs, connect, examples, json_opti
 from blitzctl.exits import DONE, FAILED
 from blitzctl.following import Foreground, find_terminal
 from blitzctl.render.json import print_json, report
+from blitzctl.render.requests import diff_lines
 from blitzctl.render.table import Cell, print_table
-from blitzctl.render.text import Style, complain, count, hint, out, paint, safe, say, warn, write
+from blitzctl.render.text import Style, complain, count, hint, out, safe, say, warn, write
 
 if TYPE_CHECKING:
     from blitzctl.client import Client
 
 _name_argument = click.argument("name", shell_complete=complete_runs)
 
-_DIFF_STYLES: list[tuple[tuple[str, ...], Style]] = [
-    (("diff ", "+++ ", "--- "), "bold"),
-    (("@@",), "cyan"),
-    (("+",), "green"),
-    (("-",), "red"),
-]
 _RESOLVE = """{target} has been merged into this worktree, and these files conflict:
 {files}
 
@@ -74,7 +69,7 @@ def diff(name: str, stat: bool, as_json: bool) -> None:
     elif not text:
         hint(f"{name} has no changes.")
     elif sys.stdout.isatty():
-        out("\n".join(map(_painted, text.removesuffix("\n").split("\n"))))
+        out("\n".join(diff_lines(text)))
     else:
         # Untouched, so that `git apply` can read it.
         sys.stdout.write(text)
@@ -224,7 +219,3 @@ def _state(worktree: pb.Worktree) -> tuple[str, Style]:
 
 def _size(worktree: pb.Worktree) -> str:
     return f"{count(worktree.files, 'file')} +{worktree.added} -{worktree.removed}" if worktree.files else "-"
-
-
-def _painted(line: str) -> str:
-    return paint(line, next((style for starts, style in _DIFF_STYLES if line.startswith(starts)), "plain"))

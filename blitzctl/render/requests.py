@@ -45,5 +45,12 @@ def _detail(request: Request) -> list[str]:
 
 
 def _diff_style(line: str) -> Style:
-    styles: dict[str, Style] = {"+++ ": "bold", "--- ": "bold", "@@": "cyan", "+": "green", "-": "red"}
+    styles: dict[str, Style] = {
+        "diff ": "bold",
+        "+++ ": "bold",
+        "--- ": "bold",
+        "@@": "cyan",
+        "+": "green",
+        "-": "red",
+    }
     return next((style for start, style in styles.items() if line.startswith(start)), "plain")

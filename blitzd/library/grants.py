@@ -11,7 +11,6 @@ from blitzd.settings.trust import grant_of
 
 _FREE_TURNS = 50
 _COSTLY = {"max_tokens", "thinking_budget"}
-_MODES = list(Mode)
 
 
 def grants_of(agent: Agent) -> list[Grant]:
@@ -27,7 +26,7 @@ def grants_of(agent: Agent) -> list[Grant]:
         asked.append(("summarizer_model", agent.summarizer_model))
     if _is_scripted(agent):
         asked.append(("model", agent.model))
-    if _MODES.index(agent.permission_mode or Mode.DEFAULT) > _MODES.index(Mode.DEFAULT):
+    if agent.permission_mode and agent.permission_mode.is_looser_than(Mode.DEFAULT):
         asked.append(("permission_mode", agent.permission_mode))
     if (agent.max_turns or 0) > _FREE_TURNS:
         asked.append(("max_turns", agent.max_turns))

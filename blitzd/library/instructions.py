@@ -6,6 +6,7 @@ from pathlib import Path
 
 from blitz.text import sendable
 from blitzd.core.files import open_regular
+from blitzd.library.folders import links_to_other_data
 from blitzd.system.workspace import Shell
 
 MAX_BYTES = 32 * 1024
@@ -26,8 +27,7 @@ def read_instructions(shell: Shell) -> tuple[list[Instruction], list[str]]:
             path = _file_in(folder)
             if path is None or (target := path.resolve()) in found:
                 continue
-            # A cloned repository could link to a private key, and so have it sent to the model.
-            if target.suffix.lower() != ".md" and not target.is_relative_to(shell.workspace):
+            if links_to_other_data(path, shell.workspace):
                 warnings.append(f"{path} was skipped: it links out of the workspace, to no Markdown file.")
                 continue
             with open_regular(path) as file:

@@ -14,8 +14,6 @@ from blitzd.tools.equipment import hand_out
 from blitzd.tools.registry import TOOLS
 from blitzd.tools.shell import RunShellCommand
 
-_MODES = list(Mode)
-
 
 def task_order(parent: Post, setup: Setup, agent: Agent, *, background: bool, by_person: bool) -> Order:
     earlier = parent.session.memory
@@ -59,7 +57,7 @@ def attempt_order(parent: Post, setup: Setup, number: int, model: str | None) ->
 
 def _mode(parents: Mode, agent: Agent) -> Mode:
     own = agent.permission_mode or parents
-    is_looser = _MODES.index(own) > _MODES.index(parents)
+    is_looser = own.is_looser_than(parents)
     return parents if is_looser and (parents is Mode.PLAN or not agent.may_loosen) else own
 
 

@@ -67,15 +67,13 @@ class Undoer:
         runs = [run, *(task for task in tasks if _folder_of(task) == _folder_of(run))]
         if live := next((each.id for each in runs if each.state not in ENDED), None):
             raise ConflictError(f"{live} is still live. Stop it first: `blitz stop {live}`.")
-        ids, found = {each.id for each in runs}, []
-        for session in {each.session for each in runs}:
-            seq, complete = 0, False
-            while not complete:
-                page, complete = await self.queries.events(session, seq)
-                seq = page[-1].seq if page else seq
-                found += [
-                    e for e in page if e.run in ids and (e.tool_finished.snapshot or e.run_undone.snapshot)
-                ]
+        ids = {each.id for each in runs}
+        found = [
+            event
+            for session in {each.session for each in runs}
+            async for event in self.queries.whole_log(session)
+            if event.run in ids and (event.tool_finished.snapshot or event.run_undone.snapshot)
+        ]
         return sorted(found, key=lambda event: event.time.ToNanoseconds())
 
     def _reverse(

@@ -91,11 +91,9 @@ class Worktrees:
     async def changes(self, checkout: Checkout, env: Mapping[str, str]) -> Changes:
         """Commits, edits and untracked files, against the base."""
         worktree = await self._open(checkout, env)
-        work = await worktree.work()
-        await self.table.settle(
-            checkout.path, await worktree.is_empty(work) or await worktree.is_merged(work)
-        )
-        return await worktree.changes(work)
+        standing = await worktree.standing(await worktree.work())
+        await self.table.settle(checkout.path, standing.empty or standing.merged)
+        return standing.changes
 
     async def diff(self, checkout: Checkout, env: Mapping[str, str]) -> str:
         return await (await self._open(checkout, env)).diff()

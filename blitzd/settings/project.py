@@ -7,8 +7,6 @@ from blitz.words import Mode
 from blitzd.settings.files import Key
 from blitzd.settings.schema import Settings
 
-_MODES = list(Mode)
-
 _LIMITS = {
     ("blitz", "max_turns"),
     ("blitz", "max_retries"),
@@ -48,7 +46,7 @@ def loosens(key: Key, project: Settings, user: Settings) -> bool:
             value_of(project, key) > (value_of(user, key) if value_of(user, key) is not None else math.inf)
         )
     if key == ("blitz", "permission_mode"):
-        return _MODES.index(value_of(project, key)) > _MODES.index(value_of(user, key) or Mode.DEFAULT)
+        return Mode(value_of(project, key)).is_looser_than(value_of(user, key) or Mode.DEFAULT)
     if key == ("sandbox", "network"):
         asked, had = project.sandbox.network, user.sandbox.network
         fewer_hosts = isinstance(asked, tuple) and isinstance(had, tuple) and set(asked) <= set(had)

@@ -35,11 +35,8 @@ class Store:
         # An earlier journal of this session may have left writes in the queue.
         await self.database.write()
         journal = Journal(session, self.database, self.feed, folds)
-        complete = False
-        while not complete:
-            events, complete = await self.queries.events(session, journal.seq)
-            for event in events:
-                journal.fold(event)
+        async for event in self.queries.whole_log(session):
+            journal.fold(event)
         if not journal.seq:
             raise NotFoundError(f"{session} has been deleted. See `blitz sessions list`.")
         return journal

@@ -44,6 +44,14 @@ class Queries:
         )
         return [Event.FromString(data) for (data,) in rows], total < _PAGE_BYTES and len(rows) < _PAGE_ROWS
 
+    async def whole_log(self, session: str) -> AsyncIterator[Event]:
+        seq, complete = 0, False
+        while not complete:
+            page, complete = await self.events(session, seq)
+            for event in page:
+                seq = event.seq
+                yield event
+
     async def event_with_key(self, idempotency_key: str) -> Event | None:
         rows = await self._read("SELECT event FROM events WHERE idempotency_key = ?", idempotency_key)
         return Event.FromString(rows[0][0]) if rows else None

@@ -50,6 +50,9 @@ class Mode(StrEnum):
     AUTO = "auto"
     BYPASS = "bypass"
 
+    def is_looser_than(self, other: "Mode") -> bool:
+        return list(Mode).index(self) > list(Mode).index(other)
+
 
 class Verdict(StrEnum):
     """What a rule or the gate says of a call, from the loosest to the strictest."""

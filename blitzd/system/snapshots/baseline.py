@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from blitzd.system.snapshots.archive import Archive
-from blitzd.system.snapshots.changes import Change, SnapshotError, State, blob_id
+from blitzd.system.snapshots.changes import Change, SnapshotError, State, blob_id, state_of
 from blitzd.system.snapshots.git import Git, names_in, output_of
 from blitzd.system.snapshots.repository import Repository
 from blitzd.system.snapshots.tree import LINK, Tree
@@ -80,7 +80,7 @@ class Baseline:
                 found.missed += [] if is_old else [path]
             elif about and is_unknown and self._may_be_ignored(about, before, found.lost):
                 found.spared.append(path)
-            elif before != (now and State(now[0], blob_id(now[1]))):
+            elif before != state_of(now):
                 found.changes.append(Change(path, before, _kept(archive, now)))
         found.missed += [path for path in self.left_out - differing.keys() if _is_gone(self.git.root / path)]
         self._copy_out(sorted({change.before.blob for change in found.changes if change.before}), archive)

@@ -32,6 +32,10 @@ def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 
+def state_of(file: tuple[int, bytes] | None) -> State | None:
+    return State(file[0], blob_id(file[1])) if file else None
+
+
 def stretches(changes: Iterable[Change]) -> dict[str, list[Change]]:
     """Each file's changes in order, joined wherever nobody else changed it between them."""
     by_path: dict[str, list[Change]] = {}

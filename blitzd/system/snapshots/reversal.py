@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from blitzd.system.snapshots.archive import Archive
-from blitzd.system.snapshots.changes import Change, State, blob_id, stretches
+from blitzd.system.snapshots.changes import Change, State, blob_id, state_of, stretches
 from blitzd.system.snapshots.git import PATIENCE_SECONDS, git_program
 from blitzd.system.snapshots.tree import Tree, folders_above, is_file
 
@@ -50,7 +50,7 @@ class Reversal:
         """Returns the snapshot of this, by which it can be taken back in its turn."""
         for step in steps:
             file = self.tree.read(step.path)
-            if _state_of(file) != step.before:
+            if state_of(file) != step.before:
                 raise EditedError(step.path)
             if file:
                 self.archive.write(blob_id(file[1]), file[1], sync=True)
@@ -72,7 +72,7 @@ class Reversal:
     def _step_back(self, changes: Sequence[Change]) -> Change:
         last = changes[-1]
         try:
-            state = now = _state_of(self.tree.read(last.path))
+            state = now = state_of(self.tree.read(last.path))
         except OSError:
             raise EditedError(last.path) from None
         for change in reversed(changes):
@@ -123,7 +123,3 @@ class Reversal:
             self.tree.write(path, state.mode, self._content(state))
         else:
             self.tree.remove(path)
-
-
-def _state_of(file: tuple[int, bytes] | None) -> State | None:
-    return State(file[0], blob_id(file[1])) if file else None

@@ -86,9 +86,10 @@ class Finder:
     async def _look_at(self, entry: Entry, shell: Shell) -> Found:
         worktree = await self.open(entry, shell)
         work = await worktree.work()
-        changes, record = await worktree.changes(work), _bare_record(entry)
+        standing, record = await worktree.standing(work), _bare_record(entry)
+        changes = standing.changes
         record.files, record.added, record.removed = len(changes.files), changes.added, changes.removed
-        record.empty, record.merged = await worktree.is_empty(work), await worktree.is_merged(work)
+        record.empty, record.merged = standing.empty, standing.merged
         record.missing = worktree.git is None
         if work.obstacle:
             record.problem = work.obstacle

@@ -31,6 +31,14 @@ class Work:
 
 
 @dataclass(frozen=True)
+class Standing:
+    changes: Changes
+    empty: bool
+    merged: bool
+    """Into the HEAD of the checkout that it was opened from. An empty one is not."""
+
+
+@dataclass(frozen=True)
 class Worktree:
     checkout: Checkout
     repository: Git
@@ -75,21 +83,22 @@ class Worktree:
         committed = not merging and tree == await self.git.tree_of(head)
         return Work(tree, [head, merging] if merging else [head], committed, obstacle)
 
-    async def changes(self, work: Work) -> Changes:
-        return await changes_between(self.repository, await self._since(work), work.tree)
+    async def standing(self, work: Work) -> Standing:
+        since = await self._since(work)
+        changes = await changes_between(self.repository, since, work.tree)
+        if work.obstacle:
+            return Standing(changes, empty=False, merged=False)
+        empty = work.tree == await self.repository.tree_of(since)
+        return Standing(changes, empty, merged=not empty and await self._is_taken_in(work))
 
     async def diff(self, *, stat: bool = False) -> str:
         form, work = "--stat" if stat else "--patch", await self.work()
         since = await self._since(work)
         return sendable(await self.repository.raw("diff-tree", "-r", "-M", form, since, work.tree))
 
-    async def is_empty(self, work: Work) -> bool:
-        return not work.obstacle and work.tree == await self.repository.tree_of(await self._since(work))
-
-    async def is_merged(self, work: Work) -> bool:
-        """Into the HEAD of the checkout that it was opened from. An empty one is not."""
+    async def _is_taken_in(self, work: Work) -> bool:
         head = await self.repository.commit_of("HEAD")
-        if work.obstacle or not head or await self.is_empty(work) or await self._is_own_target():
+        if not head or await self._is_own_target():
             return False
         tip = await self.trial_tip(work)
         return await commits.contains(self.repository, await self.as_target(head, tip), tip)
