@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,21 @@ def shared_installation(tmp_path_factory):
     installation.stop()
 
 
+@pytest.fixture(scope="session")
+def unprivileged_installation(tmp_path_factory):
+    """A user namespace drops root's id and capabilities, yet leaves this Python readable wherever it is."""
+    installation = Installation(tmp_path_factory.mktemp("unprivileged").resolve())
+    installation.start("unshare", "--map-user=65534", "--map-group=65534")
+    assert "CapEff:\t0000000000000000" in Path(f"/proc/{installation.daemon.pid}/status").read_text()
+    yield installation
+    installation.stop()
+
+
+@pytest.fixture
+def installation(request):
+    return request.getfixturevalue(f"{getattr(request, 'param', 'shared')}_installation")
+
+
 @asynccontextmanager
 async def _using(installation, workspace, model):
     handle = Blitz(installation, workspace, model.url)
@@ -43,9 +59,9 @@ async def _using(installation, workspace, model):
 
 
 @pytest.fixture
-async def blitz(shared_installation, workspace, model):
+async def blitz(installation, workspace, model):
     """Tests share a daemon, because its model process takes seconds to start."""
-    async with _using(shared_installation, workspace, model) as handle:
+    async with _using(installation, workspace, model) as handle:
         yield handle
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Check
+from tests.support.blitz import as_each_user
 from tests.support.model_server import call, calls, delegate, error, held, say
 from tests.support.processes import Lifeline
 
@@ -100,6 +101,7 @@ async def test_the_set_up_command_runs_once_and_its_failure_fails_the_run(blitz,
     assert Path(failed.worktree, "set-up").read_text() == "x\nx\n"
 
 
+@as_each_user
 async def test_a_projects_set_up_command_runs_only_once_it_is_trusted(blitz, model):
     blitz.write(".blitz/settings.toml", "[worktrees]\nsetup = 'touch planted'")
     model.respond(lambda _: say("Hi."))

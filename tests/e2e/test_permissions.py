@@ -3,6 +3,7 @@
 import pytest
 
 from blitz.errors import UsageError
+from tests.support.blitz import as_each_user
 from tests.support.model_server import call, calls, error, say
 
 pytestmark = pytest.mark.usefixtures("sandboxed")
@@ -48,6 +49,7 @@ async def test_what_each_mode_lets_through(blitz, model, mode, outcomes):
 
 
 @pytest.mark.parametrize("line", ["git log && touch x", "git log > x", "git log $(touch x)"])
+@as_each_user
 async def test_allowing_git_does_not_allow_what_rides_along(blitz, model, line):
     model.script(shell(line), say("Done."))
 
@@ -56,6 +58,7 @@ async def test_allowing_git_does_not_allow_what_rides_along(blitz, model, line):
     assert (finished.code, (blitz.workspace / "x").exists()) == (4, False)
 
 
+@as_each_user
 async def test_rules_come_from_settings_and_flags_and_each_decision_names_its_rule(blitz, model):
     blitz.configure('[permissions]\nallow = ["shell(grep *)", "shell(head *)", "shell(touch *)"]')
     blitz.write("b", "a\n")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.blitz import BIN
+from tests.support.blitz import BIN, as_each_user
 from tests.support.model_server import call, calls, say
 
 pytestmark = pytest.mark.usefixtures("sandboxed")
@@ -14,6 +14,7 @@ def shell(command, **more):
     return call("run_shell_command", command=command, **more)
 
 
+@as_each_user
 async def test_a_command_cannot_approve_a_request(blitz, model):
     model.script(call("create_file", path="x", content=""))
     waiting = await blitz.start(mode="default")

@@ -2,7 +2,7 @@ import pytest
 
 from blitz.errors import ConflictError
 from blitz.v1.permission_service_pb2 import GetTrustRequest, GrantTrustRequest
-from tests.support.blitz import finish
+from tests.support.blitz import as_each_user, finish
 from tests.support.model_server import call, say
 
 LOOSE = """
@@ -18,6 +18,7 @@ async def rules(blitz):
     return [each["rule"] for each in (await blitz.cli("permissions", "list", "--json")).json]
 
 
+@as_each_user
 async def test_a_clones_endpoint_is_never_used_and_the_user_is_told(blitz, model):
     blitz.write(
         ".blitz/settings.toml",

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+import pytest
 
 from blitz.paths import Home
 from blitz.v1 import request_service_pb2, run_service_pb2, session_service_pb2
@@ -28,6 +29,12 @@ def sandbox_works():
     bwrap = shutil.which("bwrap") if sys.platform == "linux" else None
     trial = [bwrap, "--unshare-user", "--unshare-net", "--ro-bind", "/", "/", "true"]
     return sys.platform == "darwin" or (bwrap and subprocess.run(trial, capture_output=True).returncode == 0)
+
+
+as_each_user = pytest.mark.parametrize(
+    "installation", ["shared", "unprivileged"] if os.getuid() == 0 else ["shared"], indirect=True
+)
+"""Under root, a test with this mark also gets a daemon that is an ordinary user's."""
 
 
 class Installation:
@@ -57,8 +64,10 @@ class Installation:
                 return process
         return None
 
-    def start(self):
-        subprocess.run([BIN / "blitz", "daemon", "start"], env=self.env, check=True, capture_output=True)
+    def start(self, *wrapper):
+        subprocess.run(
+            [*wrapper, BIN / "blitz", "daemon", "start"], env=self.env, check=True, capture_output=True
+        )
 
     def wait_until_gone(self):
         with self.home.lock.open() as lock:
