@@ -27,6 +27,7 @@ from blitz.v1.spend_service_pb2_grpc import add_SpendServiceServicer_to_server
 from blitz.v1.undo_service_pb2_grpc import add_UndoServiceServicer_to_server
 from blitz.v1.worktree_service_pb2_grpc import add_WorktreeServiceServicer_to_server
 from blitzd.core.busy import Busy
+from blitzd.core.wallet import Wallet
 from blitzd.library.catalogue import Library
 from blitzd.models.registry import Models
 from blitzd.rpc.agents import AgentService
@@ -81,9 +82,12 @@ _GRACE_SECONDS = 0.5
 _THREADS = 128
 
 
-async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) -> None:
+async def serve(
+    home: Home, *, on_demand: bool, on_ready: Callable[[], None], after_crash: bool = False
+) -> None:
+    """`after_crash`: the last daemon died of a fault of its own, and was not killed."""
     settings = load_user_settings(home).settings
-    stop, busy = asyncio.Event(), Busy()
+    stop, busy, wallet = asyncio.Event(), Busy(), Wallet()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
@@ -100,11 +104,11 @@ async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) ->
     scheduler = Scheduler(Shared(store, library, inbox, budget, groundwork, snapshots), busy)
     admission = Admission(store, sessions, scheduler, Preparer(home, models, library, worktrees))
 
-    server = grpc.aio.server(interceptors=[Guard(busy)], options=transport.OPTIONS)
+    server = grpc.aio.server(interceptors=[Guard(busy, wallet, store.database)], options=transport.OPTIONS)
     add_AgentServiceServicer_to_server(AgentService(home, library, models, store), server)
     add_SpendServiceServicer_to_server(SpendService(store.database), server)
     add_DaemonServiceServicer_to_server(
-        DaemonService(home, scheduler, inbox, models, stop, on_demand), server
+        DaemonService(home, scheduler, inbox, models, wallet, stop, on_demand), server
     )
     add_ModelServiceServicer_to_server(ModelService(home, models, keys), server)
     add_PermissionServiceServicer_to_server(PermissionService(home, library), server)
@@ -122,10 +126,12 @@ async def serve(home: Home, *, on_demand: bool, on_ready: Callable[[], None]) ->
         closing.push_async_callback(store.database.close)
         closing.push_async_callback(models.close)
         closing.push_async_callback(sessions.close)
+        await worktrees.recover()
         await end_abandoned_runs(store.queries, sessions)
         budget.charge(
             sum(row.cost_usd + row.unconfirmed_usd for row in await read_spend(store.database, days=1))
         )
+        home.stopped.unlink(missing_ok=True)
         await _listen(server, home)
         closing.push_async_callback(server.stop, _GRACE_SECONDS)
         closing.push_async_callback(scheduler.close)

@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from blitz.errors import UsageError
+from blitz.fingerprints import fingerprint
 from blitz.v1.model_service_pb2 import Key
 from blitzd.models.endpoints import Endpoint, find_endpoint, first_set, provider_names
 from blitzd.models.table import Table, load_table
-from blitzd.settings.keys import KeyStore, StoredKey, fingerprint
+from blitzd.settings.keys import KeyStore, StoredKey
 from blitzd.settings.schema import Settings
 
 
@@ -62,7 +63,7 @@ async def list_keys(keys: KeyStore, settings: Settings, env: Mapping[str, str]) 
             source="environment",
             variable=variable,
             base_url=endpoint.base_url,
-            fingerprint=fingerprint(env[variable].strip()),
+            fingerprint=fingerprint(env[variable]),
         )
         for endpoint, variable in await _in_environment(settings, env)
     ]

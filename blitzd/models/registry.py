@@ -8,6 +8,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from blitz.errors import UsageError
+from blitz.fingerprints import fingerprint
 from blitz.v1 import model_service_pb2
 from blitz.words import Effort
 from blitzd.core.model import Model
@@ -22,7 +23,7 @@ from blitzd.models.providers import DEFAULT_MODELS
 from blitzd.models.remote import RemoteModel
 from blitzd.models.script import load_script
 from blitzd.models.table import load_table
-from blitzd.settings.keys import KeyStore, fingerprint
+from blitzd.settings.keys import KeyStore
 from blitzd.settings.schema import ModelSettings, Settings
 
 _NO_MODEL = (

@@ -14,6 +14,8 @@ from blitz.text import sendable
 from blitz.v1.events_pb2 import Event
 from blitzd.core.busy import Busy
 from blitzd.core.locks import KeyedLocks
+from blitzd.core.wallet import Wallet
+from blitzd.store.database import Database
 from blitzd.store.queries import Queries
 
 logger = logging.getLogger(__name__)
@@ -29,7 +31,9 @@ _MAX_STATUS_BYTES = 2000
 class Guard(grpc.aio.ServerInterceptor):
     """Counts each call as a use of the daemon, and turns its errors into statuses."""
 
-    def __init__(self, busy: Busy) -> None:
+    def __init__(self, busy: Busy, wallet: Wallet, database: Database) -> None:
+        self._wallet = wallet
+        self._database = database
         self._busy = busy
 
     async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], details: Any) -> Any:
@@ -38,12 +42,15 @@ class Guard(grpc.aio.ServerInterceptor):
             return handler
 
         async def unary(request: Message, context: Context) -> Any:
-            async with self._serving(context):
+            async with self._serving(request, context):
                 # A client that hangs up must not leave a change half made.
                 return await asyncio.shield(handler.unary_unary(request, context))
 
         async def stream(request: Message, context: Context) -> None:
-            async with self._serving(context), aclosing(handler.unary_stream(request, context)) as responses:
+            async with (
+                self._serving(request, context),
+                aclosing(handler.unary_stream(request, context)) as responses,
+            ):
                 async for response in responses:
                     await context.write(response)
 
@@ -53,7 +60,9 @@ class Guard(grpc.aio.ServerInterceptor):
         return grpc.unary_unary_rpc_method_handler(unary, *codecs)
 
     @asynccontextmanager
-    async def _serving(self, context: Context) -> AsyncIterator[None]:
+    async def _serving(self, request: Message, context: Context) -> AsyncIterator[None]:
+        if caller := getattr(request, "caller", None):
+            self._wallet.offer(caller.env.values())
         self._busy.enter()
         try:
             yield

@@ -11,6 +11,7 @@ from blitz.paths import Home
 from blitz.v1 import daemon_service_pb2 as pb
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceServicer
 from blitzd.core.events import now
+from blitzd.core.wallet import Wallet
 from blitzd.models.registry import Models
 from blitzd.rpc.calls import Context
 from blitzd.runs.diagnosis import diagnose
@@ -25,6 +26,7 @@ class DaemonService(DaemonServiceServicer):
     scheduler: Scheduler
     inbox: Inbox
     models: Models
+    wallet: Wallet
     stop: asyncio.Event
     on_demand: bool
     started_at: Timestamp = field(default_factory=now)
@@ -41,7 +43,16 @@ class DaemonService(DaemonServiceServicer):
             open_requests=len(self.inbox),
         )
 
+    async def Greet(self, request: pb.GreetRequest, context: Context) -> pb.GreetResponse:
+        return pb.GreetResponse(version=__version__, pid=os.getpid(), wanted_keys=self.wallet.wanted)
+
+    async def OfferKeys(self, request: pb.OfferKeysRequest, context: Context) -> pb.OfferKeysResponse:
+        self.wallet.offer(request.keys)
+        return pb.OfferKeysResponse()
+
     async def Shutdown(self, request: pb.ShutdownRequest, context: Context) -> pb.ShutdownResponse:
+        if not request.restart:
+            self.home.stopped.touch()
         self.stop.set()
         return pb.ShutdownResponse(
             runs=[runner.post.id for runner in self.scheduler if not runner.post.parent]

@@ -62,6 +62,13 @@ class Worktrees:
         checkout = Checkout(workspace=workspace, name=name, path=str(path), branch=f"blitz/{name}", base=base)
         return checkout, warnings
 
+    async def recover(self) -> None:
+        """Finish or take back what an earlier daemon left half done."""
+
+    def hold(self, checkout: Checkout) -> None:
+        """Keep the name of one that an earlier daemon planned."""
+        self._planned[Path(checkout.path)] = checkout.name
+
     def abandon(self, checkout: Checkout) -> None:
         self._planned.pop(Path(checkout.path), None)
 

@@ -1,7 +1,6 @@
 """The keys that `blitz auth` stores."""
 
 import asyncio
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from blitz.errors import BlitzError, NotFoundError, UsageError
+from blitz.fingerprints import fingerprint
 from blitz.paths import Home, make_private
 from blitzd.core.files import write_atomically
 from blitzd.settings.schema import Auth
@@ -33,10 +33,6 @@ class StoredKey:
 
 
 _FILE = TypeAdapter(dict[str, StoredKey])
-
-
-def fingerprint(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:12]
 
 
 class KeyStore:

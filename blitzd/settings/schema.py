@@ -158,6 +158,8 @@ class Auth(Table):
 
 class Daemon(Table):
     idle_timeout: Duration = 3600
+    stop_timeout: Duration = 10
+    keep_awake: bool = True
 
 
 class Settings(Table):

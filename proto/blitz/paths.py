@@ -41,6 +41,11 @@ class Home:
         return self.root / "blitzd.lock"
 
     @property
+    def stopped(self) -> Path:
+        """There from `blitz daemon stop` until the next start, to tell attached clients to leave it down."""
+        return self.root / "stopped"
+
+    @property
     def socket(self) -> Path:
         """Alone in its folder, so that a sandbox can cover it."""
         usual = self.root / "run" / "blitzd.sock"

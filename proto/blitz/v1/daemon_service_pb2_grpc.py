@@ -40,6 +40,16 @@ class DaemonServiceStub:
                 request_serializer=blitz_dot_v1_dot_daemon__service__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_daemon__service__pb2.GetStatusResponse.FromString,
                 _registered_method=True)
+        self.Greet = channel.unary_unary(
+                '/blitz.v1.DaemonService/Greet',
+                request_serializer=blitz_dot_v1_dot_daemon__service__pb2.GreetRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_daemon__service__pb2.GreetResponse.FromString,
+                _registered_method=True)
+        self.OfferKeys = channel.unary_unary(
+                '/blitz.v1.DaemonService/OfferKeys',
+                request_serializer=blitz_dot_v1_dot_daemon__service__pb2.OfferKeysRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_daemon__service__pb2.OfferKeysResponse.FromString,
+                _registered_method=True)
         self.Shutdown = channel.unary_unary(
                 '/blitz.v1.DaemonService/Shutdown',
                 request_serializer=blitz_dot_v1_dot_daemon__service__pb2.ShutdownRequest.SerializeToString,
@@ -63,8 +73,23 @@ class DaemonServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Greet(self, request, context):
+        """Exchanges versions, and names the keys that runs wait for. Call it on each new connection.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OfferKeys(self, request, context):
+        """Hands over keys that runs wait for. Any request with a `caller` does that too.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Shutdown(self, request, context):
-        """Starts an orderly exit and returns. Live runs are stopped, and can be resumed.
+        """Starts an orderly exit and returns. Tool calls get a bounded time to finish. Live runs are then
+        parked, and go on when a daemon next starts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -84,6 +109,16 @@ def add_DaemonServiceServicer_to_server(servicer, server):
                     servicer.GetStatus,
                     request_deserializer=blitz_dot_v1_dot_daemon__service__pb2.GetStatusRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_daemon__service__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'Greet': grpc.unary_unary_rpc_method_handler(
+                    servicer.Greet,
+                    request_deserializer=blitz_dot_v1_dot_daemon__service__pb2.GreetRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_daemon__service__pb2.GreetResponse.SerializeToString,
+            ),
+            'OfferKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.OfferKeys,
+                    request_deserializer=blitz_dot_v1_dot_daemon__service__pb2.OfferKeysRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_daemon__service__pb2.OfferKeysResponse.SerializeToString,
             ),
             'Shutdown': grpc.unary_unary_rpc_method_handler(
                     servicer.Shutdown,
@@ -124,6 +159,60 @@ class DaemonService:
             '/blitz.v1.DaemonService/GetStatus',
             blitz_dot_v1_dot_daemon__service__pb2.GetStatusRequest.SerializeToString,
             blitz_dot_v1_dot_daemon__service__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Greet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.DaemonService/Greet',
+            blitz_dot_v1_dot_daemon__service__pb2.GreetRequest.SerializeToString,
+            blitz_dot_v1_dot_daemon__service__pb2.GreetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OfferKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.DaemonService/OfferKeys',
+            blitz_dot_v1_dot_daemon__service__pb2.OfferKeysRequest.SerializeToString,
+            blitz_dot_v1_dot_daemon__service__pb2.OfferKeysResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,8 +35,14 @@ class DaemonServiceStub:
     def __new__(cls, channel: _aio.Channel) -> DaemonServiceAsyncStub: ...
     GetStatus: _grpc.UnaryUnaryMultiCallable[_daemon_service_pb2.GetStatusRequest, _daemon_service_pb2.GetStatusResponse]
     """What is running, and where."""
+    Greet: _grpc.UnaryUnaryMultiCallable[_daemon_service_pb2.GreetRequest, _daemon_service_pb2.GreetResponse]
+    """Exchanges versions, and names the keys that runs wait for. Call it on each new connection."""
+    OfferKeys: _grpc.UnaryUnaryMultiCallable[_daemon_service_pb2.OfferKeysRequest, _daemon_service_pb2.OfferKeysResponse]
+    """Hands over keys that runs wait for. Any request with a `caller` does that too."""
     Shutdown: _grpc.UnaryUnaryMultiCallable[_daemon_service_pb2.ShutdownRequest, _daemon_service_pb2.ShutdownResponse]
-    """Starts an orderly exit and returns. Live runs are stopped, and can be resumed."""
+    """Starts an orderly exit and returns. Tool calls get a bounded time to finish. Live runs are then
+    parked, and go on when a daemon next starts.
+    """
     Diagnose: _grpc.UnaryUnaryMultiCallable[_daemon_service_pb2.DiagnoseRequest, _daemon_service_pb2.DiagnoseResponse]
     """Checks what a run from this caller would need. It contacts no provider."""
 
@@ -47,8 +53,14 @@ class DaemonServiceAsyncStub(DaemonServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetStatus: _aio.UnaryUnaryMultiCallable[_daemon_service_pb2.GetStatusRequest, _daemon_service_pb2.GetStatusResponse]  # type: ignore[assignment]
     """What is running, and where."""
+    Greet: _aio.UnaryUnaryMultiCallable[_daemon_service_pb2.GreetRequest, _daemon_service_pb2.GreetResponse]  # type: ignore[assignment]
+    """Exchanges versions, and names the keys that runs wait for. Call it on each new connection."""
+    OfferKeys: _aio.UnaryUnaryMultiCallable[_daemon_service_pb2.OfferKeysRequest, _daemon_service_pb2.OfferKeysResponse]  # type: ignore[assignment]
+    """Hands over keys that runs wait for. Any request with a `caller` does that too."""
     Shutdown: _aio.UnaryUnaryMultiCallable[_daemon_service_pb2.ShutdownRequest, _daemon_service_pb2.ShutdownResponse]  # type: ignore[assignment]
-    """Starts an orderly exit and returns. Live runs are stopped, and can be resumed."""
+    """Starts an orderly exit and returns. Tool calls get a bounded time to finish. Live runs are then
+    parked, and go on when a daemon next starts.
+    """
     Diagnose: _aio.UnaryUnaryMultiCallable[_daemon_service_pb2.DiagnoseRequest, _daemon_service_pb2.DiagnoseResponse]  # type: ignore[assignment]
     """Checks what a run from this caller would need. It contacts no provider."""
 
@@ -64,12 +76,30 @@ class DaemonServiceServicer(metaclass=_abc_1.ABCMeta):
         """What is running, and where."""
 
     @_abc_1.abstractmethod
+    def Greet(
+        self,
+        request: _daemon_service_pb2.GreetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_daemon_service_pb2.GreetResponse, _abc.Awaitable[_daemon_service_pb2.GreetResponse]]:
+        """Exchanges versions, and names the keys that runs wait for. Call it on each new connection."""
+
+    @_abc_1.abstractmethod
+    def OfferKeys(
+        self,
+        request: _daemon_service_pb2.OfferKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_daemon_service_pb2.OfferKeysResponse, _abc.Awaitable[_daemon_service_pb2.OfferKeysResponse]]:
+        """Hands over keys that runs wait for. Any request with a `caller` does that too."""
+
+    @_abc_1.abstractmethod
     def Shutdown(
         self,
         request: _daemon_service_pb2.ShutdownRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_daemon_service_pb2.ShutdownResponse, _abc.Awaitable[_daemon_service_pb2.ShutdownResponse]]:
-        """Starts an orderly exit and returns. Live runs are stopped, and can be resumed."""
+        """Starts an orderly exit and returns. Tool calls get a bounded time to finish. Live runs are then
+        parked, and go on when a daemon next starts.
+        """
 
     @_abc_1.abstractmethod
     def Diagnose(
