@@ -1,32 +1,37 @@
-"""A connection to the daemon, which it starts if need be."""
+"""A connection to the daemon, which it starts if need be and outlives."""
 
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from blitz import transport
 
 # isort: split
 import grpc
+from google.protobuf.message import Message
 
-from blitz.errors import BlitzError, UnavailableError, UsageError, error_type
+from blitz.errors import BlitzError, error_type
 from blitz.paths import Home
 from blitz.v1.agent_service_pb2_grpc import AgentServiceStub
-from blitz.v1.daemon_service_pb2 import GetStatusRequest, ShutdownRequest
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
 from blitz.v1.model_service_pb2_grpc import ModelServiceStub
 from blitz.v1.permission_service_pb2_grpc import PermissionServiceStub
 from blitz.v1.request_service_pb2_grpc import RequestServiceStub
+from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.run_service_pb2_grpc import RunServiceStub
+from blitz.v1.session_service_pb2 import GetSessionRequest
 from blitz.v1.session_service_pb2_grpc import SessionServiceStub
 from blitz.v1.settings_service_pb2_grpc import SettingsServiceStub
 from blitz.v1.spend_service_pb2_grpc import SpendServiceStub
 from blitz.v1.undo_service_pb2_grpc import UndoServiceStub
 from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceStub
-from blitzctl.launcher import is_listening, start_daemon, wait_until_gone
+from blitzctl.launcher import is_listening
+from blitzctl.link import Link, is_drop
+from blitzctl.resuming import Outage, cursor_for, needs_its_run, refuse_unless_repeatable
 
-Sent = TypeVar("Sent")
+Sent = TypeVar("Sent", bound=Message)
 Received = TypeVar("Received")
 
 _OPTIONS = [
@@ -54,7 +59,6 @@ class Client:
         self.home = home or Home.from_env()
         self.socket = Path(forwarded).absolute() if forwarded else self.home.socket
         self.is_local = not forwarded
-        self.autostart = autostart and self.is_local
         self._channel = channel = grpc.insecure_channel(transport.address(self.socket), _OPTIONS)
         self.agents = AgentServiceStub(channel)
         self.daemon = DaemonServiceStub(channel)
@@ -67,68 +71,69 @@ class Client:
         self.spend = SpendServiceStub(channel)
         self.undo = UndoServiceStub(channel)
         self.worktrees = WorktreeServiceStub(channel)
+        self.link = Link(self.home, self.socket, self.daemon, is_local=self.is_local, autostart=autostart)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.link.closed = True
         self._channel.close()
 
     def is_up(self) -> bool:
         return is_listening(self.socket)
 
-    def shut_down(self) -> list[str]:
-        """Stop the daemon, wait until it is gone, and return the runs that this stopped."""
-        if not self.is_local:
-            raise UsageError("BLITZ_SOCKET names a daemon elsewhere. Manage it there, or unset the variable.")
-        if not self.is_up():
-            return []
-        pid = self.call(self.daemon.GetStatus, GetStatusRequest()).pid
-        stopped = self.call(self.daemon.Shutdown, ShutdownRequest()).runs
-        wait_until_gone(self.home, pid)
-        return list(stopped)
-
     def call(self, method: "grpc.UnaryUnaryMultiCallable[Sent, Received]", request: Sent) -> Received:
-        """A request with an idempotency key is sent again if the daemon goes away before it answers."""
-        self._reach()
-        try:
-            return method(request)
-        except grpc.RpcError as error:
-            if error.code() is not grpc.StatusCode.UNAVAILABLE or not getattr(request, "idempotency_key", ""):
-                raise _translated(error) from None
-        self._reach()
-        try:
-            return method(request, wait_for_ready=True, timeout=60)
-        except grpc.RpcError as error:
-            raise _translated(error) from None
+        """If the daemon goes away before it answers, a request that is safe to repeat is sent again."""
+        outage = Outage()
+        while True:
+            self.link.reach(outage)
+            try:
+                return method(request)
+            except grpc.RpcError as error:
+                self._note_drop(error)
+                refuse_unless_repeatable(request)
+                time.sleep(outage.pause())
 
     def stream(
         self, method: "grpc.UnaryStreamMultiCallable[Sent, Received]", request: Sent
     ) -> Iterator[Received]:
-        self._reach()
-        responses = method(request)
-        try:
-            yield from responses
-        except grpc.RpcError as error:
-            raise _translated(error) from None
-        finally:
-            responses.cancel()
+        """If the daemon goes away, the stream goes on with the next one from where it was."""
+        cursor, outage = cursor_for(self._pinned(request)), Outage()
+        while (rest := cursor.rest()) is not None:
+            self.link.reach(outage)
+            responses, opened = method(rest), time.monotonic()
+            try:
+                for run in cursor.unaccounted_runs():
+                    yield from cursor.account_for(self.call(self.runs.GetRun, GetRunRequest(id=run)).run)
+                for response in responses:
+                    outage.end()
+                    yield from cursor.take(response)
+                break
+            except grpc.RpcError as error:
+                self._note_drop(error)
+                time.sleep(outage.pause(held=time.monotonic() - opened))
+            finally:
+                responses.cancel()
+        yield from cursor.finish()
 
-    def _reach(self) -> None:
-        if self.is_up():
-            return
-        if self.autostart:
-            start_daemon(self.home)
-        elif self.is_local:
-            raise UnavailableError("the daemon is not running. Start it with `blitz daemon start`.")
-        else:
-            raise UnavailableError(f"no daemon listens on {self.socket}. Check BLITZ_SOCKET, or unset it.")
+    def _pinned(self, request: Any) -> Any:
+        """A session's latest run may be another one by the time of a reconnect."""
+        if not needs_its_run(request):
+            return request
+        runs = self.call(self.sessions.GetSession, GetSessionRequest(id=request.id)).session.runs
+        pinned = type(request)()
+        pinned.CopyFrom(request)
+        pinned.id = runs[-1]
+        return pinned
+
+    def _note_drop(self, error: grpc.RpcError) -> None:
+        if not is_drop(error):
+            raise _translated(error) from None
+        self.link.note_drop()
 
 
 def _translated(error: grpc.RpcError) -> BlitzError:
-    match code := error.code():
-        case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.CANCELLED | grpc.StatusCode.DEADLINE_EXCEEDED:
-            return UnavailableError("the daemon went away. See `blitz agents` for what became of its runs.")
-        case grpc.StatusCode.UNIMPLEMENTED:
-            return BlitzError("the daemon is older than this command. Run `blitz daemon restart`.")
-    return error_type(code.name)(error.details())
+    if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+        return BlitzError("the daemon is older than this command. Run `blitz daemon restart`.")
+    return error_type(error.code().name)(error.details())

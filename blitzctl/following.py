@@ -97,8 +97,6 @@ class Foreground:
             with _interrupt_deferred():
                 begun = begin()
                 run = begun.run
-            # Or this would undo a `blitz daemon stop`.
-            client.autostart = False
             watch = WatchSessionRequest(id=run.id, after_seq=begun.after_seq, follow=True, until_end=True)
             run = self._follow(watch) or client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
         except KeyboardInterrupt:

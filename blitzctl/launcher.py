@@ -8,15 +8,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from blitz.errors import ConflictError, UnavailableError, UsageError, error_type
+from blitz.errors import BlitzError, ConflictError, UnavailableError, UsageError, error_type
 from blitz.paths import Home
 from blitz.transport import own_environment
 
 _PATIENCE_SECONDS = 60
 _RETRY_SECONDS = 0.05
+# For a supervisor or a service manager to bring up a daemon, before a client starts its own.
+_HEAD_START_SECONDS = 5
 
 
 def is_listening(path: Path) -> bool:
@@ -32,25 +34,63 @@ def is_listening(path: Path) -> bool:
     return True
 
 
-def start_daemon(home: Home) -> None:
-    """Returns once a daemon is listening, whoever started it."""
+@contextmanager
+def starting_rights(home: Home) -> Iterator[None]:
+    """Of many clients that would start or replace the daemon, one does and the rest wait here."""
     home.prepare()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    # Of many clients that find no daemon, one starts it and the rest wait here.
     with _locked(home.root / "start.lock"):
-        while not is_listening(home.socket):
-            if time.monotonic() > deadline:
-                raise UnavailableError(f"a daemon holds {home.lock} but does not answer. See {home.log}.")
-            if _is_alive(home):
-                time.sleep(_RETRY_SECONDS)  # It is on its way up, or out.
-            else:
-                _spawn(home)
+        yield
+
+
+def start_daemon(home: Home, *, unless_stopped: bool = False, through_unit: bool = True) -> None:
+    """With the starting rights. Returns once a daemon is listening, whoever started it."""
+    last_seen = time.monotonic()
+    deadline = last_seen + _PATIENCE_SECONDS
+    managed = False
+    while not is_listening(home.socket):
+        now = time.monotonic()
+        if unless_stopped:
+            refuse_if_stopped(home)
+        if now > deadline:
+            raise UnavailableError(f"a daemon holds {home.lock} but does not answer. See {home.log}.")
+        if is_alive(home):
+            last_seen = now  # It is on its way up, or out.
+        elif (managed or is_supervised(home)) and now - last_seen < _HEAD_START_SECONDS:
+            pass
+        elif through_unit:
+            through_unit, managed = False, _start_unit(home)
+            last_seen = time.monotonic() if managed else last_seen
+            continue
+        else:
+            _spawn(home)
+            continue
+        time.sleep(_RETRY_SECONDS)
+
+
+def refuse_if_stopped(home: Home) -> None:
+    if home.stopped.exists():
+        raise UnavailableError(
+            "the daemon was stopped, and its runs are parked. They go on after `blitz daemon start`."
+        )
+
+
+def _start_unit(home: Home) -> bool:
+    """Whether this home has a unit, and its manager took the order."""
+    from blitzctl.units import unit_for_this_system
+
+    unit = unit_for_this_system()
+    # A daemon that fails under the manager fails on demand too, and there it can say why.
+    with suppress(BlitzError):
+        if unit.serves(home):
+            unit.start()
+            return True
+    return False
 
 
 def wait_until_gone(home: Home, pid: int) -> None:
     """Returns once that daemon has let go of its home, which another may take at once."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while _is_alive(home) and home.lock.read_text().strip() == str(pid):
+    while is_alive(home) and home.lock.read_text().strip() == str(pid):
         if time.monotonic() > deadline:
             raise UnavailableError(f"the daemon is still shutting down. See {home.log}.")
         time.sleep(_RETRY_SECONDS)
@@ -72,6 +112,8 @@ def _spawn(home: Home) -> None:
     except subprocess.TimeoutExpired:
         raise UnavailableError(f"the daemon is taking too long to start. See {home.log}.") from None
     last = said.decode(errors="replace").strip().rpartition("\n")[2]
+    if not last:
+        return  # The supervisor was killed, or has left the home to another.
     try:
         report = json.loads(last)
     except ValueError:
@@ -80,16 +122,25 @@ def _spawn(home: Home) -> None:
         raise error_type(report["status"])(report["message"])
 
 
-def _is_alive(home: Home) -> bool:
+def is_alive(home: Home) -> bool:
+    return _is_held(home.lock, fcntl.LOCK_SH)
+
+
+def is_supervised(home: Home) -> bool:
+    return _is_held(home.supervisor_lock, fcntl.LOCK_EX)
+
+
+def _is_held(path: Path, probe: int) -> bool:
     try:
-        with _locked(home.lock, fcntl.LOCK_SH | fcntl.LOCK_NB):
-            return False
-    except BlockingIOError:
-        return True
+        with path.open() as file:
+            fcntl.flock(file, probe | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 @contextmanager
-def _locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+def _locked(path: Path) -> Iterator[None]:
     with path.open("a") as file:
-        fcntl.flock(file, how)
+        fcntl.flock(file, fcntl.LOCK_EX)
         yield

@@ -8,6 +8,7 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 from typing import Protocol
+from xml.parsers.expat import ExpatError
 
 from blitz.errors import BlitzError
 from blitz.paths import Home
@@ -20,6 +21,11 @@ class Unit(Protocol):
     def path(self) -> Path: ...
 
     def text(self, home: Home) -> str: ...
+
+    def serves(self, home: Home) -> bool:
+        """Whether it is installed, and for this home."""
+
+    def start(self) -> None: ...
 
     def enable(self, *, now: bool) -> None: ...
 
@@ -41,6 +47,17 @@ class Systemd:
         template = _template("systemd", self.name).partition("\n")[2]
         return re.sub(rf"^({'|'.join(lines)})=.*", lambda m: f"{m[1]}={lines[m[1]]}", template, flags=re.M)
 
+    def serves(self, home: Home) -> bool:
+        names = [_quoted(f"BLITZ_HOME={home.root}")]
+        if home.root == (Path.home() / ".blitz").resolve():
+            names.append("BLITZ_HOME=%h/.blitz")
+        lines = _read(self.path).decode(errors="replace").splitlines()
+        return any(f"Environment={name}" in lines for name in names)
+
+    def start(self) -> None:
+        # `start` would do nothing while systemd has yet to notice that the last daemon is gone.
+        _manage("systemctl", "--user", "restart", self.name)
+
     def enable(self, *, now: bool) -> None:
         _manage("systemctl", "--user", "daemon-reload")
         _manage("systemctl", "--user", "enable", *(["--now"] if now else []), self.name)
@@ -61,6 +78,16 @@ class Launchd:
         agent.update(ProgramArguments=_COMMAND, EnvironmentVariables={"BLITZ_HOME": str(home.root)})
         return plistlib.dumps(agent).decode()
 
+    def serves(self, home: Home) -> bool:
+        try:
+            variables = plistlib.loads(_read(self.path)).get("EnvironmentVariables", {})
+        except (ValueError, ExpatError):
+            return False
+        return Path(variables.get("BLITZ_HOME", "~/.blitz")).expanduser().resolve() == home.root
+
+    def start(self) -> None:
+        _manage("launchctl", "kickstart", f"gui/{os.getuid()}/{self.label}")
+
     def enable(self, *, now: bool) -> None:
         # launchd loads what is in LaunchAgents at each login, so later needs no command.
         if now:
@@ -75,6 +102,10 @@ class Launchd:
 
 def unit_for_this_system() -> Unit:
     return Launchd() if sys.platform == "darwin" else Systemd()
+
+
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
 
 
 def _template(folder: str, name: str) -> str:

@@ -1,75 +1,154 @@
 """The `blitzd` program: one process for each BLITZ_HOME."""
 
-import asyncio
+import faulthandler
 import fcntl
 import json
 import logging
 import os
+import signal
 import socket
 import sys
+import time
+from contextlib import suppress
 from logging.handlers import RotatingFileHandler
+from typing import NoReturn
 
 import click
 
 from blitz import __version__
-from blitz.errors import BlitzError, ConflictError
+from blitz.errors import BlitzError, ConflictError, UnavailableError
 from blitz.paths import Home
+from blitzd import supervisor
 
 logger = logging.getLogger(__name__)
+
+# A client that looks whether the lock is held holds it for a moment itself.
+_LOCK_SECONDS = 0.5
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="blitzd %(version)s")
-@click.option("--on-demand", is_flag=True, help="As clients start it: detach, and leave when idle.")
-def main(on_demand: bool) -> None:
+@click.option(
+    "--on-demand",
+    is_flag=True,
+    help="As clients start it: detach, restart after a crash, and leave when idle.",
+)
+@click.option("--supervised", is_flag=True, hidden=True)
+def main(on_demand: bool, supervised: bool) -> None:
     """Run the Blitz daemon in the foreground.
 
     You rarely need to: any `blitz` command starts it. State is kept in $BLITZ_HOME, or ~/.blitz.
     """
-    # Forked so that it is no child of the client, which may live on, or be ended with all its children.
-    if on_demand and os.fork():
-        os._exit(0)
+    home, life = Home.from_env(), _Life(supervised)
     try:
-        _run(Home.from_env(), on_demand)
+        home.prepare()
+        if on_demand:
+            _become_supervisor(home)
+        life.live(home)
     except BlitzError as error:
         logger.info("blitzd exits: %s", error)
-        if on_demand:
+        if on_demand or supervised:
             _tell_client(error.status, str(error))
         else:
             click.echo(f"error: {error}", err=True)
-        sys.exit(error.exit_code)
+        _leave(life.exit_code(error))
     except Exception as error:
-        if on_demand:
+        logger.critical("blitzd crashed", exc_info=error)
+        life.note_crash(error)
+        if on_demand or supervised:
             # The traceback goes to the log alone, and a waiting client quotes this line.
             click.echo(f"{type(error).__name__}: {error}")
-        raise
+        _leave(1)
 
 
-def _run(home: Home, on_demand: bool) -> None:
-    home.prepare()
-    # gRPC would silently take over a live socket, so the lock comes first.
-    _lock(home)
-    _start_logging(home, to_stderr=not on_demand)
-    os.chdir("/")
+def _become_supervisor(home: Home) -> NoReturn:
+    # Forked so that it is no child of the client, which may live on, or be ended with all its children.
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    home.stopped.unlink(missing_ok=True)
+    files = map(str, (home.lock, home.supervisor_lock, home.stopped))
+    daemon = [sys.executable, "-P", "-m", "blitzd", "--supervised"]
+    os.execv(sys.executable, [sys.executable, "-I", "-S", supervisor.__file__, *files, *daemon])
 
-    # Imported late: the transport must be set up before grpc loads, and both after the fork.
-    import blitz.transport  # noqa: F401
-    from blitzd.server import serve
 
-    asyncio.run(serve(home, on_demand=on_demand, on_ready=_detach if on_demand else _tell_systemd))
+class _Life:
+    """One daemon, from taking the home until it exits."""
+
+    def __init__(self, supervised: bool) -> None:
+        self._supervised = supervised
+        self._systemd = os.environ.pop("NOTIFY_SOCKET", None)
+        self._ready = False
+        self._evidence: int | None = None
+
+    def live(self, home: Home) -> None:
+        if self._supervised:
+            # Not SIG_IGN, which every command would inherit.
+            signal.signal(signal.SIGHUP, lambda *_: None)
+        # gRPC would silently take over a live socket, so the lock comes first.
+        _lock(home)
+        self._evidence = os.open(home.crash, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600)
+        faulthandler.enable(self._evidence)
+        _start_logging(home, to_stderr=not self._supervised)
+        os.chdir("/")
+
+        # Imported late: the transport must be set up before grpc loads, and a supervisor needs neither.
+        import asyncio
+
+        import blitz.transport  # noqa: F401
+        from blitzd.reaping import take_over
+
+        take_over(home)
+
+        from blitzd.server import serve
+
+        if self._supervised and home.stopped.exists():
+            raise ConflictError("the daemon was stopped as it started.")
+        if crash := home.crash.read_text(errors="replace").strip():
+            logger.error("the last blitzd crashed: %s", crash)
+        os.ftruncate(self._evidence, 0)
+        asyncio.run(serve(home, on_demand=self._supervised, on_ready=self._on_ready, after_crash=bool(crash)))
+
+    def note_crash(self, error: Exception) -> None:
+        if self._evidence is not None:
+            with suppress(OSError):
+                os.write(self._evidence, f"{type(error).__name__}\n".encode())
+
+    def exit_code(self, error: BlitzError) -> int:
+        """To whatever restarts the daemon, it says whether that could help."""
+        may_pass = self._ready or isinstance(error, UnavailableError)
+        if self._supervised or self._systemd:
+            return supervisor.NOT_NOW if may_pass else supervisor.NO_RESTART
+        # launchd knows only success and failure.
+        under_launchd = os.environ.get("XPC_SERVICE_NAME") == "dev.blitz.blitzd"
+        return 0 if under_launchd and not may_pass else error.exit_code
+
+    def _on_ready(self) -> None:
+        self._ready = True
+        if self._supervised:
+            _detach()
+        elif self._systemd:
+            _tell_systemd(self._systemd)
+
+
+def _leave(code: int) -> NoReturn:
+    # A thread that the failure left behind would keep the process, and so the lock, for ever.
+    os._exit(code)
 
 
 def _lock(home: Home) -> None:
     """The descriptor is never closed, so the lock lasts exactly as long as the process."""
     descriptor = os.open(home.lock, os.O_CREAT | os.O_RDWR, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise ConflictError(
-            f"a daemon is already running for {home.root}. See `blitz daemon status`."
-        ) from None
-    os.ftruncate(descriptor, 0)
-    os.write(descriptor, f"{os.getpid()}\n".encode())
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        if time.monotonic() > deadline:
+            raise ConflictError(f"a daemon is already running for {home.root}. See `blitz daemon status`.")
+        time.sleep(0.01)
+    # Written over the last one, which takes no new room on a full disk.
+    os.ftruncate(descriptor, os.write(descriptor, f"{os.getpid()}\n".encode()))
 
 
 def _start_logging(home: Home, *, to_stderr: bool) -> None:
@@ -81,24 +160,20 @@ def _start_logging(home: Home, *, to_stderr: bool) -> None:
         handlers.append(logging.StreamHandler())
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
     logging.captureWarnings(True)
-    sys.excepthook = lambda *error: logger.critical("blitzd crashed", exc_info=error)
 
 
 def _tell_client(status: str, message: str = "") -> None:
-    click.echo(json.dumps({"status": status, "message": message}))
+    with suppress(BrokenPipeError):
+        click.echo(json.dumps({"status": status, "message": message}))
 
 
 def _detach() -> None:
-    try:
-        _tell_client("OK")
-    except BrokenPipeError:
-        logger.info("the client that started blitzd has gone")
+    _tell_client("OK")
     with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
         os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
-def _tell_systemd() -> None:
-    if address := os.environ.pop("NOTIFY_SOCKET", None):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-            manager.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
+def _tell_systemd(address: str) -> None:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)

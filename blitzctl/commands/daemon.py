@@ -1,9 +1,11 @@
 """`daemon`, and the `status` at a glance."""
 
 import json
+import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,10 +59,14 @@ def start(as_json: bool) -> None:
 @daemon.command(epilog=examples("blitz daemon stop"))
 @json_option
 def stop(as_json: bool) -> None:
-    """Stop it. Live runs are stopped too, and can be resumed."""
+    """Stop it. Live runs are parked, and go on when it next starts.
+
+    Running tool calls get daemon.stop_timeout, 10 seconds by default, to finish.
+    """
     client = connect(autostart=False)
     was_up = client.is_up()
-    _shut_down(client)
+    if parked := client.link.stop():
+        hint(f"Parked {', '.join(parked)}. To go on: blitz daemon start")
     if as_json:
         _print_status(client, as_json)
     else:
@@ -71,8 +77,8 @@ def stop(as_json: bool) -> None:
 @json_option
 @click.pass_context
 def restart(context: click.Context, as_json: bool) -> None:
-    """Stop it and start it again."""
-    _shut_down(connect(autostart=False))
+    """Stop it and start it again. Live runs go on, and attached clients stay."""
+    connect(autostart=False).link.restart()
     context.invoke(start, as_json=as_json)
 
 
@@ -117,18 +123,16 @@ def install(only_print: bool, as_json: bool) -> None:
     unit.path.parent.mkdir(parents=True, exist_ok=True)
     unit.path.write_text(unit.text(client.home), "utf-8")
     hint(f"Wrote {unit.path}.")
-    busy = client.is_up() and _status_of(client).live_runs > 0
     try:
         unit.enable(now=False)
-        if not busy:
-            _shut_down(client)
-            unit.enable(now=True)
+        client.link.restart(partial(unit.enable, now=True))
     except BlitzError as error:
         raise BlitzError(f"it is not enabled: {error} {_NOT_NEEDED}") from None
-    said = (
-        "It takes over at your next login, since runs are live now." if busy else "It is enabled and started."
+    if sys.platform == "linux":
+        hint("To keep it running after you log out: loginctl enable-linger")
+    report(
+        {"path": str(unit.path), "installed": True, "started": True}, "It is enabled and started.", as_json
     )
-    report({"path": str(unit.path), "installed": True, "started": not busy}, said, as_json)
 
 
 @daemon.command(epilog=examples("blitz daemon uninstall"))
@@ -137,22 +141,22 @@ def uninstall(as_json: bool) -> None:
     """Undo `install`. Sessions and settings stay."""
     unit, said = unit_for_this_system(), "Nothing is installed."
     if unit.path.exists():
+        client = connect(Home.from_env(), autostart=False)
+        busy = client.is_up() and _status_of(client).live_runs > 0
         try:
             unit.disable()
         except BlitzError as error:
             hint(str(error))
         unit.path.unlink()
+        if busy:
+            # Its runs go on in a daemon on demand.
+            _status_of(connect(client.home))
         said = f"Removed {unit.path}. {_NOT_NEEDED}"
     report({"path": str(unit.path), "installed": False}, said, as_json)
 
 
 def _status_of(client: "Client") -> GetStatusResponse:
     return client.call(client.daemon.GetStatus, GetStatusRequest())
-
-
-def _shut_down(client: "Client") -> None:
-    for run in client.shut_down():
-        hint(f"Stopped {run}. To go on: blitz resume {run}")
 
 
 def _print_status(client: "Client", as_json: bool) -> bool:

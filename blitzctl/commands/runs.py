@@ -18,6 +18,10 @@ from blitzctl.render.text import complain, hint, out, paint, safe
 _LONGEST_ALARM = 10**8
 
 
+class _TimeIsUp(Exception):
+    """Not TimeoutError, which is an OSError and would pass for a failure to reconnect."""
+
+
 @click.command(epilog=examples("blitz agents", "blitz agents --all --json"))
 @click.option("-a", "--all", "everything", is_flag=True, help="Every run that is stored.")
 @json_option
@@ -71,7 +75,7 @@ def wait(references: Sequence[str], timeout: float | None, no_input: bool, as_js
     runs = {run.id: run for run in found}
     blocked = False
     told: set[str] = set()
-    with suppress(TimeoutError), _alarm(timeout):
+    with suppress(_TimeIsUp), _alarm(timeout):
         for change in client.stream(client.runs.WatchRuns, WatchRunsRequest(ids=runs)):
             runs[change.run.id] = run = change.run
             if run.state in ENDED and not as_json:
@@ -110,7 +114,7 @@ def stop(reference: str, as_json: bool) -> None:
 @contextmanager
 def _alarm(seconds: float | None) -> Iterator[None]:
     def ring(*_: object) -> None:
-        raise TimeoutError
+        raise _TimeIsUp
 
     if seconds is not None:
         signal.signal(signal.SIGALRM, ring)

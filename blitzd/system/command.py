@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from blitzd.system.capture import Capture
 from blitzd.system.family import Family
+from blitzd.system.offspring import marked
 from blitzd.system.outputs import Spool
 from blitzd.system.waiting import to_the_end
 
@@ -92,7 +93,7 @@ class Command:
     async def _live(self, launch: Launch) -> None:
         family = Family()
         process, pipe = await _start(launch, family.mark)
-        family.leader = process.pid
+        family.follow(process.pid)
         reading = asyncio.create_task(self.output.read(pipe))
         exited = gone = False
 
@@ -109,6 +110,7 @@ class Command:
             if not gone:
                 self.stopped = not exited
                 await to_the_end(family.end())
+            family.forget()
             self.output.finish()
             await reading
             await asyncio.wait([asyncio.ensure_future(process.wait())], timeout=1)
@@ -122,7 +124,7 @@ async def spawn(
     return await asyncio.create_subprocess_exec(
         *argv,
         cwd=cwd,
-        env=env,
+        env=marked(env),
         stdin=DEVNULL,
         stdout=stdout,
         stderr=stderr,

@@ -7,8 +7,11 @@ import secrets
 import signal
 import threading
 import time
+from pathlib import Path
 
 import psutil
+
+from blitzd.system.offspring import register
 
 _GRACE_SECONDS = 2.0
 _KILL_SECONDS = 5.0
@@ -28,8 +31,23 @@ class Family:
         # Only processes newer than the command are examined, and each of them once.
         self._strangers = set(psutil.pids())
         self._members: dict[int, psutil.Process] = {}
+        self._entries: dict[int, Path | None] = {}
         # A cancelled wait leaves its thread running.
         self._turn = threading.Lock()
+
+    def follow(self, leader: int) -> None:
+        self.leader = leader
+        self._entries[leader] = register.enter(leader)
+
+    def forget(self) -> None:
+        """Take them off the register, once they are gone."""
+        for pid in list(self._entries):
+            self._strike(pid)
+
+    def _strike(self, pid: int) -> None:
+        if entry := self._entries.pop(pid, None):
+            with contextlib.suppress(OSError):
+                entry.unlink()
 
     @property
     def size(self) -> int:
@@ -80,9 +98,11 @@ class Family:
             # The number has been given out again, and now names a stranger's session.
             self.leader = None
         self._leader_ended |= self.leader not in pids
-        ended = [pid for pid, process in self._members.items() if not _alive(process)]
+        ended = [pid for pid, process in self._members.items() if not is_alive(process)]
         for pid in ended:
             del self._members[pid]
+            if pid != self.leader:
+                self._strike(pid)
             self._strangers.add(pid)
         newcomers = pids - self._strangers - self._members.keys()
         for pid in sorted(newcomers):
@@ -94,6 +114,7 @@ class Family:
             process = psutil.Process(pid)
             if os.getsid(pid) == self.leader or process.ppid() in self._members or self._marked(process):
                 self._members[pid] = process
+                self._entries[pid] = self._entries.get(pid) or register.enter(pid)
                 return
         self._strangers.add(pid)
 
@@ -108,7 +129,7 @@ class Family:
         return False
 
 
-def _alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

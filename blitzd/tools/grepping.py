@@ -14,6 +14,7 @@ from pathlib import Path
 
 from blitzd.core.errors import ToolError
 from blitzd.core.files import holds_text
+from blitzd.system.offspring import marked
 from blitzd.system.waiting import to_the_end
 from blitzd.tools import plain_grep
 
@@ -74,7 +75,7 @@ class Search:
             *self._programs[0],
             *batch,
             cwd=self._folder,
-            env={},
+            env=marked({}),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,

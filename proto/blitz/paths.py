@@ -41,6 +41,21 @@ class Home:
         return self.root / "blitzd.lock"
 
     @property
+    def supervisor_lock(self) -> Path:
+        """A supervisor holds a shared lock on it for as long as it lives."""
+        return self.root / "supervisor.lock"
+
+    @property
+    def crash(self) -> Path:
+        """Empty unless the last daemon died of a fault of its own."""
+        return self.root / "crash"
+
+    @property
+    def processes(self) -> Path:
+        """What the daemon has running, for the next one to end."""
+        return self.root / "processes"
+
+    @property
     def stopped(self) -> Path:
         """There from `blitz daemon stop` until the next start, to tell attached clients to leave it down."""
         return self.root / "stopped"

@@ -20,6 +20,7 @@ from blitz.v1 import request_service_pb2, run_service_pb2, session_service_pb2
 from blitz.v1.types_pb2 import Caller, Choices, Limits
 from blitz.words import ENDED
 from blitzctl.client import Client
+from blitzctl.launcher import is_supervised
 
 BIN = Path(sys.executable).parent
 
@@ -64,6 +65,14 @@ class Installation:
                 return process
         return None
 
+    @property
+    def supervisors(self):
+        return [
+            process
+            for process in psutil.process_iter(["cmdline"])
+            if str(self.home.supervisor_lock) in (process.info["cmdline"] or ())
+        ]
+
     def start(self, *wrapper):
         subprocess.run(
             [*wrapper, BIN / "blitz", "daemon", "start"], env=self.env, check=True, capture_output=True
@@ -74,8 +83,11 @@ class Installation:
             fcntl.flock(lock, fcntl.LOCK_SH)
 
     def stop(self):
-        if self.daemon:
+        """Leaves no daemon and no supervisor."""
+        if self.daemon or is_supervised(self.home):
             subprocess.run([BIN / "blitz", "daemon", "stop"], env=self.env, check=True, capture_output=True)
+        with suppress(FileNotFoundError), self.home.supervisor_lock.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
 
 
 @dataclass

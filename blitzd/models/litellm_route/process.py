@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 
 from blitzd.models.failures import redact
+from blitzd.system.offspring import marked
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ async def _spawn(connection: socket.socket, environment: Mapping[str, str]) -> a
         stderr=asyncio.subprocess.STDOUT,
         pass_fds=[connection.fileno()],
         cwd="/",
-        env={**environment, **inherited, **_FIXED},
+        env=marked({**environment, **inherited, **_FIXED}),
         # Ctrl+C at a daemon in the foreground is for the daemon alone.
         start_new_session=True,
     )

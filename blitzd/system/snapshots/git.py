@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from blitzd.system.offspring import marked
 from blitzd.system.programs import find_program
 from blitzd.system.snapshots.changes import SnapshotError
 
@@ -46,7 +47,7 @@ class Git:
         pipe = subprocess.PIPE
         command = [git_program(self.env, self.root), *args]
         with subprocess.Popen(
-            command, cwd=self.root, env=env, stdin=pipe, stdout=pipe, stderr=pipe
+            command, cwd=self.root, env=marked(env, git=True), stdin=pipe, stdout=pipe, stderr=pipe
         ) as process:
             try:
                 yield process
@@ -59,7 +60,7 @@ class Git:
         found = subprocess.run(
             command,
             cwd=self.root,
-            env=self._homes(),
+            env=marked(self._homes()),
             capture_output=True,
             timeout=PATIENCE_SECONDS,
             check=False,

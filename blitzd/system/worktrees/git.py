@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 from blitz.errors import BlitzError, UsageError
 from blitz.text import one_line, sendable
+from blitzd.system.offspring import marked
 from blitzd.system.programs import find_program
 
 LOCATING_VARIABLES = frozenset(
@@ -104,7 +105,7 @@ class Git:
             process = await asyncio.create_subprocess_exec(
                 *(self.program, *options, *args),
                 cwd=self.tree,
-                env=self.env,
+                env=marked(self.env, git=True),
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=PIPE,

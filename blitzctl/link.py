@@ -1,0 +1,200 @@
+"""Having a daemon to call: awaited or started, greeted, and replaced if it is older than this client."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from blitz import __version__, transport  # noqa: F401
+
+# isort: split
+import grpc
+
+from blitz.errors import BlitzError, ConflictError, UnavailableError, UsageError, error_type
+from blitz.paths import Home
+from blitz.v1 import daemon_service_pb2 as pb
+from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
+from blitzctl import launcher
+from blitzctl.resuming import Outage
+
+_ANSWER_SECONDS = 20
+_DROPS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+
+def is_drop(error: grpc.RpcError) -> bool:
+    return error.code() in _DROPS or (error.details() or "").startswith("Stream removed")
+
+
+class Link:
+    def __init__(
+        self, home: Home, socket: Path, daemon: DaemonServiceStub, *, is_local: bool, autostart: bool
+    ) -> None:
+        self._home = home
+        self._socket = socket
+        self._daemon = daemon
+        self._is_local = is_local
+        self._autostart = self._may_replace = autostart and is_local
+        self._greeted: tuple[int, int] | None = None
+        self._attached = False
+        """It knew the daemon before any `blitz daemon stop`, so it must not undo one."""
+        self.closed = False
+
+    def reach(self, outage: Outage) -> None:
+        """Returns once a daemon listens that has been greeted."""
+        while True:
+            if self.closed:
+                raise UnavailableError("the connection to the daemon is closed.")
+            try:
+                if self._try_to_reach(outage):
+                    return
+            except grpc.RpcError as error:
+                if not is_drop(error):
+                    raise error_type(error.code().name)(error.details()) from None
+            time.sleep(outage.pause())
+
+    def note_drop(self) -> None:
+        self._greeted = None
+
+    def stop(self) -> list[str]:
+        """Stop the daemon, wait until it is gone, and return the runs that this parked."""
+        self._refuse_elsewhere()
+        if not self._home.lock.exists():
+            return []
+        with launcher.starting_rights(self._home):
+            # For a supervisor that is between two daemons.
+            self._home.stopped.touch()
+            return self._shut_down(restart=False)
+
+    def restart(self, start: Callable[[], None] | None = None) -> None:
+        """Have another daemon follow this one: by `start`, or as any client would start it."""
+        self._refuse_elsewhere()
+        with launcher.starting_rights(self._home):
+            found = self._present()
+            if found and _is_older(__version__, found.version):
+                raise ConflictError(
+                    f"the daemon is version {found.version}, and this command only {__version__}. "
+                    "Use the newer Blitz, or run `blitz daemon stop` first."
+                )
+            self._shut_down(restart=True)
+            try:
+                if start:
+                    return start()
+            except BlitzError:
+                if found:
+                    launcher.start_daemon(self._home, through_unit=False)
+                raise
+            return launcher.start_daemon(self._home)
+
+    def _try_to_reach(self, outage: Outage) -> bool:
+        if not (launcher.is_listening(self._socket) or self._bring_up(outage)):
+            return False
+        # Each daemon makes the socket anew, whereas gRPC would connect to the next without a word.
+        try:
+            found = self._socket.stat()
+        except FileNotFoundError:
+            return False
+        if self._greeted == (stamp := (found.st_ino, found.st_mtime_ns)):
+            return True
+        greeting = self._greet()
+        self._attached |= not self._home.stopped.exists()
+        if self._may_replace and _is_older(greeting.version, __version__):
+            self._replace()
+            return False
+        if greeting.wanted_keys:
+            self._offer_keys(set(greeting.wanted_keys))
+        self._greeted = stamp
+        return True
+
+    def _bring_up(self, outage: Outage) -> bool:
+        """Start a daemon, or else see that one is worth waiting for."""
+        home = self._home
+        if self._autostart:
+            with launcher.starting_rights(home):
+                launcher.start_daemon(home, unless_stopped=self._attached)
+            return True
+        if not self._is_local:
+            if not outage.began:
+                raise UnavailableError(
+                    f"no daemon listens on {self._socket}. Check BLITZ_SOCKET, or unset it."
+                )
+        elif outage.began:
+            launcher.refuse_if_stopped(home)
+        elif not (launcher.is_alive(home) or launcher.is_supervised(home)):
+            raise UnavailableError("the daemon is not running. Start it with `blitz daemon start`.")
+        return False
+
+    def _greet(self) -> pb.GreetResponse:
+        try:
+            return self._daemon.Greet(pb.GreetRequest(version=__version__), timeout=_ANSWER_SECONDS)
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.UNIMPLEMENTED:
+                raise
+        return pb.GreetResponse(
+            pid=self._daemon.GetStatus(pb.GetStatusRequest(), timeout=_ANSWER_SECONDS).pid
+        )
+
+    def _offer_keys(self, wanted: set[str]) -> None:
+        from blitz.fingerprints import fingerprint
+
+        if keys := {value for value in os.environ.values() if fingerprint(value) in wanted}:
+            self._daemon.OfferKeys(pb.OfferKeysRequest(keys=keys), timeout=_ANSWER_SECONDS)
+
+    def _replace(self) -> None:
+        # Held throughout, so that no older client starts its own in between.
+        with launcher.starting_rights(self._home):
+            for through_unit in (True, False):
+                found = self._present()
+                if found is None or not _is_older(found.version, __version__):
+                    return
+                sys.stderr.write(
+                    f"Replacing the daemon, version {found.version or '0.1'}, with {__version__}.\n"
+                    if through_unit
+                    else "The installed unit runs an older Blitz. To mend that: blitz daemon install\n"
+                )
+                stopped = self._shut_down(restart=True)
+                if stopped and not found.version:
+                    sys.stderr.write(
+                        f"That version can't park runs. Use `blitz resume` on {', '.join(stopped)}.\n"
+                    )
+                launcher.start_daemon(self._home, through_unit=through_unit)
+        # It is as new as this install can make it.
+        self._may_replace = False
+
+    def _present(self) -> pb.GreetResponse | None:
+        """The daemon that holds the home, once it answers."""
+        outage = Outage()
+        while launcher.is_alive(self._home):
+            with suppress(grpc.RpcError):
+                if launcher.is_listening(self._socket):
+                    return self._greet()
+            time.sleep(outage.pause())
+        return None
+
+    def _shut_down(self, *, restart: bool) -> list[str]:
+        outage = Outage()
+        while found := self._present():
+            try:
+                parked = self._daemon.Shutdown(
+                    pb.ShutdownRequest(restart=restart), timeout=_ANSWER_SECONDS
+                ).runs
+            except grpc.RpcError:
+                time.sleep(outage.pause())
+                continue
+            launcher.wait_until_gone(self._home, found.pid)
+            return list(parked)
+        return []
+
+    def _refuse_elsewhere(self) -> None:
+        if not self._is_local:
+            raise UsageError("BLITZ_SOCKET names a daemon elsewhere. Manage it there, or unset the variable.")
+
+
+def _is_older(version: str, than: str) -> bool:
+    """A daemon from before versions were exchanged has none."""
+    if version == than or not version or not than:
+        return version < than
+    from packaging.version import Version
+
+    return Version(version) < Version(than)
