@@ -27,6 +27,7 @@ from blitz.v1.spend_service_pb2_grpc import add_SpendServiceServicer_to_server
 from blitz.v1.undo_service_pb2_grpc import add_UndoServiceServicer_to_server
 from blitz.v1.worktree_service_pb2_grpc import add_WorktreeServiceServicer_to_server
 from blitzd.core.busy import Busy
+from blitzd.core.clock import Clock
 from blitzd.core.wallet import Wallet
 from blitzd.library.catalogue import Library
 from blitzd.models.registry import Models
@@ -46,14 +47,18 @@ from blitzd.runs.admission import Admission
 from blitzd.runs.budget import Budget
 from blitzd.runs.ground import Groundwork
 from blitzd.runs.inbox import Inbox
-from blitzd.runs.recovery import end_abandoned_runs
+from blitzd.runs.probation import Probation
+from blitzd.runs.recovery import Recovery
+from blitzd.runs.revival import Means
 from blitzd.runs.scheduler import Scheduler, Shared
 from blitzd.runs.sessions import Sessions
 from blitzd.runs.setup import Preparer
+from blitzd.runs.timekeeper import Timekeeper
 from blitzd.runs.verification import Verifier
 from blitzd.runs.worktrees import Worktrees
 from blitzd.settings.keys import KeyStore
 from blitzd.settings.layers import load_user_settings
+from blitzd.store.live_runs import LiveRuns
 from blitzd.store.log import Store
 from blitzd.store.spend import read_spend
 from blitzd.system.snapshots.store import Snapshots
@@ -95,13 +100,16 @@ async def serve(
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
 
     store = await Store.open(home.database)
-    keys = KeyStore(home)
-    models, sessions, inbox = Models(keys), Sessions(store, home), Inbox(store)
+    keys, clock, live = KeyStore(home), Clock(), LiveRuns(store.database)
+    models, sessions, inbox = Models(keys, clock), Sessions(store, home), Inbox(store)
     library, once = Library(home), Once(store.queries)
     budget = Budget()
     worktrees, snapshots = Worktrees(home, store), Snapshots(home)
     groundwork = Groundwork(worktrees, store.queries, sessions)
-    scheduler = Scheduler(Shared(store, library, inbox, budget, groundwork, snapshots), busy)
+    timekeeper = Timekeeper(clock, live, keep_awake=settings.daemon.keep_awake)
+    scheduler = Scheduler(
+        Shared(store, library, inbox, budget, groundwork, snapshots, live, timekeeper), busy
+    )
     admission = Admission(store, sessions, scheduler, Preparer(home, models, library, worktrees))
 
     server = grpc.aio.server(interceptors=[Guard(busy, wallet, store.database)], options=transport.OPTIONS)
@@ -110,7 +118,7 @@ async def serve(
     add_DaemonServiceServicer_to_server(
         DaemonService(home, scheduler, inbox, models, wallet, stop, on_demand), server
     )
-    add_ModelServiceServicer_to_server(ModelService(home, models, keys), server)
+    add_ModelServiceServicer_to_server(ModelService(home, models, keys, wallet), server)
     add_PermissionServiceServicer_to_server(PermissionService(home, library), server)
     add_RequestServiceServicer_to_server(RequestService(home, store.queries, inbox, once), server)
     add_RunServiceServicer_to_server(RunService(store, sessions, scheduler, admission, once), server)
@@ -127,14 +135,15 @@ async def serve(
         closing.push_async_callback(models.close)
         closing.push_async_callback(sessions.close)
         await worktrees.recover()
-        await end_abandoned_runs(store.queries, sessions)
         budget.charge(
             sum(row.cost_usd + row.unconfirmed_usd for row in await read_spend(store.database, days=1))
         )
+        closing.push_async_callback(server.stop, _GRACE_SECONDS)
+        closing.push_async_callback(scheduler.close, settings.daemon.stop_timeout)
+        means = Means(admission, inbox, wallet, keys, Probation(live))
+        await Recovery(home, live, means, settings).recover(after_crash=after_crash)
         home.stopped.unlink(missing_ok=True)
         await _listen(server, home)
-        closing.push_async_callback(server.stop, _GRACE_SECONDS)
-        closing.push_async_callback(scheduler.close)
         logger.info("blitzd %s listens on %s", __version__, home.socket)
         on_ready()
 

@@ -92,7 +92,7 @@ def next_step(run: Run) -> str:
 def _how_to_go_on(run: Run) -> str:
     if run.best_of:
         return f"To go on with one of its attempts: blitz tasks list {run.id}"
-    higher = " --max-cost-usd AMOUNT" if f"cost cap of {run.id}," in run.error else ""
+    higher = " --max-cost-usd AMOUNT" if run.capped_by == run.id else ""
     unread = f"It never read {count(run.unread_messages, 'message')}. " if run.unread_messages else ""
     return f"{unread}To go on: blitz resume {run.id}{higher}"
 

@@ -71,7 +71,7 @@ class Transcript:
             case "message_queued":
                 self._message(event.message_queued)
             case kind:
-                if kind in ("model_retried", "run_ended"):
+                if kind in ("model_retried", "run_recovered", "run_ended"):
                     self._streamed = 0
                     self._end_line()
                 if kind and (line := self._line(getattr(event, kind), event.run)):
@@ -121,6 +121,8 @@ class Transcript:
                 return paint(f"{run} · {body.agent} · {model_label(body.model)}", "dim")
             case ev.RunEnded() if self.framed:
                 return f"{run} {paint(*state_of(body))}{paint(f' · {body.error}') if body.error else ''}\n"
+            case ev.RunRecovered():
+                return paint(f"  The daemon was restarted, and {run} goes on.", "dim")
             case ev.CallDecided() if self.verbose:
                 return paint(f"  {body.decision.verdict} {body.tool}: {body.decision.reason}", "dim")
         return _aside(body)

@@ -6,23 +6,30 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from blitz.durations import format_duration
-from blitz.v1.events_pb2 import ModelReplied, ModelRetried, UsageRecorded
+from blitz.v1.events_pb2 import ModelReplied, ModelRetried, Notice, UsageRecorded
+from blitz.words import Level
 from blitzd.core.meter import Allowance, Meter
 from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
+from blitzd.core.pace import Pace
 from blitzd.store.journal import RunLog
 
 Purpose = Literal["reply", "summary", "review"]
 
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30
+_LONGEST_DELAY_IN_OUTAGE = 120
 _LONGEST_RETRY_AFTER = 3600
+_OUTAGE = "The provider seems to be down. The run waits, and goes on by itself when it is back."
 
 
 @dataclass(frozen=True)
 class Asker:
     log: RunLog
     meter: Meter
+    pace: Pace
     max_retries: int
+    outwaits: bool
+    """Nobody is waiting at a terminal, so it never gives up on a failure that may pass."""
 
     async def ask(self, model: Model, prompt: Prompt, purpose: Purpose, most_input_tokens: int) -> Reply:
         """Raises ModelError once there is no point in trying again.
@@ -41,7 +48,11 @@ class Asker:
                     raise
                 delay = self._delay(error, attempt)
                 self.log.append(ModelRetried(error=str(error), attempt=attempt, delay_seconds=delay))
-                await self.meter.back_off(model.info, error, delay)
+                if attempt == self.max_retries + 1:
+                    self.log.append(Notice(level=Level.WARNING, text=_OUTAGE))
+                # A reply that breaks off is billed, so the run's timeout must bound those.
+                counts = error.failure is Failure.CUT or not self._is_outage(error, attempt)
+                await self.meter.back_off(model.info, error, delay, counts=counts)
 
     async def _ask_once(self, model: Model, prompt: Prompt, purpose: Purpose, allowed: Allowance) -> Reply:
         price = model.info.price
@@ -54,7 +65,8 @@ class Asker:
             if allowed.worst_usd and (not isinstance(error, ModelError) or error.failure is Failure.CUT):
                 record.unconfirmed_usd = allowed.worst_usd
                 self.log.append(record)
-            if not isinstance(error, ModelError) and (said := draft.since(0).text):
+            is_last = not (isinstance(error, ModelError) or self.pace.parking)
+            if is_last and (said := draft.since(0).text):
                 self.log.append(ModelReplied(model=model.info.name, text=said, finish=Finish.INTERRUPTED))
             raise
         record.MergeFrom(UsageRecorded(**asdict(reply.usage)))
@@ -65,12 +77,17 @@ class Asker:
         self.log.append(record)
         return reply
 
+    def _is_outage(self, error: ModelError, attempt: int) -> bool:
+        return attempt > self.max_retries or (error.retry_after or 0) > _LONGEST_RETRY_AFTER
+
     def _delay(self, error: ModelError, attempt: int) -> float:
-        if attempt > self.max_retries:
-            tries = f" Gave up after {attempt} tries." if self.max_retries else ""
-            raise ModelError(Failure.FATAL, f"{error}{tries}") from error
-        if (error.retry_after or 0) > _LONGEST_RETRY_AFTER:
-            wait = format_duration(error.retry_after or 0)
-            raise ModelError(Failure.FATAL, f"{error} It asks for a wait of {wait}.") from error
-        backoff = min(_FIRST_DELAY * 2 ** min(attempt - 1, 16), _LONGEST_DELAY) * random.uniform(0.75, 1)
+        is_outage = self._is_outage(error, attempt)
+        if is_outage and not self.outwaits:
+            if attempt <= self.max_retries:
+                why = f" It asks for a wait of {format_duration(error.retry_after or 0)}."
+            else:
+                why = f" Gave up after {attempt} tries." if self.max_retries else ""
+            raise ModelError(Failure.FATAL, f"{error}{why}") from error
+        longest = _LONGEST_DELAY_IN_OUTAGE if is_outage else _LONGEST_DELAY
+        backoff = min(_FIRST_DELAY * 2 ** min(attempt - 1, 16), longest) * random.uniform(0.75, 1)
         return round(max(backoff, error.retry_after or 0), 2)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -13,8 +14,10 @@ from blitzd.agent.clearance import Clearance
 from blitzd.agent.recording import Recording
 from blitzd.agent.transcript import Transcript
 from blitzd.core.errors import RefusedError, RunEndError, ToolError
+from blitzd.core.pace import Pace
 from blitzd.core.person import Person
 from blitzd.store.journal import RunLog
+from blitzd.system.place import require_root
 from blitzd.system.snapshots.recorder import Recorder
 from blitzd.system.waiting import to_the_end
 from blitzd.tools.base import Interrupted, Result, Scope, Tool
@@ -29,10 +32,12 @@ _AT_ONCE = 8
 @dataclass(frozen=True)
 class Toolbox:
     log: RunLog
+    transcript: Transcript
     tools: Sequence[type[Tool]]
     clearance: Clearance
     person_for: Callable[[ToolStarted], Person]
     recorder: Recorder
+    pace: Pace
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
         """In order, but with reads that stand side by side run together."""
@@ -48,6 +53,10 @@ class Toolbox:
 
     async def _clear(self, call: ToolCall) -> tuple[ToolStarted, Tool, Scope] | None:
         """The call, ready to run; or None, with its result logged."""
+        if (cut := self.transcript.started.get(call.id)) and not cut.repeatable:
+            await self.log.append(_unknown(cut))
+            return None
+        require_root(self.clearance.place)
         started = ToolStarted(call=call.id, tool=call.tool)
         try:
             tool = parse_call(call, self.tools)
@@ -60,13 +69,19 @@ class Toolbox:
             return None
 
     async def _execute(self, started: ToolStarted, tool: Tool, scope: Scope) -> None:
+        started.repeatable = tool.is_repeatable(scope)
+        async with nullcontext() if tool.waits else self.pace.step():
+            await self._make(started, tool, scope)
+
+    async def _make(self, started: ToolStarted, tool: Tool, scope: Scope) -> None:
         recording = Recording(self.recorder)
         await recording.begin(tool, scope)
         try:
             await self.log.append(started)
             result = await tool.run(scope)
         except Interrupted as cut:
-            await to_the_end(self._record(started, cut.result, recording, completed=cut.completed))
+            if not (started.repeatable and self.pace.parking):
+                await to_the_end(self._record(started, cut.result, recording, completed=cut.completed))
             raise asyncio.CancelledError from None
         except asyncio.CancelledError:
             await to_the_end(self._record_cut(started, recording))
@@ -82,7 +97,11 @@ class Toolbox:
         status = CallStatus.ERROR if result.failed else CallStatus.OK
         output = await self.clearance.place.outputs.fit(result.text)
         finished = _finished(started, status if completed else CallStatus.INTERRUPTED, output, result.brief)
-        finished.MergeFrom(ToolFinished(diff=sendable(result.diff), files=result.files, polled=result.polled))
+        finished.MergeFrom(
+            ToolFinished(
+                diff=sendable(result.diff), files=result.files, polled=result.polled, process=result.process
+            )
+        )
         warnings = await recording.end(finished)
         await self.log.append(finished, *result.events, *warnings)
 

@@ -35,6 +35,8 @@ class Clearance:
         judgement = await asyncio.to_thread(lambda: gate.judge(tool.name, tool.effects(self.place), mode))
         decision = self._record(call, judgement.decision)
         preview = None
+        if decision.verdict != Verdict.DENY and (earlier := person.earlier()):
+            preview, decision = earlier[0], self._record(call, earlier[1])
         if decision.verdict == Verdict.ASK:
             preview = await tool.preview(self.place)
             why = judgement.why_ask
@@ -45,7 +47,9 @@ class Clearance:
                 decision = self._record(call, await person.approve(preview, why, judgement.narrow_rules))
         if decision.verdict == Verdict.DENY:
             raise RefusedError(decision.reason)
-        return Scope(self.place, person, judgement.is_read_only, gate.is_private, preview, self.team)
+        return Scope(
+            self.place, person, judgement.is_read_only, gate.is_private, preview, self.team, call.call
+        )
 
     def _record(self, call: ToolStarted, decision: Decision) -> Decision:
         self.log.append(CallDecided(call=call.call, tool=call.tool, decision=decision))

@@ -24,8 +24,14 @@ class Transcript:
         self.fruitless_replies = 0
         """Replies in a row that held neither a call nor a whole answer."""
         self.failed_checks = 0
+        self.check: ev.CommandFinished | None = None
+        """The check of the answer that stands."""
+        self.request = ev.MessageQueued()
+        """The last message of the user's to be delivered."""
         self.said = ""
         """The last thing that the model said in this run."""
+        self.relayed = False
+        """This run has passed on a task's answer as its own."""
         self.warned_of_size = False
         self._results: dict[str, ToolMessage | None] = {}
         self._cut_off = False
@@ -40,11 +46,12 @@ class Transcript:
         self._converse(event)
         match body := body_of(event):
             case ev.RunCreated():
-                self.said, self._cut_off = "", False
+                self.said, self.relayed, self._cut_off = "", False, False
             case ev.RunConfigured():
-                self.fruitless_replies = self.failed_checks = 0
-            case ev.CommandFinished(purpose="check", passed=False):
-                self.failed_checks += 1
+                self.fruitless_replies, self.failed_checks, self.check = 0, 0, None
+            case ev.CommandFinished(purpose="check"):
+                self.check = body
+                self.failed_checks += not body.passed
             case ev.Notice() if body.topic == CONTEXT_TOPIC:
                 self.warned_of_size = True
             case ev.ContextCompacted():
@@ -72,9 +79,9 @@ class Transcript:
                 self._add_result(body, event.seq)
 
     def _deliver(self, message: ev.MessageQueued, event: ev.Event) -> None:
-        self.last_reply = None
+        self.last_reply = self.check = None
         if message.sender == Sender.USER:
-            self._cut_off = False
+            self.request, self._cut_off = message, False
             self.context.add(Entry(event.seq, UserMessage(message.text), task_of=event.run))
         else:
             tag = "task_report" if message.sender == Sender.TASK else "blitz"
@@ -90,6 +97,7 @@ class Transcript:
             self.context.count(reply.input_tokens)
         self.context.add(Entry(seq, message))
         self.last_reply = reply
+        self.relayed |= reply.finish == Finish.RELAYED
         self.replies += reply.finish not in NOT_A_TURN
         self.fruitless_replies = 0 if calls or _is_answer(reply) else self.fruitless_replies + 1
         if reply.text.strip():

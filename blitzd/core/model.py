@@ -109,6 +109,16 @@ class Price:
 
 
 @dataclass(frozen=True)
+class Source:
+    """Something that was read to reach a model: a key, an address, a proxy."""
+
+    variable: str
+    """For a stored key, the one that could stand in for it, if any."""
+    fingerprint: str
+    stored: bool = False
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     name: str
     """`provider/model`."""
@@ -121,6 +131,7 @@ class ModelInfo:
     """If not, `context_window` is a guess, and only the provider can say that a request is too long."""
     account: str = ""
     """The same for models that share a rate limit: one provider, at one address, with one key."""
+    sources: Sequence[Source] = ()
 
 
 class Failure(Enum):

@@ -15,9 +15,9 @@ class Team(Protocol):
         ...
 
     async def start(
-        self, agent: str, prompt: str, *, background: bool | None, isolated: bool | None = None
+        self, agent: str, prompt: str, *, origin: str, background: bool | None, isolated: bool | None = None
     ) -> Run:
-        """What is None is as the agent's file says."""
+        """What is None is as the agent's file says. One `origin` starts one task, however often it asks."""
         ...
 
     async def tasks(self) -> Sequence[Run]: ...

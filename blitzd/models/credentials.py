@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from blitz.errors import UsageError
 from blitz.fingerprints import fingerprint
 from blitz.v1.model_service_pb2 import Key
+from blitzd.core.model import Source
 from blitzd.models.endpoints import Endpoint, find_endpoint, first_set, provider_names
 from blitzd.models.table import Table, load_table
 from blitzd.settings.keys import KeyStore, StoredKey
@@ -40,6 +41,15 @@ async def find_credential(keys: KeyStore, endpoint: Endpoint, env: Mapping[str, 
     if endpoint.needs_key:
         raise UsageError(f"there is no key for {endpoint.label}. {remedy}")
     return Credential(None, "a call with no key", remedy)
+
+
+def sources_of(endpoint: Endpoint, credential: Credential, env: Mapping[str, str]) -> list[Source]:
+    variable = first_set(endpoint.key_variables, env)
+    read = [variable, endpoint.url_variable, *endpoint.environment]
+    sources = [Source(name, fingerprint(env[name])) for name in read if name and name in env]
+    if credential.secret and not variable:
+        sources.append(Source(next(iter(endpoint.key_variables), ""), fingerprint(credential.secret), True))
+    return sources
 
 
 def has_key(endpoint: Endpoint, env: Mapping[str, str], stored: Mapping[str, StoredKey]) -> bool:

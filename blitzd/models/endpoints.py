@@ -34,6 +34,7 @@ class Endpoint:
     environment: Mapping[str, str] = field(repr=False)
     """The caller's variables that a call needs, other than its key and address."""
     settings: Provider = field(repr=False)
+    url_variable: str | None = None
 
     @property
     def label(self) -> str:
@@ -110,6 +111,7 @@ def _known_endpoint(name: str, usual: Known, chosen: Provider, env: Mapping[str,
         signs_in=signs_in,
         environment=_network(env) | others,
         settings=chosen,
+        url_variable=variable,
     )
 
 

@@ -11,9 +11,10 @@ from blitz.errors import UsageError
 from blitz.fingerprints import fingerprint
 from blitz.v1 import model_service_pb2
 from blitz.words import Effort
+from blitzd.core.clock import Clock
 from blitzd.core.model import Model
 from blitzd.models.catalog import Catalog
-from blitzd.models.credentials import find_credential
+from blitzd.models.credentials import find_credential, sources_of
 from blitzd.models.endpoints import Endpoint, find_endpoint
 from blitzd.models.info import describe, listing_of
 from blitzd.models.litellm_route.arguments import Target
@@ -33,7 +34,8 @@ _NO_MODEL = (
 
 
 class Models:
-    def __init__(self, keys: KeyStore) -> None:
+    def __init__(self, keys: KeyStore, clock: Clock) -> None:
+        self._clock = clock
         self._keys = keys
         self._children = Children()
         self._slots: WeakValueDictionary[tuple[object, ...], asyncio.Semaphore] = WeakValueDictionary()
@@ -74,11 +76,15 @@ class Models:
         info = describe(
             endpoint, model, settings.model_copy(update={"model_settings": {name: chosen}}), table
         )
-        info = replace(info, account=fingerprint(f"{provider} {endpoint.base_url} {credential.secret}"))
+        info = replace(
+            info,
+            account=fingerprint(f"{provider} {endpoint.base_url} {credential.secret}"),
+            sources=sources_of(endpoint, credential, env),
+        )
         target = Target(info, endpoint, credential, listing_of(endpoint, model, table), chosen)
         route = LitellmRoute(self._children, target)
         route.warm()
-        return RemoteModel(info, endpoint, credential, route, self._slots_of(endpoint))
+        return RemoteModel(info, endpoint, credential, route, self._slots_of(endpoint), self._clock)
 
     async def catalog(
         self, settings: Settings, env: Mapping[str, str], *, everything: bool, containing: str

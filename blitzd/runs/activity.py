@@ -1,26 +1,39 @@
 """Whether a live run is queued, running or waiting. Its slot and its clock follow from that."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 from blitz.v1.events_pb2 import RunStateChanged
 from blitz.words import Reason, State
 from blitzd.runs.slots import Slots, Ticket
+from blitzd.runs.timekeeper import Timekeeper
 from blitzd.store.journal import RunLog
 
 
 class Activity:
     """`pause` and `proceed` don't await, so the new state commits with whatever event caused it."""
 
-    def __init__(self, log: RunLog, slots: Slots, ticket: Ticket, on_timeout: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        log: RunLog,
+        slots: Slots,
+        ticket: Ticket,
+        timekeeper: Timekeeper,
+        on_timeout: Callable[[], None],
+    ) -> None:
         self.ticket = ticket
+        self.parking = False
+        self._timekeeper = timekeeper
+        self._steps = 0
+        self._at_rest = asyncio.Event()
         self._log = log
         self._slots = slots
         self._on_timeout = on_timeout
         self._turn: asyncio.Future[None] | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._worked = log.run.worked_seconds
-        self._working_since = 0.0
+        self._working_since: float | None = None
         self._ended = False
         self._wait_counts = False
         self._parent: Activity | None = None
@@ -59,6 +72,37 @@ class Activity:
         self.proceed()
         await self.running()
 
+    def take_over(self, worked_seconds: float) -> None:
+        """Go on from what an earlier daemon last noted."""
+        self._worked = max(self._worked, worked_seconds)
+        self._retime()
+
+    @asynccontextmanager
+    async def step(self) -> AsyncIterator[None]:
+        await self.ready()
+        self._steps += 1
+        try:
+            yield
+        finally:
+            self._steps -= 1
+            if self.parking and not self._steps:
+                self._at_rest.set()
+
+    async def ready(self) -> None:
+        """Wait until it may work. A run that was recovered while it waited asks for its slot only now."""
+        if self._log.run.state == State.WAITING and not self.parking:
+            self.proceed()
+        await self.running()
+        if self.parking:
+            await asyncio.Event().wait()
+
+    def park(self) -> asyncio.Event:
+        """Begin no more steps. The event is set once those under way have finished."""
+        self.parking = True
+        if not self._steps:
+            self._at_rest.set()
+        return self._at_rest
+
     def end(self) -> float:
         """Stop its clock, and return its working time. It holds its slot until `leave`."""
         self._ended = True
@@ -88,17 +132,27 @@ class Activity:
     def _retime(self) -> None:
         self._stop_clock()
         if self._is_working:
-            # The loop's clock stands still while the machine sleeps.
-            loop, limits = asyncio.get_running_loop(), self._log.run.limits
-            self._working_since = loop.time()
-            if limits.HasField("timeout_seconds"):
-                self._alarm = loop.call_later(limits.timeout_seconds - self._worked, self._on_timeout)
+            self._timekeeper.start(self._log.id, self._worked_by_now)
+            self._working_since = self._timekeeper.clock.now()
+            self._watch_limit()
         if self._parent:
             self._parent._retime()
 
+    def _watch_limit(self) -> None:
+        """The alarm comes early if the daemon was frozen meanwhile, and is then set again."""
+        limits = self._log.run.limits
+        if limits.HasField("timeout_seconds"):
+            left = limits.timeout_seconds - self._worked_by_now()
+            ring = self._watch_limit if left > 0 else self._on_timeout
+            self._alarm = asyncio.get_running_loop().call_later(left, ring)
+
+    def _worked_by_now(self) -> float:
+        if self._working_since is None:
+            return self._worked
+        return round(self._worked + self._timekeeper.clock.now() - self._working_since, 6)
+
     def _stop_clock(self) -> None:
-        if self._working_since:
-            self._worked = round(self._worked + asyncio.get_running_loop().time() - self._working_since, 6)
-            self._working_since = 0.0
+        self._worked, self._working_since = self._worked_by_now(), None
+        self._timekeeper.stop(self._log.id)
         if self._alarm:
             self._alarm.cancel()

@@ -62,7 +62,8 @@ class Admission:
             letter = await writing.letter(order.shell) if session.live_run else None
             if letter and (runner := self.scheduler.runner_in(session)) and not runner.ending:
                 _refuse_best_of(runner.post.run, "steer")
-                check_fit(letter.message.text, runner.model)
+                if runner.model:
+                    check_fit(letter.message.text, runner.model)
                 after_seq = session.journal.seq
                 await runner.log.append(letter.message, *notices(letter.warnings), idempotency_key=key)
                 return Admitted(runner.log.id, after_seq, letter.warnings, started=False)
@@ -98,14 +99,14 @@ class Admission:
             self.scheduler.require_open()
             return await self._launch(post, setup, Letter(_RESUMED), key)
 
-    async def _start_task(self, parent: Post, order: Order, message: MessageQueued) -> str:
+    async def start_task(self, parent: Post, order: Order, message: MessageQueued, origin: str) -> str:
         setup = await self.preparer.prepare(order, message.text, Choices())
-        self.scheduler.require_open()
+        await self.scheduler.until_open()
         created = SessionCreated(
             workspace=parent.run.workspace, parent=parent.session.id, mandate=order.mandate
         )
         post = Post(
-            self.sessions.create(created), self.store.new_id("task"), parent, awaited=not order.background
+            self.sessions.create(created), self.store.new_id("task"), parent, not order.background, origin
         )
         return (await self._launch(post, setup, Letter(message), "")).run
 
@@ -132,6 +133,7 @@ class Admission:
         return None if excused else run.after
 
     async def _require_idle(self, session: Session) -> None:
+        self.scheduler.require_open()
         if runner := self.scheduler.runner_in(session):
             if not runner.ending:
                 run = runner.log.id
@@ -161,7 +163,7 @@ class Admission:
             *crowding(post, setup, live),
         ]
         after_seq, agent = post.session.journal.seq, setup.agent
-        log = self.scheduler.log_for(post, setup)
+        log = self.scheduler.log_for(post, setup.order, setup.settings)
         stored = log.append(
             *opening_events(post, setup, letter.message), *notices(warnings), idempotency_key=key
         )
@@ -173,7 +175,7 @@ class Admission:
             text=agent.text,
             run=post.id,
         )
-        self.scheduler.launch(post, log, setup, self._start_task)
+        self.scheduler.launch(post, log, setup, self.start_task)
         await stored
         return Admitted(post.id, after_seq, warnings)
 

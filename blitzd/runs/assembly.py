@@ -11,6 +11,7 @@ from blitzd.agent.compaction import Compactor
 from blitzd.agent.loop import Loop
 from blitzd.agent.review import Reviewer
 from blitzd.core.meter import Meter
+from blitzd.core.pace import Pace
 from blitzd.core.person import Person
 from blitzd.core.team import Team
 from blitzd.runs.ground import Ground
@@ -25,6 +26,7 @@ class Services:
     """What the daemon lends to one run's loop."""
 
     meter: Meter
+    pace: Pace
     team: Team
     person_for: Callable[[ToolStarted], Person]
     snapshots: Snapshots
@@ -32,13 +34,14 @@ class Services:
 
 def assemble_loop(post: Post, log: RunLog, setup: Setup, services: Services, ground: Ground) -> Loop:
     session, place, transcript = post.session, ground.place, post.session.transcript
-    asker = Asker(log, services.meter, setup.settings.blitz.max_retries)
+    outwaits = post.root.run.background or (post.run.background and not setup.order.no_input)
+    asker = Asker(log, services.meter, services.pace, setup.settings.blitz.max_retries, outwaits)
     # A person can stand in for the reviewer, so it is not worth a long wait. And it is to hear what
     # the person wrote, which in a task is not the prompt.
-    hasty = replace(asker, max_retries=min(asker.max_retries, 1))
+    hasty = replace(asker, max_retries=min(asker.max_retries, 1), outwaits=False)
     reviewer = Reviewer(setup.reviewer, hasty, post.root.session.transcript)
     clearance = Clearance(log, place, services.team, ground.gate, session.memory.remembered, reviewer)
     compactor = Compactor(log, transcript, asker, setup.model.info, setup.summarizer)
     snapshots = services.snapshots.of(place.root, place.env, setup.settings.undo)
-    toolbox = Toolbox(log, setup.tools, clearance, services.person_for, snapshots)
+    toolbox = Toolbox(log, transcript, setup.tools, clearance, services.person_for, snapshots, services.pace)
     return Loop(log, transcript, setup.model, asker, compactor, toolbox)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from blitz.errors import UsageError
 from blitz.v1.types_pb2 import Choices
 from blitz.words import Effort, Mode
-from blitzd.core.model import Model
+from blitzd.core.model import Model, Source
 from blitzd.core.words import word_of
 from blitzd.library.agents import Agent
 from blitzd.library.catalogue import Catalogue
@@ -36,9 +36,13 @@ class Casting:
     catalogue: Catalogue
     models: Models
     notices: list[str] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+    """Of every model that it has chosen."""
 
     def agent(self, last: str | None) -> Agent:
         """`last` is the agent of the session's last run."""
+        if self.order.recovered:
+            return self.catalogue.require(self.order.recovered.agent)
         name = (self.chosen.agent or self.settings.blitz.default_agent).lower()
         if name == last and not self.order.choices.agent and name not in self.catalogue.files:
             self.notices.append(f"The file of the agent {name} is gone, so the session carries on as blitz.")
@@ -51,6 +55,8 @@ class Casting:
 
     async def model(self, agent: Agent) -> Model:
         """A pin, then --model, then the agent's own, then the session's."""
+        if self.order.recovered:
+            return self._taken(await self._open(self.order.recovered.model, agent))
         pinned = self.catalogue.pins.get(agent.name)
         if pinned and self.order.choices.model:
             self.notices.append(
@@ -62,15 +68,15 @@ class Casting:
             except UsageError as error:
                 self.notices.append(f"{agent.name} runs on the session's model, not on {own}: {error}")
             else:
-                return self._priced(model)
-        return self._priced(await self._open(self.session_model or self.order.default_model, agent))
+                return self._taken(model)
+        return self._taken(await self._open(self.session_model or self.order.default_model, agent))
 
     async def helper(self, name: str | None, otherwise: Model) -> Model:
         """The model for summaries or reviews."""
         if name is None:
             return otherwise
         shell = self.order.shell
-        return self._priced(
+        return self._taken(
             await self.models.open(await full_name(name), self.settings, shell.env, shell.directory)
         )
 
@@ -126,8 +132,9 @@ class Casting:
             agent.max_context_tokens,
         )
 
-    def _priced(self, model: Model) -> Model:
+    def _taken(self, model: Model) -> Model:
         order = self.order
         if order.capped or order.limits.HasField("max_cost_usd") or self.settings.blitz.max_daily_cost_usd:
             require_price(model.info)
+        self.sources.extend(model.info.sources)
         return model

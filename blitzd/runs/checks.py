@@ -8,6 +8,7 @@ from blitz.v1.events_pb2 import CommandFinished, CommandStarted, MessageQueued
 from blitz.v1.types_pb2 import Check
 from blitz.words import Access, Reason, Sender, State
 from blitzd.core.errors import RunEndError, ToolError
+from blitzd.core.pace import Pace
 from blitzd.store.journal import RunLog
 from blitzd.system.place import Place
 from blitzd.tools.base import Interrupted
@@ -34,20 +35,22 @@ async def run_command(
 
 
 async def run_logged(
-    log: RunLog, place: Place, purpose: Purpose, line: str, seconds: float, access: Access = Access.SANDBOX
+    log: RunLog, pace: Pace, place: Place, purpose: Purpose, line: str, seconds: float
 ) -> CommandFinished:
-    await log.append(CommandStarted(purpose=purpose, command=line))
-    try:
-        ran = await run_command(place, purpose, line, seconds, access)
-    except Interrupted as cut:
-        log.append(
-            CommandFinished(
-                purpose=purpose, command=line, brief="interrupted", output=sendable(cut.result.text)
+    """One that the daemon's end cuts off is run again by the next."""
+    async with pace.step():
+        await log.append(CommandStarted(purpose=purpose, command=line))
+        try:
+            ran = await run_command(
+                place, purpose, line, seconds, Access.NETWORK if purpose == "setup" else Access.SANDBOX
             )
-        )
-        raise asyncio.CancelledError from None
-    log.append(ran)
-    return ran
+        except Interrupted as cut:
+            if not pace.parking:
+                output = sendable(cut.result.text)
+                log.append(CommandFinished(purpose=purpose, command=line, brief="interrupted", output=output))
+            raise asyncio.CancelledError from None
+        log.append(ran)
+        return ran
 
 
 def last_words(ran: CommandFinished) -> str:

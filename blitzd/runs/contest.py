@@ -16,7 +16,7 @@ from blitz.v1.events_pb2 import (
     WorktreeReady,
 )
 from blitz.v1.types_pb2 import Attempt, Run
-from blitz.words import Level, Reason, Sender, State
+from blitz.words import Level, Reason, State
 from blitzd.agent.context import without_middle
 from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.model import Finish
@@ -50,11 +50,15 @@ class Contest:
     groundwork: Groundwork
 
     async def hold(self) -> RunEnded:
-        waiting = self.crew.post.session.transcript.undelivered
-        message = [each for each in waiting.values() if each.sender == Sender.USER][-1]
-        await self.log.append(MessagesDelivered(messages=waiting))
+        """All but its last events can be done over, since each task is started only once."""
+        transcript = self.crew.post.session.transcript
+        if waiting := [seq for seq, each in transcript.undelivered.items() if not each.task]:
+            await self.log.append(MessagesDelivered(messages=waiting))
+        message = transcript.request
         try:
             tasks = await self._attempt(message)
+            if compared := self.log.run.attempts:
+                return _ending(tasks, any(attempt.rank for attempt in compared))
             attempts = [await self._measure(task) for task in tasks]
             passed = [attempt for attempt in attempts if attempt.state == State.DONE]
             ranked, reasons = await self._rank(message.text, passed) if len(passed) > 1 else (passed, "")
@@ -63,14 +67,13 @@ class Contest:
         for rank, attempt in enumerate(ranked, start=1):
             attempt.rank = rank
         self.log.append(AttemptsCompared(attempts=[*ranked, *(each for each in attempts if not each.rank)]))
-        if not ranked:
-            raise _all_failed(tasks)
-        best = next(task for task in tasks if task.id == ranked[0].task)
-        said = "\n\n".join(filter(None, [f"The best attempt is {best.id}. {best.result}", reasons]))
-        self.log.append(
-            WorktreeReady(checkout=ranked[0].checkout), ModelReplied(text=said, finish=Finish.RELAYED)
-        )
-        return RunEnded(state=State.DONE)
+        if ranked:
+            best = next(task for task in tasks if task.id == ranked[0].task)
+            said = "\n\n".join(filter(None, [f"The best attempt is {best.id}. {best.result}", reasons]))
+            self.log.append(
+                WorktreeReady(checkout=ranked[0].checkout), ModelReplied(text=said, finish=Finish.RELAYED)
+            )
+        return _ending(tasks, bool(ranked))
 
     async def _attempt(self, message: MessageQueued) -> list[Run]:
         order = self.crew.setup.order
@@ -100,7 +103,9 @@ class Contest:
 
     async def _rank(self, prompt: str, attempts: Sequence[Attempt]) -> tuple[list[Attempt], str]:
         """The best first, and the judge's reasons."""
-        judge = await self.crew.start(_JUDGE, await self._brief(prompt, attempts), background=False)
+        judge = await self.crew.start(
+            _JUDGE, await self._brief(prompt, attempts), origin="judge", background=False
+        )
         verdict = await self.crew.collect(judge.id)
         lines = _RANKING.findall(verdict.result) if verdict.state == State.DONE else []
         order = re.findall(r"task-\d+", lines[-1]) if lines else []
@@ -129,7 +134,9 @@ class Contest:
         )
 
 
-def _all_failed(tasks: Sequence[Run]) -> RunEndError:
+def _ending(tasks: Sequence[Run], has_winner: bool) -> RunEnded:
+    if has_winner:
+        return RunEnded(state=State.DONE)
     telling = next((task for task in tasks if task.reason == Reason.CHECK), tasks[0])
     message = f"none of the {len(tasks)} attempts is done. {telling.id}: {telling.error or telling.state}"
-    return RunEndError(State(telling.state), Reason(telling.reason), message)
+    raise RunEndError(State(telling.state), Reason(telling.reason), message)

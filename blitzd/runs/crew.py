@@ -24,8 +24,10 @@ from blitzd.runs.setup import Setup
 from blitzd.store.log import Store
 from blitzd.store.watching import watch_runs
 
-Spawn = Callable[[Post, Order, MessageQueued], Awaitable[str]]
-"""Starts a task under a run, and returns its id."""
+Spawn = Callable[[Post, Order, MessageQueued, str], Awaitable[str]]
+"""Starts a task under a run, given its origin, and returns its id."""
+
+SUMMONS = "summons"
 
 _MAX_TASKS_IN_TREE = 100
 
@@ -44,8 +46,10 @@ class Crew:
         return [(agent.name, agent.description) for agent in self.setup.catalogue.agents.values()]
 
     async def start(
-        self, agent: str, prompt: str, *, background: bool | None, isolated: bool | None = None
+        self, agent: str, prompt: str, *, origin: str, background: bool | None, isolated: bool | None = None
     ) -> Run:
+        if earlier := await self.started_by(origin):
+            return earlier
         is_top = not self.setup.order.mandate.depth
         if background and not is_top:
             raise ToolError("Only the top-level agent can start background tasks. Leave out `background`.")
@@ -56,10 +60,15 @@ class Crew:
             raise ToolError(f"{found.name} would work in a worktree, which only a background task can.")
         order = task_order(self.post, self.setup, found, background=background, by_person=False)
         order = replace(order, worktree=NewWorktree() if isolated else None)
-        return await self._spawn(order, MessageQueued(sender=Sender.USER, text=prompt))
+        return await self._spawn(order, MessageQueued(sender=Sender.USER, text=prompt), origin)
 
     async def attempt(self, message: MessageQueued, number: int, model: str | None) -> Run:
-        return await self._spawn(attempt_order(self.post, self.setup, number, model), message)
+        origin, order = f"attempt-{number}", attempt_order(self.post, self.setup, number, model)
+        return await self.started_by(origin) or await self._spawn(order, message, origin)
+
+    async def started_by(self, origin: str) -> Run | None:
+        task = self.post.session.memory.started_by.get(origin)
+        return await self._get(task) if task else None
 
     async def summon(self, message: MessageQueued) -> Run:
         passed = MessageQueued(
@@ -68,7 +77,9 @@ class Crew:
         agent = await self._find(message.agent)
         order = task_order(self.post, self.setup, agent, background=False, by_person=True)
         order.limits.max_turns = min(order.limits.max_turns, self.post.run.limits.max_turns)
-        return await self._spawn(replace(order, worktree=NewWorktree() if agent.isolation else None), passed)
+        return await self._spawn(
+            replace(order, worktree=NewWorktree() if agent.isolation else None), passed, SUMMONS
+        )
 
     async def tasks(self) -> Sequence[Run]:
         return [found for task in self._own_tasks() if (found := await self.store.queries.find_run(task))]
@@ -104,13 +115,13 @@ class Crew:
         except BlitzError as error:
             raise ToolError(str(error)) from error
 
-    async def _spawn(self, order: Order, message: MessageQueued) -> Run:
+    async def _spawn(self, order: Order, message: MessageQueued, origin: str) -> Run:
         if order.mandate.depth > MAX_DEPTH:
             raise ToolError(f"Tasks nest at most {MAX_DEPTH} deep. Do this work yourself.")
         if len(self.post.root.run.tasks) >= _MAX_TASKS_IN_TREE:
             raise ToolError(f"{self.post.root.id} has started its limit of {_MAX_TASKS_IN_TREE} tasks.")
         try:
-            return await self.store.queries.run(await self.spawn(self.post, order, message))
+            return await self.store.queries.run(await self.spawn(self.post, order, message, origin))
         except BlitzError as error:
             raise ToolError(str(error)) from error
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from blitz.errors import NotFoundError
-from blitz.v1.events_pb2 import MessageQueued, MessagesDelivered, ModelReplied, Notice, RunEnded
+from blitz.v1.events_pb2 import MessagesDelivered, ModelReplied, Notice, RunEnded
 from blitz.words import Agency, Level, Reason, Sender, State
 from blitzd.agent.guards import asks_something
 from blitzd.agent.loop import Loop
@@ -15,14 +15,14 @@ from blitzd.core.person import Person
 from blitzd.runs.activity import Activity
 from blitzd.runs.checks import answer_to_failure, run_logged
 from blitzd.runs.contest import Contest
-from blitzd.runs.crew import Crew
+from blitzd.runs.crew import SUMMONS, Crew
 from blitzd.runs.ground import Ground, Groundwork
 from blitzd.runs.posts import Post
 from blitzd.runs.setup import Setup
 from blitzd.store.journal import RunLog
 from blitzd.store.log import Store
 from blitzd.store.watching import watch_runs
-from blitzd.system.place import Place
+from blitzd.system.place import Place, require_root
 
 
 @dataclass
@@ -52,7 +52,9 @@ class Errand:
         await self.activity.running()
         if self.setup.order.best_of:
             return await Contest(self.log, self.crew, self.groundwork).hold()
-        self._ground = self._ground or await self.groundwork.lay(self.post, self.log, self.setup)
+        self._ground = self._ground or await self.groundwork.lay(
+            self.post, self.log, self.activity, self.setup
+        )
         try:
             await self._summon()
             return await self._converse(self._ground)
@@ -73,11 +75,11 @@ class Errand:
         )
         while True:
             await loop.work()
+            require_root(ground.place)
             await self._await_tasks(or_message=True)
             if not transcript.undelivered and self._is_check_in(transcript.said):
                 try:
-                    answer = await self.person.answer(transcript.said.strip(), [])
-                    self.log.append(MessageQueued(sender=Sender.USER, text=answer))
+                    await self.person.answer(transcript.said.strip(), [])
                 except RefusedError as refusal:
                     ending.needs_person = refusal.needs_person
             if not transcript.undelivered:
@@ -87,11 +89,12 @@ class Errand:
 
     async def _check(self, place: Place) -> None:
         if check := self.setup.order.check:
-            ran = await run_logged(
-                self.log, place, "check", check.command, self.setup.settings.tools.check_timeout
+            transcript, seconds = self.post.session.transcript, self.setup.settings.tools.check_timeout
+            ran = transcript.check or await run_logged(
+                self.log, self.activity, place, "check", check.command, seconds
             )
             if not ran.passed:
-                self.log.append(answer_to_failure(check, ran, self.post.session.transcript.failed_checks))
+                self.log.append(answer_to_failure(check, ran, transcript.failed_checks))
 
     def _is_check_in(self, said: str) -> bool:
         """A model that was told to check in may do it in plain words. With nobody reading, that is no end."""
@@ -124,19 +127,22 @@ class Errand:
 
     async def _summon(self) -> None:
         """Hand a message that starts with @name to that agent, with no call to the session's model."""
-        log, waiting = self.log, self.post.session.transcript.undelivered
+        log, transcript = self.log, self.post.session.transcript
+        waiting = transcript.undelivered
         seq, message = next(((seq, each) for seq, each in waiting.items() if each.agent), (0, None))
-        if message is None:
-            return
         try:
-            started = await self.crew.summon(message)
+            started = await self.crew.started_by(SUMMONS) or (message and await self.crew.summon(message))
         except ToolError as error:
             raise RunEndError(State.FAILED, Reason.SETUP, str(error)) from error
-        # Blitz's own reminders go in too, or they would wake the model.
-        covered = [number for number, each in waiting.items() if number <= seq or each.sender == Sender.BLITZ]
-        log.append(MessagesDelivered(messages=covered))
+        if not started or log.run.turns:
+            return
+        if message:
+            # Blitz's own reminders go in too, or they would wake the model.
+            covered = [n for n, each in waiting.items() if n <= seq or each.sender == Sender.BLITZ]
+            log.append(MessagesDelivered(messages=covered))
         task = await self.crew.collect(started.id)
-        log.append(ModelReplied(model=task.model, text=task.result, finish=Finish.RELAYED))
+        if not transcript.relayed:
+            log.append(ModelReplied(model=task.model, text=task.result, finish=Finish.RELAYED))
         if task.state != State.DONE:
             raise RunEndError(
                 State(task.state), Reason(task.reason), f"{task.id} {task.state}. {task.error}".strip()

@@ -7,8 +7,9 @@ from pathlib import Path
 from blitz.errors import BlitzError
 from blitz.v1.events_pb2 import WorktreeReady
 from blitz.v1.types_pb2 import Checkout
-from blitz.words import Access, Reason, State
+from blitz.words import Reason, State
 from blitzd.core.errors import RunEndError
+from blitzd.core.pace import Pace
 from blitzd.policy.gate import Gate
 from blitzd.runs.checks import last_words, run_logged
 from blitzd.runs.posts import Post, find_post
@@ -33,7 +34,7 @@ class Groundwork:
     queries: Queries
     sessions: Sessions
 
-    async def lay(self, post: Post, log: RunLog, setup: Setup) -> Ground:
+    async def lay(self, post: Post, log: RunLog, pace: Pace, setup: Setup) -> Ground:
         """If a worktree can't be had, the run fails. It never falls back to the main checkout."""
         if not setup.configured.HasField("checkout"):
             return await _ground(post, setup, Path(post.run.workspace), setup.command_env)
@@ -49,7 +50,7 @@ class Groundwork:
             raise RunEndError(State.FAILED, Reason.SETUP, str(error)) from error
         ground = await _ground(post, setup, Path(checkout.path), env)
         if needs_setup:
-            await _set_up(ground.place, log, setup)
+            await _set_up(ground.place, log, pace, setup)
             await log.append(WorktreeReady(checkout=checkout))
             # Deny rules must also cover what the set-up command has made.
             ground = await _ground(post, setup, Path(checkout.path), env)
@@ -84,9 +85,9 @@ async def _ground(post: Post, setup: Setup, root: Path, env: Mapping[str, str]) 
     return Ground(place, confinement.gate)
 
 
-async def _set_up(place: Place, log: RunLog, setup: Setup) -> None:
+async def _set_up(place: Place, log: RunLog, pace: Pace, setup: Setup) -> None:
     settings = setup.settings.worktrees
     if settings.setup:
-        ran = await run_logged(log, place, "setup", settings.setup, settings.setup_timeout, Access.NETWORK)
+        ran = await run_logged(log, pace, place, "setup", settings.setup, settings.setup_timeout)
         if not ran.passed:
             raise RunEndError(State.FAILED, Reason.SETUP, f"the set-up command failed {last_words(ran)}")

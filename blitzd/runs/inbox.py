@@ -3,18 +3,20 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
-from blitz.errors import ConflictError, UsageError
+from blitz.errors import BlitzError, ConflictError, UnavailableError, UsageError
 from blitz.text import sendable
-from blitz.v1.events_pb2 import RequestClosed, RequestOpened, RulesAdded, ToolStarted
+from blitz.v1.events_pb2 import MessageQueued, RequestClosed, RequestOpened, RulesAdded, ToolStarted
 from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.types_pb2 import Decision, Request
-from blitz.words import Decider, Outcome, Reason, Remember, RequestKind, Verdict
+from blitz.words import Decider, Outcome, Reason, Remember, RequestKind, Sender, Verdict
 from blitzd.core.errors import RefusedError
 from blitzd.core.events import now
-from blitzd.core.person import Preview
+from blitzd.core.person import Preview, PreviewFormat
 from blitzd.core.words import word_of
 from blitzd.runs.activity import Activity
+from blitzd.runs.memory import Answers
 from blitzd.store.journal import RunLog
 from blitzd.store.log import Store
 
@@ -47,15 +49,17 @@ class Inbox:
                 created_at=now(),
             )
         )
-        self._waiters[request.id] = waiter = _Waiter(
-            log, activity, asyncio.get_running_loop().create_future()
-        )
         log.append(RequestOpened(request=request))
         activity.pause(Reason(request.kind))
+        return await self.attend(request.id, log, activity)
+
+    async def attend(self, request: str, log: RunLog, activity: Activity) -> RequestClosed:
+        """Wait for the answer to an open request."""
+        self._waiters[request] = waiter = _Waiter(log, activity, asyncio.get_running_loop().create_future())
         try:
             closed = await waiter.answer
         finally:
-            del self._waiters[request.id]
+            del self._waiters[request]
         await activity.running()
         return closed
 
@@ -68,8 +72,11 @@ class Inbox:
         text = _checked(request, answer.outcome, answer.text)
         closed = RequestClosed(request=request.id, outcome=answer.outcome, text=text)
         remembered = _remembered(request, answer)
+        # A question that is no call's is the model's own check-in, and its answer a message.
+        is_message = not request.call and answer.outcome == Outcome.ANSWERED
+        said = [MessageQueued(sender=Sender.USER, text=text)] if is_message else []
         waiter.answer.set_result(closed)
-        stored = waiter.log.append(closed, *remembered, idempotency_key=answer.idempotency_key)
+        stored = waiter.log.append(closed, *remembered, *said, idempotency_key=answer.idempotency_key)
         waiter.activity.proceed()
         await stored
 
@@ -84,8 +91,10 @@ def _remembered(request: Request, answer: AnswerRequestRequest) -> list[RulesAdd
     return [RulesAdded(allow=request.rules, remember=word_of(Remember, answer.remember), request=request.id)]
 
 
-def _too_late(request: Request) -> ConflictError:
-    if request.outcome in ("", Outcome.WITHDRAWN):
+def _too_late(request: Request) -> BlitzError:
+    if not request.outcome:
+        return UnavailableError(f"{request.run} is being parked or ended. Answer again in a moment.")
+    if request.outcome == Outcome.WITHDRAWN:
         return ConflictError(f"{request.id} was withdrawn when {request.run} ended.")
     how = "" if request.outcome == Outcome.ANSWERED else f" ({request.outcome})"
     return ConflictError(f"{request.id} was already answered{how}. See `blitz inbox` for what still waits.")
@@ -113,8 +122,15 @@ class Asking:
     inbox: Inbox
     log: RunLog
     activity: Activity
+    answers: Answers
     no_input: bool
     call: ToolStarted
+
+    def earlier(self) -> tuple[Preview, Decision] | None:
+        if (found := self.answers.get((self.call.call, RequestKind.APPROVAL))) is None:
+            return None
+        request, closed = found
+        return Preview(request.detail, cast(PreviewFormat, request.detail_format)), _decision(closed)
 
     async def approve(self, preview: Preview, reason: str, rules: Sequence[str]) -> Decision:
         request = Request(
@@ -125,9 +141,7 @@ class Asking:
             reason=reason,
             rules=map(sendable, rules),
         )
-        closed = await self._ask(request)
-        verdict = Verdict.DENY if closed.outcome == Outcome.DENIED else Verdict.ALLOW
-        return Decision(verdict=verdict, by=Decider.PERSON, reason=_as_told(closed), request=closed.request)
+        return _decision(await self._ask(request))
 
     async def answer(self, question: str, options: Sequence[str]) -> str:
         closed = await self._ask(Request(kind=RequestKind.QUESTION, summary=question, options=options))
@@ -136,12 +150,19 @@ class Asking:
         return closed.text
 
     async def _ask(self, request: Request) -> RequestClosed:
+        if found := self.answers.get((self.call.call, request.kind)):
+            return found[1]
         if self.no_input:
             raise RefusedError(
                 f"{request.reason or 'it needs a person'}, and nobody is there to ask", needs_person=True
             )
         request.call, request.tool = self.call.call, self.call.tool
         return await self.inbox.ask(request, self.log, self.activity)
+
+
+def _decision(closed: RequestClosed) -> Decision:
+    verdict = Verdict.ALLOW if closed.outcome == Outcome.APPROVED else Verdict.DENY
+    return Decision(verdict=verdict, by=Decider.PERSON, reason=_as_told(closed), request=closed.request)
 
 
 def _as_told(closed: RequestClosed) -> str:

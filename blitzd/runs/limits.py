@@ -37,8 +37,7 @@ def resumed_limits(run: Run, asked: Limits, granted: Limits) -> Limits:
     if limits.HasField("timeout_seconds") and limits.timeout_seconds <= worked_seconds:
         worked = format_duration(worked_seconds)
         raise UsageError(f"{run.id} has already worked for {worked}. Give a longer --timeout.")
-    # The error names the cap that ended it, which may be the day's or that of a run above.
-    if f"cost cap of {run.id}," in run.error and not asked.HasField("max_cost_usd"):
+    if run.capped_by == run.id and not asked.HasField("max_cost_usd"):
         cap = run.limits.max_cost_usd
         raise UsageError(f"{run.id} met its cost cap of ${cap:g}. Give a higher --max-cost-usd.")
     return limits

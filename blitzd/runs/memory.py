@@ -3,10 +3,13 @@
 import asyncio
 
 from blitz.v1 import events_pb2 as ev
-from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits
-from blitz.words import Remember, Verdict
+from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits, Request
+from blitz.words import Remember, State, Verdict
 from blitzd.core.events import body_of
 from blitzd.core.rules import Rule
+
+Answers = dict[tuple[str, str], tuple[Request, ev.RequestClosed]]
+"""By the call that asked, and the kind of request."""
 
 
 class Memory:
@@ -29,6 +32,15 @@ class Memory:
         """Each with the run of this session that it is below."""
         self.reservation: ev.BudgetReserved | None = None
         """For a call that is under way."""
+        self.configured = ev.RunConfigured()
+        self.has_run = False
+        """The latest run has been out of the queue since it was started or resumed."""
+        self.has_processes = False
+        self.started_by: dict[str, str] = {}
+        """The live run's own tasks, by their origin."""
+        self.answers: Answers = {}
+        """Those since the model's last reply."""
+        self._asked: dict[str, Request] = {}
         self._news = asyncio.Event()
 
     async def news(self) -> None:
@@ -39,6 +51,8 @@ class Memory:
     def apply(self, event: ev.Event) -> None:
         self._news.set()
         self._track_work(event)
+        self._track_progress(event)
+        self._track_answers(event)
         match body := body_of(event):
             case ev.SessionCreated():
                 self.mandate = body.mandate
@@ -74,3 +88,25 @@ class Memory:
                 self.reservation = body
             case ev.UsageRecorded(task="") | ev.ModelRetried() | ev.RunEnded():
                 self.reservation = None
+
+    def _track_progress(self, event: ev.Event) -> None:
+        match body := body_of(event):
+            case ev.RunConfigured():
+                self.configured, self.has_run, self.started_by = body, False, {}
+            case ev.RunStateChanged(state=State.RUNNING):
+                self.has_run = True
+            case ev.TaskStarted() if body.origin and body.parent == event.run:
+                self.started_by[body.origin] = body.task
+            case ev.ToolFinished() if body.process:
+                self.has_processes = True
+            case ev.RunRecovered():
+                self.has_processes = False
+
+    def _track_answers(self, event: ev.Event) -> None:
+        match body := body_of(event):
+            case ev.RequestOpened() if body.request.run == event.run:
+                self._asked[body.request.id] = body.request
+            case ev.RequestClosed() if request := self._asked.pop(body.request, None):
+                self.answers[request.call, request.kind] = request, body
+            case ev.ModelReplied() | ev.RunEnded():
+                self.answers.clear()

@@ -50,13 +50,14 @@ class RunMeter:
                 await self.post.session.journal.append(reserved, run=self.post.id)
             yield allowance
 
-    async def back_off(self, model: ModelInfo, error: ModelError, seconds: float) -> None:
+    async def back_off(self, model: ModelInfo, error: ModelError, seconds: float, *, counts: bool) -> None:
         if error.rate_limited:
             self.cooldowns.extend(model.account, seconds)
-        await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds), counts=True)
+        await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds), counts=counts)
 
     async def _try(self, model: ModelInfo, most_input_tokens: int) -> Allowance | None:
         """None after a wait, since anything may have changed by then."""
+        await self.activity.ready()
         if seconds := self.cooldowns.seconds_left(model.account):
             await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds))
             return None

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from blitz.text import one_line
-from blitz.v1.events_pb2 import RequestOpened, RunEnded
+from blitz.v1.events_pb2 import RequestOpened, RunEnded, RunStateChanged
 from blitz.words import Reason
 from blitzd.core.events import Body
 from blitzd.runs.posts import Post
@@ -47,6 +47,8 @@ class Notifier:
             case RequestOpened(request=request):
                 said = f"{run.agent} · {run.id} asks: {request.summary}"
                 self._send({"event": "request", "request": request.id, "message": said})
+            case RunStateChanged(reason=Reason.CREDENTIALS) if not run.parent:
+                self._send({"event": "credentials", "message": f"{run.id} waits for its key."})
             case RunEnded() if run.background and not run.parent and body.reason != Reason.USER:
                 self._send(
                     {"event": "ended", "message": f"{run.id} {run.state}: {body.error or body.result}"}

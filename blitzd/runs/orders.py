@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from blitz.errors import UsageError
 from blitz.v1.events_pb2 import Mandate
 from blitz.v1.run_service_pb2 import NewWorktree
-from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits
+from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits, Run
 from blitz.words import Mode
 from blitzd.system.workspace import Shell
 
@@ -40,6 +40,8 @@ class Order:
     best_of: int = 0
     models: Sequence[str] = ()
     """What the attempts of a best-of run take in turn."""
+    recovered: Run | None = None
+    """The run as an earlier daemon left it. It keeps its agent, model and worktree."""
 
     def __post_init__(self) -> None:
         if self.check and not self.check.command.strip():

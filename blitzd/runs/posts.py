@@ -19,6 +19,8 @@ class Post:
     parent: "Post | None" = None
     awaited: bool = False
     """Its parent does nothing until it ends, and takes its result as a call's."""
+    origin: str = ""
+    """As in TaskStarted."""
 
     @property
     def run(self) -> Run:

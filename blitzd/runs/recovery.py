@@ -1,23 +1,110 @@
-"""What an earlier daemon left unfinished."""
+"""Taking up every run that an earlier daemon left live."""
 
-from blitz.v1.events_pb2 import RunEnded, UsageRecorded
-from blitz.words import Reason, State
-from blitzd.runs.posts import find_post
-from blitzd.runs.relay import Relay
-from blitzd.runs.runner import end_run
-from blitzd.runs.sessions import Sessions
-from blitzd.store.journal import RunLog
-from blitzd.store.queries import Queries
+import asyncio
+import logging
+from dataclasses import dataclass, replace
+
+from blitz.errors import BlitzError
+from blitz.paths import Home
+from blitz.v1.events_pb2 import MessageQueued, RunEnded, RunRecovered, UsageRecorded
+from blitz.words import Reason, Sender, State
+from blitzd.core.events import Body
+from blitzd.runs.orders import Order
+from blitzd.runs.papers import Papers
+from blitzd.runs.posts import Post, find_post
+from blitzd.runs.probation import MOST_STRIKES
+from blitzd.runs.revival import Means, Revival
+from blitzd.runs.runner import Runner
+from blitzd.runs.sessions import Session
+from blitzd.settings.layers import load_settings
+from blitzd.settings.schema import Settings
+from blitzd.store.live_runs import LeftOver, LiveRuns
+
+logger = logging.getLogger(__name__)
+
+_PROCESSES_GONE = "Blitz was restarted, which ended your background processes. Start any that you still need."
 
 
-async def end_abandoned_runs(queries: Queries, sessions: Sessions) -> None:
-    """Such a run is dead, and must not be listed as running. Tasks go first, so that their parents hear."""
-    for run in reversed(await queries.live_runs()):
-        post = await find_post(run, queries, sessions)
-        log = RunLog(post.session.journal, run, [Relay(post)])
-        if cut := post.session.memory.reservation:
-            log.append(UsageRecorded(model=cut.model, purpose="reply", cost_usd=0, unconfirmed_usd=cut.usd))
-        ending = RunEnded(
-            state=State.FAILED, reason=Reason.INTERNAL, error="the daemon died while it worked."
-        )
-        await end_run(post.session, log, ending)
+@dataclass(frozen=True)
+class _Found:
+    left: LeftOver
+    post: Post
+    papers: Papers
+    order: Order
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Recovery:
+    home: Home
+    live: LiveRuns
+    means: Means
+    settings: Settings
+    """The user's own, for a run whose workspace's can't be read."""
+
+    async def recover(self, *, after_crash: bool) -> None:
+        """Returns once each is live again. What is slow, or may fail, happens in the run's own task."""
+        found: dict[str, _Found] = {}
+        for left in await self.live.left_over(after_crash=after_crash):
+            try:
+                found[left.run] = await self._load(left, found)
+            except BlitzError:
+                raise
+            except Exception as error:
+                logger.exception("the log of %s can't be read", left.run)
+                message = f"its log can't be read ({type(error).__name__}). See `blitz daemon logs`."
+                await self.live.write_off(left.run, message)
+        runners = [(self._revive(each), each) for each in found.values()]
+        # Those that held a slot get theirs back, ahead of any that were queued before them.
+        for state in (State.RUNNING, State.QUEUED):
+            for runner, each in runners:
+                if runner.log.run.state == state and not each.order.after:
+                    runner.activity.proceed()
+        for runner, each in runners:
+            if ending := each.left.ending or _failure_of(each.left):
+                runner.interrupt(ending)
+
+    async def _load(self, left: LeftOver, earlier: dict[str, _Found]) -> _Found:
+        admission = self.means.admission
+        papers = Papers.model_validate_json(left.papers or "{}")
+        post = await find_post(left.run, admission.store.queries, admission.sessions)
+        parent = earlier.get(post.run.parent)
+        post = replace(post, parent=parent.post if parent else post.parent, awaited=papers.awaited)
+        order = papers.order(post)
+        try:
+            layered = await asyncio.to_thread(load_settings, self.home, order.shell.workspace, papers.env)
+        except BlitzError:
+            return _Found(left, post, papers, order, self.settings)
+        return _Found(left, post, papers, order, layered.settings)
+
+    def _revive(self, found: _Found) -> Runner:
+        post, order, admission = found.post, found.order, self.means.admission
+        logger.info("%s is recovered", post.id)
+        log = admission.scheduler.log_for(post, order, found.settings)
+        log.append(*_loose_ends(post.session), RunRecovered())
+        if order.worktree and order.checkout and not post.session.memory.worktree_ready:
+            admission.preparer.worktrees.hold(order.checkout)
+        runner = admission.scheduler.enlist(post, log, found.settings)
+        runner.activity.take_over(found.left.worked_seconds)
+        revival = Revival(runner, order, found.papers, found.left.strikes, self.means)
+        admission.scheduler.start(runner, revival.work)
+        return runner
+
+
+def _loose_ends(session: Session) -> list[Body]:
+    bodies: list[Body] = []
+    if cut := session.memory.reservation:
+        bodies.append(UsageRecorded(model=cut.model, purpose="reply", cost_usd=0, unconfirmed_usd=cut.usd))
+    if session.memory.has_processes and not session.transcript.is_answered:
+        bodies.append(MessageQueued(sender=Sender.BLITZ, text=_PROCESSES_GONE))
+    return bodies
+
+
+def _failure_of(left: LeftOver) -> RunEnded | None:
+    if left.papers is None:
+        error = "an older daemon died while it worked."
+    elif left.strikes >= MOST_STRIKES:
+        error = f"its recovery crashed the daemon {MOST_STRIKES} times in a row. See `blitz daemon logs`."
+    else:
+        return None
+    return RunEnded(state=State.FAILED, reason=Reason.INTERNAL, error=error)

@@ -44,7 +44,12 @@ class Relay:
             case ev.RunConfigured():
                 title = self.post.session.journal.records.session.title
                 return ev.TaskStarted(
-                    task=run.id, agent=run.agent, title=title, background=not self.post.awaited
+                    task=run.id,
+                    agent=run.agent,
+                    title=title,
+                    background=not self.post.awaited,
+                    parent=run.parent,
+                    origin=self.post.origin,
                 )
             case ev.RunEnded():
                 is_apart = run.worktree != self.post.root.run.worktree

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from blitz.durations import format_duration
 from blitz.text import one_line, sendable
@@ -10,13 +11,12 @@ from blitz.v1.events_pb2 import RequestClosed, RunEnded
 from blitz.words import Outcome, Reason, Sender, State
 from blitzd.agent.calls import interrupted
 from blitzd.core.errors import RunEndError
-from blitzd.core.model import ModelError
+from blitzd.core.model import ModelError, ModelInfo
 from blitzd.runs.activity import Activity
 from blitzd.runs.posts import Post
 from blitzd.runs.sessions import Session
-from blitzd.runs.setup import Setup
-from blitzd.runs.slots import Slots, Ticket
 from blitzd.store.journal import RunLog
+from blitzd.store.live_runs import LiveRuns
 
 logger = logging.getLogger(__name__)
 
@@ -26,19 +26,20 @@ class Runner:
         self,
         post: Post,
         log: RunLog,
-        setup: Setup,
-        slots: Slots,
-        ticket: Ticket,
+        activity: Callable[[Callable[[], None]], Activity],
+        live: LiveRuns,
         tasks: Callable[[], Sequence["Runner"]],
     ) -> None:
-        """`tasks` gives the live runs below this one."""
+        """`activity` is given what to do at a timeout. `tasks` gives the live runs below this one."""
         self.post = post
         self.log = log
-        self.model = setup.model.info
-        self.activity = Activity(log, slots, ticket, self._time_out)
+        self.activity = activity(self._time_out)
+        self.model: ModelInfo | None = None
+        """None while a recovered run waits to be taken up."""
         self.ending: RunEnded | None = None
         """Set once it is certain that the run will do no more work."""
-        self._interactive = setup.configured.interactive
+        self._interactive = post.session.memory.configured.interactive
+        self._live = live
         self._tasks = tasks
 
     def start(self, work: Callable[[], Awaitable[RunEnded]]) -> None:
@@ -48,10 +49,22 @@ class Runner:
     def interrupt(self, ending: RunEnded) -> None:
         """End it, with every task below it."""
         if self.ending is None:
-            self.ending = ending
+            self._decide(ending)
             self._working.cancel()
         for task in self._tasks():
             task.interrupt(ending_below(ending))
+
+    def park(self, seconds: float) -> None:
+        """Leave it for the next daemon, once its calls have finished or had so long."""
+
+        async def cut_off(at_rest: asyncio.Event) -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(at_rest.wait(), seconds)
+            if self.ending is None:
+                self._working.cancel()
+
+        if self.ending is None:
+            self._parking = asyncio.create_task(cut_off(self.activity.park()))
 
     async def ended(self) -> None:
         await asyncio.shield(self.task)
@@ -61,9 +74,12 @@ class Runner:
         # The work is a task of its own, so that an interruption can't cut the tidying short.
         await asyncio.wait([self._working])
         while (ending := self._outcome()) is None:
+            if self.activity.parking:
+                self._live.note_time({self.post.id: self.activity.end()})
+                return
             self._working = asyncio.ensure_future(work())
             await asyncio.wait([self._working])
-        self.ending = ending
+        self._decide(ending)
         ending.worked_seconds = self.activity.end()
         try:
             await self._end_tasks(ending)
@@ -74,11 +90,19 @@ class Runner:
             self.activity.leave()
             await stored
 
+    def _decide(self, ending: RunEnded) -> None:
+        # Tidying takes time, and a crash during it must not bring the run back to life.
+        self.ending = ending
+        # A run that is done finds that out again from its log, and leaves a conversation's tasks be.
+        if ending.state != State.DONE:
+            self._live.note_ending(self.post.id, ending)
+
     def _outcome(self) -> RunEnded | None:
-        """None if a message came in just as the model finished."""
-        error = None if self._working.cancelled() else self._working.exception()
-        if self.ending or error:
-            return self.ending or _ending_for(error)
+        """None if it is parked, or a message came in just as the model finished."""
+        if self.ending or self._working.cancelled():
+            return self.ending or (None if self.activity.parking else _ending_for(None))
+        if error := self._working.exception():
+            return _ending_for(error)
         return None if self.post.session.transcript.undelivered else self._working.result()
 
     async def _end_tasks(self, ending: RunEnded) -> None:
@@ -97,7 +121,12 @@ class Runner:
 def ending_below(ending: RunEnded) -> RunEnded:
     """How a task ends when a run above it does."""
     if ending.reason == Reason.MAX_COST:
-        return RunEnded(state=State.LIMITED, reason=Reason.MAX_COST, error=ending.error)
+        return RunEnded(
+            state=State.LIMITED,
+            reason=Reason.MAX_COST,
+            error=ending.error,
+            capped_by=ending.capped_by or None,
+        )
     return RunEnded(state=State.STOPPED, reason=Reason.PARENT)
 
 

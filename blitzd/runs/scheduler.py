@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +11,7 @@ from blitz.v1.events_pb2 import RunEnded, ToolStarted
 from blitz.words import Reason, State
 from blitzd.core.busy import Busy
 from blitzd.library.catalogue import Library
+from blitzd.runs.activity import Activity
 from blitzd.runs.assembly import Services, assemble_loop
 from blitzd.runs.budget import Budget
 from blitzd.runs.crew import Crew, Spawn
@@ -19,19 +20,26 @@ from blitzd.runs.ground import Groundwork
 from blitzd.runs.inbox import Asking, Inbox
 from blitzd.runs.meter import Cooldowns, RunMeter
 from blitzd.runs.notifier import Notifier
+from blitzd.runs.orders import Order
+from blitzd.runs.papers import Papers
 from blitzd.runs.posts import Post
 from blitzd.runs.relay import Relay
 from blitzd.runs.runner import Runner, ending_below
 from blitzd.runs.sessions import Session
 from blitzd.runs.setup import Setup
 from blitzd.runs.slots import DAEMON, Slots, Ticket
+from blitzd.runs.timekeeper import Timekeeper
+from blitzd.settings.schema import Settings
 from blitzd.store.journal import RunLog
+from blitzd.store.live_runs import LiveRuns
 from blitzd.store.log import Store
 from blitzd.system.snapshots.store import Snapshots
 
 logger = logging.getLogger(__name__)
 
 _IDLE_PROCESS_SECONDS = 3600
+# For ending the processes of calls that outlast their time, and logging that.
+_TIDYING_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ class Shared:
     budget: Budget
     groundwork: Groundwork
     snapshots: Snapshots
+    live: LiveRuns
+    timekeeper: Timekeeper
 
 
 class Scheduler:
@@ -66,41 +76,72 @@ class Scheduler:
         if self._closing:
             raise UnavailableError("the daemon is shutting down. Try again in a moment.")
 
-    def log_for(self, post: Post, setup: Setup) -> RunLog:
-        notifier = Notifier(post, setup.order.shell, setup.settings.blitz.notify)
+    async def until_open(self) -> None:
+        """For a run's own work, which is about to be parked if the daemon is leaving."""
+        if self._closing:
+            await asyncio.Event().wait()
+
+    def log_for(self, post: Post, order: Order, settings: Settings) -> RunLog:
+        notifier = Notifier(post, order.shell, settings.blitz.notify)
         return RunLog(post.session.journal, post.id, [Relay(post), self._shared.budget.observe, notifier])
 
     def launch(self, post: Post, log: RunLog, setup: Setup, spawn: Spawn) -> None:
         """The run's first state is logged before this returns."""
         logger.info("%s starts in %s with %s", post.id, post.session.id, setup.configured.model)
-        self._shared.budget.daily_cap_usd = setup.settings.blitz.max_daily_cost_usd
+        self._shared.live.add(post.id, Papers.of(setup, awaited=post.awaited).model_dump_json())
+        runner = self.enlist(post, log, setup.settings)
+        errand = self.errand(runner, setup, spawn)
+        errand.begin()
+        self.start(runner, errand.work)
+
+    def enlist(self, post: Post, log: RunLog, settings: Settings) -> Runner:
+        """Give a run its place in the order and in its tree. `start` must follow with no await between."""
+        shared = self._shared
+        shared.budget.daily_cap_usd = settings.blitz.max_daily_cost_usd
         if reaper := self._reapers.pop(post.session.id, None):
             reaper.cancel()
-        runner = Runner(
-            post, log, setup, self._slots, self._ticket(post, setup), partial(self._below, post.id)
+        activity = partial(Activity, log, self._slots, self._ticket(post, settings), shared.timekeeper)
+        self._runners[post.id] = runner = Runner(
+            post, log, activity, shared.live, partial(self._below, post.id)
         )
-        self._runners[post.id] = runner
         for task in (runner, *self._below(post.id)):
             above = (self._runners[each.id] for each in task.post.ancestors() if each.id in self._runners)
             if nearest := next(above, None):
                 nearest.activity.adopt(task.activity)
-        errand = self._errand(runner, setup, spawn)
-        errand.begin()
-        runner.start(errand.work)
+        return runner
+
+    def start(self, runner: Runner, work: Callable[[], Awaitable[RunEnded]]) -> None:
+        runner.start(work)
         self._busy.enter()
         runner.task.add_done_callback(lambda _: self._retire(runner))
 
+    def errand(self, runner: Runner, setup: Setup, spawn: Spawn) -> Errand:
+        shared, post, log, activity = self._shared, runner.post, runner.log, runner.activity
+        runner.model = setup.model.info
+        meter = RunMeter(post, activity, shared.budget, self._cooldowns, self._limit)
+        crew = Crew(post, setup, activity, shared.store, shared.library, spawn, self._stop)
+        answers = post.session.memory.answers
+        person_for = partial(Asking, shared.inbox, log, activity, answers, setup.order.no_input)
+        services = Services(meter, activity, crew, person_for, shared.snapshots)
+        assemble = partial(assemble_loop, post, log, setup, services)
+        person = person_for(ToolStarted())
+        return Errand(post, setup, activity, log, shared.groundwork, assemble, crew, person, shared.store)
+
     async def stop(self, run: str, ending: RunEnded) -> None:
         """Returns once the run and all its tasks have ended, which the run may have done before."""
-        await asyncio.gather(*(runner.ended() for runner in self._interrupt(run, ending)))
+        self.require_open()
+        await self._stop(run, ending)
 
-    async def close(self) -> None:
+    async def close(self, seconds: float) -> None:
+        """Park every run. Calls that are under way get so long to finish."""
         self._closing = True
         for runner in self:
-            runner.interrupt(
-                RunEnded(state=State.STOPPED, reason=Reason.USER, error="The daemon was stopped.")
-            )
-        await asyncio.gather(*(runner.ended() for runner in self), return_exceptions=True)
+            runner.park(seconds)
+        if tasks := [runner.task for runner in self]:
+            await asyncio.wait(tasks, timeout=seconds + _TIDYING_SECONDS)
+
+    async def _stop(self, run: str, ending: RunEnded) -> None:
+        await asyncio.gather(*(runner.ended() for runner in self._interrupt(run, ending)))
 
     def _interrupt(self, run: str, ending: RunEnded) -> list[Runner]:
         own = [self._runners[run]] if run in self._runners else []
@@ -111,35 +152,24 @@ class Scheduler:
         return own + self._below(run)
 
     def _limit(self, run: str, why: str) -> None:
-        self._interrupt(run, RunEnded(state=State.LIMITED, reason=Reason.MAX_COST, error=why))
+        self._interrupt(run, RunEnded(state=State.LIMITED, reason=Reason.MAX_COST, error=why, capped_by=run))
 
     def _below(self, run: str) -> list[Runner]:
         return [each for each in self._runners.values() if any(a.id == run for a in each.post.ancestors())]
 
-    def _ticket(self, post: Post, setup: Setup) -> Ticket:
-        if post.parent and post.awaited:
+    def _ticket(self, post: Post, settings: Settings) -> Ticket:
+        if post.awaited and post.parent and (parent := self._runners.get(post.parent.id)):
             # It works in its parent's stead, so it takes that one's slot and its place in the order.
-            parents = self._runners[post.parent.id].activity.ticket
-            return Ticket(parents.rank, parents.pools)
-        pools = {DAEMON: setup.settings.blitz.max_background_runs} if setup.order.background else {}
+            return Ticket(parent.activity.ticket.rank, parent.activity.ticket.pools)
+        pools = {DAEMON: settings.blitz.max_background_runs} if post.run.background else {}
         if pools and post.parent:
-            pools[post.root.session.id] = setup.settings.tools.max_background_agents
+            pools[post.root.session.id] = settings.tools.max_background_agents
         return self._slots.ticket(pools)
 
-    def _errand(self, runner: Runner, setup: Setup, spawn: Spawn) -> Errand:
-        post, log, activity = runner.post, runner.log, runner.activity
-        meter = RunMeter(post, activity, self._shared.budget, self._cooldowns, self._limit)
-        crew = Crew(post, setup, activity, self._shared.store, self._shared.library, spawn, self.stop)
-        person_for = partial(Asking, self._shared.inbox, log, activity, setup.order.no_input)
-        assemble = partial(
-            assemble_loop, post, log, setup, Services(meter, crew, person_for, self._shared.snapshots)
-        )
-        person = person_for(ToolStarted())
-        return Errand(
-            post, setup, activity, log, self._shared.groundwork, assemble, crew, person, self._shared.store
-        )
-
     def _retire(self, runner: Runner) -> None:
+        if self._closing:
+            # A parked task stays listed, so that a run above it that ends now can still end it.
+            return
         session = runner.post.session
         del self._runners[runner.post.id]
         self._busy.leave()

@@ -12,7 +12,7 @@ from blitz.v1.types_pb2 import Checkout, Choices
 from blitz.words import Agency, Mode
 from blitzd.agent.compaction import check_fit
 from blitzd.agent.prompt import Briefing, arrangements, roster
-from blitzd.core.model import Model
+from blitzd.core.model import Model, Source
 from blitzd.core.words import word_of
 from blitzd.library.agents import Agent
 from blitzd.library.catalogue import Catalogue, Library
@@ -45,6 +45,7 @@ class Setup:
     model: Model
     summarizer: Model
     reviewer: Model
+    sources: Sequence[Source]
     confinement: Confinement
     tools: Sequence[type[Tool]]
     warnings: list[str] = field(repr=False)
@@ -57,9 +58,8 @@ class Setup:
 def scrubbed_environment(
     shell: Shell, settings: Settings, also_allowed: Sequence[str] = ()
 ) -> dict[str, str]:
-    secrets = [provider.api_key_env for provider in settings.providers.values() if provider.api_key_env]
     return command_environment(
-        shell.env, secrets=secrets, allow=[*settings.sandbox.env_allowlist, *also_allowed]
+        shell.env, secrets=settings.key_variables, allow=[*settings.sandbox.env_allowlist, *also_allowed]
     )
 
 
@@ -149,6 +149,7 @@ class Preparer:
             model=model,
             summarizer=summarizer,
             reviewer=reviewer,
+            sources=casting.sources,
             confinement=confinement,
             tools=tools,
             # A task's parent has been told of all but its agent.
@@ -165,7 +166,9 @@ class Preparer:
     ) -> tuple[Checkout | None, list[str]]:
         asked, had = order.worktree, order.checkout
         is_task = order.mandate.depth > 0
-        if asked is None or (had and not is_task and not order.best_of and asked.name in ("", had.name)):
+        if asked is None or order.recovered:
+            return had, []
+        if had and not is_task and not order.best_of and asked.name in ("", had.name):
             return had, []
         has_setup = bool(settings.worktrees.setup)
         planned, advice = await self.worktrees.plan(

@@ -32,8 +32,12 @@ class Slots:
 
     def request(self, ticket: Ticket) -> asyncio.Future[None]:
         """A future that is set when the ticket holds its slots, which may be at once."""
-        self._waiting[ticket] = turn = asyncio.get_running_loop().create_future()
-        self._admit()
+        turn = self._waiting.get(ticket) or asyncio.get_running_loop().create_future()
+        if ticket in self._holders:
+            turn.set_result(None)
+        else:
+            self._waiting[ticket] = turn
+            self._admit()
         return turn
 
     def release(self, ticket: Ticket) -> None:

@@ -175,3 +175,7 @@ class Settings(Table):
     providers: dict[str, Provider] = Field(default_factory=dict)
     pricing: dict[str, Pricing] = Field(default_factory=dict)
     model_settings: dict[str, ModelSettings] = Field(default_factory=dict)
+
+    @property
+    def key_variables(self) -> list[str]:
+        return [provider.api_key_env for provider in self.providers.values() if provider.api_key_env]

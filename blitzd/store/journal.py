@@ -12,7 +12,7 @@ from blitzd.core.events import Body, make_event
 from blitzd.store.database import Database
 from blitzd.store.feed import Draft, Feed
 from blitzd.store.records import Record, Records
-from blitzd.store.rows import event_row, record_row, text_rows
+from blitzd.store.rows import event_row, record_row, side_rows
 from blitzd.store.spend import spend_row
 
 
@@ -55,7 +55,7 @@ class Journal:
         self._database.write(
             *map(record_row, changed.values()),
             *(event_row(event, idempotency_key if event is events[0] else "") for event in events),
-            *(row for event in events for row in text_rows(event)),
+            *(row for event in events for row in side_rows(event)),
             *(spend_row(self.records.runs[run], body) for body in bodies if run and _is_own_usage(body)),
         ).add_done_callback(lambda _: self._feed.committed(self.session, run if run in changed else None))
         return self._database.write()

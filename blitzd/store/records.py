@@ -146,13 +146,19 @@ def _set_state(run: Run, change: ev.RunStateChanged | ev.RunEnded, event: ev.Eve
     run.state, run.worked_seconds = change.state, change.worked_seconds
     run.ClearField("reason")
     run.ClearField("error")
+    run.ClearField("capped_by")
     run.ClearField("ended_at")
     if change.reason:
         run.reason = change.reason
     if isinstance(change, ev.RunEnded):
         run.needs_person |= change.needs_person
         run.MergeFrom(
-            Run(error=change.error or None, ended_at=event.time, unread_messages=change.unread_messages)
+            Run(
+                error=change.error or None,
+                capped_by=change.capped_by or None,
+                ended_at=event.time,
+                unread_messages=change.unread_messages,
+            )
         )
 
 

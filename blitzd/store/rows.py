@@ -57,7 +57,7 @@ def event_row(event: Event, idempotency_key: str) -> Statement:
     )
 
 
-def text_rows(event: Event) -> Iterator[Statement]:
+def side_rows(event: Event) -> Iterator[Statement]:
     set_result = "UPDATE run_texts SET result = ? WHERE run = ?"
     match event.WhichOneof("body"):
         case "run_created":
@@ -66,3 +66,4 @@ def text_rows(event: Event) -> Iterator[Statement]:
             yield set_result, (None, event.run)
         case "run_ended":
             yield set_result, (event.run_ended.result or None, event.run)
+            yield "DELETE FROM live_runs WHERE run = ?", (event.run,)

@@ -97,4 +97,19 @@ MIGRATIONS = [
         PRIMARY KEY (name, version, source)
     );
     """,
+    """
+    -- What a live run needs to go on, beyond its log. The rows are in the order of the queue.
+    CREATE TABLE live_runs (
+        run TEXT PRIMARY KEY REFERENCES runs (id) ON DELETE CASCADE,
+        -- JSON, with no secret in it.
+        papers TEXT NOT NULL,
+        worked_seconds REAL NOT NULL DEFAULT 0,
+        -- A RunEnded that is decided, and not yet logged.
+        ending BLOB,
+        -- It has been recovered, and has yet to make a step.
+        on_trial INTEGER NOT NULL DEFAULT 0,
+        -- Crashes of the daemon in a row while it was on trial.
+        strikes INTEGER NOT NULL DEFAULT 0
+    );
+    """,
 ]

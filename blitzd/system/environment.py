@@ -46,7 +46,7 @@ def command_environment(
     dropped = {
         name
         for name, value in caller.items()
-        if name not in allow and (name in secrets or name in _TERMINAL or _looks_secret(name, value))
+        if name not in allow and (name in secrets or name in _TERMINAL or looks_secret(name, value))
     }
     if any(name.startswith("GIT_CONFIG_VALUE_") for name in dropped):
         # Git refuses to run when one of the values that this counts is missing.
@@ -54,7 +54,7 @@ def command_environment(
     return {name: value for name, value in caller.items() if name not in dropped} | _UNATTENDED
 
 
-def _looks_secret(name: str, value: str) -> bool:
+def looks_secret(name: str, value: str) -> bool:
     return bool(
         (_SECRET_NAME.search(name) and not _INNOCENT_NAME.fullmatch(name)) or _SECRET_VALUE.search(value)
     )

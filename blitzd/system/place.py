@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitz.text import sendable
-from blitzd.core.errors import ToolError
+from blitz.words import Reason, State
+from blitzd.core.errors import RunEndError, ToolError
 from blitzd.system.outputs import Outputs
 from blitzd.system.processes import Processes
 from blitzd.system.programs import find_program
@@ -76,6 +77,13 @@ class Place:
             right = self.root / real.relative_to(self.origin)
             return ToolError(f"{path} is in the main checkout, and you work in a worktree. Use {right}.")
         return ToolError(f"{path} leads outside the workspace, {self.root}. Use a path inside it.")
+
+
+def require_root(place: Place) -> None:
+    if not place.root.is_dir():
+        raise RunEndError(
+            State.FAILED, Reason.SETUP, f"{place.root}, where it worked, is gone. Restore it, then resume."
+        )
 
 
 def _real(path: Path) -> Path:

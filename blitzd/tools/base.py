@@ -34,6 +34,7 @@ class Scope:
     approved: Preview | None = None
     """What a person was shown, if one approved the call."""
     team: Team | None = None
+    call: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Result:
     """Logged together with the result."""
     polled: bool = False
     """It waited on something that is still going, so making it again is no loop."""
+    process: str | None = None
+    """The background process that it started."""
 
 
 class Interrupted(asyncio.CancelledError):
@@ -69,6 +72,8 @@ class Tool(BaseModel, ABC):
     """It changes nothing, so it may run beside other such calls."""
     core: ClassVar[bool] = False
     """It is offered even to a model with a small window."""
+    waits: ClassVar[bool] = False
+    """It only waits for a person or a task, and made again it takes up the same wait."""
 
     @abstractmethod
     def summary(self) -> str:
@@ -81,6 +86,10 @@ class Tool(BaseModel, ABC):
     async def preview(self, place: Place) -> Preview:
         """What to show a person who must approve it. Raises ToolError if the call is bound to fail."""
         return Preview(self.summary(), "command")
+
+    def is_repeatable(self, scope: Scope) -> bool:
+        """Whether to make it again if the daemon dies during it."""
+        return self.parallel or self.waits or scope.read_only
 
     @abstractmethod
     async def run(self, scope: Scope) -> Result:

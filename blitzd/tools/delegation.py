@@ -65,6 +65,8 @@ class ListAgents(Tool):
 
 
 class _Invocation(Tool):
+    waits = True
+
     prompt: str = Field(min_length=1, description=_PROMPT)
     background: bool | None = Field(default=None, description="Go on working meanwhile")
     isolation: Literal["worktree", "none"] | None = Field(
@@ -88,6 +90,7 @@ class _Invocation(Tool):
         task = await team.start(
             self.agent(),
             self.prompt,
+            origin=scope.call,
             background=self.background,
             isolated=None if self.isolation is None else self.isolation == "worktree",
         )
@@ -145,6 +148,7 @@ class TaskOutput(Tool):
     """Get a task's state, and its answer if it has ended."""
 
     name = "task_output"
+    waits = True
 
     task_id: str
     wait_seconds: float | None = Field(default=None, ge=0, description="Wait up to this long for its end")

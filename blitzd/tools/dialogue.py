@@ -17,6 +17,7 @@ class AskUserQuestion(Tool):
     sensibly decide yourself."""
 
     name = "ask_user_question"
+    waits = True
 
     question: str = Field(min_length=1)
     options: list[str] | None = Field(None, description="Likely answers, the one you recommend first")

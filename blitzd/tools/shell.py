@@ -61,7 +61,8 @@ class RunShellCommand(Tool):
             command = start_command(
                 place, self.command, access=access, read_only=scope.read_only, background=True
             )
-            return await _news(place.processes.add(command), command, _FIRST_OUTPUT_SECONDS)
+            process = place.processes.add(command)
+            return replace(await _news(process, command, _FIRST_OUTPUT_SECONDS), process=process)
         seconds = self.timeout_seconds or place.shell_timeout
         result = await run_to_end(place, self.command, seconds, access=access, read_only=scope.read_only)
         advice = "\n[Raise timeout_seconds, or use background.]" if result.brief == _TIMED_OUT else ""

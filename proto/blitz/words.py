@@ -23,6 +23,7 @@ class Reason(StrEnum):
     QUESTION = "question"
     TASKS = "tasks"
     BUDGET = "budget"
+    CREDENTIALS = "credentials"
     PROVIDER = "provider"
 
     MAX_TURNS = "max_turns"

@@ -18,12 +18,7 @@ from blitz.transport import address
 from blitzctl.units import Launchd
 from tests.support.blitz import finish
 from tests.support.model_server import call, say
-from tests.support.processes import Lifeline
-
-
-def scripted(blitz, replies):
-    """Use a scripted model, which spares a new daemon the start of its model process."""
-    blitz.env["BLITZ_MODEL"] = f"script/{blitz.write('../replies.yaml', replies)}"
+from tests.support.scripts import scripted
 
 
 async def test_twenty_clients_at_once_get_one_daemon(fresh):
@@ -104,40 +99,6 @@ async def test_a_second_daemon_refuses_to_start(blitz):
     assert (await blitz.cli("daemon", "status")).code == 0
 
 
-async def test_stopping_the_daemon_ends_its_runs_and_their_processes(fresh):
-    lifeline = Lifeline(fresh.workspace)
-    scripted(
-        fresh,
-        f"[{{calls: [{{tool: run_shell_command, arguments: {{command: '{lifeline.command}'}}}}]}}, Ok.]",
-    )
-    foreground = await fresh.spawn("--permission-mode", "bypass", "go")
-    await lifeline.held()
-
-    stopped = await fresh.cli("daemon", "stop")
-
-    assert "blitz resume run-1" in stopped.err
-    assert lifeline.is_released()
-    assert ((await finish(foreground)).code, fresh.client.is_up()) == (130, False)
-    assert (await fresh.cli("show", "run-1", "--json")).json["state"] == "stopped"
-
-
-async def test_a_run_that_the_daemons_death_cut_off_is_not_running_and_can_be_resumed(fresh):
-    scripted(fresh, "[{calls: [{tool: ask_user_question, arguments: {question: Well}}]}, Carried on.]")
-    await fresh.cli("--bg", "go")
-    await fresh.request("run-1")
-    waiter = await fresh.spawn("wait", "run-1")
-    await waiter.stderr.readline()
-
-    fresh.installation.daemon.kill()
-
-    assert "the daemon went away" in (await finish(waiter)).err
-    run = (await fresh.cli("show", "run-1", "--json")).json
-    assert (run["state"], run["reason"]) == ("failed", "internal")
-    assert (await fresh.cli("inbox", "--json")).json == []
-    await fresh.cli("resume", "run-1")
-    assert (await fresh.cli("wait", "run-1", "--json")).json["result"] == "Carried on."
-
-
 async def test_a_daemon_started_on_demand_leaves_only_when_idle(fresh):
     fresh.configure("[daemon]\nidle_timeout = 1")
     scripted(fresh, "[{text: Slow., delay: 2}]")
@@ -147,21 +108,6 @@ async def test_a_daemon_started_on_demand_leaves_only_when_idle(fresh):
 
     fresh.configure()
     assert (await fresh.cli("show", "run-1", "--json")).json["state"] == "done"
-
-
-@pytest.mark.parametrize("damage", ["newer", "garbage"])
-async def test_a_database_that_cannot_be_used_is_left_untouched(fresh, damage):
-    if damage == "newer":
-        with closing(sqlite3.connect(fresh.home.database)) as database:
-            database.execute("PRAGMA user_version = 999")
-    else:
-        fresh.home.database.write_bytes(b"not a database" * 100)
-    before = fresh.home.database.read_bytes()
-
-    finished = await fresh.cli("agents")
-
-    assert (finished.code, str(fresh.home.database) in finished.err) == (1, True)
-    assert fresh.home.database.read_bytes() == before
 
 
 async def test_a_daemon_that_crashes_as_it_starts_says_why(fresh):

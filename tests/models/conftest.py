@@ -7,6 +7,7 @@ import pytest
 import pytest_asyncio
 
 from blitz.paths import Home
+from blitzd.core.clock import Clock
 from blitzd.models.registry import Models
 from blitzd.settings.keys import KeyStore
 from tests.support.model_server import ModelServer
@@ -27,7 +28,7 @@ async def keys(shared_keys):
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def models(shared_keys) -> AsyncIterator[Models]:
-    models = Models(shared_keys)
+    models = Models(shared_keys, Clock())
     yield models
     await models.close()
 

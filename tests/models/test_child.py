@@ -5,6 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from blitzd.core.clock import Clock
 from blitzd.core.model import Failure, ModelError
 from blitzd.models.litellm_route.children import Children
 from blitzd.models.registry import Models
@@ -21,7 +22,7 @@ def workers():
 
 async def test_callers_share_a_child_that_is_replaced_when_it_dies(keys, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "the-daemon-s-own")
-    models, before = Models(keys), workers()
+    models, before = Models(keys, Clock()), workers()
     callers = [
         ("openai/m", {"OPENAI_API_KEY": "first-key", "OPENAI_BASE_URL": f"{server.url}/v1", "PATH": "/a"}),
         ("anthropic/m", {"ANTHROPIC_API_KEY": "second-key", "ANTHROPIC_BASE_URL": server.url, "HOME": "/b"}),
@@ -73,7 +74,7 @@ from blitzd.settings.keys import KeyStore
 from tests.support.prompts import ask, settings
 
 async def main(home, url):
-    models = Models(KeyStore(Home(home)))
+    models = Models(KeyStore(Home(home)), Clock())
     model = await models.open("openai/m", settings(), {"OPENAI_BASE_URL": url}, home)
     await ask(model)
     print("litellm" in sys.modules, flush=True)

@@ -66,6 +66,7 @@ class Event(_message.Message):
     WORKTREE_READY_FIELD_NUMBER: _builtins.int
     ATTEMPTS_COMPARED_FIELD_NUMBER: _builtins.int
     RUN_UNDONE_FIELD_NUMBER: _builtins.int
+    RUN_RECOVERED_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -138,6 +139,8 @@ class Event(_message.Message):
     def attempts_compared(self) -> Global___AttemptsCompared: ...
     @_builtins.property
     def run_undone(self) -> Global___RunUndone: ...
+    @_builtins.property
+    def run_recovered(self) -> Global___RunRecovered: ...
     def __init__(
         self,
         *,
@@ -178,16 +181,17 @@ class Event(_message.Message):
         worktree_ready: Global___WorktreeReady | None = ...,
         attempts_compared: Global___AttemptsCompared | None = ...,
         run_undone: Global___RunUndone | None = ...,
+        run_recovered: Global___RunRecovered | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -201,7 +205,7 @@ Global___Event: _TypeAlias = Event  # noqa: Y015
 @_typing.final
 class Delta(_message.Message):
     """More of the reply that the model is writing. Deltas are never stored. Joined, those since the
-    last ModelReplied, ModelRetried or RunEnded are a prefix of the reply.
+    last ModelReplied, ModelRetried, RunRecovered or RunEnded are a prefix of the reply.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -518,6 +522,7 @@ class RunEnded(_message.Message):
     WORKED_SECONDS_FIELD_NUMBER: _builtins.int
     UNREAD_MESSAGES_FIELD_NUMBER: _builtins.int
     NEEDS_PERSON_FIELD_NUMBER: _builtins.int
+    CAPPED_BY_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     reason: _builtins.str
     error: _builtins.str
@@ -527,6 +532,8 @@ class RunEnded(_message.Message):
     """Messages of the user's that the model never got."""
     needs_person: _builtins.bool
     """It ended on a question, with nobody there to ask."""
+    capped_by: _builtins.str
+    """For max_cost: the run whose cap it was. Unset for the daily cap."""
     def __init__(
         self,
         *,
@@ -537,17 +544,22 @@ class RunEnded(_message.Message):
         worked_seconds: _builtins.float = ...,
         unread_messages: _builtins.int = ...,
         needs_person: _builtins.bool = ...,
+        capped_by: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_reason", b"_reason", "_result", b"_result", "error", b"error", "reason", b"reason", "result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_capped_by", b"_capped_by", "_error", b"_error", "_reason", b"_reason", "_result", b"_result", "capped_by", b"capped_by", "error", b"error", "reason", b"reason", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_reason", b"_reason", "_result", b"_result", "error", b"error", "needs_person", b"needs_person", "reason", b"reason", "result", b"result", "state", b"state", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_capped_by", b"_capped_by", "_error", b"_error", "_reason", b"_reason", "_result", b"_result", "capped_by", b"capped_by", "error", b"error", "needs_person", b"needs_person", "reason", b"reason", "result", b"result", "state", b"state", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__capped_by: _TypeAlias = _typing.Literal["capped_by"]  # noqa: Y015
+    _WhichOneofArgType__capped_by: _TypeAlias = _typing.Literal["_capped_by", b"_capped_by"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
     _WhichOneofReturnType__result: _TypeAlias = _typing.Literal["result"]  # noqa: Y015
     _WhichOneofArgType__result: _TypeAlias = _typing.Literal["_result", b"_result"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__capped_by) -> _WhichOneofReturnType__capped_by | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
     @_typing.overload
@@ -556,6 +568,23 @@ class RunEnded(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__result) -> _WhichOneofReturnType__result | None: ...
 
 Global___RunEnded: _TypeAlias = RunEnded  # noqa: Y015
+
+@_typing.final
+class RunRecovered(_message.Message):
+    """A new daemon has taken the run up. A reply that was being written is void."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunRecovered: _TypeAlias = RunRecovered  # noqa: Y015
 
 @_typing.final
 class ModeChanged(_message.Message):
@@ -957,11 +986,17 @@ class TaskStarted(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     BACKGROUND_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     agent: _builtins.str
     title: _builtins.str
     """The start of its prompt."""
     background: _builtins.bool
+    parent: _builtins.str
+    """The run that it is directly below."""
+    origin: _builtins.str
+    """What in that run started it: a ToolCall's id, or summons, attempt-N or judge. Empty on a resume."""
     def __init__(
         self,
         *,
@@ -969,10 +1004,12 @@ class TaskStarted(_message.Message):
         agent: _builtins.str = ...,
         title: _builtins.str = ...,
         background: _builtins.bool = ...,
+        parent: _builtins.str = ...,
+        origin: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "background", b"background", "task", b"task", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "background", b"background", "origin", b"origin", "parent", b"parent", "task", b"task", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1153,20 +1190,24 @@ class ToolStarted(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     TOOL_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
+    REPEATABLE_FIELD_NUMBER: _builtins.int
     call: _builtins.str
     tool: _builtins.str
     summary: _builtins.str
     """What it acts on, in one line: a path, a pattern, a command."""
+    repeatable: _builtins.bool
+    """Making it twice does no harm. If the daemon dies during it, it starts again."""
     def __init__(
         self,
         *,
         call: _builtins.str = ...,
         tool: _builtins.str = ...,
         summary: _builtins.str = ...,
+        repeatable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "repeatable", b"repeatable", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1189,6 +1230,7 @@ class ToolFinished(_message.Message):
     NEEDS_PERSON_FIELD_NUMBER: _builtins.int
     POLLED_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
+    PROCESS_FIELD_NUMBER: _builtins.int
     call: _builtins.str
     tool: _builtins.str
     summary: _builtins.str
@@ -1206,6 +1248,8 @@ class ToolFinished(_message.Message):
     """It waited on something that is still going, so making it again is no loop."""
     snapshot: _builtins.str
     """Names what undo has kept of its changes. Empty if nothing."""
+    process: _builtins.str
+    """The background process that it started."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileVersion]: ...
     def __init__(
@@ -1222,12 +1266,15 @@ class ToolFinished(_message.Message):
         needs_person: _builtins.bool = ...,
         polled: _builtins.bool = ...,
         snapshot: _builtins.str = ...,
+        process: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_process", b"_process", "process", b"process"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "call", b"call", "diff", b"diff", "files", b"files", "needs_person", b"needs_person", "output", b"output", "polled", b"polled", "snapshot", b"snapshot", "status", b"status", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_process", b"_process", "brief", b"brief", "call", b"call", "diff", b"diff", "files", b"files", "needs_person", b"needs_person", "output", b"output", "polled", b"polled", "process", b"process", "snapshot", b"snapshot", "status", b"status", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__process: _TypeAlias = _typing.Literal["process"]  # noqa: Y015
+    _WhichOneofArgType__process: _TypeAlias = _typing.Literal["_process", b"_process"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__process) -> _WhichOneofReturnType__process | None: ...
 
 Global___ToolFinished: _TypeAlias = ToolFinished  # noqa: Y015
 

@@ -244,6 +244,7 @@ class Run(_message.Message):
     CHECK_PASSED_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
+    CAPPED_BY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"run-N" or "task-N"."""
     session: _builtins.str
@@ -254,8 +255,9 @@ class Run(_message.Message):
     state: _builtins.str
     """queued, running or waiting; at the end done, limited, failed or stopped."""
     reason: _builtins.str
-    """waiting: approval, question, tasks, budget, provider. limited: max_turns, timeout, max_cost.
-    failed: model, loop, check, setup, dependency, internal. stopped: user, parent.
+    """waiting: approval, question, tasks, budget, credentials, provider.
+    limited: max_turns, timeout, max_cost. failed: model, loop, check, setup, dependency, internal.
+    stopped: user, parent.
     """
     error: _builtins.str
     """Why it failed or which limit it met, in words for a person."""
@@ -297,6 +299,8 @@ class Run(_message.Message):
     check_passed: _builtins.bool
     """Whether that passed when it last ran."""
     best_of: _builtins.int
+    capped_by: _builtins.str
+    """For max_cost: the run whose cap it met. Unset for the daily cap."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -363,10 +367,11 @@ class Run(_message.Message):
         check_passed: _builtins.bool | None = ...,
         attempts: _abc.Iterable[Global___Attempt] | None = ...,
         best_of: _builtins.int | None = ...,
+        capped_by: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "best_of", b"best_of", "branch", b"branch", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "root", b"root", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "root", b"root", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -374,6 +379,8 @@ class Run(_message.Message):
     _WhichOneofArgType__best_of: _TypeAlias = _typing.Literal["_best_of", b"_best_of"]  # noqa: Y015
     _WhichOneofReturnType__branch: _TypeAlias = _typing.Literal["branch"]  # noqa: Y015
     _WhichOneofArgType__branch: _TypeAlias = _typing.Literal["_branch", b"_branch"]  # noqa: Y015
+    _WhichOneofReturnType__capped_by: _TypeAlias = _typing.Literal["capped_by"]  # noqa: Y015
+    _WhichOneofArgType__capped_by: _TypeAlias = _typing.Literal["_capped_by", b"_capped_by"]  # noqa: Y015
     _WhichOneofReturnType__check_passed: _TypeAlias = _typing.Literal["check_passed"]  # noqa: Y015
     _WhichOneofArgType__check_passed: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed"]  # noqa: Y015
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
@@ -396,6 +403,8 @@ class Run(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__best_of) -> _WhichOneofReturnType__best_of | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__branch) -> _WhichOneofReturnType__branch | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__capped_by) -> _WhichOneofReturnType__capped_by | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__check_passed) -> _WhichOneofReturnType__check_passed | None: ...
     @_typing.overload

@@ -1,0 +1,66 @@
+"""Giving up on a reply that has gone silent."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from blitz.durations import format_duration
+from blitzd.core.clock import Clock
+from blitzd.core.model import Failure, ModelError
+from blitzd.models.endpoints import Endpoint
+
+# A connection seldom outlasts a sleep, and nothing tells us that it has gone.
+_SECONDS_AFTER_WAKING = 3
+
+
+class Silence:
+    """A piece only moves the deadline, since setting a timer for each would cost more than reading it."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._loop = asyncio.get_running_loop()
+        self._setting: str | None = None
+        """The one that set the deadline, or None if a sleep did."""
+
+    @asynccontextmanager
+    async def timed(self, clock: Clock) -> AsyncIterator[Callable[[], None]]:
+        """Gives what to call at each piece. Raises ModelError."""
+        self._setting = "first_token_timeout"
+        self._deadline = self._loop.time() + self._endpoint.settings.first_token_timeout
+        self._alarm = self._loop.call_at(self._deadline, self._ring)
+        try:
+            async with asyncio.timeout(None) as self._timeout:
+                with clock.on_waking(self._wake):
+                    yield self._hear
+        except TimeoutError:
+            raise ModelError(Failure.CUT, self._complaint()) from None
+        finally:
+            self._alarm.cancel()
+
+    def _hear(self) -> None:
+        self._move("stall_timeout", self._endpoint.settings.stall_timeout)
+
+    def _wake(self) -> None:
+        self._move(None, _SECONDS_AFTER_WAKING)
+
+    def _move(self, setting: str | None, seconds: float) -> None:
+        self._setting, self._deadline = setting, self._loop.time() + seconds
+        if self._deadline < self._alarm.when():
+            self._alarm.cancel()
+            self._alarm = self._loop.call_at(self._deadline, self._ring)
+
+    def _ring(self) -> None:
+        if self._deadline > self._alarm.when():
+            self._alarm = self._loop.call_at(self._deadline, self._ring)
+        elif self._timeout.when() is None:
+            self._timeout.reschedule(0)
+
+    def _complaint(self) -> str:
+        endpoint = self._endpoint
+        if self._setting is None:
+            return f"{endpoint.label} has sent nothing since the machine woke."
+        seconds = getattr(endpoint.settings, self._setting)
+        return (
+            f"{endpoint.label} sent nothing for {format_duration(seconds)}. "
+            f"If it is only slow, raise providers.{endpoint.provider}.{self._setting}."
+        )
