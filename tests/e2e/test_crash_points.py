@@ -90,9 +90,9 @@ async def record(blitz, monkeypatch):
         transactions[-1].extend(statements)
         return write(database, *statements)
 
-    async with daemon(blitz.home):
-        with monkeypatch.context() as patch:
-            patch.setattr(Database, "write", recording)
+    with monkeypatch.context() as patch:
+        patch.setattr(Database, "write", recording)
+        async with daemon(blitz.home):
             fails_once = Check(command="test -e checked || { touch checked; false; }")
             await blitz.start(mode="default", background=True, check=fails_once)
             await see_through(blitz)

@@ -52,7 +52,8 @@ async def test_the_queue_keeps_its_order_and_a_request_stays_answerable(fresh):
 
 async def test_a_run_waits_for_its_key_and_keeps_its_environment_and_its_spend(fresh, model):
     fresh.configure(
-        '[sandbox]\nenv_allowlist = ["DB_PASSWORD"]\n[pricing."test/m"]\ninput_per_mtok = 1.0\noutput_per_mtok = 1.0',
+        '[sandbox]\nenv_allowlist = ["DB_PASSWORD"]\n'
+        '[pricing."test/m"]\ninput_per_mtok = 1.0\noutput_per_mtok = 1.0',
         provider='api_key_env = "SHOP_LLM"',
     )
     model.script(
@@ -80,7 +81,7 @@ async def test_a_run_waits_for_its_key_and_keeps_its_environment_and_its_spend(f
     assert model.requests[0].body == model.requests[1].body
     assert model.requests[1].headers["Authorization"] == f"Bearer {KEY}"
     assert run.charged_usd > run.cost_usd + (await fresh.events("run-1", "budget_reserved"))[0].usd * 0.99
-    assert "no longer have DB_PASSWORD" in (await fresh.events("run-1", "notice"))[-1].text
+    assert "no longer have A_COPY, DB_PASSWORD" in (await fresh.events("run-1", "notice"))[-1].text
 
 
 async def test_a_key_that_is_stored_afterwards_lets_a_run_go_on(fresh, model):
@@ -155,7 +156,7 @@ async def test_only_the_run_whose_recovery_crashes_the_daemon_is_failed(fresh, t
     site.parent.mkdir()
     site.write_text(
         "import os, sys\n"
-        "sys.addaudithook(lambda event, args: event == 'open' and str(args[0]).endswith('poison') and os.abort())"
+        "sys.addaudithook(lambda kind, args: kind == 'open' and str(args[0])[-6:] == 'poison' and os.abort())"
     )
     fresh.env["PYTHONPATH"] = str(site.parent)
     fresh.write("poison", "")
@@ -237,17 +238,14 @@ async def test_a_run_whose_workspace_is_deleted_fails_and_says_so(fresh):
 
 
 async def test_the_machine_is_kept_awake_only_while_a_run_works(fresh, tmp_path):
-    lifeline = Lifeline(fresh.workspace)
+    os.mkfifo(held := fresh.workspace / "held")
     for name in ("systemd-inhibit", "caffeinate"):
-        program = fresh.write(
-            f"../bin/{name}", f"#!/bin/sh\nexec 3>{fresh.workspace}/lifeline; echo up >&3; cat"
-        )
+        program = fresh.write(f"../bin/{name}", f'#!/bin/sh\nexec > {held}; echo "$@"; cat')
         program.chmod(0o755)
     scripted(fresh, [FOR_EVER])
     await fresh.cli("--bg", "go", env={"PATH": f"{program.parent}:{fresh.env['PATH']}"})
-    await lifeline.held()
-    assert not lifeline.is_released()
 
-    await fresh.stop("run-1")
-
-    await lifeline.released()
+    with await asyncio.to_thread(held.open) as inhibitor:
+        assert (await asyncio.to_thread(inhibitor.readline)).startswith(("--what=idle ", "-i "))
+        await fresh.stop("run-1")
+        assert await asyncio.to_thread(inhibitor.read) == ""
