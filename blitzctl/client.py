@@ -29,7 +29,7 @@ from blitz.v1.undo_service_pb2_grpc import UndoServiceStub
 from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceStub
 from blitzctl.launcher import is_listening
 from blitzctl.link import Link, is_drop
-from blitzctl.resuming import Outage, cursor_for, needs_its_run, refuse_unless_repeatable
+from blitzctl.resuming import Outage, cursor_for, is_ambiguous, pinned, refuse_unless_repeatable
 
 Sent = TypeVar("Sent", bound=Message)
 Received = TypeVar("Received")
@@ -85,7 +85,7 @@ class Client:
 
     def call(self, method: "grpc.UnaryUnaryMultiCallable[Sent, Received]", request: Sent) -> Received:
         """If the daemon goes away before it answers, a request that is safe to repeat is sent again."""
-        outage = Outage()
+        request, outage = self._pinned(request), Outage()
         while True:
             self.link.reach(outage)
             try:
@@ -118,14 +118,9 @@ class Client:
         yield from cursor.finish()
 
     def _pinned(self, request: Any) -> Any:
-        """A session's latest run may be another one by the time of a reconnect."""
-        if not needs_its_run(request):
+        if not is_ambiguous(request):
             return request
-        runs = self.call(self.sessions.GetSession, GetSessionRequest(id=request.id)).session.runs
-        pinned = type(request)()
-        pinned.CopyFrom(request)
-        pinned.id = runs[-1]
-        return pinned
+        return pinned(request, self.call(self.sessions.GetSession, GetSessionRequest(id=request.id)).session)
 
     def _note_drop(self, error: grpc.RpcError) -> None:
         if not is_drop(error):

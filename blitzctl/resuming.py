@@ -10,8 +10,8 @@ from google.protobuf.message import Message
 
 from blitz.errors import UnavailableError
 from blitz.v1.run_service_pb2 import WatchRunsRequest, WatchRunsResponse
-from blitz.v1.session_service_pb2 import WatchSessionRequest, WatchSessionResponse
-from blitz.v1.types_pb2 import Run
+from blitz.v1.session_service_pb2 import RenameSessionRequest, WatchSessionRequest, WatchSessionResponse
+from blitz.v1.types_pb2 import Run, Session
 from blitz.words import ENDED
 
 _PATIENCE_SECONDS = 60
@@ -158,14 +158,17 @@ class _States(Cursor):
         return () if repeated else (response,)
 
 
-def needs_its_run(request: Message) -> bool:
-    """Whether it waits for the end of a run that it does not name."""
-    return (
-        isinstance(request, WatchSessionRequest)
-        and request.follow
-        and request.until_end
-        and not re.fullmatch(r"(run|task)-\d+", request.id)
-    )
+def is_ambiguous(request: Message) -> bool:
+    """Whether its `id` could mean another thing after a reconnect: a latest run, or an old name."""
+    if isinstance(request, WatchSessionRequest):
+        return request.follow and request.until_end and not re.fullmatch(r"(run|task)-\d+", request.id)
+    return isinstance(request, RenameSessionRequest)
+
+
+def pinned(request: Any, session: Session) -> Any:
+    request = deepcopy(request)
+    request.id = session.runs[-1] if isinstance(request, WatchSessionRequest) else session.id
+    return request
 
 
 def cursor_for(request: Message) -> Cursor:

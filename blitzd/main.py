@@ -91,6 +91,8 @@ class _Life:
         faulthandler.enable(self._evidence)
         _start_logging(home, to_stderr=not self._supervised)
         os.chdir("/")
+        if self._supervised:
+            _hide_pipe()
 
         # Imported late: the transport must be set up before grpc loads, and a supervisor needs neither.
         import asyncio
@@ -167,11 +169,18 @@ def _tell_client(status: str, message: str = "") -> None:
         click.echo(json.dumps({"status": status, "message": message}))
 
 
+def _hide_pipe() -> None:
+    """The supervisor reads our output to its end, which a child that inherited it would put off."""
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    os.close(nowhere)
+
+
 def _detach() -> None:
     _tell_client("OK")
-    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-        os.dup2(nowhere.fileno(), sys.stdout.fileno())
-        os.dup2(nowhere.fileno(), sys.stderr.fileno())
+    os.dup2(1, sys.stdout.fileno(), inheritable=False)
 
 
 def _tell_systemd(address: str) -> None:
