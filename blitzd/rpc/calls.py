@@ -15,6 +15,7 @@ from blitz.v1.events_pb2 import Event
 from blitzd.core.busy import Busy
 from blitzd.core.locks import KeyedLocks
 from blitzd.core.wallet import Wallet
+from blitzd.rpc.outages import Outages
 from blitzd.store.database import Database
 from blitzd.store.queries import Queries
 
@@ -33,7 +34,7 @@ class Guard(grpc.aio.ServerInterceptor):
 
     def __init__(self, busy: Busy, wallet: Wallet, database: Database) -> None:
         self._wallet = wallet
-        self._database = database
+        self._outages = Outages(database)
         self._busy = busy
 
     async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], details: Any) -> Any:
@@ -42,13 +43,14 @@ class Guard(grpc.aio.ServerInterceptor):
             return handler
 
         async def unary(request: Message, context: Context) -> Any:
-            async with self._serving(request, context):
+            async with self._serving(request, context), self._outages.around(details.method):
                 # A client that hangs up must not leave a change half made.
-                return await asyncio.shield(handler.unary_unary(request, context))
+                return self._outages.amend(await asyncio.shield(handler.unary_unary(request, context)))
 
         async def stream(request: Message, context: Context) -> None:
             async with (
                 self._serving(request, context),
+                self._outages.around(details.method),
                 aclosing(handler.unary_stream(request, context)) as responses,
             ):
                 async for response in responses:

@@ -12,6 +12,8 @@ from blitzd.library.instructions import read_instructions
 from blitzd.models.registry import Models
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
+from blitzd.store import copies
+from blitzd.store.database import Database
 from blitzd.system.sandbox.backend import SandboxUnavailableError, find_backend
 from blitzd.system.sandbox.bubblewrap import Bubblewrap
 from blitzd.system.workspace import Shell
@@ -33,6 +35,17 @@ async def diagnose(shell: Shell, home: Home, models: Models) -> list[Finding]:
     paths = ", ".join(str(instruction.path) for instruction in instructions)
     findings += _warned("instructions", paths or "no AGENTS.md here", warnings)
     return [*findings, await _git(shell), _ripgrep(shell), _disk(home)]
+
+
+def diagnose_database(database: Database) -> list[Finding]:
+    path = database.path
+    accounts = [copies.account_of(aside, path) for aside in copies.damaged(path)]
+    findings = _warned("database", str(path), [f"{each} Delete it to end this warning." for each in accounts])
+    if database.stall.done():
+        detail = f"all runs stand still: {database.stall.result()}"
+        stalled = Finding(name="database", status=Health.PROBLEM, detail=detail)
+        return [stalled, *findings] if accounts else [stalled]
+    return findings
 
 
 def _warned(name: str, detail: str, warnings: list[str]) -> list[Finding]:

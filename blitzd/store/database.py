@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sqlite3
+import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from itertools import groupby
@@ -12,37 +13,48 @@ from typing import Any, Self
 import aiosqlite
 
 from blitz.errors import BlitzError
-from blitzd.store.schema import MIGRATIONS
+from blitzd.store import copies, faults
+from blitzd.store.opening import PATIENCE_SECONDS, prepare
 
 logger = logging.getLogger(__name__)
 
 Statement = tuple[str, Sequence[object]]
 
+_RETRY_SECONDS = 0.1
+
 
 class Database:
     def __init__(self, path: Path, writer: aiosqlite.Connection, reader: aiosqlite.Connection) -> None:
-        self._path = path
+        self.path = path
         self._writer = writer
         self._reader = reader
         self._queued: list[Statement] = []
         self._next_commit: asyncio.Future[None] | None = None
         self._committing: asyncio.Task[None] | None = None
+        self._outwaits_stalls = True
+        self.stall: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        """Set, to the cause and the remedy, while writes are held up. Replaced when they go on."""
         self.broken: asyncio.Future[BlitzError] = asyncio.get_running_loop().create_future()
-        """Set when a write fails. Memory is then ahead of the disk, so the daemon must exit."""
+        """Set when no write can succeed any more. Memory is ahead of the disk, so the daemon must exit."""
 
     @classmethod
     async def open(cls, path: Path) -> Self:
-        try:
-            async with AsyncExitStack() as stack:
-                writer = await stack.enter_async_context(aiosqlite.connect(path, isolation_level=None))
-                await _prepare(writer, path)
-                reader = await aiosqlite.connect(path, isolation_level=None)
-                stack.pop_all()
-        except sqlite3.Error as error:
-            raise BlitzError(f"can't open {path}: {error}. To start afresh, move it aside.") from error
+        await asyncio.to_thread(prepare, path)
+        async with AsyncExitStack() as stack:
+            writer = await stack.enter_async_context(
+                aiosqlite.connect(path, isolation_level=None, timeout=_RETRY_SECONDS)
+            )
+            await writer.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
+            reader = await aiosqlite.connect(path, isolation_level=None)
+            stack.pop_all()
         return cls(path, writer, reader)
 
+    def wind_down(self) -> None:
+        """The daemon is stopping, so from now on a stall fails the writes that it holds up."""
+        self._outwaits_stalls = False
+
     async def close(self) -> None:
+        self.wind_down()
         if self._committing:
             await self._committing
         await self._reader.close()
@@ -50,12 +62,18 @@ class Database:
 
     async def read(self, sql: str, *parameters: object) -> list[Any]:
         """The rows of a query, which sees all that is committed and nothing else."""
-        return list(await self._reader.execute_fetchall(sql, parameters))
+        try:
+            return list(await self._reader.execute_fetchall(sql, parameters))
+        except sqlite3.Error as error:
+            if faults.is_damage(error):
+                raise self._break(error) from error
+            raise
 
     def write(self, *statements: Statement) -> asyncio.Future[None]:
         """Queue statements, to be committed in order. Those queued with no await between commit as one.
 
-        The future is set once they are on disk. Cancelling it does not take them back.
+        The future is set once they are on disk, however long a full disk or a lock holds them up.
+        Cancelling it does not take them back.
         """
         self._queued += statements
         if self._next_commit is None:
@@ -67,13 +85,30 @@ class Database:
     async def _commit_queued(self) -> None:
         while committed := self._next_commit:
             statements, self._queued, self._next_commit = self._queued, [], None
-            if statements and not self.broken.done():
-                await self._commit(statements)
+            if statements:
+                await self._persist(statements)
             if self.broken.done():
                 committed.set_exception(self.broken.result())
             else:
                 committed.set_result(None)
         self._committing = None
+
+    async def _persist(self, statements: list[Statement]) -> None:
+        began = time.monotonic()
+        while not self.broken.done():
+            try:
+                await self._commit(statements)
+            except Exception as error:
+                if not (obstacle := faults.obstacle(error, self.path)):
+                    self._break(error)
+                elif time.monotonic() - began > PATIENCE_SECONDS:
+                    self._stand_still(obstacle)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                if self.stall.done():
+                    logger.info("writes go on")
+                    self.stall = asyncio.get_running_loop().create_future()
+                return
 
     async def _commit(self, statements: list[Statement]) -> None:
         try:
@@ -81,19 +116,25 @@ class Database:
             for sql, same in groupby(statements, key=lambda statement: statement[0]):
                 await self._writer.executemany(sql, [parameters for _, parameters in same])
             await self._writer.execute("COMMIT")
-        except Exception as error:
-            logger.exception("a commit failed")
+        except sqlite3.Error:
+            await self._writer.rollback()
+            raise
+
+    def _stand_still(self, obstacle: str) -> None:
+        if not self.stall.done():
+            logger.warning("writes are held up: %s", obstacle)
+            self.stall.set_result(obstacle)
+        if not self._outwaits_stalls and not self.broken.done():
             self.broken.set_result(
-                BlitzError(f"can't write to {self._path}: {error}. Mend that, then resume your runs.")
+                BlitzError(f"{obstacle} The daemon has stopped. Runs go on from their last stored step.")
             )
 
-
-async def _prepare(connection: aiosqlite.Connection, path: Path) -> None:
-    [(version,)] = await connection.execute_fetchall("PRAGMA user_version")
-    if version > len(MIGRATIONS):
-        raise BlitzError(f"{path} was written by a newer Blitz. Upgrade Blitz to open it.")
-    await connection.executescript(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-    )
-    for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
-        await connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+    def _break(self, error: Exception) -> BlitzError:
+        if not self.broken.done():
+            logger.error("the database failed", exc_info=error)
+            self.broken.set_result(
+                copies.set_aside(self.path)
+                if faults.is_damage(error)
+                else BlitzError(f"can't write to {self.path}: {error}. Mend that, then start Blitz again.")
+            )
+        return self.broken.result()

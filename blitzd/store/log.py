@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from blitz.errors import NotFoundError
+from blitz.paths import Home
 from blitzd.store.database import Database
 from blitzd.store.feed import Feed
 from blitzd.store.journal import Fold, Journal
@@ -20,7 +21,14 @@ class Store:
     @classmethod
     async def open(cls, path: Path) -> Self:
         database = await Database.open(path)
-        return cls(database, dict(await database.read("SELECT kind, last FROM counters")))
+        try:
+            counters = dict(await database.read("SELECT kind, last FROM counters"))
+        except BaseException:
+            await database.close()
+            raise
+        # A database that is new, or restored from a backup, does not know of every session's folder.
+        counters["s"] = max(counters.get("s", 0), _last_folder(Home(path.parent)))
+        return cls(database, counters)
 
     def new_id(self, kind: Literal["s", "run", "task", "req"]) -> str:
         """The next id of a kind. The count is stored no later than anything that uses it."""
@@ -44,3 +52,8 @@ class Store:
     async def delete_session(self, session: str) -> None:
         await self.database.write(("DELETE FROM sessions WHERE id = ?", (session,)))
         self.feed.committed(session)
+
+
+def _last_folder(home: Home) -> int:
+    numbers = (folder.name.removeprefix("s-") for folder in home.session("s-1").parent.glob("s-*"))
+    return max((int(number) for number in numbers if number.isdecimal()), default=0)

@@ -1,0 +1,65 @@
+"""Making the database's file ready for this version, or refusing it. This blocks."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from blitz.errors import BlitzError
+from blitzd.store import copies, faults
+from blitzd.store.schema import MIGRATIONS
+
+PATIENCE_SECONDS = 2
+"""How long a write may be held up before anyone is told."""
+
+
+def prepare(path: Path) -> None:
+    """A damaged file gives way to a new one. The first client to call is told of that."""
+    try:
+        try:
+            _prepare(path)
+        except copies.DamagedError:
+            _prepare(path)
+    except (sqlite3.Error, OSError) as error:
+        cause = faults.obstacle(error, path) or f"can't open {path} ({error}). Mend that, or move it aside."
+        raise BlitzError(f"{cause} Nothing in it was changed.") from error
+
+
+def _prepare(path: Path) -> None:
+    wal = Path(f"{path}-wal")
+    has_wal = path.exists() and wal.exists() and wal.stat().st_size > 0
+    # SQLite would take it for a new database, and delete the -wal.
+    if has_wal and path.stat().st_size == 0:
+        raise copies.set_aside(path)
+    try:
+        # A connection that may write folds the -wal into the file as it closes.
+        with closing(_connect(path, "ro" if has_wal else "rwc")) as connection:
+            [(version,)] = connection.execute("PRAGMA user_version")
+            if version > len(MIGRATIONS):
+                raise BlitzError(f"{path} was written by a newer Blitz. Upgrade Blitz to open it.")
+            connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        with closing(_connect(path, "rw")) as connection:
+            _migrate(connection, path, version)
+    except sqlite3.Error as error:
+        if faults.is_damage(error):
+            raise copies.set_aside(path) from error
+        raise
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    address = f"{path.absolute().as_uri()}?mode={mode}"
+    return sqlite3.connect(address, uri=True, isolation_level=None, timeout=PATIENCE_SECONDS)
+
+
+def _migrate(connection: sqlite3.Connection, path: Path, version: int) -> None:
+    """With nothing to migrate it still writes, so that a lock or a full disk shows now."""
+    if 0 < version < len(MIGRATIONS):
+        try:
+            copies.back_up(connection, path, version)
+        except OSError as error:
+            raise BlitzError(
+                f"can't back up {path} before upgrading it ({error}). Mend that. Nothing in it was changed."
+            ) from error
+    connection.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; BEGIN IMMEDIATE;"
+        f"{''.join(MIGRATIONS[version:])} PRAGMA user_version = {len(MIGRATIONS)}; COMMIT;"
+    )
