@@ -14,6 +14,7 @@ from blitzd.store.queries import Queries
 from blitzd.store.worktrees import Entry
 from blitzd.system.workspace import Shell
 from blitzd.system.worktrees.finding import Finder
+from blitzd.system.worktrees.intents import Intents, Step
 from blitzd.system.worktrees.landings import Landing
 from blitzd.system.worktrees.merging import Merge
 
@@ -30,6 +31,10 @@ class WorktreeService(WorktreeServiceServicer):
     @property
     def _finder(self) -> Finder:
         return self.worktrees.finder
+
+    @property
+    def _intents(self) -> Intents:
+        return self.worktrees.intents
 
     async def ListWorktrees(
         self, request: pb.ListWorktreesRequest, context: Context
@@ -67,7 +72,8 @@ class WorktreeService(WorktreeServiceServicer):
                     request.resolve,
                 )
                 if request.resolve:
-                    await merge.hand_over(message)
+                    async with self._intents.during(found.worktree, Step(kind="hand over", head=merge.head)):
+                        await merge.hand_over(message)
             else:
                 tip, commit = await merge.commits(message, squash=request.squash)
                 if await self._passes(merge, commit, shell, response):
@@ -81,7 +87,8 @@ class WorktreeService(WorktreeServiceServicer):
         async with self._finder.idle(await self._finder.named(request.name, shell), shell) as found:
             if found.record.empty:
                 raise ConflictError(f"{found.record.name} has no changes, so there is nothing to push.")
-            remote, said = await found.worktree.push(await self.worktrees.message(found.worktree))
+            async with self._intents.during(found.worktree, Step(kind="commit")):
+                remote, said = await found.worktree.push(await self.worktrees.message(found.worktree))
             return pb.PushWorktreeResponse(worktree=found.record, remote=remote, said=said)
 
     async def RemoveWorktree(
@@ -111,8 +118,7 @@ class WorktreeService(WorktreeServiceServicer):
                     f"{name} has work that is not merged. Run `blitz worktrees merge {name}`, or add "
                     "--force, which saves the work to a ref."
                 )
-            await found.worktree.remove(found.work)
-            await self.worktrees.table.forget(found.record.path)
+            await self.worktrees.remove(found.worktree, found.work)
             saved = found.worktree.removed_ref if unmerged else None
             return pb.RemoveWorktreeResponse(worktree=found.record, saved=saved)
 
@@ -120,7 +126,9 @@ class WorktreeService(WorktreeServiceServicer):
         record, gain = response.worktree, await merge.gain()
         if await merge.brings_other_commits():
             response.warnings.append(f"{record.name} also brought the commits that it was cut from.")
-        await merge.apply(landing)
+        step = Step(kind="merge", target=merge.branch, head=merge.head, landing=landing)
+        async with self._intents.during(merge.worktree, step):
+            await merge.apply(landing)
         await self.worktrees.table.settle(record.path, True)
         response.commit, record.merged = landing.commit, True
         record.files, record.added, record.removed = len(gain.files), gain.added, gain.removed
@@ -136,7 +144,7 @@ class WorktreeService(WorktreeServiceServicer):
             if not run.check_passed:
                 response.warnings.append(f"{run.id} never passed its check, `{run.check.command}`.")
             return True
-        async with merge.scratch(commit) as scratch:
+        async with self._intents.during(merge.worktree, Step(kind="check")), merge.scratch(commit) as scratch:
             passed, output = await self.verify(shell, scratch, run.check.command)
         response.check, response.check_passed = run.check.command, passed
         response.check_output = "" if passed else sendable(output[-_CHECK_OUTPUT_CHARACTERS:])

@@ -11,7 +11,7 @@ from blitz.words import Access
 from blitzd.runs.checks import run_command
 from blitzd.runs.confinement import confine
 from blitzd.runs.setup import scrubbed_environment
-from blitzd.runs.worktrees import Worktrees
+from blitzd.runs.worktrees import CHECK_PREFIX, Worktrees
 from blitzd.settings.layers import load_settings
 from blitzd.system.outputs import Outputs
 from blitzd.system.place import Place
@@ -31,7 +31,9 @@ class Verifier:
         settings, root = layered.settings, Path(scratch.path)
         confinement = await (await confine(shell, layered, Choices(), self.home)).around(root)
         env = await self.worktrees.environment(scratch, scrubbed_environment(shell, settings))
-        folder = tempfile.TemporaryDirectory(dir=self.home.root, prefix="check-", ignore_cleanup_errors=True)
+        folder = tempfile.TemporaryDirectory(
+            dir=self.home.root, prefix=CHECK_PREFIX, ignore_cleanup_errors=True
+        )
         enclosure, outputs = Enclosure(Path(folder.name, "tmp")), Outputs(Path(folder.name, "outputs"))
         place = Place(root, env, outputs, Processes(), {}, 0, confinement.sandbox(enclosure))
         try:

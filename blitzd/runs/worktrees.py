@@ -1,8 +1,9 @@
 """The worktrees of runs: planned at admission, made when the run starts, and kept until removed."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -14,20 +15,26 @@ from blitzd.core.locks import KeyedLocks
 from blitzd.store.log import Store
 from blitzd.store.worktrees import WorktreeTable
 from blitzd.system.workspace import Shell
-from blitzd.system.worktrees import commits, making, planning
+from blitzd.system.worktrees import commits, folders, making, planning
 from blitzd.system.worktrees.environment import environment_for
 from blitzd.system.worktrees.finding import Finder
-from blitzd.system.worktrees.folders import folder_of
 from blitzd.system.worktrees.git import Git
+from blitzd.system.worktrees.intents import Intent, Intents, Step
 from blitzd.system.worktrees.landings import Landing
+from blitzd.system.worktrees.mending import mend
 from blitzd.system.worktrees.messages import commit_message
 from blitzd.system.worktrees.snapshots import Changes
-from blitzd.system.worktrees.worktree import REMOVED, Worktree
+from blitzd.system.worktrees.worktree import REMOVED, Work, Worktree
 
 __all__ = ["Changes", "Verify", "Worktrees"]
 
+logger = logging.getLogger(__name__)
+
 Verify = Callable[[Shell, Checkout, str], Awaitable[tuple[bool, str]]]
 """Runs the set-up command and then a check in a scratch checkout. Says whether it passed, and its output."""
+
+CHECK_PREFIX = "check-"
+"""Of the folders in the home that hold the output of a merge's check."""
 
 _BRANCHES = "refs/heads/blitz/"
 _LEFT_BEHIND = "Your uncommitted changes are not in the worktree. To bring them, add --include-changes."
@@ -39,6 +46,7 @@ class Worktrees:
         self.locks = KeyedLocks()
         """By path. Held while a worktree is made, merged or removed."""
         self.finder = Finder(home, self.table, store.queries, self.locks)
+        self.intents = Intents(home.root / "intents")
         self._home = home
         self._queries = store.queries
         self._planned: dict[Path, str] = {}
@@ -64,6 +72,17 @@ class Worktrees:
 
     async def recover(self) -> None:
         """Finish or take back what an earlier daemon left half done."""
+        for note in self.intents.left():
+            try:
+                await mend(Intent.model_validate_json(note.read_bytes()), self.table)
+            except Exception:
+                logger.exception("can't mend what %s describes", note)
+            # Kept for a later start, it could undo work that is done meanwhile.
+            with suppress(OSError):
+                note.unlink()
+        for folder in self._home.root.glob(f"{CHECK_PREFIX}*"):
+            with suppress(OSError):
+                await asyncio.to_thread(folders.delete, folder)
 
     def hold(self, checkout: Checkout) -> None:
         """Keep the name of one that an earlier daemon planned."""
@@ -89,11 +108,27 @@ class Worktrees:
             if not known:
                 await self._refuse_if_reused(checkout)
             is_there = await asyncio.to_thread(path.exists) and (known or await making.is_whole(git, path))
-            if not is_there:
-                source = (await self._source(shell, None))[0] if include_changes and not known else None
+            worktree = Worktree(checkout, git, None)
+            if is_there:
+                if after and not known:
+                    checkout.base = await git.commit_of(worktree.ref) or checkout.base
+                await self.table.record(checkout, run)
+                return checkout, not known
+            source = (await self._source(shell, None))[0] if include_changes and not known else None
+            step = Step(
+                kind="rebuild" if known else "make", cuts_branch=not await git.commit_of(worktree.ref)
+            )
+            async with self.intents.during(worktree, step):
                 await self._make(git, checkout, source, None if known else after)
-            await self.table.record(checkout, run)
-            return checkout, not (is_there and known)
+                await self.table.record(checkout, run)
+            return checkout, True
+
+    async def remove(self, worktree: Worktree, work: Work) -> None:
+        """Its last state stays at its `removed_ref`. The caller holds its lock."""
+        await worktree.save(work)
+        async with self.intents.during(worktree, Step(kind="remove")):
+            await worktree.discard()
+            await self.table.forget(worktree.checkout.path)
 
     async def changes(self, checkout: Checkout, env: Mapping[str, str]) -> Changes:
         """Commits, edits and untracked files, against the base."""
@@ -111,7 +146,8 @@ class Worktrees:
             worktree = await self._open(checkout, env)
             if worktree.git is None:
                 return (await worktree.work()).parents[0]
-            return await worktree.commit(await self.message(worktree))
+            async with self.intents.during(worktree, Step(kind="commit")):
+                return await worktree.commit(await self.message(worktree))
 
     async def environment(self, checkout: Checkout, env: Mapping[str, str]) -> dict[str, str]:
         """`env`, changed so that commands find the worktree's code and not the main checkout's."""
@@ -151,7 +187,7 @@ class Worktrees:
         return worktree.git or worktree.repository, within.workspace
 
     async def _reserve(self, git: Git, asked: NewWorktree, hint: str) -> tuple[str, Path]:
-        folder = folder_of(self._home, git.common)
+        folder = folders.folder_of(self._home, git.common)
         # A plan that is made meanwhile leaves `_planned`, and may be too late for the reads below.
         held = dict(self._planned)
         refs = (await git.text("for-each-ref", "--format=%(refname)", _BRANCHES, REMOVED)).lower().split()

@@ -33,6 +33,7 @@ class Shadow:
         """At most how many bytes were written since it was last measured."""
         self._lock = threading.Lock()
         self._users_index: int | None = None
+        self._is_inherited = folder.exists()
         # A daemon that was killed leaves the indexes of its calls.
         for stale in folder.glob("call-*"):
             stale.unlink()
@@ -40,15 +41,12 @@ class Shadow:
     def baseline(self, git: Git, repository: Repository, also: set[str], limit: int) -> Baseline:
         """Catch up with the files, and hold on to that state of them. `also` counts even if ignored."""
         with self._lock:
-            if not (self.folder / "HEAD").exists():
-                git.init()
-                repository.lend_objects(git)
-                self._users_index = None
-            try:
-                return self._catch_up(git, repository, also, limit)
-            except SnapshotError:
-                self._delete_if_idle()
-                raise
+            if self._is_inherited:
+                self._is_inherited = False
+                # An earlier daemon may have died while writing any file here. Then it is built afresh.
+                with suppress(SnapshotError, json.JSONDecodeError):
+                    return self._baseline(git, repository, also, limit)
+            return self._baseline(git, repository, also, limit)
 
     def size(self) -> int:
         """What it costs in disk, so without what it shares with the user's repository."""
@@ -68,6 +66,17 @@ class Shadow:
             return self._delete_if_idle()
         finally:
             self._lock.release()
+
+    def _baseline(self, git: Git, repository: Repository, also: set[str], limit: int) -> Baseline:
+        if not (self.folder / "HEAD").exists():
+            git.init()
+            repository.lend_objects(git)
+            self._users_index = None
+        try:
+            return self._catch_up(git, repository, also, limit)
+        except (SnapshotError, json.JSONDecodeError):
+            self._delete_if_idle()
+            raise
 
     def _delete_if_idle(self) -> bool:
         if any(self.folder.glob("call-*")):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable
@@ -23,6 +24,25 @@ def record_of(common: Path, tree: Path) -> Path | None:
         if real((pointer.parent / small_text(pointer).strip()).parent) == real(tree):
             return pointer.parent
     return None
+
+
+def clear_leftovers(common: Path, tree: Path, refs: Iterable[str]) -> None:
+    """What a git that was killed leaves of a worktree of ours: locks, and a record that points nowhere."""
+    record = record_of(common, tree)
+    for lock in [*(record.glob("*.lock") if record else ()), *(common / f"{ref}.lock" for ref in refs)]:
+        lock.unlink(missing_ok=True)
+    for other in common.glob("worktrees/*"):
+        if re.fullmatch(rf"{re.escape(tree.name)}\d*", other.name) and not small_text(other / "gitdir"):
+            delete(other)
+
+
+def delete_at_once(tree: Path) -> None:
+    """It is whole or gone at every moment, so half of it is never taken for an agent's work."""
+    doomed = tree.with_name(f"_deleting-{tree.name}")
+    delete(doomed)
+    with contextlib.suppress(FileNotFoundError):
+        tree.rename(doomed)
+    delete(doomed)
 
 
 def delete(folder: Path) -> None:

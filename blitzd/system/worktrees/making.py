@@ -76,7 +76,7 @@ async def make_on_branch(
 
 async def unmake(repository: Git, path: Path) -> None:
     try:
-        await asyncio.to_thread(folders.delete, path)
+        await asyncio.to_thread(folders.delete_at_once, path)
         async with _records[str(repository.common)]:
             if record := await asyncio.to_thread(folders.record_of, repository.common, path):
                 await asyncio.to_thread(folders.delete, record)

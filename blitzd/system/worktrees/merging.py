@@ -83,7 +83,7 @@ class Merge:
     async def scratch(self, commit: str) -> AsyncIterator[Checkout]:
         """A checkout of `commit`, for as long as it takes to test it."""
         own = self.worktree.checkout
-        path = Path(own.path).with_name(f"_merging-{Path(own.path).name}")
+        path = scratch_of(own)
         try:
             await making.make(self._git, path, commit)
             yield Checkout(
@@ -119,12 +119,7 @@ class Merge:
         await worktree.advance(await worktree.tip(self.work, message))
         theirs = await worktree.as_target(self.head, worktree.ref)
         marked = await commits.merge_trees(self._git, worktree.ref, theirs)
-        await worktree.git.raw("read-tree", "--reset", "-u", marked.tree)
-        dropped = [f"0 {'0' * len(marked.tree)} 0\t{path}" for path in commits.paths_of(marked.stages)]
-        entries = join_paths([*dropped, *marked.stages])
-        await worktree.git.raw("update-index", "-z", "--index-info", input=entries)
-        await worktree.git.raw("update-ref", "--no-deref", _AS_LEFT, marked.tree)
-        await worktree.git.raw("update-ref", "--no-deref", "MERGE_HEAD", self.head)
+        await leave_marked(worktree.git, marked, self.head)
 
     async def _move(self, landing: Landing) -> None:
         git = self._git.with_env(LC_ALL="C", GIT_REFLOG_ACTION=f"merge {self.worktree.checkout.branch}")
@@ -139,6 +134,20 @@ class Merge:
             raise ConflictError(f"git refused the merge ({moved.complaint}). Mend that, then merge again.")
         await self.worktree.advance(landing.tip)
         await landing.write(self._git, self.worktree.merged_ref)
+
+
+def scratch_of(checkout: Checkout) -> Path:
+    return Path(checkout.path).with_name(f"_merging-{Path(checkout.path).name}")
+
+
+async def leave_marked(git: Git, marked: Merged, head: str) -> None:
+    """Put a worktree in the state that `git merge` leaves when it meets conflicts."""
+    await git.raw("read-tree", "--reset", "-u", marked.tree)
+    dropped = [f"0 {'0' * len(marked.tree)} 0\t{path}" for path in commits.paths_of(marked.stages)]
+    entries = join_paths([*dropped, *marked.stages])
+    await git.raw("update-index", "-z", "--index-info", input=entries)
+    await git.raw("update-ref", "--no-deref", _AS_LEFT, marked.tree)
+    await git.raw("update-ref", "--no-deref", "MERGE_HEAD", head)
 
 
 async def _target(git: Git, checkout: Checkout) -> tuple[str, str]:

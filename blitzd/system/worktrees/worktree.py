@@ -162,12 +162,14 @@ class Worktree:
         said = [line[7:].strip() for line in pushed.err.splitlines() if line.startswith("remote:")]
         return remote, sendable("\n".join(filter(None, said)))
 
-    async def remove(self, work: Work) -> None:
-        """Its last state stays at `removed_ref`."""
+    async def save(self, work: Work) -> None:
+        """Keep its last state at `removed_ref`."""
         if work.obstacle:
             raise ConflictError(work.obstacle)
         tip = await self.trial_tip(work)
         await self.repository.raw("update-ref", "--create-reflog", self.removed_ref, tip)
+
+    async def discard(self) -> None:
         await making.unmake(self.repository, Path(self.checkout.path))
         await making.delete_branch(self.repository, self.checkout.branch)
 
