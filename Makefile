@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-live bench lint format proto lock clean
+.PHONY: demo test test-live bench soak lint format proto lock clean
 
 demo: $(READY)
 	@$(BIN)/blitz demo
@@ -15,6 +15,9 @@ test-live: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.git_costs
+
+soak: $(READY)
+	$(BIN)/python -m tests.soak.soak $(SOAK)
 
 lint: $(READY)
 	$(BIN)/ruff check .
