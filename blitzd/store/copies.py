@@ -69,6 +69,6 @@ def account_of(aside: Path, path: Path) -> str:
         f"the database was damaged, so it is set aside as {aside}, and Blitz goes on with an empty one. "
         "Its runs are over; your files, worktrees and branches are as they were. "
         f"{f'The newest backup is {newest}' if newest else 'There is no backup'}. "
-        f"To salvage it: `sqlite3 {shlex.quote(str(aside))} .recover | sqlite3 saved.db`, then "
-        f"`blitz daemon stop`, and move saved.db to {path}."
+        f"To salvage it: `sqlite3 -readonly {shlex.quote(str(aside))} '.clone saved.db'`, give saved.db "
+        f"the same `PRAGMA user_version`, run `blitz daemon stop`, and move saved.db to {path}."
     )

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from blitz.errors import BlitzError
+from blitz.errors import BlitzError, UnavailableError
 from blitzd.store import copies, faults
 from blitzd.store.schema import MIGRATIONS
 
@@ -20,8 +20,12 @@ def prepare(path: Path) -> None:
         except copies.DamagedError:
             _prepare(path)
     except (sqlite3.Error, OSError) as error:
-        cause = faults.obstacle(error, path) or f"can't open {path} ({error}). Mend that, or move it aside."
-        raise BlitzError(f"{cause} Nothing in it was changed.") from error
+        if obstacle := faults.obstacle(error, path):
+            # On this error the supervisor keeps trying, so runs go on once it clears.
+            raise UnavailableError(f"{obstacle} The database is unchanged.") from error
+        raise BlitzError(
+            f"can't open {path} ({error}). It is unchanged; mend that, or move it aside."
+        ) from error
 
 
 def _prepare(path: Path) -> None:

@@ -101,7 +101,7 @@ async def test_a_newer_database_is_refused_untouched_and_garbage_is_set_aside(fr
     told = await fresh.cli("agents")
     [aside, aside_wal] = sorted(fresh.home.root.glob("blitz-damaged-*[bl]"))
     assert (aside.read_bytes(), aside_wal.read_bytes()) == (b"not a database" * 100, b"nor a log" * 100)
-    assert (told.code, [str(each) in told.err for each in (aside, backup, ".recover")]) == (1, [True] * 3)
+    assert (told.code, [str(each) in told.err for each in (aside, backup, ".clone")]) == (1, [True] * 3)
     run = await fresh.run(model=script(fresh, ["Hello."]))
     assert (run.state, run.session) == ("done", "s-42")
     assert str(aside) in (await database_finding(fresh)).detail

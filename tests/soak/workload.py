@@ -22,7 +22,10 @@ def model_playing(blitz, name, replies):
 def add_agents(blitz):
     for name in ("awaited", "aside"):
         replies = [_reply(_effect(f"{name}-1", "sleep 0.3")), _reply(_effect(f"{name}-2")), "Did it."]
-        blitz.agent(name, f"description: Helps.\nmodel: {model_playing(blitz, name, replies)}")
+        blitz.agent(
+            name,
+            f"description: Helps.\ntools: [run_shell_command]\nmodel: {model_playing(blitz, name, replies)}",
+        )
 
 
 async def start_run(blitz, number, random, rounds):
