@@ -50,9 +50,11 @@ def faults_of_run(log, run, tasks):
     started = bodies(events, "task_started")
     if len(started) != 2 or len(tasks) != 2:
         yield f"{run.id} started {len(started)} tasks and has {len(tasks)}, not 2"
+    delivered = [events[seq - 1] for each in bodies(events, "messages_delivered") for seq in each.messages]
+    # The end of an awaited task is its call's result, and must not come as a report too.
     for task in started:
         ends = sum(ended.task == task.task for ended in bodies(events, "task_ended"))
-        reports = sum(message.task == task.task for message in bodies(events, "message_queued"))
+        reports = sum(message.task == task.task for message in bodies(delivered, "message_queued"))
         if (ends, reports) != (1, int(task.background)):
             yield f"{run.id} has {ends} ends and {reports} reports of {task.task}"
 
