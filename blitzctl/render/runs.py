@@ -1,5 +1,6 @@
 """Runs, for a glance."""
 
+from blitz.words import Reason
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -76,6 +77,8 @@ def summary_of(run: Run) -> str:
 def next_step(run: Run) -> str:
     if waits_for_person(run):
         return "It waits for you: blitz inbox"
+    if run.reason == Reason.CREDENTIALS:
+        return key_hint(run)
     if run.state not in ENDED:
         return (
             f"{run.id} goes on. Follow it with `blitz attach {run.id}`, or end it with `blitz stop {run.id}`."
@@ -87,6 +90,10 @@ def next_step(run: Run) -> str:
     if run.worktree and Path(run.worktree).exists():
         return f"To review it: blitz worktrees diff {run.id}\nTo take it: blitz worktrees merge {run.id}"
     return ""
+
+
+def key_hint(run: Run) -> str:
+    return f"{run.id} waits for the key that it began with. See the end of `blitz logs {run.id}`."
 
 
 def _how_to_go_on(run: Run) -> str:
