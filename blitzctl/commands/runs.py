@@ -8,11 +8,11 @@ import click
 
 from blitz.durations import format_duration
 from blitz.v1.run_service_pb2 import GetRunRequest, ListRunsRequest, StopRunRequest, WatchRunsRequest
-from blitz.words import ENDED
+from blitz.words import ENDED, Reason
 from blitzctl.commands.common import Duration, complete_runs, connect, examples, json_option, run_argument
 from blitzctl.exits import NEEDS_PERSON, exit_code, worst
 from blitzctl.render.json import print_json
-from blitzctl.render.runs import print_run, print_runs, summary_of, waits_for_person
+from blitzctl.render.runs import key_hint, print_run, print_runs, summary_of, waits_for_person
 from blitzctl.render.text import complain, hint, out, paint, safe
 
 _LONGEST_ALARM = 10**8
@@ -42,6 +42,8 @@ def agents(everything: bool, as_json: bool) -> None:
         if waiting := sum(run.open_requests for run in runs if not run.parent):
             requests = "1 request waits" if waiting == 1 else f"{waiting} requests wait"
             out(f"\n{paint(f'{requests}: blitz inbox', 'yellow')}")
+        if keyless := next((run for run in runs if run.reason == Reason.CREDENTIALS), None):
+            out(f"\n{paint(key_hint(keyless), 'yellow')}")
 
 
 @click.command(epilog=examples("blitz show run-3", "blitz show run-3 --json"))
@@ -80,11 +82,12 @@ def wait(references: Sequence[str], timeout: float | None, no_input: bool, as_js
             runs[change.run.id] = run = change.run
             if run.state in ENDED and not as_json:
                 out(summary_of(run) + (f"\n  {safe(run.error)}" if run.error else ""))
-            elif waits_for_person(run):
+            elif waits_for_person(run) or run.reason == Reason.CREDENTIALS:
                 if run.id not in told:
-                    hint(f"{run.id} waits for a person: blitz inbox")
+                    asks = f"{run.id} waits for a person: blitz inbox"
+                    hint(asks if waits_for_person(run) else key_hint(run))
                 told.add(run.id)
-                if blocked := no_input:
+                if blocked := no_input and waits_for_person(run):
                     break
     if as_json:
         print_json(next(iter(runs.values())) if len(references) == 1 else runs.values())

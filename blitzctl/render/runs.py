@@ -1,6 +1,5 @@
 """Runs, for a glance."""
 
-from blitz.words import Reason
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from blitz.durations import format_duration
 from blitz.text import one_line
 from blitz.v1.types_pb2 import Run
-from blitz.words import ENDED, State
+from blitz.words import ENDED, Reason, State
 from blitzctl.render.attempts import attempts_table
 from blitzctl.render.table import Cell, print_fields, print_table
 from blitzctl.render.text import count, out, paint, safe

@@ -16,6 +16,7 @@ from blitz.v1.events_pb2 import RequestOpened, RunEnded, RunStateChanged
 from blitz.words import Reason
 from blitzd.core.events import Body
 from blitzd.runs.posts import Post
+from blitzd.system.offspring import marked
 from blitzd.system.programs import find_program
 from blitzd.system.workspace import Shell
 
@@ -86,7 +87,7 @@ class Notifier:
         try:
             process = await asyncio.create_subprocess_exec(
                 *argv,
-                env=env,
+                env=marked(env),
                 cwd="/",
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,

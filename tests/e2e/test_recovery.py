@@ -74,7 +74,7 @@ async def test_a_run_waits_for_its_key_and_keeps_its_environment_and_its_spend(f
     assert "waits for SHOP_LLM" in other.out
     assert (await fresh.get("run-1")).reason == "credentials"
 
-    await fresh.cli("doctor", env={"ANY_NAME": KEY})
+    await fresh.cli("agents", env={"ANY_NAME": KEY})
 
     run = await fresh.end("run-1")
     assert (run.result, fresh.read("seen")) == ("Whole.", "kept,\n")

@@ -53,6 +53,7 @@ class Installation:
             "TERM": "xterm",
             "BLITZ_SANDBOX": "" if sandbox_works() else "off",
             "GIT_CONFIG_NOSYSTEM": "1",
+            "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/no-bus",
             "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
         }
 
