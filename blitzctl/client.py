@@ -2,11 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from blitz import transport
+from blitz.errors import StalledError
+from blitzctl.render.text import warn
 
 # isort: split
 import grpc
@@ -71,6 +73,8 @@ class Client:
         self.spend = SpendServiceStub(channel)
         self.undo = UndoServiceStub(channel)
         self.worktrees = WorktreeServiceStub(channel)
+        self.warn: Callable[[str], None] = warn
+        """Told of trouble that a watch outwaits."""
         self.link = Link(self.home, self.socket, self.daemon, is_local=self.is_local, autostart=autostart)
 
     def __enter__(self) -> Self:
@@ -100,6 +104,7 @@ class Client:
     ) -> Iterator[Received]:
         """If the daemon goes away, the stream goes on with the next one from where it was."""
         cursor, outage = cursor_for(self._pinned(request)), Outage()
+        told = None
         while (rest := cursor.rest()) is not None:
             self.link.reach(outage)
             responses, opened = method(rest), time.monotonic()
@@ -111,6 +116,10 @@ class Client:
                     yield from cursor.take(response)
                 break
             except grpc.RpcError as error:
+                if error.code().name == StalledError.status and cursor.is_watch:
+                    if told != (told := error.details() or ""):
+                        self.warn(told)
+                    continue
                 self._note_drop(error)
                 time.sleep(outage.pause(held=time.monotonic() - opened))
             finally:

@@ -76,6 +76,7 @@ class Cursor:
     def __init__(self, request: Any) -> None:
         self._request = deepcopy(request)
         self._held: list[Any] = []
+        self.is_watch: bool = request.DESCRIPTOR.name.startswith("Watch")
 
     def rest(self) -> Any:
         """The request for what is still to come, or None if nothing is."""
@@ -167,7 +168,7 @@ def is_ambiguous(request: Message) -> bool:
 
 def pinned(request: Any, session: Session) -> Any:
     request = deepcopy(request)
-    request.id = session.runs[-1] if isinstance(request, WatchSessionRequest) else session.id
+    request.id = session.runs[-1] if isinstance(request, WatchSessionRequest) and session.runs else session.id
     return request
 
 

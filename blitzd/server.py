@@ -100,7 +100,8 @@ async def serve(
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
 
     store = await Store.open(home.database)
-    keys, clock, live = KeyStore(home), Clock(), LiveRuns(store.database)
+    keys, live = KeyStore(home), LiveRuns(store.database)
+    clock = Clock(is_held_up=lambda: store.database.stall.done())
     models, sessions, inbox = Models(keys, clock), Sessions(store, home), Inbox(store)
     library, once = Library(home), Once(store.queries)
     budget = Budget()
@@ -152,6 +153,7 @@ async def serve(
             reasons.append(asyncio.create_task(busy.until_idle_for(settings.daemon.idle_timeout)))
         await asyncio.wait(reasons, return_when=asyncio.FIRST_COMPLETED)
         logger.info("blitzd is stopping")
+        store.database.wind_down()
     if store.database.broken.done():
         raise store.database.broken.result()
 

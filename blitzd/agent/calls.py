@@ -56,7 +56,7 @@ class Toolbox:
         if (cut := self.transcript.started.get(call.id)) and not cut.repeatable:
             await self.log.append(_unknown(cut))
             return None
-        require_root(self.clearance.place)
+        require_root(self.clearance.place.root)
         started = ToolStarted(call=call.id, tool=call.tool)
         try:
             tool = parse_call(call, self.tools)

@@ -11,7 +11,9 @@ _FROZEN_SECONDS = 1.0
 class Clock:
     """It must be read at every tick for as long as it matters, since it takes a longer gap for a freeze."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_held_up: Callable[[], bool] = lambda: False) -> None:
+        """`is_held_up`: no run can work just now."""
+        self._is_held_up = is_held_up
         self._awake = 0.0
         self._sleepers: set[Callable[[], None]] = set()
         self.wind()
@@ -24,7 +26,8 @@ class Clock:
         # The monotonic clock stands still while the machine sleeps, but not under SIGSTOP.
         gap, gap_on_wall = time.monotonic() - self._last, time.time() - self._last_on_wall
         self.wind()
-        self._awake += gap if gap < _FROZEN_SECONDS else TICK_SECONDS
+        if not self._is_held_up():
+            self._awake += gap if gap < _FROZEN_SECONDS else TICK_SECONDS
         if max(gap, gap_on_wall) >= _FROZEN_SECONDS:
             for wake in self._sleepers:
                 wake()

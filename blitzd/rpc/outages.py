@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from google.protobuf.message import Message
 
-from blitz.errors import BlitzError
+from blitz.errors import BlitzError, StalledError
 from blitz.v1.daemon_service_pb2 import DiagnoseResponse
 from blitz.v1.run_service_pb2 import GetRunResponse
 from blitz.words import ENDED
@@ -33,8 +33,6 @@ class Outages:
     async def around(self, path: str) -> AsyncIterator[None]:
         """`path` is a call's, as gRPC has it."""
         service, method = path.rpartition(".")[2].split("/")
-        if method == "Shutdown":
-            self._database.wind_down()
         if service not in _STORING_SERVICES:
             yield
             return
@@ -92,4 +90,4 @@ class Outages:
 
 
 def _stalled(obstacle: str, fate: str) -> BlitzError:
-    return BlitzError(f"{obstacle} {_STILL} {fate}".strip())
+    return StalledError(f"{obstacle} {_STILL} {fate}".strip())

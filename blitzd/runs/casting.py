@@ -42,7 +42,7 @@ class Casting:
     def agent(self, last: str | None) -> Agent:
         """`last` is the agent of the session's last run."""
         if self.order.recovered:
-            return self.catalogue.require(self.order.recovered.agent)
+            return self.order.recovered.agent
         name = (self.chosen.agent or self.settings.blitz.default_agent).lower()
         if name == last and not self.order.choices.agent and name not in self.catalogue.files:
             self.notices.append(f"The file of the agent {name} is gone, so the session carries on as blitz.")
@@ -101,7 +101,7 @@ class Casting:
             if tool not in tools and tool.name not in agent.disallowed_tools
         ]
         if self.settings.agents.as_tools and InvokeAgent in tools:
-            others = [other for other in self.catalogue.agents.values() if other is not agent]
+            others = [other for other in self.catalogue.agents.values() if other.name != agent.name]
             if len(others) > _MOST_AGENT_TOOLS:
                 self.notices.append(f"Only the first {_MOST_AGENT_TOOLS} agents are offered as tools.")
             offered = (agent_as_tool(other.name, other.description) for other in others[:_MOST_AGENT_TOOLS])

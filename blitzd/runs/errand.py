@@ -75,7 +75,7 @@ class Errand:
         )
         while True:
             await loop.work()
-            require_root(ground.place)
+            require_root(ground.place.root)
             await self._await_tasks(or_message=True)
             if not transcript.undelivered and self._is_check_in(transcript.said):
                 try:

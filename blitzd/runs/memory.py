@@ -101,6 +101,8 @@ class Memory:
                 self.has_processes = True
             case ev.RunRecovered():
                 self.has_processes = False
+            case ev.RunEnded():
+                self.has_processes &= self.configured.interactive
 
     def _track_answers(self, event: ev.Event) -> None:
         match body := body_of(event):

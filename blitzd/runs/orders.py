@@ -6,14 +6,23 @@ from dataclasses import dataclass, field
 from blitz.errors import UsageError
 from blitz.v1.events_pb2 import Mandate
 from blitz.v1.run_service_pb2 import NewWorktree
-from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits, Run
+from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits
 from blitz.words import Mode
+from blitzd.library.agents import Agent
 from blitzd.system.workspace import Shell
 
 MAX_DEPTH = 3
 """How deep tasks may nest."""
 
 _MOST_ATTEMPTS = 10
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """What a run keeps across a restart, whatever has been edited or pinned since."""
+
+    agent: Agent
+    model: str
 
 
 @dataclass(frozen=True)
@@ -40,8 +49,7 @@ class Order:
     best_of: int = 0
     models: Sequence[str] = ()
     """What the attempts of a best-of run take in turn."""
-    recovered: Run | None = None
-    """The run as an earlier daemon left it. It keeps its agent, model and worktree."""
+    recovered: Recovered | None = None
 
     def __post_init__(self) -> None:
         if self.check and not self.check.command.strip():

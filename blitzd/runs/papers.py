@@ -1,6 +1,7 @@
 """What a run needs to go on after a restart, and its log does not hold. It is stored, so it only grows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -10,10 +11,11 @@ from blitz.fingerprints import fingerprint
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Choices
 from blitzd.core.model import Source
-from blitzd.runs.orders import Order
+from blitzd.library.agents import Agent
+from blitzd.runs.orders import Order, Recovered
 from blitzd.runs.posts import Post, is_capped
 from blitzd.runs.setup import Setup
-from blitzd.system.environment import looks_secret
+from blitzd.system.environment import looks_secret, without
 from blitzd.system.workspace import Shell
 
 # A shorter value, such as "1" or "true", turns up in other variables by chance.
@@ -27,6 +29,8 @@ class Worktree(BaseModel):
 
 
 class Papers(BaseModel):
+    agent: Agent = Agent("")
+    """Less its text, since the log has the prompt that was made of that."""
     directory: str = "/"
     env: Mapping[str, str] = {}
     """The caller's, less its secrets."""
@@ -47,8 +51,9 @@ class Papers(BaseModel):
         secret = _secret_names(setup)
         keys = [name for name in secret if name.endswith("_API_KEY") or name in setup.settings.key_variables]
         return cls(
+            agent=replace(setup.agent, text="", prompt=""),
             directory=str(order.shell.directory),
-            env={name: value for name, value in env.items() if name not in secret},
+            env=without(env, secret),
             needs=list({each: None for each in setup.sources if each.stored or each.variable in secret}),
             spares=[Source(name, fingerprint(env[name])) for name in keys],
             lost=sorted(secret.intersection(setup.command_env)),
@@ -77,23 +82,20 @@ class Papers(BaseModel):
             check=memory.check,
             best_of=run.best_of,
             models=self.models,
-            recovered=run,
+            recovered=Recovered(self.agent, run.model),
         )
 
 
 def _secret_names(setup: Setup) -> set[str]:
-    """Those that look secret, and any other that holds a copy of a key."""
+    """Those that look secret, and any other that holds a copy of one."""
     env, named = setup.order.shell.env, setup.settings.key_variables
     secret = {name for name, value in env.items() if value and (name in named or looks_secret(name, value))}
-    keys = [
-        env[each.variable].strip() for each in setup.sources if each.variable in secret and not each.stored
-    ]
+    values = [env[name].strip() for name in secret]
+    # The path of a key's file is part of many an innocent variable.
+    copied = [value for value in values if len(value) >= _SHORTEST_SECRET and not value.startswith("/")]
     stored = {each.fingerprint for each in setup.sources if each.stored}
     return secret | {
         name
         for name, value in env.items()
-        if len(value) >= _SHORTEST_SECRET
-        and (
-            fingerprint(value) in stored or any(len(key) >= _SHORTEST_SECRET and key in value for key in keys)
-        )
+        if any(each in value for each in copied) or (stored and fingerprint(value) in stored)
     }

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
 
 from blitz.errors import BlitzError
 from blitz.paths import Home
-from blitz.v1.events_pb2 import MessageQueued, RunEnded, RunRecovered, UsageRecorded
+from blitz.v1.events_pb2 import MessageQueued, RunEnded, RunRecovered, TaskEnded, UsageRecorded
 from blitz.words import Reason, Sender, State
 from blitzd.core.events import Body
 from blitzd.runs.orders import Order
@@ -19,10 +22,11 @@ from blitzd.runs.sessions import Session
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
 from blitzd.store.live_runs import LeftOver, LiveRuns
+from blitzd.tools.delegation import report_of
 
 logger = logging.getLogger(__name__)
 
-_PROCESSES_GONE = "Blitz was restarted, which ended your background processes. Start any that you still need."
+_PROCESSES_GONE = "Blitz was restarted, so none of your background processes runs. Start any that you need."
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,7 @@ class Recovery:
                 raise
             except Exception as error:
                 logger.exception("the log of %s can't be read", left.run)
-                message = f"its log can't be read ({type(error).__name__}). See `blitz daemon logs`."
-                await self.live.write_off(left.run, message)
+                await self._write_off(left.run, error)
         runners = [(self._revive(each), each) for each in found.values()]
         # Those that held a slot get theirs back, ahead of any that were queued before them.
         for state in (State.RUNNING, State.QUEUED):
@@ -66,7 +69,10 @@ class Recovery:
 
     async def _load(self, left: LeftOver, earlier: dict[str, _Found]) -> _Found:
         admission = self.means.admission
-        papers = Papers.model_validate_json(left.papers or "{}")
+        try:
+            papers = Papers.model_validate_json(left.papers or "")
+        except ValidationError:
+            papers, left = Papers(), replace(left, papers=None)
         post = await find_post(left.run, admission.store.queries, admission.sessions)
         parent = earlier.get(post.run.parent)
         post = replace(post, parent=parent.post if parent else post.parent, awaited=papers.awaited)
@@ -76,6 +82,17 @@ class Recovery:
         except BlitzError:
             return _Found(left, post, papers, order, self.settings)
         return _Found(left, post, papers, order, layered.settings)
+
+    async def _write_off(self, run_id: str, error: Exception) -> None:
+        admission = self.means.admission
+        message = f"its log can't be read ({type(error).__name__}). See `blitz daemon logs`."
+        run = await self.live.write_off(run_id, message)
+        # A parent's log may be as unreadable, and is then written off in its own turn.
+        with suppress(Exception):
+            parent = await find_post(run.parent, admission.store.queries, admission.sessions)
+            for above in (parent, *parent.ancestors()):
+                above.note(TaskEnded(task=run.id, agent=run.agent, state=run.state, reason=run.reason))
+            parent.note(MessageQueued(sender=Sender.TASK, task=run.id, text=report_of(run, "", "")))
 
     def _revive(self, found: _Found) -> Runner:
         post, order, admission = found.post, found.order, self.means.admission
@@ -102,7 +119,7 @@ def _loose_ends(session: Session) -> list[Body]:
 
 def _failure_of(left: LeftOver) -> RunEnded | None:
     if left.papers is None:
-        error = "an older daemon died while it worked."
+        error = "the daemon died while it worked, and what it needs to go on by itself was not kept."
     elif left.strikes >= MOST_STRIKES:
         error = f"its recovery crashed the daemon {MOST_STRIKES} times in a row. See `blitz daemon logs`."
     else:

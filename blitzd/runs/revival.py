@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from blitz.errors import BlitzError
 from blitz.v1.events_pb2 import RunEnded
@@ -20,6 +21,7 @@ from blitzd.runs.rekeying import lack_notice, regain
 from blitzd.runs.runner import Runner
 from blitzd.runs.setup import Setup
 from blitzd.settings.keys import KeyStore
+from blitzd.system.place import require_root
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,11 @@ class Revival:
         return errand
 
     def _require_workspace(self) -> None:
-        if not (workspace := self.order.shell.workspace).is_dir():
-            message = f"{workspace}, where it worked, is gone. Restore it, then resume."
-            raise RunEndError(State.FAILED, Reason.SETUP, message)
+        require_root(self.order.shell.workspace)
+        post = self.runner.post
+        # Rebuilt from its branch, it would lack what the model believes that it has written there.
+        if post.run.worktree and post.run.turns and post.session.memory.has_run:
+            require_root(Path(post.run.worktree))
 
     def _wait_for(self, lacking: Sequence[Source]) -> None:
         log = self.runner.log
@@ -81,6 +85,6 @@ class Revival:
         except BlitzError as error:
             message = f"it can't go on after the daemon's restart: {error}"
             raise RunEndError(State.FAILED, Reason.SETUP, message) from error
-        # Its agent's file may have been edited since, which must not widen a run under way.
+        # Settings and upgrades add tools, which the model has not been told of.
         offered = {spec.name for spec in session.transcript.system.tools}
         return replace(setup, tools=[tool for tool in setup.tools if tool.name in offered])

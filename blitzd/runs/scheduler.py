@@ -88,7 +88,9 @@ class Scheduler:
     def launch(self, post: Post, log: RunLog, setup: Setup, spawn: Spawn) -> None:
         """The run's first state is logged before this returns."""
         logger.info("%s starts in %s with %s", post.id, post.session.id, setup.configured.model)
-        self._shared.live.add(post.id, Papers.of(setup, awaited=post.awaited).model_dump_json())
+        self._shared.live.add(
+            post.id, Papers.of(setup, awaited=post.awaited).model_dump_json(exclude_unset=True)
+        )
         runner = self.enlist(post, log, setup.settings)
         errand = self.errand(runner, setup, spawn)
         errand.begin()

@@ -158,7 +158,8 @@ class Auth(Table):
 
 class Daemon(Table):
     idle_timeout: Duration = 3600
-    stop_timeout: Duration = 10
+    # Clients, systemd and launchd wait only so long for it to leave.
+    stop_timeout: Annotated[Duration, Field(le=40)] = 10
     keep_awake: bool = True
 
 

@@ -13,6 +13,7 @@ from blitz.errors import BlitzError
 logger = logging.getLogger(__name__)
 
 _UNTOLD = ".untold"
+_FORGET_LIVE_RUNS = "PRAGMA secure_delete = ON; DELETE FROM live_runs;"
 
 
 class DamagedError(BlitzError):
@@ -27,6 +28,8 @@ def back_up(connection: sqlite3.Connection, path: Path, version: int) -> None:
     try:
         with closing(sqlite3.connect(draft)) as copy:
             connection.backup(copy)
+            # Or restoring it would take runs up from an old log, and repeat what they have done since.
+            copy.executescript(_FORGET_LIVE_RUNS if version > 1 else "")
         draft.replace(backup)
     finally:
         draft.unlink(missing_ok=True)

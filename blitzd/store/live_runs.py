@@ -15,7 +15,7 @@ from blitzd.store.rows import record_row
 class LeftOver:
     run: str
     papers: str | None
-    """None if it was started by a version that kept none."""
+    """None if it was started by a version that kept none, or comes from a backup."""
     worked_seconds: float
     ending: RunEnded | None
     strikes: int
@@ -57,7 +57,7 @@ class LiveRuns:
             for run, papers, worked, ending, strikes in rows
         ]
 
-    async def write_off(self, run_id: str, error: str) -> None:
+    async def write_off(self, run_id: str, error: str) -> Run:
         """List a run as failed whose log can't be read, and so can't be added to."""
         [(record,)] = await self._read("SELECT record FROM runs WHERE id = ?", run_id)
         run = Run.FromString(record)
@@ -70,3 +70,4 @@ class LiveRuns:
             ),
             ("DELETE FROM live_runs WHERE run = ?", (run_id,)),
         )
+        return run

@@ -48,10 +48,14 @@ def command_environment(
         for name, value in caller.items()
         if name not in allow and (name in secrets or name in _TERMINAL or looks_secret(name, value))
     }
-    if any(name.startswith("GIT_CONFIG_VALUE_") for name in dropped):
+    return without(caller, dropped) | _UNATTENDED
+
+
+def without(env: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
+    if any(name.startswith("GIT_CONFIG_VALUE_") for name in names):
         # Git refuses to run when one of the values that this counts is missing.
-        dropped.add("GIT_CONFIG_COUNT")
-    return {name: value for name, value in caller.items() if name not in dropped} | _UNATTENDED
+        names = {*names, "GIT_CONFIG_COUNT"}
+    return {name: value for name, value in env.items() if name not in names}
 
 
 def looks_secret(name: str, value: str) -> bool:

@@ -79,10 +79,10 @@ class Place:
         return ToolError(f"{path} leads outside the workspace, {self.root}. Use a path inside it.")
 
 
-def require_root(place: Place) -> None:
-    if not place.root.is_dir():
+def require_root(root: Path) -> None:
+    if not root.is_dir():
         raise RunEndError(
-            State.FAILED, Reason.SETUP, f"{place.root}, where it worked, is gone. Restore it, then resume."
+            State.FAILED, Reason.SETUP, f"{root}, where it worked, is gone. Restore it, then resume."
         )
 
 

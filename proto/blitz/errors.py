@@ -35,6 +35,12 @@ class UnavailableError(BlitzError):
     status = "UNAVAILABLE"
 
 
+class StalledError(BlitzError):
+    """The daemon can't store anything for now, so its runs stand still."""
+
+    status = "RESOURCE_EXHAUSTED"
+
+
 def error_type(status: str) -> type[BlitzError]:
     """The error that a gRPC status name stands for."""
     return next((kind for kind in BlitzError.__subclasses__() if kind.status == status), BlitzError)

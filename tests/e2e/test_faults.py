@@ -16,6 +16,7 @@ from blitz.v1.run_service_pb2 import ListRunsRequest
 from blitzd.store import opening
 from blitzd.store.database import Database
 from blitzd.store.schema import MIGRATIONS
+from tests.support.blitz import finish, read_until
 
 ASKS = [{"calls": [{"tool": "run_shell_command", "arguments": {"command": "echo x >> count"}}]}, "Done."]
 
@@ -131,17 +132,21 @@ async def test_damage_that_is_met_later_sets_the_file_aside(tmp_path, reads):
 async def test_runs_outwait_a_full_disk_and_people_are_told(fresh):
     run, request = await waiting_run(fresh)
 
+    waiter = await fresh.spawn("wait", run)
+    await waiter.stderr.readline()
+
     with no_room(fresh.installation.daemon):
-        answer, wait = await asyncio.gather(fresh.answer(request), fresh.end(run), return_exceptions=True)
+        with pytest.raises(BlitzError, match="still under way"):
+            await fresh.answer(request)
+        await read_until(waiter.stderr, "stand still")
         with pytest.raises(BlitzError, match=r"Free some space.*did nothing"):
             await fresh.start(model=script(fresh, ASKS))
         with pytest.raises(BlitzError, match="stand still"):
             list(fresh.client.stream(fresh.client.runs.ListRuns, ListRunsRequest()))
-        assert ("still under way" in str(answer), "stand still" in str(wait)) == (True, True)
         assert (await database_finding(fresh)).status == "problem"
         assert not (fresh.workspace / "count").exists()
 
-    assert ((await fresh.end(run)).state, fresh.read("count")) == ("done", "x\n")
+    assert ((await finish(waiter)).code, fresh.read("count")) == (0, "x\n")
     assert query(fresh.home.database, "SELECT id FROM runs") == [(run,)]
 
 

@@ -249,3 +249,43 @@ async def test_the_machine_is_kept_awake_only_while_a_run_works(fresh, tmp_path)
         assert (await asyncio.to_thread(inhibitor.readline)).startswith(("--what=idle ", "-i "))
         await fresh.stop("run-1")
         assert await asyncio.to_thread(inhibitor.read) == ""
+
+
+async def test_a_restart_neither_widens_an_agent_nor_rebuilds_its_worktree_nor_breaks_its_git(fresh):
+    fresh.write("a.txt", "a")
+    fresh.commit_all()
+    fresh.agent("held", "tools: Bash(git status), ask_user_question")
+    scripted(
+        fresh, [using("ask_user_question", question="Well?"), shell("touch ran"), shell("git status"), "Ok."]
+    )
+    header = {"COUNT": "1", "KEY_0": "http.extraHeader", "VALUE_0": f"Authorization: Bearer {KEY}"}
+    fresh.env |= {f"GIT_CONFIG_{name}": value for name, value in header.items()}
+    fresh.env |= {"OTHER_API_KEY": "other-0123456789", "HEADERS": "x: other-0123456789"}
+    await fresh.cli("--bg", "--agent", "held", "--permission-mode", "bypass", "go")
+    await fresh.cli("--bg", "--worktree", "go")
+    requests = [await fresh.request(run) for run in ("run-1", "run-2")]
+    fresh.agent("held", "tools: Bash, ask_user_question")
+    subprocess.run(["rm", "-rf", (await fresh.get("run-2")).worktree], check=True)
+
+    await crash(fresh)
+
+    assert not any(b"0123456789" in path.read_bytes() for path in fresh.home.root.glob("blitz.db*"))
+    for request in requests:
+        await fresh.answer(request.id, "answered", text="Yes.")
+    assert [(await fresh.end(run)).reason for run in ("run-1", "run-2")] == ["", "setup"]
+    assert [call.status for call in await fresh.events("run-1", "tool_finished")] == ["ok", "refused", "ok"]
+
+
+async def test_a_task_whose_log_cannot_be_read_fails_and_its_parent_is_told(fresh):
+    fresh.agent("aide", f"model: {script(fresh, [FOR_EVER], 'aide')}\ntools: []")
+    scripted(
+        fresh, [using("invoke_agent", agent_name="aide", prompt="help", background=True), "Waiting.", "Told."]
+    )
+    await fresh.cli("--bg", "go")
+    await fresh.until("run-1", "waiting", "tasks")
+    await fresh.cli("daemon", "stop")
+    with closing(sqlite3.connect(fresh.home.database)) as database, database:
+        database.execute("UPDATE events SET event = x'ff' WHERE session = 's-2' AND seq = 3")
+
+    assert (await fresh.cli("wait", "run-1", "--json")).json["result"] == "Told."
+    assert "can't be read" in (await fresh.get("task-1")).error
