@@ -45,6 +45,7 @@ from blitzd.rpc.undo import UndoService
 from blitzd.rpc.worktrees import WorktreeService
 from blitzd.runs.admission import Admission
 from blitzd.runs.budget import Budget
+from blitzd.runs.choosing import Chooser
 from blitzd.runs.ground import Groundwork
 from blitzd.runs.inbox import Inbox
 from blitzd.runs.probation import Probation
@@ -123,9 +124,9 @@ async def serve(
     add_PermissionServiceServicer_to_server(PermissionService(home, library), server)
     add_RequestServiceServicer_to_server(RequestService(home, store.queries, inbox, once), server)
     add_RunServiceServicer_to_server(RunService(store, sessions, scheduler, admission, once), server)
-    add_SessionServiceServicer_to_server(SessionService(store, sessions), server)
+    add_SessionServiceServicer_to_server(SessionService(store, sessions, Chooser(admission), once), server)
     add_SettingsServiceServicer_to_server(SettingsService(home), server)
-    add_UndoServiceServicer_to_server(UndoService(home, store, sessions, snapshots), server)
+    add_UndoServiceServicer_to_server(UndoService(home, store, sessions, snapshots, worktrees), server)
     add_WorktreeServiceServicer_to_server(
         WorktreeService(worktrees, store.queries, Verifier(home, worktrees)), server
     )

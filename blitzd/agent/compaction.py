@@ -75,6 +75,22 @@ class Compactor:
             text = f"The context is {tokens / budget:.0%} full. Older parts will soon be compacted."
             await self.log.append(Notice(level=Level.WARNING, text=text, topic=CONTEXT_TOPIC))
 
+    async def summarize_all(self, keep: str) -> None:
+        """At a person's wish. `keep` is what they said that the summary must hold."""
+        before, through = self._context.tokens, self.log.journal.seq
+        text = "There is nothing to compact yet."
+        if any(map(_is_reply, self._context.entries)):
+            room = max(input_budget(self.model) - self._fixed_tokens, _LEAST_ROOM_TOKENS) * BYTES_PER_TOKEN
+            summary = await self._ask_for_summary(self._context.entries, keep)
+            if not summary:
+                raise RunEndError(
+                    State.FAILED, Reason.MODEL, "the summary was empty, so nothing was compacted."
+                )
+            summary = without_middle(summary, int(room * _SUMMARY))
+            self.log.append(ContextCompacted(method=Method.SUMMARIZE, through_seq=through, summary=summary))
+            text = f"The context went from about {before:,} tokens to {self._context.tokens:,}."
+        await self.log.append(Notice(level=Level.INFO, text=text, topic="compacted"))
+
     async def shrink(self) -> bool:
         """Compact because the provider found the context too long. False if nothing more can go."""
         before, fixed = self._context.size, self._fixed_tokens
@@ -135,15 +151,17 @@ class Compactor:
                 break
         return how
 
-    async def _summarize(self, entries: list[Entry], max_chars: int) -> str:
-        room = int(input_budget(self.summarizer.info) * _COMPACT * BYTES_PER_TOKEN) - len(_SUMMARIZER)
+    async def _ask_for_summary(self, entries: list[Entry], keep: str = "") -> str:
+        system = _SUMMARIZER + (f"\n\nThe user asks that the notes keep this: {keep}" if keep else "")
+        room = int(input_budget(self.summarizer.info) * _COMPACT * BYTES_PER_TOKEN) - len(system)
         told = without_middle("\n\n".join(without_middle(_told(entry), room // 4) for entry in entries), room)
-        prompt = Prompt(_SUMMARIZER, [UserMessage(told)], [], self.summarizer.info.max_tokens)
+        prompt = Prompt(system, [UserMessage(told)], [], self.summarizer.info.max_tokens)
+        reply = await self.asker.ask(self.summarizer, prompt, "summary", len((system + told).encode()))
+        return reply.text.strip()
+
+    async def _summarize(self, entries: list[Entry], max_chars: int) -> str:
         try:
-            reply = await self.asker.ask(
-                self.summarizer, prompt, "summary", len((_SUMMARIZER + told).encode())
-            )
-            summary, fault = reply.text.strip(), "it was empty."
+            summary, fault = await self._ask_for_summary(entries), "it was empty."
         except ModelError as error:
             summary, fault = "", str(error)
         if not summary:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -109,3 +109,8 @@ async def in_parts(items: AsyncIterator[Item]) -> AsyncIterator[list[Item]]:
             yield part
             part, size = [], 0
     yield part
+
+
+def text_in_parts(text: str) -> Iterator[str]:
+    size = _PART_BYTES // 4
+    return (text[start : start + size] for start in range(0, len(text), size))

@@ -4,14 +4,14 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from blitz.errors import NotFoundError
+from blitz.errors import NotFoundError, UsageError
 from blitz.v1 import run_service_pb2 as pb
 from blitz.v1.events_pb2 import Event, RunEnded
 from blitz.v1.run_service_pb2_grpc import RunServiceServicer
 from blitz.words import Mode, Reason, State
 from blitzd.rpc.calls import Context, Once, in_parts
 from blitzd.runs.admission import Admission, Admitted
-from blitzd.runs.letters import Writing
+from blitzd.runs.letters import COMPACT, Writing
 from blitzd.runs.orders import Order
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.sessions import Sessions
@@ -90,8 +90,12 @@ class RunService(RunServiceServicer):
             check=request.check if request.HasField("check") else None,
             best_of=request.best_of,
             models=request.models,
+            compact=request.compact,
         )
-        writing = Writing(request.prompt, request.input)
+        if request.compact and (in_worktree or not request.WhichOneof("target")):
+            raise UsageError("a compaction is of a session as it is. Name one, and ask for no worktree.")
+        prompt = f"{COMPACT} {request.prompt}".strip() if request.compact else request.prompt
+        writing = Writing(prompt, request.input)
         if request.HasField("conversation"):
             async with self.sessions.claim(request.conversation) as session:
                 if session is None:

@@ -6,16 +6,54 @@ from dataclasses import dataclass
 
 from blitz.v1 import session_service_pb2 as pb
 from blitz.v1.session_service_pb2_grpc import SessionServiceServicer
-from blitzd.rpc.calls import Context, in_parts
+from blitzd.rpc.calls import Context, Once, in_parts
+from blitzd.runs.choosing import Chooser
 from blitzd.runs.sessions import Sessions
 from blitzd.store.log import Store
 from blitzd.store.watching import watch_session
+from blitzd.system.workspace import Shell
 
 
 @dataclass(frozen=True)
 class SessionService(SessionServiceServicer):
     store: Store
     sessions: Sessions
+    chooser: Chooser
+    once: Once
+
+    async def CreateSession(
+        self, request: pb.CreateSessionRequest, context: Context
+    ) -> pb.CreateSessionResponse:
+        shell, key = Shell.of(request.caller), request.idempotency_key
+        name = request.name if request.HasField("name") else None
+        async with self.once.earlier(key) as event:
+            made = event.session if event else await self.chooser.create(shell, name, request.choices, key)
+        return pb.CreateSessionResponse(session=await self.store.queries.session(made))
+
+    async def ForkSession(self, request: pb.ForkSessionRequest, context: Context) -> pb.ForkSessionResponse:
+        original, key = await self.store.queries.session(request.id), request.idempotency_key
+        name = request.name if request.HasField("name") else None
+        async with self.once.earlier(key) as event:
+            made = event.session if event else await self.sessions.fork(original.id, name, key)
+        return pb.ForkSessionResponse(session=await self.store.queries.session(made))
+
+    async def ConfigureSession(
+        self, request: pb.ConfigureSessionRequest, context: Context
+    ) -> pb.ConfigureSessionResponse:
+        session, shell = await self.store.queries.session(request.id), Shell.of(request.caller)
+        async with self.once.earlier(request.idempotency_key) as event:
+            if event:
+                outlook = await self.chooser.outlook(session.id, shell, request.choices)
+            else:
+                outlook = await self.chooser.configure(
+                    session.id, shell, request.choices, request.idempotency_key
+                )
+        return pb.ConfigureSessionResponse(outlook=outlook)
+
+    async def GetOutlook(self, request: pb.GetOutlookRequest, context: Context) -> pb.GetOutlookResponse:
+        session = (await self.store.queries.session(request.id)).id if request.HasField("id") else None
+        outlook = await self.chooser.outlook(session, Shell.of(request.caller), request.choices)
+        return pb.GetOutlookResponse(outlook=outlook)
 
     async def ListSessions(
         self, request: pb.ListSessionsRequest, context: Context
@@ -31,19 +69,20 @@ class SessionService(SessionServiceServicer):
     ) -> AsyncIterator[pb.WatchSessionResponse]:
         queries = self.store.queries
         session = await queries.session(request.id)
-        run = request.id if request.id in session.runs else session.runs[-1]
+        run = request.id if request.id in session.runs else next(reversed(session.runs), None)
+        follow = request.follow and (run is not None or not request.until_end)
         batches = watch_session(
             queries,
             self.store.feed,
             session.id,
             request.after_seq,
-            follow=request.follow,
+            follow=follow,
             until_run=run if request.until_end else None,
         )
         async with aclosing(batches):
             async for events, caught_up in batches:
                 yield pb.WatchSessionResponse(events=events, caught_up=caught_up)
-        if request.follow:
+        if follow and run:
             yield pb.WatchSessionResponse(caught_up=True, ended=await queries.run(run))
 
     async def RenameSession(

@@ -8,7 +8,7 @@ from blitz.errors import BlitzError, ConflictError, UsageError
 from blitz.text import sendable
 from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceServicer
-from blitzd.rpc.calls import Context
+from blitzd.rpc.calls import Context, text_in_parts
 from blitzd.runs.worktrees import Verify, Worktrees
 from blitzd.store.queries import Queries
 from blitzd.store.worktrees import Entry
@@ -18,7 +18,6 @@ from blitzd.system.worktrees.intents import Intents, Step
 from blitzd.system.worktrees.landings import Landing
 from blitzd.system.worktrees.merging import Merge
 
-_PART_CHARACTERS = 2**18
 _CHECK_OUTPUT_CHARACTERS = 8000
 
 
@@ -48,9 +47,8 @@ class WorktreeService(WorktreeServiceServicer):
     ) -> AsyncIterator[pb.DiffWorktreeResponse]:
         shell = Shell.of(request.caller)
         worktree = await self._finder.open(await self._finder.named(request.name, shell), shell)
-        text = await worktree.diff(stat=request.stat)
-        for start in range(0, len(text), _PART_CHARACTERS):
-            yield pb.DiffWorktreeResponse(text=text[start : start + _PART_CHARACTERS])
+        for text in text_in_parts(await worktree.diff(stat=request.stat)):
+            yield pb.DiffWorktreeResponse(text=text)
 
     async def MergeWorktree(
         self, request: pb.MergeWorktreeRequest, context: Context

@@ -68,7 +68,8 @@ class Admission:
                 await runner.log.append(letter.message, *notices(letter.warnings), idempotency_key=key)
                 return Admitted(runner.log.id, after_seq, letter.warnings, started=False)
             await self._require_idle(session)
-            mode = Mode(session.journal.records.latest_run.permission_mode)
+            usual = Mode.ACCEPT_EDITS if order.background else Mode.DEFAULT
+            mode = Mode(session.memory.mode or usual)
             order = replace(order, limits=session.memory.granted, default_mode=mode)
             return await self._start_in(session, order, writing, key)
 
@@ -95,7 +96,7 @@ class Admission:
                 after=await self._still_after(run),
                 capped=is_capped(post.parent),
             )
-            setup = await self._prepare_in(session, order, "")
+            setup = await self.prepare_in(session, order, "")
             self.scheduler.require_open()
             return await self._launch(post, setup, Letter(_RESUMED), key)
 
@@ -117,7 +118,7 @@ class Admission:
         # What goes on in a task's session stays in its tree, under its caps.
         above = session.journal.records.latest_run.parent
         parent = await find_post(above, self.store.queries, self.sessions) if above else None
-        setup = await self._prepare_in(session, replace(order, capped=is_capped(parent)), writing.whole)
+        setup = await self.prepare_in(session, replace(order, capped=is_capped(parent)), writing.whole)
         agents = () if parent or order.best_of else setup.catalogue.files
         letter = await writing.letter(order.shell, agents)
         self.scheduler.require_open()
@@ -142,8 +143,8 @@ class Admission:
                 )
             await runner.ended()
 
-    async def _prepare_in(self, session: Session, order: Order, prompt: str) -> Setup:
-        last, memory = session.journal.records.latest_run, session.memory
+    async def prepare_in(self, session: Session, order: Order, prompt: str) -> Setup:
+        last, memory = session.memory.configured, session.memory
         order = replace(
             order,
             shell=_shell_within(session, order.shell),
@@ -203,5 +204,5 @@ def _shell_within(session: Session, shell: Shell) -> Shell:
         raise ConflictError(
             f"{workspace}, the workspace of {session.id}, is gone. Restore it, or start afresh."
         )
-    directory = Path(session.memory.directory)
+    directory = Path(session.memory.directory or workspace)
     return Shell(directory if directory.is_dir() else workspace, workspace, shell.env)

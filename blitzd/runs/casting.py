@@ -58,7 +58,7 @@ class Casting:
         if self.order.recovered:
             return self._taken(await self._open(self.order.recovered.model, agent))
         pinned = self.catalogue.pins.get(agent.name)
-        if pinned and self.order.choices.model:
+        if pinned and self.order.choices.model and not self.order.mandate.depth:
             self.notices.append(
                 f"{agent.name} is pinned to {pinned} here. To undo that: blitz agent unpin {agent.name}"
             )

@@ -17,6 +17,7 @@ from blitzd.runs.checks import answer_to_failure, run_logged
 from blitzd.runs.contest import Contest
 from blitzd.runs.crew import SUMMONS, Crew
 from blitzd.runs.ground import Ground, Groundwork
+from blitzd.runs.letters import COMPACT
 from blitzd.runs.posts import Post
 from blitzd.runs.setup import Setup
 from blitzd.store.journal import RunLog
@@ -55,6 +56,8 @@ class Errand:
         self._ground = self._ground or await self.groundwork.lay(
             self.post, self.log, self.activity, self.setup
         )
+        if await self._only_compacts(self._ground):
+            return RunEnded(state=State.DONE)
         try:
             await self._summon()
             return await self._converse(self._ground)
@@ -86,6 +89,18 @@ class Errand:
                 await self._check(ground.place)
             if not transcript.undelivered:
                 return ending
+
+    async def _only_compacts(self, ground: Ground) -> bool:
+        """A message that came in meanwhile makes it a run like any other."""
+        memory, transcript = self.post.session.memory, self.post.session.transcript
+        if memory.compaction is None:
+            return False
+        if not memory.has_compacted:
+            keep = memory.compaction.prompt.removeprefix(COMPACT).strip()
+            await self.assemble(ground).compactor.summarize_all(keep)
+        return not (
+            transcript.undelivered or any(e.task_of == self.log.id for e in transcript.context.entries)
+        )
 
     async def _check(self, place: Place) -> None:
         if check := self.setup.order.check:

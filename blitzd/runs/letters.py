@@ -13,6 +13,9 @@ from blitz.words import Sender
 from blitzd.agent.mentions import attach_mentions
 from blitzd.system.workspace import Shell
 
+COMPACT = "/compact"
+"""How the prompt of a compaction starts, so that lists show it for what it is."""
+
 _ADDRESS = re.compile(r"\s*@([\w.-]*\w)[,:]?(?:\s+|\Z)")
 
 

@@ -26,6 +26,8 @@ def task_order(parent: Post, setup: Setup, agent: Agent, *, background: bool, by
         ask=earlier.chosen.ask,
         deny=[*earlier.chosen.deny, *setup.agent.denied],
     )
+    if earlier.chosen.model_for_all:
+        choices.model, choices.model_for_all = earlier.chosen.model, True
     if earlier.chosen.HasField("sandbox"):
         choices.sandbox = earlier.chosen.sandbox
     return Order(

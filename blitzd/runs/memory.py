@@ -7,6 +7,7 @@ from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits, Request
 from blitz.words import Remember, State, Verdict
 from blitzd.core.events import body_of
 from blitzd.core.rules import Rule
+from blitzd.runs.orders import merged
 
 Answers = dict[tuple[str, str], tuple[Request, ev.RequestClosed]]
 """By the call that asked, and the kind of request."""
@@ -33,6 +34,12 @@ class Memory:
         self.reservation: ev.BudgetReserved | None = None
         """For a call that is under way."""
         self.configured = ev.RunConfigured()
+        self.mode = ""
+        self.last_mode = ""
+        """As the last run ended, and so as the model last heard."""
+        self.compaction: ev.RunCreated | None = None
+        """The latest run's start, if it is for a compaction."""
+        self.has_compacted = False
         self.has_run = False
         """The latest run has been out of the queue since it was started or resumed."""
         self.has_processes = False
@@ -50,6 +57,7 @@ class Memory:
 
     def apply(self, event: ev.Event) -> None:
         self._news.set()
+        self._track_choices(event)
         self._track_work(event)
         self._track_progress(event)
         self._track_answers(event)
@@ -60,14 +68,10 @@ class Memory:
                 self.directory, self.granted = body.directory, Limits()
             case ev.RunConfigured():
                 self.granted = self.granted if self.granted.max_turns else body.limits
-                self.chosen = Choices(permission_mode=self.chosen.permission_mode or None)
-                self.chosen.MergeFrom(body.chosen)
                 self.checkout = body.checkout if body.HasField("checkout") else None
                 self.check = body.check if body.HasField("check") else None
             case ev.WorktreeReady():
                 self.checkout, self.worktree_ready = body.checkout, True
-            case ev.ModeChanged(chosen=True):
-                self.chosen.permission_mode = body.permission_mode
             case ev.RunEnded():
                 # From the next run on these come from settings, where the user can remove them again.
                 self.remembered[:] = [rule for rule in self.remembered if rule.source != Remember.ALWAYS]
@@ -77,6 +81,21 @@ class Memory:
                 self.seen.update((file.path, file.digest) for file in body.files if not file.unseen)
             case ev.MessageQueued():
                 self.seen.update((file.path, file.digest) for file in body.attachments if file.digest)
+
+    def _track_choices(self, event: ev.Event) -> None:
+        match body := body_of(event):
+            case ev.RunConfigured():
+                self.chosen = merged(
+                    Choices(permission_mode=self.chosen.permission_mode or None), body.chosen
+                )
+            case ev.ChoicesChanged():
+                self.chosen = merged(self.chosen, body.choices)
+            case ev.ModeChanged():
+                self.mode = body.permission_mode
+                if body.chosen:
+                    self.chosen.permission_mode = body.permission_mode
+            case ev.RunEnded():
+                self.last_mode = self.mode
 
     def _track_work(self, event: ev.Event) -> None:
         match body := body_of(event):
@@ -99,6 +118,10 @@ class Memory:
                 self.started_by[body.origin] = body.task
             case ev.ToolFinished() if body.process:
                 self.has_processes = True
+            case ev.RunCreated():
+                self.compaction, self.has_compacted = body if body.compact else None, False
+            case ev.Notice(topic="compacted"):
+                self.has_compacted = True
             case ev.RunRecovered():
                 self.has_processes = False
             case ev.RunEnded():

@@ -24,8 +24,10 @@ def opening_events(post: Post, setup: Setup, message: MessageQueued) -> list[Bod
         bodies.append(setup.mode)
     if setup.system != session.transcript.system:
         bodies.append(setup.system)
+    if setup.order.compact:
+        return bodies
     bodies.append(message)
-    if reminder := mode_reminder(records.permission_mode, mode, can_leave=ExitPlanMode in setup.tools):
+    if reminder := mode_reminder(session.memory.last_mode, mode, can_leave=ExitPlanMode in setup.tools):
         bodies.append(MessageQueued(sender=Sender.BLITZ, text=reminder))
     return bodies
 
@@ -36,7 +38,7 @@ def notices(warnings: Sequence[str]) -> list[Notice]:
 
 def crowding(post: Post, setup: Setup, live: Iterable[Run]) -> list[str]:
     """A warning if another run may be writing in the same checkout."""
-    is_apart = setup.configured.HasField("checkout") or setup.order.best_of
+    is_apart = setup.configured.HasField("checkout") or setup.order.best_of or setup.order.compact
     if post.parent or is_apart or setup.order.after or setup.mode.permission_mode == Mode.PLAN:
         return []
     workspace = post.session.journal.records.session.workspace
@@ -59,6 +61,7 @@ def _creation(post: Post, setup: Setup, message: MessageQueued) -> list[Body]:
         prompt=message.text,
         directory=str(setup.order.shell.directory),
         after=setup.order.after,
+        compact=setup.order.compact,
         best_of=setup.order.best_of or None,
     )
     if post.parent:

@@ -49,6 +49,7 @@ class Order:
     best_of: int = 0
     models: Sequence[str] = ()
     """What the attempts of a best-of run take in turn."""
+    compact: bool = False
     recovered: Recovered | None = None
 
     def __post_init__(self) -> None:
@@ -58,3 +59,14 @@ class Order:
             raise UsageError(
                 f"--best-of must be from 2 to {_MOST_ATTEMPTS}, and no fewer than the models given."
             )
+
+
+def merged(earlier: Choices, now: Choices) -> Choices:
+    chosen = Choices()
+    chosen.MergeFrom(earlier)
+    if now.HasField("model"):
+        chosen.ClearField("model_for_all")
+    chosen.MergeFrom(now)
+    for rules in (chosen.allow, chosen.ask, chosen.deny):
+        rules[:] = list(dict.fromkeys(rules))
+    return chosen

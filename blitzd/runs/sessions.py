@@ -5,7 +5,7 @@ import re
 import shutil
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -14,7 +14,7 @@ from blitz.errors import ConflictError, UsageError
 from blitz.paths import Home
 from blitz.text import one_line
 from blitz.v1 import types_pb2
-from blitz.v1.events_pb2 import SessionCreated, SessionRenamed
+from blitz.v1.events_pb2 import Fork, SessionCreated, SessionRenamed
 from blitz.words import ENDED
 from blitzd.agent.transcript import Transcript
 from blitzd.core.locks import KeyedLocks
@@ -50,7 +50,7 @@ class Session:
     @property
     def live_run(self) -> str | None:
         run = self.journal.records.latest_run
-        return None if run.state in ENDED else run.id
+        return None if run.state in ENDED else run.id or None
 
 
 class Sessions:
@@ -64,11 +64,11 @@ class Sessions:
         self._locks = KeyedLocks()
         self._names = KeyedLocks()
 
-    def create(self, created: SessionCreated) -> Session:
-        """A new session. Its first run must be logged with no await between, to commit with it."""
+    def create(self, created: SessionCreated, idempotency_key: str = "") -> Session:
+        """A new session. What is logged next with no await between commits with it."""
         transcript, memory = Transcript(), Memory()
         journal = self._store.new_journal([transcript, memory])
-        journal.append(created)
+        journal.append(created, idempotency_key=idempotency_key)
         return self._keep(journal, transcript, memory)
 
     @asynccontextmanager
@@ -92,11 +92,38 @@ class Sessions:
         async with self._names[name]:
             yield await self._store.queries.session_named(name)
 
+    @asynccontextmanager
+    async def free_name(self, name: str | None, taker: str | None = None) -> AsyncIterator[None]:
+        """As `claim`, for a name that must be nobody else's."""
+        async with nullcontext() if name is None else self.claim(name) as owner:
+            if owner not in (None, taker):
+                raise ConflictError(
+                    f"{owner} is already named {one_line(name or '', 80)}. Choose another name."
+                )
+            yield
+
     async def rename(self, session_id: str, name: str) -> None:
-        async with self.claim(name) as owner, self.hold(session_id) as session:
-            if owner not in (None, session_id):
-                raise ConflictError(f"{owner} is already named {one_line(name, 80)}. Choose another name.")
+        async with self.free_name(name, session_id), self.hold(session_id) as session:
             await session.journal.append(SessionRenamed(name=name))
+
+    async def fork(self, session_id: str, name: str | None, idempotency_key: str) -> str:
+        async with self.free_name(name), self.hold(session_id) as original:
+            record = original.journal.records.session
+            if record.parent:
+                raise ConflictError(
+                    f"{session_id} is a task's session. Fork {record.parent}, which is above it."
+                )
+            if run := original.live_run or next(iter(original.memory.live_tasks), None):
+                raise ConflictError(f"{run} is live in {session_id}. Wait for it or stop it, then fork.")
+            last = original.journal.seq
+            await original.journal.append()
+            events = [event async for event in self._store.queries.whole_log(session_id)][1:last]
+            created = SessionCreated(
+                workspace=record.workspace, name=name, fork=Fork(session=session_id, through_seq=last)
+            )
+            copy = self.create(created, idempotency_key)
+            await copy.journal.copy(events)
+            return copy.id
 
     async def delete(self, session_id: str, if_unchanged: types_pb2.Session | None) -> None:
         async with self.hold(session_id) as session:

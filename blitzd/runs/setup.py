@@ -21,7 +21,7 @@ from blitzd.models.registry import Models
 from blitzd.runs.casting import Casting
 from blitzd.runs.confinement import Confinement, confine, rule_warnings
 from blitzd.runs.limits import limits_for
-from blitzd.runs.orders import Order
+from blitzd.runs.orders import Order, merged
 from blitzd.runs.worktrees import Worktrees
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
@@ -79,7 +79,7 @@ class Preparer:
         catalogue = await asyncio.to_thread(self.library.read, shell)
         instructions, instruction_warnings = await asyncio.to_thread(read_instructions, shell)
         settings, general = layered.settings, layered.settings.blitz
-        chosen = _chosen(earlier, order.choices)
+        chosen = merged(earlier, order.choices)
         limits = limits_for(order.limits, general, background=order.background)
         mode = word_of(Mode, chosen.permission_mode or general.permission_mode or order.default_mode)
         agency = word_of(Agency, chosen.agency or general.agency_level)
@@ -186,15 +186,6 @@ def _as_seen_from(checkout: Checkout | None, shell: Shell) -> Shell:
         return shell
     root = Path(checkout.path)
     return Shell(root / shell.directory.relative_to(shell.workspace), root, shell.env)
-
-
-def _chosen(earlier: Choices, now: Choices) -> Choices:
-    chosen = Choices()
-    chosen.MergeFrom(earlier)
-    chosen.MergeFrom(now)
-    for rules in (chosen.allow, chosen.ask, chosen.deny):
-        rules[:] = list(dict.fromkeys(rules))
-    return chosen
 
 
 def _check_bypass(mode: Mode, confinement: Confinement) -> None:

@@ -60,6 +60,14 @@ class Journal:
         ).add_done_callback(lambda _: self._feed.committed(self.session, run if run in changed else None))
         return self._database.write()
 
+    def copy(self, events: Sequence[Event]) -> asyncio.Future[None]:
+        """Take over a fork's events. They keep their numbers, by which they refer to each other."""
+        for event in events:
+            event.session = self.session
+            self.fold(event)
+        rows = (event_row(event, "") for event in events)
+        return self._database.write(record_row(self.records.session), *rows)
+
     @contextmanager
     def draft(self, run: str) -> Iterator[Draft]:
         """Show a reply to watchers while it is being written."""

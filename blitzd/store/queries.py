@@ -73,7 +73,8 @@ class Queries:
 
     async def latest_session(self, workspace: str) -> str | None:
         rows = await self._read(
-            "SELECT id FROM sessions WHERE workspace = ? AND parent IS NULL ORDER BY updated DESC LIMIT 1",
+            """SELECT id FROM sessions WHERE workspace = ? AND parent IS NULL
+            AND EXISTS (SELECT 1 FROM runs WHERE session = sessions.id) ORDER BY updated DESC LIMIT 1""",
             workspace,
         )
         return rows[0][0] if rows else None
@@ -82,13 +83,16 @@ class Queries:
         for (data,) in await self._read(
             "SELECT record FROM sessions WHERE parent IS NULL ORDER BY updated DESC"
         ):
-            yield Session.FromString(data)
+            if (session := Session.FromString(data)).title or session.name:
+                yield session
 
     async def run(self, reference: str) -> Run:
         """The run with this id, or the latest of the session with this id or name."""
         if found := await self.find_run(reference):
             return found
         session = await self.session(reference)
+        if not session.runs:
+            raise NotFoundError(f'{session.id} has no run yet. Start one: `blitz send {session.id} "TEXT"`.')
         if found := await self.find_run(session.runs[-1]):
             return found
         raise await self._missing(reference)

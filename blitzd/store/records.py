@@ -16,15 +16,23 @@ class Records:
         self.runs: dict[str, Run] = {}
         self.open_requests: dict[str, Request] = {}
         self.permission_mode = ""
+        self._copied_through = 0
 
     @property
     def latest_run(self) -> Run:
-        return self.runs[self.session.runs[-1]]
+        """An empty one before the first."""
+        return self.runs[self.session.runs[-1]] if self.session.runs else Run()
 
     def apply(self, event: ev.Event) -> list[Record]:
         """Fold in one event, and return the records that it changed."""
+        if event.HasField("mode_changed"):
+            self.permission_mode = event.mode_changed.permission_mode
+        if event.seq <= self._copied_through:
+            self.session.title = self.session.title or _title(event.run_created)
+            return [self.session]
         match body := body_of(event):
             case ev.SessionCreated():
+                self._copied_through = body.fork.through_seq
                 self.session = Session(
                     id=event.session,
                     name=body.name or None,
@@ -32,6 +40,8 @@ class Records:
                     workspace=body.workspace,
                     cost_usd=0,
                     created_at=event.time,
+                    updated_at=event.time,
+                    forked_from=body.fork.session or None,
                 )
                 return [self.session]
             case ev.SessionRenamed():
@@ -73,7 +83,7 @@ class Records:
             created_at=event.time,
         )
         self.session.runs.append(run.id)
-        self.session.title = self.session.title or one_line(created.prompt, 120)
+        self.session.title = self.session.title or _title(created)
         return [self.session, run]
 
     def _update_run(self, run: Run, event: ev.Event) -> list[Record]:
@@ -96,12 +106,16 @@ class Records:
                 run.limits.CopyFrom(body.limits)
                 run.sandbox, run.needs_person, run.unread_messages = body.sandbox, False, 0
             case ev.ModeChanged():
-                run.permission_mode = self.permission_mode = body.permission_mode
+                run.permission_mode = body.permission_mode
             case ev.ModelReplied() if body.finish not in NOT_A_TURN:
                 run.turns += 1
             case _:
                 return [run] if _add_work(run, body) else []
         return [run]
+
+
+def _title(created: ev.RunCreated) -> str:
+    return one_line(created.prompt, 120)
 
 
 def _add_work(run: Run, body: Body | None) -> bool:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.json_schema import GenerateJsonSchema
@@ -72,6 +72,8 @@ class Tool(BaseModel, ABC):
     """It changes nothing, so it may run beside other such calls."""
     core: ClassVar[bool] = False
     """It is offered even to a model with a small window."""
+    in_plan_mode: ClassVar[Literal["yes", "no", "read-only"]] = "yes"
+    """For listings. It is the gate that decides."""
     waits: ClassVar[bool] = False
     """It only waits for a person or a task, and made again it takes up the same wait."""
 

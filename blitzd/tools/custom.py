@@ -22,6 +22,8 @@ _MAX_ARGUMENT_BYTES = 100 * 1024
 
 
 class CustomCall(Tool):
+    in_plan_mode = "no"
+
     custom: ClassVar[bool] = True
     definition: ClassVar[CustomTool]
     core = True

@@ -34,6 +34,7 @@ class RunShellCommand(Tool):
 
     name = "run_shell_command"
     core = True
+    in_plan_mode = "read-only"
 
     command: str
     timeout_seconds: float | None = Field(

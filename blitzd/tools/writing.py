@@ -16,6 +16,8 @@ _RESULT_CHARACTERS = 64 * 1024
 
 
 class WritingTool(Tool):
+    in_plan_mode = "no"
+
     @abstractmethod
     def plan(self, draft: Draft) -> str:
         """Make the changes in `draft`, and say what was done. Runs in a thread."""

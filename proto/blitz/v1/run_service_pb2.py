@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62litz/v1/run_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xd5\x03\n\x0fStartRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12\"\n\x07\x63hoices\x18\x03 \x01(\x0b\x32\x11.blitz.v1.Choices\x12 \n\x06limits\x18\x04 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x11\n\x07session\x18\x07 \x01(\tH\x00\x12\x16\n\x0c\x63onversation\x18\x08 \x01(\tH\x00\x12\x19\n\x0f\x63ontinue_latest\x18\t \x01(\x08H\x00\x12\x17\n\x0fidempotency_key\x18\n \x01(\t\x12\r\n\x05input\x18\x0b \x01(\t\x12\x13\n\x0binteractive\x18\x0c \x01(\x08\x12\x12\n\x05\x61\x66ter\x18\r \x01(\tH\x01\x88\x01\x01\x12\'\n\x08worktree\x18\x0e \x01(\x0b\x32\x15.blitz.v1.NewWorktree\x12\x1e\n\x05\x63heck\x18\x0f \x01(\x0b\x32\x0f.blitz.v1.Check\x12\x14\n\x07\x62\x65st_of\x18\x10 \x01(\x05H\x02\x88\x01\x01\x12\x0e\n\x06models\x18\x11 \x03(\tB\x08\n\x06targetB\x08\n\x06_afterB\n\n\x08_best_of\"^\n\x0bNewWorktree\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04\x62\x61se\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x17\n\x0finclude_changes\x18\x03 \x01(\x08\x42\x07\n\x05_nameB\x07\n\x05_base\"S\n\x10StartRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\",\n\x0eGetRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"d\n\x0fListRunsRequest\x12\x0b\n\x03\x61ll\x18\x01 \x01(\x08\x12\x14\n\x07session\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x15\n\x08tasks_of\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\n\n\x08_sessionB\x0b\n\t_tasks_of\"/\n\x10ListRunsResponse\x12\x1b\n\x04runs\x18\x01 \x03(\x0b\x32\r.blitz.v1.Run\"\x1f\n\x10WatchRunsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"/\n\x11WatchRunsResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\x8d\x01\n\x12SendMessageRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x13\n\x0binteractive\x18\x05 \x01(\x08\x12\r\n\x05input\x18\x06 \x01(\t\"g\n\x13SendMessageResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x0f\n\x07started\x18\x02 \x01(\x08\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x11\n\tafter_seq\x18\x04 \x01(\x03\"\x1c\n\x0eStopRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"-\n\x0fStopRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\xda\x01\n\x10ResumeRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12 \n\x06limits\x18\x03 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\"\n\x07\x63hoices\x18\x04 \x01(\x0b\x32\x11.blitz.v1.Choices\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x07 \x01(\t\x12\x13\n\x0binteractive\x18\x08 \x01(\x08\"T\n\x11ResumeRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t2\xeb\x03\n\nRunService\x12\x41\n\x08StartRun\x12\x19.blitz.v1.StartRunRequest\x1a\x1a.blitz.v1.StartRunResponse\x12;\n\x06GetRun\x12\x17.blitz.v1.GetRunRequest\x1a\x18.blitz.v1.GetRunResponse\x12\x43\n\x08ListRuns\x12\x19.blitz.v1.ListRunsRequest\x1a\x1a.blitz.v1.ListRunsResponse0\x01\x12\x46\n\tWatchRuns\x12\x1a.blitz.v1.WatchRunsRequest\x1a\x1b.blitz.v1.WatchRunsResponse0\x01\x12J\n\x0bSendMessage\x12\x1c.blitz.v1.SendMessageRequest\x1a\x1d.blitz.v1.SendMessageResponse\x12>\n\x07StopRun\x12\x18.blitz.v1.StopRunRequest\x1a\x19.blitz.v1.StopRunResponse\x12\x44\n\tResumeRun\x12\x1a.blitz.v1.ResumeRunRequest\x1a\x1b.blitz.v1.ResumeRunResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62litz/v1/run_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xe6\x03\n\x0fStartRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12\"\n\x07\x63hoices\x18\x03 \x01(\x0b\x32\x11.blitz.v1.Choices\x12 \n\x06limits\x18\x04 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x11\n\x07session\x18\x07 \x01(\tH\x00\x12\x16\n\x0c\x63onversation\x18\x08 \x01(\tH\x00\x12\x19\n\x0f\x63ontinue_latest\x18\t \x01(\x08H\x00\x12\x17\n\x0fidempotency_key\x18\n \x01(\t\x12\r\n\x05input\x18\x0b \x01(\t\x12\x13\n\x0binteractive\x18\x0c \x01(\x08\x12\x12\n\x05\x61\x66ter\x18\r \x01(\tH\x01\x88\x01\x01\x12\'\n\x08worktree\x18\x0e \x01(\x0b\x32\x15.blitz.v1.NewWorktree\x12\x1e\n\x05\x63heck\x18\x0f \x01(\x0b\x32\x0f.blitz.v1.Check\x12\x14\n\x07\x62\x65st_of\x18\x10 \x01(\x05H\x02\x88\x01\x01\x12\x0e\n\x06models\x18\x11 \x03(\t\x12\x0f\n\x07\x63ompact\x18\x12 \x01(\x08\x42\x08\n\x06targetB\x08\n\x06_afterB\n\n\x08_best_of\"^\n\x0bNewWorktree\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04\x62\x61se\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x17\n\x0finclude_changes\x18\x03 \x01(\x08\x42\x07\n\x05_nameB\x07\n\x05_base\"S\n\x10StartRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\",\n\x0eGetRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"d\n\x0fListRunsRequest\x12\x0b\n\x03\x61ll\x18\x01 \x01(\x08\x12\x14\n\x07session\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x15\n\x08tasks_of\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\n\n\x08_sessionB\x0b\n\t_tasks_of\"/\n\x10ListRunsResponse\x12\x1b\n\x04runs\x18\x01 \x03(\x0b\x32\r.blitz.v1.Run\"\x1f\n\x10WatchRunsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"/\n\x11WatchRunsResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\x8d\x01\n\x12SendMessageRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x13\n\x0binteractive\x18\x05 \x01(\x08\x12\r\n\x05input\x18\x06 \x01(\t\"g\n\x13SendMessageResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x0f\n\x07started\x18\x02 \x01(\x08\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x11\n\tafter_seq\x18\x04 \x01(\x03\"\x1c\n\x0eStopRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"-\n\x0fStopRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\xda\x01\n\x10ResumeRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12 \n\x06limits\x18\x03 \x01(\x0b\x32\x10.blitz.v1.Limits\x12\"\n\x07\x63hoices\x18\x04 \x01(\x0b\x32\x11.blitz.v1.Choices\x12\x12\n\nbackground\x18\x05 \x01(\x08\x12\x10\n\x08no_input\x18\x06 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x07 \x01(\t\x12\x13\n\x0binteractive\x18\x08 \x01(\x08\"T\n\x11ResumeRunResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x10\n\x08warnings\x18\x03 \x03(\t2\xeb\x03\n\nRunService\x12\x41\n\x08StartRun\x12\x19.blitz.v1.StartRunRequest\x1a\x1a.blitz.v1.StartRunResponse\x12;\n\x06GetRun\x12\x17.blitz.v1.GetRunRequest\x1a\x18.blitz.v1.GetRunResponse\x12\x43\n\x08ListRuns\x12\x19.blitz.v1.ListRunsRequest\x1a\x1a.blitz.v1.ListRunsResponse0\x01\x12\x46\n\tWatchRuns\x12\x1a.blitz.v1.WatchRunsRequest\x1a\x1b.blitz.v1.WatchRunsResponse0\x01\x12J\n\x0bSendMessage\x12\x1c.blitz.v1.SendMessageRequest\x1a\x1d.blitz.v1.SendMessageResponse\x12>\n\x07StopRun\x12\x18.blitz.v1.StopRunRequest\x1a\x19.blitz.v1.StopRunResponse\x12\x44\n\tResumeRun\x12\x1a.blitz.v1.ResumeRunRequest\x1a\x1b.blitz.v1.ResumeRunResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,35 +33,35 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.run_service_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STARTRUNREQUEST']._serialized_start=63
-  _globals['_STARTRUNREQUEST']._serialized_end=532
-  _globals['_NEWWORKTREE']._serialized_start=534
-  _globals['_NEWWORKTREE']._serialized_end=628
-  _globals['_STARTRUNRESPONSE']._serialized_start=630
-  _globals['_STARTRUNRESPONSE']._serialized_end=713
-  _globals['_GETRUNREQUEST']._serialized_start=715
-  _globals['_GETRUNREQUEST']._serialized_end=742
-  _globals['_GETRUNRESPONSE']._serialized_start=744
-  _globals['_GETRUNRESPONSE']._serialized_end=788
-  _globals['_LISTRUNSREQUEST']._serialized_start=790
-  _globals['_LISTRUNSREQUEST']._serialized_end=890
-  _globals['_LISTRUNSRESPONSE']._serialized_start=892
-  _globals['_LISTRUNSRESPONSE']._serialized_end=939
-  _globals['_WATCHRUNSREQUEST']._serialized_start=941
-  _globals['_WATCHRUNSREQUEST']._serialized_end=972
-  _globals['_WATCHRUNSRESPONSE']._serialized_start=974
-  _globals['_WATCHRUNSRESPONSE']._serialized_end=1021
-  _globals['_SENDMESSAGEREQUEST']._serialized_start=1024
-  _globals['_SENDMESSAGEREQUEST']._serialized_end=1165
-  _globals['_SENDMESSAGERESPONSE']._serialized_start=1167
-  _globals['_SENDMESSAGERESPONSE']._serialized_end=1270
-  _globals['_STOPRUNREQUEST']._serialized_start=1272
-  _globals['_STOPRUNREQUEST']._serialized_end=1300
-  _globals['_STOPRUNRESPONSE']._serialized_start=1302
-  _globals['_STOPRUNRESPONSE']._serialized_end=1347
-  _globals['_RESUMERUNREQUEST']._serialized_start=1350
-  _globals['_RESUMERUNREQUEST']._serialized_end=1568
-  _globals['_RESUMERUNRESPONSE']._serialized_start=1570
-  _globals['_RESUMERUNRESPONSE']._serialized_end=1654
-  _globals['_RUNSERVICE']._serialized_start=1657
-  _globals['_RUNSERVICE']._serialized_end=2148
+  _globals['_STARTRUNREQUEST']._serialized_end=549
+  _globals['_NEWWORKTREE']._serialized_start=551
+  _globals['_NEWWORKTREE']._serialized_end=645
+  _globals['_STARTRUNRESPONSE']._serialized_start=647
+  _globals['_STARTRUNRESPONSE']._serialized_end=730
+  _globals['_GETRUNREQUEST']._serialized_start=732
+  _globals['_GETRUNREQUEST']._serialized_end=759
+  _globals['_GETRUNRESPONSE']._serialized_start=761
+  _globals['_GETRUNRESPONSE']._serialized_end=805
+  _globals['_LISTRUNSREQUEST']._serialized_start=807
+  _globals['_LISTRUNSREQUEST']._serialized_end=907
+  _globals['_LISTRUNSRESPONSE']._serialized_start=909
+  _globals['_LISTRUNSRESPONSE']._serialized_end=956
+  _globals['_WATCHRUNSREQUEST']._serialized_start=958
+  _globals['_WATCHRUNSREQUEST']._serialized_end=989
+  _globals['_WATCHRUNSRESPONSE']._serialized_start=991
+  _globals['_WATCHRUNSRESPONSE']._serialized_end=1038
+  _globals['_SENDMESSAGEREQUEST']._serialized_start=1041
+  _globals['_SENDMESSAGEREQUEST']._serialized_end=1182
+  _globals['_SENDMESSAGERESPONSE']._serialized_start=1184
+  _globals['_SENDMESSAGERESPONSE']._serialized_end=1287
+  _globals['_STOPRUNREQUEST']._serialized_start=1289
+  _globals['_STOPRUNREQUEST']._serialized_end=1317
+  _globals['_STOPRUNRESPONSE']._serialized_start=1319
+  _globals['_STOPRUNRESPONSE']._serialized_end=1364
+  _globals['_RESUMERUNREQUEST']._serialized_start=1367
+  _globals['_RESUMERUNREQUEST']._serialized_end=1585
+  _globals['_RESUMERUNRESPONSE']._serialized_start=1587
+  _globals['_RESUMERUNRESPONSE']._serialized_end=1671
+  _globals['_RUNSERVICE']._serialized_start=1674
+  _globals['_RUNSERVICE']._serialized_end=2165
 # @@protoc_insertion_point(module_scope)

@@ -42,6 +42,7 @@ class StartRunRequest(_message.Message):
     CHECK_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
     MODELS_FIELD_NUMBER: _builtins.int
+    COMPACT_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """At most 8 MiB. Each @path attaches that file, and a leading @name hands it to that agent."""
     background: _builtins.bool
@@ -63,6 +64,8 @@ class StartRunRequest(_message.Message):
     """Queue until this run is done. Any other end of it fails the new run."""
     best_of: _builtins.int
     """Make so many attempts, each in its own worktree, and rank them."""
+    compact: _builtins.bool
+    """Only summarise the session so far, to make room. The prompt, if any, says what to keep."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     @_builtins.property
@@ -99,10 +102,11 @@ class StartRunRequest(_message.Message):
         check: _types_pb2.Check | None = ...,
         best_of: _builtins.int | None = ...,
         models: _abc.Iterable[_builtins.str] | None = ...,
+        compact: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "limits", b"limits", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "background", b"background", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "models", b"models", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "background", b"background", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "compact", b"compact", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "models", b"models", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015

@@ -26,33 +26,53 @@ from blitz.v1 import events_pb2 as blitz_dot_v1_dot_events__pb2
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62litz/v1/session_service.proto\x12\x08\x62litz.v1\x1a\x15\x62litz/v1/events.proto\x1a\x14\x62litz/v1/types.proto\"\x15\n\x13ListSessionsRequest\";\n\x14ListSessionsResponse\x12#\n\x08sessions\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Session\"\x1f\n\x11GetSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\"8\n\x12GetSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"W\n\x13WatchSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\x12\x11\n\tuntil_end\x18\x04 \x01(\x08\"h\n\x14WatchSessionResponse\x12\x1f\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x0f.blitz.v1.Event\x12\x11\n\tcaught_up\x18\x02 \x01(\x08\x12\x1c\n\x05\x65nded\x18\x03 \x01(\x0b\x32\r.blitz.v1.Run\"0\n\x14RenameSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\";\n\x15RenameSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"K\n\x14\x44\x65leteSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x0cif_unchanged\x18\x02 \x01(\x0b\x32\x11.blitz.v1.Session\";\n\x15\x44\x65leteSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session2\x9f\x03\n\x0eSessionService\x12O\n\x0cListSessions\x12\x1d.blitz.v1.ListSessionsRequest\x1a\x1e.blitz.v1.ListSessionsResponse0\x01\x12G\n\nGetSession\x12\x1b.blitz.v1.GetSessionRequest\x1a\x1c.blitz.v1.GetSessionResponse\x12O\n\x0cWatchSession\x12\x1d.blitz.v1.WatchSessionRequest\x1a\x1e.blitz.v1.WatchSessionResponse0\x01\x12P\n\rRenameSession\x12\x1e.blitz.v1.RenameSessionRequest\x1a\x1f.blitz.v1.RenameSessionResponse\x12P\n\rDeleteSession\x12\x1e.blitz.v1.DeleteSessionRequest\x1a\x1f.blitz.v1.DeleteSessionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62litz/v1/session_service.proto\x12\x08\x62litz.v1\x1a\x15\x62litz/v1/events.proto\x1a\x14\x62litz/v1/types.proto\"\x91\x01\n\x14\x43reateSessionRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x11\n\x04name\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\"\n\x07\x63hoices\x18\x03 \x01(\x0b\x32\x11.blitz.v1.Choices\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\tB\x07\n\x05_name\";\n\x15\x43reateSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"U\n\x12\x46orkSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\x04name\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\tB\x07\n\x05_name\"9\n\x13\x46orkSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"\x84\x01\n\x17\x43onfigureSessionRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\x12\"\n\x07\x63hoices\x18\x03 \x01(\x0b\x32\x11.blitz.v1.Choices\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\">\n\x18\x43onfigureSessionResponse\x12\"\n\x07outlook\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Outlook\"q\n\x11GetOutlookRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0f\n\x02id\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\"\n\x07\x63hoices\x18\x03 \x01(\x0b\x32\x11.blitz.v1.ChoicesB\x05\n\x03_id\"8\n\x12GetOutlookResponse\x12\"\n\x07outlook\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Outlook\"\x9d\x02\n\x07Outlook\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x17\n\x0fpermission_mode\x18\x03 \x01(\t\x12\x0e\n\x06\x61gency\x18\x04 \x01(\t\x12\x13\n\x06\x65\x66\x66ort\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07sandbox\x18\x06 \x01(\t\x12\x11\n\tworkspace\x18\x07 \x01(\t\x12\x15\n\x08worktree\x18\x08 \x01(\tH\x01\x88\x01\x01\x12\x16\n\x0e\x63ontext_tokens\x18\t \x01(\x03\x12\x16\n\x0e\x63ontext_budget\x18\n \x01(\x03\x12!\n\x05tools\x18\x0b \x03(\x0b\x32\x12.blitz.v1.HeldTool\x12\x10\n\x08warnings\x18\x0c \x03(\tB\t\n\x07_effortB\x0b\n\t_worktree\"C\n\x08HeldTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x14\n\x0cin_plan_mode\x18\x03 \x01(\t\"\x15\n\x13ListSessionsRequest\";\n\x14ListSessionsResponse\x12#\n\x08sessions\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Session\"\x1f\n\x11GetSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\"8\n\x12GetSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"W\n\x13WatchSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x03\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\x12\x11\n\tuntil_end\x18\x04 \x01(\x08\"h\n\x14WatchSessionResponse\x12\x1f\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x0f.blitz.v1.Event\x12\x11\n\tcaught_up\x18\x02 \x01(\x08\x12\x1c\n\x05\x65nded\x18\x03 \x01(\x0b\x32\r.blitz.v1.Run\"0\n\x14RenameSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\";\n\x15RenameSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session\"K\n\x14\x44\x65leteSessionRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x0cif_unchanged\x18\x02 \x01(\x0b\x32\x11.blitz.v1.Session\";\n\x15\x44\x65leteSessionResponse\x12\"\n\x07session\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Session2\xe1\x05\n\x0eSessionService\x12P\n\rCreateSession\x12\x1e.blitz.v1.CreateSessionRequest\x1a\x1f.blitz.v1.CreateSessionResponse\x12J\n\x0b\x46orkSession\x12\x1c.blitz.v1.ForkSessionRequest\x1a\x1d.blitz.v1.ForkSessionResponse\x12Y\n\x10\x43onfigureSession\x12!.blitz.v1.ConfigureSessionRequest\x1a\".blitz.v1.ConfigureSessionResponse\x12G\n\nGetOutlook\x12\x1b.blitz.v1.GetOutlookRequest\x1a\x1c.blitz.v1.GetOutlookResponse\x12O\n\x0cListSessions\x12\x1d.blitz.v1.ListSessionsRequest\x1a\x1e.blitz.v1.ListSessionsResponse0\x01\x12G\n\nGetSession\x12\x1b.blitz.v1.GetSessionRequest\x1a\x1c.blitz.v1.GetSessionResponse\x12O\n\x0cWatchSession\x12\x1d.blitz.v1.WatchSessionRequest\x1a\x1e.blitz.v1.WatchSessionResponse0\x01\x12P\n\rRenameSession\x12\x1e.blitz.v1.RenameSessionRequest\x1a\x1f.blitz.v1.RenameSessionResponse\x12P\n\rDeleteSession\x12\x1e.blitz.v1.DeleteSessionRequest\x1a\x1f.blitz.v1.DeleteSessionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.session_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=89
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=110
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=112
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=171
-  _globals['_GETSESSIONREQUEST']._serialized_start=173
-  _globals['_GETSESSIONREQUEST']._serialized_end=204
-  _globals['_GETSESSIONRESPONSE']._serialized_start=206
-  _globals['_GETSESSIONRESPONSE']._serialized_end=262
-  _globals['_WATCHSESSIONREQUEST']._serialized_start=264
-  _globals['_WATCHSESSIONREQUEST']._serialized_end=351
-  _globals['_WATCHSESSIONRESPONSE']._serialized_start=353
-  _globals['_WATCHSESSIONRESPONSE']._serialized_end=457
-  _globals['_RENAMESESSIONREQUEST']._serialized_start=459
-  _globals['_RENAMESESSIONREQUEST']._serialized_end=507
-  _globals['_RENAMESESSIONRESPONSE']._serialized_start=509
-  _globals['_RENAMESESSIONRESPONSE']._serialized_end=568
-  _globals['_DELETESESSIONREQUEST']._serialized_start=570
-  _globals['_DELETESESSIONREQUEST']._serialized_end=645
-  _globals['_DELETESESSIONRESPONSE']._serialized_start=647
-  _globals['_DELETESESSIONRESPONSE']._serialized_end=706
-  _globals['_SESSIONSERVICE']._serialized_start=709
-  _globals['_SESSIONSERVICE']._serialized_end=1124
+  _globals['_CREATESESSIONREQUEST']._serialized_start=90
+  _globals['_CREATESESSIONREQUEST']._serialized_end=235
+  _globals['_CREATESESSIONRESPONSE']._serialized_start=237
+  _globals['_CREATESESSIONRESPONSE']._serialized_end=296
+  _globals['_FORKSESSIONREQUEST']._serialized_start=298
+  _globals['_FORKSESSIONREQUEST']._serialized_end=383
+  _globals['_FORKSESSIONRESPONSE']._serialized_start=385
+  _globals['_FORKSESSIONRESPONSE']._serialized_end=442
+  _globals['_CONFIGURESESSIONREQUEST']._serialized_start=445
+  _globals['_CONFIGURESESSIONREQUEST']._serialized_end=577
+  _globals['_CONFIGURESESSIONRESPONSE']._serialized_start=579
+  _globals['_CONFIGURESESSIONRESPONSE']._serialized_end=641
+  _globals['_GETOUTLOOKREQUEST']._serialized_start=643
+  _globals['_GETOUTLOOKREQUEST']._serialized_end=756
+  _globals['_GETOUTLOOKRESPONSE']._serialized_start=758
+  _globals['_GETOUTLOOKRESPONSE']._serialized_end=814
+  _globals['_OUTLOOK']._serialized_start=817
+  _globals['_OUTLOOK']._serialized_end=1102
+  _globals['_HELDTOOL']._serialized_start=1104
+  _globals['_HELDTOOL']._serialized_end=1171
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=1173
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=1194
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1196
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1255
+  _globals['_GETSESSIONREQUEST']._serialized_start=1257
+  _globals['_GETSESSIONREQUEST']._serialized_end=1288
+  _globals['_GETSESSIONRESPONSE']._serialized_start=1290
+  _globals['_GETSESSIONRESPONSE']._serialized_end=1346
+  _globals['_WATCHSESSIONREQUEST']._serialized_start=1348
+  _globals['_WATCHSESSIONREQUEST']._serialized_end=1435
+  _globals['_WATCHSESSIONRESPONSE']._serialized_start=1437
+  _globals['_WATCHSESSIONRESPONSE']._serialized_end=1541
+  _globals['_RENAMESESSIONREQUEST']._serialized_start=1543
+  _globals['_RENAMESESSIONREQUEST']._serialized_end=1591
+  _globals['_RENAMESESSIONRESPONSE']._serialized_start=1593
+  _globals['_RENAMESESSIONRESPONSE']._serialized_end=1652
+  _globals['_DELETESESSIONREQUEST']._serialized_start=1654
+  _globals['_DELETESESSIONREQUEST']._serialized_end=1729
+  _globals['_DELETESESSIONRESPONSE']._serialized_start=1731
+  _globals['_DELETESESSIONRESPONSE']._serialized_end=1790
+  _globals['_SESSIONSERVICE']._serialized_start=1793
+  _globals['_SESSIONSERVICE']._serialized_end=2530
 # @@protoc_insertion_point(module_scope)

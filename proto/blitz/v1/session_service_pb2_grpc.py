@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class SessionServiceStub:
-    """Reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs.
+    """Makes, reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs.
     """
 
     def __init__(self, channel):
@@ -35,6 +35,26 @@ class SessionServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.CreateSession = channel.unary_unary(
+                '/blitz.v1.SessionService/CreateSession',
+                request_serializer=blitz_dot_v1_dot_session__service__pb2.CreateSessionRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_session__service__pb2.CreateSessionResponse.FromString,
+                _registered_method=True)
+        self.ForkSession = channel.unary_unary(
+                '/blitz.v1.SessionService/ForkSession',
+                request_serializer=blitz_dot_v1_dot_session__service__pb2.ForkSessionRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_session__service__pb2.ForkSessionResponse.FromString,
+                _registered_method=True)
+        self.ConfigureSession = channel.unary_unary(
+                '/blitz.v1.SessionService/ConfigureSession',
+                request_serializer=blitz_dot_v1_dot_session__service__pb2.ConfigureSessionRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_session__service__pb2.ConfigureSessionResponse.FromString,
+                _registered_method=True)
+        self.GetOutlook = channel.unary_unary(
+                '/blitz.v1.SessionService/GetOutlook',
+                request_serializer=blitz_dot_v1_dot_session__service__pb2.GetOutlookRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_session__service__pb2.GetOutlookResponse.FromString,
+                _registered_method=True)
         self.ListSessions = channel.unary_stream(
                 '/blitz.v1.SessionService/ListSessions',
                 request_serializer=blitz_dot_v1_dot_session__service__pb2.ListSessionsRequest.SerializeToString,
@@ -63,11 +83,39 @@ class SessionServiceStub:
 
 
 class SessionServiceServicer:
-    """Reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs.
+    """Makes, reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs.
     """
 
+    def CreateSession(self, request, context):
+        """A session with no run yet. StartRun makes one by itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForkSession(self, request, context):
+        """A copy of a session, to go on with apart from it. Files are not copied. Refused while work is live.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ConfigureSession(self, request, context):
+        """Changes the session's choices. A mode holds at once, and the rest from its next run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetOutlook(self, request, context):
+        """What a prompt would now work with. It fails as that prompt would, and contacts no provider.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListSessions(self, request, context):
-        """Sessions of every workspace, the last used first. Those of tasks are left out.
+        """Sessions of every workspace, the last used first. Those of tasks, and empty ones, are left out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -104,6 +152,26 @@ class SessionServiceServicer:
 
 def add_SessionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'CreateSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateSession,
+                    request_deserializer=blitz_dot_v1_dot_session__service__pb2.CreateSessionRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_session__service__pb2.CreateSessionResponse.SerializeToString,
+            ),
+            'ForkSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForkSession,
+                    request_deserializer=blitz_dot_v1_dot_session__service__pb2.ForkSessionRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_session__service__pb2.ForkSessionResponse.SerializeToString,
+            ),
+            'ConfigureSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfigureSession,
+                    request_deserializer=blitz_dot_v1_dot_session__service__pb2.ConfigureSessionRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_session__service__pb2.ConfigureSessionResponse.SerializeToString,
+            ),
+            'GetOutlook': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOutlook,
+                    request_deserializer=blitz_dot_v1_dot_session__service__pb2.GetOutlookRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_session__service__pb2.GetOutlookResponse.SerializeToString,
+            ),
             'ListSessions': grpc.unary_stream_rpc_method_handler(
                     servicer.ListSessions,
                     request_deserializer=blitz_dot_v1_dot_session__service__pb2.ListSessionsRequest.FromString,
@@ -138,8 +206,116 @@ def add_SessionServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SessionService:
-    """Reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs.
+    """Makes, reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs.
     """
+
+    @staticmethod
+    def CreateSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SessionService/CreateSession',
+            blitz_dot_v1_dot_session__service__pb2.CreateSessionRequest.SerializeToString,
+            blitz_dot_v1_dot_session__service__pb2.CreateSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForkSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SessionService/ForkSession',
+            blitz_dot_v1_dot_session__service__pb2.ForkSessionRequest.SerializeToString,
+            blitz_dot_v1_dot_session__service__pb2.ForkSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfigureSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SessionService/ConfigureSession',
+            blitz_dot_v1_dot_session__service__pb2.ConfigureSessionRequest.SerializeToString,
+            blitz_dot_v1_dot_session__service__pb2.ConfigureSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOutlook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SessionService/GetOutlook',
+            blitz_dot_v1_dot_session__service__pb2.GetOutlookRequest.SerializeToString,
+            blitz_dot_v1_dot_session__service__pb2.GetOutlookResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def ListSessions(request,

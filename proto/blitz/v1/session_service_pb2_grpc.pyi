@@ -27,14 +27,22 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SessionServiceStub:
-    """Reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs."""
+    """Makes, reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SessionServiceAsyncStub: ...
+    CreateSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.CreateSessionRequest, _session_service_pb2.CreateSessionResponse]
+    """A session with no run yet. StartRun makes one by itself."""
+    ForkSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.ForkSessionRequest, _session_service_pb2.ForkSessionResponse]
+    """A copy of a session, to go on with apart from it. Files are not copied. Refused while work is live."""
+    ConfigureSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.ConfigureSessionRequest, _session_service_pb2.ConfigureSessionResponse]
+    """Changes the session's choices. A mode holds at once, and the rest from its next run."""
+    GetOutlook: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.GetOutlookRequest, _session_service_pb2.GetOutlookResponse]
+    """What a prompt would now work with. It fails as that prompt would, and contacts no provider."""
     ListSessions: _grpc.UnaryStreamMultiCallable[_session_service_pb2.ListSessionsRequest, _session_service_pb2.ListSessionsResponse]
-    """Sessions of every workspace, the last used first. Those of tasks are left out."""
+    """Sessions of every workspace, the last used first. Those of tasks, and empty ones, are left out."""
     GetSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.GetSessionRequest, _session_service_pb2.GetSessionResponse]
     """One session."""
     WatchSession: _grpc.UnaryStreamMultiCallable[_session_service_pb2.WatchSessionRequest, _session_service_pb2.WatchSessionResponse]
@@ -46,11 +54,19 @@ class SessionServiceStub:
 
 @_typing.type_check_only
 class SessionServiceAsyncStub(SessionServiceStub):
-    """Reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs."""
+    """Makes, reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    CreateSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.CreateSessionRequest, _session_service_pb2.CreateSessionResponse]  # type: ignore[assignment]
+    """A session with no run yet. StartRun makes one by itself."""
+    ForkSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.ForkSessionRequest, _session_service_pb2.ForkSessionResponse]  # type: ignore[assignment]
+    """A copy of a session, to go on with apart from it. Files are not copied. Refused while work is live."""
+    ConfigureSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.ConfigureSessionRequest, _session_service_pb2.ConfigureSessionResponse]  # type: ignore[assignment]
+    """Changes the session's choices. A mode holds at once, and the rest from its next run."""
+    GetOutlook: _aio.UnaryUnaryMultiCallable[_session_service_pb2.GetOutlookRequest, _session_service_pb2.GetOutlookResponse]  # type: ignore[assignment]
+    """What a prompt would now work with. It fails as that prompt would, and contacts no provider."""
     ListSessions: _aio.UnaryStreamMultiCallable[_session_service_pb2.ListSessionsRequest, _session_service_pb2.ListSessionsResponse]  # type: ignore[assignment]
-    """Sessions of every workspace, the last used first. Those of tasks are left out."""
+    """Sessions of every workspace, the last used first. Those of tasks, and empty ones, are left out."""
     GetSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.GetSessionRequest, _session_service_pb2.GetSessionResponse]  # type: ignore[assignment]
     """One session."""
     WatchSession: _aio.UnaryStreamMultiCallable[_session_service_pb2.WatchSessionRequest, _session_service_pb2.WatchSessionResponse]  # type: ignore[assignment]
@@ -61,7 +77,39 @@ class SessionServiceAsyncStub(SessionServiceStub):
     """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
 
 class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs."""
+    """Makes, reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs."""
+
+    @_abc_1.abstractmethod
+    def CreateSession(
+        self,
+        request: _session_service_pb2.CreateSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_service_pb2.CreateSessionResponse, _abc.Awaitable[_session_service_pb2.CreateSessionResponse]]:
+        """A session with no run yet. StartRun makes one by itself."""
+
+    @_abc_1.abstractmethod
+    def ForkSession(
+        self,
+        request: _session_service_pb2.ForkSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_service_pb2.ForkSessionResponse, _abc.Awaitable[_session_service_pb2.ForkSessionResponse]]:
+        """A copy of a session, to go on with apart from it. Files are not copied. Refused while work is live."""
+
+    @_abc_1.abstractmethod
+    def ConfigureSession(
+        self,
+        request: _session_service_pb2.ConfigureSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_service_pb2.ConfigureSessionResponse, _abc.Awaitable[_session_service_pb2.ConfigureSessionResponse]]:
+        """Changes the session's choices. A mode holds at once, and the rest from its next run."""
+
+    @_abc_1.abstractmethod
+    def GetOutlook(
+        self,
+        request: _session_service_pb2.GetOutlookRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_service_pb2.GetOutlookResponse, _abc.Awaitable[_session_service_pb2.GetOutlookResponse]]:
+        """What a prompt would now work with. It fails as that prompt would, and contacts no provider."""
 
     @_abc_1.abstractmethod
     def ListSessions(
@@ -69,7 +117,7 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _session_service_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_session_service_pb2.ListSessionsResponse], _abc.AsyncIterator[_session_service_pb2.ListSessionsResponse]]:
-        """Sessions of every workspace, the last used first. Those of tasks are left out."""
+        """Sessions of every workspace, the last used first. Those of tasks, and empty ones, are left out."""
 
     @_abc_1.abstractmethod
     def GetSession(

@@ -129,6 +129,7 @@ class Choices(_message.Message):
     ASK_FIELD_NUMBER: _builtins.int
     DENY_FIELD_NUMBER: _builtins.int
     PERSONA_FIELD_NUMBER: _builtins.int
+    MODEL_FOR_ALL_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     model: _builtins.str
     """"provider/model"."""
@@ -142,6 +143,8 @@ class Choices(_message.Message):
     """False runs commands without the sandbox."""
     persona: _builtins.str
     """A tone, in place of the agent's own."""
+    model_for_all: _builtins.bool
+    """`model` also replaces the own models of the agents that it delegates to. A pin still wins."""
     @_builtins.property
     def allow(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Rules, such as "shell(pytest *)". They add to the session's and to those in settings."""
@@ -163,10 +166,11 @@ class Choices(_message.Message):
         ask: _abc.Iterable[_builtins.str] | None = ...,
         deny: _abc.Iterable[_builtins.str] | None = ...,
         persona: _builtins.str | None = ...,
+        model_for_all: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_model_for_all", b"_model_for_all", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "effort", b"effort", "model", b"model", "model_for_all", b"model_for_all", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "allow", b"allow", "ask", b"ask", "deny", b"deny", "effort", b"effort", "model", b"model", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_model_for_all", b"_model_for_all", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "allow", b"allow", "ask", b"ask", "deny", b"deny", "effort", b"effort", "model", b"model", "model_for_all", b"model_for_all", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agency: _TypeAlias = _typing.Literal["agency"]  # noqa: Y015
     _WhichOneofArgType__agency: _TypeAlias = _typing.Literal["_agency", b"_agency"]  # noqa: Y015
@@ -176,6 +180,8 @@ class Choices(_message.Message):
     _WhichOneofArgType__effort: _TypeAlias = _typing.Literal["_effort", b"_effort"]  # noqa: Y015
     _WhichOneofReturnType__model: _TypeAlias = _typing.Literal["model"]  # noqa: Y015
     _WhichOneofArgType__model: _TypeAlias = _typing.Literal["_model", b"_model"]  # noqa: Y015
+    _WhichOneofReturnType__model_for_all: _TypeAlias = _typing.Literal["model_for_all"]  # noqa: Y015
+    _WhichOneofArgType__model_for_all: _TypeAlias = _typing.Literal["_model_for_all", b"_model_for_all"]  # noqa: Y015
     _WhichOneofReturnType__permission_mode: _TypeAlias = _typing.Literal["permission_mode"]  # noqa: Y015
     _WhichOneofArgType__permission_mode: _TypeAlias = _typing.Literal["_permission_mode", b"_permission_mode"]  # noqa: Y015
     _WhichOneofReturnType__persona: _TypeAlias = _typing.Literal["persona"]  # noqa: Y015
@@ -190,6 +196,8 @@ class Choices(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__effort) -> _WhichOneofReturnType__effort | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model) -> _WhichOneofReturnType__model | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__model_for_all) -> _WhichOneofReturnType__model_for_all | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__permission_mode) -> _WhichOneofReturnType__permission_mode | None: ...
     @_typing.overload
@@ -658,6 +666,7 @@ class Session(_message.Message):
     CREATED_AT_FIELD_NUMBER: _builtins.int
     UPDATED_AT_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
+    FORKED_FROM_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"s-N"."""
     name: _builtins.str
@@ -665,11 +674,13 @@ class Session(_message.Message):
     title: _builtins.str
     """The start of its first prompt."""
     state: _builtins.str
-    """The state of its latest run."""
+    """The state of its latest run. Empty before the first."""
     cost_usd: _builtins.float
     """Unset where a price is unknown."""
     parent: _builtins.str
     """For a task's session: the one that delegated to it."""
+    forked_from: _builtins.str
+    """The session that it began as a copy of."""
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Oldest first."""
@@ -691,19 +702,24 @@ class Session(_message.Message):
         created_at: _timestamp_pb2.Timestamp | None = ...,
         updated_at: _timestamp_pb2.Timestamp | None = ...,
         parent: _builtins.str | None = ...,
+        forked_from: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_name", b"_name", "_parent", b"_parent", "cost_usd", b"cost_usd", "created_at", b"created_at", "name", b"name", "parent", b"parent", "updated_at", b"updated_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_forked_from", b"_forked_from", "_name", b"_name", "_parent", b"_parent", "cost_usd", b"cost_usd", "created_at", b"created_at", "forked_from", b"forked_from", "name", b"name", "parent", b"parent", "updated_at", b"updated_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_name", b"_name", "_parent", b"_parent", "cost_usd", b"cost_usd", "created_at", b"created_at", "id", b"id", "name", b"name", "parent", b"parent", "runs", b"runs", "state", b"state", "title", b"title", "updated_at", b"updated_at", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_forked_from", b"_forked_from", "_name", b"_name", "_parent", b"_parent", "cost_usd", b"cost_usd", "created_at", b"created_at", "forked_from", b"forked_from", "id", b"id", "name", b"name", "parent", b"parent", "runs", b"runs", "state", b"state", "title", b"title", "updated_at", b"updated_at", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
+    _WhichOneofReturnType__forked_from: _TypeAlias = _typing.Literal["forked_from"]  # noqa: Y015
+    _WhichOneofArgType__forked_from: _TypeAlias = _typing.Literal["_forked_from", b"_forked_from"]  # noqa: Y015
     _WhichOneofReturnType__name: _TypeAlias = _typing.Literal["name"]  # noqa: Y015
     _WhichOneofArgType__name: _TypeAlias = _typing.Literal["_name", b"_name"]  # noqa: Y015
     _WhichOneofReturnType__parent: _TypeAlias = _typing.Literal["parent"]  # noqa: Y015
     _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__forked_from) -> _WhichOneofReturnType__forked_from | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__name) -> _WhichOneofReturnType__name | None: ...
     @_typing.overload

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class UndoServiceStub:
-    """Taking back what runs did to files.
+    """Seeing and taking back what runs did to files.
     """
 
     def __init__(self, channel):
@@ -40,16 +40,29 @@ class UndoServiceStub:
                 request_serializer=blitz_dot_v1_dot_undo__service__pb2.UndoRunRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_undo__service__pb2.UndoRunResponse.FromString,
                 _registered_method=True)
+        self.DiffWork = channel.unary_stream(
+                '/blitz.v1.UndoService/DiffWork',
+                request_serializer=blitz_dot_v1_dot_undo__service__pb2.DiffWorkRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_undo__service__pb2.DiffWorkResponse.FromString,
+                _registered_method=True)
 
 
 class UndoServiceServicer:
-    """Taking back what runs did to files.
+    """Seeing and taking back what runs did to files.
     """
 
     def UndoRun(self, request, context):
         """Restores the files that a run and its tasks in the same checkout changed, all or none. On a run
         that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
         snapshots are gone, or if it would overwrite later edits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DiffWork(self, request, context):
+        """The work that there is to review, in parts. In a worktree, all since its base. Otherwise the
+        checkout's uncommitted changes, untracked files included: for a run's id, in the files that it changed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -63,6 +76,11 @@ def add_UndoServiceServicer_to_server(servicer, server):
                     request_deserializer=blitz_dot_v1_dot_undo__service__pb2.UndoRunRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_undo__service__pb2.UndoRunResponse.SerializeToString,
             ),
+            'DiffWork': grpc.unary_stream_rpc_method_handler(
+                    servicer.DiffWork,
+                    request_deserializer=blitz_dot_v1_dot_undo__service__pb2.DiffWorkRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_undo__service__pb2.DiffWorkResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'blitz.v1.UndoService', rpc_method_handlers)
@@ -72,7 +90,7 @@ def add_UndoServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class UndoService:
-    """Taking back what runs did to files.
+    """Seeing and taking back what runs did to files.
     """
 
     @staticmethod
@@ -92,6 +110,33 @@ class UndoService:
             '/blitz.v1.UndoService/UndoRun',
             blitz_dot_v1_dot_undo__service__pb2.UndoRunRequest.SerializeToString,
             blitz_dot_v1_dot_undo__service__pb2.UndoRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DiffWork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/blitz.v1.UndoService/DiffWork',
+            blitz_dot_v1_dot_undo__service__pb2.DiffWorkRequest.SerializeToString,
+            blitz_dot_v1_dot_undo__service__pb2.DiffWorkResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class UndoServiceStub:
-    """Taking back what runs did to files."""
+    """Seeing and taking back what runs did to files."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -38,10 +38,14 @@ class UndoServiceStub:
     that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
     snapshots are gone, or if it would overwrite later edits.
     """
+    DiffWork: _grpc.UnaryStreamMultiCallable[_undo_service_pb2.DiffWorkRequest, _undo_service_pb2.DiffWorkResponse]
+    """The work that there is to review, in parts. In a worktree, all since its base. Otherwise the
+    checkout's uncommitted changes, untracked files included: for a run's id, in the files that it changed.
+    """
 
 @_typing.type_check_only
 class UndoServiceAsyncStub(UndoServiceStub):
-    """Taking back what runs did to files."""
+    """Seeing and taking back what runs did to files."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     UndoRun: _aio.UnaryUnaryMultiCallable[_undo_service_pb2.UndoRunRequest, _undo_service_pb2.UndoRunResponse]  # type: ignore[assignment]
@@ -49,9 +53,13 @@ class UndoServiceAsyncStub(UndoServiceStub):
     that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
     snapshots are gone, or if it would overwrite later edits.
     """
+    DiffWork: _aio.UnaryStreamMultiCallable[_undo_service_pb2.DiffWorkRequest, _undo_service_pb2.DiffWorkResponse]  # type: ignore[assignment]
+    """The work that there is to review, in parts. In a worktree, all since its base. Otherwise the
+    checkout's uncommitted changes, untracked files included: for a run's id, in the files that it changed.
+    """
 
 class UndoServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Taking back what runs did to files."""
+    """Seeing and taking back what runs did to files."""
 
     @_abc_1.abstractmethod
     def UndoRun(
@@ -62,6 +70,16 @@ class UndoServiceServicer(metaclass=_abc_1.ABCMeta):
         """Restores the files that a run and its tasks in the same checkout changed, all or none. On a run
         that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
         snapshots are gone, or if it would overwrite later edits.
+        """
+
+    @_abc_1.abstractmethod
+    def DiffWork(
+        self,
+        request: _undo_service_pb2.DiffWorkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_undo_service_pb2.DiffWorkResponse], _abc.AsyncIterator[_undo_service_pb2.DiffWorkResponse]]:
+        """The work that there is to review, in parts. In a worktree, all since its base. Otherwise the
+        checkout's uncommitted changes, untracked files included: for a run's id, in the files that it changed.
         """
 
 def add_UndoServiceServicer_to_server(servicer: UndoServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

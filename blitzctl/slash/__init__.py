@@ -1,0 +1,1 @@
+"""The /commands, for every client that has a place to type them. The daemon does their work."""

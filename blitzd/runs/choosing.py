@@ -1,0 +1,95 @@
+"""A session's choices: changing them, and seeing what they come to."""
+
+from dataclasses import dataclass
+
+from blitz.v1.events_pb2 import ChoicesChanged, MessageQueued, ModeChanged, SessionCreated
+from blitz.v1.session_service_pb2 import HeldTool, Outlook
+from blitz.v1.types_pb2 import Choices
+from blitz.words import Mode, Sender
+from blitzd.agent.compaction import input_budget
+from blitzd.agent.context import Context
+from blitzd.agent.prompt import mode_reminder
+from blitzd.core.events import Body
+from blitzd.runs.admission import Admission
+from blitzd.runs.orders import Order
+from blitzd.runs.sessions import Session
+from blitzd.runs.setup import Setup
+from blitzd.system.workspace import Shell
+from blitzd.tools.dialogue import ExitPlanMode
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Choices are checked by preparing a run with them, so none is kept that a prompt would refuse."""
+
+    admission: Admission
+
+    async def outlook(self, session_id: str | None, shell: Shell, choices: Choices) -> Outlook:
+        if session_id is None:
+            return _outlook(await self.admission.preparer.prepare(Order(shell, choices), "", Choices()))
+        async with self.admission.sessions.hold(session_id) as session:
+            return _outlook(await self._prepare(session, shell, choices), session.transcript.context)
+
+    async def create(self, shell: Shell, name: str | None, choices: Choices, key: str) -> str:
+        bodies: list[Body] = []
+        if choices.ListFields():
+            bodies = _changes(
+                choices, await self.admission.preparer.prepare(Order(shell, choices), "", Choices())
+            )
+        sessions = self.admission.sessions
+        async with sessions.free_name(name):
+            session = sessions.create(SessionCreated(workspace=str(shell.workspace), name=name), key)
+            await session.journal.append(*bodies)
+        return session.id
+
+    async def configure(self, session_id: str, shell: Shell, choices: Choices, key: str) -> Outlook:
+        async with self.admission.sessions.hold(session_id) as session:
+            setup = await self._prepare(session, shell, choices)
+            bodies, mode = _changes(choices, setup), Mode(setup.mode.permission_mode)
+            runner = self.admission.scheduler.runner_in(session)
+            if runner is None or runner.ending:
+                await session.journal.append(*bodies, idempotency_key=key)
+            else:
+                before = runner.log.run.permission_mode
+                reminder = mode_reminder(before, mode, can_leave=ExitPlanMode in setup.tools)
+                if reminder and choices.permission_mode and mode != before:
+                    bodies.append(MessageQueued(sender=Sender.BLITZ, text=reminder))
+                await runner.log.append(*bodies, idempotency_key=key)
+            return _outlook(setup, session.transcript.context)
+
+    async def _prepare(self, session: Session, shell: Shell, choices: Choices) -> Setup:
+        order = Order(shell, choices, default_mode=Mode(session.memory.mode or Mode.DEFAULT))
+        return await self.admission.prepare_in(session, order, "")
+
+
+def _changes(asked: Choices, setup: Setup) -> list[Body]:
+    """What was asked for, as it was understood."""
+    kept = Choices(**{field.name: value for field, value in asked.ListFields()})
+    kept.ClearField("permission_mode")
+    if kept.model:
+        kept.model = setup.configured.chosen.model
+    bodies: list[Body] = [ChoicesChanged(choices=kept)] if kept.ListFields() else []
+    if asked.permission_mode:
+        bodies.append(ModeChanged(permission_mode=setup.mode.permission_mode, chosen=True))
+    return bodies
+
+
+def _outlook(setup: Setup, context: Context | None = None) -> Outlook:
+    context, configured = context or Context(), setup.configured
+    return Outlook(
+        agent=setup.agent.name,
+        model=configured.model,
+        permission_mode=setup.mode.permission_mode,
+        agency=setup.agency,
+        effort=configured.chosen.effort or None,
+        sandbox=configured.sandbox,
+        workspace=str(setup.order.shell.workspace),
+        worktree=configured.checkout.path or None,
+        context_tokens=context.tokens_at(context.size - context.preamble_size + setup.system.ByteSize()),
+        context_budget=input_budget(setup.model.info),
+        tools=[
+            HeldTool(name=spec.name, description=spec.description, in_plan_mode=tool.in_plan_mode)
+            for tool, spec in zip(setup.tools, setup.system.tools, strict=True)
+        ],
+        warnings=setup.warnings,
+    )

@@ -1,0 +1,23 @@
+"""What is not yet committed in a checkout of the user's."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from blitz.errors import UsageError
+from blitz.text import sendable
+from blitzd.system.worktrees.git import Git
+from blitzd.system.worktrees.snapshots import snapshot
+
+# Past this a command line may be too long, and nearly all that has changed is among them anyway.
+_MOST_PATHS = 2000
+
+
+async def uncommitted_diff(tree: Path, env: Mapping[str, str], only: Sequence[str] = ()) -> str:
+    if not (tree / ".git").exists():
+        raise UsageError(f"{tree} is not a git repository, so it has no diff. See `blitz logs -v` for edits.")
+    git = (await (await Git.open(tree, env)).without_filters()).with_env(GIT_LITERAL_PATHSPECS="1")
+    head = await git.commit_of("HEAD") or await git.text("mktree")
+    paths = only if len(only) <= _MOST_PATHS else ()
+    return sendable(
+        await git.raw("diff-tree", "-r", "-M", "--patch", head, await snapshot(git), "--", *paths)
+    )

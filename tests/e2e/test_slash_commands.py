@@ -1,0 +1,144 @@
+import asyncio
+
+import pytest
+
+from blitz.errors import BlitzError, ConflictError, UsageError
+from blitz.v1.run_service_pb2 import NewWorktree
+from blitzctl.slash.registry import COMMANDS, perform, with_help
+from blitzctl.slash.seat import Seat
+from tests.support.model_server import call, delegate, hang, say
+
+
+class Typist:
+    def __init__(self, blitz):
+        self.blitz, self.seat = blitz, Seat(blitz.client, blitz.caller)
+
+    async def answer(self, line):
+        return await asyncio.to_thread(perform, self.seat, line, with_help(COMMANDS))
+
+    async def __call__(self, line):
+        """A command's text; or for a line that starts a run, the run at its end."""
+        answer = await self.answer(line)
+        sent = answer.sent if answer else await asyncio.to_thread(self.seat.say, line)
+        return await self.blitz.end(sent.run.id) if sent else answer.markdown or answer.diff
+
+
+@pytest.fixture
+def type_(blitz):
+    return Typist(blitz)
+
+
+async def test_choices_hold_from_before_the_first_prompt_and_a_bad_one_changes_nothing(blitz, model, type_):
+    blitz.agent("aide", "model: test/own\ntools: []")
+    blitz.agent("held", "tools: []")
+    model.script(
+        delegate("help", "aide"), say("Aided."), delegate("help", "held"), say("Held."), say("Done.")
+    )
+    assert "not begun" in await type_("/status")
+    for line in ("/set agency=extreme", "/MODE accept-edits", "/pin_model held test/pinned"):
+        await type_(line)
+    assert "Still pinned: held" in await type_("/model test/chosen")
+    for bad in ("/mode wild", "/agent nobody", "/model nowhere/m", "/set colour=red", "/modle"):
+        with pytest.raises(BlitzError):
+            await type_(bad)
+    assert (await blitz.cli("sessions", "list", "--json")).out.count(f'"{type_.seat.session}"') == 0
+
+    run = await type_("/usr/bin is full")
+
+    assert (run.permission_mode, run.agent) == ("accept-edits", "blitz")
+    assert [request.body["model"] for request in model.requests] == ["chosen"] * 3 + ["pinned", "chosen"]
+    assert "wait for the tasks and processes" in model.requests[0].body["messages"][0]["content"]
+    assert "no pin" in await type_("/unpin held")
+    assert "Aided." in await type_(f"/tasks show {run.tasks[0]}")
+    assert "| aide | done |" in await type_("/tasks")
+    assert "| grep | yes |" in (tools := await type_("/tools"))
+    assert "| create_file |  |" in tools
+
+
+async def test_a_mode_holds_at_once_in_a_live_run_and_the_model_hears_of_it(blitz, model, type_):
+    model.script(
+        call("ask_user_question", question="Well?"),
+        call("create_file", path="a.txt", content="a"),
+        say("Could not."),
+        say("Now I could."),
+    )
+    await type_("/mode bypass")
+    sent = await asyncio.to_thread(type_.seat.say, "go")
+    request = await blitz.request(sent.run.id)
+
+    await type_("/plan")
+    await blitz.answer(request.id, "answered", text="Yes.")
+
+    assert (await blitz.end(sent.run.id)).refused_calls[0].tool == "create_file"
+    assert "You are in plan mode" in str(model.requests[1].body["messages"][-1])
+    await type_("/plan")
+    await type_("again")
+    assert "Plan mode is over" in str(model.requests[3].body["messages"][-1])
+
+
+async def test_a_fork_has_the_conversation_and_none_of_the_cost(blitz, model, type_):
+    blitz.configure('[pricing."test/m"]\ninput_per_mtok = 1.0\noutput_per_mtok = 1.0')
+    model.script(call("list_files"), say("First."), say("In the copy."), say("In the original."), hang())
+    await type_("/set agency=extreme")
+    first = await type_("one")
+
+    await type_("/fork")
+    assert "**This session:** $0.00," in await type_("/cost")
+    copied = await type_("two")
+    await type_(f"/switch {first.id}")
+    await type_("three")
+
+    shared, in_copy, in_original = (request.body["messages"] for request in model.requests[1:4])
+    assert in_copy[: len(shared)] == in_original[: len(shared)] == shared
+    assert (in_copy[-1]["content"], in_original[-1]["content"], len(in_copy)) == (
+        "two",
+        "three",
+        len(in_original),
+    )
+    assert (copied.session != first.session, (await blitz.get(first.id)).session) == (True, first.session)
+    await asyncio.to_thread(type_.seat.say, "four")
+    with pytest.raises(ConflictError, match="is live"):
+        await type_("/fork")
+    await type_("/new")
+    with pytest.raises(UsageError, match="nothing to fork"):
+        await type_("/fork")
+
+
+async def test_compacting_is_a_run_that_leaves_only_the_summary(blitz, model, type_):
+    model.script(say("A long answer."), say("The notes."), say("Still here."))
+    await type_("a long question")
+
+    compaction = await type_("/compact the file names")
+    await type_("next")
+
+    assert (compaction.state, compaction.turns, compaction.prompt) == ("done", 0, "/compact the file names")
+    assert "the file names" in model.requests[1].body["messages"][0]["content"]
+    [after] = model.requests[2].body["messages"][1:]
+    assert ("The notes." in after["content"], "long" in after["content"]) == (True, False)
+
+
+async def test_diff_and_undo_follow_the_session_to_where_it_works(blitz, model, type_):
+    blitz.write("old.txt", "old\n")
+    blitz.commit_all()
+    blitz.write("mine.txt", "mine\n")
+    model.script(*[call("create_file", path="new.txt", content="new\n"), say("Made.")] * 2)
+    await type_("/mode accept-edits")
+    run = await type_("make it")
+
+    assert ["+new" in (diff := await type_("/diff")), "+mine" in diff] == [True, True]
+    assert ["+new" in (diff := await type_(f"/diff {run.id}")), "+mine" in diff] == [True, False]
+    assert f"Undid {run.id}: new.txt" in await type_("/undo")
+
+    await type_(f"/switch {(await blitz.run(worktree=NewWorktree())).id}")
+    assert ["+new" in (diff := await type_("/diff")), "+mine" in diff] == [True, False]
+
+
+async def test_the_project_commands_summon_their_agents(blitz, model, type_):
+    model.respond(lambda _: say("Done."))
+
+    runs = [await type_(line) for line in ("/spec a shop", "/setup", "/agents update", "/skills update")]
+
+    agents = [(await blitz.get(run.tasks[0])).agent for run in runs]
+    assert agents == ["project-spec", "project-setup", "harness-update", "harness-update"]
+    assert "a shop" in model.requests[0].text
+    assert "/pin_model" in await type_("/help")
