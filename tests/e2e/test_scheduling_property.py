@@ -26,7 +26,7 @@ max_tokens = 1000
 """
 
 
-def reply_to(request, seed):
+def reply_to(request, seed, is_retry):
     """Depends on the conversation's place in its tree and its step, and not on the order of arrival."""
     name, step = request.text.split()[0], len(request.results)
     chance = random.Random(f"{seed} {name} {step}")
@@ -39,7 +39,7 @@ def reply_to(request, seed):
                 for n in children
             )
         )
-    elif not at_top and roll > 0.85:
+    elif not at_top and roll > 0.85 and not is_retry:
         reply = chance.choice([error(400), cut("Half"), error(429, retry_after=0)])
     else:
         reply = call("glob", pattern=f"{step}") if roll < 0.6 and step < 5 else say("Done.")
@@ -73,7 +73,11 @@ async def test_limits_hold_nothing_deadlocks_and_each_end_is_told_once(blitz, mo
     billed = Counter()
 
     def respond(request):
-        reply = reply_to(request, seed)
+        reply = reply_to(
+            request,
+            seed,
+            [each.body["messages"] for each in model.requests].count(request.body["messages"]) > 1,
+        )
         if reply.status == 200:
             billed[request.text[:4]] += (reply.usage[0] * 1 + reply.usage[1] * 100) / 1e6
         return reply
