@@ -1,0 +1,22 @@
+"""Unified diffs in colour."""
+
+from blitzctl.render.text import Style, paint
+
+_STYLES: dict[str, Style] = {"@": "cyan", "+": "green", "-": "red", " ": "plain", "\\": "dim"}
+
+
+def painted_diff(text: str) -> str:
+    """A painted line for each of the diff's, with no line end after the last."""
+    lines = text.rstrip("\n").split("\n")
+    return "\n".join(
+        paint(line, "bold" if _is_heading(lines, at) else _STYLES.get(line[:1], "dim"))
+        for at, line in enumerate(lines)
+    )
+
+
+def _is_heading(lines: list[str], at: int) -> bool:
+    """A removed line may begin with two dashes too, so a file's name is known by what follows it."""
+    starts = [line[:4] for line in lines[at : at + 3]]
+    return (
+        lines[at].startswith("diff ") or starts == ["--- ", "+++ ", "@@ -"] or starts[:2] == ["+++ ", "@@ -"]
+    )
