@@ -175,6 +175,7 @@ def _print_status(client: "Client", as_json: bool) -> bool:
     print_fields(
         [
             ("daemon", (f"running for {age_of(now.started_at)}{', on demand' * now.on_demand}", "green")),
+            ("stalled", (now.stalled, "red") if now.stalled else ""),
             ("pid", str(now.pid)),
             ("version", now.version),
             ("socket", now.socket),

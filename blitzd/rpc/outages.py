@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from google.protobuf.message import Message
 
 from blitz.errors import BlitzError, StalledError
-from blitz.v1.daemon_service_pb2 import DiagnoseResponse
+from blitz.v1.daemon_service_pb2 import DiagnoseResponse, GetStatusResponse
 from blitz.v1.run_service_pb2 import GetRunResponse
 from blitz.words import ENDED
 from blitzd.runs.diagnosis import diagnose_database
@@ -47,6 +47,8 @@ class Outages:
     def amend(self, response: Message) -> Message:
         if isinstance(response, DiagnoseResponse):
             response.findings.extend(diagnose_database(self._database))
+        elif isinstance(response, GetStatusResponse) and self._database.stall.done():
+            response.stalled = self._database.stall.result()
         elif isinstance(response, GetRunResponse) and response.run.state not in ENDED:
             self._refuse_if_stalled("")
         return response

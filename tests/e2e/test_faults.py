@@ -144,6 +144,7 @@ async def test_runs_outwait_a_full_disk_and_people_are_told(fresh):
         with pytest.raises(BlitzError, match="stand still"):
             list(fresh.client.stream(fresh.client.runs.ListRuns, ListRunsRequest()))
         assert (await database_finding(fresh)).status == "problem"
+        assert "Free some space" in (await fresh.cli("status")).out
         assert not (fresh.workspace / "count").exists()
 
     assert ((await finish(waiter)).code, fresh.read("count")) == (0, "x\n")
