@@ -1,8 +1,11 @@
 """Looking after runs: `agents`, `show`, `wait` and `stop`."""
 
+import os
 import signal
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,8 +15,19 @@ from blitz.words import ENDED, Reason
 from blitzctl.commands.common import Duration, complete_runs, connect, examples, json_option, run_argument
 from blitzctl.exits import NEEDS_PERSON, exit_code, worst
 from blitzctl.render.json import print_json
-from blitzctl.render.runs import key_hint, print_run, print_runs, summary_of, waits_for_person
+from blitzctl.render.runs import (
+    NO_RUNS,
+    key_hint,
+    print_run,
+    print_runs,
+    requests_wait,
+    summary_of,
+    waits_for_person,
+)
 from blitzctl.render.text import complain, hint, out, paint, safe
+
+if TYPE_CHECKING:
+    from blitzctl.client import Client
 
 _LONGEST_ALARM = 10**8
 
@@ -22,28 +36,48 @@ class _TimeIsUp(Exception):
     """Not TimeoutError, which is an OSError and would pass for a failure to reconnect."""
 
 
-@click.command(epilog=examples("blitz agents", "blitz agents --all --json"))
+@click.command(epilog=examples("blitz agents", "blitz agents --watch", "blitz agents --all --json"))
 @click.option("-a", "--all", "everything", is_flag=True, help="Every run that is stored.")
+@click.option("-w", "--watch", is_flag=True, help="Keep the list live, with keys to act on it.")
 @json_option
-def agents(everything: bool, as_json: bool) -> None:
+def agents(everything: bool, watch: bool, as_json: bool) -> None:
     """List runs: live, unmerged, and the last 20 others.
 
     It covers every workspace. `blitz runs` is the same.
+
+    --watch opens the board, where keys attach, approve, stop and show the diff. With --json or no
+    terminal, it prints a line for each change.
     """
     client = connect()
+    if watch:
+        _watch(client, everything, as_json)
+        return
     parts = client.stream(client.runs.ListRuns, ListRunsRequest(all=everything))
     runs = [run for part in parts for run in part.runs]
     if as_json:
         print_json(runs)
     elif not runs:
-        out('No runs yet. Start one: blitz --bg "PROMPT"')
+        out(NO_RUNS)
     else:
         print_runs(runs)
         if waiting := sum(run.open_requests for run in runs if not run.parent):
-            requests = "1 request waits" if waiting == 1 else f"{waiting} requests wait"
-            out(f"\n{paint(f'{requests}: blitz inbox', 'yellow')}")
+            out(f"\n{paint(f'{requests_wait(waiting)}: blitz inbox', 'yellow')}")
         if keyless := next((run for run in runs if run.reason == Reason.CREDENTIALS), None):
             out(f"\n{paint(key_hint(keyless), 'yellow')}")
+
+
+def _watch(client: "Client", everything: bool, as_json: bool) -> None:
+    from blitzctl.board.overview import follow
+
+    overviews = follow(client, everything)
+    if as_json or not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+        from blitzctl.board.lines import print_changes
+
+        print_changes(overviews, as_json)
+    else:
+        from blitzctl.board.app import show_board
+
+        show_board(client, overviews)
 
 
 @click.command(epilog=examples("blitz show run-3", "blitz show run-3 --json"))

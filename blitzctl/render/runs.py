@@ -4,13 +4,14 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from blitz.durations import format_duration
 from blitz.text import one_line
 from blitz.v1.types_pb2 import Run
 from blitz.words import ENDED, Reason, State
 from blitzctl.render.attempts import attempts_table
-from blitzctl.render.table import Cell, print_fields, print_table
+from blitzctl.render.table import Cell, print_fields, print_table, table_text
 from blitzctl.render.text import count, out, paint, safe
 from blitzctl.render.words import age_of, cost_of, dollars, model_label, place_of, state_of
 
@@ -20,26 +21,46 @@ _TEST_FILE = re.compile(
 _HEADINGS = ["STATE", "AGENT", "AGE", "COST", "WHERE", "PROMPT"]
 _DISPENSABLE = ["AGENT", "AGE", "WHERE", "COST"]
 
+NO_RUNS = 'No runs yet. Start one: blitz --bg "PROMPT"'
+
+
+class Row(NamedTuple):
+    run: Run
+    depth: int
+
 
 def waits_for_person(run: Run) -> bool:
     return run.open_requests > 0
 
 
 def print_runs(runs: Sequence[Run]) -> None:
+    out(runs_table(arranged(runs)))
+
+
+def arranged(runs: Sequence[Run]) -> list[Row]:
     """What needs a person first, then what is live, then the rest; each with its tasks under it."""
     listed = {run.id for run in runs}
     below: dict[str, list[Run]] = {}
     for run in reversed(runs):
         below.setdefault(run.parent, []).append(run)
 
-    def tree(run: Run, depth: int) -> Iterator[list[Cell]]:
-        yield [" " * depth + run.id, *_columns(run)]
+    def tree(run: Run, depth: int) -> Iterator[Row]:
+        yield Row(run, depth)
         for task in below.get(run.id, []):
             yield from tree(task, depth + 1)
 
     tops = [run for run in runs if run.parent not in listed]
     tops.sort(key=lambda run: (not waits_for_person(run), run.state in ENDED))
-    print_table(["ID", *_HEADINGS], (row for run in tops for row in tree(run, 0)), _DISPENSABLE)
+    return [row for run in tops for row in tree(run, 0)]
+
+
+def runs_table(rows: Sequence[Row], columns: int = 0) -> str:
+    cells = ([" " * depth + run.id, *_columns(run)] for run, depth in rows)
+    return table_text(["ID", *_HEADINGS], cells, _DISPENSABLE, columns)
+
+
+def requests_wait(number: int) -> str:
+    return "1 request waits" if number == 1 else f"{number} requests wait"
 
 
 def print_tasks(tasks: Sequence[Run]) -> None:

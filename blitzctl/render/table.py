@@ -4,9 +4,8 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len, set_cell_size
-
 from blitz.text import one_line
+from blitzctl.render.cells import cell_len, cut
 from blitzctl.render.text import Style, out, paint, safe
 
 Cell = str | tuple[str, Style]
@@ -23,14 +22,14 @@ def print_table(
 
 
 def table_text(
-    headings: Sequence[str], rows: Iterable[Sequence[Cell]], dispensable: Sequence[str] = ()
+    headings: Sequence[str], rows: Iterable[Sequence[Cell]], dispensable: Sequence[str] = (), columns: int = 0
 ) -> str:
     """One line a row. To fit a terminal, dispensable columns go in that order, and the last one is cut."""
     table = [[_cell((heading, "dim")) for heading in headings], *([*map(_cell, row)] for row in rows)]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*table, strict=True)][:-1]
     room = _WIDEST_CELL
-    if sys.stdout.isatty():
-        room = shutil.get_terminal_size().columns - sum(widths) - len(_GAP) * len(widths)
+    if columns or sys.stdout.isatty():
+        room = (columns or shutil.get_terminal_size().columns) - sum(widths) - len(_GAP) * len(widths)
     for heading in dispensable:
         if room < _NARROWEST_LAST:
             column = [text for text, _ in table[0]].index(heading)
@@ -40,7 +39,7 @@ def table_text(
     lines = []
     for *cells, (last, last_style) in table:
         padded = (
-            paint(set_cell_size(text, width), style)
+            paint(text + " " * (width - cell_len(text)), style)
             for (text, style), width in zip(cells, widths, strict=True)
         )
         lines.append(_GAP.join([*padded, paint(fit(last, room), last_style)]).rstrip())
@@ -58,7 +57,7 @@ def print_fields(fields: Iterable[tuple[str, Cell]]) -> None:
 
 
 def fit(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else set_cell_size(text, max(width - 1, 0)) + "…"
+    return text if cell_len(text) <= width else cut(text, max(width - 1, 0)) + "…"
 
 
 def _cell(cell: Cell) -> tuple[str, Style]:

@@ -16,6 +16,7 @@ from blitzd.runs.orders import Order
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.sessions import Sessions
 from blitzd.store.log import Store
+from blitzd.store.overview import watch_overview
 from blitzd.store.watching import watch_runs
 from blitzd.system.workspace import Shell
 
@@ -54,6 +55,13 @@ class RunService(RunServiceServicer):
         async with aclosing(watch_runs(self.store.queries, self.store.feed, request.ids)) as runs:
             async for run in runs:
                 yield pb.WatchRunsResponse(run=run)
+
+    async def WatchOverview(
+        self, request: pb.WatchOverviewRequest, context: Context
+    ) -> AsyncIterator[pb.WatchOverviewResponse]:
+        async with aclosing(watch_overview(self.store, everything=request.all)) as responses:
+            async for response in responses:
+                yield response
 
     async def SendMessage(self, request: pb.SendMessageRequest, context: Context) -> pb.SendMessageResponse:
         async with self.once.earlier(request.idempotency_key) as event:

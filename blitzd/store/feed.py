@@ -38,6 +38,9 @@ class RunChanges:
 
     def add(self, run: str) -> None:
         self._ids[run] = None
+        self.wake()
+
+    def wake(self) -> None:
         self._any.set()
 
     async def take(self) -> list[str]:
@@ -52,6 +55,7 @@ class Feed:
         self.drafts: dict[str, Draft] = {}
         self._bells: defaultdict[str, set[SessionBell]] = defaultdict(set)
         self._run_watchers: set[RunChanges] = set()
+        self._light_sleepers: set[RunChanges] = set()
 
     def committed(self, session: str, changed_run: str | None = None) -> None:
         for bell in self._bells.get(session, ()):
@@ -60,6 +64,8 @@ class Feed:
         if changed_run:
             for watcher in self._run_watchers:
                 watcher.add(changed_run)
+        for watcher in self._light_sleepers:
+            watcher.wake()
 
     def wake(self, session: str) -> None:
         for bell in self._bells.get(session, ()):
@@ -77,13 +83,17 @@ class Feed:
                 del self._bells[session]
 
     @contextmanager
-    def run_changes(self) -> Iterator[RunChanges]:
+    def run_changes(self, *, every_commit: bool = False) -> Iterator[RunChanges]:
+        """With `every_commit`, it also wakes for those that name no run, as a deletion does."""
         watcher = RunChanges()
         self._run_watchers.add(watcher)
+        if every_commit:
+            self._light_sleepers.add(watcher)
         try:
             yield watcher
         finally:
             self._run_watchers.remove(watcher)
+            self._light_sleepers.discard(watcher)
 
 
 class SessionBell:

@@ -57,6 +57,11 @@ class RunServiceStub:
                 request_serializer=blitz_dot_v1_dot_run__service__pb2.WatchRunsRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_run__service__pb2.WatchRunsResponse.FromString,
                 _registered_method=True)
+        self.WatchOverview = channel.unary_stream(
+                '/blitz.v1.RunService/WatchOverview',
+                request_serializer=blitz_dot_v1_dot_run__service__pb2.WatchOverviewRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_run__service__pb2.WatchOverviewResponse.FromString,
+                _registered_method=True)
         self.SendMessage = channel.unary_unary(
                 '/blitz.v1.RunService/SendMessage',
                 request_serializer=blitz_dot_v1_dot_run__service__pb2.SendMessageRequest.SerializeToString,
@@ -108,6 +113,14 @@ class RunServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchOverview(self, request, context):
+        """The list of ListRuns with the requests that wait, and then what changes in them. It never ends.
+        A slow reader skips to the latest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SendMessage(self, request, context):
         """Steers the session's live run at its next step, or starts its next run in the background.
         """
@@ -151,6 +164,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.WatchRuns,
                     request_deserializer=blitz_dot_v1_dot_run__service__pb2.WatchRunsRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_run__service__pb2.WatchRunsResponse.SerializeToString,
+            ),
+            'WatchOverview': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchOverview,
+                    request_deserializer=blitz_dot_v1_dot_run__service__pb2.WatchOverviewRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_run__service__pb2.WatchOverviewResponse.SerializeToString,
             ),
             'SendMessage': grpc.unary_unary_rpc_method_handler(
                     servicer.SendMessage,
@@ -279,6 +297,33 @@ class RunService:
             '/blitz.v1.RunService/WatchRuns',
             blitz_dot_v1_dot_run__service__pb2.WatchRunsRequest.SerializeToString,
             blitz_dot_v1_dot_run__service__pb2.WatchRunsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchOverview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/blitz.v1.RunService/WatchOverview',
+            blitz_dot_v1_dot_run__service__pb2.WatchOverviewRequest.SerializeToString,
+            blitz_dot_v1_dot_run__service__pb2.WatchOverviewResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -44,6 +44,10 @@ class RunServiceStub:
     """Runs of every workspace, newest first."""
     WatchRuns: _grpc.UnaryStreamMultiCallable[_run_service_pb2.WatchRunsRequest, _run_service_pb2.WatchRunsResponse]
     """Sends each run as it is now, and again when it changes. A slow reader skips to the latest."""
+    WatchOverview: _grpc.UnaryStreamMultiCallable[_run_service_pb2.WatchOverviewRequest, _run_service_pb2.WatchOverviewResponse]
+    """The list of ListRuns with the requests that wait, and then what changes in them. It never ends.
+    A slow reader skips to the latest.
+    """
     SendMessage: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.SendMessageRequest, _run_service_pb2.SendMessageResponse]
     """Steers the session's live run at its next step, or starts its next run in the background."""
     StopRun: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.StopRunRequest, _run_service_pb2.StopRunResponse]
@@ -67,6 +71,10 @@ class RunServiceAsyncStub(RunServiceStub):
     """Runs of every workspace, newest first."""
     WatchRuns: _aio.UnaryStreamMultiCallable[_run_service_pb2.WatchRunsRequest, _run_service_pb2.WatchRunsResponse]  # type: ignore[assignment]
     """Sends each run as it is now, and again when it changes. A slow reader skips to the latest."""
+    WatchOverview: _aio.UnaryStreamMultiCallable[_run_service_pb2.WatchOverviewRequest, _run_service_pb2.WatchOverviewResponse]  # type: ignore[assignment]
+    """The list of ListRuns with the requests that wait, and then what changes in them. It never ends.
+    A slow reader skips to the latest.
+    """
     SendMessage: _aio.UnaryUnaryMultiCallable[_run_service_pb2.SendMessageRequest, _run_service_pb2.SendMessageResponse]  # type: ignore[assignment]
     """Steers the session's live run at its next step, or starts its next run in the background."""
     StopRun: _aio.UnaryUnaryMultiCallable[_run_service_pb2.StopRunRequest, _run_service_pb2.StopRunResponse]  # type: ignore[assignment]
@@ -111,6 +119,16 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_run_service_pb2.WatchRunsResponse], _abc.AsyncIterator[_run_service_pb2.WatchRunsResponse]]:
         """Sends each run as it is now, and again when it changes. A slow reader skips to the latest."""
+
+    @_abc_1.abstractmethod
+    def WatchOverview(
+        self,
+        request: _run_service_pb2.WatchOverviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_run_service_pb2.WatchOverviewResponse], _abc.AsyncIterator[_run_service_pb2.WatchOverviewResponse]]:
+        """The list of ListRuns with the requests that wait, and then what changes in them. It never ends.
+        A slow reader skips to the latest.
+        """
 
     @_abc_1.abstractmethod
     def SendMessage(

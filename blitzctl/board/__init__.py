@@ -1,0 +1,1 @@
+"""The board: `blitz agents --watch`."""

@@ -1,0 +1,114 @@
+"""What the board asks of the daemon. None of it holds up the screen, and a failure is only a notice."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from prompt_toolkit.application import get_app, in_terminal
+
+from blitz.errors import BlitzError
+from blitz.text import one_line, sendable
+from blitz.v1.request_service_pb2 import AnswerRequestRequest
+from blitz.v1.run_service_pb2 import StopRunRequest
+from blitz.v1.types_pb2 import Request
+from blitz.v1.undo_service_pb2 import DiffWorkRequest
+from blitzctl.board.pager import Pager
+from blitzctl.board.state import Board, Diffing
+from blitzctl.caller import new_key, this_caller
+from blitzctl.client import Client
+from blitzctl.render.diffs import painted_diff
+from blitzctl.render.runs import summary_of
+from blitzctl.render.text import complaint, paint
+
+Result = TypeVar("Result")
+
+
+async def in_thread(work: Callable[[], Result]) -> Result:
+    """Unlike with asyncio.to_thread, quitting doesn't wait for it."""
+    done: Future[Result] = Future()
+
+    def run() -> None:
+        done.set_running_or_notify_cancel()
+        try:
+            done.set_result(work())
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(done)
+
+
+class Actions:
+    def __init__(self, client: Client, board: Board) -> None:
+        self._client = client
+        self._board = board
+
+    def answer(self, request: Request, outcome: str, text: str = "", remember: str | None = None) -> None:
+        answer = AnswerRequestRequest(
+            id=request.id, outcome=outcome, text=sendable(text), remember=remember, idempotency_key=new_key()
+        )
+        self._board.answering.add(request.id)
+
+        async def send() -> None:
+            try:
+                await in_thread(lambda: self._client.call(self._client.requests.AnswerRequest, answer))
+            except BlitzError:
+                self._board.answering.discard(request.id)
+                raise
+            rules = f" Allowing {', '.join(request.rules)} ({remember})." if remember else ""
+            self._board.notice = paint(f"{request.id} {outcome}.{rules}", "dim")
+
+        self._start(send())
+
+    def stop(self, run: str) -> None:
+        self._board.notice = paint(f"Stopping {run}…", "dim")
+
+        async def send() -> None:
+            ended = await in_thread(
+                lambda: self._client.call(self._client.runs.StopRun, StopRunRequest(id=run))
+            )
+            self._board.notice = summary_of(ended.run)
+
+        self._start(send())
+
+    def diff(self, run: str) -> None:
+        board, client = self._board, self._client
+        board.mode = waiting = Diffing(run, Pager(paint("Reading…", "dim")))
+
+        def read() -> str:
+            parts = client.stream(client.undo.DiffWork, DiffWorkRequest(caller=this_caller(), id=run))
+            text = "".join(part.text for part in parts)
+            return painted_diff(text) if text else paint(f"{run} has no changes to review.", "dim")
+
+        async def show() -> None:
+            shown = None
+            try:
+                shown = Diffing(run, Pager(await in_thread(read)))
+            finally:
+                if board.mode is waiting:
+                    board.mode = shown
+
+        self._start(show())
+
+    def attach(self, run: str) -> None:
+        async def visit() -> None:
+            async with in_terminal():
+                # -P, or a folder named blitzctl in the current one would be run.
+                command = ["-P", "-m", "blitzctl", "attach", run]
+                await (await asyncio.create_subprocess_exec(sys.executable, *command)).wait()
+                self._board.note_drawn(None)
+
+        self._start(visit())
+
+    def _start(self, work: Awaitable[None]) -> None:
+        async def guarded() -> None:
+            try:
+                await work
+            except (BlitzError, OSError) as error:
+                self._board.notice = complaint(one_line(str(error), 400))
+            get_app().invalidate()
+
+        get_app().create_background_task(guarded())

@@ -1,0 +1,76 @@
+"""The list of runs and the open requests, for a watcher that is sent only what it lacks."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
+
+from blitz.errors import NotFoundError
+from blitz.text import one_line
+from blitz.v1.run_service_pb2 import Listing, WatchOverviewResponse
+from blitz.v1.types_pb2 import Run
+from blitzd.store.database import Database
+from blitzd.store.log import Store
+from blitzd.store.queries import Queries
+
+# However busy the runs are, a watcher costs one look in this time.
+_GATHER_SECONDS = 0.1
+_PROMPT_CHARACTERS = 200
+_PART_BYTES = 2**20
+
+
+class _Briefs(Queries):
+    """Reads a run's texts, which can be megabytes, only once, and its record only when that has changed."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self.known: dict[str, Run] = {}
+
+    async def find_run(self, run: str) -> Run | None:
+        if run not in self.known and (whole := await super().find_run(run)):
+            whole.prompt = one_line(whole.prompt.lstrip(), _PROMPT_CHARACTERS)
+            whole.ClearField("result")
+            # A copy, since a message keeps the memory of all that it ever held.
+            self.known[run] = Run.FromString(whole.SerializeToString())
+        return self.known.get(run)
+
+    async def refresh(self, runs: Iterable[str]) -> None:
+        for run in self.known.keys() & runs:
+            for (record,) in await self._read("SELECT record FROM runs WHERE id = ?", run):
+                self.known[run] = Run(prompt=self.known[run].prompt)
+                self.known[run].MergeFromString(record)
+
+    async def open_request_ids(self) -> list[str]:
+        rows = await self._read("SELECT id FROM requests WHERE outcome IS NULL ORDER BY position")
+        return [request for (request,) in rows]
+
+
+async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[WatchOverviewResponse]:
+    briefs = _Briefs(store.database)
+    sent: dict[str, Run] = {}
+    listed: Listing | None = None
+    # Listening starts before the first read, so what that read misses wakes the next.
+    with store.feed.run_changes(every_commit=True) as changes:
+        while True:
+            runs = {run.id: run async for run in briefs.runs(everything=everything, session=None)}
+            listing, response, size = Listing(runs=runs), WatchOverviewResponse(), 0
+            for run in runs.values():
+                if run is not sent.get(run.id):
+                    response.runs.append(run)
+                    if (size := size + run.ByteSize()) >= _PART_BYTES:
+                        yield response
+                        response, size = WatchOverviewResponse(), 0
+            for request in await briefs.open_request_ids():
+                with suppress(NotFoundError):
+                    if listed is None or request not in listed.requests:
+                        response.requests.append(await briefs.request(request))
+                    listing.requests.append(request)
+                if response.ByteSize() >= _PART_BYTES:
+                    yield response
+                    response = WatchOverviewResponse()
+            if listing != listed:
+                response.listing.CopyFrom(listing)
+            if response.ListFields():
+                yield response
+            sent, listed, briefs.known = runs, listing, dict(runs)
+            await asyncio.sleep(_GATHER_SECONDS)
+            await briefs.refresh(await changes.take())
