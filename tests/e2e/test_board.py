@@ -102,7 +102,9 @@ async def test_the_stream_is_brief_outlives_a_restart_and_ends_with_the_daemon(f
     await fresh.cli("daemon", "start")
     for _ in range(3):
         await fresh.end((await start(fresh, "old")).id)
-    fresh.configure('[model_settings."script/' + str(fresh.workspace.parent) + '/huge.yaml"]\ncontext_window = 9_000_000')
+    fresh.configure(
+        '[model_settings."script/' + str(fresh.workspace.parent) + '/huge.yaml"]\ncontext_window = 9_000_000'
+    )
     await start(fresh, "huge " * 200_000, shell("touch ran"))
     objects, lines = await fresh.spawn("agents", "-w", "--json"), await fresh.spawn("agents", "-w")
     board = Board(fresh, env={"NO_COLOR": "1"})
