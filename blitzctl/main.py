@@ -45,6 +45,7 @@ _COMMANDS = {
     "config": "config:config",
     "models": "models:models",
     "doctor": "doctor:doctor",
+    "acp": "acp:acp",
     "demo": "demo:demo",
     "completion": "shell:completion",
     "help": "shell:help_",

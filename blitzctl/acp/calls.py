@@ -1,0 +1,109 @@
+"""A tool call as an editor shows it, from the model's wish to the result."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from acp import schema
+
+from blitz.text import one_line, sendable
+from blitz.v1 import events_pb2 as ev
+from blitz.v1.types_pb2 import Request
+from blitz.words import CallStatus, RequestKind
+from blitzctl.acp.blocks import fenced, shown
+from blitzctl.acp.diffs import Content, read_diff
+from blitzctl.slash.command import plain
+
+Kind = Literal["read", "edit", "delete", "search", "execute", "think", "switch_mode", "other"]
+
+_KINDS: dict[str, Kind] = {
+    "read_file": "read",
+    "list_files": "read",
+    "glob": "search",
+    "grep": "search",
+    "create_file": "edit",
+    "replace_in_file": "edit",
+    "delete_snippet": "edit",
+    "apply_patch": "edit",
+    "delete_file": "delete",
+    "run_shell_command": "execute",
+    "manage_background_process": "execute",
+    "todo": "think",
+    "exit_plan_mode": "switch_mode",
+}
+_SUBJECTS = ("command", "pattern", "path", "question", "agent_name")
+_TITLE_WIDTH = 200
+
+
+def kind_of(tool: str) -> Kind:
+    return _KINDS.get(tool, "other")
+
+
+def title_of(tool: str, subject: str) -> str:
+    return one_line(subject if tool == "run_shell_command" and subject else f"{tool} {subject}", _TITLE_WIDTH)
+
+
+def wished(call: ev.ToolCall, root: Path) -> schema.ToolCallStart:
+    arguments = _arguments(call)
+    texts = {name: sendable(value) for name, value in arguments.items() if isinstance(value, str)}
+    where = [os.path.normpath(root / texts["path"])] if "path" in texts else []
+    return schema.ToolCallStart(
+        tool_call_id=call.id,
+        title=title_of(call.tool, next((texts[name] for name in _SUBJECTS if name in texts), "")),
+        kind=kind_of(call.tool),
+        status="pending",
+        locations=[schema.ToolCallLocation(path=path) for path in where],
+        raw_input=arguments,
+    )
+
+
+def started(call: ev.ToolStarted) -> schema.ToolCallProgress:
+    title = title_of(call.tool, call.summary)
+    return schema.ToolCallProgress(tool_call_id=call.call, title=title, status="in_progress")
+
+
+def finished(call: ev.ToolFinished, root: Path) -> schema.ToolCallProgress:
+    content, locations = read_diff(call.diff, root)
+    return schema.ToolCallProgress(
+        tool_call_id=call.call,
+        status="completed" if call.status == CallStatus.OK else "failed",
+        content=content or [shown(fenced(call.output or call.brief))],
+        locations=locations or None,
+    )
+
+
+def label_of(request: Request, *, is_own: bool) -> str:
+    is_question = request.kind == RequestKind.QUESTION
+    what = one_line(request.summary, _TITLE_WIDTH) if is_question else title_of(request.tool, request.summary)
+    return what if is_own else f"{request.agent} · {request.run}: {what}"
+
+
+def to_decide(request: Request, card: str, root: Path, *, is_own: bool) -> schema.ToolCallUpdate:
+    """All that a person needs to see before answering."""
+    content: list[Content] = [shown(request.detail or request.summary)]
+    locations = None
+    if request.detail_format == "diff":
+        content, locations = read_diff(request.detail, root)
+    elif request.detail_format == "command":
+        content = [shown(fenced(request.detail, "sh"))]
+    if request.reason:
+        content.append(shown(plain(f"It asks because {request.reason}.")))
+    return schema.ToolCallUpdate(
+        tool_call_id=card,
+        title=label_of(request, is_own=is_own),
+        kind=kind_of(request.tool),
+        status="pending",
+        content=content,
+        locations=locations,
+    )
+
+
+def _arguments(call: ev.ToolCall) -> dict[str, Any]:
+    try:
+        # Python reads NaN and lone surrogates, which an editor's parser would choke on.
+        text = json.dumps(json.loads(call.arguments), ensure_ascii=False, allow_nan=False)
+        found = json.loads(sendable(text))
+    except (ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}

@@ -1,0 +1,248 @@
+"""A session's events as the updates that an editor shows. Nothing here touches a connection."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from acp import schema
+
+from blitz.durations import format_duration
+from blitz.text import one_line
+from blitz.v1 import events_pb2 as ev
+from blitz.v1.types_pb2 import Request
+from blitz.words import CallStatus, Outcome, Sender, State
+from blitzctl.acp import calls
+from blitzctl.acp.blocks import fenced, shown
+from blitzctl.render.words import state_of
+from blitzctl.slash.command import plain
+
+Update = (
+    schema.UserMessageChunk
+    | schema.AgentMessageChunk
+    | schema.AgentThoughtChunk
+    | schema.ToolCallStart
+    | schema.ToolCallProgress
+    | schema.AgentPlanUpdate
+    | schema.AvailableCommandsUpdate
+    | schema.CurrentModeUpdate
+    | schema.ConfigOptionUpdate
+    | schema.SessionInfoUpdate
+    | schema.UsageUpdate
+)
+
+_STEPS: dict[str, Literal["in_progress", "completed"]] = {"in_progress": "in_progress", "done": "completed"}
+_TASK_LINES = 20
+_VOID = "The reply above broke off, and does not count."
+
+
+@dataclass(frozen=True)
+class Open:
+    """A request that waits, and the tool call that stands for it in the editor."""
+
+    request: Request
+    card: str
+    is_own: bool
+
+
+@dataclass
+class Story:
+    root: Path = Path()
+    seq: int = 0
+    live_run: str | None = None
+    last_finish: str = ""
+    context_tokens: int = 0
+    cost: float | None = 0
+    requests: dict[str, Open] = field(default_factory=dict)
+    own_messages: set[int | str] = field(default_factory=set)
+    """What the editor has shown by itself: the message after each such seq, or that closes such a request."""
+    _own_is_next: bool = False
+    _has_title: bool = False
+    _text: str = ""
+    _thought: str = ""
+    _messages: int = 0
+    _reply_id: str = ""
+    _command: str = ""
+    _tasks: dict[str, tuple[str, deque[str]]] = field(default_factory=dict)
+
+    def tell(self, event: ev.Event) -> Iterator[Update]:
+        if event.seq:
+            self._own_is_next |= event.seq - 1 in self.own_messages
+            self.seq = event.seq
+        body = getattr(event, kind) if (kind := event.WhichOneof("body")) else None
+        self._track(body, event.run)
+        for part in (self._of_reply, self._of_work, self._of_task, self._of_request, self._of_session):
+            yield from part(body, event)
+
+    def aside(self, markdown: str) -> schema.AgentMessageChunk:
+        """Blitz's own words, set apart for editors that run all chunks together."""
+        text = schema.TextContentBlock(text=f"\n\n{markdown}\n\n")
+        return schema.AgentMessageChunk(content=text, message_id=self._next_id())
+
+    def _next_id(self) -> str:
+        self._messages += 1
+        return f"blitz-{self.seq}-{self._messages}"
+
+    def _track(self, body: object, run: str) -> None:
+        match body:
+            case ev.SessionCreated():
+                self.root, self._has_title = Path(body.workspace), bool(body.name)
+            case ev.RunCreated(compact=True):
+                self._own_is_next = False
+            case ev.RunConfigured():
+                self.root, self.live_run, self.last_finish = Path(body.checkout.path or self.root), run, ""
+            case ev.RunEnded():
+                self.live_run = None
+            case ev.ContextCompacted():
+                self.context_tokens = 0
+            case ev.UsageRecorded():
+                known = self.cost is not None and body.HasField("cost_usd")
+                self.cost = (self.cost or 0) + body.cost_usd if known else None
+                if body.purpose == "reply" and not body.task:
+                    self.context_tokens = body.input_tokens + body.output_tokens
+
+    def _of_reply(self, body: object, event: ev.Event) -> Iterator[Update]:
+        match body:
+            case ev.Delta():
+                yield from self._more(body.text, body.reasoning)
+            case ev.ModelReplied():
+                if not body.text.startswith(self._text):
+                    yield from self._void()
+                yield from self._more(body.text[len(self._text) :], body.reasoning[len(self._thought) :])
+                self._text, self._thought, self.last_finish = "", "", body.finish
+                yield from (calls.wished(call, self.root) for call in body.calls)
+            case ev.ModelRetried():
+                yield from self._void()
+                yield self.aside(
+                    plain(f"{body.error} Trying again in {format_duration(body.delay_seconds)}.")
+                )
+            case ev.RunRecovered():
+                yield from self._void()
+                yield self.aside(f"The daemon was restarted, and {event.run} goes on.")
+            case ev.RunEnded():
+                self._text = self._thought = ""
+                if body.state != State.DONE:
+                    yield self.aside(plain(f"{event.run} {state_of(body)[0]}. {body.error}", 2000))
+
+    def _more(self, text: str, thought: str) -> Iterator[Update]:
+        if not (self._text or self._thought):
+            self._reply_id = self._next_id()
+        self._text += text
+        self._thought += thought
+        if thought:
+            yield schema.AgentThoughtChunk(
+                content=schema.TextContentBlock(text=thought), message_id=f"{self._reply_id}-thought"
+            )
+        if text:
+            yield schema.AgentMessageChunk(
+                content=schema.TextContentBlock(text=text), message_id=self._reply_id
+            )
+
+    def _void(self) -> Iterator[Update]:
+        # The protocol can't take text back.
+        if self._text:
+            yield self.aside(_VOID)
+        self._text = self._thought = ""
+
+    def _of_work(self, body: object, event: ev.Event) -> Iterator[Update]:
+        match body:
+            case ev.ToolStarted():
+                yield calls.started(body)
+            case ev.ToolFinished():
+                yield calls.finished(body, self.root)
+            case ev.TodoUpdated():
+                entries = [
+                    schema.PlanEntry(
+                        content=i.text, priority="medium", status=_STEPS.get(i.status, "pending")
+                    )
+                    for i in body.items
+                ]
+                yield schema.AgentPlanUpdate(entries=entries)
+            case ev.CommandStarted():
+                yield from self._end_command(passed=False, output="interrupted")
+                self._command = f"{body.purpose}-{event.seq}"
+                title = calls.title_of(body.purpose, body.command)
+                yield schema.ToolCallStart(
+                    tool_call_id=self._command, title=title, kind="execute", status="in_progress"
+                )
+            case ev.CommandFinished():
+                yield from self._end_command(passed=body.passed, output=body.output or body.brief)
+            case ev.RunEnded():
+                yield from self._end_command(passed=False, output="interrupted")
+
+    def _end_command(self, *, passed: bool, output: str) -> Iterator[Update]:
+        if self._command:
+            yield _ended(self._command, passed, fenced(output))
+        self._command = ""
+
+    def _of_task(self, body: object, event: ev.Event) -> Iterator[Update]:
+        match body:
+            case ev.TaskStarted() if body.task not in self._tasks:
+                card = f"{body.task}-{event.seq}"
+                self._tasks[body.task] = card, deque(maxlen=_TASK_LINES)
+                title = f"{body.agent} · {body.task}: {body.title}"
+                yield schema.ToolCallStart(tool_call_id=card, title=title, kind="other", status="in_progress")
+            case ev.TaskProgress() if body.task in self._tasks:
+                card, lines = self._tasks[body.task]
+                step = body.finished
+                mark = "✓" if step.status == CallStatus.OK else "✗"
+                lines.append(f"- {plain(body.said or f'{mark} {step.tool} {step.summary} · {step.brief}')}")
+                yield schema.ToolCallProgress(tool_call_id=card, content=[shown("\n".join(lines))])
+            case ev.TaskEnded() if body.task in self._tasks:
+                card, lines = self._tasks.pop(body.task)
+                yield _ended(card, body.state == State.DONE, "\n".join([*lines, f"- {state_of(body)[0]}"]))
+
+    def _of_request(self, body: object, event: ev.Event) -> Iterator[Update]:
+        match body:
+            case ev.RequestOpened(request=request):
+                is_own = request.run == event.run
+                card = request.call if is_own and request.call else request.id
+                self.requests[request.id] = Open(request, card, is_own)
+                if card == request.id:
+                    title, kind = calls.label_of(request, is_own=is_own), calls.kind_of(request.tool)
+                    yield schema.ToolCallStart(tool_call_id=card, title=title, kind=kind, status="pending")
+            case ev.RequestClosed() if closed := self.requests.pop(body.request, None):
+                if closed.is_own and not closed.request.call:
+                    self._own_is_next = body.request in self.own_messages
+                how = plain(f"{body.request} {body.outcome}{f': {body.text}' if body.text else ''}", 2000)
+                update = _ended(closed.card, body.outcome in (Outcome.APPROVED, Outcome.ANSWERED), how)
+                if closed.card != body.request and update.status == "completed":
+                    update.status = "in_progress"
+                # A new status is what takes the buttons away in editors that ignore $/cancel_request.
+                yield update
+
+    def _of_session(self, body: object, event: ev.Event) -> Iterator[Update]:
+        match body:
+            case ev.MessageQueued(sender=Sender.USER):
+                is_own, self._own_is_next = self._own_is_next, False
+                if not is_own:
+                    yield schema.UserMessageChunk(
+                        content=schema.TextContentBlock(text=body.text), message_id=self._next_id()
+                    )
+            case ev.RunCreated() if not self._has_title:
+                self._has_title = True
+                yield schema.SessionInfoUpdate(title=one_line(body.prompt, 80))
+            case ev.SessionRenamed():
+                self._has_title = True
+                yield schema.SessionInfoUpdate(title=body.name)
+            case _ if text := _news(body):
+                yield self.aside(plain(text, 2000))
+
+
+def _news(body: object) -> str:
+    match body:
+        case ev.Notice():
+            return body.text
+        case ev.WorktreeReady():
+            return f"In the worktree {body.checkout.path}, on {body.checkout.branch}."
+        case ev.RunStateChanged(reason="credentials" | "provider" | "budget"):
+            return f"The run is {body.state}: {body.reason}."
+        case ev.RunStateChanged(state=State.QUEUED):
+            return "Queued."
+    return ""
+
+
+def _ended(card: str, well: bool, markdown: str) -> schema.ToolCallProgress:
+    status: Literal["completed", "failed"] = "completed" if well else "failed"
+    return schema.ToolCallProgress(tool_call_id=card, status=status, content=[shown(markdown)])
