@@ -26,7 +26,7 @@ def body(board: Board, width: int, height: int) -> list[str]:
         view = board.mode.pager.view(width, height - 1)
         lines = [_rule(width, f"diff of {board.mode.run}", board.mode.pager.place), *view]
     elif board.rows:
-        pane = _pane(board, width, height - 2 - min(len(board.rows), _FEWEST_ROWS, height // 4))
+        pane = _pane(board, width, height - 2 - min(len(board.rows), _FEWEST_ROWS, max(height // 4, 1)))
         lines = _filled(_list(board, width, height - len(pane)), height - len(pane)) + pane
     else:
         lines = [NO_RUNS, paint("Or try `blitz demo`. Runs from any terminal show here at once.", "dim")]
@@ -85,7 +85,7 @@ def _pane(board: Board, width: int, most: int) -> list[str]:
     # With room for less than its first two lines, a request has not been seen.
     if request is None or pager is None or most < 3:
         board.note_drawn(None)
-        return [_rule(width), *_about(board.run, width)] if board.run and most >= 3 else []
+        return [_rule(width), *_about(board.run, width)][:most] if board.run and most >= 3 else []
     board.note_drawn(None if board.mode else request)
     view = pager.view(width, min(pager.length(width), most - 1))
     more = f"first of {len(board.requests)} requests" if len(board.requests) > 1 else ""
@@ -94,13 +94,17 @@ def _pane(board: Board, width: int, most: int) -> list[str]:
 
 def _about(run: Run, width: int) -> list[str]:
     if trouble := key_hint(run) if run.reason == Reason.CREDENTIALS else run.error:
-        return [summary_of(run), paint(fit(one_line(trouble, width), width), "yellow")]
+        return [summary_of(run), *wrapped(paint(one_line(trouble, 400), "yellow"), width)]
     return [summary_of(run), fit(paint(run.prompt), width)]
 
 
 def _notice(board: Board, width: int) -> list[str]:
     """An error's remedy is at its end, so it may take more than a line."""
-    return list(wrapped(board.notice, width))[:3]
+    rows = [""]
+    for word in board.notice.split(" "):
+        longer = f"{rows[-1]} {word}".lstrip(" ")
+        rows[-1:] = [longer] if cell_len(click.unstyle(longer)) <= width else [rows[-1], word]
+    return rows[:3]
 
 
 def _rule(width: int, *labels: str) -> str:
