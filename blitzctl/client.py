@@ -1,20 +1,16 @@
 """A connection to the daemon, which it starts if need be and outlives."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from blitz import transport
-from blitz.errors import StalledError
 from blitzctl.render.text import warn
 
 # isort: split
 import grpc
 from google.protobuf.message import Message
 
-from blitz.errors import BlitzError, error_type
 from blitz.paths import Home
 from blitz.v1.agent_service_pb2_grpc import AgentServiceStub
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
@@ -30,23 +26,11 @@ from blitz.v1.spend_service_pb2_grpc import SpendServiceStub
 from blitz.v1.undo_service_pb2_grpc import UndoServiceStub
 from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceStub
 from blitzctl.launcher import is_listening
-from blitzctl.link import Link, is_drop
+from blitzctl.link import CHANNEL_OPTIONS, Link, locate, stall_of
 from blitzctl.resuming import Outage, cursor_for, is_ambiguous, pinned, refuse_unless_repeatable
 
 Sent = TypeVar("Sent", bound=Message)
 Received = TypeVar("Received")
-
-_OPTIONS = [
-    *transport.OPTIONS,
-    ("grpc.default_authority", "localhost"),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 100),
-    # Or a new channel would inherit the last one's wait to reconnect.
-    ("grpc.use_local_subchannel_pool", 1),
-    # Or the window would grow, and megabytes pile up for a reader that has stalled.
-    ("grpc.http2.bdp_probe", 0),
-]
 
 
 class Client:
@@ -57,11 +41,8 @@ class Client:
 
     def __init__(self, home: Home | None = None, *, autostart: bool = True) -> None:
         """With no home: the daemon at $BLITZ_SOCKET if that is set, else the one for $BLITZ_HOME."""
-        forwarded = None if home else os.environ.get("BLITZ_SOCKET")
-        self.home = home or Home.from_env()
-        self.socket = Path(forwarded).absolute() if forwarded else self.home.socket
-        self.is_local = not forwarded
-        self._channel = channel = grpc.insecure_channel(transport.address(self.socket), _OPTIONS)
+        self.home, self.socket, self.is_local = locate(home)
+        self._channel = channel = grpc.insecure_channel(transport.address(self.socket), CHANNEL_OPTIONS)
         self.agents = AgentServiceStub(channel)
         self.daemon = DaemonServiceStub(channel)
         self.models = ModelServiceStub(channel)
@@ -81,6 +62,10 @@ class Client:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Runs go on. Calls and streams that are under way raise UnavailableError."""
         self.link.closed = True
         self._channel.close()
 
@@ -95,19 +80,26 @@ class Client:
             try:
                 return method(request)
             except grpc.RpcError as error:
-                self._note_drop(error)
+                self.link.note_drop(error)
                 refuse_unless_repeatable(request)
                 time.sleep(outage.pause())
 
     def stream(
-        self, method: "grpc.UnaryStreamMultiCallable[Sent, Received]", request: Sent
+        self,
+        method: "grpc.UnaryStreamMultiCallable[Sent, Received]",
+        request: Sent,
+        *,
+        timeout: float | None = None,
     ) -> Iterator[Received]:
-        """If the daemon goes away, the stream goes on with the next one from where it was."""
-        cursor, outage = cursor_for(self._pinned(request)), Outage()
+        """If the daemon goes away, the stream goes on with the next one from where it was.
+
+        If it has not ended within `timeout` seconds, it raises TimeoutError.
+        """
+        cursor, outage = cursor_for(self._pinned(request)), Outage(timeout)
         told = None
         while (rest := cursor.rest()) is not None:
             self.link.reach(outage)
-            responses, opened = method(rest), time.monotonic()
+            responses, opened = method(rest, timeout=outage.time_left()), time.monotonic()
             try:
                 for run in cursor.unaccounted_runs():
                     yield from cursor.account_for(self.call(self.runs.GetRun, GetRunRequest(id=run)).run)
@@ -116,11 +108,11 @@ class Client:
                     yield from cursor.take(response)
                 break
             except grpc.RpcError as error:
-                if error.code().name == StalledError.status and cursor.is_watch:
-                    if told != (told := error.details() or ""):
+                if cursor.is_watch and (stall := stall_of(error)):
+                    if told != (told := stall):
                         self.warn(told)
                     continue
-                self._note_drop(error)
+                self.link.note_drop(error)
                 time.sleep(outage.pause(held=time.monotonic() - opened))
             finally:
                 responses.cancel()
@@ -130,14 +122,3 @@ class Client:
         if not is_ambiguous(request):
             return request
         return pinned(request, self.call(self.sessions.GetSession, GetSessionRequest(id=request.id)).session)
-
-    def _note_drop(self, error: grpc.RpcError) -> None:
-        if not is_drop(error):
-            raise _translated(error) from None
-        self.link.note_drop()
-
-
-def _translated(error: grpc.RpcError) -> BlitzError:
-    if error.code() is grpc.StatusCode.UNIMPLEMENTED:
-        return BlitzError("the daemon is older than this command. Run `blitz daemon restart`.")
-    return error_type(error.code().name)(error.details())

@@ -3,24 +3,54 @@
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from blitz import __version__, transport  # noqa: F401
+from blitz import __version__, transport
 
 # isort: split
 import grpc
 
-from blitz.errors import BlitzError, ConflictError, UnavailableError, UsageError, error_type
+from blitz.errors import BlitzError, ConflictError, StalledError, UnavailableError, UsageError, error_type
 from blitz.paths import Home
 from blitz.v1 import daemon_service_pb2 as pb
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
 from blitzctl import launcher
 from blitzctl.resuming import Outage
 
+CHANNEL_OPTIONS = [
+    *transport.OPTIONS,
+    ("grpc.default_authority", "localhost"),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 100),
+    # Or a new channel would inherit the last one's wait to reconnect.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Or the window would grow, and megabytes pile up for a reader that has stalled.
+    ("grpc.http2.bdp_probe", 0),
+]
+
 _ANSWER_SECONDS = 20
 _DROPS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+
+def locate(home: Home | None) -> tuple[Home, Path, bool]:
+    """The home, the daemon's socket, and whether that is the home's own rather than $BLITZ_SOCKET."""
+    forwarded = None if home else os.environ.get("BLITZ_SOCKET")
+    home = home or Home.from_env()
+    return home, Path(forwarded).absolute() if forwarded else home.socket, not forwarded
+
+
+def stall_of(error: grpc.RpcError) -> str | None:
+    """Why the daemon can't store anything for now, if that is the error."""
+    return error.details() if error.code().name == StalledError.status else None
+
+
+def _translated(error: grpc.RpcError) -> BlitzError:
+    if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+        return BlitzError("the daemon is older than this command. Run `blitz daemon restart`.")
+    return error_type(error.code().name)(error.details())
 
 
 def is_drop(error: grpc.RpcError) -> bool:
@@ -40,21 +70,33 @@ class Link:
         self._attached = False
         """It knew the daemon before any `blitz daemon stop`, so it must not undo one."""
         self.closed = False
+        self.tell: Callable[[str], None] = lambda news: print(news, file=sys.stderr)
+        """Told when an older daemon is replaced."""
+        self.env: Mapping[str, str] = {}
+        """Where to look, besides this process's environment, for keys that a new daemon wants."""
 
     def reach(self, outage: Outage) -> None:
         """Returns once a daemon listens that has been greeted."""
-        while True:
-            if self.closed:
-                raise UnavailableError("the connection to the daemon is closed.")
-            try:
-                if self._try_to_reach(outage):
-                    return
-            except grpc.RpcError as error:
-                if not is_drop(error):
-                    raise error_type(error.code().name)(error.details()) from None
+        while not self.attempt(outage):
             time.sleep(outage.pause())
 
-    def note_drop(self) -> None:
+    def attempt(self, outage: Outage) -> bool:
+        """One try at `reach`. It blocks while it starts or replaces a daemon."""
+        self.refuse_if_closed()
+        try:
+            return self._try_to_reach(outage)
+        except grpc.RpcError as error:
+            self.note_drop(error)
+        return False
+
+    def refuse_if_closed(self) -> None:
+        if self.closed:
+            raise UnavailableError("the connection to the daemon is closed.") from None
+
+    def note_drop(self, error: grpc.RpcError) -> None:
+        """Any error but a lost connection is raised, as one of `blitz.errors`."""
+        if not is_drop(error):
+            raise _translated(error) from None
         self._greeted = None
 
     def stop(self) -> list[str]:
@@ -138,7 +180,8 @@ class Link:
     def _offer_keys(self, wanted: set[str]) -> None:
         from blitz.fingerprints import fingerprint
 
-        if keys := {value for value in os.environ.values() if fingerprint(value) in wanted}:
+        values = [*os.environ.values(), *self.env.values()]
+        if keys := {value for value in values if fingerprint(value) in wanted}:
             self._daemon.OfferKeys(pb.OfferKeysRequest(keys=keys), timeout=_ANSWER_SECONDS)
 
     def _replace(self) -> None:
@@ -148,16 +191,14 @@ class Link:
                 found = self._present()
                 if found is None or not _is_older(found.version, __version__):
                     return
-                sys.stderr.write(
-                    f"Replacing the daemon, version {found.version or '0.1'}, with {__version__}.\n"
+                self.tell(
+                    f"Replacing the daemon, version {found.version or '0.1'}, with {__version__}."
                     if through_unit
-                    else "The installed unit runs an older Blitz. To mend that: blitz daemon install\n"
+                    else "The installed unit runs an older Blitz. To mend that: blitz daemon install"
                 )
                 stopped = self._shut_down(restart=True)
                 if stopped and not found.version:
-                    sys.stderr.write(
-                        f"That version can't park runs. Use `blitz resume` on {', '.join(stopped)}.\n"
-                    )
+                    self.tell(f"That version can't park runs. Use `blitz resume` on {', '.join(stopped)}.")
                 launcher.start_daemon(self._home, through_unit=through_unit)
         # It is as new as this install can make it.
         self._may_replace = False

@@ -17,6 +17,8 @@ from blitz.words import ENDED
 _PATIENCE_SECONDS = 60
 _PAUSE_SECONDS = 0.05
 _HELD_SECONDS = 1
+# gRPC takes a deadline that overflows for one that has passed.
+_LONGEST_SECONDS = 10**8
 
 _REPEATABLE = re.compile(
     r"Get|List|Check|Explain|Diagnose|Greet|OfferKeys|StopRun|RenameSession"
@@ -47,9 +49,10 @@ def refuse_unless_repeatable(request: Message) -> None:
 
 
 class Outage:
-    """How long one call or stream has been without a daemon."""
+    """How long one call or stream has been without a daemon, and how long it may take in all."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float | None = None) -> None:
+        self._deadline = None if timeout is None else time.monotonic() + min(timeout, _LONGEST_SECONDS)
         self._since: float | None = None
 
     @property
@@ -59,8 +62,17 @@ class Outage:
     def end(self) -> None:
         self._since = None
 
+    def time_left(self) -> float | None:
+        """Raises TimeoutError once there is none."""
+        if self._deadline is None:
+            return None
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError from None
+        return left
+
     def pause(self, held: float = 0) -> float:
         """Seconds until the next try. `held`: how long the last try was connected, though silent."""
+        self.time_left()
         if self._since is None or held > _HELD_SECONDS:
             self._since = time.monotonic()
         if time.monotonic() - self._since > _PATIENCE_SECONDS:

@@ -1,0 +1,152 @@
+"""`client.Client` for asyncio. No call or stream holds a thread."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, Self
+
+from blitz import transport
+from blitzctl.render.text import warn
+
+# isort: split
+import grpc
+
+from blitz.errors import UsageError
+from blitz.paths import Home
+from blitz.v1.agent_service_pb2_grpc import AgentServiceStub
+from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
+from blitz.v1.model_service_pb2_grpc import ModelServiceStub
+from blitz.v1.permission_service_pb2_grpc import PermissionServiceStub
+from blitz.v1.request_service_pb2_grpc import RequestServiceStub
+from blitz.v1.run_service_pb2 import GetRunRequest
+from blitz.v1.run_service_pb2_grpc import RunServiceStub
+from blitz.v1.session_service_pb2 import GetSessionRequest
+from blitz.v1.session_service_pb2_grpc import SessionServiceStub
+from blitz.v1.settings_service_pb2_grpc import SettingsServiceStub
+from blitz.v1.spend_service_pb2_grpc import SpendServiceStub
+from blitz.v1.undo_service_pb2_grpc import UndoServiceStub
+from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceStub
+from blitzctl.client import Received, Sent
+from blitzctl.link import CHANNEL_OPTIONS, Link, locate, stall_of
+from blitzctl.resuming import Outage, cursor_for, is_ambiguous, pinned, refuse_unless_repeatable
+
+
+class AsyncClient:
+    """The services, and two ways to call them that raise `blitz.errors` in place of gRPC's.
+
+    run = (await client.call(client.runs.GetRun, GetRunRequest(id="run-1"))).run
+    """
+
+    def __init__(self, home: Home | None = None, *, autostart: bool = True) -> None:
+        """With no home: the daemon at $BLITZ_SOCKET if that is set, else the one for $BLITZ_HOME."""
+        try:
+            self._loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise UsageError("an AsyncClient belongs to one event loop. Make it in a coroutine.") from None
+        self.home, self.socket, self.is_local = locate(home)
+        address = transport.address(self.socket)
+        self._channel = channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+        self.agents = AgentServiceStub(channel)
+        self.daemon = DaemonServiceStub(channel)
+        self.models = ModelServiceStub(channel)
+        self.permissions = PermissionServiceStub(channel)
+        self.requests = RequestServiceStub(channel)
+        self.runs = RunServiceStub(channel)
+        self.sessions = SessionServiceStub(channel)
+        self.settings = SettingsServiceStub(channel)
+        self.spend = SpendServiceStub(channel)
+        self.undo = UndoServiceStub(channel)
+        self.worktrees = WorktreeServiceStub(channel)
+        self.warn: Callable[[str], None] = warn
+        """Told of trouble that a watch outwaits."""
+        # Starting a daemon takes file locks and a process, so the link has a thread, which all calls share.
+        self._link_thread = ThreadPoolExecutor(1, "blitz-link")
+        self._link_channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+        greeter = DaemonServiceStub(self._link_channel)
+        self.link = Link(self.home, self.socket, greeter, is_local=self.is_local, autostart=autostart)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Runs go on. Calls and streams that are under way raise UnavailableError."""
+        if not self.link.closed:
+            self.link.closed = True
+            self._link_thread.submit(self._link_channel.close)
+            self._link_thread.shutdown(wait=False)
+            await self._channel.close(None)
+
+    async def call(
+        self, method: "grpc.aio.UnaryUnaryMultiCallable[Sent, Received]", request: Sent
+    ) -> Received:
+        """If the daemon goes away before it answers, a request that is safe to repeat is sent again."""
+        request, outage = await self._pinned(request), Outage()
+        while True:
+            await self._reach(outage)
+            try:
+                with self._unless_closed():
+                    return await method(request)
+            except grpc.RpcError as error:
+                self.link.note_drop(error)
+                refuse_unless_repeatable(request)
+                await asyncio.sleep(outage.pause())
+
+    async def stream(
+        self, method: "grpc.aio.UnaryStreamMultiCallable[Sent, Received]", request: Sent
+    ) -> AsyncGenerator[Received, None]:
+        """If the daemon goes away, the stream goes on with the next one from where it was."""
+        cursor, outage = cursor_for(await self._pinned(request)), Outage()
+        told = None
+        while (rest := cursor.rest()) is not None:
+            await self._reach(outage)
+            responses, opened = method(rest), time.monotonic()
+            try:
+                for run in cursor.unaccounted_runs():
+                    found = await self.call(self.runs.GetRun, GetRunRequest(id=run))
+                    for each in cursor.account_for(found.run):
+                        yield each
+                with self._unless_closed():
+                    async for response in responses:
+                        outage.end()
+                        for each in cursor.take(response):
+                            yield each
+                break
+            except grpc.RpcError as error:
+                if cursor.is_watch and (stall := stall_of(error)):
+                    if told != (told := stall):
+                        self.warn(told)
+                    continue
+                self.link.note_drop(error)
+                await asyncio.sleep(outage.pause(held=time.monotonic() - opened))
+            finally:
+                responses.cancel()
+        for each in cursor.finish():
+            yield each
+
+    async def _reach(self, outage: Outage) -> None:
+        self.link.refuse_if_closed()
+        while not await self._loop.run_in_executor(self._link_thread, self.link.attempt, outage):
+            await asyncio.sleep(outage.pause())
+            self.link.refuse_if_closed()
+        self.link.refuse_if_closed()
+
+    async def _pinned(self, request: Any) -> Any:
+        if not is_ambiguous(request):
+            return request
+        found = await self.call(self.sessions.GetSession, GetSessionRequest(id=request.id))
+        return pinned(request, found.session)
+
+    @contextmanager
+    def _unless_closed(self) -> Iterator[None]:
+        """gRPC tells of a closed channel as if the task had been cancelled."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and not task.cancelling():
+                self.link.refuse_if_closed()
+            raise
