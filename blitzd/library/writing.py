@@ -1,6 +1,7 @@
 """Creating and changing agent files. What would not load is never written."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import yaml
@@ -9,6 +10,7 @@ from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
 from blitz.text import one_line
 from blitz.v1.agent_service_pb2 import AgentDraft
 from blitzd.core.files import digest, write_atomically
+from blitzd.library.amending import Value, amended
 from blitzd.library.catalogue import AgentFile, Catalogue, reserved_names
 from blitzd.library.definition import parse_agent
 from blitzd.library.folders import BUILT_INS, agent_folders, links_to_other_data, project_folder, user_folder
@@ -97,6 +99,15 @@ def update(catalogue: Catalogue, name: str, content: bytes, seen: str) -> str:
     except OSError as error:
         raise BlitzError(f"can't write {file.path}: {error.strerror}.") from error
     return agent.name
+
+
+def amend(
+    catalogue: Catalogue, name: str, changes: Mapping[str, Value], instructions: str | None, seen: str | None
+) -> tuple[str, str]:
+    """Returns the agent's name and its file's new digest."""
+    file, before = editable(catalogue, name)
+    content = amended(before, str(file.path), changes, instructions)
+    return update(catalogue, name, content, digest(before) if seen is None else seen), digest(content)
 
 
 def _write_new(path: Path, content: bytes) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from blitz.errors import NotFoundError, UsageError
 from blitz.paths import Home
@@ -13,10 +13,13 @@ from blitz.v1.agent_service_pb2_grpc import AgentServiceServicer
 from blitz.v1.types_pb2 import Caller
 from blitzd.core.files import digest
 from blitzd.library import writing
-from blitzd.library.agents import Agent
+from blitzd.library.agents import BUILT_IN, Agent
+from blitzd.library.amending import as_text, canonical, changes_of
 from blitzd.library.cache import Broken
 from blitzd.library.catalogue import Catalogue, Library
 from blitzd.library.checking import changes, examine, persona_warnings
+from blitzd.library.front_matter import decode, split
+from blitzd.library.keys import is_key
 from blitzd.library.pins import set_pin
 from blitzd.models.registry import Models
 from blitzd.models.short_names import full_name
@@ -35,6 +38,8 @@ class AgentService(AgentServiceServicer):
     library: Library
     models: Models
     store: Store
+    _updating: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held from reading a file to writing it, so that one of two updates is not lost."""
 
     async def ListAgents(self, request: pb.ListAgentsRequest, context: Context) -> pb.ListAgentsResponse:
         catalogue = await self._read(request.caller)
@@ -44,7 +49,9 @@ class AgentService(AgentServiceServicer):
     async def GetAgent(self, request: pb.GetAgentRequest, context: Context) -> pb.GetAgentResponse:
         catalogue = await self._read(request.caller)
         agent = catalogue.require(request.name)
-        return pb.GetAgentResponse(agent=await _described(agent, catalogue), text=agent.text)
+        response = await asyncio.to_thread(_as_written, agent, catalogue)
+        response.agent.CopyFrom(await _described(agent, catalogue))
+        return response
 
     async def CheckAgents(self, request: pb.CheckAgentsRequest, context: Context) -> pb.CheckAgentsResponse:
         return pb.CheckAgentsResponse(checks=await self._checks(request.caller, request.targets))
@@ -71,6 +78,18 @@ class AgentService(AgentServiceServicer):
             return pb.CreateAgentResponse()
         return pb.CreateAgentResponse(agent=await self._agent(request.caller, request.name))
 
+    async def UpdateAgent(self, request: pb.UpdateAgentRequest, context: Context) -> pb.UpdateAgentResponse:
+        given = [*((each.key, each.value) for each in request.keys), *((key, None) for key in request.remove)]
+        keys = await asyncio.to_thread(changes_of, given)
+        instructions = request.instructions if request.HasField("instructions") else None
+        seen = request.digest if request.HasField("digest") else None
+        catalogue = await self._read(request.caller)
+        async with self._updating:
+            name, now = await asyncio.to_thread(
+                writing.amend, catalogue, request.name, keys, instructions, seen
+            )
+        return pb.UpdateAgentResponse(agent=await self._agent(request.caller, name), digest=now)
+
     async def GetAgentFile(
         self, request: pb.GetAgentFileRequest, context: Context
     ) -> pb.GetAgentFileResponse:
@@ -83,9 +102,10 @@ class AgentService(AgentServiceServicer):
         self, request: pb.UpdateAgentFileRequest, context: Context
     ) -> pb.UpdateAgentFileResponse:
         catalogue = await self._read(request.caller)
-        name = await asyncio.to_thread(
-            writing.update, catalogue, request.name, request.content, request.digest
-        )
+        async with self._updating:
+            name = await asyncio.to_thread(
+                writing.update, catalogue, request.name, request.content, request.digest
+            )
         return pb.UpdateAgentFileResponse(agent=await self._agent(request.caller, name))
 
     async def ListAgentVersions(
@@ -134,6 +154,19 @@ class AgentService(AgentServiceServicer):
         return [
             await _checked(each, catalogue) for each in await asyncio.to_thread(examine, catalogue, targets)
         ]
+
+
+def _as_written(agent: Agent, catalogue: Catalogue) -> pb.GetAgentResponse:
+    response, text = pb.GetAgentResponse(text=agent.text), agent.text
+    if agent.source != BUILT_IN:
+        # Read again, so that the digest is of the very bytes that the keys come from.
+        content = writing.editable(catalogue, agent.name)[1]
+        response.digest, text = digest(content), decode(content, agent.source)
+    entries, response.instructions = split(text, agent.source, is_key)
+    for entry in entries:
+        spelling = sendable(entry.key)
+        response.keys.add(key=canonical(spelling), value=sendable(as_text(entry.value)), spelling=spelling)
+    return response
 
 
 async def _checked(found: Agent | Broken, catalogue: Catalogue) -> pb.AgentCheck:

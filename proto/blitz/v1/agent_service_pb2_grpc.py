@@ -60,6 +60,11 @@ class AgentServiceStub:
                 request_serializer=blitz_dot_v1_dot_agent__service__pb2.CreateAgentRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_agent__service__pb2.CreateAgentResponse.FromString,
                 _registered_method=True)
+        self.UpdateAgent = channel.unary_unary(
+                '/blitz.v1.AgentService/UpdateAgent',
+                request_serializer=blitz_dot_v1_dot_agent__service__pb2.UpdateAgentRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_agent__service__pb2.UpdateAgentResponse.FromString,
+                _registered_method=True)
         self.GetAgentFile = channel.unary_unary(
                 '/blitz.v1.AgentService/GetAgentFile',
                 request_serializer=blitz_dot_v1_dot_agent__service__pb2.GetAgentFileRequest.SerializeToString,
@@ -121,6 +126,14 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateAgent(self, request, context):
+        """Changes some keys of an agent's file, or its instructions, and leaves the rest as it is written.
+        A change that would not load changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetAgentFile(self, request, context):
         """The bytes of an agent's file, even one that does not load.
         """
@@ -176,6 +189,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.CreateAgent,
                     request_deserializer=blitz_dot_v1_dot_agent__service__pb2.CreateAgentRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_agent__service__pb2.CreateAgentResponse.SerializeToString,
+            ),
+            'UpdateAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateAgent,
+                    request_deserializer=blitz_dot_v1_dot_agent__service__pb2.UpdateAgentRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_agent__service__pb2.UpdateAgentResponse.SerializeToString,
             ),
             'GetAgentFile': grpc.unary_unary_rpc_method_handler(
                     servicer.GetAgentFile,
@@ -334,6 +352,33 @@ class AgentService:
             '/blitz.v1.AgentService/CreateAgent',
             blitz_dot_v1_dot_agent__service__pb2.CreateAgentRequest.SerializeToString,
             blitz_dot_v1_dot_agent__service__pb2.CreateAgentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.AgentService/UpdateAgent',
+            blitz_dot_v1_dot_agent__service__pb2.UpdateAgentRequest.SerializeToString,
+            blitz_dot_v1_dot_agent__service__pb2.UpdateAgentResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,10 @@ class AgentServiceStub:
     """A check now, and another whenever an edit changes an agent or a finding."""
     CreateAgent: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.CreateAgentRequest, _agent_service_pb2.CreateAgentResponse]
     """Writes a new agent file. It never overwrites one."""
+    UpdateAgent: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.UpdateAgentRequest, _agent_service_pb2.UpdateAgentResponse]
+    """Changes some keys of an agent's file, or its instructions, and leaves the rest as it is written.
+    A change that would not load changes nothing.
+    """
     GetAgentFile: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetAgentFileRequest, _agent_service_pb2.GetAgentFileResponse]
     """The bytes of an agent's file, even one that does not load."""
     UpdateAgentFile: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.UpdateAgentFileRequest, _agent_service_pb2.UpdateAgentFileResponse]
@@ -67,6 +71,10 @@ class AgentServiceAsyncStub(AgentServiceStub):
     """A check now, and another whenever an edit changes an agent or a finding."""
     CreateAgent: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.CreateAgentRequest, _agent_service_pb2.CreateAgentResponse]  # type: ignore[assignment]
     """Writes a new agent file. It never overwrites one."""
+    UpdateAgent: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.UpdateAgentRequest, _agent_service_pb2.UpdateAgentResponse]  # type: ignore[assignment]
+    """Changes some keys of an agent's file, or its instructions, and leaves the rest as it is written.
+    A change that would not load changes nothing.
+    """
     GetAgentFile: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetAgentFileRequest, _agent_service_pb2.GetAgentFileResponse]  # type: ignore[assignment]
     """The bytes of an agent's file, even one that does not load."""
     UpdateAgentFile: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.UpdateAgentFileRequest, _agent_service_pb2.UpdateAgentFileResponse]  # type: ignore[assignment]
@@ -118,6 +126,16 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.CreateAgentResponse, _abc.Awaitable[_agent_service_pb2.CreateAgentResponse]]:
         """Writes a new agent file. It never overwrites one."""
+
+    @_abc_1.abstractmethod
+    def UpdateAgent(
+        self,
+        request: _agent_service_pb2.UpdateAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_service_pb2.UpdateAgentResponse, _abc.Awaitable[_agent_service_pb2.UpdateAgentResponse]]:
+        """Changes some keys of an agent's file, or its instructions, and leaves the rest as it is written.
+        A change that would not load changes nothing.
+        """
 
     @_abc_1.abstractmethod
     def GetAgentFile(

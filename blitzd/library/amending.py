@@ -1,0 +1,193 @@
+"""Changing some keys of an agent file. Only their lines are written anew, so every other byte stays."""
+
+import codecs
+import io
+import json
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from blitz.errors import UsageError
+from blitz.text import one_line
+from blitzd.library.agents import UnreadableError
+from blitzd.library.front_matter import Entry, decode, has_front_matter, split
+from blitzd.library.keys import _KNOWN, _SYNONYMS, is_key, snake_case
+from blitzd.library.tool_lists import split_list
+
+Value = str | list[str] | None
+"""None removes the key."""
+
+SETTABLE = [key for key in _KNOWN if key not in (*_SYNONYMS, "name", "custom_tools")]
+
+_LISTS = ("tools", "disallowed_tools", "delegate_tools", "skills", "env_allowlist")
+_PROSE = ("description", "display_name")
+_WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_LINE = re.compile(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+")
+_NO_VALUE = re.compile(r"#|\s*$")
+_SIMPLE_KEY = re.compile(r"(?!user:|assistant:)[a-z][\w-]*: [^:]*$")
+
+
+def canonical(written: str) -> str:
+    return _SYNONYMS.get(snake_case(written), snake_case(written))
+
+
+def as_text(value: object) -> str:
+    """A key's value for a form's field."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value)
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, default=str)
+
+
+def changes_of(given: Sequence[tuple[str, str | None]]) -> dict[str, Value]:
+    changes: dict[str, Value] = {}
+    for written, text in given:
+        if (key := canonical(written[:60])) not in SETTABLE:
+            raise UsageError(f"{one_line(written, 60)} can't be set. Choose from {', '.join(SETTABLE)}.")
+        if key in changes:
+            raise UsageError(f"{key} is given twice. Give it once.")
+        changes[key] = None if text is None else _value(key, text)
+    return changes
+
+
+def amended(content: bytes, source: str, changes: Mapping[str, Value], instructions: str | None) -> bytes:
+    entries, body = split(decode(content, source), source, is_key)
+    before = {canonical(entry.key): entry.value for entry in entries}
+    wanted = {key: value for key, value in changes.items() if not _holds(before, key, value)}
+    if instructions is not None:
+        instructions = decode(instructions.encode(), "the instructions").strip()
+    # Prose that is not valid YAML takes in the lines after it, so a change nearby may need it quoted.
+    prose = {key: as_text(before[key]) for key in _PROSE if before.get(key)}
+    for rewritten in (wanted, prose | wanted):
+        file = _File(content, source)
+        if rewritten or (instructions or "").startswith("---"):
+            file.set_keys(entries, rewritten)
+        if instructions not in (None, body):
+            file.set_body(instructions or "")
+        with suppress(UnreadableError):
+            after = {
+                canonical(e.key): e.value for e in split(decode(file.content, source), source, is_key)[0]
+            }
+            kept = all(after.get(key) == value for key, value in before.items() if key not in wanted)
+            if kept and all(_holds(after, key, value) for key, value in wanted.items()):
+                return file.content
+    decode(file.content, source)
+    raise UsageError(f"that change would disturb other keys of {source}. Make it with `blitz agent edit`.")
+
+
+class _File:
+    """Its lines are numbered as `decode` numbers them, and each keeps its own end."""
+
+    def __init__(self, content: bytes, source: str) -> None:
+        self._codec = _WIDE.get(content[:2], "utf-8")
+        text = content.decode(self._codec)
+        self._bom = "\ufeff" if text.startswith("\ufeff") else ""
+        lines: list[str] = _LINE.findall(text.removeprefix(self._bom))
+        self._end = first[0] if (first := re.search(r"\r*\n|\r", text)) else "\n"
+        closing = -1
+        if has_front_matter(decode(content, source)):
+            opening = next(n for n, line in enumerate(lines) if line.strip())
+            closing = next(
+                n for n, line in enumerate(lines) if n > opening and line.rstrip() in ("---", "...")
+            )
+        self._head, self._body = lines[: closing + 1], lines[closing + 1 :]
+
+    @property
+    def content(self) -> bytes:
+        return "".join([self._bom, *self._head, *self._body]).encode(self._codec)
+
+    def set_keys(self, entries: Sequence[Entry], changes: Mapping[str, Value]) -> None:
+        head = self._head = self._head or self._lines("---\n---")
+        starts = [entry.line - 1 for entry in entries]
+        ends = [*starts[1:], len(head) - 1]
+        indent = re.split(r"[^ ]", head[starts[0]])[0] if starts else ""
+        present = {canonical(entry.key) for entry in entries}
+        for key, value in changes.items():
+            if key not in present and value is not None:
+                head[-1:-1] = self._lines(textwrap.indent(_entry(key, value, ""), indent))
+        # From the bottom up, so that the numbers of the lines above hold.
+        for entry, start, end in reversed(list(zip(entries, starts, ends, strict=False))):
+            if (key := canonical(entry.key)) in changes:
+                while end > start + 1 and _is_apart(head[end - 1].removeprefix(indent), key):
+                    end -= 1
+                old = textwrap.dedent("".join(line.rstrip() + "\n" for line in head[start:end]))
+                new = "" if (value := changes[key]) is None else _entry(entry.key, value, old)
+                head[start:end] = self._lines(textwrap.indent(new, indent))
+
+    def set_body(self, instructions: str) -> None:
+        if self._head and not self._head[-1].endswith(("\r", "\n")):
+            self._head[-1] += self._end
+        gap = next((n for n, line in enumerate(self._body) if line.strip()), 0)
+        self._body[gap:] = self._lines(instructions)
+
+    def _lines(self, text: str) -> list[str]:
+        return [line + self._end for line in text.removesuffix("\n").split("\n")] if text else []
+
+
+def _is_apart(line: str, key: str) -> bool:
+    """Whether a line below a key is no part of its value, even if the loader reads it as more prose."""
+    return bool(_NO_VALUE.match(line) or (key in _PROSE and _SIMPLE_KEY.match(line)))
+
+
+def _value(key: str, text: str) -> Value:
+    if key not in _LISTS:
+        return decode(text.encode(), key).strip()
+    try:
+        return split_list(text)
+    except ValueError as error:
+        raise UsageError(f"bad {key}: {error}.") from error
+
+
+def _holds(values: Mapping[str, object], key: str, value: Value) -> bool:
+    if value is None or key not in values:
+        return value is None and key not in values
+    with suppress(UsageError):
+        return _value(key, as_text(values[key])) == value
+    return False
+
+
+def _entry(spelling: str, value: str | list[str], old: str) -> str:
+    """One key as YAML, with the comments and style of its `old` lines if those are YAML."""
+    # Slow to import, and only this needs it.
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    writer = YAML()
+    writer.preserve_quotes, writer.width = True, 2**20
+    dash = re.search(r"^( *)- ", old, re.MULTILINE)
+    offset = len(dash[1]) if dash else 2
+    writer.indent(sequence=offset + 2, offset=offset)
+    try:
+        mapping = writer.load(old)
+    except (YAMLError, ValueError):
+        mapping = None
+    if not isinstance(mapping, dict) or list(mapping) != [spelling]:
+        mapping = {}
+    mapping[spelling] = _styled(value, mapping.get(spelling), is_prose=canonical(spelling) in _PROSE)
+    writer.dump(mapping, written := io.StringIO())
+    return written.getvalue()
+
+
+def _styled(value: str | list[str], old: Any, *, is_prose: bool) -> object:
+    from ruamel.yaml.comments import CommentedSeq
+    from ruamel.yaml.scalarstring import LiteralScalarString
+
+    if isinstance(value, str):
+        if "\n" in value:
+            return LiteralScalarString(value)
+        is_bare = not is_prose and re.fullmatch(r"true|false|(0|[1-9]\d{0,17})(\.\d{0,3}[1-9]|\.0)?", value)
+        return json.loads(value) if is_bare else value
+    if value == ["inherit"] or (value and isinstance(old, str)):
+        return ", ".join(value)
+    if not (value and isinstance(old, CommentedSeq)):
+        old = CommentedSeq()
+        old.fa.set_flow_style()
+    # Comments are held by position, and each must follow its item.
+    comments = {str(old[n]): comment for n, comment in old.ca.items.items()}
+    old.ca.items.clear()
+    while old:
+        old.pop()
+    old.extend(value)
+    old.ca.items.update({n: comments[item] for n, item in enumerate(value) if item in comments})
+    return old
