@@ -1,1 +1,61 @@
-"""The Blitz command line, and the client that it is built on."""
+"""Blitz from Python, and its command line.
+
+from blitzctl import Client
+
+with Client() as blitz:
+    print(blitz.run("Describe this project").result)
+"""
+
+# Every `blitz` command imports this file, so its names load on first use. That goes for `typing` too.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from blitz.errors import (
+        BlitzError,
+        ConflictError,
+        NotFoundError,
+        StalledError,
+        UnavailableError,
+        UsageError,
+    )
+    from blitz.v1.agent_service_pb2 import Agent
+    from blitz.v1.events_pb2 import Event
+    from blitz.v1.types_pb2 import Request, Run
+    from blitzctl.render.json import as_json
+    from blitzctl.sdk.agents import AgentDefinition, AgentKeys
+    from blitzctl.sdk.awaiting import AsyncClient
+    from blitzctl.sdk.blocking import Client
+    from blitzctl.sdk.messages import Message, ToolCall
+    from blitzctl.sdk.options import RunOptions, StartOptions
+
+__all__ = [
+    "Agent", "AgentDefinition", "AgentKeys", "AsyncClient", "BlitzError", "Client", "ConflictError", "Event",
+    "Message", "NotFoundError", "Request", "Run", "RunOptions", "StalledError", "StartOptions", "ToolCall",
+    "UnavailableError", "UsageError", "as_json",
+]  # fmt: skip
+
+_MODULES = {
+    "blitz.errors": [name for name in __all__ if name.endswith("Error")],
+    "blitz.v1.agent_service_pb2": ["Agent"],
+    "blitz.v1.events_pb2": ["Event"],
+    "blitz.v1.types_pb2": ["Request", "Run"],
+    "blitzctl.render.json": ["as_json"],
+    "blitzctl.sdk.agents": ["AgentDefinition", "AgentKeys"],
+    "blitzctl.sdk.awaiting": ["AsyncClient"],
+    "blitzctl.sdk.blocking": ["Client"],
+    "blitzctl.sdk.messages": ["Message", "ToolCall"],
+    "blitzctl.sdk.options": ["RunOptions", "StartOptions"],
+}
+
+# Hidden from type checkers, which would otherwise accept any name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

@@ -1,0 +1,104 @@
+"""The client whose methods are awaited."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from contextlib import aclosing
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+from blitz.paths import Home
+from blitz.v1.events_pb2 import Event
+from blitz.v1.types_pb2 import Run
+from blitzctl import aio
+from blitzctl.sdk import agents as agent_plans
+from blitzctl.sdk import messages as log_plans
+from blitzctl.sdk import requests as request_plans
+from blitzctl.sdk import runs as run_plans
+from blitzctl.sdk.plans import Call, Folder, Origin, Plan, Read, Result, as_home, settle
+
+Arguments = ParamSpec("Arguments")
+
+
+def _method(
+    planner: Callable[Concatenate[Origin, Arguments], Plan[Result]],
+) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
+    @wraps(planner)
+    async def method(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        plan = planner(self._origin, *args, **kwargs)
+        try:
+            step = next(plan)
+            while True:
+                try:
+                    response = await self._take(step)
+                except BaseException as error:
+                    step = plan.throw(error)
+                else:
+                    step = plan.send(response)
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+
+    return method
+
+
+class AsyncClient(aio.AsyncClient):
+    """`Client` for asyncio. It belongs to the event loop that it is made in.
+
+    async with AsyncClient() as blitz:
+        print((await blitz.run("Describe this project")).result)
+    """
+
+    def __init__(
+        self,
+        home: Home | Folder | None = None,
+        *,
+        directory: Folder | None = None,
+        env: Mapping[str, str] | None = None,
+        autostart: bool = True,
+    ) -> None:
+        """`home` stands for $BLITZ_HOME, and `directory` for the current folder. `env` adds to os.environ."""
+        super().__init__(as_home(home), autostart=autostart)
+        self._origin = settle(self, directory, env)
+
+    start = _method(run_plans.start)
+    run = _method(run_plans.run)
+    get_run = _method(run_plans.get_run)
+    list_runs = _method(run_plans.list_runs)
+    send = _method(run_plans.send)
+    resume = _method(run_plans.resume)
+    wait = _method(run_plans.wait)
+    stop = _method(run_plans.stop)
+
+    list_requests = _method(request_plans.list_requests)
+    approve = _method(request_plans.approve)
+    deny = _method(request_plans.deny)
+    answer = _method(request_plans.answer)
+
+    list_agents = _method(agent_plans.list_agents)
+    get_agent = _method(agent_plans.get_agent)
+    create_agent = _method(agent_plans.create_agent)
+    update_agent = _method(agent_plans.update_agent)
+
+    messages = _method(log_plans.messages)
+
+    async def events(
+        self, run: Run | str, *, after_seq: int = 0, follow: bool = True
+    ) -> AsyncGenerator[Event, None]:
+        """The events of the run's session: those stored, then with `follow` new ones until the run ends."""
+        request = log_plans.watch_request(run, after_seq, follow)
+        async with aclosing(self.stream(self.sessions.WatchSession, request)) as batches:
+            async for batch in batches:
+                for event in batch.events:
+                    yield event
+
+    async def _take(self, step: Call | Read) -> Any:
+        if isinstance(step, Call):
+            return await self.call(step.method, step.request)
+        async with (
+            asyncio.timeout(step.timeout),
+            aclosing(self.stream(step.method, step.request)) as responses,
+        ):
+            async for response in responses:
+                if step.take(response):
+                    break
+        return None

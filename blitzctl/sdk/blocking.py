@@ -1,0 +1,90 @@
+"""The client whose methods block."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+from blitz.paths import Home
+from blitz.v1.events_pb2 import Event
+from blitz.v1.types_pb2 import Run
+from blitzctl import client
+from blitzctl.sdk import agents as agent_plans
+from blitzctl.sdk import messages as log_plans
+from blitzctl.sdk import requests as request_plans
+from blitzctl.sdk import runs as run_plans
+from blitzctl.sdk.plans import Call, Folder, Origin, Plan, Read, Result, as_home, settle
+
+Arguments = ParamSpec("Arguments")
+
+
+def _method(
+    planner: Callable[Concatenate[Origin, Arguments], Plan[Result]],
+) -> Callable[Concatenate["Client", Arguments], Result]:
+    @wraps(planner)
+    def method(self: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        plan = planner(self._origin, *args, **kwargs)
+        try:
+            step = next(plan)
+            while True:
+                try:
+                    response = self._take(step)
+                except BaseException as error:
+                    step = plan.throw(error)
+                else:
+                    step = plan.send(response)
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+
+    return method
+
+
+class Client(client.Client):
+    """Blitz's daemon, which it starts if need be and reconnects to. Threads may share one.
+
+    with Client() as blitz:
+        print(blitz.run("Describe this project").result)
+    """
+
+    def __init__(
+        self,
+        home: Home | Folder | None = None,
+        *,
+        directory: Folder | None = None,
+        env: Mapping[str, str] | None = None,
+        autostart: bool = True,
+    ) -> None:
+        """`home` stands for $BLITZ_HOME, and `directory` for the current folder. `env` adds to os.environ."""
+        super().__init__(as_home(home), autostart=autostart)
+        self._origin = settle(self, directory, env)
+
+    start = _method(run_plans.start)
+    run = _method(run_plans.run)
+    get_run = _method(run_plans.get_run)
+    list_runs = _method(run_plans.list_runs)
+    send = _method(run_plans.send)
+    resume = _method(run_plans.resume)
+    wait = _method(run_plans.wait)
+    stop = _method(run_plans.stop)
+
+    list_requests = _method(request_plans.list_requests)
+    approve = _method(request_plans.approve)
+    deny = _method(request_plans.deny)
+    answer = _method(request_plans.answer)
+
+    list_agents = _method(agent_plans.list_agents)
+    get_agent = _method(agent_plans.get_agent)
+    create_agent = _method(agent_plans.create_agent)
+    update_agent = _method(agent_plans.update_agent)
+
+    messages = _method(log_plans.messages)
+
+    def events(self, run: Run | str, *, after_seq: int = 0, follow: bool = True) -> Iterator[Event]:
+        """The events of the run's session: those stored, then with `follow` new ones until the run ends."""
+        for batch in self.stream(self.sessions.WatchSession, log_plans.watch_request(run, after_seq, follow)):
+            yield from batch.events
+
+    def _take(self, step: Call | Read) -> Any:
+        if isinstance(step, Call):
+            return self.call(step.method, step.request)
+        return any(map(step.take, self.stream(step.method, step.request, timeout=step.timeout)))

@@ -1,0 +1,95 @@
+"""A session's log, read as events or folded into a conversation."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from blitz.v1.events_pb2 import Event
+from blitz.v1.session_service_pb2 import WatchSessionRequest, WatchSessionResponse
+from blitz.v1.types_pb2 import Run
+from blitzctl.sdk.plans import Origin, Plan, read
+from blitzctl.sdk.runs import id_of
+
+
+@dataclass
+class ToolCall:
+    """A use of a tool, with its result."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+    """Empty if `raw_arguments`, which is what the model wrote, is no JSON object."""
+    raw_arguments: str = field(repr=False)
+    status: str | None = None
+    """ok, error, refused or interrupted. None until it has a result."""
+    output: str = ""
+    diff: str = ""
+
+
+@dataclass
+class Message:
+    sender: str
+    """user or agent; task for a background task's report; blitz for the daemon's own reminders."""
+    text: str
+    run: str
+    time: datetime
+    reasoning: str = ""
+    calls: list[ToolCall] = field(default_factory=list)
+
+
+def watch_request(run: Run | str, after_seq: int, follow: bool) -> WatchSessionRequest:
+    return WatchSessionRequest(id=id_of(run), after_seq=after_seq, follow=follow, until_end=follow)
+
+
+def messages(self: Origin, session: Run | str) -> Plan[list[Message]]:
+    """The whole conversation so far of a session, or of a run's session. Compaction takes nothing from it.
+
+    A message is placed where the model read it, so one that is still unread is left out.
+    """
+    conversation = _Conversation()
+    yield from read(self.stubs.sessions.WatchSession, watch_request(session, 0, False), conversation.take)
+    return conversation.messages
+
+
+class _Conversation:
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._queued: dict[int, Event] = {}
+        self._calls: dict[str, ToolCall] = {}
+
+    def take(self, batch: WatchSessionResponse) -> None:
+        for event in batch.events:
+            match event.WhichOneof("body"):
+                case "message_queued":
+                    self._queued[event.seq] = event
+                case "messages_delivered":
+                    for queued in map(self._queued.pop, event.messages_delivered.messages):
+                        said = queued.message_queued
+                        self.messages.append(Message(said.sender, said.text, event.run, _time(queued)))
+                case "model_replied":
+                    self._add_reply(event)
+                case "tool_finished":
+                    result = event.tool_finished
+                    call = self._calls.pop(result.call)
+                    call.status, call.output, call.diff = result.status, result.output, result.diff
+
+    def _add_reply(self, event: Event) -> None:
+        reply = event.model_replied
+        calls = [
+            ToolCall(each.id, each.tool, _parsed(each.arguments), each.arguments) for each in reply.calls
+        ]
+        self._calls |= {call.id: call for call in calls}
+        self.messages.append(Message("agent", reply.text, event.run, _time(event), reply.reasoning, calls))
+
+
+def _time(event: Event) -> datetime:
+    return event.time.ToDatetime(UTC)
+
+
+def _parsed(arguments: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
