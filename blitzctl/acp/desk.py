@@ -18,7 +18,6 @@ from blitzctl.acp.daemon import with_daemon
 from blitzctl.acp.dialogs import Dialogs
 from blitzctl.acp.story import Open, Story
 from blitzctl.caller import new_key
-from blitzctl.render.requests import how_to_answer
 from blitzctl.slash.command import plain
 
 # An editor that cancels a turn dismisses its dialogs too, in either order.
@@ -85,7 +84,8 @@ class Desk:
 
     async def _leave_open(self, request: Request) -> None:
         if request.kind != RequestKind.QUESTION:
-            await self.say(f"{request.id} still waits. Stop the turn, or use `{how_to_answer(request)}`.")
+            how = f"`blitz approve {request.id}` or `blitz deny {request.id}`"
+            await self.say(f"{request.id} still waits. Stop the turn, or use {how}.")
             return
         # A question that is no call's is the reply that has just been shown.
         is_shown = not request.call and request.run == self.story.live_run

@@ -7,6 +7,7 @@ import pytest
 from acp import RequestError, schema
 
 from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.session_service_pb2 import DeleteSessionRequest
 from blitzctl.acp.diffs import read_diff
 from blitzd.tools.diffs import unified
 from tests.support.blitz import finish
@@ -105,6 +106,8 @@ async def test_an_editor_works_a_session(blitz, model):
         assert await editor.prompt("rude") == "refusal"
         with pytest.raises(RequestError, match="Odd"):
             await editor.prompt("odd")
+        model.script(*[say("Cut", finish="length")] * 4)
+        assert await editor.prompt("long") == "max_tokens"
 
         model.script(hang("Thinking"))
         turn = editor.prompt("slow")
@@ -175,6 +178,10 @@ async def test_an_editor_joins_a_live_session(blitz, model):
         assert {each["status"] for each in editor.calls} == {"completed"}
         assert any("✓ create_file two" in str(each["content"]) for each in editor.calls)
 
+        await blitz.call(blitz.client.sessions.DeleteSession, DeleteSessionRequest(id=run.session))
+        with pytest.raises(RequestError, match="no session"):
+            await editor.prompt("Anyone there?")
+
         short = await blitz.start("Short", mode="default", limits={"max_turns": 1})
         await editor.load(short.session)
         dialog, turn = await editor.dialog(), editor.prompt("hurry")
@@ -189,7 +196,8 @@ async def test_an_editor_joins_a_live_session(blitz, model):
         await editor.until(lambda: editor.withdrawn == 2)
 
         turn = editor.prompt("more")
-        await editor.dialog()
+        (await editor.dialog()).choose(None)
+        await editor.sees("still waits")
         assert await editor.quit() == 0
         await asyncio.gather(turn, return_exceptions=True)
     assert (await blitz.get(short.session)).state == "waiting"
