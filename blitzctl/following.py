@@ -21,9 +21,9 @@ from blitzctl.render.text import Writer, complain, hint, out, safe, write
 from blitzctl.render.transcript import JsonLines, Transcript, View
 
 if TYPE_CHECKING:
-    from blitzctl.chat.conversation import Opener
     from blitzctl.chat.status import Status
     from blitzctl.client import Client
+    from blitzctl.slash.seat import Seat
 
 Format = Literal["text", "json", "stream-json"]
 
@@ -66,17 +66,19 @@ def follow_plainly(client: "Client", watch: WatchSessionRequest, view: View) -> 
     return ended
 
 
-def converse(
-    client: "Client", caller: Caller, terminal: Terminal, start: "WatchSessionRequest | Opener"
-) -> "Status":
-    """Stay in a session until the person leaves."""
+def converse(seat: "Seat", terminal: Terminal, *, attached: bool = False) -> "Status":
+    """Hold the chat in the seat's session, and return when the person leaves, with the terminal as it was.
+
+    `attached`: the person came to look at a run, so Ctrl+C leaves and does not stop it.
+    """
     from blitzctl.chat.conversation import Conversation
     from blitzctl.chat.screen import Screen
+    from blitzctl.render.story import Story
 
-    screen = Screen(terminal.keyboard, terminal.display)
+    screen = Screen(terminal.keyboard, terminal.display, seat)
     writer = screen.writer(sys.stdout)
-    view = Transcript(writer, writer, can_answer=True)
-    return Conversation(client, caller, screen, view, owns_run=callable(start)).hold(start)
+    story = Story(writer, writer, screen.width)
+    return Conversation(seat, screen, story, story, owns_run=not attached).hold()
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Foreground:
                 begun = begin()
                 run = begun.run
             watch = WatchSessionRequest(id=run.id, after_seq=begun.after_seq, follow=True, until_end=True)
-            run = self._follow(watch) or client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
+            run = self._follow(watch, run.session) or client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
         except KeyboardInterrupt:
             if run is None:
                 raise
@@ -110,25 +112,27 @@ class Foreground:
         self._report(run)
         return exit_code(run)
 
-    def _follow(self, watch: WatchSessionRequest) -> Run | None:
+    def _follow(self, watch: WatchSessionRequest, session: str) -> Run | None:
         """The run as it ended, or None if the person left first."""
         if self.terminal is None:
-            return follow_plainly(
-                self.client, watch, self._view(lambda stream: partial(write, stream), sys.stderr)
-            )
+            to_stdout = partial(write, sys.stdout)
+            answers = to_stdout if self._streams_text else None
+            transcript = Transcript(partial(write, sys.stderr), answers, framed=False)
+            return follow_plainly(self.client, watch, self._view(to_stdout, transcript))
         from blitzctl.chat.conversation import Conversation
         from blitzctl.chat.screen import Screen
+        from blitzctl.render.story import Story
+        from blitzctl.slash.seat import Seat
 
-        screen = Screen(self.terminal.keyboard, self.terminal.display)
-        view = self._view(screen.writer, self.terminal.display)
-        return Conversation(self.client, self.caller, screen, view, owns_run=True).hold(watch).final
+        seat = Seat(self.client, self.caller, session)
+        screen = Screen(self.terminal.keyboard, self.terminal.display, seat)
+        above = screen.writer(sys.stdout)
+        progress = screen.writer(self.terminal.display)
+        story = Story(progress, above if self._streams_text else None, screen.width, framed=False)
+        return Conversation(seat, screen, story, self._view(above, story), owns_run=True, only=watch).hold().final
 
-    def _view(self, writer: Callable[[TextIO], Writer], progress: TextIO) -> View:
-        answers = writer(sys.stdout) if self._streams_text else None
-        transcript = Transcript(writer(progress), answers, framed=False, can_answer=bool(self.terminal))
-        return (
-            JsonLines(writer(sys.stdout), transcript) if self.output_format == "stream-json" else transcript
-        )
+    def _view(self, to_stdout: Writer, for_people: View) -> View:
+        return JsonLines(to_stdout, for_people) if self.output_format == "stream-json" else for_people
 
     @property
     def _streams_text(self) -> bool:

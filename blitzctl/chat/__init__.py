@@ -1,1 +1,1 @@
-"""Following a session in a terminal that can answer."""
+"""The chat: following a session in a terminal that can answer."""

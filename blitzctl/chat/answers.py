@@ -2,11 +2,9 @@
 
 import re
 
-from blitz.errors import UsageError
 from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.types_pb2 import Request
 from blitz.words import Outcome, Remember, RequestKind
-from blitzctl.caller import new_key
 
 _APPROVALS: dict[str, Remember | None] = {
     "y": None,
@@ -19,24 +17,34 @@ _APPROVALS: dict[str, Remember | None] = {
 _DENIAL = re.compile(r"no?|n\s+(?P<after>.+)|(?P<whole>no\b.+)", re.IGNORECASE | re.DOTALL)
 
 
-def answer_prompt(request: Request) -> str:
+def answer_keys(request: Request) -> list[str]:
+    """Those that answer it by themselves."""
     if request.kind == RequestKind.QUESTION:
-        return f"Answer {request.id}"
-    return f"Approve {request.id}? [y]es, {'[s]ession, [a]lways, ' if request.rules else ''}[n]o REASON"
+        # With ten options, a 1 may be the start of a number.
+        return list("123456789"[: len(request.options)]) if len(request.options) < 10 else []
+    return list("ysan" if request.rules else "yn")
+
+
+def answer_prompts(request: Request) -> list[str]:
+    """The longest first."""
+    if request.kind == RequestKind.QUESTION:
+        choose = "press a number, or " if request.options else ""
+        return [f"Answer {request.id}: {choose}type your answer · Tab declines", f"Answer {request.id}"]
+    remember = "[s]ession  [a]lways  " if request.rules else ""
+    keys = f"Approve {request.id}?  [y]es  {remember}[n]o"
+    return [f"{keys}  [Tab] no, and say why", keys, f"Approve {request.id}? {'/'.join(answer_keys(request))}"]
 
 
 def is_verdict(line: str) -> bool:
     return line.lower() in (*_APPROVALS, "n", "no")
 
 
-def read_answer(request: Request, line: str) -> AnswerRequestRequest:
-    answer = AnswerRequestRequest(id=request.id, idempotency_key=new_key())
+def read_answer(request: Request, line: str) -> AnswerRequestRequest | None:
+    """None if the line is no answer, and so a message."""
     if request.kind == RequestKind.QUESTION:
-        answer.outcome, answer.text = Outcome.ANSWERED, line
-    elif line.lower() in _APPROVALS:
-        answer.MergeFrom(AnswerRequestRequest(outcome=Outcome.APPROVED, remember=_APPROVALS[line.lower()]))
-    elif denial := _DENIAL.fullmatch(line):
-        answer.outcome, answer.text = Outcome.DENIED, denial["after"] or denial["whole"] or ""
-    else:
-        raise UsageError("type y to approve, or n and a reason to deny.")
-    return answer
+        return AnswerRequestRequest(outcome=Outcome.ANSWERED, text=line)
+    if line.lower() in _APPROVALS:
+        return AnswerRequestRequest(outcome=Outcome.APPROVED, remember=_APPROVALS[line.lower()])
+    if denial := _DENIAL.fullmatch(line):
+        return AnswerRequestRequest(outcome=Outcome.DENIED, text=denial["after"] or denial["whole"] or "")
+    return None

@@ -1,154 +1,188 @@
-"""Following a session while taking lines from the keyboard: messages, and answers to requests."""
+"""The chat: what becomes of each line that the person sends."""
 
 import asyncio
-import re
-import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from functools import partial
 
+from blitz import __version__
 from blitz.errors import BlitzError
-from blitz.v1.events_pb2 import RequestClosed
-from blitz.v1.run_service_pb2 import SendMessageRequest, StopRunRequest
-from blitz.v1.session_service_pb2 import WatchSessionRequest, WatchSessionResponse
-from blitz.v1.types_pb2 import Caller
+from blitz.text import sendable
+from blitz.v1.request_service_pb2 import AnswerRequestRequest
+from blitz.v1.run_service_pb2 import StopRunRequest
+from blitz.v1.session_service_pb2 import WatchSessionRequest
+from blitz.v1.types_pb2 import Choices
+from blitz.words import Mode
 from blitzctl.caller import new_key
-from blitzctl.chat.answers import answer_prompt, is_verdict, read_answer
-from blitzctl.chat.screen import Screen
+from blitzctl.chat import keys
+from blitzctl.chat.desk import Desk
+from blitzctl.chat.feed import Feed
+from blitzctl.chat.leaving import Leaving
+from blitzctl.chat.screen import Frame, Screen
 from blitzctl.chat.status import Status
-from blitzctl.client import Client
-from blitzctl.render.table import fit
-from blitzctl.render.text import complaint, paint, safe, warning
+from blitzctl.chat.threads import Lane, post
+from blitzctl.render.diffs import painted_diff
+from blitzctl.render.markdown import painted_markdown
+from blitzctl.render.story import Story
+from blitzctl.render.text import complaint, paint, warning
 from blitzctl.render.transcript import View
+from blitzctl.render.words import place_of
+from blitzctl.slash.command import Answer, Command
+from blitzctl.slash.registry import COMMANDS, is_command, perform, with_help
+from blitzctl.slash.seat import Seat
 
-Opener = Callable[[str], WatchSessionRequest]
-"""Starts a session with its first prompt, and says what to watch."""
-
-_FRAME_SECONDS = 0.1
-# An answer that comes this soon after a request closed was meant for that one, not for what followed it.
-_LATE_ANSWER_SECONDS = 1.0
-_COMMANDS = "/stop stops the run, and /exit leaves. To send a line that starts with /, put a space in it."
+_NEXT_MODE: dict[str, Mode] = {Mode.DEFAULT: Mode.ACCEPT_EDITS, Mode.ACCEPT_EDITS: Mode.PLAN}
+_MOST_TODO_ROWS = 6
+# Here for /help and completion. The chat itself acts on them.
+_OWN = [
+    Command("stop", "", "Stop the run", lambda *_: Answer()),
+    Command("exit", "", "Leave the chat", lambda *_: Answer()),
+]
 
 
 class Conversation:
-    def __init__(self, client: Client, caller: Caller, screen: Screen, view: View, *, owns_run: bool) -> None:
-        """`owns_run`: Ctrl+C stops a live run, where otherwise it would only leave."""
-        self._client = client
-        self._caller = caller
+    def __init__(
+        self,
+        seat: Seat,
+        screen: Screen,
+        story: Story,
+        view: View,
+        *,
+        owns_run: bool,
+        only: WatchSessionRequest | None = None,
+    ) -> None:
+        """`owns_run`: Ctrl+C stops a live run, and does not just leave. `only`: end with that stream."""
+        self._seat = seat
         self._screen = screen
-        self._view = view
+        self._story = story
         self._owns_run = owns_run
-        self._status = Status()
-        self._opener: Opener | None = None
-        self._set_aside = ""
-        self._answered_here = ""
-        self._closed_elsewhere: tuple[RequestClosed, float] | None = None
+        self._only = only
+        self._commands = with_help([*(each for each in COMMANDS if not (only and each.moves)), *_OWN])
+        self._lane = Lane(self._complain)
+        self.desk = Desk(screen, story, self._answer)
+        self._feed = Feed(seat, story, view, self.desk, self._on_change, screen.close)
+        self.leaving = Leaving(lambda: self._feed.status.live_work, self._stop, screen.close)
+        screen.words.commands = self._commands
+        keys.bind(screen, self)
 
-    def hold(self, start: WatchSessionRequest | Opener) -> Status:
+    def hold(self) -> Status:
         """Returns when the watched stream ends, or the person leaves."""
-        asyncio.run(
-            self._screen.run(self._prompt, lambda: self._start(start), self._on_line, self._on_interrupt)
-        )
-        return self._status
-
-    def _start(self, start: WatchSessionRequest | Opener) -> None:
-        if not isinstance(start, WatchSessionRequest):
-            self._opener = start
-            return
-        self._status.session = start.id
-        batches = self._client.stream(self._client.sessions.WatchSession, start)
-        threading.Thread(target=self._relay, args=(batches, asyncio.get_running_loop()), daemon=True).start()
-        self._spin()
-
-    def _relay(self, batches: Iterator[WatchSessionResponse], loop: asyncio.AbstractEventLoop) -> None:
-        failure = None
+        warn = self._seat.client.warn
         try:
-            for batch in batches:
-                shown = threading.Event()
-                loop.call_soon_threadsafe(self._show, batch, shown)
-                shown.wait()
-        except Exception as error:
-            failure = error
-        with suppress(RuntimeError):  # The person has left, and the loop is closed.
-            loop.call_soon_threadsafe(self._screen.close, failure)
+            asyncio.run(self._screen.run(self._frame, self._start))
+        finally:
+            self._seat.client.warn = warn
+            self._feed.close()
+            self._lane.close()
+        return self._feed.status
 
-    def _show(self, batch: WatchSessionResponse, shown: threading.Event) -> None:
-        before = self._status.request
-        try:
-            for event in batch.events:
-                if event.HasField("request_closed") and event.request_closed.request != self._answered_here:
-                    self._closed_elsewhere = event.request_closed, event.time.ToMilliseconds() / 1000
-                self._status.apply(event)
-                self._view.show(event)
-        except OSError as error:
-            self._screen.close(error)
-        if batch.HasField("ended"):
-            self._status.final = batch.ended
-        if self._status.request is not before:
-            # What was typed before a request appeared must not answer it.
-            typed = self._screen.take_input()
-            self._set_aside = self._set_aside if before else typed
-            if self._status.request is None:
-                self._screen.put_input(self._set_aside)
+    def submit(self) -> None:
+        typed = sendable(self._screen.input.text).rstrip()
+        live = bool(self._feed.status.live_run)
+        if not is_command(typed) and self.desk.take(typed.strip(), run_is_live=live):
+            self.desk.clear_line()
+        elif typed:
+            self._screen.input.append_to_history()
+            self.desk.clear_line()
+            self._act_on(typed)
+
+    def escape(self) -> None:
+        if self.leaving.asking or self.leaving.waiting:
+            self.leaving.stay()
+        elif self.desk.giving_reason:
+            self.desk.giving_reason = False
+        else:
+            self._lane.after(self._stop)
+
+    def interrupt(self) -> None:
+        status = self._feed.status
+        if self._screen.input.text and not self._only:
+            self.desk.clear_line()
+        elif not self._owns_run or self.leaving.asking or self.leaving.waiting:
+            self._screen.close()
+        elif self._only:
+            self._screen.close(KeyboardInterrupt()) if self._lane.pending else self._stop(self._only.id)
+        elif status.live_run or self._lane.pending:
+            self._lane.after(self._stop)
+        else:
+            self.leave()
+
+    def leave(self) -> None:
+        if self._only or self._lane.pending > 1:
+            self._screen.close()
+        else:
+            # A message that is still on its way may start a run.
+            self._lane.after(lambda: (self.leaving.begin(), self._screen.refresh()))
+
+    def cycle_mode(self) -> None:
+        def choose() -> None:
+            status = self._feed.status
+            mode = _NEXT_MODE.get(status.mode or self._seat.outlook().permission_mode, Mode.DEFAULT)
+            status.mode = self._seat.choose(Choices(permission_mode=mode)).permission_mode
+
+        self._lane.call(choose, lambda _: self._feed.follow())
+
+    def _start(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._seat.client.warn = lambda text: post(loop, self._story.tell_wrapped, warning(text))
+        if not self._only:
+            where = self._seat.session or place_of(self._seat.caller.directory)
+            facts = f" {__version__} · {where} · /help lists the commands and keys"
+            self._story.tell_wrapped(paint("Blitz", "bold") + paint(facts, "dim"))
+        self._feed.follow(self._only)
+
+    def _frame(self) -> Frame:
+        status, width = self._feed.status, self._screen.width()
+        asked = self.leaving.rows(width) if self.leaving.asking else self.desk.rows() + self.leaving.rows(width)
+        moving = bool(status.live_run) and not self.desk.request and not self.leaving.asking
+        working = [status.activity(width), *self._story.todo_rows(_MOST_TODO_ROWS)] if moving else []
+        above = [*self._story.tail(), "", *working, *asked]
+        return Frame(above, f"  {status.line(width - 2)}", moving)
+
+    def _on_change(self) -> None:
+        self.leaving.check()
         self._screen.refresh()
-        shown.set()
-
-    def _spin(self) -> None:
-        if self._status.live_run and not self._status.request:
-            self._screen.refresh()
-        asyncio.get_running_loop().call_later(_FRAME_SECONDS, self._spin)
-
-    def _prompt(self) -> str:
-        if request := self._status.request:
-            return paint(f"{answer_prompt(request)} > ", "yellow")
-        status = fit(safe(self._status.facts()), self._screen.width - 1)
-        return f"{paint(status, 'dim')}\n> " if self._status.live_run else "> "
-
-    def _on_line(self, line: str) -> bool:
-        try:
-            if line := line.strip():
-                self._act_on(line)
-        except BlitzError as error:
-            self._screen.writer(sys.stderr)(f"{complaint(str(error))}\n")
-            return True
-        return False
 
     def _act_on(self, line: str) -> None:
-        if line in ("/exit", "/quit"):
-            self._screen.close()
-        elif line == "/stop":
-            self._stop()
-        elif re.fullmatch(r"/[a-z]+", line):
-            raise BlitzError(f"no command {line}. {_COMMANDS}")
-        elif late := self._too_late(line):
-            self._screen.writer(sys.stderr)(f"{warning(f'{late.request} was already {late.outcome}.')}\n")
-        elif request := self._status.request:
-            self._answered_here = request.id
-            self._client.call(self._client.requests.AnswerRequest, read_answer(request, line))
-        elif session := self._status.session:
-            message = SendMessageRequest(
-                caller=self._caller, id=session, text=line, interactive=True, idempotency_key=new_key()
-            )
-            self._client.call(self._client.runs.SendMessage, message)
-        elif self._opener:
-            self._start(self._opener(line))
+        if line.lower() in ("/exit", "/quit"):
+            return self.leave()
+        if line.lower() == "/stop":
+            return self._lane.after(self._stop)
+        if is_command(line):
+            self._story.tell_typed(line)
 
-    def _too_late(self, line: str) -> RequestClosed | None:
-        """The request that this line was meant for, if someone else has answered it first."""
-        if self._closed_elsewhere is None or not is_verdict(line):
-            return None
-        (closed, when), self._closed_elsewhere = self._closed_elsewhere, None
-        # With nothing open, a bare verdict is no message however late it comes.
-        stray = self._status.request is None and self._status.live_run is not None
-        return closed if stray or time.time() - when < _LATE_ANSWER_SECONDS else None
+        def work() -> Answer:
+            return perform(self._seat, line, self._commands) or Answer(sent=self._seat.say(line.strip()))
 
-    def _on_interrupt(self) -> None:
-        if self._owns_run and self._status.live_run:
-            self._on_line("/stop")
-        elif not self._screen.take_input():
-            self._screen.close(KeyboardInterrupt() if self._owns_run else None)
+        def give_back(error: BlitzError) -> None:
+            self._complain(error)
+            self._feed.follow()
+            if not self._screen.input.text and not is_command(line):
+                self._screen.input.insert_text(line)
 
-    def _stop(self) -> None:
-        if run := self._status.live_run:
-            self._client.call(self._client.runs.StopRun, StopRunRequest(id=run))
+        return self._lane.call(work, partial(self._show, line), give_back)
+
+    def _show(self, line: str, answer: Answer) -> None:
+        markdown = answer.markdown + (f"\n\n{keys.HELP}" if line.lower() == "/help" else "")
+        if markdown:
+            self._story.tell(painted_markdown(markdown, self._screen.width()), "note")
+        if answer.diff:
+            self._story.tell(painted_diff(answer.diff), "note")
+        self._feed.follow()
+        if answer.sent and answer.sent.started and self._feed.status.seq <= answer.sent.after_seq:
+            self._feed.status.expect(answer.sent.run.id)
+        self._screen.refresh()
+
+    def _answer(self, answer: AnswerRequestRequest) -> None:
+        def refused(error: BlitzError) -> None:
+            self._complain(error)
+            self.desk.reopen()
+
+        client, answer.idempotency_key = self._seat.client, new_key()
+        self._lane.call(partial(client.call, client.requests.AnswerRequest, answer), failed=refused)
+
+    def _stop(self, run: str | None = None) -> None:
+        client = self._seat.client
+        if run := run or self._feed.status.live_run:
+            self._lane.call(partial(client.call, client.runs.StopRun, StopRunRequest(id=run)))
+
+    def _complain(self, error: BlitzError) -> None:
+        self._story.tell_wrapped(complaint(str(error)))

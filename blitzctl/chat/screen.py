@@ -1,105 +1,180 @@
-"""A line of input that stays below whatever is printed, in the terminal's normal scrollback."""
+"""A few live rows and the input, which stay below whatever is printed in the terminal's normal scrollback."""
 
-import re
+import asyncio
+import os
 from collections.abc import Callable
-from typing import TextIO
+from dataclasses import dataclass, field
+from typing import Any, TextIO
 
-from prompt_toolkit import PromptSession
+from prompt_toolkit import Application
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import ThreadedCompleter
+from prompt_toolkit.filters import has_completions
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.input import create_input
 from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.layout import BufferControl, Dimension, FormattedTextControl, HSplit, Layout, Window
+from prompt_toolkit.layout.containers import ConditionalContainer, VerticalAlign
+from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.output.vt100 import Vt100_Output
-from rich.cells import cell_len, chop_cells
+from prompt_toolkit.styles import Style
 
-from blitzctl.render.text import Writer, suited, write
+from blitzctl.chat.completion import Words
+from blitzctl.chat.history import PrivateHistory
+from blitzctl.render.text import Writer, paint, suited, write
+from blitzctl.slash.seat import Seat
+
+_SPIN_SECONDS = 0.1
+_BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
+_MENU = Style.from_dict(
+    {
+        "completion-menu": "bg:default fg:default",
+        "completion-menu.completion.current": "bg:default fg:default reverse",
+        "completion-menu.meta.completion": "bg:default fg:default dim",
+        "completion-menu.meta.completion.current": "bg:default fg:default nodim",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Painted rows. Where there are too many above, the first are left out."""
+
+    above: list[str] = field(default_factory=list)
+    below: str = ""
+    moving: bool = False
+    """It changes with time alone."""
+
+
+class _Output(Vt100_Output):
+    """Sends a frame in one write, so that nobody sees the screen between its erasing and its drawing."""
+
+    held = False
+
+    def flush(self) -> None:
+        if not self.held:
+            super().flush()
 
 
 class Screen:
-    def __init__(self, keyboard: TextIO, display: TextIO) -> None:
+    def __init__(self, keyboard: TextIO, display: TextIO, seat: Seat) -> None:
         self._display = display
-        self._partial = ""
-        self._keys = KeyBindings()
-        self._session: PromptSession[str] = PromptSession(
-            input=create_input(keyboard),
-            output=Vt100_Output.from_pty(display, enable_bell=False),
-            key_bindings=self._keys,
-            erase_when_done=True,
-            reserve_space_for_menu=0,
+        self._unprinted: list[str] = []
+        self._compose: Callable[[], Frame] = Frame
+        self._frame = Frame()
+        self._spin: asyncio.TimerHandle | None = None
+        self.keys = KeyBindings()
+        self.words = Words(seat)
+        self.input = Buffer(
+            history=PrivateHistory(seat.client.home.root / "history"),
+            completer=ThreadedCompleter(self.words),
+            complete_while_typing=True,
         )
+        output = _Output.from_pty(display, enable_bell=False)
+        assert isinstance(output, _Output)
         # Nothing here needs the cursor's row, and asking for it makes some terminals print a warning.
-        self._session.output.enable_cpr = False  # type: ignore[attr-defined]
+        output.enable_cpr = False
+        self._output = output
+        self.app: Application[None] = Application(
+            self._layout(),
+            style=_MENU,
+            key_bindings=self.keys,
+            erase_when_done=True,
+            min_redraw_interval=1 / 60,
+            terminal_size_polling_interval=None,
+            before_render=self._begin_frame,
+            after_render=self._end_frame,
+            input=create_input(keyboard),
+            output=output,
+        )
+        # How long Esc waits to see whether it begins another key.
+        self.app.ttimeoutlen = self.app.timeoutlen = 0.05
 
-    @property
     def width(self) -> int:
-        return self._session.output.get_size().columns
+        """The last column stays empty, since terminals differ on when a full row wraps."""
+        return max(self._output.get_size().columns - 1, 8)
+
+    def height(self) -> int:
+        return self._output.get_size().rows
 
     def writer(self, stream: TextIO) -> Writer:
-        """Prints above the input. An unfinished line is shown there, and printed once it is whole."""
+        """Prints whole lines above the live rows."""
+        on_screen = os.path.sameopenfile(stream.fileno(), self._display.fileno())
 
         def print_above(painted: str) -> None:
-            lines, newline, self._partial = (self._partial + painted).rpartition("\n")
-            # Only the last row of a paragraph can wait, since the prompt does not wrap it.
-            *rows, self._partial = (
-                _rows(self._partial, self.width - 1) if stream.isatty() else [self._partial]
-            )
-            whole = lines + newline + "".join(f"{row}\n" for row in rows)
-            if whole:
-                if self._session.app.is_running:
-                    self._session.app.renderer.erase(leave_alternate_screen=False)
-                write(stream, whole)
-            self.refresh()
+            if on_screen:
+                self._unprinted.append(suited(stream, painted))
+                self.refresh()
+            else:
+                write(stream, painted)
 
         return print_above
 
     def refresh(self) -> None:
-        self._session.app.invalidate()
+        self.app.invalidate()
 
-    def take_input(self) -> str:
-        """Clear what has been typed so far, and return it."""
-        typed = self._session.default_buffer.text
-        self._session.default_buffer.reset()
-        return typed
-
-    def put_input(self, text: str) -> None:
-        self._session.default_buffer.insert_text(text)
+    def clear(self) -> None:
+        self.app.renderer.clear()
 
     def close(self, error: BaseException | None = None) -> None:
-        app = self._session.app
-        if app.is_running and not app.is_done:
-            app.exit(exception=error or EOFError)
+        if self.app.is_running and not self.app.is_done:
+            self.app.exit(exception=error or EOFError)
 
-    async def run(
-        self,
-        prompt: Callable[[], str],
-        on_start: Callable[[], None],
-        on_line: Callable[[str], bool],
-        on_interrupt: Callable[[], None],
-    ) -> None:
-        """Until `close`, or Ctrl+D. `on_line` says whether to keep the line for more editing."""
-
-        def accept(buffer: Buffer) -> bool:
-            return on_line(buffer.text)
-
-        def message() -> ANSI:
-            painted = (f"{self._partial}\n" if self._partial else "") + prompt()
-            return ANSI(suited(self._display, painted))
-
-        self._session.default_buffer.accept_handler = accept
-        for key in ("c-c", "<sigint>"):
-            self._keys.add(key)(lambda _: on_interrupt())
+    async def run(self, compose: Callable[[], Frame], on_start: Callable[[], None]) -> None:
+        """Until `close`, or the terminal goes away."""
+        self._compose = compose
+        asyncio.get_running_loop().set_exception_handler(self._on_failure)
         try:
-            await self._session.prompt_async(message, pre_run=on_start, set_exception_handler=False)
+            await self.app.run_async(pre_run=on_start, set_exception_handler=False)
         except EOFError:
             return
+        finally:
+            self._output.held = False
+            if self._unprinted:
+                write(self._display, "".join(self._unprinted))
 
+    def _on_failure(self, _: object, context: dict[str, Any]) -> None:
+        if error := context.get("exception"):
+            self.close(error)
 
-def _rows(line: str, width: int) -> list[str]:
-    """`line` in rows of at most `width` cells, broken between words where it can be."""
-    rows = [""]
-    for word in re.findall(r"\S+\s*|\s+", line.expandtabs()):
-        for piece in chop_cells(word, max(width, 2)):
-            if cell_len(rows[-1] + piece.rstrip()) > width:
-                rows[-1:] = [rows[-1].rstrip(), ""]
-            rows[-1] += piece
-    return rows
+    def _begin_frame(self, _: object) -> None:
+        self._frame = self._compose()
+        self._output.held = True
+        self._output.write_raw(_BEGIN_FRAME)
+        if self._unprinted:
+            self.app.renderer.erase(leave_alternate_screen=False)
+            self._output.write_raw("".join(self._unprinted))
+            self._unprinted.clear()
+
+    def _end_frame(self, _: object) -> None:
+        self._output.write_raw(_END_FRAME)
+        self._output.held = False
+        self._output.flush()
+        if self._spin:
+            self._spin.cancel()
+        if self._frame.moving:
+            self._spin = asyncio.get_running_loop().call_later(_SPIN_SECONDS, self.refresh)
+
+    def _layout(self) -> Layout:
+        def text(painted: str) -> ANSI:
+            return ANSI(suited(self._display, painted))
+
+        def rows(painted: Callable[[], str]) -> Window:
+            return Window(FormattedTextControl(lambda: text(painted())), dont_extend_height=True)
+
+        def above() -> str:
+            typed = min(self.input.document.line_count, self.height() // 2)
+            return "\n".join(self._frame.above[-max(self.height() - typed - 2, 1) :])
+
+        typing = Window(
+            BufferControl(self.input),
+            height=lambda: Dimension(min=1, max=max(self.height() // 2, 1)),
+            dont_extend_height=True,
+            wrap_lines=True,
+            get_line_prefix=lambda line, wraps: text("  " if line or wraps else f"{paint('>', 'cyan')} "),
+        )
+        menu = CompletionsMenu(max_height=7, scroll_offset=1)
+        assert isinstance(menu.content, Window)
+        menu.content.right_margins = []
+        status = ConditionalContainer(rows(lambda: self._frame.below), ~has_completions)
+        return Layout(HSplit([rows(above), typing, menu, status], align=VerticalAlign.TOP), typing)

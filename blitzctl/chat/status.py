@@ -1,67 +1,132 @@
-"""What a session is doing now, from its events."""
+"""What a session is doing now, from its events, and the lines that say so."""
 
 import time
 
+from rich.cells import cell_len
+
 from blitz.durations import format_duration
-from blitz.v1.events_pb2 import Event
+from blitz.text import one_line
+from blitz.v1 import events_pb2 as ev
+from blitz.v1.session_service_pb2 import Outlook
 from blitz.v1.types_pb2 import Request, Run
-from blitz.words import State
-from blitzctl.render.words import dollars
+from blitz.words import Mode, State
+from blitzctl.render.table import fit
+from blitzctl.render.text import Style, count, paint, safe
+from blitzctl.render.words import dollars, model_label
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MODE_STYLES: dict[str, Style] = {
+    Mode.PLAN: "cyan",
+    Mode.ACCEPT_EDITS: "green",
+    Mode.AUTO: "yellow",
+    Mode.BYPASS: "red",
+}
 
 
 class Status:
-    def __init__(self) -> None:
-        self.session: str | None = None
+    def __init__(self, session: str | None) -> None:
+        self.session = session
         self.live_run: str | None = None
         self.last_end: Run | None = None
         """As much of the last run to end as its exit code depends on."""
         self.final: Run | None = None
         """The whole run, once a stream that waits for its end is over."""
+        self.requests: dict[str, Request] = {}
+        """Those that wait, of the session's own and its tasks', oldest first."""
+        self.mode = ""
+        self.seq = 0
+        self.fork = ev.Fork()
+        self._tasks: dict[str, None] = {}
+        self._agent = self._model = self._context = ""
         self._needs_person = False
-        self._requests: dict[str, Request] = {}
-        self._doing = ""
+        self._doing = "thinking"
         self._since = time.time()
         self._cost: float | None = 0
 
     @property
-    def request(self) -> Request | None:
-        """The oldest that waits, of the session's own and its tasks'."""
-        return next(iter(self._requests.values()), None)
+    def live_work(self) -> list[str]:
+        return [*([self.live_run] if self.live_run else []), *self._tasks]
 
-    def apply(self, event: Event) -> None:
-        self.session = event.session
+    def apply(self, event: ev.Event) -> None:
+        self.seq = max(self.seq, event.seq)
+        if event.HasField("session_created"):
+            self.fork = event.session_created.fork
+        if 0 < event.seq <= self.fork.through_seq or not (kind := event.WhichOneof("body")):
+            return
         self._needs_person |= any(
             each.needs_person for each in (event.tool_finished, event.task_ended, event.run_ended)
         )
-        match event.WhichOneof("body"):
-            case "run_created":
-                self._cost = 0
-            case "run_configured":
-                self.live_run, self._since = event.run, event.time.ToMilliseconds() / 1000
-                self._cost = self._cost if event.run_configured.priced else None
-                self._needs_person = False
-            case "run_ended":
-                self.live_run = None
-                self.last_end = Run(state=event.run_ended.state, needs_person=self._needs_person)
-            case "request_opened":
-                self._requests[event.request_opened.request.id] = event.request_opened.request
-            case "request_closed":
-                self._requests.pop(event.request_closed.request, None)
-            case "usage_recorded" if self._cost is not None:
-                usage = event.usage_recorded
-                self._cost = self._cost + usage.cost_usd if usage.HasField("cost_usd") else None
         self._doing = _doing(event) or self._doing
+        match body := getattr(event, kind):
+            case ev.RunConfigured():
+                self.live_run, self._since = event.run, event.time.ToMilliseconds() / 1000
+                self._agent, self._model, self._needs_person = body.agent, body.model, False
+            case ev.RunEnded():
+                self.live_run = None
+                self.last_end = Run(id=event.run, state=body.state, needs_person=self._needs_person)
+            case ev.ModeChanged():
+                self.mode = body.permission_mode
+            case ev.UsageRecorded() if self._cost is not None:
+                self._cost = self._cost + body.cost_usd if body.HasField("cost_usd") else None
+            case _:
+                self._note_open(body)
 
-    def facts(self) -> str:
+    def _note_open(self, body: object) -> None:
+        match body:
+            case ev.RequestOpened():
+                self.requests[body.request.id] = body.request
+            case ev.RequestClosed():
+                self.requests.pop(body.request, None)
+            case ev.TaskStarted():
+                self._tasks[body.task] = None
+            case ev.TaskEnded():
+                self._tasks.pop(body.task, None)
+
+    def expect(self, run: str) -> None:
+        """A run has been started whose events are still on their way."""
+        self.live_run, self._since, self._doing = run, time.time(), "thinking"
+
+    def look_ahead(self, outlook: Outlook) -> None:
+        self._context = f"{outlook.context_tokens / max(outlook.context_budget, 1):.0%} context"
+        if not (self.live_run and self._model):
+            self._agent, self._model = outlook.agent, outlook.model
+        if not (self.live_run and self.mode):
+            self.mode = outlook.permission_mode
+
+    def activity(self, width: int) -> str:
         now = time.time()
-        cost = "" if self._cost is None else f" · {dollars(self._cost)}"
-        elapsed = format_duration(max(int(now - self._since), 0))
-        return f"{_SPINNER[int(now * 10) % len(_SPINNER)]} {elapsed}{cost} · {self._doing}"
+        after = f" · {format_duration(max(int(now - self._since), 0))} · Esc stops"
+        doing = fit(safe(one_line(self._doing, 200)), max(width - len(after) - 2, 10))
+        return f"{paint(_SPINNER[int(now * 10) % len(_SPINNER)], 'cyan')} {doing}{paint(after, 'dim')}"
+
+    def line(self, width: int) -> str:
+        """What does not fit is shortened, and then left out, the least urgent first."""
+        facts = {
+            "agent": safe(self._agent),
+            "model": safe(model_label(self._model)),
+            "mode": safe(self.mode),
+            "context": self._context,
+            "cost": "cost ?" if self._cost is None else dollars(self._cost),
+            "tasks": count(len(self._tasks), "task") if self._tasks else "",
+        }
+        if not self._model:
+            return ""
+        short = fit(safe(self._model.rpartition("/")[2]), 24)
+        cuts = [("model", short), ("context", self._context.replace("context", "ctx"))]
+        for name, text in [*cuts, ("agent", ""), ("model", ""), ("context", ""), ("cost", "")]:
+            if cell_len(" · ".join(filter(None, facts.values()))) > width:
+                facts[name] = text
+        styles: dict[str, Style] = {"mode": _MODE_STYLES.get(self.mode, "dim"), "tasks": "cyan"}
+        painted = (paint(text, styles.get(name, "dim")) for name, text in facts.items() if text)
+        return paint(" · ", "dim").join(painted)
+
+    def farewell(self) -> str:
+        live = self.live_work
+        going = f"{', '.join(live)} {'goes' if len(live) == 1 else 'go'} on. " if live else ""
+        return f"{going}To come back: blitz attach {self.session}"
 
 
-def _doing(event: Event) -> str | None:
+def _doing(event: ev.Event) -> str | None:
     match event.WhichOneof("body"):
         case "delta":
             return "writing" if event.delta.text else "thinking"
@@ -69,15 +134,10 @@ def _doing(event: Event) -> str | None:
             return f"{event.tool_started.tool} {event.tool_started.summary}"
         case "command_started":
             return f"{event.command_started.purpose} {event.command_started.command}"
-        case "tool_finished" | "command_finished":
+        case "tool_finished" | "command_finished" | "run_configured":
             return "thinking"
+        case "run_state_changed" if event.run_state_changed.reason:
+            return f"waiting: {event.run_state_changed.reason}"
         case "run_state_changed":
-            change = event.run_state_changed
-            return (
-                f"waiting: {change.reason}"
-                if change.reason
-                else "queued"
-                if change.state == State.QUEUED
-                else "thinking"
-            )
+            return "queued" if event.run_state_changed.state == State.QUEUED else "thinking"
     return None

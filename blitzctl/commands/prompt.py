@@ -11,7 +11,6 @@ from blitz.durations import parse_duration
 from blitz.errors import UsageError
 from blitz.transport import MAX_PROMPT_BYTES
 from blitz.v1.run_service_pb2 import GetRunRequest, ResumeRunRequest, SendMessageRequest, StartRunRequest
-from blitz.v1.session_service_pb2 import WatchSessionRequest
 from blitz.v1.types_pb2 import Run
 from blitz.words import Mode, SandboxState, State
 from blitzctl.caller import new_key, this_caller
@@ -219,16 +218,9 @@ def _chat(request: StartRunRequest, flags: RunFlags) -> int:
         raise UsageError(
             'there is no prompt. Give one in quotes, `blitz "PROMPT"`, or read stdin with `blitz -`.'
         )
-    client = connect()
+    from blitzctl.chat.opening import seat_for
 
-    def open_session(prompt: str) -> WatchSessionRequest:
-        request.MergeFrom(StartRunRequest(prompt=prompt, interactive=True, idempotency_key=new_key()))
-        started = client.call(client.runs.StartRun, request)
-        return WatchSessionRequest(id=started.run.session, after_seq=started.after_seq, follow=True)
-
-    hint("Say what to do; @path attaches a file. Ctrl+C stops the agent, and Ctrl+D leaves.")
-    status = converse(client, request.caller, terminal, open_session)
-    if status.session:
-        live = f"{status.live_run} goes on. " if status.live_run else ""
-        hint(f"{live}To come back: blitz attach {status.session}")
+    status = converse(seat_for(connect(), request), terminal)
+    if status.session and (status.last_end or status.live_work):
+        hint(status.farewell())
     return 0

@@ -23,19 +23,20 @@ _events_option = click.option("--json", "as_json", is_flag=True, help="Print eac
 def attach(reference: str, as_json: bool) -> int:
     """Replay a run's session, then follow it and take part.
 
-    Type to steer the run or to answer its requests. /stop stops it. Ctrl+C or Ctrl+D leaves, and the
+    It opens the chat there: type to steer the run, and press Esc to stop it. Ctrl+C leaves, and the
     run goes on. With no terminal, it follows the run to its end and exits with the run's code.
     """
     client = connect()
     run = client.call(client.runs.GetRun, GetRunRequest(id=reference)).run
     terminal = find_terminal() if sys.stdout.isatty() and not as_json else None
-    watch = WatchSessionRequest(id=run.id, follow=True, until_end=terminal is None)
     if terminal is None:
+        watch = WatchSessionRequest(id=run.id, follow=True, until_end=True)
         return exit_code(follow_plainly(client, watch, _view(as_json)))
-    hint("Type to send a message. Ctrl+D leaves, and /stop stops the run.")
-    status = converse(client, this_caller(), terminal, watch)
-    if status.live_run:
-        hint(f"{status.live_run} goes on. To come back: blitz attach {status.live_run}")
+    from blitzctl.slash.seat import Seat
+
+    status = converse(Seat(client, this_caller(), run.session), terminal, attached=True)
+    if status.live_work:
+        hint(status.farewell())
     return exit_code(status.last_end) if status.last_end and not status.live_run else 0
 
 

@@ -2,10 +2,11 @@
 
 from blitz.v1.types_pb2 import Request
 from blitz.words import RequestKind
-from blitzctl.render.text import Style, paint
+from blitzctl.render.diffs import painted_diff
+from blitzctl.render.text import paint
 
 
-def request_text(request: Request, max_lines: int | None = None) -> str:
+def request_text(request: Request, max_lines: int | None = None, *, painted_detail: str = "") -> str:
     """The request in painted lines: who asks, and what."""
     head = paint(f"{request.id} · {request.agent} · {request.run} asks", "yellow")
     if request.kind == RequestKind.QUESTION:
@@ -14,7 +15,7 @@ def request_text(request: Request, max_lines: int | None = None) -> str:
     else:
         subject = "" if request.detail_format == "command" else request.summary
         head += f" {paint(f'{request.tool} {subject}'.strip(), 'bold')}"
-        lines = _detail(request)
+        lines = painted_detail.split("\n") if painted_detail else _detail(request)
     if max_lines and len(lines) > max_lines:
         lines[max_lines:] = [paint(f"… {len(lines) - max_lines} more lines: blitz inbox {request.id}", "dim")]
     notes = [f"It asks because {request.reason}."] if request.reason else []
@@ -31,7 +32,7 @@ def how_to_answer(request: Request) -> str:
 
 
 def diff_lines(diff: str) -> list[str]:
-    return [paint(line, _diff_style(line)) for line in diff.rstrip("\n").split("\n")]
+    return painted_diff(diff).split("\n")
 
 
 def _detail(request: Request) -> list[str]:
@@ -42,15 +43,3 @@ def _detail(request: Request) -> list[str]:
         case "command":
             return [paint(f"$ {lines[0]}", "bold"), *(paint(f"  {line}", "bold") for line in lines[1:])]
     return [paint(line) for line in lines]
-
-
-def _diff_style(line: str) -> Style:
-    styles: dict[str, Style] = {
-        "diff ": "bold",
-        "+++ ": "bold",
-        "--- ": "bold",
-        "@@": "cyan",
-        "+": "green",
-        "-": "red",
-    }
-    return next((style for start, style in styles.items() if line.startswith(start)), "plain")

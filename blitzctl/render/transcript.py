@@ -52,7 +52,6 @@ class Transcript:
     """Gets the model's text as it comes. With none, a final answer is the caller's to print."""
     framed: bool = True
     """Show each run's prompt and end, which a command that started the run itself does not need."""
-    can_answer: bool = False
     verbose: bool = False
     """Show each call's diff or output."""
     _streamed: int = 0
@@ -108,27 +107,32 @@ class Transcript:
 
     def _line(self, body: object, run: str) -> str | None:
         match body:
-            case ev.ToolFinished():
-                return _call(body, self.verbose)
-            case ev.TaskStarted() | ev.TaskProgress() | ev.TaskEnded():
-                return _of_task(body)
-            case ev.CommandFinished() | ev.WorktreeReady() | ev.AttemptsCompared() | ev.RunUndone():
-                return _of_errand(body, self.verbose)
             case ev.RequestOpened():
-                how = "" if self.can_answer else f"\n  {paint(how_to_answer(body.request), 'dim')}"
-                return request_text(body.request) + how
+                return f"{request_text(body.request)}\n  {paint(how_to_answer(body.request), 'dim')}"
             case ev.RunConfigured() if self.framed:
                 return paint(f"{run} · {body.agent} · {model_label(body.model)}", "dim")
             case ev.RunEnded() if self.framed:
                 return f"{run} {paint(*state_of(body))}{paint(f' · {body.error}') if body.error else ''}\n"
-            case ev.RunRecovered():
-                return paint(f"  The daemon was restarted, and {run} goes on.", "dim")
             case ev.CallDecided() if self.verbose:
                 return paint(f"  {body.decision.verdict} {body.tool}: {body.decision.reason}", "dim")
-        return _aside(body)
+        return event_line(body, run, self.verbose)
 
 
-def _call(call: ev.ToolFinished, verbose: bool) -> str:
+def event_line(body: object, run: str, verbose: bool = False) -> str | None:
+    """For the events that read the same wherever they are shown."""
+    match body:
+        case ev.ToolFinished():
+            return call_line(body, verbose)
+        case ev.TaskStarted() | ev.TaskProgress() | ev.TaskEnded():
+            return _of_task(body)
+        case ev.CommandFinished() | ev.WorktreeReady() | ev.AttemptsCompared() | ev.RunUndone():
+            return _of_errand(body, verbose)
+        case ev.RunRecovered():
+            return paint(f"  The daemon was restarted, and {run} goes on.", "dim")
+    return _aside(body)
+
+
+def call_line(call: ev.ToolFinished, verbose: bool = False) -> str:
     brief = f"refused: {call.brief}" if call.status == CallStatus.REFUSED else call.brief
     words = [paint(*_MARKS.get(call.status, ("·", "dim"))), paint(call.tool, "cyan"), paint(call.summary)]
     line = "  " + " ".join(filter(None, [*words, brief and paint(f"· {brief}", "dim")]))
@@ -151,7 +155,7 @@ def _of_errand(
     call = ev.ToolFinished(
         tool=body.purpose, summary=body.command, status=status, brief=body.brief, output=body.output
     )
-    return _call(call, verbose)
+    return call_line(call, verbose)
 
 
 def _of_task(body: ev.TaskStarted | ev.TaskProgress | ev.TaskEnded) -> str:
@@ -160,7 +164,7 @@ def _of_task(body: ev.TaskStarted | ev.TaskProgress | ev.TaskEnded) -> str:
         case ev.TaskStarted():
             return f"{who} {paint(f'starts: {body.title}', 'dim')}"
         case ev.TaskProgress():
-            step = _call(body.finished, False).strip() if body.HasField("finished") else paint(body.said)
+            step = call_line(body.finished).strip() if body.HasField("finished") else paint(body.said)
             return f"{who} {step}"
     return f"{who} {paint(*state_of(body))}"
 

@@ -28,6 +28,10 @@ def with_help(commands: Sequence[Command]) -> list[Command]:
     return listed
 
 
+def is_command(line: str) -> bool:
+    return _LINE.fullmatch(line.rstrip()) is not None
+
+
 def perform(seat: Seat, line: str, commands: Sequence[Command]) -> Answer | None:
     """None if the line is no command, and so a message."""
     if (found := _LINE.fullmatch(line.rstrip())) is None:

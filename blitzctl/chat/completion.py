@@ -1,0 +1,88 @@
+"""Completing /commands, their arguments, @agents and @files."""
+
+import re
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from blitz.errors import BlitzError
+from blitzctl.render.text import safe
+from blitzctl.slash.choosing import agents_of
+from blitzctl.slash.command import Command
+from blitzctl.slash.seat import Seat
+
+_FRESH_SECONDS = 5
+_MOST_OFFERED = 100
+_COMMAND = re.compile(r"/([\w-]*)(?: +(.*))?")
+_MENTION = re.compile(r'(?<![^\s(\[])@(?:"([^"\n]*)|([^\s"]*))\Z')
+_LIST_FILES = ["git", "-c", "core.fsmonitor=false", "ls-files", "-zco", "--exclude-standard"]
+
+
+class Words(Completer):
+    """It blocks, so it is for a thread."""
+
+    def __init__(self, seat: Seat) -> None:
+        self.commands: Sequence[Command] = ()
+        self._seat = seat
+        self._known: dict[str, tuple[float, list[str]]] = {}
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
+        typed = document.text_before_cursor
+        found: Iterable[Completion] = ()
+        if mention := _MENTION.search(typed[-1024:]):
+            found = self._mentions(mention[1] or mention[2] or "", len(mention[0]), mention[0] == typed)
+        elif command := _COMMAND.fullmatch(typed):
+            found = self._commands(command[1].lower(), command[2])
+        return islice((each for each in found if each.text.isprintable()), _MOST_OFFERED)
+
+    def _commands(self, name: str, argument: str | None) -> Iterator[Completion]:
+        for command in self.commands:
+            if argument is None and command.name.startswith(name):
+                yield Completion(f"/{command.name}", -len(name) - 1, display_meta=command.about)
+            elif argument is not None and command.name == name:
+                words = self._recall(f"/{name}", command.words)
+                matches = sorted((w for w in words if argument in w), key=lambda w: not w.startswith(argument))
+                yield from (Completion(word, -len(argument)) for word in matches)
+
+    def _mentions(self, start: str, length: int, leads: bool) -> Iterator[Completion]:
+        if leads:
+            for name in self._recall("agents", lambda seat: (agent.name for agent in agents_of(seat))):
+                if name.startswith(start):
+                    yield Completion(f"@{name}", -length, display_meta="agent")
+        beside = _entries(Path(self._seat.caller.directory), start)
+        anywhere = (path for path in self._recall("files", _tracked) if start.lower() in path.lower())
+        for path in dict.fromkeys([*beside, *sorted(anywhere if start else (), key=len)[:_MOST_OFFERED]]):
+            closing = "" if path.endswith("/") else '"'
+            yield Completion(f'@"{path}{closing}' if " " in path else f"@{path}", -length, safe(path))
+
+    def _recall(self, key: str, find: Callable[[Seat], Iterable[str]]) -> list[str]:
+        if key not in self._known or time.monotonic() - self._known[key][0] > _FRESH_SECONDS:
+            words = []
+            with suppress(BlitzError, OSError, subprocess.TimeoutExpired):
+                words = [str(word) for word in find(self._seat)]
+            self._known[key] = time.monotonic(), words
+        return self._known[key][1]
+
+
+def _entries(directory: Path, start: str) -> list[str]:
+    folder, slash, name = start.rpartition("/")
+    with suppress(OSError, ValueError):
+        return sorted(
+            f"{folder}{slash}{entry.name}{'/' * entry.is_dir()}"
+            for entry in (directory / f"{folder}{slash}").iterdir()
+            if entry.name.lower().startswith(name.lower()) and (name or not entry.name.startswith("."))
+        )
+    return []
+
+
+def _tracked(seat: Seat) -> list[str]:
+    listed = subprocess.run(
+        _LIST_FILES, cwd=seat.caller.directory, stdin=subprocess.DEVNULL, capture_output=True, timeout=5
+    )
+    return listed.stdout.decode(errors="surrogateescape").split("\0")[:-1]

@@ -1,0 +1,30 @@
+"""What the person has sent before, in a file that only they can read."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from prompt_toolkit.history import FileHistory
+
+_MOST_RECALLED = 1000
+
+
+class PrivateHistory(FileHistory):
+    """A file that can't be read or written costs the history, and never a message."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._path = path
+
+    def load_history_strings(self) -> Iterable[str]:
+        with suppress(OSError):
+            return list(islice(super().load_history_strings(), _MOST_RECALLED))
+        return []
+
+    def store_string(self, string: str) -> None:
+        with suppress(OSError, UnicodeError):
+            os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+            self._path.chmod(0o600)
+            super().store_string(string)

@@ -1,0 +1,179 @@
+"""Markdown that is still being written.
+
+A line of the source is finished once it ends, so its rows are given out once and never looked at again.
+What is held back is bounded, which keeps the time linear in the reply.
+"""
+
+import re
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field
+
+from rich.text import Text
+
+from blitzctl.render.prose import code_rows, inline, painted, table_rows, wrapped
+from blitzctl.render.text import paint, safe
+
+_LONGEST_TAIL = 1000
+_MOST_TABLE_LINES = 60
+_MOST_CODE_CONTEXT = 150
+
+_FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,}) *([\w+#-]*)")
+_RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
+_START = re.compile(
+    r"(?P<quote>(?: {0,3}> ?){0,8})(?P<indent> *)"
+    r"(?:(?P<heading>#{1,6} +)|(?P<bullet>[-*+] +)|(?P<number>\d{1,9}[.)] +))?"
+)
+
+
+@dataclass
+class _Code:
+    marker: str
+    language: str
+    lines: list[str] = field(default_factory=list)
+    """Those before `given` are kept only so that a string of many lines is coloured as one."""
+    given: int = 0
+
+    def ends_at(self, line: str) -> bool:
+        return line.strip().startswith(self.marker) and not line.strip().strip(self.marker[0])
+
+    def take(self) -> list[str]:
+        if self.given == len(self.lines):
+            return []
+        size = sum(map(len, self.lines))
+        if size > 40 * _LONGEST_TAIL:
+            rows = [safe(line) for line in self.lines[self.given :]]
+        else:
+            rows = code_rows(self.lines, self.language, self.given)
+        if len(self.lines) >= _MOST_CODE_CONTEXT or size > 10 * _LONGEST_TAIL:
+            self.lines = []
+        self.given = len(self.lines)
+        return [f"  {row}" if row else "" for row in rows]
+
+
+class Draft:
+    def __init__(self, width: Callable[[], int]) -> None:
+        self._width = width
+        self._partial = ""
+        self._code: _Code | None = None
+        self._table: list[str] = []
+        self._table_tail: tuple[int, list[str]] | None = None
+        self._carried: tuple[Text, Text, Text] | None = None
+        """Of a line too long to hold whole: its next margin, its later margins, and its last row so far."""
+        self._after_text = False
+        self._gap = False
+
+    def add(self, text: str) -> list[str]:
+        """The rows that this finishes."""
+        rows: list[str] = []
+        for start in range(0, len(text), _LONGEST_TAIL):
+            *lines, rest = text[start : start + _LONGEST_TAIL].split("\n")
+            for line in lines:
+                whole, self._partial = self._partial + line, ""
+                rows += self._line(whole.removesuffix("\r"))
+            self._partial += rest
+            if self._code:
+                rows += self._spaced(self._code.take()) if len(self._code.lines) >= _MOST_CODE_CONTEXT else []
+            elif len(self._partial) > _LONGEST_TAIL:
+                rows += self._shorten()
+        return rows + (self._spaced(self._code.take()) if self._code else [])
+
+    def finish(self) -> list[str]:
+        return self.add("\n" if self._partial or self._carried else "") + self._end_table()
+
+    def tail(self) -> list[str]:
+        """The unfinished rows, as they stand."""
+        gap = [""] * self._gap
+        if self._code:
+            line = safe(self._partial[-_LONGEST_TAIL:]).expandtabs(4)
+            return [] if not line.strip(" `~") else [*gap, *map(painted, wrapped(Text(f"  {line}"), self._width()))]
+        if self._table:
+            if self._table_tail is None or self._table_tail[0] != self._width():
+                self._table_tail = self._width(), table_rows(self._table, self._width())
+            return gap + self._table_tail[1]
+        if not self._carried and (not self._partial.strip(" `") or _FENCE.match(self._partial)):
+            return []
+        return gap + copy(self)._prose(self._partial)
+
+    def _line(self, line: str) -> list[str]:
+        if code := self._code:
+            if not code.ends_at(line):
+                code.lines.append(line)
+                return []
+            self._code = None
+            return self._spaced(code.take())
+        if self._carried:
+            return self._spaced(self._prose(line))
+        if line.lstrip().startswith("|"):
+            return self._table_line(line)
+        rows = self._end_table()
+        if fence := _FENCE.match(line):
+            self._code = _Code(fence[1], fence[2])
+        elif not line.strip():
+            self._gap = self._after_text
+        elif _RULE.fullmatch(line):
+            rows += self._spaced([paint("─" * min(self._width(), 40), "dim")])
+        else:
+            rows += self._spaced(self._prose(line))
+        return rows
+
+    def _spaced(self, rows: list[str]) -> list[str]:
+        if not rows:
+            return rows
+        gap, self._gap, self._after_text = self._gap, False, True
+        return [""] * gap + rows
+
+    def _table_line(self, line: str) -> list[str]:
+        rows = []
+        if len(self._table) == _MOST_TABLE_LINES:
+            head = self._table[:2] if not self._table[1].strip("|-: ") else []
+            rows, self._table = self._end_table(), head
+        self._table.append(line)
+        self._table_tail = None
+        return rows
+
+    def _end_table(self) -> list[str]:
+        lines, self._table = self._table, []
+        return self._spaced(table_rows(lines, self._width())) if lines else []
+
+    def _shorten(self) -> list[str]:
+        """Finish the start of a long line, up to a space that is outside any emphasis if there is one."""
+        line = self._partial
+        spaces = [at + 1 for at in range(len(line) - 1, len(line) - 200, -1) if line[at] == " "]
+        even = (at for at in spaces if line.count("`", 0, at) % 2 == line.count("**", 0, at) % 2 == 0)
+        cut = next(even, spaces[0] if spaces else len(line))
+        self._partial = line[cut:]
+        return self._end_table() + self._spaced(self._prose(line[:cut], goes_on=True))
+
+    def _prose(self, line: str, *, goes_on: bool = False) -> list[str]:
+        line = line.expandtabs(4)
+        if self._carried:
+            first, later, begun = self._carried
+            text = begun + inline(line)
+        else:
+            first, later, text = _opening(line, self._width())
+        rows = wrapped(text, self._width() - later.cell_len)
+        margins = [first, *[later] * (len(rows) - 1)]
+        self._carried = None
+        if goes_on:
+            last = rows.pop()
+            last.rstrip()
+            self._carried = margins.pop(), later, last + " " * line.endswith(" ")
+        return [painted(margin + row) for margin, row in zip(margins, rows, strict=True)]
+
+
+def _opening(line: str, width: int) -> tuple[Text, Text, Text]:
+    """A line's first margin, its later margins, and its text."""
+    start = _START.match(line)
+    assert start
+    text = inline(line[start.end() :])
+    if start["heading"]:
+        text.stylize("bold")
+    margin = Text.assemble(("│ " * start["quote"].count(">"), "dim"), start["indent"][: width // 2])
+    mark = "• " if start["bullet"] else f"{start['number'].strip()} " if start["number"] else ""
+    return margin + mark, margin + " " * len(mark), text
+
+
+def painted_markdown(text: str, width: int) -> str:
+    draft = Draft(lambda: width)
+    return "\n".join(draft.add(text) + draft.finish())

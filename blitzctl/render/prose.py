@@ -1,0 +1,91 @@
+"""The pieces of Markdown as painted rows: a line of prose, a table, and code."""
+
+import io
+import re
+from collections.abc import Sequence
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from rich import box
+from rich.color import ColorSystem
+from rich.console import Console
+from rich.segment import Segment
+from rich.style import Style
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from blitzctl.render.text import safe
+
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_CONSOLE = Console(file=io.StringIO(), width=10_000, height=100, markup=False, emoji=False, highlight=False)
+_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
+_MARKUP = re.compile(r"[\\`*_~\[<&]")
+
+
+def inline(source: str) -> Text:
+    return _styled(_PARSER.parseInline(source)[0]) if _MARKUP.search(source) else Text(safe(source))
+
+
+def _styled(line: Token) -> Text:
+    text = Text()
+    opened: list[tuple[Token, int]] = []
+    for token in line.children or ():
+        if token.markup == "__":
+            # From a programmer, this is __init__ far more often than it is emphasis.
+            text.append("__")
+        elif token.nesting == 1:
+            opened.append((token, len(text)))
+        elif token.nesting == -1:
+            opener, start = opened.pop()
+            text.stylize(_STYLES.get(token.tag, ""), start)
+            if (address := str(opener.attrs.get("href", ""))) and address != text.plain[start:]:
+                text.append(f" ({safe(address)})", "dim")
+        elif token.type == "image":
+            text.append(safe(f"{token.content} ({token.attrs['src']})"))
+        else:
+            # An entity can stand for a control character, so this comes after the parser.
+            text.append(safe(token.content).replace("\n", " "), "cyan" * (token.type == "code_inline"))
+    return text
+
+
+def wrapped(text: Text, width: int) -> list[Text]:
+    return [text] if text.cell_len <= width else list(text.wrap(_CONSOLE, max(width, 4), overflow="fold"))
+
+
+def painted(text: Text) -> str:
+    text = text.copy()
+    text.rstrip()
+    return "".join(map(_segment, text.render(_CONSOLE)))
+
+
+def _segment(segment: Segment) -> str:
+    return (segment.style or Style.null()).render(segment.text, color_system=ColorSystem.STANDARD)
+
+
+def table_rows(lines: Sequence[str], width: int) -> list[str]:
+    tokens = _PARSER.parse("\n".join(line.strip() for line in lines))
+    if not tokens or tokens[0].type != "table_open":
+        return [painted(row) for line in lines for row in wrapped(inline(line), width)]
+    cells: list[list[Text]] = []
+    for token in tokens:
+        if token.type == "tr_open":
+            cells.append([])
+        elif token.type == "inline":
+            cells[-1].append(_styled(token))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table.border_style = "dim"
+    for heading in cells[0]:
+        table.add_column(heading, overflow="fold")
+    for row in cells[1:]:
+        table.add_row(*row)
+    rows = _CONSOLE.render_lines(table, _CONSOLE.options.update_width(width), pad=False)
+    return ["".join(map(_segment, row)).rstrip() for row in rows]
+
+
+def code_rows(lines: Sequence[str], language: str, first: int) -> list[str]:
+    """The rows from `first` on. They are left for the terminal to wrap, so that they can be copied."""
+    code = "\n".join(map(safe, lines))
+    text = Syntax(code, language or "text", theme="ansi_dark").highlight(code)
+    text.style = ""
+    return [painted(row) for row in text.split("\n", allow_blank=True)[first : len(lines)]]
