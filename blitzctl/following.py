@@ -100,7 +100,10 @@ class Foreground:
                 begun = begin()
                 run = begun.run
             watch = WatchSessionRequest(id=run.id, after_seq=begun.after_seq, follow=True, until_end=True)
-            run = self._follow(watch, run.session) or client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
+            run = (
+                self._follow(watch, run.session)
+                or client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
+            )
         except KeyboardInterrupt:
             if run is None:
                 raise
@@ -129,7 +132,11 @@ class Foreground:
         above = screen.writer(sys.stdout)
         progress = screen.writer(self.terminal.display)
         story = Story(progress, above if self._streams_text else None, screen.width, framed=False)
-        return Conversation(seat, screen, story, self._view(above, story), owns_run=True, only=watch).hold().final
+        return (
+            Conversation(seat, screen, story, self._view(above, story), owns_run=True, only=watch)
+            .hold()
+            .final
+        )
 
     def _view(self, to_stdout: Writer, for_people: View) -> View:
         return JsonLines(to_stdout, for_people) if self.output_format == "stream-json" else for_people

@@ -47,7 +47,9 @@ class Words(Completer):
                 yield Completion(f"/{command.name}", -len(name) - 1, display_meta=command.about)
             elif argument is not None and command.name == name:
                 words = self._recall(f"/{name}", command.words)
-                matches = sorted((w for w in words if argument in w), key=lambda w: not w.startswith(argument))
+                matches = sorted(
+                    (w for w in words if argument in w), key=lambda w: not w.startswith(argument)
+                )
                 yield from (Completion(word, -len(argument)) for word in matches)
 
     def _mentions(self, start: str, length: int, leads: bool) -> Iterator[Completion]:

@@ -55,8 +55,9 @@ class Conversation:
         self._story = story
         self._owns_run = owns_run
         self._only = only
+        self._is_leaving = False
         self._commands = with_help([*(each for each in COMMANDS if not (only and each.moves)), *_OWN])
-        self._lane = Lane(self._complain)
+        self._lane = Lane(self._complain, screen.refresh)
         self.desk = Desk(screen, story, self._answer)
         self._feed = Feed(seat, story, view, self.desk, self._on_change, screen.close)
         self.leaving = Leaving(lambda: self._feed.status.live_work, self._stop, screen.close)
@@ -98,19 +99,26 @@ class Conversation:
             self.desk.clear_line()
         elif not self._owns_run or self.leaving.asking or self.leaving.waiting:
             self._screen.close()
+        elif self._only and self._lane.pending:
+            self._screen.close(KeyboardInterrupt())
         elif self._only:
-            self._screen.close(KeyboardInterrupt()) if self._lane.pending else self._stop(self._only.id)
+            self._stop(self._only.id)
         elif status.live_run or self._lane.pending:
             self._lane.after(self._stop)
         else:
             self.leave()
 
     def leave(self) -> None:
-        if self._only or self._lane.pending > 1:
+        def offer() -> None:
+            self._is_leaving = False
+            self.leaving.begin()
+
+        if self._only or self._is_leaving:
             self._screen.close()
         else:
             # A message that is still on its way may start a run.
-            self._lane.after(lambda: (self.leaving.begin(), self._screen.refresh()))
+            self._is_leaving = True
+            self._lane.after(offer)
 
     def cycle_mode(self) -> None:
         def choose() -> None:
@@ -131,9 +139,13 @@ class Conversation:
 
     def _frame(self) -> Frame:
         status, width = self._feed.status, self._screen.width()
-        asked = self.leaving.rows(width) if self.leaving.asking else self.desk.rows() + self.leaving.rows(width)
+        asked = (
+            self.leaving.rows(width) if self.leaving.asking else self.desk.rows() + self.leaving.rows(width)
+        )
         moving = bool(status.live_run) and not self.desk.request and not self.leaving.asking
         working = [status.activity(width), *self._story.todo_rows(_MOST_TODO_ROWS)] if moving else []
+        if self._lane.pending and not moving and not asked:
+            working = [paint("…", "dim")]
         above = [*self._story.tail(), "", *working, *asked]
         return Frame(above, f"  {status.line(width - 2)}", moving)
 
@@ -169,7 +181,6 @@ class Conversation:
         self._feed.follow()
         if answer.sent and answer.sent.started and self._feed.status.seq <= answer.sent.after_seq:
             self._feed.status.expect(answer.sent.run.id)
-        self._screen.refresh()
 
     def _answer(self, answer: AnswerRequestRequest) -> None:
         def refused(error: BlitzError) -> None:

@@ -1,7 +1,7 @@
 """The one request that is before the person, and whether what they type is meant for it.
 
 A request takes answers only once it has been on screen for a moment with the keyboard still and the line
-empty. Only a line begun after that can answer it, so neither a key typed ahead nor a message in the making does.
+empty. Only a line begun after that can answer it, so no key typed ahead does, nor a message in the making.
 """
 
 import asyncio
@@ -100,11 +100,16 @@ class Desk:
         if self.giving_reason:
             prompts = [f"Deny {request.id}: say why, then Enter · Esc goes back", f"Deny {request.id}: why?"]
         elif self._screen.input.text and self._line_is_for != request.id:
-            prompts = [f"{request.id} waits. To answer, send your message or cut it (Ctrl+U).", "Clear the line."]
+            prompts = [
+                f"{request.id} waits. To answer, send your message or cut it (Ctrl+U).",
+                "Clear the line.",
+            ]
         elif not self._ready:
             prompts = [""]
         prompt = next((each for each in prompts if cell_len(each) <= width), prompts[-1])
-        return [paint(fit(safe(label), max(width - len(after), 12)) + after, "dim"), paint(prompt, "yellow")]
+        reminder = paint(fit(safe(label), max(width - len(after), 12)) + after, "dim")
+        is_just_above = self._story.last_kind == "request" and not notes
+        return [*([] if is_just_above else [reminder]), paint(prompt, "yellow")]
 
     def _present(self, request: Request | None) -> None:
         self.request, self._ready, self.giving_reason = request, False, False
@@ -113,7 +118,9 @@ class Desk:
         is_plan = request.detail_format == "markdown"
         plan = painted_markdown(request.detail, self._screen.width() - 4) if is_plan else ""
         text = request_text(request, painted_detail=plan)
-        rows = text.count("\n") + sum(len(line) // self._screen.width() for line in request.detail.split("\n"))
+        rows = text.count("\n") + sum(
+            len(line) // self._screen.width() for line in request.detail.split("\n")
+        )
         self._is_tall = rows + 6 > self._screen.height()
         self._story.previewed = request.detail
         self._story.tell(text, "request")

@@ -35,7 +35,7 @@ class Feed:
         self._desk = desk
         self._on_change = on_change
         self._on_end = on_end
-        self._lane = Lane(self._warn)
+        self._lane = Lane(self._warn, on_change)
         self._watch: Watch | None = None
         self._replay: deque[Event] | None = None
         self._left: str | None = None
@@ -55,7 +55,7 @@ class Feed:
                 self._desk.update({})
             self.status.session = session
             self._replay = None if only else deque(maxlen=_MOST_REPLAYED)
-            request = only or WatchSessionRequest(id=session, follow=True)
+            request = only or WatchSessionRequest(id=session or "", follow=True)
             self._watch = Watch(self._seat.client, request, self._take, self._on_end) if session else None
         self.look_ahead()
 
@@ -74,7 +74,6 @@ class Feed:
         if self._outlook_is_stale:
             self.look_ahead()
         self.status.look_ahead(outlook)
-        self._on_change()
 
     def _warn(self, error: BlitzError) -> None:
         if self._outlook_is_stale:

@@ -8,6 +8,7 @@ from prompt_toolkit.keys import Keys
 
 from blitz.text import sendable
 from blitzctl.chat.screen import Screen
+from blitzctl.slash.registry import is_command
 
 if TYPE_CHECKING:
     from blitzctl.chat.conversation import Conversation
@@ -24,7 +25,10 @@ def bind(screen: Screen, chat: "Conversation") -> None:
     asking = Condition(lambda: leaving.asking)
 
     def enter(_: KeyPressEvent) -> None:
-        if line.complete_state and line.complete_state.current_completion and not line.text.startswith("/"):
+        menu = line.complete_state
+        if menu and is_command(line.text) and " " not in line.text and len(menu.completions) == 1:
+            line.apply_completion(menu.completions[0])
+        if menu and menu.current_completion and not is_command(line.text):
             line.complete_state = None
         elif line.document.char_before_cursor == "\\" and line.document.is_cursor_at_the_end_of_line:
             line.delete_before_cursor()

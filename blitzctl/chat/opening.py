@@ -53,7 +53,9 @@ def _chosen(client: Client, flags: StartRunRequest) -> str | None:
     except NotFoundError:
         if flags.HasField("session"):
             raise
-    creation = pb.CreateSessionRequest(caller=flags.caller, name=flags.conversation, idempotency_key=new_key())
+    creation = pb.CreateSessionRequest(
+        caller=flags.caller, name=flags.conversation, idempotency_key=new_key()
+    )
     return client.call(client.sessions.CreateSession, creation).session.id
 
 

@@ -22,7 +22,8 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *argu
 class Lane:
     """Makes calls one at a time, in order, and hands each result to the loop."""
 
-    def __init__(self, on_error: Callable[[BlitzError], None]) -> None:
+    def __init__(self, on_error: Callable[[BlitzError], None], on_done: Callable[[], None]) -> None:
+        self._on_done = on_done
         self._on_error = on_error
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self.pending = 0
@@ -57,6 +58,7 @@ class Lane:
     def _done(self, callback: Callable[[Any], object], result: object) -> None:
         self.pending -= 1
         callback(result)
+        self._on_done()
 
     def _work(self) -> None:
         while job := self._jobs.get():

@@ -86,7 +86,11 @@ class Draft:
         gap = [""] * self._gap
         if self._code:
             line = safe(self._partial[-_LONGEST_TAIL:]).expandtabs(4)
-            return [] if not line.strip(" `~") else [*gap, *map(painted, wrapped(Text(f"  {line}"), self._width()))]
+            return (
+                []
+                if not line.strip(" `~")
+                else [*gap, *map(painted, wrapped(Text(f"  {line}"), self._width()))]
+            )
         if self._table:
             if self._table_tail is None or self._table_tail[0] != self._width():
                 self._table_tail = self._width(), table_rows(self._table, self._width())

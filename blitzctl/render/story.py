@@ -21,7 +21,7 @@ from blitzctl.render.words import state_of
 _MOST_DIFF_LINES = 14
 _MOST_OUTPUT_LINES = 3
 _MOST_MESSAGE_LINES = 20
-_EXIT = re.compile(r"\[exit .*\]", re.IGNORECASE)
+_SAYS_NOTHING = re.compile(r"\[(exit \d+|No output\.)\]|\W*")
 _TODO: dict[str, tuple[str, Style]] = {"done": ("✓", "dim"), "in_progress": ("▸", "bold")}
 
 
@@ -38,7 +38,7 @@ class Story:
         self._framed = framed
         self._draft = Draft(width)
         self._streamed: list[str] = []
-        self._last_kind = ""
+        self.last_kind = ""
         self._expecting_prompt = False
         self._todo: Sequence[ev.TodoItem] = ()
         self.previewed = ""
@@ -89,7 +89,7 @@ class Story:
     def tail(self) -> list[str]:
         """The rows of the reply that may still change."""
         rows = self._draft.tail()
-        return ["", *rows] if rows and self._last_kind not in ("", "reply") else rows
+        return ["", *rows] if rows and self.last_kind not in ("", "reply") else rows
 
     def todo_rows(self, most: int) -> list[str]:
         current = next((at for at, item in enumerate(self._todo) if item.status != "done"), len(self._todo))
@@ -101,7 +101,7 @@ class Story:
         return rows
 
     def _gap(self, kind: str) -> str:
-        last, self._last_kind = self._last_kind, kind
+        last, self.last_kind = self.last_kind, kind
         return "\n" if last and (last != kind or kind not in ("step", "reply")) else ""
 
     def _fitted(self, line: str, less: int = 0) -> str:
@@ -122,12 +122,12 @@ class Story:
         self._say(reply.text[sum(map(len, self._streamed)) :])
         self._commit(self._draft.finish())
         self._draft, self._streamed = Draft(self._width), []
-        self._last_kind = "replied" if self._last_kind == "reply" else self._last_kind
+        self.last_kind = "replied" if self.last_kind == "reply" else self.last_kind
         if not self._answers and reply.calls and reply.text.strip():
             self.tell(painted_markdown(reply.text, self._width()), "replied")
 
     def _void(self) -> None:
-        if self._streamed and self._last_kind == "reply":
+        if self._streamed and self.last_kind == "reply":
             self.tell(paint("  The reply above broke off, and does not count.", "dim"))
         self._draft, self._streamed = Draft(self._width), []
 
@@ -159,7 +159,7 @@ class Story:
             return [*(f"    {row}" for row in rows.split("\n")), *_more(len(lines) - _MOST_DIFF_LINES)]
         if call.tool != "run_shell_command" or call.status not in (CallStatus.OK, CallStatus.ERROR):
             return []
-        lines = [line for line in call.output[-4000:].split("\n") if line.strip() and not _EXIT.fullmatch(line)]
+        lines = [line for line in call.output[-4000:].split("\n") if not _SAYS_NOTHING.fullmatch(line)]
         return [paint(f"    {self._fitted(line, 4)}", "dim") for line in lines[-_MOST_OUTPUT_LINES:]]
 
     def _end(self, end: ev.RunEnded, run: str) -> None:

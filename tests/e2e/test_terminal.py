@@ -16,7 +16,7 @@ async def test_a_foreground_run_streams_and_asks_with_a_coloured_diff(blitz, mod
 
     await person.expect("\x1b[31m-old", "\x1b[32m+new", "Approve req-")
     person.type("n not yet\r")
-    await person.expect("denied: not yet", "+new")
+    await person.expect("denied: not yet", "+new", "Approve req-")
     person.type("y\r")
     await person.expect("Changed it.")
 
@@ -29,13 +29,12 @@ async def test_text_shows_as_it_comes_with_time_and_cost_and_ctrl_c_stops(blitz,
     blitz.configure('[pricing."test/m"]\ninput_per_mtok = 100.0\noutput_per_mtok = 0')
     model.script(call("list_files").with_usage(2500, 1), hang("Unfinished-thought"))
     person = terminal("--conversation", "interrupted", "go", env={"NO_COLOR": "1"})
-    await person.expect("Unfinished-thought")
+    await person.shows("Unfinished-thought", "s · Esc stops", "$0.25")
 
     person.type("\x03")
 
     assert await person.exit_code() == 130
     assert (await blitz.get("interrupted")).state == "stopped"
-    assert re.search(r"\ds · \$0\.25 · ", person.seen)
     assert not COLOUR.search(person.seen)
 
 
@@ -57,11 +56,13 @@ async def test_keys_typed_before_an_approval_do_not_answer_it(blitz, model, term
     person = terminal("go", env={"NO_COLOR": "1"})
     await person.expect("thinking")
     person.type("yes")
-    await person.expect("yes")
+    await person.shows("> yes")
 
     go.set()
-    await person.expect("Approve req-")
-    person.type("\rn\r")
+    await person.shows("waits. To answer")
+    person.type("\r")
+    await person.shows("so it is no answer", "Approve req-")
+    person.type("n")
 
     assert await person.exit_code() == 0
     assert not (blitz.workspace / "x").exists()
@@ -95,25 +96,10 @@ async def test_attach_sends_messages_and_leaving_never_stops_the_run(blitz, mode
     assert "also this" in model.requests[1].text
 
 
-async def test_blitz_alone_holds_a_conversation(blitz, model, terminal):
-    model.script(say("Hello."), say("Again."))
-    person = terminal()
-    await person.expect(">")
-
-    person.type("hi\r")
-    await person.expect("Hello.", "done")
-    person.type("more\r")
-    await person.expect("Again.", "done")
-    person.type("\x04")
-
-    assert await person.exit_code() == 0
-    assert "Hello." in model.requests[1].text
-
-
 async def test_a_paragraph_wider_than_the_screen_shows_before_it_ends(blitz, model, terminal):
     model.script(hang(" ".join(f"word{n}" for n in range(100))))
 
-    await terminal("go").expect("word0 ", "word50", "word99")
+    await terminal("go").shows("word0 ", "word50", "word99")
 
 
 async def test_a_late_yes_does_not_approve_the_next_request(blitz, model, terminal):
@@ -136,8 +122,8 @@ async def test_one_key_approves_for_the_session(blitz, model, terminal):
     model.script(*[call("run_shell_command", command="touch x")] * 2, say("Done."))
     person = terminal("go")
 
-    await person.expect("shell(touch x)", "[s]ession")
-    person.type("s\r")
+    await person.shows("shell(touch x)", "[s]ession")
+    person.type("s")
 
     assert await person.exit_code() == 0
 

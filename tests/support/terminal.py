@@ -4,12 +4,14 @@ import asyncio
 import io
 
 import pexpect
+import pyte
 
 from tests.support.blitz import BIN
 
 
 class Terminal:
-    def __init__(self, blitz, *args, env=None, shell=False):
+    def __init__(self, blitz, *args, env=None, shell=False, size=(24, 100)):
+        self._size = size
         self._seen = io.StringIO()
         self._child = pexpect.spawn(
             "/bin/sh" if shell else str(BIN / "blitz"),
@@ -17,7 +19,7 @@ class Terminal:
             env={**blitz.env, **(env or {})},
             cwd=blitz.workspace,
             encoding="utf-8",
-            dimensions=(24, 100),
+            dimensions=size,
             timeout=None,
         )
         self._child.delaybeforesend = None
@@ -30,6 +32,23 @@ class Terminal:
     async def expect(self, *texts):
         for text in texts:
             await asyncio.to_thread(self._child.expect_exact, text)
+
+    @property
+    def lines(self):
+        """What a person could read of all that was read so far: the scrollback, then the screen."""
+        rows, columns = self._size
+        screen = pyte.HistoryScreen(columns, rows, history=100_000)
+        pyte.Stream(screen).feed(self.seen)
+        scrolled = ["".join(row[x].data for x in range(columns)) for row in screen.history.top]
+        return [line.rstrip() for line in [*scrolled, *screen.display]]
+
+    async def shows(self, *texts):
+        """Wait until all are to be read at once. Unlike `expect`, it sees text that was drawn in pieces."""
+        while not all(text in "\n".join(self.lines) for text in texts):
+            try:
+                await asyncio.to_thread(self._child.expect, r"(?s).+", 30)
+            except (pexpect.TIMEOUT, pexpect.EOF):
+                raise AssertionError("\n".join([f"{texts} never showed in:", *self.lines])) from None
 
     def type(self, keys):
         self._child.send(keys)

@@ -1,0 +1,144 @@
+"""The chat in a real pseudo-terminal, read as a person would see it."""
+
+import asyncio
+import stat
+
+from tests.support.model_server import break_off, call, hang, held, say
+from tests.support.scripts import script, using
+
+SMALL = (24, 80)
+ESC, SHIFT_TAB, CLEAR, LEAVE = "\x1b", "\x1b[Z", "\x15", "\x04"
+
+
+def pasted(text):
+    return f"\x1b[200~{text}\x1b[201~"
+
+
+async def test_a_conversation_is_rendered_once_remembered_and_continued(blitz, model, terminal):
+    blitz.write("src/cart.py", "ATTACHED")
+    reply = "# Plan\n\n- **one** 日本語\n\n```py\nx = 1\n```\n\n[red]a[/red] \x1b]0;title\x07 [site](http://a.invalid)"
+    model.script(break_off("A false start"), say(reply, chunks=12), say("Again."))
+    person = terminal(size=SMALL)
+    await person.shows("blitz · test/m · default", "% context")
+
+    person.type(f"one\\\rtwo\x1b\rthree\n{pasted('four' + chr(13))}@car")
+    await person.shows("src/cart.py")
+    person.type("\t")
+    await person.shows("@src/cart.py")
+    person.type("\r\r")
+    await person.shows(" done · ")
+    person.type(SHIFT_TAB)
+    await person.shows("· accept-edits ·")
+    person.type("/fork\r")
+    await person.shows("a copy of")
+    person.type("/exit\r")
+
+    assert await person.exit_code() == 0
+    assert "one\ntwo\nthree\nfour\n@src/cart.py" in model.requests[0].text
+    assert "ATTACHED" in model.requests[0].text
+    for line in ("Plan", "• one 日本語", "  x = 1", "[red]a[/red] ␛]0;title␇ site (http://a.invalid)"):
+        assert person.lines.count(line) == 1
+    assert "A false start" not in person.lines
+    assert "\x1b]" not in person.seen
+    assert stat.S_IMODE((blitz.home.root / "history").stat().st_mode) == 0o600
+
+    again = terminal("--continue", size=(24, 40))
+    await again.shows("• one 日本語", "accept-edits")
+    again.type("\x1b[A")
+    await again.shows("> /exit")
+    again.type(f"{CLEAR}more\r")
+    await again.shows("Again.")
+    assert "# Plan" in model.requests[-1].text
+
+
+async def test_only_a_key_meant_for_a_request_answers_it(blitz, model, terminal):
+    go = asyncio.Event()
+    model.script(
+        held(call("run_shell_command", command="touch x"), go),
+        call("ask_user_question", question="Which?", options=["Left", "Right"]),
+        hang("Writing"),
+    )
+    person = terminal(size=SMALL)
+    await person.shows("% context")
+    person.type("go\rwait, ")
+    await person.shows("> wait,", "thinking")
+
+    go.set()
+    await person.shows("$ touch x", "To answer, send your message")
+    person.type("y\r")
+    await person.shows("> wait, y", "Approve req-")
+    person.type("also this\r")
+    await person.shows("> also this\n\n", "Approve req-")
+    person.type(pasted("y\r"))
+    await person.shows("> y\n")
+    person.type("\x03\t")
+    await person.shows("say why, then Enter")
+    person.type("yes but later\r")
+    await person.shows("2. Right", "press a number")
+    person.type("2")
+    await person.shows("Writing")
+    person.type(ESC)
+    await person.shows("stopped: user")
+
+    assert not (blitz.workspace / "x").exists()
+    assert "yes but later" in model.requests[1].results[0]
+    assert "wait, y" in model.requests[1].text
+    assert "also this" in model.requests[1].text
+    assert "Right" in model.requests[2].results[-1]
+
+
+async def test_requests_of_tasks_take_turns_and_leaving_offers_to_stop(blitz, terminal):
+    job = {"tool": "invoke_agent", "arguments": {"agent_name": "writer", "prompt": "job", "background": True}}
+    writes = script(blitz, [using("create_file", path="x", content=""), {"text": "Late.", "delay": 600}])
+    blitz.agent("writer", f"model: {writes}\ntools: [create_file]")
+    main = script(blitz, [{"calls": [job, job]}, {"text": "Late.", "delay": 600}], "main")
+    run = await blitz.start(mode="default", model=main)
+    first, second = await blitz.request(run.id), await blitz.request(run.id, 2)
+    person = terminal("attach", run.id, size=SMALL)
+    await person.shows(f"writer · {first.run} asks", f"Approve {first.id}", "2 wait, Ctrl+J", "2 tasks")
+
+    person.type("\n")
+    await person.shows(f"writer · {second.run} asks", f"Approve {second.id}")
+    person.type("n")
+    await person.shows(f"{second.id} denied", f"Approve {first.id}")
+    person.type(LEAVE)
+    await person.shows(f"Still working: {run.id}", "[s]top it")
+    person.type("s")
+
+    assert await person.exit_code() == 130
+    assert (await blitz.get(run.id)).state == "stopped"
+
+
+async def test_leaving_can_wait_for_the_run(blitz, model, terminal):
+    go = asyncio.Event()
+    blitz.write("a.txt", "old\n")
+    model.script(
+        call("todo", items=[{"text": "Edit it", "status": "in_progress"}]),
+        held(call("replace_in_file", path="a.txt", old_text="old", new_text="new\n" * 40), go),
+        say("Done."),
+    )
+    run = await blitz.start()
+    person = terminal("--resume", run.session, size=SMALL)
+    await person.shows("▸ Edit it")
+    person.type(LEAVE)
+    await person.shows("[w]ait")
+    person.type("w")
+    await person.shows("Leaving once")
+
+    go.set()
+
+    assert await person.exit_code() == 0
+    assert {"Done.", "    -old"} <= set(person.lines)
+    assert person.lines.count("    +new") == 12
+
+
+async def test_with_no_model_it_says_how_to_get_one_and_stays_usable(blitz, model, terminal):
+    model.script(say("Hello."))
+    person = terminal(env={"BLITZ_MODEL": ""}, size=SMALL)
+    await person.shows("no model is set up")
+
+    person.type("hi\r")
+    await person.shows("error: no model", "> hi")
+    person.type(f"{CLEAR}/model test/m\rhi\r")
+
+    await person.shows("The model is test/m", "Hello.")

@@ -1,0 +1,41 @@
+"""Markdown that arrives in pieces."""
+
+import click
+import pytest
+from rich.cells import cell_len
+
+from blitzctl.render.markdown import Draft, painted_markdown
+
+REPLY = '## A\n\n1. __init__ x\n\n```py\ns = """\nif\n"""\n```\n| a | b |\n|-|-|\n| 日本 | 2 |\n\n> end'
+
+
+@pytest.mark.parametrize("size", [1, 7])
+def test_the_rows_do_not_depend_on_how_the_text_was_cut(size):
+    draft, rows = Draft(lambda: 40), []
+    for start in range(0, len(REPLY), size):
+        rows += draft.add(REPLY[start : start + size])
+        draft.tail()
+
+    assert "\n".join(rows + draft.finish()) == painted_markdown(REPLY, 40)
+    assert "1. __init__ x" in map(click.unstyle, rows)
+
+
+@pytest.mark.parametrize(
+    ("start", "piece"),
+    [("", "word **word** "), ("", "語"), ("```py\n", "word = 1\n"), ("|a|\n|-|\n", "|word|\n")],
+)
+def test_a_huge_block_is_given_out_as_it_comes_and_loses_nothing(start, piece):
+    draft = Draft(lambda: 60)
+    rows = draft.add(start + piece * 1500)
+
+    assert len(draft.tail()) < 70
+    shown = [click.unstyle(row) for row in rows + draft.finish()]
+    word = "語" if piece == "語" else "word"
+    assert rows
+    assert "".join(shown).count(word) == piece.count(word) * 1500
+    assert max(map(cell_len, shown)) <= 60
+    assert "*" not in "".join(shown)
+
+
+def test_an_entity_cannot_bring_in_a_control_character():
+    assert painted_markdown("a&#13;b&#x202e;c <b>d</b>", 80) == "a␍b<U+202E>c <b>d</b>"
