@@ -14,7 +14,7 @@ from blitzctl.sdk import agents as agent_plans
 from blitzctl.sdk import messages as log_plans
 from blitzctl.sdk import requests as request_plans
 from blitzctl.sdk import runs as run_plans
-from blitzctl.sdk.plans import Call, Folder, Origin, Plan, Read, Result, as_home, settle
+from blitzctl.sdk.plans import Call, Folder, Origin, Plan, Read, Result, as_home, settle, signature_of
 
 Arguments = ParamSpec("Arguments")
 
@@ -38,6 +38,7 @@ def _method(
             result: Result = end.value
             return result
 
+    vars(method).update(__signature__=signature_of(planner))
     return method
 
 

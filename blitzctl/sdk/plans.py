@@ -1,11 +1,12 @@
 """A plan is a generator that yields the calls it needs and is sent their answers, so it does no I/O."""
 
+import inspect
 import logging
 import os
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from blitz.errors import UsageError
 from blitz.paths import Home
@@ -57,6 +58,16 @@ def read(
 ) -> Plan[None]:
     """Hand each response to `take`, until that returns True or the stream ends."""
     yield Read(method, request, take, timeout)
+
+
+def signature_of(planner: Callable[..., Any]) -> inspect.Signature:
+    """For `help` to show of its method, which returns the result and not the plan."""
+    signature = inspect.signature(planner)
+    own, *others = signature.parameters.values()
+    result = get_args(signature.return_annotation)[-1]
+    return signature.replace(
+        parameters=[own.replace(annotation=own.empty), *others], return_annotation=result
+    )
 
 
 @dataclass(frozen=True)
