@@ -18,6 +18,7 @@ from blitz.transport import own_environment
 from blitz.v1 import agent_service_pb2 as pb
 from blitz.v1.run_service_pb2 import StartRunRequest
 from blitz.v1.types_pb2 import Choices
+from blitz.words import READING_TOOLS
 from blitzctl.caller import new_key, this_caller
 from blitzctl.commands.common import Count, connect, examples, json_option
 from blitzctl.commands.run_options import mode_option
@@ -25,7 +26,7 @@ from blitzctl.following import Foreground, find_terminal
 from blitzctl.render.json import report
 from blitzctl.render.text import complain, hint, warn
 
-_READING = "read_file, list_files, glob, grep"
+_READING = ", ".join(READING_TOOLS)
 
 
 @click.command(
@@ -38,7 +39,13 @@ _READING = "read_file, list_files, glob, grep"
 @click.argument("name")
 @click.option("--description", metavar="TEXT", help="When other agents should delegate to it.")
 @click.option("--tools", metavar="LIST", help=f"Tools and groups, or inherit. Default: {_READING}.")
-@click.option("--prompt", metavar="TEXT", help="Its system prompt; - reads stdin. Default: the description.")
+@click.option(
+    "--prompt",
+    "--instructions",
+    "prompt",
+    metavar="TEXT",
+    help="Its system prompt; - reads stdin. Default: the description.",
+)
 @click.option("-m", "--model", metavar="MODEL", help="Its own model. Default: the session's.")
 @mode_option
 @click.option("--max-turns", type=Count(), metavar="N", help="At most so many replies as a delegate.")

@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack
 
 from blitz.text import sendable
 from blitz.v1 import agent_service_pb2 as pb
+from blitz.words import READING_TOOLS
 from blitzctl.sdk.options import refuse_unknown
 from blitzctl.sdk.plans import Origin, Plan, call
 
@@ -69,7 +70,7 @@ def create_agent(
     *,
     description: str,
     instructions: str = "",
-    tools: Words = ("read_file", "list_files", "glob", "grep"),
+    tools: Words = READING_TOOLS,
     model: str | None = None,
     permission_mode: str | None = None,
     max_turns: int | None = None,

@@ -13,13 +13,13 @@ from blitz.errors import UsageError
 from blitz.text import one_line
 from blitzd.library.agents import UnreadableError
 from blitzd.library.front_matter import Entry, decode, has_front_matter, split
-from blitzd.library.keys import _KNOWN, _SYNONYMS, is_key, snake_case
+from blitzd.library.keys import KNOWN, SYNONYMS, is_key, snake_case
 from blitzd.library.tool_lists import split_list
 
 Value = str | list[str] | None
 """None removes the key."""
 
-SETTABLE = [key for key in _KNOWN if key not in (*_SYNONYMS, "name", "custom_tools")]
+SETTABLE = [key for key in KNOWN if key not in (*SYNONYMS, "name", "custom_tools")]
 
 _LISTS = ("tools", "disallowed_tools", "delegate_tools", "skills", "env_allowlist")
 _PROSE = ("description", "display_name")
@@ -30,7 +30,7 @@ _SIMPLE_KEY = re.compile(r"(?!user:|assistant:)[a-z][\w-]*: [^:]*$")
 
 
 def canonical(written: str) -> str:
-    return _SYNONYMS.get(snake_case(written), snake_case(written))
+    return SYNONYMS.get(snake_case(written), snake_case(written))
 
 
 def as_text(value: object) -> str:

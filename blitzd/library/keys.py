@@ -19,7 +19,7 @@ from blitzd.settings.schema import AnyCase, Count, Duration, ModelSettings, Tabl
 NAME_RULE = "a name is up to 64 lower-case letters, digits, -, _ and ., and starts with a letter or digit"
 
 _MOST_WARNINGS = 10
-_SYNONYMS = {"default_model": "model", "allowed_tools": "tools", "agency": "agency_level"}
+SYNONYMS = {"default_model": "model", "allowed_tools": "tools", "agency": "agency_level"}
 # Other products' keys that grant and withhold nothing.
 _COSMETIC = {"color", "emoji", "icon", "version", "author", "license", "category", "tags", "examples"}
 # To pass over a misspelling of one of these could give more rights than were asked for.
@@ -91,12 +91,12 @@ class Keys(ModelSettings):
 
 
 # A window is a fact of the model, not a choice of the agent's.
-_KNOWN = [key for key in (*Keys.model_fields, *_SYNONYMS) if key != "context_window"]
+KNOWN = [key for key in (*Keys.model_fields, *SYNONYMS) if key != "context_window"]
 
 
 def is_key(written: str) -> bool:
     key = snake_case(written[:60])
-    return key in _KNOWN or key in _COSMETIC - {"examples"} or _nearest(key) in _RESTRICTING
+    return key in KNOWN or key in _COSMETIC - {"examples"} or _nearest(key) in _RESTRICTING
 
 
 def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
@@ -104,10 +104,10 @@ def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
     found: dict[str, Entry] = {}
     warnings = []
     for entry in entries:
-        key = _SYNONYMS.get(snake_case(entry.key), snake_case(entry.key))
+        key = SYNONYMS.get(snake_case(entry.key), snake_case(entry.key))
         if key in found:
             raise UnreadableError(source, entry.line, f"{key} is already set on line {found[key].line}")
-        if key in _KNOWN:
+        if key in KNOWN:
             found[key] = entry
         elif key not in _COSMETIC:
             meant = _nearest(key[:60])
@@ -129,4 +129,4 @@ def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
 
 @lru_cache(maxsize=256)
 def _nearest(key: str) -> str | None:
-    return next(iter(get_close_matches(key, _KNOWN, 1, 0.8)), None)
+    return next(iter(get_close_matches(key, KNOWN, 1, 0.8)), None)

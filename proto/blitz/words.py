@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+READING_TOOLS = ("read_file", "list_files", "glob", "grep")
+"""What a new agent holds unless it is given others."""
+
 
 class State(StrEnum):
     QUEUED = "queued"
