@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TextIO
 
+import click
 from prompt_toolkit import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import ThreadedCompleter
@@ -18,6 +19,7 @@ from prompt_toolkit.layout.containers import ConditionalContainer, VerticalAlign
 from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
+from rich.cells import cell_len
 
 from blitzctl.chat.completion import Words
 from blitzctl.chat.history import PrivateHistory
@@ -50,6 +52,15 @@ class _Output(Vt100_Output):
     """Sends a frame in one write, so that nobody sees the screen between its erasing and its drawing."""
 
     held = False
+    drawn: Sequence[int] = ()
+    """The widths of the live rows above the input."""
+
+    def erase_down(self) -> None:
+        # A terminal that was narrowed has wrapped those rows, so they begin higher up than they were drawn.
+        columns = self.get_size().columns
+        self.cursor_up(sum((width - 1) // columns for width in self.drawn if width))
+        self.drawn = ()
+        super().erase_down()
 
     def flush(self) -> None:
         if not self.held:
@@ -147,6 +158,8 @@ class Screen:
             self._unprinted.clear()
 
     def _end_frame(self, _: object) -> None:
+        columns = self._output.get_size().columns
+        self._output.drawn = [min(cell_len(click.unstyle(row)), columns) for row in self._above()]
         self._output.write_raw(_END_FRAME)
         self._output.held = False
         self._output.flush()
@@ -155,16 +168,16 @@ class Screen:
         if self._frame.moving:
             self._spin = asyncio.get_running_loop().call_later(_SPIN_SECONDS, self.refresh)
 
+    def _above(self) -> list[str]:
+        typed = min(self.input.document.line_count, self.height() // 2)
+        return self._frame.above[-max(self.height() - typed - 2, 1) :]
+
     def _layout(self) -> Layout:
         def text(painted: str) -> ANSI:
             return ANSI(suited(self._display, painted))
 
         def rows(painted: Callable[[], str]) -> Window:
             return Window(FormattedTextControl(lambda: text(painted())), dont_extend_height=True)
-
-        def above() -> str:
-            typed = min(self.input.document.line_count, self.height() // 2)
-            return "\n".join(self._frame.above[-max(self.height() - typed - 2, 1) :])
 
         typing = Window(
             BufferControl(self.input),
@@ -177,4 +190,5 @@ class Screen:
         assert isinstance(menu.content, Window)
         menu.content.right_margins = []
         status = ConditionalContainer(rows(lambda: self._frame.below), ~has_completions)
-        return Layout(HSplit([rows(above), typing, menu, status], align=VerticalAlign.TOP), typing)
+        above = rows(lambda: "\n".join(self._above()))
+        return Layout(HSplit([above, typing, menu, status], align=VerticalAlign.TOP), typing)

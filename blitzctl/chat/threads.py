@@ -94,11 +94,11 @@ class Watch:
         if self._call:
             self._call.cancel()
 
-    def _open(self, request: WatchSessionRequest) -> Any:
+    def _open(self, request: WatchSessionRequest, **options: Any) -> Any:
         # The client takes a cancelled stream for a dropped one, and would open it again.
         if self._closed:
             raise EOFError
-        self._call = self._client.sessions.WatchSession(request)
+        self._call = self._client.sessions.WatchSession(request, **options)
         return self._call
 
     def _relay(self, request: WatchSessionRequest) -> None:

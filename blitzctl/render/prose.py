@@ -19,6 +19,7 @@ from blitzctl.render.text import safe
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _CONSOLE = Console(file=io.StringIO(), width=10_000, height=100, markup=False, emoji=False, highlight=False)
+_THEME = Syntax.get_theme("ansi_dark")
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 _MARKUP = re.compile(r"[\\`*_~\[<&]")
 
@@ -85,7 +86,16 @@ def table_rows(lines: Sequence[str], width: int) -> list[str]:
 
 def code_rows(lines: Sequence[str], language: str, first: int) -> list[str]:
     """The rows from `first` on. They are left for the terminal to wrap, so that they can be copied."""
-    code = "\n".join(map(safe, lines))
-    text = Syntax(code, language or "text", theme="ansi_dark").highlight(code)
-    text.style = ""
-    return [painted(row) for row in text.split("\n", allow_blank=True)[first : len(lines)]]
+    shown = [safe(line).expandtabs(4) for line in lines]
+    code = "\n".join(shown)
+    lexer = Syntax(code, language or "text").lexer
+    if lexer is None:
+        return shown[first:]
+    text, row = Text(), 0
+    for kind, piece in lexer.get_tokens(code):
+        while row < first and piece:
+            _, ended, piece = piece.partition("\n")
+            row += bool(ended)
+        if piece:
+            text.append(piece, _THEME.get_style_for_token(kind) if piece.strip() else None)
+    return [painted(each) for each in text.split("\n", allow_blank=True)[: len(lines) - first]]
