@@ -25,6 +25,8 @@ from blitzctl.render.text import paint, safe, warning
 _STILL_SECONDS = 0.5
 # A key that another follows this soon began a word: "also…" is not "always".
 _LONE_KEY_SECONDS = 0.4
+# These grant a lasting rule, and begin "stop" and "a better way", so they allow for a slow hand.
+_LASTING_KEY_SECONDS = {"s": 1.2, "a": 1.2}
 
 
 class Desk:
@@ -38,7 +40,7 @@ class Desk:
         self._ready = False
         self._line_is_for = ""
         self._was_empty = True
-        self._is_tall = False
+        self._first_row = 0
         self._sent = ""
         self._missed: RequestClosed | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -71,7 +73,7 @@ class Desk:
         if request is None or typed != key or self._line_is_for != request.id or self.giving_reason:
             return
         if key.lower() in answer_keys(request):
-            self._wait(_LONE_KEY_SECONDS, lambda: self._take_lone(key))
+            self._wait(_LASTING_KEY_SECONDS.get(key.lower(), _LONE_KEY_SECONDS), lambda: self._take_lone(key))
 
     def take(self, line: str, *, run_is_live: bool) -> bool:
         """Whether the line was meant for a request, and so is no message."""
@@ -92,7 +94,8 @@ class Desk:
         if (request := self.request) is None:
             return []
         width = self._screen.width()
-        notes = ["scroll up for all of it"] if self._is_tall else []
+        since = self._story.rows_told - self._first_row + len(self._story.tail())
+        notes = ["scroll up for all of it"] if since + 5 > self._screen.height() else []
         notes += [f"{len(self._waiting)} wait, Ctrl+J: next"] if len(self._waiting) > 1 else []
         after = "".join(f" · {note}" for note in notes)
         label = f"{request.agent} · {request.run}: {one_line(request.summary or request.tool, 200)}"
@@ -118,10 +121,7 @@ class Desk:
         is_plan = request.detail_format == "markdown"
         plan = painted_markdown(request.detail, self._screen.width() - 4) if is_plan else ""
         text = request_text(request, painted_detail=plan)
-        rows = text.count("\n") + sum(
-            len(line) // self._screen.width() for line in request.detail.split("\n")
-        )
-        self._is_tall = rows + 6 > self._screen.height()
+        self._first_row = self._story.rows_told
         self._story.previewed = request.detail
         self._story.tell(text, "request")
         self._wait(_STILL_SECONDS, self._get_ready)

@@ -17,6 +17,7 @@ from blitzctl.render.text import paint, safe
 _LONGEST_TAIL = 1000
 _MOST_TABLE_LINES = 60
 _MOST_CODE_CONTEXT = 150
+_USUAL_CODE_CONTEXT = 12
 
 _FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,}) *([\w+#-]*)")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
@@ -42,10 +43,12 @@ class _Code:
             return []
         size = sum(map(len, self.lines))
         if size > 40 * _LONGEST_TAIL:
-            rows = [safe(line) for line in self.lines[self.given :]]
+            rows, is_open = [safe(line) for line in self.lines[self.given :]], False
         else:
-            rows = code_rows(self.lines, self.language, self.given)
-        if len(self.lines) >= _MOST_CODE_CONTEXT or size > 10 * _LONGEST_TAIL:
+            rows, is_open = code_rows(self.lines, self.language, self.given)
+        # A lexer can't be resumed, so each line that is kept is read again for every later one.
+        can_restart = not is_open and (len(self.lines) >= _USUAL_CODE_CONTEXT or not self.lines[-1].strip())
+        if can_restart or len(self.lines) >= _MOST_CODE_CONTEXT or size > 10 * _LONGEST_TAIL:
             self.lines = []
         self.given = len(self.lines)
         return [f"  {row}" if row else "" for row in rows]

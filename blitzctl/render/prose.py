@@ -3,6 +3,8 @@
 import io
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -21,6 +23,8 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 _CONSOLE = Console(file=io.StringIO(), width=10_000, height=100, markup=False, emoji=False, highlight=False)
 _THEME = Syntax.get_theme("ansi_dark")
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
+_SPANS_LINES = [("Literal", "String"), ("Comment", "Multiline")]
+_CELL_END = re.compile(r"(?<!\\)\|")
 _MARKUP = re.compile(r"[\\`*_~\[<&]")
 
 
@@ -66,7 +70,9 @@ def _segment(segment: Segment) -> str:
 
 def table_rows(lines: Sequence[str], width: int) -> list[str]:
     tokens = _PARSER.parse("\n".join(line.strip() for line in lines))
-    if not tokens or tokens[0].type != "table_open":
+    sizes = [len(_CELL_END.findall(line.strip().removesuffix("|"))) for line in lines]
+    # The parser drops the cells that have no heading.
+    if not tokens or tokens[0].type != "table_open" or max(sizes) > sizes[0]:
         return [painted(row) for line in lines for row in wrapped(inline(line), width)]
     cells: list[list[Text]] = []
     for token in tokens:
@@ -84,18 +90,25 @@ def table_rows(lines: Sequence[str], width: int) -> list[str]:
     return ["".join(map(_segment, row)).rstrip() for row in rows]
 
 
-def code_rows(lines: Sequence[str], language: str, first: int) -> list[str]:
-    """The rows from `first` on. They are left for the terminal to wrap, so that they can be copied."""
+def code_rows(lines: Sequence[str], language: str, first: int) -> tuple[list[str], bool]:
+    """The rows from `first` on, and whether they end inside a string or a comment.
+
+    They are left for the terminal to wrap, so that they can be copied.
+    """
     shown = [safe(line).expandtabs(4) for line in lines]
-    code = "\n".join(shown)
-    lexer = Syntax(code, language or "text").lexer
-    if lexer is None:
-        return shown[first:]
-    text, row = Text(), 0
-    for kind, piece in lexer.get_tokens(code):
+    if (lexer := _lexer(language)) is None:
+        return shown[first:], False
+    text, row, is_open = Text(), 0, False
+    for kind, piece in lexer.get_tokens("\n".join(shown) + "\n"):
+        is_open = kind[:2] in _SPANS_LINES if piece else is_open
         while row < first and piece:
             _, ended, piece = piece.partition("\n")
             row += bool(ended)
         if piece:
             text.append(piece, _THEME.get_style_for_token(kind) if piece.strip() else None)
-    return [painted(each) for each in text.split("\n", allow_blank=True)[: len(lines) - first]]
+    return [painted(each) for each in text.split("\n", allow_blank=True)[: len(lines) - first]], is_open
+
+
+@lru_cache(maxsize=32)
+def _lexer(language: str) -> Any:
+    return Syntax("", language or "text").lexer

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+import click
 from rich.cells import cell_len
 from rich.text import Text
 
@@ -41,6 +42,8 @@ class Story:
         self.last_kind = ""
         self._expecting_prompt = False
         self._todo: Sequence[ev.TodoItem] = ()
+        self.rows_told = 0
+        """About how many rows have been printed."""
         self.previewed = ""
         """The diff that the person last saw in a request, which need not be shown again."""
 
@@ -66,10 +69,10 @@ class Story:
 
     def tell(self, text: str, kind: str = "step") -> None:
         """Print painted text, with a blank line where one kind of thing gives way to another."""
-        self._progress(f"{self._gap(kind)}{text}\n")
+        self._print(self._progress, f"{self._gap(kind)}{text}\n")
 
-    def tell_wrapped(self, text: str) -> None:
-        self.tell("\n".join(map(painted, wrapped(Text.from_ansi(text), self._width()))), "note")
+    def tell_wrapped(self, text: str, kind: str = "note") -> None:
+        self.tell(self._folded(text), kind)
 
     def forget(self) -> None:
         """Drop what is unfinished, on leaving for another session."""
@@ -100,9 +103,21 @@ class Story:
             rows.append(paint(self._fitted(f"  {mark} {one_line(item.text, 400)}"), style))
         return rows
 
+    def _print(self, writer: Writer, text: str) -> None:
+        columns = self._width() + 1
+        widths = (cell_len(row.expandtabs()) for row in click.unstyle(text).split("\n")[:-1])
+        self.rows_told += sum(max(width - 1, 0) // columns + 1 for width in widths)
+        writer(text)
+
     def _gap(self, kind: str) -> str:
         last, self.last_kind = self.last_kind, kind
         return "\n" if last and (last != kind or kind not in ("step", "reply")) else ""
+
+    def _folded(self, text: str, margin: str = "") -> str:
+        """Broken between words, with `margin` before each row but the first."""
+        whole = Text.from_ansi(text)
+        rows = wrapped(whole, self._width() - len(margin) * (whole.cell_len > self._width()))
+        return f"\n{margin}".join(map(painted, rows))
 
     def _fitted(self, line: str, less: int = 0) -> str:
         return fit(safe(line[:1000]).expandtabs(4), max(self._width() - less, 8))
@@ -114,7 +129,7 @@ class Story:
 
     def _commit(self, rows: list[str]) -> None:
         if self._answers and rows:
-            self._answers(self._gap("reply") + "".join(f"{row}\n" for row in rows))
+            self._print(self._answers, self._gap("reply") + "".join(f"{row}\n" for row in rows))
 
     def _reply(self, reply: ev.ModelReplied) -> None:
         if not reply.text.startswith("".join(self._streamed)):
@@ -145,7 +160,7 @@ class Story:
         taken = cell_len(f"{who}  ✓ {call.tool}  · {short.brief}")
         short.summary = self._fitted(one_line(call.summary, 400), min(taken, self._width() // 2))
         line = paint(who, "dim") + call_line(short)[bool(who) :]
-        self.tell("\n".join([line, *([] if who else self._details(call))]))
+        self.tell("\n".join([self._folded(line, "    "), *([] if who else self._details(call))]))
 
     def _details(self, call: ev.ToolFinished) -> list[str]:
         if call.diff:
@@ -172,7 +187,7 @@ class Story:
             facts = [format_duration(round(end.worked_seconds)), *([end.error] if end.error else [])]
             facts += [f"{count(end.unread_messages, 'message')} not read"] if end.unread_messages else []
             ending = paint(state, "dim" if end.state == State.DONE else style)
-            self.tell(f"{paint(run, 'dim')} {ending}{paint(' · '.join(['', *facts]), 'dim')}", "end")
+            self.tell_wrapped(f"{paint(run, 'dim')} {ending}{paint(' · '.join(['', *facts]), 'dim')}", "end")
 
     def _aside(self, body: object, run: str) -> None:
         if isinstance(body, ev.ModelRetried | ev.RunRecovered):
@@ -184,7 +199,7 @@ class Story:
             else:
                 self.tell(paint(self._fitted(f"{who} {one_line(body.said, 400)}"), "dim"))
         elif line := event_line(body, run):
-            self.tell(line)
+            self.tell("\n".join(self._folded(row, "    ") for row in line.split("\n")))
 
 
 def _more(lines: int, indent: str = "    ") -> list[str]:

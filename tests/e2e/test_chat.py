@@ -142,3 +142,19 @@ async def test_with_no_model_it_says_how_to_get_one_and_stays_usable(blitz, mode
     person.type(f"{CLEAR}/model test/m\rhi\r")
 
     await person.shows("The model is test/m", "Hello.")
+
+
+async def test_a_request_that_scrolls_away_says_so_and_can_be_shown_again(blitz, model, terminal):
+    model.script(call("run_shell_command", command="touch x"), say("Done."))
+    run = await blitz.start(mode="default")
+    request = await blitz.request(run.id)
+    person = terminal("attach", run.id, size=SMALL)
+    await person.shows(f"Approve {request.id}")
+    assert "scroll up" not in person.seen
+
+    person.type("/help\r")
+    await person.shows("scroll up for all of it")
+    person.type("\n")
+    await person.shows(f"leaves.\n\n{request.id} ·")
+
+    assert person.lines.count("  │ $ touch x") == 2

@@ -39,3 +39,17 @@ def test_a_huge_block_is_given_out_as_it_comes_and_loses_nothing(start, piece):
 
 def test_an_entity_cannot_bring_in_a_control_character():
     assert painted_markdown("a&#13;b&#x202e;c <b>d</b>", 80) == "a␍b<U+202E>c <b>d</b>"
+
+
+def test_a_long_string_keeps_its_colour_past_blank_lines():
+    draft = Draft(lambda: 40)
+    lines = ["```py", *["x = 1"] * 10, 's = """', *["if", ""] * 15, '"""', "if"]
+
+    *inside, keyword = [row for line in lines for row in draft.add(f"{line}\n") if "if" in row]
+
+    assert len(inside) == 15
+    assert set(inside) == {inside[0]} != {keyword}
+
+
+def test_a_cell_with_no_heading_is_not_lost():
+    assert "wipe it" in painted_markdown("| step |\n|-|\n| look | wipe it |", 80)
