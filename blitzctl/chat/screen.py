@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TextIO
@@ -27,6 +28,7 @@ from blitzctl.render.text import Writer, paint, suited, write
 from blitzctl.slash.seat import Seat
 
 _SPIN_SECONDS = 0.1
+_FRAME_SECONDS = 0.05
 _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
 _MENU = Style.from_dict(
     {
@@ -73,7 +75,8 @@ class Screen:
         self._unprinted: list[str] = []
         self._compose: Callable[[], Frame] = Frame
         self._frame = Frame()
-        self._spin: asyncio.TimerHandle | None = None
+        self._next_frame: asyncio.TimerHandle | None = None
+        self._drawn_at = 0.0
         self.keys = KeyBindings()
         self.words = Words(seat)
         self.input = Buffer(
@@ -122,7 +125,11 @@ class Screen:
         return print_above
 
     def refresh(self) -> None:
-        self.app.invalidate()
+        """Soon. A frame costs far more than an event, so a stream's events share one. Keys don't wait."""
+        if (wait := self._drawn_at + _FRAME_SECONDS - time.monotonic()) > 0:
+            self._draw_in(wait)
+        else:
+            self.app.invalidate()
 
     def clear(self) -> None:
         self.app.renderer.clear()
@@ -163,10 +170,14 @@ class Screen:
         self._output.write_raw(_END_FRAME)
         self._output.held = False
         self._output.flush()
-        if self._spin:
-            self._spin.cancel()
-        if self._frame.moving:
-            self._spin = asyncio.get_running_loop().call_later(_SPIN_SECONDS, self.refresh)
+        self._drawn_at = time.monotonic()
+        self._draw_in(_SPIN_SECONDS if self._frame.moving else None)
+
+    def _draw_in(self, seconds: float | None) -> None:
+        if self._next_frame:
+            self._next_frame.cancel()
+        if seconds is not None:
+            self._next_frame = asyncio.get_running_loop().call_later(seconds, self.app.invalidate)
 
     def _above(self) -> list[str]:
         typed = min(self.input.document.line_count, self.height() // 2)
