@@ -81,7 +81,9 @@ def label_of(request: Request, *, is_own: bool) -> str:
 
 def to_decide(request: Request, card: str, root: Path, *, is_own: bool) -> schema.ToolCallUpdate:
     """All that a person needs to see before answering."""
-    content: list[Content] = [shown(request.detail or request.summary)]
+    text = request.detail or request.summary
+    # Markdown can hide words from whoever approves them. Only a plan is meant to be read that way.
+    content: list[Content] = [shown(text if request.tool == "exit_plan_mode" else fenced(text, ""))]
     locations = None
     if request.detail_format == "diff":
         content, locations = read_diff(request.detail, root)

@@ -13,6 +13,7 @@ from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.types_pb2 import Request
 from blitz.words import Outcome, RequestKind
+from blitzctl.acp.blocks import fenced
 from blitzctl.acp.calls import to_decide
 from blitzctl.acp.daemon import with_daemon
 from blitzctl.acp.dialogs import Dialogs
@@ -89,7 +90,11 @@ class Desk:
             return
         # A question that is no call's is the reply that has just been shown.
         is_shown = not request.call and request.run == self.story.live_run
-        asked = "" if is_shown else f"{plain(request.agent)} · {request.run} asks: {request.summary}"
+        asked = (
+            ""
+            if is_shown
+            else f"{plain(request.agent)} · {request.run} asks:\n\n{fenced(request.summary, '')}"
+        )
         options = "\n".join(f"{n}. {plain(option)}" for n, option in enumerate(request.options, start=1))
         await self.say("\n\n".join(filter(None, [asked, options, "Your next message is the answer."])))
         self.to_type.append(request.id)

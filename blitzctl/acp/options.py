@@ -54,7 +54,12 @@ def read_menu(seat: Seat) -> Menu:
         _select("mode", "mode", now.permission_mode, _MODES.items()),
         _select("model", "model", now.model, ((name, "") for name in models_of(seat))),
         _select("agent", None, now.agent, ((agent.name, agent.description) for agent in agents_of(seat))),
-        _select("effort", "thought_level", now.effort or _USUAL_EFFORT, ((level, "") for level in Effort)),
+        _select(
+            "effort",
+            "thought_level",
+            now.effort or _USUAL_EFFORT,
+            ((e, "") for e in (_USUAL_EFFORT, *Effort)),
+        ),
         _select("agency", None, now.agency, ((level, "") for level in Agency)),
     ]
     return Menu(now, options)
@@ -64,8 +69,7 @@ def choices_for(option: str, value: str | bool) -> Choices:
     if option not in _FIELDS or not isinstance(value, str) or not value:
         raise UsageError(f"can't set {option} to {value!r}. Give a name for one of {', '.join(_FIELDS)}.")
     choices = Choices(model_for_all=True if option == "model" else None)
-    if (option, value) != ("effort", _USUAL_EFFORT):
-        setattr(choices, _FIELDS[option], sendable(value))
+    setattr(choices, _FIELDS[option], "" if (option, value) == ("effort", _USUAL_EFFORT) else sendable(value))
     return choices
 
 

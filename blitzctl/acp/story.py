@@ -59,6 +59,7 @@ class Story:
     """What the editor has shown by itself: the message after each such seq, or that closes such a request."""
     _own_is_next: bool = False
     _has_title: bool = False
+    _copied_through: int = 0
     _text: str = ""
     _thought: str = ""
     _messages: int = 0
@@ -88,6 +89,7 @@ class Story:
         match body:
             case ev.SessionCreated():
                 self.root, self._has_title = Path(body.workspace), bool(body.name)
+                self._copied_through = body.fork.through_seq
             case ev.RunCreated(compact=True):
                 self._own_is_next = False
             case ev.RunConfigured():
@@ -97,8 +99,9 @@ class Story:
             case ev.ContextCompacted():
                 self.context_tokens = 0
             case ev.UsageRecorded():
-                known = self.cost is not None and body.HasField("cost_usd")
-                self.cost = (self.cost or 0) + body.cost_usd if known else None
+                if self.seq > self._copied_through:
+                    known = self.cost is not None and body.HasField("cost_usd")
+                    self.cost = (self.cost or 0) + body.cost_usd if known else None
                 if body.purpose == "reply" and not body.task:
                     self.context_tokens = body.input_tokens + body.output_tokens
 

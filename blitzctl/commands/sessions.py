@@ -121,8 +121,8 @@ def prune(older_than: float, dry_run: bool, yes: bool, as_json: bool) -> None:
     cutoff_ms = (time.time() - older_than) * 1000
     old = [
         s
-        for s in _all(client)
-        if s.state in ENDED and not s.name and s.updated_at.ToMilliseconds() < cutoff_ms
+        for s in _all(client, empty_too=True)
+        if (s.state in ENDED or not s.runs) and not s.name and s.updated_at.ToMilliseconds() < cutoff_ms
     ]
     if dry_run and as_json:
         print_json(old)
@@ -141,8 +141,8 @@ def _get(client: "Client", reference: str) -> Session:
     return client.call(client.sessions.GetSession, pb.GetSessionRequest(id=reference)).session
 
 
-def _all(client: "Client") -> list[Session]:
-    parts = client.stream(client.sessions.ListSessions, pb.ListSessionsRequest())
+def _all(client: "Client", *, empty_too: bool = False) -> list[Session]:
+    parts = client.stream(client.sessions.ListSessions, pb.ListSessionsRequest(all=empty_too))
     return [session for part in parts for session in part.sessions]
 
 

@@ -1,6 +1,6 @@
 """Plans that read and write agents."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
@@ -116,6 +116,6 @@ def update_agent(
 
 
 def _as_text(value: object) -> str:
-    if isinstance(value, list | tuple | set):
+    if isinstance(value, Iterable) and not isinstance(value, str):
         return sendable(", ".join(value))
     return str(value).lower() if isinstance(value, bool) else sendable(str(value))

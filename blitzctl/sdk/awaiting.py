@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
 from contextlib import aclosing
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, Self
 
 from blitz.paths import Home
 from blitz.v1.events_pb2 import Event
@@ -42,7 +42,7 @@ def _method(
     return method
 
 
-class AsyncClient(aio.AsyncClient):
+class AsyncClient:
     """`Client` for asyncio. It belongs to the event loop that it is made in.
 
     async with AsyncClient() as blitz:
@@ -58,8 +58,19 @@ class AsyncClient(aio.AsyncClient):
         autostart: bool = True,
     ) -> None:
         """`home` stands for $BLITZ_HOME, and `directory` for the current folder. `env` adds to os.environ."""
-        super().__init__(as_home(home), autostart=autostart)
-        self._origin = settle(self, directory, env)
+        self.api = aio.AsyncClient(as_home(home), autostart=autostart)
+        """Every RPC, by its service."""
+        self._origin = settle(self.api, directory, env)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Runs go on."""
+        await self.api.close()
 
     start = _method(run_plans.start)
     run = _method(run_plans.run)
@@ -87,17 +98,17 @@ class AsyncClient(aio.AsyncClient):
     ) -> AsyncGenerator[Event, None]:
         """The events of the run's session: those stored, then with `follow` new ones until the run ends."""
         request = log_plans.watch_request(run, after_seq, follow)
-        async with aclosing(self.stream(self.sessions.WatchSession, request)) as batches:
+        async with aclosing(self.api.stream(self.api.sessions.WatchSession, request)) as batches:
             async for batch in batches:
                 for event in batch.events:
                     yield event
 
     async def _take(self, step: Call | Read) -> Any:
         if isinstance(step, Call):
-            return await self.call(step.method, step.request)
+            return await self.api.call(step.method, step.request)
         async with (
             asyncio.timeout(step.timeout),
-            aclosing(self.stream(step.method, step.request)) as responses,
+            aclosing(self.api.stream(step.method, step.request)) as responses,
         ):
             async for response in responses:
                 if step.take(response):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, Self
 
 from blitz.paths import Home
 from blitz.v1.events_pb2 import Event
@@ -40,7 +40,7 @@ def _method(
     return method
 
 
-class Client(client.Client):
+class Client:
     """Blitz's daemon, which it starts if need be and reconnects to. Threads may share one.
 
     with Client() as blitz:
@@ -56,8 +56,19 @@ class Client(client.Client):
         autostart: bool = True,
     ) -> None:
         """`home` stands for $BLITZ_HOME, and `directory` for the current folder. `env` adds to os.environ."""
-        super().__init__(as_home(home), autostart=autostart)
-        self._origin = settle(self, directory, env)
+        self.api = client.Client(as_home(home), autostart=autostart)
+        """Every RPC, by its service."""
+        self._origin = settle(self.api, directory, env)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Runs go on."""
+        self.api.close()
 
     start = _method(run_plans.start)
     run = _method(run_plans.run)
@@ -82,10 +93,12 @@ class Client(client.Client):
 
     def events(self, run: Run | str, *, after_seq: int = 0, follow: bool = True) -> Iterator[Event]:
         """The events of the run's session: those stored, then with `follow` new ones until the run ends."""
-        for batch in self.stream(self.sessions.WatchSession, log_plans.watch_request(run, after_seq, follow)):
+        for batch in self.api.stream(
+            self.api.sessions.WatchSession, log_plans.watch_request(run, after_seq, follow)
+        ):
             yield from batch.events
 
     def _take(self, step: Call | Read) -> Any:
         if isinstance(step, Call):
-            return self.call(step.method, step.request)
-        return any(map(step.take, self.stream(step.method, step.request, timeout=step.timeout)))
+            return self.api.call(step.method, step.request)
+        return any(map(step.take, self.api.stream(step.method, step.request, timeout=step.timeout)))

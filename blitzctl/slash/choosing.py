@@ -7,7 +7,7 @@ from blitz.text import one_line
 from blitz.v1.agent_service_pb2 import Agent, ListAgentsRequest, PinAgentRequest
 from blitz.v1.model_service_pb2 import ListModelsRequest
 from blitz.v1.types_pb2 import Choices
-from blitz.words import Agency, Effort, Mode
+from blitz.words import ENDED, Agency, Effort, Mode
 from blitzctl.render.words import model_label
 from blitzctl.slash.command import Answer, Command, said, table
 from blitzctl.slash.seat import Seat
@@ -36,9 +36,16 @@ def _agent_names(seat: Seat) -> list[str]:
     return [agent.name for agent in agents_of(seat)]
 
 
+def _when(seat: Seat) -> str:
+    record = seat.record()
+    return " It holds from the next run." if record.runs and record.state not in ENDED else ""
+
+
 def _agent(seat: Seat, name: str) -> Answer:
     outlook = seat.choose(Choices(agent=name.removeprefix("@"))) if name else seat.outlook()
-    return said(f"The agent is {outlook.agent}, on {model_label(outlook.model)}.")
+    return said(
+        f"The agent is {outlook.agent}, on {model_label(outlook.model)}.{_when(seat) if name else ''}"
+    )
 
 
 def _model(seat: Seat, name: str) -> Answer:
@@ -49,7 +56,7 @@ def _model(seat: Seat, name: str) -> Answer:
     if any(agent.name == outlook.agent for agent in pins):
         return said(f"{outlook.agent} stays pinned to {model_label(outlook.model)}. To free it: /unpin")
     others = f"Still pinned: {', '.join(agent.name for agent in pins)}." if pins else ""
-    return said(f"The model is {model_label(outlook.model)}. {others}")
+    return said(f"The model is {model_label(outlook.model)}.{_when(seat)} {others}")
 
 
 def _pin(seat: Seat, agent: str, model: str | None) -> Answer:
@@ -78,7 +85,9 @@ def _set(seat: Seat, text: str) -> Answer:
     choices = Choices()
     setattr(choices, field, value.strip().lower())
     seat.choose(choices)
-    return said(f"The {key.lower()} is {getattr(choices, field)}.")
+    return said(
+        f"The {key.lower()} is {getattr(choices, field)}.{'' if choices.permission_mode else _when(seat)}"
+    )
 
 
 def _effort(seat: Seat, level: str) -> Answer:

@@ -95,9 +95,11 @@ def _diff(seat: Seat, reference: str) -> Answer:
 
 
 def _undo(seat: Seat, reference: str) -> Answer:
-    run = reference or next((run.id for run in seat.own_runs() if run.changed_files), None)
+    run = reference or next((run.id for run in seat.own_runs() if run.changed_files and not run.undone), None)
     if run is None:
-        raise NotFoundError("no run of this session has changed a file. To undo another's: /undo ID")
+        raise NotFoundError(
+            "this session has no changes left to undo. For another run, or to redo one: /undo ID"
+        )
     done = seat.client.call(seat.client.undo.UndoRun, UndoRunRequest(caller=seat.caller, id=run))
     if not done.files:
         return said(f"Nothing to undo for {done.run}.", *done.warnings)

@@ -121,7 +121,12 @@ class RunService(RunServiceServicer):
     async def _send(self, request: pb.SendMessageRequest) -> Admitted:
         session = await self.store.queries.session(request.id)
         shell = Shell.of(request.caller)
-        order = Order(shell, background=not request.interactive, interactive=request.interactive)
+        order = Order(
+            shell,
+            background=not request.interactive,
+            interactive=request.interactive,
+            default_mode=Mode.DEFAULT if request.interactive else Mode.ACCEPT_EDITS,
+        )
         writing = Writing(request.text, request.input)
         return await self.admission.send(session.id, order, writing, request.idempotency_key)
 

@@ -58,7 +58,7 @@ class SessionService(SessionServiceServicer):
     async def ListSessions(
         self, request: pb.ListSessionsRequest, context: Context
     ) -> AsyncIterator[pb.ListSessionsResponse]:
-        async for sessions in in_parts(self.store.queries.sessions()):
+        async for sessions in in_parts(self.store.queries.sessions(everything=request.all)):
             yield pb.ListSessionsResponse(sessions=sessions)
 
     async def GetSession(self, request: pb.GetSessionRequest, context: Context) -> pb.GetSessionResponse:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from blitz.errors import ConflictError
 from blitz.v1.events_pb2 import MessageQueued, SessionCreated
-from blitz.v1.types_pb2 import Choices, Run
+from blitz.v1.types_pb2 import Choices, Limits, Run
 from blitz.words import Mode, Reason, Sender, State
 from blitzd.agent.compaction import check_fit
 from blitzd.runs.letters import Letter, Writing
@@ -55,6 +55,8 @@ class Admission:
     async def start(self, session_id: str, order: Order, writing: Writing, key: str) -> Admitted:
         async with self.sessions.hold(session_id) as session:
             await self._require_idle(session)
+            if order.interactive or order.compact:
+                order = _as_follow_up(order, session)
             return await self._start_in(session, order, writing, key)
 
     async def send(self, session_id: str, order: Order, writing: Writing, key: str) -> Admitted:
@@ -68,10 +70,7 @@ class Admission:
                 await runner.log.append(letter.message, *notices(letter.warnings), idempotency_key=key)
                 return Admitted(runner.log.id, after_seq, letter.warnings, started=False)
             await self._require_idle(session)
-            usual = Mode.ACCEPT_EDITS if order.background else Mode.DEFAULT
-            mode = Mode(session.memory.mode or usual)
-            order = replace(order, limits=session.memory.granted, default_mode=mode)
-            return await self._start_in(session, order, writing, key)
+            return await self._start_in(session, _as_follow_up(order, session), writing, key)
 
     async def resume(self, run_id: str, order: Order, key: str) -> Admitted:
         post = await find_post(run_id, self.store.queries, self.sessions)
@@ -80,7 +79,8 @@ class Admission:
             run = session.journal.records.latest_run
             if run.id != run_id:
                 raise ConflictError(
-                    f"{run_id} can't go on, because {run.id} has followed it in {session.id}."
+                    f"{run_id} can't go on, because {run.id} has followed it in {session.id}. "
+                    f'To go on there: `blitz send {run.id} "TEXT"`.'
                 )
             if run.state == State.DONE:
                 raise ConflictError(f'{run_id} is done. To ask for more: `blitz send {run_id} "TEXT"`.')
@@ -186,6 +186,14 @@ class Admission:
             return []
         self._told.add(trouble.cause)
         return [f"There is no sandbox, so commands will ask: {trouble.cause}\n{trouble.remedy}"]
+
+
+def _as_follow_up(order: Order, session: Session) -> Order:
+    """The next run of a conversation has the limits and the mode of the last, unless it is given others."""
+    limits = Limits()
+    for each in (session.memory.granted, order.limits):
+        limits.MergeFrom(each)
+    return replace(order, limits=limits, default_mode=Mode(session.memory.mode or order.default_mode))
 
 
 def _refuse_best_of(run: Run, verb: str) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from blitz.errors import ConflictError
 from blitz.v1.events_pb2 import ChoicesChanged, MessageQueued, ModeChanged, SessionCreated
 from blitz.v1.session_service_pb2 import HeldTool, Outlook
 from blitz.v1.types_pb2 import Choices
@@ -14,6 +15,7 @@ from blitzd.runs.admission import Admission
 from blitzd.runs.orders import Order
 from blitzd.runs.sessions import Session
 from blitzd.runs.setup import Setup
+from blitzd.store.journal import RunLog
 from blitzd.system.workspace import Shell
 from blitzd.tools.dialogue import ExitPlanMode
 
@@ -46,20 +48,35 @@ class Chooser:
         async with self.admission.sessions.hold(session_id) as session:
             setup = await self._prepare(session, shell, choices)
             bodies, mode = _changes(choices, setup), Mode(setup.mode.permission_mode)
-            runner = self.admission.scheduler.runner_in(session)
-            if runner is None or runner.ending:
-                await session.journal.append(*bodies, idempotency_key=key)
-            else:
-                before = runner.log.run.permission_mode
-                reminder = mode_reminder(before, mode, can_leave=ExitPlanMode in setup.tools)
-                if reminder and choices.permission_mode and mode != before:
-                    bodies.append(MessageQueued(sender=Sender.BLITZ, text=reminder))
-                await runner.log.append(*bodies, idempotency_key=key)
+            live = [runner for runner in self.admission.scheduler if not runner.ending]
+            own = next((runner.log for runner in live if runner.post.session is session), None)
+            tasks = [r.log for r in live if any(above.session is session for above in r.post.ancestors())]
+            if (own or tasks) and (choices.ask or choices.deny or choices.sandbox):
+                raise ConflictError("live work would not be held to that. Wait for it or stop it first.")
+            if choices.permission_mode and own:
+                bodies += _reminder(own, mode, can_leave=ExitPlanMode in setup.tools)
+            if choices.permission_mode and Mode(session.memory.mode or mode).is_looser_than(mode):
+                _tighten(tasks, mode)
+            await (own or session.journal).append(*bodies, idempotency_key=key)
             return _outlook(setup, session.transcript.context)
 
     async def _prepare(self, session: Session, shell: Shell, choices: Choices) -> Setup:
         order = Order(shell, choices, default_mode=Mode(session.memory.mode or Mode.DEFAULT))
         return await self.admission.prepare_in(session, order, "")
+
+
+def _tighten(tasks: list[RunLog], mode: Mode) -> None:
+    for task in tasks:
+        if Mode(task.run.permission_mode).is_looser_than(mode):
+            task.append(
+                ModeChanged(permission_mode=mode, chosen=True), *_reminder(task, mode, can_leave=False)
+            )
+
+
+def _reminder(log: RunLog, mode: Mode, *, can_leave: bool) -> list[Body]:
+    before = log.run.permission_mode
+    text = mode_reminder(before, mode, can_leave=can_leave) if mode != before else None
+    return [MessageQueued(sender=Sender.BLITZ, text=text)] if text else []
 
 
 def _changes(asked: Choices, setup: Setup) -> list[Body]:

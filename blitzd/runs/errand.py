@@ -98,9 +98,13 @@ class Errand:
         if not memory.has_compacted:
             keep = memory.compaction.prompt.removeprefix(COMPACT).strip()
             await self.assemble(ground).compactor.summarize_all(keep)
-        return not (
-            transcript.undelivered or any(e.task_of == self.log.id for e in transcript.context.entries)
-        )
+        waiting = transcript.undelivered
+        if any(message.sender == Sender.USER for message in waiting.values()):
+            return False
+        if waiting:
+            # The model reads them with the next prompt.
+            self.log.append(MessagesDelivered(messages=waiting))
+        return not any(entry.task_of == self.log.id for entry in transcript.context.entries)
 
     async def _check(self, place: Place) -> None:
         if check := self.setup.order.check:

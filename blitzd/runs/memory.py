@@ -6,6 +6,7 @@ from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits, Request
 from blitz.words import Remember, State, Verdict
 from blitzd.core.events import body_of
+from blitzd.core.model import NOT_A_TURN
 from blitzd.core.rules import Rule
 from blitzd.runs.orders import merged
 
@@ -40,6 +41,10 @@ class Memory:
         self.compaction: ev.RunCreated | None = None
         """The latest run's start, if it is for a compaction."""
         self.has_compacted = False
+        self.last_state = ""
+        """How the last run ended, in a fork too."""
+        self.has_replied = False
+        """In the latest run."""
         self.has_run = False
         """The latest run has been out of the queue since it was started or resumed."""
         self.has_processes = False
@@ -95,7 +100,7 @@ class Memory:
                 if body.chosen:
                     self.chosen.permission_mode = body.permission_mode
             case ev.RunEnded():
-                self.last_mode = self.mode
+                self.last_mode, self.last_state = self.mode, body.state
 
     def _track_work(self, event: ev.Event) -> None:
         match body := body_of(event):
@@ -120,6 +125,9 @@ class Memory:
                 self.has_processes = True
             case ev.RunCreated():
                 self.compaction, self.has_compacted = body if body.compact else None, False
+                self.has_replied = False
+            case ev.ModelReplied():
+                self.has_replied |= body.finish not in NOT_A_TURN
             case ev.Notice(topic="compacted"):
                 self.has_compacted = True
             case ev.RunRecovered():

@@ -38,16 +38,22 @@ def notices(warnings: Sequence[str]) -> list[Notice]:
 
 def crowding(post: Post, setup: Setup, live: Iterable[Run]) -> list[str]:
     """A warning if another run may be writing in the same checkout."""
-    is_apart = setup.configured.HasField("checkout") or setup.order.best_of or setup.order.compact
-    if post.parent or is_apart or setup.order.after or setup.mode.permission_mode == Mode.PLAN:
+    order = setup.order
+    if (
+        post.parent
+        or order.best_of
+        or order.compact
+        or order.after
+        or setup.mode.permission_mode == Mode.PLAN
+    ):
         return []
-    workspace = post.session.journal.records.session.workspace
+    folder = setup.configured.checkout.path or post.session.journal.records.session.workspace
     others = [
         r.id
         for r in live
-        if r.workspace == workspace
+        if (r.worktree or r.workspace) == folder
         and r.permission_mode != Mode.PLAN
-        and not (r.parent or r.worktree or r.best_of)
+        and not (r.parent or r.best_of)
     ]
     return [
         f"{other} is also at work in this checkout, and the two may spoil each other's edits. "
@@ -71,9 +77,9 @@ def _creation(post: Post, setup: Setup, message: MessageQueued) -> list[Body]:
 
 def _after_early_end(session: Session) -> list[Body]:
     """What keeps a new run from taking up a prompt that the user stopped, or that never got to start."""
-    records = session.journal.records
-    stopped = records.session.state == State.STOPPED
-    if not stopped and not (records.session.state == State.FAILED and not records.latest_run.turns):
+    memory = session.memory
+    stopped = memory.last_state == State.STOPPED
+    if not stopped and not (memory.last_state == State.FAILED and not memory.has_replied):
         return []
     unread = [seq for seq, message in session.transcript.undelivered.items() if message.sender != Sender.TASK]
     withdrawn = [MessagesWithdrawn(messages=unread)] if unread else []

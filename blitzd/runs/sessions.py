@@ -115,6 +115,8 @@ class Sessions:
                 )
             if run := original.live_run or next(iter(original.memory.live_tasks), None):
                 raise ConflictError(f"{run} is live in {session_id}. Wait for it or stop it, then fork.")
+            if original.journal.records.latest_run.best_of and not original.memory.checkout:
+                raise ConflictError(f"{session_id} only compared attempts, and none was the best.")
             last = original.journal.seq
             await original.journal.append()
             events = [event async for event in self._store.queries.whole_log(session_id)][1:last]

@@ -79,11 +79,11 @@ class Queries:
         )
         return rows[0][0] if rows else None
 
-    async def sessions(self) -> AsyncIterator[Session]:
+    async def sessions(self, *, everything: bool) -> AsyncIterator[Session]:
         for (data,) in await self._read(
             "SELECT record FROM sessions WHERE parent IS NULL ORDER BY updated DESC"
         ):
-            if (session := Session.FromString(data)).title or session.name:
+            if (session := Session.FromString(data)).title or session.name or everything:
                 yield session
 
     async def run(self, reference: str) -> Run:

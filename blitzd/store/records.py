@@ -125,7 +125,9 @@ def _add_work(run: Run, body: Body | None) -> bool:
             run.refused_calls.add(tool=body.tool, summary=body.summary, reason=body.brief)
             run.needs_person |= body.needs_person
         case ev.ToolFinished() if changed := {file.path for file in body.files if file.changed}:
-            run.changed_files[:] = sorted(changed.union(run.changed_files))
+            run.changed_files[:], run.undone = sorted(changed.union(run.changed_files)), False
+        case ev.RunUndone():
+            run.undone = not body.redo
         case ev.WorktreeReady():
             _set_checkout(run, body.checkout)
         case ev.CommandFinished(purpose="check"):

@@ -151,7 +151,7 @@ async def test_async_waits_hold_no_threads_outlive_the_daemon_and_cancel_cleanly
         other = await client.start("go")
         stranded = asyncio.create_task(client.wait(other))
         working = asyncio.create_task(client.run("go", conversation="cut", no_input=False))
-        async for change in client.stream(client.runs.WatchRuns, WatchRunsRequest()):
+        async for change in client.api.stream(client.api.runs.WatchRuns, WatchRunsRequest()):
             if change.run.open_requests and not change.run.background:
                 break
         working.cancel()

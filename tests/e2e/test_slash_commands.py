@@ -6,7 +6,7 @@ from blitz.errors import BlitzError, ConflictError, UsageError
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitzctl.slash.registry import COMMANDS, perform, with_help
 from blitzctl.slash.seat import Seat
-from tests.support.model_server import call, delegate, hang, say
+from tests.support.model_server import call, delegate, hang, held, say
 
 
 class Typist:
@@ -128,6 +128,8 @@ async def test_diff_and_undo_follow_the_session_to_where_it_works(blitz, model, 
     assert ["+new" in (diff := await type_("/diff")), "+mine" in diff] == [True, True]
     assert ["+new" in (diff := await type_(f"/diff {run.id}")), "+mine" in diff] == [True, False]
     assert f"Undid {run.id}: new.txt" in await type_("/undo")
+    with pytest.raises(BlitzError, match="no changes left"):
+        await type_("/undo")
 
     await type_(f"/switch {(await blitz.run(worktree=NewWorktree())).id}")
     assert ["+new" in (diff := await type_("/diff")), "+mine" in diff] == [True, False]
@@ -142,3 +144,34 @@ async def test_the_project_commands_summon_their_agents(blitz, model, type_):
     assert agents == ["project-spec", "project-setup", "harness-update", "harness-update"]
     assert "a shop" in model.requests[0].text
     assert "/pin_model" in await type_("/help")
+
+
+async def test_compacting_after_a_stop_keeps_the_limits_and_wakes_no_model(blitz, model, type_):
+    model.script(say("First."), hang(), say("The notes."), say("Next."))
+    type_.seat.flags.limits.max_turns = 3
+    await type_("one")
+    sent = await asyncio.to_thread(type_.seat.say, "two")
+    await model.until_requests(2)
+    await blitz.stop(sent.run.id)
+    await type_("/fork")
+
+    compaction, after = await type_("/compact"), await type_("three")
+
+    assert (compaction.turns, after.limits.max_turns, len(model.requests)) == (0, 3, 4)
+    assert "The user stopped the work" in model.requests[3].text
+
+
+async def test_plan_mode_reaches_a_live_task(blitz, model, type_):
+    go = asyncio.Event()
+    writes = held(call("create_file", path="a.txt", content="a"), go)
+    model.script_by_prompt(
+        {"go": [delegate("test", background=True), say("Sent.")], "test": [writes, say("No.")]}
+    )
+    await type_("/mode bypass")
+    run = await type_("go")
+    await model.until_asked("test")
+
+    await type_("/plan")
+    go.set()
+
+    assert (await blitz.end(run.tasks[0])).refused_calls[0].tool == "create_file"

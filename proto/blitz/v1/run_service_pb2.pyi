@@ -59,7 +59,9 @@ class StartRunRequest(_message.Message):
     input: _builtins.str
     """Appended to the prompt as data: an @ in it attaches nothing."""
     interactive: _builtins.bool
-    """A person is in conversation, so background processes outlast the run."""
+    """A person is in conversation, so background processes outlast the run, and it has the limits and
+    mode of the session's last unless it is given others.
+    """
     after: _builtins.str
     """Queue until this run is done. Any other end of it fails the new run."""
     best_of: _builtins.int

@@ -101,7 +101,8 @@ class SessionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ConfigureSession(self, request, context):
-        """Changes the session's choices. A mode holds at once, and the rest from its next run.
+        """Changes the session's choices. A mode holds at once, and a stricter one for its live tasks too.
+        The rest hold from its next run, so what would restrict it is refused while work is live.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

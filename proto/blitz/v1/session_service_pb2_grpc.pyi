@@ -38,7 +38,9 @@ class SessionServiceStub:
     ForkSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.ForkSessionRequest, _session_service_pb2.ForkSessionResponse]
     """A copy of a session, to go on with apart from it. Files are not copied. Refused while work is live."""
     ConfigureSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.ConfigureSessionRequest, _session_service_pb2.ConfigureSessionResponse]
-    """Changes the session's choices. A mode holds at once, and the rest from its next run."""
+    """Changes the session's choices. A mode holds at once, and a stricter one for its live tasks too.
+    The rest hold from its next run, so what would restrict it is refused while work is live.
+    """
     GetOutlook: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.GetOutlookRequest, _session_service_pb2.GetOutlookResponse]
     """What a prompt would now work with. It fails as that prompt would, and contacts no provider."""
     ListSessions: _grpc.UnaryStreamMultiCallable[_session_service_pb2.ListSessionsRequest, _session_service_pb2.ListSessionsResponse]
@@ -62,7 +64,9 @@ class SessionServiceAsyncStub(SessionServiceStub):
     ForkSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.ForkSessionRequest, _session_service_pb2.ForkSessionResponse]  # type: ignore[assignment]
     """A copy of a session, to go on with apart from it. Files are not copied. Refused while work is live."""
     ConfigureSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.ConfigureSessionRequest, _session_service_pb2.ConfigureSessionResponse]  # type: ignore[assignment]
-    """Changes the session's choices. A mode holds at once, and the rest from its next run."""
+    """Changes the session's choices. A mode holds at once, and a stricter one for its live tasks too.
+    The rest hold from its next run, so what would restrict it is refused while work is live.
+    """
     GetOutlook: _aio.UnaryUnaryMultiCallable[_session_service_pb2.GetOutlookRequest, _session_service_pb2.GetOutlookResponse]  # type: ignore[assignment]
     """What a prompt would now work with. It fails as that prompt would, and contacts no provider."""
     ListSessions: _aio.UnaryStreamMultiCallable[_session_service_pb2.ListSessionsRequest, _session_service_pb2.ListSessionsResponse]  # type: ignore[assignment]
@@ -101,7 +105,9 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _session_service_pb2.ConfigureSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_session_service_pb2.ConfigureSessionResponse, _abc.Awaitable[_session_service_pb2.ConfigureSessionResponse]]:
-        """Changes the session's choices. A mode holds at once, and the rest from its next run."""
+        """Changes the session's choices. A mode holds at once, and a stricter one for its live tasks too.
+        The rest hold from its next run, so what would restrict it is refused while work is live.
+        """
 
     @_abc_1.abstractmethod
     def GetOutlook(
