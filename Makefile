@@ -14,7 +14,7 @@ test-live: $(READY)
 	$(BIN)/pytest -v -m live tests/live
 
 bench: $(READY)
-	$(BIN)/python -m tests.benchmarks.git_costs
+	@$(BIN)/python -m tests.benchmarks $(BENCH)
 
 soak: $(READY)
 	$(BIN)/python -m tests.soak.soak $(SOAK)

@@ -1,6 +1,5 @@
-"""What snapshots and worktrees cost beside git's own commands: `python -m tests.benchmarks.git_costs`."""
+"""What snapshots and worktrees cost beside git's own commands."""
 
-import argparse
 import asyncio
 import os
 import statistics
@@ -104,15 +103,9 @@ async def time_worktrees(repository):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=50_000)
-    for files in (100, parser.parse_args().files):
+    for files in (100, 50_000):
         with tempfile.TemporaryDirectory() as folder:
             repository = Repository(Path(folder).resolve(), files)
             print(f"{files} files: medians, and their ratio to git's")
             time_snapshots(repository)
             asyncio.run(time_worktrees(repository))
-
-
-if __name__ == "__main__":
-    main()

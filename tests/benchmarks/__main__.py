@@ -1,0 +1,24 @@
+"""Blitz's own figures. Name sections, or get all but git_costs."""
+
+import argparse
+
+from tests.benchmarks import git_costs, runs, table
+
+USUAL = [runs.steps, runs.launch, runs.memory, runs.chunks, runs.commands]
+SECTIONS = {section.__name__: section for section in USUAL} | {"git_costs": git_costs.main}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench BENCH=", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
+    names = parser.parse_args().sections
+    if unknown := [name for name in names if name not in SECTIONS]:
+        parser.error(f"there is no section {unknown[0]}. Choose from {', '.join(SECTIONS)}.")
+    if names != ["git_costs"]:
+        table.heading()
+    for section in [SECTIONS[name] for name in names] or USUAL:
+        section()
+
+
+if __name__ == "__main__":
+    main()
