@@ -109,6 +109,7 @@ class _Life:
         if crash := home.crash.read_text(errors="replace").strip():
             logger.error("the last blitzd crashed: %s", crash)
         os.ftruncate(self._evidence, 0)
+        _tune_python()
         asyncio.run(serve(home, on_demand=self._supervised, on_ready=self._on_ready, after_crash=bool(crash)))
 
     def note_crash(self, error: Exception) -> None:
@@ -131,6 +132,19 @@ class _Life:
             _detach()
         elif self._systemd:
             _tell_systemd(self._systemd)
+
+
+def _tune_python() -> None:
+    import asyncio
+    import gc
+
+    # What has been imported stays for good, and need not be walked at each collection.
+    gc.freeze()
+    if sys.version_info < (3, 12) and sys.platform == "linux":
+        # In place of a thread for each child. Later Pythons choose this by themselves.
+        with suppress(OSError):
+            os.close(os.pidfd_open(os.getpid()))
+            asyncio.set_child_watcher(asyncio.PidfdChildWatcher())
 
 
 def _leave(code: int) -> NoReturn:

@@ -68,4 +68,7 @@ class Loop:
         )
         for number, call in enumerate(replied.calls, start=1):
             call.id = f"call_{self.transcript.replies + 1}_{number}"
-        await self.log.append(replied)
+        stored = self.log.append(replied)
+        # The gate can judge its calls meanwhile, since none runs before its own start is stored.
+        if not replied.calls:
+            await stored

@@ -13,7 +13,7 @@ from blitz.words import Verdict
 from blitzd.core.rules import Rule
 from blitzd.policy.paths import PathPattern, is_within
 from blitzd.settings.schema import Sandbox
-from blitzd.system.sandbox.paths import real
+from blitzd.system.sandbox.paths import real, real_paths
 from blitzd.system.sandbox.walls import Walls, credential_paths
 from blitzd.system.workspace import Shell
 
@@ -100,7 +100,7 @@ def survey(
         workspace=shell.workspace,
         user_home=shell.user_home,
         path_variable=shell.env.get("PATH", ""),
-        hidden=[real(path) for path in (*own, *credential_paths(shell.user_home, shell.env))],
+        hidden=real_paths([*own, *credential_paths(shell.user_home, shell.env)]),
         readable=paths(settings.readable),
         writable=paths(settings.writable),
         protected=list({form: None for path in paths(PROTECTED) for form in (path, real(path))}),

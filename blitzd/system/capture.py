@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 
 from blitzd.system.outputs import Spool
 from blitzd.system.terminal import PlainText
 
 _CHUNK_BYTES = 64 * 1024
+_LITTLE_BYTES = 4096
 _LARGEST_PIPE = 1024 * 1024
 
 
@@ -19,6 +21,7 @@ class Capture:
         self._turn = asyncio.Lock()
         self._wake = asyncio.Event()
         self._finishing = False
+        self._bytes = 0
 
     async def read(self, pipe: int) -> None:
         """Read until the pipe ends or `finish` is called, and close it."""
@@ -48,7 +51,7 @@ class Capture:
         """The output since the last call, cut to the size of a result."""
         async with self._turn:
             if self._plain.holds_text:
-                await asyncio.to_thread(self._spool.write, self._plain.flush())
+                await self._write(self._plain.flush, 0)
             self.news.clear()
             return self._spool.take()
 
@@ -65,6 +68,14 @@ class Capture:
 
     async def _keep(self, data: bytes) -> None:
         async with self._turn:
-            await asyncio.to_thread(lambda: self._spool.write(self._plain.feed(data)))
+            await self._write(lambda: self._plain.feed(data), len(data))
             if self._spool.has_news or self._plain.holds_text:
                 self.news.set()
+
+    async def _write(self, text: Callable[[], str], more_bytes: int) -> None:
+        """Most commands print little, which reaches no file and takes less time than a change of thread."""
+        self._bytes += more_bytes
+        if self._bytes <= _LITTLE_BYTES:
+            self._spool.write(text())
+        else:
+            await asyncio.to_thread(lambda: self._spool.write(text()))

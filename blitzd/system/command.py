@@ -113,7 +113,8 @@ class Command:
             family.forget()
             self.output.finish()
             await reading
-            await asyncio.wait([asyncio.ensure_future(process.wait())], timeout=1)
+            if process.returncode is None:
+                await asyncio.wait([asyncio.ensure_future(process.wait())], timeout=1)
             self.exit_code = await to_the_end(launch.finish(process.returncode))
 
 

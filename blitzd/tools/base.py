@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.json_schema import GenerateJsonSchema
@@ -99,6 +100,12 @@ class Tool(BaseModel, ABC):
 
     @classmethod
     def spec(cls) -> ToolSpec:
+        if cls not in _specs:
+            _specs[cls] = cls._describe()
+        return _specs[cls]
+
+    @classmethod
+    def _describe(cls) -> ToolSpec:
         schema = cls.model_json_schema(schema_generator=_PlainSchema)
         parameters = _inline(schema, schema.get("$defs", {}))
         return ToolSpec(
@@ -106,6 +113,10 @@ class Tool(BaseModel, ABC):
             description=" ".join(inspect.cleandoc(cls.__doc__ or "").split()),
             parameters=json.dumps(parameters, separators=(",", ":")),
         )
+
+
+# Weak, because an agent's custom tools are classes made for one run.
+_specs: WeakKeyDictionary[type[Tool], ToolSpec] = WeakKeyDictionary()
 
 
 class _PlainSchema(GenerateJsonSchema):

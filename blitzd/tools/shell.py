@@ -21,6 +21,8 @@ from blitzd.tools.base import Interrupted, Result, Scope, Tool
 _FIRST_OUTPUT_SECONDS = 1.0
 _MORE_OUTPUT_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 600
+# Searching so little takes less time than a change of thread.
+_SHORT_OUTPUT = 4096
 _TIMED_OUT = "timed out"
 _INTERRUPTED = "[It was interrupted, and its outcome is unknown. Check before you repeat it.]"
 _LEFT_CHILDREN = "[Processes that it left running were ended. To keep one, run it with background: true.]"
@@ -137,6 +139,8 @@ async def _news(process_id: str, command: Command, seconds: float) -> Result:
 
 
 async def _walls_met(command: Command, output: str, failed: bool) -> list[str]:
+    if not failed and len(output) <= _SHORT_OUTPUT:
+        return command.launch.explain(output, failed=failed)
     return await asyncio.to_thread(command.launch.explain, output, failed=failed)
 
 

@@ -56,6 +56,7 @@ class Bubblewrap:
 
     name: ClassVar[str] = "bubblewrap"
     own_processes: ClassVar[int] = 1
+    walls_only_what_exists: ClassVar[bool] = True
 
     def temp_inside(self, temp: Path) -> Path:
         return TEMP

@@ -14,7 +14,7 @@ from blitzd.system.sandbox.git import Repository
 from blitzd.system.sandbox.hosts import own_names
 from blitzd.system.sandbox.job import Job, OfflineNetwork
 from blitzd.system.sandbox.layout import Layout, lay_out
-from blitzd.system.sandbox.paths import inside_any, real_paths
+from blitzd.system.sandbox.paths import inside_any, may_exist, real_paths
 from blitzd.system.sandbox.sandbox import Sandbox
 
 _PROXY_VARIABLES = (
@@ -87,6 +87,9 @@ class Confined:
         seen_as = self._sandbox.backend.temp_inside(temp)
         home = Path(self._env.get("HOME") or Path.home())
         git = self._repository = Repository(walls.workspace, home, self._env)
+        if self._sandbox.backend.walls_only_what_exists:
+            # Most of the usual places for credentials are not there, and each would be looked at thrice.
+            walls = replace(walls, hidden=list(filter(may_exist, walls.hidden)))
         closed = real_paths([*walls.hidden, *walls.frozen])
         caches, variables = package_caches(
             walls.workspace, home, self._env, seen_as / ".caches", lambda path: not inside_any(path, closed)

@@ -43,6 +43,14 @@ def kind(path: Path) -> int:
         return 0
 
 
+def may_exist(path: Path) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+    return True
+
+
 def links_on_the_way(path: Path) -> list[Path]:
     """Where each link lies that is followed to resolve `path`."""
     links: list[Path] = []

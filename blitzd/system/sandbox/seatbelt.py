@@ -61,6 +61,7 @@ _SOCKETS = """\
 class Seatbelt:
     name: ClassVar[str] = "Seatbelt"
     own_processes: ClassVar[int] = 0
+    walls_only_what_exists: ClassVar[bool] = False
 
     def temp_inside(self, temp: Path) -> Path:
         return real(temp)

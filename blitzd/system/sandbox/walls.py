@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -53,13 +54,23 @@ class Walls:
 
 def credential_paths(user_home: Path, env: Mapping[str, str]) -> list[Path]:
     """Where keys, logins and histories are usually kept."""
-    configs = [user_home / ".config", Path(env.get("XDG_CONFIG_HOME", ""))]
+    named = (
+        Path(part) for name in _NAMED_BY.split() for part in env.get(name, "").split(":") if part[:1] == "/"
+    )
+    return [
+        *_usual_paths(user_home, env.get("XDG_CONFIG_HOME", "")),
+        *(user_home / name for name in _PERHAPS if _LOGIN.search(small_text(user_home / name))),
+        # A variable is often set to /dev/null to switch its file off.
+        *(path for path in named if not path.is_relative_to("/dev")),
+    ]
+
+
+@lru_cache(4)
+def _usual_paths(user_home: Path, config_home: str) -> list[Path]:
+    configs = [user_home / ".config", Path(config_home)]
     paths = [
         *(user_home / name for name in _IN_HOME.split()),
         *(config / name for config in configs for name in _IN_CONFIG.split()),
         *(user_home / "Library" / name.strip() for name in _IN_LIBRARY.split(",")),
-        *(user_home / name for name in _PERHAPS if _LOGIN.search(small_text(user_home / name))),
-        *(Path(part) for name in _NAMED_BY.split() for part in env.get(name, "").split(":")),
     ]
-    # A variable is often set to /dev/null to switch its file off.
     return [path for path in dict.fromkeys(paths) if path.is_absolute() and not path.is_relative_to("/dev")]
