@@ -2,9 +2,10 @@
 
 import argparse
 
-from tests.benchmarks import git_costs, runs, table
+from tests.benchmarks import git_costs, history, load, runs, table
 
 USUAL = [runs.steps, runs.launch, runs.memory, runs.chunks, runs.commands]
+USUAL += [load.scale, history.sessions, history.attach, load.idle, load.folders]
 SECTIONS = {section.__name__: section for section in USUAL} | {"git_costs": git_costs.main}
 
 
