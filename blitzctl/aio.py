@@ -15,25 +15,16 @@ import grpc
 
 from blitz.errors import UsageError
 from blitz.paths import Home
-from blitz.v1.agent_service_pb2_grpc import AgentServiceStub
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
-from blitz.v1.model_service_pb2_grpc import ModelServiceStub
-from blitz.v1.permission_service_pb2_grpc import PermissionServiceStub
-from blitz.v1.request_service_pb2_grpc import RequestServiceStub
 from blitz.v1.run_service_pb2 import GetRunRequest
-from blitz.v1.run_service_pb2_grpc import RunServiceStub
 from blitz.v1.session_service_pb2 import GetSessionRequest
-from blitz.v1.session_service_pb2_grpc import SessionServiceStub
-from blitz.v1.settings_service_pb2_grpc import SettingsServiceStub
-from blitz.v1.spend_service_pb2_grpc import SpendServiceStub
-from blitz.v1.undo_service_pb2_grpc import UndoServiceStub
-from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceStub
 from blitzctl.client import Received, Sent
 from blitzctl.link import CHANNEL_OPTIONS, Link, locate, stall_of
 from blitzctl.resuming import Outage, cursor_for, is_ambiguous, pinned, refuse_unless_repeatable
+from blitzctl.services import Services
 
 
-class AsyncClient:
+class AsyncClient(Services[grpc.aio.Channel]):
     """The services, and two ways to call them that raise `blitz.errors` in place of gRPC's.
 
     run = (await client.call(client.runs.GetRun, GetRunRequest(id="run-1"))).run
@@ -47,25 +38,14 @@ class AsyncClient:
             raise UsageError("an AsyncClient belongs to one event loop. Make it in a coroutine.") from None
         self.home, self.socket, self.is_local = locate(home)
         address = transport.address(self.socket)
-        self._channel = channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
-        self.agents = AgentServiceStub(channel)
-        self.daemon = DaemonServiceStub(channel)
-        self.models = ModelServiceStub(channel)
-        self.permissions = PermissionServiceStub(channel)
-        self.requests = RequestServiceStub(channel)
-        self.runs = RunServiceStub(channel)
-        self.sessions = SessionServiceStub(channel)
-        self.settings = SettingsServiceStub(channel)
-        self.spend = SpendServiceStub(channel)
-        self.undo = UndoServiceStub(channel)
-        self.worktrees = WorktreeServiceStub(channel)
         self.warn: Callable[[str], None] = warn
         """Told of trouble that a watch outwaits."""
         # Starting a daemon takes file locks and a process, so the link has a thread, which all calls share.
         self._link_thread = ThreadPoolExecutor(1, "blitz-link")
         self._link_channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
         greeter = DaemonServiceStub(self._link_channel)
-        self.link = Link(self.home, self.socket, greeter, is_local=self.is_local, autostart=autostart)
+        link = Link(self.home, self.socket, greeter, is_local=self.is_local, autostart=autostart)
+        super().__init__(grpc.aio.insecure_channel(address, CHANNEL_OPTIONS), link)
 
     async def __aenter__(self) -> Self:
         return self
@@ -76,7 +56,7 @@ class AsyncClient:
     async def close(self) -> None:
         """Runs go on. Calls and streams that are under way raise UnavailableError."""
         if not self.link.closed:
-            self.link.closed = True
+            self._mark_closed()
             self._link_thread.submit(self._link_channel.close)
             self._link_thread.shutdown(wait=False)
             await self._channel.close(None)

@@ -12,28 +12,19 @@ import grpc
 from google.protobuf.message import Message
 
 from blitz.paths import Home
-from blitz.v1.agent_service_pb2_grpc import AgentServiceStub
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
-from blitz.v1.model_service_pb2_grpc import ModelServiceStub
-from blitz.v1.permission_service_pb2_grpc import PermissionServiceStub
-from blitz.v1.request_service_pb2_grpc import RequestServiceStub
 from blitz.v1.run_service_pb2 import GetRunRequest
-from blitz.v1.run_service_pb2_grpc import RunServiceStub
 from blitz.v1.session_service_pb2 import GetSessionRequest
-from blitz.v1.session_service_pb2_grpc import SessionServiceStub
-from blitz.v1.settings_service_pb2_grpc import SettingsServiceStub
-from blitz.v1.spend_service_pb2_grpc import SpendServiceStub
-from blitz.v1.undo_service_pb2_grpc import UndoServiceStub
-from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceStub
 from blitzctl.launcher import is_listening
 from blitzctl.link import CHANNEL_OPTIONS, Link, locate, stall_of
 from blitzctl.resuming import Outage, cursor_for, is_ambiguous, pinned, refuse_unless_repeatable
+from blitzctl.services import Services
 
 Sent = TypeVar("Sent", bound=Message)
 Received = TypeVar("Received")
 
 
-class Client:
+class Client(Services[grpc.Channel]):
     """The services, and two ways to call them that raise `blitz.errors` in place of gRPC's.
 
     run = client.call(client.runs.GetRun, GetRunRequest(id="run-1")).run
@@ -42,21 +33,12 @@ class Client:
     def __init__(self, home: Home | None = None, *, autostart: bool = True) -> None:
         """With no home: the daemon at $BLITZ_SOCKET if that is set, else the one for $BLITZ_HOME."""
         self.home, self.socket, self.is_local = locate(home)
-        self._channel = channel = grpc.insecure_channel(transport.address(self.socket), CHANNEL_OPTIONS)
-        self.agents = AgentServiceStub(channel)
-        self.daemon = DaemonServiceStub(channel)
-        self.models = ModelServiceStub(channel)
-        self.permissions = PermissionServiceStub(channel)
-        self.requests = RequestServiceStub(channel)
-        self.runs = RunServiceStub(channel)
-        self.sessions = SessionServiceStub(channel)
-        self.settings = SettingsServiceStub(channel)
-        self.spend = SpendServiceStub(channel)
-        self.undo = UndoServiceStub(channel)
-        self.worktrees = WorktreeServiceStub(channel)
+        channel = grpc.insecure_channel(transport.address(self.socket), CHANNEL_OPTIONS)
         self.warn: Callable[[str], None] = warn
         """Told of trouble that a watch outwaits."""
-        self.link = Link(self.home, self.socket, self.daemon, is_local=self.is_local, autostart=autostart)
+        greeter = DaemonServiceStub(channel)
+        link = Link(self.home, self.socket, greeter, is_local=self.is_local, autostart=autostart)
+        super().__init__(channel, link)
 
     def __enter__(self) -> Self:
         return self
@@ -66,7 +48,7 @@ class Client:
 
     def close(self) -> None:
         """Runs go on. Calls and streams that are under way raise UnavailableError."""
-        self.link.closed = True
+        self._mark_closed()
         self._channel.close()
 
     def is_up(self) -> bool:

@@ -6,8 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Literal, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from blitz.v1.events_pb2 import Event
 from blitz.v1.run_service_pb2 import GetRunRequest, ResumeRunResponse, StartRunResponse, StopRunRequest
@@ -17,15 +16,13 @@ from blitz.words import ENDED, State
 from blitzctl.exits import exit_code
 from blitzctl.render.json import print_json
 from blitzctl.render.runs import next_step, summary_of
-from blitzctl.render.text import Writer, complain, hint, out, safe, write
+from blitzctl.render.text import Buffer, Format, Writer, complain, hint, out, safe, write
 from blitzctl.render.transcript import JsonLines, Transcript, View
 
 if TYPE_CHECKING:
     from blitzctl.chat.status import Status
     from blitzctl.client import Client
     from blitzctl.slash.seat import Seat
-
-Format = Literal["text", "json", "stream-json"]
 
 
 @dataclass(frozen=True)
@@ -56,12 +53,16 @@ def events_of(client: "Client", watch: WatchSessionRequest) -> Iterator[Event]:
         yield from batch.events
 
 
-def follow_plainly(client: "Client", watch: WatchSessionRequest, view: View) -> Run:
-    """Show every event. Returns the run as it ended, if `watch` waits for that."""
+def follow_plainly(client: "Client", watch: WatchSessionRequest, view: View, buffer: Buffer) -> Run:
+    """Show every event. Returns the run as it ended, if `watch` waits for that.
+
+    `view` writes to `buffer`, which is flushed after each batch.
+    """
     ended = Run()
     for batch in client.stream(client.sessions.WatchSession, watch):
         for event in batch.events:
             view.show(event)
+        buffer.flush()
         ended = batch.ended
     return ended
 
@@ -118,10 +119,11 @@ class Foreground:
     def _follow(self, watch: WatchSessionRequest, session: str) -> Run | None:
         """The run as it ended, or None if the person left first."""
         if self.terminal is None:
-            to_stdout = partial(write, sys.stdout)
+            buffer = Buffer()
+            to_stdout = buffer.writer(sys.stdout)
             answers = to_stdout if self._streams_text else None
-            transcript = Transcript(partial(write, sys.stderr), answers, framed=False)
-            return follow_plainly(self.client, watch, self._view(to_stdout, transcript))
+            transcript = Transcript(buffer.writer(sys.stderr), answers, framed=False)
+            return follow_plainly(self.client, watch, self._view(to_stdout, transcript), buffer)
         from blitzctl.chat.conversation import Conversation
         from blitzctl.chat.screen import Screen
         from blitzctl.render.story import Story

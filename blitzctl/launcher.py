@@ -1,7 +1,6 @@
 """Finding, starting and outwaiting the daemon's process."""
 
 import fcntl
-import json
 import os
 import socket
 import subprocess
@@ -97,6 +96,8 @@ def wait_until_gone(home: Home, pid: int) -> None:
 
 
 def _spawn(home: Home) -> None:
+    import json
+
     try:
         # This returns when the daemon lets go of the pipe: once it listens, or has given up.
         said = subprocess.run(

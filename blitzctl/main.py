@@ -1,9 +1,9 @@
 """The `blitz` and `blitzctl` programs."""
 
+import gc
 import os
 import signal
 import sys
-from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -130,6 +130,8 @@ class CommandsOrPrompt(Commands):
 
 
 def _refuse_typo(word: str, ctx: click.Context, otherwise: str = "") -> None:
+    from difflib import get_close_matches
+
     near = get_close_matches(word.lower(), [*_COMMANDS, *_ALIASES], n=1, cutoff=0.75)
     if meant := _GUESSES.get(word.lower()) or next(iter(near), None):
         fault = "flags go after the command" if meant == word else f"no command {word}"
@@ -164,6 +166,8 @@ def blitzctl() -> NoReturn:
 
 
 def _main(program: Commands) -> NoReturn:
+    # Starting up makes tens of thousands of objects that stay, and searching them for garbage finds none.
+    gc.set_threshold(100_000)
     click.version_option(__version__, message="%(prog)s %(version)s")(program)
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         # Python has None for a stream that was closed before it started.
@@ -196,4 +200,6 @@ def _main(program: Commands) -> NoReturn:
             f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else f"{error.strerror}."
         )
         code = 1
+    # Or Python would take every module apart on its way out.
+    gc.freeze()
     sys.exit(code or 0)

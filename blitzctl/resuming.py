@@ -116,11 +116,13 @@ class _Events(Cursor):
         return self._request
 
     def take(self, response: WatchSessionResponse) -> Sequence[Any]:
-        for event in response.events:
-            self._request.after_seq = max(self._request.after_seq, event.seq)
+        if events := response.events:
+            # A delta has no number.
+            latest = next((event.seq for event in reversed(events) if event.seq), 0)
+            self._request.after_seq = max(self._request.after_seq, latest)
             if not self._request.follow or not self._request.until_end:
                 # A name can pass to another session.
-                self._request.id = event.session
+                self._request.id = events[-1].session
         if response.HasField("ended"):
             self._request = None
         return (response,)

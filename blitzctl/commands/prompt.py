@@ -24,9 +24,8 @@ from blitzctl.commands.common import (
 )
 from blitzctl.commands.place_options import PlaceFlags, RunCommand, place_options
 from blitzctl.commands.run_options import RunFlags, run_options
-from blitzctl.following import Foreground, Format, converse, find_terminal
 from blitzctl.render.json import print_json
-from blitzctl.render.text import hint, out, warn
+from blitzctl.render.text import Format, hint, out, warn
 from blitzctl.render.words import model_label
 
 _STILL_ASKS: dict[str, str] = {
@@ -111,6 +110,8 @@ def run(
     if flags.background:
         started = start()
         return _announce(started.run, started.warnings, flags.format)
+    from blitzctl.following import Foreground, find_terminal
+
     terminal = find_terminal(stdin_is_spent="-" in words)
     request.no_input = terminal is None
     return Foreground(client, request.caller, flags.format, terminal).work(start)
@@ -151,6 +152,8 @@ def resume(reference: str, flags: RunFlags) -> int:
     It keeps its id, and a background run stays in the background. Limits are totals. One of turns
     or time that is used up is granted once more; a cost cap is raised only by --max-cost-usd.
     """
+    from blitzctl.following import Foreground, find_terminal
+
     client = connect()
     before = client.call(client.runs.GetRun, GetRunRequest(id=reference)).run
     background = flags.background or before.background
@@ -213,6 +216,8 @@ def _announce(run: Run, warnings: Sequence[str], output_format: Format) -> int:
 
 
 def _chat(request: StartRunRequest, flags: RunFlags) -> int:
+    from blitzctl.following import converse, find_terminal
+
     terminal = find_terminal()
     if terminal is None or flags.background or flags.format != "text":
         raise UsageError(

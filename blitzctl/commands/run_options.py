@@ -10,7 +10,7 @@ from blitz.errors import UsageError
 from blitz.v1.types_pb2 import Choices, Limits
 from blitz.words import Agency, Effort, Mode
 from blitzctl.commands.common import Count, Duration, gathered
-from blitzctl.following import Format
+from blitzctl.render.text import Format
 
 
 def _words(kind: type[StrEnum]) -> "click.Choice[str]":

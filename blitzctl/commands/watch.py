@@ -1,18 +1,22 @@
 """Reading a session: `attach` and `logs`."""
 
 import sys
-from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
 from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
+from blitz.v1.types_pb2 import Run
 from blitzctl.caller import this_caller
 from blitzctl.commands.common import connect, examples, run_argument
 from blitzctl.exits import exit_code
 from blitzctl.following import converse, find_terminal, follow_plainly
-from blitzctl.render.text import hint, write
-from blitzctl.render.transcript import JsonLines, Transcript, View
+from blitzctl.render.text import Buffer, hint
+from blitzctl.render.transcript import JsonLines, Transcript
+
+if TYPE_CHECKING:
+    from blitzctl.client import Client
 
 _events_option = click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 
@@ -31,7 +35,7 @@ def attach(reference: str, as_json: bool) -> int:
     terminal = find_terminal() if sys.stdout.isatty() and not as_json else None
     if terminal is None:
         watch = WatchSessionRequest(id=run.id, follow=True, until_end=True)
-        return exit_code(follow_plainly(client, watch, _view(as_json)))
+        return exit_code(_print(client, watch, as_json))
     from blitzctl.slash.seat import Seat
 
     status = converse(Seat(client, this_caller(), run.session), terminal, attached=True)
@@ -48,9 +52,11 @@ def attach(reference: str, as_json: bool) -> int:
 def logs(reference: str, follow: bool, verbose: bool, as_json: bool) -> None:
     """Print the transcript of a run's session."""
     watch = WatchSessionRequest(id=reference, follow=follow, until_end=True)
-    follow_plainly(connect(), watch, _view(as_json, verbose))
+    _print(connect(), watch, as_json, verbose)
 
 
-def _view(as_json: bool, verbose: bool = False) -> View:
-    writer = partial(write, sys.stdout)
-    return JsonLines(writer) if as_json else Transcript(writer, writer, verbose=verbose)
+def _print(client: "Client", watch: WatchSessionRequest, as_json: bool, verbose: bool = False) -> Run:
+    buffer = Buffer()
+    writer = buffer.writer(sys.stdout)
+    view = JsonLines(writer) if as_json else Transcript(writer, writer, verbose=verbose)
+    return follow_plainly(client, watch, view, buffer)

@@ -1,7 +1,9 @@
 """Blitz's JSON. Unlike protobuf's own, it keeps numbers as numbers and leaves no field out."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from functools import cache
 from typing import Any
 
 from google.protobuf.message import Message
@@ -10,11 +12,19 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from blitz.v1.events_pb2 import Event
 from blitzctl.render.text import out, safe
 
+_EPOCH = datetime(1970, 1, 1)
+
 
 def as_json(message: Message) -> dict[str, Any]:
     if isinstance(message, Event):
         return _event(message)
-    return {field.name: _field(message, field) for field in message.DESCRIPTOR.fields}
+    found: dict[str, Any] = {}
+    for name, is_optional, convert in _fields(message.DESCRIPTOR):
+        if is_optional and not message.HasField(name):
+            found[name] = None
+        else:
+            found[name] = convert(getattr(message, name)) if convert else getattr(message, name)
+    return found
 
 
 def json_line(message: Message) -> str:
@@ -41,19 +51,25 @@ def _event(event: Event) -> dict[str, Any]:
         "session": event.session,
         "run": event.run or None,
         "type": kind or "unknown",
-        "time": _value(event.time),
+        "time": _time(event.time),
         **(as_json(getattr(event, kind)) if kind else {}),
     }
 
 
-def _field(message: Message, field: Any) -> Any:
-    value = getattr(message, field.name)
-    if field.is_repeated:
-        return [_value(item) for item in value]
-    return None if field.has_presence and not message.HasField(field.name) else _value(value)
+@cache
+def _fields(kind: Any) -> list[tuple[str, bool, Callable[[Any], Any] | None]]:
+    """Worked out once for each kind, because a replay converts the same few many thousand times."""
+    return [(field.name, field.has_presence, _converter(field)) for field in kind.fields]
 
 
-def _value(value: Any) -> Any:
-    if isinstance(value, Timestamp):
-        return value.ToDatetime().isoformat(timespec="microseconds") + "Z"
-    return as_json(value) if isinstance(value, Message) else value
+def _converter(field: Any) -> Callable[[Any], Any] | None:
+    """None for a value that is JSON as it is."""
+    if field.message_type is None or field.message_type.GetOptions().map_entry:
+        return list if field.is_repeated else None
+    convert: Callable[[Any], Any] = _time if field.message_type is Timestamp.DESCRIPTOR else as_json
+    return (lambda items: [convert(item) for item in items]) if field.is_repeated else convert
+
+
+def _time(moment: Timestamp) -> str:
+    since = timedelta(0, moment.seconds, moment.nanos // 1000)
+    return f"{(_EPOCH + since).isoformat('T', 'microseconds')}Z"

@@ -1,6 +1,5 @@
 """Columns, and lists of labelled values."""
 
-import shutil
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -29,7 +28,7 @@ def table_text(
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*table, strict=True)][:-1]
     room = _WIDEST_CELL
     if columns or sys.stdout.isatty():
-        room = (columns or shutil.get_terminal_size().columns) - sum(widths) - len(_GAP) * len(widths)
+        room = (columns or _terminal_width()) - sum(widths) - len(_GAP) * len(widths)
     for heading in dispensable:
         if room < _NARROWEST_LAST:
             column = [text for text, _ in table[0]].index(heading)
@@ -58,6 +57,13 @@ def print_fields(fields: Iterable[tuple[str, Cell]]) -> None:
 
 def fit(text: str, width: int) -> str:
     return text if cell_len(text) <= width else cut(text, max(width - 1, 0)) + "…"
+
+
+def _terminal_width() -> int:
+    # It loads three compression libraries.
+    import shutil
+
+    return shutil.get_terminal_size().columns
 
 
 def _cell(cell: Cell) -> tuple[str, Style]:

@@ -4,11 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Literal, TextIO
 
 import click
 
 Writer = Callable[[str], None]
+Format = Literal["text", "json", "stream-json"]
 Style = Literal["plain", "bold", "dim", "red", "green", "yellow", "cyan"]
 
 _LINE_END = re.compile(r"\r(?=\n|\Z)")
@@ -30,11 +32,13 @@ def paint(text: str, style: Style = "plain") -> str:
     text = safe(text)
     if style == "plain" or not text:
         return text
-    return click.style(text, bold=style == "bold" or None, dim=style == "dim" or None, fg=_colour(style))
+    return _template(style).format(text)
 
 
-def _colour(style: Style) -> str | None:
-    return None if style in ("bold", "dim") else style
+@cache
+def _template(style: Style) -> str:
+    colour = None if style in ("bold", "dim") else style
+    return click.style("{}", bold=style == "bold" or None, dim=style == "dim" or None, fg=colour)
 
 
 def suited(stream: TextIO, painted: str) -> str:
@@ -46,6 +50,28 @@ def suited(stream: TextIO, painted: str) -> str:
 def write(stream: TextIO, painted: str) -> None:
     stream.write(suited(stream, painted))
     stream.flush()
+
+
+class Buffer:
+    """Gathers many small writes into one. Those to different streams keep their order."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stdout
+        self._parts: list[str] = []
+
+    def writer(self, stream: TextIO) -> Writer:
+        def add(painted: str) -> None:
+            if stream is not self._stream:
+                self.flush()
+                self._stream = stream
+            self._parts.append(painted)
+
+        return add
+
+    def flush(self) -> None:
+        if self._parts:
+            painted, self._parts = "".join(self._parts), []
+            write(self._stream, painted)
 
 
 def out(painted: str = "") -> None:

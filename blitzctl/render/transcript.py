@@ -18,6 +18,7 @@ _MARKS: dict[str, tuple[str, Style]] = {
     CallStatus.REFUSED: ("⊘", "yellow"),
     CallStatus.INTERRUPTED: ("■", "dim"),
 }
+_ALARMING = ("request_opened", "notice")
 _MAX_UNDONE = 1000
 _TODO_MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
 _COMPACTIONS = {
@@ -40,8 +41,7 @@ class JsonLines:
 
     def show(self, event: ev.Event) -> None:
         self.write(f"{json_line(event)}\n")
-        alarming = event.WhichOneof("body") in ("request_opened", "notice")
-        if self.alerts and (alarming or event.tool_finished.needs_person):
+        if self.alerts and (event.WhichOneof("body") in _ALARMING or event.tool_finished.needs_person):
             self.alerts.show(event)
 
 

@@ -1,6 +1,5 @@
 """Where Blitz keeps things. Clients and the daemon must agree on these."""
 
-import hashlib
 import os
 import stat
 from dataclasses import dataclass
@@ -95,4 +94,7 @@ def make_private(folder: Path) -> None:
 
 
 def _digest(path: Path) -> str:
+    # Few commands need it, and it is slow to load.
+    import hashlib
+
     return hashlib.sha256(bytes(path)).hexdigest()[:12]

@@ -5,6 +5,9 @@ import signal
 import click
 import pytest
 
+from blitz.errors import UnavailableError
+from blitz.v1.run_service_pb2 import GetRunRequest
+from blitzctl.client import Client
 from blitzctl.main import Commands
 from tests.support.blitz import finish
 from tests.support.model_server import call, error, hang, held, say
@@ -13,6 +16,8 @@ RUN_FIELDS = (
     "id session parent agent model state reason error prompt result turns input_tokens output_tokens "
     "cost_usd workspace worktree branch created_at ended_at"
 )
+HEAVY = {"pydantic", "litellm", "blitzd", "prompt_toolkit"}
+NOT_FOR_RUNS = {*HEAVY, "rich", "packaging", "difflib", "shutil", "blitz.v1.agent_service_pb2"}
 
 
 async def test_piped_stdout_is_the_final_answer_alone(blitz, model):
@@ -157,13 +162,12 @@ async def test_a_second_run_in_the_same_checkout_is_warned(blitz, model):
     assert "warning" not in reader.err
 
 
-async def test_agents_lists_the_live_runs_and_the_last_twenty_others(fresh, model):
-    model.script(hang())
-    model.respond(lambda _: say("Done."))
+async def test_agents_lists_the_live_runs_and_the_last_twenty_others(fresh):
+    fresh.write("slow.yaml", "- {text: Done., delay: 600}")
+    fresh.write("quick.yaml", "- Done.")
     await fresh.cli("daemon", "start")
-    live = await fresh.start()
-    await model.until_requests(1)
-    ended = [(await fresh.run()).id for _ in range(21)]
+    live = await fresh.start(model="script/slow.yaml")
+    ended = [(await fresh.run(model="script/quick.yaml")).id for _ in range(21)]
 
     listed = [run["id"] for run in (await fresh.cli("agents", "--json")).json]
     everything = [run["id"] for run in (await fresh.cli("agents", "--all", "--json")).json]
@@ -214,10 +218,10 @@ async def test_sessions_are_renamed_exported_and_deleted_only_when_asked(blitz, 
         (["--help"], {"grpc", "pydantic", "litellm"}),
         (["--version"], {"grpc", "pydantic", "litellm"}),
         (["daemon", "--help"], {"grpc", "pydantic", "litellm"}),
-        *(
-            (args, {"pydantic", "litellm", "blitzd", "prompt_toolkit"})
-            for args in (["go"], ["--bg", "go"], ["agents"], ["config", "show"], ["models"], ["doctor"])
-        ),
+        (["go on"], NOT_FOR_RUNS),
+        (["--bg", "go on"], {*NOT_FOR_RUNS, "blitzctl.following"}),
+        (["agents"], NOT_FOR_RUNS),
+        *((args, HEAVY) for args in (["config", "show"], ["models"], ["doctor"])),
     ],
 )
 async def test_heavy_modules_stay_unloaded(blitz, model, args, unloaded):
@@ -225,9 +229,18 @@ async def test_heavy_modules_stay_unloaded(blitz, model, args, unloaded):
 
     finished = await blitz.cli(*args, env={"PYTHONPROFILEIMPORTTIME": "1"})
 
-    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in finished.err.splitlines()}
+    loaded = {line.rpartition("|")[2].strip() for line in finished.err.splitlines()}
+    loaded |= {name.partition(".")[0] for name in loaded}
     assert (finished.code, "click" in loaded) == (0, True)
     assert loaded & unloaded == set()
+
+
+def test_a_service_that_is_first_used_after_closing_is_refused(blitz):
+    with Client(blitz.home) as client:
+        pass
+
+    with pytest.raises(UnavailableError, match="is closed"):
+        client.call(client.runs.GetRun, GetRunRequest(id="run-1"))
 
 
 def test_every_command_has_help_with_examples():

@@ -1,0 +1,77 @@
+"""The daemon's services on a channel. A command uses two or three, so each is loaded on first use."""
+
+import threading
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+
+if TYPE_CHECKING:
+    import grpc
+
+    from blitz.v1.agent_service_pb2_grpc import AgentServiceAsyncStub, AgentServiceStub
+    from blitz.v1.daemon_service_pb2_grpc import DaemonServiceAsyncStub, DaemonServiceStub
+    from blitz.v1.model_service_pb2_grpc import ModelServiceAsyncStub, ModelServiceStub
+    from blitz.v1.permission_service_pb2_grpc import PermissionServiceAsyncStub, PermissionServiceStub
+    from blitz.v1.request_service_pb2_grpc import RequestServiceAsyncStub, RequestServiceStub
+    from blitz.v1.run_service_pb2_grpc import RunServiceAsyncStub, RunServiceStub
+    from blitz.v1.session_service_pb2_grpc import SessionServiceAsyncStub, SessionServiceStub
+    from blitz.v1.settings_service_pb2_grpc import SettingsServiceAsyncStub, SettingsServiceStub
+    from blitz.v1.spend_service_pb2_grpc import SpendServiceAsyncStub, SpendServiceStub
+    from blitz.v1.undo_service_pb2_grpc import UndoServiceAsyncStub, UndoServiceStub
+    from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceAsyncStub, WorktreeServiceStub
+    from blitzctl.link import Link
+
+Channel = TypeVar("Channel")
+Stub = TypeVar("Stub")
+AsyncStub = TypeVar("AsyncStub")
+
+
+class _Service(Generic[Stub, AsyncStub]):
+    """Like `cached_property`, with a type that follows the kind of channel."""
+
+    def __init__(self, service: str) -> None:
+        self._service = service
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @overload
+    def __get__(self, client: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, client: "Services[grpc.Channel]", owner: type) -> Stub: ...
+    @overload
+    def __get__(self, client: "Services[grpc.aio.Channel]", owner: type) -> AsyncStub: ...
+    def __get__(self, client: "Services[Any] | None", owner: type) -> Any:
+        if client is None:
+            return self
+        return vars(client).setdefault(self._name, client._stub(self._service))
+
+
+class Services(Generic[Channel]):
+    agents: "_Service[AgentServiceStub, AgentServiceAsyncStub]" = _Service("Agent")
+    daemon: "_Service[DaemonServiceStub, DaemonServiceAsyncStub]" = _Service("Daemon")
+    models: "_Service[ModelServiceStub, ModelServiceAsyncStub]" = _Service("Model")
+    permissions: "_Service[PermissionServiceStub, PermissionServiceAsyncStub]" = _Service("Permission")
+    requests: "_Service[RequestServiceStub, RequestServiceAsyncStub]" = _Service("Request")
+    runs: "_Service[RunServiceStub, RunServiceAsyncStub]" = _Service("Run")
+    sessions: "_Service[SessionServiceStub, SessionServiceAsyncStub]" = _Service("Session")
+    settings: "_Service[SettingsServiceStub, SettingsServiceAsyncStub]" = _Service("Settings")
+    spend: "_Service[SpendServiceStub, SpendServiceAsyncStub]" = _Service("Spend")
+    undo: "_Service[UndoServiceStub, UndoServiceAsyncStub]" = _Service("Undo")
+    worktrees: "_Service[WorktreeServiceStub, WorktreeServiceAsyncStub]" = _Service("Worktree")
+
+    def __init__(self, channel: Channel, link: "Link") -> None:
+        self._channel = channel
+        self.link = link
+        # A stub registers its methods with the channel, and gRPC crashes if that has been closed.
+        self._open = threading.Lock()
+
+    def _stub(self, service: str) -> Any:
+        module = import_module(f"blitz.v1.{service.lower()}_service_pb2_grpc")
+        with self._open:
+            self.link.refuse_if_closed()
+            return getattr(module, f"{service}ServiceStub")(self._channel)
+
+    def _mark_closed(self) -> None:
+        """Call this before closing the channel."""
+        with self._open:
+            self.link.closed = True
