@@ -1,16 +1,23 @@
 """What the loop needs of a model, whatever its provider."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from typing import Protocol
+from typing import Literal, Protocol
 
 from blitz.v1.events_pb2 import Delta, ToolCall, ToolSpec
 
 
 @dataclass(frozen=True)
+class Image:
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class UserMessage:
     text: str
+    images: Sequence[Image] = ()
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class ToolMessage:
     call: str
     text: str
     failed: bool = False
+    images: Sequence[Image] = ()
 
 
 ChatMessage = UserMessage | AssistantMessage | ToolMessage

@@ -52,6 +52,11 @@ def first_set(names: Iterable[str], env: Mapping[str, str]) -> str | None:
     return next((name for name in names if env.get(name, "").strip()), None)
 
 
+def is_custom(name: str, settings: Settings) -> bool:
+    """Whether the settings alone describe it, so that the table isn't needed."""
+    return name in settings.providers and settings.providers[name].protocol not in (None, name)
+
+
 def find_endpoint(name: str, settings: Settings, env: Mapping[str, str], table: Table) -> Endpoint:
     chosen = settings.providers.get(name, Provider())
     usual = known(name, table)

@@ -3,17 +3,21 @@
 A message's form depends only on those before it, so each request extends the last and caches hit.
 """
 
+import base64
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from blitz.text import sendable
 from blitz.v1.events_pb2 import ToolCall, ToolSpec
-from blitzd.core.model import AssistantMessage, Prompt, ToolMessage, UserMessage
+from blitzd.core.model import AssistantMessage, ChatMessage, Image, Prompt, ToolMessage, UserMessage
 
 Json = dict[str, Any]
+
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 @dataclass(frozen=True)
@@ -24,24 +28,50 @@ class Manners:
     takes_reasoning: bool
     marks_cache: bool
     short_ids: bool
+    images_in_results: bool
+
+
+class History:
+    """Takes the messages of one conversation, in order."""
+
+    def __init__(self, manners: Manners) -> None:
+        self._manners = manners
+        self._ids = _CallIds(manners)
+        self._unanswered = 0
+        self._shown: list[Image] = []
+
+    def add(self, message: ChatMessage) -> list[Json]:
+        match message:
+            case UserMessage():
+                text = _filled(message.text, None if message.images else "(empty message)")
+                return [{"role": "user", "content": _with_images(text, message.images)}]
+            case AssistantMessage():
+                self._unanswered = len(message.calls)
+                return [_assistant(message, self._manners, self._ids)]
+            case ToolMessage():
+                return self._result(message)
+
+    def _result(self, message: ToolMessage) -> list[Json]:
+        text = _filled(message.text, "(failed with no output)" if message.failed else "(no output)")
+        result: Json = {"role": "tool", "tool_call_id": self._ids.of(message.call), "content": text}
+        if self._manners.images_in_results:
+            return [result | {"content": _with_images(text, message.images)}]
+        # Only a user's message may hold an image, and none may come between the results of one reply.
+        self._unanswered -= 1
+        self._shown += message.images
+        if self._unanswered or not self._shown:
+            return [result]
+        shown, self._shown = self._shown, []
+        return [result, {"role": "user", "content": _with_images("(images from the results above)", shown)}]
+
+
+def system_messages(prompt: Prompt) -> list[Json]:
+    return [{"role": "system", "content": sendable(prompt.system)}] if prompt.system.strip() else []
 
 
 def chat_messages(prompt: Prompt, manners: Manners) -> list[Json]:
-    messages: list[Json] = []
-    if prompt.system.strip():
-        messages.append({"role": "system", "content": sendable(prompt.system)})
-    ids = _CallIds(manners)
-    for message in prompt.messages:
-        match message:
-            case UserMessage():
-                messages.append({"role": "user", "content": _filled(message.text, "(empty message)")})
-            case AssistantMessage():
-                messages.append(_assistant(message, manners, ids))
-            case ToolMessage():
-                content = _filled(
-                    message.text, "(failed with no output)" if message.failed else "(no output)"
-                )
-                messages.append({"role": "tool", "tool_call_id": ids.of(message.call), "content": content})
+    history = History(manners)
+    messages = system_messages(prompt) + [sent for each in prompt.messages for sent in history.add(each)]
     return _with_cache_marks(messages) if manners.marks_cache else messages
 
 
@@ -105,6 +135,14 @@ def _filled(text: str, otherwise: str | None) -> str | None:
     return sendable(text) if text.strip() else otherwise
 
 
+def _with_images(text: str | None, images: Sequence[Image]) -> str | list[Json] | None:
+    if not images:
+        return text
+    urls = [f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}" for image in images]
+    words: list[Json] = [{"type": "text", "text": text}] if text else []
+    return words + [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+
+
 def _tool_name(written: str) -> str:
     """A name that the model made up may be one that its provider refuses."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", written)[:64] or "unnamed"
@@ -123,6 +161,12 @@ def _json_object(arguments: str) -> str:
     return arguments if clean == plain else clean
 
 
+def _marked(message: Json) -> Json:
+    if message["role"] == "user" and isinstance(parts := message["content"], list):
+        return message | {"content": [*parts[:-1], parts[-1] | CACHE_MARK]}
+    return message | CACHE_MARK
+
+
 def _with_cache_marks(messages: list[Json]) -> list[Json]:
     """Mark the start, the end, and the end of the last request.
 
@@ -130,5 +174,4 @@ def _with_cache_marks(messages: list[Json]) -> list[Json]:
     """
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     marked = {0, len(messages) - 1, *(index - 1 for index in replies[-1:])}
-    mark = {"cache_control": {"type": "ephemeral"}}
-    return [message | mark if index in marked else message for index, message in enumerate(messages)]
+    return [_marked(message) if index in marked else message for index, message in enumerate(messages)]

@@ -15,18 +15,23 @@ from blitzd.core.clock import Clock
 from blitzd.core.model import Model
 from blitzd.models.catalog import Catalog
 from blitzd.models.credentials import find_credential, sources_of
-from blitzd.models.endpoints import Endpoint, find_endpoint
-from blitzd.models.info import describe, listing_of
-from blitzd.models.litellm_route.arguments import Target
+from blitzd.models.direct_route.choice import direct_wire
+from blitzd.models.direct_route.connections import Connections
+from blitzd.models.direct_route.route import DirectRoute
+from blitzd.models.endpoints import Endpoint, find_endpoint, is_custom
+from blitzd.models.info import describe
 from blitzd.models.litellm_route.children import Children
 from blitzd.models.litellm_route.route import LitellmRoute
 from blitzd.models.providers import DEFAULT_MODELS
 from blitzd.models.remote import RemoteModel
+from blitzd.models.route import Route
 from blitzd.models.script import load_script
-from blitzd.models.table import load_table
+from blitzd.models.table import NO_TABLE, Traits, load_table
+from blitzd.models.target import Target
 from blitzd.settings.keys import KeyStore
 from blitzd.settings.schema import ModelSettings, Settings
 
+_MAKERS_NAMES = ("claude-", "gpt-", "o1", "o3", "o4")
 _NO_MODEL = (
     "no model is set up. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, run "
     "`blitz auth set PROVIDER`, or name a model, such as --model ollama/qwen3. `blitz demo` needs none."
@@ -38,6 +43,7 @@ class Models:
         self._clock = clock
         self._keys = keys
         self._children = Children()
+        self._connections = Connections()
         self._slots: WeakValueDictionary[tuple[object, ...], asyncio.Semaphore] = WeakValueDictionary()
 
     async def open(
@@ -60,7 +66,7 @@ class Models:
         if provider == "script":
             return await asyncio.to_thread(load_script, model, directory, settings)
 
-        table = await load_table()
+        table = NO_TABLE if is_custom(provider, settings) else await load_table()
         endpoint = find_endpoint(provider, settings, env, table)
         if endpoint.missing_url:
             raise UsageError(
@@ -81,9 +87,8 @@ class Models:
             account=fingerprint(f"{provider} {endpoint.base_url} {credential.secret}"),
             sources=sources_of(endpoint, credential, env),
         )
-        target = Target(info, endpoint, credential, listing_of(endpoint, model, table), chosen)
-        route = LitellmRoute(self._children, target)
-        route.warm()
+        target = Target(info, endpoint, credential, await _traits(endpoint, model, chosen), chosen)
+        route = self._route(target)
         return RemoteModel(info, endpoint, credential, route, self._slots_of(endpoint), self._clock)
 
     async def catalog(
@@ -94,6 +99,14 @@ class Models:
 
     async def close(self) -> None:
         await self._children.close()
+        await self._connections.close()
+
+    def _route(self, target: Target) -> Route:
+        if wire := direct_wire(target):
+            return DirectRoute(self._connections, target, wire)
+        route = LitellmRoute(self._children, target)
+        route.warm()
+        return route
 
     async def _catalog(self, settings: Settings, env: Mapping[str, str]) -> Catalog:
         return await asyncio.to_thread(Catalog, await load_table(), settings, env, await self._keys.all())
@@ -102,6 +115,15 @@ class Models:
         if (limit := endpoint.settings.max_concurrent_requests) is None:
             return nullcontext()
         return self._slots.setdefault((endpoint.provider, endpoint.base_url, limit), asyncio.Semaphore(limit))
+
+
+async def _traits(endpoint: Endpoint, model: str, chosen: ModelSettings) -> Traits | None:
+    """A gateway's model takes the settings that its maker's does. Only then is the table worth reading."""
+    tuned = chosen.model_dump(exclude_none=True, exclude={"context_window", "max_tokens"})
+    if endpoint.custom and not (tuned and model.startswith(_MAKERS_NAMES)):
+        return None
+    listing = (await load_table()).find(endpoint.dialect, model)
+    return listing.traits if listing else None
 
 
 def _overlaid(weaker: ModelSettings, stronger: Mapping[str, object]) -> ModelSettings:

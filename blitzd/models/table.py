@@ -24,8 +24,33 @@ _COSTS = (
 _TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 # The table files some models under a route of their provider.
 _ROUTES = {"bedrock_converse": "bedrock", "cohere_chat": "cohere", "ollama_chat": "ollama"}
+# Whether a model that reasons takes each, where the table doesn't say.
+_EFFORTS = {
+    "none": False,
+    "minimal": True,
+    "low": True,
+    "medium": True,
+    "high": True,
+    "xhigh": False,
+    "max": False,
+}
 
 _reading = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """Which settings a model takes."""
+
+    reasons: bool = False
+    efforts: frozenset[str] = frozenset()
+    default_effort: str | None = None
+    adaptive_thinking: bool = False
+    takes_budget: bool = True
+    takes_sampling: bool = True
+    least_thinking: str | None = None
+    """For a Claude that thinks unasked, the type of thinking that is nearest to none."""
+    responses_only: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +59,7 @@ class Listing:
     max_output: int | None = None
     price: Price | None = None
     uses_tools: bool = False
-    adaptive_thinking: bool = False
+    traits: Traits = Traits()
 
 
 @dataclass(frozen=True)
@@ -52,12 +77,15 @@ class Table:
         return self.models.get(f"{_ROUTES.get(provider, provider)}/{model}")
 
 
+NO_TABLE = Table({}, frozenset(), {}, {})
+
+
 async def load_table() -> Table:
     def once() -> Table:
         with _reading:
             return _read()
 
-    return await asyncio.to_thread(once)
+    return _read() if _read.cache_info().currsize else await asyncio.to_thread(once)
 
 
 @cache
@@ -92,8 +120,35 @@ def _pruned(entry: Json) -> Json | tuple[str, Listing] | None:
         max_output=int(entry.get("max_output_tokens") or 0) or None,
         price=_price(_tiers(entry)),
         uses_tools=bool(entry.get("supports_function_calling")),
-        adaptive_thinking=bool(entry.get("supports_adaptive_thinking")),
+        traits=_shared(_traits(entry)),
     )
+
+
+def _traits(entry: Json) -> Traits:
+    adaptive = bool(entry.get("supports_adaptive_thinking"))
+    if entry.get("thinking_always_on"):
+        least = "between_tools" if entry.get("supports_between_tools_thinking") else None
+    else:
+        least = "disabled" if entry.get("thinking_on_by_default") else None
+    efforts = (
+        name for name, usual in _EFFORTS.items() if entry.get(f"supports_{name}_reasoning_effort", usual)
+    )
+    return Traits(
+        reasons=bool(entry.get("supports_reasoning")),
+        efforts=frozenset(efforts),
+        default_effort=entry.get("default_reasoning_effort"),
+        adaptive_thinking=adaptive,
+        takes_budget=not adaptive or bool(entry.get("supports_legacy_thinking")),
+        takes_sampling=entry.get("supports_sampling_params") is not False,
+        least_thinking=least,
+        responses_only=entry["mode"] == "responses" or entry.get("supported_endpoints") == ["/v1/responses"],
+    )
+
+
+@cache
+def _shared(traits: Traits) -> Traits:
+    """Thousands of models have a few dozen kinds between them."""
+    return traits
 
 
 def _chat_models(entries: Json) -> Iterator[tuple[str, Listing]]:

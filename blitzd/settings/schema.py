@@ -131,6 +131,7 @@ class Provider(Table):
     protocol: Annotated[Wire | None, AnyCase] = None
     base_url: Annotated[str, AfterValidator(_url)] | None = None
     api_key_env: str | None = None
+    route: Annotated[Literal["auto", "litellm"], AnyCase] = "auto"
     max_concurrent_requests: Count | None = None
     first_token_timeout: Duration = 600
     stall_timeout: Duration = 180

@@ -70,6 +70,7 @@ async def test_a_cut_call_counts_against_a_cap_at_its_worst(blitz, model):
 
 
 async def test_the_death_of_the_model_process_costs_one_retry(blitz, model):
+    blitz.configure(provider='route = "litellm"')
     model.script(hang("Half"), say("Whole."))
     run = await blitz.start()
     await blitz.until_event(run.id, "delta")

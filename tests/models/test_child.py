@@ -14,6 +14,8 @@ from tests.support.prompts import ask, failure, settings
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
+FORCED = settings(providers={"openai": {"route": "litellm"}, "anthropic": {"route": "litellm"}})
+
 
 def workers():
     children = psutil.Process().children()
@@ -28,7 +30,7 @@ async def test_callers_share_a_child_that_is_replaced_when_it_dies(keys, server,
         ("anthropic/m", {"ANTHROPIC_API_KEY": "second-key", "ANTHROPIC_BASE_URL": server.url, "HOME": "/b"}),
     ]
     try:
-        first, second = [await models.open(name, settings(), env, Path("/")) for name, env in callers]
+        first, second = [await models.open(name, FORCED, env, Path("/")) for name, env in callers]
         server.script(hang(), say("again"))
         doomed = asyncio.create_task(failure(first))
         await server.until_requests(1)
@@ -76,7 +78,8 @@ from tests.support.prompts import ask, settings
 
 async def main(home, url):
     models = Models(KeyStore(Home(home)), Clock())
-    model = await models.open("openai/m", settings(), {"OPENAI_BASE_URL": url}, home)
+    forced = settings(providers={"openai": {"route": "litellm"}})
+    model = await models.open("openai/m", forced, {"OPENAI_BASE_URL": url}, home)
     await ask(model)
     print("litellm" in sys.modules, flush=True)
     await ask(model)

@@ -15,7 +15,7 @@ async def test_a_reply_streams_and_reports_its_usage(local, server):
 
     reply = await (await local()).complete(prompt(), deltas.append)
 
-    assert [delta.text for delta in deltas if delta.text] == ["one ", "two ", "three"]
+    assert "".join(delta.text for delta in deltas) == "one two three"
     assert "".join(delta.reasoning for delta in deltas) == "hmm"
     assert (reply.text, reply.reasoning, reply.finish) == ("one two three", "hmm", Finish.STOP)
     assert reply.usage == Usage(input_tokens=100, output_tokens=7, cached_tokens=60)

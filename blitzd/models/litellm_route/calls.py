@@ -10,8 +10,8 @@ from blitzd.core.model import Usage
 from blitzd.models.endpoints import OLLAMA
 from blitzd.models.litellm_route.diagnosis import diagnose
 from blitzd.models.litellm_route.frames import Json
-from blitzd.models.litellm_route.signed import SignedReasoning
 from blitzd.models.route import CallPiece, Piece
+from blitzd.models.signed import SignedReasoning
 
 
 async def prepare() -> None:
@@ -45,7 +45,7 @@ async def stream(arguments: Json) -> AsyncGenerator[Piece]:
             for choice in chunk.choices[:1]:
                 finish = choice.finish_reason or finish
                 piece = _piece(choice.delta)
-                if signed.add(choice.delta) or piece != Piece():
+                if signed.add(dict(choice.delta).get) or piece != Piece():
                     yield piece
         yield Piece(state=signed.fields, finish=finish if _finished(response) else None, usage=_usage(usage))
     except Exception as error:

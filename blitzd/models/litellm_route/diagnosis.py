@@ -3,7 +3,6 @@
 litellm reports a refused connection, and a bug of its own, as status 500, so the causes decide.
 """
 
-import json
 import os
 import re
 import socket
@@ -15,6 +14,7 @@ import httpx
 import litellm.exceptions
 import openai
 
+from blitzd.models.error_bodies import error_sentence, says_too_long
 from blitzd.models.route import RouteError, Trouble
 
 _NOT_CONNECTED = (
@@ -49,7 +49,8 @@ def diagnose(error: Exception, *, started: bool) -> RouteError:
     for cause in causes:
         if isinstance(cause, httpx.HTTPStatusError | openai.APIStatusError):
             answer = cause.response
-            detail = _message(answer.text) if answer.is_stream_consumed else _words(error)
+            detail = error_sentence(answer.text) if answer.is_stream_consumed else _words(error)
+            too_long |= answer.status_code != 429 and says_too_long(detail)
             trouble = Trouble.TOO_LONG if too_long else Trouble.STATUS
             return RouteError(trouble, detail, answer.status_code, answer.headers.get("retry-after"))
     if too_long:
@@ -72,25 +73,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _message(body: str) -> str:
-    """The sentence in an error's JSON body, in any of the shapes that providers use."""
-    try:
-        found = json.loads(body)
-    except ValueError:
-        return re.sub(r"<[^<>]*>", " ", body)  # A gateway's error page.
-    code = None
-    while isinstance(found, dict | list) and found:
-        if isinstance(found, list):
-            found = found[0]
-        else:
-            code = found.get("code") or code
-            found = found.get("error") or found.get("message") or found.get("detail")
-    if not isinstance(found, str):
-        return body
-    return f"{found.rstrip('.')} ({code})" if isinstance(code, str) else found
-
-
 def _words(error: BaseException) -> str:
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)
-    return _message(_CLASS_NAMES.sub("", str(error).partition("\nTraceback")[0]))
+    return error_sentence(_CLASS_NAMES.sub("", str(error).partition("\nTraceback")[0]))

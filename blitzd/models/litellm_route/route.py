@@ -4,10 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from blitzd.core.model import Prompt, Usage
-from blitzd.models.litellm_route.arguments import Target, call_arguments
+from blitzd.models.litellm_route.arguments import call_arguments
 from blitzd.models.litellm_route.children import Children
 from blitzd.models.litellm_route.frames import Json
 from blitzd.models.route import CallPiece, Piece, RouteError, Trouble
+from blitzd.models.target import Target
 
 
 class LitellmRoute:

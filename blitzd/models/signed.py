@@ -1,8 +1,9 @@
-"""The signed and encrypted reasoning that a model wants back, gathered from litellm's deltas."""
+"""The signed and encrypted reasoning that a model wants back, gathered from the deltas of its reply."""
 
+from collections.abc import Callable
 from typing import Any
 
-from blitzd.models.litellm_route.frames import Json
+from blitzd.models.history import Json
 
 
 class SignedReasoning:
@@ -14,7 +15,7 @@ class SignedReasoning:
 
     @property
     def fields(self) -> dict[str, list[Json]]:
-        """As litellm takes it in an assistant message."""
+        """As litellm takes it in an assistant message. Both routes store it so."""
         fields = {
             "thinking_blocks": self._anthropic,
             "reasoning_items": self._openai,
@@ -22,19 +23,19 @@ class SignedReasoning:
         }
         return {name: blocks for name, blocks in fields.items() if blocks}
 
-    def add(self, delta: Any) -> bool:
-        """Says whether the delta held any."""
-        thinking = getattr(delta, "thinking_blocks", None) or []
-        items = getattr(delta, "reasoning_items", None) or []
-        details = getattr(delta, "reasoning_details", None) or []
+    def add(self, field: Callable[[str], Any]) -> bool:
+        """Says whether the delta with these fields held any."""
+        thinking = field("thinking_blocks") or []
+        items = field("reasoning_items") or []
+        details = field("reasoning_details") or []
         for part in thinking:
-            self._add_thinking(part)
+            self.add_thinking(part)
         self._openai += items
         for part in details:
             self._add_detail(part)
         return bool(thinking or items or details)
 
-    def _add_thinking(self, part: Json) -> None:
+    def add_thinking(self, part: Json) -> None:
         self._thinking.append(part.get("thinking") or "")
         if part.get("type") == "redacted_thinking":
             block = {"type": "redacted_thinking", "data": part["data"]}

@@ -1,0 +1,1 @@
+"""The route that speaks OpenAI chat completions and Anthropic Messages itself, in the daemon."""

@@ -1,0 +1,180 @@
+"""Anthropic Messages."""
+
+import json
+
+from blitzd.core.model import Prompt, Usage
+from blitzd.models.direct_route.wire import Reader, Wire, Writer, encoded, members
+from blitzd.models.history import CACHE_MARK, Json, system_messages
+from blitzd.models.route import CallPiece
+from blitzd.models.target import Target
+from blitzd.models.tuning import NO_EFFORT, Tuning, tuning
+
+_MARKED_END = b"," + members(CACHE_MARK) + b"}"
+# A history that holds calls is refused unless some tool is defined.
+_NO_TOOLS = {
+    "tools": [{"name": "none", "input_schema": {"type": "object", "properties": {}}}],
+    "tool_choice": {"type": "none"},
+}
+_FINISHES = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "content_filter"}
+
+
+def messages_wire(target: Target, base_url: str) -> Wire:
+    headers = {"anthropic-version": "2023-06-01"}
+    key = target.credential.secret
+    token = target.endpoint.environment["ANTHROPIC_AUTH_TOKEN"].strip() if target.endpoint.signs_in else None
+    if (secret := key or token or "").startswith("sk-ant-oat"):
+        headers |= {"Authorization": f"Bearer {secret}", "anthropic-beta": "oauth-2025-04-20"}
+    elif secret:
+        headers |= {"x-api-key": secret} if key else {"Authorization": f"Bearer {secret}"}
+    url = base_url.removesuffix("/v1/messages") + "/v1/messages"
+    return Wire(url, headers, _MessagesWriter, _MessagesReader)
+
+
+class _MessagesWriter(Writer):
+    """A part is a message's blocks, after what opens a turn if it opens one. So it ends where a mark goes."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._parts: list[bytes] = []
+        self._role = ""
+        self._last_request_end = -1
+        self._has_calls = False
+
+    def _begin(self, prompt: Prompt) -> None:
+        tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": json.loads(tool.parameters)}
+            for tool in prompt.tools
+        ]
+        system = [_blocks(message["content"])[0] | CACHE_MARK for message in system_messages(prompt)]
+        self._fixed = members(
+            {"model": self._target.model, "stream": True, "system": system or None, "tools": tools or None}
+        )
+
+    def _add(self, message: Json) -> None:
+        role = "assistant" if message["role"] == "assistant" else "user"
+        if role == "assistant":
+            self._last_request_end = len(self._parts) - 1
+            self._has_calls |= "tool_calls" in message
+        opening = f'{"]}," if self._role else ""}{{"role":"{role}","content":[' if role != self._role else ","
+        self._parts.append(opening.encode() + encoded(_content(message))[1:-1])
+        self._role = role
+
+    def _body(self, prompt: Prompt) -> list[bytes]:
+        tuned = tuning(self._target, prompt.max_tokens)
+        settings = {"max_tokens": prompt.max_tokens, "temperature": tuned.temperature, "top_p": tuned.top_p}
+        fields = (
+            settings | self._thinking(tuned) | (_NO_TOOLS if self._has_calls and not prompt.tools else {})
+        )
+        parts = self._parts.copy()
+        for index in {self._last_request_end, len(parts) - 1} - {-1}:
+            parts[index] = parts[index][:-1] + _MARKED_END
+        return [
+            b"{",
+            self._fixed,
+            b",",
+            members(fields),
+            b',"messages":[',
+            *parts,
+            b"]}]}" if parts else b"]}",
+        ]
+
+    def _thinking(self, tuned: Tuning) -> Json:
+        if tuned.budget:
+            return {"thinking": {"type": "enabled", "budget_tokens": tuned.budget}}
+        if tuned.effort == NO_EFFORT:
+            least = self._target.traits and self._target.traits.least_thinking
+            return {"thinking": {"type": least}} if least else {}
+        if tuned.effort:
+            adaptive = {"type": "adaptive", "display": "summarized"}
+            return {"thinking": adaptive, "output_config": {"effort": tuned.effort}}
+        return {}
+
+
+def _content(message: Json) -> list[Json]:
+    content = message["content"]
+    if message["role"] == "tool":
+        result = content if isinstance(content, str) else _blocks(content)
+        return [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": result}]
+    calls = [
+        {
+            "type": "tool_use",
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "input": json.loads(call["function"]["arguments"]),
+        }
+        for call in message.get("tool_calls", ())
+    ]
+    return [*message.get("thinking_blocks", ()), *_blocks(content), *calls]
+
+
+def _blocks(content: str | list[Json] | None) -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return [part if part["type"] == "text" else _image(part["image_url"]["url"]) for part in content or ()]
+
+
+def _image(url: str) -> Json:
+    media_type, _, data = url.removeprefix("data:").partition(";base64,")
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+class _MessagesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts: dict[str, int] = {}
+        self._open_calls: set[int] = set()
+
+    def take(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._take_delta(event.get("index", 0), event["delta"])
+            case "content_block_start":
+                self._take_block(event.get("index", 0), event["content_block"])
+            case "message_start":
+                self._count(event["message"])
+            case "message_delta":
+                self._end(event["delta"], event)
+            case "message_stop":
+                self.done = True
+            case "message":
+                for index, block in enumerate(event["content"]):
+                    self._take_block(index, block)
+                self._end(event, event)
+            case kind if kind == "error" or event.get("error"):
+                raise self._failure(event)
+
+    def _take_block(self, index: int, block: Json) -> None:
+        if block["type"] == "tool_use":
+            self._open_calls.add(index)
+            arguments = json.dumps(block["input"]) if block.get("input") else ""
+            self._calls.append(CallPiece(index, str(block.get("id") or ""), str(block["name"]), arguments))
+            return
+        # A tool that the server runs itself streams its input too.
+        self._open_calls.discard(index)
+        self._take_delta(index, block)
+
+    def _take_delta(self, index: int, delta: Json) -> None:
+        match delta.get("type"):
+            case "text_delta" | "text" if text := delta.get("text"):
+                self._text.append(text)
+            case "input_json_delta" if index in self._open_calls:
+                self._calls.append(CallPiece(index, "", "", str(delta.get("partial_json") or "")))
+            case "thinking_delta" | "signature_delta" | "thinking" | "redacted_thinking":
+                if thinking := delta.get("thinking"):
+                    self._reasoning.append(thinking)
+                self._signed.add_thinking(delta)
+                # A block whose thinking is not shown opens, and is then silent for as long as it thinks.
+                self._progressed |= bool(delta.get("signature") or delta.get("data"))
+
+    def _end(self, ending: Json, counted: Json) -> None:
+        self._count(counted)
+        if reason := ending.get("stop_reason"):
+            self._finish, self._progressed = _FINISHES.get(reason, "stop"), True
+
+    def _count(self, holder: Json) -> None:
+        """Counts are totals so far, and a later event may leave some out."""
+        counts = self._counts
+        counts |= {name: n for name, n in (holder.get("usage") or {}).items() if isinstance(n, int) and n}
+        read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
+        fresh = counts.get("input_tokens", 0)
+        self._usage = Usage(fresh + read + written, counts.get("output_tokens", 0), read, written)

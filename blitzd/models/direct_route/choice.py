@@ -1,0 +1,34 @@
+"""Which models the direct route reaches, and where."""
+
+import re
+
+from blitzd.models.direct_route.anthropic_messages import messages_wire
+from blitzd.models.direct_route.openai_chat import chat_wire
+from blitzd.models.direct_route.wire import Wire
+from blitzd.models.target import Target
+
+_ADDRESSES = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com/v1",
+}
+_GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
+# From this version on, OpenAI takes tools together with reasoning only in its Responses API.
+_FIRST_FOR_RESPONSES = (5, 4)
+
+
+def direct_wire(target: Target) -> Wire | None:
+    """None leaves the model to litellm."""
+    endpoint = target.endpoint
+    if endpoint.settings.route == "litellm" or endpoint.dialect not in _ADDRESSES:
+        return None
+    base_url = endpoint.base_url or _ADDRESSES[endpoint.dialect]
+    if endpoint.dialect == "anthropic":
+        return messages_wire(target, base_url)
+    return chat_wire(target, base_url) if endpoint.custom or not _needs_responses(target) else None
+
+
+def _needs_responses(target: Target) -> bool:
+    if target.model.startswith("responses/") or (target.traits and target.traits.responses_only):
+        return True
+    version = _GPT_VERSION.search(target.model)
+    return version is not None and (int(version[1]), int(version[2] or 0)) >= _FIRST_FOR_RESPONSES

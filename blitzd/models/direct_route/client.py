@@ -1,0 +1,153 @@
+"""HTTP for all direct calls. This is the only module that loads aiohttp."""
+
+import asyncio
+import io
+import os
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
+
+import aiohttp
+from yarl import URL
+
+from blitz import __version__
+from blitzd.models.direct_route.network import Trust, proxy_for, tls_context, trust_of
+from blitzd.models.direct_route.wire import Wire
+from blitzd.models.error_bodies import error_sentence, says_too_long
+from blitzd.models.route import RouteError, Trouble
+
+_KEEP_SECONDS = 30
+_CONNECT_SECONDS = 30
+_LAST_BYTES_SECONDS = 0.25
+_MOST_ERROR_BYTES = 2**16
+_HEADERS = {"Content-Type": "application/json", "User-Agent": f"blitz/{__version__}"}
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.ConnectionTimeoutError)
+
+
+class Client:
+    def __init__(self) -> None:
+        self._kept = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_SECONDS))
+        self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._contexts: dict[Trust, ssl.SSLContext] = {}
+        self._loading = asyncio.Lock()
+
+    async def close(self) -> None:
+        await self._kept.close()
+        await self._fresh.close()
+
+    @asynccontextmanager
+    async def post(
+        self, wire: Wire, body: bytes, environment: Mapping[str, str]
+    ) -> AsyncIterator[Callable[[], Awaitable[bytes]]]:
+        """Gives what reads all of the answer that has arrived, and nothing at its end. Raises RouteError."""
+        try:
+            async with await self._send(wire, body, environment) as response:
+                if response.status >= 300:
+                    raise await _refusal(response)
+                yield response.content.readany
+                await _drain(response)
+        except aiohttp.ClientConnectorCertificateError as error:
+            # The user may now mend the bundle, which must then be read again.
+            self._contexts.pop(trust_of(environment), None)
+            detail = f"{_words(error.certificate_error)}. To trust its CA, name a bundle in SSL_CERT_FILE"
+            raise RouteError(Trouble.UNSENDABLE, detail) from None
+        except _NOT_CONNECTED as error:
+            raise RouteError(Trouble.UNREACHABLE, _words(error)) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise RouteError(Trouble.BROKEN, _words(error)) from None
+
+    async def _send(self, wire: Wire, body: bytes, environment: Mapping[str, str]) -> aiohttp.ClientResponse:
+        proxy = proxy_for(wire.url, environment)
+        secure = any(url.lower().startswith("https:") for url in (wire.url, proxy or ""))
+        context = await self._context(trust_of(environment)) if secure else None
+        attempt = SimpleNamespace(reused=False)
+
+        async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+            url = URL(wire.url)
+            return await session.post(
+                url,
+                # It is sent in parts, between which the loop is free.
+                data=io.BytesIO(body),
+                # A password in the URL takes this header.
+                headers={n: v for n, v in wire.headers.items() if not (url.user and n == "Authorization")},
+                proxy=proxy,
+                ssl=context or True,
+                allow_redirects=False,
+                trace_request_ctx=attempt,
+            )
+
+        try:
+            return await send(self._kept)
+        except aiohttp.ClientConnectionError:
+            # A server may close an idle connection just as it is used, and then the others are as old.
+            if not attempt.reused:
+                raise
+            return await send(self._fresh)
+        except ValueError as error:
+            detail = "its URL, its proxy's URL or a variable that becomes a header is malformed"
+            raise RouteError(Trouble.UNSENDABLE, detail) from error
+
+    async def _context(self, trust: Trust) -> ssl.SSLContext:
+        async with self._loading:
+            if trust not in self._contexts:
+                self._contexts[trust] = await asyncio.to_thread(tls_context, trust)
+            return self._contexts[trust]
+
+
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    async def note_reuse(_: object, context: SimpleNamespace, __: object) -> None:
+        context.trace_request_ctx.reused = True
+
+    trace = aiohttp.TraceConfig()
+    trace.on_connection_reuseconn.append(note_reuse)
+    return aiohttp.ClientSession(
+        connector=connector,
+        headers=_HEADERS,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+        trace_configs=[trace],
+        # Gateways send long cookies and policies.
+        max_field_size=2**16,
+    )
+
+
+async def _drain(response: aiohttp.ClientResponse) -> None:
+    """The end of the body follows the last event, and only then can the connection be used again."""
+    if not response.content.is_eof():
+        with suppress(aiohttp.ClientError, OSError):
+            async with asyncio.timeout(_LAST_BYTES_SECONDS):
+                await response.content.wait_eof()
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> RouteError:
+    status, headers = response.status, response.headers
+    if status < 400:
+        place = headers.get("Location", "").partition("?")[0]
+        return RouteError(Trouble.STATUS, f"it redirects to {place}. If you trust that, set base_url", status)
+    data = b""
+    with suppress(aiohttp.ClientError, OSError):
+        while len(data) < _MOST_ERROR_BYTES and (more := await response.content.read(_MOST_ERROR_BYTES)):
+            data += more
+    body = data.decode(errors="replace")
+    # A limit on tokens a minute is worded much like one on a request.
+    trouble = Trouble.TOO_LONG if status != 429 and says_too_long(body) else Trouble.STATUS
+    milliseconds = headers.get("Retry-After-Ms", "")
+    wait = f"{int(milliseconds[:12]) / 1000:.3f}" if milliseconds.isdecimal() else headers.get("Retry-After")
+    return RouteError(trouble, error_sentence(body), status, wait)
+
+
+def _words(error: BaseException) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered HTTP {error.status}"
+    if isinstance(error, aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError):
+        return "the connection was closed"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "the answer is not valid HTTP"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        error = error.os_error
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted: {error.verify_message.rstrip('.')}"
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    return getattr(error, "strerror", None) or str(error)

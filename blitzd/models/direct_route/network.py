@@ -1,0 +1,66 @@
+"""The proxy and the certificates that a caller's variables ask for. The daemon's own play no part."""
+
+import ssl
+from collections.abc import Mapping
+from pathlib import Path
+from urllib import request
+from urllib.parse import urlsplit
+
+import certifi
+
+from blitzd.models.route import RouteError, Trouble
+
+Trust = tuple[str, str]
+"""A CA bundle, or nothing to check nothing; and a client's certificate, if any."""
+
+
+def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
+    def variable(name: str) -> str:
+        return (environment.get(name) or environment.get(name.upper(), "")).strip()
+
+    parts = urlsplit(url)
+    proxy = variable(f"{parts.scheme}_proxy") or variable("all_proxy")
+    if not proxy:
+        return None
+    exempt = {"no": variable("no_proxy")}
+    hosts = (parts.hostname, parts.netloc.rpartition("@")[2])
+    if any(request.proxy_bypass_environment(host, exempt) for host in hosts):  # type: ignore[attr-defined]
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if not proxy.lower().startswith(("http://", "https://")):
+        kind = proxy.partition("://")[0]
+        raise RouteError(
+            Trouble.UNSENDABLE, f"a {kind} proxy is not supported. Name an HTTP one in HTTPS_PROXY"
+        )
+    return proxy
+
+
+def trust_of(environment: Mapping[str, str]) -> Trust:
+    """litellm's variables, so that both routes trust the same servers."""
+    verify = environment.get("SSL_VERIFY", "").strip()
+    bundle = verify if verify.startswith("/") else environment.get("SSL_CERT_FILE") or certifi.where()
+    return "" if verify.lower() == "false" else bundle, environment.get("SSL_CERTIFICATE", "")
+
+
+def tls_context(trust: Trust) -> ssl.SSLContext:
+    """Takes tens of milliseconds."""
+    bundle, certificate = trust
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_alpn_protocols(["http/1.1"])
+    path = bundle
+    try:
+        if not bundle:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        elif Path(bundle).is_dir():
+            context.load_verify_locations(capath=bundle)
+        else:
+            context.load_verify_locations(bundle)
+        if path := certificate:
+            # With no password given, OpenSSL would ask for one at the daemon's terminal.
+            context.load_cert_chain(certificate, password="")
+    except OSError as error:
+        detail = (
+            f"the certificates in {path} can't be read ({error.strerror}). Name a PEM file by its full path"
+        )
+        raise RouteError(Trouble.UNSENDABLE, detail) from None
+    return context

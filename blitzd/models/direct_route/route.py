@@ -1,0 +1,89 @@
+"""One model's calls, made by the daemon itself."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager
+from typing import TYPE_CHECKING
+
+from blitzd.core.model import AssistantMessage, ChatMessage, Prompt
+from blitzd.models.direct_route.connections import Connections
+from blitzd.models.direct_route.events import Events
+from blitzd.models.direct_route.wire import Reader, Wire, Writer
+from blitzd.models.route import Piece, RouteError, Trouble
+from blitzd.models.target import Target
+
+if TYPE_CHECKING:
+    from blitzd.models.direct_route.client import Client
+
+# More than this takes milliseconds to encode.
+_MOST_ON_THE_LOOP = 2**17
+_MESSAGE_OVERHEAD = 1000
+
+
+class DirectRoute:
+    def __init__(self, connections: Connections, target: Target, wire: Wire) -> None:
+        self._connections = connections
+        self._target = target
+        self._wire = wire
+        self._writer: Writer | None = None
+
+    @asynccontextmanager
+    async def stream(self, prompt: Prompt) -> AsyncIterator[AsyncIterator[Piece]]:
+        client = await self._connections.client()
+        async with aclosing(self._pieces(client, await self._body(prompt))) as pieces:
+            yield pieces
+
+    async def _body(self, prompt: Prompt) -> bytes:
+        # A review or a summary is one message, and must not cost the conversation its writer.
+        lasting = len(prompt.messages) > 1
+        writer, unwritten = None, None
+        if lasting and self._writer:
+            # Taken, so that no other call finds it half written.
+            writer, self._writer = self._writer, None
+            unwritten = writer.unwritten(prompt)
+        if writer is None or unwritten is None:
+            writer, unwritten = self._wire.writer(self._target), prompt.messages
+        heavy = sum(map(_weight, unwritten)) > _MOST_ON_THE_LOOP
+        body = await asyncio.to_thread(writer.write, prompt) if heavy else writer.write(prompt)
+        if lasting:
+            self._writer = writer
+        return body
+
+    async def _pieces(self, client: "Client", body: bytes) -> AsyncGenerator[Piece]:
+        events, reader = Events(), self._wire.reader()
+        async with client.post(self._wire, body, self._target.endpoint.environment) as read:
+            while True:
+                data = await read()
+                for piece in _read(data, events, reader):
+                    yield piece
+                if not data or events.done or reader.done:
+                    break
+        yield reader.last_piece()
+
+
+def _read(data: bytes, events: Events, reader: Reader) -> Iterator[Piece]:
+    """One piece at most. What came before an error is handed on first."""
+    failure = None
+    try:
+        try:
+            for event in events.feed(data):
+                reader.take(event)
+        except RouteError as error:
+            failure = error
+        piece = reader.piece()
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        raise RouteError(
+            Trouble.BROKEN, "an event does not have the shape that its protocol gives"
+        ) from error
+    if piece:
+        yield piece
+    if failure:
+        raise failure
+
+
+def _weight(message: ChatMessage) -> int:
+    if isinstance(message, AssistantMessage):
+        more = len(message.reasoning) + sum(len(call.arguments) for call in message.calls)
+    else:
+        more = sum(len(image.data) for image in message.images)
+    return _MESSAGE_OVERHEAD + len(message.text) + more

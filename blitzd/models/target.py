@@ -1,0 +1,43 @@
+"""A model as one caller reaches it, which is all that a route is told."""
+
+from dataclasses import dataclass
+
+from blitzd.core.model import ModelInfo
+from blitzd.models.credentials import Credential
+from blitzd.models.endpoints import OLLAMA, Endpoint
+from blitzd.models.history import Manners
+from blitzd.models.table import Traits
+from blitzd.settings.schema import ModelSettings
+
+# These send reasoning, but refuse a message that brings it back.
+_NO_REASONING_BACK = ("groq", "cerebras")
+
+
+@dataclass(frozen=True)
+class Target:
+    info: ModelInfo
+    endpoint: Endpoint
+    credential: Credential
+    traits: Traits | None
+    """None for a model that the table doesn't list."""
+    settings: ModelSettings
+
+    @property
+    def model(self) -> str:
+        return self.info.name.partition("/")[2]
+
+    @property
+    def speaks_anthropic(self) -> bool:
+        dialect = self.endpoint.dialect
+        return dialect == "anthropic" or (dialect not in ("openai", OLLAMA) and "claude" in self.model)
+
+    @property
+    def manners(self) -> Manners:
+        dialect = self.endpoint.dialect
+        return Manners(
+            model=self.info.name,
+            takes_reasoning=not self.speaks_anthropic and dialect not in _NO_REASONING_BACK,
+            marks_cache=self.speaks_anthropic,
+            short_ids=dialect == "mistral",
+            images_in_results=self.speaks_anthropic and dialect != "openrouter",
+        )
