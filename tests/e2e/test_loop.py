@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import os
 
@@ -24,17 +25,36 @@ async def test_a_run_records_its_turns_tokens_and_cost(blitz, model, protocol):
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
 
 
-async def test_each_request_extends_the_last_byte_for_byte(blitz, model):
-    model.script(call("list_files"), say("One."), say("Two."))
+def in_cache_order(request):
+    """Its parts as they were spelled, less the marks that say where to cache, which move."""
+    body = json.loads(
+        json.dumps(request.body),
+        object_hook=lambda part: {key: value for key, value in part.items() if key != "cache_control"},
+    )
+    return [json.dumps(part) for part in (body["tools"], body.get("system"), *body["messages"])]
 
-    run = await blitz.run()
-    await blitz.run("again", session=run.session)
 
-    first, second, third = (request.body for request in model.requests)
-    assert first["tools"] == second["tools"] == third["tools"]
-    assert second["messages"][: len(first["messages"])] == first["messages"]
-    assert third["messages"][: len(second["messages"])] == second["messages"]
-    assert len(json.dumps(first)) < 24_000
+async def test_the_first_request_is_small_and_each_later_one_extends_the_last(blitz, model, protocol):
+    model.script(
+        calls(call("list_files"), call("glob", pattern="*")),
+        call("create_file", path="a", content="é"),
+        call("ask_user_question", question="Well?"),
+        say("One."),
+        call("read_file", path="a"),
+        say("Two."),
+    )
+
+    run = await blitz.start()
+    request = await blitz.request(run.id)
+    await blitz.send(run.id, "steer")
+    await blitz.answer(request.id, "answered", text="Yes.")
+    await blitz.end(run.id)
+    await blitz.run("again", session=run.session, mode="plan")
+
+    assert int(model.requests[0].headers["Content-Length"]) < 24_000
+    assert len(model.requests) == 6
+    for earlier, later in itertools.pairwise(map(in_cache_order, model.requests)):
+        assert later[: len(earlier)] == earlier
 
 
 async def test_reads_run_together_and_writes_in_order(blitz, model):
