@@ -1,12 +1,11 @@
-"""The SQLite file: one writer that commits in groups, and one reader."""
+"""The SQLite file: one writer that commits in groups, and two readers."""
 
 import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
-from itertools import groupby
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,19 +14,21 @@ import aiosqlite
 from blitz.errors import BlitzError
 from blitzd.store import copies, faults
 from blitzd.store.opening import PATIENCE_SECONDS, prepare
+from blitzd.store.writer import Statement, Writer
 
 logger = logging.getLogger(__name__)
-
-Statement = tuple[str, Sequence[object]]
 
 _RETRY_SECONDS = 0.1
 
 
 class Database:
-    def __init__(self, path: Path, writer: aiosqlite.Connection, reader: aiosqlite.Connection) -> None:
+    def __init__(
+        self, path: Path, writer: Writer, reader: aiosqlite.Connection, peeker: sqlite3.Connection
+    ) -> None:
         self.path = path
         self._writer = writer
         self._reader = reader
+        self._peeker = peeker
         self._queued: list[Statement] = []
         self._next_commit: asyncio.Future[None] | None = None
         self._committing: asyncio.Task[None] | None = None
@@ -41,13 +42,12 @@ class Database:
     async def open(cls, path: Path) -> Self:
         await asyncio.to_thread(prepare, path)
         async with AsyncExitStack() as stack:
-            writer = await stack.enter_async_context(
-                aiosqlite.connect(path, isolation_level=None, timeout=_RETRY_SECONDS)
-            )
-            await writer.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
-            reader = await aiosqlite.connect(path, isolation_level=None)
+            writer = await asyncio.to_thread(Writer, path, _RETRY_SECONDS)
+            stack.push_async_callback(writer.close)
+            reader = await stack.enter_async_context(aiosqlite.connect(path, isolation_level=None))
+            peeker = sqlite3.connect(path, isolation_level=None)
             stack.pop_all()
-        return cls(path, writer, reader)
+        return cls(path, writer, reader, peeker)
 
     def wind_down(self) -> None:
         """The daemon is stopping, so from now on a stall fails the writes that it holds up."""
@@ -57,17 +57,25 @@ class Database:
         self.wind_down()
         if self._committing:
             await self._committing
+        self._peeker.close()
         await self._reader.close()
         await self._writer.close()
 
     async def read(self, sql: str, *parameters: object) -> list[Any]:
         """The rows of a query, which sees all that is committed and nothing else."""
-        try:
+        with self._noticing_damage():
             return list(await self._reader.execute_fetchall(sql, parameters))
-        except sqlite3.Error as error:
-            if faults.is_damage(error):
-                raise self._break(error) from error
-            raise
+
+    def peek(self, sql: str, *parameters: object) -> list[Any]:
+        """As `read`, for a few rows that an index finds. That takes less time than the trip to a thread."""
+        with self.scan(sql, *parameters) as rows:
+            return list(rows)
+
+    @contextmanager
+    def scan(self, sql: str, *parameters: object) -> Iterator[Iterator[Any]]:
+        """As `peek`, a row at a time. The block must not await, or other peeks would miss new commits."""
+        with self._noticing_damage(), closing(self._peeker.execute(sql, parameters)) as rows:
+            yield rows
 
     def write(self, *statements: Statement) -> asyncio.Future[None]:
         """Queue statements, to be committed in order. Those queued with no await between commit as one.
@@ -97,7 +105,7 @@ class Database:
         began = time.monotonic()
         while not self.broken.done():
             try:
-                await self._commit(statements)
+                await self._writer.commit(statements)
             except Exception as error:
                 if not (obstacle := faults.obstacle(error, self.path)):
                     self._break(error)
@@ -110,14 +118,13 @@ class Database:
                     self.stall = asyncio.get_running_loop().create_future()
                 return
 
-    async def _commit(self, statements: list[Statement]) -> None:
+    @contextmanager
+    def _noticing_damage(self) -> Iterator[None]:
         try:
-            await self._writer.execute("BEGIN IMMEDIATE")
-            for sql, same in groupby(statements, key=lambda statement: statement[0]):
-                await self._writer.executemany(sql, [parameters for _, parameters in same])
-            await self._writer.execute("COMMIT")
-        except sqlite3.Error:
-            await self._writer.rollback()
+            yield
+        except sqlite3.Error as error:
+            if faults.is_damage(error):
+                raise self._break(error) from error
             raise
 
     def _stand_still(self, obstacle: str) -> None:

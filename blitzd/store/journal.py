@@ -12,8 +12,9 @@ from blitzd.core.events import Body, make_event
 from blitzd.store.database import Database
 from blitzd.store.feed import Draft, Feed
 from blitzd.store.records import Record, Records
-from blitzd.store.rows import event_row, record_row, side_rows
+from blitzd.store.rows import event_row, record_row, rewrite_row, side_rows
 from blitzd.store.spend import spend_row
+from blitzd.store.writer import Statement
 
 
 class Fold(Protocol):
@@ -32,6 +33,7 @@ class Journal:
         self._database = database
         self._feed = feed
         self._folds = folds
+        self._columns: dict[str, Sequence[object]] = {}
 
     def fold(self, event: Event) -> list[Record]:
         self.seq = event.seq
@@ -53,7 +55,7 @@ class Journal:
         ]
         changed = {record.id: record for event in events for record in self.fold(event)}
         self._database.write(
-            *map(record_row, changed.values()),
+            *map(self._row_for, changed.values()),
             *(event_row(event, idempotency_key if event is events[0] else "") for event in events),
             *(row for event in events for row in side_rows(event)),
             *(spend_row(self.records.runs[run], body) for body in bodies if run and _is_own_usage(body)),
@@ -77,6 +79,13 @@ class Journal:
             yield draft
         finally:
             del self._feed.drafts[self.session]
+
+    def _row_for(self, record: Record) -> Statement:
+        sql, values = record_row(record)
+        if self._columns.get(record.id) == values[:-1]:
+            return rewrite_row(record)
+        self._columns[record.id] = values[:-1]
+        return sql, values
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The list of runs and the open requests, for a watcher that is sent only what it lacks."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 
 from blitz.errors import NotFoundError
@@ -25,22 +25,24 @@ class _Briefs(Queries):
         super().__init__(database)
         self.known: dict[str, Run] = {}
 
-    async def find_run(self, run: str) -> Run | None:
-        if run not in self.known and (whole := await super().find_run(run)):
+    async def _each(self, ids: Sequence[str]) -> AsyncIterator[Run]:
+        async for whole in super()._each([run for run in ids if run not in self.known]):
             whole.prompt = one_line(whole.prompt.lstrip(), _PROMPT_CHARACTERS)
             whole.ClearField("result")
             # A copy, since a message keeps the memory of all that it ever held.
-            self.known[run] = Run.FromString(whole.SerializeToString())
-        return self.known.get(run)
+            self.known[whole.id] = Run.FromString(whole.SerializeToString())
+        for run in ids:
+            if run in self.known:
+                yield self.known[run]
 
-    async def refresh(self, runs: Iterable[str]) -> None:
+    def refresh(self, runs: Iterable[str]) -> None:
         for run in self.known.keys() & runs:
-            for (record,) in await self._read("SELECT record FROM runs WHERE id = ?", run):
+            for (record,) in self._peek("SELECT record FROM runs WHERE id = ?", run):
                 self.known[run] = Run(prompt=self.known[run].prompt)
                 self.known[run].MergeFromString(record)
 
-    async def open_request_ids(self) -> list[str]:
-        rows = await self._read("SELECT id FROM requests WHERE outcome IS NULL ORDER BY position")
+    def open_request_ids(self) -> list[str]:
+        rows = self._peek("SELECT id FROM requests WHERE outcome IS NULL ORDER BY position")
         return [request for (request,) in rows]
 
 
@@ -59,7 +61,7 @@ async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[Wa
                     if (size := size + run.ByteSize()) >= _PART_BYTES:
                         yield response
                         response, size = WatchOverviewResponse(), 0
-            for request in await briefs.open_request_ids():
+            for request in briefs.open_request_ids():
                 with suppress(NotFoundError):
                     if listed is None or request not in listed.requests:
                         response.requests.append(await briefs.request(request))
@@ -73,4 +75,4 @@ async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[Wa
                 yield response
             sent, listed, briefs.known = runs, listing, dict(runs)
             await asyncio.sleep(_GATHER_SECONDS)
-            await briefs.refresh(await changes.take())
+            briefs.refresh(await changes.take())

@@ -1,7 +1,9 @@
 """Reading what is committed."""
 
+import asyncio
+import json
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 
 from blitz.errors import NotFoundError
 from blitz.text import one_line
@@ -11,6 +13,8 @@ from blitzd.store.database import Database
 
 _PAGE_BYTES = 2**20
 _PAGE_ROWS = 1000
+_FEW_ROWS = 50
+_RUNS_AT_ONCE = 200
 _RECENT_RUNS = 20
 
 _ID = re.compile(r"(s|run|task|req)-\d{1,18}")
@@ -22,26 +26,38 @@ _LISTED_BY = {
 }
 _NOUNS = {"run": "run", "task": "task", "s": "session", "req": "request"}
 
+_LISTED_RUNS = """WITH tops (id) AS (
+    SELECT coalesce(root, id) FROM runs WHERE ended IS NULL UNION
+    SELECT coalesce(root, id) FROM worktrees JOIN runs ON run = id WHERE NOT settled UNION
+    SELECT * FROM (SELECT id FROM runs WHERE root IS NULL AND ended NOT NULL ORDER BY ended DESC LIMIT ?)
+) SELECT id FROM runs WHERE id IN tops OR root IN tops ORDER BY position DESC"""
+# CROSS JOIN fixes the order of the loops, so the rows come in that of the list with no sorting.
+_THESE_RUNS = """SELECT key, record, prompt, result
+    FROM json_each(?) CROSS JOIN runs ON runs.id = value CROSS JOIN run_texts ON run = value"""
+
 
 class Queries:
     def __init__(self, database: Database) -> None:
         self._read = database.read
+        self._peek = database.peek
+        self._scan = database.scan
 
     async def events(self, session: str, after_seq: int) -> tuple[list[Event], bool]:
         """The next megabyte or so of a log, and whether that is all of it."""
-        sizes = await self._read(
-            "SELECT seq, length(event) FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?",
-            *(session, after_seq, _PAGE_ROWS),
-        )
+        sizing = "SELECT seq, length(event) FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
+        sizes = self._peek(sizing, session, after_seq, _FEW_ROWS)
+        if is_far_behind := len(sizes) == _FEW_ROWS:
+            sizes = await self._read(sizing, session, after_seq, _PAGE_ROWS)
         last, total = after_seq, 0
         for seq, size in sizes:
             last, total = seq, total + size
             if total >= _PAGE_BYTES:
                 break
-        rows = await self._read(
-            "SELECT event FROM events WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq",
-            *(session, after_seq, last),
-        )
+        query = "SELECT event FROM events WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq"
+        if is_far_behind or total >= _PAGE_BYTES:
+            rows = await self._read(query, session, after_seq, last)
+        else:
+            rows = self._peek(query, session, after_seq, last)
         return [Event.FromString(data) for (data,) in rows], total < _PAGE_BYTES and len(rows) < _PAGE_ROWS
 
     async def whole_log(self, session: str) -> AsyncIterator[Event]:
@@ -53,12 +69,12 @@ class Queries:
                 yield event
 
     async def event_with_key(self, idempotency_key: str) -> Event | None:
-        rows = await self._read("SELECT event FROM events WHERE idempotency_key = ?", idempotency_key)
+        rows = self._peek("SELECT event FROM events WHERE idempotency_key = ?", idempotency_key)
         return Event.FromString(rows[0][0]) if rows else None
 
     async def session(self, reference: str) -> Session:
         """The session with this id or name, or that holds this run."""
-        rows = await self._read(
+        rows = self._peek(
             """SELECT record FROM sessions
             WHERE id = ?1 OR name = ?1 OR id = (SELECT session FROM runs WHERE id = ?1)""",
             reference,
@@ -68,7 +84,7 @@ class Queries:
         return Session.FromString(rows[0][0])
 
     async def session_named(self, name: str) -> str | None:
-        rows = await self._read("SELECT id FROM sessions WHERE name = ?", name)
+        rows = self._peek("SELECT id FROM sessions WHERE name = ?", name)
         return rows[0][0] if rows else None
 
     async def latest_session(self, workspace: str) -> str | None:
@@ -103,24 +119,17 @@ class Queries:
         ]
 
     async def is_live(self, run: str) -> bool:
-        return bool(await self._read("SELECT 1 FROM runs WHERE id = ? AND ended IS NULL", run))
+        return bool(self._peek("SELECT 1 FROM runs WHERE id = ? AND ended IS NULL", run))
 
     async def runs(self, *, everything: bool, session: str | None) -> AsyncIterator[Run]:
         """Newest first. By default: live or unmerged trees, and the last to end."""
         if session:
             ids = await self._read("SELECT id FROM runs WHERE session = ? ORDER BY position DESC", session)
+        elif everything:
+            ids = await self._read(_LISTED_RUNS, -1)
         else:
-            ids = await self._read(
-                """WITH tops (id) AS (
-                    SELECT coalesce(root, id) FROM runs WHERE ended IS NULL UNION
-                    SELECT coalesce(root, id) FROM worktrees JOIN runs ON run = id WHERE NOT settled UNION
-                    SELECT * FROM (
-                        SELECT id FROM runs WHERE root IS NULL AND ended NOT NULL ORDER BY ended DESC LIMIT ?
-                    )
-                ) SELECT id FROM runs WHERE id IN tops OR root IN tops ORDER BY position DESC""",
-                -1 if everything else _RECENT_RUNS,
-            )
-        async for run in self._each(run for (run,) in ids):
+            ids = self._peek(_LISTED_RUNS, _RECENT_RUNS)
+        async for run in self._each([run for (run,) in ids]):
             yield run
 
     async def tasks(self, below: str) -> AsyncIterator[Run]:
@@ -134,7 +143,7 @@ class Queries:
             session = await self.session(below)
             runs = self._each([below] if below in session.runs else session.runs)
             ids = [task async for run in runs for task in run.tasks]
-        async for task in self._each(reversed(ids)):
+        async for task in self._each(ids[::-1]):
             yield task
 
     async def sessions_below(self, session: str) -> list[Session]:
@@ -147,14 +156,23 @@ class Queries:
         )
         return [Session.FromString(data) for (data,) in rows]
 
-    async def _each(self, ids: Iterable[str]) -> AsyncIterator[Run]:
-        # One at a time, since each can be megabytes.
-        for run in ids:
-            if found := await self.find_run(run):
-                yield found
+    async def _each(self, ids: Sequence[str]) -> AsyncIterator[Run]:
+        """A page at a time, since each can be megabytes."""
+        while ids:
+            page, size, taken = [], 0, _RUNS_AT_ONCE
+            with self._scan(_THESE_RUNS, json.dumps(ids[:taken])) as rows:
+                for index, record, prompt, result in rows:
+                    page.append(_whole_run(record, prompt, result))
+                    if (size := size + len(record) + len(prompt) + len(result or "")) >= _PAGE_BYTES:
+                        taken = index + 1
+                        break
+            for run in page:
+                yield run
+            if ids := ids[taken:]:
+                await asyncio.sleep(0)
 
     async def request(self, request: str) -> Request:
-        rows = await self._read("SELECT record FROM requests WHERE id = ?", request)
+        rows = self._peek("SELECT record FROM requests WHERE id = ?", request)
         if not rows:
             raise await self._missing(request, kind="req")
         return Request.FromString(rows[0][0])
@@ -166,15 +184,10 @@ class Queries:
             yield Request.FromString(data)
 
     async def find_run(self, run: str) -> Run | None:
-        rows = await self._read(
+        rows = self._peek(
             "SELECT record, prompt, result FROM runs JOIN run_texts ON run = id WHERE id = ?", run
         )
-        if not rows:
-            return None
-        record, prompt, result = rows[0]
-        found = Run(prompt=prompt, result=result)
-        found.MergeFromString(record)
-        return found
+        return _whole_run(*rows[0]) if rows else None
 
     async def _missing(self, reference: str, kind: str | None = None) -> NotFoundError:
         kind = kind or reference.partition("-")[0]
@@ -192,3 +205,9 @@ class Queries:
         rows = await self._read("SELECT last FROM counters WHERE kind = ?", kind)
         latest = f"The latest is {kind}-{rows[0][0]}; see" if rows else "See"
         return NotFoundError(f"no {_NOUNS[kind]} {shown}. {latest} `{_LISTED_BY[kind]}`.")
+
+
+def _whole_run(record: bytes, prompt: str, result: str | None) -> Run:
+    run = Run(prompt=prompt, result=result)
+    run.MergeFromString(record)
+    return run

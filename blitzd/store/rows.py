@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from blitz.v1.events_pb2 import Event
 from blitz.v1.types_pb2 import Request, Run, Session
-from blitzd.store.database import Statement
 from blitzd.store.records import Record
+from blitzd.store.writer import Statement
+
+_TABLES = {Session: "sessions", Run: "runs", Request: "requests"}
 
 
 def record_row(record: Record) -> Statement:
+    """The record itself is the last of its values."""
     data = record.SerializeToString()
     match record:
         case Session():
@@ -42,6 +45,14 @@ def record_row(record: Record) -> Statement:
                 SET outcome = excluded.outcome, record = excluded.record""",
                 (record.id, record.session, record.outcome or None, data),
             )
+
+
+def rewrite_row(record: Record) -> Statement:
+    """For a record whose other columns stand. To set one, even to its old value, writes its indexes too."""
+    return f"UPDATE {_TABLES[type(record)]} SET record = ? WHERE id = ?", (
+        record.SerializeToString(),
+        record.id,
+    )
 
 
 def event_row(event: Event, idempotency_key: str) -> Statement:

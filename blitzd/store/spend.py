@@ -5,7 +5,8 @@ from datetime import date
 from blitz.v1.events_pb2 import UsageRecorded
 from blitz.v1.spend_service_pb2 import Spend
 from blitz.v1.types_pb2 import Run
-from blitzd.store.database import Database, Statement
+from blitzd.store.database import Database
+from blitzd.store.writer import Statement
 
 _KEYS = ("day", "workspace", "agent", "model")
 _SUMS = (

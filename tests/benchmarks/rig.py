@@ -142,7 +142,10 @@ class Rig:
         return self._total(lambda process: sum(process.cpu_times()[:4]))
 
     def file_watches(self):
-        return sum(path.read_text().count("inotify wd:") for path in Path(f"/proc/{self.daemon.pid}/fdinfo").iterdir())
+        return sum(
+            path.read_text().count("inotify wd:")
+            for path in Path(f"/proc/{self.daemon.pid}/fdinfo").iterdir()
+        )
 
     def _total(self, gauge):
         total = 0
