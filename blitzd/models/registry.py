@@ -120,6 +120,7 @@ class Models:
 async def _traits(endpoint: Endpoint, model: str, chosen: ModelSettings) -> Traits | None:
     """A gateway's model takes the settings that its maker's does. Only then is the table worth reading."""
     tuned = chosen.model_dump(exclude_none=True, exclude={"context_window", "max_tokens"})
+    model = model.rpartition("/")[2] if endpoint.custom else model
     if endpoint.custom and not (tuned and model.startswith(_MAKERS_NAMES)):
         return None
     listing = (await load_table()).find(endpoint.dialect, model)

@@ -40,7 +40,7 @@ def tuning(target: Target, max_tokens: int) -> Tuning:
     else:
         thinking = Tuning(effort=chosen.effort and chosen.effort.value)
     if target.endpoint.dialect == "openai" and target.traits:
-        thinking = _for_openai(thinking, target.traits)
+        thinking = _for_openai(thinking, target.model, target.traits)
     if not _takes_sampling(target, thinking):
         return thinking
     return replace(thinking, temperature=chosen.temperature, top_p=chosen.top_p)
@@ -66,8 +66,10 @@ def _within(budget: int, max_tokens: int) -> Tuning:
     return Tuning(budget=budget if budget >= _LEAST_BUDGET else None)
 
 
-def _for_openai(thinking: Tuning, traits: Traits) -> Tuning:
-    return Tuning(effort=thinking.effort if traits.reasons and thinking.effort in traits.efforts else None)
+def _for_openai(thinking: Tuning, model: str, traits: Traits) -> Tuning:
+    # The table says that this one reasons, but it refuses an effort.
+    reasons = traits.reasons and "gpt-5-chat" not in model
+    return Tuning(effort=thinking.effort if reasons and thinking.effort in traits.efforts else None)
 
 
 def _takes_sampling(target: Target, thinking: Tuning) -> bool:

@@ -13,8 +13,13 @@ pytestmark = [pytest.mark.live, pytest.mark.timeout(900)]
 AGENT = "---\ntools: [read_file, create_file]\n---\nYou are a helpful assistant."
 
 
+@pytest.fixture(params=["auto", "litellm"], ids=["direct", "litellm"])
+def route(request):
+    return request.param
+
+
 @pytest.fixture(params=os.environ.get("BLITZ_LIVE_PROTOCOLS", "openai,anthropic").split(","))
-def live(request, tmp_path):
+def live(request, route, tmp_path):
     url, name = os.environ.get("BLITZ_LIVE_URL"), os.environ.get("BLITZ_LIVE_MODEL")
     if not url or not name:
         pytest.fail(
@@ -27,7 +32,7 @@ def live(request, tmp_path):
     blitz.env.update(key)
     blitz.configure(
         f'[model_settings."test/{name}"]\ncontext_window = 8192\ntemperature = 0\nmax_tokens = 1024',
-        provider='api_key_env = "LIVE_KEY"' if key else "",
+        provider=f'route = "{route}"\n' + ('api_key_env = "LIVE_KEY"' if key else ""),
         protocol=request.param,
     )
     blitz.workspace.mkdir()

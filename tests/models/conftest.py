@@ -45,11 +45,17 @@ def protocol(request):
     return request.param
 
 
+@pytest.fixture(params=["auto", "litellm"], ids=["direct", "litellm"])
+def route(request):
+    return request.param
+
+
 @pytest.fixture
-def local(models, server, protocol):
-    """Opens a model of the provider `local`, which is the server."""
+def local(models, server, protocol, route):
+    """Opens a model of the provider `local`, which is the server. Whatever uses it runs on both routes."""
 
     async def open_local(name="m", *, env=None, effort=None, tuning=None, **provider):
+        provider.setdefault("route", route)
         chosen = settings(
             providers={"local": {"protocol": protocol, "base_url": f"{server.url}/v1", **provider}},
             model_settings={f"local/{name}": tuning or {}},

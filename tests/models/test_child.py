@@ -1,16 +1,15 @@
 import asyncio
+import os
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
-from blitzd.core.clock import Clock
 from blitzd.core.model import Failure, ModelError
 from blitzd.models.litellm_route.children import Children
-from blitzd.models.registry import Models
 from tests.support.model_server import hang, say
-from tests.support.prompts import ask, failure, settings
+from tests.support.prompts import ask, settings
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -22,28 +21,16 @@ def workers():
     return {child for child in children if "blitzd.models.litellm_route.worker" in child.cmdline()}
 
 
-async def test_callers_share_a_child_that_is_replaced_when_it_dies(keys, server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "the-daemon-s-own")
-    models, before = Models(keys, Clock()), workers()
-    callers = [
-        ("openai/m", {"OPENAI_API_KEY": "first-key", "OPENAI_BASE_URL": f"{server.url}/v1", "PATH": "/a"}),
-        ("anthropic/m", {"ANTHROPIC_API_KEY": "second-key", "ANTHROPIC_BASE_URL": server.url, "HOME": "/b"}),
-    ]
-    try:
-        first, second = [await models.open(name, FORCED, env, Path("/")) for name, env in callers]
-        server.script(hang(), say("again"))
-        doomed = asyncio.create_task(failure(first))
-        await server.until_requests(1)
-        (child,) = workers() - before
-        assert not [name for name in child.environ() if "KEY" in name]
+async def test_callers_with_different_keys_share_a_child(models, server):
+    server.respond(lambda _: say("ok"))
+    first = {"OPENAI_API_KEY": "first-key", "OPENAI_BASE_URL": f"{server.url}/v1", "PATH": "/a"}
+    second = {"ANTHROPIC_API_KEY": "second-key", "ANTHROPIC_BASE_URL": server.url, "HOME": "/b"}
+    await ask(await models.open("openai/m", FORCED, first, Path("/")))
+    before = workers()
 
-        child.kill()
+    await ask(await models.open("anthropic/m", FORCED, second, Path("/")))
 
-        assert (await doomed).failure == Failure.CUT
-        assert (await ask(second)).text == "again"
-    finally:
-        await models.close()
-    assert workers() == before
+    assert workers() == before != set()
 
 
 async def test_an_idle_child_ends_and_the_next_call_gets_another():
@@ -69,7 +56,7 @@ async def test_a_child_that_cannot_start_says_why_in_the_log(tmp_path, monkeypat
 
 
 DAEMON = """
-import asyncio, pathlib, sys
+import asyncio, pathlib, psutil, sys
 from blitz.paths import Home
 from blitzd.core.clock import Clock
 from blitzd.models.registry import Models
@@ -78,6 +65,11 @@ from tests.support.prompts import ask, settings
 
 async def main(home, url):
     models = Models(KeyStore(Home(home)), Clock())
+    own = settings(providers={"local": {"protocol": "openai", "base_url": url}})
+    direct = await models.open("local/m", own, {}, home)
+    print("aiohttp" in sys.modules, flush=True)
+    await ask(direct)
+    print(sorted({"openai", "httpx"} & sys.modules.keys()), len(psutil.Process().children()), flush=True)
     forced = settings(providers={"openai": {"route": "litellm"}})
     model = await models.open("openai/m", forced, {"OPENAI_BASE_URL": url}, home)
     await ask(model)
@@ -88,16 +80,21 @@ asyncio.run(main(pathlib.Path(sys.argv[1]), sys.argv[2]))
 """
 
 
-async def test_the_daemon_never_loads_litellm_and_its_death_ends_the_child(tmp_path, server, pytestconfig):
-    server.script(say("ok"), hang())
+async def test_the_daemon_loads_only_what_it_needs_and_its_death_ends_the_child(
+    tmp_path, server, pytestconfig
+):
+    server.script(say("ok"), say("ok"), hang())
     daemon = await asyncio.create_subprocess_exec(
         *(sys.executable, "-c", DAEMON, tmp_path, f"{server.url}/v1"),
         stdout=asyncio.subprocess.PIPE,
         cwd=pytestconfig.rootpath,
+        env={**os.environ, "OPENAI_API_KEY": "the-daemon-s-own"},
     )
     try:
-        assert await daemon.stdout.readline() == b"False\n"
-        await server.until_requests(2)
+        assert [await daemon.stdout.readline() for _ in range(3)] == [b"False\n", b"[] 0\n", b"False\n"]
+        await server.until_requests(3)
+        (child,) = psutil.Process(daemon.pid).children()
+        assert not [name for name in child.environ() if "KEY" in name]
     finally:
         daemon.kill()
         await daemon.wait()

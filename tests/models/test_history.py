@@ -86,6 +86,32 @@ async def test_thinking_and_ids_go_back_only_to_their_model(local, server):
     assert (other.thinking, other.calls[0].id) == ("", "c-1-0")
 
 
+async def test_a_conversation_can_change_its_route_at_every_step(local, server, route):
+    ours, other = await local(), await local(route={"auto": "litellm", "litellm": "auto"}[route])
+    thoughts = ["First.", "Sécond.", "Third."]
+    server.script(*(call("read_file").with_thinking(thought) for thought in thoughts), say("done"))
+    history = [GO]
+    for model in (ours, other, ours, other):
+        await step(model, history)
+
+    assert [each.thinking for each in server.requests[-1].messages if each.role == "assistant"] == thoughts
+
+
+async def test_a_history_that_was_rewritten_is_sent_as_it_now_is(local, server):
+    model = await local()
+    _, history = await play(model, server, call("read_file"), result="long")
+    server.respond(lambda _: say("ok"))
+    history[2] = replace(history[2], text="short")
+
+    await ask(model, *history)
+    await model.complete(replace(prompt(*history), system="Be kind."), lambda _: None)
+
+    assert [(each.system, each.results) for each in server.requests[-2:]] == [
+        ("Be brief.", ["short"]),
+        ("Be kind.", ["short"]),
+    ]
+
+
 async def test_a_history_with_calls_can_be_sent_with_no_tools(local, server):
     model = await local()
     _, history = await play(model, server, call("read_file", path="a"))

@@ -163,7 +163,7 @@ class _MessagesReader(Reader):
                 if thinking := delta.get("thinking"):
                     self._reasoning.append(thinking)
                 self._signed.add_thinking(delta)
-                # A block whose thinking is not shown opens, and is then silent for as long as it thinks.
+                # A block's start is no progress: hidden thinking may then be silent past the stall timeout.
                 self._progressed |= bool(delta.get("signature") or delta.get("data"))
 
     def _end(self, ending: Json, counted: Json) -> None:

@@ -10,6 +10,12 @@ from blitzd.models.target import Target
 _ADDRESSES = {
     "anthropic": "https://api.anthropic.com",
     "openai": "https://api.openai.com/v1",
+    "groq": "https://api.groq.com/openai/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+    "xai": "https://api.x.ai/v1",
+    # These have no address until they are given one.
+    "hosted_vllm": "",
+    "lm_studio": "",
 }
 _GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
 # From this version on, OpenAI takes tools together with reasoning only in its Responses API.
@@ -24,7 +30,15 @@ def direct_wire(target: Target) -> Wire | None:
     base_url = endpoint.base_url or _ADDRESSES[endpoint.dialect]
     if endpoint.dialect == "anthropic":
         return messages_wire(target, base_url)
-    return chat_wire(target, base_url) if endpoint.custom or not _needs_responses(target) else None
+    if endpoint.custom or not (_needs_responses(target) or _needs_translating(target)):
+        return chat_wire(target, base_url)
+    return None
+
+
+def _needs_translating(target: Target) -> bool:
+    """OpenAI's followers differ in how thinking is set, model by model, and in how a cache is marked."""
+    thinking_is_set = target.settings.effort is not None or target.settings.thinking_budget is not None
+    return target.endpoint.dialect != "openai" and (thinking_is_set or target.speaks_anthropic)
 
 
 def _needs_responses(target: Target) -> bool:

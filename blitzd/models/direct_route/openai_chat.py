@@ -11,7 +11,7 @@ from blitzd.models.target import Target
 from blitzd.models.tuning import tuning
 
 # These refuse `max_tokens`, which is the only name that many other servers know.
-_REASONING_MODEL = re.compile(r"(^|[/:])(o\d($|[-:])|gpt-([5-9]|[1-9]\d(?!-turbo))(?!\d))")
+_REASONING_MODEL = re.compile(r"(^|[/:])(o\d($|[-:])|gpt-[5-9](?!\d))")
 _ACCOUNT_HEADERS = {
     "OPENAI_ORG_ID": "OpenAI-Organization",
     "OPENAI_ORGANIZATION": "OpenAI-Organization",
@@ -100,9 +100,13 @@ class _ChatReader(Reader):
 
 def _usage(usage: Json) -> Usage:
     details = usage.get("prompt_tokens_details") or {}
+    read = int(usage.get("prompt_tokens") or 0)
     return Usage(
-        input_tokens=int(usage.get("prompt_tokens") or 0),
-        output_tokens=int(usage.get("completion_tokens") or 0),
+        input_tokens=read,
+        # xAI bills reasoning as output, but counts it only in the total.
+        output_tokens=max(
+            int(usage.get("completion_tokens") or 0), int(usage.get("total_tokens") or 0) - read
+        ),
         cached_tokens=int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
         cache_write_tokens=int(
             details.get("cache_write_tokens") or details.get("cache_creation_tokens") or 0
