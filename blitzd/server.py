@@ -4,7 +4,6 @@ import asyncio
 import logging
 import signal
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -28,6 +27,7 @@ from blitz.v1.undo_service_pb2_grpc import add_UndoServiceServicer_to_server
 from blitz.v1.worktree_service_pb2_grpc import add_WorktreeServiceServicer_to_server
 from blitzd.core.busy import Busy
 from blitzd.core.clock import Clock
+from blitzd.core.threads import Threads
 from blitzd.core.wallet import Wallet
 from blitzd.library.catalogue import Library
 from blitzd.models.registry import Models
@@ -50,6 +50,7 @@ from blitzd.runs.ground import Groundwork
 from blitzd.runs.inbox import Inbox
 from blitzd.runs.probation import Probation
 from blitzd.runs.recovery import Recovery
+from blitzd.runs.resting import Rest
 from blitzd.runs.revival import Means
 from blitzd.runs.scheduler import Scheduler, Shared
 from blitzd.runs.sessions import Sessions
@@ -98,7 +99,7 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
     # The default pool is so small that one run's searches would hold up every other call.
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    asyncio.get_running_loop().set_default_executor(Threads(_THREADS, "worker"))
 
     store = await Store.open(home.database)
     keys, live = KeyStore(home), LiveRuns(store.database)
@@ -148,6 +149,8 @@ async def serve(
         await _listen(server, home)
         logger.info("blitzd %s listens on %s", __version__, home.socket)
         on_ready()
+        resting = asyncio.create_task(Rest(busy, sessions, scheduler, snapshots).between_uses())
+        closing.callback(resting.cancel)
 
         reasons: list[asyncio.Future[Any]] = [asyncio.create_task(stop.wait()), store.database.broken]
         if on_demand:

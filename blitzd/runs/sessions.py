@@ -148,6 +148,16 @@ class Sessions:
             for each in doomed:
                 await asyncio.to_thread(shutil.rmtree, self._home.session(each), ignore_errors=True)
 
+    @property
+    def loaded(self) -> int:
+        return len(self._loaded)
+
+    def let_go(self, *, conversations: bool) -> None:
+        """Stop keeping the recent sessions at hand. Those that are in use stay loaded."""
+        for session in list(self._recent):
+            if conversations or not session.memory.configured.interactive:
+                self._recent.remove(session)
+
     async def close(self) -> None:
         await asyncio.gather(*(session.release() for session in list(self._loaded.values())))
 

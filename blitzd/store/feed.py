@@ -8,6 +8,10 @@ from dataclasses import dataclass, field
 
 from blitz.v1.events_pb2 import Delta
 
+_LEAST_GATHER_SECONDS = 0.02
+_MOST_GATHER_SECONDS = 0.2
+_DELTAS_A_SECOND = 200
+
 
 @dataclass
 class Draft:
@@ -56,6 +60,16 @@ class Feed:
         self._bells: defaultdict[str, set[SessionBell]] = defaultdict(set)
         self._run_watchers: set[RunChanges] = set()
         self._light_sleepers: set[RunChanges] = set()
+        self._gathering = 0
+
+    async def gather(self) -> None:
+        """Let pieces pile up. A message costs far more than a piece, so all watchers share one rate."""
+        self._gathering += 1
+        try:
+            share = self._gathering / _DELTAS_A_SECOND
+            await asyncio.sleep(min(max(share, _LEAST_GATHER_SECONDS), _MOST_GATHER_SECONDS))
+        finally:
+            self._gathering -= 1
 
     def committed(self, session: str, changed_run: str | None = None) -> None:
         for bell in self._bells.get(session, ()):

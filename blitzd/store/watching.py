@@ -1,6 +1,5 @@
 """Watchers. Each is a cursor on what is stored, so one that stalls holds nothing but its place."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Sequence
 
 from blitz.v1.events_pb2 import Event
@@ -9,9 +8,6 @@ from blitz.words import ENDED
 from blitzd.core.events import make_event
 from blitzd.store.feed import Draft, Feed
 from blitzd.store.queries import Queries
-
-# Deltas that arrive within this time are sent as one.
-_GATHER_SECONDS = 0.02
 
 
 class _DraftCursor:
@@ -63,7 +59,7 @@ async def watch_session(
             deltas.join(after_seq)
             if fresh := deltas.take():
                 yield fresh, True
-                await asyncio.sleep(_GATHER_SECONDS)
+                await feed.gather()
             await bell.rung.wait()
 
 

@@ -18,5 +18,9 @@ class Snapshots:
         self.undoing = KeyedLocks()
         """By checkout."""
 
+    def forget_checkouts(self) -> None:
+        """Only while no run is live."""
+        self._storage.forget_shadows()
+
     def of(self, root: Path, env: Mapping[str, str], settings: Undo) -> Recorder:
         return Recorder(self._storage, self._under_way, root, env, settings.enabled, settings.max_mib * 2**20)
