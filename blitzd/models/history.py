@@ -19,6 +19,8 @@ Json = dict[str, Any]
 
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
+_SLICE = 2**18
+
 
 @dataclass(frozen=True)
 class Manners:
@@ -132,7 +134,10 @@ def _signed(provider_state: str) -> Json:
 
 
 def _filled(text: str, otherwise: str | None) -> str | None:
-    return sendable(text) if text.strip() else otherwise
+    if not text.strip():
+        return otherwise
+    # In slices, so that a thread with a huge text lets the event loop run in between.
+    return "".join(sendable(text[start : start + _SLICE]) for start in range(0, len(text), _SLICE))
 
 
 def _with_images(text: str | None, images: Sequence[Image]) -> str | list[Json] | None:

@@ -17,6 +17,7 @@ from tests.support.prompts import ask, failure, settings
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 OK = events({"choices": [{"delta": {"content": "ok"}, "finish_reason": "stop"}]}) + "data: [DONE]\n\n"
+TRICKLED = " ".join(map(str, range(200))) + "ok"
 
 
 @pytest.fixture
@@ -38,6 +39,22 @@ async def serving(handler, tls=None):
         yield f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
+
+
+async def trickle(request):
+    """Each chunk in a packet of its own, as fast as the client takes them."""
+    response = web.StreamResponse()
+    await response.prepare(request)
+    for letter in TRICKLED.removesuffix("ok"):
+        await response.write(events({"choices": [{"delta": {"content": letter}}]}).encode())
+        await asyncio.sleep(0)
+    await response.write(OK.encode())
+    return response
+
+
+async def test_a_fast_stream_arrives_whole(local):
+    async with serving(trickle) as url:
+        assert (await ask(await local(base_url=url))).text == TRICKLED
 
 
 async def test_a_connection_is_used_again_and_a_stale_one_costs_no_failure(local):
@@ -105,11 +122,9 @@ async def test_only_the_caller_s_ca_is_trusted(local, require, monkeypatch, tmp_
     tls.load_cert_chain(pem, key)
     monkeypatch.setenv("SSL_CERT_FILE", pem)
 
-    async def serve(_):
-        return web.Response(text=OK)
-
-    async with serving(serve, tls) as url:
-        assert (await ask(await local(base_url=url, env={"REQUESTS_CA_BUNDLE": pem}))).text == "ok"
+    async with serving(trickle, tls) as url:
+        trusting = await local(base_url=url, env={"REQUESTS_CA_BUNDLE": pem})
+        assert [(await ask(trusting)).text for _ in range(2)] == [TRICKLED] * 2
         untrusted = await failure(await local(base_url=url))
         unreadable = await failure(await local(base_url=url, env={"SSL_CERT_FILE": f"{pem}.gone"}))
 

@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import ssl
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
@@ -20,6 +21,9 @@ from blitzd.models.route import RouteError, Trouble
 _KEEP_SECONDS = 30
 _CONNECT_SECONDS = 30
 _LAST_BYTES_SECONDS = 0.25
+_QUICK_SECONDS = 0.003
+_QUICK_READS = 16
+_GATHER_SECONDS = 0.01
 _MOST_ERROR_BYTES = 2**16
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"blitz/{__version__}"}
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.ConnectionTimeoutError)
@@ -45,7 +49,7 @@ class Client:
             async with await self._send(wire, body, environment) as response:
                 if response.status >= 300:
                     raise await _refusal(response)
-                yield response.content.readany
+                yield _Reads(response).next
                 await _drain(response)
         except aiohttp.ClientConnectorCertificateError as error:
             # The user may now mend the bundle, which must then be read again.
@@ -93,6 +97,35 @@ class Client:
             if trust not in self._contexts:
                 self._contexts[trust] = await asyncio.to_thread(tls_context, trust)
             return self._contexts[trust]
+
+
+class _Reads:
+    """Waking for a chunk costs twenty times what reading it does, so a fast stream is left to gather."""
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        self._quick = 0
+
+    async def next(self) -> bytes:
+        content = self._response.content
+        if self._quick >= _QUICK_READS:
+            if data := content.read_nowait():
+                return data
+            await self._gather()
+        began = time.monotonic()
+        data = await content.readany()
+        self._quick = self._quick + 1 if time.monotonic() - began < _QUICK_SECONDS else 0
+        return data
+
+    async def _gather(self) -> None:
+        connection = self._response.connection
+        if connection and (transport := connection.transport) and transport.is_reading():
+            transport.pause_reading()
+            try:
+                await asyncio.sleep(_GATHER_SECONDS)
+            finally:
+                if not transport.is_closing():
+                    transport.resume_reading()
 
 
 def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
