@@ -78,8 +78,13 @@ class Context:
         messages: list[ChatMessage] = []
         for entry in self.entries:
             message = entry.message
-            if isinstance(message, UserMessage) and messages and isinstance(messages[-1], UserMessage):
-                message = UserMessage(f"{messages.pop().text}\n\n{message.text}")
+            if (
+                isinstance(message, UserMessage)
+                and messages
+                and isinstance(last := messages[-1], UserMessage)
+            ):
+                message = UserMessage(f"{last.text}\n\n{message.text}", (*last.images, *message.images))
+                messages.pop()
             messages.append(message)
         return messages
 

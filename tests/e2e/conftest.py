@@ -60,7 +60,7 @@ async def _using(installation, workspace, model):
 
 @pytest.fixture
 async def blitz(installation, workspace, model):
-    """Tests share a daemon, because its model process takes seconds to start."""
+    """Tests share a daemon, because one takes a second to start."""
     async with _using(installation, workspace, model) as handle:
         yield handle
 

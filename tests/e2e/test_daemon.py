@@ -150,6 +150,7 @@ async def test_a_call_sent_twice_takes_effect_once(blitz, model):
 
 
 async def test_a_background_start_does_not_wait_for_the_model_layer(fresh, tmp_path):
+    fresh.configure(provider='route = "litellm"')
     never_loads = tmp_path / "site/sitecustomize.py"
     never_loads.parent.mkdir()
     never_loads.write_text(

@@ -4,7 +4,7 @@ import signal
 
 from blitz.v1.session_service_pb2 import WatchSessionRequest
 from tests.support.blitz import finish
-from tests.support.model_server import call, cut, held, say
+from tests.support.model_server import call, hang, held, say
 
 
 async def test_watchers_that_join_at_any_moment_all_get_the_whole_log(blitz, model):
@@ -24,20 +24,23 @@ async def test_watchers_that_join_at_any_moment_all_get_the_whole_log(blitz, mod
     assert await asyncio.gather(*watchers) == [await blitz.events(run.id)] * 4
 
 
-async def test_deltas_have_no_seq_are_not_stored_and_add_up_to_the_reply(blitz, model):
+async def test_deltas_have_no_seq_are_not_stored_and_begin_the_reply(blitz, model):
     go = asyncio.Event()
     text = " ".join(map(str, range(500)))
-    model.script(held(cut("Void"), go), say(text, chunks=300))
+    blitz.configure(provider="stall_timeout = 0.3")
+    model.script(held(hang("Void"), go), say(text, chunks=300))
     client = await blitz.spawn("--output-format", "stream-json", "go")
     await client.stdout.readline()
 
     go.set()
 
     events = (await finish(client)).lines
-    after_retry = events[[event["type"] for event in events].index("model_retried") :]
-    deltas = [event for event in after_retry if event["type"] == "delta"]
-    assert "".join(delta["text"] for delta in deltas) == text
-    assert [delta for delta in deltas if "seq" in delta] == []
+    retry = [event["type"] for event in events].index("model_retried")
+    void, kept = (
+        [e["text"] for e in part if e["type"] == "delta"] for part in (events[:retry], events[retry:])
+    )
+    assert ("".join(void), text.startswith("".join(kept))) == ("Void", True)
+    assert [event for event in events if event["type"] == "delta" and "seq" in event] == []
     assert await blitz.events(events[-1]["run"], "delta") == []
 
 

@@ -16,6 +16,7 @@ import psutil
 from blitzctl.launcher import is_listening
 from tests.soak import audit, workload
 from tests.support.blitz import BIN, Blitz, Installation
+from tests.support.model_server import ModelServer
 
 _PATIENCE_SECONDS = 150
 _KILLS_IN_A_ROW = 5
@@ -97,9 +98,8 @@ class Soak:
         self.installation = Installation(folder)
         self._work = folder / "work"
         self._work.mkdir()
-        self.blitz = Blitz(self.installation, self._work, "http://127.0.0.1:1")
-        self.blitz.configure(workload.SETTINGS)
-        self.log, self.killer = audit.Log(self.blitz.home.database), Killer(self.installation)
+        self._scripts = workload.Scripts()
+        self.log, self.killer = audit.Log(self.installation.home.database), Killer(self.installation)
         self._size, self._rounds = runs, rounds
         # Apart, so that the kills are the same however many runs a machine gets through.
         self._timing, self._content = Random(seed), Random(seed)
@@ -107,7 +107,14 @@ class Soak:
 
     async def run(self, kills):
         """The faults that it found."""
-        workload.add_agents(self.blitz)
+        async with ModelServer() as model:
+            model.respond(self._scripts.respond)
+            self.blitz = Blitz(self.installation, self._work, model.url)
+            self.blitz.configure(workload.SETTINGS)
+            workload.add_agents(self.blitz, self._scripts)
+            return [*await self._endure(kills), *model.rejections]
+
+    async def _endure(self, kills):
         self.installation.start()
         try:
             with self.blitz.client:
@@ -179,7 +186,9 @@ class Soak:
 
     async def _top_up(self):
         for _ in range(self._size - len(self.log.live())):
-            run = await workload.start_run(self.blitz, len(self.started), self._content, self._rounds)
+            run = await workload.start_run(
+                self.blitz, self._scripts, len(self.started), self._content, self._rounds
+            )
             self.started.append(run.id)
 
     def _requests(self):
