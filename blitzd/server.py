@@ -149,7 +149,8 @@ async def serve(
         await _listen(server, home)
         logger.info("blitzd %s listens on %s", __version__, home.socket)
         on_ready()
-        resting = asyncio.create_task(Rest(busy, sessions, scheduler, snapshots).between_uses())
+        rest = Rest(busy, store.database, sessions, scheduler, snapshots)
+        resting = asyncio.create_task(rest.between_uses())
         closing.callback(resting.cancel)
 
         reasons: list[asyncio.Future[Any]] = [asyncio.create_task(stop.wait()), store.database.broken]

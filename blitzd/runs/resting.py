@@ -10,6 +10,7 @@ from blitzd.core.busy import Busy
 from blitzd.core.threads import dismiss_threads
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.sessions import Sessions
+from blitzd.store.database import Database
 from blitzd.system.snapshots.store import Snapshots
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ _LONG_PAUSE_SECONDS = 600
 @dataclass(frozen=True)
 class Rest:
     busy: Busy
+    database: Database
     sessions: Sessions
     scheduler: Scheduler
     snapshots: Snapshots
@@ -30,7 +32,7 @@ class Rest:
         """For ever. After the long pause it sets no timer until the next use."""
         while True:
             await self.busy.until_quiet_for(_PAUSE_SECONDS)
-            self._let_go(conversations=False)
+            await self._let_go(conversations=False)
             try:
                 async with asyncio.timeout(_LONG_PAUSE_SECONDS):
                     await self.busy.until_change()
@@ -39,10 +41,11 @@ class Rest:
                 await self.busy.until_quiet_for(_PAUSE_SECONDS)
                 if not any(self.scheduler):
                     self.snapshots.forget_checkouts()
-                self._let_go(conversations=True)
+                await self._let_go(conversations=True)
                 await self.busy.until_change()
 
-    def _let_go(self, *, conversations: bool) -> None:
+    async def _let_go(self, *, conversations: bool) -> None:
+        await self.database.shrink()
         loaded = self.sessions.loaded
         self.sessions.let_go(conversations=conversations)
         dismiss_threads()

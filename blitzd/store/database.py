@@ -14,7 +14,7 @@ import aiosqlite
 from blitz.errors import BlitzError
 from blitzd.store import copies, faults
 from blitzd.store.opening import PATIENCE_SECONDS, prepare
-from blitzd.store.writer import Statement, Writer
+from blitzd.store.writer import SHRINK, Statement, Writer
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +60,12 @@ class Database:
         self._peeker.close()
         await self._reader.close()
         await self._writer.close()
+
+    async def shrink(self) -> None:
+        """Empty each connection's cache of pages."""
+        self.peek(SHRINK)
+        await self.read(SHRINK)
+        await self._writer.shrink()
 
     async def read(self, sql: str, *parameters: object) -> list[Any]:
         """The rows of a query, which sees all that is committed and nothing else."""

@@ -9,6 +9,8 @@ from pathlib import Path
 
 Statement = tuple[str, Sequence[object]]
 
+SHRINK = "PRAGMA shrink_memory"
+
 
 class Writer:
     def __init__(self, path: Path, patience_seconds: float) -> None:
@@ -21,6 +23,9 @@ class Writer:
 
     async def commit(self, statements: Sequence[Statement]) -> None:
         await asyncio.wrap_future(self._thread.submit(self._commit, statements))
+
+    async def shrink(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._connection.executescript, SHRINK))
 
     async def close(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._connection.close))

@@ -1,6 +1,7 @@
 """Blitz's own figures. Name sections, or get all but git_costs."""
 
 import argparse
+import signal
 
 from tests.benchmarks import git_costs, history, load, runs, table
 
@@ -15,6 +16,8 @@ def main():
     names = parser.parse_args().sections
     if unknown := [name for name in names if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]}. Choose from {', '.join(SECTIONS)}.")
+    # So that an early end still stops the daemons.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if names != ["git_costs"]:
         table.heading()
     for section in [SECTIONS[name] for name in names] or USUAL:

@@ -19,7 +19,7 @@ _RUNS, _CLIENTS, _RATE, _SECONDS = 100, 20, 50, 10
 _STREAM = Plan("stream", chunks=_RATE * _SECONDS, per_second=_RATE, gated=1)
 _FOLDERS = 500
 # The daemon tidies up a few seconds after its last call.
-_SETTLING_SECONDS = 5
+_SETTLING_SECONDS = 3
 _IDLE_SECONDS = 5
 
 
@@ -105,10 +105,14 @@ def idle():
 def _holdings(blitz):
     time.sleep(_SETTLING_SECONDS)
     daemon = blitz.daemon
+    # Those to the model close by themselves, half a minute after their last use.
+    connections = len(daemon.net_connections("tcp"))
     held = {
-        "memory, MiB": blitz.mebibytes(),
+        # Not PSS, which moves as other programs that share its libraries come and go.
+        "resident MiB": daemon.memory_info().rss / 2**20,
         "threads": daemon.num_threads(),
-        "descriptors": daemon.num_fds(),
+        "descriptors": daemon.num_fds() - connections,
+        "kept connections": connections,
         "child processes": len(daemon.children(recursive=True)),
     }
     if psutil.LINUX:
@@ -131,5 +135,5 @@ def folders():
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(visit, range(_FOLDERS)))
         for name, after in _holdings(blitz).items():
-            label = f"After {_FOLDERS} runs in {_FOLDERS} folders: {name} (before: {before[name]:.0f})"
+            label = f"After {_FOLDERS} runs in {_FOLDERS} folders: {name} (was {before[name]:.0f})"
             row(label, after, "", against=before[name] or None)
