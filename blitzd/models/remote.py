@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from blitz.text import sendable
 from blitz.v1.events_pb2 import Delta
@@ -14,6 +14,7 @@ from blitzd.models.endpoints import Endpoint
 from blitzd.models.failures import explain
 from blitzd.models.route import Route, RouteError
 from blitzd.models.silence import Silence
+from blitzd.models.stale_thinking import StaleThinking
 
 
 @dataclass(frozen=True)
@@ -25,22 +26,28 @@ class RemoteModel:
     slots: AbstractAsyncContextManager[object]
     """Held for the length of a call, to bound the calls that the endpoint gets at once."""
     clock: Clock
+    stale: StaleThinking = field(default_factory=StaleThinking)
 
     async def complete(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
+        while True:
+            try:
+                return await self._call(self.stale.left_out_of(prompt), on_delta)
+            except RouteError as error:
+                if not self.stale.learn(error, prompt):
+                    raise explain(error, self.info.name, self.endpoint, self.credential) from None
+
+    async def _call(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
         assembly = Assembly()
-        try:
-            async with (
-                self.slots,
-                self.route.stream(prompt) as pieces,
-                Silence(self.endpoint).timed(self.clock) as heard,
-            ):
-                async for piece in pieces:
-                    heard()
-                    assembly.add(piece)
-                    if piece.text or piece.reasoning:
-                        on_delta(Delta(text=sendable(piece.text), reasoning=sendable(piece.reasoning)))
-        except RouteError as error:
-            raise explain(error, self.info.name, self.endpoint, self.credential) from None
+        async with (
+            self.slots,
+            self.route.stream(prompt) as pieces,
+            Silence(self.endpoint).timed(self.clock) as heard,
+        ):
+            async for piece in pieces:
+                heard()
+                assembly.add(piece)
+                if piece.text or piece.reasoning:
+                    on_delta(Delta(text=sendable(piece.text), reasoning=sendable(piece.reasoning)))
         if reply := assembly.reply():
             return reply
         raise ModelError(Failure.CUT, f"the reply from {self.endpoint.label} ended before it was complete.")

@@ -1,5 +1,6 @@
 """The settings for thinking and sampling, cut down to what the model takes."""
 
+import re
 from dataclasses import dataclass, replace
 
 from blitz.words import Effort
@@ -43,7 +44,9 @@ def tuning(target: Target, max_tokens: int) -> Tuning:
         thinking = _for_openai(thinking, target.model, target.traits)
     if not _takes_sampling(target, thinking):
         return thinking
-    return replace(thinking, temperature=chosen.temperature, top_p=chosen.top_p)
+    # A Claude refuses the two together.
+    only_one = target.speaks_anthropic and chosen.temperature is not None
+    return replace(thinking, temperature=chosen.temperature, top_p=None if only_one else chosen.top_p)
 
 
 def _for_claude(effort: Effort | None, budget: int | None, traits: Traits, max_tokens: int) -> Tuning:
@@ -69,7 +72,9 @@ def _within(budget: int, max_tokens: int) -> Tuning:
 def _for_openai(thinking: Tuning, model: str, traits: Traits) -> Tuning:
     # The table says that this one reasons, but it refuses an effort.
     reasons = traits.reasons and "gpt-5-chat" not in model
-    return Tuning(effort=thinking.effort if reasons and thinking.effort in traits.efforts else None)
+    # Nor does it say of every model in the o series that it lacks this one.
+    efforts = traits.efforts - {Effort.MINIMAL} if re.match(r"o\d", model) else traits.efforts
+    return Tuning(effort=thinking.effort if reasons and thinking.effort in efforts else None)
 
 
 def _takes_sampling(target: Target, thinking: Tuning) -> bool:

@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from blitzd.core.model import Failure
+from blitzd.models.direct_route import client
 from tests.support.canned import canned, events
 from tests.support.model_server import say
 from tests.support.prompts import ask, failure, settings
@@ -73,6 +74,24 @@ async def test_a_connection_is_used_again_and_a_stale_one_costs_no_failure(local
 
     assert [connections.index(each) for each in connections] == [0, 0, 0, 3, 4, 4, 6]
     assert failed.failure == Failure.CUT
+
+
+async def test_a_call_that_the_server_may_have_worked_on_is_not_repeated_unseen(local, monkeypatch):
+    monkeypatch.setattr(client, "_STALE_SECONDS", 0)
+    connections = []
+
+    async def serve(request):
+        await request.read()
+        connections.append(request.transport)
+        if len(connections) == 2:
+            request.transport.abort()
+        return web.Response(text=OK)
+
+    async with serving(serve) as url:
+        await ask(await local(base_url=url))
+        failed = await failure(await local(base_url=url))
+
+    assert (failed.failure, connections) == (Failure.CUT, [connections[0]] * 2)
 
 
 async def test_a_stream_that_stays_open_after_its_end_is_left(local):

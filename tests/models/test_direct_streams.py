@@ -133,13 +133,15 @@ async def test_reasoning_details_are_joined(local):
         (events(chunk(content="a"), {"error": {"code": 429, "message": "Slow."}}), Failure.CUT, "Slow."),
         (events({"error": {"message": "It exceeds the available context size"}}), Failure.TOO_LONG, "size"),
         (events(chunk("error", content="a")), Failure.CUT, "ended it with error"),
+        (events(chunk("abort", content="a")), Failure.CUT, "ended it with abort"),
+        (events(chunk("stop", content="a") | {"x_groq": {"error": "No room"}}), Failure.CUT, "No room"),
         ('{"error": "No model is loaded."}', Failure.CUT, "No model is loaded."),
         ("<html>Sign in</html>", Failure.CUT, "not a stream of events: Sign in"),
         ('data: {"cho\n\n' + events(chunk("stop")), Failure.CUT, "not a JSON object"),
         (events({"choices": [7]}), Failure.CUT, "shape"),
         (events(chunk("stop", reasoning={"a": 1})), Failure.CUT, "shape"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 async def test_a_failure_after_status_200_is_a_failure(local, answer, kind, words):
     async with canned(answer) as server:

@@ -140,12 +140,13 @@ async def test_the_cache_is_marked_at_the_start_and_the_last_two_ends(local, ser
     assert marked == [False, False, True, False, True]
 
 
-async def test_sampling_settings_are_sent(local, server):
+async def test_sampling_settings_are_sent(local, server, protocol):
     server.script(say("ok"))
     await ask(await local(tuning={"temperature": 0, "top_p": 0.9}), max_tokens=77)
 
     body = server.requests[0].body
-    assert (body["temperature"], body["top_p"], body["max_tokens"]) == (0, 0.9, 77)
+    top_p = 0.9 if protocol == "openai" else None
+    assert (body["temperature"], body.get("top_p"), body["max_tokens"]) == (0, top_p, 77)
 
 
 @pytest.mark.parametrize("protocol", ["openai"])

@@ -1,11 +1,13 @@
 """Anthropic Messages."""
 
 import json
+from dataclasses import replace
+from itertools import islice
 
 from blitzd.core.model import Prompt, Usage
 from blitzd.models.direct_route.wire import Reader, Wire, Writer, encoded, members
 from blitzd.models.history import CACHE_MARK, Json, system_messages
-from blitzd.models.route import CallPiece
+from blitzd.models.route import CallPiece, Piece
 from blitzd.models.target import Target
 from blitzd.models.tuning import NO_EFFORT, Tuning, tuning
 
@@ -15,6 +17,7 @@ _NO_TOOLS = {
     "tools": [{"name": "none", "input_schema": {"type": "object", "properties": {}}}],
     "tool_choice": {"type": "none"},
 }
+_USUAL_ORDER = ("thinking", "text", "tool_use")
 _FINISHES = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "content_filter"}
 
 
@@ -41,8 +44,12 @@ class _MessagesWriter(Writer):
         self._has_calls = False
 
     def _begin(self, prompt: Prompt) -> None:
+        # Unasked, Anthropic holds back each argument until it is whole, and a long file looks like a stall.
+        # A gateway may refuse the field.
+        eager = {} if self._target.endpoint.base_url else {"eager_input_streaming": True}
         tools = [
             {"name": tool.name, "description": tool.description, "input_schema": json.loads(tool.parameters)}
+            | eager
             for tool in prompt.tools
         ]
         system = [_blocks(message["content"])[0] | CACHE_MARK for message in system_messages(prompt)]
@@ -104,7 +111,23 @@ def _content(message: Json) -> list[Json]:
         }
         for call in message.get("tool_calls", ())
     ]
-    return [*message.get("thinking_blocks", ()), *_blocks(content), *calls]
+    thinking = message.get("thinking_blocks", [])
+    if order := message.get("block_order"):
+        return _in_order(order, thinking, content or "", calls)
+    return [*thinking, *_blocks(content), *calls]
+
+
+def _in_order(order: list[Json], thinking: list[Json], text: str, calls: list[Json]) -> list[Json]:
+    """Thinking is refused unless it comes back in the place that it had."""
+    thoughts, uses = iter(thinking), iter(calls)
+    blocks: list[Json] = []
+    for place in order:
+        if place["type"] == "text":
+            words, text = text[: place["length"]], text[place["length"] :]
+            blocks += _blocks(words) if words.strip() else []
+        else:
+            blocks += islice(uses if place["type"] == "tool_use" else thoughts, 1)
+    return [*blocks, *(_blocks(text) if text.strip() else [])]
 
 
 def _blocks(content: str | list[Json] | None) -> list[Json]:
@@ -123,6 +146,15 @@ class _MessagesReader(Reader):
         super().__init__()
         self._counts: dict[str, int] = {}
         self._open_calls: set[int] = set()
+        self._order: list[Json] = []
+
+    def last_piece(self) -> Piece:
+        piece = super().last_piece()
+        kinds = [place["type"] for place in self._order]
+        is_usual = kinds == sorted(kinds, key=_USUAL_ORDER.index) and kinds.count("text") <= 1
+        if is_usual or not piece.state:
+            return piece
+        return replace(piece, state={**piece.state, "block_order": self._order})
 
     def take(self, event: Json) -> None:
         match event.get("type"):
@@ -144,7 +176,9 @@ class _MessagesReader(Reader):
                 raise self._failure(event)
 
     def _take_block(self, index: int, block: Json) -> None:
-        if block["type"] == "tool_use":
+        if (kind := block["type"].removeprefix("redacted_")) in _USUAL_ORDER:
+            self._order.append({"type": kind, "length": 0} if kind == "text" else {"type": kind})
+        if kind == "tool_use":
             self._open_calls.add(index)
             arguments = json.dumps(block["input"]) if block.get("input") else ""
             self._calls.append(CallPiece(index, str(block.get("id") or ""), str(block["name"]), arguments))
@@ -157,6 +191,8 @@ class _MessagesReader(Reader):
         match delta.get("type"):
             case "text_delta" | "text" if text := delta.get("text"):
                 self._text.append(text)
+                if self._order and "length" in self._order[-1]:
+                    self._order[-1]["length"] += len(text)
             case "input_json_delta" if index in self._open_calls:
                 self._calls.append(CallPiece(index, "", "", str(delta.get("partial_json") or "")))
             case "thinking_delta" | "signature_delta" | "thinking" | "redacted_thinking":

@@ -20,6 +20,7 @@ from blitzd.models.route import RouteError, Trouble
 
 _KEEP_SECONDS = 30
 _CONNECT_SECONDS = 30
+_STALE_SECONDS = 1
 _LAST_BYTES_SECONDS = 0.25
 _QUICK_SECONDS = 0.003
 _QUICK_READS = 16
@@ -81,11 +82,13 @@ class Client:
                 trace_request_ctx=attempt,
             )
 
+        began = time.monotonic()
         try:
             return await send(self._kept)
         except aiohttp.ClientConnectionError:
             # A server may close an idle connection just as it is used, and then the others are as old.
-            if not attempt.reused:
+            # That shows at once. After longer the call may have been billed, so its failure must be seen.
+            if not attempt.reused or time.monotonic() - began >= _STALE_SECONDS:
                 raise
             return await send(self._fresh)
         except ValueError as error:

@@ -17,7 +17,8 @@ _ACCOUNT_HEADERS = {
     "OPENAI_ORGANIZATION": "OpenAI-Organization",
     "OPENAI_PROJECT_ID": "OpenAI-Project",
 }
-_FINISHES = {"max_tokens": "length", "model_length": "length"}
+_FINISHES = {"max_tokens": "length", "model_length": "length", "repetition": "length"}
+_BREAKS = ("abort", "error", "insufficient_system_resource")
 
 
 def chat_wire(target: Target, base_url: str) -> Wire:
@@ -63,7 +64,10 @@ class _ChatReader(Reader):
         choices = event.get("choices")
         if event.get("error") or (not choices and event.get("object") == "error"):
             raise self._failure(event)
-        if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
+        groq = event.get("x_groq") or {}
+        if groq.get("error"):
+            raise self._failure(groq)
+        if usage := event.get("usage") or groq.get("usage"):
             self._usage = _usage(usage)
         if not choices:
             return
@@ -73,7 +77,7 @@ class _ChatReader(Reader):
         if choice.get("error"):
             raise self._failure(choice)
         if finish := choice.get("finish_reason"):
-            if finish in ("error", "insufficient_system_resource"):
+            if finish in _BREAKS:
                 raise RouteError(Trouble.BROKEN, f"the provider ended it with {finish}")
             self._finish, self._progressed = _FINISHES.get(finish, finish), True
 
