@@ -1,20 +1,20 @@
 """The snapshots around one call, and what they add to its result."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from blitz.text import sendable
 from blitz.v1.events_pb2 import FileVersion, Notice, ToolFinished
 from blitz.words import Level
 from blitzd.core.errors import ToolError
+from blitzd.core.threads import Threads
 from blitzd.system.snapshots.recorder import Recorder, Snapshot
 from blitzd.tools.base import Scope, Tool
 
 _MAX_LISTED = 1000
 
 # A first snapshot can take seconds, and must not hold up the threads that everything else shares.
-_threads = ThreadPoolExecutor(16, "snapshot")
+_threads = Threads(16, "snapshot")
 
 
 class Recording:

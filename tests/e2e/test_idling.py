@@ -44,7 +44,7 @@ async def test_short_runs_in_many_folders_leave_nothing_behind_but_a_conversatio
         [result] = await fresh.events(run.id, "tool_finished")
         assert (run.state, result.status) == ("done", "ok")
 
-    scripted(fresh, [shell("echo here"), {"text": "Done."}])
+    scripted(fresh, [shell("echo here > note"), {"text": "Done."}])
     fresh.installation.start()
     daemon = fresh.installation.daemon
     await visit("first")
