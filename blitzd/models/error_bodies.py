@@ -29,6 +29,9 @@ def error_sentence(body: str) -> str:
             found = found[0]
         else:
             code = found.get("code") or code
+            # OpenRouter says only "Provider returned error", and passes the provider's own body on.
+            if isinstance(metadata := found.get("metadata"), dict) and isinstance(metadata.get("raw"), str):
+                return error_sentence(metadata["raw"])
             found = found.get("error") or found.get("message") or found.get("detail")
     if not isinstance(found, str):
         return body

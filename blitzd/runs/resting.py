@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import gc
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 
 from blitzd.core.busy import Busy
@@ -45,7 +46,9 @@ class Rest:
                 await self.busy.until_change()
 
     async def _let_go(self, *, conversations: bool) -> None:
-        await self.database.shrink()
+        # A database that is locked or damaged says so to whoever uses it next.
+        with suppress(Exception):
+            await self.database.shrink()
         loaded = self.sessions.loaded
         self.sessions.let_go(conversations=conversations)
         dismiss_threads()
