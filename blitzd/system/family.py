@@ -112,7 +112,9 @@ class Family:
     def _examine(self, pid: int) -> None:
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if os.getsid(pid) == self.leader or process.ppid() in self._members or self._marked(process):
+            if is_alive(process) and (
+                os.getsid(pid) == self.leader or process.ppid() in self._members or self._marked(process)
+            ):
                 self._members[pid] = process
                 self._entries[pid] = self._entries.get(pid) or register.enter(pid)
                 return

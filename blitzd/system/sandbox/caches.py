@@ -5,6 +5,7 @@ import stat
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from blitzd.system.sandbox.paths import inside, kind, real
@@ -37,6 +38,10 @@ _CACHES = (
 )
 
 
+# The same few are made for each command.
+_path = lru_cache(256)(Path)
+
+
 def package_caches(
     workspace: Path, home: Path, env: Mapping[str, str], spare: Path, allowed: Callable[[Path], bool]
 ) -> tuple[list[Path], dict[str, str]]:
@@ -52,13 +57,13 @@ def package_caches(
     folders, variables = [], {}
     for cache in _CACHES:
         chosen = env.get(cache.variable) or env.get(cache.variable.upper())
-        root = Path(chosen or cache.default.format_map(bases))
+        root = _path(chosen or cache.default.format_map(bases))
         if not root.is_absolute() or (chosen and inside(root, workspace)):
             continue
-        if usable(root / cache.parts[0]):
+        if usable(_path(root, cache.parts[0])):
             folders += [_made(root / part) for part in cache.parts]
         else:
-            root = spare / cache.variable.lower()
+            root = _path(spare, cache.variable.lower())
         variables[cache.variable] = str(root)
     if not (workspace / "pnpm-lock.yaml").exists():
         # npm warns about this one.

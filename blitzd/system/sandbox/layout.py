@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -45,7 +46,13 @@ def lay_out(walls: Walls, temp: Path, *, read_only: bool) -> Layout:
 
 
 def deepest(rules: Mapping[Path, _T], path: Path) -> _T | None:
-    return rules[path] if path in rules else next((rules[up] for up in path.parents if up in rules), None)
+    return next((rules[up] for up in _upwards(path) if up in rules), None)
+
+
+@lru_cache(1024)
+def _upwards(path: Path) -> tuple[Path, ...]:
+    """Each command asks about much the same paths, and making them is most of the cost."""
+    return path, *path.parents
 
 
 def by_depth(rules: Mapping[Path, _T]) -> dict[Path, _T]:
@@ -54,7 +61,7 @@ def by_depth(rules: Mapping[Path, _T]) -> dict[Path, _T]:
 
 def movable_parents(rights: Mapping[Path, Right], paths: Iterable[Path]) -> list[Path]:
     """The folders whose renaming would take one of `paths` from under its rule."""
-    parents = dict.fromkeys(parent for path in paths for parent in reversed(path.parents))
+    parents = dict.fromkeys(parent for path in paths for parent in reversed(_upwards(path)[1:]))
     return [parent for parent in parents if deepest(rights, parent.parent) is Right.WRITE]
 
 

@@ -29,5 +29,5 @@ def _bound() -> list[str]:
 
 
 def _sockets(names: list[str]) -> set[Path]:
-    paths = (real(Path(name)) for name in set(names) if name.startswith("/"))
+    paths = (real(Path(name)) for name in set(names) if name.startswith("/") and os.path.exists(name))  # noqa: PTH110
     return {path for path in paths if kind(path) == stat.S_IFSOCK}
