@@ -2,6 +2,7 @@
 
 import faulthandler
 import fcntl
+import gc
 import json
 import logging
 import os
@@ -94,6 +95,8 @@ class _Life:
         if self._supervised:
             _hide_pipe()
 
+        # Imports make no garbage.
+        gc.disable()
         # Imported late: the transport must be set up before grpc loads, and a supervisor needs neither.
         import asyncio
 
@@ -136,10 +139,10 @@ class _Life:
 
 def _tune_python() -> None:
     import asyncio
-    import gc
 
     # What has been imported stays for good, and need not be walked at each collection.
     gc.freeze()
+    gc.enable()
     if sys.version_info < (3, 12) and sys.platform == "linux":
         # In place of a thread for each child. Later Pythons choose this by themselves.
         with suppress(OSError):
