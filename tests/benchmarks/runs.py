@@ -74,7 +74,7 @@ def commands():
     with rig() as blitz:
         blitz.run(Plan("warm"))
         rounds = []
-        for _ in range(11):
+        for _ in range(41):
             imports, listing = blitz.program(sys.executable, "-c", _IMPORTS), blitz.cli("agents")
             started = blitz.cli("--bg", Plan("short").prompt)
             blitz.finish(started.stdout.split()[0])
