@@ -1,6 +1,7 @@
 """Running commands, and looking after those in the background."""
 
 import asyncio
+import re
 import signal
 from dataclasses import replace
 from typing import Literal
@@ -23,6 +24,7 @@ _MORE_OUTPUT_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 600
 # Searching so little takes less time than a change of thread.
 _SHORT_OUTPUT = 4096
+_WAITS = re.compile(r"\b(sleep|wait)\b")
 _TIMED_OUT = "timed out"
 _INTERRUPTED = "[It was interrupted, and its outcome is unknown. Check before you repeat it.]"
 _LEFT_CHILDREN = "[Processes that it left running were ended. To keep one, run it with background: true.]"
@@ -57,6 +59,10 @@ class RunShellCommand(Tool):
     def effects(self, place: Place) -> list[Effect]:
         check_line(self.command)
         return [Execute(self.command, Access(self.access))]
+
+    def is_repeatable(self, scope: Scope) -> bool:
+        # Made again, a wait would start from nothing. The model can judge whether it is still wanted.
+        return scope.read_only and not (self.background or _WAITS.search(self.command))
 
     async def run(self, scope: Scope) -> Result:
         place, access = scope.place, Access(self.access)

@@ -289,3 +289,18 @@ async def test_a_task_whose_log_cannot_be_read_fails_and_its_parent_is_told(fres
 
     assert (await fresh.cli("wait", "run-1", "--json")).json["result"] == "Told."
     assert "can't be read" in (await fresh.get("task-1")).error
+
+
+async def test_a_read_only_command_is_made_again_but_a_wait_is_not(fresh):
+    os.mkfifo(pipe := fresh.workspace / "pipe")
+    await fresh.cli("daemon", "start")
+    for name, command in (("reads", "cat pipe"), ("waits", "sleep 999")):
+        run = await fresh.start(model=script(fresh, [shell(command), "Ok."], name))
+        await fresh.until_event(run.id, "tool_started")
+
+    await crash(fresh)
+
+    await asyncio.to_thread(pipe.write_text, "read at last")
+    assert (await fresh.cli("wait", "run-1", "run-2")).code == 0
+    [read], [wait] = [await fresh.events(run, "tool_finished") for run in ("run-1", "run-2")]
+    assert (read.output.splitlines()[0], wait.status) == ("read at last", "interrupted")
