@@ -1,7 +1,7 @@
 """One rich run, crashed after each of its events in turn.
 
-A crash leaves all of a transaction or none, so the cut after an event falls at the end of the smallest
-transaction that can hold it: what was written before the daemon next awaited.
+The cuts are harsher than a crash, which leaves all of a transaction or none. Where recovery depends on
+that, the test checks that the events do share a transaction: a crash there leaves an earlier cut.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from blitz.v1.run_service_pb2 import WatchRunsRequest
 from blitz.v1.types_pb2 import Check
 from blitzd.server import serve
 from blitzd.store.database import Database
+from blitzd.store.journal import Journal
 from blitzd.store.schema import MIGRATIONS
 from tests.support.scripts import script, shell, using
 
@@ -82,32 +83,64 @@ async def see_through(blitz):
 
 
 async def record(blitz, monkeypatch):
-    transactions, write = [[]], Database.write
+    """For each event: all that is written with it and before it, and whether a transaction can end there."""
+    turns, write, append = [[]], Database.write, Journal.append
 
     def recording(database, *statements):
-        if statements and not transactions[-1]:
-            asyncio.get_running_loop().call_soon(transactions.append, [])
-        transactions[-1].extend(statements)
+        if statements:
+            if not turns[-1]:
+                asyncio.get_running_loop().call_soon(turns.append, [])
+            turns[-1].append(statements)
         return write(database, *statements)
+
+    def one_by_one(journal, *bodies, run=None, idempotency_key=""):
+        for number, body in enumerate(bodies):
+            append(journal, body, run=run, idempotency_key="" if number else idempotency_key)
+        return append(journal, run=run)
 
     with monkeypatch.context() as patch:
         patch.setattr(Database, "write", recording)
+        patch.setattr(Journal, "append", one_by_one)
         async with daemon(blitz.home):
             fails_once = Check(command="test -e checked || { touch checked; false; }")
             await blitz.start(mode="default", background=True, check=fails_once)
             await see_through(blitz)
-    return transactions
+    return list(cuts_of(turns))
 
 
-def restore(blitz, transactions):
+def cuts_of(turns):
+    written = []
+    for turn in turns:
+        has_event = False
+        for statements in turn:
+            if any("INTO events" in sql for sql, _ in statements):
+                if has_event:
+                    yield list(written), False
+                has_event = True
+            written += statements
+        if has_event:
+            yield list(written), True
+
+
+def is_indivisible(before, after):
+    """A run's start, a task's end with its report, or an awaited result with that report's withdrawal."""
+    started = {event.run for event, _ in of(before, "run_state_changed")}
+    return (
+        before[-1].HasField("session_created")
+        or any(event.run not in started for event, _ in of(before, "run_created"))
+        or any(event.WhichOneof("body") == "task_ended" for event in [before[-1], *after[:1]])
+        or bool(of(after[:1], "messages_withdrawn"))
+    )
+
+
+def restore(blitz, statements):
     for path in [*blitz.home.root.glob("blitz.db*"), blitz.workspace / "checked"]:
         path.unlink(missing_ok=True)
     blitz.write("effects", "")
     with closing(sqlite3.connect(blitz.home.database)) as database, database:
         database.executescript(f"{''.join(MIGRATIONS)} PRAGMA user_version = {len(MIGRATIONS)};")
-        for transaction in transactions:
-            for statement in transaction:
-                database.execute(*statement)
+        for statement in statements:
+            database.execute(*statement)
 
 
 def query(blitz, sql):
@@ -162,16 +195,19 @@ def check_invariants(blitz, run, before, after):
 @pytest.mark.parametrize("half", [0, 1])
 async def test_a_run_goes_on_from_a_crash_after_any_event(fresh, monkeypatch, half):
     arrange(fresh)
-    transactions = await record(fresh, monkeypatch)
+    cuts = await record(fresh, monkeypatch)
     whole = stored(fresh)
-    holds_events = [any("INTO events" in sql for sql, _ in each) for each in transactions]
-    cuts = [number for number, holds in enumerate(holds_events, start=1) if holds]
-    assert len(cuts) > 30
+    assert len(cuts) == len(whole)
+    assert sum(can_end for _, can_end in cuts) > 30
 
-    for cut in cuts[half::2]:
-        restore(fresh, transactions[:cut])
-        before = stored(fresh)
-        print(f"cut after {len(before)} of {len(whole)} events: {before[-1].WhichOneof('body')}")
+    for count, (statements, can_end) in list(enumerate(cuts, start=1))[half::2]:
+        before = whole[:count]
+        print(f"cut after {count} of {len(whole)} events: {before[-1].WhichOneof('body')}")
+        if is_indivisible(before, whole[count:]):
+            assert not can_end
+            continue
+        restore(fresh, statements)
+        assert stored(fresh) == before
         async with daemon(fresh.home):
             run = await see_through(fresh)
         check_invariants(fresh, run, before, stored(fresh))
