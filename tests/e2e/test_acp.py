@@ -98,10 +98,17 @@ async def test_an_editor_works_a_session(blitz, model):
             with pytest.raises(RequestError, match=words):
                 await mistake()
 
+        seen = asyncio.Event()
         model.script(
-            break_off("Half"), say("Whole."), say("No.", finish="content_filter"), error(400, message="Odd")
+            break_off("Half", after=seen),
+            say("Whole."),
+            say("No.", finish="content_filter"),
+            error(400, message="Odd"),
         )
-        assert (await editor.prompt("again"), model.requests[-1].model) == ("end_turn", "n")
+        turn = editor.prompt("again")
+        await editor.sees("Half")
+        seen.set()
+        assert (await turn, model.requests[-1].model) == ("end_turn", "n")
         assert "Whole." in editor.said.partition("Half\n\nThe reply above broke off")[2]
         assert await editor.prompt("rude") == "refusal"
         with pytest.raises(RequestError, match="Odd"):

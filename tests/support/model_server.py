@@ -152,7 +152,10 @@ class ModelServer:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         try:
             await response.prepare(http)
-            for frame in frames(request, replace(reply, calls=tuple(named))):
+            stream = list(frames(request, replace(reply, calls=tuple(named))))
+            for number, frame in enumerate(stream, start=1):
+                if reply.end_gate and number == len(stream):
+                    await reply.end_gate.wait()
                 await response.write(frame)
             while reply.ending == "hang":
                 await response.write(KEEP_ALIVE[request.protocol])

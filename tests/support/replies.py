@@ -30,6 +30,7 @@ class Reply:
     message: str = ""
     retry_after: float | str | None = None
     gate: asyncio.Event | None = None
+    end_gate: asyncio.Event | None = None
 
     def with_id(self, call_id: str) -> Self:
         """Give every call this id."""
@@ -99,9 +100,9 @@ def cut(text: str = "") -> Reply:
     return Reply(text, ending="cut")
 
 
-def break_off(text: str = "", message: str = "Overloaded") -> Reply:
-    """Stream `text`, then an error inside the stream."""
-    return Reply(text, ending="error", message=message)
+def break_off(text: str = "", message: str = "Overloaded", *, after: asyncio.Event | None = None) -> Reply:
+    """Stream `text`, then an error inside the stream, which waits for `after` to be set."""
+    return Reply(text, ending="error", message=message, end_gate=after)
 
 
 def error(
