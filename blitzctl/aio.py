@@ -2,13 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Self
 
 from blitz import transport
-from blitzctl.render.text import warn
 
 # isort: split
 import grpc
@@ -19,7 +18,7 @@ from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
 from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.session_service_pb2 import GetSessionRequest
 from blitzctl.client import Received, Sent
-from blitzctl.link import CHANNEL_OPTIONS, Link, locate, stall_of
+from blitzctl.link import CHANNEL_OPTIONS, Link, locate
 from blitzctl.resuming import Outage, cursor_for, is_ambiguous, pinned, refuse_unless_repeatable
 from blitzctl.services import Services
 
@@ -38,8 +37,6 @@ class AsyncClient(Services[grpc.aio.Channel]):
             raise UsageError("an AsyncClient belongs to one event loop. Make it in a coroutine.") from None
         self.home, self.socket, self.is_local = locate(home)
         address = transport.address(self.socket)
-        self.warn: Callable[[str], None] = warn
-        """Told of trouble that a watch outwaits."""
         # Starting a daemon takes file locks and a process, so the link has a thread, which all calls share.
         self._link_thread = ThreadPoolExecutor(1, "blitz-link")
         self._link_channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
@@ -81,7 +78,6 @@ class AsyncClient(Services[grpc.aio.Channel]):
     ) -> AsyncGenerator[Received, None]:
         """If the daemon goes away, the stream goes on with the next one from where it was."""
         cursor, outage = cursor_for(await self._pinned(request)), Outage()
-        told = None
         while (rest := cursor.rest()) is not None:
             await self._reach(outage)
             responses, opened = method(rest), time.monotonic()
@@ -97,12 +93,7 @@ class AsyncClient(Services[grpc.aio.Channel]):
                             yield each
                 break
             except grpc.RpcError as error:
-                if cursor.is_watch and (stall := stall_of(error)):
-                    if told != (told := stall):
-                        self.warn(told)
-                    continue
-                self.link.note_drop(error)
-                await asyncio.sleep(outage.pause(held=time.monotonic() - opened))
+                await asyncio.sleep(self._pause_after(error, cursor, outage, opened))
             finally:
                 responses.cancel()
         for each in cursor.finish():

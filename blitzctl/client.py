@@ -1,11 +1,10 @@
 """A connection to the daemon, which it starts if need be and outlives."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 
 from blitz import transport
-from blitzctl.render.text import warn
 
 # isort: split
 import grpc
@@ -16,7 +15,7 @@ from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
 from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.session_service_pb2 import GetSessionRequest
 from blitzctl.launcher import is_listening
-from blitzctl.link import CHANNEL_OPTIONS, Link, locate, stall_of
+from blitzctl.link import CHANNEL_OPTIONS, Link, locate
 from blitzctl.resuming import Outage, cursor_for, is_ambiguous, pinned, refuse_unless_repeatable
 from blitzctl.services import Services
 
@@ -34,8 +33,6 @@ class Client(Services[grpc.Channel]):
         """With no home: the daemon at $BLITZ_SOCKET if that is set, else the one for $BLITZ_HOME."""
         self.home, self.socket, self.is_local = locate(home)
         channel = grpc.insecure_channel(transport.address(self.socket), CHANNEL_OPTIONS)
-        self.warn: Callable[[str], None] = warn
-        """Told of trouble that a watch outwaits."""
         greeter = DaemonServiceStub(channel)
         link = Link(self.home, self.socket, greeter, is_local=self.is_local, autostart=autostart)
         super().__init__(channel, link)
@@ -78,7 +75,6 @@ class Client(Services[grpc.Channel]):
         If it has not ended within `timeout` seconds, it raises TimeoutError.
         """
         cursor, outage = cursor_for(self._pinned(request)), Outage(timeout)
-        told = None
         while (rest := cursor.rest()) is not None:
             self.link.reach(outage)
             responses, opened = method(rest, timeout=outage.time_left()), time.monotonic()
@@ -90,12 +86,7 @@ class Client(Services[grpc.Channel]):
                     yield from cursor.take(response)
                 break
             except grpc.RpcError as error:
-                if cursor.is_watch and (stall := stall_of(error)):
-                    if told != (told := stall):
-                        self.warn(told)
-                    continue
-                self.link.note_drop(error)
-                time.sleep(outage.pause(held=time.monotonic() - opened))
+                time.sleep(self._pause_after(error, cursor, outage, opened))
             finally:
                 responses.cancel()
         yield from cursor.finish()

@@ -89,6 +89,7 @@ class Cursor:
         self._request = deepcopy(request)
         self._held: list[Any] = []
         self.is_watch: bool = request.DESCRIPTOR.name.startswith("Watch")
+        self.last_stall = ""
 
     def rest(self) -> Any:
         """The request for what is still to come, or None if nothing is."""

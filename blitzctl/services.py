@@ -1,8 +1,14 @@
 """The daemon's services on a channel. A command uses two or three, so each is loaded on first use."""
 
 import threading
+import time
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+
+from blitzctl.link import Link, stall_of
+from blitzctl.render.text import warn
+from blitzctl.resuming import Cursor, Outage
 
 if TYPE_CHECKING:
     import grpc
@@ -18,7 +24,6 @@ if TYPE_CHECKING:
     from blitz.v1.spend_service_pb2_grpc import SpendServiceAsyncStub, SpendServiceStub
     from blitz.v1.undo_service_pb2_grpc import UndoServiceAsyncStub, UndoServiceStub
     from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceAsyncStub, WorktreeServiceStub
-    from blitzctl.link import Link
 
 Channel = TypeVar("Channel")
 Stub = TypeVar("Stub")
@@ -59,9 +64,11 @@ class Services(Generic[Channel]):
     undo: "_Service[UndoServiceStub, UndoServiceAsyncStub]" = _Service("Undo")
     worktrees: "_Service[WorktreeServiceStub, WorktreeServiceAsyncStub]" = _Service("Worktree")
 
-    def __init__(self, channel: Channel, link: "Link") -> None:
+    def __init__(self, channel: Channel, link: Link) -> None:
         self._channel = channel
         self.link = link
+        self.warn: Callable[[str], None] = warn
+        """Told of trouble that a watch outwaits."""
         # A stub registers its methods with the channel, and gRPC crashes if that has been closed.
         self._open = threading.Lock()
 
@@ -70,6 +77,16 @@ class Services(Generic[Channel]):
         with self._open:
             self.link.refuse_if_closed()
             return getattr(module, f"{service}ServiceStub")(self._channel)
+
+    def _pause_after(self, error: "grpc.RpcError", cursor: Cursor, outage: Outage, opened: float) -> float:
+        """Seconds until a broken stream is opened again. Raises if it should not be."""
+        if cursor.is_watch and (stall := stall_of(error)):
+            if stall != cursor.last_stall:
+                cursor.last_stall = stall
+                self.warn(stall)
+            return 0
+        self.link.note_drop(error)
+        return outage.pause(held=time.monotonic() - opened)
 
     def _mark_closed(self) -> None:
         """Call this before closing the channel."""

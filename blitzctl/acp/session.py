@@ -68,7 +68,7 @@ class OpenSession:
             self._following.cancel()
         self._desk.close_dialogs(every=True)
         self._turns.end_all()
-        self._seat.client.__exit__()
+        self._seat.client.close()
 
     async def prompt(self, prompt: Prompt) -> StopReason:
         async with self._follower.pause:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitz.errors import NotFoundError
+from blitz.paths import find_workspace
 from blitz.v1 import session_service_pb2 as pb
 from blitz.v1.run_service_pb2 import StartRunRequest
 from blitzctl.caller import new_key
@@ -44,7 +45,7 @@ def seat_for(client: Client, flags: StartRunRequest) -> Seat:
 
 def _chosen(client: Client, flags: StartRunRequest) -> str | None:
     if flags.continue_latest:
-        return _latest(client, Path(flags.caller.directory).resolve())
+        return _latest(client, find_workspace(Path(flags.caller.directory).resolve()))
     if not flags.WhichOneof("target"):
         return None
     try:
@@ -59,8 +60,7 @@ def _chosen(client: Client, flags: StartRunRequest) -> str | None:
     return client.call(client.sessions.CreateSession, creation).session.id
 
 
-def _latest(client: Client, here: Path) -> str:
-    workspace = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+def _latest(client: Client, workspace: Path) -> str:
     for part in client.stream(client.sessions.ListSessions, pb.ListSessionsRequest()):
         for session in part.sessions:
             if session.runs and session.workspace == str(workspace):

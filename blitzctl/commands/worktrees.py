@@ -13,8 +13,8 @@ from blitzctl.caller import new_key, this_caller
 from blitzctl.commands.common import complete_runs, connect, examples, json_option
 from blitzctl.exits import DONE, FAILED
 from blitzctl.following import Foreground, find_terminal
+from blitzctl.render.diffs import painted_diff
 from blitzctl.render.json import print_json, report
-from blitzctl.render.requests import diff_lines
 from blitzctl.render.table import Cell, print_table
 from blitzctl.render.text import Style, complain, count, hint, out, safe, say, warn, write
 
@@ -69,7 +69,7 @@ def diff(name: str, stat: bool, as_json: bool) -> None:
     elif not text:
         hint(f"{name} has no changes.")
     elif sys.stdout.isatty():
-        out("\n".join(diff_lines(text)))
+        out(painted_diff(text))
     else:
         # Untouched, so that `git apply` can read it.
         sys.stdout.write(text)

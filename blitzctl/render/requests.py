@@ -31,15 +31,11 @@ def how_to_answer(request: Request) -> str:
     return f"blitz approve {request.id}{remember}, or blitz deny {request.id}"
 
 
-def diff_lines(diff: str) -> list[str]:
-    return painted_diff(diff).split("\n")
-
-
 def _detail(request: Request) -> list[str]:
     lines = request.detail.rstrip("\n").split("\n")
     match request.detail_format:
         case "diff":
-            return diff_lines(request.detail)
+            return painted_diff(request.detail).split("\n")
         case "command":
             return [paint(f"$ {lines[0]}", "bold"), *(paint(f"  {line}", "bold") for line in lines[1:])]
     return [paint(line) for line in lines]

@@ -10,10 +10,11 @@ from blitzctl.slash.seat import Seat
 
 
 def _summon(seat: Seat, agent: str, job: str, more: str) -> Answer:
+    prompt = f"@{agent} {job} {more}".strip()
     if seat.session is None:
-        return Answer(sent=seat.say(f"@{agent} {job} {more}".strip()))
+        return Answer(sent=seat.say(prompt))
     # As a message, it would only steer a run that is live.
-    return Answer(sent=seat.start(StartRunRequest(prompt=f"@{agent} {job} {more}".strip())))
+    return Answer(sent=seat.start(StartRunRequest(prompt=prompt)))
 
 
 def _spec(seat: Seat, text: str) -> Answer:

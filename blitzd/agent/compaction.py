@@ -8,7 +8,7 @@ from blitz.v1.events_pb2 import ContextCompacted, Notice
 from blitz.words import Level, Reason, State
 from blitzd.agent.asking import Asker
 from blitzd.agent.context import BYTES_PER_TOKEN, Context, Entry, Method, compacted, size_of, without_middle
-from blitzd.agent.transcript import CONTEXT_TOPIC, Transcript
+from blitzd.agent.transcript import COMPACTED_TOPIC, CONTEXT_TOPIC, Transcript
 from blitzd.core.errors import RunEndError
 from blitzd.core.model import AssistantMessage, Model, ModelError, ModelInfo, Prompt, ToolMessage, UserMessage
 from blitzd.store.journal import RunLog
@@ -80,7 +80,7 @@ class Compactor:
         before, through = self._context.tokens, self.log.journal.seq
         text = "There is nothing to compact yet."
         if any(map(_is_reply, self._context.entries)):
-            room = max(input_budget(self.model) - self._fixed_tokens, _LEAST_ROOM_TOKENS) * BYTES_PER_TOKEN
+            room = self._room_bytes(input_budget(self.model))
             summary = await self._ask_for_summary(self._context.entries, keep)
             if not summary:
                 raise RunEndError(
@@ -89,7 +89,7 @@ class Compactor:
             summary = without_middle(summary, int(room * _SUMMARY))
             self.log.append(ContextCompacted(method=Method.SUMMARIZE, through_seq=through, summary=summary))
             text = f"The context went from about {before:,} tokens to {self._context.tokens:,}."
-        await self.log.append(Notice(level=Level.INFO, text=text, topic="compacted"))
+        await self.log.append(Notice(level=Level.INFO, text=text, topic=COMPACTED_TOPIC))
 
     async def shrink(self) -> bool:
         """Compact because the provider found the context too long. False if nothing more can go."""
@@ -103,13 +103,16 @@ class Compactor:
         task = size_of(entry for entry in self._context.entries if entry.task_of == self.log.id)
         return round((self._context.preamble_size + task) / BYTES_PER_TOKEN)
 
+    def _room_bytes(self, budget: int) -> float:
+        return max(budget - self._fixed_tokens, _LEAST_ROOM_TOKENS) * BYTES_PER_TOKEN
+
     def _mark(self, share: float, budget: int) -> float:
         """That share of the budget; but where the fixed part is large, a point in the room that it leaves."""
         fixed = self._fixed_tokens
         return max(share * budget, fixed + share**2 * (budget - fixed))
 
     async def _compact(self, budget: int) -> None:
-        room_bytes = max(budget - self._fixed_tokens, _LEAST_ROOM_TOKENS) * BYTES_PER_TOKEN
+        room_bytes = self._room_bytes(budget)
         through = self._end_of_old(room_bytes * _RECENT)
         await self._apply(ContextCompacted(method=Method.DROP_OUTPUTS, through_seq=through))
         old = [entry for entry in self._context.entries if entry.seq <= through]

@@ -8,6 +8,7 @@ from blitzd.core.events import body_of
 from blitzd.core.model import NOT_A_TURN, AssistantMessage, Finish, ToolMessage, UserMessage
 
 CONTEXT_TOPIC = "context"
+COMPACTED_TOPIC = "compacted"
 
 
 class Transcript:

@@ -13,7 +13,7 @@ from blitz.errors import UsageError
 from blitz.text import one_line
 from blitzd.library.agents import UnreadableError
 from blitzd.library.front_matter import Entry, decode, has_front_matter, split
-from blitzd.library.keys import KNOWN, SYNONYMS, is_key, snake_case
+from blitzd.library.keys import KNOWN, SYNONYMS, canonical, is_key
 from blitzd.library.tool_lists import split_list
 
 Value = str | list[str] | None
@@ -27,10 +27,6 @@ _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _LINE = re.compile(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+")
 _NO_VALUE = re.compile(r"#|\s*$")
 _SIMPLE_KEY = re.compile(r"(?!user:|assistant:)[a-z][\w-]*: [^:]*$")
-
-
-def canonical(written: str) -> str:
-    return SYNONYMS.get(snake_case(written), snake_case(written))
 
 
 def as_text(value: object) -> str:

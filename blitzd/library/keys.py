@@ -34,6 +34,11 @@ def snake_case(word: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[- ]", "_", word.strip()).lower()
 
 
+def canonical(written: str) -> str:
+    key = snake_case(written)
+    return SYNONYMS.get(key, key)
+
+
 def _mode(value: object) -> object:
     word = snake_case(value).replace("_", "-") if isinstance(value, str) else value
     return "bypass" if word == "bypass-permissions" else word
@@ -104,7 +109,7 @@ def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
     found: dict[str, Entry] = {}
     warnings = []
     for entry in entries:
-        key = SYNONYMS.get(snake_case(entry.key), snake_case(entry.key))
+        key = canonical(entry.key)
         if key in found:
             raise UnreadableError(source, entry.line, f"{key} is already set on line {found[key].line}")
         if key in KNOWN:

@@ -14,12 +14,12 @@ from blitz.v1.types_pb2 import Caller
 from blitzd.core.files import digest
 from blitzd.library import writing
 from blitzd.library.agents import BUILT_IN, Agent
-from blitzd.library.amending import as_text, canonical, changes_of
+from blitzd.library.amending import as_text, changes_of
 from blitzd.library.cache import Broken
 from blitzd.library.catalogue import Catalogue, Library
 from blitzd.library.checking import changes, examine, persona_warnings
 from blitzd.library.front_matter import decode, split
-from blitzd.library.keys import is_key
+from blitzd.library.keys import canonical, is_key
 from blitzd.library.pins import set_pin
 from blitzd.models.registry import Models
 from blitzd.models.short_names import full_name

@@ -28,16 +28,14 @@ class Chooser:
 
     async def outlook(self, session_id: str | None, shell: Shell, choices: Choices) -> Outlook:
         if session_id is None:
-            return _outlook(await self.admission.preparer.prepare(Order(shell, choices), "", Choices()))
+            return _outlook(await self._prepare_new(shell, choices))
         async with self.admission.sessions.hold(session_id) as session:
             return _outlook(await self._prepare(session, shell, choices), session.transcript.context)
 
     async def create(self, shell: Shell, name: str | None, choices: Choices, key: str) -> str:
         bodies: list[Body] = []
         if choices.ListFields():
-            bodies = _changes(
-                choices, await self.admission.preparer.prepare(Order(shell, choices), "", Choices())
-            )
+            bodies = _changes(choices, await self._prepare_new(shell, choices))
         sessions = self.admission.sessions
         async with sessions.free_name(name):
             session = sessions.create(SessionCreated(workspace=str(shell.workspace), name=name), key)
@@ -59,6 +57,9 @@ class Chooser:
                 _tighten(tasks, mode)
             await (own or session.journal).append(*bodies, idempotency_key=key)
             return _outlook(setup, session.transcript.context)
+
+    async def _prepare_new(self, shell: Shell, choices: Choices) -> Setup:
+        return await self.admission.preparer.prepare(Order(shell, choices), "", Choices())
 
     async def _prepare(self, session: Session, shell: Shell, choices: Choices) -> Setup:
         order = Order(shell, choices, default_mode=Mode(session.memory.mode or Mode.DEFAULT))

@@ -5,7 +5,8 @@ import asyncio
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits, Request
 from blitz.words import Remember, State, Verdict
-from blitzd.core.events import body_of
+from blitzd.agent.transcript import COMPACTED_TOPIC
+from blitzd.core.events import Body, body_of
 from blitzd.core.model import NOT_A_TURN
 from blitzd.core.rules import Rule
 from blitzd.runs.orders import merged
@@ -62,11 +63,12 @@ class Memory:
 
     def apply(self, event: ev.Event) -> None:
         self._news.set()
-        self._track_choices(event)
-        self._track_work(event)
-        self._track_progress(event)
-        self._track_answers(event)
-        match body := body_of(event):
+        body = body_of(event)
+        self._track_choices(body)
+        self._track_work(body, event.run)
+        self._track_progress(body, event.run)
+        self._track_answers(body, event.run)
+        match body:
             case ev.SessionCreated():
                 self.mandate = body.mandate
             case ev.RunCreated():
@@ -87,8 +89,8 @@ class Memory:
             case ev.MessageQueued():
                 self.seen.update((file.path, file.digest) for file in body.attachments if file.digest)
 
-    def _track_choices(self, event: ev.Event) -> None:
-        match body := body_of(event):
+    def _track_choices(self, body: Body | None) -> None:
+        match body:
             case ev.RunConfigured():
                 self.chosen = merged(
                     Choices(permission_mode=self.chosen.permission_mode or None), body.chosen
@@ -102,10 +104,10 @@ class Memory:
             case ev.RunEnded():
                 self.last_mode, self.last_state = self.mode, body.state
 
-    def _track_work(self, event: ev.Event) -> None:
-        match body := body_of(event):
+    def _track_work(self, body: Body | None, run: str) -> None:
+        match body:
             case ev.TaskStarted():
-                self.live_tasks[body.task] = event.run
+                self.live_tasks[body.task] = run
             case ev.TaskEnded():
                 del self.live_tasks[body.task]
             case ev.BudgetReserved():
@@ -113,13 +115,13 @@ class Memory:
             case ev.UsageRecorded(task="") | ev.ModelRetried() | ev.RunEnded():
                 self.reservation = None
 
-    def _track_progress(self, event: ev.Event) -> None:
-        match body := body_of(event):
+    def _track_progress(self, body: Body | None, run: str) -> None:
+        match body:
             case ev.RunConfigured():
                 self.configured, self.has_run, self.started_by = body, False, {}
             case ev.RunStateChanged(state=State.RUNNING):
                 self.has_run = True
-            case ev.TaskStarted() if body.origin and body.parent == event.run:
+            case ev.TaskStarted() if body.origin and body.parent == run:
                 self.started_by[body.origin] = body.task
             case ev.ToolFinished() if body.process:
                 self.has_processes = True
@@ -128,16 +130,16 @@ class Memory:
                 self.has_replied = False
             case ev.ModelReplied():
                 self.has_replied |= body.finish not in NOT_A_TURN
-            case ev.Notice(topic="compacted"):
+            case ev.Notice() if body.topic == COMPACTED_TOPIC:
                 self.has_compacted = True
             case ev.RunRecovered():
                 self.has_processes = False
             case ev.RunEnded():
                 self.has_processes &= self.configured.interactive
 
-    def _track_answers(self, event: ev.Event) -> None:
-        match body := body_of(event):
-            case ev.RequestOpened() if body.request.run == event.run:
+    def _track_answers(self, body: Body | None, run: str) -> None:
+        match body:
+            case ev.RequestOpened() if body.request.run == run:
                 self._asked[body.request.id] = body.request
             case ev.RequestClosed() if request := self._asked.pop(body.request, None):
                 self.answers[request.call, request.kind] = request, body

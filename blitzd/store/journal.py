@@ -83,7 +83,7 @@ class Journal:
     def _row_for(self, record: Record) -> Statement:
         sql, values = record_row(record)
         if self._columns.get(record.id) == values[:-1]:
-            return rewrite_row(record)
+            return rewrite_row(record, values[-1])
         self._columns[record.id] = values[:-1]
         return sql, values
 

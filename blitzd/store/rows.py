@@ -47,12 +47,9 @@ def record_row(record: Record) -> Statement:
             )
 
 
-def rewrite_row(record: Record) -> Statement:
+def rewrite_row(record: Record, data: object) -> Statement:
     """For a record whose other columns stand. To set one, even to its old value, writes its indexes too."""
-    return f"UPDATE {_TABLES[type(record)]} SET record = ? WHERE id = ?", (
-        record.SerializeToString(),
-        record.id,
-    )
+    return f"UPDATE {_TABLES[type(record)]} SET record = ? WHERE id = ?", (data, record.id)
 
 
 def event_row(event: Event, idempotency_key: str) -> Statement:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from blitz.errors import UsageError
+from blitz.paths import find_workspace
 from blitz.text import sendable
 from blitz.v1 import types_pb2
 
@@ -39,8 +40,3 @@ class Shell:
         if typed == "~" or typed.startswith("~/"):
             return self.user_home / typed[2:]
         return self.directory / typed
-
-
-def find_workspace(directory: Path) -> Path:
-    """The git root above `directory`, or else the directory itself."""
-    return next((above for above in (directory, *directory.parents) if (above / ".git").exists()), directory)

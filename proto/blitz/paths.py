@@ -81,6 +81,11 @@ class Home:
         make_private(self.socket.parent)
 
 
+def find_workspace(directory: Path) -> Path:
+    """The git root above `directory`, or else the directory itself."""
+    return next((above for above in (directory, *directory.parents) if (above / ".git").exists()), directory)
+
+
 def make_private(folder: Path) -> None:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
