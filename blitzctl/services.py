@@ -14,15 +14,21 @@ if TYPE_CHECKING:
     import grpc
 
     from blitz.v1.agent_service_pb2_grpc import AgentServiceAsyncStub, AgentServiceStub
+    from blitz.v1.artifact_service_pb2_grpc import ArtifactServiceAsyncStub, ArtifactServiceStub
     from blitz.v1.daemon_service_pb2_grpc import DaemonServiceAsyncStub, DaemonServiceStub
+    from blitz.v1.mcp_service_pb2_grpc import McpServiceAsyncStub, McpServiceStub
+    from blitz.v1.memory_service_pb2_grpc import MemoryServiceAsyncStub, MemoryServiceStub
     from blitz.v1.model_service_pb2_grpc import ModelServiceAsyncStub, ModelServiceStub
     from blitz.v1.permission_service_pb2_grpc import PermissionServiceAsyncStub, PermissionServiceStub
+    from blitz.v1.plugin_service_pb2_grpc import PluginServiceAsyncStub, PluginServiceStub
     from blitz.v1.request_service_pb2_grpc import RequestServiceAsyncStub, RequestServiceStub
     from blitz.v1.run_service_pb2_grpc import RunServiceAsyncStub, RunServiceStub
     from blitz.v1.session_service_pb2_grpc import SessionServiceAsyncStub, SessionServiceStub
     from blitz.v1.settings_service_pb2_grpc import SettingsServiceAsyncStub, SettingsServiceStub
+    from blitz.v1.skill_service_pb2_grpc import SkillServiceAsyncStub, SkillServiceStub
     from blitz.v1.spend_service_pb2_grpc import SpendServiceAsyncStub, SpendServiceStub
     from blitz.v1.undo_service_pb2_grpc import UndoServiceAsyncStub, UndoServiceStub
+    from blitz.v1.worker_service_pb2_grpc import WorkerServiceAsyncStub, WorkerServiceStub
     from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceAsyncStub, WorktreeServiceStub
 
 Channel = TypeVar("Channel")
@@ -53,15 +59,21 @@ class _Service(Generic[Stub, AsyncStub]):
 
 class Services(Generic[Channel]):
     agents: "_Service[AgentServiceStub, AgentServiceAsyncStub]" = _Service("Agent")
+    artifacts: "_Service[ArtifactServiceStub, ArtifactServiceAsyncStub]" = _Service("Artifact")
     daemon: "_Service[DaemonServiceStub, DaemonServiceAsyncStub]" = _Service("Daemon")
+    mcp: "_Service[McpServiceStub, McpServiceAsyncStub]" = _Service("Mcp")
+    memory: "_Service[MemoryServiceStub, MemoryServiceAsyncStub]" = _Service("Memory")
     models: "_Service[ModelServiceStub, ModelServiceAsyncStub]" = _Service("Model")
     permissions: "_Service[PermissionServiceStub, PermissionServiceAsyncStub]" = _Service("Permission")
+    plugins: "_Service[PluginServiceStub, PluginServiceAsyncStub]" = _Service("Plugin")
     requests: "_Service[RequestServiceStub, RequestServiceAsyncStub]" = _Service("Request")
     runs: "_Service[RunServiceStub, RunServiceAsyncStub]" = _Service("Run")
     sessions: "_Service[SessionServiceStub, SessionServiceAsyncStub]" = _Service("Session")
     settings: "_Service[SettingsServiceStub, SettingsServiceAsyncStub]" = _Service("Settings")
+    skills: "_Service[SkillServiceStub, SkillServiceAsyncStub]" = _Service("Skill")
     spend: "_Service[SpendServiceStub, SpendServiceAsyncStub]" = _Service("Spend")
     undo: "_Service[UndoServiceStub, UndoServiceAsyncStub]" = _Service("Undo")
+    workers: "_Service[WorkerServiceStub, WorkerServiceAsyncStub]" = _Service("Worker")
     worktrees: "_Service[WorktreeServiceStub, WorktreeServiceAsyncStub]" = _Service("Worktree")
 
     def __init__(self, channel: Channel, link: Link) -> None:

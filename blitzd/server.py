@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
@@ -14,40 +15,37 @@ from grpc_reflection.v1alpha import reflection
 from blitz import __version__, transport
 from blitz.errors import BlitzError
 from blitz.paths import Home
-from blitz.v1.agent_service_pb2_grpc import add_AgentServiceServicer_to_server
-from blitz.v1.daemon_service_pb2_grpc import add_DaemonServiceServicer_to_server
-from blitz.v1.model_service_pb2_grpc import add_ModelServiceServicer_to_server
-from blitz.v1.permission_service_pb2_grpc import add_PermissionServiceServicer_to_server
-from blitz.v1.request_service_pb2_grpc import add_RequestServiceServicer_to_server
-from blitz.v1.run_service_pb2_grpc import add_RunServiceServicer_to_server
-from blitz.v1.session_service_pb2_grpc import add_SessionServiceServicer_to_server
-from blitz.v1.settings_service_pb2_grpc import add_SettingsServiceServicer_to_server
-from blitz.v1.spend_service_pb2_grpc import add_SpendServiceServicer_to_server
-from blitz.v1.undo_service_pb2_grpc import add_UndoServiceServicer_to_server
-from blitz.v1.worktree_service_pb2_grpc import add_WorktreeServiceServicer_to_server
 from blitzd.core.busy import Busy
 from blitzd.core.clock import Clock
 from blitzd.core.threads import Threads
 from blitzd.core.wallet import Wallet
 from blitzd.library.catalogue import Library
+from blitzd.mcp.pool import McpPool
 from blitzd.models.registry import Models
 from blitzd.rpc.agents import AgentService
+from blitzd.rpc.artifacts import ArtifactService
 from blitzd.rpc.calls import Guard, Once
 from blitzd.rpc.daemon import DaemonService
+from blitzd.rpc.mcp import McpService
+from blitzd.rpc.memory import MemoryService
 from blitzd.rpc.models import ModelService
 from blitzd.rpc.permissions import PermissionService
+from blitzd.rpc.plugins import PluginService
 from blitzd.rpc.requests import RequestService
 from blitzd.rpc.runs import RunService
 from blitzd.rpc.sessions import SessionService
 from blitzd.rpc.settings import SettingsService
+from blitzd.rpc.skills import SkillService
 from blitzd.rpc.spend import SpendService
 from blitzd.rpc.undo import UndoService
+from blitzd.rpc.workers import WorkerService
 from blitzd.rpc.worktrees import WorktreeService
 from blitzd.runs.admission import Admission
 from blitzd.runs.budget import Budget
 from blitzd.runs.choosing import Chooser
 from blitzd.runs.ground import Groundwork
 from blitzd.runs.inbox import Inbox
+from blitzd.runs.lending import Lender
 from blitzd.runs.probation import Probation
 from blitzd.runs.recovery import Recovery
 from blitzd.runs.resting import Rest
@@ -66,23 +64,6 @@ from blitzd.store.spend import read_spend
 from blitzd.system.snapshots.store import Snapshots
 
 logger = logging.getLogger(__name__)
-
-_SERVICES = [
-    f"blitz.v1.{name}Service"
-    for name in [
-        "Agent",
-        "Daemon",
-        "Model",
-        "Permission",
-        "Request",
-        "Run",
-        "Session",
-        "Settings",
-        "Spend",
-        "Undo",
-        "Worktree",
-    ]
-]
 
 # Time for watchers to be sent the last events.
 _GRACE_SECONDS = 0.5
@@ -108,7 +89,8 @@ async def serve(
     library, once = Library(home), Once(store.queries)
     budget = Budget()
     worktrees, snapshots = Worktrees(home, store), Snapshots(home)
-    groundwork = Groundwork(worktrees, store.queries, sessions)
+    mcp = McpPool(home)
+    groundwork = Groundwork(worktrees, store.queries, sessions, Lender(home, store), mcp)
     timekeeper = Timekeeper(clock, live, keep_awake=settings.daemon.keep_awake)
     scheduler = Scheduler(
         Shared(store, library, inbox, budget, groundwork, snapshots, live, timekeeper), busy
@@ -116,26 +98,31 @@ async def serve(
     admission = Admission(store, sessions, scheduler, Preparer(home, models, library, worktrees))
 
     server = grpc.aio.server(interceptors=[Guard(busy, wallet, store.database)], options=transport.OPTIONS)
-    add_AgentServiceServicer_to_server(AgentService(home, library, models, store), server)
-    add_SpendServiceServicer_to_server(SpendService(store.database), server)
-    add_DaemonServiceServicer_to_server(
-        DaemonService(home, scheduler, inbox, models, wallet, stop, on_demand), server
+    await _offer(
+        server,
+        AgentService(home, library, models, store),
+        ArtifactService(home, store),
+        DaemonService(home, scheduler, inbox, models, wallet, stop, on_demand),
+        McpService(home, mcp),
+        MemoryService(store),
+        ModelService(home, models, keys, wallet),
+        PermissionService(home, library),
+        PluginService(home),
+        RequestService(home, store.queries, inbox, once),
+        RunService(store, sessions, scheduler, admission, once),
+        SessionService(store, sessions, Chooser(admission), once),
+        SettingsService(home),
+        SkillService(home, library),
+        SpendService(store.database),
+        UndoService(home, store, sessions, snapshots, worktrees),
+        WorkerService(home),
+        WorktreeService(worktrees, store.queries, Verifier(home, worktrees)),
     )
-    add_ModelServiceServicer_to_server(ModelService(home, models, keys, wallet), server)
-    add_PermissionServiceServicer_to_server(PermissionService(home, library), server)
-    add_RequestServiceServicer_to_server(RequestService(home, store.queries, inbox, once), server)
-    add_RunServiceServicer_to_server(RunService(store, sessions, scheduler, admission, once), server)
-    add_SessionServiceServicer_to_server(SessionService(store, sessions, Chooser(admission), once), server)
-    add_SettingsServiceServicer_to_server(SettingsService(home), server)
-    add_UndoServiceServicer_to_server(UndoService(home, store, sessions, snapshots, worktrees), server)
-    add_WorktreeServiceServicer_to_server(
-        WorktreeService(worktrees, store.queries, Verifier(home, worktrees)), server
-    )
-    await _add_standard_services(server)
 
     async with AsyncExitStack() as closing:
         closing.push_async_callback(store.database.close)
         closing.push_async_callback(models.close)
+        closing.push_async_callback(mcp.close)
         closing.push_async_callback(sessions.close)
         await worktrees.recover()
         budget.charge(
@@ -163,12 +150,17 @@ async def serve(
         raise store.database.broken.result()
 
 
-async def _add_standard_services(server: grpc.aio.Server) -> None:
-    checks = health.aio.HealthServicer()
-    for service in _SERVICES:
-        await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+async def _offer(server: grpc.aio.Server, *servicers: object) -> None:
+    """Each is named as its service is. Health and reflection come with them."""
+    checks, names = health.aio.HealthServicer(), []
+    for servicer in servicers:
+        kind = type(servicer)
+        stubs = sys.modules[kind.__bases__[0].__module__]
+        getattr(stubs, f"add_{kind.__name__}Servicer_to_server")(servicer, server)
+        names.append(f"blitz.v1.{kind.__name__}")
+        await checks.set(names[-1], health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
 
 
 async def _listen(server: grpc.aio.Server, home: Home) -> None:

@@ -10,6 +10,7 @@ from blitz.v1.events_pb2 import SystemChanged
 from blitz.v1.types_pb2 import Check, Checkout
 from blitz.words import Agency, Mode
 from blitzd.library.agents import Agent
+from blitzd.library.catalogue import Catalogue
 from blitzd.library.instructions import Instruction
 from blitzd.system.workspace import Shell
 from blitzd.tools.base import Tool
@@ -56,6 +57,7 @@ class Briefing:
     roster: str
     is_task: bool
     arrangements: str
+    catalogue: Catalogue
 
     def system(self) -> SystemChanged:
         """Holds nothing that changes from one step to the next, so that prompt caches hit."""

@@ -40,4 +40,12 @@ class Delegate:
     agent: str
 
 
-Effect = Read | Write | Execute | LeavePlan | Delegate
+@dataclass(frozen=True)
+class Keep:
+    """Change something that Blitz keeps for the runs of every workspace."""
+
+    what: str
+    is_code: bool = False
+
+
+Effect = Read | Write | Execute | LeavePlan | Delegate | Keep

@@ -21,6 +21,8 @@ class Need(Enum):
     NETWORK = auto()
     NO_SANDBOX = auto()
     """A command where there is no sandbox."""
+    INSTALL = auto()
+    """Code that runs in other workspaces will hold."""
     PERSON = auto()
     NEVER = auto()
 

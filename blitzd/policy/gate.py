@@ -7,7 +7,7 @@ from pathlib import Path
 from blitz.text import one_line, sendable
 from blitz.v1.types_pb2 import Decision
 from blitz.words import Decider, Mode, Verdict
-from blitzd.core.effects import Delegate, Effect, Execute, LeavePlan, Read, Write
+from blitzd.core.effects import Delegate, Effect, Execute, Keep, LeavePlan, Read, Write
 from blitzd.core.rules import Rule
 from blitzd.policy.bounds import Bounds
 from blitzd.policy.claims import Claim, Need, delegation_claim, read_claim, write_claim
@@ -19,11 +19,13 @@ _PASSES_IN = {
     Need.CHANGE: {Mode.ACCEPT_EDITS, Mode.AUTO, Mode.BYPASS},
     Need.NETWORK: {Mode.BYPASS},
     Need.NO_SANDBOX: {Mode.BYPASS},
+    Need.INSTALL: {Mode.BYPASS},
 }
 _ASKS_BECAUSE = {
     Need.CHANGE: "{mode} mode asks before a change",
     Need.NETWORK: "it would use the network",
     Need.NO_SANDBOX: "there is no sandbox",
+    Need.INSTALL: "later runs in any workspace could run it",
 }
 SHELL_TOOL = "run_shell_command"
 _STRICTNESS = list(Verdict)
@@ -109,6 +111,8 @@ class Gate:
                 yield from CommandLine(effect, self.bounds).claims()
             case Delegate():
                 yield delegation_claim(effect.agent)
+            case Keep():
+                yield Claim(effect.what, Need.INSTALL if effect.is_code else Need.CHANGE)
             case LeavePlan() if mode is Mode.PLAN:
                 yield Claim("the plan", Need.PERSON, "a plan is for a person to accept")
             case LeavePlan():

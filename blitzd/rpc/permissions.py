@@ -12,6 +12,8 @@ from blitz.words import Access, Decider, Layer, Mode, Verdict
 from blitzd.core.effects import Execute
 from blitzd.core.words import word_of
 from blitzd.library.catalogue import Library
+from blitzd.library.workers import worker_grants
+from blitzd.mcp.definitions import server_grants
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
 from blitzd.runs.confinement import confine, parse_rule, rule_warnings
@@ -88,7 +90,7 @@ class PermissionService(PermissionServiceServicer):
     async def _trust(self, caller: Caller) -> pb.Trust:
         layered = await settings_of(caller, self.home)
         shell = Shell.of(caller)
-        grants = [*layered.grants, *(await asyncio.to_thread(self.library.read, shell)).grants]
+        grants = [*layered.grants, *await asyncio.to_thread(self._file_grants, shell)]
         return pb.Trust(
             workspace=str(shell.workspace),
             grants=grants,
@@ -96,3 +98,7 @@ class PermissionService(PermissionServiceServicer):
             digest=digest_of(grants),
             warnings=layered.problems,
         )
+
+    def _file_grants(self, shell: Shell) -> list[pb.Grant]:
+        home = self.home
+        return [*self.library.read(shell).grants, *server_grants(home, shell), *worker_grants(home, shell)]

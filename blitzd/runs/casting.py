@@ -15,7 +15,7 @@ from blitzd.models.short_names import full_name
 from blitzd.runs.limits import require_price
 from blitzd.runs.orders import MAX_DEPTH, Order
 from blitzd.settings.schema import Settings
-from blitzd.tools.base import Tool
+from blitzd.tools.base import Circumstances, Tool
 from blitzd.tools.custom import CustomCall
 from blitzd.tools.delegation import InvokeAgent, ListAgents, agent_as_tool
 from blitzd.tools.dialogue import ExitPlanMode, Todo
@@ -87,6 +87,8 @@ class Casting:
         else:
             tools = equip(agent, [tool for tool in TOOLS if tool.name in mandate.inherited])
             tools = [tool for tool in tools if self._is_mandated(tool)]
+        given = Circumstances(self.settings, self.catalogue, agent)
+        tools = [tool for tool in tools if not tool.lacks(given)]
         if model.info.context_window > _SMALL_WINDOW:
             return tools
         plans = mode is Mode.PLAN

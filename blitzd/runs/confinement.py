@@ -39,13 +39,13 @@ class Confinement:
     """Why there is no sandbox, if the user did not turn it off."""
     _survey: Callable[[Path], Bounds]
 
-    async def around(self, root: Path, also_readable: Path | None = None) -> Self:
+    async def around(self, root: Path, also_readable: Sequence[Path] = ()) -> Self:
         """The same confinement, for the checkout at `root` as it is now."""
         bounds = self.gate.bounds
         if root != bounds.workspace:
             bounds = await asyncio.to_thread(self._survey, root)
         if also_readable:
-            bounds = replace(bounds, readable=[*bounds.readable, also_readable])
+            bounds = replace(bounds, readable=[*bounds.readable, *also_readable])
         return replace(self, gate=replace(self.gate, bounds=bounds))
 
     def sandbox(self, enclosure: Enclosure) -> Sandbox | None:

@@ -1,5 +1,6 @@
 """The checkout that a run works in, made ready: its place, and the gate around it."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,10 @@ from blitz.v1.types_pb2 import Checkout
 from blitz.words import Reason, State
 from blitzd.core.errors import RunEndError
 from blitzd.core.pace import Pace
+from blitzd.mcp.pool import McpPool
 from blitzd.policy.gate import Gate
 from blitzd.runs.checks import last_words, run_logged
+from blitzd.runs.lending import Lender
 from blitzd.runs.posts import Post, find_post
 from blitzd.runs.sessions import Sessions
 from blitzd.runs.setup import Setup
@@ -20,6 +23,7 @@ from blitzd.store.journal import RunLog
 from blitzd.store.queries import Queries
 from blitzd.system.outputs import Outputs
 from blitzd.system.place import Place
+from blitzd.tools.equipment import readable_folders
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,13 @@ class Groundwork:
     worktrees: Worktrees
     queries: Queries
     sessions: Sessions
+    lender: Lender
+    mcp: McpPool
 
     async def lay(self, post: Post, log: RunLog, pace: Pace, setup: Setup) -> Ground:
         """If a worktree can't be had, the run fails. It never falls back to the main checkout."""
         if not setup.configured.HasField("checkout"):
-            return await _ground(post, setup, Path(post.run.workspace), setup.command_env)
+            return await self._ground(post, setup, Path(post.run.workspace), setup.command_env)
         checkout, needs_setup = setup.configured.checkout, False
         try:
             if not (
@@ -48,12 +54,12 @@ class Groundwork:
             env = await self.worktrees.environment(checkout, setup.command_env)
         except BlitzError as error:
             raise RunEndError(State.FAILED, Reason.SETUP, str(error)) from error
-        ground = await _ground(post, setup, Path(checkout.path), env)
+        ground = await self._ground(post, setup, Path(checkout.path), env)
         if needs_setup:
             await _set_up(ground.place, log, pace, setup)
             await log.append(WorktreeReady(checkout=checkout))
             # Deny rules must also cover what the set-up command has made.
-            ground = await _ground(post, setup, Path(checkout.path), env)
+            ground = await self._ground(post, setup, Path(checkout.path), env)
         return ground
 
     async def _ensure(self, post: Post, setup: Setup) -> tuple[Checkout, bool]:
@@ -68,21 +74,23 @@ class Groundwork:
             after=after,
         )
 
-
-async def _ground(post: Post, setup: Setup, root: Path, env: Mapping[str, str]) -> Ground:
-    session, outputs = post.session, post.session.folder / "outputs"
-    confinement = await setup.confinement.around(root, also_readable=outputs)
-    place = Place(
-        root=root,
-        env=env,
-        outputs=Outputs(outputs),
-        processes=session.processes,
-        seen=session.memory.seen,
-        shell_timeout=setup.settings.tools.shell_timeout,
-        sandbox=confinement.sandbox(session.enclosure),
-        origin=Path(post.run.workspace),
-    )
-    return Ground(place, confinement.gate)
+    async def _ground(self, post: Post, setup: Setup, root: Path, env: Mapping[str, str]) -> Ground:
+        session, outputs = post.session, post.session.folder / "outputs"
+        readable = await asyncio.to_thread(readable_folders, setup.circumstances, setup.tools)
+        confinement = await setup.confinement.around(root, [outputs, *readable])
+        place = Place(
+            root=root,
+            env=env,
+            outputs=Outputs(outputs),
+            processes=session.processes,
+            seen=session.memory.seen,
+            shell_timeout=setup.settings.tools.shell_timeout,
+            sandbox=confinement.sandbox(session.enclosure),
+            origin=Path(post.run.workspace),
+            readable=readable,
+            kit=self.lender.kit(post, setup),
+        )
+        return Ground(place, confinement.gate)
 
 
 async def _set_up(place: Place, log: RunLog, pace: Pace, setup: Setup) -> None:

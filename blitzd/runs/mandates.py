@@ -77,7 +77,7 @@ def _mandate(setup: Setup, by_person: bool) -> Mandate:
     """A person who names an agent is not bound by the active agent's tools."""
     own = setup.order.mandate
     extra = [tool.name for tool in (TOOLS if by_person else hand_out(setup.agent))]
-    held = [tool.name for tool in setup.tools]
+    held = [tool.name for tool in setup.tools if tool.is_handed_down]
     mandate = Mandate(
         depth=own.depth + 1,
         inherited=held,

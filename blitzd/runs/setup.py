@@ -27,7 +27,7 @@ from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
 from blitzd.system.environment import command_environment
 from blitzd.system.workspace import Shell
-from blitzd.tools.base import Tool
+from blitzd.tools.base import Circumstances, Tool
 from blitzd.tools.equipment import tool_warnings
 
 
@@ -49,6 +49,10 @@ class Setup:
     confinement: Confinement
     tools: Sequence[type[Tool]]
     warnings: list[str] = field(repr=False)
+
+    @property
+    def circumstances(self) -> Circumstances:
+        return Circumstances(self.settings, self.catalogue, self.agent)
 
     @property
     def command_env(self) -> Mapping[str, str]:
@@ -109,6 +113,7 @@ class Preparer:
             roster(agent, catalogue.agents.values()),
             is_task=order.mandate.depth > 0,
             arrangements=arrangements(checkout, order.check),
+            catalogue=catalogue,
         )
         shared = [
             *layered.warnings,

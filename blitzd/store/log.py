@@ -30,7 +30,7 @@ class Store:
         counters["s"] = max(counters.get("s", 0), _last_folder(Home(path.parent)))
         return cls(database, counters)
 
-    def new_id(self, kind: Literal["s", "run", "task", "req"]) -> str:
+    def new_id(self, kind: Literal["s", "run", "task", "req", "note", "art"]) -> str:
         """The next id of a kind. The count is stored no later than anything that uses it."""
         self._counters[kind] = number = self._counters.get(kind, 0) + 1
         self.database.write(("INSERT OR REPLACE INTO counters VALUES (?, ?)", (kind, number)))

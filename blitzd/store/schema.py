@@ -112,4 +112,14 @@ MIGRATIONS = [
         strikes INTEGER NOT NULL DEFAULT 0
     );
     """,
+    """
+    -- The workers that are enabled.
+    CREATE TABLE workers (
+        workspace TEXT NOT NULL,
+        name TEXT NOT NULL,
+        -- JSON, with no secret in it.
+        record TEXT NOT NULL,
+        PRIMARY KEY (workspace, name)
+    );
+    """,
 ]

@@ -1,13 +1,14 @@
 """Where a run works, and which paths it may touch."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from blitz.text import sendable
 from blitz.words import Reason, State
 from blitzd.core.errors import RunEndError, ToolError
+from blitzd.core.kit import Kit
 from blitzd.system.outputs import Outputs
 from blitzd.system.processes import Processes
 from blitzd.system.programs import find_program
@@ -29,11 +30,14 @@ class Place:
     sandbox: Sandbox | None = None
     origin: Path | None = None
     """The repository's own checkout, which `root` may be a worktree of."""
+    readable: Sequence[Path] = ()
+    """The real folders of the run's skills and custom tools."""
+    kit: Kit = field(default_factory=Kit)
 
     def resolve(self, path: str) -> Path:
-        """The real path of something to read: in the workspace, or one of the session's long outputs."""
+        """The real path of something to read: in the workspace, the session's long outputs, or `readable`."""
         real = _real(self._absolute(path))
-        if not real.is_relative_to(self.root) and not real.is_relative_to(_real(self.outputs.folder)):
+        if not any(map(real.is_relative_to, (self.root, *self.readable, _real(self.outputs.folder)))):
             raise self._outside(path)
         return real
 

@@ -14,12 +14,24 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
-from blitz.v1.events_pb2 import FileVersion, ToolSpec
+from blitz.v1.events_pb2 import FileVersion, Media, ToolSpec
 from blitzd.core.effects import Effect
 from blitzd.core.events import Body
 from blitzd.core.person import Person, Preview
 from blitzd.core.team import Team
+from blitzd.library.agents import Agent
+from blitzd.library.catalogue import Catalogue
+from blitzd.settings.schema import Settings
 from blitzd.system.place import Place
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What decides whether a tool's feature is on."""
+
+    settings: Settings
+    catalogue: Catalogue
+    agent: Agent
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,8 @@ class Result:
     """It waited on something that is still going, so making it again is no loop."""
     process: str | None = None
     """The background process that it started."""
+    media: Sequence[Media] = ()
+    """Shown to the model with the text, if it takes that kind."""
 
 
 class Interrupted(asyncio.CancelledError):
@@ -77,6 +91,13 @@ class Tool(BaseModel, ABC):
     """For listings. It is the gate that decides."""
     waits: ClassVar[bool] = False
     """It only waits for a person or a task, and made again it takes up the same wait."""
+    is_handed_down: ClassVar[bool] = True
+    """To hold it is to hold the tool of that name, and so to be able to hand that to a task."""
+
+    @classmethod
+    def lacks(cls, given: Circumstances) -> str | None:
+        """Why it can't be offered, and how to get it. It may look at the disk, but only briefly."""
+        return None
 
     @abstractmethod
     def summary(self) -> str:

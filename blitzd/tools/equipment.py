@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from difflib import get_close_matches
+from pathlib import Path
 
 from blitz.text import one_line
 from blitzd.library.agents import BUILT_IN, Agent
-from blitzd.tools.base import Tool
+from blitzd.tools.base import Circumstances, Tool
 from blitzd.tools.custom import custom_tool
 from blitzd.tools.delegation import InvokeAgent
 from blitzd.tools.dialogue import ExitPlanMode, Todo
@@ -59,3 +60,8 @@ def _with_delegation(tools: set[type[Tool]]) -> set[type[Tool]]:
 def _unknown(name: str) -> str:
     nearest = get_close_matches(name.lower()[:60], present_names(), 1, 0.75)
     return f"an unknown tool, {one_line(name, 60)}.{f' Did you mean {nearest[0]}?' if nearest else ''}"
+
+
+def readable_folders(given: Circumstances, held: Sequence[type[Tool]]) -> list[Path]:
+    """The real folders of a run's skills and custom tools. It blocks."""
+    return []

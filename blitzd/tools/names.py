@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from blitzd.library.tool_lists import ALIASES
 from blitzd.tools.base import Tool
 from blitzd.tools.dialogue import Todo
+from blitzd.tools.memory import MEMORY
 from blitzd.tools.registry import TOOLS, WORKSPACE
 
 _NAMES: dict[str, list[type[Tool]]] = {
     **{tool.name: [tool] for tool in TOOLS},
     "workspace": WORKSPACE,
+    "memory": MEMORY,
     "write_todos": [Todo],
 }
 

@@ -9,14 +9,19 @@ from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ToolCall
 from blitzd.core.errors import ToolError
 from blitzd.library.tool_lists import ALIASES
+from blitzd.tools.artifacts import ARTIFACTS
 from blitzd.tools.base import Tool
+from blitzd.tools.constructor import CONSTRUCTION
 from blitzd.tools.delegation import InvokeAgent, ListAgents, ListTasks, StopTask, TaskOutput
 from blitzd.tools.dialogue import AskUserQuestion, ExitPlanMode, Todo
 from blitzd.tools.editing import CreateFile, DeleteFile, DeleteSnippet, ReplaceInFile
+from blitzd.tools.mcp import MCP_RESOURCES
+from blitzd.tools.memory import MEMORY
 from blitzd.tools.patching import ApplyPatch
 from blitzd.tools.reading import ListFiles, ReadFile
 from blitzd.tools.searching import Glob, Grep
 from blitzd.tools.shell import ManageBackgroundProcess, RunShellCommand
+from blitzd.tools.skills import SKILLS
 
 WORKSPACE: list[type[Tool]] = [
     ReadFile,
@@ -30,12 +35,23 @@ WORKSPACE: list[type[Tool]] = [
     ApplyPatch,
     RunShellCommand,
     ManageBackgroundProcess,
+    *ARTIFACTS,
 ]
 
 DELEGATION: list[type[Tool]] = [ListAgents, InvokeAgent, ListTasks, TaskOutput, StopTask]
 
 # This is the order in which models are told of them. It must be stable for prompt caches to hit.
-TOOLS: list[type[Tool]] = [*WORKSPACE, *DELEGATION, AskUserQuestion, Todo, ExitPlanMode]
+TOOLS: list[type[Tool]] = [
+    *WORKSPACE,
+    *DELEGATION,
+    *SKILLS,
+    *MCP_RESOURCES,
+    *MEMORY,
+    *CONSTRUCTION,
+    AskUserQuestion,
+    Todo,
+    ExitPlanMode,
+]
 
 _PARALLEL = {tool.name for tool in TOOLS if tool.parallel}
 

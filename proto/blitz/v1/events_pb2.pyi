@@ -1290,6 +1290,7 @@ class ToolFinished(_message.Message):
     POLLED_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     PROCESS_FIELD_NUMBER: _builtins.int
+    MEDIA_FIELD_NUMBER: _builtins.int
     call: _builtins.str
     tool: _builtins.str
     summary: _builtins.str
@@ -1311,6 +1312,10 @@ class ToolFinished(_message.Message):
     """The background process that it started."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileVersion]: ...
+    @_builtins.property
+    def media(self) -> _containers.RepeatedCompositeFieldContainer[Global___Media]:
+        """Shown to the model with the output."""
+
     def __init__(
         self,
         *,
@@ -1326,16 +1331,43 @@ class ToolFinished(_message.Message):
         polled: _builtins.bool = ...,
         snapshot: _builtins.str = ...,
         process: _builtins.str | None = ...,
+        media: _abc.Iterable[Global___Media] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_process", b"_process", "process", b"process"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_process", b"_process", "brief", b"brief", "call", b"call", "diff", b"diff", "files", b"files", "needs_person", b"needs_person", "output", b"output", "polled", b"polled", "process", b"process", "snapshot", b"snapshot", "status", b"status", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_process", b"_process", "brief", b"brief", "call", b"call", "diff", b"diff", "files", b"files", "media", b"media", "needs_person", b"needs_person", "output", b"output", "polled", b"polled", "process", b"process", "snapshot", b"snapshot", "status", b"status", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__process: _TypeAlias = _typing.Literal["process"]  # noqa: Y015
     _WhichOneofArgType__process: _TypeAlias = _typing.Literal["_process", b"_process"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__process) -> _WhichOneofReturnType__process | None: ...
 
 Global___ToolFinished: _TypeAlias = ToolFinished  # noqa: Y015
+
+@_typing.final
+class Media(_message.Message):
+    """A picture or the like, as the model gets it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEDIA_TYPE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    media_type: _builtins.str
+    """Such as image/png."""
+    data: _builtins.bytes
+    """Base64 in JSON."""
+    def __init__(
+        self,
+        *,
+        media_type: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "media_type", b"media_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Media: _TypeAlias = Media  # noqa: Y015
 
 @_typing.final
 class FileVersion(_message.Message):

@@ -1,0 +1,8 @@
+"""`artifacts`."""
+
+import click
+
+
+@click.group()
+def artifacts() -> None:
+    """Artifacts."""

@@ -1,0 +1,8 @@
+"""`mcp`."""
+
+import click
+
+
+@click.group()
+def mcp() -> None:
+    """MCP servers."""

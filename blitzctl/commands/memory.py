@@ -1,0 +1,8 @@
+"""`memory`."""
+
+import click
+
+
+@click.group()
+def memory() -> None:
+    """Notes."""

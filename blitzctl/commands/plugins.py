@@ -1,0 +1,8 @@
+"""`plugins`."""
+
+import click
+
+
+@click.group()
+def plugins() -> None:
+    """Plugins."""

@@ -1,0 +1,8 @@
+"""`skills`."""
+
+import click
+
+
+@click.group()
+def skills() -> None:
+    """Skills."""

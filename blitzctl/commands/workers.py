@@ -1,0 +1,8 @@
+"""`workers`."""
+
+import click
+
+
+@click.group()
+def workers() -> None:
+    """Workers."""

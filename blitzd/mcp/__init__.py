@@ -1,0 +1,1 @@
+"""MCP servers: where they are defined, and the connections to them."""

@@ -1,0 +1,24 @@
+"""Gathering what a run's tools need of the daemon."""
+
+from dataclasses import dataclass
+
+from blitz.paths import Home
+from blitzd.core.kit import Kit
+from blitzd.runs.posts import Post
+from blitzd.runs.setup import Setup
+from blitzd.store.artifacts import Publisher
+from blitzd.store.log import Store
+from blitzd.store.notes import Notes
+
+
+@dataclass(frozen=True)
+class Lender:
+    home: Home
+    store: Store
+
+    def kit(self, post: Post, setup: Setup) -> Kit:
+        return Kit(
+            setup.circumstances,
+            Notes(self.store, post.run.workspace),
+            Publisher(self.home, self.store, post.run),
+        )

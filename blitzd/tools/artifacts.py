@@ -1,0 +1,5 @@
+"""Publishing files."""
+
+from blitzd.tools.base import Tool
+
+ARTIFACTS: list[type[Tool]] = []

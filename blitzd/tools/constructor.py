@@ -1,0 +1,5 @@
+"""Making tools."""
+
+from blitzd.tools.base import Tool
+
+CONSTRUCTION: list[type[Tool]] = []

@@ -1,0 +1,5 @@
+"""Notes that outlast a session."""
+
+from blitzd.tools.base import Tool
+
+MEMORY: list[type[Tool]] = []
