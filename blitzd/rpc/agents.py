@@ -30,6 +30,7 @@ from blitzd.store.log import Store
 from blitzd.system.workspace import Shell
 from blitzd.tools.dialogue import ExitPlanMode, Todo
 from blitzd.tools.equipment import equip, tool_warnings
+from blitzd.tools.names import is_mcp
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,8 @@ async def _described(agent: Agent, catalogue: Catalogue) -> pb.Agent:
     tools = equip(agent, equip(default, []))
     if agent is default:
         tools += [tool for tool in (Todo, ExitPlanMode) if tool not in tools]
+    listed = (default.tools if agent.tools is None else agent.tools) or ()
+    from_servers = [name for name in listed if is_mcp(name) and name not in agent.disallowed_tools]
     warnings = [*agent.warnings, *tool_warnings(agent), *persona_warnings(catalogue, agent)]
     model = catalogue.pins.get(agent.name) or agent.model
     try:
@@ -193,7 +196,7 @@ async def _described(agent: Agent, catalogue: Catalogue) -> pb.Agent:
         description=agent.description,
         source=agent.source,
         version=agent.version,
-        tools=[tool.name for tool in tools],
+        tools=[*(tool.name for tool in tools), *from_servers],
         inherits_tools=agent.tools is None,
         commands=agent.commands,
         denied=agent.denied,

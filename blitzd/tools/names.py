@@ -27,13 +27,18 @@ def tools_named(names: Iterable[str]) -> set[type[Tool]]:
     return {tool for name in names for tool in _NAMES.get(name, [])}
 
 
+def is_mcp(name: str) -> bool:
+    """What it stands for is known only once the servers have been asked."""
+    return name.startswith("mcp__")
+
+
 def is_present(name: str) -> bool:
-    return name in _NAMES
+    return name in _NAMES or is_mcp(name)
 
 
 def is_absent(name: str) -> bool:
     """Whether it is the name of a tool whose feature this Blitz lacks."""
-    return name not in _NAMES and (name in _ABSENT.split() or name.startswith("mcp__"))
+    return name not in _NAMES and name in _ABSENT.split()
 
 
 def is_reserved(name: str) -> bool:
