@@ -76,7 +76,7 @@ def _columns(run: Run) -> list[Cell]:
         age_of(run.created_at),
         cost_of(run),
         place_of(run.workspace) + (f" ({place_of(run.worktree)})" if run.worktree else ""),
-        run.prompt.lstrip(),
+        (f"[worker {run.worker}] " if run.worker else "") + run.prompt.lstrip(),
     ]
 
 
@@ -133,6 +133,7 @@ def print_run(run: Run, tasks: Sequence[Run]) -> None:
             ("Run", f"{run.id} in {run.session}{f', for {run.parent}' if run.parent else ''}"),
             ("State", state_of(run)),
             ("Error", run.error),
+            ("Worker", run.worker),
             ("Prompt", one_line(run.prompt, 400)),
             ("Where", run.workspace),
             ("Worktree", run.worktree and f"{run.worktree}, on {run.branch}"),

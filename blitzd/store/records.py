@@ -77,6 +77,7 @@ class Records:
             root=created.root or None,
             after=created.after or None,
             best_of=created.best_of or None,
+            worker=created.worker or None,
             workspace=self.session.workspace,
             permission_mode=self.permission_mode,
             cost_usd=0,

@@ -424,6 +424,7 @@ class RunCreated(_message.Message):
     AFTER_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
     COMPACT_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     directory: _builtins.str
     """The caller's directory."""
@@ -436,6 +437,8 @@ class RunCreated(_message.Message):
     """It makes so many attempts, and compares them."""
     compact: _builtins.bool
     """It only compacts the context, and its prompt is not queued."""
+    worker: _builtins.str
+    """The worker that it is a run of."""
     def __init__(
         self,
         *,
@@ -446,10 +449,11 @@ class RunCreated(_message.Message):
         after: _builtins.str | None = ...,
         best_of: _builtins.int | None = ...,
         compact: _builtins.bool = ...,
+        worker: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "after", b"after", "best_of", b"best_of", "parent", b"parent", "root", b"root"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "_worker", b"_worker", "after", b"after", "best_of", b"best_of", "parent", b"parent", "root", b"root", "worker", b"worker"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "after", b"after", "best_of", b"best_of", "compact", b"compact", "directory", b"directory", "parent", b"parent", "prompt", b"prompt", "root", b"root"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "_worker", b"_worker", "after", b"after", "best_of", b"best_of", "compact", b"compact", "directory", b"directory", "parent", b"parent", "prompt", b"prompt", "root", b"root", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -459,6 +463,8 @@ class RunCreated(_message.Message):
     _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
     _WhichOneofReturnType__root: _TypeAlias = _typing.Literal["root"]  # noqa: Y015
     _WhichOneofArgType__root: _TypeAlias = _typing.Literal["_root", b"_root"]  # noqa: Y015
+    _WhichOneofReturnType__worker: _TypeAlias = _typing.Literal["worker"]  # noqa: Y015
+    _WhichOneofArgType__worker: _TypeAlias = _typing.Literal["_worker", b"_worker"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
     @_typing.overload
@@ -467,6 +473,8 @@ class RunCreated(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parent) -> _WhichOneofReturnType__parent | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__root) -> _WhichOneofReturnType__root | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__worker) -> _WhichOneofReturnType__worker | None: ...
 
 Global___RunCreated: _TypeAlias = RunCreated  # noqa: Y015
 

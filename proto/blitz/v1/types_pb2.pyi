@@ -254,6 +254,7 @@ class Run(_message.Message):
     BEST_OF_FIELD_NUMBER: _builtins.int
     CAPPED_BY_FIELD_NUMBER: _builtins.int
     UNDONE_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"run-N" or "task-N"."""
     session: _builtins.str
@@ -312,6 +313,8 @@ class Run(_message.Message):
     """For max_cost: the run whose cap it met. Unset for the daily cap."""
     undone: _builtins.bool
     """Its changes have been taken back."""
+    worker: _builtins.str
+    """The worker of its workspace that it is a run of."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -380,10 +383,11 @@ class Run(_message.Message):
         best_of: _builtins.int | None = ...,
         capped_by: _builtins.str | None = ...,
         undone: _builtins.bool = ...,
+        worker: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "root", b"root", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "root", b"root", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -407,6 +411,8 @@ class Run(_message.Message):
     _WhichOneofArgType__result: _TypeAlias = _typing.Literal["_result", b"_result"]  # noqa: Y015
     _WhichOneofReturnType__root: _TypeAlias = _typing.Literal["root"]  # noqa: Y015
     _WhichOneofArgType__root: _TypeAlias = _typing.Literal["_root", b"_root"]  # noqa: Y015
+    _WhichOneofReturnType__worker: _TypeAlias = _typing.Literal["worker"]  # noqa: Y015
+    _WhichOneofArgType__worker: _TypeAlias = _typing.Literal["_worker", b"_worker"]  # noqa: Y015
     _WhichOneofReturnType__worktree: _TypeAlias = _typing.Literal["worktree"]  # noqa: Y015
     _WhichOneofArgType__worktree: _TypeAlias = _typing.Literal["_worktree", b"_worktree"]  # noqa: Y015
     @_typing.overload
@@ -431,6 +437,8 @@ class Run(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__result) -> _WhichOneofReturnType__result | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__root) -> _WhichOneofReturnType__root | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__worker) -> _WhichOneofReturnType__worker | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__worktree) -> _WhichOneofReturnType__worktree | None: ...
 
