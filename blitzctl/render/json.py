@@ -1,6 +1,7 @@
 """Blitz's JSON. Unlike protobuf's own, it keeps numbers as numbers and leaves no field out."""
 
 import json
+from binascii import b2a_base64
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import cache
@@ -64,6 +65,8 @@ def _fields(kind: Any) -> list[tuple[str, bool, Callable[[Any], Any] | None]]:
 
 def _converter(field: Any) -> Callable[[Any], Any] | None:
     """None for a value that is JSON as it is."""
+    if field.type == field.TYPE_BYTES:
+        return lambda data: b2a_base64(data, newline=False).decode()
     if field.message_type is None or field.message_type.GetOptions().map_entry:
         return list if field.is_repeated else None
     convert: Callable[[Any], Any] = _time if field.message_type is Timestamp.DESCRIPTOR else as_json

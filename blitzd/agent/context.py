@@ -13,6 +13,8 @@ BYTES_PER_TOKEN = 3.5
 
 _DROPPED = "[This output was dropped to save room. Make the call again if you need it.]"
 _FRAMING_BYTES = 32
+# A picture counts as so much text, which is also more tokens than nearly any model makes of one.
+_MEDIA_BYTES = 6000
 
 
 class Method(StrEnum):
@@ -36,6 +38,8 @@ class Entry:
         if isinstance(message, AssistantMessage):
             texts += [message.provider_state, *(call.tool + call.arguments for call in message.calls)]
         self.size = sum(len(text.encode()) + _FRAMING_BYTES for text in texts if text)
+        if not isinstance(message, AssistantMessage):
+            self.size += _MEDIA_BYTES * len(message.media)
 
 
 class Context:
@@ -83,7 +87,7 @@ class Context:
                 and messages
                 and isinstance(last := messages[-1], UserMessage)
             ):
-                message = UserMessage(f"{last.text}\n\n{message.text}", (*last.images, *message.images))
+                message = UserMessage(f"{last.text}\n\n{message.text}", (*last.media, *message.media))
                 messages.pop()
             messages.append(message)
         return messages
@@ -122,8 +126,8 @@ def without_middle(text: str, max_chars: int) -> str:
 
 
 def _without_output(entry: Entry) -> Entry:
-    if isinstance(entry.message, ToolMessage) and len(entry.message.text) > 4 * len(_DROPPED):
-        return replace(entry, message=replace(entry.message, text=_DROPPED))
+    if isinstance(entry.message, ToolMessage) and entry.size > 4 * len(_DROPPED) + _FRAMING_BYTES:
+        return replace(entry, message=replace(entry.message, text=_DROPPED, media=()))
     return entry
 
 
@@ -131,6 +135,10 @@ def _trimmed(entry: Entry, max_chars: int) -> Entry:
     message = replace(entry.message, text=without_middle(entry.message.text, max_chars))
     if isinstance(message, AssistantMessage):
         message = replace(message, calls=[_trimmed_call(call, max_chars) for call in message.calls])
+    elif _MEDIA_BYTES * len(message.media) > max_chars:
+        message = replace(
+            message, text=f"{message.text}\n[What it showed was dropped to save room.]", media=()
+        )
     return replace(entry, message=message)
 
 

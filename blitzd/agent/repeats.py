@@ -49,7 +49,7 @@ class Repeats:
             case ev.ToolFinished() if self._turns:
                 took = event.time.seconds - self._started.get(body.call, event.time.seconds)
                 ends = body.output[:_COMPARED_CHARS], body.output[-_COMPARED_CHARS:]
-                signature = hash((self._calls[body.call], ends))
+                signature = hash((self._calls[body.call], ends, *(each.data for each in body.media)))
                 self._turns[-1].add(event.seq if body.polled or took >= _PATIENT_SECONDS else signature)
 
 

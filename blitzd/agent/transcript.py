@@ -111,7 +111,9 @@ class Transcript:
     def _add_result(self, result: ev.ToolFinished, seq: int) -> None:
         del self.unanswered[result.call]
         self.started.pop(result.call, None)
-        self._results[result.call] = ToolMessage(result.call, result.output, result.status != CallStatus.OK)
+        self._results[result.call] = ToolMessage(
+            result.call, result.output, result.status != CallStatus.OK, tuple(result.media)
+        )
         # Results enter together and in the order of their calls, whichever ended first.
         if not self.unanswered:
             self.last_reply = None

@@ -1,23 +1,17 @@
 """What the loop needs of a model, whatever its provider."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from typing import Literal, Protocol
+from typing import Protocol
 
-from blitz.v1.events_pb2 import Delta, ToolCall, ToolSpec
-
-
-@dataclass(frozen=True)
-class Image:
-    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
-    data: bytes = field(repr=False)
+from blitz.v1.events_pb2 import Delta, Media, ToolCall, ToolSpec
 
 
 @dataclass(frozen=True)
 class UserMessage:
     text: str
-    images: Sequence[Image] = ()
+    media: Sequence[Media] = ()
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class ToolMessage:
     call: str
     text: str
     failed: bool = False
-    images: Sequence[Image] = ()
+    media: Sequence[Media] = ()
 
 
 ChatMessage = UserMessage | AssistantMessage | ToolMessage
@@ -140,6 +134,8 @@ class ModelInfo:
     account: str = ""
     """The same for models that share a rate limit: one provider, at one address, with one key."""
     sources: Sequence[Source] = ()
+    takes: frozenset[str] = frozenset({"image"})
+    """The kinds of media that it can be shown."""
 
 
 class Failure(Enum):

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from blitz.text import sendable
-from blitz.v1.events_pb2 import ToolCall, ToolSpec
-from blitzd.core.model import AssistantMessage, ChatMessage, Image, Prompt, ToolMessage, UserMessage
+from blitz.v1.events_pb2 import Media, ToolCall, ToolSpec
+from blitzd.core.model import AssistantMessage, ChatMessage, Prompt, ToolMessage, UserMessage
 
 Json = dict[str, Any]
 
@@ -40,13 +40,13 @@ class History:
         self._manners = manners
         self._ids = _CallIds(manners)
         self._unanswered = 0
-        self._shown: list[Image] = []
+        self._shown: list[Media] = []
 
     def add(self, message: ChatMessage) -> list[Json]:
         match message:
             case UserMessage():
-                text = _filled(message.text, None if message.images else "(empty message)")
-                return [{"role": "user", "content": _with_images(text, message.images)}]
+                text = _filled(message.text, None if message.media else "(empty message)")
+                return [{"role": "user", "content": _with_images(text, message.media)}]
             case AssistantMessage():
                 self._unanswered = len(message.calls)
                 return [_assistant(message, self._manners, self._ids)]
@@ -57,10 +57,10 @@ class History:
         text = _filled(message.text, "(failed with no output)" if message.failed else "(no output)")
         result: Json = {"role": "tool", "tool_call_id": self._ids.of(message.call), "content": text}
         if self._manners.images_in_results:
-            return [result | {"content": _with_images(text, message.images)}]
+            return [result | {"content": _with_images(text, message.media)}]
         # Only a user's message may hold an image, and none may come between the results of one reply.
         self._unanswered -= 1
-        self._shown += message.images
+        self._shown += message.media
         if self._unanswered or not self._shown:
             return [result]
         shown, self._shown = self._shown, []
@@ -140,7 +140,7 @@ def _filled(text: str, otherwise: str | None) -> str | None:
     return "".join(sendable(text[start : start + _SLICE]) for start in range(0, len(text), _SLICE))
 
 
-def _with_images(text: str | None, images: Sequence[Image]) -> str | list[Json] | None:
+def _with_images(text: str | None, images: Sequence[Media]) -> str | list[Json] | None:
     if not images:
         return text
     urls = [f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}" for image in images]

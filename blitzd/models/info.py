@@ -33,7 +33,9 @@ def model_info(name: str, listing: Listing, settings: Settings) -> ModelInfo:
     max_tokens = chosen.max_tokens or min(listing.max_output or _UNKNOWN_OUTPUT, _LONGEST_REPLY, window // 4)
     price = _price(listing.price, settings.pricing.get(name))
     known = bool(chosen.context_window or listing.context_window)
-    return ModelInfo(name, window, max_tokens, price, window_is_known=known)
+    return ModelInfo(
+        name, window, max_tokens, price, window_is_known=known, takes=frozenset(["image"] * listing.sees)
+    )
 
 
 def _price(listed: Price | None, chosen: Pricing | None) -> Price | None:

@@ -26,6 +26,7 @@ from blitzd.models.providers import DEFAULT_MODELS
 from blitzd.models.remote import RemoteModel
 from blitzd.models.route import Route
 from blitzd.models.script import load_script
+from blitzd.models.senses import Senses
 from blitzd.models.table import NO_TABLE, Traits, load_table
 from blitzd.models.target import Target
 from blitzd.settings.keys import KeyStore
@@ -89,7 +90,9 @@ class Models:
         )
         target = Target(info, endpoint, credential, await _traits(endpoint, model, chosen), chosen)
         route = self._route(target)
-        return RemoteModel(info, endpoint, credential, route, self._slots_of(endpoint), self._clock)
+        return RemoteModel(
+            info, endpoint, credential, route, self._slots_of(endpoint), self._clock, Senses(info.takes)
+        )
 
     async def catalog(
         self, settings: Settings, env: Mapping[str, str], *, everything: bool, containing: str

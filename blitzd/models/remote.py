@@ -13,6 +13,7 @@ from blitzd.models.credentials import Credential
 from blitzd.models.endpoints import Endpoint
 from blitzd.models.failures import explain
 from blitzd.models.route import Route, RouteError
+from blitzd.models.senses import Senses
 from blitzd.models.silence import Silence
 from blitzd.models.stale_thinking import StaleThinking
 
@@ -26,14 +27,16 @@ class RemoteModel:
     slots: AbstractAsyncContextManager[object]
     """Held for the length of a call, to bound the calls that the endpoint gets at once."""
     clock: Clock
+    senses: Senses
     stale: StaleThinking = field(default_factory=StaleThinking)
 
     async def complete(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
         while True:
+            sent = self.senses.fit(self.stale.left_out_of(prompt))
             try:
-                return await self._call(self.stale.left_out_of(prompt), on_delta)
+                return await self._call(sent, on_delta)
             except RouteError as error:
-                if not self.stale.learn(error, prompt):
+                if not (self.stale.learn(error, prompt) or self.senses.learn(error, sent)):
                     raise explain(error, self.info.name, self.endpoint, self.credential) from None
 
     async def _call(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:

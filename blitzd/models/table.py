@@ -60,6 +60,7 @@ class Listing:
     price: Price | None = None
     uses_tools: bool = False
     traits: Traits = Traits()
+    sees: bool = True
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,7 @@ def _pruned(entry: Json) -> Json | tuple[str, Listing] | None:
         price=_price(_tiers(entry)),
         uses_tools=bool(entry.get("supports_function_calling")),
         traits=_shared(_traits(entry)),
+        sees=bool(entry.get("supports_vision")),
     )
 
 

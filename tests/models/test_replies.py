@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
+from blitz.v1.events_pb2 import Media
 from blitzd.core.model import Finish, Usage, UserMessage
-from tests.support.model_server import call, calls, hang, held, raw_call, say
+from tests.support.model_server import call, calls, error, hang, held, raw_call, say
 from tests.support.prompts import ask, prompt
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -92,3 +93,12 @@ async def test_max_concurrent_requests_holds_across_runs(local, server):
     await asked
 
     assert max(at_once) == 2
+
+
+async def test_a_model_that_refuses_pictures_goes_on_without_them(local, server):
+    server.script(error(400, message="image input is not supported"), say("blind"), say("still"))
+    model, shown = await local(), UserMessage("look", [Media(media_type="image/png", data=b"\x89PNG")])
+
+    assert [(await ask(model, shown)).text for _ in range(2)] == ["blind", "still"]
+    assert ["iVBORw" in str(request.body) for request in server.requests] == [True, False, False]
+    assert "this model takes none" in str(server.requests[-1].body)

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from blitz.v1.events_pb2 import ToolCall
-from blitzd.core.model import AssistantMessage, Image, ToolMessage, UserMessage
+from blitz.v1.events_pb2 import Media, ToolCall
+from blitzd.core.model import AssistantMessage, ToolMessage, UserMessage
 from tests.support.canned import canned
 from tests.support.prompts import GO, failure, settings
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
-PICTURE = [Image("image/png", b"\x89PNG")]
+PICTURE = [Media(media_type="image/png", data=b"\x89PNG")]
 SIGNED = {
     "anthropic": {
         "thinking_blocks": [
@@ -43,11 +43,11 @@ def history(model):
     return [
         UserMessage("look", PICTURE),
         AssistantMessage(model, "", [first, second], "Hmm.", json.dumps(state) if state else ""),
-        ToolMessage(first.id, "drawn", images=PICTURE),
+        ToolMessage(first.id, "drawn", media=PICTURE),
         ToolMessage(second.id, "", failed=True),
         GO,
         AssistantMessage("other/m", "Again.", [third], "Not yours."),
-        ToolMessage(third.id, "drawn", images=PICTURE),
+        ToolMessage(third.id, "drawn", media=PICTURE),
         UserMessage("", PICTURE),
     ]
 
@@ -88,4 +88,4 @@ async def test_both_routes_send_the_same(models, name, tunings):
             assert (direct.url, meaning(direct.body)) == (litellm.url, meaning(litellm.body)), tuning
             for header in ("Authorization", "x-api-key", "anthropic-version", "anthropic-beta"):
                 assert direct.headers.get(header) == litellm.headers.get(header)
-            assert json.dumps(direct.body).count("iVBORw==") == 4
+            assert json.dumps(direct.body).count("iVBORw==") == (0 if "gpt-oss" in name else 4)

@@ -85,5 +85,5 @@ def _weight(message: ChatMessage) -> int:
     if isinstance(message, AssistantMessage):
         more = len(message.reasoning) + sum(len(call.arguments) for call in message.calls)
     else:
-        more = sum(len(image.data) for image in message.images)
+        more = sum(len(image.data) for image in message.media)
     return _MESSAGE_OVERHEAD + len(message.text) + more
