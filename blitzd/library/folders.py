@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitz.paths import Home
+from blitzd.library.plugins import enabled_plugins
 from blitzd.system.workspace import Shell
 
 BUILT_INS = Path(__file__).parent / "builtin"
@@ -20,6 +21,8 @@ class Folder:
     project: bool = False
     foreign: bool = False
     """Another product's, where an omitted `tools` means `inherit`."""
+    plugin: str = ""
+    """The plugin that it belongs to, if any."""
 
 
 def user_folder(home: Home) -> Folder:
@@ -43,11 +46,19 @@ def agent_folders(home: Home, shell: Shell) -> list[Folder]:
         *(Folder(shell.workspace / name / "agents", project=True, foreign=True) for name in OTHER_PRODUCTS),
     ):
         distinct.setdefault(os.path.realpath(folder.path), folder)
-    return sorted(distinct.values(), key=lambda folder: not folder.project)
+    plugged = [
+        Folder(path, foreign=True, plugin=plugin.name)
+        for plugin in enabled_plugins(home)
+        for path in plugin.agent_folders
+    ]
+    return [*plugged, *sorted(distinct.values(), key=lambda folder: not folder.project)]
 
 
 def markdown_files(root: Path) -> tuple[list[Path], list[str]]:
     """The files at any depth, the shallowest first, and a warning for what could not be searched."""
+    # A plugin may name its agents' files one by one.
+    if root.suffix.lower() == ".md" and os.path.isfile(root):  # noqa: PTH113  # Path.is_file may raise.
+        return [root], []
     files: list[Path] = []
     warnings: list[str] = []
     waiting, seen, count = deque([root]), set(), 0
