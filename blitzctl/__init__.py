@@ -18,7 +18,9 @@ if TYPE_CHECKING:
         UsageError,
     )
     from blitz.v1.agent_service_pb2 import Agent
+    from blitz.v1.artifact_service_pb2 import Artifact
     from blitz.v1.events_pb2 import Event
+    from blitz.v1.memory_service_pb2 import Note
     from blitz.v1.types_pb2 import Request, Run
     from blitzctl.render.json import as_json
     from blitzctl.sdk.agents import AgentDefinition, AgentKeys
@@ -28,15 +30,17 @@ if TYPE_CHECKING:
     from blitzctl.sdk.options import RunOptions, StartOptions
 
 __all__ = [
-    "Agent", "AgentDefinition", "AgentKeys", "AsyncClient", "BlitzError", "Client", "ConflictError", "Event",
-    "Message", "NotFoundError", "Request", "Run", "RunOptions", "StalledError", "StartOptions", "ToolCall",
-    "UnavailableError", "UsageError", "as_json",
+    "Agent", "AgentDefinition", "AgentKeys", "Artifact", "AsyncClient", "BlitzError", "Client",
+    "ConflictError", "Event", "Message", "NotFoundError", "Note", "Request", "Run", "RunOptions",
+    "StalledError", "StartOptions", "ToolCall", "UnavailableError", "UsageError", "as_json",
 ]  # fmt: skip
 
 _MODULES = {
     "blitz.errors": [name for name in __all__ if name.endswith("Error")],
     "blitz.v1.agent_service_pb2": ["Agent"],
+    "blitz.v1.artifact_service_pb2": ["Artifact"],
     "blitz.v1.events_pb2": ["Event"],
+    "blitz.v1.memory_service_pb2": ["Note"],
     "blitz.v1.types_pb2": ["Request", "Run"],
     "blitzctl.render.json": ["as_json"],
     "blitzctl.sdk.agents": ["AgentDefinition", "AgentKeys"],

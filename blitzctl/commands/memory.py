@@ -1,8 +1,100 @@
 """`memory`."""
 
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
 import click
 
+from blitz.errors import UsageError
+from blitz.text import one_line
+from blitz.v1 import memory_service_pb2 as pb
+from blitzctl.caller import this_caller
+from blitzctl.commands.common import _completer, connect, examples, json_option
+from blitzctl.render.json import print_json, report
+from blitzctl.render.text import out, paint, say
+from blitzctl.render.words import age_of
 
-@click.group()
+if TYPE_CHECKING:
+    from blitzctl.client import Client
+
+_MOST_STDIN_BYTES = 2**16
+
+
+@_completer
+def _complete(client: "Client") -> Iterable[tuple[str, str]]:
+    return ((note.id, note.text) for note in _notes(client, ""))
+
+
+@click.group(epilog=examples('blitz memory add "Releases are cut on Tuesdays"', "blitz memory list release"))
 def memory() -> None:
-    """Notes."""
+    """List, add and delete the notes that agents recall."""
+
+
+@memory.command("list", epilog=examples("blitz memory list", 'blitz memory list "how do we deploy?"'))
+@click.argument("words", metavar="[QUERY]", nargs=-1)
+@json_option
+def list_(words: Sequence[str], as_json: bool) -> None:
+    """List this workspace's notes and your user-wide ones: the newest first, or the best match first."""
+    found = _notes(connect(), " ".join(words))
+    if as_json:
+        print_json(found)
+    elif found:
+        out("\n".join(map(_entry, found)))
+    else:
+        out("No note matches." if words else 'No notes yet. Add one: blitz memory add "TEXT"')
+
+
+@memory.command(
+    epilog=examples('blitz memory add "The tests need Redis"', 'blitz memory add --user "I prefer tabs"')
+)
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("--user", "user_wide", is_flag=True, help="For every workspace, and not only this one.")
+@json_option
+def add(words: Sequence[str], user_wide: bool, as_json: bool) -> None:
+    """Save a note of up to 2,000 characters. A TEXT of - is read from stdin."""
+    text = " ".join(words)
+    request = pb.AddNoteRequest(
+        caller=this_caller(), text=_stdin() if text == "-" else text, user_wide=user_wide
+    )
+    client = connect()
+    added = client.call(client.memory.AddNote, request)
+    saved = f"Saved {added.note.id} for {added.note.workspace or 'every workspace'}."
+    report(added.note, saved if added.created else f"{added.note.id} already says that.", as_json)
+
+
+@memory.command(epilog=examples("blitz memory rm note-2 note-3"))
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=_complete)
+@json_option
+def rm(ids: Sequence[str], as_json: bool) -> None:
+    """Delete notes, for good."""
+    client = connect()
+    gone = client.call(client.memory.DeleteNotes, pb.DeleteNotesRequest(caller=this_caller(), ids=ids)).notes
+    if as_json:
+        print_json(gone)
+        return
+    for note in gone:
+        say(f"Deleted {note.id}: {one_line(note.text, 80)}")
+
+
+def _notes(client: "Client", query: str) -> list[pb.Note]:
+    parts = client.stream(client.memory.ListNotes, pb.ListNotesRequest(caller=this_caller(), query=query))
+    return [note for part in parts for note in part.notes]
+
+
+def _entry(note: pb.Note) -> str:
+    """A table would cut the text, and a person must be able to read all that an agent saved."""
+    scope = "this workspace" if note.workspace else "user-wide"
+    about = f"{scope}, by {note.run or 'you'}, {age_of(note.updated_at)} ago"
+    text = paint(note.text).replace("\n", "\n  ")
+    return f"{paint(note.id, 'bold')}  {paint(about, 'dim')}\n  {text}"
+
+
+def _stdin() -> str:
+    content = sys.stdin.buffer.read(_MOST_STDIN_BYTES + 1)
+    if len(content) > _MOST_STDIN_BYTES:
+        raise UsageError("stdin holds far more than a note can. Shorten it, or split it.")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        raise UsageError("stdin is not UTF-8 text. Convert it first.") from None

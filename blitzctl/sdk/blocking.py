@@ -9,7 +9,9 @@ from blitz.v1.events_pb2 import Event
 from blitz.v1.types_pb2 import Run
 from blitzctl import client
 from blitzctl.sdk import agents as agent_plans
+from blitzctl.sdk import artifacts as artifact_plans
 from blitzctl.sdk import messages as log_plans
+from blitzctl.sdk import notes as note_plans
 from blitzctl.sdk import requests as request_plans
 from blitzctl.sdk import runs as run_plans
 from blitzctl.sdk.plans import Call, Folder, Origin, Plan, Read, Result, as_home, settle, signature_of
@@ -88,6 +90,15 @@ class Client:
     get_agent = _method(agent_plans.get_agent)
     create_agent = _method(agent_plans.create_agent)
     update_agent = _method(agent_plans.update_agent)
+
+    list_artifacts = _method(artifact_plans.list_artifacts)
+    read_artifact = _method(artifact_plans.read_artifact)
+    save_artifact = _method(artifact_plans.save_artifact)
+    delete_artifact = _method(artifact_plans.delete_artifact)
+
+    list_notes = _method(note_plans.list_notes)
+    add_note = _method(note_plans.add_note)
+    delete_note = _method(note_plans.delete_note)
 
     messages = _method(log_plans.messages)
 

@@ -166,7 +166,7 @@ class Admission:
         after_seq, agent = post.session.journal.seq, setup.agent
         log = self.scheduler.log_for(post, setup.order, setup.settings)
         stored = log.append(
-            *opening_events(post, setup, letter.message), *notices(warnings), idempotency_key=key
+            *opening_events(post, setup, letter.message, self.store), *notices(warnings), idempotency_key=key
         )
         record_use(
             self.store.database,

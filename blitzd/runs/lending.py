@@ -19,6 +19,6 @@ class Lender:
     def kit(self, post: Post, setup: Setup) -> Kit:
         return Kit(
             setup.circumstances,
-            Notes(self.store, post.run.workspace),
+            Notes.of(self.store, post.run.workspace, post.id),
             Publisher(self.home, self.store, post.run),
         )

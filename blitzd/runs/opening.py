@@ -11,12 +11,15 @@ from blitzd.core.events import Body
 from blitzd.runs.posts import Post
 from blitzd.runs.sessions import Session
 from blitzd.runs.setup import Setup
+from blitzd.store.log import Store
+from blitzd.store.notes import Notes
 from blitzd.tools.dialogue import ExitPlanMode
+from blitzd.tools.memory import MEMORY, digest
 
 _STOPPED = "The user stopped the work above. Don't go on with it unless their next message asks you to."
 
 
-def opening_events(post: Post, setup: Setup, message: MessageQueued) -> list[Body]:
+def opening_events(post: Post, setup: Setup, message: MessageQueued, store: Store) -> list[Body]:
     session, records = post.session, post.session.journal.records
     bodies = [*([] if post.id in records.runs else _creation(post, setup, message)), setup.configured]
     mode = Mode(setup.mode.permission_mode)
@@ -26,7 +29,7 @@ def opening_events(post: Post, setup: Setup, message: MessageQueued) -> list[Bod
         bodies.append(setup.system)
     if setup.order.compact:
         return bodies
-    bodies.append(message)
+    bodies += [message, *_recollection(post, setup, store)]
     if reminder := mode_reminder(session.memory.last_mode, mode, can_leave=ExitPlanMode in setup.tools):
         bodies.append(MessageQueued(sender=Sender.BLITZ, text=reminder))
     return bodies
@@ -73,6 +76,16 @@ def _creation(post: Post, setup: Setup, message: MessageQueued) -> list[Body]:
     if post.parent:
         created.parent, created.root = post.parent.id, post.root.id
     return [created, *_after_early_end(post.session)]
+
+
+def _recollection(post: Post, setup: Setup, store: Store) -> list[Body]:
+    """The digest of notes, for a new run whose model has been told nothing yet."""
+    records = post.session.journal.records
+    is_first = post.id not in records.runs and not post.session.transcript.context.entries
+    if not is_first or not any(tool in MEMORY for tool in setup.tools):
+        return []
+    text = digest(Notes.of(store, records.session.workspace))
+    return [MessageQueued(sender=Sender.BLITZ, text=text)] if text else []
 
 
 def _after_early_end(session: Session) -> list[Body]:

@@ -1,10 +1,32 @@
-"""Files that runs have published."""
+"""Files that runs have published. Each is on disk for as long as its row is."""
 
+import asyncio
+import errno
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
 
+from blitz.errors import BlitzError, NotFoundError, UsageError
 from blitz.paths import Home
+from blitz.text import one_line
+from blitz.v1.artifact_service_pb2 import Artifact
 from blitz.v1.types_pb2 import Run
+from blitzd.core.files import open_regular
 from blitzd.store.log import Store
+
+MAX_MEGABYTES = 100
+
+_PART_BYTES = 2**20
+# With the prefix, even four bytes to a character fit a file's name.
+_NAME_CHARS = 50
+_OF_RUNS = """WITH wanted AS (SELECT value FROM json_each(?))
+    SELECT record FROM artifacts WHERE run IN wanted OR root IN wanted ORDER BY position"""
 
 
 @dataclass(frozen=True)
@@ -12,3 +34,114 @@ class Publisher:
     home: Home
     store: Store
     run: Run
+
+    async def publish(self, files: Mapping[str, Path]) -> list[Artifact]:
+        """All, by their paths as shown, or with an OSError none. It must not be cancelled."""
+        copies = await asyncio.to_thread(_copy_all, files, _folder(self.home))
+        for artifact in copies.values():
+            artifact.id = self.store.new_id("art")
+            artifact.run, artifact.workspace = self.run.id, self.run.workspace
+            artifact.created_at.GetCurrentTime()
+        rows = [
+            (artifact.id, artifact.run, self.run.root or self.run.id, file, artifact.SerializeToString())
+            for file, artifact in copies.items()
+        ]
+        await self.store.database.write(
+            *(("INSERT INTO artifacts VALUES (NULL, ?, ?, ?, ?, ?)", row) for row in rows)
+        )
+        return list(copies.values())
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    home: Home
+    store: Store
+
+    async def of(self, reference: str | None) -> AsyncIterator[Artifact]:
+        """Oldest first: those of a run and its tasks, or else all."""
+        read = self.store.database.read
+        if reference is None:
+            rows = await read("SELECT record FROM artifacts ORDER BY position")
+        else:
+            try:
+                run = await self.store.queries.run(reference)
+                rows = await read(_OF_RUNS, json.dumps([run.id, *run.tasks]))
+            except NotFoundError:
+                if not (rows := await read(_OF_RUNS, json.dumps([reference]))):
+                    raise
+        for (record,) in rows:
+            yield Artifact.FromString(record)
+
+    async def part(self, artifact_id: str, offset: int) -> tuple[Artifact, bytes]:
+        artifact, file = self._find(artifact_id)
+        if not 0 <= offset <= artifact.size:
+            raise UsageError(f"the offset must be from 0 to {artifact.size}, the size of {artifact.id}.")
+        try:
+            return artifact, await asyncio.to_thread(_read_part, file, offset)
+        except OSError as error:
+            raise BlitzError(
+                f"can't read {artifact.id} from {file}: {error.strerror}. "
+                f"Restore that file, or `blitz artifacts rm {artifact.id}`."
+            ) from error
+
+    async def delete(self, ids: Sequence[str]) -> list[Artifact]:
+        """All or none."""
+        doomed = [self._find(each) for each in dict.fromkeys(ids)]
+        await self.store.database.write(*(("DELETE FROM artifacts WHERE id = ?", (each,)) for each in ids))
+        for _, file in doomed:
+            await asyncio.to_thread(file.unlink, missing_ok=True)
+        return [artifact for artifact, _ in doomed]
+
+    def _find(self, artifact_id: str) -> tuple[Artifact, Path]:
+        rows = self.store.database.peek("SELECT record, file FROM artifacts WHERE id = ?", artifact_id)
+        if not rows:
+            raise NotFoundError(f"no artifact {one_line(artifact_id, 80)}. See `blitz artifacts list`.")
+        return Artifact.FromString(rows[0][0]), _folder(self.home) / rows[0][1]
+
+
+def _folder(home: Home) -> Path:
+    return home.root / "artifacts"
+
+
+def _copy_all(files: Mapping[str, Path], folder: Path) -> dict[str, Artifact]:
+    """By the name of each copy. That is not its id, which a restored database would give out again."""
+    copies = {}
+    with ExitStack() as opened, ExitStack() as undo:
+        sources = {path: opened.enter_context(open_regular(real)) for path, real in files.items()}
+        for path, source in sources.items():
+            _check_size(path, os.fstat(source.fileno()).st_size)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        for path, source in sources.items():
+            copy = folder / f"{secrets.token_hex(8)}-{Path(path).name[-_NAME_CHARS:]}"
+            undo.callback(copy.unlink, missing_ok=True)
+            copies[copy.name] = _copy(path, source, copy)
+        for each in (folder, folder.parent):
+            descriptor = os.open(each, os.O_RDONLY)
+            opened.callback(os.close, descriptor)
+            os.fsync(descriptor)
+        undo.pop_all()
+    return copies
+
+
+def _copy(path: str, source: BinaryIO, copy: Path) -> Artifact:
+    digest = hashlib.sha256()
+    with copy.open("xb") as target:
+        while part := source.read(_PART_BYTES):
+            # It may still be growing.
+            _check_size(path, target.tell() + len(part))
+            digest.update(part)
+            target.write(part)
+        target.flush()
+        os.fsync(target.fileno())
+        return Artifact(name=Path(path).name, path=path, size=target.tell(), sha256=digest.hexdigest())
+
+
+def _check_size(path: str, size: int) -> None:
+    if size > MAX_MEGABYTES * 10**6:
+        raise OSError(errno.EFBIG, f"Over the limit of {MAX_MEGABYTES} MB; compress or split it", path)
+
+
+def _read_part(file: Path, offset: int) -> bytes:
+    with open_regular(file) as source:
+        source.seek(offset)
+        return source.read(_PART_BYTES)

@@ -113,7 +113,7 @@ MIGRATIONS = [
     );
     """,
     """
-    -- The workers that are enabled.
+    -- The workers that are enabled, or have run.
     CREATE TABLE workers (
         workspace TEXT NOT NULL,
         name TEXT NOT NULL,
@@ -121,5 +121,46 @@ MIGRATIONS = [
         record TEXT NOT NULL,
         PRIMARY KEY (workspace, name)
     );
+
+    CREATE TABLE notes (
+        position INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        -- Empty for a user-wide note.
+        workspace TEXT NOT NULL,
+        text TEXT NOT NULL,
+        -- The text as words that spaces part, in any script.
+        terms TEXT NOT NULL,
+        run TEXT,
+        updated INTEGER NOT NULL,
+        UNIQUE (workspace, text)
+    );
+    CREATE INDEX notes_by_age ON notes (workspace, updated);
+    CREATE VIRTUAL TABLE note_terms USING fts5 (
+        terms, content = notes, content_rowid = position, tokenize = 'porter ascii'
+    );
+    CREATE TRIGGER note_added AFTER INSERT ON notes BEGIN
+        INSERT INTO note_terms (rowid, terms) VALUES (new.position, new.terms);
+    END;
+    CREATE TRIGGER note_changed AFTER UPDATE ON notes BEGIN
+        INSERT INTO note_terms (note_terms, rowid, terms) VALUES ('delete', old.position, old.terms);
+        INSERT INTO note_terms (rowid, terms) VALUES (new.position, new.terms);
+    END;
+    CREATE TRIGGER note_deleted AFTER DELETE ON notes BEGIN
+        INSERT INTO note_terms (note_terms, rowid, terms) VALUES ('delete', old.position, old.terms);
+    END;
+
+    -- It outlives its run's session.
+    CREATE TABLE artifacts (
+        position INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        run TEXT NOT NULL,
+        -- The run at the top of its run's tree.
+        root TEXT NOT NULL,
+        -- The name of the copy, in the home's `artifacts` folder.
+        file TEXT NOT NULL,
+        record BLOB NOT NULL
+    );
+    CREATE INDEX artifacts_by_run ON artifacts (run);
+    CREATE INDEX artifacts_by_root ON artifacts (root);
     """,
 ]

@@ -1,5 +1,48 @@
 """Publishing files."""
 
-from blitzd.tools.base import Tool
+from pathlib import Path
 
-ARTIFACTS: list[type[Tool]] = []
+from pydantic import Field
+
+from blitz.text import sendable
+from blitzd.core.effects import Effect, Read
+from blitzd.core.errors import ToolError
+from blitzd.store.artifacts import Publisher
+from blitzd.system.place import Place
+from blitzd.system.waiting import to_the_end
+from blitzd.tools.base import Result, Scope, Tool
+
+
+class PublishArtifacts(Tool):
+    """Keep copies of finished files that the user should collect, such as a report or a build. They
+    outlive the worktree. Not for ordinary edits."""
+
+    name = "publish_artifacts"
+
+    paths: list[str] = Field(min_length=1, max_length=10)
+
+    def summary(self) -> str:
+        return ", ".join(self.paths)
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Read(place.resolve(path)) for path in self.paths]
+
+    def is_repeatable(self, scope: Scope) -> bool:
+        return False
+
+    async def run(self, scope: Scope) -> Result:
+        place = scope.place
+        files = {place.relative(real): real for real in map(place.resolve, self.paths)}
+        try:
+            published = await to_the_end(place.kit[Publisher].publish(files))
+        except OSError as error:
+            where = f"{place.relative(Path(error.filename))}: " if error.filename else ""
+            raise ToolError(sendable(f"{where}{error.strerror}. Nothing was published.")) from error
+        lines = [f"{artifact.id}: {artifact.path} ({artifact.size:,} bytes)" for artifact in published]
+        return Result(
+            "\n".join(["Published. The user gets each with `blitz artifacts get ID`.", *lines]),
+            brief=", ".join(artifact.id for artifact in published),
+        )
+
+
+ARTIFACTS: list[type[Tool]] = [PublishArtifacts]

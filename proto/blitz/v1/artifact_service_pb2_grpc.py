@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from blitz.v1 import artifact_service_pb2 as blitz_dot_v1_dot_artifact__service__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,7 @@ if _version_not_supported:
 
 
 class ArtifactServiceStub:
-    """Artifacts.
+    """Files that runs have published. They outlive the run's worktree and its session.
     """
 
     def __init__(self, channel):
@@ -34,15 +35,66 @@ class ArtifactServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListArtifacts = channel.unary_stream(
+                '/blitz.v1.ArtifactService/ListArtifacts',
+                request_serializer=blitz_dot_v1_dot_artifact__service__pb2.ListArtifactsRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_artifact__service__pb2.ListArtifactsResponse.FromString,
+                _registered_method=True)
+        self.GetArtifact = channel.unary_unary(
+                '/blitz.v1.ArtifactService/GetArtifact',
+                request_serializer=blitz_dot_v1_dot_artifact__service__pb2.GetArtifactRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_artifact__service__pb2.GetArtifactResponse.FromString,
+                _registered_method=True)
+        self.DeleteArtifacts = channel.unary_unary(
+                '/blitz.v1.ArtifactService/DeleteArtifacts',
+                request_serializer=blitz_dot_v1_dot_artifact__service__pb2.DeleteArtifactsRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_artifact__service__pb2.DeleteArtifactsResponse.FromString,
+                _registered_method=True)
 
 
 class ArtifactServiceServicer:
-    """Artifacts.
+    """Files that runs have published. They outlive the run's worktree and its session.
     """
+
+    def ListArtifacts(self, request, context):
+        """In parts, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetArtifact(self, request, context):
+        """An artifact with up to a megabyte of its content. Call it again for each further part.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteArtifacts(self, request, context):
+        """Deletes all of the artifacts for good, or with NOT_FOUND none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_ArtifactServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListArtifacts': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListArtifacts,
+                    request_deserializer=blitz_dot_v1_dot_artifact__service__pb2.ListArtifactsRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_artifact__service__pb2.ListArtifactsResponse.SerializeToString,
+            ),
+            'GetArtifact': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetArtifact,
+                    request_deserializer=blitz_dot_v1_dot_artifact__service__pb2.GetArtifactRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_artifact__service__pb2.GetArtifactResponse.SerializeToString,
+            ),
+            'DeleteArtifacts': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteArtifacts,
+                    request_deserializer=blitz_dot_v1_dot_artifact__service__pb2.DeleteArtifactsRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_artifact__service__pb2.DeleteArtifactsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'blitz.v1.ArtifactService', rpc_method_handlers)
@@ -52,5 +104,86 @@ def add_ArtifactServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ArtifactService:
-    """Artifacts.
+    """Files that runs have published. They outlive the run's worktree and its session.
     """
+
+    @staticmethod
+    def ListArtifacts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/blitz.v1.ArtifactService/ListArtifacts',
+            blitz_dot_v1_dot_artifact__service__pb2.ListArtifactsRequest.SerializeToString,
+            blitz_dot_v1_dot_artifact__service__pb2.ListArtifactsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetArtifact(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.ArtifactService/GetArtifact',
+            blitz_dot_v1_dot_artifact__service__pb2.GetArtifactRequest.SerializeToString,
+            blitz_dot_v1_dot_artifact__service__pb2.GetArtifactResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteArtifacts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.ArtifactService/DeleteArtifacts',
+            blitz_dot_v1_dot_artifact__service__pb2.DeleteArtifactsRequest.SerializeToString,
+            blitz_dot_v1_dot_artifact__service__pb2.DeleteArtifactsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

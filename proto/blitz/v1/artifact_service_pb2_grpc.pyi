@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from blitz.v1 import artifact_service_pb2 as _artifact_service_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -26,22 +27,56 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ArtifactServiceStub:
-    """Artifacts."""
+    """Files that runs have published. They outlive the run's worktree and its session."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ArtifactServiceAsyncStub: ...
+    ListArtifacts: _grpc.UnaryStreamMultiCallable[_artifact_service_pb2.ListArtifactsRequest, _artifact_service_pb2.ListArtifactsResponse]
+    """In parts, oldest first."""
+    GetArtifact: _grpc.UnaryUnaryMultiCallable[_artifact_service_pb2.GetArtifactRequest, _artifact_service_pb2.GetArtifactResponse]
+    """An artifact with up to a megabyte of its content. Call it again for each further part."""
+    DeleteArtifacts: _grpc.UnaryUnaryMultiCallable[_artifact_service_pb2.DeleteArtifactsRequest, _artifact_service_pb2.DeleteArtifactsResponse]
+    """Deletes all of the artifacts for good, or with NOT_FOUND none."""
 
 @_typing.type_check_only
 class ArtifactServiceAsyncStub(ArtifactServiceStub):
-    """Artifacts."""
+    """Files that runs have published. They outlive the run's worktree and its session."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListArtifacts: _aio.UnaryStreamMultiCallable[_artifact_service_pb2.ListArtifactsRequest, _artifact_service_pb2.ListArtifactsResponse]  # type: ignore[assignment]
+    """In parts, oldest first."""
+    GetArtifact: _aio.UnaryUnaryMultiCallable[_artifact_service_pb2.GetArtifactRequest, _artifact_service_pb2.GetArtifactResponse]  # type: ignore[assignment]
+    """An artifact with up to a megabyte of its content. Call it again for each further part."""
+    DeleteArtifacts: _aio.UnaryUnaryMultiCallable[_artifact_service_pb2.DeleteArtifactsRequest, _artifact_service_pb2.DeleteArtifactsResponse]  # type: ignore[assignment]
+    """Deletes all of the artifacts for good, or with NOT_FOUND none."""
 
 class ArtifactServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Artifacts."""
+    """Files that runs have published. They outlive the run's worktree and its session."""
 
-    ...
+    @_abc_1.abstractmethod
+    def ListArtifacts(
+        self,
+        request: _artifact_service_pb2.ListArtifactsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_artifact_service_pb2.ListArtifactsResponse], _abc.AsyncIterator[_artifact_service_pb2.ListArtifactsResponse]]:
+        """In parts, oldest first."""
+
+    @_abc_1.abstractmethod
+    def GetArtifact(
+        self,
+        request: _artifact_service_pb2.GetArtifactRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_artifact_service_pb2.GetArtifactResponse, _abc.Awaitable[_artifact_service_pb2.GetArtifactResponse]]:
+        """An artifact with up to a megabyte of its content. Call it again for each further part."""
+
+    @_abc_1.abstractmethod
+    def DeleteArtifacts(
+        self,
+        request: _artifact_service_pb2.DeleteArtifactsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_artifact_service_pb2.DeleteArtifactsResponse, _abc.Awaitable[_artifact_service_pb2.DeleteArtifactsResponse]]:
+        """Deletes all of the artifacts for good, or with NOT_FOUND none."""
 
 def add_ArtifactServiceServicer_to_server(servicer: ArtifactServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from blitz.v1 import memory_service_pb2 as blitz_dot_v1_dot_memory__service__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,7 @@ if _version_not_supported:
 
 
 class MemoryServiceStub:
-    """Notes.
+    """Notes that outlast a session. A caller reaches those of its own workspace, and the user-wide ones.
     """
 
     def __init__(self, channel):
@@ -34,15 +35,66 @@ class MemoryServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListNotes = channel.unary_stream(
+                '/blitz.v1.MemoryService/ListNotes',
+                request_serializer=blitz_dot_v1_dot_memory__service__pb2.ListNotesRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_memory__service__pb2.ListNotesResponse.FromString,
+                _registered_method=True)
+        self.AddNote = channel.unary_unary(
+                '/blitz.v1.MemoryService/AddNote',
+                request_serializer=blitz_dot_v1_dot_memory__service__pb2.AddNoteRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_memory__service__pb2.AddNoteResponse.FromString,
+                _registered_method=True)
+        self.DeleteNotes = channel.unary_unary(
+                '/blitz.v1.MemoryService/DeleteNotes',
+                request_serializer=blitz_dot_v1_dot_memory__service__pb2.DeleteNotesRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_memory__service__pb2.DeleteNotesResponse.FromString,
+                _registered_method=True)
 
 
 class MemoryServiceServicer:
-    """Notes.
+    """Notes that outlast a session. A caller reaches those of its own workspace, and the user-wide ones.
     """
+
+    def ListNotes(self, request, context):
+        """In parts: the last changed first, or with a query the best match first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddNote(self, request, context):
+        """Saves a note, unless one of the same scope has this text. INVALID_ARGUMENT if it is blank or too long.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteNotes(self, request, context):
+        """Deletes all of the notes, or with NOT_FOUND none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_MemoryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListNotes': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListNotes,
+                    request_deserializer=blitz_dot_v1_dot_memory__service__pb2.ListNotesRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_memory__service__pb2.ListNotesResponse.SerializeToString,
+            ),
+            'AddNote': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddNote,
+                    request_deserializer=blitz_dot_v1_dot_memory__service__pb2.AddNoteRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_memory__service__pb2.AddNoteResponse.SerializeToString,
+            ),
+            'DeleteNotes': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteNotes,
+                    request_deserializer=blitz_dot_v1_dot_memory__service__pb2.DeleteNotesRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_memory__service__pb2.DeleteNotesResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'blitz.v1.MemoryService', rpc_method_handlers)
@@ -52,5 +104,86 @@ def add_MemoryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MemoryService:
-    """Notes.
+    """Notes that outlast a session. A caller reaches those of its own workspace, and the user-wide ones.
     """
+
+    @staticmethod
+    def ListNotes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/blitz.v1.MemoryService/ListNotes',
+            blitz_dot_v1_dot_memory__service__pb2.ListNotesRequest.SerializeToString,
+            blitz_dot_v1_dot_memory__service__pb2.ListNotesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddNote(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.MemoryService/AddNote',
+            blitz_dot_v1_dot_memory__service__pb2.AddNoteRequest.SerializeToString,
+            blitz_dot_v1_dot_memory__service__pb2.AddNoteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteNotes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.MemoryService/DeleteNotes',
+            blitz_dot_v1_dot_memory__service__pb2.DeleteNotesRequest.SerializeToString,
+            blitz_dot_v1_dot_memory__service__pb2.DeleteNotesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from blitz.v1 import memory_service_pb2 as _memory_service_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -26,22 +27,56 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class MemoryServiceStub:
-    """Notes."""
+    """Notes that outlast a session. A caller reaches those of its own workspace, and the user-wide ones."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> MemoryServiceAsyncStub: ...
+    ListNotes: _grpc.UnaryStreamMultiCallable[_memory_service_pb2.ListNotesRequest, _memory_service_pb2.ListNotesResponse]
+    """In parts: the last changed first, or with a query the best match first."""
+    AddNote: _grpc.UnaryUnaryMultiCallable[_memory_service_pb2.AddNoteRequest, _memory_service_pb2.AddNoteResponse]
+    """Saves a note, unless one of the same scope has this text. INVALID_ARGUMENT if it is blank or too long."""
+    DeleteNotes: _grpc.UnaryUnaryMultiCallable[_memory_service_pb2.DeleteNotesRequest, _memory_service_pb2.DeleteNotesResponse]
+    """Deletes all of the notes, or with NOT_FOUND none."""
 
 @_typing.type_check_only
 class MemoryServiceAsyncStub(MemoryServiceStub):
-    """Notes."""
+    """Notes that outlast a session. A caller reaches those of its own workspace, and the user-wide ones."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListNotes: _aio.UnaryStreamMultiCallable[_memory_service_pb2.ListNotesRequest, _memory_service_pb2.ListNotesResponse]  # type: ignore[assignment]
+    """In parts: the last changed first, or with a query the best match first."""
+    AddNote: _aio.UnaryUnaryMultiCallable[_memory_service_pb2.AddNoteRequest, _memory_service_pb2.AddNoteResponse]  # type: ignore[assignment]
+    """Saves a note, unless one of the same scope has this text. INVALID_ARGUMENT if it is blank or too long."""
+    DeleteNotes: _aio.UnaryUnaryMultiCallable[_memory_service_pb2.DeleteNotesRequest, _memory_service_pb2.DeleteNotesResponse]  # type: ignore[assignment]
+    """Deletes all of the notes, or with NOT_FOUND none."""
 
 class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Notes."""
+    """Notes that outlast a session. A caller reaches those of its own workspace, and the user-wide ones."""
 
-    ...
+    @_abc_1.abstractmethod
+    def ListNotes(
+        self,
+        request: _memory_service_pb2.ListNotesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_memory_service_pb2.ListNotesResponse], _abc.AsyncIterator[_memory_service_pb2.ListNotesResponse]]:
+        """In parts: the last changed first, or with a query the best match first."""
+
+    @_abc_1.abstractmethod
+    def AddNote(
+        self,
+        request: _memory_service_pb2.AddNoteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memory_service_pb2.AddNoteResponse, _abc.Awaitable[_memory_service_pb2.AddNoteResponse]]:
+        """Saves a note, unless one of the same scope has this text. INVALID_ARGUMENT if it is blank or too long."""
+
+    @_abc_1.abstractmethod
+    def DeleteNotes(
+        self,
+        request: _memory_service_pb2.DeleteNotesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memory_service_pb2.DeleteNotesResponse, _abc.Awaitable[_memory_service_pb2.DeleteNotesResponse]]:
+        """Deletes all of the notes, or with NOT_FOUND none."""
 
 def add_MemoryServiceServicer_to_server(servicer: MemoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
