@@ -112,7 +112,6 @@ class _Change(Tool):
         return False
 
 
-
 class UpdateMemory(_Change):
     """Replace the text of a saved note."""
 

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import random
+from pathlib import Path
 
 import pytest
 
@@ -34,22 +35,24 @@ async def test_artifacts_outlive_the_worktree_and_the_session(blitz, model, clie
     own, tasks = client.list_artifacts(run)
     assert (own.name, own.path, own.size, own.run) == ("big.bin", "out/big.bin", len(big), run.id)
     assert client.list_artifacts(run.tasks[0]) == [tasks]
-    await blitz.cli("worktrees", "rm", run.id)
-    assert not os.path.exists(run.worktree)
+    assert (await blitz.cli("worktrees", "remove", run.id)).err == ""
+    assert not Path(run.worktree).exists()
     await blitz.call(blitz.client.sessions.DeleteSession, DeleteSessionRequest(id=run.session))
 
     async with AsyncClient(blitz.home, directory=blitz.workspace) as awaited:
         assert await awaited.list_artifacts(run) == [own, tasks]
         assert await awaited.read_artifact(tasks) == b""
         saved = await awaited.save_artifact(own.id)
-    assert saved.read_bytes() == big and saved == blitz.workspace / "big.bin"
+    assert saved.read_bytes() == big
+    assert saved == blitz.workspace / "big.bin"
     with pytest.raises(ConflictError):
         client.save_artifact(tasks, saved)
 
     next(blitz.home.root.glob("artifacts/*big.bin")).write_bytes(big[:3_000_000])
     with pytest.raises(BlitzError, match="damaged"):
         client.save_artifact(own, overwrite=True)
-    assert saved.read_bytes() == big and not list(blitz.workspace.glob(".blitz-*"))
+    assert saved.read_bytes() == big
+    assert not list(blitz.workspace.glob(".blitz-*"))
     client.delete_artifact(own)
     with pytest.raises(NotFoundError):
         client.read_artifact(own)
@@ -101,5 +104,6 @@ async def test_get_spares_files_and_terminals(blitz, model, client, terminal):
     await screen.expect("Hello ␛]0;title␇")
     assert (saved.out, piped.out) == ("Saved a_.txt (18 B).\n", text)
     assert (blitz.workspace / "a_.txt").read_bytes() == text.encode()
-    assert (refused.code, blitz.read("raw")) == (1, "mine") and "--force" in refused.err
+    assert (refused.code, blitz.read("raw")) == (1, "mine")
+    assert "--force" in refused.err
     assert "out/a␛.txt" in listed.out

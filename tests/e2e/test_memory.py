@@ -97,7 +97,8 @@ async def test_an_agent_changes_its_workspaces_notes_freely_and_asks_for_the_use
 
     run = await blitz.start(mode="default", rules=KEEPER)
     request = await blitz.request(run.id)
-    assert "Tabs" in request.detail and "Spaces" in request.detail
+    assert "Tabs" in request.detail
+    assert "Spaces" in request.detail
     await blitz.answer(request.id)
     await blitz.end(run.id)
     assert [note.text for note in elsewhere.list_notes()] == ["Spaces", "Private"]
@@ -122,11 +123,15 @@ async def test_a_session_starts_with_one_bounded_digest(blitz, model, client):
 
     empty, told, later, forgetful, in_worktree = model.requests
     assert (empty.text, forgetful.text, told.system) == ("go", "go", empty.system)
-    assert len(told.text) < 4400 and told.text.endswith("a search finds.</blitz>")
-    assert "I like tabs" in told.text and "Fact 14" in told.text and "Fact 0" not in told.text
+    assert len(told.text) < 4400
+    assert told.text.endswith("a search finds.</blitz>")
+    assert "I like tabs" in told.text
+    assert "Fact 14" in told.text
+    assert "Fact 0" not in told.text
     assert told.text.count("</blitz>") == later.text.count("</blitz>") == 1
     assert in_worktree.text == told.text
-    assert shown.out == "Yes.\n" and "tabs" not in shown.err
+    assert shown.out == "Yes.\n"
+    assert "tabs" not in shown.err
 
 
 async def test_notes_from_the_command_line(blitz, client):
