@@ -59,6 +59,10 @@ def markdown_files(root: Path) -> tuple[list[Path], list[str]]:
     # A plugin may name its agents' files one by one.
     if root.suffix.lower() == ".md" and os.path.isfile(root):  # noqa: PTH113  # Path.is_file may raise.
         return [root], []
+    return _search(root)
+
+
+def _search(root: Path) -> tuple[list[Path], list[str]]:
     files: list[Path] = []
     warnings: list[str] = []
     waiting, seen, count = deque([root]), set(), 0

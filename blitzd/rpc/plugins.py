@@ -1,11 +1,80 @@
 """PluginService."""
 
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
 from blitz.paths import Home
+from blitz.text import sendable
+from blitz.v1 import plugin_service_pb2 as pb
 from blitz.v1.plugin_service_pb2_grpc import PluginServiceServicer
+from blitzd.library.catalogue import AgentFile, Library
+from blitzd.library.folders import BUILT_INS
+from blitzd.library.installer.shelf import Shelf, explained
+from blitzd.rpc.calls import Context
+from blitzd.system.workspace import Shell
+
+Value = TypeVar("Value")
 
 
-@dataclass(frozen=True)
 class PluginService(PluginServiceServicer):
-    home: Home
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._shelf = Shelf(home)
+
+    async def InstallPlugin(
+        self, request: pb.InstallPluginRequest, context: Context
+    ) -> pb.InstallPluginResponse:
+        # Its schemas take time to build, and few daemons ever install.
+        from blitzd.library.installer.staging import stage
+
+        shell = Shell.of(request.caller)
+        agents = (await asyncio.to_thread(Library(self._home).read, shell)).files
+        place = await _in_thread(self._shelf.reserve)
+        try:
+            with explained():
+                name, record = await stage(request, shell, place)
+            response = await _in_thread(self._shelf.add, name, record)
+        finally:
+            await _in_thread(self._shelf.release, place)
+        response.plugin.warnings.extend(_clashes(response.plugin, agents))
+        return response
+
+    async def ListPlugins(self, request: pb.ListPluginsRequest, context: Context) -> pb.ListPluginsResponse:
+        return await _in_thread(self._shelf.list)
+
+    async def GetPlugin(self, request: pb.GetPluginRequest, context: Context) -> pb.GetPluginResponse:
+        return pb.GetPluginResponse(plugin=await _in_thread(self._shelf.show, request.name))
+
+    async def EnablePlugin(
+        self, request: pb.EnablePluginRequest, context: Context
+    ) -> pb.EnablePluginResponse:
+        plugin = await _in_thread(self._shelf.enable, request.name, request.digest)
+        return pb.EnablePluginResponse(plugin=plugin)
+
+    async def DisablePlugin(
+        self, request: pb.DisablePluginRequest, context: Context
+    ) -> pb.DisablePluginResponse:
+        return pb.DisablePluginResponse(plugin=await _in_thread(self._shelf.disable, request.name))
+
+    async def DeletePlugin(
+        self, request: pb.DeletePluginRequest, context: Context
+    ) -> pb.DeletePluginResponse:
+        return pb.DeletePluginResponse(name=await _in_thread(self._shelf.remove, request.name))
+
+
+async def _in_thread(work: Callable[..., Value], *args: object) -> Value:
+    with explained():
+        return await asyncio.to_thread(work, *args)
+
+
+def _clashes(plugin: pb.Plugin, others: Mapping[str, AgentFile]) -> Iterator[str]:
+    for name in plugin.agents:
+        if not (other := others.get(name)) or other.folder.plugin == plugin.name:
+            continue
+        if other.folder.path == BUILT_INS:
+            yield f"Its agent {name} is skipped, since a built-in agent has that name."
+        elif other.folder.plugin and other.folder.plugin < plugin.name:
+            yield f"Its agent {name} is hidden by that of the plugin {other.folder.plugin}."
+        else:
+            yield sendable(f"Once enabled, its agent {name} hides {other.path}.")

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from blitz.v1 import plugin_service_pb2 as blitz_dot_v1_dot_plugin__service__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,7 @@ if _version_not_supported:
 
 
 class PluginServiceStub:
-    """Plugins.
+    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt.
     """
 
     def __init__(self, channel):
@@ -34,15 +35,118 @@ class PluginServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.InstallPlugin = channel.unary_unary(
+                '/blitz.v1.PluginService/InstallPlugin',
+                request_serializer=blitz_dot_v1_dot_plugin__service__pb2.InstallPluginRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_plugin__service__pb2.InstallPluginResponse.FromString,
+                _registered_method=True)
+        self.ListPlugins = channel.unary_unary(
+                '/blitz.v1.PluginService/ListPlugins',
+                request_serializer=blitz_dot_v1_dot_plugin__service__pb2.ListPluginsRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_plugin__service__pb2.ListPluginsResponse.FromString,
+                _registered_method=True)
+        self.GetPlugin = channel.unary_unary(
+                '/blitz.v1.PluginService/GetPlugin',
+                request_serializer=blitz_dot_v1_dot_plugin__service__pb2.GetPluginRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_plugin__service__pb2.GetPluginResponse.FromString,
+                _registered_method=True)
+        self.EnablePlugin = channel.unary_unary(
+                '/blitz.v1.PluginService/EnablePlugin',
+                request_serializer=blitz_dot_v1_dot_plugin__service__pb2.EnablePluginRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_plugin__service__pb2.EnablePluginResponse.FromString,
+                _registered_method=True)
+        self.DisablePlugin = channel.unary_unary(
+                '/blitz.v1.PluginService/DisablePlugin',
+                request_serializer=blitz_dot_v1_dot_plugin__service__pb2.DisablePluginRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_plugin__service__pb2.DisablePluginResponse.FromString,
+                _registered_method=True)
+        self.DeletePlugin = channel.unary_unary(
+                '/blitz.v1.PluginService/DeletePlugin',
+                request_serializer=blitz_dot_v1_dot_plugin__service__pb2.DeletePluginRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_plugin__service__pb2.DeletePluginResponse.FromString,
+                _registered_method=True)
 
 
 class PluginServiceServicer:
-    """Plugins.
+    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt.
     """
+
+    def InstallPlugin(self, request, context):
+        """Copies a plugin into the home, in place of any of that name. A failure changes nothing.
+        One that has grants stays disabled, unless it was enabled and none of its files has changed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPlugins(self, request, context):
+        """The plugins that are installed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPlugin(self, request, context):
+        """One plugin.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EnablePlugin(self, request, context):
+        """Lets runs use a plugin, as it was shown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DisablePlugin(self, request, context):
+        """Keeps a plugin, unused.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeletePlugin(self, request, context):
+        """Removes a plugin, even a damaged one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_PluginServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'InstallPlugin': grpc.unary_unary_rpc_method_handler(
+                    servicer.InstallPlugin,
+                    request_deserializer=blitz_dot_v1_dot_plugin__service__pb2.InstallPluginRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_plugin__service__pb2.InstallPluginResponse.SerializeToString,
+            ),
+            'ListPlugins': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPlugins,
+                    request_deserializer=blitz_dot_v1_dot_plugin__service__pb2.ListPluginsRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_plugin__service__pb2.ListPluginsResponse.SerializeToString,
+            ),
+            'GetPlugin': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPlugin,
+                    request_deserializer=blitz_dot_v1_dot_plugin__service__pb2.GetPluginRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_plugin__service__pb2.GetPluginResponse.SerializeToString,
+            ),
+            'EnablePlugin': grpc.unary_unary_rpc_method_handler(
+                    servicer.EnablePlugin,
+                    request_deserializer=blitz_dot_v1_dot_plugin__service__pb2.EnablePluginRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_plugin__service__pb2.EnablePluginResponse.SerializeToString,
+            ),
+            'DisablePlugin': grpc.unary_unary_rpc_method_handler(
+                    servicer.DisablePlugin,
+                    request_deserializer=blitz_dot_v1_dot_plugin__service__pb2.DisablePluginRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_plugin__service__pb2.DisablePluginResponse.SerializeToString,
+            ),
+            'DeletePlugin': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeletePlugin,
+                    request_deserializer=blitz_dot_v1_dot_plugin__service__pb2.DeletePluginRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_plugin__service__pb2.DeletePluginResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'blitz.v1.PluginService', rpc_method_handlers)
@@ -52,5 +156,167 @@ def add_PluginServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class PluginService:
-    """Plugins.
+    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt.
     """
+
+    @staticmethod
+    def InstallPlugin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.PluginService/InstallPlugin',
+            blitz_dot_v1_dot_plugin__service__pb2.InstallPluginRequest.SerializeToString,
+            blitz_dot_v1_dot_plugin__service__pb2.InstallPluginResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPlugins(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.PluginService/ListPlugins',
+            blitz_dot_v1_dot_plugin__service__pb2.ListPluginsRequest.SerializeToString,
+            blitz_dot_v1_dot_plugin__service__pb2.ListPluginsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPlugin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.PluginService/GetPlugin',
+            blitz_dot_v1_dot_plugin__service__pb2.GetPluginRequest.SerializeToString,
+            blitz_dot_v1_dot_plugin__service__pb2.GetPluginResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EnablePlugin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.PluginService/EnablePlugin',
+            blitz_dot_v1_dot_plugin__service__pb2.EnablePluginRequest.SerializeToString,
+            blitz_dot_v1_dot_plugin__service__pb2.EnablePluginResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DisablePlugin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.PluginService/DisablePlugin',
+            blitz_dot_v1_dot_plugin__service__pb2.DisablePluginRequest.SerializeToString,
+            blitz_dot_v1_dot_plugin__service__pb2.DisablePluginResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeletePlugin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.PluginService/DeletePlugin',
+            blitz_dot_v1_dot_plugin__service__pb2.DeletePluginRequest.SerializeToString,
+            blitz_dot_v1_dot_plugin__service__pb2.DeletePluginResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from blitz.v1 import plugin_service_pb2 as _plugin_service_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -26,22 +27,98 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class PluginServiceStub:
-    """Plugins."""
+    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> PluginServiceAsyncStub: ...
+    InstallPlugin: _grpc.UnaryUnaryMultiCallable[_plugin_service_pb2.InstallPluginRequest, _plugin_service_pb2.InstallPluginResponse]
+    """Copies a plugin into the home, in place of any of that name. A failure changes nothing.
+    One that has grants stays disabled, unless it was enabled and none of its files has changed.
+    """
+    ListPlugins: _grpc.UnaryUnaryMultiCallable[_plugin_service_pb2.ListPluginsRequest, _plugin_service_pb2.ListPluginsResponse]
+    """The plugins that are installed."""
+    GetPlugin: _grpc.UnaryUnaryMultiCallable[_plugin_service_pb2.GetPluginRequest, _plugin_service_pb2.GetPluginResponse]
+    """One plugin."""
+    EnablePlugin: _grpc.UnaryUnaryMultiCallable[_plugin_service_pb2.EnablePluginRequest, _plugin_service_pb2.EnablePluginResponse]
+    """Lets runs use a plugin, as it was shown."""
+    DisablePlugin: _grpc.UnaryUnaryMultiCallable[_plugin_service_pb2.DisablePluginRequest, _plugin_service_pb2.DisablePluginResponse]
+    """Keeps a plugin, unused."""
+    DeletePlugin: _grpc.UnaryUnaryMultiCallable[_plugin_service_pb2.DeletePluginRequest, _plugin_service_pb2.DeletePluginResponse]
+    """Removes a plugin, even a damaged one."""
 
 @_typing.type_check_only
 class PluginServiceAsyncStub(PluginServiceStub):
-    """Plugins."""
+    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    InstallPlugin: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.InstallPluginRequest, _plugin_service_pb2.InstallPluginResponse]  # type: ignore[assignment]
+    """Copies a plugin into the home, in place of any of that name. A failure changes nothing.
+    One that has grants stays disabled, unless it was enabled and none of its files has changed.
+    """
+    ListPlugins: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.ListPluginsRequest, _plugin_service_pb2.ListPluginsResponse]  # type: ignore[assignment]
+    """The plugins that are installed."""
+    GetPlugin: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.GetPluginRequest, _plugin_service_pb2.GetPluginResponse]  # type: ignore[assignment]
+    """One plugin."""
+    EnablePlugin: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.EnablePluginRequest, _plugin_service_pb2.EnablePluginResponse]  # type: ignore[assignment]
+    """Lets runs use a plugin, as it was shown."""
+    DisablePlugin: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.DisablePluginRequest, _plugin_service_pb2.DisablePluginResponse]  # type: ignore[assignment]
+    """Keeps a plugin, unused."""
+    DeletePlugin: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.DeletePluginRequest, _plugin_service_pb2.DeletePluginResponse]  # type: ignore[assignment]
+    """Removes a plugin, even a damaged one."""
 
 class PluginServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Plugins."""
+    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt."""
 
-    ...
+    @_abc_1.abstractmethod
+    def InstallPlugin(
+        self,
+        request: _plugin_service_pb2.InstallPluginRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plugin_service_pb2.InstallPluginResponse, _abc.Awaitable[_plugin_service_pb2.InstallPluginResponse]]:
+        """Copies a plugin into the home, in place of any of that name. A failure changes nothing.
+        One that has grants stays disabled, unless it was enabled and none of its files has changed.
+        """
+
+    @_abc_1.abstractmethod
+    def ListPlugins(
+        self,
+        request: _plugin_service_pb2.ListPluginsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plugin_service_pb2.ListPluginsResponse, _abc.Awaitable[_plugin_service_pb2.ListPluginsResponse]]:
+        """The plugins that are installed."""
+
+    @_abc_1.abstractmethod
+    def GetPlugin(
+        self,
+        request: _plugin_service_pb2.GetPluginRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plugin_service_pb2.GetPluginResponse, _abc.Awaitable[_plugin_service_pb2.GetPluginResponse]]:
+        """One plugin."""
+
+    @_abc_1.abstractmethod
+    def EnablePlugin(
+        self,
+        request: _plugin_service_pb2.EnablePluginRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plugin_service_pb2.EnablePluginResponse, _abc.Awaitable[_plugin_service_pb2.EnablePluginResponse]]:
+        """Lets runs use a plugin, as it was shown."""
+
+    @_abc_1.abstractmethod
+    def DisablePlugin(
+        self,
+        request: _plugin_service_pb2.DisablePluginRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plugin_service_pb2.DisablePluginResponse, _abc.Awaitable[_plugin_service_pb2.DisablePluginResponse]]:
+        """Keeps a plugin, unused."""
+
+    @_abc_1.abstractmethod
+    def DeletePlugin(
+        self,
+        request: _plugin_service_pb2.DeletePluginRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plugin_service_pb2.DeletePluginResponse, _abc.Awaitable[_plugin_service_pb2.DeletePluginResponse]]:
+        """Removes a plugin, even a damaged one."""
 
 def add_PluginServiceServicer_to_server(servicer: PluginServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

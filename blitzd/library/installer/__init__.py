@@ -1,0 +1,1 @@
+"""Installing plugins: fetching, reading, copying and keeping them."""

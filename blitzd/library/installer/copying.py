@@ -1,0 +1,75 @@
+"""Copying a plugin's files. The copy holds no link, so nothing outside it can change what it does."""
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from blitz.errors import UsageError
+from blitz.text import sendable
+from blitzd.core.files import open_regular
+from blitzd.library.plugins import ROOT_VARIABLE
+
+MAX_BYTES = 100 * 2**20
+MAX_ENTRIES = 10_000
+_REMEDY = "Install a folder that holds only the plugin."
+
+
+def copy_plugin(root: Path, top: Path, target: Path) -> str:
+    """Returns a hash of the files. Links may lead anywhere in `top`, which holds `root`."""
+    files, seen = _entries(root, top), hashlib.sha256()
+    target.mkdir()
+    for name, found in files:
+        if stat.S_ISDIR(found.st_mode):
+            (target / name).mkdir()
+            continue
+        with open_regular(root / name) as file:
+            content = file.read(found.st_size)
+        mode = 0o755 if found.st_mode & stat.S_IXUSR else 0o644
+        seen.update(b"%b\0%o\0%d\0%b" % (bytes(name), mode, len(content), content))
+        if name.suffix.lower() == ".md":
+            content = content.replace(ROOT_VARIABLE.encode(), bytes(target))
+        with (target / name).open("xb") as copy:
+            copy.write(content)
+            copy.flush()
+            os.fchmod(copy.fileno(), mode)
+            os.fsync(copy.fileno())
+    return seen.hexdigest()
+
+
+def _entries(root: Path, top: Path) -> list[tuple[Path, os.stat_result]]:
+    """Each folder comes before what it holds. All is checked before anything is written."""
+    entries: list[tuple[Path, os.stat_result]] = []
+    waiting, size = [root], 0
+    while waiting:
+        for path in sorted(waiting.pop().iterdir()):
+            if path.name == ".git":
+                continue
+            if path.is_symlink():
+                _check_link(path, top)
+            found = path.stat()
+            if stat.S_ISDIR(found.st_mode):
+                waiting.append(path)
+            elif stat.S_ISREG(found.st_mode):
+                size += found.st_size
+            else:
+                continue
+            entries.append((path.relative_to(root), found))
+            if size > MAX_BYTES:
+                raise UsageError(f"it is over the limit of {MAX_BYTES // 2**20} MiB. {_REMEDY}")
+            if len(entries) > MAX_ENTRIES:
+                raise UsageError(f"it is over the limit of {MAX_ENTRIES:,} files and folders. {_REMEDY}")
+    return entries
+
+
+def _check_link(link: Path, top: Path) -> None:
+    target = Path(os.path.realpath(link))
+    if not target.is_relative_to(top) or ".git" in target.relative_to(top).parts:
+        fault = "leads out of the plugin"
+    elif not link.exists():
+        fault = "leads nowhere"
+    elif any(Path(os.path.realpath(above)).is_relative_to(target) for above in link.parents):
+        fault = "leads to a folder that holds it"
+    else:
+        return
+    raise UsageError(sendable(f"the link {link.relative_to(top)} {fault}. Remove it, or put a copy there."))

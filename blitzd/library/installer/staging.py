@@ -1,0 +1,62 @@
+"""From a folder or a URL to a copy that is ready to be recorded."""
+
+import asyncio
+import os
+import re
+import shutil
+from pathlib import Path
+
+from blitz.errors import UsageError
+from blitz.text import one_line, sendable
+from blitz.v1.plugin_service_pb2 import InstallPluginRequest
+from blitzd.core.files import digest
+from blitzd.library.installer.copying import copy_plugin
+from blitzd.library.installer.fetching import fetch, is_git_url, without_credentials
+from blitzd.library.installer.layouts import read_layout
+from blitzd.library.installer.manifests import MANIFEST, Manifest, choose, read_as
+from blitzd.library.keys import NAME_RULE, is_name
+from blitzd.library.plugins import Record
+from blitzd.system.workspace import Shell
+
+
+async def stage(request: InstallPluginRequest, shell: Shell, place: Path) -> tuple[str, Record]:
+    """Put the plugin in the empty folder `place`, under its name. Returns that name and its record."""
+    source, is_folder = await asyncio.to_thread(_locate, request.source, shell)
+    top, commit, download = Path(source), "", place / ".download"
+    if request.ref or not is_folder:
+        await asyncio.to_thread(download.mkdir)
+        top, commit = download, await fetch(source, request.ref, download, shell)
+    shown = sendable(without_credentials(source))
+    try:
+        name, record = await asyncio.to_thread(_copy, request, shown, top, place)
+    except UsageError as error:
+        raise UsageError(f"can't install {shown}: {error}") from error
+    await asyncio.to_thread(shutil.rmtree, download, ignore_errors=True)
+    record.ref, record.commit = request.ref, commit
+    return name, record
+
+
+def _locate(typed: str, shell: Shell) -> tuple[str, bool]:
+    path = shell.path(sendable(typed))
+    if typed and os.path.isdir(path):  # noqa: PTH112  # Path.is_dir raises for a name that is too long.
+        return os.path.realpath(path), True
+    if is_git_url(typed):
+        return typed, False
+    raise UsageError(
+        f"{one_line(without_credentials(typed), 200)!r} is neither a folder nor a git URL. "
+        "Name a folder, or a URL such as https://HOST/OWNER/REPO.git."
+    )
+
+
+def _copy(request: InstallPluginRequest, source: str, top: Path, place: Path) -> tuple[str, Record]:
+    top = top.resolve()
+    root, entry = choose(top, request.plugin)
+    manifest = read_as(Manifest, root, MANIFEST)
+    last = re.split("[/:]", source.removesuffix("/").removesuffix(".git").removesuffix("/"))[-1]
+    written = request.name or entry.name or manifest.name or last.lstrip(".")
+    if not is_name(name := "-".join(written.lower().split())):
+        raise UsageError(f"bad name {one_line(written, 70)!r}: {NAME_RULE}. Give it another with --name.")
+    layout = read_layout(root, manifest, entry, shared=root == top)
+    files = copy_plugin(root, top, place / name)
+    fingerprint = digest(f"{files} {layout.model_dump_json()}".encode())
+    return name, Record(source=source, fingerprint=fingerprint, current=place.name, layout=layout)

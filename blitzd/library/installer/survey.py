@@ -1,0 +1,81 @@
+"""What an installed plugin holds, and which of that can run code."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from blitz.paths import Home
+from blitz.text import sendable
+from blitz.v1 import plugin_service_pb2 as pb
+from blitzd.core.files import digest, open_regular
+from blitzd.library.agents import Agent, UnreadableError
+from blitzd.library.cache import parse_file
+from blitzd.library.folders import markdown_files
+from blitzd.library.front_matter import read_bytes
+from blitzd.library.grants import grants_of
+from blitzd.library.plugins import Plugin, Record, plugin_of
+from blitzd.settings.trust import digest_of, grant_of
+
+_SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".zsh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".ps1"}
+_MOST_SCRIPTS = 20
+
+
+def survey(home: Home, name: str, record: Record) -> pb.Plugin:
+    """As its files now are. Raises DamagedError."""
+    plugin = plugin_of(home, name, record)
+    shown = pb.Plugin(
+        name=name,
+        enabled=record.enabled,
+        version=record.layout.version,
+        description=record.layout.description,
+        source=record.source,
+        ref=record.ref,
+        commit=record.commit,
+        path=sendable(str(plugin.root)),
+        unused=record.layout.unused,
+    )
+    for file, servers in record.layout.servers.items():
+        shown.mcp_servers.extend(servers)
+        shown.grants.extend(grant_of(file, f"MCP server {key}", entry) for key, entry in servers.items())
+    _add_agents(shown, plugin)
+    _add_skills(shown, plugin)
+    shown.digest = digest(f"{record.current} {digest_of(shown.grants)}".encode())
+    return shown
+
+
+def _add_agents(shown: pb.Plugin, plugin: Plugin) -> None:
+    for path in (path for folder in plugin.agent_folders for path in markdown_files(folder)[0]):
+        try:
+            agent = parse_file(read_bytes(path), path, foreign=True)
+        except UnreadableError as error:
+            shown.warnings.append(f"skipped {error}")
+            continue
+        if isinstance(agent, Agent):
+            shown.agents.append(agent.name)
+            for grant in grants_of(agent):
+                shown.grants.add(source=_within(plugin.root, path), key=grant.key, value=grant.value)
+        elif agent:
+            shown.warnings.append(f"skipped {agent.error}")
+
+
+def _add_skills(shown: pb.Plugin, plugin: Plugin) -> None:
+    for folder in plugin.skill_folders:
+        for skill in sorted(path.parent for path in folder.rglob("*") if path.name.lower() == "skill.md"):
+            shown.skills.append(sendable(skill.name))
+            if scripts := sorted(_scripts(skill)):
+                if len(scripts) > _MOST_SCRIPTS:
+                    scripts[_MOST_SCRIPTS:] = [f"and {len(scripts) - _MOST_SCRIPTS} more"]
+                shown.grants.append(grant_of(_within(plugin.root, skill), "scripts", scripts))
+
+
+def _scripts(skill: Path) -> Iterator[str]:
+    for path in filter(Path.is_file, skill.rglob("*")):
+        name = _within(skill, path)
+        with open_regular(path) as file:
+            runnable = file.read(2) == b"#!" or os.access(path, os.X_OK)
+        if runnable or name.lower().startswith("scripts/") or path.suffix.lower() in _SCRIPT_SUFFIXES:
+            yield name
+
+
+def _within(folder: Path, path: Path) -> str:
+    return sendable(str(path.relative_to(folder)))
