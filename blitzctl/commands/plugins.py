@@ -48,14 +48,14 @@ def plugins() -> None:
     )
 )
 @click.argument("source", metavar="FOLDER|URL", type=sendable)
-@click.option("--ref", metavar="REF", type=sendable, help="A branch, a tag or a full commit id.")
-@click.option("--plugin", metavar="NAME", type=sendable, help="Which of a marketplace's plugins.")
-@click.option("--name", metavar="NAME", type=sendable, help="Install it under this name, not its own.")
+@click.option("--ref", metavar="REF", default="", type=sendable, help="A branch, a tag or a full commit id.")
+@click.option("--plugin", metavar="NAME", default="", type=sendable, help="Which of a marketplace's plugins.")
+@click.option(
+    "--name", metavar="NAME", default="", type=sendable, help="Install it under this name, not its own."
+)
 @_yes_option
 @json_option
-def install(
-    source: str, ref: str | None, plugin: str | None, name: str | None, yes: bool, as_json: bool
-) -> None:
+def install(source: str, ref: str, plugin: str, name: str, yes: bool, as_json: bool) -> None:
     """Install or update a plugin, from a folder or a git URL.
 
     It shows what the plugin can run. One that can run code is enabled only if you agree on a
