@@ -50,9 +50,10 @@ class Crew:
     ) -> Run:
         if earlier := await self.started_by(origin):
             return earlier
-        is_top = not self.setup.order.mandate.depth
+        is_top = not self.setup.order.mandate.depth and not self.post.run.worker
         if background and not is_top:
-            raise ToolError("Only the top-level agent can start background tasks. Leave out `background`.")
+            who = "A worker's run can't" if self.post.run.worker else "Only the top-level agent can"
+            raise ToolError(f"{who} start background tasks. Leave out `background`.")
         found = await self._find(agent)
         isolated = found.isolation if isolated is None else isolated
         background = is_top and (found.background or isolated) if background is None else background

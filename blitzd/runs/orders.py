@@ -50,6 +50,8 @@ class Order:
     models: Sequence[str] = ()
     """What the attempts of a best-of run take in turn."""
     compact: bool = False
+    worker: str | None = None
+    """The worker that a new run belongs to."""
     recovered: Recovered | None = None
 
     def __post_init__(self) -> None:
