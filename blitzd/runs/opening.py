@@ -72,6 +72,7 @@ def _creation(post: Post, setup: Setup, message: MessageQueued) -> list[Body]:
         after=setup.order.after,
         compact=setup.order.compact,
         best_of=setup.order.best_of or None,
+        worker=setup.order.worker,
     )
     if post.parent:
         created.parent, created.root = post.parent.id, post.root.id
