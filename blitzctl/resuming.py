@@ -22,7 +22,7 @@ _LONGEST_SECONDS = 10**8
 
 _REPEATABLE = re.compile(
     r"Get|List|Check|Explain|Diagnose|Greet|OfferKeys|StopRun|RenameSession"
-    r"|SetSetting|SetKey|ImportKeys|PinAgent|GrantTrust|RevokeTrust"
+    r"|SetSetting|SetKey|ImportKeys|PinAgent|GrantTrust|RevokeTrust|AddNote"
 )
 _WHERE_TO_LOOK = {
     "MergeWorktree": "`git log` and `blitz worktrees list`",
@@ -31,6 +31,7 @@ _WHERE_TO_LOOK = {
     "Plugin": "`blitz plugins list`",
     "Mcp": "`blitz mcp list`",
     "Note": "`blitz memory list`",
+    "Artifact": "`blitz artifacts list`",
     "Worker": "`blitz workers list`",
     "Undo": "`git status` and your files",
     "Session": "`blitz sessions list`",

@@ -10,7 +10,7 @@ import click
 
 from blitz.errors import UsageError
 from blitz.v1 import artifact_service_pb2 as pb
-from blitzctl.commands.common import _completer, complete_runs, connect, examples, json_option
+from blitzctl.commands.common import complete_runs, completer, connect, examples, json_option
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import print_table
 from blitzctl.render.text import say
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from blitzctl.client import Client
 
 
-@_completer
+@completer
 def _complete(client: "Client") -> Iterable[tuple[str, str]]:
     return ((artifact.id, artifact.path) for artifact in _artifacts(client, None))
 

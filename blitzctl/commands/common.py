@@ -107,7 +107,7 @@ class Duration(click.ParamType[float]):
             self.fail(f"{error}.", param, ctx)
 
 
-def _completer(
+def completer(
     find: Callable[["Client"], Iterable[tuple[str, str]]],
 ) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
     def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
@@ -121,7 +121,7 @@ def _completer(
     return complete
 
 
-@_completer
+@completer
 def complete_runs(client: "Client") -> Iterable[tuple[str, str]]:
     from blitz.v1.run_service_pb2 import ListRunsRequest
 
@@ -129,7 +129,7 @@ def complete_runs(client: "Client") -> Iterable[tuple[str, str]]:
     return ((run.id, run.prompt) for part in parts for run in part.runs)
 
 
-@_completer
+@completer
 def complete_sessions(client: "Client") -> Iterable[tuple[str, str]]:
     from blitz.v1.session_service_pb2 import ListSessionsRequest
 
@@ -137,7 +137,7 @@ def complete_sessions(client: "Client") -> Iterable[tuple[str, str]]:
     return ((session.id, session.name or session.title) for part in parts for session in part.sessions)
 
 
-@_completer
+@completer
 def complete_requests(client: "Client") -> Iterable[tuple[str, str]]:
     from blitz.v1.request_service_pb2 import ListRequestsRequest
 

@@ -10,7 +10,7 @@ from blitz.errors import UsageError
 from blitz.text import one_line
 from blitz.v1 import memory_service_pb2 as pb
 from blitzctl.caller import this_caller
-from blitzctl.commands.common import _completer, connect, examples, json_option
+from blitzctl.commands.common import completer, connect, examples, json_option
 from blitzctl.render.json import print_json, report
 from blitzctl.render.text import out, paint, say
 from blitzctl.render.words import age_of
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MOST_STDIN_BYTES = 2**16
 
 
-@_completer
+@completer
 def _complete(client: "Client") -> Iterable[tuple[str, str]]:
     return ((note.id, note.text) for note in _notes(client, ""))
 

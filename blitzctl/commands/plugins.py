@@ -11,7 +11,7 @@ from blitz.errors import BlitzError
 from blitz.text import sendable
 from blitz.v1 import plugin_service_pb2 as pb
 from blitzctl.caller import this_caller
-from blitzctl.commands.common import _completer, connect, examples, json_option
+from blitzctl.commands.common import completer, connect, examples, json_option
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import Cell, print_fields, print_table
 from blitzctl.render.text import count, hint, out, paint, say, warn
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from blitzctl.client import Client
 
 
-@_completer
+@completer
 def _complete(client: "Client") -> Iterable[tuple[str, str]]:
     listed = client.call(client.plugins.ListPlugins, pb.ListPluginsRequest())
     return ((plugin.name, plugin.description) for plugin in listed.plugins)

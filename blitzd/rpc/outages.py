@@ -14,7 +14,9 @@ from blitzd.runs.diagnosis import diagnose_database
 from blitzd.store import copies
 from blitzd.store.database import Database
 
-_STORING_SERVICES = {f"{name}Service" for name in ("Request", "Run", "Session", "Undo", "Worktree")}
+_STORING_SERVICES = {
+    f"{name}Service" for name in ("Artifact", "Memory", "Request", "Run", "Session", "Undo", "Worktree")
+}
 _READING = ("Get", "List", "Diff", "Watch")
 # Enough for a call that needs no write to finish.
 _GRACE_SECONDS = 1

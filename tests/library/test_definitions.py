@@ -119,6 +119,7 @@ def test_disallowed_tools_leave_no_other_tool_for_the_same_work(shelf):
         "grep",
         "run_shell_command",
         "manage_background_process",
+        "publish_artifacts",
     ]
     assert shelf.read().require("a").denied == ("shell(rm *)",)
     assert shelf.tools("tools: Bash\ndisallowed_tools: Bash(a | b)") == []

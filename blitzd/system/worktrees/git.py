@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
+import signal
 from asyncio.subprocess import PIPE
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -116,9 +117,9 @@ class Git:
         try:
             out, err = await process.communicate(os.fsencode(input))
         except asyncio.CancelledError:
-            # Asked this way, git removes its lock files.
+            # Asked this way, git removes its lock files. Its helpers must end too, or they hold the pipes.
             with contextlib.suppress(ProcessLookupError):
-                process.terminate()
+                os.killpg(process.pid, signal.SIGTERM)
             await process.wait()
             raise
         return Outcome(await process.wait(), os.fsdecode(out), os.fsdecode(err))
