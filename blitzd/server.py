@@ -55,6 +55,8 @@ from blitzd.runs.sessions import Sessions
 from blitzd.runs.setup import Preparer
 from blitzd.runs.timekeeper import Timekeeper
 from blitzd.runs.verification import Verifier
+from blitzd.runs.workers.roster import Roster
+from blitzd.runs.workers.starting import Starter
 from blitzd.runs.worktrees import Worktrees
 from blitzd.settings.keys import KeyStore
 from blitzd.settings.layers import load_user_settings
@@ -96,6 +98,7 @@ async def serve(
         Shared(store, library, inbox, budget, groundwork, snapshots, live, timekeeper), busy
     )
     admission = Admission(store, sessions, scheduler, Preparer(home, models, library, worktrees))
+    roster = Roster(Starter(home, admission), busy, wallet, keys)
 
     server = grpc.aio.server(interceptors=[Guard(busy, wallet, store.database)], options=transport.OPTIONS)
     await _offer(
@@ -109,13 +112,13 @@ async def serve(
         PermissionService(home, library),
         PluginService(home),
         RequestService(home, store.queries, inbox, once),
-        RunService(store, sessions, scheduler, admission, once),
+        RunService(store, sessions, scheduler, admission, roster, once),
         SessionService(store, sessions, Chooser(admission), once),
         SettingsService(home),
         SkillService(home, library),
         SpendService(store.database),
         UndoService(home, store, sessions, snapshots, worktrees),
-        WorkerService(home),
+        WorkerService(roster, store.queries, once),
         WorktreeService(worktrees, store.queries, Verifier(home, worktrees)),
     )
 
@@ -132,6 +135,8 @@ async def serve(
         closing.push_async_callback(scheduler.close, settings.daemon.stop_timeout)
         means = Means(admission, inbox, wallet, keys, Probation(live))
         await Recovery(home, live, means, settings).recover(after_crash=after_crash)
+        closing.callback(roster.close)
+        await roster.open()
         home.stopped.unlink(missing_ok=True)
         await _listen(server, home)
         logger.info("blitzd %s listens on %s", __version__, home.socket)

@@ -1,10 +1,108 @@
-"""Worker files."""
+"""A workspace's worker files, and what they may ask for only once they are trusted. All of it blocks."""
 
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from blitz.errors import NotFoundError
 from blitz.paths import Home
+from blitz.text import one_line, sendable
 from blitz.v1.permission_service_pb2 import Grant
+from blitz.words import Mode
+from blitzd.core.files import digest
+from blitzd.library.agents import UnreadableError
+from blitzd.library.folders import links_to_other_data, markdown_files
+from blitzd.library.front_matter import decode, read_bytes
+from blitzd.library.keys import NAME_RULE, is_name
+from blitzd.library.worker_keys import WorkerKeys, read_worker_keys
+from blitzd.settings.layers import load_settings
+from blitzd.settings.trust import TrustFile, grant_of
 from blitzd.system.workspace import Shell
+
+FOLDER = Path(".agents/workers")
+DEFAULT_MODE = Mode.ACCEPT_EDITS
+
+
+@dataclass(frozen=True)
+class WorkerFile:
+    name: str
+    source: str
+    version: str
+    """A hash of its text, which is the same however an editor saved that."""
+    keys: WorkerKeys
+    prompt: str
+    warnings: tuple[str, ...] = ()
+
+
+def worker_paths(workspace: Path) -> dict[str, list[Path]]:
+    paths: dict[str, list[Path]] = {}
+    for path in markdown_files(workspace / FOLDER)[0]:
+        if path.stem.lower() != "readme":
+            paths.setdefault(sendable("-".join(path.stem.lower().split())), []).append(path)
+    return paths
+
+
+def read_worker(workspace: Path, name: str) -> WorkerFile:
+    """With all that it asks for. Raises NotFoundError and UnreadableError."""
+    if not (paths := worker_paths(workspace).get(name)):
+        shown = one_line(name, 70)
+        raise NotFoundError(
+            f"no worker {shown}. Write {workspace / FOLDER / shown}.md, or see `blitz workers list`."
+        )
+    return parse_worker(workspace, name, paths)
+
+
+def parse_worker(workspace: Path, name: str, paths: list[Path]) -> WorkerFile:
+    path, *twins = paths
+    source = sendable(str(path))
+    if twins:
+        raise UnreadableError(source, None, f"{twins[0]} has the same name. Rename one")
+    if not is_name(name):
+        raise UnreadableError(source, None, f"{NAME_RULE}. Rename the file")
+    if links_to_other_data(path, workspace):
+        raise UnreadableError(source, None, "it links to a file outside the project that is not Markdown")
+    text = decode(read_bytes(path), source)
+    keys, prompt = read_worker_keys(text, source)
+    version = digest(unicodedata.normalize("NFC", text.strip()).encode())
+    return WorkerFile(name, source, version, keys, prompt)
+
+
+def as_trusted(worker: WorkerFile, home: Home, shell: Shell) -> WorkerFile:
+    """Less what takes a trust that it does not have. Raises UsageError for bad settings."""
+    withheld = list(dict.fromkeys(each.key for each in _grants_of(worker, home, shell) if not each.trusted))
+    if not withheld:
+        return worker
+    keys = worker.keys.model_copy(update={key: WorkerKeys.model_fields[key].default for key in withheld})
+    advice = "because the project is not trusted as it now is. To review it: blitz trust"
+    warning = f"{worker.source}: held back {', '.join(withheld)}, {advice}"
+    return replace(worker, keys=keys, warnings=(warning,))
 
 
 def worker_grants(home: Home, shell: Shell) -> list[Grant]:
-    """What the project's workers ask for that takes trust. It blocks."""
-    return []
+    """What the project's workers ask for that takes trust."""
+    grants: list[Grant] = []
+    for name, paths in worker_paths(shell.workspace).items():
+        with suppress(UnreadableError):
+            grants += _grants_of(parse_worker(shell.workspace, name, paths), home, shell)
+    return grants
+
+
+def _grants_of(worker: WorkerFile, home: Home, shell: Shell) -> list[Grant]:
+    keys, general = worker.keys, load_settings(home, shell.workspace, shell.env).settings.blitz
+    usual_mode = general.permission_mode or DEFAULT_MODE
+    loosens = {
+        "permission_mode": keys.permission_mode and keys.permission_mode.is_looser_than(usual_mode),
+        "max_turns": (keys.max_turns or 0) > general.max_turns,
+        "timeout": (keys.timeout or 0) > general.background_run_timeout,
+        # A script is a list of commands to run, and a check is a command that passes no gate.
+        "model": (keys.model or "").lower().startswith("script/"),
+        "check": keys.check,
+    }
+    asked = [*keys.model_dump(include={key for key, does in loosens.items() if does}).items()]
+    asked += [("allow", rule) for rule in keys.allow]
+    grants = [grant_of(worker.source, key, value) for key, value in asked]
+    for grant in grants:
+        grant.unless.extend([*(f"ask {rule}" for rule in keys.ask), *(f"deny {rule}" for rule in keys.deny)])
+    TrustFile(home, shell.workspace).vouch(grants)
+    return grants

@@ -1,8 +1,9 @@
 """RunService."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from blitz.errors import NotFoundError, UsageError
 from blitz.v1 import run_service_pb2 as pb
@@ -15,6 +16,7 @@ from blitzd.runs.letters import COMPACT, Writing
 from blitzd.runs.orders import Order
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.sessions import Sessions
+from blitzd.runs.workers.roster import Roster
 from blitzd.store.log import Store
 from blitzd.store.overview import watch_overview
 from blitzd.store.watching import watch_runs
@@ -27,6 +29,7 @@ class RunService(RunServiceServicer):
     sessions: Sessions
     scheduler: Scheduler
     admission: Admission
+    roster: Roster
     once: Once
 
     async def StartRun(self, request: pb.StartRunRequest, context: Context) -> pb.StartRunResponse:
@@ -140,7 +143,8 @@ class RunService(RunServiceServicer):
             no_input=request.no_input,
             interactive=request.interactive,
         )
-        return await self.admission.resume(run.id, order, request.idempotency_key)
+        async with self.roster.alone(Path(run.workspace), run.worker) if run.worker else nullcontext():
+            return await self.admission.resume(run.id, order, request.idempotency_key)
 
 
 def _as_before(event: Event) -> Admitted:

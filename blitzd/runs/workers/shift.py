@@ -1,0 +1,90 @@
+"""One enabled worker, from each time that it is due to the next."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from blitz.errors import BlitzError
+from blitz.text import sendable
+from blitzd.core.model import Source
+from blitzd.core.wallet import Claim, Wallet
+from blitzd.runs.rekeying import regain
+from blitzd.runs.workers.alarm import until_due
+from blitzd.runs.workers.records import Enrolment, Record
+from blitzd.runs.workers.starting import Starter
+from blitzd.settings.keys import KeyStore
+from blitzd.system.workspace import Shell
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Shift:
+    record: Record
+    enrolment: Enrolment
+    lock: asyncio.Lock
+    starter: Starter
+    env: Mapping[str, str] | None = field(repr=False)
+    """The enabling caller's, secrets and all. None after a restart."""
+    hold: str | None = None
+    """What it waits for, apart from its time and its last run."""
+
+    async def work(self, wallet: Wallet, keys: KeyStore) -> None:
+        enrolment = self.enrolment
+        wanted = (*enrolment.needs, *enrolment.papers.spares) if self.env is None else ()
+        try:
+            with wallet.claim({each.fingerprint for each in wanted}) as claim:
+                while True:
+                    # Sought ahead of time, so that a lack can be seen and mended before it costs a run.
+                    await self._environment(claim, keys)
+                    enrolment.due = await until_due(enrolment.due, enrolment.next_after)
+                    await self._take_turn(await self._environment(claim, keys))
+        except Exception as error:
+            self.hold = f"{self._explained(error)} Then enable it again."
+
+    async def _take_turn(self, env: Mapping[str, str]) -> None:
+        record, enrolment, starter = self.record, self.enrolment, self.starter
+        # The run and this key are stored as one, so after a crash it tells whether the run is still owed.
+        key = f"worker {record.workspace} {record.name} {enrolment.due}"
+        while True:
+            async with self.lock:
+                earlier = await starter.admission.store.queries.event_with_key(key)
+                if earlier or not (live := starter.live(record)):
+                    enrolment.failure = None
+                    if earlier:
+                        session = await starter.admission.store.queries.session(earlier.session)
+                        record.last_run = session.runs[0]
+                    else:
+                        await self._start(env, key)
+                    enrolment.due = enrolment.next_after(time.time())
+                    return await starter.save(record)
+            await asyncio.wait([live.task])
+
+    async def _start(self, env: Mapping[str, str], key: str) -> None:
+        workspace = self.record.workspace
+        try:
+            await self.starter.start(self.record, Shell(workspace, workspace, env), key)
+        except Exception as error:
+            self.enrolment.failure = self._explained(error)
+
+    async def _environment(self, claim: Claim, keys: KeyStore) -> Mapping[str, str]:
+        if self.env is not None:
+            return self.env
+        papers = self.enrolment.papers
+        regained = await regain(self.enrolment.needs, papers.spares, claim, keys, self._wait_for)
+        self.hold = None
+        return {**papers.env, **regained}
+
+    def _wait_for(self, lacking: Sequence[Source]) -> None:
+        self.hold = (
+            f"it waits for {', '.join(each.variable for each in lacking)}, as it was when it was enabled. "
+            "Run any blitz command in a shell that has it, or store it with `blitz auth set`. "
+            f"To use another: `blitz workers enable {self.record.name}`."
+        )
+
+    def _explained(self, error: Exception) -> str:
+        is_fault = not isinstance(error, BlitzError)
+        logger.warning("the worker %s can't start: %s", self.record.name, error, exc_info=is_fault)
+        return sendable(f"a fault in Blitz ({error!r}). See `blitz daemon logs`." if is_fault else str(error))

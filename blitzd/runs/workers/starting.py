@@ -1,0 +1,101 @@
+"""From a worker's file to a run."""
+
+import asyncio
+from collections.abc import Container
+from dataclasses import dataclass
+
+from blitz.errors import ConflictError, NotFoundError
+from blitz.paths import Home
+from blitz.v1.events_pb2 import MessageQueued
+from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.types_pb2 import Check, Choices, Limits
+from blitz.words import ENDED, Sender
+from blitzd.library.workers import DEFAULT_MODE, WorkerFile, as_trusted, read_worker
+from blitzd.runs.admission import Admission, Admitted
+from blitzd.runs.letters import Letter, Writing
+from blitzd.runs.orders import Order
+from blitzd.runs.runner import Runner
+from blitzd.runs.setup import Setup
+from blitzd.runs.workers.records import Record
+from blitzd.store.workers import write_worker
+from blitzd.system.workspace import Shell
+
+
+@dataclass(frozen=True)
+class _Brief(Writing):
+    """An @ in a project's text attaches nothing, since that would read a file past the gate."""
+
+    warnings: tuple[str, ...] = ()
+
+    async def letter(self, shell: Shell, agents: Container[str] = ()) -> Letter:
+        return Letter(MessageQueued(sender=Sender.USER, text=self.text), self.warnings)
+
+
+@dataclass(frozen=True)
+class Starter:
+    home: Home
+    admission: Admission
+
+    def live(self, record: Record) -> Runner | None:
+        """Recovered and resumed runs are here too, so this alone decides what would overlap."""
+        for runner in self.admission.scheduler:
+            run = runner.log.run
+            if (run.worker, run.workspace) == (record.name, str(record.workspace)) and run.state not in ENDED:
+                return runner
+        return None
+
+    async def rehearse(self, worker: WorkerFile, shell: Shell) -> Setup:
+        """What a run would be given. Raises what would keep one from starting."""
+        worker, preparer = await asyncio.to_thread(as_trusted, worker, self.home, shell), self.admission.preparer
+        setup = await preparer.prepare(_order(worker, shell), worker.prompt, Choices())
+        preparer.worktrees.abandon(setup.configured.checkout)
+        setup.warnings.extend(worker.warnings)
+        return setup
+
+    async def start(self, record: Record, shell: Shell, key: str) -> Admitted:
+        """The caller holds the worker's lock, and saves the record."""
+        worker = await asyncio.to_thread(lambda: as_trusted(read_as_pinned(record), self.home, shell))
+        brief = _Brief(worker.prompt, warnings=worker.warnings)
+        admitted = await self.admission.start_session(_order(worker, shell), brief, key)
+        record.last_run = admitted.run
+        return admitted
+
+    async def save(self, record: Record) -> None:
+        database = self.admission.store.database
+        await write_worker(database, str(record.workspace), record.name, record.model_dump_json(exclude_unset=True))
+
+
+def read_as_pinned(record: Record) -> WorkerFile:
+    """Its file, which must be the one that was enabled, if any was. It blocks."""
+    name, pin = record.name, record.enrolment
+    if pin is None:
+        return read_worker(record.workspace, name)
+    if not record.workspace.is_dir():
+        raise ConflictError(
+            f"its workspace is gone. Restore it, or run `blitz workers disable {name} --dir {record.workspace}`."
+        )
+    try:
+        worker = read_worker(record.workspace, name)
+    except NotFoundError:
+        raise ConflictError(
+            f"{pin.source} is gone. Restore it, or run `blitz workers disable {name}`."
+        ) from None
+    if worker.version != pin.version:
+        raise ConflictError(
+            f"{worker.source} has changed since it was enabled. Read it, then run `blitz workers enable {name}`."
+        )
+    return worker
+
+
+def _order(worker: WorkerFile, shell: Shell) -> Order:
+    keys = worker.keys
+    return Order(
+        Shell(shell.workspace, shell.workspace, shell.env),
+        Choices(**keys.model_dump(include={"agent", "model", "permission_mode", "allow", "ask", "deny"})),
+        Limits(max_turns=keys.max_turns, timeout_seconds=keys.timeout, max_cost_usd=keys.max_cost_usd),
+        background=True,
+        default_mode=DEFAULT_MODE,
+        worktree=NewWorktree(base=keys.base) if keys.worktree else None,
+        check=Check(command=keys.check) if keys.check else None,
+        worker=worker.name,
+    )
