@@ -105,7 +105,7 @@ async def serve(
         server,
         AgentService(home, library, models, store),
         ArtifactService(home, store),
-        DaemonService(home, scheduler, inbox, models, wallet, stop, on_demand),
+        DaemonService(home, scheduler, roster, inbox, models, wallet, stop, on_demand),
         McpService(home, mcp),
         MemoryService(store),
         ModelService(home, models, keys, wallet),

@@ -59,7 +59,7 @@ def start(as_json: bool) -> None:
 @daemon.command(epilog=examples("blitz daemon stop"))
 @json_option
 def stop(as_json: bool) -> None:
-    """Stop it. Live runs are parked, and go on when it next starts.
+    """Stop it. Live runs are parked, and go on when it next starts. So do workers.
 
     Running tool calls get daemon.stop_timeout, 10 seconds by default, to finish.
     """
@@ -142,14 +142,14 @@ def uninstall(as_json: bool) -> None:
     unit, said = unit_for_this_system(), "Nothing is installed."
     if unit.path.exists():
         client = connect(Home.from_env(), autostart=False)
-        busy = client.is_up() and _status_of(client).live_runs > 0
+        now = _status_of(client) if client.is_up() else GetStatusResponse()
         try:
             unit.disable()
         except BlitzError as error:
             hint(str(error))
         unit.path.unlink()
-        if busy:
-            # Its runs go on in a daemon on demand.
+        if now.live_runs or now.enabled_workers:
+            # They go on in a daemon on demand.
             _status_of(connect(client.home))
         said = f"Removed {unit.path}. {_NOT_NEEDED}"
     report({"path": str(unit.path), "installed": False}, said, as_json)
@@ -180,6 +180,7 @@ def _print_status(client: "Client", as_json: bool) -> bool:
             ("version", now.version),
             ("socket", now.socket),
             ("runs", f"{now.live_runs} live: blitz agents" if now.live_runs else "none live"),
+            ("workers", f"{now.enabled_workers} enabled: blitz workers list" if now.enabled_workers else ""),
             (
                 "waiting",
                 (f"{count(now.open_requests, 'request')}: blitz inbox", "yellow")

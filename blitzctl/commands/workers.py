@@ -10,8 +10,8 @@ from blitz.text import sendable
 from blitz.v1 import worker_service_pb2 as pb
 from blitz.words import ENDED
 from blitzctl.caller import new_key, this_caller
-from blitzctl.commands.common import completer, connect, examples, json_option
-from blitzctl.commands.prompt import announce
+from blitzctl.commands.common import _completer, connect, examples, json_option
+from blitzctl.commands.prompt import _announce
 from blitzctl.render.json import print_json, report
 from blitzctl.render.text import hint, out, warn
 from blitzctl.render.workers import print_enabled, print_workers
@@ -30,7 +30,7 @@ def _listed(client: "Client") -> list[pb.Worker]:
     return list(client.call(client.workers.ListWorkers, pb.ListWorkersRequest(caller=this_caller())).workers)
 
 
-@completer
+@_completer
 def _complete(client: "Client") -> Iterable[tuple[str, str]]:
     return ((worker.name, worker.description or worker.schedule) for worker in _listed(client))
 
@@ -38,7 +38,9 @@ def _complete(client: "Client") -> Iterable[tuple[str, str]]:
 _name_argument = click.argument("name", type=sendable, shell_complete=_complete)
 
 
-@click.group(epilog=examples("blitz workers list", "blitz workers run nightly", "blitz workers enable nightly"))
+@click.group(
+    epilog=examples("blitz workers list", "blitz workers run nightly", "blitz workers enable nightly")
+)
 def workers() -> None:
     """Run prompts on a schedule.
 
@@ -58,7 +60,7 @@ def list_(as_json: bool) -> None:
         print_workers(found)
         warn(*(warning for worker in found for warning in worker.warnings))
     else:
-        out("No workers. Write a prompt with a schedule in .agents/workers/NAME.md; see `blitz workers --help`.")
+        out("No workers. Write a prompt with a schedule in .agents/workers/NAME.md.")
 
 
 @workers.command(epilog=examples("blitz workers enable nightly"))
@@ -70,7 +72,9 @@ def enable(name: str, as_json: bool) -> None:
     The file is pinned as it is now. After an edit it does not run until you enable it again.
     """
     client = connect()
-    enabled = client.call(client.workers.EnableWorker, pb.EnableWorkerRequest(caller=this_caller(), name=name))
+    enabled = client.call(
+        client.workers.EnableWorker, pb.EnableWorkerRequest(caller=this_caller(), name=name)
+    )
     if as_json:
         print_json(enabled)
     else:
@@ -80,7 +84,9 @@ def enable(name: str, as_json: bool) -> None:
         warn(_NO_UNIT)
 
 
-@workers.command(epilog=examples("blitz workers disable nightly", "blitz workers disable nightly --dir ~/shop"))
+@workers.command(
+    epilog=examples("blitz workers disable nightly", "blitz workers disable nightly --dir ~/shop")
+)
 @_name_argument
 @click.option(
     "--dir", "directory", type=click.Path(path_type=Path), help="Its workspace, which may be gone by now."
@@ -104,4 +110,4 @@ def run(name: str, as_json: bool) -> int:
     client = connect()
     request = pb.RunWorkerRequest(caller=this_caller(), name=name, idempotency_key=new_key())
     started = client.call(client.workers.RunWorker, request)
-    return announce(started.run, started.warnings, "json" if as_json else "text")
+    return _announce(started.run, started.warnings, "json" if as_json else "text")

@@ -27,7 +27,11 @@ def print_workers(workers: Sequence[Worker]) -> None:
     ]
     print_table(["NAME", "STATE", "SCHEDULE", "NEXT", "WHERE", "LAST RUN"], rows, ["WHERE"])
     notes = [f"{each.name} is {each.state}: {each.reason}" for each in workers if each.reason]
-    notes += [f"{each.name}, in {each.last_run.id}: {each.last_run.error}" for each in workers if each.last_run.error]
+    notes += [
+        f"{each.name}, in {each.last_run.id}: {each.last_run.error}"
+        for each in workers
+        if each.last_run.error
+    ]
     if notes:
         out("\n" + "\n".join(paint(one_line(note, 600), "yellow") for note in notes))
 
@@ -63,7 +67,9 @@ def _next(worker: Worker) -> str:
         return ""
     if (left := worker.next_at.ToMilliseconds() / 1000 - time.time()) <= 0:
         return "due"
-    return f"{time.strftime('%b %d %H:%M', time.localtime(worker.next_at.seconds))}, in {format_duration(left)}"
+    return (
+        f"{time.strftime('%b %d %H:%M', time.localtime(worker.next_at.seconds))}, in {format_duration(left)}"
+    )
 
 
 def _last(worker: Worker) -> Cell:

@@ -17,6 +17,7 @@ from blitzd.rpc.calls import Context
 from blitzd.runs.diagnosis import diagnose
 from blitzd.runs.inbox import Inbox
 from blitzd.runs.scheduler import Scheduler
+from blitzd.runs.workers.roster import Roster
 from blitzd.system.workspace import Shell
 
 
@@ -24,6 +25,7 @@ from blitzd.system.workspace import Shell
 class DaemonService(DaemonServiceServicer):
     home: Home
     scheduler: Scheduler
+    roster: Roster
     inbox: Inbox
     models: Models
     wallet: Wallet
@@ -41,6 +43,7 @@ class DaemonService(DaemonServiceServicer):
             on_demand=self.on_demand,
             live_runs=len(list(self.scheduler)),
             open_requests=len(self.inbox),
+            enabled_workers=len(self.roster.shifts),
         )
 
     async def Greet(self, request: pb.GreetRequest, context: Context) -> pb.GreetResponse:

@@ -28,7 +28,9 @@ class WorkerService(WorkerServiceServicer):
     async def ListWorkers(self, request: pb.ListWorkersRequest, context: Context) -> pb.ListWorkersResponse:
         return pb.ListWorkersResponse(workers=await list_workers(self.roster, Shell.of(request.caller)))
 
-    async def EnableWorker(self, request: pb.EnableWorkerRequest, context: Context) -> pb.EnableWorkerResponse:
+    async def EnableWorker(
+        self, request: pb.EnableWorkerRequest, context: Context
+    ) -> pb.EnableWorkerResponse:
         shell, name = Shell.of(request.caller), request.name.lower()
         file, setup = await self.roster.enable(shell, name)
         order, configured = setup.order, setup.configured
@@ -48,9 +50,13 @@ class WorkerService(WorkerServiceServicer):
             base=(file.keys.base or "HEAD") if file.keys.worktree else None,
         )
 
-    async def DisableWorker(self, request: pb.DisableWorkerRequest, context: Context) -> pb.DisableWorkerResponse:
+    async def DisableWorker(
+        self, request: pb.DisableWorkerRequest, context: Context
+    ) -> pb.DisableWorkerResponse:
         shell, name = Shell.of(request.caller), request.name.lower()
-        workspace = Path(os.path.realpath(sendable(request.workspace))) if request.workspace else shell.workspace
+        workspace = (
+            Path(os.path.realpath(sendable(request.workspace))) if request.workspace else shell.workspace
+        )
         if (workspace, name) not in self.roster.shifts:
             workspace = find_workspace(workspace)
         if (workspace, name) in self.roster.shifts:

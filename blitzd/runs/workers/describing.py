@@ -53,7 +53,7 @@ async def describe(roster: Roster, workspace: Path, name: str, asker: Shell) -> 
 async def key_warnings(enrolment: Enrolment, keys: KeyStore) -> list[str]:
     stored = {key.fingerprint for key in (await keys.all()).values()}
     return [
-        f"{each.variable} is only in this shell, and secrets are not stored, so after a restart of the daemon "
+        f"{each.variable} is only in this shell, and secrets are not stored, so after the daemon restarts "
         "the worker waits for it. To store a provider's key: blitz auth import"
         for each in enrolment.needs
         if each.fingerprint not in stored

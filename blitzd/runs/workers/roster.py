@@ -21,6 +21,8 @@ from blitzd.settings.keys import KeyStore
 from blitzd.store.workers import read_workers
 from blitzd.system.workspace import Shell
 
+_ENVIRONMENT = {"env", "needs", "spares", "lost"}
+
 
 class Roster:
     def __init__(self, starter: Starter, busy: Busy, wallet: Wallet, keys: KeyStore) -> None:
@@ -56,7 +58,7 @@ class Roster:
             version=worker.version,
             schedule=worker.keys.schedule,
             timezone=worker.keys.timezone or shell.env.get("TZ", "").removeprefix(":") or None,
-            papers=Papers.of(setup, awaited=False),
+            papers=Papers(**Papers.of(setup, awaited=False).model_dump(include=_ENVIRONMENT)),
         )
         new.due = new.next_after(time.time())
         async with self._hold(shell.workspace, name) as record:

@@ -46,7 +46,10 @@ class Starter:
 
     async def rehearse(self, worker: WorkerFile, shell: Shell) -> Setup:
         """What a run would be given. Raises what would keep one from starting."""
-        worker, preparer = await asyncio.to_thread(as_trusted, worker, self.home, shell), self.admission.preparer
+        worker, preparer = (
+            await asyncio.to_thread(as_trusted, worker, self.home, shell),
+            self.admission.preparer,
+        )
         setup = await preparer.prepare(_order(worker, shell), worker.prompt, Choices())
         preparer.worktrees.abandon(setup.configured.checkout)
         setup.warnings.extend(worker.warnings)
@@ -62,7 +65,9 @@ class Starter:
 
     async def save(self, record: Record) -> None:
         database = self.admission.store.database
-        await write_worker(database, str(record.workspace), record.name, record.model_dump_json(exclude_unset=True))
+        await write_worker(
+            database, str(record.workspace), record.name, record.model_dump_json(exclude_unset=True)
+        )
 
 
 def read_as_pinned(record: Record) -> WorkerFile:
@@ -72,7 +77,7 @@ def read_as_pinned(record: Record) -> WorkerFile:
         return read_worker(record.workspace, name)
     if not record.workspace.is_dir():
         raise ConflictError(
-            f"its workspace is gone. Restore it, or run `blitz workers disable {name} --dir {record.workspace}`."
+            f"its workspace is gone. Restore it, or `blitz workers disable {name} --dir {record.workspace}`."
         )
     try:
         worker = read_worker(record.workspace, name)
@@ -82,7 +87,7 @@ def read_as_pinned(record: Record) -> WorkerFile:
         ) from None
     if worker.version != pin.version:
         raise ConflictError(
-            f"{worker.source} has changed since it was enabled. Read it, then run `blitz workers enable {name}`."
+            f"{worker.source} has changed since it was enabled. Read it, then `blitz workers enable {name}`."
         )
     return worker
 

@@ -52,6 +52,7 @@ class GetStatusResponse(_message.Message):
     LIVE_RUNS_FIELD_NUMBER: _builtins.int
     OPEN_REQUESTS_FIELD_NUMBER: _builtins.int
     STALLED_FIELD_NUMBER: _builtins.int
+    ENABLED_WORKERS_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     version: _builtins.str
     socket: _builtins.str
@@ -63,6 +64,8 @@ class GetStatusResponse(_message.Message):
     open_requests: _builtins.int
     stalled: _builtins.str
     """Why nothing can be stored just now, so that runs stand still."""
+    enabled_workers: _builtins.int
+    """Those of every workspace, held ones included."""
     @_builtins.property
     def started_at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -77,10 +80,11 @@ class GetStatusResponse(_message.Message):
         live_runs: _builtins.int = ...,
         open_requests: _builtins.int = ...,
         stalled: _builtins.str | None = ...,
+        enabled_workers: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_stalled", b"_stalled", "stalled", b"stalled", "started_at", b"started_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_stalled", b"_stalled", "home", b"home", "live_runs", b"live_runs", "on_demand", b"on_demand", "open_requests", b"open_requests", "pid", b"pid", "socket", b"socket", "stalled", b"stalled", "started_at", b"started_at", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_stalled", b"_stalled", "enabled_workers", b"enabled_workers", "home", b"home", "live_runs", b"live_runs", "on_demand", b"on_demand", "open_requests", b"open_requests", "pid", b"pid", "socket", b"socket", "stalled", b"stalled", "started_at", b"started_at", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__stalled: _TypeAlias = _typing.Literal["stalled"]  # noqa: Y015
     _WhichOneofArgType__stalled: _TypeAlias = _typing.Literal["_stalled", b"_stalled"]  # noqa: Y015

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from blitz.v1 import worker_service_pb2 as blitz_dot_v1_dot_worker__service__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,7 @@ if _version_not_supported:
 
 
 class WorkerServiceStub:
-    """Workers.
+    """Prompts that run on a schedule. Each is a file, `.agents/workers/NAME.md`, in a workspace.
     """
 
     def __init__(self, channel):
@@ -34,15 +35,84 @@ class WorkerServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListWorkers = channel.unary_unary(
+                '/blitz.v1.WorkerService/ListWorkers',
+                request_serializer=blitz_dot_v1_dot_worker__service__pb2.ListWorkersRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_worker__service__pb2.ListWorkersResponse.FromString,
+                _registered_method=True)
+        self.EnableWorker = channel.unary_unary(
+                '/blitz.v1.WorkerService/EnableWorker',
+                request_serializer=blitz_dot_v1_dot_worker__service__pb2.EnableWorkerRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_worker__service__pb2.EnableWorkerResponse.FromString,
+                _registered_method=True)
+        self.DisableWorker = channel.unary_unary(
+                '/blitz.v1.WorkerService/DisableWorker',
+                request_serializer=blitz_dot_v1_dot_worker__service__pb2.DisableWorkerRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_worker__service__pb2.DisableWorkerResponse.FromString,
+                _registered_method=True)
+        self.RunWorker = channel.unary_unary(
+                '/blitz.v1.WorkerService/RunWorker',
+                request_serializer=blitz_dot_v1_dot_worker__service__pb2.RunWorkerRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_worker__service__pb2.RunWorkerResponse.FromString,
+                _registered_method=True)
 
 
 class WorkerServiceServicer:
-    """Workers.
+    """Prompts that run on a schedule. Each is a file, `.agents/workers/NAME.md`, in a workspace.
     """
+
+    def ListWorkers(self, request, context):
+        """The workers of the caller's workspace, then the enabled ones of every other.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EnableWorker(self, request, context):
+        """Pins the file as it is now, and runs it on its schedule with the caller's environment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DisableWorker(self, request, context):
+        """Ends its schedule. A live run goes on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunWorker(self, request, context):
+        """Starts a run now, with the caller's environment. Refused while another of its runs is live, and for
+        an enabled worker whose file has changed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_WorkerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListWorkers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorkers,
+                    request_deserializer=blitz_dot_v1_dot_worker__service__pb2.ListWorkersRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_worker__service__pb2.ListWorkersResponse.SerializeToString,
+            ),
+            'EnableWorker': grpc.unary_unary_rpc_method_handler(
+                    servicer.EnableWorker,
+                    request_deserializer=blitz_dot_v1_dot_worker__service__pb2.EnableWorkerRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_worker__service__pb2.EnableWorkerResponse.SerializeToString,
+            ),
+            'DisableWorker': grpc.unary_unary_rpc_method_handler(
+                    servicer.DisableWorker,
+                    request_deserializer=blitz_dot_v1_dot_worker__service__pb2.DisableWorkerRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_worker__service__pb2.DisableWorkerResponse.SerializeToString,
+            ),
+            'RunWorker': grpc.unary_unary_rpc_method_handler(
+                    servicer.RunWorker,
+                    request_deserializer=blitz_dot_v1_dot_worker__service__pb2.RunWorkerRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_worker__service__pb2.RunWorkerResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'blitz.v1.WorkerService', rpc_method_handlers)
@@ -52,5 +122,113 @@ def add_WorkerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class WorkerService:
-    """Workers.
+    """Prompts that run on a schedule. Each is a file, `.agents/workers/NAME.md`, in a workspace.
     """
+
+    @staticmethod
+    def ListWorkers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.WorkerService/ListWorkers',
+            blitz_dot_v1_dot_worker__service__pb2.ListWorkersRequest.SerializeToString,
+            blitz_dot_v1_dot_worker__service__pb2.ListWorkersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EnableWorker(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.WorkerService/EnableWorker',
+            blitz_dot_v1_dot_worker__service__pb2.EnableWorkerRequest.SerializeToString,
+            blitz_dot_v1_dot_worker__service__pb2.EnableWorkerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DisableWorker(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.WorkerService/DisableWorker',
+            blitz_dot_v1_dot_worker__service__pb2.DisableWorkerRequest.SerializeToString,
+            blitz_dot_v1_dot_worker__service__pb2.DisableWorkerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunWorker(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.WorkerService/RunWorker',
+            blitz_dot_v1_dot_worker__service__pb2.RunWorkerRequest.SerializeToString,
+            blitz_dot_v1_dot_worker__service__pb2.RunWorkerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

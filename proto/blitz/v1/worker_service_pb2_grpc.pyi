@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from blitz.v1 import worker_service_pb2 as _worker_service_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -26,22 +27,74 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class WorkerServiceStub:
-    """Workers."""
+    """Prompts that run on a schedule. Each is a file, `.agents/workers/NAME.md`, in a workspace."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkerServiceAsyncStub: ...
+    ListWorkers: _grpc.UnaryUnaryMultiCallable[_worker_service_pb2.ListWorkersRequest, _worker_service_pb2.ListWorkersResponse]
+    """The workers of the caller's workspace, then the enabled ones of every other."""
+    EnableWorker: _grpc.UnaryUnaryMultiCallable[_worker_service_pb2.EnableWorkerRequest, _worker_service_pb2.EnableWorkerResponse]
+    """Pins the file as it is now, and runs it on its schedule with the caller's environment."""
+    DisableWorker: _grpc.UnaryUnaryMultiCallable[_worker_service_pb2.DisableWorkerRequest, _worker_service_pb2.DisableWorkerResponse]
+    """Ends its schedule. A live run goes on."""
+    RunWorker: _grpc.UnaryUnaryMultiCallable[_worker_service_pb2.RunWorkerRequest, _worker_service_pb2.RunWorkerResponse]
+    """Starts a run now, with the caller's environment. Refused while another of its runs is live, and for
+    an enabled worker whose file has changed.
+    """
 
 @_typing.type_check_only
 class WorkerServiceAsyncStub(WorkerServiceStub):
-    """Workers."""
+    """Prompts that run on a schedule. Each is a file, `.agents/workers/NAME.md`, in a workspace."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListWorkers: _aio.UnaryUnaryMultiCallable[_worker_service_pb2.ListWorkersRequest, _worker_service_pb2.ListWorkersResponse]  # type: ignore[assignment]
+    """The workers of the caller's workspace, then the enabled ones of every other."""
+    EnableWorker: _aio.UnaryUnaryMultiCallable[_worker_service_pb2.EnableWorkerRequest, _worker_service_pb2.EnableWorkerResponse]  # type: ignore[assignment]
+    """Pins the file as it is now, and runs it on its schedule with the caller's environment."""
+    DisableWorker: _aio.UnaryUnaryMultiCallable[_worker_service_pb2.DisableWorkerRequest, _worker_service_pb2.DisableWorkerResponse]  # type: ignore[assignment]
+    """Ends its schedule. A live run goes on."""
+    RunWorker: _aio.UnaryUnaryMultiCallable[_worker_service_pb2.RunWorkerRequest, _worker_service_pb2.RunWorkerResponse]  # type: ignore[assignment]
+    """Starts a run now, with the caller's environment. Refused while another of its runs is live, and for
+    an enabled worker whose file has changed.
+    """
 
 class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Workers."""
+    """Prompts that run on a schedule. Each is a file, `.agents/workers/NAME.md`, in a workspace."""
 
-    ...
+    @_abc_1.abstractmethod
+    def ListWorkers(
+        self,
+        request: _worker_service_pb2.ListWorkersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_service_pb2.ListWorkersResponse, _abc.Awaitable[_worker_service_pb2.ListWorkersResponse]]:
+        """The workers of the caller's workspace, then the enabled ones of every other."""
+
+    @_abc_1.abstractmethod
+    def EnableWorker(
+        self,
+        request: _worker_service_pb2.EnableWorkerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_service_pb2.EnableWorkerResponse, _abc.Awaitable[_worker_service_pb2.EnableWorkerResponse]]:
+        """Pins the file as it is now, and runs it on its schedule with the caller's environment."""
+
+    @_abc_1.abstractmethod
+    def DisableWorker(
+        self,
+        request: _worker_service_pb2.DisableWorkerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_service_pb2.DisableWorkerResponse, _abc.Awaitable[_worker_service_pb2.DisableWorkerResponse]]:
+        """Ends its schedule. A live run goes on."""
+
+    @_abc_1.abstractmethod
+    def RunWorker(
+        self,
+        request: _worker_service_pb2.RunWorkerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_service_pb2.RunWorkerResponse, _abc.Awaitable[_worker_service_pb2.RunWorkerResponse]]:
+        """Starts a run now, with the caller's environment. Refused while another of its runs is live, and for
+        an enabled worker whose file has changed.
+        """
 
 def add_WorkerServiceServicer_to_server(servicer: WorkerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
