@@ -91,7 +91,9 @@ def show(reference: str, as_json: bool) -> None:
         print_json(run)
         return
     parts = client.stream(client.runs.ListRuns, ListRunsRequest(tasks_of=run.id)) if run.tasks else ()
-    print_run(run, [task for part in parts for task in part.runs])
+    from blitzctl.commands.artifacts import artifact_lines
+
+    print_run(run, [task for part in parts for task in part.runs], artifact_lines(client, run.id))
 
 
 @click.command(

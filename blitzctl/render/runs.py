@@ -124,7 +124,7 @@ def _how_to_go_on(run: Run) -> str:
     return f"{unread}To go on: blitz resume {run.id}{higher}"
 
 
-def print_run(run: Run, tasks: Sequence[Run]) -> None:
+def print_run(run: Run, tasks: Sequence[Run], artifacts: str = "") -> None:
     cached = f" ({run.cached_tokens:,} cached)" if run.cached_tokens else ""
     cap = f" of at most {dollars(run.limits.max_cost_usd)}" if run.limits.HasField("max_cost_usd") else ""
     limit = f" (limit {format_duration(run.limits.timeout_seconds)})" if run.limits.timeout_seconds else ""
@@ -148,6 +148,7 @@ def print_run(run: Run, tasks: Sequence[Run]) -> None:
                 f"{cost_of(run)}{cap}" if run.HasField("cost_usd") else "unknown: the model has no price",
             ),
             ("Tasks", "\n".join(_task_line(task) for task in reversed(tasks))),
+            ("Artifacts", artifacts),
             (
                 "Refused",
                 "\n".join(f"{call.tool} {call.summary}: {call.reason}" for call in run.refused_calls),
