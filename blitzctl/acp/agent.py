@@ -19,6 +19,7 @@ from blitz.v1.types_pb2 import Caller, Session
 from blitzctl.acp.blocks import read_prompt
 from blitzctl.acp.daemon import with_daemon
 from blitzctl.acp.options import choices_for
+from blitzctl.acp.servers import server_variables
 from blitzctl.acp.session import OpenSession
 from blitzctl.acp.view import View
 from blitzctl.caller import new_key, this_caller
@@ -34,7 +35,7 @@ _CODES = {
 _CAPABILITIES = schema.AgentCapabilities(
     load_session=True,
     prompt_capabilities=schema.PromptCapabilities(embedded_context=True, image=False, audio=False),
-    mcp_capabilities=schema.McpCapabilities(http=False, sse=False),
+    mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
     # No session/close: the protocol would have it stop the session's run.
     session_capabilities=schema.SessionCapabilities(
         list=schema.SessionListCapabilities(),
@@ -173,12 +174,10 @@ class Bridge:
         if earlier := self._sessions.pop(name, None):
             earlier.close()
         view = View(self._editor, name, muted=not replay)
+        caller.env.update(server_variables(servers or ()))
         session = OpenSession(found.id, caller, view, has_forms=self._has_forms)
-        unused = ", ".join(server.name for server in servers or ())
         try:
-            await session.open(
-                [f"Blitz does not use an editor's MCP servers yet: {unused}."] if unused else []
-            )
+            await session.open()
         except BaseException:
             session.close()
             raise

@@ -49,15 +49,16 @@ class OpenSession:
         self._follower = Follower(self._seat, view, self._desk, self._turns)
         self._following: asyncio.Task[None] | None = None
 
-    async def open(self, warnings: Sequence[str]) -> None:
+    async def open(self) -> None:
         """Replay the past now, and follow once the request that is being handled has its response."""
         await self._follower.replay()
         self.view.muted = False
+        warnings = []
         try:
             self.view.menu = await asyncio.to_thread(read_menu, self._seat)
         except BlitzError as error:
             # With no model a session can still be read, and /model still works.
-            warnings = [*warnings, str(error)]
+            warnings.append(str(error))
         request = asyncio.current_task()
         assert request
         self._following = asyncio.create_task(self._follow(request, warnings))

@@ -1,8 +1,154 @@
 """`mcp`."""
 
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
 import click
 
+from blitz.v1 import mcp_service_pb2 as pb
+from blitz.words import Layer
+from blitzctl.caller import this_caller
+from blitzctl.commands.common import LAYERS, completer, connect, examples, json_option, one_of
+from blitzctl.render.json import print_json, report
+from blitzctl.render.table import print_table
+from blitzctl.render.text import Style, out, safe, warn
 
-@click.group()
+if TYPE_CHECKING:
+    from blitzctl.client import Client
+
+_STYLES: dict[str, Style] = {"running": "green", "failed": "red", "invalid": "red", "untrusted": "yellow"}
+_ADD_EXAMPLES = (
+    "blitz mcp add browser -- npx -y @playwright/mcp",
+    "blitz mcp add docs https://mcp.example.com/mcp -H 'Authorization: Bearer ${DOCS_TOKEN}'",
+)
+
+
+@completer
+def _complete_servers(client: "Client") -> Iterable[tuple[str, str]]:
+    found = client.call(client.mcp.ListMcpServers, pb.ListMcpServersRequest(caller=this_caller()))
+    return ((server.name, server.target) for server in found.servers)
+
+
+@click.group(epilog=examples(*_ADD_EXAMPLES, "blitz mcp list --check"))
 def mcp() -> None:
-    """MCP servers."""
+    """Give agents the tools of MCP servers.
+
+    A server starts with the first run that needs it. Changes apply from the next prompt.
+    """
+
+
+@mcp.command(
+    "list", epilog=examples("blitz mcp list", "blitz mcp list --check", "blitz mcp list docs --check")
+)
+@click.argument("name", required=False, shell_complete=_complete_servers)
+@click.option("--check", is_flag=True, help="Start each server and show its tools. Exit 1 if one fails.")
+@json_option
+def list_(name: str | None, check: bool, as_json: bool) -> int:
+    """List the servers that runs here can use."""
+    client = connect()
+    request = pb.ListMcpServersRequest(caller=this_caller(), name=name, check=check)
+    found = client.call(client.mcp.ListMcpServers, request)
+    warn(*found.warnings)
+    if as_json:
+        print_json(found.servers)
+    elif found.servers:
+        _print(found.servers)
+    else:
+        out("No MCP servers. To add one: blitz mcp add NAME -- COMMAND")
+    return int(check and any(server.error for server in found.servers))
+
+
+@mcp.command(epilog=examples(*_ADD_EXAMPLES))
+@click.argument("name")
+@click.argument("target", metavar="(URL | -- COMMAND [ARG]...)", nargs=-1, required=True)
+@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable for the command.")
+@click.option(
+    "-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="A header for the URL."
+)
+@click.option("--agent", "agents", multiple=True, help="Limit it to this agent. Repeatable.")
+@click.option("--sse", is_flag=True, help="The URL speaks the older SSE transport.")
+@click.option("--no-sandbox", is_flag=True, help="Run the command with all your rights.")
+@one_of("layer", LAYERS, without=Layer.USER)
+@json_option
+def add(
+    name: str,
+    target: Sequence[str],
+    env: Sequence[str],
+    headers: Sequence[str],
+    agents: Sequence[str],
+    sse: bool,
+    no_sandbox: bool,
+    layer: str | None,
+    as_json: bool,
+) -> None:
+    """Write a server to config.toml. The file's comments stay.
+
+    To keep a secret out of the file, write '${VARIABLE}' in single quotes.
+    """
+    is_url = "://" in target[0]
+    if (target[1:] or env or no_sandbox) if is_url else (headers or sse):
+        raise click.UsageError(
+            "arguments, --env and --no-sandbox go with a command; --header and --sse with a URL."
+        )
+    entry = {
+        "type": sse and "sse",
+        "url" if is_url else "command": target[0],
+        "args": target[1:],
+        "env": _pairs(env, "=", "--env NAME=VALUE"),
+        "headers": _pairs(headers, ":", "--header 'NAME: VALUE'"),
+        "agents": agents,
+    }
+    definition = {key: value for key, value in entry.items() if value} | (
+        {"sandbox": False} if no_sandbox else {}
+    )
+    client = connect()
+    request = pb.AddMcpServerRequest(
+        caller=this_caller(), name=name, definition=json.dumps(definition), layer=layer or ""
+    )
+    added = client.call(client.mcp.AddMcpServer, request)
+    warn(*added.warnings)
+    report(added, f"Added {name} to {added.source}. To try it: blitz mcp list {name} --check", as_json)
+
+
+@mcp.command(epilog=examples("blitz mcp rm browser"))
+@click.argument("name", shell_complete=_complete_servers)
+@one_of("layer", LAYERS)
+@json_option
+def rm(name: str, layer: str | None, as_json: bool) -> None:
+    """Remove a server from each settings file that has it."""
+    client = connect()
+    request = pb.DeleteMcpServerRequest(caller=this_caller(), name=name, layer=layer or "")
+    removed = client.call(client.mcp.DeleteMcpServer, request)
+    report(removed, f"Removed {name} from {', '.join(removed.sources)}.", as_json)
+
+
+def _pairs(typed: Sequence[str], mark: str, form: str) -> dict[str, str]:
+    parts = [each.partition(mark) for each in typed]
+    if not all(name.strip() and found for name, found, _ in parts):
+        raise click.UsageError(f"write it as {form}.")
+    return {name.strip(): value.strip() for name, _, value in parts}
+
+
+def _print(servers: Sequence[pb.McpServer]) -> None:
+    print_table(
+        ["NAME", "STATUS", "AGENTS", "FROM", "SERVER"],
+        (
+            [
+                s.name,
+                (s.status, _STYLES.get(s.status, "dim")),
+                ", ".join(s.agents) or "-",
+                s.source,
+                s.target or "-",
+            ]
+            for s in servers
+        ),
+        dispensable=["FROM", "AGENTS"],
+    )
+    if tools := [tool for server in servers for tool in server.tools]:
+        out("")
+        rows = ([tool.name, "yes" if tool.read_only else "no", tool.description] for tool in tools)
+        print_table(["TOOL", "READ-ONLY", "DESCRIPTION"], rows)
+    for server in servers:
+        if server.status == "failed":
+            out(f"\n{safe(server.error)}")

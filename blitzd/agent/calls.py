@@ -17,6 +17,7 @@ from blitzd.core.errors import RefusedError, RunEndError, ToolError
 from blitzd.core.pace import Pace
 from blitzd.core.person import Person
 from blitzd.store.journal import RunLog
+from blitzd.system.pictures import fitted
 from blitzd.system.place import require_root
 from blitzd.system.snapshots.recorder import Recorder
 from blitzd.system.waiting import to_the_end
@@ -41,7 +42,8 @@ class Toolbox:
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
         """In order, but with reads that stand side by side run together."""
-        for parallel, group in groupby(calls, key=is_parallel):
+        readers = {tool.name for tool in self.tools if tool.parallel}
+        for parallel, group in groupby(calls, key=lambda call: is_parallel(call) or call.tool in readers):
             waiting = list(group)
             size = _AT_ONCE if parallel else 1
             for start in range(0, len(waiting), size):
@@ -95,11 +97,16 @@ class Toolbox:
         self, started: ToolStarted, result: Result, recording: Recording, *, completed: bool
     ) -> None:
         status = CallStatus.ERROR if result.failed else CallStatus.OK
-        output = await self.clearance.place.outputs.fit(result.text)
+        media, notes = await asyncio.to_thread(fitted, result.media) if result.media else ([], [])
+        output = await self.clearance.place.outputs.fit("\n".join([result.text, *notes]))
         finished = _finished(started, status if completed else CallStatus.INTERRUPTED, output, result.brief)
         finished.MergeFrom(
             ToolFinished(
-                diff=sendable(result.diff), files=result.files, polled=result.polled, process=result.process
+                diff=sendable(result.diff),
+                files=result.files,
+                polled=result.polled,
+                process=result.process,
+                media=media,
             )
         )
         warnings = await recording.end(finished)

@@ -48,4 +48,16 @@ class Keep:
     is_code: bool = False
 
 
-Effect = Read | Write | Execute | LeavePlan | Delegate | Keep
+@dataclass(frozen=True)
+class UseServer:
+    """Call a tool of an MCP server, or read its resources."""
+
+    server: str
+    tool: str
+    reads: bool
+    """It changes nothing, by the server's word or the protocol's."""
+    only_lists: bool = False
+    """It sends the server nothing of the model's making but a cursor."""
+
+
+Effect = Read | Write | Execute | LeavePlan | Delegate | Keep | UseServer

@@ -17,6 +17,8 @@ _SYNONYMS = {
     "task": "agent",
 }
 _FORM = re.compile(r"([A-Za-z_][\w.-]*)\s*(?:\((.*)\)(\s+offline)?)?", re.DOTALL)
+# As in an agent's tools: mcp__SERVER, or a full name with a * in it.
+_WHOLE_SERVER = re.compile(r"mcp__((?:(?!__)[\w*-])+)(?:__([\w*-]*\*[\w*-]*))?")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
 
 
@@ -33,6 +35,8 @@ class Rule:
     @classmethod
     def parse(cls, text: str, verdict: Verdict, source: str) -> Self:
         """Raises ValueError."""
+        if whole := _WHOLE_SERVER.fullmatch(text.strip()):
+            text = f"mcp({whole[1]}/{whole[2] or '*'})"
         if not (form := _FORM.fullmatch(text.strip())):
             raise ValueError("write a rule like shell(pytest *), write(src/**), or a tool's name")
         name = _SYNONYMS.get(form[1].lower(), form[1].lower())

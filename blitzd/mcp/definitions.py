@@ -1,10 +1,230 @@
 """The servers that one caller has."""
 
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from blitz.errors import UsageError
+from blitz.mcp import MCP_SERVERS_VARIABLE
 from blitz.paths import Home
+from blitz.text import one_line, sendable
 from blitz.v1.permission_service_pb2 import Grant
+from blitz.words import Layer
+from blitzd.library.plugins import enabled_plugins
+from blitzd.mcp.names import server_name
+from blitzd.mcp.server import Entry, Server, redacted
+from blitzd.settings.files import SERVERS, normal, read_text
+from blitzd.settings.layers import Layered
+from blitzd.settings.trust import TrustFile, grant_of
 from blitzd.system.workspace import Shell
+
+EDITOR = "the editor"
+
+_MOST_SERVERS = 50
+
+
+@dataclass(frozen=True)
+class _Written:
+    name: str
+    source: str
+    value: object
+    line: int | None = None
+    is_own: bool = False
+    plugin_root: str = ""
+
+
+@dataclass(frozen=True)
+class Unused:
+    name: str
+    source: str
+    status: str
+    """disabled, untrusted or invalid."""
+    why: str = ""
+
+
+@dataclass
+class Definitions:
+    servers: list[Server] = field(default_factory=list)
+    """Those that can be started, by name."""
+    unused: list[Unused] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, written: _Written, env: Mapping[str, str]) -> None:
+        name, where = server_name(written.name), f"{written.source}{f':{written.line}' * bool(written.line)}"
+        try:
+            if len(self.servers) >= _MOST_SERVERS:
+                raise ValueError(f"there can be at most {_MOST_SERVERS} servers")
+            entry, strange = _entry(written.value)
+            self.warnings += [
+                f"{where}: the MCP server {name} has {each}." for each in strange if written.is_own
+            ]
+            if not entry.is_on:
+                self.unused.append(Unused(name, written.source, "disabled"))
+                return
+            if not (entry.sandbox or written.is_own):
+                entry = entry.model_copy(update={"sandbox": True})
+                self.warnings.append(
+                    f"{where}: {name} stays in the sandbox; only your own settings lift that."
+                )
+            self.servers.append(_server(name, written, entry, env))
+        except ValueError as error:
+            self.unused.append(Unused(name, written.source, "invalid", str(error)))
+            self.warnings.append(f"{where}: skipped the MCP server {name}: {error}.")
+
+
+def read_definitions(home: Home, shell: Shell, layered: Layered) -> Definitions:
+    """It blocks. What is wrong in a definition is a warning."""
+    found = Definitions()
+    try:
+        project, withheld = _trusted_part(home, shell)
+    except UsageError as error:
+        project, withheld = [], []
+        found.warnings.append(str(error))
+    settings = list(_from_settings(layered))
+    weakest_first = [
+        *_from_plugins(home),
+        *_from_editor(shell.env, found.warnings),
+        *(each for layer, each in settings if layer is Layer.USER),
+        *project,
+        *(each for layer, each in settings if layer is not Layer.USER),
+    ]
+    strongest = {server_name(each.name).lower(): each for each in weakest_first}
+    for name in sorted(strongest):
+        found.add(strongest[name], shell.env)
+    found.unused += [Unused(server_name(each.name), each.source, "untrusted") for each in withheld]
+    if withheld:
+        found.warnings.append(
+            f"{withheld[0].source}: skipped {one_line(', '.join(each.name for each in withheld), 200)}, "
+            "because the project is not trusted as it now is. To review it: blitz trust"
+        )
+    return found
 
 
 def server_grants(home: Home, shell: Shell) -> list[Grant]:
     """What the project's .mcp.json asks for. It blocks."""
-    return []
+    try:
+        return [_grant(each, TrustFile(home, shell.workspace)) for each in _from_project(shell.workspace)]
+    except UsageError:
+        # Such a file grants nothing, and each run says why.
+        return []
+
+
+def check_entry(value: object) -> None:
+    """Raises ValueError."""
+    entry, strange = _entry(value)
+    if strange:
+        raise ValueError(f"it has {strange[0]}")
+    if "${" not in entry.url:
+        _check_url(entry.url)
+
+
+def _entry(value: object) -> tuple[Entry, list[str]]:
+    if not isinstance(value, dict):
+        raise ValueError("it must be a table with a command or a url")
+    fields = {normal(key): each for key, each in value.items() if each is not None}
+    try:
+        entry = Entry.model_validate(fields)
+    except ValidationError as error:
+        # Never the value, which may be a secret.
+        first = error.errors()[0]
+        why = first["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
+        where = one_line(sendable(".".join(map(str, first["loc"]))), 60)
+        raise ValueError(
+            why.replace("Input", where) if "Input" in why else f"{where}: {why}".lstrip(": ")
+        ) from None
+    return entry, [f"an unknown key, {one_line(key, 40)}" for key in fields if key not in Entry.model_fields]
+
+
+def _server(name: str, written: _Written, entry: Entry, env: Mapping[str, str]) -> Server:
+    variables = {each: env[each] for each in entry.secret_variables(env)}
+    try:
+        filled = entry if written.source == EDITOR else entry.filled(env)
+    except KeyError as error:
+        raise ValueError(f"{error.args[0]} is not set. Export it, or give a default with :-") from None
+    _check_url(filled.url)
+    target = entry.url or " ".join([entry.command, *map(shlex.quote, entry.args)])
+    return Server(
+        name, written.source, filled, redacted(target, filled, variables), variables, written.plugin_root
+    )
+
+
+def _check_url(url: str) -> None:
+    if url and not url.lower().startswith(("http://", "https://")):
+        raise ValueError("its url must start with http:// or https://")
+
+
+def _from_settings(layered: Layered) -> Iterator[tuple[Layer, _Written]]:
+    for name, value in layered.settings.mcp.servers.items():
+        key = next(key for key in layered.origins if key[:2] == SERVERS and key[-1].strip() == name)
+        layer, source = layered.origins[key]
+        yield layer, _Written(name, source, value, is_own=layer is not Layer.PROJECT)
+
+
+def _from_plugins(home: Home) -> Iterator[_Written]:
+    for plugin in enabled_plugins(home):
+        for path, entries in plugin.mcp_servers:
+            for name, value in entries.items():
+                yield _Written(name, str(path), value, plugin_root=str(plugin.root))
+
+
+def _from_editor(env: Mapping[str, str], warnings: list[str]) -> list[_Written]:
+    try:
+        entries = _entries(env.get(MCP_SERVERS_VARIABLE, ""), MCP_SERVERS_VARIABLE)
+    except UsageError as error:
+        warnings.append(str(error))
+        return []
+    return [_Written(name, EDITOR, value) for name, value in entries.items()]
+
+
+def _from_project(workspace: Path) -> list[_Written]:
+    path = workspace / ".mcp.json"
+    text = read_text(path)
+
+    def line_of(name: str) -> int | None:
+        place = re.search(rf'"{re.escape(name)}"\s*:', text)
+        return text.count("\n", 0, place.start()) + 1 if place else None
+
+    return [
+        _Written(name, str(path), value, line_of(name)) for name, value in _entries(text, str(path)).items()
+    ]
+
+
+def _entries(text: str, source: str) -> dict[str, object]:
+    try:
+        document = json.loads(
+            sendable(json.dumps(json.loads((text.strip() and text) or "{}"), ensure_ascii=False))
+        )
+    except json.JSONDecodeError as error:
+        raise UsageError(
+            f"{source}:{error.lineno}: it is not valid JSON: {error.msg}. Mend that line."
+        ) from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{source}: it is nested too deeply, or holds too long a number.") from None
+    entries = document
+    if isinstance(document, dict):
+        wrappers = (key for key in document if re.fullmatch(r"(mcp_?)?servers", normal(key)))
+        entries = next((document[key] for key in wrappers), document)
+    if not isinstance(entries, dict) or len(entries) > 10 * _MOST_SERVERS:
+        raise UsageError(
+            f'{source}:1: it must hold {{"mcpServers": {{"NAME": {{…}}}}}}, for at most {_MOST_SERVERS}.'
+        )
+    return entries
+
+
+def _trusted_part(home: Home, shell: Shell) -> tuple[list[_Written], list[_Written]]:
+    trusted: list[_Written] = []
+    withheld: list[_Written] = []
+    for each in _from_project(shell.workspace):
+        (trusted if _grant(each, TrustFile(home, shell.workspace)).trusted else withheld).append(each)
+    return trusted, withheld
+
+
+def _grant(written: _Written, trust: TrustFile) -> Grant:
+    grant = grant_of(written.source, f"mcpServers.{written.name}", written.value)
+    trust.vouch([grant])
+    return grant

@@ -1,15 +1,19 @@
 """The smallest things that the gate judges. A call makes one claim or many."""
 
 import glob
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from blitzd.core.effects import UseServer
 from blitzd.core.rules import Rule
 from blitzd.policy.bounds import Bounds
 from blitzd.policy.shell.patterns import Match
+
+_PLAIN_NAME = re.compile(r"[!-~]([ -~]*[!-~])?")
 
 
 class Need(Enum):
@@ -19,6 +23,8 @@ class Need(Enum):
     CHANGE = auto()
     """An edit in the workspace, or a command in the sandbox."""
     NETWORK = auto()
+    SERVER = auto()
+    """A call to an MCP server."""
     NO_SANDBOX = auto()
     """A command where there is no sandbox."""
     INSTALL = auto()
@@ -39,6 +45,8 @@ class Claim:
     """The least that an allow rule for it would have to say."""
     incidental: bool = False
     """It is only a word that may name a file, and is there for rules to catch."""
+    reads: bool = False
+    """Plan mode does not refuse it, though it takes what it takes in the default mode."""
 
 
 def read_claim(path: Path, bounds: Bounds) -> Claim:
@@ -80,6 +88,23 @@ def delegation_claim(agent: str) -> Claim:
         )
 
     return Claim(agent, Need.NOTHING, caught_by=caught_by)
+
+
+def server_claim(use: UseServer) -> Claim:
+    def fits(rule: Rule) -> bool:
+        server, _, tool = (rule.pattern or "*").lower().partition("/")
+        is_covered = fnmatchcase(use.server.lower(), server) and fnmatchcase(use.tool.lower(), tool or "*")
+        # Its full name may have been cut, or had characters replaced.
+        return is_covered if rule.name == "mcp" else rule.name == f"mcp__{use.server}__{use.tool}".lower()
+
+    return Claim(
+        f"{use.server}/{use.tool}",
+        Need.NOTHING if use.only_lists else Need.SERVER,
+        caught_by=lambda rule: Match.YES if fits(rule) else Match.NO,
+        allowed_by=fits,
+        narrow_rule=f"mcp({use.server}/{glob.escape(use.tool)})" if _PLAIN_NAME.fullmatch(use.tool) else None,
+        reads=use.reads,
+    )
 
 
 def _off_limits(path: Path, bounds: Bounds) -> Claim:

@@ -7,10 +7,10 @@ from pathlib import Path
 from blitz.text import one_line, sendable
 from blitz.v1.types_pb2 import Decision
 from blitz.words import Decider, Mode, Verdict
-from blitzd.core.effects import Delegate, Effect, Execute, Keep, LeavePlan, Read, Write
+from blitzd.core.effects import Delegate, Effect, Execute, Keep, LeavePlan, Read, UseServer, Write
 from blitzd.core.rules import Rule
 from blitzd.policy.bounds import Bounds
-from blitzd.policy.claims import Claim, Need, delegation_claim, read_claim, write_claim
+from blitzd.policy.claims import Claim, Need, delegation_claim, read_claim, server_claim, write_claim
 from blitzd.policy.commands import CommandLine
 from blitzd.policy.shell.patterns import Match
 
@@ -18,12 +18,14 @@ _PASSES_IN = {
     Need.NOTHING: set(Mode),
     Need.CHANGE: {Mode.ACCEPT_EDITS, Mode.AUTO, Mode.BYPASS},
     Need.NETWORK: {Mode.BYPASS},
+    Need.SERVER: {Mode.BYPASS},
     Need.NO_SANDBOX: {Mode.BYPASS},
     Need.INSTALL: {Mode.BYPASS},
 }
 _ASKS_BECAUSE = {
     Need.CHANGE: "{mode} mode asks before a change",
     Need.NETWORK: "it would use the network",
+    Need.SERVER: "it would call an MCP server",
     Need.NO_SANDBOX: "there is no sandbox",
     Need.INSTALL: "later runs in any workspace could run it",
 }
@@ -64,9 +66,10 @@ class Judgement:
 
     @property
     def is_reviewable(self) -> bool:
-        """Only the network stands in its way. A reviewer never overrules a rule or a guard."""
+        """Only the network or a server stands in its way. A reviewer never overrules a rule or a guard."""
         return all(
-            claim.need is Need.NETWORK and decision.by == Decider.MODE for claim, decision in self._asking
+            claim.need in (Need.NETWORK, Need.SERVER) and decision.by == Decider.MODE
+            for claim, decision in self._asking
         )
 
     @property
@@ -111,6 +114,8 @@ class Gate:
                 yield from CommandLine(effect, self.bounds).claims()
             case Delegate():
                 yield delegation_claim(effect.agent)
+            case UseServer():
+                yield server_claim(effect)
             case Keep():
                 yield Claim(effect.what, Need.INSTALL if effect.is_code else Need.CHANGE)
             case LeavePlan() if mode is Mode.PLAN:
@@ -130,7 +135,7 @@ class Gate:
                 if not any(map(claim.allowed_by, rules)):
                     only = ", ".join(rule.pattern or "" for rule in rules)
                     return _decision(claim, Verdict.DENY, Decider.GUARD, f"this agent may run only: {only}")
-        if mode is Mode.PLAN and claim.need is not Need.NOTHING:
+        if mode is Mode.PLAN and claim.need is not Need.NOTHING and not claim.reads:
             return _decision(claim, Verdict.DENY, Decider.MODE, "plan mode allows only reading")
         decision = self._short_of_denial(claim, tool, mode, denying)
         if mode is Mode.DONT_ASK and decision.verdict == Verdict.ASK:
@@ -148,7 +153,7 @@ class Gate:
         if claim.need is Need.NOTHING:
             return _decision(claim, Verdict.ALLOW, Decider.MODE, "what changes nothing passes in every mode")
         for rule in self.rules:
-            if rule.verdict is Verdict.ALLOW and (rule.name == tool or claim.allowed_by(rule)):
+            if rule.verdict is Verdict.ALLOW and (rule.name == tool.lower() or claim.allowed_by(rule)):
                 return _by_rule(claim, Verdict.ALLOW, rule, "allows")
         if mode in _PASSES_IN[claim.need]:
             return _decision(claim, Verdict.ALLOW, Decider.MODE, f"{mode} mode lets it pass")
@@ -158,7 +163,7 @@ class Gate:
         found: tuple[Rule | None, Match] = None, Match.NO
         for rule in self.rules:
             if rule.verdict is verdict:
-                match = Match.YES if rule.name == tool else claim.caught_by(rule)
+                match = Match.YES if rule.name == tool.lower() else claim.caught_by(rule)
                 found = (rule, match) if match > found[1] else found
         return found
 

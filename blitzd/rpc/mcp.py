@@ -1,13 +1,128 @@
 """McpService."""
 
+import asyncio
+import json
 from dataclasses import dataclass
 
+from blitz.errors import NotFoundError, UsageError
 from blitz.paths import Home
+from blitz.text import one_line
+from blitz.v1 import mcp_service_pb2 as pb
 from blitz.v1.mcp_service_pb2_grpc import McpServiceServicer
+from blitz.v1.types_pb2 import Caller, Choices
+from blitz.words import Layer
+from blitzd.mcp.definitions import Definitions, check_entry, read_definitions
+from blitzd.mcp.names import server_name
+from blitzd.mcp.offers import Offer, offer_of
 from blitzd.mcp.pool import McpPool
+from blitzd.mcp.server import Server
+from blitzd.rpc.calls import Context
+from blitzd.rpc.settings import settings_of
+from blitzd.runs.confinement import confine
+from blitzd.runs.setup import server_site
+from blitzd.settings.editing import add_server, remove_server
+from blitzd.settings.layers import Layered, settings_file, settings_files
+from blitzd.system.workspace import Shell
 
 
 @dataclass(frozen=True)
 class McpService(McpServiceServicer):
     home: Home
     pool: McpPool
+
+    async def ListMcpServers(
+        self, request: pb.ListMcpServersRequest, context: Context
+    ) -> pb.ListMcpServersResponse:
+        shell, (layered, found) = Shell.of(request.caller), await self._read(request.caller)
+        servers = [each for each in found.servers if request.name.lower() in ("", each.name.lower())]
+        offers = await self._check(servers, shell, layered) if request.check else [Offer()] * len(servers)
+        listed = [self._listed(server, offer, shell) for server, offer in zip(servers, offers, strict=True)]
+        listed += [
+            pb.McpServer(name=each.name, source=each.source, status=each.status, error=each.why or None)
+            for each in found.unused
+            if request.name.lower() in ("", each.name.lower())
+        ]
+        if request.name and not listed:
+            raise _no_server(request.name)
+        warnings = [
+            *layered.warnings,
+            *found.warnings,
+            *(each for offer in offers for each in offer.warnings),
+        ]
+        return pb.ListMcpServersResponse(
+            servers=sorted(listed, key=lambda each: each.name), warnings=warnings
+        )
+
+    async def AddMcpServer(
+        self, request: pb.AddMcpServerRequest, context: Context
+    ) -> pb.AddMcpServerResponse:
+        path = settings_file(self.home, Shell.of(request.caller).workspace, request.layer or Layer.USER)
+        if (name := server_name(request.name)) != request.name:
+            raise UsageError(f"a server's name is up to 32 letters, digits, - and single _. Try {name}.")
+        try:
+            check_entry(entry := json.loads(request.definition))
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{name} was not added: {error}.") from None
+        await asyncio.to_thread(add_server, path, name, entry)
+        layered, found = await self._read(request.caller)
+        hiding = [each.source for each in found.servers if each.name == name and each.source != str(path)]
+        hidden = [f"It was written to {path}, but here {source} decides." for source in hiding]
+        return pb.AddMcpServerResponse(
+            name=name, source=str(path), warnings=[*layered.warnings, *found.warnings, *hidden]
+        )
+
+    async def DeleteMcpServer(
+        self, request: pb.DeleteMcpServerRequest, context: Context
+    ) -> pb.DeleteMcpServerResponse:
+        workspace, name = Shell.of(request.caller).workspace, request.name
+        layers = [request.layer] if request.layer else list(settings_files(self.home, workspace))
+        paths = [settings_file(self.home, workspace, layer) for layer in layers]
+        sources = [str(path) for path in paths if await asyncio.to_thread(remove_server, path, name)]
+        _, found = await self._read(request.caller)
+        self.pool.keep_only(found.servers, workspace)
+        if sources:
+            return pb.DeleteMcpServerResponse(name=name, sources=sources)
+        for source in (
+            each.source for group in (found.servers, found.unused) for each in group if each.name == name
+        ):
+            raise UsageError(
+                f"{name} comes from {source}. Remove it there, or turn it off: "
+                f"blitz config set --workspace mcp.servers.{name}.enabled false"
+            )
+        raise _no_server(name)
+
+    async def _read(self, caller: Caller) -> tuple[Layered, Definitions]:
+        layered = await settings_of(caller, self.home)
+        return layered, await asyncio.to_thread(read_definitions, self.home, Shell.of(caller), layered)
+
+    async def _check(self, servers: list[Server], shell: Shell, layered: Layered) -> list[Offer]:
+        confinement = await confine(shell, layered, Choices(), self.home)
+        site = server_site(confinement, shell, layered.settings, shell.env)
+        with self.pool.lend(servers, site, layered.settings.mcp.idle_timeout) as connections:
+            for connection in connections:
+                connection.forgive()
+            return await asyncio.gather(*map(offer_of, connections))
+
+    def _listed(self, server: Server, offer: Offer, shell: Shell) -> pb.McpServer:
+        entry, is_running = server.entry, self.pool.is_running(server, shell.workspace)
+        return pb.McpServer(
+            name=server.name,
+            source=server.source,
+            status="failed" if offer.failure else "running" if is_running else "idle",
+            transport="stdio" if entry.command else "sse" if entry.type == "sse" else "http",
+            target=server.target,
+            agents=entry.agents,
+            error=offer.failure or None,
+            tools=[
+                pb.McpTool(
+                    name=tool.full_name,
+                    description=one_line(tool.description, 300),
+                    read_only=tool.is_read_only,
+                )
+                for tool in offer.tools
+            ],
+        )
+
+
+def _no_server(name: str) -> NotFoundError:
+    return NotFoundError(f"no MCP server {one_line(name, 60)}. See `blitz mcp list`.")

@@ -14,6 +14,7 @@ from blitz.v1.types_pb2 import Choices
 from blitz.words import SandboxState, Verdict
 from blitzd.core.rules import KINDS, Rule
 from blitzd.library.agents import Agent
+from blitzd.mcp.names import is_mcp
 from blitzd.policy.bounds import Bounds, survey
 from blitzd.policy.gate import Gate
 from blitzd.settings.layers import Layered
@@ -111,7 +112,7 @@ def rule_warnings(rules: Sequence[Rule], held: Sequence[type[Tool]] = ()) -> lis
     return [
         f"{r.source}: the rule {r} has no effect, since there is no such tool."
         for r in rules
-        if r.name not in known
+        if r.name not in known and not is_mcp(r.name)
     ]
 
 

@@ -9,8 +9,9 @@ from blitz.paths import Home
 from blitz.v1.daemon_service_pb2 import Finding
 from blitz.words import Health
 from blitzd.library.instructions import read_instructions
+from blitzd.mcp.definitions import read_definitions
 from blitzd.models.registry import Models
-from blitzd.settings.layers import load_settings
+from blitzd.settings.layers import Layered, load_settings
 from blitzd.settings.schema import Settings
 from blitzd.store import copies
 from blitzd.store.database import Database
@@ -31,6 +32,7 @@ async def diagnose(shell: Shell, home: Home, models: Models) -> list[Finding]:
         sources = ", ".join(dict.fromkeys(source for _, source in layered.origins.values()))
         findings = _warned("settings", sources or "the defaults", layered.warnings)
         findings += [await _model(shell, layered.settings, models), await _sandbox(shell, layered.settings)]
+        findings += await asyncio.to_thread(_servers, shell, home, layered)
     instructions, warnings = await asyncio.to_thread(read_instructions, shell)
     paths = ", ".join(str(instruction.path) for instruction in instructions)
     findings += _warned("instructions", paths or "no AGENTS.md here", warnings)
@@ -79,6 +81,21 @@ async def _sandbox(shell: Shell, settings: Settings) -> Finding:
         detail = "this bubblewrap lets commands make namespaces, and so get at git's hooks and config"
         return Finding(name="sandbox", status=Health.WARNING, detail=detail, remedy="Install 0.8 or later.")
     return Finding(name="sandbox", status=Health.OK, detail=f"{backend.name} works here")
+
+
+def _servers(shell: Shell, home: Home, layered: Layered) -> list[Finding]:
+    found = read_definitions(home, shell, layered)
+    missing = [
+        f"the command of {server.name} is not on PATH: {server.target}"
+        for server in found.servers
+        if (command := server.entry.command)
+        and "/" not in command
+        and not shutil.which(command, path=server.entry.env.get("PATH", shell.env.get("PATH")))
+    ]
+    if not (found.servers or found.warnings):
+        return []
+    names = ", ".join(server.name for server in found.servers)
+    return _warned("mcp", f"{names}; to try them: blitz mcp list --check", [*found.warnings, *missing])
 
 
 async def _git(shell: Shell) -> Finding:

@@ -1,8 +1,8 @@
 """All that a run does around its loop: what it waits for first, and what keeps it from ending."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from blitz.errors import NotFoundError
 from blitz.v1.events_pb2 import MessagesDelivered, ModelReplied, Notice, RunEnded
@@ -13,17 +13,22 @@ from blitzd.core.errors import RefusedError, RunEndError, ToolError
 from blitzd.core.model import Finish, ModelError
 from blitzd.core.person import Person
 from blitzd.runs.activity import Activity
+from blitzd.runs.assembly import Services, assemble_loop
 from blitzd.runs.checks import answer_to_failure, run_logged
 from blitzd.runs.contest import Contest
 from blitzd.runs.crew import SUMMONS, Crew
 from blitzd.runs.ground import Ground, Groundwork
 from blitzd.runs.letters import COMPACT
+from blitzd.runs.opening import notices
+from blitzd.runs.outfitting import outfit
 from blitzd.runs.posts import Post
 from blitzd.runs.setup import Setup
 from blitzd.store.journal import RunLog
 from blitzd.store.log import Store
 from blitzd.store.watching import watch_runs
 from blitzd.system.place import Place, require_root
+from blitzd.tools.base import Tool
+from blitzd.tools.mcp import without_servers
 
 
 @dataclass
@@ -33,7 +38,7 @@ class Errand:
     activity: Activity
     log: RunLog
     groundwork: Groundwork
-    assemble: Callable[[Ground], Loop]
+    services: Services
     crew: Crew
     person: Person
     store: Store
@@ -59,8 +64,10 @@ class Errand:
         if await self._only_compacts(self._ground):
             return RunEnded(state=State.DONE)
         try:
-            await self._summon()
-            return await self._converse(self._ground)
+            async with outfit(self.groundwork.mcp, self.setup, self._ground.place) as (tools, warnings):
+                self._take_up(tools, warnings)
+                await self._summon()
+                return await self._converse(self._ground)
         except (RunEndError, ModelError) as error:
             if not (isinstance(error, RunEndError) and error.reason is Reason.MAX_COST):
                 if self.post.id in self.post.session.memory.live_tasks.values():
@@ -68,6 +75,19 @@ class Errand:
                     self.log.append(Notice(level=Level.WARNING, text=text))
                 await self._await_tasks(or_message=False)
             raise
+
+    def _take_up(self, tools: Sequence[type[Tool]], warnings: Sequence[str]) -> None:
+        """Add the tools of its MCP servers to its own, in the place of any that an earlier run had."""
+        self.crew = replace(self.crew, setup=replace(self.setup, tools=[*self.setup.tools, *tools]))
+        logged = self.post.session.transcript.system
+        system = without_servers(logged)
+        system.tools.extend(tool.spec() for tool in tools)
+        if events := [*([system] if system != logged else []), *notices(warnings)]:
+            self.log.append(*events)
+
+    def assemble(self, ground: Ground) -> Loop:
+        services = replace(self.services, team=self.crew)
+        return assemble_loop(self.post, self.log, self.crew.setup, services, ground)
 
     async def _converse(self, ground: Ground) -> RunEnded:
         """Each step may leave the model something to read, and then the loop goes on."""

@@ -7,10 +7,13 @@ from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Choices, Limits
 from blitz.words import Mode
 from blitzd.library.agents import Agent
+from blitzd.mcp.holding import patterns_in
+from blitzd.mcp.names import EVERY_TOOL, common, is_mcp
 from blitzd.runs.orders import Order
 from blitzd.runs.posts import Post, is_capped
 from blitzd.runs.setup import Setup
 from blitzd.tools.equipment import hand_out
+from blitzd.tools.mcp import handed_down
 from blitzd.tools.registry import TOOLS
 from blitzd.tools.shell import RunShellCommand
 
@@ -49,6 +52,8 @@ def attempt_order(parent: Post, setup: Setup, number: int, model: str | None) ->
     order.choices.MergeFrom(
         Choices(model=model, agency=setup.agency, permission_mode=parent.run.permission_mode)
     )
+    # The run that compares them starts no server.
+    order.mandate.inherited.append(EVERY_TOOL)
     worktree = NewWorktree()
     worktree.MergeFrom(asked.worktree or NewWorktree())
     if worktree.name:
@@ -81,10 +86,18 @@ def _mandate(setup: Setup, by_person: bool) -> Mandate:
     mandate = Mandate(
         depth=own.depth + 1,
         inherited=held,
-        tools=[name for name in dict.fromkeys([*held, *extra]) if not own.depth or name in own.tools],
+        tools=[
+            name
+            for name in dict.fromkeys([*held, *extra])
+            if not own.depth or name in own.tools or (name in held and is_mcp(name))
+        ],
         commands=own.commands,
         model=setup.session_model,
     )
+    resources = handed_down(setup.tools)
+    patterns = [EVERY_TOOL] if by_person else patterns_in(setup.agent.delegate_tools)
+    mandate.inherited.extend(resources)
+    mandate.tools.extend([*resources, *(common(patterns, own.tools) if own.depth else patterns)])
     if setup.agent.commands is not None and RunShellCommand.name not in extra:
         mandate.commands.append(AllowedCommands(patterns=setup.agent.commands))
     return mandate

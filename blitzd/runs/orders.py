@@ -14,6 +14,9 @@ from blitzd.system.workspace import Shell
 MAX_DEPTH = 3
 """How deep tasks may nest."""
 
+SMALL_WINDOW = 16_384
+"""A model with no more tokens than this gets only the core tools."""
+
 _MOST_ATTEMPTS = 10
 
 

@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from blitz.fingerprints import fingerprint
+from blitz.mcp import MCP_SERVERS_VARIABLE
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Choices
 from blitzd.core.model import Source
@@ -37,7 +38,7 @@ class Papers(BaseModel):
     needs: list[Source] = []
     """The secrets that its models can't do without."""
     spares: list[Source] = []
-    """Other providers' keys, which its delegates may use."""
+    """Other providers' keys, which its delegates may use, and its MCP servers' secrets."""
     lost: list[str] = []
     """Secret variables that its commands were allowed to see."""
     awaited: bool = False
@@ -49,7 +50,7 @@ class Papers(BaseModel):
     def of(cls, setup: Setup, *, awaited: bool) -> Self:
         order, env, asked = setup.order, setup.order.shell.env, setup.order.worktree
         secret = _secret_names(setup)
-        keys = [name for name in secret if name.endswith("_API_KEY") or name in setup.settings.key_variables]
+        keys = [name for name in secret if name.endswith("_API_KEY") or name in _named_secrets(setup)]
         return cls(
             agent=replace(setup.agent, text="", prompt=""),
             directory=str(order.shell.directory),
@@ -86,9 +87,14 @@ class Papers(BaseModel):
         )
 
 
+def _named_secrets(setup: Setup) -> set[str]:
+    of_servers = (name for server in setup.servers for name in server.secret_variables)
+    return {*setup.settings.key_variables, *of_servers, MCP_SERVERS_VARIABLE}
+
+
 def _secret_names(setup: Setup) -> set[str]:
     """Those that look secret, and any other that holds a copy of one."""
-    env, named = setup.order.shell.env, setup.settings.key_variables
+    env, named = setup.order.shell.env, _named_secrets(setup)
     secret = {name for name, value in env.items() if value and (name in named or looks_secret(name, value))}
     values = [env[name].strip() for name in secret]
     # The path of a key's file is part of many an innocent variable.

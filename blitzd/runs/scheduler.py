@@ -12,7 +12,7 @@ from blitz.words import Reason, State
 from blitzd.core.busy import Busy
 from blitzd.library.catalogue import Library
 from blitzd.runs.activity import Activity
-from blitzd.runs.assembly import Services, assemble_loop
+from blitzd.runs.assembly import Services
 from blitzd.runs.budget import Budget
 from blitzd.runs.crew import Crew, Spawn
 from blitzd.runs.errand import Errand
@@ -125,9 +125,8 @@ class Scheduler:
         answers = post.session.memory.answers
         person_for = partial(Asking, shared.inbox, log, activity, answers, setup.order.no_input)
         services = Services(meter, activity, crew, person_for, shared.snapshots)
-        assemble = partial(assemble_loop, post, log, setup, services)
         person = person_for(ToolStarted())
-        return Errand(post, setup, activity, log, shared.groundwork, assemble, crew, person, shared.store)
+        return Errand(post, setup, activity, log, shared.groundwork, services, crew, person, shared.store)
 
     async def stop(self, run: str, ending: RunEnded) -> None:
         """Returns once the run and all its tasks have ended, which the run may have done before."""

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from blitz.errors import UsageError
+from blitz.mcp import MCP_SERVERS_VARIABLE
 from blitz.paths import Home
 from blitz.v1.events_pb2 import ModeChanged, RunConfigured, SystemChanged
 from blitz.v1.types_pb2 import Checkout, Choices
@@ -17,6 +18,9 @@ from blitzd.core.words import word_of
 from blitzd.library.agents import Agent
 from blitzd.library.catalogue import Catalogue, Library
 from blitzd.library.instructions import read_instructions
+from blitzd.mcp.definitions import read_definitions
+from blitzd.mcp.server import Server
+from blitzd.mcp.site import Site
 from blitzd.models.registry import Models
 from blitzd.runs.casting import Casting
 from blitzd.runs.confinement import Confinement, confine, rule_warnings
@@ -48,6 +52,8 @@ class Setup:
     sources: Sequence[Source]
     confinement: Confinement
     tools: Sequence[type[Tool]]
+    servers: Sequence[Server]
+    """Their tools join the others only inside the run."""
     warnings: list[str] = field(repr=False)
 
     @property
@@ -63,8 +69,16 @@ def scrubbed_environment(
     shell: Shell, settings: Settings, also_allowed: Sequence[str] = ()
 ) -> dict[str, str]:
     return command_environment(
-        shell.env, secrets=settings.key_variables, allow=[*settings.sandbox.env_allowlist, *also_allowed]
+        shell.env,
+        secrets=[*settings.key_variables, MCP_SERVERS_VARIABLE],
+        allow=[*settings.sandbox.env_allowlist, *also_allowed],
     )
+
+
+def server_site(confinement: Confinement, shell: Shell, settings: Settings, env: Mapping[str, str]) -> Site:
+    """Agents share a server, so it gets nothing that only one agent's commands may see."""
+    scrubbed = scrubbed_environment(replace(shell, env=env), settings)
+    return Site(shell.workspace, confinement.gate.bounds.walls, confinement.backend, scrubbed, shell.env)
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,9 @@ class Preparer:
         shell = order.shell
         layered = await asyncio.to_thread(load_settings, self.home, shell.workspace, shell.env)
         catalogue = await asyncio.to_thread(self.library.read, shell)
-        instructions, instruction_warnings = await asyncio.to_thread(read_instructions, shell)
+        (instructions, instruction_warnings), defined = await asyncio.to_thread(
+            lambda: (read_instructions(shell), read_definitions(self.home, shell, layered))
+        )
         settings, general = layered.settings, layered.settings.blitz
         chosen = merged(earlier, order.choices)
         limits = limits_for(order.limits, general, background=order.background)
@@ -120,6 +136,8 @@ class Preparer:
             *catalogue.warnings,
             *rule_warnings(confinement.gate.rules, tools),
             *instruction_warnings,
+            *defined.warnings,
+            *_unconfined(defined.servers, confinement),
             *advice,
         ]
 
@@ -157,6 +175,7 @@ class Preparer:
             sources=casting.sources,
             confinement=confinement,
             tools=tools,
+            servers=defined.servers,
             # A task's parent has been told of all but its agent.
             warnings=[
                 *([] if order.mandate.depth else shared),
@@ -191,6 +210,13 @@ def _as_seen_from(checkout: Checkout | None, shell: Shell) -> Shell:
         return shell
     root = Path(checkout.path)
     return Shell(root / shell.directory.relative_to(shell.workspace), root, shell.env)
+
+
+def _unconfined(servers: Sequence[Server], confinement: Confinement) -> list[str]:
+    names = [each.name for each in servers if each.entry.command and each.entry.sandbox]
+    if not (names and confinement.trouble):
+        return []
+    return [f"There is no sandbox, so these MCP servers run with all your rights: {', '.join(names)}."]
 
 
 def _check_bypass(mode: Mode, confinement: Confinement) -> None:

@@ -5,20 +5,24 @@ import threading
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from difflib import SequenceMatcher
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
-from blitz.errors import UsageError
+from blitz.errors import ConflictError, UsageError
 from blitz.v1.settings_service_pb2 import Setting
 from blitz.words import Layer, Verdict
 from blitzd.core.files import write_atomically
 from blitzd.core.rules import check_rule
 from blitzd.settings.files import (
+    SERVERS,
     Key,
     build,
     canonical,
+    is_server,
     leaves,
     normal,
     parse,
@@ -39,6 +43,8 @@ def parse_key(text: str) -> Key:
     found = table_of(normal(table))
     if found is None:
         return ("blitz", table) if not rest else (table, rest)
+    if is_server((parts := tuple(text.strip().split(".")))[:3]):
+        return (*SERVERS, *parts[2:])
     entry, _, name = rest.rpartition(".")
     if found[1] and entry and normal(name) in found[0].model_fields:
         return normal(table), entry.strip("\"'"), normal(name)
@@ -48,9 +54,10 @@ def parse_key(text: str) -> Key:
 def list_settings(layered: Layered, key: str = "") -> list[Setting]:
     """The settings in force: all, those of one table, or one."""
     wanted = parse_key(key) if key else ()
+    wanted = wanted[:3] if is_server(wanted[:3]) else wanted
     wanted = (wanted and canonical(wanted)) or wanted
     values = dict(leaves(layered.settings.model_dump(mode="json")))
-    if wanted and canonical(wanted):
+    if wanted and canonical(wanted) and not any(name[: len(wanted)] == wanted for name in values):
         values.setdefault(wanted, None)
     found = [
         Setting(key=spelled(name), value=json.dumps(value), layer=layer, source=source)
@@ -66,14 +73,32 @@ def list_settings(layered: Layered, key: str = "") -> list[Setting]:
 def write_setting(path: Path, text_key: str, typed: str | None) -> Key:
     """Set one key in a file, or with no value remove it."""
     written = parse_key(text_key)
-    if (key := canonical(written)) is None:
+    if (key := written if is_server(written[:3]) else canonical(written)) is None:
         raise UsageError(unknown(written))
+    if key == SERVERS or (is_server(key) and typed is not None):
+        raise UsageError("servers are tables. Use `blitz mcp add`, or set one key: mcp.servers.NAME.KEY.")
     with _editing(path, key) as (table, name):
         if typed is None:
             table.pop(name, None)
         else:
             table[name] = _value(key, typed)
-    return key
+    return key[:3]
+
+
+def add_server(path: Path, name: str, entry: dict[str, Any]) -> None:
+    with _editing(path, (*SERVERS, name)) as (table, written):
+        if written in table:
+            raise ConflictError(f"{path} has a server {name} already. Edit it there, or: blitz mcp rm {name}")
+        table[name] = {key: value for key, value in entry.items() if value is not None}
+
+
+def remove_server(path: Path, name: str) -> bool:
+    """Whether the file had it."""
+    if (*SERVERS, name) not in parse(read_text(path), path)[0]:
+        return False
+    with _editing(path, (*SERVERS, name)) as (table, written):
+        del table[written]
+    return True
 
 
 def add_rules(path: Path, verdict: Verdict, rules: Sequence[str]) -> None:
@@ -104,17 +129,29 @@ def _editing(path: Path, key: Key) -> Iterator[tuple[Any, str]]:
         document = tomlkit.parse(before)
         table: Any = document
         for depth, name in enumerate(key[:-1]):
-            name = name if depth else _as_written(table, name)
-            table = table.setdefault(name, tomlkit.table(is_super_table=depth < len(key) - 2))
+            name = name if depth and key[:2] != SERVERS else _as_written(table, name)
+            table = table.setdefault(
+                name, tomlkit.table(is_super_table=depth < len(key) - 2 or is_server(key))
+            )
         untouched = document.as_string()
         yield table, _as_written(table, str(key[-1]))
         if document.as_string() == untouched:
             return
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, document.as_string().encode())
+            write_atomically(path, _with_headings(untouched, document.as_string()).encode())
         except OSError as error:
             raise UsageError(f"can't write {path}: {error.strerror}.") from error
+
+
+def _with_headings(before: str, after: str) -> str:
+    """To tomlkit, the comments above a table are the end of the one before, and are removed with that."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    for change, start, end, place, _ in reversed(SequenceMatcher(None, old, new).get_opcodes()):
+        if change == "delete":
+            last = list(takewhile(lambda line: line.strip()[:1] in ("", "#"), reversed(old[start:end])))
+            new[place:place] = reversed(last) if any(map(str.strip, last)) else ()
+    return "".join(new)
 
 
 def _rules_in(table: Any, name: str) -> Any:

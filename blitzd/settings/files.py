@@ -18,6 +18,9 @@ Key = tuple[str, ...]
 
 Values = dict[Key, Any]
 
+SERVERS = ("mcp", "servers")
+"""Each server is one value, so that no layer can send another's headers to a URL of its own."""
+
 _MAX_BYTES = 2**20
 
 
@@ -37,8 +40,14 @@ def table_of(name: str) -> tuple[type[Table], bool] | None:
     return None
 
 
+def is_server(key: Key) -> bool:
+    return len(key) == 3 and tuple(map(normal, key[:2])) == SERVERS
+
+
 def canonical(key: Key) -> Key | None:
     """`key` as the schema spells it, or None if there is no such setting."""
+    if is_server(key):
+        return (*SERVERS, key[2])
     if found := table_of(normal(key[0])):
         table, has_entries = found
         if len(key) == 2 + has_entries and normal(key[-1]) in table.model_fields:
@@ -53,6 +62,7 @@ def unknown(key: Key) -> str:
         if found := table_of(name):
             entry = (key[1] if len(key) > 2 else "NAME",) if found[1] else ()
             known += [(name, *entry, field) for field in found[0].model_fields]
+    known += [(*SERVERS, key[1] if len(key) > 2 else "NAME", field) for field in ("command", "args", "url")]
     same_name = [spelled(other) for other in known if other[-1] == normal(key[-1])]
     whole = get_close_matches(spelled(key), same_name or map(spelled, known), 1, 0 if same_name else 0.8)
     return f"unknown setting {spelled(key)}" + (
@@ -62,7 +72,7 @@ def unknown(key: Key) -> str:
 
 def leaves(table: Mapping[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
     for name, value in table.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not is_server((*above, name)):
             yield from leaves(value, (*above, name))
         else:
             yield (*above, name), value

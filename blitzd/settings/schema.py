@@ -2,7 +2,7 @@
 
 import re
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +19,7 @@ from blitz.words import Agency, Effort, Mode, Verdict
 from blitzd.core.rules import check_rule
 
 _HOST = re.compile(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-fA-F:]+\])(:\d{1,5})?")
+_OPEN_KEYS = {"type", "command", "cwd", "agents", "timeout", "startup_timeout", "enabled", "sandbox"}
 
 
 def _seconds(value: object) -> object:
@@ -153,6 +154,21 @@ class ModelSettings(Table):
     thinking_budget: Annotated[int, Field(ge=0)] | None = None
 
 
+def _without_secrets(servers: dict[str, Any]) -> dict[str, Any]:
+    """Arguments and URLs hold keys as often as variables and headers do."""
+    return {
+        name: {key: value if key in _OPEN_KEYS else "(hidden)" for key, value in entry.items()}
+        for name, entry in servers.items()
+        if isinstance(entry, dict)
+    }
+
+
+class Mcp(Table):
+    idle_timeout: Duration = 600
+    servers: Annotated[dict[str, Any], PlainSerializer(_without_secrets)] = Field(default_factory=dict)
+    """Each is checked when it is used, so that a bad one stops no run."""
+
+
 class Auth(Table):
     store: Annotated[Literal["auto", "file"], AnyCase] = "auto"
 
@@ -174,6 +190,7 @@ class Settings(Table):
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()
     auth: Auth = Auth()
+    mcp: Mcp = Mcp()
     providers: dict[str, Provider] = Field(default_factory=dict)
     pricing: dict[str, Pricing] = Field(default_factory=dict)
     model_settings: dict[str, ModelSettings] = Field(default_factory=dict)

@@ -12,7 +12,9 @@ from blitzd.core.files import write_atomically
 
 
 def grant_of(source: str, key: str, value: object) -> Grant:
-    return Grant(source=source, key=key, value=json.dumps(value, sort_keys=True, ensure_ascii=False))
+    return Grant(
+        source=source, key=key, value=json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
+    )
 
 
 def digest_of(grants: Iterable[Grant]) -> str:

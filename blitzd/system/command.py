@@ -41,10 +41,12 @@ class Unconfined:
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
+    keep: Sequence[int] = ()
+    """Descriptors that it inherits."""
     own_processes = 0
 
     async def start(self, output: int, mark: str) -> Process:
-        return await spawn(self.argv, self.cwd, {**self.env, mark: "1"}, output, output)
+        return await spawn(self.argv, self.cwd, {**self.env, mark: "1"}, output, output, self.keep)
 
     async def finish(self, status: int | None) -> int | None:
         return status

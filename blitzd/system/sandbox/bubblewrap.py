@@ -101,7 +101,7 @@ class Bubblewrap:
         # With -p, the announcing shell reads no start-up file.
         argv += [self.bwrap, "--args", str(options), "--", job.argv[0], "-pc", _ANNOUNCE, "blitz", *job.argv]
         # These programs run outside, so they get neither the command's variables nor its folder.
-        return await _launch(argv, {mark: "1"}, output, [options, *namespaces.values()])
+        return await _launch(argv, {mark: "1"}, output, [options, *namespaces.values(), *job.keep])
 
     def _options(self, job: Job) -> IO[bytes]:
         """In a file, because every user can read a command line, and these hold the environment."""

@@ -38,11 +38,13 @@ class Confined:
         access: Access,
         *,
         read_only: bool,
+        keep: Sequence[int] = (),
     ) -> None:
         self.own_processes = sandbox.backend.own_processes
         self._sandbox = sandbox
         self._argv = argv
         self._env = env
+        self._keep = keep
         self._online = sandbox.online(access)
         self._read_only = read_only
         self._earlier_refusals = sandbox.enclosure.proxy.refusals
@@ -59,7 +61,7 @@ class Confined:
         offline = None if self._online else await enclosure.offline(backend)
         if offline:
             env = _offline_environment(env, offline, enclosure.proxy.hosts)
-        return await backend.start(Job(self._argv, env, layout, offline), output, mark)
+        return await backend.start(Job(self._argv, env, layout, offline, self._keep), output, mark)
 
     async def finish(self, status: int | None) -> int | None:
         if self._repository and not self._read_only:

@@ -29,3 +29,5 @@ class Job:
     layout: Layout
     offline: OfflineNetwork | None
     """None for the host's network."""
+    keep: Sequence[int] = ()
+    """Descriptors that it inherits."""

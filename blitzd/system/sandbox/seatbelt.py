@@ -77,7 +77,7 @@ class Seatbelt:
         definitions = [f"-D{name}={path}" for name, path in parameters.items()]
         # The system keeps DYLD_* from its own programs, so sandbox-exec may have the command's variables.
         argv = ["/usr/bin/sandbox-exec", "-p", text, *definitions, "--", *job.argv]
-        return await spawn(argv, job.layout.workspace, {**job.env, mark: "1"}, output, output)
+        return await spawn(argv, job.layout.workspace, {**job.env, mark: "1"}, output, output, job.keep)
 
 
 def profile(layout: Layout, *, online: bool) -> tuple[str, dict[str, Path]]:

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from blitz.v1 import mcp_service_pb2 as blitz_dot_v1_dot_mcp__service__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,7 @@ if _version_not_supported:
 
 
 class McpServiceStub:
-    """MCP servers.
+    """Lists and defines MCP servers. A change applies from the next prompt.
     """
 
     def __init__(self, channel):
@@ -34,15 +35,66 @@ class McpServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListMcpServers = channel.unary_unary(
+                '/blitz.v1.McpService/ListMcpServers',
+                request_serializer=blitz_dot_v1_dot_mcp__service__pb2.ListMcpServersRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_mcp__service__pb2.ListMcpServersResponse.FromString,
+                _registered_method=True)
+        self.AddMcpServer = channel.unary_unary(
+                '/blitz.v1.McpService/AddMcpServer',
+                request_serializer=blitz_dot_v1_dot_mcp__service__pb2.AddMcpServerRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_mcp__service__pb2.AddMcpServerResponse.FromString,
+                _registered_method=True)
+        self.DeleteMcpServer = channel.unary_unary(
+                '/blitz.v1.McpService/DeleteMcpServer',
+                request_serializer=blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerResponse.FromString,
+                _registered_method=True)
 
 
 class McpServiceServicer:
-    """MCP servers.
+    """Lists and defines MCP servers. A change applies from the next prompt.
     """
+
+    def ListMcpServers(self, request, context):
+        """The servers that a caller has. Only a check starts any.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddMcpServer(self, request, context):
+        """Writes a server into a settings file, and keeps the file's comments.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteMcpServer(self, request, context):
+        """Removes a server from settings files.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_McpServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListMcpServers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMcpServers,
+                    request_deserializer=blitz_dot_v1_dot_mcp__service__pb2.ListMcpServersRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_mcp__service__pb2.ListMcpServersResponse.SerializeToString,
+            ),
+            'AddMcpServer': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddMcpServer,
+                    request_deserializer=blitz_dot_v1_dot_mcp__service__pb2.AddMcpServerRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_mcp__service__pb2.AddMcpServerResponse.SerializeToString,
+            ),
+            'DeleteMcpServer': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteMcpServer,
+                    request_deserializer=blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'blitz.v1.McpService', rpc_method_handlers)
@@ -52,5 +104,86 @@ def add_McpServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class McpService:
-    """MCP servers.
+    """Lists and defines MCP servers. A change applies from the next prompt.
     """
+
+    @staticmethod
+    def ListMcpServers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.McpService/ListMcpServers',
+            blitz_dot_v1_dot_mcp__service__pb2.ListMcpServersRequest.SerializeToString,
+            blitz_dot_v1_dot_mcp__service__pb2.ListMcpServersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddMcpServer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.McpService/AddMcpServer',
+            blitz_dot_v1_dot_mcp__service__pb2.AddMcpServerRequest.SerializeToString,
+            blitz_dot_v1_dot_mcp__service__pb2.AddMcpServerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteMcpServer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.McpService/DeleteMcpServer',
+            blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerRequest.SerializeToString,
+            blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from blitz.v1 import mcp_service_pb2 as _mcp_service_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -26,22 +27,56 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class McpServiceStub:
-    """MCP servers."""
+    """Lists and defines MCP servers. A change applies from the next prompt."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> McpServiceAsyncStub: ...
+    ListMcpServers: _grpc.UnaryUnaryMultiCallable[_mcp_service_pb2.ListMcpServersRequest, _mcp_service_pb2.ListMcpServersResponse]
+    """The servers that a caller has. Only a check starts any."""
+    AddMcpServer: _grpc.UnaryUnaryMultiCallable[_mcp_service_pb2.AddMcpServerRequest, _mcp_service_pb2.AddMcpServerResponse]
+    """Writes a server into a settings file, and keeps the file's comments."""
+    DeleteMcpServer: _grpc.UnaryUnaryMultiCallable[_mcp_service_pb2.DeleteMcpServerRequest, _mcp_service_pb2.DeleteMcpServerResponse]
+    """Removes a server from settings files."""
 
 @_typing.type_check_only
 class McpServiceAsyncStub(McpServiceStub):
-    """MCP servers."""
+    """Lists and defines MCP servers. A change applies from the next prompt."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListMcpServers: _aio.UnaryUnaryMultiCallable[_mcp_service_pb2.ListMcpServersRequest, _mcp_service_pb2.ListMcpServersResponse]  # type: ignore[assignment]
+    """The servers that a caller has. Only a check starts any."""
+    AddMcpServer: _aio.UnaryUnaryMultiCallable[_mcp_service_pb2.AddMcpServerRequest, _mcp_service_pb2.AddMcpServerResponse]  # type: ignore[assignment]
+    """Writes a server into a settings file, and keeps the file's comments."""
+    DeleteMcpServer: _aio.UnaryUnaryMultiCallable[_mcp_service_pb2.DeleteMcpServerRequest, _mcp_service_pb2.DeleteMcpServerResponse]  # type: ignore[assignment]
+    """Removes a server from settings files."""
 
 class McpServiceServicer(metaclass=_abc_1.ABCMeta):
-    """MCP servers."""
+    """Lists and defines MCP servers. A change applies from the next prompt."""
 
-    ...
+    @_abc_1.abstractmethod
+    def ListMcpServers(
+        self,
+        request: _mcp_service_pb2.ListMcpServersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_mcp_service_pb2.ListMcpServersResponse, _abc.Awaitable[_mcp_service_pb2.ListMcpServersResponse]]:
+        """The servers that a caller has. Only a check starts any."""
+
+    @_abc_1.abstractmethod
+    def AddMcpServer(
+        self,
+        request: _mcp_service_pb2.AddMcpServerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_mcp_service_pb2.AddMcpServerResponse, _abc.Awaitable[_mcp_service_pb2.AddMcpServerResponse]]:
+        """Writes a server into a settings file, and keeps the file's comments."""
+
+    @_abc_1.abstractmethod
+    def DeleteMcpServer(
+        self,
+        request: _mcp_service_pb2.DeleteMcpServerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_mcp_service_pb2.DeleteMcpServerResponse, _abc.Awaitable[_mcp_service_pb2.DeleteMcpServerResponse]]:
+        """Removes a server from settings files."""
 
 def add_McpServiceServicer_to_server(servicer: McpServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

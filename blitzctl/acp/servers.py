@@ -1,0 +1,20 @@
+"""The MCP servers that an editor passes for a session."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from blitz.mcp import MCP_SERVERS_VARIABLE
+
+
+def server_variables(servers: Sequence[Any]) -> dict[str, str]:
+    """They go in the caller's environment, where the daemon keeps secrets out of its store."""
+    entries = {server.name: _entry(server) for server in servers}
+    return {MCP_SERVERS_VARIABLE: json.dumps({"mcpServers": entries})} if entries else {}
+
+
+def _entry(server: Any) -> dict[str, object]:
+    if hasattr(server, "command"):
+        return {"command": server.command, "args": server.args, "env": {e.name: e.value for e in server.env}}
+    headers = {each.name: each.value for each in getattr(server, "headers", ())}
+    return {"type": server.type, "url": getattr(server, "url", ""), "headers": headers}

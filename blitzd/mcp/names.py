@@ -1,0 +1,70 @@
+"""What servers and their tools are called, and the patterns by which agents hold them."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+PREFIX = "mcp__"
+EVERY_TOOL = "mcp__*"
+
+_LONGEST_NAME = 64
+_LONGEST_SERVER = 32
+
+
+def server_name(written: str) -> str:
+    """It never holds `__`, so a full name parts in only one way."""
+    name = re.sub(r"[^A-Za-z0-9-]+", "_", written).strip("_")
+    return name if 0 < len(name) <= _LONGEST_SERVER else _hashed(name, written, _LONGEST_SERVER)
+
+
+def full_name(server: str, tool: str, taken: Collection[str] = ()) -> str:
+    """A name that providers accept. `taken` is in lower case, as rules are."""
+    name = f"{PREFIX}{server}__{re.sub(r'[^A-Za-z0-9_-]', '_', tool)}"
+    is_fit = len(name) <= _LONGEST_NAME and name.lower() not in taken
+    return name if is_fit else _hashed(name, tool, _LONGEST_NAME)
+
+
+def resource_name(server: str, tool: str) -> str:
+    """Stands for one of Blitz's resource tools on one server. No real tool's name holds a colon."""
+    return f"{PREFIX}{server}__:{tool}"
+
+
+def common(these: Iterable[str], those: Collection[str]) -> list[str]:
+    """Patterns for what both lists cover. Names that are not MCP's are passed over."""
+    found = (
+        (_narrower(one[0], other[0]), _narrower(one[1], other[1]))
+        for one in map(_parts, filter(is_mcp, these))
+        for other in map(_parts, filter(is_mcp, those))
+    )
+    return list(dict.fromkeys(f"{PREFIX}{server}__{tool}" for server, tool in found if server and tool))
+
+
+def covers(patterns: Iterable[str], name: str) -> bool:
+    server, tool = _parts(name)
+    return any(
+        _fits(server, each[0]) and _fits(tool, each[1]) for each in map(_parts, filter(is_mcp, patterns))
+    )
+
+
+def is_mcp(name: str) -> bool:
+    return name.startswith(PREFIX)
+
+
+def _parts(pattern: str) -> tuple[str, str]:
+    server, _, tool = pattern.removeprefix(PREFIX).partition("__")
+    return server, tool or "*"
+
+
+def _narrower(one: str, other: str) -> str | None:
+    return one if _fits(one, other) else other if _fits(other, one) else None
+
+
+def _fits(text: str, pattern: str) -> bool:
+    """Only `*` is wild, so that a pattern which fits another covers no more than that one."""
+    return fnmatchcase(text.lower(), re.sub(r"[?[]", r"[\g<0>]", pattern.lower()))
+
+
+def _hashed(name: str, original: str, width: int) -> str:
+    mark = hashlib.sha256(original.encode(errors="replace")).hexdigest()[:6]
+    return f"{name[: width - len(mark) - 1]}-{mark}"

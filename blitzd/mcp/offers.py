@@ -1,0 +1,95 @@
+"""What a server offers."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from blitz.text import one_line, sendable
+from blitzd.mcp.connection import Connection, ServerError
+from blitzd.mcp.names import full_name
+from blitzd.mcp.schemas import fitted_schema
+from blitzd.mcp.server import Server
+
+if TYPE_CHECKING:
+    from mcp import Client
+    from mcp.types import Tool
+
+_MOST_PAGES = 50
+_MOST_TOOLS = 1000
+_MOST_DESCRIPTION_CHARS = 2000
+
+
+@dataclass(frozen=True)
+class Offered:
+    name: str
+    """As the server knows it."""
+    full_name: str
+    description: str
+    parameters: str
+    is_read_only: bool
+
+
+@dataclass(frozen=True)
+class Offer:
+    tools: Sequence[Offered] = ()
+    """By name, so that their order does not hang on the server's."""
+    has_resources: bool = False
+    warnings: list[str] = field(default_factory=list)
+    failure: str = ""
+
+
+async def offer_of(connection: Connection) -> Offer:
+    """Starts it if need be. It is asked afresh each time, since its tools may change."""
+    try:
+        listed, has_more, has_resources = await _listing(connection)
+    except ServerError as error:
+        return Offer(failure=str(error))
+    tools, warnings = await asyncio.to_thread(_fitted, connection.server, listed)
+    if has_more:
+        warnings.append(
+            f"The MCP server {connection.server.name} lists tools without end; the rest are left out."
+        )
+    return Offer(tools, has_resources, warnings)
+
+
+async def _listing(connection: Connection) -> tuple[list["Tool"], bool, bool]:
+    was_running, seconds = connection.is_running, connection.server.entry.startup_timeout
+    try:
+        return await connection.ask(_pages, seconds)
+    except ServerError:
+        if not was_running:
+            raise
+    # It has hung since, or is remote and has been restarted.
+    await connection.close()
+    return await connection.ask(_pages, seconds)
+
+
+async def _pages(client: "Client") -> tuple[list["Tool"], bool, bool]:
+    """Its tools, whether it has more, and whether it has resources."""
+    tools: list[Tool] = []
+    cursor, can = None, client.server_capabilities
+    for _ in range(_MOST_PAGES if can.tools is not None or can.resources is None else 0):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor) or len(tools) >= _MOST_TOOLS:
+            break
+    return tools[:_MOST_TOOLS], bool(cursor), can.resources is not None
+
+
+def _fitted(server: Server, listed: Sequence["Tool"]) -> tuple[list[Offered], list[str]]:
+    tools: dict[str, Offered] = {}
+    left_out = []
+    for name, tool in sorted({tool.name: tool for tool in listed}.items()):
+        try:
+            parameters = fitted_schema(server.redact(json.dumps(tool.input_schema)))
+        except ValueError as error:
+            left_out.append(f"{one_line(name, 60)} ({error})")
+            continue
+        description = server.redact(tool.description or tool.title or name).strip()[:_MOST_DESCRIPTION_CHARS]
+        is_read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+        full = full_name(server.name, name, tools)
+        tools[full.lower()] = Offered(name, full, sendable(description), parameters, is_read_only)
+    warning = f"Left out of the MCP server {server.name}: {one_line(sendable(', '.join(left_out)), 600)}."
+    return list(tools.values()), [warning] if left_out else []

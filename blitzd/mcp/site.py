@@ -1,0 +1,59 @@
+"""Where a server runs, and as whom."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from blitzd.mcp.server import Server
+from blitzd.system.sandbox.backend import Backend
+from blitzd.system.sandbox.walls import Walls
+
+# These tell one terminal from the next, and would keep their runs from sharing a server.
+_OF_THE_TERMINAL = re.compile(
+    r"""
+    _ | (OLD)?PWD | SHLVL | COLUMNS | LINES | STY | WINDOW(ID)? | TTY | SECURITYSESSIONID
+    | SSH_(TTY|CLIENT|CONNECTION) | XDG_SESSION_ID | WT_SESSION | SHELL_(PID|SESSION_ID)
+    | (BLITZ|TERM|TMUX|ITERM|KITTY|WEZTERM|ALACRITTY|GHOSTTY|KONSOLE|GNOME_TERMINAL)_.*
+    | (VSCODE|ZELLIJ|ATUIN|STARSHIP)_.* | TMUX
+    """,
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    workspace: Path
+    walls: Walls
+    """Their workspace is the checkout, which may be a worktree."""
+    backend: Backend | None
+    command_env: Mapping[str, str] = field(repr=False)
+    caller_env: Mapping[str, str] = field(repr=False)
+    """For the proxy and the certificates."""
+
+    @property
+    def root(self) -> Path:
+        return self.walls.workspace
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {
+            name: value for name, value in self.command_env.items() if not _OF_THE_TERMINAL.fullmatch(name)
+        }
+
+    def confines(self, server: Server) -> bool:
+        return bool(self.backend and server.entry.command and server.entry.sandbox)
+
+    def key(self, server: Server) -> str:
+        """The same for all runs that would start the very same server. Raises OSError."""
+        parts: list[object] = [
+            self.workspace,
+            server.name,
+            server.entry.model_dump(),
+            sorted(self.env.items()),
+        ]
+        if server.entry.command:
+            # A worktree may have been removed, and made again at the same path.
+            parts += [self.root, self.root.stat().st_ino, self.confines(server) and self.walls]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -1,0 +1,120 @@
+"""Opening the SDK's client on each transport. The SDK takes a second to import: see `connection.py`."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import Client
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.message import SessionMessage
+from mcp.types import Implementation, jsonrpc_message_adapter
+
+from blitz import __version__
+from blitzd.mcp.process import MOST_MESSAGE_BYTES, Pipes, Tail, running
+from blitzd.mcp.server import Server
+from blitzd.mcp.site import Site
+from blitzd.models.direct_route.network import proxy_for, tls_context, trust_of
+
+__all__ = ["ConnectionClosedError", "MCPError", "SessionNotFoundError", "opened"]
+
+# They log URLs and what servers say, and either may hold a secret.
+for _name in ("mcp", "client", "httpx2", "httpcore2"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
+
+
+@asynccontextmanager
+async def opened(
+    server: Server, site: Site, temp: Path, tail: Tail, lost: asyncio.Event
+) -> AsyncIterator[Client]:
+    """`lost` is set if its process stops listening."""
+    entry = server.entry
+    async with AsyncExitStack() as closing:
+        if entry.command:
+            transport = _stdio(
+                await closing.enter_async_context(running(server, site, temp, tail)), tail, lost
+            )
+        else:
+            http = await asyncio.to_thread(_http_client, server, site, tail)
+            if entry.type == "sse":
+                transport = sse_client(
+                    entry.url,
+                    httpx_client_factory=lambda *_, **__: http,
+                    max_sse_event_size=MOST_MESSAGE_BYTES,
+                )
+            else:
+                await closing.enter_async_context(http)
+                transport = streamable_http_client(
+                    entry.url, http_client=http, max_sse_event_size=MOST_MESSAGE_BYTES
+                )
+        client = Client(
+            transport,
+            client_info=Implementation(name="blitz", version=__version__),
+            mode="legacy" if entry.type == "sse" else "auto",
+            validate_tool_results=False,
+            cache=None,
+        )
+        yield await closing.enter_async_context(client)
+
+
+def _http_client(server: Server, site: Site, tail: Tail) -> httpx2.AsyncClient:
+    async def note_refusal(response: httpx2.Response) -> None:
+        # The SDK's error leaves the status out. It meets 400 and 405 in the ordinary course.
+        if response.is_error and response.status_code not in (400, 405):
+            advice = " Give it a key in `headers`." * (response.status_code == 401)
+            tail.add(f"HTTP {response.status_code} {response.reason_phrase}.{advice}\n".encode())
+
+    return httpx2.AsyncClient(
+        headers=dict(server.entry.headers),
+        timeout=httpx2.Timeout(server.entry.startup_timeout, read=None),
+        trust_env=False,
+        proxy=proxy_for(server.entry.url, site.caller_env),
+        verify=tls_context(trust_of(site.caller_env)),
+        event_hooks={"response": [note_refusal]},
+    )
+
+
+@asynccontextmanager
+async def _stdio(pipes: Pipes, tail: Tail, lost: asyncio.Event) -> AsyncIterator[Any]:
+    """The SDK's own would start the process itself, outside the sandbox and the daemon's register."""
+    deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
+
+    async def read() -> None:
+        try:
+            while line := await pipes.stdout.readline():
+                try:
+                    message = jsonrpc_message_adapter.validate_json(
+                        line.decode(errors="replace"), by_name=False
+                    )
+                except ValueError:
+                    tail.add(line)
+                else:
+                    await deliver.send(SessionMessage(message))
+        except ValueError:
+            tail.add(f"\nIt sent a message of more than {MOST_MESSAGE_BYTES >> 20} MiB.".encode())
+        finally:
+            deliver.close()
+            lost.set()
+
+    async def write() -> None:
+        async for each in to_send:
+            if not pipes.stdin.is_closing():
+                pipes.stdin.write(
+                    each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+                )
+
+    tasks = [asyncio.create_task(read()), asyncio.create_task(write())]
+    with deliver, incoming, outgoing, to_send:
+        try:
+            yield incoming, outgoing
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
