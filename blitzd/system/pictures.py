@@ -17,8 +17,10 @@ _MOST_PICTURES = 10
 def picture(content: bytes) -> Media:
     """Raises ValueError, with a cause that can follow a colon. It blocks."""
     # Slow to import, and most sessions hold no picture.
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageFile, ImageOps
 
+    # As browsers do. It also forgives a bad checksum on metadata, which real files have.
+    ImageFile.LOAD_TRUNCATED_IMAGES = True
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
             if opened.width * opened.height > _MOST_PIXELS:

@@ -39,11 +39,9 @@ async def test_an_editor_works_a_session(blitz, model):
     )
     async with open_editor(blitz) as editor:
         agent = editor.agent
-        opened = await editor.new(
-            mcp_servers=[schema.McpServerStdio(name="db", command="db", args=[], env=[])]
-        )
+        opened = await editor.new()
         assert opened.modes.current_mode_id == current(opened.config_options)["mode"] == "default"
-        await editor.sees("does not use an editor's MCP servers yet: db")
+        await editor.until(lambda: editor.updates("available_commands_update"))
         assert "result" in editor.received[1], "the session's id comes before any word of it"
         offered = {
             each["name"] for each in editor.updates("available_commands_update")[0]["availableCommands"]

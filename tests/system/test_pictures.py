@@ -29,7 +29,7 @@ def test_a_drawing_stays_lossless_unless_that_is_too_large():
 
 def test_what_cannot_be_shown_is_named():
     good = Media(media_type="image/gif", data=saved(Image.new("P", (2, 2)), "GIF"))
-    cut = Media(media_type="image/png", data=saved(Image.linear_gradient("L"), "PNG")[:100])
+    cut = Media(media_type="image/png", data=saved(Image.linear_gradient("L"), "PNG")[:20])
 
     kept, notes = fitted([cut, *[good] * 10])
 

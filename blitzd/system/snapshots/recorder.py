@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from blitz.text import one_line, sendable
-from blitzd.core.effects import Effect, Execute, Write
+from blitzd.core.effects import Effect, Execute, UseServer, Write
 from blitzd.system.snapshots.baseline import Baseline, Comparison, NamedFiles
 from blitzd.system.snapshots.changes import Change, SnapshotError, stretches
 from blitzd.system.snapshots.git import PATIENCE_SECONDS, Git
@@ -53,7 +53,7 @@ class Recorder:
                 paths = [str(path.relative_to(self.root)) for path in written]
                 self._written.update(paths)
                 snapshot.before = NamedFiles(Tree(self.root), paths)
-            elif any(isinstance(effect, Execute) for effect in effects):
+            elif any(isinstance(effect, Execute | UseServer) for effect in effects):
                 snapshot.before = self._baseline()
         except Exception as error:
             what = "this call" if self._follows_commands else "this run's commands from here on"
