@@ -22,7 +22,7 @@ _LONGEST_SECONDS = 10**8
 
 _REPEATABLE = re.compile(
     r"Get|List|Check|Explain|Diagnose|Greet|OfferKeys|StopRun|RenameSession"
-    r"|SetSetting|SetKey|ImportKeys|PinAgent|GrantTrust|RevokeTrust|AddNote"
+    r"|SetSetting|SetKey|ImportKeys|PinAgent|GrantTrust|RevokeTrust|AddNote|EnableWorker|DisableWorker"
 )
 _WHERE_TO_LOOK = {
     "MergeWorktree": "`git log` and `blitz worktrees list`",

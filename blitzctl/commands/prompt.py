@@ -109,7 +109,7 @@ def run(
     start = partial(client.call, client.runs.StartRun, request)
     if flags.background:
         started = start()
-        return _announce(started.run, started.warnings, flags.format)
+        return announce(started.run, started.warnings, flags.format)
     from blitzctl.following import Foreground, find_terminal
 
     terminal = find_terminal(stdin_is_spent="-" in words)
@@ -136,7 +136,7 @@ def send(reference: str, words: Sequence[str], as_json: bool) -> int:
     client = connect()
     sent = client.call(client.runs.SendMessage, request)
     if sent.started or as_json:
-        return _announce(sent.run, sent.warnings, "json" if as_json else "text")
+        return announce(sent.run, sent.warnings, "json" if as_json else "text")
     out(sent.run.id)
     warn(*sent.warnings)
     hint(f"{sent.run.id} will read it at its next step.")
@@ -170,7 +170,7 @@ def resume(reference: str, flags: RunFlags) -> int:
     start = partial(client.call, client.runs.ResumeRun, request)
     if background:
         resumed = start()
-        return _announce(resumed.run, resumed.warnings, flags.format)
+        return announce(resumed.run, resumed.warnings, flags.format)
     return Foreground(client, request.caller, flags.format, terminal).work(start)
 
 
@@ -200,7 +200,7 @@ def _read_stdin() -> str:
     return data.decode("utf-8-sig", "replace")
 
 
-def _announce(run: Run, warnings: Sequence[str], output_format: Format) -> int:
+def announce(run: Run, warnings: Sequence[str], output_format: Format) -> int:
     warn(*warnings)
     if output_format == "json":
         print_json(run)

@@ -10,8 +10,8 @@ from blitz.text import sendable
 from blitz.v1 import worker_service_pb2 as pb
 from blitz.words import ENDED
 from blitzctl.caller import new_key, this_caller
-from blitzctl.commands.common import _completer, connect, examples, json_option
-from blitzctl.commands.prompt import _announce
+from blitzctl.commands.common import completer, connect, examples, json_option
+from blitzctl.commands.prompt import announce
 from blitzctl.render.json import print_json, report
 from blitzctl.render.text import hint, out, warn
 from blitzctl.render.workers import print_enabled, print_workers
@@ -30,7 +30,7 @@ def _listed(client: "Client") -> list[pb.Worker]:
     return list(client.call(client.workers.ListWorkers, pb.ListWorkersRequest(caller=this_caller())).workers)
 
 
-@_completer
+@completer
 def _complete(client: "Client") -> Iterable[tuple[str, str]]:
     return ((worker.name, worker.description or worker.schedule) for worker in _listed(client))
 
@@ -110,4 +110,4 @@ def run(name: str, as_json: bool) -> int:
     client = connect()
     request = pb.RunWorkerRequest(caller=this_caller(), name=name, idempotency_key=new_key())
     started = client.call(client.workers.RunWorker, request)
-    return _announce(started.run, started.warnings, "json" if as_json else "text")
+    return announce(started.run, started.warnings, "json" if as_json else "text")
