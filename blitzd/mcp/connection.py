@@ -84,6 +84,8 @@ class Connection:
     def __init__(self, server: Server, site: Site, temp: Path) -> None:
         self.server = server
         self.site = site
+        self.pending = 0
+        """How many requests wait for an answer."""
         self._temp = temp
         self._life: _Life | None = None
 
@@ -136,6 +138,7 @@ class Connection:
     async def _send(self, life: _Life, request: Awaitable[Answer], seconds: float) -> Answer:
         from blitzd.mcp.transports import ConnectionClosedError, MCPError, SessionNotFoundError
 
+        self.pending += 1
         try:
             async with asyncio.timeout(seconds):
                 return await request
@@ -151,6 +154,8 @@ class Connection:
                 raise self._error("went away, and the outcome is unknown", life, advice) from None
             what = "answered" if isinstance(error, MCPError) else "gave an answer that can't be read"
             raise self._error(f"{what}: {_cause(error)}") from None
+        finally:
+            self.pending -= 1
 
     def _error(self, what: str, life: _Life | None = None, advice: str = "") -> ServerError:
         redact = self.server.redact

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +16,7 @@ from blitz.v1.permission_service_pb2 import Grant
 from blitz.words import Layer
 from blitzd.library.plugins import enabled_plugins
 from blitzd.mcp.names import server_name
-from blitzd.mcp.server import Entry, Server, redacted
+from blitzd.mcp.server import Entry, Server, shown
 from blitzd.settings.files import SERVERS, normal, read_text
 from blitzd.settings.layers import Layered
 from blitzd.settings.trust import TrustFile, grant_of
@@ -147,10 +146,7 @@ def _server(name: str, written: _Written, entry: Entry, env: Mapping[str, str]) 
     except KeyError as error:
         raise ValueError(f"{error.args[0]} is not set. Export it, or give a default with :-") from None
     _check_url(filled.url)
-    target = entry.url or " ".join([entry.command, *map(shlex.quote, entry.args)])
-    return Server(
-        name, written.source, filled, redacted(target, filled, variables), variables, written.plugin_root
-    )
+    return Server(name, written.source, filled, shown(entry), variables, written.plugin_root)
 
 
 def _check_url(url: str) -> None:

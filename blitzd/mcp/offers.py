@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from blitz.text import one_line, sendable
 from blitzd.mcp.connection import Connection, ServerError
@@ -40,8 +41,14 @@ class Offer:
     failure: str = ""
 
 
+_latest: WeakKeyDictionary[Connection, Offer] = WeakKeyDictionary()
+
+
 async def offer_of(connection: Connection) -> Offer:
     """Starts it if need be. It is asked afresh each time, since its tools may change."""
+    if connection.pending and connection in _latest:
+        # Many a server answers nothing while it works on another run's call.
+        return _latest[connection]
     try:
         listed, has_more, has_resources = await _listing(connection)
     except ServerError as error:
@@ -51,7 +58,8 @@ async def offer_of(connection: Connection) -> Offer:
         warnings.append(
             f"The MCP server {connection.server.name} lists tools without end; the rest are left out."
         )
-    return Offer(tools, has_resources, warnings)
+    _latest[connection] = offer = Offer(tools, has_resources, warnings)
+    return offer
 
 
 async def _listing(connection: Connection) -> tuple[list["Tool"], bool, bool]:
@@ -59,7 +67,7 @@ async def _listing(connection: Connection) -> tuple[list["Tool"], bool, bool]:
     try:
         return await connection.ask(_pages, seconds)
     except ServerError:
-        if not was_running:
+        if connection.pending or not was_running:
             raise
     # It has hung since, or is remote and has been restarted.
     await connection.close()

@@ -16,7 +16,10 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _URL = re.compile(r"\w+://\S+")
 # A shorter value turns up in other text by chance.
 _SHORTEST_SECRET = 6
-_SHORTEST_TOKEN_IN_PATH = 20
+_SHORTEST_TOKEN = 12
+_TOKEN_IN_PATH = re.compile(r"(?=.*\d).{20,}")
+# To blank a password such as `postgres`, or the path of a key's file, would garble what a server answers.
+_ORDINARY = re.compile(r"[a-z]{,11}|(/[\w .-]+){2,}")
 
 
 def _text(value: object) -> object:
@@ -87,12 +90,14 @@ class Entry(Table):
 
     def secret_variables(self, env: Mapping[str, str]) -> set[str]:
         """Those of `env` that it uses, and that are secret by their own look or by where it puts them."""
-        return {
-            name
-            for label, text in self.texts()
-            for name, _ in _VARIABLE.findall(text)
-            if env.get(name) and (looks_secret(name, env[name]) or name in "".join(_secrets_in(label, text)))
-        }
+
+        def is_secret(name: str, label: str, text: str) -> bool:
+            # Not the $HOME of a key's path, nor the $USER beside a password.
+            could_be = len(env[name]) >= _SHORTEST_TOKEN and not env[name].startswith("/")
+            return looks_secret(name, env[name]) or (could_be and name in "".join(_secrets_in(label, text)))
+
+        used = ((name, *pair) for pair in self.texts() for name, _ in _VARIABLE.findall(pair[1]))
+        return {name for name, label, text in used if env.get(name) and is_secret(name, label, text)}
 
 
 def _secrets_in(label: str, text: str) -> Iterator[str]:
@@ -108,9 +113,9 @@ def _secrets_in(label: str, text: str) -> Iterator[str]:
             continue
         yield from (parts.password or parts.username or "", unquote(parts.password or ""))
         pairs = (pair.partition("=") for pair in parts.query.split("&"))
-        yield from (value for name, _, value in pairs if looks_secret(name.replace("-", "_"), ""))
+        yield from (value for name, _, value in pairs if looks_secret(name.replace("-", "_"), f"{name}=…"))
         if parts.scheme.startswith("http"):
-            yield from (step for step in parts.path.split("/") if len(step) >= _SHORTEST_TOKEN_IN_PATH)
+            yield from (step for step in parts.path.split("/") if _TOKEN_IN_PATH.fullmatch(step))
 
 
 @dataclass(frozen=True)
@@ -127,12 +132,19 @@ class Server:
 
     def redact(self, text: str) -> str:
         """`text` without the secrets that the server was given, which it may well repeat."""
-        return redacted(text, self.entry, self.secret_variables)
+        secrets = {each for pair in self.entry.texts() for each in _secrets_in(*pair)}
+        for secret in sorted(secrets.union(self.secret_variables.values()), key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET and not _ORDINARY.fullmatch(secret):
+                text = text.replace(secret, "[secret]")
+        return text
 
 
-def redacted(text: str, entry: Entry, variables: Mapping[str, str]) -> str:
-    secrets = {*variables.values(), *(each for pair in entry.texts() for each in _secrets_in(*pair))}
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET and not (secret.startswith("/") and secret.count("/") > 2):
+def shown(entry: Entry) -> str:
+    """Its command or URL as it is written, less anything that may be a secret."""
+    text = entry.url or " ".join([entry.command, *entry.args])
+    line = entry.model_copy(update={"env": {}, "headers": {}})
+    words = (each for pair in line.texts() for each in _secrets_in(*pair))
+    for secret in sorted(filter(None, words), key=len):
+        if not _VARIABLE.fullmatch(secret):
             text = text.replace(secret, "[secret]")
     return text

@@ -33,7 +33,7 @@ for _name in ("mcp", "client", "httpx2", "httpcore2"):
 async def opened(
     server: Server, site: Site, temp: Path, tail: Tail, lost: asyncio.Event
 ) -> AsyncIterator[Client]:
-    """`lost` is set if its process stops listening."""
+    """`lost` is set if its process stops listening, or it forgets the session."""
     entry = server.entry
     async with AsyncExitStack() as closing:
         if entry.command:
@@ -41,7 +41,7 @@ async def opened(
                 await closing.enter_async_context(running(server, site, temp, tail)), tail, lost
             )
         else:
-            http = await asyncio.to_thread(_http_client, server, site, tail)
+            http = await asyncio.to_thread(_http_client, server, site, tail, lost)
             if entry.type == "sse":
                 transport = sse_client(
                     entry.url,
@@ -63,8 +63,12 @@ async def opened(
         yield await closing.enter_async_context(client)
 
 
-def _http_client(server: Server, site: Site, tail: Tail) -> httpx2.AsyncClient:
+def _http_client(server: Server, site: Site, tail: Tail, lost: asyncio.Event) -> httpx2.AsyncClient:
     async def note_refusal(response: httpx2.Response) -> None:
+        request = response.request
+        # The protocol says 404 for a session that is gone, but many a restarted server says 400.
+        if (response.status_code, request.method) == (400, "POST") and "mcp-session-id" in request.headers:
+            lost.set()
         # The SDK's error leaves the status out. It meets 400 and 405 in the ordinary course.
         if response.is_error and response.status_code not in (400, 405):
             advice = " Give it a key in `headers`." * (response.status_code == 401)

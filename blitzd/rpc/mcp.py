@@ -35,7 +35,11 @@ class McpService(McpServiceServicer):
     ) -> pb.ListMcpServersResponse:
         shell, (layered, found) = Shell.of(request.caller), await self._read(request.caller)
         servers = [each for each in found.servers if request.name.lower() in ("", each.name.lower())]
-        offers = await self._check(servers, shell, layered) if request.check else [Offer()] * len(servers)
+        offers = (
+            await self._check(servers, found.servers, shell, layered)
+            if request.check
+            else [Offer()] * len(servers)
+        )
         listed = [self._listed(server, offer, shell) for server, offer in zip(servers, offers, strict=True)]
         listed += [
             pb.McpServer(name=each.name, source=each.source, status=each.status, error=each.why or None)
@@ -95,9 +99,11 @@ class McpService(McpServiceServicer):
         layered = await settings_of(caller, self.home)
         return layered, await asyncio.to_thread(read_definitions, self.home, Shell.of(caller), layered)
 
-    async def _check(self, servers: list[Server], shell: Shell, layered: Layered) -> list[Offer]:
+    async def _check(
+        self, servers: list[Server], every: list[Server], shell: Shell, layered: Layered
+    ) -> list[Offer]:
         confinement = await confine(shell, layered, Choices(), self.home)
-        site = server_site(confinement, shell, layered.settings, shell.env)
+        site = server_site(confinement, shell, layered.settings, every)
         with self.pool.lend(servers, site, layered.settings.mcp.idle_timeout) as connections:
             for connection in connections:
                 connection.forgive()

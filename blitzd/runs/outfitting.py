@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from blitz.text import one_line
 from blitzd.mcp.connection import Connection
@@ -35,7 +36,9 @@ async def outfit(
         yield [], [f"The window of {setup.model.info.name} is too small for the tools of MCP servers."]
         return
     require_root(place.root)
-    site = server_site(await setup.confinement.around(place.root), shell, setup.settings, place.env)
+    confinement = await setup.confinement.around(place.root)
+    site = server_site(confinement, replace(shell, env=place.env), setup.settings, setup.servers)
+    site = replace(site, caller_env=shell.env)
     with pool.lend(servers, site, setup.settings.mcp.idle_timeout) as connections:
         offers = dict(zip(connections, await asyncio.gather(*map(offer_of, connections)), strict=True))
         tools, too_many = _within_bounds(await asyncio.to_thread(lambda: list(_held(holding, offers))), setup)

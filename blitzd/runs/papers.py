@@ -8,14 +8,13 @@ from typing import Self
 from pydantic import BaseModel
 
 from blitz.fingerprints import fingerprint
-from blitz.mcp import MCP_SERVERS_VARIABLE
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Choices
 from blitzd.core.model import Source
 from blitzd.library.agents import Agent
 from blitzd.runs.orders import Order, Recovered
 from blitzd.runs.posts import Post, is_capped
-from blitzd.runs.setup import Setup
+from blitzd.runs.setup import Setup, secret_variables
 from blitzd.system.environment import looks_secret, without
 from blitzd.system.workspace import Shell
 
@@ -49,8 +48,8 @@ class Papers(BaseModel):
     @classmethod
     def of(cls, setup: Setup, *, awaited: bool) -> Self:
         order, env, asked = setup.order, setup.order.shell.env, setup.order.worktree
-        secret = _secret_names(setup)
-        keys = [name for name in secret if name.endswith("_API_KEY") or name in _named_secrets(setup)]
+        secret, named = _secret_names(setup), secret_variables(setup.settings, setup.servers)
+        keys = [name for name in secret if name.endswith("_API_KEY") or name in named]
         return cls(
             agent=replace(setup.agent, text="", prompt=""),
             directory=str(order.shell.directory),
@@ -87,14 +86,9 @@ class Papers(BaseModel):
         )
 
 
-def _named_secrets(setup: Setup) -> set[str]:
-    of_servers = (name for server in setup.servers for name in server.secret_variables)
-    return {*setup.settings.key_variables, *of_servers, MCP_SERVERS_VARIABLE}
-
-
 def _secret_names(setup: Setup) -> set[str]:
     """Those that look secret, and any other that holds a copy of one."""
-    env, named = setup.order.shell.env, _named_secrets(setup)
+    env, named = setup.order.shell.env, secret_variables(setup.settings, setup.servers)
     secret = {name for name, value in env.items() if value and (name in named or looks_secret(name, value))}
     values = [env[name].strip() for name in secret]
     # The path of a key's file is part of many an innocent variable.

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from blitz.errors import BlitzError
+from blitz.text import one_line
 from blitz.v1.events_pb2 import RunEnded
 from blitz.words import Reason, State
 from blitzd.core.errors import RunEndError
 from blitzd.core.model import Source
 from blitzd.core.wallet import Wallet
+from blitzd.mcp.names import PREFIX, covers, is_mcp
 from blitzd.runs.admission import Admission
 from blitzd.runs.errand import Errand
 from blitzd.runs.inbox import Inbox
@@ -87,4 +89,10 @@ class Revival:
             raise RunEndError(State.FAILED, Reason.SETUP, message) from error
         # Settings and upgrades add tools, which the model has not been told of.
         offered = {spec.name for spec in session.transcript.system.tools}
+        defined = [PREFIX + server.name for server in setup.servers]
+        if lost := sorted(name for name in offered if is_mcp(name) and not covers(defined, name)):
+            why = "Their MCP server is no longer defined, or needs a secret that is not at hand."
+            self.runner.log.append(
+                *notices([f"The run goes on without {one_line(', '.join(lost), 200)}. {why}"])
+            )
         return replace(setup, tools=[tool for tool in setup.tools if tool.name in offered])

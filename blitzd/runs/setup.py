@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from blitz.errors import UsageError
@@ -62,22 +62,30 @@ class Setup:
 
     @property
     def command_env(self) -> Mapping[str, str]:
-        return scrubbed_environment(self.order.shell, self.settings, self.agent.env_allowlist)
+        return scrubbed_environment(self.order.shell, self.settings, self.agent.env_allowlist, self.servers)
+
+
+def secret_variables(settings: Settings, servers: Sequence[Server]) -> set[str]:
+    """Those that are secret whatever they look like."""
+    of_servers = (name for server in servers for name in server.secret_variables)
+    return {*settings.key_variables, *of_servers, MCP_SERVERS_VARIABLE}
 
 
 def scrubbed_environment(
-    shell: Shell, settings: Settings, also_allowed: Sequence[str] = ()
+    shell: Shell, settings: Settings, also_allowed: Sequence[str] = (), servers: Sequence[Server] = ()
 ) -> dict[str, str]:
     return command_environment(
         shell.env,
-        secrets=[*settings.key_variables, MCP_SERVERS_VARIABLE],
+        secrets=secret_variables(settings, servers),
         allow=[*settings.sandbox.env_allowlist, *also_allowed],
     )
 
 
-def server_site(confinement: Confinement, shell: Shell, settings: Settings, env: Mapping[str, str]) -> Site:
+def server_site(
+    confinement: Confinement, shell: Shell, settings: Settings, servers: Sequence[Server]
+) -> Site:
     """Agents share a server, so it gets nothing that only one agent's commands may see."""
-    scrubbed = scrubbed_environment(replace(shell, env=env), settings)
+    scrubbed = scrubbed_environment(shell, settings, servers=servers)
     return Site(shell.workspace, confinement.gate.bounds.walls, confinement.backend, scrubbed, shell.env)
 
 

@@ -116,10 +116,13 @@ async def test_a_server_is_shared_restarted_replaced_and_ended(blitz, model):
     second = await blitz.send(first.id, "again")
     await until_served(blitz, "hang")
     assert not is_stored(blitz, SECRET)
+    before, shared, crashed, after = model.requests[-1].results
+    model.script(call("run_shell_command", command="env"), say("Beside it."))
+    await blitz.run()
+    assert "CHEESE" not in model.requests[-1].results[0]
     await blitz.stop(second.id)
     await until_served(blitz, "cancelled")
 
-    before, shared, crashed, after = model.requests[-1].results
     assert before == shared != after
     assert [each.media_type for each in (await blitz.events(first.id, "tool_finished"))[0].media] == [
         "image/png"
@@ -282,6 +285,24 @@ async def test_a_projects_servers_take_trust_one_by_one_however_the_file_is_save
     assert ".mcp.json:8: it is not valid JSON" in (await listed())[1]
 
 
+async def test_a_plugins_server_runs_from_its_folder_in_the_runs_worktree(blitz, model, tmp_path):
+    entry = {"command": sys.executable, "args": ["-IS", "${CLAUDE_PLUGIN_ROOT}/tiny.py"]}
+    (plugin := tmp_path / "kit").mkdir()
+    (plugin / ".mcp.json").write_text(json.dumps({"mcpServers": {"tiny": entry}}))
+    (plugin / "tiny.py").write_text(Path(mcp_server.__file__).read_text())
+    blitz.write("a", "")
+    blitz.commit_all()
+    model.script(call("mcp__tiny__Run_it", argv=["pwd"]), say("Done."))
+
+    assert (await blitz.cli("plugins", "install", plugin, "--yes")).code == 0
+    try:
+        run = await blitz.run(worktree={})
+    finally:
+        await blitz.cli("plugins", "rm", "kit")
+
+    assert model.requests[-1].results[0].strip() == run.worktree != str(blitz.workspace)
+
+
 async def test_servers_are_added_checked_and_removed_from_the_command_line(blitz):
     tiny(blitz)
     blitz.configure("# Mine.\n")
@@ -296,7 +317,7 @@ async def test_servers_are_added_checked_and_removed_from_the_command_line(blitz
         blitz.cli("doctor"),
     )
     assert (again.code, checked.code) == (1, 0)
-    assert all(part in checked.out for part in ("running", "mcp__tiny__whoami", "tiny.py [secret]"))
+    assert all(part in checked.out for part in ("running", "mcp__tiny__whoami", "--api-key=[secret]"))
     assert "mcp.servers.tiny" in shown.out
     assert "tiny; to try them" in doctor.out
     assert SECRET not in shown.out + checked.out
