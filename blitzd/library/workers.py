@@ -35,11 +35,16 @@ class WorkerFile:
     warnings: tuple[str, ...] = ()
 
 
+def worker_name(written: str) -> str:
+    """From its file's name, or from what a person typed."""
+    return sendable("-".join(written.lower().removesuffix(".md").split()))
+
+
 def worker_paths(workspace: Path) -> dict[str, list[Path]]:
     paths: dict[str, list[Path]] = {}
     for path in markdown_files(workspace / FOLDER)[0]:
         if path.stem.lower() != "readme":
-            paths.setdefault(sendable("-".join(path.stem.lower().split())), []).append(path)
+            paths.setdefault(worker_name(path.stem), []).append(path)
     return paths
 
 

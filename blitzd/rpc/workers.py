@@ -11,7 +11,7 @@ from blitz.text import one_line, sendable
 from blitz.v1 import worker_service_pb2 as pb
 from blitz.v1.types_pb2 import Choices
 from blitz.v1.worker_service_pb2_grpc import WorkerServiceServicer
-from blitzd.library.workers import worker_paths
+from blitzd.library.workers import worker_name, worker_paths
 from blitzd.rpc.calls import Context, Once
 from blitzd.runs.workers.describing import describe, key_warnings, list_workers
 from blitzd.runs.workers.roster import Roster
@@ -31,7 +31,7 @@ class WorkerService(WorkerServiceServicer):
     async def EnableWorker(
         self, request: pb.EnableWorkerRequest, context: Context
     ) -> pb.EnableWorkerResponse:
-        shell, name = Shell.of(request.caller), request.name.lower()
+        shell, name = Shell.of(request.caller), worker_name(request.name)
         file, setup = await self.roster.enable(shell, name)
         order, configured = setup.order, setup.configured
         worker = await describe(self.roster, shell.workspace, name, shell)
@@ -53,7 +53,7 @@ class WorkerService(WorkerServiceServicer):
     async def DisableWorker(
         self, request: pb.DisableWorkerRequest, context: Context
     ) -> pb.DisableWorkerResponse:
-        shell, name = Shell.of(request.caller), request.name.lower()
+        shell, name = Shell.of(request.caller), worker_name(request.name)
         workspace = (
             Path(os.path.realpath(sendable(request.workspace))) if request.workspace else shell.workspace
         )
@@ -75,5 +75,5 @@ class WorkerService(WorkerServiceServicer):
             if event:
                 return pb.RunWorkerResponse(run=await self.queries.run(event.run))
             shell = Shell.of(request.caller)
-            admitted = await self.roster.run(shell, request.name.lower(), request.idempotency_key)
+            admitted = await self.roster.run(shell, worker_name(request.name), request.idempotency_key)
         return pb.RunWorkerResponse(run=await self.queries.run(admitted.run), warnings=admitted.warnings)

@@ -23,6 +23,7 @@ from blitzd.store.log import Store
 MAX_MEGABYTES = 100
 
 _PART_BYTES = 2**20
+_DRAFT = "draft-"
 # With the prefix, even four bytes to a character fit a file's name.
 _NAME_CHARS = 50
 _OF_RUNS = """WITH wanted AS (SELECT value FROM json_each(?))
@@ -111,16 +112,28 @@ def _copy_all(files: Mapping[str, Path], folder: Path) -> dict[str, Artifact]:
         for path, source in sources.items():
             _check_size(path, os.fstat(source.fileno()).st_size)
         folder.mkdir(mode=0o700, exist_ok=True)
+        drafts = f"{_DRAFT}{os.getpid()}-"
+        _delete_drafts(folder, but=drafts)
         for path, source in sources.items():
-            copy = folder / f"{secrets.token_hex(8)}-{Path(path).name[-_NAME_CHARS:]}"
-            undo.callback(copy.unlink, missing_ok=True)
-            copies[copy.name] = _copy(path, source, copy)
+            name = f"{secrets.token_hex(8)}-{Path(path).name[-_NAME_CHARS:]}"
+            undo.callback((folder / f"{drafts}{name}").unlink, missing_ok=True)
+            copies[name] = _copy(path, source, folder / f"{drafts}{name}")
+        for name in copies:
+            undo.callback((folder / name).unlink, missing_ok=True)
+            (folder / f"{drafts}{name}").rename(folder / name)
         for each in (folder, folder.parent):
             descriptor = os.open(each, os.O_RDONLY)
             opened.callback(os.close, descriptor)
             os.fsync(descriptor)
         undo.pop_all()
     return copies
+
+
+def _delete_drafts(folder: Path, *, but: str) -> None:
+    """Those of a daemon that was killed as it copied."""
+    for draft in folder.glob(f"{_DRAFT}*"):
+        if not draft.name.startswith(but):
+            draft.unlink(missing_ok=True)
 
 
 def _copy(path: str, source: BinaryIO, copy: Path) -> Artifact:

@@ -88,9 +88,12 @@ async def test_get_spares_files_and_terminals(blitz, model, client, terminal):
     text = "Hello \x1b]0;title\x07\r\n"
     blitz.write("out/a\x1b.txt", text)
     blitz.write("raw", b"\0\1")
+    (blitz.home.root / "artifacts").mkdir(exist_ok=True)
+    (left_by_a_kill := blitz.home.root / "artifacts/draft-0-half").touch()
     model.script(publish("out/a\x1b.txt", "raw"), say("Done."))
     run = await blitz.run(mode="plan")
     words, raw = client.list_artifacts(run)
+    assert not left_by_a_kill.exists()
     blitz.write("raw", "mine")
 
     screen = terminal("artifacts", "get", words.id, "-o", "-")

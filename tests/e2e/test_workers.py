@@ -4,6 +4,7 @@ import asyncio
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -43,10 +44,13 @@ async def test_a_worker_only_tightens_until_it_is_trusted(blitz, model):
     )
     blitz.commit_all()
     model.script(
-        call("invoke_agent", agent_name="qa", prompt="test", background=True), say("One."), say("Two.")
+        call("invoke_agent", agent_name="qa", prompt="test", background=True),
+        say("One."),
+        say("Two."),
+        say("Three."),
     )
 
-    started = await blitz.cli("workers", "run", "tidy")
+    started = await blitz.cli("workers", "run", "Tidy.md")
     first = await blitz.end(started.out.strip())
 
     assert "held back permission_mode, max_turns, check, allow" in started.err
@@ -66,6 +70,11 @@ async def test_a_worker_only_tightens_until_it_is_trusted(blitz, model):
     assert "" != first.worktree != second.worktree != ""
     worker = await listed(blitz)
     assert (worker.state, worker.last_run.id, worker.last_run.state) == ("disabled", second.id, "done")
+
+    Path(second.worktree, "work.txt").write_text("worth keeping")
+    await blitz.end((await ask(blitz, "Run")).run.id)
+
+    assert (Path(first.worktree).exists(), Path(second.worktree, "work.txt").exists()) == (False, True)
 
 
 async def test_runs_never_overlap_and_an_edit_holds_the_worker(blitz, model):

@@ -1,15 +1,16 @@
 """From a worker's file to a run."""
 
 import asyncio
+import logging
 from collections.abc import Container
 from dataclasses import dataclass
 
-from blitz.errors import ConflictError, NotFoundError
+from blitz.errors import BlitzError, ConflictError, NotFoundError
 from blitz.paths import Home
 from blitz.v1.events_pb2 import MessageQueued
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Check, Choices, Limits
-from blitz.words import ENDED, Sender
+from blitz.words import ENDED, Sender, State
 from blitzd.library.workers import DEFAULT_MODE, WorkerFile, as_trusted, read_worker
 from blitzd.runs.admission import Admission, Admitted
 from blitzd.runs.letters import Letter, Writing
@@ -19,6 +20,8 @@ from blitzd.runs.setup import Setup
 from blitzd.runs.workers.records import Record
 from blitzd.store.workers import write_worker
 from blitzd.system.workspace import Shell
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,26 @@ class Starter:
     async def start(self, record: Record, shell: Shell, key: str) -> Admitted:
         """The caller holds the worker's lock, and saves the record."""
         worker = await asyncio.to_thread(lambda: as_trusted(read_as_pinned(record), self.home, shell))
+        await self._drop_unchanged_worktree(record, shell)
         brief = _Brief(worker.prompt, warnings=worker.warnings)
         admitted = await self.admission.start_session(_order(worker, shell), brief, key)
         record.last_run = admitted.run
         return admitted
+
+    async def _drop_unchanged_worktree(self, record: Record, shell: Shell) -> None:
+        """Its last run's. Nobody is there to prune, and a checkout an hour would fill the disk."""
+        worktrees = self.admission.preparer.worktrees
+        run = await self.admission.store.queries.find_run(record.last_run) if record.last_run else None
+        entry = await worktrees.table.at(run.worktree) if run and run.state == State.DONE else None
+        # One that a person has gone on in is theirs.
+        if not entry or entry.run != record.last_run:
+            return
+        try:
+            async with worktrees.finder.idle(entry, shell) as found:
+                if found.record.empty:
+                    await worktrees.remove(found.worktree, found.work)
+        except (BlitzError, OSError) as error:
+            logger.warning("the worktree of %s stays: %s", entry.run, error)
 
     async def save(self, record: Record) -> None:
         database = self.admission.store.database
