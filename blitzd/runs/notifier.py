@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -31,6 +31,8 @@ _ON_MACOS = [
     "-e",
     "end run",
 ]
+
+_Step = Callable[[], Awaitable[object]]
 
 _sending: set[asyncio.Task[None]] = set()
 
@@ -57,50 +59,55 @@ class Notifier:
 
     def _send(self, facts: dict[str, str]) -> None:
         run = self.post.run
-        facts |= {"message": one_line(facts["message"], 200), "run": run.id, "state": run.state}
-        facts["workspace"] = run.workspace
-        if argv := ["/bin/sh", "-c", self.command] if self.command else self._desktop(facts["message"]):
-            env = {**self.shell.env, **{f"BLITZ_NOTIFY_{name.upper()}": text for name, text in facts.items()}}
-            sending = asyncio.create_task(self._run(argv, env, json.dumps(facts).encode()))
-            _sending.add(sending)
-            sending.add_done_callback(_sending.discard)
-
-    def _desktop(self, message: str) -> list[str] | None:
-        env = self.shell.env
         # Whoever watches a foreground run has seen it already.
-        if self.command is not None or not self.post.root.run.background or env.get("SSH_CONNECTION"):
-            return None
-        name = "osascript" if sys.platform == "darwin" else "notify-send"
-        has_desktop = name == "osascript" or env.get("DISPLAY") or env.get("WAYLAND_DISPLAY")
-        if not has_desktop or not (
-            program := find_program(name, os.get_exec_path(env), self.shell.workspace)
-        ):
-            return None
-        # A notification's summary is plain text, where its body would be read as markup.
-        return (
-            [program, *_ON_MACOS, message] if name == "osascript" else [program, "-a", "Blitz", "--", message]
-        )
+        if self.command or self.post.root.run.background:
+            facts |= {"run": run.id, "state": run.state, "workspace": run.workspace}
+            # Once this is stored, so is what it tells of.
+            notify(self.command, self.shell, facts, after=self.post.session.journal.append)
 
-    async def _run(self, argv: Sequence[str], env: Mapping[str, str], data: bytes) -> None:
-        # Once this is stored, so is what it tells of.
-        await self.post.session.journal.append()
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *argv,
-                env=marked(env),
-                cwd="/",
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            logger.warning("can't notify: %s", error)
-            return
-        try:
-            await asyncio.wait_for(process.communicate(data), _PATIENCE_SECONDS)
-        except TimeoutError:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        if status := await process.wait():
-            logger.warning("the notify command exited %d", status)
+
+def notify(command: str | None, shell: Shell, facts: dict[str, str], after: _Step | None = None) -> None:
+    facts = facts | {"message": one_line(facts["message"], 200)}
+    desktop = _desktop(shell, facts["message"]) if command is None else None
+    if argv := ["/bin/sh", "-c", command] if command else desktop:
+        env = {**shell.env, **{f"BLITZ_NOTIFY_{name.upper()}": text for name, text in facts.items()}}
+        sending = asyncio.create_task(_run(argv, env, json.dumps(facts).encode(), after))
+        _sending.add(sending)
+        sending.add_done_callback(_sending.discard)
+
+
+def _desktop(shell: Shell, message: str) -> list[str] | None:
+    env = shell.env
+    name = "osascript" if sys.platform == "darwin" else "notify-send"
+    has_desktop = name == "osascript" or env.get("DISPLAY") or env.get("WAYLAND_DISPLAY")
+    if not has_desktop or env.get("SSH_CONNECTION"):
+        return None
+    if not (program := find_program(name, os.get_exec_path(env), shell.workspace)):
+        return None
+    # A notification's summary is plain text, where its body would be read as markup.
+    return [program, *_ON_MACOS, message] if name == "osascript" else [program, "-a", "Blitz", "--", message]
+
+
+async def _run(argv: Sequence[str], env: Mapping[str, str], data: bytes, after: _Step | None) -> None:
+    if after:
+        await after()
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *argv,
+            env=marked(env),
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        logger.warning("can't notify: %s", error)
+        return
+    try:
+        await asyncio.wait_for(process.communicate(data), _PATIENCE_SECONDS)
+    except TimeoutError:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    if status := await process.wait():
+        logger.warning("the notify command exited %d", status)

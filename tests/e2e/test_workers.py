@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -77,7 +78,9 @@ async def test_a_worker_only_tightens_until_it_is_trusted(blitz, model):
     assert (Path(first.worktree).exists(), Path(second.worktree, "work.txt").exists()) == (False, True)
 
 
-async def test_runs_never_overlap_and_an_edit_holds_the_worker(blitz, model):
+async def test_runs_never_overlap_and_an_edit_holds_the_worker(blitz, model, tmp_path):
+    os.mkfifo(pipe := tmp_path / "notifications")
+    blitz.configure(f"[blitz]\nnotify = 'cat > {pipe}'")
     model.respond(lambda _: hang())
     path = write(blitz, "schedule: every 1s")
     manual = (await ask(blitz, "Run")).run
@@ -98,6 +101,7 @@ async def test_runs_never_overlap_and_an_edit_holds_the_worker(blitz, model):
         await blitz.stop(scheduled.id)
         with pytest.raises(ConflictError, match="has changed since it was enabled"):
             await ask(blitz, "Run")
+        assert "tidy can't start" in json.loads(await asyncio.to_thread(pipe.read_text))["message"]
         assert "tidy is held" in (await blitz.cli("workers", "list")).out
         path.unlink()
         assert "tidy.md is gone" in (await listed(blitz)).reason

@@ -52,22 +52,24 @@ class Shift:
             async with self.lock:
                 earlier = await starter.admission.store.queries.event_with_key(key)
                 if earlier or not (live := starter.live(record)):
-                    enrolment.failure = None
+                    failed_before, enrolment.failure = enrolment.failure, None
                     if earlier:
                         session = await starter.admission.store.queries.session(earlier.session)
                         record.last_run = session.runs[0]
                     else:
-                        await self._start(env, key)
+                        await self._start(env, key, failed_before)
                     enrolment.due = enrolment.next_after(time.time())
                     return await starter.save(record)
             await asyncio.wait([live.task])
 
-    async def _start(self, env: Mapping[str, str], key: str) -> None:
-        workspace = self.record.workspace
+    async def _start(self, env: Mapping[str, str], key: str, failed_before: str | None) -> None:
+        shell = Shell(self.record.workspace, self.record.workspace, env)
         try:
-            await self.starter.start(self.record, Shell(workspace, workspace, env), key)
+            await self.starter.start(self.record, shell, key)
         except Exception as error:
-            self.enrolment.failure = self._explained(error)
+            self.enrolment.failure = failure = self._explained(error)
+            if not failed_before:
+                await self.starter.report_held(self.record, shell, failure)
 
     async def _environment(self, claim: Claim, keys: KeyStore) -> Mapping[str, str]:
         if self.env is not None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass
 
 from blitz.errors import BlitzError, ConflictError, NotFoundError
@@ -14,10 +15,12 @@ from blitz.words import ENDED, Sender, State
 from blitzd.library.workers import DEFAULT_MODE, WorkerFile, as_trusted, read_worker
 from blitzd.runs.admission import Admission, Admitted
 from blitzd.runs.letters import Letter, Writing
+from blitzd.runs.notifier import notify
 from blitzd.runs.orders import Order
 from blitzd.runs.runner import Runner
 from blitzd.runs.setup import Setup
 from blitzd.runs.workers.records import Record
+from blitzd.settings.layers import load_settings, load_user_settings
 from blitzd.store.workers import write_worker
 from blitzd.system.workspace import Shell
 
@@ -67,6 +70,11 @@ class Starter:
         record.last_run = admitted.run
         return admitted
 
+    async def report_held(self, record: Record, shell: Shell, failure: str) -> None:
+        command = await asyncio.to_thread(_notify_command, self.home, shell)
+        facts = {"event": "held", "run": "", "state": "held", "workspace": str(record.workspace)}
+        notify(command, shell, facts | {"message": f"The worker {record.name} can't start: {failure}"})
+
     async def _drop_unchanged_worktree(self, record: Record, shell: Shell) -> None:
         """Its last run's. Nobody is there to prune, and a checkout an hour would fill the disk."""
         worktrees = self.admission.preparer.worktrees
@@ -109,6 +117,15 @@ def read_as_pinned(record: Record) -> WorkerFile:
             f"{worker.source} has changed since it was enabled. Read it, then `blitz workers enable {name}`."
         )
     return worker
+
+
+def _notify_command(home: Home, shell: Shell) -> str | None:
+    """Bad settings may be the very thing to tell of."""
+    with suppress(BlitzError):
+        return load_settings(home, shell.workspace, shell.env).settings.blitz.notify
+    with suppress(BlitzError):
+        return load_user_settings(home).settings.blitz.notify
+    return None
 
 
 def _order(worker: WorkerFile, shell: Shell) -> Order:
