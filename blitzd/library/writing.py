@@ -86,9 +86,18 @@ def editable(catalogue: Catalogue, name: str) -> tuple[AgentFile, bytes]:
     return file, content
 
 
+def refuse_if_plugins(file: AgentFile) -> None:
+    if file.folder.plugin:
+        raise UsageError(
+            f"{file.path.name} belongs to the plugin {file.folder.plugin}, so an update would undo an edit. "
+            "Change it in the plugin's source, and install that again."
+        )
+
+
 def update(catalogue: Catalogue, name: str, content: bytes, seen: str) -> str:
     """Returns the name that the agent now has."""
     file, before = editable(catalogue, name)
+    refuse_if_plugins(file)
     if digest(before) != seen:
         raise ConflictError(f"{file.path} has changed since you opened it. Edit it again.")
     agent = parse_agent(decode(content, str(file.path)), file.path, foreign=file.folder.foreign)

@@ -1,6 +1,8 @@
 import json
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,8 @@ from blitz.errors import BlitzError, ConflictError
 from blitz.v1 import agent_service_pb2
 from blitz.v1 import plugin_service_pb2 as pb
 from blitzd.library.plugins import enabled_plugins
+from tests.support import mcp_server
+from tests.support.model_server import call, say
 
 MANIFEST = ".claude-plugin/plugin.json"
 MARKETPLACE = ".claude-plugin/marketplace.json"
@@ -63,12 +67,13 @@ async def test_what_can_run_code_is_shown_and_enabled_only_as_shown(blitz, kit, 
             "agents/unlisted.md": AGENT,
             "skills/tidy/SKILL.md": SKILL,
             "skills/tidy/scripts/sweep.py": "",
+            "lib/shared.sh": "",
             "hooks/hooks.json": {},
         }
     )
 
     unasked = await blitz.cli("plugins", "install", folder)
-    for risk in ("/serve", "[::1]:1", "make all", "auto", "TOKEN", "scripts/sweep.py", "Blitz  hooks"):
+    for risk in ("/serve", "[::1]:1", "make all", "auto", "TOKEN", "sweep.py", "shared.sh", "Blitz  hooks"):
         assert risk in unasked.out
     assert "blitz plugins enable kit --yes" in unasked.err
     assert f"hides {own}" in unasked.err
@@ -81,6 +86,14 @@ async def test_what_can_run_code_is_shown_and_enabled_only_as_shown(blitz, kit, 
     listed = await agents(blitz)
     assert (listed["auditor"].inherits_tools, "unlisted" in listed) == (True, False)
     assert (await agents(blitz, BLITZ_NO_AGENTS="1")).keys() == listed.keys() - {"auditor"}
+    service, auditor = blitz.client.agents, {"caller": blitz.caller, "name": "auditor"}
+    assert (
+        await blitz.call(service.GetAgent, agent_service_pb2.GetAgentRequest(**auditor))
+    ).instructions == "Go."
+    with pytest.raises(BlitzError, match="belongs to the plugin kit"):
+        await blitz.call(
+            service.UpdateAgent, agent_service_pb2.UpdateAgentRequest(**auditor, instructions="Stop.")
+        )
     [plugin] = enabled_plugins(blitz.home)
     assert plugin.mcp_servers[0] == (plugin.root / ".mcp.json", {"db": {"command": f"{plugin.root}/serve"}})
 
@@ -165,3 +178,28 @@ async def test_a_bad_plugin_is_refused_and_the_installed_one_stays(blitz, kit, t
 
     assert set((blitz.home.root / "plugins").rglob("*")) == before
     assert "a" in await agents(blitz)
+
+
+async def test_a_run_uses_what_a_plugin_brings_and_outlives_a_damaged_one(blitz, model, kit):
+    server = {"command": sys.executable, "args": ["-IS", "${CLAUDE_PLUGIN_ROOT}/tiny.py"]}
+    files = {
+        MANIFEST: {"skills": "./extra/tidy", "mcpServers": {"tiny": server}},
+        "agents/auditor.md": AGENT,
+        "extra/tidy/SKILL.md": SKILL,
+        "extra/tidy/sweep.sh": 'cat "$(dirname "$0")/../../rules.txt"',
+        "rules.txt": "No dust.",
+        "tiny.py": Path(mcp_server.__file__).read_text(),
+    }
+    plugin = await install(blitz, kit(files))
+    await enable(blitz, plugin)
+    (blitz.home.root / "plugins/torn.json").write_text("{")
+    model.script(
+        call("mcp__tiny__Run_it", argv=["echo", "Served."]),
+        say("Done."),
+    )
+
+    run = await blitz.run(mode="auto", rules={"agent": "auditor", "allow": ["shell(*)", "mcp__tiny__Run_it"]})
+
+    last = model.requests[-1]
+    assert (run.state, "Find faults." in last.system) == ("done", True)
+    assert "Served." in last.results[0]

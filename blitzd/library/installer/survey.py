@@ -1,7 +1,6 @@
 """What an installed plugin holds, and which of that can run code."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from blitz.paths import Home
@@ -59,22 +58,28 @@ def _add_agents(shown: pb.Plugin, plugin: Plugin) -> None:
 
 
 def _add_skills(shown: pb.Plugin, plugin: Plugin) -> None:
-    for folder in plugin.skill_folders:
-        for skill in sorted(path.parent for path in folder.rglob("*") if path.name.lower() == "skill.md"):
-            shown.skills.append(sendable(skill.name))
-            if scripts := sorted(_scripts(skill)):
-                if len(scripts) > _MOST_SCRIPTS:
-                    scripts[_MOST_SCRIPTS:] = [f"and {len(scripts) - _MOST_SCRIPTS} more"]
-                shown.grants.append(grant_of(_within(plugin.root, skill), "scripts", scripts))
+    found = (path for folder in plugin.skill_folders for path in folder.rglob("*"))
+    skills = {path.parent for path in found if path.name.lower() == "skill.md"}
+    shown.skills.extend(sorted(sendable(skill.name) for skill in skills))
+    # A skill can run a script from anywhere in its plugin.
+    by_owner: dict[Path, list[str]] = {}
+    for path in sorted(plugin.root.rglob("*") if skills else ()):
+        owner = next((above for above in path.parents if above in skills), plugin.root)
+        if _is_script(path, name := _within(owner, path)):
+            by_owner.setdefault(owner, []).append(name)
+    for owner, scripts in by_owner.items():
+        if len(scripts) > _MOST_SCRIPTS:
+            scripts[_MOST_SCRIPTS:] = [f"and {len(scripts) - _MOST_SCRIPTS} more"]
+        shown.grants.append(grant_of(f"{_within(plugin.root, owner)}/", "scripts for skills", scripts))
 
 
-def _scripts(skill: Path) -> Iterator[str]:
-    for path in filter(Path.is_file, skill.rglob("*")):
-        name = _within(skill, path)
-        with open_regular(path) as file:
-            runnable = file.read(2) == b"#!" or os.access(path, os.X_OK)
-        if runnable or name.lower().startswith("scripts/") or path.suffix.lower() in _SCRIPT_SUFFIXES:
-            yield name
+def _is_script(path: Path, name: str) -> bool:
+    if not path.is_file():
+        return False
+    if name.lower().startswith("scripts/") or path.suffix.lower() in _SCRIPT_SUFFIXES:
+        return True
+    with open_regular(path) as file:
+        return file.read(2) == b"#!" or os.access(path, os.X_OK)
 
 
 def _within(folder: Path, path: Path) -> str:
