@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any, TypeVar
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
@@ -16,6 +17,9 @@ from blitzctl.render.text import safe
 from blitzctl.slash.choosing import agents_of
 from blitzctl.slash.command import Command
 from blitzctl.slash.seat import Seat
+from blitzctl.slash.skills import skill_commands
+
+Found = TypeVar("Found")
 
 _FRESH_SECONDS = 5
 _MOST_OFFERED = 100
@@ -30,7 +34,7 @@ class Words(Completer):
     def __init__(self, seat: Seat) -> None:
         self.commands: Sequence[Command] = ()
         self._seat = seat
-        self._known: dict[str, tuple[float, list[str]]] = {}
+        self._known: dict[str, tuple[float, list[Any]]] = {}
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         typed = document.text_before_cursor
@@ -42,11 +46,12 @@ class Words(Completer):
         return islice((each for each in found if each.text.isprintable()), _MOST_OFFERED)
 
     def _commands(self, name: str, argument: str | None) -> Iterator[Completion]:
-        for command in self.commands:
+        skills = self._recall("skills", lambda seat: skill_commands(seat, self.commands))
+        for command in (*self.commands, *skills):
             if argument is None and command.name.startswith(name):
-                yield Completion(f"/{command.name}", -len(name) - 1, display_meta=command.about)
+                yield Completion(f"/{command.name}", -len(name) - 1, display_meta=safe(command.about))
             elif argument is not None and command.name == name:
-                words = self._recall(f"/{name}", command.words)
+                words = map(str, self._recall(f"/{name}", command.words))
                 matches = sorted(
                     (w for w in words if argument in w), key=lambda w: not w.startswith(argument)
                 )
@@ -63,11 +68,11 @@ class Words(Completer):
             closing = "" if path.endswith("/") else '"'
             yield Completion(f'@"{path}{closing}' if " " in path else f"@{path}", -length, safe(path))
 
-    def _recall(self, key: str, find: Callable[[Seat], Iterable[str]]) -> list[str]:
+    def _recall(self, key: str, find: Callable[[Seat], Iterable[Found]]) -> list[Found]:
         if key not in self._known or time.monotonic() - self._known[key][0] > _FRESH_SECONDS:
             words = []
             with suppress(BlitzError, OSError, subprocess.TimeoutExpired):
-                words = [str(word) for word in find(self._seat)]
+                words = list(find(self._seat))
             self._known[key] = time.monotonic(), words
         return self._known[key][1]
 

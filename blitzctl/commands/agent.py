@@ -9,10 +9,11 @@ from blitz.v1 import agent_service_pb2 as pb
 from blitzctl.caller import this_caller
 from blitzctl.commands.agent_writing import create, edit
 from blitzctl.commands.common import connect, examples, json_option
+from blitzctl.render.findings import findings, short_path
 from blitzctl.render.json import as_json as to_json
 from blitzctl.render.json import json_line, print_json, report
 from blitzctl.render.table import Cell, print_fields, print_table
-from blitzctl.render.text import complaint, count, hint, out, say, warn, warning
+from blitzctl.render.text import count, hint, out, say, warn
 from blitzctl.render.words import age_of, model_label
 
 
@@ -84,7 +85,7 @@ def check(targets: Sequence[str], watch: bool, as_json: bool) -> int:
     if watch:
         request = pb.WatchAgentsRequest(caller=caller, targets=targets)
         for found in client.stream(client.agents.WatchAgents, request):
-            out(json_line(found) if as_json else f"{_findings(found.checks)}\n")
+            out(json_line(found) if as_json else f"{findings(found.checks)}\n")
         return 0
     checks = client.call(
         client.agents.CheckAgents, pb.CheckAgentsRequest(caller=caller, targets=targets)
@@ -92,7 +93,7 @@ def check(targets: Sequence[str], watch: bool, as_json: bool) -> int:
     if as_json:
         print_json(checks)
     else:
-        out(_findings(checks))
+        out(findings(checks))
     return int(any(each.error for each in checks))
 
 
@@ -140,15 +141,6 @@ def _pin(request: pb.PinAgentRequest, as_json: bool) -> None:
     report(now, f"{now.name} is {state} in this workspace.", as_json)
 
 
-def _findings(checks: Sequence[pb.AgentCheck]) -> str:
-    errors = [complaint(each.error) for each in checks if each.error]
-    warnings = [warning(text) for each in checks for text in each.warnings]
-    totals = (
-        f"{count(len(checks), 'file')}, {count(len(errors), 'error')}, {count(len(warnings), 'warning')}."
-    )
-    return "\n".join([*errors, *warnings, totals])
-
-
 def _use(each: pb.AgentVersion) -> list[str]:
     ages = (f"{age_of(moment)} ago" for moment in (each.first_used_at, each.last_used_at))
     return [each.version + " (current)" * each.current, *ages, each.last_run, each.source]
@@ -166,8 +158,4 @@ def _model(each: pb.Agent) -> Cell:
 
 def _folder(each: pb.Agent) -> str:
     folder = Path(each.source).parent
-    if not folder.is_absolute():
-        return each.source
-    if folder.is_relative_to(Path.cwd()):
-        return str(folder.relative_to(Path.cwd()))
-    return f"~/{folder.relative_to(Path.home())}" if folder.is_relative_to(Path.home()) else str(folder)
+    return short_path(folder) if folder.is_absolute() else each.source

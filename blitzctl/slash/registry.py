@@ -9,6 +9,7 @@ from blitzctl.slash.choosing import CHOOSING
 from blitzctl.slash.command import Answer, Command, table
 from blitzctl.slash.moving import MOVING
 from blitzctl.slash.seat import Seat
+from blitzctl.slash.skills import skill_commands
 from blitzctl.slash.summoning import SUMMONING
 from blitzctl.slash.working import WORKING
 
@@ -37,6 +38,8 @@ def perform(seat: Seat, line: str, commands: Sequence[Command]) -> Answer | None
     if (found := _LINE.fullmatch(line.rstrip())) is None:
         return None
     by_name = {command.name: command for command in commands}
+    if found[1].lower() not in by_name:
+        by_name |= {command.name: command for command in skill_commands(seat, commands)}
     if command := by_name.get(found[1].lower()):
         return command.run(seat, found[2] or "")
     near = get_close_matches(found[1].lower(), by_name, 1)

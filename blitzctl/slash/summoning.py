@@ -7,6 +7,7 @@ from blitzctl.render.words import model_label
 from blitzctl.slash.choosing import agents_of
 from blitzctl.slash.command import Answer, Command, table
 from blitzctl.slash.seat import Seat
+from blitzctl.slash.skills import list_skills
 
 
 def _summon(seat: Seat, agent: str, job: str, more: str) -> Answer:
@@ -44,12 +45,12 @@ def _agents(seat: Seat, text: str) -> Answer:
 
 
 def _skills(seat: Seat, text: str) -> Answer:
-    return _update(seat, "skills", text)
+    return _update(seat, "skills", text) if text else list_skills(seat)
 
 
 SUMMONING = [
     Command("agents", "[update]", "List the agents, or revise the project's", _agents, lambda _: ["update"]),
-    Command("skills", "update", "Revise the project's skills", _skills, lambda _: ["update"]),
+    Command("skills", "[update]", "List the skills, or revise the project's", _skills, lambda _: ["update"]),
     Command("spec", "[IDEA]", "Be interviewed for a specification", _spec),
     Command("setup", "[WISHES]", "Write the project's instructions, skills and agents", _setup),
 ]

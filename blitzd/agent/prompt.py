@@ -12,10 +12,12 @@ from blitz.words import Agency, Mode
 from blitzd.library.agents import Agent
 from blitzd.library.catalogue import Catalogue
 from blitzd.library.instructions import Instruction
+from blitzd.library.skill_text import roster_lines
 from blitzd.system.workspace import Shell
 from blitzd.tools.base import Tool
 from blitzd.tools.delegation import InvokeAgent
 from blitzd.tools.shell import RunShellCommand
+from blitzd.tools.skills import ActivateSkill, ListOrSearchSkills
 
 _AGENCY = {
     Agency.LOW: (
@@ -66,6 +68,7 @@ class Briefing:
             self.persona,
             _AS_TASK if self.is_task else "",
             self.roster if InvokeAgent in self.tools else "",
+            self._skills() if ActivateSkill in self.tools else "",
             _surroundings(self.shell) if self.tools else "",
             self.arrangements,
             self.sandbox if RunShellCommand in self.tools else "",
@@ -77,6 +80,15 @@ class Briefing:
             parts += [f'<instructions path="{i.path}">\n{i.text}\n</instructions>' for i in self.instructions]
         prompt = sendable("\n\n".join(filter(None, parts)))
         return SystemChanged(prompt=prompt, tools=[tool.spec() for tool in self.tools])
+
+    def _skills(self) -> str:
+        offered = self.catalogue.skills.offered_to(self.agent)
+        lines = roster_lines(offered)
+        if more := len(offered) - len(lines):
+            how = " Search them with `list_or_search_skills`." * (ListOrSearchSkills in self.tools)
+            lines.append(f"There are {more} more.{how}")
+        use = "When a job fits one of these, load it with `activate_skill` before you begin."
+        return "\n".join(["# Skills", "", use, *lines])
 
 
 def arrangements(checkout: Checkout | None, check: Check | None) -> str:

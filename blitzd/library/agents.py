@@ -18,6 +18,8 @@ class CustomTool:
     """A JSON schema, as JSON."""
     command: str
     timeout: float | None = None
+    folder: str = ""
+    """Of a saved tool's files. Its command finds this in $TOOL_DIR."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
-"""Parsed agent files, kept until they change."""
+"""Parsed files, kept until they change."""
 
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from blitzd.library.agents import Agent, UnreadableError
 from blitzd.library.definition import likely_name, parse_agent
 from blitzd.library.front_matter import decode, has_front_matter, read_bytes
+
+Parsed = TypeVar("Parsed")
 
 _MAX_BYTES = 32 * 2**20
 _BYTES_AN_ENTRY = 2048
@@ -25,10 +29,10 @@ class Broken:
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _Kept(Generic[Parsed]):
     stamp: tuple[int, ...] | None
     content: bytes
-    parsed: Agent | Broken | None
+    parsed: Parsed
 
 
 def parse_file(content: bytes, path: Path, *, foreign: bool) -> Agent | Broken | None:
@@ -42,28 +46,34 @@ def parse_file(content: bytes, path: Path, *, foreign: bool) -> Agent | Broken |
         return None if is_note and not text else Broken(likely_name(text, path), path, str(error))
 
 
-class FileCache:
+def parse_own(content: bytes, path: Path) -> Agent | Broken | None:
+    return parse_file(content, path, foreign=False)
+
+
+def parse_foreign(content: bytes, path: Path) -> Agent | Broken | None:
+    return parse_file(content, path, foreign=True)
+
+
+class FileCache(Generic[Parsed]):
     def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[Path, bool], _Kept] = OrderedDict()
+        self._kept: OrderedDict[tuple[Path, object], _Kept[Parsed]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def load(self, path: Path, *, foreign: bool) -> Agent | Broken | None:
+    def load(self, path: Path, parse: Callable[[bytes, Path], Parsed]) -> Parsed | Broken:
         stamp = _stamp(path)
-        kept = self._kept.get((path, foreign))
+        kept = self._kept.get((path, parse))
         if not (kept and stamp and kept.stamp == stamp):
             try:
                 content = read_bytes(path)
             except UnreadableError as error:
                 return Broken(likely_name("", path), path, str(error))
             same = kept is not None and kept.content == content
-            kept = _Kept(
-                stamp, content, kept.parsed if kept and same else parse_file(content, path, foreign=foreign)
-            )
-        self._keep((path, foreign), kept)
+            kept = _Kept(stamp, content, kept.parsed if kept and same else parse(content, path))
+        self._keep((path, parse), kept)
         return kept.parsed
 
-    def _keep(self, key: tuple[Path, bool], kept: _Kept) -> None:
+    def _keep(self, key: tuple[Path, object], kept: _Kept[Parsed]) -> None:
         with self._lock:
             if earlier := self._kept.pop(key, None):
                 self._bytes -= _size(earlier)
@@ -73,7 +83,7 @@ class FileCache:
                 self._bytes -= _size(self._kept.popitem(last=False)[1])
 
 
-def _size(kept: _Kept) -> int:
+def _size(kept: _Kept[Parsed]) -> int:
     return _BYTES_AN_ENTRY + len(kept.content)
 
 

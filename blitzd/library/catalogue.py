@@ -1,6 +1,6 @@
-"""The agents that one caller has: every folder's files, by precedence and trust."""
+"""The agents and skills that one caller has: every folder's files, by precedence and trust."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,12 +9,17 @@ from blitz.errors import UsageError
 from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitz.v1.permission_service_pb2 import Grant
-from blitzd.library.agents import BUILT_IN, Agent
-from blitzd.library.cache import Broken, FileCache
+from blitzd.library.agents import BUILT_IN, Agent, CustomTool
+from blitzd.library.cache import Broken, FileCache, parse_foreign, parse_own
 from blitzd.library.folders import BUILT_INS, Folder, agent_folders, links_to_other_data, markdown_files
 from blitzd.library.grants import grants_of, held_back
 from blitzd.library.personas import read_persona
 from blitzd.library.pins import read_pins
+from blitzd.library.plugins import plugin_warnings
+from blitzd.library.saved_tools import read_saved
+from blitzd.library.skill_folders import SkillFolder, skill_folders
+from blitzd.library.skill_set import SkillSet, read_skills
+from blitzd.library.skills import Skill
 from blitzd.settings.trust import TrustFile
 from blitzd.system.workspace import Shell
 
@@ -39,6 +44,8 @@ class Catalogue:
     """The strongest file for each name, readable or not."""
     grants: list[Grant] = field(default_factory=list)
     pins: dict[str, str] = field(default_factory=dict)
+    skills: SkillSet = field(default_factory=SkillSet)
+    saved: dict[str, CustomTool | Broken] = field(default_factory=dict)
 
     @property
     def warnings(self) -> list[str]:
@@ -56,6 +63,20 @@ class Catalogue:
         advice = f"Did you mean {nearest[0]}? " if nearest else ""
         raise UsageError(f"no agent {one_line(name, 80)}. {advice}See `blitz agent list`.")
 
+    def completed(self, agent: Agent) -> Agent:
+        """With the saved tools that it lists, and a warning for each of them and of its skills that fails."""
+        own = {tool.name.lower() for tool in agent.custom_tools}
+        listed = dict.fromkeys(name.lower() for name in agent.tools or ())
+        saved = [self.saved[name] for name in listed if name in self.saved and name not in own]
+        if not (saved or agent.skills):
+            return agent
+        warnings = [*self.skills.warnings_for(agent), *(s.error for s in saved if isinstance(s, Broken))]
+        return replace(
+            agent,
+            custom_tools=(*agent.custom_tools, *(each for each in saved if isinstance(each, CustomTool))),
+            warnings=tuple(dict.fromkeys([*agent.warnings, *warnings])),
+        )
+
     def persona(self, name: str) -> str:
         return read_persona(name, self.home, self.shell)
 
@@ -63,17 +84,26 @@ class Catalogue:
 class Library:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._cache = FileCache()
+        self._cache: FileCache[Agent | Broken | None] = FileCache()
+        self._skills: FileCache[Skill | Broken] = FileCache()
+        self._tools: FileCache[CustomTool | Broken] = FileCache()
 
     def read(self, shell: Shell) -> Catalogue:
         """The files as they are now. It blocks."""
         found = Catalogue(self._home, shell, pins=read_pins(self._home, shell.workspace))
+        found.unsearched += plugin_warnings(self._home)
+        found.skills = self.skills(shell)
+        found.saved = read_saved(self._home, self._tools)
         for folder in (_BUILT_IN_FOLDER, *agent_folders(self._home, shell)):
             for path, parsed in self._parsed(folder, found):
                 _add(found, AgentFile(path, folder), parsed)
         order = sorted(found.agents, key=lambda name: (_rank(found.files[name].folder), name))
-        found.agents = {name: found.agents[name] for name in order}
+        found.agents = {name: found.completed(found.agents[name]) for name in order}
         return found
+
+    def skills(self, shell: Shell, only: Sequence[SkillFolder] = ()) -> SkillSet:
+        """It blocks."""
+        return read_skills(only or skill_folders(self._home, shell), self._home, shell, self._skills)
 
     def _parsed(self, folder: Folder, found: Catalogue) -> Iterator[tuple[Path, Agent | Broken]]:
         if folder is _BUILT_IN_FOLDER:
@@ -85,7 +115,7 @@ class Library:
             if folder.project and links_to_other_data(path, found.shell.workspace):
                 error = sendable(f"{path}: it links out of the workspace, to no Markdown file.")
                 yield path, Broken(path.stem.lower(), path, error)
-            elif parsed := self._cache.load(path, foreign=folder.foreign):
+            elif parsed := self._cache.load(path, parse_foreign if folder.foreign else parse_own):
                 yield path, parsed
 
 

@@ -24,7 +24,8 @@ def examine(catalogue: Catalogue, targets: Sequence[str]) -> list[Agent | Broken
     """Each target is an agent's name, a file or a folder. With none: all but the built-ins."""
     if not targets:
         return [*(each for each in catalogue.agents.values() if each.source != BUILT_IN), *catalogue.skipped]
-    return [found for target in targets for found in _examine(catalogue, target)]
+    found = (each for target in targets for each in _examine(catalogue, target))
+    return [catalogue.completed(each) if isinstance(each, Agent) else each for each in found]
 
 
 async def changes(home: Home, shell: Shell, targets: Sequence[str]) -> AsyncGenerator[None, None]:

@@ -9,7 +9,7 @@ from blitz.text import one_line, sendable
 from blitzd.core.files import digest
 from blitzd.library.agents import Agent, CustomTool, UnreadableError
 from blitzd.library.front_matter import has_front_matter, split
-from blitzd.library.keys import NAME_RULE, Keys, is_key, is_name, read_keys
+from blitzd.library.keys import NAME_RULE, Keys, ToolKeys, is_key, is_name, read_keys
 from blitzd.library.tool_lists import forbidden, granted
 from blitzd.settings.schema import ModelSettings
 
@@ -37,7 +37,7 @@ def parse_agent(text: str, path: Path, *, foreign: bool) -> Agent:
     handed = granted([entry for entry in keys.delegate_tools if "(" not in entry])[0]
     if any("(" in entry for entry in keys.delegate_tools):
         problems.append("an entry of delegate_tools that has a pattern grants nothing.")
-    if not (inherits or keys.custom_tools or "tools" in keys.model_fields_set):
+    if not (inherits or keys.custom_tools or keys.skills or "tools" in keys.model_fields_set):
         problems.append("it has no tools. List some under `tools`, or write `tools: []` to mean that.")
 
     whole = f"{text.strip()}\n"
@@ -77,6 +77,11 @@ def likely_name(text: str, path: Path) -> str:
     return _as_name(written[1] if written else sendable(path.stem))
 
 
+def custom_tool_of(tool: ToolKeys) -> CustomTool:
+    schema = json.dumps({"type": "object", "properties": {}, **tool.parameters}, separators=(",", ":"))
+    return CustomTool(tool.name, sendable(tool.description), schema, sendable(tool.command), tool.timeout)
+
+
 def _as_name(written: str) -> str:
     return "-".join(written.lower().split())
 
@@ -90,8 +95,5 @@ def _custom_tools(keys: Keys, source: str) -> tuple[CustomTool, ...]:
     for tool in keys.custom_tools:
         if tool.name in tools:
             raise UnreadableError(source, None, f"two custom tools are named {tool.name}. Rename one")
-        schema = json.dumps({"type": "object", "properties": {}, **tool.parameters}, separators=(",", ":"))
-        tools[tool.name] = CustomTool(
-            tool.name, sendable(tool.description), schema, sendable(tool.command), tool.timeout
-        )
+        tools[tool.name] = custom_tool_of(tool)
     return tuple(tools.values())

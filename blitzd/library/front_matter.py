@@ -20,7 +20,9 @@ _MAX_VALUES = 20_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _OPENING = re.compile(r"\s*---[^\S\n]*(\n|\Z)")
 _CLOSING = re.compile(r"^(---|\.\.\.)[^\S\n]*$", re.MULTILINE)
-_PROSE = re.compile(r"(description|display[_-]?name) *:(.*)", re.IGNORECASE)
+_PROSE = re.compile(
+    r"(description|display[_-]?name|argument[_-]?hint|when[_-]to[_-]use|compatibility) *:(.*)", re.IGNORECASE
+)
 _KEY = re.compile(r"(\s*)[\"']?([\w-]+)[\"']?\s*:")
 
 
@@ -69,18 +71,21 @@ def split(text: str, source: str, is_key: Callable[[str], bool]) -> tuple[list[E
         raise UnreadableError(source, above, "the front matter never ends. Close it with a line of ---")
     # The blank lines make YAML count lines as the file does.
     front = "\n" * above + text[opening.end() : closing.start()]
+    return yaml_entries(front, source, is_key, above), text[closing.end() :].strip()
+
+
+def yaml_entries(front: str, source: str, is_key: Callable[[str], bool], above: int = 0) -> list[Entry]:
     try:
         try:
-            entries = _entries(front, source)
+            return _entries(front, source)
         except yaml.YAMLError:
-            entries = _entries(_with_prose_quoted(front, is_key), source)
+            return _entries(_with_prose_quoted(front, is_key), source)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
         if isinstance(error, yaml.parser.ParserError) and "block" in (error.context or ""):
             mark = error.problem_mark
         cause = one_line(getattr(error, "problem", None) or str(error), 120)
         raise UnreadableError(source, (mark.line if mark else above) + 1, f"bad YAML: {cause}") from error
-    return entries, text[closing.end() :].strip()
 
 
 def _entries(front: str, source: str) -> list[Entry]:

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from blitz.v1.permission_service_pb2 import Grant
 from blitz.words import Mode
-from blitzd.library.agents import Agent
+from blitzd.library.agents import Agent, CustomTool
 from blitzd.settings.schema import ModelSettings
 from blitzd.settings.trust import grant_of
 
@@ -15,10 +15,7 @@ _COSTLY = {"max_tokens", "thinking_budget"}
 
 def grants_of(agent: Agent) -> list[Grant]:
     asked: list[tuple[str, object]] = [
-        *(
-            ("custom_tools", {**asdict(tool), "parameters": json.loads(tool.parameters)})
-            for tool in agent.custom_tools
-        ),
+        *(("custom_tools", _as_written(tool)) for tool in agent.custom_tools if not tool.folder),
         *(("env_allowlist", name) for name in agent.env_allowlist),
         *agent.model_settings.model_dump(include=_COSTLY, exclude_none=True).items(),
     ]
@@ -47,6 +44,11 @@ def held_back(agent: Agent, grants: list[Grant]) -> Agent:
         may_loosen=False,
         warnings=(*agent.warnings, f"{agent.source}: held back {keys}, {advice}"),
     )
+
+
+def _as_written(tool: CustomTool) -> dict[str, object]:
+    keys = {key: value for key, value in asdict(tool).items() if key != "folder"}
+    return {**keys, "parameters": json.loads(tool.parameters)}
 
 
 def _is_scripted(agent: Agent) -> bool:

@@ -125,11 +125,14 @@ def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
     try:
         return Keys.model_validate(values), warnings[:_MOST_WARNINGS]
     except ValidationError as error:
-        fault = error.errors()[0]
-        cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        where = ".".join(map(str, fault["loc"]))
-        line = found[str(fault["loc"][0])].line
-        raise UnreadableError(source, line, one_line(f"bad {where}: {cause}", 300)) from error
+        line = found[str(error.errors()[0]["loc"][0])].line
+        raise UnreadableError(source, line, one_line(cause_of(error), 300)) from error
+
+
+def cause_of(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    return f"bad {'.'.join(map(str, fault['loc']))}: {cause}"
 
 
 @lru_cache(maxsize=256)

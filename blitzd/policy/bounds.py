@@ -53,7 +53,7 @@ class Bounds:
         return Walls(
             workspace=self.workspace,
             writable=self.writable,
-            readable=self.readable,
+            readable=[path for path in self.readable if not is_within(path, denied("read"))],
             hidden=[*self.hidden, *denied("read")],
             frozen=[*self.protected, *denied("write")],
             network=self.network,

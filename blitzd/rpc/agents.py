@@ -97,6 +97,7 @@ class AgentService(AgentServiceServicer):
         file, content = await asyncio.to_thread(
             writing.editable, await self._read(request.caller), request.name
         )
+        writing.refuse_if_plugins(file)
         return pb.GetAgentFileResponse(path=sendable(str(file.path)), content=content, digest=digest(content))
 
     async def UpdateAgentFile(

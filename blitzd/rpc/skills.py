@@ -1,13 +1,97 @@
 """SkillService."""
 
+import asyncio
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from blitz.errors import NotFoundError, UsageError
 from blitz.paths import Home
+from blitz.text import sendable
+from blitz.transport import MAX_PROMPT_BYTES
+from blitz.v1 import skill_service_pb2 as pb
 from blitz.v1.skill_service_pb2_grpc import SkillServiceServicer
+from blitz.v1.types_pb2 import Caller
+from blitzd.library.cache import Broken
 from blitzd.library.catalogue import Library
+from blitzd.library.skill_folders import SkillFolder
+from blitzd.library.skill_set import SkillSet
+from blitzd.library.skill_text import files_of, invocation
+from blitzd.library.skills import SKILL_FILE, Skill, as_skill_name
+from blitzd.rpc.calls import Context
+from blitzd.system.workspace import Shell
 
 
 @dataclass(frozen=True)
 class SkillService(SkillServiceServicer):
     home: Home
     library: Library
+
+    async def ListSkills(self, request: pb.ListSkillsRequest, context: Context) -> pb.ListSkillsResponse:
+        skills = await self._read(request.caller)
+        return pb.ListSkillsResponse(
+            skills=map(_described, skills.by_name.values()), warnings=skills.warnings
+        )
+
+    async def GetSkill(self, request: pb.GetSkillRequest, context: Context) -> pb.GetSkillResponse:
+        skill = (await self._read(request.caller)).require(request.name)
+        files, more = await asyncio.to_thread(files_of, skill.folder)
+        return pb.GetSkillResponse(
+            skill=_described(skill), instructions=skill.body, files=files, more_files=more
+        )
+
+    async def CheckSkills(self, request: pb.CheckSkillsRequest, context: Context) -> pb.CheckSkillsResponse:
+        found = await asyncio.to_thread(list, self._examine(Shell.of(request.caller), request.targets))
+        return pb.CheckSkillsResponse(checks=map(_checked, found))
+
+    async def ExpandSkill(self, request: pb.ExpandSkillRequest, context: Context) -> pb.ExpandSkillResponse:
+        skill = (await self._read(request.caller)).require(request.name)
+        if not skill.for_user:
+            raise UsageError(f"{skill.name} has `user-invocable: false`. Ask the agent to use it.")
+        if skill.body.count("$ARGUMENTS") * len(request.arguments) > MAX_PROMPT_BYTES:
+            raise UsageError("with these arguments the skill is over 8 MiB. Put them in a file, and name it.")
+        return pb.ExpandSkillResponse(text=await asyncio.to_thread(invocation, skill, request.arguments))
+
+    async def _read(self, caller: Caller) -> SkillSet:
+        return await asyncio.to_thread(self.library.skills, Shell.of(caller))
+
+    def _examine(self, shell: Shell, targets: Sequence[str]) -> Iterator[Skill | Broken]:
+        skills = self.library.skills(shell)
+        if not targets:
+            yield from _all(skills)
+        for target in targets:
+            path = Path(os.path.normpath(shell.path(sendable(target))))
+            is_path = "/" in target or target.lower() in (".", "..", SKILL_FILE)
+            named = [each for each in _all(skills) if not is_path and each.name == as_skill_name(target)]
+            if named or not (is_path or os.path.lexists(path)):
+                yield from named or [skills.require(target)]
+                continue
+            folder = path.parent if path.name.lower() == SKILL_FILE else path
+            if not (found := _all(self.library.skills(shell, [SkillFolder(folder)]))):
+                raise NotFoundError(f"{sendable(target)} holds no SKILL.md. Name a skill's folder.")
+            yield from found
+
+
+def _all(skills: SkillSet) -> list[Skill | Broken]:
+    return [*skills.by_name.values(), *skills.skipped]
+
+
+def _checked(found: Skill | Broken) -> pb.SkillCheck:
+    source = sendable(str(found.path))
+    if isinstance(found, Broken):
+        return pb.SkillCheck(name=found.name, source=source, error=found.error)
+    return pb.SkillCheck(name=found.name, source=source, warnings=found.warnings)
+
+
+def _described(skill: Skill) -> pb.Skill:
+    return pb.Skill(
+        name=skill.name,
+        description=skill.description,
+        source=sendable(str(skill.path)),
+        folder=sendable(str(skill.folder)),
+        model_invocable=skill.for_model,
+        user_invocable=skill.for_user,
+        argument_hint=skill.argument_hint,
+        warnings=skill.warnings,
+    )

@@ -13,18 +13,19 @@ from blitzd.library.catalogue import Catalogue
 from blitzd.models.registry import Models
 from blitzd.models.short_names import full_name
 from blitzd.runs.limits import require_price
-from blitzd.runs.orders import MAX_DEPTH, Order
+from blitzd.runs.orders import MAX_DEPTH, SMALL_WINDOW, Order
 from blitzd.settings.schema import Settings
 from blitzd.tools.base import Circumstances, Tool
 from blitzd.tools.custom import CustomCall
 from blitzd.tools.delegation import InvokeAgent, ListAgents, agent_as_tool
 from blitzd.tools.dialogue import ExitPlanMode, Todo
-from blitzd.tools.equipment import equip
+from blitzd.tools.equipment import equip, skill_aids
 from blitzd.tools.registry import DELEGATION, TOOLS
 from blitzd.tools.shell import RunShellCommand
+from blitzd.tools.skills import ActivateSkill
 
-_SMALL_WINDOW = 16_384
 _MOST_AGENT_TOOLS = 40
+_MOST_SKILL_WARNINGS = 5
 _DEFAULT_AGENT = "blitz"
 
 
@@ -82,17 +83,20 @@ class Casting:
 
     def tools(self, agent: Agent, model: Model, mode: Mode) -> list[type[Tool]]:
         mandate = self.order.mandate
+        # The skills that its file names are as much its own as its prompt is.
+        own: list[type[Tool]] = [ActivateSkill] if agent.skills else []
         if not mandate.depth:
             tools = self._as_active(agent, equip(agent, TOOLS))
+            self.notices.extend(self.catalogue.skills.warnings[:_MOST_SKILL_WARNINGS])
         else:
             tools = equip(agent, [tool for tool in TOOLS if tool.name in mandate.inherited])
-            tools = [tool for tool in tools if self._is_mandated(tool)]
+            tools = [tool for tool in tools if tool in own or self._is_mandated(tool)]
         given = Circumstances(self.settings, self.catalogue, agent)
         tools = [tool for tool in tools if not tool.lacks(given)]
-        if model.info.context_window > _SMALL_WINDOW:
-            return tools
-        plans = mode is Mode.PLAN
-        return [t for t in tools if t.core or issubclass(t, CustomCall) or (plans and t is ExitPlanMode)]
+        if model.info.context_window <= SMALL_WINDOW:
+            kept = [*own, ExitPlanMode] if mode is Mode.PLAN else own
+            tools = [tool for tool in tools if tool.core or issubclass(tool, CustomCall) or tool in kept]
+        return [*tools, *skill_aids(given, tools)]
 
     def _as_active(self, agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
         if not tools:

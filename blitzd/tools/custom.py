@@ -1,6 +1,7 @@
-"""Tools that an agent file defines: a command that gets its arguments on stdin."""
+"""Tools that an agent file defines or that were saved: a command that gets its arguments on stdin."""
 
 import json
+import shlex
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -57,6 +58,8 @@ class CustomCall(Tool):
     async def run(self, scope: Scope) -> Result:
         # The shell expands nothing in a quoted here-document, and one line of JSON can't end it.
         line = f"exec <<'ARGUMENTS'\n{self.arguments}\nARGUMENTS\n{self.definition.command}"
+        if self.definition.folder:
+            line = f"export TOOL_DIR={shlex.quote(self.definition.folder)}\n{line}"
         return await RunShellCommand(command=line, timeout_seconds=self.definition.timeout).run(scope)
 
 

@@ -6,12 +6,20 @@ from pathlib import Path
 
 from blitz.text import one_line
 from blitzd.library.agents import BUILT_IN, Agent
+from blitzd.library.plugins import enabled_plugins
+from blitzd.library.saved_tools import tools_folder
+from blitzd.library.skill_text import roster_lines
+from blitzd.system.sandbox.paths import real
 from blitzd.tools.base import Circumstances, Tool
+from blitzd.tools.constructor import UniversalConstructor
 from blitzd.tools.custom import custom_tool
 from blitzd.tools.delegation import InvokeAgent
 from blitzd.tools.dialogue import ExitPlanMode, Todo
 from blitzd.tools.names import is_absent, is_present, is_reserved, present_names, tools_named
+from blitzd.tools.reading import ReadFile
 from blitzd.tools.registry import DELEGATION, TOOLS
+from blitzd.tools.shell import RunShellCommand
+from blitzd.tools.skills import ActivateSkill, ListOrSearchSkills, ReadSkillFile, RunSkillScript
 
 
 def equip(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
@@ -20,8 +28,13 @@ def equip(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
         held = set(inherited) - {*DELEGATION, Todo, ExitPlanMode}
     else:
         held = tools_named(agent.tools)
+    if agent.skills:
+        held.add(ActivateSkill)
     custom = [custom_tool(tool) for tool in agent.custom_tools if not is_reserved(tool.name)]
     taken = tools_named(agent.disallowed_tools)
+    if RunShellCommand in taken and agent.tools is None:
+        # Whoever forbids the shell does not expect to inherit another way to run code.
+        taken |= {RunSkillScript, UniversalConstructor}
     held = _with_delegation(held - taken) - taken
     named = {tool.name.lower(): tool for tool in custom}
     for name in agent.disallowed_tools:
@@ -64,4 +77,25 @@ def _unknown(name: str) -> str:
 
 def readable_folders(given: Circumstances, held: Sequence[type[Tool]]) -> list[Path]:
     """The real folders of a run's skills and custom tools. It blocks."""
-    return []
+    skills = given.catalogue.skills.of(given.agent) if held else []
+    # An agent that names its skills opens only those.
+    folders = [(s.plugin_root or s.folder) if given.agent.skills else s.opens for s in skills if s.opens]
+    if UniversalConstructor in held or any(tool.folder for tool in given.agent.custom_tools):
+        folders.append(real(tools_folder(given.catalogue.home)))
+    file = given.catalogue.files.get(given.agent.name)
+    if file and file.folder.plugin:
+        plugins = enabled_plugins(given.catalogue.home)
+        folders += [real(plugin.root) for plugin in plugins if plugin.name == file.folder.plugin]
+    return list(dict.fromkeys(filter(None, folders)))
+
+
+def skill_aids(given: Circumstances, held: Sequence[type[Tool]]) -> list[type[Tool]]:
+    """What an agent that can activate skills needs besides, to find them all and to read their files."""
+    if ActivateSkill not in held:
+        return []
+    aids: list[type[Tool]] = [] if ReadFile in held else [ReadSkillFile]
+    offered = given.catalogue.skills.offered_to(given.agent)
+    may_search = (
+        ListOrSearchSkills not in held and ListOrSearchSkills.name not in given.agent.disallowed_tools
+    )
+    return [*aids, ListOrSearchSkills] if may_search and len(roster_lines(offered)) < len(offered) else aids

@@ -16,8 +16,6 @@ _NAMES: dict[str, list[type[Tool]]] = {
 }
 
 _ABSENT = """
-    list_or_search_skills activate_skill run_skill_script list_mcp_resources read_mcp_resource memory
-    remember get_memory search_memories update_memory delete_memory publish_artifacts universal_constructor
     search_workspace lsp notebook_edit web_fetch web_search browser view_image view_document view_media
     export_pdf export_docx generate_audio
 """

@@ -1,5 +1,207 @@
 """Finding and using skills."""
 
-from blitzd.tools.base import Tool
+import asyncio
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
 
-SKILLS: list[type[Tool]] = []
+from pydantic import Field
+
+from blitz.text import one_line
+from blitzd.core.effects import Effect, Read
+from blitzd.core.errors import ToolError
+from blitzd.core.files import open_regular
+from blitzd.core.person import Preview
+from blitzd.library.skill_set import nearest
+from blitzd.library.skill_text import files_of, heading, instructions
+from blitzd.library.skills import Skill, as_skill_name
+from blitzd.system.place import Place
+from blitzd.system.sandbox.paths import real
+from blitzd.tools.base import Circumstances, Result, Scope, Tool
+from blitzd.tools.reading import ReadFile
+from blitzd.tools.shell import RunShellCommand
+from blitzd.tools.wording import count, page
+
+_NONE = "it has no skill. Put one in .agents/skills/NAME/SKILL.md"
+_MOST_LISTED = 40
+_INTERPRETERS = {
+    ".py": "python3",
+    ".sh": "bash",
+    ".bash": "bash",
+    ".js": "node",
+    ".mjs": "node",
+    ".cjs": "node",
+    ".ts": "node",
+    ".rb": "ruby",
+    ".pl": "perl",
+}
+
+
+class _OfferingTool(Tool):
+    parallel = True
+
+    @classmethod
+    def lacks(cls, given: Circumstances) -> str | None:
+        return None if given.catalogue.skills.offered_to(given.agent) else _NONE
+
+
+class ListOrSearchSkills(_OfferingTool):
+    """List skills, or find them by words in their names and descriptions."""
+
+    name = "list_or_search_skills"
+
+    query: str = ""
+
+    def summary(self) -> str:
+        return self.query
+
+    def effects(self, place: Place) -> list[Effect]:
+        return []
+
+    async def run(self, scope: Scope) -> Result:
+        words = set(re.findall(r"\w+", self.query[:1000].lower()))
+
+        def score(skill: Skill) -> int:
+            about = skill.description.lower()
+            return sum(2 * (word in skill.name) + (word in about) for word in words)
+
+        offered = [skill for skill in _held(scope.place) if skill.for_model]
+        found = sorted(filter(score, offered), key=score, reverse=True) if words else offered
+        lines = page(f"{skill.name}: {skill.description}" for skill in found[:_MOST_LISTED])
+        if len(lines) < len(found):
+            lines.append(f"[{len(found) - len(lines)} more. Narrow the query.]")
+        return Result("\n".join(lines) or "No skill matches. Try other words.", count(len(found), "skill"))
+
+
+class ActivateSkill(_OfferingTool):
+    """Load a skill's instructions, and the names of its files."""
+
+    name = "activate_skill"
+
+    skill: str = Field(alias="name")
+
+    def summary(self) -> str:
+        return self.skill
+
+    def effects(self, place: Place) -> list[Effect]:
+        skill = self._chosen(place)
+        return [Read(real(_folder(skill, place) / skill.path.name))]
+
+    async def run(self, scope: Scope) -> Result:
+        skill = self._chosen(scope.place)
+        folder = _folder(skill, scope.place)
+        top = await asyncio.to_thread(heading, skill, folder)
+        body = instructions(skill, folder).split("\n")
+        shown = page([f"{top}\n", *body])
+        if len(shown) <= len(body):
+            offset = skill.body_line + len(shown) - 1
+            shown.append(f"[Read the rest with read_file: {folder / skill.path.name}, offset={offset}.]")
+        return Result("\n".join(shown), count(len(body), "line"))
+
+    def _chosen(self, place: Place) -> Skill:
+        return _named(self.skill, [skill for skill in _held(place) if skill.for_model])
+
+
+class RunSkillScript(Tool):
+    """Run a script of a skill, as a command in the workspace."""
+
+    name = "run_skill_script"
+    in_plan_mode = "no"
+
+    skill: str = Field(alias="name", description="The skill")
+    script: str = Field(description="Relative to the skill's folder")
+    args: list[str] = Field(default_factory=list)
+    timeout_seconds: float | None = Field(default=None, gt=0)
+    access: Literal["sandbox", "network"] = "sandbox"
+
+    @classmethod
+    def lacks(cls, given: Circumstances) -> str | None:
+        return None if given.catalogue.skills.of(given.agent) else _NONE
+
+    def summary(self) -> str:
+        return f"{self.skill}: {shlex.join([self.script, *self.args])}"
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Read(self._file(place)), *self._command(place).effects(place)]
+
+    async def preview(self, place: Place) -> Preview:
+        return await (await asyncio.to_thread(self._command, place)).preview(place)
+
+    async def run(self, scope: Scope) -> Result:
+        return await (await asyncio.to_thread(self._command, scope.place)).run(scope)
+
+    def _file(self, place: Place) -> Path:
+        skill = _named(self.skill, _held(place))
+        folder = _folder(skill, place)
+        file = place.resolve(str(folder / self.script))
+        if not (file.is_relative_to(skill.plugin_root or folder) and file.is_file()):
+            files = ", ".join(files_of(folder)[0]) or "none"
+            raise ToolError(f"{skill.name} has no file {one_line(self.script, 200)}. Its files: {files}.")
+        return file
+
+    def _command(self, place: Place) -> RunShellCommand:
+        file = self._file(place)
+        path = f"./{place.relative(file)}" if file.is_relative_to(place.root) else str(file)
+        line = shlex.join([*_interpreter(file), path, *self.args])
+        return RunShellCommand(command=line, timeout_seconds=self.timeout_seconds, access=self.access)
+
+
+class ReadSkillFile(ReadFile):
+    """Read a file of one of your skills, by its absolute path. It reads nothing else. Each line comes after
+    its number and a tab."""
+
+    is_handed_down = False
+
+    def effects(self, place: Place) -> list[Effect]:
+        target = place.resolve(self.path)
+        folders = (_folder(skill, place) for skill in _held(place) if skill.opens)
+        if not any(map(target.is_relative_to, folders)):
+            raise ToolError(
+                f"{self.path} is in none of your skills. Begin with the folder that activate_skill names."
+            )
+        return [Read(target)]
+
+
+def _held(place: Place) -> list[Skill]:
+    given = place.kit[Circumstances]
+    return given.catalogue.skills.of(given.agent)
+
+
+def _named(name: str, skills: Sequence[Skill]) -> Skill:
+    by_name, wanted = {skill.name: skill for skill in skills}, as_skill_name(name[:200])
+    if wanted not in by_name:
+        advice = nearest(wanted, [skill.name for skill in skills if skill.for_model])
+        raise ToolError(f"You have no skill {one_line(name, 80)}. {advice}".strip())
+    return by_name[wanted]
+
+
+def _folder(skill: Skill, place: Place) -> Path:
+    """A worktree's own copy, if it has one: a script may find the project by where it lies itself."""
+    if place.origin and place.origin != place.root and skill.folder.is_relative_to(place.origin):
+        copy = place.root / skill.folder.relative_to(place.origin)
+        if real(copy) == copy and (copy / skill.path.name).is_file():
+            return copy
+    return skill.folder
+
+
+def _interpreter(script: Path) -> list[str]:
+    """The words before the script. Archives and editors often lose the executable bit."""
+    with open_regular(script) as file:
+        first = file.readline(256)
+    shebang = first.decode("utf-8-sig", errors="replace")
+    runs_itself = os.access(script, os.X_OK)
+    if shebang.startswith("#!") and (words := shebang[2:].split()):
+        if runs_itself and first.startswith(b"#!") and b"\r" not in first:
+            return []
+        return words[1:] if words[0].endswith("/env") and len(words) == 2 else words
+    if program := _INTERPRETERS.get(script.suffix.lower()):
+        return [program]
+    if runs_itself:
+        return []
+    raise ToolError(f"{script.name} has no #! line or known extension, so it is no script. Read it instead.")
+
+
+SKILLS: list[type[Tool]] = [ListOrSearchSkills, ActivateSkill, RunSkillScript]

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from blitz.v1 import skill_service_pb2 as blitz_dot_v1_dot_skill__service__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,7 @@ if _version_not_supported:
 
 
 class SkillServiceStub:
-    """Skills.
+    """Reads skills: folders with a SKILL.md. A change to one applies from the next run.
     """
 
     def __init__(self, channel):
@@ -34,15 +35,83 @@ class SkillServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListSkills = channel.unary_unary(
+                '/blitz.v1.SkillService/ListSkills',
+                request_serializer=blitz_dot_v1_dot_skill__service__pb2.ListSkillsRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_skill__service__pb2.ListSkillsResponse.FromString,
+                _registered_method=True)
+        self.GetSkill = channel.unary_unary(
+                '/blitz.v1.SkillService/GetSkill',
+                request_serializer=blitz_dot_v1_dot_skill__service__pb2.GetSkillRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_skill__service__pb2.GetSkillResponse.FromString,
+                _registered_method=True)
+        self.CheckSkills = channel.unary_unary(
+                '/blitz.v1.SkillService/CheckSkills',
+                request_serializer=blitz_dot_v1_dot_skill__service__pb2.CheckSkillsRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_skill__service__pb2.CheckSkillsResponse.FromString,
+                _registered_method=True)
+        self.ExpandSkill = channel.unary_unary(
+                '/blitz.v1.SkillService/ExpandSkill',
+                request_serializer=blitz_dot_v1_dot_skill__service__pb2.ExpandSkillRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_skill__service__pb2.ExpandSkillResponse.FromString,
+                _registered_method=True)
 
 
 class SkillServiceServicer:
-    """Skills.
+    """Reads skills: folders with a SKILL.md. A change to one applies from the next run.
     """
+
+    def ListSkills(self, request, context):
+        """The skills that a caller has, strongest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSkill(self, request, context):
+        """One skill, with its instructions and files.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckSkills(self, request, context):
+        """What is wrong with skills.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExpandSkill(self, request, context):
+        """The text with which a person invokes a skill. Send it as the `input` of a prompt or message.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_SkillServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListSkills': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSkills,
+                    request_deserializer=blitz_dot_v1_dot_skill__service__pb2.ListSkillsRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_skill__service__pb2.ListSkillsResponse.SerializeToString,
+            ),
+            'GetSkill': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSkill,
+                    request_deserializer=blitz_dot_v1_dot_skill__service__pb2.GetSkillRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_skill__service__pb2.GetSkillResponse.SerializeToString,
+            ),
+            'CheckSkills': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckSkills,
+                    request_deserializer=blitz_dot_v1_dot_skill__service__pb2.CheckSkillsRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_skill__service__pb2.CheckSkillsResponse.SerializeToString,
+            ),
+            'ExpandSkill': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExpandSkill,
+                    request_deserializer=blitz_dot_v1_dot_skill__service__pb2.ExpandSkillRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_skill__service__pb2.ExpandSkillResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'blitz.v1.SkillService', rpc_method_handlers)
@@ -52,5 +121,113 @@ def add_SkillServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SkillService:
-    """Skills.
+    """Reads skills: folders with a SKILL.md. A change to one applies from the next run.
     """
+
+    @staticmethod
+    def ListSkills(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SkillService/ListSkills',
+            blitz_dot_v1_dot_skill__service__pb2.ListSkillsRequest.SerializeToString,
+            blitz_dot_v1_dot_skill__service__pb2.ListSkillsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSkill(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SkillService/GetSkill',
+            blitz_dot_v1_dot_skill__service__pb2.GetSkillRequest.SerializeToString,
+            blitz_dot_v1_dot_skill__service__pb2.GetSkillResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckSkills(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SkillService/CheckSkills',
+            blitz_dot_v1_dot_skill__service__pb2.CheckSkillsRequest.SerializeToString,
+            blitz_dot_v1_dot_skill__service__pb2.CheckSkillsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExpandSkill(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SkillService/ExpandSkill',
+            blitz_dot_v1_dot_skill__service__pb2.ExpandSkillRequest.SerializeToString,
+            blitz_dot_v1_dot_skill__service__pb2.ExpandSkillResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from blitz.v1 import skill_service_pb2 as _skill_service_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -26,22 +27,68 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SkillServiceStub:
-    """Skills."""
+    """Reads skills: folders with a SKILL.md. A change to one applies from the next run."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SkillServiceAsyncStub: ...
+    ListSkills: _grpc.UnaryUnaryMultiCallable[_skill_service_pb2.ListSkillsRequest, _skill_service_pb2.ListSkillsResponse]
+    """The skills that a caller has, strongest first."""
+    GetSkill: _grpc.UnaryUnaryMultiCallable[_skill_service_pb2.GetSkillRequest, _skill_service_pb2.GetSkillResponse]
+    """One skill, with its instructions and files."""
+    CheckSkills: _grpc.UnaryUnaryMultiCallable[_skill_service_pb2.CheckSkillsRequest, _skill_service_pb2.CheckSkillsResponse]
+    """What is wrong with skills."""
+    ExpandSkill: _grpc.UnaryUnaryMultiCallable[_skill_service_pb2.ExpandSkillRequest, _skill_service_pb2.ExpandSkillResponse]
+    """The text with which a person invokes a skill. Send it as the `input` of a prompt or message."""
 
 @_typing.type_check_only
 class SkillServiceAsyncStub(SkillServiceStub):
-    """Skills."""
+    """Reads skills: folders with a SKILL.md. A change to one applies from the next run."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListSkills: _aio.UnaryUnaryMultiCallable[_skill_service_pb2.ListSkillsRequest, _skill_service_pb2.ListSkillsResponse]  # type: ignore[assignment]
+    """The skills that a caller has, strongest first."""
+    GetSkill: _aio.UnaryUnaryMultiCallable[_skill_service_pb2.GetSkillRequest, _skill_service_pb2.GetSkillResponse]  # type: ignore[assignment]
+    """One skill, with its instructions and files."""
+    CheckSkills: _aio.UnaryUnaryMultiCallable[_skill_service_pb2.CheckSkillsRequest, _skill_service_pb2.CheckSkillsResponse]  # type: ignore[assignment]
+    """What is wrong with skills."""
+    ExpandSkill: _aio.UnaryUnaryMultiCallable[_skill_service_pb2.ExpandSkillRequest, _skill_service_pb2.ExpandSkillResponse]  # type: ignore[assignment]
+    """The text with which a person invokes a skill. Send it as the `input` of a prompt or message."""
 
 class SkillServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Skills."""
+    """Reads skills: folders with a SKILL.md. A change to one applies from the next run."""
 
-    ...
+    @_abc_1.abstractmethod
+    def ListSkills(
+        self,
+        request: _skill_service_pb2.ListSkillsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_skill_service_pb2.ListSkillsResponse, _abc.Awaitable[_skill_service_pb2.ListSkillsResponse]]:
+        """The skills that a caller has, strongest first."""
+
+    @_abc_1.abstractmethod
+    def GetSkill(
+        self,
+        request: _skill_service_pb2.GetSkillRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_skill_service_pb2.GetSkillResponse, _abc.Awaitable[_skill_service_pb2.GetSkillResponse]]:
+        """One skill, with its instructions and files."""
+
+    @_abc_1.abstractmethod
+    def CheckSkills(
+        self,
+        request: _skill_service_pb2.CheckSkillsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_skill_service_pb2.CheckSkillsResponse, _abc.Awaitable[_skill_service_pb2.CheckSkillsResponse]]:
+        """What is wrong with skills."""
+
+    @_abc_1.abstractmethod
+    def ExpandSkill(
+        self,
+        request: _skill_service_pb2.ExpandSkillRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_skill_service_pb2.ExpandSkillResponse, _abc.Awaitable[_skill_service_pb2.ExpandSkillResponse]]:
+        """The text with which a person invokes a skill. Send it as the `input` of a prompt or message."""
 
 def add_SkillServiceServicer_to_server(servicer: SkillServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

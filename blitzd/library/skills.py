@@ -1,0 +1,128 @@
+"""Skills: folders of instructions and files, in the open Agent Skills format."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from blitz.text import one_line, sendable
+from blitzd.library.agents import UnreadableError
+from blitzd.library.cache import Broken
+from blitzd.library.front_matter import Entry, decode, split
+from blitzd.library.keys import snake_case
+
+SKILL_FILE = "skill.md"
+
+_LONGEST_NAME = 64
+_LONGEST_DESCRIPTION = 1024
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_READ = ("name", "description", "argument_hint", "disable_model_invocation", "user_invocable")
+_PASSED_OVER = """
+    license compatibility metadata allowed_tools version author tags when_to_use model context agent hooks
+"""
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    path: Path
+    """Its SKILL.md, where it was found."""
+    body: str = field(repr=False)
+    body_line: int
+    argument_hint: str = ""
+    for_model: bool = True
+    for_user: bool = True
+    warnings: tuple[str, ...] = ()
+    folder: Path = Path()
+    """With links resolved."""
+    opens: Path | None = None
+    """The real folder to make readable for it, which many skills share. None if it holds too much."""
+    plugin_root: Path | None = None
+
+
+def parse_skill(content: bytes, path: Path) -> Skill | Broken:
+    try:
+        return _parse(content, path, sendable(str(path)))
+    except UnreadableError as error:
+        return Broken(as_skill_name(path.parent.name), path, str(error))
+
+
+def as_skill_name(written: str) -> str:
+    """A word that can be typed after a slash."""
+    return "-".join(re.findall(r"[\w-]+", unicodedata.normalize("NFC", written).lower()))
+
+
+def _is_key(written: str) -> bool:
+    return snake_case(written) in (*_READ, *_PASSED_OVER.split())
+
+
+def _parse(content: bytes, path: Path, source: str) -> Skill:
+    text = decode(content, source)
+    entries, body = split(text, source, _is_key)
+    found: dict[str, Entry] = {}
+    for entry in entries:
+        if (key := snake_case(entry.key)) in found:
+            raise UnreadableError(source, entry.line, f"{entry.key} is already set on line {found[key].line}")
+        if key in _READ and entry.value is not None:
+            found[key] = entry
+    name, name_warnings = _name(found.get("name"), path, source)
+    description, warnings = _description(found.get("description"), body, source)
+    return Skill(
+        name=name,
+        description=description,
+        path=path,
+        body=body,
+        body_line=text.rstrip().count("\n") - body.count("\n") + 1,
+        argument_hint=_hint(found.get("argument_hint")),
+        for_model=not _flag(found.get("disable_model_invocation"), source, otherwise=False),
+        for_user=_flag(found.get("user_invocable"), source, otherwise=True),
+        warnings=(*name_warnings, *warnings),
+    )
+
+
+def _name(entry: Entry | None, path: Path, source: str) -> tuple[str, list[str]]:
+    folder = unicodedata.normalize("NFC", sendable(path.parent.name))
+    written = unicodedata.normalize("NFC", _text(entry, source)) or folder
+    name, line = as_skill_name(written), entry.line if entry else 1
+    if not 0 < len(name) <= _LONGEST_NAME:
+        raise UnreadableError(source, line, "bad name: write 1 to 64 lower-case letters, digits and hyphens")
+    if entry is None:
+        return name, [f"{source}:1: it has no name, so it goes by its folder's."]
+    if name != folder:
+        return name, [f"{source}:{line}: its name, {name}, is not its folder's. Make them the same."]
+    return name, [f"{source}:{line}: its name is read as {name}. Write it so."] * (name != written)
+
+
+def _description(entry: Entry | None, body: str, source: str) -> tuple[str, list[str]]:
+    written, line = " ".join(_text(entry, source).split()), entry.line if entry else 1
+    if len(written) > _LONGEST_DESCRIPTION:
+        warning = f"{source}:{line}: the description is cut to 1,024 characters. Shorten it."
+        return one_line(written, _LONGEST_DESCRIPTION), [warning]
+    if written:
+        return written, []
+    if not body:
+        raise UnreadableError(source, line, "it has no description and no instructions. Write both")
+    warning = f"{source}:{line}: it has no description, so its first line stands in. Say when to use it."
+    return one_line(body.lstrip("# ").partition("\n")[0], 200), [warning]
+
+
+def _text(entry: Entry | None, source: str) -> str:
+    if entry and not isinstance(entry.value, str):
+        raise UnreadableError(source, entry.line, f"{entry.key} must be text. Put it in quotes")
+    return str(entry.value).strip() if entry else ""
+
+
+def _hint(entry: Entry | None) -> str:
+    value = entry.value if entry else ""
+    # YAML takes the usual `[file]` for a list.
+    hint = f"[{', '.join(map(str, value))}]" if isinstance(value, list) else str(value)
+    return one_line(sendable(hint), 80)
+
+
+def _flag(entry: Entry | None, source: str, *, otherwise: bool) -> bool:
+    if entry is None:
+        return otherwise
+    if (value := _FLAGS.get(str(entry.value).strip().lower())) is None:
+        raise UnreadableError(source, entry.line, f"{entry.key} must be true or false")
+    return value
