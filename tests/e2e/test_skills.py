@@ -53,11 +53,11 @@ async def test_an_agent_with_only_skills_reads_only_them_even_in_a_worktree(blit
     folder, other = skill(blitz, OWN, "style"), skill(blitz, OWN, "other")
     blitz.write(folder / "rules.md", "Be brief.")
     (folder / "link.md").symlink_to(blitz.workspace / "plans.txt")
-    blitz.agent("writer", "skills: [style]")
+    blitz.agent("stylist", "skills: [style]")
     paths = [folder / "rules.md", "plans.txt", folder / "link.md", other / "SKILL.md"]
     model.script(*(call("read_file", path=str(path)) for path in paths), say("Done."))
 
-    await blitz.run(rules={"agent": "writer"}, worktree=NewWorktree())
+    await blitz.run(rules={"agent": "stylist"}, worktree=NewWorktree())
 
     rules, *refused = model.requests[-1].results
     assert ("Be brief." in rules, "other jobs" in model.requests[0].system) == (True, False)
@@ -105,7 +105,7 @@ async def test_helios_tries_and_saves_a_tool_that_another_agent_lists(blitz, mod
         "files": [{"path": "main.sh", "content": "tr a-z A-Z"}],
     }
     strays = [{"name": "grep"}, {"name": "../x"}, {"files": [{"path": "../x", "content": ""}]}]
-    blitz.agent("crier", "tools: [shout]")
+    blitz.agent("herald", "tools: [shout]")
     model.script(
         call("universal_constructor", action="try", arguments={"text": "tried"}, **tool),
         *(call("universal_constructor", action="save", **tool | stray) for stray in strays),
@@ -121,7 +121,7 @@ async def test_helios_tries_and_saves_a_tool_that_another_agent_lists(blitz, mod
     await blitz.answer(request.id)
     await blitz.end(run.id)
     tried, *refused, _ = model.requests[-1].results
-    await blitz.run(rules={"agent": "crier"})
+    await blitz.run(rules={"agent": "herald"})
 
     assert "TRIED" in tried
     assert "KEPT" in model.requests[-1].results[0]
