@@ -11,6 +11,7 @@ from blitz.v1.plugin_service_pb2_grpc import PluginServiceServicer
 from blitzd.library.catalogue import AgentFile, Library
 from blitzd.library.folders import BUILT_INS
 from blitzd.library.installer.shelf import Shelf, explained
+from blitzd.library.skills import Skill
 from blitzd.rpc.calls import Context
 from blitzd.system.workspace import Shell
 
@@ -29,7 +30,7 @@ class PluginService(PluginServiceServicer):
         from blitzd.library.installer.staging import stage
 
         shell = Shell.of(request.caller)
-        agents = (await asyncio.to_thread(Library(self._home).read, shell)).files
+        before = await asyncio.to_thread(Library(self._home).read, shell)
         place = await _in_thread(self._shelf.reserve)
         try:
             with explained():
@@ -37,7 +38,8 @@ class PluginService(PluginServiceServicer):
             response = await _in_thread(self._shelf.add, name, record)
         finally:
             await _in_thread(self._shelf.release, place)
-        response.plugin.warnings.extend(_clashes(response.plugin, agents))
+        response.plugin.warnings.extend(_agent_clashes(response.plugin, before.files))
+        response.plugin.warnings.extend(_skill_clashes(response.plugin, before.skills.by_name))
         return response
 
     async def ListPlugins(self, request: pb.ListPluginsRequest, context: Context) -> pb.ListPluginsResponse:
@@ -68,7 +70,7 @@ async def _in_thread(work: Callable[..., Value], *args: object) -> Value:
         return await asyncio.to_thread(work, *args)
 
 
-def _clashes(plugin: pb.Plugin, others: Mapping[str, AgentFile]) -> Iterator[str]:
+def _agent_clashes(plugin: pb.Plugin, others: Mapping[str, AgentFile]) -> Iterator[str]:
     for name in plugin.agents:
         if not (other := others.get(name)) or other.folder.plugin == plugin.name:
             continue
@@ -78,3 +80,11 @@ def _clashes(plugin: pb.Plugin, others: Mapping[str, AgentFile]) -> Iterator[str
             yield f"Its agent {name} is hidden by that of the plugin {other.folder.plugin}."
         else:
             yield sendable(f"Once enabled, its agent {name} hides {other.path}.")
+
+
+def _skill_clashes(plugin: pb.Plugin, others: Mapping[str, Skill]) -> Iterator[str]:
+    for other in filter(None, map(others.get, plugin.skills)):
+        if not other.plugin_root or other.plugin_root.name < plugin.name:
+            yield sendable(f"Its skill {other.name} is hidden by {other.path}.")
+        elif other.plugin_root.name != plugin.name:
+            yield f"Once enabled, its skill {other.name} hides that of the plugin {other.plugin_root.name}."

@@ -94,6 +94,8 @@ async def test_what_can_run_code_is_shown_and_enabled_only_as_shown(blitz, kit, 
         await blitz.call(
             service.UpdateAgent, agent_service_pb2.UpdateAgentRequest(**auditor, instructions="Stop.")
         )
+    with pytest.raises(BlitzError, match="belongs to the plugin kit"):
+        await blitz.call(service.GetAgentFile, agent_service_pb2.GetAgentFileRequest(**auditor))
     [plugin] = enabled_plugins(blitz.home)
     assert plugin.mcp_servers[0] == (plugin.root / ".mcp.json", {"db": {"command": f"{plugin.root}/serve"}})
 
@@ -113,7 +115,12 @@ async def test_a_marketplace_in_git_gives_the_plugin_and_ref_that_are_picked(bli
         {"name": "one", "source": "./plugins/one"},
         {"name": "two", "source": "./", "skills": ["./skills/tidy"], "mcpServers": "./servers.json"},
     ]
-    skills = {"skills/tidy/SKILL.md": SKILL, "skills/other/SKILL.md": SKILL}
+    skills = {
+        "skills/tidy/SKILL.md": SKILL,
+        "skills/tidy/example/SKILL.md": SKILL.replace("tidy", "example"),
+        "skills/other/SKILL.md": SKILL.replace("tidy", "renamed"),
+        "skills/empty/SKILL.md": "",
+    }
     folder = kit(
         {MARKETPLACE: {"plugins": entries}, "servers.json": {"mcpServers": {"db": SERVER}}, **skills}
     )
@@ -145,7 +152,9 @@ async def test_a_marketplace_in_git_gives_the_plugin_and_ref_that_are_picked(bli
     one = await install(blitz, url, plugin="one", ref="v1")
     two = await install(blitz, folder, plugin="two", ref="v1")
 
-    assert (one.enabled, one.agents, one.skills) == (True, ["a"], ["other", "tidy"])
+    assert (one.enabled, one.agents, one.skills) == (True, ["a"], ["renamed", "tidy"])
+    assert "empty/SKILL.md" in one.warnings[0]
+    assert two.warnings == [f"Its skill tidy is hidden by {one.path}/skills/tidy/SKILL.md."]
     assert (two.enabled, two.skills, two.mcp_servers) == (False, ["tidy"], ["db"])
     assert one.commit == git("rev-parse", "v1") != git("rev-parse", "HEAD")
     assert not (tmp_path / "hooked").exists()
@@ -195,6 +204,8 @@ async def test_a_run_uses_what_a_plugin_brings_and_outlives_a_damaged_one(blitz,
     (blitz.home.root / "plugins/torn.json").write_text("{")
     model.script(
         call("mcp__tiny__Run_it", argv=["echo", "Served."]),
+        call("activate_skill", name="tidy"),
+        call("run_skill_script", name="tidy", script="sweep.sh"),
         say("Done."),
     )
 
@@ -203,3 +214,6 @@ async def test_a_run_uses_what_a_plugin_brings_and_outlives_a_damaged_one(blitz,
     last = model.requests[-1]
     assert (run.state, "Find faults." in last.system) == ("done", True)
     assert "Served." in last.results[0]
+    assert f"Follow {plugin.path}/rules.txt." in last.results[1]
+    assert "No dust." in last.results[2]
+    assert any("the plugin torn is not used" in each.text for each in await blitz.events(run.id, "notice"))

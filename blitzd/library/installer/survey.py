@@ -7,12 +7,13 @@ from blitz.paths import Home
 from blitz.text import sendable
 from blitz.v1 import plugin_service_pb2 as pb
 from blitzd.core.files import digest, open_regular
-from blitzd.library.agents import Agent, UnreadableError
-from blitzd.library.cache import parse_file
+from blitzd.library.agents import Agent
+from blitzd.library.cache import Broken, FileCache, parse_foreign
 from blitzd.library.folders import markdown_files
-from blitzd.library.front_matter import read_bytes
 from blitzd.library.grants import grants_of
 from blitzd.library.plugins import Plugin, Record, plugin_of
+from blitzd.library.skill_folders import SkillFolder, skill_files
+from blitzd.library.skills import Skill, parse_skill
 from blitzd.settings.trust import digest_of, grant_of
 
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".zsh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".ps1"}
@@ -43,12 +44,9 @@ def survey(home: Home, name: str, record: Record) -> pb.Plugin:
 
 
 def _add_agents(shown: pb.Plugin, plugin: Plugin) -> None:
+    files: FileCache[Agent | Broken | None] = FileCache()
     for path in (path for folder in plugin.agent_folders for path in markdown_files(folder)[0]):
-        try:
-            agent = parse_file(read_bytes(path), path, foreign=True)
-        except UnreadableError as error:
-            shown.warnings.append(f"skipped {error}")
-            continue
+        agent = files.load(path, parse_foreign)
         if isinstance(agent, Agent):
             shown.agents.append(agent.name)
             for grant in grants_of(agent):
@@ -58,12 +56,23 @@ def _add_agents(shown: pb.Plugin, plugin: Plugin) -> None:
 
 
 def _add_skills(shown: pb.Plugin, plugin: Plugin) -> None:
-    found = (path for folder in plugin.skill_folders for path in folder.rglob("*"))
-    skills = {path.parent for path in found if path.name.lower() == "skill.md"}
-    shown.skills.extend(sorted(sendable(skill.name) for skill in skills))
-    # A skill can run a script from anywhere in its plugin.
+    files: FileCache[Skill | Broken] = FileCache()
+    skills = []
+    for found in (each for folder in plugin.skill_folders for each in skill_files(SkillFolder(folder))):
+        skill = found if isinstance(found, Broken) else files.load(found, parse_skill)
+        if isinstance(skill, Broken):
+            shown.warnings.append(f"skipped {skill.error}")
+        else:
+            skills.append(skill)
+    shown.skills.extend(sorted({skill.name for skill in skills}))
+    if skills:
+        _add_scripts(shown, plugin, {skill.path.parent for skill in skills})
+
+
+def _add_scripts(shown: pb.Plugin, plugin: Plugin, skills: set[Path]) -> None:
+    """A skill can run a script from anywhere in its plugin."""
     by_owner: dict[Path, list[str]] = {}
-    for path in sorted(plugin.root.rglob("*") if skills else ()):
+    for path in sorted(plugin.root.rglob("*")):
         owner = next((above for above in path.parents if above in skills), plugin.root)
         if _is_script(path, name := _within(owner, path)):
             by_owner.setdefault(owner, []).append(name)
