@@ -23,7 +23,7 @@ def test_every_key_is_read_in_camel_case_too(shelf):
     assert agent.model_settings.model_dump(exclude_unset=True) == {"top_p": 0.5, "effort": "high"}
     assert (agent.persona, agent.skills, agent.env_allowlist) == ("coder", ("one", "two"), ("TOKEN",))
     assert (agent.max_context_tokens, agent.summarizer_model) == (9000, "x/z")
-    assert (hand_out(agent), agent.warnings, agent.may_loosen) == (TOOLS, (), True)
+    assert (hand_out(agent), len(agent.warnings), agent.may_loosen) == (TOOLS, 2, True)  # No such skills.
 
 
 @pytest.mark.parametrize(
