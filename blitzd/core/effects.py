@@ -58,6 +58,8 @@ class UseServer:
     """It changes nothing, by the server's word or the protocol's."""
     only_lists: bool = False
     """It sends the server nothing of the model's making but a cursor."""
+    shown_as: str = ""
+    """The tool's part of its full name, which may have been cut or had characters replaced."""
 
 
 Effect = Read | Write | Execute | LeavePlan | Delegate | Keep | UseServer

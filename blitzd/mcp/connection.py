@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -28,6 +29,12 @@ _SHUNNED_SECONDS = 60
 _LEAVING_SECONDS = 3
 _TAIL_LINES = 6
 _TAIL_CHARS = 800
+# Node and Java print the cause first, and these lines would push it out of the tail.
+_FRAME = re.compile(r"^[ \t]+at .*", re.MULTILINE)
+_IN_SANDBOX = (
+    "It runs in the sandbox, which hides /tmp and your logins. If it needs more, name the path in "
+    "`[sandbox] readable` or `writable`, or give it `sandbox = false` in your own settings."
+)
 
 
 class ServerError(ToolError):
@@ -126,11 +133,7 @@ class Connection:
         life = self._life
         await life.settled.wait()
         if life.client is None:
-            advice = (
-                "It runs in the sandbox. If it needs more, give it `sandbox = false` in your own settings."
-                if self.site.confines(self.server)
-                else ""
-            )
+            advice = _IN_SANDBOX if self.site.confines(self.server) else ""
             has_exited = self.server.entry.command and life.fault in ("", "Connection closed")
             raise self._error(f"did not start: {'it exited' if has_exited else life.fault}", life, advice)
         return life, life.client
@@ -159,7 +162,8 @@ class Connection:
 
     def _error(self, what: str, life: _Life | None = None, advice: str = "") -> ServerError:
         redact = self.server.redact
-        said = list(dict.fromkeys(filter(str.strip, redact(life.tail.text if life else "").splitlines())))
+        lines = _FRAME.sub("", redact(life.tail.text if life else "")).splitlines()
+        said = list(dict.fromkeys(filter(str.strip, lines)))
         tail = "\n".join(f"  {line}" for line in said[-_TAIL_LINES:])[-_TAIL_CHARS:]
         first = f"The MCP server {self.server.name} {one_line(redact(what), 1000).rstrip('.')}."
         return ServerError(sendable("\n".join(filter(None, [first, tail, advice]))))

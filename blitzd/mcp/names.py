@@ -18,6 +18,10 @@ def server_name(written: str) -> str:
     return name if 0 < len(name) <= _LONGEST_SERVER else _hashed(name, written, _LONGEST_SERVER)
 
 
+def is_same_server(one: str, other: str) -> bool:
+    return server_name(one).lower() == server_name(other).lower()
+
+
 def full_name(server: str, tool: str, taken: Collection[str] = ()) -> str:
     """A name that providers accept. `taken` is in lower case, as rules are."""
     name = f"{PREFIX}{server}__{re.sub(r'[^A-Za-z0-9_-]', '_', tool)}"

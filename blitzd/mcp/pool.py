@@ -42,11 +42,12 @@ class McpPool:
                     self._timers[key] = asyncio.get_running_loop().call_later(idle_seconds, self._drop, key)
 
     def keep_only(self, servers: Sequence[Server], workspace: Path) -> None:
-        """End the workspace's unused servers whose definitions have changed or gone."""
+        """End the workspace's unused servers whose definitions have changed, or whose worktrees have gone."""
         for key, connection in list(self._connections.items()):
-            server = connection.server
-            is_stale = server.source != EDITOR and server not in servers
-            if is_stale and connection.site.workspace == workspace and not self._users[key]:
+            server, site = connection.server, connection.site
+            if site.workspace != workspace or self._users[key]:
+                continue
+            if (server.source != EDITOR and server not in servers) or not site.root.exists():
                 self._drop(key)
 
     def is_running(self, server: Server, workspace: Path) -> bool:

@@ -91,16 +91,15 @@ def delegation_claim(agent: str) -> Claim:
 
 
 def server_claim(use: UseServer) -> Claim:
-    def fits(rule: Rule) -> bool:
+    def fits(rule: Rule, name: str = use.tool) -> bool:
         server, _, tool = (rule.pattern or "*").lower().partition("/")
-        is_covered = fnmatchcase(use.server.lower(), server) and fnmatchcase(use.tool.lower(), tool or "*")
-        # Its full name may have been cut, or had characters replaced.
-        return is_covered if rule.name == "mcp" else rule.name == f"mcp__{use.server}__{use.tool}".lower()
+        is_covered = fnmatchcase(use.server.lower(), server) and fnmatchcase(name.lower(), tool or "*")
+        return is_covered if rule.name == "mcp" else rule.name == f"mcp__{use.server}__{name}".lower()
 
     return Claim(
         f"{use.server}/{use.tool}",
         Need.NOTHING if use.only_lists else Need.SERVER,
-        caught_by=lambda rule: Match.YES if fits(rule) else Match.NO,
+        caught_by=lambda rule: Match.YES if fits(rule) or fits(rule, use.shown_as or use.tool) else Match.NO,
         allowed_by=fits,
         narrow_rule=f"mcp({use.server}/{glob.escape(use.tool)})" if _PLAIN_NAME.fullmatch(use.tool) else None,
         reads=use.reads,

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from dataclasses import dataclass
+from functools import partial
 
 from blitz.errors import NotFoundError, UsageError
 from blitz.paths import Home
@@ -12,7 +13,7 @@ from blitz.v1.mcp_service_pb2_grpc import McpServiceServicer
 from blitz.v1.types_pb2 import Caller, Choices
 from blitz.words import Layer
 from blitzd.mcp.definitions import Definitions, check_entry, read_definitions
-from blitzd.mcp.names import server_name
+from blitzd.mcp.names import is_same_server, server_name
 from blitzd.mcp.offers import Offer, offer_of
 from blitzd.mcp.pool import McpPool
 from blitzd.mcp.server import Server
@@ -67,7 +68,7 @@ class McpService(McpServiceServicer):
             check_entry(entry := json.loads(request.definition))
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{name} was not added: {error}.") from None
-        await asyncio.to_thread(add_server, path, name, entry)
+        await asyncio.to_thread(add_server, path, name, entry, partial(is_same_server, name))
         layered, found = await self._read(request.caller)
         hiding = [each.source for each in found.servers if each.name == name and each.source != str(path)]
         hidden = [f"It was written to {path}, but here {source} decides." for source in hiding]
@@ -81,13 +82,14 @@ class McpService(McpServiceServicer):
         workspace, name = Shell.of(request.caller).workspace, request.name
         layers = [request.layer] if request.layer else list(settings_files(self.home, workspace))
         paths = [settings_file(self.home, workspace, layer) for layer in layers]
-        sources = [str(path) for path in paths if await asyncio.to_thread(remove_server, path, name)]
+        is_it = partial(is_same_server, name)
+        sources = [str(path) for path in paths if await asyncio.to_thread(remove_server, path, is_it)]
         _, found = await self._read(request.caller)
         self.pool.keep_only(found.servers, workspace)
         if sources:
             return pb.DeleteMcpServerResponse(name=name, sources=sources)
         for source in (
-            each.source for group in (found.servers, found.unused) for each in group if each.name == name
+            each.source for group in (found.servers, found.unused) for each in group if is_it(each.name)
         ):
             raise UsageError(
                 f"{name} comes from {source}. Remove it there, or turn it off: "

@@ -14,6 +14,7 @@ from blitzd.runs.setup import Setup
 from blitzd.store.log import Store
 from blitzd.store.notes import Notes
 from blitzd.tools.dialogue import ExitPlanMode
+from blitzd.tools.mcp import without_servers
 from blitzd.tools.memory import MEMORY, digest
 
 _STOPPED = "The user stopped the work above. Don't go on with it unless their next message asks you to."
@@ -25,7 +26,7 @@ def opening_events(post: Post, setup: Setup, message: MessageQueued, store: Stor
     mode = Mode(setup.mode.permission_mode)
     if mode != (session.memory.chosen.permission_mode if setup.mode.chosen else records.permission_mode):
         bodies.append(setup.mode)
-    if setup.system != session.transcript.system:
+    if setup.system != without_servers(session.transcript.system):
         bodies.append(setup.system)
     if setup.order.compact:
         return bodies

@@ -3,7 +3,7 @@
 import json
 import threading
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import SequenceMatcher
 from itertools import takewhile
@@ -85,20 +85,21 @@ def write_setting(path: Path, text_key: str, typed: str | None) -> Key:
     return key[:3]
 
 
-def add_server(path: Path, name: str, entry: dict[str, Any]) -> None:
-    with _editing(path, (*SERVERS, name)) as (table, written):
-        if written in table:
+def add_server(path: Path, name: str, entry: dict[str, Any], is_it: Callable[[str], bool]) -> None:
+    """`is_it` tells whether a name in the file is a spelling of this one."""
+    with _editing(path, (*SERVERS, name)) as (table, _):
+        if any(map(is_it, table)):
             raise ConflictError(f"{path} has a server {name} already. Edit it there, or: blitz mcp rm {name}")
         table[name] = {key: value for key, value in entry.items() if value is not None}
 
 
-def remove_server(path: Path, name: str) -> bool:
+def remove_server(path: Path, is_it: Callable[[str], bool]) -> bool:
     """Whether the file had it."""
-    if (*SERVERS, name) not in parse(read_text(path), path)[0]:
-        return False
-    with _editing(path, (*SERVERS, name)) as (table, written):
-        del table[written]
-    return True
+    keys = [key for key in parse(read_text(path), path)[0] if is_server(key) and is_it(key[2])]
+    for key in keys:
+        with _editing(path, key) as (table, _):
+            del table[key[2]]
+    return bool(keys)
 
 
 def add_rules(path: Path, verdict: Verdict, rules: Sequence[str]) -> None:

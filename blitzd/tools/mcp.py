@@ -15,7 +15,7 @@ from blitzd.core.person import Preview
 from blitzd.mcp.connection import Connection, ServerError
 from blitzd.mcp.content import Content
 from blitzd.mcp.holding import RESOURCE_TOOLS
-from blitzd.mcp.names import is_mcp, resource_name
+from blitzd.mcp.names import PREFIX, is_mcp, resource_name
 from blitzd.mcp.offers import Offered
 from blitzd.system.place import Place
 from blitzd.tools.base import Circumstances, Result, Scope, Tool
@@ -45,7 +45,9 @@ class ServerCall(Tool):
         return json.dumps(self.arguments, ensure_ascii=False)
 
     def effects(self, place: Place) -> list[Effect]:
-        return [UseServer(self.connection.server.name, self.offered.name, self.offered.is_read_only)]
+        server, tool = self.connection.server.name, self.offered
+        shown_as = tool.full_name.removeprefix(f"{PREFIX}{server}__")
+        return [UseServer(server, tool.name, tool.is_read_only, shown_as=shown_as)]
 
     async def preview(self, place: Place) -> Preview:
         arguments = json.dumps(self.arguments, ensure_ascii=False, indent=2)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -101,6 +102,7 @@ async def test_the_reference_server_works_on_every_transport(blitz, model, requi
         assert "architecture.md" in listed
         assert "(template)" in listed
         assert "Resource 2: This is a base64 blob" in read
+    assert json.dumps(model.requests[-1].body).count('"media_type": "image/png"') == 3
     assert sum(each.status == "error" for each in finished) == 3
 
 
@@ -116,6 +118,7 @@ async def test_a_server_is_shared_restarted_replaced_and_ended(blitz, model):
     second = await blitz.send(first.id, "again")
     await until_served(blitz, "hang")
     assert not is_stored(blitz, SECRET)
+    assert len(await blitz.events(second.id, "system_changed")) == 2, "Its own tools, then with the server's."
     before, shared, crashed, after = model.requests[-1].results
     model.script(call("run_shell_command", command="env"), say("Beside it."))
     await blitz.run()
@@ -159,6 +162,7 @@ async def test_broken_servers_are_notices_and_no_caller_waits_for_them(blitz, mo
         f'[mcp.servers.lost]\nurl = "{model.url}/nothing?token={SECRET}"\n'
         '[mcp.servers.mute]\ncommand = "sh"\nargs = ["-c", "echo thinking >&2; sleep 99"]\n'
         "startup_timeout = 0.5\n"
+        '[mcp.servers.typo]\ncommand = "node"\nargs = ["servr.js"]\n'
     )
     model.script(say("Hi."))
 
@@ -174,6 +178,7 @@ async def test_broken_servers_are_notices_and_no_caller_waits_for_them(blitz, mo
         "NOWHERE is not set",
         "startup_timeout",
         "thinking",
+        "Cannot find module",
     ):
         assert part in told
     assert "lost did not start" in told
@@ -216,6 +221,7 @@ async def test_the_gate_judges_each_call(blitz, model):
     assert await statuses("plan", whoami, reads, runs, allow=["mcp__tiny"]) == ["ok", "ok", "refused"]
     assert await statuses("accept-edits", whoami, runs, allow=["mcp__tiny__Run_it"]) == ["refused", "ok"]
     assert await statuses("bypass", whoami, runs, deny=["mcp(tiny/run*)"]) == ["ok", "refused"]
+    assert await statuses("bypass", runs, deny=["mcp__tiny__run_*"]) == ["refused"]
     assert await statuses("auto", runs, say("ALLOW: harmless")) == ["ok"]
     paging = call("list_mcp_resources"), call("list_mcp_resources", server="tiny", cursor="2")
     assert await statuses("default", *paging, reads) == ["ok", "ok", "refused"]
@@ -261,6 +267,9 @@ async def test_an_agent_holds_only_what_it_names_and_its_parent_may_hand_out(bli
         "mcp__only__whoami",
     ]
 
+    blitz.configure(tiny(blitz) + '[model_settings."test/m"]\ncontext_window = 16384')
+    assert await held("greedy") == []
+
 
 async def test_a_projects_servers_take_trust_one_by_one_however_the_file_is_saved(blitz):
     async def listed():
@@ -285,22 +294,29 @@ async def test_a_projects_servers_take_trust_one_by_one_however_the_file_is_save
     assert ".mcp.json:8: it is not valid JSON" in (await listed())[1]
 
 
-async def test_a_plugins_server_runs_from_its_folder_in_the_runs_worktree(blitz, model, tmp_path):
+async def test_a_plugins_server_runs_in_the_runs_worktree_and_ends_once_that_is_gone(blitz, model, tmp_path):
     entry = {"command": sys.executable, "args": ["-IS", "${CLAUDE_PLUGIN_ROOT}/tiny.py"]}
     (plugin := tmp_path / "kit").mkdir()
     (plugin / ".mcp.json").write_text(json.dumps({"mcpServers": {"tiny": entry}}))
     (plugin / "tiny.py").write_text(Path(mcp_server.__file__).read_text())
     blitz.write("a", "")
     blitz.commit_all()
-    model.script(call("mcp__tiny__Run_it", argv=["pwd"]), say("Done."))
+    model.script(call("mcp__tiny__Run_it", argv=["pwd"]), say("Done."), say("Elsewhere."))
 
     assert (await blitz.cli("plugins", "install", plugin, "--yes")).code == 0
+    daemon = blitz.installation.daemon
+    earlier = set(daemon.children())
     try:
         run = await blitz.run(worktree={})
+        started = set(daemon.children()) - earlier
+        shutil.rmtree(run.worktree)
+        await blitz.run()
+        assert started
+        assert (await asyncio.to_thread(psutil.wait_procs, started, 30))[1] == []
     finally:
         await blitz.cli("plugins", "rm", "kit")
 
-    assert model.requests[-1].results[0].strip() == run.worktree != str(blitz.workspace)
+    assert model.requests[1].results[0].strip() == run.worktree != str(blitz.workspace)
 
 
 async def test_servers_are_added_checked_and_removed_from_the_command_line(blitz):
@@ -311,7 +327,7 @@ async def test_servers_are_added_checked_and_removed_from_the_command_line(blitz
     blitz.home.config.write_text(blitz.home.config.read_text() + "\n# Limits.\n[tools]\nshell_timeout = 9\n")
 
     again, checked, shown, doctor = await asyncio.gather(
-        blitz.cli("mcp", "add", "tiny", "--", "other"),
+        blitz.cli("mcp", "add", "Tiny", "--", "other"),
         blitz.cli("mcp", "list", "--check"),
         blitz.cli("config", "show", "mcp"),
         blitz.cli("doctor"),
@@ -322,7 +338,7 @@ async def test_servers_are_added_checked_and_removed_from_the_command_line(blitz
     assert "tiny; to try them" in doctor.out
     assert SECRET not in shown.out + checked.out
 
-    assert (await blitz.cli("mcp", "rm", "tiny")).code == 0
+    assert (await blitz.cli("mcp", "rm", "TINY")).code == 0
     await until_served(blitz, "ended")
     left = blitz.home.config.read_text()
     assert ("# Mine." in left, "# Limits." in left, "tiny" in left) == (True, True, False)
