@@ -21,6 +21,7 @@ from blitzd.library.checking import changes, examine, persona_warnings
 from blitzd.library.front_matter import decode, split
 from blitzd.library.keys import canonical, is_key
 from blitzd.library.pins import set_pin
+from blitzd.mcp.names import is_mcp
 from blitzd.models.registry import Models
 from blitzd.models.short_names import full_name
 from blitzd.rpc.calls import Context
@@ -30,7 +31,6 @@ from blitzd.store.log import Store
 from blitzd.system.workspace import Shell
 from blitzd.tools.dialogue import ExitPlanMode, Todo
 from blitzd.tools.equipment import equip, tool_warnings
-from blitzd.tools.names import is_mcp
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from blitzd.library.tool_lists import ALIASES
+from blitzd.mcp.names import is_mcp
 from blitzd.tools.base import Tool
 from blitzd.tools.dialogue import Todo
 from blitzd.tools.memory import MEMORY
@@ -23,11 +24,6 @@ _ABSENT = """
 
 def tools_named(names: Iterable[str]) -> set[type[Tool]]:
     return {tool for name in names for tool in _NAMES.get(name, [])}
-
-
-def is_mcp(name: str) -> bool:
-    """What it stands for is known only once the servers have been asked."""
-    return name.startswith("mcp__")
 
 
 def is_present(name: str) -> bool:

@@ -118,6 +118,14 @@ async def test_sockets_outside_the_workspace_are_out_of_reach(box):
             await box.ok(f"{CONNECT} '{path}'", access="host")
 
 
+async def test_another_users_socket_does_not_fail_the_command(box):
+    path = box.home / "theirs/run/blitzd.sock"
+    with listening(path):
+        box.outside("chmod 700 ~/theirs; [ $(id -u) != 0 ] || chown -R 65534 ~/theirs")
+        assert await box.ok("echo started") == "started"
+        await box.fails(f"{CONNECT} '{path}'")
+
+
 async def test_the_workspaces_sockets_work_unless_they_are_blitzs(box):
     with listening(box.root / "db.sock"):
         await box.ok(f"{CONNECT} db.sock")

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from blitzd.system.sandbox.layout import Layout, Right
@@ -30,4 +31,12 @@ def _bound() -> list[str]:
 
 def _sockets(names: list[str]) -> set[Path]:
     paths = (real(Path(name)) for name in set(names) if name.startswith("/") and os.path.exists(name))  # noqa: PTH110
-    return {path for path in paths if kind(path) == stat.S_IFSOCK}
+    return {path for path in paths if kind(path) == stat.S_IFSOCK and not _is_anothers(path)}
+
+
+def _is_anothers(path: Path) -> bool:
+    """Root sees into other users' private folders. Its sandbox can neither connect nor mount there."""
+    with suppress(OSError):
+        folders = (folder.stat() for folder in path.parents) if os.geteuid() == 0 else ()
+        return any(each.st_uid and not each.st_mode & (stat.S_IXGRP | stat.S_IXOTH) for each in folders)
+    return False
