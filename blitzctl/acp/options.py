@@ -1,11 +1,12 @@
 """What an editor lets a person choose: modes, config options and /commands."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from acp import schema
 
-from blitz.errors import UsageError
+from blitz.errors import BlitzError, UsageError
 from blitz.text import one_line, sendable
 from blitz.v1.session_service_pb2 import Outlook
 from blitz.v1.types_pb2 import Choices
@@ -13,6 +14,7 @@ from blitz.words import Agency, Effort, Mode
 from blitzctl.slash.choosing import agents_of, models_of
 from blitzctl.slash.registry import COMMANDS, with_help
 from blitzctl.slash.seat import Seat
+from blitzctl.slash.skills import skill_commands
 
 Option = schema.SessionConfigOptionSelect | schema.SessionConfigOptionBoolean
 
@@ -73,7 +75,10 @@ def choices_for(option: str, value: str | bool) -> Choices:
     return choices
 
 
-def available_commands() -> schema.AvailableCommandsUpdate:
+def available_commands(seat: Seat) -> schema.AvailableCommandsUpdate:
+    skills = []
+    with suppress(BlitzError):
+        skills = skill_commands(seat, SLASH_COMMANDS)
     commands = [
         schema.AvailableCommand(
             name=command.name,
@@ -82,7 +87,7 @@ def available_commands() -> schema.AvailableCommandsUpdate:
             if command.arguments
             else None,
         )
-        for command in SLASH_COMMANDS
+        for command in (*SLASH_COMMANDS, *skills)
     ]
     return schema.AvailableCommandsUpdate(available_commands=commands)
 

@@ -32,7 +32,7 @@ class _Seat(Seat):
     attached: str = ""
 
     def say(self, text: str, data: str = "") -> Sent:
-        return super().say(text, data or self.attached)
+        return super().say(text, "\n\n".join(filter(None, [data, self.attached])))
 
     def start(self, request: StartRunRequest) -> Sent:
         request.input = request.input or self.attached
@@ -100,7 +100,7 @@ class OpenSession:
         # Editors drop what they are told of a session before they have its id.
         await asyncio.wait([request])
         with suppress(ConnectionError):
-            await self.view.send(available_commands())
+            await self.view.send(await asyncio.to_thread(available_commands, self._seat))
             for warning in warnings:
                 await self.view.say(plain(warning, 2000))
             await self._follower.follow()

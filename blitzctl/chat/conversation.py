@@ -158,13 +158,19 @@ class Conversation:
             return self.leave()
         if line.lower() == "/stop":
             return self._lane.after(self._stop)
-        if is_command(line):
+        # A skill's line comes back in the message that it sends.
+        is_built_in = is_command(line) and any(
+            f"/{c.name}" == line.split()[0].lower() for c in self._commands
+        )
+        if is_built_in:
             self._story.tell_typed(line)
 
         def work() -> Answer:
             return perform(self._seat, line, self._commands) or Answer(sent=self._seat.say(line.strip()))
 
         def give_back(error: BlitzError) -> None:
+            if is_command(line) and not is_built_in:
+                self._story.tell_typed(line)
             self._complain(error)
             self._feed.follow()
             if not self._screen.input.text and not is_command(line):

@@ -1,11 +1,10 @@
 """The tools that are saved in $BLITZ_HOME/uc_tools, each a folder with a tool.yaml and its scripts."""
 
-import os
 import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +18,8 @@ from blitzd.library.agents import CustomTool, UnreadableError
 from blitzd.library.cache import Broken, FileCache
 from blitzd.library.definition import custom_tool_of
 from blitzd.library.front_matter import decode, yaml_entries
-from blitzd.library.keys import ToolKeys, cause_of
+from blitzd.library.keys import ToolKeys, cause_of, snake_case
+from blitzd.system.sandbox.paths import real
 
 DEFINITION = "tool.yaml"
 
@@ -49,16 +49,21 @@ def read_saved(home: Home, cache: FileCache[CustomTool | Broken]) -> dict[str, C
 def _parse(content: bytes, path: Path) -> CustomTool | Broken:
     name, source = path.parent.name, str(path)
     try:
-        entries = yaml_entries(decode(content, source), source, lambda key: key in ToolKeys.model_fields)
-        values = {entry.key: entry.value for entry in entries if entry.value is not None}
+        entries = yaml_entries(decode(content, source), source, _is_key)
+        values = {snake_case(entry.key): entry.value for entry in entries if entry.value is not None}
         try:
             keys = ToolKeys.model_validate({**values, "name": name})
         except ValidationError as error:
-            line = next((e.line for e in entries if e.key == error.errors()[0]["loc"][0]), None)
+            key = error.errors()[0]["loc"][0]
+            line = next((entry.line for entry in entries if snake_case(entry.key) == key), None)
             raise UnreadableError(source, line, one_line(cause_of(error), 300)) from error
     except UnreadableError as error:
         return Broken(name, path, str(error))
     return replace(custom_tool_of(keys), folder=str(path.parent))
+
+
+def _is_key(written: str) -> bool:
+    return snake_case(written) in ToolKeys.model_fields
 
 
 def definition_text(keys: Mapping[str, object]) -> str:
@@ -73,31 +78,43 @@ def write_files(folder: Path, files: Mapping[str, str]) -> None:
 
 def save_tool(home: Home, name: str, files: Mapping[str, str]) -> None:
     """A tool's folder is a link, since only a link can be replaced in one step."""
-    place, versions = tools_folder(home) / name, tools_folder(home) / _VERSIONS
+    place = tools_folder(home) / name
     with _changing:
-        versions.mkdir(parents=True, exist_ok=True)
-        version = Path(tempfile.mkdtemp(prefix=f"{name}.", dir=versions))
+        version = _new_version(place)
         try:
             write_files(version, files)
             link = version.with_name(f"{version.name}.link")
             link.symlink_to(version.relative_to(place.parent))
-            if place.is_dir() and not place.is_symlink():
-                place.rename(version.with_name(f"{version.name}.old"))
+            earlier = _set_aside(place)
             link.replace(place)
         except OSError:
             shutil.rmtree(version, ignore_errors=True)
             raise
-        _drop_versions(place, but=version)
+        _drop_versions(place, but=[version, earlier])
 
 
 def delete_tool(home: Home, name: str) -> None:
     place = tools_folder(home) / name
     with _changing:
-        (os.unlink if place.is_symlink() else shutil.rmtree)(place)
-        _drop_versions(place)
+        earlier = _set_aside(place)
+        place.unlink(missing_ok=True)
+        _drop_versions(place, but=[earlier])
 
 
-def _drop_versions(place: Path, but: Path | None = None) -> None:
+def _new_version(place: Path) -> Path:
+    versions = place.parent / _VERSIONS
+    versions.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{place.name}.", dir=versions))
+
+
+def _set_aside(place: Path) -> Path:
+    """Where its files stay. A person may have written them, and no undo reaches here."""
+    if place.is_dir() and not place.is_symlink():
+        return place.replace(_new_version(place))
+    return real(place)
+
+
+def _drop_versions(place: Path, but: Sequence[Path]) -> None:
     for version in (place.parent / _VERSIONS).glob(f"{place.name}.*"):
-        if version != but:
+        if version.name not in [kept.name for kept in but]:
             shutil.rmtree(version, ignore_errors=True)

@@ -2,21 +2,22 @@ import asyncio
 import shutil
 
 import pytest
+from acp import schema
 
 from blitz.errors import UsageError
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitzctl.slash.registry import COMMANDS, perform
 from blitzctl.slash.seat import Seat
+from tests.support.editor import open_editor
 from tests.support.model_server import call, say
 
 OWN = ".agents/skills"
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def _tidy(blitz):
     yield
-    for name in ("skills", "uc_tools"):
-        shutil.rmtree(blitz.home.root / name, ignore_errors=True)
+    shutil.rmtree(blitz.home.root / "skills", ignore_errors=True)
 
 
 def skill(blitz, folder, name, more="", body="Step one."):
@@ -24,6 +25,7 @@ def skill(blitz, folder, name, more="", body="Step one."):
     return blitz.write(f"{folder}/{name}/SKILL.md", text).parent
 
 
+@pytest.mark.usefixtures("_tidy")
 async def test_skills_are_named_found_loaded_and_run(blitz, model):
     for number in range(300):
         users = skill(blitz, blitz.home.root / "skills", f"s{number}")
@@ -97,7 +99,29 @@ async def test_a_person_invokes_a_skill_that_the_model_is_not_told_of(blitz, mod
         await type_("/shipp")
 
 
-async def test_helios_tries_and_saves_a_tool_that_another_agent_lists(blitz, model, sandboxed):
+async def test_the_chat_and_an_editor_offer_a_skill_as_a_command(blitz, model, terminal):
+    skill(blitz, OWN, "ship-it", "argument-hint: [version]", "Ship $ARGUMENTS now.")
+    model.script(say("Shipped."), say("Again."))
+    chat = terminal()
+
+    async with open_editor(blitz) as editor:
+        await editor.new()
+        await editor.until(lambda: editor.updates("available_commands_update"))
+        notes = schema.TextResourceContents(uri="file:///notes.md", text="Mind the tide.")
+        await editor.prompt("/ship-it v1 ", schema.EmbeddedResourceContentBlock(resource=notes))
+        offered = editor.updates("available_commands_update")[0]["availableCommands"][-1]
+    await chat.shows("test/m")
+    chat.type("/shi")
+    await chat.shows("ship-it jobs")
+    chat.type("\t v2\r")
+    await chat.shows("Again.")
+
+    assert (offered["name"], offered["input"]) == ("ship-it", {"hint": "[version]"})
+    assert ("Ship v1" in model.requests[0].text, model.requests[0].text.count("the tide")) == (True, 1)
+    assert ("Ship v2 now." in model.requests[1].text, chat.lines.count("> /ship-it v2")) == (True, 1)
+
+
+async def test_a_tool_that_helios_tries_and_saves_serves_a_task_after_a_restart(fresh, model, sandboxed):
     tool = {
         "name": "shout",
         "description": "Shouts",
@@ -105,26 +129,34 @@ async def test_helios_tries_and_saves_a_tool_that_another_agent_lists(blitz, mod
         "files": [{"path": "main.sh", "content": "tr a-z A-Z"}],
     }
     strays = [{"name": "grep"}, {"name": "../x"}, {"files": [{"path": "../x", "content": ""}]}]
-    blitz.agent("herald", "tools: [shout]")
+    fresh.agent("herald", "tools: [shout]")
     model.script(
         call("universal_constructor", action="try", arguments={"text": "tried"}, **tool),
         *(call("universal_constructor", action="save", **tool | stray) for stray in strays),
         call("universal_constructor", action="save", **tool),
+        call("universal_constructor", action="list"),
         say("Saved."),
+        call("invoke_agent", agent_name="herald", prompt="Shout."),
         call("shout", text="kept"),
+        say("Shouted."),
         say("Done."),
     )
+    await fresh.cli("daemon", "start")
 
-    run = await blitz.start(mode="accept-edits", rules={"agent": "helios"})
-    request = await blitz.request(run.id)
-    assert ("tr a-z A-Z" in str(request), (blitz.home.root / "uc_tools").exists()) == (True, False)
-    await blitz.answer(request.id)
-    await blitz.end(run.id)
-    tried, *refused, _ = model.requests[-1].results
-    await blitz.run(rules={"agent": "herald"})
+    run = await fresh.start(mode="accept-edits", rules={"agent": "helios"})
+    request = await fresh.request(run.id)
+    # Were it the trial that asked, the run would wait for a second answer.
+    assert "# Save" in str(request)
+    assert ("tr a-z A-Z" in str(request), (fresh.home.root / "uc_tools").exists()) == (True, False)
+    await fresh.answer(request.id)
+    await fresh.end(run.id)
+    tried, *refused, _, listed = model.requests[-1].results
+    assert (await fresh.cli("daemon", "restart")).code == 0
+    await fresh.run()
 
     assert "TRIED" in tried
-    assert "KEPT" in model.requests[-1].results[0]
+    assert "Shouts" in listed
+    assert "KEPT" in model.requests[-2].results[0]
     assert all(
         why in text for why, text in zip(["reserved", "Give a name", "Bad path"], refused, strict=True)
     )

@@ -7,6 +7,7 @@ import pytest
 from blitz.v1.events_pb2 import ToolCall
 from blitzd.core.effects import Execute
 from blitzd.core.errors import ToolError
+from blitzd.library.saved_tools import delete_tool, save_tool
 from blitzd.system.outputs import Outputs
 from blitzd.system.place import Place
 from blitzd.system.processes import Processes
@@ -64,3 +65,31 @@ def test_aliases_are_understood_and_unknown_tools_run_alone(shelf):
 
     assert parse_call(ToolCall(tool="bash", arguments='{"command": "ls"}'), held).name == "run_shell_command"
     assert [is_parallel(ToolCall(tool=name)) for name in ("read", "echo")] == [True, False]
+
+
+def test_a_saved_tool_reads_the_same_however_an_editor_saved_it(shelf):
+    clean = "description: Says: hi\ncommand: |-\n  echo a\n  echo b\ntimeout: 30s\n"
+    capitals = clean.replace("desc", "Desc").replace("command", "COMMAND")
+    encoded = [clean.encode("utf-8-sig"), clean.encode("utf-16")]
+    for saved in (clean, *encoded, clean.replace("\n", "\r\n"), f"\n\n{clean.rstrip()}", capitals):
+        shelf.write("blitz/uc_tools/hi/tool.yaml", saved)
+
+        (tool,) = shelf.load("tools: [Hi]").custom_tools
+
+        assert (tool.description, tool.command, tool.timeout) == ("Says: hi", "echo a\necho b", 30)
+
+
+def test_the_last_version_of_a_replaced_or_deleted_tool_is_kept(shelf):
+    def kept():
+        return sorted(file.read_text() for file in shelf.home.root.glob("uc_tools/.versions/*/tool.yaml"))
+
+    shelf.write("blitz/uc_tools/hi/tool.yaml", "command: by-hand")
+    save_tool(shelf.home, "hi", {"tool.yaml": "command: one"})
+    assert kept() == ["command: by-hand", "command: one"]
+    save_tool(shelf.home, "hi", {"tool.yaml": "command: two"})
+    assert (shelf.read().saved["hi"].command, kept()) == ("two", ["command: one", "command: two"])
+
+    shelf.write("blitz/uc_tools/own/tool.yaml", "command: own")
+    for name in ("hi", "own"):
+        delete_tool(shelf.home, name)
+    assert (shelf.read().saved, kept()) == ({}, ["command: own", "command: two"])
