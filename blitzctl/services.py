@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from blitz.v1.plugin_service_pb2_grpc import PluginServiceAsyncStub, PluginServiceStub
     from blitz.v1.request_service_pb2_grpc import RequestServiceAsyncStub, RequestServiceStub
     from blitz.v1.run_service_pb2_grpc import RunServiceAsyncStub, RunServiceStub
+    from blitz.v1.search_service_pb2_grpc import SearchServiceAsyncStub, SearchServiceStub
     from blitz.v1.session_service_pb2_grpc import SessionServiceAsyncStub, SessionServiceStub
     from blitz.v1.settings_service_pb2_grpc import SettingsServiceAsyncStub, SettingsServiceStub
     from blitz.v1.skill_service_pb2_grpc import SkillServiceAsyncStub, SkillServiceStub
@@ -68,6 +69,7 @@ class Services(Generic[Channel]):
     plugins: "_Service[PluginServiceStub, PluginServiceAsyncStub]" = _Service("Plugin")
     requests: "_Service[RequestServiceStub, RequestServiceAsyncStub]" = _Service("Request")
     runs: "_Service[RunServiceStub, RunServiceAsyncStub]" = _Service("Run")
+    search: "_Service[SearchServiceStub, SearchServiceAsyncStub]" = _Service("Search")
     sessions: "_Service[SessionServiceStub, SessionServiceAsyncStub]" = _Service("Session")
     settings: "_Service[SettingsServiceStub, SettingsServiceAsyncStub]" = _Service("Settings")
     skills: "_Service[SkillServiceStub, SkillServiceAsyncStub]" = _Service("Skill")

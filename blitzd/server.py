@@ -20,6 +20,7 @@ from blitzd.core.clock import Clock
 from blitzd.core.threads import Threads
 from blitzd.core.wallet import Wallet
 from blitzd.library.catalogue import Library
+from blitzd.lsp.pool import LspPool
 from blitzd.mcp.pool import McpPool
 from blitzd.models.registry import Models
 from blitzd.rpc.agents import AgentService
@@ -33,6 +34,7 @@ from blitzd.rpc.permissions import PermissionService
 from blitzd.rpc.plugins import PluginService
 from blitzd.rpc.requests import RequestService
 from blitzd.rpc.runs import RunService
+from blitzd.rpc.search import SearchService
 from blitzd.rpc.sessions import SessionService
 from blitzd.rpc.settings import SettingsService
 from blitzd.rpc.skills import SkillService
@@ -58,12 +60,14 @@ from blitzd.runs.verification import Verifier
 from blitzd.runs.workers.roster import Roster
 from blitzd.runs.workers.starting import Starter
 from blitzd.runs.worktrees import Worktrees
+from blitzd.search.searcher import Searcher
 from blitzd.settings.keys import KeyStore
 from blitzd.settings.layers import load_user_settings
 from blitzd.store.live_runs import LiveRuns
 from blitzd.store.log import Store
 from blitzd.store.spend import read_spend
 from blitzd.system.snapshots.store import Snapshots
+from blitzd.web.browsers import Browsers
 
 logger = logging.getLogger(__name__)
 
@@ -91,8 +95,9 @@ async def serve(
     library, once = Library(home), Once(store.queries)
     budget = Budget()
     worktrees, snapshots = Worktrees(home, store), Snapshots(home)
-    mcp = McpPool(home)
-    groundwork = Groundwork(worktrees, store.queries, sessions, Lender(home, store), mcp)
+    mcp, lsp, browsers, searcher = McpPool(home), LspPool(home), Browsers(home), Searcher(home, store)
+    lender = Lender(home, store, [models, lsp, browsers, searcher])
+    groundwork = Groundwork(worktrees, store.queries, sessions, lender, mcp)
     timekeeper = Timekeeper(clock, live, keep_awake=settings.daemon.keep_awake)
     scheduler = Scheduler(
         Shared(store, library, inbox, budget, groundwork, snapshots, live, timekeeper), busy
@@ -113,6 +118,7 @@ async def serve(
         PluginService(home),
         RequestService(home, store.queries, inbox, once),
         RunService(store, sessions, scheduler, admission, roster, once),
+        SearchService(home, searcher),
         SessionService(store, sessions, Chooser(admission), once),
         SettingsService(home),
         SkillService(home, library),
@@ -123,10 +129,8 @@ async def serve(
     )
 
     async with AsyncExitStack() as closing:
-        closing.push_async_callback(store.database.close)
-        closing.push_async_callback(models.close)
-        closing.push_async_callback(mcp.close)
-        closing.push_async_callback(sessions.close)
+        for part in (store.database, models, mcp, lsp, browsers, searcher, sessions):
+            closing.push_async_callback(part.close)
         await worktrees.recover()
         budget.charge(
             sum(row.cost_usd + row.unconfirmed_usd for row in await read_spend(store.database, days=1))

@@ -1,5 +1,6 @@
 """Gathering what a run's tools need of the daemon."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from blitz.paths import Home
@@ -15,9 +16,14 @@ from blitzd.store.notes import Notes
 class Lender:
     home: Home
     store: Store
+    shared: Sequence[object]
+    """What all runs are lent alike."""
 
     def kit(self, post: Post, setup: Setup) -> Kit:
         return Kit(
+            *self.shared,
+            post.run,
+            setup.model.info,
             setup.circumstances,
             Notes.of(self.store, post.run.workspace, post.id),
             Publisher(self.home, self.store, post.run),

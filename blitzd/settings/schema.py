@@ -74,6 +74,7 @@ class General(Table):
     default_model: str | None = None
     summarizer_model: str | None = None
     reviewer_model: str | None = None
+    speech_model: str | None = None
     agency_level: Annotated[Agency, AnyCase] = Agency.HIGH
     permission_mode: Annotated[Mode | None, AnyCase] = None
     max_turns: Count = 100
@@ -169,6 +170,25 @@ class Mcp(Table):
     """Each is checked when it is used, so that a bad one stops no run."""
 
 
+class LanguageServer(Table):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    extensions: Texts = ()
+    options: str | None = None
+    """Its initialization options, as JSON."""
+    enabled: bool = True
+    timeout: Duration = 60
+    idle_timeout: Duration = 600
+
+
+class Web(Table):
+    search: Annotated[Literal["searxng", "brave", "tavily"] | None, AnyCase] = None
+    search_url: Annotated[str, AfterValidator(_url)] | None = None
+    search_key_env: str | None = None
+    timeout: Duration = 30
+    chromium: str | None = None
+
+
 class Auth(Table):
     store: Annotated[Literal["auto", "file"], AnyCase] = "auto"
 
@@ -191,6 +211,8 @@ class Settings(Table):
     sandbox: Sandbox = Sandbox()
     auth: Auth = Auth()
     mcp: Mcp = Mcp()
+    web: Web = Web()
+    lsp: dict[str, LanguageServer] = Field(default_factory=dict)
     providers: dict[str, Provider] = Field(default_factory=dict)
     pricing: dict[str, Pricing] = Field(default_factory=dict)
     model_settings: dict[str, ModelSettings] = Field(default_factory=dict)

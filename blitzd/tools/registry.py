@@ -11,17 +11,25 @@ from blitzd.core.errors import ToolError
 from blitzd.library.tool_lists import ALIASES
 from blitzd.tools.artifacts import ARTIFACTS
 from blitzd.tools.base import Tool
+from blitzd.tools.browser import BROWSER
 from blitzd.tools.constructor import CONSTRUCTION
 from blitzd.tools.delegation import InvokeAgent, ListAgents, ListTasks, StopTask, TaskOutput
 from blitzd.tools.dialogue import AskUserQuestion, ExitPlanMode, Todo
 from blitzd.tools.editing import CreateFile, DeleteFile, DeleteSnippet, ReplaceInFile
+from blitzd.tools.exporting import EXPORTS
+from blitzd.tools.lsp import LSP
 from blitzd.tools.mcp import MCP_RESOURCES
 from blitzd.tools.memory import MEMORY
+from blitzd.tools.notebooks import NOTEBOOKS
 from blitzd.tools.patching import ApplyPatch
+from blitzd.tools.ranked_search import RANKED_SEARCH
 from blitzd.tools.reading import ListFiles, ReadFile
 from blitzd.tools.searching import Glob, Grep
 from blitzd.tools.shell import ManageBackgroundProcess, RunShellCommand
 from blitzd.tools.skills import SKILLS
+from blitzd.tools.speech import SPEECH
+from blitzd.tools.viewing import VIEWING
+from blitzd.tools.web import WEB
 
 WORKSPACE: list[type[Tool]] = [
     ReadFile,
@@ -43,6 +51,14 @@ DELEGATION: list[type[Tool]] = [ListAgents, InvokeAgent, ListTasks, TaskOutput, 
 # This is the order in which models are told of them. It must be stable for prompt caches to hit.
 TOOLS: list[type[Tool]] = [
     *WORKSPACE,
+    *RANKED_SEARCH,
+    *LSP,
+    *NOTEBOOKS,
+    *WEB,
+    *BROWSER,
+    *VIEWING,
+    *EXPORTS,
+    *SPEECH,
     *DELEGATION,
     *SKILLS,
     *MCP_RESOURCES,

@@ -1,0 +1,8 @@
+"""`search`."""
+
+import click
+
+
+@click.command()
+def search() -> None:
+    """Search."""

@@ -1,0 +1,21 @@
+"""The optional parts of the distribution."""
+
+from importlib.util import find_spec
+from typing import Literal
+
+Extra = Literal["browser", "documents", "lsp", "notebooks", "web"]
+
+_MODULES: dict[Extra, tuple[str, ...]] = {
+    "browser": ("playwright",),
+    "documents": ("pypdfium2", "docx", "typst"),
+    "lsp": ("lsprotocol",),
+    "notebooks": ("nbformat",),
+    "web": ("trafilatura", "pypdfium2"),
+}
+
+
+def lack_of(extra: Extra) -> str | None:
+    """How to get the extra, unless it is installed. Nothing of it is imported."""
+    if all(map(find_spec, _MODULES[extra])):
+        return None
+    return f"the extra `{extra}` is not installed. Install Blitz again with it: uv tool install '.[{extra}]'"

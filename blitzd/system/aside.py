@@ -1,0 +1,25 @@
+"""The other side of `apart`: one job from stdin, and its answer to stdout."""
+
+import os
+import pickle
+import sys
+
+from blitzd.core.errors import ToolError
+
+
+def main() -> None:
+    # Libraries print.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    try:
+        work, args, kwargs = pickle.load(sys.stdin.buffer)
+        answer = work(*args, **kwargs)
+    except ToolError as error:
+        answer = error
+    except Exception as error:
+        # The daemon would have to import a library to unpickle its exception.
+        is_plain = isinstance(error, OSError) and type(error).__module__ == "builtins"
+        answer = error if is_plain else ToolError(f"It failed: {type(error).__name__}: {error}")
+    with answers:
+        pickle.dump(answer, answers)
+    os._exit(0)

@@ -1,0 +1,5 @@
+"""A browser."""
+
+from blitzd.tools.base import Tool
+
+BROWSER: list[type[Tool]] = []

@@ -1,0 +1,5 @@
+"""Code intelligence."""
+
+from blitzd.tools.base import Tool
+
+LSP: list[type[Tool]] = []

@@ -1,0 +1,5 @@
+"""Editing notebooks."""
+
+from blitzd.tools.base import Tool
+
+NOTEBOOKS: list[type[Tool]] = []

@@ -1,0 +1,5 @@
+"""Speech from text."""
+
+from blitzd.tools.base import Tool
+
+SPEECH: list[type[Tool]] = []

@@ -1,0 +1,5 @@
+"""Fetching and searching the web."""
+
+from blitzd.tools.base import Tool
+
+WEB: list[type[Tool]] = []

@@ -1,0 +1,1 @@
+"""Reaching the web, within the rules."""
