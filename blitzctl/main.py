@@ -35,6 +35,7 @@ _COMMANDS = {
     "undo": "undo:undo",
     "tasks": "tasks:tasks",
     "agent": "agent:agent",
+    "tools": "tools:tools",
     "search": "search:search",
     "skills": "skills:skills",
     "mcp": "mcp:mcp",

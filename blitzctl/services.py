@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from blitz.v1.settings_service_pb2_grpc import SettingsServiceAsyncStub, SettingsServiceStub
     from blitz.v1.skill_service_pb2_grpc import SkillServiceAsyncStub, SkillServiceStub
     from blitz.v1.spend_service_pb2_grpc import SpendServiceAsyncStub, SpendServiceStub
+    from blitz.v1.tool_service_pb2_grpc import ToolServiceAsyncStub, ToolServiceStub
     from blitz.v1.undo_service_pb2_grpc import UndoServiceAsyncStub, UndoServiceStub
     from blitz.v1.worker_service_pb2_grpc import WorkerServiceAsyncStub, WorkerServiceStub
     from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceAsyncStub, WorktreeServiceStub
@@ -74,6 +75,7 @@ class Services(Generic[Channel]):
     settings: "_Service[SettingsServiceStub, SettingsServiceAsyncStub]" = _Service("Settings")
     skills: "_Service[SkillServiceStub, SkillServiceAsyncStub]" = _Service("Skill")
     spend: "_Service[SpendServiceStub, SpendServiceAsyncStub]" = _Service("Spend")
+    tools: "_Service[ToolServiceStub, ToolServiceAsyncStub]" = _Service("Tool")
     undo: "_Service[UndoServiceStub, UndoServiceAsyncStub]" = _Service("Undo")
     workers: "_Service[WorkerServiceStub, WorkerServiceAsyncStub]" = _Service("Worker")
     worktrees: "_Service[WorktreeServiceStub, WorktreeServiceAsyncStub]" = _Service("Worktree")

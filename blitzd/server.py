@@ -39,6 +39,7 @@ from blitzd.rpc.sessions import SessionService
 from blitzd.rpc.settings import SettingsService
 from blitzd.rpc.skills import SkillService
 from blitzd.rpc.spend import SpendService
+from blitzd.rpc.tools import ToolService
 from blitzd.rpc.undo import UndoService
 from blitzd.rpc.workers import WorkerService
 from blitzd.rpc.worktrees import WorktreeService
@@ -110,7 +111,7 @@ async def serve(
         server,
         AgentService(home, library, models, store),
         ArtifactService(home, store),
-        DaemonService(home, scheduler, roster, inbox, models, wallet, stop, on_demand),
+        DaemonService(home, library, scheduler, roster, inbox, models, wallet, stop, on_demand),
         McpService(home, mcp),
         MemoryService(store),
         ModelService(home, models, keys, wallet),
@@ -123,6 +124,7 @@ async def serve(
         SettingsService(home),
         SkillService(home, library),
         SpendService(store.database),
+        ToolService(home, library),
         UndoService(home, store, sessions, snapshots, worktrees),
         WorkerService(roster, store.queries, once),
         WorktreeService(worktrees, store.queries, Verifier(home, worktrees)),

@@ -29,8 +29,7 @@ from blitzd.rpc.settings import settings_of
 from blitzd.store.agent_versions import text_of, versions_of
 from blitzd.store.log import Store
 from blitzd.system.workspace import Shell
-from blitzd.tools.dialogue import ExitPlanMode, Todo
-from blitzd.tools.equipment import equip, tool_warnings
+from blitzd.tools.equipment import as_active, equip, tool_warnings
 
 
 @dataclass(frozen=True)
@@ -182,7 +181,7 @@ async def _described(agent: Agent, catalogue: Catalogue) -> pb.Agent:
     default = catalogue.require("blitz")
     tools = equip(agent, equip(default, []))
     if agent is default:
-        tools += [tool for tool in (Todo, ExitPlanMode) if tool not in tools]
+        tools = as_active(agent, tools)
     listed = (default.tools if agent.tools is None else agent.tools) or ()
     from_servers = [name for name in listed if is_mcp(name) and name not in agent.disallowed_tools]
     warnings = [*agent.warnings, *tool_warnings(agent), *persona_warnings(catalogue, agent)]

@@ -12,6 +12,7 @@ from blitz.v1 import daemon_service_pb2 as pb
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceServicer
 from blitzd.core.events import now
 from blitzd.core.wallet import Wallet
+from blitzd.library.catalogue import Library
 from blitzd.models.registry import Models
 from blitzd.rpc.calls import Context
 from blitzd.runs.diagnosis import diagnose
@@ -24,6 +25,7 @@ from blitzd.system.workspace import Shell
 @dataclass(frozen=True)
 class DaemonService(DaemonServiceServicer):
     home: Home
+    library: Library
     scheduler: Scheduler
     roster: Roster
     inbox: Inbox
@@ -62,4 +64,6 @@ class DaemonService(DaemonServiceServicer):
         )
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseResponse:
-        return pb.DiagnoseResponse(findings=await diagnose(Shell.of(request.caller), self.home, self.models))
+        return pb.DiagnoseResponse(
+            findings=await diagnose(Shell.of(request.caller), self.home, self.models, self.library)
+        )

@@ -8,7 +8,7 @@ from blitz.v1.types_pb2 import Choices
 from blitz.words import Effort, Mode
 from blitzd.core.model import Model, Source
 from blitzd.core.words import word_of
-from blitzd.library.agents import Agent
+from blitzd.library.agents import BUILT_IN, Agent
 from blitzd.library.catalogue import Catalogue
 from blitzd.models.registry import Models
 from blitzd.models.short_names import full_name
@@ -18,9 +18,9 @@ from blitzd.settings.schema import Settings
 from blitzd.tools.base import Circumstances, Tool
 from blitzd.tools.custom import CustomCall
 from blitzd.tools.delegation import InvokeAgent, ListAgents, agent_as_tool
-from blitzd.tools.dialogue import ExitPlanMode, Todo
-from blitzd.tools.equipment import equip, skill_aids
-from blitzd.tools.registry import DELEGATION, TOOLS
+from blitzd.tools.dialogue import ExitPlanMode
+from blitzd.tools.equipment import as_active, equip, lacks_among, skill_aids
+from blitzd.tools.registry import DELEGATION, OPTIONAL, TOOLS
 from blitzd.tools.shell import RunShellCommand
 from blitzd.tools.skills import ActivateSkill
 
@@ -92,6 +92,11 @@ class Casting:
             tools = equip(agent, [tool for tool in TOOLS if tool.name in mandate.inherited])
             tools = [tool for tool in tools if tool in own or self._is_mandated(tool)]
         given = Circumstances(self.settings, self.catalogue, agent)
+        if agent.source != BUILT_IN and agent.tools:
+            lacking = lacks_among((tool for tool in tools if tool in OPTIONAL), given)
+            self.notices.extend(
+                f"{agent.name} goes without {names}: {lack}" for lack, names in lacking.items()
+            )
         tools = [tool for tool in tools if not tool.lacks(given)]
         if model.info.context_window <= SMALL_WINDOW:
             kept = [*own, ExitPlanMode] if mode is Mode.PLAN else own
@@ -99,20 +104,14 @@ class Casting:
         return [*tools, *skill_aids(given, tools)]
 
     def _as_active(self, agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
-        if not tools:
-            return []
-        extra: list[type[Tool]] = [
-            tool
-            for tool in (Todo, ExitPlanMode)
-            if tool not in tools and tool.name not in agent.disallowed_tools
-        ]
+        extra: list[type[Tool]] = []
         if self.settings.agents.as_tools and InvokeAgent in tools:
             others = [other for other in self.catalogue.agents.values() if other.name != agent.name]
             if len(others) > _MOST_AGENT_TOOLS:
                 self.notices.append(f"Only the first {_MOST_AGENT_TOOLS} agents are offered as tools.")
             offered = (agent_as_tool(other.name, other.description) for other in others[:_MOST_AGENT_TOOLS])
             extra += {tool.name: tool for tool in offered}.values()
-        return [*tools, *extra]
+        return [*as_active(agent, tools), *extra]
 
     def _is_mandated(self, tool: type[Tool]) -> bool:
         mandate = self.order.mandate

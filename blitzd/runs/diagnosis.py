@@ -6,8 +6,10 @@ import shutil
 
 from blitz.errors import BlitzError
 from blitz.paths import Home
+from blitz.text import sendable
 from blitz.v1.daemon_service_pb2 import Finding
 from blitz.words import Health
+from blitzd.library.catalogue import Library
 from blitzd.library.instructions import read_instructions
 from blitzd.mcp.definitions import read_definitions
 from blitzd.models.registry import Models
@@ -18,12 +20,15 @@ from blitzd.store.database import Database
 from blitzd.system.sandbox.backend import SandboxUnavailableError, find_backend
 from blitzd.system.sandbox.bubblewrap import Bubblewrap
 from blitzd.system.workspace import Shell
+from blitzd.tools.base import Circumstances
+from blitzd.tools.equipment import lacks_among
+from blitzd.tools.registry import OPTIONAL
 
 _OLDEST_GIT = (2, 38)
 _LOW_DISK_BYTES = 512 * 2**20
 
 
-async def diagnose(shell: Shell, home: Home, models: Models) -> list[Finding]:
+async def diagnose(shell: Shell, home: Home, models: Models, library: Library) -> list[Finding]:
     try:
         layered = await asyncio.to_thread(load_settings, home, shell.workspace, shell.env)
     except BlitzError as error:
@@ -33,6 +38,7 @@ async def diagnose(shell: Shell, home: Home, models: Models) -> list[Finding]:
         findings = _warned("settings", sources or "the defaults", layered.warnings)
         findings += [await _model(shell, layered.settings, models), await _sandbox(shell, layered.settings)]
         findings += await asyncio.to_thread(_servers, shell, home, layered)
+        findings += await asyncio.to_thread(_tools, shell, layered.settings, library)
     instructions, warnings = await asyncio.to_thread(read_instructions, shell)
     paths = ", ".join(str(instruction.path) for instruction in instructions)
     findings += _warned("instructions", paths or "no AGENTS.md here", warnings)
@@ -96,6 +102,15 @@ def _servers(shell: Shell, home: Home, layered: Layered) -> list[Finding]:
         return []
     names = ", ".join(server.name for server in found.servers)
     return _warned("mcp", f"{names}; to try them: blitz mcp list --check", [*found.warnings, *missing])
+
+
+def _tools(shell: Shell, settings: Settings, library: Library) -> list[Finding]:
+    catalogue = library.read(shell)
+    lacking = lacks_among(OPTIONAL, Circumstances(settings, catalogue, catalogue.require("blitz")))
+    return [
+        Finding(name="tools", status=Health.WARNING, detail=f"not offered: {names}", remedy=sendable(lack))
+        for lack, names in lacking.items()
+    ] or [Finding(name="tools", status=Health.OK, detail="none is missing")]
 
 
 async def _git(shell: Shell) -> Finding:

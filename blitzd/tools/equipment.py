@@ -1,6 +1,6 @@
 """Which tools an agent holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -40,6 +40,21 @@ def equip(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
     for name in agent.disallowed_tools:
         named.pop(name.lower(), None)
     return [*(tool for tool in TOOLS if tool in held), *named.values()]
+
+
+def as_active(agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
+    """With those that come with being the active agent, unless it has no tools at all."""
+    more: list[type[Tool]] = [Todo, ExitPlanMode] if tools else []
+    return [*tools, *(tool for tool in more if tool not in tools and tool.name not in agent.disallowed_tools)]
+
+
+def lacks_among(tools: Iterable[type[Tool]], given: Circumstances) -> dict[str, str]:
+    """Each thing that is missing, with the names of the tools that need it."""
+    names: dict[str, list[str]] = {}
+    for tool in tools:
+        if lack := tool.lacks(given):
+            names.setdefault(lack, []).append(tool.name)
+    return {lack: ", ".join(each) for lack, each in names.items()}
 
 
 def hand_out(agent: Agent) -> list[type[Tool]]:

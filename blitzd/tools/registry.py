@@ -46,11 +46,7 @@ WORKSPACE: list[type[Tool]] = [
     *ARTIFACTS,
 ]
 
-DELEGATION: list[type[Tool]] = [ListAgents, InvokeAgent, ListTasks, TaskOutput, StopTask]
-
-# This is the order in which models are told of them. It must be stable for prompt caches to hit.
-TOOLS: list[type[Tool]] = [
-    *WORKSPACE,
+OPTIONAL: list[type[Tool]] = [
     *RANKED_SEARCH,
     *LSP,
     *NOTEBOOKS,
@@ -59,6 +55,15 @@ TOOLS: list[type[Tool]] = [
     *VIEWING,
     *EXPORTS,
     *SPEECH,
+]
+"""Those that may need an extra, a program or a setting."""
+
+DELEGATION: list[type[Tool]] = [ListAgents, InvokeAgent, ListTasks, TaskOutput, StopTask]
+
+# This is the order in which models are told of them. It must be stable for prompt caches to hit.
+TOOLS: list[type[Tool]] = [
+    *WORKSPACE,
+    *OPTIONAL,
     *DELEGATION,
     *SKILLS,
     *MCP_RESOURCES,
