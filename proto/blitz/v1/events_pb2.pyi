@@ -724,27 +724,31 @@ Global___MessageQueued: _TypeAlias = MessageQueued  # noqa: Y015
 
 @_typing.final
 class Attachment(_message.Message):
-    """A file or folder that a message named as @path."""
+    """A file or folder that a message named as @path, or that was sent with it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PATH_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    MEDIA_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     text: _builtins.str
     digest: _builtins.str
     """As in FileVersion, for a file of the workspace."""
+    @_builtins.property
+    def media(self) -> _containers.RepeatedCompositeFieldContainer[Global___Media]: ...
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         text: _builtins.str = ...,
         digest: _builtins.str = ...,
+        media: _abc.Iterable[Global___Media] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "path", b"path", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "media", b"media", "path", b"path", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1353,25 +1357,48 @@ Global___ToolFinished: _TypeAlias = ToolFinished  # noqa: Y015
 
 @_typing.final
 class Media(_message.Message):
-    """A picture or the like, as the model gets it."""
+    """A picture, a PDF, audio or video, as the model gets it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     MEDIA_TYPE_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    PAGES_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
     media_type: _builtins.str
     """Such as image/png."""
     data: _builtins.bytes
-    """Base64 in JSON."""
+    """The command line's JSON has its `size` in bytes instead."""
+    name: _builtins.str
+    """The name of the file that it came from, if any."""
+    text: _builtins.str
+    """What a model that can't take it gets instead: a PDF's text."""
+    width: _builtins.int
+    """Of a picture, in pixels."""
+    height: _builtins.int
+    pages: _builtins.int
+    """Of a PDF."""
+    seconds: _builtins.int
+    """Of audio or video, rounded up."""
     def __init__(
         self,
         *,
         media_type: _builtins.str = ...,
         data: _builtins.bytes = ...,
+        name: _builtins.str = ...,
+        text: _builtins.str = ...,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        pages: _builtins.int = ...,
+        seconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "media_type", b"media_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "height", b"height", "media_type", b"media_type", "name", b"name", "pages", b"pages", "seconds", b"seconds", "text", b"text", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -43,6 +43,7 @@ class StartRunRequest(_message.Message):
     BEST_OF_FIELD_NUMBER: _builtins.int
     MODELS_FIELD_NUMBER: _builtins.int
     COMPACT_FIELD_NUMBER: _builtins.int
+    UPLOADS_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """At most 8 MiB. Each @path attaches that file, and a leading @name hands it to that agent."""
     background: _builtins.bool
@@ -84,6 +85,8 @@ class StartRunRequest(_message.Message):
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """With best_of: the models that the attempts take in turn."""
 
+    @_builtins.property
+    def uploads(self) -> _containers.RepeatedCompositeFieldContainer[Global___Upload]: ...
     def __init__(
         self,
         *,
@@ -105,10 +108,11 @@ class StartRunRequest(_message.Message):
         best_of: _builtins.int | None = ...,
         models: _abc.Iterable[_builtins.str] | None = ...,
         compact: _builtins.bool = ...,
+        uploads: _abc.Iterable[Global___Upload] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "limits", b"limits", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "background", b"background", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "compact", b"compact", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "models", b"models", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "background", b"background", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "compact", b"compact", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "models", b"models", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target", "uploads", b"uploads", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -124,6 +128,41 @@ class StartRunRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
 
 Global___StartRunRequest: _TypeAlias = StartRunRequest  # noqa: Y015
+
+@_typing.final
+class Upload(_message.Message):
+    """A picture, PDF, Word file, audio or video to attach to a message, as @path would."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MEDIA_TYPE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    media_type: _builtins.str
+    """Unset: told from the name."""
+    data: _builtins.bytes
+    """One that can't be read fails the call."""
+    path: _builtins.str
+    """A file, from the caller's directory. One that can't be read earns a warning."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        media_type: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+        path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "path", b"path", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "media_type", b"media_type", "name", b"name", "path", b"path", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["data", "path"]  # noqa: Y015
+    _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
+
+Global___Upload: _TypeAlias = Upload  # noqa: Y015
 
 @_typing.final
 class NewWorktree(_message.Message):
@@ -443,6 +482,7 @@ class SendMessageRequest(_message.Message):
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     INTERACTIVE_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
+    UPLOADS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     text: _builtins.str
     idempotency_key: _builtins.str
@@ -452,6 +492,8 @@ class SendMessageRequest(_message.Message):
     """Appended to the text as data: an @ in it attaches nothing."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
+    @_builtins.property
+    def uploads(self) -> _containers.RepeatedCompositeFieldContainer[Global___Upload]: ...
     def __init__(
         self,
         *,
@@ -461,10 +503,11 @@ class SendMessageRequest(_message.Message):
         idempotency_key: _builtins.str = ...,
         interactive: _builtins.bool = ...,
         input: _builtins.str = ...,
+        uploads: _abc.Iterable[Global___Upload] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "id", b"id", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "id", b"id", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "text", b"text", "uploads", b"uploads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
