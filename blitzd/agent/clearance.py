@@ -8,11 +8,13 @@ from blitz.v1.events_pb2 import CallDecided, ToolStarted
 from blitz.v1.types_pb2 import Decision
 from blitz.words import Mode, Verdict
 from blitzd.agent.review import Reviewer
+from blitzd.core.effects import Effect
 from blitzd.core.errors import RefusedError
 from blitzd.core.person import Person
 from blitzd.core.rules import Rule
 from blitzd.core.team import Team
-from blitzd.policy.gate import Gate
+from blitzd.policy.gate import Gate, Judgement
+from blitzd.policy.onward import Onward
 from blitzd.store.journal import RunLog
 from blitzd.system.place import Place
 from blitzd.tools.base import Scope, Tool
@@ -32,7 +34,12 @@ class Clearance:
         """What the call may reach. Raises RefusedError. Each decision is logged on the way."""
         mode = Mode(self.log.run.permission_mode)
         gate = replace(self.gate, rules=[*self.gate.rules, *self.remembered])
-        judgement = await asyncio.to_thread(lambda: gate.judge(tool.name, tool.effects(self.place), mode))
+
+        def judge() -> tuple[list[Effect], Judgement]:
+            effects = tool.effects(self.place)
+            return effects, gate.judge(tool.name, effects, mode)
+
+        effects, judgement = await asyncio.to_thread(judge)
         decision = self._record(call, judgement.decision)
         preview = None
         if decision.verdict != Verdict.DENY and (earlier := person.earlier()):
@@ -47,8 +54,16 @@ class Clearance:
                 decision = self._record(call, await person.approve(preview, why, judgement.narrow_rules))
         if decision.verdict == Verdict.DENY:
             raise RefusedError(decision.reason)
+        onward = Onward(self.gate, self.remembered, tool.name, mode, effects)
         return Scope(
-            self.place, person, judgement.is_read_only, gate.is_private, preview, self.team, call.call
+            self.place,
+            person,
+            judgement.is_read_only,
+            gate.is_private,
+            preview,
+            self.team,
+            call.call,
+            onward.passage,
         )
 
     def _record(self, call: ToolStarted, decision: Decision) -> Decision:

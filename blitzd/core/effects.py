@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from blitz.words import Access
+from blitz.words import Access, Verdict
+from blitzd.core.sites import Site
 
 
 @dataclass(frozen=True)
@@ -62,4 +63,30 @@ class UseServer:
     """The tool's part of its full name, which may have been cut or had characters replaced."""
 
 
-Effect = Read | Write | Execute | LeavePlan | Delegate | Keep | UseServer
+@dataclass(frozen=True)
+class Visit:
+    """Send requests to a site on the web."""
+
+    site: Site
+    reads: bool = True
+    """It only loads pages, and neither clicks nor types."""
+
+
+@dataclass(frozen=True)
+class SearchWeb:
+    """Send a query to the search engine that the user chose."""
+
+    engine: Site
+
+
+@dataclass(frozen=True)
+class Passage:
+    """The gate's word on a site that a running call comes to, with nobody asked."""
+
+    verdict: Verdict
+    reason: str
+    is_named: bool = False
+    """An allow rule names the host, so it may lead to a local address."""
+
+
+Effect = Read | Write | Execute | LeavePlan | Delegate | Keep | UseServer | Visit | SearchWeb

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from blitz.words import Verdict
+from blitzd.core.sites import SitePattern
 
 KINDS = ("shell", "read", "write", "web", "mcp", "agent")
 
@@ -14,6 +15,7 @@ _SYNONYMS = {
     "run_shell_command": "shell",
     "edit": "write",
     "webfetch": "web",
+    "websearch": "web_search",
     "task": "agent",
 }
 _FORM = re.compile(r"([A-Za-z_][\w.-]*)\s*(?:\((.*)\)(\s+offline)?)?", re.DOTALL)
@@ -65,8 +67,11 @@ def _pattern(kind: str, pattern: str) -> str:
         raise ValueError("a path pattern can't start with ! or hold more than four {…}; write more rules")
     if "\0" in pattern:
         raise ValueError("it holds a NUL character")
+    if kind == "web":
+        pattern = pattern.removeprefix("domain:").strip()
+        SitePattern.parse(pattern)
     if kind != "shell":
-        return pattern.removeprefix("domain:") if kind == "web" else pattern
+        return pattern
     # Other agents write `npm test:*` for "with any arguments".
     pattern = re.sub(r":\*$", " *", pattern)
     if all(re.match(r"\w+=", word) for word in shlex.split(pattern)):

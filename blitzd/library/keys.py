@@ -96,7 +96,7 @@ class Keys(ModelSettings):
 
 
 # A window is a fact of the model, not a choice of the agent's.
-KNOWN = [key for key in (*Keys.model_fields, *SYNONYMS) if key != "context_window"]
+KNOWN = [key for key in (*Keys.model_fields, *SYNONYMS) if key not in ("context_window", "takes")]
 
 
 def is_key(written: str) -> bool:

@@ -54,6 +54,7 @@ _RULE_KINDS = {
     "create_file": "write",
     "replace_in_file": "write",
     "invoke_agent": "agent",
+    "web_fetch": "web",
 }
 _PATTERNED = re.compile(r"([^(]*)\((.*)\)", re.DOTALL)
 _PATTERN = re.compile(r"""(?:"[^"]*"|'[^']*'|\{[^{}]*\}|[^,])+""")

@@ -23,6 +23,8 @@ class Need(Enum):
     CHANGE = auto()
     """An edit in the workspace, or a command in the sandbox."""
     NETWORK = auto()
+    OPEN_NETWORK = auto()
+    """A site that the network setting opens."""
     SERVER = auto()
     """A call to an MCP server."""
     NO_SANDBOX = auto()

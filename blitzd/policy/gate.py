@@ -7,17 +7,30 @@ from pathlib import Path
 from blitz.text import one_line, sendable
 from blitz.v1.types_pb2 import Decision
 from blitz.words import Decider, Mode, Verdict
-from blitzd.core.effects import Delegate, Effect, Execute, Keep, LeavePlan, Read, UseServer, Write
+from blitzd.core.effects import (
+    Delegate,
+    Effect,
+    Execute,
+    Keep,
+    LeavePlan,
+    Read,
+    SearchWeb,
+    UseServer,
+    Visit,
+    Write,
+)
 from blitzd.core.rules import Rule
 from blitzd.policy.bounds import Bounds
 from blitzd.policy.claims import Claim, Need, delegation_claim, read_claim, server_claim, write_claim
 from blitzd.policy.commands import CommandLine
 from blitzd.policy.shell.patterns import Match
+from blitzd.policy.visits import web_claim
 
 _PASSES_IN = {
     Need.NOTHING: set(Mode),
     Need.CHANGE: {Mode.ACCEPT_EDITS, Mode.AUTO, Mode.BYPASS},
     Need.NETWORK: {Mode.BYPASS},
+    Need.OPEN_NETWORK: set(Mode),
     Need.SERVER: {Mode.BYPASS},
     Need.NO_SANDBOX: {Mode.BYPASS},
     Need.INSTALL: {Mode.BYPASS},
@@ -116,6 +129,8 @@ class Gate:
                 yield delegation_claim(effect.agent)
             case UseServer():
                 yield server_claim(effect)
+            case Visit() | SearchWeb():
+                yield web_claim(effect, self.bounds, self.rules)
             case Keep():
                 yield Claim(effect.what, Need.INSTALL if effect.is_code else Need.CHANGE)
             case LeavePlan() if mode is Mode.PLAN:
@@ -156,7 +171,8 @@ class Gate:
             if rule.verdict is Verdict.ALLOW and (rule.name == tool.lower() or claim.allowed_by(rule)):
                 return _by_rule(claim, Verdict.ALLOW, rule, "allows")
         if mode in _PASSES_IN[claim.need]:
-            return _decision(claim, Verdict.ALLOW, Decider.MODE, f"{mode} mode lets it pass")
+            passer = "sandbox.network" if claim.need is Need.OPEN_NETWORK else f"{mode} mode"
+            return _decision(claim, Verdict.ALLOW, Decider.MODE, f"{passer} lets it pass")
         return _decision(claim, Verdict.ASK, Decider.MODE, _ASKS_BECAUSE[claim.need].format(mode=mode))
 
     def _catching(self, verdict: Verdict, claim: Claim, tool: str) -> tuple[Rule | None, Match]:

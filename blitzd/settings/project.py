@@ -31,7 +31,8 @@ _HARMLESS = {
 
 def is_forbidden(key: Key, project: Settings) -> bool:
     """Whether no trust would let a project set this."""
-    return key[0] == "providers" or (key == ("sandbox", "enabled") and not project.sandbox.enabled)
+    is_endpoint = key[0] == "providers" or (key[0] == "web" and key[-1].startswith("search"))
+    return is_endpoint or (key == ("sandbox", "enabled") and not project.sandbox.enabled)
 
 
 def loosens(key: Key, project: Settings, user: Settings) -> bool:

@@ -17,6 +17,7 @@ from pydantic import (
 from blitz.durations import format_duration, parse_duration
 from blitz.words import Agency, Effort, Mode, Verdict
 from blitzd.core.rules import check_rule
+from blitzd.core.sites import SitePattern
 
 _HOST = re.compile(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-fA-F:]+\])(:\d{1,5})?")
 _OPEN_KEYS = {"type", "command", "cwd", "agents", "timeout", "startup_timeout", "enabled", "sandbox"}
@@ -46,7 +47,10 @@ def _network(value: object) -> object:
     if _word(value) in ("ask", "on", "off"):
         return _word(value)
     if isinstance(value, list | tuple) and all(_HOST.fullmatch(str(host).strip()) for host in value):
-        return tuple(str(host).strip().lower() for host in value)
+        hosts = tuple(str(host).strip().lower() for host in value)
+        for host in hosts:
+            SitePattern.parse(host)
+        return hosts
     raise ValueError('it must be "ask", "on", "off" or a list of hosts, like ["a.example", "*.b.example"]')
 
 
@@ -153,6 +157,13 @@ class ModelSettings(Table):
     max_tokens: Count | None = None
     effort: Annotated[Effort | None, AnyCase] = None
     thinking_budget: Annotated[int, Field(ge=0)] | None = None
+    takes: (
+        Annotated[
+            tuple[Annotated[Literal["image", "pdf", "audio", "video"], AnyCase], ...],
+            BeforeValidator(_listed),
+        ]
+        | None
+    ) = None
 
 
 def _without_secrets(servers: dict[str, Any]) -> dict[str, Any]:
@@ -219,4 +230,5 @@ class Settings(Table):
 
     @property
     def key_variables(self) -> list[str]:
-        return [provider.api_key_env for provider in self.providers.values() if provider.api_key_env]
+        named = [*(provider.api_key_env for provider in self.providers.values()), self.web.search_key_env]
+        return list(filter(None, named))

@@ -15,7 +15,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
 from blitz.v1.events_pb2 import FileVersion, Media, ToolSpec
-from blitzd.core.effects import Effect
+from blitz.words import Verdict
+from blitzd.core.effects import Effect, Passage, Visit
 from blitzd.core.events import Body
 from blitzd.core.person import Person, Preview
 from blitzd.core.team import Team
@@ -48,6 +49,8 @@ class Scope:
     """What a person was shown, if one approved the call."""
     team: Team | None = None
     call: str = ""
+    passage: Callable[[Visit], Passage] = lambda _: Passage(Verdict.DENY, "no gate has judged it")
+    """Whether the call may go on to a site. What it was cleared for passes, and nobody is asked."""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import asyncio
 from pathlib import Path
 
 from blitzd.system.sandbox.backend import Backend
+from blitzd.system.sandbox.hosts import ListProxy
 from blitzd.system.sandbox.job import OfflineNetwork
-from blitzd.system.sandbox.proxy import Proxy
 
 
 class Enclosure:
@@ -13,7 +13,7 @@ class Enclosure:
 
     def __init__(self, temp: Path) -> None:
         self.temp = temp
-        self.proxy = Proxy()
+        self.proxy = ListProxy()
         self._offline: OfflineNetwork | None = None
         self._turn = asyncio.Lock()
 

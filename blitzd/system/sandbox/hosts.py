@@ -1,10 +1,37 @@
 """The hosts that the user's list lets through."""
 
+import asyncio
 import ipaddress
+import socket
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
+from blitzd.core.errors import ToolError
+from blitzd.system.sandbox.proxy import Proxy, Way
+
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+
+
+class ListProxy(Proxy):
+    """The proxy of a session's commands."""
+
+    def __init__(self) -> None:
+        super().__init__(self._way)
+        self.hosts: Sequence[str] = ()
+        self.refusals = 0
+        self.last_refused = ""
+
+    async def _way(self, host: str, port: int, _scheme: str) -> Way:
+        # Before the look-up, which would itself carry the name out.
+        if not listed(self.hosts, host, port):
+            self.refusals += 1
+            self.last_refused = f"{host}:{port}"
+            raise ToolError(f"{host}:{port} is not among the hosts of Blitz's [sandbox] network setting")
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = [str(each[4][0]) for each in found if may_lead_to(host, str(each[4][0]))]
+        if not addresses:
+            raise ToolError(f"{host} leads to a local address, which [sandbox] network must name")
+        return Way(addresses)
 
 
 def listed(hosts: Sequence[str], host: str, port: int) -> bool:

@@ -1,13 +1,16 @@
-"""An HTTP proxy: the one way out of a session's offline network, to the listed hosts only."""
+"""An HTTP proxy: the one way out of an offline network or a browser, to what its check lets through."""
 
 import asyncio
 import contextlib
 import socket
 from asyncio import StreamReader, StreamWriter
-from collections.abc import Sequence
-from urllib.parse import urlsplit
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from hmac import compare_digest
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
-from blitzd.system.sandbox.hosts import listed, may_lead_to
+from blitzd.core.errors import ToolError
 
 _OPENING_SECONDS = 30
 _MOST_CONNECTIONS = 256
@@ -15,19 +18,31 @@ _CHUNK_BYTES = 64 * 1024
 _NOT_FORWARDED = ("host:", "connection:", "keep-alive:", "proxy-")
 
 
+@dataclass(frozen=True)
+class Way:
+    addresses: Sequence[str]
+    """Those that were checked. The name is not looked up again."""
+    proxy: str | None = None
+    """A proxy of the user's, to go through instead."""
+
+
+Check = Callable[[str, int, str], Awaitable[Way]]
+"""Given a host, a port and a scheme. It refuses by raising ToolError."""
+
+
 class _RefusedError(Exception):
-    def __init__(self, status: int, reason: str) -> None:
+    def __init__(self, status: int, reason: str, headers: str = "") -> None:
         self.response = (
             f"HTTP/1.1 {status} {reason}\r\nContent-Type: text/plain\r\nContent-Length: {len(reason) + 1}\r\n"
-            f"Connection: close\r\n\r\n{reason}\n"
+            f"{headers}Connection: close\r\n\r\n{reason}\n"
         ).encode("ascii", "replace")
 
 
 class Proxy:
-    def __init__(self) -> None:
-        self.hosts: Sequence[str] = ()
-        self.refusals = 0
-        self.last_refused = ""
+    def __init__(self, check: Check, login: str = "") -> None:
+        """A login, `USER:PASSWORD`, is for a listener that other users of the machine can reach."""
+        self._login = login
+        self._check = check
         self._server: asyncio.Server | None = None
         self._connections: set[asyncio.Task[None]] = set()
 
@@ -53,14 +68,18 @@ class Proxy:
 
     async def _handle(self, reader: StreamReader, writer: StreamWriter) -> None:
         try:
-            host, port, head = await _request(reader)
-            far_reader, far_writer = await self._connect(host, port)
+            request = await _request(reader)
+            if self._login and not request.shows(self._login):
+                raise _RefusedError(
+                    407, "Proxy Authentication Required", 'Proxy-Authenticate: Basic realm="Blitz"\r\n'
+                )
+            way, far_reader, far_writer = await self._connect(request)
         except _RefusedError as refusal:
             writer.write(refusal.response)
             return
         with contextlib.closing(far_writer):
-            if head:
-                far_writer.write(head)
+            if way.proxy or request.method != "CONNECT":
+                far_writer.write(request.head(way.proxy))
             else:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             sending = asyncio.create_task(_copy(reader, far_writer))
@@ -69,47 +88,69 @@ class Proxy:
             finally:
                 sending.cancel()
 
-    async def _connect(self, host: str, port: int) -> tuple[StreamReader, StreamWriter]:
-        # Before the look-up, which would itself carry the name out.
-        if not listed(self.hosts, host, port):
-            self.refusals += 1
-            self.last_refused = f"{host}:{port}"
-            raise _RefusedError(
-                403, f"{host}:{port} is not among the hosts of Blitz's [sandbox] network setting"
-            )
-        with contextlib.suppress(OSError, UnicodeError):
-            async with asyncio.timeout(_OPENING_SECONDS):
-                found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-            addresses = [str(each[4][0]) for each in found if may_lead_to(host, str(each[4][0]))]
-            if not addresses:
-                raise _RefusedError(
-                    403, f"{host} leads to a local address, which [sandbox] network must name"
-                )
+    async def _connect(self, request: "_Request") -> tuple[Way, StreamReader, StreamWriter]:
+        with contextlib.suppress(OSError, ValueError):
+            try:
+                async with asyncio.timeout(_OPENING_SECONDS):
+                    way = await self._check(request.host, request.port, request.url.scheme or "https")
+            except ToolError as error:
+                raise _RefusedError(403, str(error)) from None
+            addresses, port, secure = way.addresses, request.port, False
+            if way.proxy:
+                proxy = urlsplit(way.proxy)
+                secure = proxy.scheme == "https"
+                addresses, port = [proxy.hostname or ""], proxy.port or (443 if secure else 80)
             for address in addresses:
                 with contextlib.suppress(OSError):
                     async with asyncio.timeout(_OPENING_SECONDS / len(addresses) + 2):
-                        return await asyncio.open_connection(address, port)
-        raise _RefusedError(502, f"Blitz's proxy could not reach {host}:{port}")
+                        return way, *await asyncio.open_connection(address, port, ssl=secure or None)
+        raise _RefusedError(502, f"Blitz's proxy could not reach {request.host}:{request.port}")
 
 
-async def _request(reader: StreamReader) -> tuple[str, int, bytes]:
-    """The host and port, and the head to send there, which for a tunnel is empty."""
+@dataclass(frozen=True)
+class _Request:
+    method: str
+    url: SplitResult
+    version: str
+    headers: Sequence[str]
+    host: str
+    port: int
+
+    def shows(self, login: str) -> bool:
+        wanted = b"Basic " + b64encode(login.encode())
+        given = (header.partition(":") for header in self.headers)
+        return any(
+            name.lower() == "proxy-authorization" and compare_digest(value.strip().encode(), wanted)
+            for name, _, value in given
+        )
+
+    def head(self, proxy: str | None) -> bytes:
+        """What to send on: to the host, or to a further proxy."""
+        url, authority = self.url, self.url.netloc.rpartition("@")[2]
+        target = f"{url.path or '/'}{'?' * bool(url.query)}{url.query}"
+        lines = [f"Host: {authority}"]
+        if self.method == "CONNECT":
+            target = authority
+        else:
+            target = f"http://{authority}{target}" if proxy else target
+            # The client's next request may be for another host.
+            lines.append("Connection: close")
+            lines += [header for header in self.headers if not header.lower().startswith(_NOT_FORWARDED)]
+        if proxy and (login := urlsplit(proxy).netloc.rpartition("@")[0]):
+            lines.append(f"Proxy-Authorization: Basic {b64encode(unquote_to_bytes(login)).decode()}")
+        return "\r\n".join([f"{self.method} {target} {self.version}", *lines, "", ""]).encode("latin-1")
+
+
+async def _request(reader: StreamReader) -> _Request:
     try:
         async with asyncio.timeout(_OPENING_SECONDS):
             first, *headers = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
         method, target, version = first.split(" ")
-        url = urlsplit(f"//{target}" if method == "CONNECT" else target)
-        if url.hostname and url.hostname.isprintable() and method == "CONNECT":
-            return url.hostname, url.port or 443, b""
-        if url.hostname and url.hostname.isprintable() and url.scheme == "http":
-            lines = [
-                f"{method} {url.path or '/'}{'?' * bool(url.query)}{url.query} {version}",
-                f"Host: {url.netloc.rpartition('@')[2]}",
-                # The client's next request may be for another host.
-                "Connection: close",
-                *(header for header in headers if not header.lower().startswith(_NOT_FORWARDED)),
-            ]
-            return url.hostname, url.port or 80, "\r\n".join([*lines, "", ""]).encode("latin-1")
+        is_tunnel = method == "CONNECT"
+        url = urlsplit(f"//{target}" if is_tunnel else target)
+        if url.hostname and url.hostname.isprintable() and (is_tunnel or url.scheme == "http"):
+            port = url.port or (443 if is_tunnel else 80)
+            return _Request(method, url, version, headers, url.hostname, port)
     except (OSError, EOFError, ValueError, asyncio.LimitOverrunError):
         pass
     raise _RefusedError(400, "Blitz's proxy takes CONNECT and http:// requests")

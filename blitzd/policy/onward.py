@@ -1,0 +1,30 @@
+"""Judging the sites that a call comes to while it runs: by a redirect, or as parts of a page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from blitz.words import Mode, Verdict
+from blitzd.core.effects import Effect, Passage, Visit
+from blitzd.core.rules import Rule
+from blitzd.policy.gate import Gate
+from blitzd.policy.visits import is_named
+
+
+@dataclass(frozen=True)
+class Onward:
+    gate: Gate
+    remembered: Sequence[Rule]
+    """They open no local address: whoever approved a name was not told where it leads."""
+    tool: str
+    mode: Mode
+    cleared: Sequence[Effect]
+
+    def passage(self, visit: Visit) -> Passage:
+        gate = replace(self.gate, rules=[*self.gate.rules, *self.remembered])
+        decision = gate.judge(self.tool, [visit], self.mode).decision
+        verdict = Verdict(decision.verdict)
+        # As text, so that an approval holds from http to https.
+        approved = {str(each.site) for each in self.cleared if isinstance(each, Visit)}
+        if verdict is Verdict.ASK and str(visit.site) in approved:
+            verdict = Verdict.ALLOW
+        return Passage(verdict, decision.reason, is_named(visit.site, self.gate.rules))

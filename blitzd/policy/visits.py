@@ -1,0 +1,52 @@
+"""What it takes to visit a site."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from blitz.words import Verdict
+from blitzd.core.effects import SearchWeb, Visit
+from blitzd.core.rules import Rule
+from blitzd.core.sites import Site, SitePattern
+from blitzd.policy.bounds import Bounds
+from blitzd.policy.claims import Claim, Need
+from blitzd.policy.shell.patterns import Match
+
+
+def web_claim(effect: Visit | SearchWeb, bounds: Bounds, rules: Sequence[Rule]) -> Claim:
+    if isinstance(effect, Visit):
+        return _visit_claim(effect, bounds, rules)
+    # The user chose the engine, so it may be local; and leave to search is no leave to fetch from its host.
+    naming = Rule(Verdict.ALLOW, "web", str(effect.engine), "")
+    return replace(_visit_claim(Visit(effect.engine), bounds, [naming]), narrow_rule="web_search")
+
+
+def _visit_claim(visit: Visit, bounds: Bounds, rules: Sequence[Rule]) -> Claim:
+    site, network = visit.site, bounds.network
+
+    def fits(rule: Rule) -> bool:
+        return rule.name == "web" and SitePattern.parse(rule.pattern or "*").covers(site)
+
+    need, why = Need.NEVER, ""
+    if network == "off":
+        why = "sandbox.network is off"
+    elif not isinstance(network, str) and not any(SitePattern.parse(each).covers(site) for each in network):
+        why = f"{site} is not among the hosts of sandbox.network"
+    elif site.is_plainly_local and not is_named(site, rules):
+        why = f"{site} is a local or private address, which takes the allow rule web({site})"
+    else:
+        need = Need.NETWORK if network == "ask" else Need.OPEN_NETWORK
+    return Claim(
+        str(site),
+        need,
+        why,
+        caught_by=lambda rule: Match.YES if fits(rule) else Match.NO,
+        allowed_by=fits,
+        narrow_rule=f"web({site})",
+        reads=visit.reads,
+    )
+
+
+def is_named(site: Site, rules: Sequence[Rule]) -> bool:
+    """Whether an allow rule names the very host, which opens it wherever it leads."""
+    allowing = (rule for rule in rules if rule.verdict is Verdict.ALLOW and rule.name == "web")
+    return any(SitePattern.parse(rule.pattern or "*").names(site) for rule in allowing)
