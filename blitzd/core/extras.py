@@ -8,7 +8,7 @@ Extra = Literal["browser", "documents", "lsp", "notebooks", "web"]
 _MODULES: dict[Extra, tuple[str, ...]] = {
     "browser": ("playwright",),
     "documents": ("pypdfium2", "docx", "typst"),
-    "lsp": ("lsprotocol",),
+    "lsp": ("pygls",),
     "notebooks": ("nbformat",),
     "web": ("trafilatura", "pypdfium2"),
 }

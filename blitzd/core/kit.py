@@ -16,3 +16,6 @@ class Kit:
             if isinstance(part, kind):
                 return part
         raise LookupError(f"the run was lent no {kind.__name__}")
+
+    def adding(self, part: object) -> "Kit":
+        return Kit(*self._parts, part)
