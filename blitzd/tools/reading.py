@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +12,8 @@ from blitz.v1.events_pb2 import FileVersion
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
 from blitzd.core.files import digest, holds_text, open_regular
+from blitzd.formats.notebook import Notebook, NotebookError, is_notebook
+from blitzd.formats.notebook_view import cell_lines
 from blitzd.system.outputs import RESULT_BYTES
 from blitzd.system.place import Place
 from blitzd.system.walking import Entry, walk
@@ -57,21 +59,25 @@ class ReadFile(Tool):
             raise ToolError(
                 f"{self.path} is binary or UTF-16 ({count(size, 'byte')}). Inspect it with a command."
             )
+        is_inside = target.is_relative_to(place.root)
         with open_regular(target) as file:
-            if size > EDIT_BYTES or not target.is_relative_to(place.root):
-                return Result(*self._page(file, total=None))
+            if size > EDIT_BYTES or not (is_inside or is_notebook(target)):
+                note = _as_text(f"it is over {EDIT_BYTES >> 20} MiB") if is_notebook(target) else ""
+                return Result(*self._page(file, None, note))
             # One read serves both, so that the digest is of what the model is shown.
             content = file.read()
-        total = content.count(b"\n") + (content[-1:] not in (b"", b"\n"))
-        version = FileVersion(path=place.relative(target), digest=digest(content))
-        return Result(*self._page(io.BytesIO(content), total), files=[version])
+        versions = [FileVersion(path=place.relative(target), digest=digest(content))] if is_inside else []
+        shown, note = _as_cells(content) if is_notebook(target) else (content, "")
+        total = shown.count(b"\n") + (shown[-1:] not in (b"", b"\n"))
+        return Result(*self._page(io.BytesIO(shown), total, note), files=versions)
 
-    def _page(self, file: BinaryIO, total: int | None) -> tuple[str, str]:
+    def _page(self, file: BinaryIO, total: int | None, note: str) -> tuple[str, str]:
         first = self.offset or 1
         lines = LineReader(file)
         lines.skip(first - 1)
         wanted = islice(lines, min(self.limit or RESULT_BYTES, RESULT_BYTES))
-        shown = page(numbered(lines.number, line) for line in wanted)
+        heading = [note] if note else []
+        shown = page(chain(heading, (numbered(lines.number, line) for line in wanted)))[len(heading) :]
         if not shown:
             if first == 1:
                 return "[The file is empty.]", "empty"
@@ -81,7 +87,22 @@ class ReadFile(Tool):
             shown.append(
                 f"[Lines {first}-{last}{f' of {total}' if total else ''}. Go on with offset={last + 1}.]"
             )
-        return "\n".join(shown), brief
+        return "\n".join([*heading, *shown]), brief
+
+
+def _as_cells(content: bytes) -> tuple[bytes, str]:
+    """What to show of a notebook, and a note to put above each page."""
+    try:
+        cells = Notebook.parse(content).cells
+    except NotebookError as error:
+        return content, _as_text(str(error))
+    lines = [line for number, cell in enumerate(cells, 1) for line in cell_lines(cell, number)]
+    note = f"[A notebook of {count(len(cells), 'cell')}. These lines are a view of it; the file is JSON.]"
+    return "\n".join(lines or ["[no cells]"]).encode(), note
+
+
+def _as_text(why: str) -> str:
+    return f"[This notebook is shown as text, since {why}.]"
 
 
 class ListFiles(Tool):
