@@ -1,13 +1,110 @@
-"""Searching."""
+"""Ranked search of a checkout, with the sessions and notes of its workspace."""
 
+import asyncio
+import os
+import time
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+
+from blitz.errors import UsageError
 from blitz.paths import Home
+from blitz.text import sendable
+from blitz.v1.search_service_pb2 import Hit, SearchResponse
+from blitzd.core.search import SearchKind
+from blitzd.search import shelf
+from blitzd.search.link import Link
+from blitzd.search.upkeep import Territory
+from blitzd.search.wire import Quote, Rank, Ranking
+from blitzd.store.code_terms import Query
 from blitzd.store.log import Store
+from blitzd.store.notes import Notes
+from blitzd.store.recollection import PROMPT, SHELF, Recollection, ids_in
+from blitzd.store.search_index import Match
+from blitzd.system.sandbox.paths import real_paths
+from blitzd.system.sandbox.walls import credential_paths
+
+USUAL_HITS = 10
+MOST_HITS = 200
+PATIENCE_SECONDS = 10
+
+_MOST_QUERY_CHARS = 1000
 
 
 class Searcher:
     def __init__(self, home: Home, store: Store) -> None:
         self._home = home
         self._store = store
+        self._shelf = home.root / "search"
+        self._links: dict[Path, Link] = {}
+
+    async def search(
+        self,
+        root: Path,
+        query: str,
+        is_private: Callable[[Path], bool],
+        kinds: Sequence[SearchKind] = (),
+        limit: int = USUAL_HITS,
+    ) -> SearchResponse:
+        """Raises BlitzError. With no `kinds`, it searches them all."""
+        _check(query, limit)
+        link, deadline = self._link(root), time.monotonic() + PATIENCE_SECONDS
+
+        def may_show(match: Match) -> bool:
+            if match.name.startswith(SHELF):
+                return True
+            # An index that is still catching up may hold a file that is gone.
+            return os.path.lexists(path := root / match.name) and not is_private(path)
+
+        most = limit
+        while True:
+            ranking: Ranking = await link.ask(Rank(query, list(kinds or SearchKind), most, deadline))
+            shown = await asyncio.to_thread(list, islice(filter(may_show, ranking.matches), limit))
+            if len(shown) == limit or ranking.is_exhausted:
+                break
+            most *= 16
+        quotes = await link.ask(Quote(query, shown))
+        hits = [_hit(match, *quote) for match, quote in zip(shown, quotes, strict=True) if quote]
+        return SearchResponse(hits=hits, complete=ranking.is_complete, warnings=ranking.warnings)
 
     async def close(self) -> None:
-        pass
+        await asyncio.gather(*(link.close() for link in self._links.values()))
+        await asyncio.to_thread(shelf.sweep, self._shelf)
+
+    def _link(self, root: Path) -> Link:
+        if root not in self._links:
+            past = Recollection(self._store.database.path, Notes.of(self._store, str(root)).workspace)
+            secret = real_paths([self._home.root, *credential_paths(Path.home(), os.environ)])
+            shunned = frozenset(str(path.relative_to(root)) for path in secret if path.is_relative_to(root))
+            folder = self._shelf / self._home.workspace(root).name
+            self._links[root] = Link(folder, Territory(root, past, shunned))
+        return self._links[root]
+
+
+def _check(query: str, limit: int) -> None:
+    if len(query) > _MOST_QUERY_CHARS:
+        raise UsageError(f"a query holds at most {_MOST_QUERY_CHARS:,} characters. Give a few words.")
+    if not Query.of(query).words:
+        raise UsageError("the query has no word in it. Give some words, or use grep for punctuation.")
+    if not 1 <= limit <= MOST_HITS:
+        raise UsageError(f"the limit can't be {limit}. Give one from 1 to {MOST_HITS}.")
+
+
+def _hit(match: Match, line: int, snippet: str) -> Hit:
+    hit, path = Hit(kind=match.kind, snippet=snippet), sendable(match.name)
+    match match.kind:
+        case SearchKind.NOTE:
+            hit.location = hit.note = ids_in(match.name)[0]
+        case SearchKind.SESSION:
+            hit.session, hit.run = ids_in(match.name)
+            hit.location = f"{hit.session} {hit.run} {'prompt' if match.number == PROMPT else 'answer'}"
+        case _ if not snippet:
+            hit.location = hit.path = path
+        case SearchKind.FILE:
+            hit.path, hit.line, hit.location = path, line, f"{path}:{line}"
+        case SearchKind.PDF:
+            hit.path, hit.page, hit.location = path, match.number, f"{path} page {match.number}"
+        case SearchKind.NOTEBOOK:
+            hit.path, hit.cell, hit.line = path, match.number, line
+            hit.location = f"{path} cell {match.number}"
+    return hit

@@ -8,44 +8,48 @@ import unicodedata
 from itertools import pairwise
 
 _MOST_QUERY_CHARS = 4000
-_MOST_QUERY_TERMS = 100
-_SHORTEST_PREFIX = 4
+MOST_QUERY_TERMS = 100
+SHORTEST_PREFIX = 4
 
 # Accents, and the selectors that follow an emoji.
 _IGNORED = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
 # Thai, Lao, kana, Han and Hangul, in which no space need mark the end of a word.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]+)")
-_FILLER = """
+FILLER = """
     a about an and any are as at be by can could did do does for from has have how i if in is it me my of on
     or our s should so t that the there this to was we were what when where which who why will with would you
 """
 
 
 def indexed(text: str) -> str:
-    words, stretches = _split(text)
-    return " ".join([*words, *(term for each in stretches for term in (*each, *_pairs(each)))])
+    words, stretches = words_of(text)
+    return " ".join([*words, *(term for each in stretches for term in (*each, *pairs(each)))])
 
 
 def any_of(query: str) -> str:
     """An FTS5 query for any word of this text. Each is quoted, so none is taken for syntax."""
-    words, stretches = _split(query[:_MOST_QUERY_CHARS])
-    filler = set(_FILLER.split())
+    words, stretches = words_of(query[:_MOST_QUERY_CHARS])
+    filler = set(FILLER.split())
     telling = [word for word in words if word not in filler]
-    telling += [term for each in stretches for term in _pairs(each) or [each]]
-    terms = list(dict.fromkeys(telling or words))[:_MOST_QUERY_TERMS]
+    telling += [term for each in stretches for term in pairs(each) or [each]]
+    terms = list(dict.fromkeys(telling or words))[:MOST_QUERY_TERMS]
     # A whole word matches twice, and so ranks above one that only starts that way.
-    prefixes = [f'"{term}"*' for term in terms if len(term) >= _SHORTEST_PREFIX]
+    prefixes = [f'"{term}"*' for term in terms if len(term) >= SHORTEST_PREFIX]
     return " OR ".join([*(f'"{term}"' for term in terms), *prefixes]) or '""'
 
 
-def _split(text: str) -> tuple[list[str], list[str]]:
+def folded(text: str) -> str:
+    """Without case or accents."""
+    return unicodedata.normalize("NFC", _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold()))
+
+
+def words_of(text: str) -> tuple[list[str], list[str]]:
     """The words, and the stretches of unspaced script, without case or accents."""
-    plain = unicodedata.normalize("NFC", _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold()))
     # `\w` would break a word at each vowel sign of an Indic script.
-    letters = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in plain)
+    letters = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in folded(text))
     parts = _UNSPACED.split(letters)
     return " ".join(parts[::2]).split(), parts[1::2]
 
 
-def _pairs(stretch: str) -> list[str]:
+def pairs(stretch: str) -> list[str]:
     return [first + second for first, second in pairwise(stretch)]

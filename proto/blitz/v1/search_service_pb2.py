@@ -22,15 +22,22 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62litz/v1/search_service.proto\x12\x08\x62litz.v12\x0f\n\rSearchServiceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62litz/v1/search_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"m\n\rSearchRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\r\n\x05query\x18\x02 \x01(\t\x12\r\n\x05kinds\x18\x03 \x03(\t\x12\x12\n\x05limit\x18\x04 \x01(\x05H\x00\x88\x01\x01\x42\x08\n\x06_limit\"Q\n\x0eSearchResponse\x12\x1b\n\x04hits\x18\x01 \x03(\x0b\x32\r.blitz.v1.Hit\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\xfe\x01\n\x03Hit\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x10\n\x08location\x18\x02 \x01(\t\x12\x0f\n\x07snippet\x18\x03 \x01(\t\x12\x11\n\x04path\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04line\x18\x05 \x01(\x05H\x01\x88\x01\x01\x12\x11\n\x04page\x18\x06 \x01(\x05H\x02\x88\x01\x01\x12\x11\n\x04\x63\x65ll\x18\x07 \x01(\x05H\x03\x88\x01\x01\x12\x14\n\x07session\x18\x08 \x01(\tH\x04\x88\x01\x01\x12\x10\n\x03run\x18\t \x01(\tH\x05\x88\x01\x01\x12\x11\n\x04note\x18\n \x01(\tH\x06\x88\x01\x01\x42\x07\n\x05_pathB\x07\n\x05_lineB\x07\n\x05_pageB\x07\n\x05_cellB\n\n\x08_sessionB\x06\n\x04_runB\x07\n\x05_note2L\n\rSearchService\x12;\n\x06Search\x12\x17.blitz.v1.SearchRequest\x1a\x18.blitz.v1.SearchResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.search_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SEARCHSERVICE']._serialized_start=43
-  _globals['_SEARCHSERVICE']._serialized_end=58
+  _globals['_SEARCHREQUEST']._serialized_start=65
+  _globals['_SEARCHREQUEST']._serialized_end=174
+  _globals['_SEARCHRESPONSE']._serialized_start=176
+  _globals['_SEARCHRESPONSE']._serialized_end=257
+  _globals['_HIT']._serialized_start=260
+  _globals['_HIT']._serialized_end=514
+  _globals['_SEARCHSERVICE']._serialized_start=516
+  _globals['_SEARCHSERVICE']._serialized_end=592
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from blitz.v1 import search_service_pb2 as blitz_dot_v1_dot_search__service__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,7 @@ if _version_not_supported:
 
 
 class SearchServiceStub:
-    """Ranked search.
+    """Ranked search of a workspace's files, past sessions and notes.
     """
 
     def __init__(self, channel):
@@ -34,15 +35,32 @@ class SearchServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.Search = channel.unary_unary(
+                '/blitz.v1.SearchService/Search',
+                request_serializer=blitz_dot_v1_dot_search__service__pb2.SearchRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_search__service__pb2.SearchResponse.FromString,
+                _registered_method=True)
 
 
 class SearchServiceServicer:
-    """Ranked search.
+    """Ranked search of a workspace's files, past sessions and notes.
     """
+
+    def Search(self, request, context):
+        """Brings the index up to date first, and waits up to ten seconds for that.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_SearchServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'Search': grpc.unary_unary_rpc_method_handler(
+                    servicer.Search,
+                    request_deserializer=blitz_dot_v1_dot_search__service__pb2.SearchRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_search__service__pb2.SearchResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'blitz.v1.SearchService', rpc_method_handlers)
@@ -52,5 +70,32 @@ def add_SearchServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SearchService:
-    """Ranked search.
+    """Ranked search of a workspace's files, past sessions and notes.
     """
+
+    @staticmethod
+    def Search(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SearchService/Search',
+            blitz_dot_v1_dot_search__service__pb2.SearchRequest.SerializeToString,
+            blitz_dot_v1_dot_search__service__pb2.SearchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from blitz.v1 import search_service_pb2 as _search_service_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -26,22 +27,32 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SearchServiceStub:
-    """Ranked search."""
+    """Ranked search of a workspace's files, past sessions and notes."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SearchServiceAsyncStub: ...
+    Search: _grpc.UnaryUnaryMultiCallable[_search_service_pb2.SearchRequest, _search_service_pb2.SearchResponse]
+    """Brings the index up to date first, and waits up to ten seconds for that."""
 
 @_typing.type_check_only
 class SearchServiceAsyncStub(SearchServiceStub):
-    """Ranked search."""
+    """Ranked search of a workspace's files, past sessions and notes."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    Search: _aio.UnaryUnaryMultiCallable[_search_service_pb2.SearchRequest, _search_service_pb2.SearchResponse]  # type: ignore[assignment]
+    """Brings the index up to date first, and waits up to ten seconds for that."""
 
 class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Ranked search."""
+    """Ranked search of a workspace's files, past sessions and notes."""
 
-    ...
+    @_abc_1.abstractmethod
+    def Search(
+        self,
+        request: _search_service_pb2.SearchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_service_pb2.SearchResponse, _abc.Awaitable[_search_service_pb2.SearchResponse]]:
+        """Brings the index up to date first, and waits up to ten seconds for that."""
 
 def add_SearchServiceServicer_to_server(servicer: SearchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,91 @@
+"""The process that keeps one index and answers from it, so that the daemon's GIL and memory are spared.
+
+It ends when the daemon hangs up, when it has been idle for a while, and at any fault.
+"""
+
+import asyncio
+import socket
+import sqlite3
+import time
+import zlib
+from contextlib import closing, suppress
+from pathlib import Path
+
+from blitz.errors import BlitzError
+from blitzd.core.search import SearchKind
+from blitzd.search.passages import reads_pdfs
+from blitzd.search.snippets import best_line
+from blitzd.search.upkeep import MOST_FILES, Territory, Upkeep
+from blitzd.search.wire import Quote, Rank, Ranking, receive, send
+from blitzd.store import faults
+from blitzd.store.code_terms import Query
+from blitzd.store.search_index import SearchIndex, discard
+
+
+class Indexer:
+    def __init__(self, index: SearchIndex, territory: Territory, tasks: asyncio.TaskGroup) -> None:
+        self._index = index
+        self._upkeep = Upkeep(index, territory)
+        self._tasks = tasks
+        self._work = self._start()
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, idle: float) -> None:
+        while True:
+            asked = self._tasks.create_task(receive(reader))
+            await asyncio.wait([asked, self._work], return_when=asyncio.FIRST_COMPLETED)
+            request = await asyncio.wait_for(asked, idle)
+            send(writer, await self._rank(request) if isinstance(request, Rank) else self._quote(request))
+
+    def _start(self) -> asyncio.Task[None]:
+        return self._tasks.create_task(self._upkeep.catch_up())
+
+    async def _rank(self, request: Rank) -> Ranking:
+        self._upkeep.notice()
+        if self._work.done():
+            self._work = self._start()
+        await asyncio.wait([self._work], timeout=max(0, request.deadline - time.monotonic()))
+        matches = self._index.ranked(Query.of(request.query), request.kinds, request.most)
+        warnings = []
+        if not self._work.done():
+            left = f", with {len(self._upkeep.unread):,} files to go" * bool(self._upkeep.unread)
+            warnings.append(f"Indexing goes on{left}, so results may be missing. Search again soon.")
+        if self._upkeep.is_overfull:
+            warnings.append(f"Only {MOST_FILES:,} files are searched. List the needless ones in .gitignore.")
+        if request.kinds == [SearchKind.PDF] and not reads_pdfs():
+            warnings.append("PDFs are found only by their paths. Install the extra `documents`.")
+        current = [match for match in matches if match.name not in self._upkeep.unread]
+        is_complete = self._work.done() and not self._upkeep.is_overfull
+        return Ranking(current, warnings, is_complete, is_exhausted=len(matches) < request.most)
+
+    def _quote(self, request: Quote) -> list[tuple[int, str] | None]:
+        query = Query.of(request.query)
+        return [
+            None if text is None else best_line(text, query)
+            for text in map(self._index.text, request.matches)
+        ]
+
+
+async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    path: Path
+    path, territory, idle = await receive(reader)
+    try:
+        with closing(SearchIndex(path)) as index:
+            async with asyncio.TaskGroup() as tasks:
+                await Indexer(index, territory, tasks).serve(reader, writer, idle)
+    except* (sqlite3.Error, zlib.error, UnicodeDecodeError) as group:
+        if obstacle := faults.obstacle(group.exceptions[0], path):
+            send(writer, BlitzError(obstacle))
+        else:
+            # The daemon asks again, of an indexer that starts from nothing.
+            discard(path)
+    except* (EOFError, ConnectionError, TimeoutError):
+        pass
+
+
+async def main() -> None:
+    with suppress(EOFError):
+        await _serve(*await asyncio.open_connection(sock=socket.socket(fileno=0)))
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

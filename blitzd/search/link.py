@@ -1,0 +1,95 @@
+"""The daemon's end of one indexer, which is started whenever it is needed."""
+
+import asyncio
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL
+from typing import Any
+
+from blitz.errors import BlitzError
+from blitzd.search import shelf
+from blitzd.search.upkeep import Territory
+from blitzd.search.wire import Quote, Rank, receive, send
+
+IDLE_SECONDS = 120
+
+_GRACE_SECONDS = 1
+# One may just have gone idle, and the next may find the index damaged.
+_ATTEMPTS = 3
+
+
+class Link:
+    def __init__(self, folder: Path, territory: Territory) -> None:
+        self._folder = folder
+        self._territory = territory
+        self._turn = asyncio.Lock()
+        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._process: asyncio.subprocess.Process | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def ask(self, request: Rank | Quote) -> Any:
+        # A caller that gives up must not leave its answer for the next one.
+        answer = await asyncio.shield(self._kept(asyncio.create_task(self._exchange(request))))
+        if isinstance(answer, BlitzError):
+            raise answer
+        return answer
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._hang_up()
+
+    def _kept(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _exchange(self, request: Rank | Quote) -> Any:
+        async with self._turn:
+            for _ in range(_ATTEMPTS):
+                try:
+                    reader, writer = self._streams or await self._start()
+                except OSError as error:
+                    return BlitzError(f"can't keep an index in {self._folder}: {error.strerror}. Mend that.")
+                with suppress(EOFError, ConnectionError):
+                    send(writer, request)
+                    return await receive(reader)
+                await self._hang_up()
+        return BlitzError(f"the search index keeps failing. Delete {self._folder}, and search again.")
+
+    async def _start(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        path = await asyncio.to_thread(shelf.claim, self._folder, self._territory.root)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._streams = await asyncio.open_connection(sock=ours)
+            self._process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "blitzd.search.indexer"),
+                stdin=theirs.fileno(),
+                stdout=DEVNULL,
+                start_new_session=True,
+            )
+        send(self._streams[1], (path, self._territory, IDLE_SECONDS))
+        self._kept(asyncio.create_task(self._tidy_after(self._process)))
+        return self._streams
+
+    async def _tidy_after(self, process: asyncio.subprocess.Process) -> None:
+        await process.wait()
+        async with self._turn:
+            if process is self._process:
+                await self._hang_up()
+        await asyncio.to_thread(shelf.sweep, self._folder.parent)
+
+    async def _hang_up(self) -> None:
+        if self._streams:
+            self._streams[1].close()
+        if process := self._process:
+            try:
+                await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+            except TimeoutError:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await process.wait()
+        self._streams = self._process = None

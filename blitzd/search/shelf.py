@@ -1,0 +1,28 @@
+"""The folders that hold indexes, one for each checkout."""
+
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+_KEPT_SECONDS = 30 * 24 * 3600
+_ROOT = "root"
+
+
+def claim(folder: Path, root: Path) -> Path:
+    """Mark the folder as in use for `root`, and give the path of its index."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _ROOT).write_bytes(bytes(root))
+    sweep(folder.parent)
+    return folder / "index.db"
+
+
+def sweep(shelf: Path) -> None:
+    """Delete the indexes whose checkout is gone, or has not been searched for long."""
+    for mark in list(shelf.glob(f"*/{_ROOT}")):
+        with suppress(OSError, ValueError):
+            if (
+                not Path(mark.read_text("utf-8")).is_dir()
+                or time.time() - mark.stat().st_mtime > _KEPT_SECONDS
+            ):
+                shutil.rmtree(mark.parent)

@@ -1,0 +1,42 @@
+"""The line of a passage that best shows why it was found."""
+
+import re
+from collections import Counter
+
+from blitzd.store.code_terms import Query
+from blitzd.store.terms import SHORTEST_PREFIX, folded
+
+_WIDTH = 200
+_LEAD = 60
+_LONGEST_ENDING = 3
+_FINALISTS = 200
+_DEFINITION = re.compile(r"\b(class|def|enum|fn|func|function|interface|struct|type) ")
+
+
+def best_line(text: str, query: Query) -> tuple[int, str]:
+    """Its number, and its text around the match. The first that is not blank, if only the path matched."""
+    parts = list(dict.fromkeys(part for parts in query.telling for part in parts))
+    stems = [part[: max(SHORTEST_PREFIX, len(part) - _LONGEST_ENDING)] for part in parts]
+    in_a_row = re.compile(r"[\W_]{0,3}".join(re.escape(part) for parts in query.words for part in parts))
+    lines, plain = text.split("\n"), (text.lower() if text.isascii() else folded(text)).split("\n")
+    counts = Counter(index for stem in stems for index, line in enumerate(plain) if stem in line)
+    if not counts:
+        index = next((index for index, line in enumerate(lines) if line.strip()), 0)
+        return index + 1, _around(lines[index], 0)
+
+    def merit(index: int) -> tuple[int, ...]:
+        line = plain[index]
+        whole = sum(part in line for part in parts)
+        return bool(in_a_row.search(line)), counts[index], whole, bool(_DEFINITION.search(line)), -index
+
+    index = max((index for index, _ in counts.most_common(_FINALISTS)), key=merit)
+    line = plain[index]
+    exact = in_a_row.search(line)
+    start = exact.start() if exact else min(line.find(stem) for stem in stems if stem in line)
+    return index + 1, _around(lines[index], start)
+
+
+def _around(line: str, position: int) -> str:
+    start = max(0, min(position - _LEAD, len(line) - _WIDTH))
+    shown = " ".join(line[start : start + _WIDTH].split())
+    return "…" * bool(line[:start].strip()) + shown + "…" * bool(line[start + _WIDTH :].strip())

@@ -1,0 +1,80 @@
+"""The words by which a workspace is indexed and found. An identifier counts as its parts, and as a whole.
+
+An entry is deleted by giving its words again, so a change to `spelled_out` takes a new version of the index.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Self
+
+from blitzd.store.terms import FILLER, MOST_QUERY_TERMS, SHORTEST_PREFIX, indexed, pairs, words_of
+
+# What is longer is encoded data.
+_LONGEST_WORD = 128
+_WORD = re.compile("[0-9A-Za-z_\x80-\U0010ffff]+")
+# In a word's shape: parse|Http, base64|Url and HTTP|Server, but not I|Ds.
+_HUMP = re.compile("(?<=[as0])(?=A)|(?<=A)(?=A(?:a|s[as]))")
+
+
+def spelled_out(text: str) -> str:
+    return " ".join(map(_terms, _WORD.findall(text)))
+
+
+@dataclass(frozen=True)
+class Query:
+    words: list[list[str]]
+    """Each as its parts."""
+    telling: list[list[str]]
+    """Those that are no filler."""
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        words = []
+        for word in _WORD.findall(text):
+            parts, stretches = words_of(_parted(word))
+            words += [parts] if parts else []
+            words += [[term] for each in stretches for term in pairs(each) or [each]]
+        words, filler = words[:MOST_QUERY_TERMS], FILLER.split()
+        return cls(words, [parts for parts in words if "".join(parts) not in filler] or words)
+
+    @property
+    def tiers(self) -> list[str]:
+        """FTS5 queries, each looser than the last: the words in a row, all of them, and any.
+
+        Every term is quoted, so none is taken for syntax.
+        """
+        if not self.words:
+            return []
+        each = list(dict.fromkeys(map(_either_way, self.telling)))
+        wholes = dict.fromkeys(map("".join, self.telling))
+        starts = [f'"{whole}"*' for whole in wholes if len(whole) >= SHORTEST_PREFIX]
+        in_a_row = _either_way([part for parts in self.words for part in parts])
+        return list(dict.fromkeys([in_a_row, " AND ".join(each), " OR ".join([*each, *starts])]))
+
+
+def _either_way(parts: list[str]) -> str:
+    return f'("{" ".join(parts)}" OR "{"".join(parts)}")' if len(parts) > 1 else f'"{parts[0]}"'
+
+
+@lru_cache(2**16)
+def _terms(word: str) -> str:
+    if not word.isascii():
+        parted = _parted(word)
+        return indexed(parted if parted == word else f"{parted} {word}")
+    if len(word) > _LONGEST_WORD:
+        return ""
+    parts = (word if word.islower() else _parted(word)).lower().replace("_", " ").split()
+    return " ".join([*parts, "".join(parts)] if len(parts) > 1 else parts)
+
+
+def _parted(word: str) -> str:
+    humps = (hump.start() for hump in _HUMP.finditer("".join(map(_shape, word))))
+    return " ".join(word[start:end] for start, end in pairwise([0, *humps, len(word)]))
+
+
+def _shape(letter: str) -> str:
+    if letter.islower():
+        return "s" if letter == "s" else "a"
+    return "A" if letter.isupper() else "0" if letter.isdigit() else " "
