@@ -21,7 +21,7 @@ _KINDS = click.Choice(["file", "pdf", "notebook", "session", "note"], case_sensi
 )
 @json_option
 def search(words: Sequence[str], kinds: Sequence[str], limit: int | None, as_json: bool) -> None:
-    """Search this workspace's files, past sessions and notes, the best match first."""
+    """Search files, past sessions and notes, the best match first."""
     client = connect()
     request = SearchRequest(caller=this_caller(), query=" ".join(words), kinds=kinds, limit=limit)
     found = client.call(client.search.Search, request)

@@ -3,14 +3,13 @@
 import re
 from collections import Counter
 
-from blitzd.store.code_terms import Query
+from blitzd.store.code_terms import DEFINITION, Query
 from blitzd.store.terms import SHORTEST_PREFIX, folded
 
 _WIDTH = 200
 _LEAD = 60
 _LONGEST_ENDING = 3
 _FINALISTS = 200
-_DEFINITION = re.compile(r"\b(class|def|enum|fn|func|function|interface|struct|type) ")
 
 
 def best_line(text: str, query: Query) -> tuple[int, str]:
@@ -27,7 +26,7 @@ def best_line(text: str, query: Query) -> tuple[int, str]:
     def merit(index: int) -> tuple[int, ...]:
         line = plain[index]
         whole = sum(part in line for part in parts)
-        return bool(in_a_row.search(line)), counts[index], whole, bool(_DEFINITION.search(line)), -index
+        return bool(in_a_row.search(line)), counts[index], whole, bool(DEFINITION.search(line)), -index
 
     index = max((index for index, _ in counts.most_common(_FINALISTS)), key=merit)
     line = plain[index]

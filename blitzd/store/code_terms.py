@@ -1,6 +1,6 @@
 """The words by which a workspace is indexed and found. An identifier counts as its parts, and as a whole.
 
-An entry is deleted by giving its words again, so a change to `spelled_out` takes a new version of the index.
+An entry is deleted by giving its words again, so a change to them takes a new version of the index.
 """
 
 import re
@@ -14,8 +14,13 @@ from blitzd.store.terms import FILLER, MOST_QUERY_TERMS, SHORTEST_PREFIX, indexe
 # What is longer is encoded data.
 _LONGEST_WORD = 128
 _WORD = re.compile("[0-9A-Za-z_\x80-\U0010ffff]+")
-# In a word's shape: parse|Http, base64|Url and HTTP|Server, but not I|Ds.
-_HUMP = re.compile("(?<=[as0])(?=A)|(?<=A)(?=A(?:a|s[as]))")
+# parse|Http, base64|Url and HTTP|Server, but not I|Ds.
+_HUMP = re.compile("(?=[A-Z])(?:(?<=[a-z0-9])|(?<=[A-Z])(?=.(?!s(?![a-z]))[a-z]))")
+DEFINITION = re.compile(r"(?:class|def|enum|fn|func|function|interface|struct|trait|type) (\w+) ?[(:<={]")
+
+
+def defined_in(text: str) -> str:
+    return " ".join(DEFINITION.findall(text))
 
 
 def spelled_out(text: str) -> str:
@@ -65,7 +70,7 @@ def _terms(word: str) -> str:
         return indexed(parted if parted == word else f"{parted} {word}")
     if len(word) > _LONGEST_WORD:
         return ""
-    parts = (word if word.islower() else _parted(word)).lower().replace("_", " ").split()
+    parts = (word if word.islower() else _HUMP.sub(" ", word)).lower().replace("_", " ").split()
     return " ".join([*parts, "".join(parts)] if len(parts) > 1 else parts)
 
 
@@ -75,6 +80,5 @@ def _parted(word: str) -> str:
 
 
 def _shape(letter: str) -> str:
-    if letter.islower():
-        return "s" if letter == "s" else "a"
-    return "A" if letter.isupper() else "0" if letter.isdigit() else " "
+    """An ASCII letter of the same case."""
+    return letter if letter.isascii() else "a" if letter.islower() else "A" if letter.isupper() else " "

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitzd.core.search import SearchKind
-from blitzd.store.code_terms import Query, spelled_out
+from blitzd.store.code_terms import Query, defined_in, spelled_out
 
 # Python's tables of letters decide what a word is.
-_VERSION = zlib.crc32(f"1 {unicodedata.unidata_version}".encode()) >> 1
+_VERSION = zlib.crc32(f"2 {unicodedata.unidata_version}".encode()) >> 1
 _KINDS = list(SearchKind)
 _SCHEMA = f"""
     PRAGMA auto_vacuum = FULL;
@@ -29,7 +29,7 @@ _SCHEMA = f"""
         text BLOB NOT NULL
     );
     CREATE INDEX passages_by_name ON passages (name, number);
-    CREATE VIRTUAL TABLE words USING fts5 (title, text, content = '', tokenize = 'porter ascii');
+    CREATE VIRTUAL TABLE words USING fts5 (title, defined, text, content = '', tokenize = 'porter ascii');
     PRAGMA user_version = {_VERSION};
     COMMIT;
 """
@@ -92,8 +92,8 @@ class SearchIndex:
                 (row, key, each.number, each.title, zlib.compress(each.text.encode(), 1)),
             )
             self._db.execute(
-                "INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)",
-                (row, spelled_out(each.title), spelled_out(each.text)),
+                "INSERT INTO words (rowid, title, defined, text) VALUES (?, ?, ?, ?)",
+                (row, *_columns(each.title, each.text)),
             )
 
     def remove(self, name: str) -> None:
@@ -101,8 +101,8 @@ class SearchIndex:
         rows = self._db.execute("SELECT id, title, text FROM passages WHERE name = ?", key).fetchall()
         for row, title, text in rows:
             self._db.execute(
-                "INSERT INTO words (words, rowid, title, text) VALUES ('delete', ?, ?, ?)",
-                (row, spelled_out(title), spelled_out(zlib.decompress(text).decode())),
+                "INSERT INTO words (words, rowid, title, defined, text) VALUES ('delete', ?, ?, ?, ?)",
+                (row, *_columns(title, zlib.decompress(text).decode())),
             )
         if rows:
             self._db.execute("DELETE FROM passages WHERE name = ?", key)
@@ -113,7 +113,7 @@ class SearchIndex:
         remainders = ", ".join(str(_KINDS.index(kind)) for kind in kinds)
         select = f"""
             SELECT id, name, number FROM (
-                SELECT rowid AS id, bm25(words, 8, 1) AS score FROM words
+                SELECT rowid AS id, bm25(words, 12, 8, 1) AS score FROM words
                 WHERE words MATCH ? AND rowid % {len(_KINDS)} IN ({remainders}) ORDER BY score LIMIT ?
             ) CROSS JOIN passages USING (id) ORDER BY score, name, number
         """
@@ -128,6 +128,10 @@ class SearchIndex:
         select = "SELECT text FROM passages WHERE name = ? AND number = ?"
         row = self._db.execute(select, (os.fsencode(match.name), match.number)).fetchone()
         return zlib.decompress(row[0]).decode() if row else None
+
+
+def _columns(title: str, text: str) -> list[str]:
+    return [spelled_out(each) for each in (title, defined_in(text), text)]
 
 
 def discard(path: Path) -> None:

@@ -56,6 +56,9 @@ async def test_a_search_ranks_what_is_there_now_and_outlives_its_index(blitz, tm
             await places(blitz, **{"query": "a", **bad})
 
     (root / "Guide.PDF").unlink()
+    blitz.write("uses.py", "add_up(add_up(1))")
+    blitz.write("sums.py", "# See add_up.\ndef add_up(number):\n    return number + 1")
+    assert await places(blitz, "addUp") == ["sums.py:2", "uses.py:1"]
     assert await places(blitz, "feed") == []
     (root / "src").rename(root / "lib")
     assert await places(blitz, "raw") == ["lib/wire.js:3"]
