@@ -34,7 +34,7 @@ _CODES = {
 }
 _CAPABILITIES = schema.AgentCapabilities(
     load_session=True,
-    prompt_capabilities=schema.PromptCapabilities(embedded_context=True, image=False, audio=False),
+    prompt_capabilities=schema.PromptCapabilities(embedded_context=True, image=True, audio=True),
     mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
     # No session/close: the protocol would have it stop the session's run.
     session_capabilities=schema.SessionCapabilities(

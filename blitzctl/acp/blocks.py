@@ -10,7 +10,9 @@ from urllib.parse import unquote, urlsplit
 from acp import schema
 
 from blitz.errors import UsageError
+from blitz.media import type_of
 from blitz.text import sendable
+from blitz.v1.run_service_pb2 import Upload
 
 
 @dataclass(frozen=True)
@@ -18,22 +20,50 @@ class Prompt:
     text: str
     data: str
     """What is attached. An @ in it means nothing."""
+    uploads: Sequence[Upload] = ()
 
 
 def read_prompt(blocks: Sequence[object]) -> Prompt:
     words: list[str] = []
     attached: list[str] = []
+    uploads: list[Upload] = []
     for block in blocks:
         if isinstance(block, schema.TextContentBlock):
             words.append(block.text)
         else:
             words.append(label := f"[attachment {len(attached) + 1}]")
-            attached.append(f"{label} {_attachment(block)}")
+            if upload := _upload(block, label.strip("[]")):
+                uploads.append(upload)
+            attached.append(f"{label} {upload.name if upload else _attachment(block)}")
     text = "".join(
         f"\n{word}" if before[-1:].strip() and word[:1].strip() else word
         for before, word in zip(["", *words], words, strict=False)
     )
-    return Prompt(sendable(text), sendable("\n\n".join(attached)))
+    return Prompt(sendable(text), sendable("\n\n".join(attached)), uploads)
+
+
+def _upload(block: object, label: str) -> Upload | None:
+    """None unless it is a picture, a document or a recording."""
+    match block:
+        case schema.ImageContentBlock() | schema.AudioContentBlock():
+            return Upload(name=label, media_type=sendable(block.mime_type), data=_decoded(block.data, label))
+        case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as blob):
+            name = sendable(_place(blob.uri))
+            if media_type := type_of(name, sendable(blob.mime_type or "")):
+                return Upload(name=name, media_type=media_type, data=_decoded(blob.blob, name))
+        case schema.ResourceContentBlock() if block.uri.startswith("file:///"):
+            path = sendable(unquote(urlsplit(block.uri).path))
+            # By its name alone: editors declare TypeScript to be video.
+            if type_of(path):
+                return Upload(name=path, path=path)
+    return None
+
+
+def _decoded(data: str, name: str) -> bytes:
+    try:
+        return b64decode(data)
+    except ValueError:
+        raise UsageError(f"{name} is not in base64. Send the prompt without it.") from None
 
 
 def _attachment(block: object) -> str:
@@ -45,8 +75,8 @@ def _attachment(block: object) -> str:
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as blob):
             with suppress(ValueError):
                 return f"{_place(blob.uri)}\n{fenced(b64decode(blob.blob).decode('utf-8-sig'))}"
-            raise UsageError(f"{_place(blob.uri)} is not text. Send the prompt without it.")
-    raise UsageError("Blitz takes no images or audio from an editor. Send the prompt without them.")
+            raise UsageError(f"{_place(blob.uri)} is neither text nor media that Blitz knows. Send the prompt without it.")
+    raise UsageError("Blitz does not know this kind of content. Send the prompt without it.")
 
 
 def _place(uri: str) -> str:

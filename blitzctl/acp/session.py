@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from blitz.errors import BlitzError
-from blitz.v1.run_service_pb2 import StartRunRequest, StopRunRequest
+from blitz.v1.run_service_pb2 import SendMessageRequest, StartRunRequest, StopRunRequest, Upload
 from blitz.v1.types_pb2 import Caller, Choices
 from blitzctl.acp.blocks import Prompt, fenced
 from blitzctl.acp.daemon import with_daemon
@@ -30,13 +30,19 @@ class _Seat(Seat):
     """Adds the prompt's attachments to whatever a /command sends."""
 
     attached: str = ""
+    uploads: Sequence[Upload] = ()
 
     def say(self, text: str, data: str = "") -> Sent:
         return super().say(text, "\n\n".join(filter(None, [data, self.attached])))
 
     def start(self, request: StartRunRequest) -> Sent:
         request.input = request.input or self.attached
+        request.uploads.extend(self.uploads)
         return super().start(request)
+
+    def send(self, request: SendMessageRequest) -> Sent:
+        request.uploads.extend(self.uploads)
+        return super().send(request)
 
 
 class OpenSession:
@@ -107,10 +113,11 @@ class OpenSession:
 
     async def _send(self, prompt: Prompt) -> asyncio.Future[Ending] | None:
         story = self.view.story
-        answer = await self._do(lambda seat: perform(seat, prompt.text, SLASH_COMMANDS), prompt.data)
-        if answer is None and await self._desk.take_typed(f"{prompt.text}\n\n{prompt.data}"):
+        answer = await self._do(lambda seat: perform(seat, prompt.text, SLASH_COMMANDS), prompt)
+        # An answer is only text, so what has media goes as a message.
+        if answer is None and not prompt.uploads and await self._desk.take_typed(f"{prompt.text}\n\n{prompt.data}"):
             return self._turn(story.live_run, story.seq)
-        answer = answer or Answer(sent=await self._do(lambda seat: seat.say(prompt.text, prompt.data)))
+        answer = answer or Answer(sent=await self._do(lambda seat: seat.say(prompt.text), prompt))
         for markdown in filter(None, [answer.markdown, answer.diff and fenced(answer.diff, "diff")]):
             await self.view.say(markdown)
         if answer.sent is None:
@@ -125,6 +132,7 @@ class OpenSession:
         """None if no run is to be waited for, or the person must be free to type an answer."""
         return self._turns.begin(run, after_seq) if run and not self._desk.to_type else None
 
-    async def _do(self, work: Callable[[Seat], Result], attached: str = "") -> Result:
+    async def _do(self, work: Callable[[Seat], Result], prompt: Prompt | None = None) -> Result:
         caller, session = self._seat.caller, self._seat.session
-        return await with_daemon(lambda client: work(_Seat(client, caller, session, attached=attached)))
+        attached, uploads = (prompt.data, prompt.uploads) if prompt else ("", ())
+        return await with_daemon(lambda client: work(_Seat(client, caller, session, attached=attached, uploads=uploads)))

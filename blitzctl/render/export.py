@@ -20,6 +20,8 @@ def as_markdown(session: Session, events: Iterable[Event]) -> Iterator[str]:
                 yield f"## {event.run}: {configured.agent} on {model_label(configured.model)}"
             case "message_queued" if event.message_queued.sender == Sender.USER:
                 yield "\n".join(f"> {line}" for line in event.message_queued.text.strip().split("\n"))
+                if attachments := event.message_queued.attachments:
+                    yield _fenced("\n".join(f"+ {each.path}" for each in attachments), "")
             case "model_replied" if event.model_replied.text.strip():
                 yield event.model_replied.text.strip()
             case "tool_finished":

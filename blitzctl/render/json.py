@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from blitz.v1.events_pb2 import Event
+from blitz.v1.events_pb2 import Event, Media
 from blitzctl.render.text import out, safe
 
 _EPOCH = datetime(1970, 1, 1)
@@ -19,6 +19,9 @@ _EPOCH = datetime(1970, 1, 1)
 def as_json(message: Message) -> dict[str, Any]:
     if isinstance(message, Event):
         return _event(message)
+    if isinstance(message, Media):
+        named = {name: getattr(message, name) for name, _, _ in _fields(Media.DESCRIPTOR) if name != "data"}
+        return named | {"size": len(message.data)}
     found: dict[str, Any] = {}
     for name, is_optional, convert in _fields(message.DESCRIPTOR):
         if is_optional and not message.HasField(name):

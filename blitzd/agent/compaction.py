@@ -179,10 +179,8 @@ def _is_reply(entry: Entry) -> bool:
 
 
 def _told(entry: Entry) -> str:
-    match message := entry.message:
-        case AssistantMessage():
-            calls = "".join(f"\n{call.tool}({call.arguments})" for call in message.calls)
-            return f"AGENT: {message.text}{calls}"
-        case ToolMessage():
-            return f"RESULT: {message.text}"
-    return f"USER: {message.text}"
+    if isinstance(message := entry.message, AssistantMessage):
+        calls = "".join(f"\n{call.tool}({call.arguments})" for call in message.calls)
+        return f"AGENT: {message.text}{calls}"
+    text = "\n".join([message.text, *(each.text for each in message.media if each.text)])
+    return f"{'RESULT' if isinstance(message, ToolMessage) else 'USER'}: {text}"

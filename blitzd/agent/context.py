@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from blitz.v1.events_pb2 import ContextCompacted, ToolCall
+from blitzd.core.media import media_size, without_media
 from blitzd.core.model import AssistantMessage, ChatMessage, ToolMessage, UserMessage
 
 # On the low side for prose and code, so that estimates err towards compacting early.
 BYTES_PER_TOKEN = 3.5
 
 _DROPPED = "[This output was dropped to save room. Make the call again if you need it.]"
+_UNSHOWN = "[What it showed was dropped to save room.]"
 _FRAMING_BYTES = 32
-# A picture counts as so much text, which is also more tokens than nearly any model makes of one.
-_MEDIA_BYTES = 6000
 
 
 class Method(StrEnum):
@@ -39,7 +39,7 @@ class Entry:
             texts += [message.provider_state, *(call.tool + call.arguments for call in message.calls)]
         self.size = sum(len(text.encode()) + _FRAMING_BYTES for text in texts if text)
         if not isinstance(message, AssistantMessage):
-            self.size += _MEDIA_BYTES * len(message.media)
+            self.size += media_size(message.media)
 
 
 class Context:
@@ -132,14 +132,12 @@ def _without_output(entry: Entry) -> Entry:
 
 
 def _trimmed(entry: Entry, max_chars: int) -> Entry:
-    message = replace(entry.message, text=without_middle(entry.message.text, max_chars))
+    message = entry.message
     if isinstance(message, AssistantMessage):
         message = replace(message, calls=[_trimmed_call(call, max_chars) for call in message.calls])
-    elif _MEDIA_BYTES * len(message.media) > max_chars:
-        message = replace(
-            message, text=f"{message.text}\n[What it showed was dropped to save room.]", media=()
-        )
-    return replace(entry, message=message)
+    elif media_size(message.media) > max_chars:
+        message = without_media(message, lambda _: _UNSHOWN)
+    return replace(entry, message=replace(message, text=without_middle(message.text, max_chars)))
 
 
 def _trimmed_call(call: ToolCall, max_chars: int) -> ToolCall:

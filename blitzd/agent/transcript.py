@@ -89,7 +89,7 @@ class Transcript:
             self.context.add(Entry(event.seq, UserMessage(f"<{tag}>{message.text}</{tag}>")))
         for attached in message.attachments:
             text = f'<attachment path="{attached.path}">\n{attached.text}\n</attachment>'
-            self.context.add(Entry(event.seq, UserMessage(text)))
+            self.context.add(Entry(event.seq, UserMessage(text, tuple(attached.media))))
 
     def _add_reply(self, reply: ev.ModelReplied, seq: int) -> None:
         calls = list(reply.calls)

@@ -81,6 +81,8 @@ class Reply:
     reasoning: str = ""
     provider_state: str = ""
     usage: Usage = Usage()
+    warnings: Sequence[str] = ()
+    """For a person: what the provider refused, and the call was made again without."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class ModelInfo:
     """The same for models that share a rate limit: one provider, at one address, with one key."""
     sources: Sequence[Source] = ()
     takes: frozenset[str] = frozenset({"image"})
-    """The kinds of media that it can be shown."""
+    """The kinds of media that it can be shown: image, pdf, audio, video."""
 
 
 class Failure(Enum):

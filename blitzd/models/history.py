@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from blitz.media import kind_of
 from blitz.text import sendable
 from blitz.v1.events_pb2 import Media, ToolCall, ToolSpec
 from blitzd.core.model import AssistantMessage, ChatMessage, Prompt, ToolMessage, UserMessage
@@ -31,6 +32,7 @@ class Manners:
     marks_cache: bool
     short_ids: bool
     images_in_results: bool
+    video_as_file: bool = False
 
 
 class History:
@@ -46,7 +48,7 @@ class History:
         match message:
             case UserMessage():
                 text = _filled(message.text, None if message.media else "(empty message)")
-                return [{"role": "user", "content": _with_images(text, message.media)}]
+                return [{"role": "user", "content": self._with_media(text, message.media)}]
             case AssistantMessage():
                 self._unanswered = len(message.calls)
                 return [_assistant(message, self._manners, self._ids)]
@@ -57,14 +59,20 @@ class History:
         text = _filled(message.text, "(failed with no output)" if message.failed else "(no output)")
         result: Json = {"role": "tool", "tool_call_id": self._ids.of(message.call), "content": text}
         if self._manners.images_in_results:
-            return [result | {"content": _with_images(text, message.media)}]
-        # Only a user's message may hold an image, and none may come between the results of one reply.
+            return [result | {"content": self._with_media(text, message.media)}]
+        # Only a user's message may hold media, and none may come between the results of one reply.
         self._unanswered -= 1
         self._shown += message.media
         if self._unanswered or not self._shown:
             return [result]
         shown, self._shown = self._shown, []
-        return [result, {"role": "user", "content": _with_images("(images from the results above)", shown)}]
+        return [result, {"role": "user", "content": self._with_media("(what the results above show)", shown)}]
+
+    def _with_media(self, text: str | None, media: Sequence[Media]) -> str | list[Json] | None:
+        if not media:
+            return text
+        words: list[Json] = [{"type": "text", "text": text}] if text else []
+        return words + [_part(each, self._manners) for each in media]
 
 
 def system_messages(prompt: Prompt) -> list[Json]:
@@ -140,12 +148,19 @@ def _filled(text: str, otherwise: str | None) -> str | None:
     return "".join(sendable(text[start : start + _SLICE]) for start in range(0, len(text), _SLICE))
 
 
-def _with_images(text: str | None, images: Sequence[Media]) -> str | list[Json] | None:
-    if not images:
-        return text
-    urls = [f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}" for image in images]
-    words: list[Json] = [{"type": "text", "text": text}] if text else []
-    return words + [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+def _part(media: Media, manners: Manners) -> Json:
+    kind, data = kind_of(media.media_type), base64.b64encode(media.data).decode()
+    url = f"data:{media.media_type};base64,{data}"
+    if kind == "audio":
+        form = "wav" if media.media_type == "audio/wav" else "mp3"
+        return {"type": "input_audio", "input_audio": {"data": data, "format": form}}
+    if kind == "pdf":
+        # OpenAI tells the type by the name, which the file itself may not bear out.
+        name = media.name if media.name.endswith(".pdf") else f"{media.name or 'document'}.pdf"
+        return {"type": "file", "file": {"filename": name, "file_data": url}}
+    if kind == "video" and manners.video_as_file:
+        return {"type": "file", "file": {"file_data": url}}
+    return {"type": f"{kind}_url", f"{kind}_url": {"url": url}}
 
 
 def _tool_name(written: str) -> str:

@@ -1,5 +1,7 @@
 """A model's limits and price: litellm's table, under the user's settings."""
 
+from dataclasses import replace
+
 from blitzd.core.model import ModelInfo, Price
 from blitzd.models.endpoints import OLLAMA, Endpoint
 from blitzd.models.table import Listing, Table
@@ -13,6 +15,8 @@ _OLLAMA_WINDOW = 32_768
 # Too high a limit is refused outright, so a model that isn't listed gets one that nearly all accept.
 _UNKNOWN_OUTPUT = 8192
 _LONGEST_REPLY = 32_000
+# These protocols have no form for other media.
+_CARRIED = {"anthropic": frozenset({"image", "pdf"}), OLLAMA: frozenset({"image"})}
 
 
 def listing_of(endpoint: Endpoint, model: str, table: Table) -> Listing | None:
@@ -24,7 +28,8 @@ def describe(endpoint: Endpoint, model: str, settings: Settings, table: Table) -
     listing = listing_of(endpoint, model, table) or Listing()
     if endpoint.dialect == OLLAMA:
         listing = Listing(min(listing.context_window or _OLLAMA_WINDOW, _OLLAMA_WINDOW), _LONGEST_REPLY, FREE)
-    return model_info(name, listing, settings)
+    info = model_info(name, listing, settings)
+    return replace(info, takes=info.takes & _CARRIED.get(endpoint.dialect, info.takes))
 
 
 def model_info(name: str, listing: Listing, settings: Settings) -> ModelInfo:
@@ -33,9 +38,8 @@ def model_info(name: str, listing: Listing, settings: Settings) -> ModelInfo:
     max_tokens = chosen.max_tokens or min(listing.max_output or _UNKNOWN_OUTPUT, _LONGEST_REPLY, window // 4)
     price = _price(listing.price, settings.pricing.get(name))
     known = bool(chosen.context_window or listing.context_window)
-    return ModelInfo(
-        name, window, max_tokens, price, window_is_known=known, takes=frozenset(["image"] * listing.sees)
-    )
+    takes = listing.takes if chosen.takes is None else frozenset(chosen.takes)
+    return ModelInfo(name, window, max_tokens, price, window_is_known=known, takes=takes)
 
 
 def _price(listed: Price | None, chosen: Pricing | None) -> Price | None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from blitz.text import sendable
 from blitz.v1.events_pb2 import Delta
 from blitzd.core.clock import Clock
+from blitzd.core.media import NOUNS
 from blitzd.core.model import Failure, ModelError, ModelInfo, Prompt, Reply
 from blitzd.models.assembly import Assembly
 from blitzd.models.credentials import Credential
@@ -31,13 +32,18 @@ class RemoteModel:
     stale: StaleThinking = field(default_factory=StaleThinking)
 
     async def complete(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
+        warnings: list[str] = []
         while True:
             sent = self.senses.fit(self.stale.left_out_of(prompt))
             try:
-                return await self._call(sent, on_delta)
+                return replace(await self._call(sent, on_delta), warnings=tuple(warnings))
             except RouteError as error:
-                if not (self.stale.learn(error, prompt) or self.senses.learn(error, sent)):
+                if self.stale.learn(error, prompt):
+                    continue
+                if not (kind := self.senses.learn(error, sent)):
                     raise explain(error, self.info.name, self.endpoint, self.credential) from None
+                instead = "with their text" if kind == "pdf" else "without"
+                warnings.append(f"{self.info.name} refused {NOUNS[kind]}, so it goes on {instead}.")
 
     async def _call(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
         assembly = Assembly()

@@ -34,6 +34,12 @@ _EFFORTS = {
     "xhigh": False,
     "max": False,
 }
+_MEDIA_FLAGS = {
+    "image": "supports_vision",
+    "pdf": "supports_pdf_input",
+    "audio": "supports_audio_input",
+    "video": "supports_video_input",
+}
 
 _reading = threading.Lock()
 
@@ -60,7 +66,7 @@ class Listing:
     price: Price | None = None
     uses_tools: bool = False
     traits: Traits = Traits()
-    sees: bool = True
+    takes: frozenset[str] = frozenset({"image"})
 
 
 @dataclass(frozen=True)
@@ -122,8 +128,14 @@ def _pruned(entry: Json) -> Json | tuple[str, Listing] | None:
         price=_price(_tiers(entry)),
         uses_tools=bool(entry.get("supports_function_calling")),
         traits=_shared(_traits(entry)),
-        sees=bool(entry.get("supports_vision")),
+        takes=_shared_kinds(_takes(entry)),
     )
+
+
+def _takes(entry: Json) -> frozenset[str]:
+    """The table says it with flags, and for some models only in a list."""
+    listed = entry.get("supported_modalities", ())
+    return frozenset(kind for kind, flag in _MEDIA_FLAGS.items() if entry.get(flag, kind in listed))
 
 
 def _traits(entry: Json) -> Traits:
@@ -151,6 +163,11 @@ def _traits(entry: Json) -> Traits:
 def _shared(traits: Traits) -> Traits:
     """Thousands of models have a few dozen kinds between them."""
     return traits
+
+
+@cache
+def _shared_kinds(kinds: frozenset[str]) -> frozenset[str]:
+    return kinds
 
 
 def _chat_models(entries: Json) -> Iterator[tuple[str, Listing]]:

@@ -40,4 +40,5 @@ class Target:
             marks_cache=self.speaks_anthropic,
             short_ids=dialect == "mistral",
             images_in_results=self.speaks_anthropic and dialect != "openrouter",
+            video_as_file=dialect == "bedrock",
         )

@@ -106,7 +106,7 @@ class RunService(RunServiceServicer):
         if request.compact and (in_worktree or not request.WhichOneof("target")):
             raise UsageError("a compaction is of a session as it is. Name one, and ask for no worktree.")
         prompt = f"{COMPACT} {request.prompt}".strip() if request.compact else request.prompt
-        writing = Writing(prompt, request.input)
+        writing = Writing(prompt, request.input, uploads=request.uploads)
         if request.HasField("conversation"):
             async with self.sessions.claim(request.conversation) as session:
                 if session is None:
@@ -130,7 +130,7 @@ class RunService(RunServiceServicer):
             interactive=request.interactive,
             default_mode=Mode.DEFAULT if request.interactive else Mode.ACCEPT_EDITS,
         )
-        writing = Writing(request.text, request.input)
+        writing = Writing(request.text, request.input, uploads=request.uploads)
         return await self.admission.send(session.id, order, writing, request.idempotency_key)
 
     async def _resume(self, request: pb.ResumeRunRequest) -> Admitted:

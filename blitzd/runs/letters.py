@@ -3,14 +3,20 @@
 import asyncio
 import re
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from blitz.errors import UsageError
-from blitz.text import sendable
+from blitz.media import type_of
+from blitz.text import one_line, sendable
 from blitz.transport import MAX_PROMPT_BYTES
-from blitz.v1.events_pb2 import MessageQueued
+from blitz.v1.events_pb2 import Attachment, MessageQueued
+from blitz.v1.run_service_pb2 import Upload
 from blitz.words import Sender
+from blitzd.agent.exhibits import MOST_EXHIBITS, attach_exhibit, fit_exhibits
 from blitzd.agent.mentions import attach_mentions
+from blitzd.core.errors import ToolError
+from blitzd.core.model import ModelInfo
+from blitzd.formats.showing import Exhibit
 from blitzd.system.workspace import Shell
 
 COMPACT = "/compact"
@@ -26,6 +32,14 @@ class Letter:
     message: MessageQueued
     warnings: Sequence[str] = ()
 
+    def for_model(self, model: ModelInfo) -> "Letter":
+        """With only the media that the model can be given. What goes to an agent is fitted to its model."""
+        if self.message.agent or not any(each.media for each in self.message.attachments):
+            return self
+        attachments, warnings = fit_exhibits(list(self.message.attachments), model)
+        message = MessageQueued(sender=self.message.sender, text=self.message.text, attachments=attachments)
+        return Letter(message, [*self.warnings, *warnings])
+
 
 @dataclass(frozen=True)
 class Writing:
@@ -33,12 +47,15 @@ class Writing:
 
     text: str
     data: str = ""
+    uploads: Sequence[Upload] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.whole.encode()) > MAX_PROMPT_BYTES:
             raise UsageError("the prompt is over 8 MiB. Put the text in a file, and name the file.")
         if not self.whole.strip():
             raise UsageError("the prompt is empty. Say what to do.")
+        if len(self.uploads) > MOST_EXHIBITS:
+            raise UsageError(f"a message takes {MOST_EXHIBITS} pictures, documents or recordings. Send fewer.")
 
     @property
     def whole(self) -> str:
@@ -50,11 +67,40 @@ class Writing:
         if agent and not without_address(self.whole).strip():
             raise UsageError(f"say what {agent} should do, after its name.")
         text = sendable(without_address(self.text) if agent else self.text)
-        attachments, warnings = await asyncio.to_thread(attach_mentions, text, shell)
+        mentioned, warnings = await asyncio.to_thread(attach_mentions, text, shell)
+        attachments, more = await _attached([*(_exhibit(each, shell) for each in self.uploads), *mentioned])
         message = MessageQueued(
             sender=Sender.USER, text=sendable(self.whole), attachments=attachments, agent=agent
         )
-        return Letter(message, warnings)
+        return Letter(message, [*warnings, *more])
+
+
+def _exhibit(upload: Upload, shell: Shell) -> Exhibit:
+    source = shell.path(upload.path) if upload.HasField("path") else upload.data
+    name = one_line(sendable(upload.name or upload.path or "upload"), 1024)
+    return Exhibit(name, type_of(upload.path or name, upload.media_type), source)
+
+
+async def _attached(files: Sequence[Attachment | Exhibit]) -> tuple[list[Attachment], list[str]]:
+    attachments, warnings, exhibits = [], [], 0
+    for file in files:
+        if isinstance(file, Attachment):
+            attachments.append(file)
+            continue
+        try:
+            if (exhibits := exhibits + 1) > MOST_EXHIBITS:
+                raise ToolError(f"A message takes {MOST_EXHIBITS} pictures, documents or recordings.")
+            attachment, cuts = await attach_exhibit(file)
+        except (ToolError, OSError) as error:
+            cause = f"{error.strerror}." if isinstance(error, OSError) else str(error)
+            if isinstance(file.source, bytes):
+                # The model could never come by it later, as it can by a file.
+                raise UsageError(f"{file.name} can't be attached. {cause}") from None
+            attachment = Attachment(path=file.name, text=f"[Not shown. {cause}]")
+            cuts = [f"{file.name} was not attached. {cause}"]
+        attachments.append(attachment)
+        warnings += cuts
+    return attachments, warnings
 
 
 def without_address(text: str) -> str:

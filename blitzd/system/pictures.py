@@ -8,10 +8,10 @@ from blitz.v1.events_pb2 import Media
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "ICO", "AVIF")
 # Providers scale down what is larger, or refuse it.
-_LONGEST_SIDE = 1568
+LONGEST_SIDE = 1568
 _MOST_BYTES = 2**20
 _MOST_PIXELS = 80_000_000
-_MOST_PICTURES = 10
+MOST_PICTURES = 10
 
 
 def picture(content: bytes) -> Media:
@@ -25,31 +25,32 @@ def picture(content: bytes) -> Media:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
             if opened.width * opened.height > _MOST_PIXELS:
                 raise Image.DecompressionBombError
-            opened.draft(None, (_LONGEST_SIDE, _LONGEST_SIDE))
+            opened.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
             is_photo = opened.format == "JPEG"
             image = ImageOps.exif_transpose(opened).convert("RGBA" if opened.has_transparency_data else "RGB")
     except Image.DecompressionBombError:
         raise ValueError(f"it has more than {_MOST_PIXELS // 10**6} million pixels") from None
     except (OSError, SyntaxError, ValueError):
         raise ValueError(f"it is damaged, or none of {', '.join(_FORMATS)}") from None
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     if not is_photo:
         image.save(lossless := io.BytesIO(), "PNG")
         if lossless.tell() <= _MOST_BYTES:
-            return Media(media_type="image/png", data=lossless.getvalue())
+            return Media(media_type="image/png", data=lossless.getvalue(), width=image.width, height=image.height)
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     flat.convert("RGB").save(lossy := io.BytesIO(), "JPEG", quality=85)
-    return Media(media_type="image/jpeg", data=lossy.getvalue())
+    return Media(media_type="image/jpeg", data=lossy.getvalue(), width=image.width, height=image.height)
 
 
 def fitted(media: Sequence[Media]) -> tuple[list[Media], list[str]]:
     """Those that can be shown, and a note on each of the rest. It blocks."""
     kept, notes = [], []
-    for each in media[:_MOST_PICTURES]:
+    for each in media[:MOST_PICTURES]:
         try:
-            kept.append(picture(each.data))
+            # What has been measured has been made to fit.
+            kept.append(each if each.width or each.pages or each.seconds else picture(each.data))
         except ValueError as error:
             notes.append(f"[Something of type {one_line(each.media_type, 60)} is not shown: {error}.]")
-    if len(media) > _MOST_PICTURES:
-        notes.append(f"[Only the first {_MOST_PICTURES} of {len(media)} pictures are shown.]")
+    if len(media) > MOST_PICTURES:
+        notes.append(f"[Only the first {MOST_PICTURES} of {len(media)} pictures are shown.]")
     return kept, notes

@@ -1,5 +1,107 @@
 """Showing the model what is not text."""
 
-from blitzd.tools.base import Tool
+import re
+from abc import abstractmethod
 
-VIEWING: list[type[Tool]] = []
+from pydantic import Field
+
+from blitz.media import VIEWERS, kind_of, type_of
+from blitzd.core.effects import Effect, Read
+from blitzd.core.errors import ToolError
+from blitzd.core.extras import lack_of
+from blitzd.core.media import NOUNS, media_room, media_size
+from blitzd.core.model import ModelInfo
+from blitzd.formats.showing import Exhibit, Shown
+from blitzd.system.place import Place
+from blitzd.tools.base import Circumstances, Result, Scope, Tool
+from blitzd.tools.wording import missing
+
+_PAGES = re.compile(r"\s*([1-9]\d{0,6})\s*(?:(-)\s*(\d{1,7})?\s*)?")
+
+
+class _View(Tool):
+    parallel = True
+
+    path: str
+
+    def summary(self) -> str:
+        return self.path
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Read(place.resolve(self.path))]
+
+    async def run(self, scope: Scope) -> Result:
+        place = scope.place
+        target = place.resolve(self.path)
+        if not target.exists():
+            raise missing(place, target)
+        media_type = type_of(self.path) or type_of(target.name)
+        if (viewer := VIEWERS.get(kind_of(media_type), self.name)) != self.name:
+            raise ToolError(f"{self.path} is another kind of file. Use {viewer}.")
+        try:
+            shown = await self._show(Exhibit(self.path, media_type, target), place.kit[ModelInfo])
+        except ToolError as error:
+            raise ToolError(f"{self.path} can't be shown. {error}") from None
+        return Result(shown.text, shown.brief, media=shown.media)
+
+    @abstractmethod
+    async def _show(self, exhibit: Exhibit, model: ModelInfo) -> Shown: ...
+
+
+class ViewImage(_View):
+    """Look at a picture: PNG, JPEG, GIF, WebP and the like."""
+
+    name = "view_image"
+
+    async def _show(self, exhibit: Exhibit, model: ModelInfo) -> Shown:
+        _require("image", model)
+        return await exhibit.picture()
+
+
+class ViewDocument(_View):
+    """Read a PDF or a Word (.docx) file. A long one comes some pages at a time."""
+
+    name = "view_document"
+
+    pages: str | None = Field(default=None, coerce_numbers_to_str=True, description='Such as "3", "3-7" or "8-"')
+
+    @classmethod
+    def lacks(cls, given: Circumstances) -> str | None:
+        return lack_of("documents")
+
+    def summary(self) -> str:
+        return f"{self.path}:{self.pages}" if self.pages else self.path
+
+    async def _show(self, exhibit: Exhibit, model: ModelInfo) -> Shown:
+        span = _PAGES.fullmatch(self.pages or "1-")
+        if not span or (span[3] and int(span[3]) < int(span[1])):
+            raise ToolError('Give one page or one range, counted from 1: "3", "3-7" or "8-".')
+        last = span[3] if span[2] else span[1]
+        return await exhibit.document(model.takes, media_room(model), int(span[1]), int(last) if last else None)
+
+
+class ViewMedia(_View):
+    """Listen to audio (WAV, MP3) or watch a video (MP4, MOV)."""
+
+    name = "view_media"
+
+    async def _show(self, exhibit: Exhibit, model: ModelInfo) -> Shown:
+        if kind := kind_of(exhibit.media_type):
+            _require(kind, model)
+        shown = await exhibit.recording()
+        if media_size(shown.media) > media_room(model):
+            raise ToolError(f"At {shown.brief} it is too long for your context. Cut it first, as with ffmpeg.")
+        return shown
+
+
+def _require(kind: str, model: ModelInfo) -> None:
+    if kind not in model.takes:
+        frames = kind == "video" and "image" in model.takes
+        otherwise = "Take frames from it with ffmpeg for view_image" if frames else "Go on without it"
+        raise ToolError(
+            f"{model.name} takes no {NOUNS[kind]}. {otherwise}, or ask the user to choose a model that does, "
+            "or to set `takes` in [model_settings] if this one does."
+        )
+
+
+VIEWING: list[type[Tool]] = [ViewImage, ViewDocument, ViewMedia]

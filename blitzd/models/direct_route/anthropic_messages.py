@@ -133,12 +133,14 @@ def _in_order(order: list[Json], thinking: list[Json], text: str, calls: list[Js
 def _blocks(content: str | list[Json] | None) -> list[Json]:
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    return [part if part["type"] == "text" else _image(part["image_url"]["url"]) for part in content or ()]
+    return [part if part["type"] == "text" else _media(part) for part in content or ()]
 
 
-def _image(url: str) -> Json:
+def _media(part: Json) -> Json:
+    is_file = part["type"] == "file"
+    url = part["file"]["file_data"] if is_file else part["image_url"]["url"]
     media_type, _, data = url.removeprefix("data:").partition(";base64,")
-    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+    return {"type": "document" if is_file else "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 class _MessagesReader(Reader):

@@ -1,0 +1,44 @@
+"""How much room media takes, and what stands in for it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from blitz.media import kind_of
+from blitz.v1.events_pb2 import Media
+from blitzd.core.model import ModelInfo, ToolMessage, UserMessage
+
+Showing = TypeVar("Showing", UserMessage, ToolMessage)
+
+NOUNS = {"image": "pictures", "pdf": "PDFs", "audio": "audio", "video": "video"}
+REQUEST_BYTES = 14 * 2**20
+"""Of all media in one request. In base64 it stays under the 20 MB that Gemini takes."""
+
+# Media counts as so many bytes of text, which is also more tokens than nearly any model makes of it.
+PICTURE_SIZE = 6000
+_SECOND_SIZES = {"audio": 130, "video": 1100}
+
+
+def media_size(media: Iterable[Media]) -> int:
+    """A provider reads each page of a PDF both as a picture and as text."""
+    return sum(
+        each.seconds * _SECOND_SIZES.get(kind_of(each.media_type), 0)
+        or max(each.pages, 1) * PICTURE_SIZE + len(each.text.encode())
+        for each in media
+    )
+
+
+def media_room(model: ModelInfo) -> int:
+    """The most that one file may take, as `media_size` counts: over half the window."""
+    return 2 * model.context_window
+
+
+def without_media(message: Showing, why: Callable[[Media], str | None]) -> Showing:
+    """Each that there is a reason to leave out gives way to its text, or to that reason."""
+    kept, notes = [], []
+    for each in message.media:
+        if reason := why(each):
+            notes.append(each.text or reason)
+        else:
+            kept.append(each)
+    return replace(message, text="\n".join([message.text, *notes]), media=tuple(kept)) if notes else message

@@ -1,0 +1,90 @@
+"""Some pages of a PDF, in the form that a model takes. Call it through `apart`."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitz.media import PDF
+from blitz.v1.events_pb2 import Media
+from blitzd.core.errors import ToolError
+from blitzd.core.media import PICTURE_SIZE
+from blitzd.formats.pdf import pdf_text
+from blitzd.system.pictures import LONGEST_SIDE, MOST_PICTURES, picture
+
+TEXT_BYTES = 30_000
+_MOST_PAGES = 20
+_MOST_BYTES = 10 * 2**20
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    text: str
+    last: int
+    total: int
+    media: tuple[bytes, ...] = ()
+    """Each a serialized Media, which unlike the message can be pickled."""
+
+
+def pdf_excerpt(source: Path | bytes, first: int, last: int | None, takes: frozenset[str], room: int) -> Excerpt:
+    """From `first` on, as many pages as fit. `room` is as `media_size` counts."""
+    texts, total = pdf_text(source, first, most_chars=2**17)
+    if not texts:
+        raise ToolError(f"It ends at page {total}.")
+    pages = dict(enumerate((text.strip() for text in texts[: last and last - first + 1]), first))
+    native = _as_pdf(source, pages, total, room) if "pdf" in takes else None
+    return native or _as_text(source, pages, total, room, sees="image" in takes)
+
+
+def _as_pdf(source: Path | bytes, pages: dict[int, str], total: int, room: int) -> Excerpt | None:
+    import pypdfium2
+
+    numbers = _fitting({n: len(text.encode()) + PICTURE_SIZE for n, text in pages.items()}, room)[:_MOST_PAGES]
+    with pypdfium2.PdfDocument(source) as document:
+        while numbers:
+            # A copy even of the whole, since providers refuse an encrypted file that opens with no password.
+            with pypdfium2.PdfDocument.new() as copy:
+                copy.import_pages(document, [number - 1 for number in numbers])
+                copy.save(saved := io.BytesIO())
+            if saved.tell() <= _MOST_BYTES:
+                blank = "[It has no text. view_document shows such a page to a model that takes pictures.]"
+                text = "\n\n".join(_headed(number, pages[number] or blank) for number in numbers)
+                media = Media(media_type=PDF, data=saved.getvalue(), text=text, pages=len(numbers))
+                return Excerpt("", numbers[-1], total, (media.SerializeToString(),))
+            numbers = numbers[: len(numbers) // 2]
+    return None
+
+
+def _as_text(source: Path | bytes, pages: dict[int, str], total: int, room: int, *, sees: bool) -> Excerpt:
+    blank = "[It has no text, so it is shown as a picture.]" if sees else "[It has no text, and may be a scan.]"
+    texts = {number: _headed(number, text or blank) for number, text in pages.items()}
+    numbers = _fitting({n: len(text.encode()) + 2 for n, text in texts.items()}, min(room, TEXT_BYTES))
+    scans = [number for number in numbers if sees and not pages[number]]
+    most = min(max(room // PICTURE_SIZE, 1), MOST_PICTURES)
+    if len(scans) > most:
+        numbers = numbers[: numbers.index(scans[most])]
+    pictures = tuple(_drawn(source, number).SerializeToString() for number in scans[:most])
+    return Excerpt("\n\n".join(texts[number] for number in numbers), numbers[-1], total, pictures)
+
+
+def _fitting(sizes: dict[int, int], room: int) -> list[int]:
+    """The first always does."""
+    numbers: list[int] = []
+    for number, size in sizes.items():
+        if (room := room - size) < 0 and numbers:
+            break
+        numbers.append(number)
+    return numbers
+
+
+def _headed(number: int, text: str) -> str:
+    return f"[Page {number}]\n{text}"
+
+
+def _drawn(source: Path | bytes, number: int) -> Media:
+    import pypdfium2
+
+    with pypdfium2.PdfDocument(source) as document:
+        page = document[number - 1]
+        image = page.render(scale=LONGEST_SIDE / max(page.get_size())).to_pil()
+        image.save(saved := io.BytesIO(), "BMP")
+    return picture(saved.getvalue())

@@ -1,0 +1,21 @@
+"""The length of audio and video. Call it through `apart`."""
+
+import io
+import math
+
+from blitzd.core.errors import ToolError
+
+SUFFIXES = {"audio/wav": "wav", "audio/mpeg": "mp3", "video/mp4": "mp4", "video/quicktime": "mp4"}
+"""The types that every provider of their kind takes, and how each is laid out."""
+
+
+def seconds_of(content: bytes, media_type: str) -> int:
+    from tinytag import TinyTag, TinyTagException
+
+    try:
+        duration = TinyTag.get(f"it.{SUFFIXES[media_type]}", io.BytesIO(content), tags=False).duration
+    except TinyTagException:
+        duration = None
+    if not duration:
+        raise ToolError("It is damaged or empty, or not what its name says.")
+    return min(math.ceil(duration), 10**6)

@@ -1,0 +1,90 @@
+"""Making a picture, a document or a recording ready for a model. Each raises ToolError or OSError."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitz.durations import format_duration
+from blitz.media import WORD, kind_of
+from blitz.text import one_line, sendable
+from blitz.v1.events_pb2 import Media
+from blitzd.core.errors import ToolError
+from blitzd.core.extras import lack_of
+from blitzd.core.files import open_regular
+from blitzd.core.media import REQUEST_BYTES
+from blitzd.formats.pdf_pages import TEXT_BYTES, Excerpt, pdf_excerpt
+from blitzd.formats.recordings import SUFFIXES, seconds_of
+from blitzd.formats.word_text import word_pages
+from blitzd.system.apart import apart
+from blitzd.system.pictures import picture
+
+_PICTURE_BYTES = 50 * 2**20
+_DOCUMENT_BYTES = 100 * 2**20
+_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Shown:
+    text: str
+    brief: str
+    media: Sequence[Media] = ()
+    is_partial: bool = False
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    name: str
+    media_type: str
+    source: Path | bytes
+
+    async def picture(self) -> Shown:
+        content = await self._read(_PICTURE_BYTES, "Scale it down first.")
+        try:
+            media = await asyncio.to_thread(picture, content)
+        except ValueError as error:
+            raise ToolError(f"{str(error)[0].upper()}{str(error)[1:]}.") from None
+        size = f"{media.width}x{media.height}"
+        return Shown(f"[A picture, shown at {size} pixels.]", size, [self._named(media)])
+
+    async def document(self, takes: frozenset[str], room: int, first: int = 1, last: int | None = None) -> Shown:
+        if lack := lack_of("documents"):
+            raise ToolError(f"It can't be read, because {lack}")
+        await asyncio.to_thread(self._require_within, _DOCUMENT_BYTES, "Split it first.")
+        if self.media_type == WORD:
+            pages = await apart(_SECONDS, word_pages, self.source, min(room, TEXT_BYTES))
+            if first > len(pages):
+                raise ToolError(f"Its text ends at page {len(pages)}.")
+            excerpt = Excerpt(pages[first - 1], first, len(pages))
+        else:
+            excerpt = await apart(_SECONDS, pdf_excerpt, self.source, first, last, takes, room)
+        span = f"page {first}" if excerpt.last == first else f"pages {first}-{excerpt.last}"
+        brief, is_partial = f"{span} of {excerpt.total}", excerpt.last < min(last or excerpt.total, excerpt.total)
+        onward = f' Go on with view_document, pages="{excerpt.last + 1}-{last or ""}".' * is_partial
+        text = f"{excerpt.text}\n\n[{brief.capitalize()}.{onward}]".lstrip()
+        return Shown(text, brief, [self._named(Media.FromString(each)) for each in excerpt.media], is_partial)
+
+    async def recording(self) -> Shown:
+        if self.media_type not in SUFFIXES:
+            raise ToolError("It is none of WAV, MP3, MP4 and MOV. Convert it first, as with ffmpeg.")
+        content = await self._read(REQUEST_BYTES, "Cut or compress it first, as with ffmpeg.")
+        seconds = await apart(_SECONDS, seconds_of, content, self.media_type)
+        media, length = Media(media_type=self.media_type, data=content, seconds=seconds), format_duration(seconds)
+        return Shown(f"[{length} of {kind_of(self.media_type)}.]", length, [self._named(media)])
+
+    def _named(self, media: Media) -> Media:
+        media.name = one_line(sendable(Path(self.name).name), 200)
+        return media
+
+    def _require_within(self, most: int, remedy: str) -> None:
+        if isinstance(self.source, bytes):
+            size = len(self.source)
+        else:
+            with open_regular(self.source) as file:
+                size = file.seek(0, 2)
+        if size > most:
+            raise ToolError(f"It is over {most >> 20} MiB. {remedy}")
+
+    async def _read(self, most: int, remedy: str) -> bytes:
+        await asyncio.to_thread(self._require_within, most, remedy)
+        return self.source if isinstance(self.source, bytes) else await asyncio.to_thread(self.source.read_bytes)
