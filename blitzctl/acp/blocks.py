@@ -75,7 +75,9 @@ def _attachment(block: object) -> str:
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as blob):
             with suppress(ValueError):
                 return f"{_place(blob.uri)}\n{fenced(b64decode(blob.blob).decode('utf-8-sig'))}"
-            raise UsageError(f"{_place(blob.uri)} is neither text nor media that Blitz knows. Send the prompt without it.")
+            raise UsageError(
+                f"{_place(blob.uri)} is neither text nor media that Blitz knows. Send the prompt without it."
+            )
     raise UsageError("Blitz does not know this kind of content. Send the prompt without it.")
 
 

@@ -115,7 +115,11 @@ class OpenSession:
         story = self.view.story
         answer = await self._do(lambda seat: perform(seat, prompt.text, SLASH_COMMANDS), prompt)
         # An answer is only text, so what has media goes as a message.
-        if answer is None and not prompt.uploads and await self._desk.take_typed(f"{prompt.text}\n\n{prompt.data}"):
+        if (
+            answer is None
+            and not prompt.uploads
+            and await self._desk.take_typed(f"{prompt.text}\n\n{prompt.data}")
+        ):
             return self._turn(story.live_run, story.seq)
         answer = answer or Answer(sent=await self._do(lambda seat: seat.say(prompt.text), prompt))
         for markdown in filter(None, [answer.markdown, answer.diff and fenced(answer.diff, "diff")]):
@@ -135,4 +139,6 @@ class OpenSession:
     async def _do(self, work: Callable[[Seat], Result], prompt: Prompt | None = None) -> Result:
         caller, session = self._seat.caller, self._seat.session
         attached, uploads = (prompt.data, prompt.uploads) if prompt else ("", ())
-        return await with_daemon(lambda client: work(_Seat(client, caller, session, attached=attached, uploads=uploads)))
+        return await with_daemon(
+            lambda client: work(_Seat(client, caller, session, attached=attached, uploads=uploads))
+        )

@@ -31,7 +31,6 @@ class Seat:
 
     def say(self, text: str, data: str = "") -> Sent:
         """Steer the live run, or start the next. An @ in `data` attaches nothing."""
-        client = self.client
         if self.session is None or not self.record().runs:
             request = runs.StartRunRequest(prompt=text, input=data)
             for name in ("limits", "worktree", "check"):
@@ -48,7 +47,10 @@ class Seat:
             interactive=True,
             idempotency_key=new_key(),
         )
-        sent = client.call(client.runs.SendMessage, message)
+        return self.send(message)
+
+    def send(self, request: runs.SendMessageRequest) -> Sent:
+        sent = self.client.call(self.client.runs.SendMessage, request)
         return Sent(sent.run, sent.started, sent.after_seq)
 
     def start(self, request: runs.StartRunRequest) -> Sent:

@@ -9,17 +9,17 @@ from blitzd.formats.showing import Exhibit
 
 MOST_EXHIBITS = 10
 
-# The model is not known yet, since the message may be handed to an agent that has another.
-_ROOM = 240_000
+_USUAL_ROOM = 240_000
 
 
-async def attach_exhibit(exhibit: Exhibit) -> tuple[Attachment, list[str]]:
+async def attach_exhibit(exhibit: Exhibit, reader: ModelInfo | None) -> tuple[Attachment, list[str]]:
     """With any warning. Raises ToolError or OSError."""
     match kind_of(exhibit.media_type):
         case "image":
             shown = await exhibit.picture()
         case "pdf" | "word":
-            shown = await exhibit.document(frozenset(NOUNS), _ROOM)
+            takes, room = (reader.takes, media_room(reader)) if reader else (frozenset(NOUNS), _USUAL_ROOM)
+            shown = await exhibit.document(takes, room)
         case "audio" | "video":
             shown = await exhibit.recording()
         case _:

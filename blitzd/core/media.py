@@ -8,7 +8,7 @@ from blitz.media import kind_of
 from blitz.v1.events_pb2 import Media
 from blitzd.core.model import ModelInfo, ToolMessage, UserMessage
 
-Showing = TypeVar("Showing", UserMessage, ToolMessage)
+Showing = TypeVar("Showing", bound=UserMessage | ToolMessage)
 
 NOUNS = {"image": "pictures", "pdf": "PDFs", "audio": "audio", "video": "video"}
 REQUEST_BYTES = 14 * 2**20
@@ -29,13 +29,14 @@ def media_size(media: Iterable[Media]) -> int:
 
 
 def media_room(model: ModelInfo) -> int:
-    """The most that one file may take, as `media_size` counts: over half the window."""
+    """The most that one file may take, as `media_size` counts: about half the window."""
     return 2 * model.context_window
 
 
 def without_media(message: Showing, why: Callable[[Media], str | None]) -> Showing:
     """Each that there is a reason to leave out gives way to its text, or to that reason."""
-    kept, notes = [], []
+    kept: list[Media] = []
+    notes: list[str] = []
     for each in message.media:
         if reason := why(each):
             notes.append(each.text or reason)

@@ -25,7 +25,9 @@ class Excerpt:
     """Each a serialized Media, which unlike the message can be pickled."""
 
 
-def pdf_excerpt(source: Path | bytes, first: int, last: int | None, takes: frozenset[str], room: int) -> Excerpt:
+def pdf_excerpt(
+    source: Path | bytes, first: int, last: int | None, takes: frozenset[str], room: int
+) -> Excerpt:
     """From `first` on, as many pages as fit. `room` is as `media_size` counts."""
     texts, total = pdf_text(source, first, most_chars=2**17)
     if not texts:
@@ -38,7 +40,9 @@ def pdf_excerpt(source: Path | bytes, first: int, last: int | None, takes: froze
 def _as_pdf(source: Path | bytes, pages: dict[int, str], total: int, room: int) -> Excerpt | None:
     import pypdfium2
 
-    numbers = _fitting({n: len(text.encode()) + PICTURE_SIZE for n, text in pages.items()}, room)[:_MOST_PAGES]
+    numbers = _fitting({n: len(text.encode()) + PICTURE_SIZE for n, text in pages.items()}, room)[
+        :_MOST_PAGES
+    ]
     with pypdfium2.PdfDocument(source) as document:
         while numbers:
             # A copy even of the whole, since providers refuse an encrypted file that opens with no password.
@@ -55,7 +59,9 @@ def _as_pdf(source: Path | bytes, pages: dict[int, str], total: int, room: int) 
 
 
 def _as_text(source: Path | bytes, pages: dict[int, str], total: int, room: int, *, sees: bool) -> Excerpt:
-    blank = "[It has no text, so it is shown as a picture.]" if sees else "[It has no text, and may be a scan.]"
+    blank = (
+        "[It has no text, so it is shown as a picture.]" if sees else "[It has no text, and may be a scan.]"
+    )
     texts = {number: _headed(number, text or blank) for number, text in pages.items()}
     numbers = _fitting({n: len(text.encode()) + 2 for n, text in texts.items()}, min(room, TEXT_BYTES))
     scans = [number for number in numbers if sees and not pages[number]]

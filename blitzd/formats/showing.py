@@ -47,7 +47,9 @@ class Exhibit:
         size = f"{media.width}x{media.height}"
         return Shown(f"[A picture, shown at {size} pixels.]", size, [self._named(media)])
 
-    async def document(self, takes: frozenset[str], room: int, first: int = 1, last: int | None = None) -> Shown:
+    async def document(
+        self, takes: frozenset[str], room: int, first: int = 1, last: int | None = None
+    ) -> Shown:
         if lack := lack_of("documents"):
             raise ToolError(f"It can't be read, because {lack}")
         await asyncio.to_thread(self._require_within, _DOCUMENT_BYTES, "Split it first.")
@@ -59,7 +61,10 @@ class Exhibit:
         else:
             excerpt = await apart(_SECONDS, pdf_excerpt, self.source, first, last, takes, room)
         span = f"page {first}" if excerpt.last == first else f"pages {first}-{excerpt.last}"
-        brief, is_partial = f"{span} of {excerpt.total}", excerpt.last < min(last or excerpt.total, excerpt.total)
+        brief, is_partial = (
+            f"{span} of {excerpt.total}",
+            excerpt.last < min(last or excerpt.total, excerpt.total),
+        )
         onward = f' Go on with view_document, pages="{excerpt.last + 1}-{last or ""}".' * is_partial
         text = f"{excerpt.text}\n\n[{brief.capitalize()}.{onward}]".lstrip()
         return Shown(text, brief, [self._named(Media.FromString(each)) for each in excerpt.media], is_partial)
@@ -69,7 +74,10 @@ class Exhibit:
             raise ToolError("It is none of WAV, MP3, MP4 and MOV. Convert it first, as with ffmpeg.")
         content = await self._read(REQUEST_BYTES, "Cut or compress it first, as with ffmpeg.")
         seconds = await apart(_SECONDS, seconds_of, content, self.media_type)
-        media, length = Media(media_type=self.media_type, data=content, seconds=seconds), format_duration(seconds)
+        media, length = (
+            Media(media_type=self.media_type, data=content, seconds=seconds),
+            format_duration(seconds),
+        )
         return Shown(f"[{length} of {kind_of(self.media_type)}.]", length, [self._named(media)])
 
     def _named(self, media: Media) -> Media:
@@ -87,4 +95,6 @@ class Exhibit:
 
     async def _read(self, most: int, remedy: str) -> bytes:
         await asyncio.to_thread(self._require_within, most, remedy)
-        return self.source if isinstance(self.source, bytes) else await asyncio.to_thread(self.source.read_bytes)
+        return (
+            self.source if isinstance(self.source, bytes) else await asyncio.to_thread(self.source.read_bytes)
+        )

@@ -9,6 +9,7 @@ from blitz.v1.events_pb2 import MessageQueued, SessionCreated
 from blitz.v1.types_pb2 import Choices, Limits, Run
 from blitz.words import Mode, Reason, Sender, State
 from blitzd.agent.compaction import check_fit
+from blitzd.core.model import ModelInfo
 from blitzd.runs.letters import Letter, Writing
 from blitzd.runs.limits import resumed_limits
 from blitzd.runs.opening import crowding, notices, opening_events
@@ -47,6 +48,7 @@ class Admission:
         self, order: Order, writing: Writing, key: str, name: str | None = None
     ) -> Admitted:
         setup = await self.preparer.prepare(order, writing.whole, Choices())
+        writing = replace(writing, reader=_reader(setup))
         letter = await writing.letter(order.shell, () if order.best_of else setup.catalogue.files)
         self.scheduler.require_open()
         session = self.sessions.create(SessionCreated(workspace=str(order.shell.workspace), name=name))
@@ -61,11 +63,13 @@ class Admission:
 
     async def send(self, session_id: str, order: Order, writing: Writing, key: str) -> Admitted:
         async with self.sessions.hold(session_id) as session:
-            letter = await writing.letter(order.shell) if session.live_run else None
+            reader = live.model if (live := self.scheduler.runner_in(session)) else None
+            letter = await replace(writing, reader=reader).letter(order.shell) if session.live_run else None
             if letter and (runner := self.scheduler.runner_in(session)) and not runner.ending:
                 _refuse_best_of(runner.post.run, "steer")
                 if runner.model:
                     check_fit(letter.message.text, runner.model)
+                    letter = letter.for_model(runner.model)
                 after_seq = session.journal.seq
                 await runner.log.append(letter.message, *notices(letter.warnings), idempotency_key=key)
                 return Admitted(runner.log.id, after_seq, letter.warnings, started=False)
@@ -120,7 +124,7 @@ class Admission:
         parent = await find_post(above, self.store.queries, self.sessions) if above else None
         setup = await self.prepare_in(session, replace(order, capped=is_capped(parent)), writing.whole)
         agents = () if parent or order.best_of else setup.catalogue.files
-        letter = await writing.letter(order.shell, agents)
+        letter = await replace(writing, reader=_reader(setup)).letter(order.shell, agents)
         self.scheduler.require_open()
         return await self._launch(
             Post(session, self.store.new_id("task" if parent else "run"), parent), setup, letter, key
@@ -156,6 +160,7 @@ class Admission:
         return await self.preparer.prepare(order, prompt, memory.chosen, memory.chosen.agent or last.agent)
 
     async def _launch(self, post: Post, setup: Setup, letter: Letter, key: str) -> Admitted:
+        letter = letter.for_model(reader) if (reader := _reader(setup)) else letter
         live = [runner.log.run for runner in self.scheduler]
         warnings = [
             *setup.warnings,
@@ -186,6 +191,11 @@ class Admission:
             return []
         self._told.add(trouble.cause)
         return [f"There is no sandbox, so commands will ask: {trouble.cause}\n{trouble.remedy}"]
+
+
+def _reader(setup: Setup) -> ModelInfo | None:
+    """The attempts of a contest each have a model of their own."""
+    return None if setup.order.best_of else setup.model.info
 
 
 def _as_follow_up(order: Order, session: Session) -> Order:

@@ -48,6 +48,8 @@ class Writing:
     text: str
     data: str = ""
     uploads: Sequence[Upload] = field(default=(), kw_only=True)
+    reader: ModelInfo | None = field(default=None, kw_only=True)
+    """The model that will read it, if that is known."""
 
     def __post_init__(self) -> None:
         if len(self.whole.encode()) > MAX_PROMPT_BYTES:
@@ -55,7 +57,9 @@ class Writing:
         if not self.whole.strip():
             raise UsageError("the prompt is empty. Say what to do.")
         if len(self.uploads) > MOST_EXHIBITS:
-            raise UsageError(f"a message takes {MOST_EXHIBITS} pictures, documents or recordings. Send fewer.")
+            raise UsageError(
+                f"a message takes {MOST_EXHIBITS} pictures, documents or recordings. Send fewer."
+            )
 
     @property
     def whole(self) -> str:
@@ -68,7 +72,8 @@ class Writing:
             raise UsageError(f"say what {agent} should do, after its name.")
         text = sendable(without_address(self.text) if agent else self.text)
         mentioned, warnings = await asyncio.to_thread(attach_mentions, text, shell)
-        attachments, more = await _attached([*(_exhibit(each, shell) for each in self.uploads), *mentioned])
+        files = [*(_exhibit(each, shell) for each in self.uploads), *mentioned]
+        attachments, more = await _attached(files, None if agent else self.reader)
         message = MessageQueued(
             sender=Sender.USER, text=sendable(self.whole), attachments=attachments, agent=agent
         )
@@ -81,7 +86,7 @@ def _exhibit(upload: Upload, shell: Shell) -> Exhibit:
     return Exhibit(name, type_of(upload.path or name, upload.media_type), source)
 
 
-async def _attached(files: Sequence[Attachment | Exhibit]) -> tuple[list[Attachment], list[str]]:
+async def _attached(files: Sequence[Attachment | Exhibit], reader: ModelInfo | None) -> tuple[list[Attachment], list[str]]:
     attachments, warnings, exhibits = [], [], 0
     for file in files:
         if isinstance(file, Attachment):
@@ -90,7 +95,7 @@ async def _attached(files: Sequence[Attachment | Exhibit]) -> tuple[list[Attachm
         try:
             if (exhibits := exhibits + 1) > MOST_EXHIBITS:
                 raise ToolError(f"A message takes {MOST_EXHIBITS} pictures, documents or recordings.")
-            attachment, cuts = await attach_exhibit(file)
+            attachment, cuts = await attach_exhibit(file, reader)
         except (ToolError, OSError) as error:
             cause = f"{error.strerror}." if isinstance(error, OSError) else str(error)
             if isinstance(file.source, bytes):

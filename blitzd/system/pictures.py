@@ -36,7 +36,9 @@ def picture(content: bytes) -> Media:
     if not is_photo:
         image.save(lossless := io.BytesIO(), "PNG")
         if lossless.tell() <= _MOST_BYTES:
-            return Media(media_type="image/png", data=lossless.getvalue(), width=image.width, height=image.height)
+            return Media(
+                media_type="image/png", data=lossless.getvalue(), width=image.width, height=image.height
+            )
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     flat.convert("RGB").save(lossy := io.BytesIO(), "JPEG", quality=85)
     return Media(media_type="image/jpeg", data=lossy.getvalue(), width=image.width, height=image.height)

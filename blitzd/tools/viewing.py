@@ -63,7 +63,9 @@ class ViewDocument(_View):
 
     name = "view_document"
 
-    pages: str | None = Field(default=None, coerce_numbers_to_str=True, description='Such as "3", "3-7" or "8-"')
+    pages: str | None = Field(
+        default=None, coerce_numbers_to_str=True, description='Such as "3", "3-7" or "8-"'
+    )
 
     @classmethod
     def lacks(cls, given: Circumstances) -> str | None:
@@ -77,7 +79,9 @@ class ViewDocument(_View):
         if not span or (span[3] and int(span[3]) < int(span[1])):
             raise ToolError('Give one page or one range, counted from 1: "3", "3-7" or "8-".')
         last = span[3] if span[2] else span[1]
-        return await exhibit.document(model.takes, media_room(model), int(span[1]), int(last) if last else None)
+        return await exhibit.document(
+            model.takes, media_room(model), int(span[1]), int(last) if last else None
+        )
 
 
 class ViewMedia(_View):
@@ -90,7 +94,9 @@ class ViewMedia(_View):
             _require(kind, model)
         shown = await exhibit.recording()
         if media_size(shown.media) > media_room(model):
-            raise ToolError(f"At {shown.brief} it is too long for your context. Cut it first, as with ffmpeg.")
+            raise ToolError(
+                f"At {shown.brief} it is too long for your context. Cut it first, as with ffmpeg."
+            )
         return shown
 
 

@@ -140,7 +140,10 @@ def _media(part: Json) -> Json:
     is_file = part["type"] == "file"
     url = part["file"]["file_data"] if is_file else part["image_url"]["url"]
     media_type, _, data = url.removeprefix("data:").partition(";base64,")
-    return {"type": "document" if is_file else "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+    return {
+        "type": "document" if is_file else "image",
+        "source": {"type": "base64", "media_type": media_type, "data": data},
+    }
 
 
 class _MessagesReader(Reader):
