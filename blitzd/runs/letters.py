@@ -86,7 +86,9 @@ def _exhibit(upload: Upload, shell: Shell) -> Exhibit:
     return Exhibit(name, type_of(upload.path or name, upload.media_type), source)
 
 
-async def _attached(files: Sequence[Attachment | Exhibit], reader: ModelInfo | None) -> tuple[list[Attachment], list[str]]:
+async def _attached(
+    files: Sequence[Attachment | Exhibit], reader: ModelInfo | None
+) -> tuple[list[Attachment], list[str]]:
     attachments, warnings, exhibits = [], [], 0
     for file in files:
         if isinstance(file, Attachment):

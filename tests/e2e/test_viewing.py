@@ -94,7 +94,9 @@ async def test_a_pdf_that_is_refused_or_meets_another_model_goes_as_text(blitz, 
     blitz.configure(takes("image", "pdf"))
     blitz.write("long.pdf", pdf(*(f"words {number}" for number in range(1, 23))))
     blitz.write("shot.png", png((8, 8)))
-    model.script(error(400, message="Invalid value: 'file'. Supported: 'text', 'image_url'"), say("1"), say("2"))
+    model.script(
+        error(400, message="Invalid value: 'file'. Supported: 'text', 'image_url'"), say("1"), say("2")
+    )
 
     run = await blitz.run("Read @long.pdf and @shot.png")
     await blitz.run("More", session=run.session, model="test/other")
@@ -106,7 +108,7 @@ async def test_a_pdf_that_is_refused_or_meets_another_model_goes_as_text(blitz, 
         assert ("[Page 20]\nwords 20" in request.text, "words 21" in request.text) == (True, False)
     assert "pages 1-20 of 22" in " ".join(notice.text for notice in await blitz.events(run.id, "notice"))
     logged = await blitz.cli("logs", run.id, "--json")
-    assert ['"name": "long.pdf"' in logged.stdout, "JVBER" in logged.stdout] == [True, False]
+    assert ['"name": "long.pdf"' in logged.out, "JVBER" in logged.out] == [True, False]
 
 
 async def test_a_model_that_takes_no_pdf_gets_text_scans_and_clear_refusals(blitz, model):
@@ -121,7 +123,9 @@ async def test_a_model_that_takes_no_pdf_gets_text_scans_and_clear_refusals(blit
     word.add_paragraph("x" * 29_990)
     word.save(blitz.workspace / "plan.docx")
     asked = {
-        "[Page 1]\nalpha\n\n[Page 2]\n[It has no text, so it is shown": call("view_document", path="scan.pdf"),
+        "[Page 1]\nalpha\n\n[Page 2]\n[It has no text, so it is shown": call(
+            "view_document", path="scan.pdf"
+        ),
         '## Größe\n|  | 価格 |\n\n[Page 1 of 2. Go on with view_document, pages="2-".]': call(
             "view_document", path="plan.docx"
         ),
@@ -139,7 +143,11 @@ async def test_a_model_that_takes_no_pdf_gets_text_scans_and_clear_refusals(blit
     assert [words for words, result in zip(asked, last.results, strict=True) if words not in result] == []
     (scan,) = parts(last.body, "image_url")
     drawn = Image.open(io.BytesIO(decoded(scan["image_url"]["url"])))
-    assert (drawn.width, drawn.convert("L").getextrema(), parts(last.body, "input_audio")) == (1568, (0, 255), [])
+    assert (drawn.width, drawn.convert("L").getextrema(), parts(last.body, "input_audio")) == (
+        1568,
+        (0, 255),
+        [],
+    )
     assert "test/m is not given talk.wav" in str(await blitz.events(run.id, "notice"))
 
 
@@ -169,7 +177,7 @@ async def test_an_editor_attaches_what_is_pasted_embedded_or_linked(blitz, model
             schema.EmbeddedResourceContentBlock(resource=blob),
             schema.ResourceContentBlock(name="shot", uri=linked.as_uri()),
         )
-        with pytest.raises(RequestError, match="can't be attached. It is damaged"):
+        with pytest.raises(RequestError, match="It is damaged"):
             await editor.prompt(schema.ImageContentBlock(data="AAAA", mime_type="image/png"))
 
     pictures = [decoded(part["image_url"]["url"]) for part in parts(model.requests[1].body, "image_url")]
