@@ -87,6 +87,8 @@ class Passage:
     reason: str
     is_named: bool = False
     """An allow rule names the host, so it may lead to a local address."""
+    by_rule: bool = False
+    """A rule gave the verdict, and not the mode."""
 
 
 Effect = Read | Write | Execute | LeavePlan | Delegate | Keep | UseServer | Visit | SearchWeb

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from blitz.words import Mode, Verdict
+from blitz.words import Decider, Mode, Verdict
 from blitzd.core.effects import Effect, Passage, Visit
 from blitzd.core.rules import Rule
 from blitzd.policy.gate import Gate
@@ -27,4 +27,6 @@ class Onward:
         approved = {str(each.site) for each in self.cleared if isinstance(each, Visit)}
         if verdict is Verdict.ASK and str(visit.site) in approved:
             verdict = Verdict.ALLOW
-        return Passage(verdict, decision.reason, is_named(visit.site, self.gate.rules))
+        return Passage(
+            verdict, decision.reason, is_named(visit.site, self.gate.rules), decision.by == Decider.RULE
+        )

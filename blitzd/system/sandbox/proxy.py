@@ -30,7 +30,7 @@ Check = Callable[[str, int, str], Awaitable[Way]]
 """Given a host, a port and a scheme. It refuses by raising ToolError."""
 
 
-class _RefusedError(Exception):
+class RefusalError(Exception):
     def __init__(self, status: int, reason: str, headers: str = "") -> None:
         self.response = (
             f"HTTP/1.1 {status} {reason}\r\nContent-Type: text/plain\r\nContent-Length: {len(reason) + 1}\r\n"
@@ -70,11 +70,11 @@ class Proxy:
         try:
             request = await _request(reader)
             if self._login and not request.shows(self._login):
-                raise _RefusedError(
+                raise RefusalError(
                     407, "Proxy Authentication Required", 'Proxy-Authenticate: Basic realm="Blitz"\r\n'
                 )
             way, far_reader, far_writer = await self._connect(request)
-        except _RefusedError as refusal:
+        except RefusalError as refusal:
             writer.write(refusal.response)
             return
         with contextlib.closing(far_writer):
@@ -88,13 +88,13 @@ class Proxy:
             finally:
                 sending.cancel()
 
-    async def _connect(self, request: "_Request") -> tuple[Way, StreamReader, StreamWriter]:
+    async def _connect(self, request: "Request") -> tuple[Way, StreamReader, StreamWriter]:
         with contextlib.suppress(OSError, ValueError):
             try:
                 async with asyncio.timeout(_OPENING_SECONDS):
                     way = await self._check(request.host, request.port, request.url.scheme or "https")
             except ToolError as error:
-                raise _RefusedError(403, str(error)) from None
+                raise RefusalError(403, str(error)) from None
             addresses, port, secure = way.addresses, request.port, False
             if way.proxy:
                 proxy = urlsplit(way.proxy)
@@ -104,11 +104,11 @@ class Proxy:
                 with contextlib.suppress(OSError):
                     async with asyncio.timeout(_OPENING_SECONDS / len(addresses) + 2):
                         return way, *await asyncio.open_connection(address, port, ssl=secure or None)
-        raise _RefusedError(502, f"Blitz's proxy could not reach {request.host}:{request.port}")
+        raise RefusalError(502, f"Blitz's proxy could not reach {request.host}:{request.port}")
 
 
 @dataclass(frozen=True)
-class _Request:
+class Request:
     method: str
     url: SplitResult
     version: str
@@ -141,7 +141,7 @@ class _Request:
         return "\r\n".join([f"{self.method} {target} {self.version}", *lines, "", ""]).encode("latin-1")
 
 
-async def _request(reader: StreamReader) -> _Request:
+async def _request(reader: StreamReader) -> Request:
     try:
         async with asyncio.timeout(_OPENING_SECONDS):
             first, *headers = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
@@ -150,10 +150,10 @@ async def _request(reader: StreamReader) -> _Request:
         url = urlsplit(f"//{target}" if is_tunnel else target)
         if url.hostname and url.hostname.isprintable() and (is_tunnel or url.scheme == "http"):
             port = url.port or (443 if is_tunnel else 80)
-            return _Request(method, url, version, headers, url.hostname, port)
+            return Request(method, url, version, headers, url.hostname, port)
     except (OSError, EOFError, ValueError, asyncio.LimitOverrunError):
         pass
-    raise _RefusedError(400, "Blitz's proxy takes CONNECT and http:// requests")
+    raise RefusalError(400, "Blitz's proxy takes CONNECT and http:// requests")
 
 
 async def _copy(reader: StreamReader, writer: StreamWriter) -> None:

@@ -1,0 +1,65 @@
+"""The main content of a web page, as Markdown."""
+
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urldefrag, urljoin
+
+from blitz.text import one_line
+
+_MOST_LINKS = 150
+_UNSEEN = "//script | //style | //template | //svg | //head"
+_BLOCKS = ("p", "div", "br", "li", "tr", "pre", "dt", "dd", "h1", "h2", "h3", "h4", "h5", "h6")
+
+
+def page_markdown(html: str, url: str) -> str:
+    """Call it through `apart`."""
+    import trafilatura
+    from lxml import etree  # type: ignore[import-untyped]
+    from lxml.html import HTMLParser, document_fromstring  # type: ignore[import-untyped]
+
+    try:
+        # As bytes, since lxml refuses a string that declares an encoding.
+        tree = document_fromstring(html.encode(), parser=HTMLParser(encoding="utf-8", remove_comments=True))
+    except etree.ParserError:
+        return ""
+    title = one_line(tree.findtext("head/title") or "", 300)
+    links = _links(tree, url)
+    main = trafilatura.extract(
+        tree, output_format="markdown", include_links=True, include_tables=True, favor_recall=True
+    )
+    main = main or _all_text(tree)
+    # Lists of links are dropped as boilerplate, but on an index they are the content.
+    others = [
+        f"- [{text}]({to})" for to, text in links.items() if f"({to})" not in main and f"({to}#" not in main
+    ]
+    parts = [f"Title: {title}" if title and title not in main[:400] else "", main]
+    if others:
+        more = [f"({len(others) - _MOST_LINKS} more are left out.)"] * (len(others) > _MOST_LINKS)
+        parts.append("\n".join(["Other links on the page:", *others[:_MOST_LINKS], *more]))
+    return "\n\n".join(filter(None, parts))
+
+
+def _links(tree: Any, url: str) -> dict[str, str]:
+    """Makes each link absolute. Gives the words of those that lead to other pages, the menus' last."""
+    base = url
+    with suppress(ValueError):
+        base = urljoin(url, tree.xpath("string(//base/@href)"))
+    in_menus = set(
+        tree.xpath("//a[ancestor::nav or ancestor::header or ancestor::footer or ancestor::aside]")
+    )
+    links: dict[str, str] = {}
+    for anchor in sorted(tree.xpath("//a[@href]"), key=in_menus.__contains__):
+        with suppress(ValueError):
+            anchor.set("href", urljoin(base, anchor.get("href").strip()))
+            to, text = urldefrag(anchor.get("href")).url, one_line(anchor.text_content(), 100)
+            if text and to != url and to.startswith(("http://", "https://")):
+                links.setdefault(to, text)
+    return links
+
+
+def _all_text(tree: Any) -> str:
+    for element in tree.xpath(_UNSEEN):
+        element.drop_tree()
+    for element in tree.iter(*_BLOCKS):
+        element.tail = f"\n{element.tail or ''}"
+    return "\n".join(filter(None, (line.strip() for line in tree.text_content().splitlines())))

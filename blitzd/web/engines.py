@@ -1,0 +1,114 @@
+"""The search engines: which one the user chose, how it is asked, and how it answers."""
+
+import html
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+from urllib.parse import urlencode, urlsplit
+
+from blitz.text import one_line, sendable
+from blitzd.core.errors import ToolError
+from blitzd.core.sites import Site
+from blitzd.settings.schema import Web
+from blitzd.system.sandbox.proxy import Way
+from blitzd.web.fetching import send, within
+from blitzd.web.guard import caller_proxy
+from blitzd.web.messages import Reply, Request
+
+_MOST_HITS = 10
+_VARIABLES = {"searxng": "SEARXNG_URL", "brave": "BRAVE_API_KEY", "tavily": "TAVILY_API_KEY"}
+_URLS = {"brave": "https://api.search.brave.com", "tavily": "https://api.tavily.com"}
+_EMPHASIS = re.compile(r"</?strong>")
+
+
+@dataclass(frozen=True)
+class Hit:
+    title: str
+    url: str
+    excerpt: str
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    site: Site
+    url: str = field(repr=False)
+    key_variable: str = ""
+
+    @classmethod
+    def chosen(cls, web: Web, env: Mapping[str, str]) -> Self:
+        """Raises ValueError, with what is missing and how to get it."""
+        present = [name for name, variable in _VARIABLES.items() if env.get(variable, "").strip()]
+        # An address with no engine named is a SearXNG's, so that no key goes there by accident.
+        name = web.search or ("searxng" if web.search_url else present[0] if present else None)
+        if not name:
+            raise ValueError(f"no search engine is set. Set one of {', '.join(_VARIABLES.values())}")
+        url = web.search_url or _URLS.get(name) or env.get(_VARIABLES[name], "").strip().rstrip("/")
+        variable = ((web.search and web.search_key_env) or _VARIABLES[name]) if name in _URLS else ""
+        if variable and not re.fullmatch(r"[!-~]+", env.get(variable, "").strip()):
+            raise ValueError(f"{name} needs a key. Set {variable} to it")
+        try:
+            parts = urlsplit(url)
+            site = Site.of(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")
+        except ValueError:
+            raise ValueError(
+                f"{name} has no valid address. Set web.search_url or SEARXNG_URL, like http://localhost:8888"
+            ) from None
+        return cls(name, site, url.removesuffix("/search"), variable)
+
+    async def search(self, query: str, env: Mapping[str, str], seconds: float) -> list[Hit]:
+        """Raises ToolError."""
+        request = self._request(sendable(query), env.get(self.key_variable, "").strip())
+        scheme = urlsplit(self.url).scheme
+        proxy = None if self.site.is_plainly_local else caller_proxy(self.site, scheme, env)
+        async with within(seconds):
+            reply = await send(request, Way((), proxy), env)
+        if reply.status != 200:
+            # Its own words are left out, since they may repeat the key.
+            raise ToolError(f"{self.name} answered HTTP {reply.status}. {self._remedy(reply.status)}")
+        try:
+            return self._hits(reply)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise ToolError(f"{self.site} did not answer as {self.name} does. Tell the user.") from None
+
+    def _request(self, query: str, key: str) -> Request:
+        headers = {"Accept": "application/json"}
+        if self.name == "tavily":
+            body = {"query": query, "max_results": _MOST_HITS}
+            return Request(
+                self.site, f"{self.url}/search", {**headers, "Authorization": f"Bearer {key}"}, body
+            )
+        if self.name == "brave":
+            url = f"{self.url}/res/v1/web/search?{urlencode({'q': query, 'count': _MOST_HITS})}"
+            return Request(self.site, url, {**headers, "X-Subscription-Token": key})
+        return Request(self.site, f"{self.url}/search?{urlencode({'q': query, 'format': 'json'})}", headers)
+
+    def _hits(self, reply: Reply) -> list[Hit]:
+        answer = json.loads(reply.body)
+        is_brave = self.name == "brave"
+        # Brave leaves out a section that has no results.
+        results = (answer.get("web") or {}).get("results", []) if is_brave else answer["results"]
+        if not results and answer.get("unresponsive_engines"):
+            raise ToolError("searxng found nothing, and some of its engines did not answer. Try again later.")
+
+        def text(value: str | None, most: int) -> str:
+            return one_line(html.unescape(_EMPHASIS.sub("", value or "")) if is_brave else value or "", most)
+
+        excerpt = "description" if is_brave else "content"
+        return [
+            Hit(text(each.get("title"), 200), one_line(each["url"], 2000), text(each.get(excerpt), 500))
+            for each in [each for each in results if each.get("url")][:_MOST_HITS]
+        ]
+
+    def _remedy(self, status: int) -> str:
+        if 300 <= status < 400:
+            return "A search follows no redirect: the user must set the engine's final address."
+        if status in (429, 432, 433):
+            return "Its rate limit or quota is used up: search later, or fetch addresses that you know."
+        if status == 403 and self.name == "searxng":
+            return "The user must add json to search.formats in its settings.yml."
+        if status in (401, 403, 422) and self.key_variable:
+            return f"The user should check the key in {self.key_variable}."
+        return "Try again later, or tell the user."

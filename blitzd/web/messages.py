@@ -1,0 +1,27 @@
+"""What is sent to a site, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from blitzd.core.sites import Site
+
+MOST_BYTES = 20 * 2**20
+"""Of a body, once it is decompressed."""
+
+
+@dataclass(frozen=True)
+class Request:
+    site: Site
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    json: object = None
+    """With it, the request is a POST."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    media_type: str
+    charset: str | None
+    body: bytes
+    location: str

@@ -1,0 +1,43 @@
+"""Long texts in pages, kept with the session's long outputs, so that a later page needs no request."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from blitz.text import sendable
+from blitzd.core.files import write_atomically
+
+_PAGE_BYTES = 24 * 1024
+
+
+@dataclass(frozen=True)
+class Fetched:
+    url: str
+    """Where it came from, after redirects."""
+    text: str
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        url, _, text = path.read_bytes().decode(errors="replace").partition("\n")
+        return cls(url, text)
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(path, sendable(f"{self.url}\n{self.text}").encode())
+
+    def pages(self) -> list[str]:
+        """Cut at the end of a line, where one is near."""
+        data, start, pages = self.text.encode(), 0, []
+        while len(data) - start > _PAGE_BYTES:
+            limit = start + _PAGE_BYTES
+            end = data.rfind(b"\n", limit - _PAGE_BYTES // 4, limit) + 1 or limit
+            while data[end] & 0xC0 == 0x80:  # Inside a character.
+                end -= 1
+            pages.append(data[start:end].decode())
+            start = end
+        return [*pages, data[start:].decode()]
+
+
+def kept_at(folder: Path, url: str) -> Path:
+    return folder / f"web-{hashlib.sha256(sendable(url).encode()).hexdigest()[:16]}.txt"
