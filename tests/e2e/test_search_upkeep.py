@@ -1,0 +1,64 @@
+import os
+from contextlib import closing
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+from blitzd.core.search import SearchKind
+from blitzd.search import shelf
+from blitzd.search.changes import EVERYTHING, Changes
+from blitzd.search.upkeep import Territory, Upkeep
+from blitzd.store.code_terms import Query
+from blitzd.store.recollection import Recollection
+from blitzd.store.search_index import SearchIndex
+
+
+def test_indexes_of_checkouts_that_are_gone_or_long_unused_are_swept(tmp_path):
+    for name in ("kept", "gone", "old"):
+        (tmp_path / name).mkdir()
+        shelf.claim(tmp_path / "shelf" / name, tmp_path / name).touch()
+    (tmp_path / "gone").rmdir()
+    os.utime(tmp_path / "shelf/old/root", (0, 0))
+
+    shelf.sweep(tmp_path / "shelf")
+
+    assert [path.name for path in (tmp_path / "shelf").iterdir()] == ["kept"]
+
+
+def test_more_changes_than_the_kernel_queues_make_everything_suspect(tmp_path):
+    changes, setting = Changes(tmp_path), Path("/proc/sys/fs/inotify/max_queued_events")
+    changes.watch("")
+    changes.take()
+
+    # In turns, since the kernel merges an event with an equal one before it.
+    with (tmp_path / "a").open("wb", 0) as first, (tmp_path / "b").open("wb", 0) as second:
+        for _ in range(int(setting.read_text()) // 2 if setting.exists() else 1):
+            first.write(b"x")
+            second.write(b"x")
+
+    assert changes.take() == {EVERYTHING}
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+async def test_only_what_changed_is_read_again(blitz, monkeypatch, tmp_path, is_watched):
+    if not is_watched:
+        monkeypatch.setattr("blitzd.search.changes._LOCAL", set())
+    # A file that was written a moment ago is never taken for unchanged.
+    monkeypatch.setattr("blitzd.search.passages.time", Mock(time_ns=lambda: 0))
+    for name in ("same.txt", "edited.txt", "sub/gone.txt"):
+        blitz.write(name, "old")
+    with closing(SearchIndex(tmp_path / "index.db")) as index:
+        past = Recollection(blitz.home.database, str(blitz.workspace))
+        upkeep = Upkeep(index, Territory(blitz.workspace, past, frozenset()))
+        upkeep.notice()
+        await upkeep.catch_up()
+        blitz.write("edited.txt", "newer")
+        (blitz.workspace / "sub/gone.txt").unlink()
+        index.put = Mock(wraps=index.put)
+
+        upkeep.notice()
+        await upkeep.catch_up()
+
+        assert [made.args[0] for made in index.put.call_args_list] == ["edited.txt"]
+        assert [match.name for match in index.ranked(Query.of("old"), [SearchKind.FILE], 9)] == ["same.txt"]
