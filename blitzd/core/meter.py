@@ -1,5 +1,6 @@
 """The budget and the providers' patience, for the parts that sit below the scheduler."""
 
+from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -22,3 +23,15 @@ class Meter(Protocol):
     async def back_off(self, model: ModelInfo, error: ModelError, seconds: float, *, counts: bool) -> None:
         """`counts`: as working time."""
         ...
+
+
+class UnpricedError(Exception):
+    """A cost cap applies, and the call's price is unknown."""
+
+
+class Purse(ABC):
+    """For a tool whose call to a model has a price that is known beforehand."""
+
+    @abstractmethod
+    def pay(self, model: str, purpose: str, usd: float | None) -> AbstractAsyncContextManager[None]:
+        """Make the call inside the block. Raises UnpricedError, or ToolError if a cap has no room."""

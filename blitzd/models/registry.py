@@ -27,10 +27,12 @@ from blitzd.models.remote import RemoteModel
 from blitzd.models.route import Route
 from blitzd.models.script import load_script
 from blitzd.models.senses import Senses
+from blitzd.models.speech import Speaker, check_address
+from blitzd.models.speech_prices import speech_prices
 from blitzd.models.table import NO_TABLE, Traits, load_table
 from blitzd.models.target import Target
 from blitzd.settings.keys import KeyStore
-from blitzd.settings.schema import ModelSettings, Settings
+from blitzd.settings.schema import ModelSettings, Pricing, Settings
 
 _MAKERS_NAMES = ("claude-", "gpt-", "o1", "o3", "o4")
 _NO_MODEL = (
@@ -68,11 +70,7 @@ class Models:
             return await asyncio.to_thread(load_script, model, directory, settings)
 
         table = NO_TABLE if is_custom(provider, settings) else await load_table()
-        endpoint = find_endpoint(provider, settings, env, table)
-        if endpoint.missing_url:
-            raise UsageError(
-                f"{provider} has no address. Set {endpoint.missing_url}, or providers.{provider}.base_url."
-            )
+        endpoint = _addressed(find_endpoint(provider, settings, env, table))
         credential = await find_credential(self._keys, endpoint, env)
         name = f"{provider}/{model}"
         chosen = settings.model_settings.get(name, ModelSettings())
@@ -93,6 +91,24 @@ class Models:
         return RemoteModel(
             info, endpoint, credential, route, self._slots_of(endpoint), self._clock, Senses(info.takes)
         )
+
+    async def speaker(self, name: str, settings: Settings, env: Mapping[str, str]) -> Speaker:
+        """A speech model as this caller reaches it. Contacts nobody."""
+        name = name.strip()
+        provider, _, model = name.partition("/")
+        if not provider or not model:
+            raise UsageError(f"{name!r} is not a model's full name. Write provider/model, such as openai/tts-1.")
+        table, prices = NO_TABLE, dict[str, float | None]()
+        if not is_custom(provider, settings):
+            table, prices = await load_table(), await asyncio.to_thread(speech_prices)
+            # Some providers only speak.
+            table = replace(table, providers=table.providers | {each.partition("/")[0] for each in prices})
+        endpoint = _addressed(find_endpoint(provider, settings, env, table))
+        check_address(endpoint, model)
+        credential = await find_credential(self._keys, endpoint, env)
+        chosen = settings.pricing.get(name, Pricing()).input_per_mchar
+        price = prices.get(name) if chosen is None else chosen
+        return Speaker(name, price, endpoint, credential, self._children, self._slots_of(endpoint))
 
     async def catalog(
         self, settings: Settings, env: Mapping[str, str], *, everything: bool, containing: str
@@ -118,6 +134,13 @@ class Models:
         if (limit := endpoint.settings.max_concurrent_requests) is None:
             return nullcontext()
         return self._slots.setdefault((endpoint.provider, endpoint.base_url, limit), asyncio.Semaphore(limit))
+
+
+def _addressed(endpoint: Endpoint) -> Endpoint:
+    if variable := endpoint.missing_url:
+        provider = endpoint.provider
+        raise UsageError(f"{provider} has no address. Set {variable}, or providers.{provider}.base_url.")
+    return endpoint
 
 
 async def _traits(endpoint: Endpoint, model: str, chosen: ModelSettings) -> Traits | None:

@@ -10,12 +10,13 @@ from blitzd.agent.clearance import Clearance
 from blitzd.agent.compaction import Compactor
 from blitzd.agent.loop import Loop
 from blitzd.agent.review import Reviewer
-from blitzd.core.meter import Meter
 from blitzd.core.pace import Pace
 from blitzd.core.person import Person
 from blitzd.core.team import Team
 from blitzd.runs.ground import Ground
+from blitzd.runs.meter import RunMeter
 from blitzd.runs.posts import Post
+from blitzd.runs.purse import RunPurse
 from blitzd.runs.setup import Setup
 from blitzd.store.journal import RunLog
 from blitzd.system.snapshots.store import Snapshots
@@ -25,7 +26,7 @@ from blitzd.system.snapshots.store import Snapshots
 class Services:
     """What the daemon lends to one run's loop."""
 
-    meter: Meter
+    meter: RunMeter
     pace: Pace
     team: Team
     person_for: Callable[[ToolStarted], Person]
@@ -33,7 +34,8 @@ class Services:
 
 
 def assemble_loop(post: Post, log: RunLog, setup: Setup, services: Services, ground: Ground) -> Loop:
-    session, place, transcript = post.session, ground.place, post.session.transcript
+    session, transcript = post.session, post.session.transcript
+    place = replace(ground.place, kit=ground.place.kit.adding(RunPurse(post, log, services.meter.budget)))
     outwaits = post.root.run.background or (post.run.background and not setup.order.no_input)
     asker = Asker(log, services.meter, services.pace, setup.settings.blitz.max_retries, outwaits)
     # A person can stand in for the reviewer, so it is not worth a long wait. And it is to hear what

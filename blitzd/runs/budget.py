@@ -79,6 +79,13 @@ class Budget:
             tokens = min(tokens, int(left / token_usd))
         return Allowance(tokens, input_usd + tokens * token_usd)
 
+    def affords(self, caps: Sequence[Cap], usd: float) -> bool:
+        """Whether a fixed sum may be spent now, or must wait for others to settle. Raises CapError."""
+        for cap in reversed(caps):
+            if cap.usd - cap.charged_usd < usd:
+                raise CapError(cap)
+        return all(self._left(cap) >= usd for cap in caps)
+
     @contextmanager
     def holding(self, post: Post, usd: float) -> Iterator[None]:
         """Under every run above the call, since one may be given a cap meanwhile."""

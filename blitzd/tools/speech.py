@@ -1,5 +1,119 @@
-"""Speech from text."""
+"""Making speech from text."""
 
-from blitzd.tools.base import Tool
+import asyncio
+import re
+from pathlib import PurePath
 
-SPEECH: list[type[Tool]] = []
+from blitz.errors import BlitzError
+from blitz.text import sendable
+from blitz.v1.events_pb2 import FileVersion
+from blitzd.core.effects import Effect, Write
+from blitzd.core.errors import ToolError
+from blitzd.core.meter import Purse, UnpricedError
+from blitzd.core.model import ModelError
+from blitzd.core.person import Preview
+from blitzd.models.registry import Models
+from blitzd.system.place import Place
+from blitzd.system.waiting import to_the_end
+from blitzd.tools.base import Circumstances, Result, Scope, Tool
+from blitzd.tools.draft import Draft
+from blitzd.tools.wording import count
+
+# OpenAI's limit.
+_MOST_CHARACTERS = 4096
+# How a file of each format starts. A server may ignore the format, or answer with a web page.
+_FORMATS = {
+    "mp3": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
+    "wav": rb"RIFF",
+    "opus": rb"OggS",
+    "flac": rb"fLaC",
+    "aac": rb"ID3|ADIF|\xff[\xf0\xf1\xf8\xf9]",
+}
+# Some providers take the voice as a part of the URL.
+_VOICE = re.compile(r"\w[\w .:+(),-]{0,199}")
+
+
+class GenerateAudio(Tool):
+    """Speak text (at most 4,096 characters) into an audio file: .mp3, .wav, .opus, .flac or .aac."""
+
+    name = "generate_audio"
+    in_plan_mode = "no"
+
+    text: str
+    output: str
+    voice: str | None = None
+
+    @classmethod
+    def lacks(cls, given: Circumstances) -> str | None:
+        if given.settings.blitz.speech_model:
+            return None
+        return "no speech model is set. Name one: blitz config set blitz.speech_model openai/tts-1"
+
+    def summary(self) -> str:
+        return self.output
+
+    def effects(self, place: Place) -> list[Effect]:
+        return [Write(place.resolve_writable(self.output))]
+
+    async def preview(self, place: Place) -> Preview:
+        exists = await asyncio.to_thread(self._check, place)
+        model = place.kit[Circumstances].settings.blitz.speech_model
+        what = f"{'Replace' if exists else 'Create'} {self.output} with this, spoken by {model}:"
+        return Preview(sendable(f"{what}\n{self.text}"), "command")
+
+    async def run(self, scope: Scope) -> Result:
+        await asyncio.to_thread(self._check, scope.place)
+        audio = await self._speak(scope.place)
+        if not re.match(_FORMATS[self._format], audio):
+            sent = next((name for name, start in _FORMATS.items() if re.match(start, audio)), None)
+            remedy = f"Name a .{sent} file." if sent else "Check the provider's base_url."
+            raise ToolError(f"The provider sent {sent or 'no audio'}, not {self._format}. {remedy}")
+        saving = asyncio.ensure_future(asyncio.to_thread(self._save, scope.place, audio))
+        size = count(len(audio), "byte")
+        return Result(f"Wrote {self.output} ({size}).", size, files=await to_the_end(saving))
+
+    @property
+    def _format(self) -> str:
+        return PurePath(self.output).suffix.lower().removeprefix(".")
+
+    def _check(self, place: Place) -> bool:
+        """Fail before anything is paid. Returns whether the file exists."""
+        if self._format not in _FORMATS:
+            raise ToolError(f"{self.output} names no audio format. End it in .{', .'.join(_FORMATS)}.")
+        if not self.text.strip():
+            raise ToolError("text is empty. Give the words to speak.")
+        if len(self.text) > _MOST_CHARACTERS:
+            raise ToolError(
+                f"text has {len(self.text):,} characters, and the limit is {_MOST_CHARACTERS:,}. "
+                "Make several files."
+            )
+        if self.voice and not _VOICE.fullmatch(self.voice):
+            raise ToolError("voice is not a name. Give one of the provider's voices, or leave it out.")
+        draft, target = Draft(place), place.resolve_writable(self.output)
+        exists = draft.exists(target)
+        draft.overwrite(target, b"")
+        return exists
+
+    async def _speak(self, place: Place) -> bytes:
+        given, text = place.kit[Circumstances], sendable(self.text)
+        name = given.settings.blitz.speech_model or ""
+        try:
+            speaker = await place.kit[Models].speaker(name, given.settings, given.catalogue.shell.env)
+            async with place.kit[Purse].pay(speaker.name, "speech", speaker.cost(text)):
+                return await speaker.speak(text, self._format, self.voice)
+        except UnpricedError:
+            raise ToolError(
+                f"A cost cap applies, and {name} has no price. The user can set input_per_mchar "
+                f'under [pricing."{name}"] in config.toml.'
+            ) from None
+        except (BlitzError, ModelError) as error:
+            raise ToolError(f"No audio was made: {error}") from None
+
+    def _save(self, place: Place, audio: bytes) -> list[FileVersion]:
+        draft = Draft(place)
+        draft.overwrite(place.resolve_writable(self.output), audio)
+        draft.commit()
+        return [change.version() for change in draft.changes]
+
+
+SPEECH: list[type[Tool]] = [GenerateAudio]

@@ -1,7 +1,8 @@
 """The arguments of one call to litellm."""
 
 from blitzd.core.model import Prompt
-from blitzd.models.endpoints import OLLAMA
+from blitzd.models.credentials import Credential
+from blitzd.models.endpoints import OLLAMA, Endpoint
 from blitzd.models.history import chat_messages, chat_tool
 from blitzd.models.litellm_route.frames import Json
 from blitzd.models.target import Target
@@ -13,7 +14,7 @@ def call_arguments(target: Target, prompt: Prompt) -> Json:
     arguments = {
         "model": f"{endpoint.dialect}/{target.model}",
         "api_base": endpoint.base_url,
-        "api_key": _key(target),
+        "api_key": _key(endpoint, target.credential),
         "messages": chat_messages(prompt, target.manners),
         "tools": [chat_tool(tool) for tool in prompt.tools] or None,
         "max_tokens": prompt.max_tokens,
@@ -28,10 +29,25 @@ def call_arguments(target: Target, prompt: Prompt) -> Json:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-def _key(target: Target) -> str | None:
-    endpoint = target.endpoint
-    if target.credential.secret or endpoint.signs_in or not endpoint.base_url:
-        return target.credential.secret
+def speech_arguments(
+    endpoint: Endpoint, credential: Credential, model: str, text: str, audio_format: str, voice: str | None
+) -> Json:
+    arguments = {
+        "model": f"{endpoint.dialect}/{model}",
+        "api_base": endpoint.base_url,
+        "api_key": _key(endpoint, credential),
+        "input": text,
+        "response_format": audio_format,
+        # The API has no default.
+        "voice": voice or ("Kore" if "gemini" in model else "alloy"),
+        "timeout": endpoint.settings.first_token_timeout + 60,
+    }
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _key(endpoint: Endpoint, credential: Credential) -> str | None:
+    if credential.secret or endpoint.signs_in or not endpoint.base_url:
+        return credential.secret
     # litellm won't call these without a key, even on a server that wants none.
     return "no-key" if endpoint.dialect in ("openai", "anthropic") else None
 

@@ -10,8 +10,10 @@ from blitzd.core.model import Usage
 from blitzd.models.endpoints import OLLAMA
 from blitzd.models.litellm_route.diagnosis import diagnose
 from blitzd.models.litellm_route.frames import Json
-from blitzd.models.route import CallPiece, Piece
+from blitzd.models.route import CallPiece, Piece, RouteError, Trouble
 from blitzd.models.signed import SignedReasoning
+
+_MOST_AUDIO_BYTES = 32 * 1024 * 1024
 
 
 async def prepare() -> None:
@@ -53,6 +55,17 @@ async def stream(arguments: Json) -> AsyncGenerator[Piece]:
     finally:
         if response is not None:
             await response.aclose()
+
+
+async def speak(arguments: Json) -> bytes:
+    try:
+        response = await litellm.aspeech(**arguments, num_retries=0, max_retries=0)
+    except Exception as error:
+        raise diagnose(error, started=False) from None
+    audio: bytes = response.content
+    if len(audio) > _MOST_AUDIO_BYTES:
+        raise RouteError(Trouble.BROKEN, f"it is past the limit of {_MOST_AUDIO_BYTES >> 20} MiB")
+    return audio
 
 
 def _list_if_ollama(model: str) -> None:

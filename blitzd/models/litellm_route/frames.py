@@ -1,7 +1,8 @@
 """Messages between the daemon and its child: JSON, each after its length.
 
 To the child go {"id", "call"} and {"id", "cancel"}. From it come {"ready"}, and for each call any
-number of {"id", "piece"} and then one {"id", "end"}, which holds the error if there was one.
+number of {"id", "piece"} and then one {"id", "end"}, which holds the error if there was one. A call
+with an "input" is for speech, and gets {"id", "audio"}, in base64, in the place of pieces.
 """
 
 import asyncio

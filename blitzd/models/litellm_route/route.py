@@ -32,5 +32,9 @@ async def _pieces(frames: AsyncIterator[Json]) -> AsyncIterator[Piece]:
             calls = [CallPiece(**call) for call in piece.pop("calls")]
             usage = piece.pop("usage")
             yield Piece(**piece, calls=calls, usage=Usage(**usage) if usage else None)
-        elif error := frame["end"]:
-            raise RouteError(Trouble(error.pop("trouble")), **error)
+        raise_if_failed(frame)
+
+
+def raise_if_failed(frame: Json) -> None:
+    if error := frame.get("end"):
+        raise RouteError(Trouble(error.pop("trouble")), **error)

@@ -1,17 +1,22 @@
 """The child process: it makes the calls that arrive on the socket that it is given."""
 
 import asyncio
+import base64
 import gc
 import os
 import socket
 import sys
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import asdict
 from functools import partial
 
-from blitzd.models.litellm_route.calls import prepare, stream
+from blitzd.models.litellm_route.calls import prepare, speak, stream
 from blitzd.models.litellm_route.frames import Json, read_frames, write_frame
 from blitzd.models.route import RouteError
+
+# Small enough that decoding one does not hold up the daemon.
+_AUDIO_FRAME_BYTES = 256 * 1024
 
 
 async def serve(connection: socket.socket) -> None:
@@ -39,14 +44,26 @@ async def serve(connection: socket.socket) -> None:
 
 async def _relay(number: int, arguments: Json, writer: asyncio.StreamWriter) -> Json | None:
     try:
-        async with aclosing(stream(arguments)) as pieces:
-            async for piece in pieces:
-                write_frame(writer, {"id": number, "piece": asdict(piece)})
+        async with aclosing((_audio if "input" in arguments else _reply)(arguments)) as frames:
+            async for frame in frames:
+                write_frame(writer, {"id": number, **frame})
                 # Chunks that are already buffered never yield, and would keep other calls waiting.
                 await asyncio.sleep(0)
     except RouteError as error:
         return vars(error)
     return None
+
+
+async def _reply(arguments: Json) -> AsyncGenerator[Json]:
+    async with aclosing(stream(arguments)) as pieces:
+        async for piece in pieces:
+            yield {"piece": asdict(piece)}
+
+
+async def _audio(arguments: Json) -> AsyncGenerator[Json]:
+    audio = await speak(arguments)
+    for start in range(0, len(audio), _AUDIO_FRAME_BYTES):
+        yield {"audio": base64.b64encode(audio[start : start + _AUDIO_FRAME_BYTES]).decode()}
 
 
 if __name__ == "__main__":
