@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from pydantic import Field
 
+from blitz.media import VIEWERS, kind_of, type_of
 from blitz.v1.events_pb2 import FileVersion
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
@@ -55,7 +56,11 @@ class ReadFile(Tool):
         if target.is_dir():
             raise ToolError(f"{self.path} is a folder. Use list_files.")
         size = target.stat().st_size
-        if not holds_text(target):
+        kind, is_text = kind_of(type_of(target.name)), holds_text(target)
+        # A PDF can look like text. A picture that does is a pointer of Git LFS, or some such.
+        if kind == "pdf" or (kind and not is_text):
+            raise ToolError(f"{self.path} is not text. Use {VIEWERS[kind]}.")
+        if not is_text:
             raise ToolError(
                 f"{self.path} is binary or UTF-16 ({count(size, 'byte')}). Inspect it with a command."
             )
