@@ -59,6 +59,8 @@ class Notebook:
         """Why the schema of this notebook's version rejects the cell."""
         from nbformat.validator import iter_validate
 
+        if cell["cell_type"] not in ("code", "markdown", "raw"):
+            return "its type is unknown"
         faults = iter_validate(cell, f"{cell['cell_type']}_cell", 4, self.minor)  # type: ignore[no-untyped-call]
         return next((str(fault.message) for fault in faults), None)
 

@@ -97,7 +97,9 @@ class Models:
         name = name.strip()
         provider, _, model = name.partition("/")
         if not provider or not model:
-            raise UsageError(f"{name!r} is not a model's full name. Write provider/model, such as openai/tts-1.")
+            raise UsageError(
+                f"{name!r} is not a model's full name. Write provider/model, such as openai/tts-1."
+            )
         table, prices = NO_TABLE, dict[str, float | None]()
         if not is_custom(provider, settings):
             table, prices = await load_table(), await asyncio.to_thread(speech_prices)

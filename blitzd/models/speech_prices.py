@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 from typing import Any
 
 _TABLE = "litellm/model_prices_and_context_window_backup.json"
@@ -12,7 +13,8 @@ _TABLE = "litellm/model_prices_and_context_window_backup.json"
 def speech_prices() -> dict[str, float | None]:
     """Dollars for a million characters, by `provider/model`. None where the price goes by the audio's
     length, which nothing bounds beforehand. It blocks."""
-    entries = json.loads(distribution("litellm").locate_file(_TABLE).read_text("utf-8"), object_hook=_pruned)
+    table = Path(str(distribution("litellm").locate_file(_TABLE)))
+    entries = json.loads(table.read_bytes(), object_hook=_pruned)
     listed = ((name, *entry) for name, entry in entries.items() if isinstance(entry, tuple))
     return {f"{provider}/{name.removeprefix(f'{provider}/')}": usd for name, provider, usd in listed}
 

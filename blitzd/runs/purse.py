@@ -30,7 +30,7 @@ class RunPurse(Purse):
             try:
                 if is_reserved:
                     # Stored before the call, so that it counts even if the daemon dies during it.
-                    await self.log.append(BudgetReserved(model=model, usd=usd))
+                    await self.log.append(BudgetReserved(model=model, usd=usd or 0))
                 yield
             except (ModelError, asyncio.CancelledError) as error:
                 if not isinstance(error, ModelError) or error.failure is Failure.CUT:

@@ -97,9 +97,10 @@ class GenerateAudio(Tool):
     async def _speak(self, place: Place) -> bytes:
         given, text = place.kit[Circumstances], sendable(self.text)
         name = given.settings.blitz.speech_model or ""
+        purse = place.kit[Purse]  # type: ignore[type-abstract]
         try:
             speaker = await place.kit[Models].speaker(name, given.settings, given.catalogue.shell.env)
-            async with place.kit[Purse].pay(speaker.name, "speech", speaker.cost(text)):
+            async with purse.pay(speaker.name, "speech", speaker.cost(text)):
                 return await speaker.speak(text, self._format, self.voice)
         except UnpricedError:
             raise ToolError(
