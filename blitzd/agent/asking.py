@@ -74,7 +74,7 @@ class Asker:
             record.cost_usd = price.cost(reply.usage)
         if not reply.usage.input_tokens:
             record.unconfirmed_usd = allowed.worst_usd
-        self.log.append(record)
+        self.log.append(*(Notice(level=Level.WARNING, text=each) for each in reply.warnings), record)
         return reply
 
     def _is_outage(self, error: ModelError, attempt: int) -> bool:

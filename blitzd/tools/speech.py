@@ -59,7 +59,9 @@ class GenerateAudio(Tool):
         exists = await asyncio.to_thread(self._check, place)
         model = place.kit[Circumstances].settings.blitz.speech_model
         what = f"{'Replace' if exists else 'Create'} {self.output} with this, spoken by {model}:"
-        return Preview(sendable(f"{what}\n{self.text}"), "command")
+        # As a code block, so that no markup can hide a part of it.
+        lines = f"{what}\n\n{self.text}".splitlines()
+        return Preview(sendable("".join(f"    {line}\n" for line in lines)), "markdown")
 
     async def run(self, scope: Scope) -> Result:
         await asyncio.to_thread(self._check, scope.place)
