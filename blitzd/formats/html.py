@@ -8,6 +8,7 @@ from blitz.text import one_line
 
 _MOST_LINKS = 150
 _UNSEEN = "//script | //style | //template | //svg | //head"
+_PERMALINKS = "//a[starts-with(@href, '#') and (. = '¶' or . = '#' or . = '§')]"
 _BLOCKS = ("p", "div", "br", "li", "tr", "pre", "dt", "dd", "h1", "h2", "h3", "h4", "h5", "h6")
 
 
@@ -23,7 +24,17 @@ def page_markdown(html: str, url: str) -> str:
     except etree.ParserError:
         return ""
     title = one_line(tree.findtext("head/title") or "", 300)
+    for mark in tree.xpath(_PERMALINKS):
+        mark.drop_tree()
     links = _links(tree, url)
+    # With emphasis or a link in it, trafilatura takes code for prose, and escapes it.
+    for block in tree.xpath("//pre"):
+        etree.strip_tags(block, "a", "b", "strong", "i", "em")
+        if block.find(".//code") is None:
+            code = block.makeelement("code")
+            code.text, block.text = block.text, None
+            code.extend(list(block))
+            block.append(code)
     main = trafilatura.extract(
         tree, output_format="markdown", include_links=True, include_tables=True, favor_recall=True
     )

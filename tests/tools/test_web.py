@@ -74,7 +74,7 @@ def test_a_page_keeps_its_code_tables_and_links_and_an_index_its_links():
     prose += "".join(
         f"<p>Pause number {n} is twice as long as the one that came before it.</p>" for n in range(5)
     )
-    page = f"""<nav>Menu</nav><main><h1>Retries</h1>{prose}<pre><code>if a &lt; 1:\n    again()</code></pre>
+    page = f"""<nav>Menu</nav><main><h1>Retries</h1>{prose}<pre><b>if</b> a &lt; 1:\n    again()</pre>
         <table><tr><th>Try</th><th>Pause</th></tr><tr><td>1</td><td>2s</td></tr></table></main>"""
     text = page_markdown(page, "http://a.test/docs/v2/retry")
     for part in (
