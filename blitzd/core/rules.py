@@ -18,7 +18,8 @@ _SYNONYMS = {
     "websearch": "web_search",
     "task": "agent",
 }
-_FORM = re.compile(r"([A-Za-z_][\w.-]*)\s*(?:\((.*)\)(\s+offline)?)?", re.DOTALL)
+_LIMITS = {"offline": "shell", "public": "web"}
+_FORM = re.compile(r"([A-Za-z_][\w.-]*)\s*(?:\((.*)\)(?:\s+(offline|public))?)?", re.DOTALL)
 # As in an agent's tools: mcp__SERVER, or a full name with a * in it.
 _WHOLE_SERVER = re.compile(r"mcp__((?:(?!__)[\w*-])+)(?:__([\w*-]*\*[\w*-]*))?")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
@@ -33,6 +34,8 @@ class Rule:
     source: str
     offline: bool = False
     """It allows a command only in the sandbox, and not with the network."""
+    public: bool = False
+    """It allows a host only while that leads to public addresses."""
 
     @classmethod
     def parse(cls, text: str, verdict: Verdict, source: str) -> Self:
@@ -42,15 +45,14 @@ class Rule:
         if not (form := _FORM.fullmatch(text.strip())):
             raise ValueError("write a rule like shell(pytest *), write(src/**), or a tool's name")
         name = _SYNONYMS.get(form[1].lower(), form[1].lower())
-        if form[3] and (name != "shell" or verdict is not Verdict.ALLOW):
-            raise ValueError("only a shell rule that allows can be offline")
+        if form[3] and (name != _LIMITS[form[3]] or verdict is not Verdict.ALLOW):
+            raise ValueError(f"only a {_LIMITS[form[3]]} rule that allows can be {form[3]}")
         pattern = None if form[2] is None else _pattern(name, form[2].strip())
-        return cls(verdict, name, pattern, source, offline=bool(form[3]))
+        return cls(verdict, name, pattern, source, offline=form[3] == "offline", public=form[3] == "public")
 
     def __str__(self) -> str:
-        return (
-            self.name if self.pattern is None else f"{self.name}({self.pattern}){' offline' * self.offline}"
-        )
+        limit = " offline" * self.offline + " public" * self.public
+        return self.name if self.pattern is None else f"{self.name}({self.pattern}){limit}"
 
 
 def check_rule(text: str, verdict: Verdict = Verdict.ALLOW) -> str:

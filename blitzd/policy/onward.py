@@ -14,7 +14,7 @@ from blitzd.policy.visits import is_named
 class Onward:
     gate: Gate
     remembered: Sequence[Rule]
-    """They open no local address: whoever approved a name was not told where it leads."""
+    """The session's remembered approvals, which grow as the run goes on."""
     tool: str
     mode: Mode
     cleared: Sequence[Effect]
@@ -28,5 +28,5 @@ class Onward:
         if verdict is Verdict.ASK and str(visit.site) in approved:
             verdict = Verdict.ALLOW
         return Passage(
-            verdict, decision.reason, is_named(visit.site, self.gate.rules), decision.by == Decider.RULE
+            verdict, decision.reason, is_named(visit.site, gate.rules), decision.by == Decider.RULE
         )

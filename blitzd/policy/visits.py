@@ -41,7 +41,8 @@ def _visit_claim(visit: Visit, bounds: Bounds, rules: Sequence[Rule]) -> Claim:
         why,
         caught_by=lambda rule: Match.YES if fits(rule) else Match.NO,
         allowed_by=fits,
-        narrow_rule=f"web({site})",
+        # Whoever approves a name is not told where it leads.
+        narrow_rule=f"web({site}) public",
         reads=visit.reads,
     )
 
@@ -49,4 +50,4 @@ def _visit_claim(visit: Visit, bounds: Bounds, rules: Sequence[Rule]) -> Claim:
 def is_named(site: Site, rules: Sequence[Rule]) -> bool:
     """Whether an allow rule names the very host, which opens it wherever it leads."""
     allowing = (rule for rule in rules if rule.verdict is Verdict.ALLOW and rule.name == "web")
-    return any(SitePattern.parse(rule.pattern or "*").names(site) for rule in allowing)
+    return any(SitePattern.parse(rule.pattern or "*").names(site) for rule in allowing if not rule.public)

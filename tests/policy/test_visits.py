@@ -28,7 +28,7 @@ def test_modes_and_the_network_setting(judge):
 
     fetch = judge.gate().judge("web_fetch", [Visit(Site.of(DOCS))], Mode.AUTO)
     search = judge.gate().judge("web_search", [SearchWeb(Site("localhost", 8888))], Mode.AUTO)
-    assert (fetch.is_reviewable, fetch.narrow_rules) == (True, ["web(docs.a.test)"])
+    assert (fetch.is_reviewable, fetch.narrow_rules) == (True, ["web(docs.a.test) public"])
     assert (search.is_reviewable, search.narrow_rules) == (True, ["web_search"])
 
 
@@ -79,7 +79,7 @@ async def test_a_name_is_looked_up_only_once_it_passes_and_must_lead_to_public_a
         return book[host]
 
     gate = judge.gate(allow=["web(wiki.test)"], deny=["web(bad.test)"])
-    remembered = [Rule.parse("web(mixed.test)", Verdict.ALLOW, "session")]
+    remembered = [Rule.parse("web(mixed.test) public", Verdict.ALLOW, "session")]
     onward = Onward(gate, remembered, "web_fetch", Mode.DEFAULT, [Visit(Site("open.test", 80))])
     guard = Guard(onward.passage, {}, resolver)
 
