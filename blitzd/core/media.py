@@ -39,7 +39,7 @@ def without_media(message: Showing, why: Callable[[Media], str | None]) -> Showi
     notes: list[str] = []
     for each in message.media:
         if reason := why(each):
-            notes.append(each.text or reason)
+            notes.append(f"[The text of {each.name}:]\n{each.text}" if each.text else reason)
         else:
             kept.append(each)
     return replace(message, text="\n".join([message.text, *notes]), media=tuple(kept)) if notes else message

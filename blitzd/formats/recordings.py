@@ -17,5 +17,5 @@ def seconds_of(content: bytes, media_type: str) -> int:
     except TinyTagException:
         duration = None
     if not duration:
-        raise ToolError("It is damaged or empty, or not what its name says.")
+        raise ToolError("It is damaged, or does not state its length. Convert it first, as with ffmpeg.")
     return min(math.ceil(duration), 10**6)

@@ -15,8 +15,8 @@ _OLLAMA_WINDOW = 32_768
 # Too high a limit is refused outright, so a model that isn't listed gets one that nearly all accept.
 _UNKNOWN_OUTPUT = 8192
 _LONGEST_REPLY = 32_000
-# These protocols have no form for other media.
-_CARRIED = {"anthropic": frozenset({"image", "pdf"}), OLLAMA: frozenset({"image"})}
+# The routes to these have no form for other media, and litellm would drop it without a word.
+_CARRIED = {"anthropic": frozenset({"image", "pdf"}), "bedrock": frozenset({"image", "pdf", "video"}), OLLAMA: frozenset({"image"})}
 
 
 def listing_of(endpoint: Endpoint, model: str, table: Table) -> Listing | None:

@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import wave
+from dataclasses import replace
 
 import docx
 import pypdfium2
@@ -105,6 +106,7 @@ async def test_a_pdf_that_is_refused_or_meets_another_model_goes_as_text(blitz, 
     assert (len(parts(first.body, "file")), 'pages="21-"' in first.text) == (1, True)
     for request in later:
         assert (parts(request.body, "file"), len(parts(request.body, "image_url"))) == ([], 1)
+        assert "[The text of long.pdf:]\n[Page 1]" in request.text
         assert ("[Page 20]\nwords 20" in request.text, "words 21" in request.text) == (True, False)
     assert "pages 1-20 of 22" in " ".join(notice.text for notice in await blitz.events(run.id, "notice"))
     logged = await blitz.cli("logs", run.id, "--json")
@@ -158,11 +160,13 @@ async def test_audio_counts_by_its_length_against_a_cap_and_the_window(blitz, mo
     capped = await blitz.run("Hear @talk.wav", limits={"max_cost_usd": 0.08})
     assert (capped.state, model.requests) == ("limited", [])
 
-    model.script(call("view_media", path="talk.wav"), say("Heard."))
-    model.respond(lambda _: say("Heard."))
-    run = await blitz.run("Hear @talk.wav")
-    assert (run.result, len(parts(model.requests[-1].body, "input_audio")) < 2) == ("Heard.", True)
-    assert await blitz.events(run.id, "context_compacted")
+    # With no count from the server, Blitz goes by its own.
+    listen = replace(call("view_media", path="talk.wav"), usage=(0, 0))
+    model.script(listen, listen, say("Heard."))
+    run = await blitz.run("Hear it twice")
+    assert run.result == "Heard."
+    assert [len(parts(request.body, "input_audio")) for request in model.requests] == [0, 1, 1]
+    assert "dropped to save room" in model.requests[2].results[0]
 
 
 async def test_an_editor_attaches_what_is_pasted_embedded_or_linked(blitz, model):
