@@ -16,7 +16,11 @@ _OLLAMA_WINDOW = 32_768
 _UNKNOWN_OUTPUT = 8192
 _LONGEST_REPLY = 32_000
 # The routes to these have no form for other media, and litellm would drop it without a word.
-_CARRIED = {"anthropic": frozenset({"image", "pdf"}), "bedrock": frozenset({"image", "pdf", "video"}), OLLAMA: frozenset({"image"})}
+_CARRIED = {
+    "anthropic": frozenset({"image", "pdf"}),
+    "bedrock": frozenset({"image", "pdf", "video"}),
+    OLLAMA: frozenset({"image"}),
+}
 
 
 def listing_of(endpoint: Endpoint, model: str, table: Table) -> Listing | None:

@@ -108,7 +108,8 @@ async def test_a_pdf_that_is_refused_or_meets_another_model_goes_as_text(blitz, 
         assert (parts(request.body, "file"), len(parts(request.body, "image_url"))) == ([], 1)
         assert "[The text of long.pdf:]\n[Page 1]" in request.text
         assert ("[Page 20]\nwords 20" in request.text, "words 21" in request.text) == (True, False)
-    assert "pages 1-20 of 22" in " ".join(notice.text for notice in await blitz.events(run.id, "notice"))
+    warned = " ".join(notice.text for notice in await blitz.events(run.id, "notice"))
+    assert ["pages 1-20 of 22" in warned, "test/m refused PDFs" in warned] == [True, True]
     logged = await blitz.cli("logs", run.id, "--json")
     assert ['"name": "long.pdf"' in logged.out, "JVBER" in logged.out] == [True, False]
 
@@ -135,6 +136,7 @@ async def test_a_model_that_takes_no_pdf_gets_text_scans_and_clear_refusals(blit
         "over 100 MiB": call("view_document", path="huge.pdf"),
         "It is damaged": call("view_image", path="broken.png"),
         "Use view_document": call("view_image", path="scan.pdf"),
+        "Use view_media": call("read_file", path="talk.wav"),
         "takes no audio": call("view_media", path="talk.wav"),
     }
     model.script(calls(*asked.values()), say("Done."))
@@ -162,11 +164,12 @@ async def test_audio_counts_by_its_length_against_a_cap_and_the_window(blitz, mo
 
     # With no count from the server, Blitz goes by its own.
     listen = replace(call("view_media", path="talk.wav"), usage=(0, 0))
-    model.script(listen, listen, say("Heard."))
+    model.script(listen, listen)
+    model.respond(lambda _: say("Heard."))
     run = await blitz.run("Hear it twice")
     assert run.result == "Heard."
-    assert [len(parts(request.body, "input_audio")) for request in model.requests] == [0, 1, 1]
-    assert "dropped to save room" in model.requests[2].results[0]
+    assert [len(parts(model.requests[index].body, "input_audio")) for index in (1, -1)] == [1, 1]
+    assert (await blitz.events(run.id, "context_compacted"))[0].method == "drop_outputs"
 
 
 async def test_an_editor_attaches_what_is_pasted_embedded_or_linked(blitz, model):
