@@ -1,5 +1,6 @@
 import os
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -133,17 +134,21 @@ async def test_the_workspaces_sockets_work_unless_they_are_blitzs(box):
         await box.fails(f"{CONNECT} db.sock")
 
 
-async def test_a_socket_that_goes_away_does_not_fail_the_command(box, monkeypatch):
-    arguments, path = bubblewrap.mount_arguments, box.home / "brief.sock"
+async def test_sockets_that_come_and_go_neither_fail_a_command_nor_uncover_one_that_stays(box, monkeypatch):
+    arguments, brief = bubblewrap.mount_arguments, [box.home / "brief-0.sock"]
 
-    def then_remove(*given):
+    def then_replace(*given):
         found = arguments(*given)
-        path.unlink(missing_ok=True)
+        brief[-1].unlink()
+        brief.append(box.home / f"brief-{len(brief)}.sock")
+        sockets.enter_context(listening(brief[-1]))
         return found
 
-    monkeypatch.setattr(bubblewrap, "mount_arguments", then_remove)
-    with listening(path):
-        assert await box.ok("echo once") == "once"
+    monkeypatch.setattr(bubblewrap, "mount_arguments", then_replace)
+    with ExitStack() as sockets:
+        sockets.enter_context(listening(brief[0]))
+        sockets.enter_context(listening(box.home / "lasting.sock"))
+        assert await box.ok(f"{CONNECT} ~/lasting.sock 2>/dev/null || echo once") == "once"
 
 
 async def test_programs_are_found_in_the_runtime_folder(box):

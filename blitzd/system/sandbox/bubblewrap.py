@@ -17,8 +17,9 @@ from blitzd.system.command import spawn
 from blitzd.system.sandbox.job import Job, OfflineNetwork
 from blitzd.system.sandbox.mounts import TEMP, mount_arguments
 from blitzd.system.sandbox.paths import real
+from blitzd.system.sandbox.sockets import outside_sockets, remaining
 
-_RETRIES = 4
+_RETRIES = 8
 _SETUP_SECONDS = 60
 # Until this runs, stderr is the launcher's own, which tells a sandbox that failed from a command that did.
 _ANNOUNCE = r'printf "\0" >&2; exec "$@" 2>&1'
@@ -82,14 +83,16 @@ class Bubblewrap:
         return OfflineNetwork(socket.socket(fileno=listener), namespaces)
 
     async def start(self, job: Job, output: int, mark: str) -> Process:
-        # Another program's socket may go away between being listed and being covered.
+        sockets = await asyncio.to_thread(outside_sockets, job.layout, job.env)
         for _ in range(_RETRIES):
             with contextlib.suppress(SetupError, FileNotFoundError):
-                return await self._start(job, output, mark)
-        return await self._start(job, output, mark)
+                return await self._start(job, sockets, output, mark)
+            # One may have gone between being listed and being covered. A new list would bring new such ones.
+            sockets = await asyncio.to_thread(remaining, sockets)
+        return await self._start(job, sockets, output, mark)
 
-    async def _start(self, job: Job, output: int, mark: str) -> Process:
-        with await asyncio.to_thread(self._options, job) as options:
+    async def _start(self, job: Job, sockets: set[Path], output: int, mark: str) -> Process:
+        with await asyncio.to_thread(self._options, job, sockets) as options:
             return await self._spawn(job, options.fileno(), output, mark)
 
     async def _spawn(self, job: Job, options: int, output: int, mark: str) -> Process:
@@ -103,11 +106,11 @@ class Bubblewrap:
         # These programs run outside, so they get neither the command's variables nor its folder.
         return await _launch(argv, {mark: "1"}, output, [options, *namespaces.values(), *job.keep])
 
-    def _options(self, job: Job) -> IO[bytes]:
+    def _options(self, job: Job, sockets: set[Path]) -> IO[bytes]:
         """In a file, because every user can read a command line, and these hold the environment."""
         options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
         options += ["--disable-userns"] * self.forbids_namespaces
-        options += mount_arguments(job.layout, job.env)
+        options += mount_arguments(job.layout, job.env, sockets)
         options += ["--chdir", str(job.layout.workspace)]
         for name, value in job.env.items():
             options += ["--setenv", name, value]

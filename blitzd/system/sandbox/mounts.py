@@ -2,13 +2,12 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
 from pathlib import Path
 
 from blitzd.system.sandbox.layout import Layout, Right, by_depth, deepest, movable_parents
 from blitzd.system.sandbox.paths import inside, kind, links_on_the_way, real, real_paths
-from blitzd.system.sandbox.sockets import outside_sockets
 
 TEMP = Path("/tmp")
 _NEEDED = ["/etc/resolv.conf", "/run/current-system", "/run/opengl-driver"]
@@ -24,12 +23,12 @@ _Mounts = dict[Path, Right | _Cover]
 _Step = tuple[str | Path, ...]
 
 
-def mount_arguments(layout: Layout, env: Mapping[str, str]) -> list[str]:
+def mount_arguments(layout: Layout, env: Mapping[str, str], sockets: Iterable[Path]) -> list[str]:
     """Blocks. It holds only for now, since nothing can be mounted on a path that has gone."""
     rights = {path: right for path, right in layout.rights.items() if kind(path)}
     needed = [*_NEEDED, *(part for name in _NEEDED_BY for part in env.get(name, "").split(":"))]
     mounts, links = _with_covers(rights, [Path(path) for path in needed if path.startswith("/")], env)
-    for socket in outside_sockets(layout, env):
+    for socket in sockets:
         if deepest(mounts, socket) in (Right.READ, Right.WRITE, None):
             mounts[socket] = Right.NONE
     mounts = {

@@ -24,6 +24,10 @@ def outside_sockets(layout: Layout, env: Mapping[str, str]) -> set[Path]:
     return closed | _sockets([env.get("BLITZ_SOCKET", "")])
 
 
+def remaining(sockets: set[Path]) -> set[Path]:
+    return {path for path in sockets if kind(path) == stat.S_IFSOCK}
+
+
 def _bound() -> list[str]:
     table = os.fsdecode(Path("/proc/net/unix").read_bytes())
     return re.findall(r"^(?:\S+ +){7}(/.*)$", table, re.MULTILINE)
