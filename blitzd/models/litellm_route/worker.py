@@ -11,6 +11,10 @@ from contextlib import aclosing
 from dataclasses import asdict
 from functools import partial
 
+if __name__ == "__main__":
+    # Loading litellm makes millions of objects that stay, and searching them for garbage finds next to none.
+    gc.disable()
+
 from blitzd.models.litellm_route.calls import prepare, speak, stream
 from blitzd.models.litellm_route.frames import Json, read_frames, write_frame
 from blitzd.models.route import RouteError
@@ -30,6 +34,7 @@ async def serve(connection: socket.socket) -> None:
     await prepare()
     # Otherwise each full collection walks all of litellm, and holds up every stream.
     gc.freeze()
+    gc.enable()
     write_frame(writer, {"ready": True})
     async for frame in read_frames(reader):
         number = frame["id"]
