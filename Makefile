@@ -7,8 +7,9 @@ READY := .venv/.ready
 demo: $(READY)
 	@$(BIN)/blitz demo
 
+# Four workers even on two cores, because tests also wait. They share the bytecode of the rewritten tests.
 test: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist loadgroup
 
 test-live: $(READY)
 	$(BIN)/pytest -v -m live tests/live

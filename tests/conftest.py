@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -6,6 +7,28 @@ import pytest
 # Loads grpc quietly, and without the fork handlers that would run in every child of a test.
 import blitz.transport  # noqa: F401
 from tests.support.blitz import sandbox_works
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collecting loads stays for good, and need not be searched for garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """What takes seconds to set up is set up by one worker, not by each."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if item.path.parent.name == "models" and "models" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("litellm"))
+        elif parameters.get("installation") == "unprivileged":
+            item.add_marker(pytest.mark.xdist_group("unprivileged"))
 
 
 @pytest.fixture

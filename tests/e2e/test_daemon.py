@@ -45,7 +45,7 @@ async def test_commands_see_the_callers_environment_and_not_the_daemons(fresh, t
     assert fresh.read("seen") == "2 \n"
 
 
-@pytest.mark.parametrize("home_name", ["h" * 120, "mön blitz", "100% a#b?"])
+@pytest.mark.parametrize("home_name", ["h" * 120, "mön 100% a#b?"])
 async def test_any_home_works_and_is_private(fresh):
     scripted(fresh, "[Hello.]")
 

@@ -69,13 +69,31 @@ async def test_a_cut_call_counts_against_a_cap_at_its_worst(blitz, model):
     assert (run.state, run.reason, len(model.requests)) == ("limited", "max_cost", 2)
 
 
-async def test_the_death_of_the_model_process_costs_one_retry(blitz, model):
-    blitz.configure(provider='route = "litellm"')
-    model.script(hang("Half"), say("Whole."))
-    run = await blitz.start()
-    await blitz.until_event(run.id, "delta")
+async def test_the_model_process_costs_one_retry_when_it_dies_and_does_not_outlive_the_daemon(fresh, model):
+    """OpenAI's default model is one that needs the process."""
 
-    for child in blitz.installation.daemon.children():
-        child.kill()
+    def worker():
+        (child,) = (each for each in fresh.installation.daemon.children() if "litellm" in str(each.cmdline()))
+        return child
 
-    assert (await blitz.end(run.id)).result == "Whole."
+    fresh.home.config.write_text("")
+    del fresh.env["BLITZ_MODEL"]
+    await fresh.cli("daemon", "start", env={"OPENAI_API_KEY": "the-daemon-s-own"})
+    fresh.env |= {"OPENAI_API_KEY": "from-the-shell", "OPENAI_BASE_URL": f"{model.url}/v1"}
+    model.script(hang("Half"), say("Whole."), hang("Half"))
+    await fresh.until_event((await fresh.start()).id, "delta")
+    assert not [name for name in worker().environ() if "API_KEY" in name]
+
+    worker().kill()
+
+    run = await fresh.end("run-1")
+    [default] = [each["name"] for each in (await fresh.cli("models", "--json")).json if each["default"]]
+    assert (run.result, run.model, run.cost_usd > 0) == ("Whole.", default, True)
+    assert model.requests[1].headers["Authorization"] == "Bearer from-the-shell"
+
+    await fresh.until_event((await fresh.start()).id, "delta")
+    fresh.installation.supervisors[0].kill()
+    fresh.installation.daemon.kill()
+
+    # Only the process holds this stream, and nothing but its exit would close it.
+    await model.until_closed()

@@ -1,5 +1,3 @@
-import pytest
-
 from tests.support.model_server import say
 
 
@@ -66,13 +64,11 @@ async def test_a_project_can_only_tighten_and_never_names_an_endpoint(blitz, mod
     assert (await blitz.end(started.json["id"])).state == "done"
 
 
-@pytest.mark.parametrize("provider", ["openai", "anthropic"])
-async def test_the_callers_variables_choose_the_provider(blitz, model, provider):
+async def test_the_callers_variables_choose_the_provider(blitz, model):
     model.script(say("Hi."))
     del blitz.env["BLITZ_MODEL"]
     blitz.home.config.write_text("")
-    base_url = model.url + ("/v1" if provider == "openai" else "")
-    env = {f"{provider.upper()}_API_KEY": "from-the-shell", f"{provider.upper()}_BASE_URL": base_url}
+    env = {"ANTHROPIC_API_KEY": "from-the-shell", "ANTHROPIC_BASE_URL": model.url}
 
     run = (await blitz.cli("--json", "go", env=env)).json
     [default] = [each for each in (await blitz.cli("models", "--json", env=env)).json if each["default"]]

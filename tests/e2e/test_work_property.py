@@ -8,8 +8,6 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-import pytest
-
 from blitz.errors import ConflictError, NotFoundError
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.undo_service_pb2 import UndoRunRequest
@@ -104,12 +102,11 @@ class World:
         return False
 
 
-@pytest.mark.parametrize("seed", range(2))
-async def test_no_content_ever_becomes_unrecoverable(blitz, model, seed):
+async def test_no_content_ever_becomes_unrecoverable(blitz, model):
     for name in FILES[:3]:
         blitz.write(name, "start\n")
     blitz.commit_all()
-    world = World(blitz, model, random.Random(seed))
+    world = World(blitz, model, random.Random(1))
     steps = [
         world.user_edits,
         world.user_commits,

@@ -1,5 +1,4 @@
 import asyncio
-import os
 import sys
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 
 from blitzd.core.model import Failure, ModelError
 from blitzd.models.litellm_route.children import Children
-from tests.support.model_server import hang, say
+from tests.support.model_server import say
 from tests.support.prompts import ask, settings
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -31,6 +30,7 @@ async def test_callers_with_different_keys_share_a_child(models, server):
     await ask(await models.open("anthropic/m", FORCED, second, Path("/")))
 
     assert workers() == before != set()
+    assert "litellm" not in sys.modules
 
 
 async def test_an_idle_child_ends_and_the_next_call_gets_another():
@@ -69,35 +69,18 @@ async def main(home, url):
     direct = await models.open("local/m", own, {}, home)
     print("aiohttp" in sys.modules, flush=True)
     await ask(direct)
-    print(sorted({"openai", "httpx"} & sys.modules.keys()), len(psutil.Process().children()), flush=True)
-    forced = settings(providers={"openai": {"route": "litellm"}})
-    model = await models.open("openai/m", forced, {"OPENAI_BASE_URL": url}, home)
-    await ask(model)
-    print("litellm" in sys.modules, flush=True)
-    await ask(model)
+    print(sorted({"openai", "httpx", "litellm"} & sys.modules.keys()), len(psutil.Process().children()))
 
 asyncio.run(main(pathlib.Path(sys.argv[1]), sys.argv[2]))
 """
 
 
-async def test_the_daemon_loads_only_what_it_needs_and_its_death_ends_the_child(
-    tmp_path, server, pytestconfig
-):
-    server.script(say("ok"), say("ok"), hang())
+async def test_the_daemon_loads_only_what_it_needs(tmp_path, server, pytestconfig):
+    server.script(say("ok"))
     daemon = await asyncio.create_subprocess_exec(
         *(sys.executable, "-c", DAEMON, tmp_path, f"{server.url}/v1"),
         stdout=asyncio.subprocess.PIPE,
         cwd=pytestconfig.rootpath,
-        env={**os.environ, "OPENAI_API_KEY": "the-daemon-s-own"},
     )
-    try:
-        assert [await daemon.stdout.readline() for _ in range(3)] == [b"False\n", b"[] 0\n", b"False\n"]
-        await server.until_requests(3)
-        (child,) = psutil.Process(daemon.pid).children()
-        assert not [name for name in child.environ() if "KEY" in name]
-    finally:
-        daemon.kill()
-        await daemon.wait()
 
-    # Only the child holds this stream, and nothing but its exit would close it.
-    await server.until_closed()
+    assert (await daemon.communicate())[0] == b"False\n[] 0\n"

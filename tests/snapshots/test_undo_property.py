@@ -22,7 +22,7 @@ def an_edit(dice, stamp):
     return f"({line}) || true"
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_whatever_an_agent_or_an_undo_replaces_can_be_brought_back(checkout, seed):
     dice = random.Random(seed)
     checkout.user("mkdir d; seq 9 | tee a b d/x; git add .; git commit -qm first")

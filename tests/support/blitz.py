@@ -21,6 +21,7 @@ from blitz.v1.types_pb2 import Caller, Choices, Limits
 from blitz.words import ENDED
 from blitzctl.client import Client
 from blitzctl.launcher import is_supervised
+from tests.support.forking import can_fork, run_forked
 
 BIN = Path(sys.executable).parent
 
@@ -86,7 +87,8 @@ class Installation:
     def stop(self):
         """Leaves no daemon and no supervisor."""
         if self.daemon or is_supervised(self.home):
-            subprocess.run([BIN / "blitz", "daemon", "stop"], env=self.env, check=True, capture_output=True)
+            with Client(self.home, autostart=False) as client:
+                client.link.stop()
         with suppress(FileNotFoundError), self.home.supervisor_lock.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
 
@@ -154,6 +156,12 @@ class Blitz:
         )
 
     async def cli(self, *args, input=None, **options):
+        env = {**self.env, **(options.get("env") or {})}
+        if input is None and "program" not in options and can_fork(env):
+            code, out, err = await run_forked(
+                [BIN / "blitz", *args], env, options.get("cwd") or self.workspace
+            )
+            return Finished(code, out.decode(), err.decode())
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
         return await finish(await self.spawn(*args, stdin=stdin, **options), input)
 

@@ -18,6 +18,9 @@ connection.request("GET", "/")
 print(connection.getresponse().read().decode())'"""
 WHEEL = "tiny-1.0-py3-none-any.whl"
 
+# For what does not depend on who runs it, and so need not run as root too.
+as_one_user = pytest.mark.parametrize("user", ["ordinary user"], indirect=True)
+
 
 def wheel():
     files = {
@@ -66,11 +69,13 @@ async def test_each_setting(box, site, network, reached):
     ("network", "note"),
     [("ask", 'access: "network"'), ("off", "turned the network off"), (["a.test"], "a.test")],
 )
+@as_one_user
 async def test_the_note_fits_the_setting(box, network, note):
     box.set(network=network)
     assert note in await box.fails("echo 'curl: (6) Could not resolve host: b.test'; exit 6")
 
 
+@as_one_user
 async def test_a_command_that_had_the_network_gets_no_note(box):
     pip = "echo \"Failed to resolve 'b.test' (Temporary failure in name resolution)\"; exit 1"
     assert "Sandbox" in await box.fails(pip)
@@ -100,6 +105,7 @@ async def test_a_list_lets_only_its_hosts_through(box, site):
         assert f"[Sandbox: {site} is not among the hosts of [sandbox] network" in text
 
 
+@as_one_user
 async def test_a_listed_name_cannot_be_aimed_at_this_machine(box, site, monkeypatch):
     resolve = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *more: resolve("127.0.0.2", *more))
@@ -107,6 +113,7 @@ async def test_a_listed_name_cannot_be_aimed_at_this_machine(box, site, monkeypa
     assert "403" in await box.fails(f"{GET} http://www.a.test:{site.partition(':')[2]}/")
 
 
+@as_one_user
 async def test_the_proxy_outlasts_nonsense(box, site):
     box.set(network=[site])
     send = r"exec 3<>/dev/tcp/127.0.0.1/${http_proxy##*:}; printf 'what\r\n\r\n' >&3; head -1 <&3"
@@ -114,12 +121,14 @@ async def test_the_proxy_outlasts_nonsense(box, site):
     assert await box.ok(f"{GET} http://{site}/") == "hello"
 
 
+@as_one_user
 async def test_a_virtualenv_and_an_install(box, site):
     box.set(network=[site])
     install = f"pip install -q --disable-pip-version-check -i http://{site}/simple tiny"
     assert await box.ok(f"python3 -m venv v && . v/bin/activate && {install} && python -m tiny") == "tiny"
 
 
+@as_one_user
 async def test_closing_frees_the_network_and_the_next_command_gets_another(box, site):
     box.set(network=[site])
     before = psutil.Process().num_fds()
