@@ -87,7 +87,7 @@ async def test_an_editor_works_a_session(blitz, model):
             (lambda: editor.prompt("/undoo"), "Did you mean /undo"),
             (
                 lambda: editor.prompt(schema.ImageContentBlock(data="AAAA", mime_type="image/png")),
-                "no images",
+                "It is damaged",
             ),
             (lambda: agent.set_session_mode(session_id=editor.session, mode_id="wild"), "wild"),
             (lambda: agent.load_session(cwd=editor.cwd, session_id="s-0", mcp_servers=[]), "no session"),

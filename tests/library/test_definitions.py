@@ -129,9 +129,8 @@ def test_unknown_tools_and_keys_are_reported(shelf):
     agent = shelf.load("tools: read_fil, WebFetch\ntemprature: 1")
 
     assert "Did you mean temperature?" in agent.warnings[0]
-    unknown, absent = tool_warnings(agent)
+    (unknown,) = tool_warnings(agent)
     assert "Did you mean read_file?" in unknown
-    assert "web_fetch" in absent
 
 
 async def test_short_names_of_models():
