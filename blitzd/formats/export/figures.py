@@ -1,0 +1,87 @@
+"""Images, in a form that both writers take."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from xml.etree import ElementTree
+
+from blitzd.formats.export.manuscript import Span
+
+_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
+# 300 to the inch, down a page.
+_LONGEST_SIDE = 2800
+_MOST_PIXELS = 80_000_000
+_POINTS_A_PIXEL = 0.75
+_SVG_ZOOM = 3
+_SVG_PAGE = b"""#set page(width: auto, height: auto, margin: 0pt, fill: none)
+#context {
+  let (width, height) = measure(image("drawing.svg"))
+  image("drawing.svg", width: width * calc.min(1, 700pt / calc.max(width, height)))
+}"""
+
+
+@dataclass(frozen=True)
+class Figure:
+    content: bytes
+    width: float
+    """In points."""
+    height: float
+
+    def width_within(self, width: float, height: float) -> float:
+        return self.width * min(1, width / self.width, height / self.height)
+
+
+def figures_of(images: Mapping[str, bytes]) -> tuple[dict[str, Figure], dict[str, str]]:
+    """Those that can be drawn, and what is wrong with each of the rest."""
+    from PIL import Image
+
+    figures, faults = {}, {}
+    for source, content in images.items():
+        try:
+            is_svg = content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
+            figures[source] = _figure(_drawn(content), _SVG_ZOOM) if is_svg else _figure(content, 1)
+        except Image.DecompressionBombError:
+            faults[source] = f"it has more than {_MOST_PIXELS // 10**6} million pixels"
+        except _LinkedError:
+            faults[source] = "the SVG draws on other files"
+        except (OSError, SyntaxError, ValueError, RuntimeError):
+            faults[source] = f"it is damaged, or none of SVG, {', '.join(_FORMATS)}"
+    return figures, faults
+
+
+def stand_in(image: Span) -> Span:
+    return Span(f"[{image.text or 'image'}]", image.marks | {"em"}, image.link)
+
+
+def _figure(content: bytes, zoom: int) -> Figure:
+    from PIL import Image, ImageOps
+
+    with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
+        if opened.width * opened.height > _MOST_PIXELS:
+            raise Image.DecompressionBombError
+        kind = "JPEG" if opened.format in ("JPEG", "MPO") else "PNG"
+        image = ImageOps.exif_transpose(opened).convert("RGBA" if opened.has_transparency_data else "RGB")
+    width, height = (side * _POINTS_A_PIXEL / zoom for side in image.size)
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.save(saved := io.BytesIO(), kind, quality=90, icc_profile=None)
+    return Figure(saved.getvalue(), width, height)
+
+
+class _LinkedError(Exception):
+    pass
+
+
+def _drawn(svg: bytes) -> bytes:
+    import typst
+
+    for element in ElementTree.fromstring(svg).iter():
+        targets = (value for key, value in element.items() if key.endswith("href"))
+        if element.tag.lower().endswith("image") and not all(t.startswith(("data:", "#")) for t in targets):
+            raise _LinkedError
+    with TemporaryDirectory() as root:
+        Path(root, "drawing.svg").write_bytes(svg)
+        drawn = typst.Compiler(root=root).compile(_SVG_PAGE, format="png", ppi=72 * _SVG_ZOOM)
+    assert isinstance(drawn, bytes)
+    return drawn
