@@ -1,11 +1,34 @@
-"""The language servers that are running."""
+"""The language servers that are running. Runs that would start the very same server share it."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
 
 from blitz.paths import Home
+from blitzd.lsp.launching import Recipe
+from blitzd.lsp.server import Server
+from blitzd.system.lingering import Lingering
 
 
 class LspPool:
     def __init__(self, home: Home) -> None:
         self._home = home
+        self._servers = Lingering[Server]()
+
+    def lend(self, recipe: Recipe, workspace: Path) -> AbstractContextManager[Server]:
+        """It may not be started yet. `workspace` is the repository's own checkout."""
+        self._servers.drop_unused(lambda server: not server.recipe.root.exists())
+        # It lasts, so that a server finds its index and what it has compiled.
+        temp = self._home.workspace(workspace) / "lsp" / recipe.program
+        return self._servers.lend(
+            recipe.key, lambda: Server(recipe, temp), recipe.language.entry.idle_timeout
+        )
+
+    def is_running(self, recipe: Recipe) -> bool:
+        server = self._servers.held.get(recipe.key)
+        return bool(server and server.is_running)
+
+    def serves(self, root: Path) -> bool:
+        return any(each.is_running and each.recipe.root == root for each in self._servers.held.values())
 
     async def close(self) -> None:
-        pass
+        await self._servers.close()

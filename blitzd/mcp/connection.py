@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, TypeVar
 from blitz.durations import format_duration
 from blitz.text import one_line, sendable
 from blitzd.core.errors import ToolError
-from blitzd.mcp.process import Tail
 from blitzd.mcp.server import Server
 from blitzd.mcp.site import Site
+from blitzd.system.piped import Tail
 
 if TYPE_CHECKING:
     from mcp import Client

@@ -1,9 +1,8 @@
 """The connections that are open. Runs that would start the very same server share it."""
 
-import asyncio
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from blitz.paths import Home
@@ -11,59 +10,40 @@ from blitzd.mcp.connection import Connection
 from blitzd.mcp.definitions import EDITOR
 from blitzd.mcp.server import Server
 from blitzd.mcp.site import Site
+from blitzd.system.lingering import Lingering
 
 
 class McpPool:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._connections: dict[str, Connection] = {}
-        self._users: Counter[str] = Counter()
-        self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._connections = Lingering[Connection]()
 
     @contextmanager
     def lend(self, servers: Sequence[Server], site: Site, idle_seconds: float) -> Iterator[list[Connection]]:
         """None is started yet. Each is ended once nobody has had it for so long."""
-        keys = [site.key(server) for server in servers]
-        for key, server in zip(keys, servers, strict=True):
-            if key not in self._connections:
-                # It lasts, so that npx and uvx find what they have downloaded there.
-                temp = self._home.workspace(site.workspace) / "mcp" / server.name
-                self._connections[key] = Connection(server, site, temp)
-            if timer := self._timers.pop(key, None):
-                timer.cancel()
-            self._users[key] += 1
-        try:
-            yield [self._connections[key] for key in keys]
-        finally:
-            self._users -= Counter(keys)
-            for key in keys:
-                if key in self._connections and not self._users[key]:
-                    self._timers[key] = asyncio.get_running_loop().call_later(idle_seconds, self._drop, key)
+        # They last, so that npx and uvx find what they have downloaded there.
+        temps = self._home.workspace(site.workspace) / "mcp"
+        with ExitStack() as loans:
+            makers = [
+                (site.key(each), partial(Connection, each, site, temps / each.name)) for each in servers
+            ]
+            yield [loans.enter_context(self._connections.lend(*each, idle_seconds)) for each in makers]
 
     def keep_only(self, servers: Sequence[Server], workspace: Path) -> None:
         """End the workspace's unused servers whose definitions have changed, or whose worktrees have gone."""
-        for key, connection in list(self._connections.items()):
+
+        def is_outdated(connection: Connection) -> bool:
             server, site = connection.server, connection.site
-            if site.workspace != workspace or self._users[key]:
-                continue
-            if (server.source != EDITOR and server not in servers) or not site.root.exists():
-                self._drop(key)
+            has_changed = server.source != EDITOR and server not in servers
+            return site.workspace == workspace and (has_changed or not site.root.exists())
+
+        self._connections.drop_unused(is_outdated)
 
     def is_running(self, server: Server, workspace: Path) -> bool:
         return any(
             each.server == server and each.site.workspace == workspace and each.is_running
-            for each in self._connections.values()
+            for each in self._connections.held.values()
         )
 
     async def close(self) -> None:
-        for key in list(self._connections):
-            self._drop(key)
-        await asyncio.gather(*self._closing)
-
-    def _drop(self, key: str) -> None:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
-        task = asyncio.create_task(self._connections.pop(key).close())
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
+        await self._connections.close()

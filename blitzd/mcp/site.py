@@ -1,25 +1,14 @@
 """Where a server runs, and as whom."""
 
 import hashlib
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from blitzd.mcp.server import Server
+from blitzd.system.lingering import of_any_terminal
 from blitzd.system.sandbox.backend import Backend
 from blitzd.system.sandbox.walls import Walls
-
-# These tell one terminal from the next, and would keep their runs from sharing a server.
-_OF_THE_TERMINAL = re.compile(
-    r"""
-    _ | (OLD)?PWD | SHLVL | COLUMNS | LINES | STY | WINDOW(ID)? | TTY | SECURITYSESSIONID
-    | SSH_(TTY|CLIENT|CONNECTION) | XDG_SESSION_ID | WT_SESSION | SHELL_(PID|SESSION_ID)
-    | (BLITZ|TERM|TMUX|ITERM|KITTY|WEZTERM|ALACRITTY|GHOSTTY|KONSOLE|GNOME_TERMINAL)_.*
-    | (VSCODE|ZELLIJ|ATUIN|STARSHIP)_.* | TMUX
-    """,
-    re.VERBOSE,
-)
 
 
 @dataclass(frozen=True)
@@ -38,9 +27,7 @@ class Site:
 
     @property
     def env(self) -> dict[str, str]:
-        return {
-            name: value for name, value in self.command_env.items() if not _OF_THE_TERMINAL.fullmatch(name)
-        }
+        return of_any_terminal(self.command_env)
 
     def confines(self, server: Server) -> bool:
         return bool(self.backend and server.entry.command and server.entry.sandbox)

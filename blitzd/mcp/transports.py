@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ from mcp.shared.message import SessionMessage
 from mcp.types import Implementation, jsonrpc_message_adapter
 
 from blitz import __version__
-from blitzd.mcp.process import MOST_MESSAGE_BYTES, Pipes, Tail, running
+from blitzd.mcp.process import launch
 from blitzd.mcp.server import Server
 from blitzd.mcp.site import Site
 from blitzd.models.direct_route.network import proxy_for, tls_context, trust_of
+from blitzd.system.piped import MOST_MESSAGE_BYTES, Pipes, Tail, piped
 
 __all__ = ["ConnectionClosedError", "MCPError", "SessionNotFoundError", "opened"]
 
@@ -38,7 +40,9 @@ async def opened(
     async with AsyncExitStack() as closing:
         if entry.command:
             transport = _stdio(
-                await closing.enter_async_context(running(server, site, temp, tail)), tail, lost
+                await closing.enter_async_context(piped(partial(launch, server, site), temp, tail)),
+                tail,
+                lost,
             )
         else:
             http = await asyncio.to_thread(_http_client, server, site, tail, lost)

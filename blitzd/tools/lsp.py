@@ -1,5 +1,188 @@
 """Code intelligence."""
 
-from blitzd.tools.base import Tool
+import asyncio
+import itertools
+import shlex
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
-LSP: list[type[Tool]] = []
+from pydantic import Field
+
+from blitz.text import sendable
+from blitzd.core.effects import Effect, Execute, Read
+from blitzd.core.errors import ToolError
+from blitzd.core.extras import lack_of
+from blitzd.lsp.languages import languages
+from blitzd.lsp.launching import Recipe
+from blitzd.lsp.pool import LspPool
+from blitzd.lsp.session import Session
+from blitzd.lsp.shapes import Location, Symbol, hover_text
+from blitzd.lsp.text import MOST_BYTES, position, read_text
+from blitzd.system.place import Place
+from blitzd.system.walking import walk
+from blitzd.tools.base import Circumstances, Result, Scope, Tool
+from blitzd.tools.findings import Findings
+from blitzd.tools.wording import clip, count, missing
+
+_T = TypeVar("_T")
+
+_HOVER_CHARACTERS = 4000
+_ENTRIES_SAMPLED = 5000
+
+
+class Lsp(Tool):
+    """Ask a language server. definition, references and hover take path, line and symbol. symbols outlines
+    path, or with only symbol searches the workspace. diagnostics lists path's errors. Once it is used, edits
+    report the errors that they introduce."""
+
+    name = "lsp"
+    parallel = True
+
+    action: Literal["definition", "references", "hover", "symbols", "diagnostics"]
+    path: str = ""
+    line: int | None = Field(default=None, ge=1)
+    symbol: str = Field(default="", description="A name on that line")
+    column: int | None = Field(default=None, ge=1, description="Only if the name is there twice")
+
+    @classmethod
+    def lacks(cls, given: Circumstances) -> str | None:
+        shell = given.catalogue.shell
+        if any(each.command(shell.env, shell.workspace) for each in languages(given.settings.lsp)):
+            return lack_of("lsp")
+        return "no language server is on PATH. Install one, such as basedpyright, or set lsp.LANGUAGE.command"
+
+    def summary(self) -> str:
+        where = f"{self.path}:{self.line}" if self.line else self.path
+        return " ".join(filter(None, [self.action, self.symbol, where]))
+
+    def effects(self, place: Place) -> list[Effect]:
+        target = place.resolve(self.path)
+        # A server runs the project's code, so nothing but the sandbox makes starting one harmless.
+        recipes = [] if place.sandbox else [recipe for recipe, _ in self._servers(place, target)]
+        starting = [each for each in recipes if not place.kit[LspPool].is_running(each)]
+        return [Read(target), *(Execute(shlex.join(each.argv)) for each in starting)]
+
+    async def run(self, scope: Scope) -> Result:
+        target, findings = scope.place.resolve(self.path), Findings(scope)
+        servers = await asyncio.to_thread(self._servers, scope.place, target)
+        if target.is_dir():
+            searches = [_use(scope, recipe, partial(self._search, scope, file)) for recipe, file in servers]
+            return await self._gathered(searches, findings, target)
+        if (text := await asyncio.to_thread(read_text, target)) is None:
+            raise ToolError(f"{self.path} is not readable text of at most {MOST_BYTES >> 20} MiB. Use grep.")
+        params: dict[str, Any] = {"textDocument": {"uri": target.as_uri()}}
+        if self.action not in ("symbols", "diagnostics"):
+            if not (self.line and (self.symbol.strip() or self.column)):
+                raise ToolError(f"{self.action} needs a place. Give line and symbol.")
+            params["position"] = position(text, self.line, self.symbol.strip(), self.column)
+        return await _use(scope, servers[0][0], partial(self._ask, findings, target, text, params))
+
+    def _servers(self, place: Place, target: Path) -> list[tuple[Recipe, Path]]:
+        """Each with a file of its language."""
+        known = list(languages(place.kit[Circumstances].settings.lsp))
+        if not target.exists():
+            raise missing(place, target)
+        if not target.is_dir():
+            if not (language := next((each for each in known if each.covers(target)), None)):
+                raise ToolError(f"No language server is set for files like {target.name}. Use grep.")
+            if not (recipe := Recipe.of(language, place)):
+                raise ToolError(
+                    f"No server for {language.name} is installed. {language.remedy}; or use grep."
+                )
+            return [(recipe, target)]
+        if self.action != "symbols" or not self.symbol.strip():
+            raise ToolError(
+                "Give a file as path. Only symbols, with a symbol to look for, works without one."
+            )
+        entries = itertools.islice(walk(place.top(target), target), _ENTRIES_SAMPLED)
+        files = {
+            Path(each.path).suffix: each.path for each in entries if not (each.is_link or each.is_folder)
+        }
+        found: dict[str, tuple[Recipe, Path]] = {}
+        for file in files.values():
+            language = next((each for each in known if each.covers(file)), None)
+            if language and (recipe := Recipe.of(language, place)):
+                found.setdefault(language.name, (recipe, place.top(target) / file))
+        if not found:
+            raise ToolError("No language server is installed for the files here. Use grep.")
+        return list(found.values())
+
+    async def _search(self, scope: Scope, sample: Path, session: Session) -> list[Symbol]:
+        # Some servers load a project only once a file of it is open.
+        is_needed = not session.mirror.opened and not scope.is_private(sample)
+        text = await asyncio.to_thread(read_text, sample) if is_needed else None
+        await session.catch_up({} if text is None else {sample: text})
+        found = await session.wire.ask("workspace/symbol", {"query": self.symbol.strip()})
+        return list(map(Symbol.model_validate, found or []))
+
+    async def _gathered(
+        self, searches: Sequence[Awaitable[list[Symbol]]], findings: Findings, folder: Path
+    ) -> Result:
+        """One language's broken server does not hide what the others found."""
+        found: list[Symbol] = []
+        failures = []
+        for answer in await asyncio.gather(*searches, return_exceptions=True):
+            if isinstance(answer, ToolError):
+                failures.append(str(answer))
+            elif isinstance(answer, BaseException):
+                raise answer
+            else:
+                found += answer
+        if len(failures) == len(searches):
+            raise ToolError("\n".join(failures))
+        result = await asyncio.to_thread(findings.symbols, folder, found, self.symbol.strip())
+        return Result("\n".join([result.text, *(f"[{each}]" for each in failures)]), result.brief)
+
+    async def _ask(
+        self, findings: Findings, path: Path, text: str, params: dict[str, Any], session: Session
+    ) -> Result:
+        await session.catch_up({path: text})
+        match self.action:
+            case "diagnostics":
+                return await asyncio.to_thread(
+                    findings.diagnostics, path, (await session.diagnose([path]))[path]
+                )
+            case "symbols":
+                symbols = await session.wire.ask("textDocument/documentSymbol", params)
+                return findings.outline(path, map(Symbol.model_validate, symbols or []), self.symbol.strip())
+            case "references":
+                asked = params | {"context": {"includeDeclaration": True}}
+                return await asyncio.to_thread(findings.locations, await _locate(session, self.action, asked))
+            case "definition":
+                return await asyncio.to_thread(
+                    findings.locations, await _locate(session, self.action, params)
+                )
+            case "hover":
+                if any(
+                    findings.is_private(each.uri) for each in await _locate(session, "definition", params)
+                ):
+                    raise ToolError("It is defined in a file that a rule covers, so it is not shown.")
+                answer = await session.wire.ask("textDocument/hover", params)
+                said = clip(sendable(hover_text((answer or {}).get("contents"))), _HOVER_CHARACTERS)
+                return Result(
+                    said or "The server knows nothing of it.", count(len(said.splitlines()), "line")
+                )
+
+
+async def _locate(session: Session, what: str, params: dict[str, Any]) -> list[Location]:
+    found = await session.wire.ask(f"textDocument/{what}", params) or []
+    return list(map(Location.model_validate, found if isinstance(found, list) else [found]))
+
+
+async def _use(scope: Scope, recipe: Recipe, work: Callable[[Session], Awaitable[_T]]) -> _T:
+    place, language = scope.place, recipe.language
+    # If it was running when the call was judged, starting it was not.
+    may_start = bool(place.sandbox) or not scope.read_only
+    with place.kit[LspPool].lend(recipe, place.origin or place.root) as server:
+        try:
+            return await server.use(work, language.entry.timeout, may_start=may_start)
+        except TimeoutError:
+            raise ToolError(
+                f"{recipe.program} did not answer within {language.entry.timeout:g} s "
+                f"(lsp.{language.name}.timeout). It may still be loading: try later, or use grep."
+            ) from None
+
+
+LSP: list[type[Tool]] = [Lsp]

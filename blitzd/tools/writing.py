@@ -10,6 +10,7 @@ from blitzd.system.waiting import to_the_end
 from blitzd.tools.base import Interrupted, Result, Scope, Tool
 from blitzd.tools.diffs import Diff, unified
 from blitzd.tools.draft import Draft
+from blitzd.tools.new_errors import with_new_errors
 
 _PREVIEW_CHARACTERS = 256 * 1024
 _RESULT_CHARACTERS = 64 * 1024
@@ -26,9 +27,11 @@ class WritingTool(Tool):
         return await asyncio.to_thread(self._preview, Draft(place))
 
     async def run(self, scope: Scope) -> Result:
-        writing = asyncio.ensure_future(asyncio.to_thread(self._run, Draft(scope.place), scope.approved))
+        draft = Draft(scope.place)
+        writing = asyncio.ensure_future(asyncio.to_thread(self._run, draft, scope.approved))
         try:
-            return await to_the_end(writing)
+            result = await to_the_end(writing)
+            return await with_new_errors(result, draft, scope)
         except asyncio.CancelledError:
             if writing.exception():
                 raise

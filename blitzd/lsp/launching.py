@@ -1,0 +1,59 @@
+"""How a language server becomes a process."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from blitz.words import Access
+from blitzd.lsp.languages import Language
+from blitzd.system.command import Launch, Unconfined
+from blitzd.system.lingering import of_any_terminal
+from blitzd.system.piped import Ends, plumbed
+from blitzd.system.place import Place
+from blitzd.system.sandbox.backend import Backend
+from blitzd.system.sandbox.confined import Confined
+from blitzd.system.sandbox.enclosure import Enclosure
+from blitzd.system.sandbox.sandbox import Sandbox
+from blitzd.system.sandbox.walls import Walls
+
+# Where compilers write, which is otherwise in the workspace or in a cache that is read-only here.
+_SCRATCH = ("XDG_CACHE_HOME", "GOCACHE", "CARGO_TARGET_DIR")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    language: Language
+    argv: Sequence[str]
+    root: Path
+    env: Mapping[str, str] = field(repr=False)
+    confinement: tuple[Backend, Walls] | None
+
+    @classmethod
+    def of(cls, language: Language, place: Place) -> "Recipe | None":
+        """None if no server of the language is installed."""
+        if not (argv := language.command(place.env, place.root)):
+            return None
+        box = place.sandbox
+        confinement = (box.backend, replace(box.walls, network="off")) if box else None
+        return cls(language, argv, place.root, of_any_terminal(place.env), confinement)
+
+    @property
+    def program(self) -> str:
+        return Path(self.argv[0]).name
+
+    @property
+    def key(self) -> str:
+        """The same for all runs that would start the very same server. Raises OSError."""
+        # A worktree may have been removed, and made again at the same path.
+        parts = [self, sorted(self.env.items()), self.root.stat().st_ino]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def launch(self, enclosure: Enclosure, pipes: Ends) -> Launch:
+        argv = plumbed(self.argv, self.root, pipes, self.env, self.root)
+        if not self.confinement:
+            return Unconfined(argv, self.root, self.env, pipes)
+        sandbox = Sandbox(*self.confinement, enclosure)
+        temp = sandbox.backend.temp_inside(enclosure.temp)
+        env = {**self.env, **{name: str(temp / name.lower()) for name in _SCRATCH}}
+        return Confined(sandbox, argv, env, Access.SANDBOX, read_only=True, keep=pipes)

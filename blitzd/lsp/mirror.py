@@ -1,0 +1,105 @@
+"""Keeping a server's picture of the workspace in step with the disk."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitzd.lsp.languages import Language
+from blitzd.lsp.shapes import Diagnostic
+from blitzd.lsp.text import read_text
+from blitzd.system.walking import walk
+
+_MOST_OPEN = 12
+_PROJECT_FILES = (".toml", ".json", ".mod", ".sum", ".work", ".lock", ".cfg", ".ini", ".clangd", "_flags.txt")
+_CREATED, _CHANGED, _DELETED = 1, 2, 3
+
+Stamps = dict[str, tuple[int, int, int]]
+
+
+@dataclass
+class Opened:
+    text: str
+    version: int
+    published: list[Diagnostic] | None = None
+    is_checked: bool = False
+    """Nothing has changed, here or in another file, since they were published."""
+    has_changed: bool = True
+    """The server has yet to publish anything for the last text that it was sent."""
+
+
+def stamps(root: Path, language: Language) -> Stamps:
+    found, endings = {}, (*language.extensions, *_PROJECT_FILES)
+    for entry in walk(root, root):
+        if entry.path.lower().endswith(endings):
+            with suppress(OSError):
+                status = (root / entry.path).stat()
+                found[entry.path] = status.st_mtime_ns, status.st_ctime_ns, status.st_size
+    return found
+
+
+class Mirror:
+    def __init__(
+        self, root: Path, language: Language, tell: Callable[[str, object], None], start: Stamps
+    ) -> None:
+        self.opened: dict[Path, Opened] = {}
+        """The one that was used last comes last."""
+        self._root, self._language, self._tell, self._stamps = root, language, tell, start
+        self._versions = itertools.count(1)
+
+    async def catch_up(self, texts: Mapping[Path, str]) -> bool:
+        """Report what has changed on disk, and open these. Return whether files came or went."""
+        others = [path for path in self.opened if path not in texts]
+        old = self._stamps
+        new, on_disk = await asyncio.to_thread(
+            lambda: (stamps(self._root, self._language), {path: _unless_a_link(path) for path in others})
+        )
+        self._stamps = new
+        kinds = {name: _CHANGED if name in old else _CREATED for name in new if new[name] != old.get(name)}
+        kinds |= dict.fromkeys(old.keys() - new.keys(), _DELETED)
+        for path, text in {**on_disk, **texts}.items():
+            self.show(path, text)
+        for path in list(self.opened)[: -max(_MOST_OPEN, len(texts))]:
+            self.show(path, None)
+        if kinds:
+            changes = [{"uri": (self._root / name).as_uri(), "type": kind} for name, kind in kinds.items()]
+            self._tell("workspace/didChangeWatchedFiles", {"changes": changes})
+            self._outdate()
+        return new.keys() != old.keys()
+
+    def show(self, path: Path, text: str | None) -> None:
+        """Have the server take this for the file's text. None leaves it to the disk."""
+        document, opened = {"uri": path.as_uri()}, self.opened.pop(path, None)
+        if text is None:
+            if opened:
+                self._tell("textDocument/didClose", {"textDocument": document})
+                self._outdate()
+        elif opened is None:
+            opened = self.opened[path] = Opened(text, next(self._versions))
+            whole = {"languageId": self._language.id_of(path), "version": opened.version, "text": text}
+            self._tell("textDocument/didOpen", {"textDocument": document | whole})
+        else:
+            self.opened[path] = opened
+            if opened.text != text:
+                opened.text = text
+                self._outdate()
+                self.send_again(path)
+
+    def send_again(self, path: Path) -> None:
+        opened = self.opened[path]
+        opened.version, opened.has_changed = next(self._versions), True
+        document = {"uri": path.as_uri(), "version": opened.version}
+        self._tell(
+            "textDocument/didChange", {"textDocument": document, "contentChanges": [{"text": opened.text}]}
+        )
+
+    def _outdate(self) -> None:
+        for opened in self.opened.values():
+            opened.is_checked = False
+
+
+def _unless_a_link(path: Path) -> str | None:
+    """One that has become a link may lead to what the sandbox hides."""
+    return read_text(path) if path.resolve() == path else None

@@ -1,0 +1,48 @@
+"""A file's text as servers are given it, and places in it."""
+
+import re
+from pathlib import Path
+
+from blitzd.core.errors import ToolError
+from blitzd.core.files import is_binary, open_regular
+
+MOST_BYTES = 4 * 2**20
+
+
+def text_of(content: bytes) -> str | None:
+    """None for what is no source file. A lone CR would end a line for a server, and for no other tool."""
+    if len(content) > MOST_BYTES or is_binary(content):
+        return None
+    return content.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", " ")
+
+
+def read_text(path: Path) -> str | None:
+    try:
+        with open_regular(path) as file:
+            return text_of(file.read(MOST_BYTES + 1))
+    except OSError:
+        return None
+
+
+def position(text: str, line: int, symbol: str, column: int | None) -> dict[str, int]:
+    """The protocol's form of a place that is given from 1, by a name on the line or else by a column."""
+    lines = text.removesuffix("\n").split("\n")
+    if line > len(lines):
+        raise ToolError(f"The file ends at line {len(lines)}. Read it again.")
+    index = _find(lines, line, symbol, column or 1) if symbol else (column or 1) - 1
+    if index >= len(lines[line - 1]):
+        raise ToolError(f"Line {line} has no column {column}. Give symbol instead.")
+    return {"line": line - 1, "character": len(lines[line - 1][:index].encode("utf-16-le")) // 2}
+
+
+def _find(lines: list[str], line: int, symbol: str, column: int) -> int:
+    pattern = re.compile(rf"(?<!\w){re.escape(symbol)}(?!\w)")
+    # Of `cart.total`, it is `total` that is meant.
+    last = max((word.start() for word in re.finditer(r"\w+", symbol)), default=0)
+    if starts := [match.start() for match in pattern.finditer(lines[line - 1])]:
+        return min(starts, key=lambda start: abs(start + 1 - column)) + last
+    others = [number for number, each in enumerate(lines, 1) if pattern.search(each)]
+    if not others:
+        raise ToolError(f"{symbol} is not in this file. Give the name as it is written there.")
+    nearest = min(others, key=lambda number: abs(number - line))
+    raise ToolError(f"{symbol} is not on line {line}. The nearest line that has it is {nearest}.")

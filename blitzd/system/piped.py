@@ -1,0 +1,110 @@
+"""A stdio server's process, from its start until the last of its children is gone."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitzd.system.command import Launch
+from blitzd.system.family import Family
+from blitzd.system.programs import find_program
+from blitzd.system.sandbox.enclosure import Enclosure
+from blitzd.system.waiting import to_the_end
+
+MOST_MESSAGE_BYTES = 32 * 2**20
+
+Ends = tuple[int, int]
+"""The descriptors that a server reads and writes."""
+
+_TAIL_BYTES = 8192
+_EXIT_SECONDS = 0.5
+# A launch gives its program no input and one output, so the protocol's pipes come in beside those.
+_PLUMBING = 'cd -- "$1" && shift && exec -- "$@" <&{0} >&{1} {0}<&- {1}>&-'
+
+
+class Tail:
+    """The end of what a server has said outside the protocol. It is kept only in memory."""
+
+    def __init__(self) -> None:
+        self._kept = b""
+
+    def add(self, data: bytes) -> None:
+        self._kept = (self._kept + data)[-_TAIL_BYTES:]
+
+    @property
+    def text(self) -> str:
+        return self._kept.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Pipes:
+    stdin: asyncio.WriteTransport
+    stdout: asyncio.StreamReader
+
+
+@asynccontextmanager
+async def piped(prepare: Callable[[Enclosure, Ends], Launch], temp: Path, tail: Tail) -> AsyncIterator[Pipes]:
+    """`prepare` runs in a thread. Raises OSError."""
+    loop, family, enclosure = asyncio.get_running_loop(), Family(), Enclosure(temp)
+    async with AsyncExitStack() as closing:
+        closing.push_async_callback(enclosure.close)
+        with ExitStack() as theirs:
+            (given, to_stdin), (from_stdout, answers), (from_stderr, errors) = os.pipe(), os.pipe(), os.pipe()
+            for descriptor in (given, answers, errors):
+                theirs.callback(os.close, descriptor)
+            stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(to_stdin, "wb", 0))
+            closing.callback(stdin.close)
+            stdout, stderr = await _reader(from_stdout, closing), await _reader(from_stderr, closing)
+            launch = await asyncio.to_thread(prepare, enclosure, (given, answers))
+            starting = asyncio.ensure_future(launch.start(errors, family.mark))
+            closing.push_async_callback(lambda: to_the_end(_end(launch, family, starting, stdin, listening)))
+            listening = asyncio.create_task(_listen(stderr, tail))
+            family.follow((await to_the_end(starting)).pid)
+        # A child may hold the pipe open after the server itself has gone.
+        exited = asyncio.ensure_future(starting.result().wait())
+        exited.add_done_callback(lambda _: loop.call_later(_EXIT_SECONDS, stdout.feed_eof))
+        yield Pipes(stdin, stdout)
+
+
+def plumbed(
+    argv: Sequence[str], cwd: Path, pipes: Ends, env: Mapping[str, str], workspace: Path
+) -> list[str]:
+    """The command line that runs `argv` in `cwd` with the pipes as its stdin and stdout."""
+    bash = find_program("bash", os.get_exec_path(env), workspace) or "/bin/bash"
+    return [bash, "-pc", _PLUMBING.format(*pipes), "blitz", str(cwd), *argv]
+
+
+async def _reader(descriptor: int, closing: AsyncExitStack) -> asyncio.StreamReader:
+    reader = asyncio.StreamReader(MOST_MESSAGE_BYTES)
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(descriptor, "rb", 0)
+    )
+    closing.callback(transport.close)
+    return reader
+
+
+async def _listen(stderr: asyncio.StreamReader, tail: Tail) -> None:
+    while data := await stderr.read(2**16):
+        tail.add(data)
+
+
+async def _end(
+    launch: Launch,
+    family: Family,
+    starting: asyncio.Future[asyncio.subprocess.Process],
+    stdin: asyncio.WriteTransport,
+    listening: asyncio.Task[None],
+) -> None:
+    # The protocol's way to ask a server to leave.
+    stdin.close()
+    if not starting.exception():
+        process = starting.result()
+        family.follow(process.pid)
+        if not await family.gone_within(_EXIT_SECONDS):
+            await family.end()
+        family.forget()
+        await launch.finish(process.returncode)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(listening, _EXIT_SECONDS)
