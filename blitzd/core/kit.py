@@ -19,3 +19,6 @@ class Kit:
 
     def adding(self, part: object) -> "Kit":
         return Kit(*self._parts, part)
+
+    def __contains__(self, kind: type) -> bool:
+        return any(isinstance(part, kind) for part in self._parts)
