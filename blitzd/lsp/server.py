@@ -13,11 +13,15 @@ from blitzd.system.piped import Tail, piped
 
 _T = TypeVar("_T")
 
+# After so many timeouts in a row it is taken to be stuck, and is ended.
+_MOST_SILENCES = 3
+
 
 class Server:
     def __init__(self, recipe: Recipe, temp: Path) -> None:
         self.recipe = recipe
         self._temp = temp
+        self._silences = 0
         self._turn = asyncio.Lock()
         self._ready = asyncio.Event()
         self._session: Session | None = None
@@ -27,10 +31,28 @@ class Server:
     def is_running(self) -> bool:
         return self._session is not None
 
+    @property
+    def is_busy(self) -> bool:
+        """By its own word, as when it indexes."""
+        return bool(self._session and self._session.is_busy)
+
     async def use(self, work: Callable[[Session], Awaitable[_T]], seconds: float, *, may_start: bool) -> _T:
         """One at a time, since each sets what the server sees. Raises ToolError or TimeoutError."""
-        async with asyncio.timeout(seconds), self._turn:
-            if self._life and self._ready.is_set() and not self.is_running:
+        try:
+            async with asyncio.timeout(seconds):
+                result = await self._use(work, may_start)
+        except TimeoutError:
+            self._silences += not self.is_busy
+            if self._silences >= _MOST_SILENCES and self._life:
+                self._silences, self._session = 0, None
+                self._life.cancel()
+            raise
+        self._silences = 0
+        return result
+
+    async def _use(self, work: Callable[[Session], Awaitable[_T]], may_start: bool) -> _T:
+        async with self._turn:
+            if self._life and (self._life.cancelling() or (self._ready.is_set() and not self.is_running)):
                 await asyncio.wait([self._life])
             if not self._life or self._life.done():
                 if not may_start:

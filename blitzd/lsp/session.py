@@ -20,6 +20,8 @@ _PARTS_SECONDS = 0.3
 _SILENCE_SECONDS = 1.5
 # Servers look for new files a moment after they hear of them, and don't say when they have.
 _RESCAN_SECONDS = 0.5
+# Some work never ends: gopls shows a broken go.mod as work in progress.
+_WORK_SECONDS = 10
 _CAPABILITIES = {
     "workspace": {
         "configuration": True,
@@ -48,7 +50,8 @@ class Session:
         self._options = recipe.language.options(recipe.program)
         self._folders = [{"uri": recipe.root.as_uri(), "name": recipe.root.name}]
         self._pulls = self._has_versions = False
-        self._working: set[object] = set()
+        self._working: dict[object, float] = {}
+        """What the server is busy with, and until when that is waited for."""
         self._news = asyncio.Event()
         self.wire: Wire = Wire(
             {
@@ -68,6 +71,10 @@ class Session:
         self.mirror = Mirror(
             recipe.root, recipe.language, self.wire.tell, stamps(recipe.root, recipe.language)
         )
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._working)
 
     async def greet(self) -> None:
         hello = {
@@ -90,7 +97,10 @@ class Session:
         """Return when the server knows the files as they are, has these open, and is ready."""
         if await self.mirror.catch_up(texts):
             await asyncio.sleep(_RESCAN_SECONDS)
-        await self._until(lambda: not self._working)
+        await self._until(lambda: _LOADING not in self._working)
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(max(self._working.values(), default=0)):
+                await self._until(lambda: not self._working)
 
     async def diagnose(self, paths: Sequence[Path]) -> dict[Path, list[Diagnostic]]:
         """The files must be open."""
@@ -135,7 +145,10 @@ class Session:
         self._news.set()
 
     def _work(self, token: object, is_going: bool) -> None:
-        (self._working.add if is_going else self._working.discard)(token)
+        if is_going:
+            self._working.setdefault(token, asyncio.get_running_loop().time() + _WORK_SECONDS)
+        else:
+            self._working.pop(token, None)
         self._news.set()
 
     def _publish(self, note: dict[str, Any]) -> None:

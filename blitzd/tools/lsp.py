@@ -14,6 +14,7 @@ from blitz.text import sendable
 from blitzd.core.effects import Effect, Execute, Read
 from blitzd.core.errors import ToolError
 from blitzd.core.extras import lack_of
+from blitzd.core.person import Preview
 from blitzd.lsp.languages import languages
 from blitzd.lsp.launching import Recipe
 from blitzd.lsp.pool import LspPool
@@ -30,6 +31,7 @@ _T = TypeVar("_T")
 
 _HOVER_CHARACTERS = 4000
 _ENTRIES_SAMPLED = 5000
+_UNFINISHED = "\n[The server has not finished loading the project, so this may be incomplete.]"
 
 
 class Lsp(Tool):
@@ -59,10 +61,11 @@ class Lsp(Tool):
 
     def effects(self, place: Place) -> list[Effect]:
         target = place.resolve(self.path)
-        # A server runs the project's code, so nothing but the sandbox makes starting one harmless.
-        recipes = [] if place.sandbox else [recipe for recipe, _ in self._servers(place, target)]
-        starting = [each for each in recipes if not place.kit[LspPool].is_running(each)]
-        return [Read(target), *(Execute(shlex.join(each.argv)) for each in starting)]
+        return [Read(target), *map(Execute, self._starts(place, target))]
+
+    async def preview(self, place: Place) -> Preview:
+        starts = await asyncio.to_thread(self._starts, place, place.resolve(self.path))
+        return Preview("\n".join(starts) or self.summary(), "command")
 
     async def run(self, scope: Scope) -> Result:
         target, findings = scope.place.resolve(self.path), Findings(scope)
@@ -77,7 +80,19 @@ class Lsp(Tool):
             if not (self.line and (self.symbol.strip() or self.column)):
                 raise ToolError(f"{self.action} needs a place. Give line and symbol.")
             params["position"] = position(text, self.line, self.symbol.strip(), self.column)
-        return await _use(scope, servers[0][0], partial(self._ask, findings, target, text, params))
+
+        async def ask(session: Session) -> Result:
+            await session.catch_up({target: text})
+            note = _UNFINISHED * session.is_busy
+            result = await self._ask(findings, target, params, session)
+            return Result(result.text + note, result.brief)
+
+        return await _use(scope, servers[0][0], ask)
+
+    def _starts(self, place: Place, target: Path) -> list[str]:
+        """A server runs the project's code, so nothing but the sandbox makes starting one harmless."""
+        recipes = [] if place.sandbox else [recipe for recipe, _ in self._servers(place, target)]
+        return [shlex.join(each.argv) for each in recipes if not place.kit[LspPool].is_running(each)]
 
     def _servers(self, place: Place, target: Path) -> list[tuple[Recipe, Path]]:
         """Each with a file of its language."""
@@ -135,10 +150,7 @@ class Lsp(Tool):
         result = await asyncio.to_thread(findings.symbols, folder, found, self.symbol.strip())
         return Result("\n".join([result.text, *(f"[{each}]" for each in failures)]), result.brief)
 
-    async def _ask(
-        self, findings: Findings, path: Path, text: str, params: dict[str, Any], session: Session
-    ) -> Result:
-        await session.catch_up({path: text})
+    async def _ask(self, findings: Findings, path: Path, params: dict[str, Any], session: Session) -> Result:
         match self.action:
             case "diagnostics":
                 return await asyncio.to_thread(

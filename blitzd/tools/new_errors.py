@@ -48,7 +48,7 @@ async def _report(language: Language, edits: dict[Path, Edit], scope: Scope) -> 
             seconds = min(_WAIT_SECONDS, language.entry.timeout)
             found = await server.use(partial(introduced, edits=edits), seconds, may_start=False)
     except (ToolError, OSError):
-        return f"[{recipe.program} did not check this edit in time. Ask lsp for diagnostics.]"
+        return f"[{recipe.program} could not check this edit. Ask lsp for diagnostics.]"
     errors = [(path, each) for path in found if not scope.is_private(path) for each in found[path]]
     if not errors:
         return ""
