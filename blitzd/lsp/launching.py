@@ -34,8 +34,12 @@ class Recipe:
         """None if no server of the language is installed."""
         if not (argv := language.command(place.env, place.root)):
             return None
-        box = place.sandbox
-        confinement = (box.backend, replace(box.walls, network="off")) if box else None
+        confinement = None
+        if box := place.sandbox:
+            # Runs share a server, so it is shown nothing that belongs to one of them.
+            own = (place.outputs.folder, *place.readable)
+            readable = [path for path in box.walls.readable if path not in own]
+            confinement = box.backend, replace(box.walls, readable=readable, network="off")
         return cls(language, argv, place.root, of_any_terminal(place.env), confinement)
 
     @property
