@@ -46,7 +46,7 @@ class Query:
 
     @property
     def tiers(self) -> list[str]:
-        """FTS5 queries, each looser than the last: the words in a row, all of them, and any.
+        """FTS5 queries, each looser than the last: the words in a row, all of them, any, and their starts.
 
         Every term is quoted, so none is taken for syntax.
         """
@@ -56,7 +56,8 @@ class Query:
         wholes = dict.fromkeys(map("".join, self.telling))
         starts = [f'"{whole}"*' for whole in wholes if len(whole) >= SHORTEST_PREFIX]
         in_a_row = _either_way([part for parts in self.words for part in parts])
-        return list(dict.fromkeys([in_a_row, " AND ".join(each), " OR ".join([*each, *starts])]))
+        tiers = [in_a_row, " AND ".join(each), " OR ".join(each), " OR ".join([*each, *starts])]
+        return list(dict.fromkeys(tiers))
 
 
 def _either_way(parts: list[str]) -> str:
