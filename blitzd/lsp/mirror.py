@@ -91,9 +91,9 @@ class Mirror:
         opened = self.opened[path]
         opened.version, opened.has_changed = next(self._versions), True
         document = {"uri": path.as_uri(), "version": opened.version}
-        self._tell(
-            "textDocument/didChange", {"textDocument": document, "contentChanges": [{"text": opened.text}]}
-        )
+        change = {"textDocument": document, "contentChanges": [{"text": opened.text}]}
+        # Without this, clangd says nothing about a text that it has seen.
+        self._tell("textDocument/didChange", change | {"forceRebuild": True})
 
     def _outdate(self) -> None:
         for opened in self.opened.values():
