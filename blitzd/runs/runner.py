@@ -83,8 +83,9 @@ class Runner:
         ending.worked_seconds = self.activity.end()
         try:
             await self._end_tasks(ending)
-            if not (self._interactive and ending.state != State.STOPPED and session.processes.running):
-                await session.release()
+            goes_on = self._interactive and ending.state != State.STOPPED
+            if not (goes_on and session.processes.running):
+                await session.release(but_browser=goes_on)
         finally:
             stored = end_run(session, self.log, ending)
             self.activity.leave()

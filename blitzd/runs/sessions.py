@@ -23,6 +23,7 @@ from blitzd.store.journal import Journal
 from blitzd.store.log import Store
 from blitzd.system.processes import Processes
 from blitzd.system.sandbox.enclosure import Enclosure
+from blitzd.web.browsers import Browsers
 
 _KEPT_LOADED = 4
 _MAX_NAME = 100
@@ -36,10 +37,13 @@ class Session:
     memory: Memory
     folder: Path
     enclosure: Enclosure
+    browsers: Browsers
     processes: Processes = field(default_factory=Processes)
 
-    async def release(self) -> None:
-        """End its processes and its sandbox's network. A later run can start both afresh."""
+    async def release(self, *, but_browser: bool = False) -> None:
+        """End its browser, its processes and its sandbox's network. A later run can start each afresh."""
+        if not but_browser:
+            await self.browsers.end(self.id)
         await self.processes.close()
         await self.enclosure.close()
 
@@ -54,7 +58,8 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, store: Store, home: Home) -> None:
+    def __init__(self, store: Store, home: Home, browsers: Browsers) -> None:
+        self._browsers = browsers
         self._store = store
         self._home = home
         # A session stays in memory for as long as a run, a call or its processes' timer refers to it.
@@ -163,7 +168,7 @@ class Sessions:
 
     def _keep(self, journal: Journal, transcript: Transcript, memory: Memory) -> Session:
         folder = self._home.session(journal.session)
-        session = Session(journal, transcript, memory, folder, Enclosure(folder / "tmp"))
+        session = Session(journal, transcript, memory, folder, Enclosure(folder / "tmp"), self._browsers)
         self._recent.append(session)
         self._loaded[session.id] = session
         return session

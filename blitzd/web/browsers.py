@@ -1,11 +1,43 @@
-"""The browsers that are open."""
+"""The browsers that are open, one for each session that uses one."""
+
+import asyncio
 
 from blitz.paths import Home
+from blitzd.system.waiting import to_the_end
+from blitzd.web.browser.seat import Seat
+from blitzd.web.guard import Guard, Resolver, look_up
+
+_IDLE_SECONDS = 300
 
 
 class Browsers:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, resolver: Resolver = look_up, idle_seconds: float = _IDLE_SECONDS) -> None:
+        self.resolver = resolver
         self._home = home
+        self._idle_seconds = idle_seconds
+        self._seats: dict[str, Seat] = {}
+        self._closing: dict[str, asyncio.Task[None]] = {}
+
+    def find(self, session: str) -> Seat | None:
+        return self._seats.get(session)
+
+    async def add(self, session: str, guard: Guard) -> Seat:
+        """In place of any that the session had."""
+        await self.end(session)
+        folder = self._home.session(session) / "browser"
+        seat = self._seats[session] = Seat(folder, guard, self._idle_seconds, lambda: self._dismiss(session))
+        return seat
+
+    async def end(self, session: str) -> None:
+        """Return when its processes are gone."""
+        self._dismiss(session)
+        if closing := self._closing.get(session):
+            await to_the_end(closing)
 
     async def close(self) -> None:
-        pass
+        await asyncio.gather(*map(self.end, {*self._seats, *self._closing}))
+
+    def _dismiss(self, session: str) -> None:
+        if seat := self._seats.pop(session, None):
+            self._closing[session] = asyncio.create_task(seat.close())
+            self._closing[session].add_done_callback(lambda _: self._closing.pop(session))

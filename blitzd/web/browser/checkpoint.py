@@ -1,0 +1,93 @@
+"""The proxy that every connection of a page goes through, and the judge of where a tab may go."""
+
+import secrets
+import socket
+from asyncio import StreamReader, StreamWriter
+from contextlib import suppress
+from dataclasses import replace
+
+from blitz.words import Verdict
+from blitzd.core.effects import Passage, Visit
+from blitzd.core.errors import ToolError
+from blitzd.core.sites import Site, is_public
+from blitzd.system.sandbox.proxy import Proxy, Request, Way
+from blitzd.web.browser.inside import Inside
+from blitzd.web.browser.tally import Tally
+from blitzd.web.guard import Guard
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Checkpoint(Proxy):
+    def __init__(self, guard: Guard) -> None:
+        # Other users, and on macOS the sandbox's commands, can connect to the port too.
+        self.user, self.password = "blitz", secrets.token_hex(16)
+        super().__init__(self._way, f"{self.user}:{self.password}")
+        self.guard = guard
+        """That of the latest call."""
+        self.inside: Inside | None = None
+        self.notes = Tally(15, 300)
+        self.port = 0
+        self._opened: set[str] = set()
+        self._has_been_local = False
+
+    async def listen(self) -> None:
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.port = listener.getsockname()[1]
+        await self.serve(listener)
+
+    async def close(self) -> None:
+        await super().close()
+        if self.inside:
+            self.inside.close()
+
+    async def approve(self, site: Site, scheme: str) -> None:
+        """Take note of a site that the gate has cleared. Raises ToolError if the guard bars it."""
+        await self.guard.way(site, scheme)
+        self._opened.add(str(site))
+
+    def lets_show(self, url: str) -> bool:
+        try:
+            passage = self._for_a_tab(Visit(Site.of(url)))
+        except ValueError as error:
+            passage = Passage(Verdict.DENY, str(error))
+        if passage.verdict is Verdict.ASK:
+            self.notes.add(f"Going to another host needs approval. To ask for it, open {url}")
+        elif passage.verdict is Verdict.DENY:
+            self.notes.add(f"Blocked going to {url[:120]}: {passage.reason}")
+        return passage.verdict is Verdict.ALLOW
+
+    def _for_a_tab(self, visit: Visit) -> Passage:
+        passage = self.guard.passage(visit)
+        is_approved = passage.verdict is Verdict.ASK and str(visit.site) in self._opened
+        return replace(passage, verdict=Verdict.ALLOW) if is_approved else passage
+
+    def _for_a_part(self, visit: Visit) -> Passage:
+        passage = self._for_a_tab(visit)
+        if passage.verdict is not Verdict.ASK or passage.by_rule:
+            return passage
+        # An agent can write a local page, and with it could send anything anywhere.
+        if self._has_been_local:
+            return replace(passage, reason=f"after a local page it takes the allow rule web({visit.site})")
+        return replace(passage, verdict=Verdict.ALLOW)
+
+    async def _way(self, host: str, port: int, scheme: str) -> Way:
+        site = Site.at(host, port)
+        try:
+            return await self._checked(site, scheme)
+        except ToolError as error:
+            self.notes.add(f"Blocked a request to {site}: {error}")
+            raise
+
+    async def _checked(self, site: Site, scheme: str) -> Way:
+        way = await replace(self.guard, passage=self._for_a_part).way(site, scheme)
+        self._has_been_local |= not all(map(is_public, way.addresses))
+        return way
+
+    async def _connect(self, request: Request) -> tuple[Way, StreamReader, StreamWriter]:
+        if self.inside and request.host in _LOOPBACK:
+            with suppress(ToolError):
+                way = await self._checked(Site.at(request.host, request.port), "http")
+                if streams := await self.inside.connect(request.port):
+                    return way, *streams
+        return await super()._connect(request)

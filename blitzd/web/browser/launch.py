@@ -1,0 +1,105 @@
+"""Starting Chromium so that its only way out is the checkpoint, and ending it."""
+
+import asyncio
+import os
+import shutil
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from playwright.async_api import Browser, BrowserType, CDPSession, Error, async_playwright
+
+from blitzd.core.errors import ToolError
+from blitzd.system.offspring import marked
+from blitzd.web.browser.checkpoint import Checkpoint
+from blitzd.web.browser.tabs import Tabs, cause_of
+
+_START_SECONDS = 30
+_SWITCHES = [
+    # Neither WebRTC's UDP nor QUIC would go through the proxy.
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--disable-quic",
+    # A look-up would carry a name out. The proxy makes those that are allowed.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    # Autofill reports each form through the page's own proxy. Chromium refuses this port without trying it.
+    "--autofill-server-url=https://127.0.0.1:1/",
+    "--disable-gpu",
+]
+
+
+@asynccontextmanager
+async def launched(program: str, path: str, folder: Path, checkpoint: Checkpoint) -> AsyncIterator[Tabs]:
+    """`folder` stands in for the user's home. The profile is a temporary one, which Playwright removes."""
+    async with AsyncExitStack() as stack:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        stack.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
+        # Chromium's own calls home get a proxy that is bound and never listens.
+        nowhere = stack.enter_context(socket.socket())
+        nowhere.bind(("127.0.0.1", 0))
+        # The driver ends Chromium when its input closes, as it also does when the daemon is killed.
+        playwright = await stack.enter_async_context(async_playwright())
+        try:
+            env = marked({"PATH": path, "HOME": str(folder)})
+            browser = await _start(playwright.chromium, program, env, nowhere, checkpoint.notes.add)
+            devtools = await browser.new_browser_cdp_session()
+            devtools.on("Fetch.requestPaused", partial(_judge, devtools, checkpoint))
+            # Playwright's own routing is not shown redirects.
+            await devtools.send("Fetch.enable", {"patterns": [{"resourceType": "Document"}]})
+            context = await browser.new_context(
+                proxy={
+                    "server": f"http://127.0.0.1:{checkpoint.port}",
+                    "bypass": "<-loopback>",
+                    "username": checkpoint.user,
+                    "password": checkpoint.password,
+                },
+                accept_downloads=False,
+                service_workers="block",
+            )
+        except Error as error:
+            raise ToolError(f"{program} did not start: {cause_of(error)} Check [web] chromium.") from None
+        yield Tabs(browser, context, checkpoint.notes)
+
+
+async def _start(
+    chromium: BrowserType,
+    program: str,
+    env: dict[str, str],
+    proxy: socket.socket,
+    tell: Callable[[str], None],
+) -> Browser:
+    start = partial(
+        chromium.launch,
+        executable_path=program,
+        args=_SWITCHES,
+        ignore_default_args=["--disable-popup-blocking"],
+        env={**env},
+        proxy={"server": f"http://127.0.0.1:{proxy.getsockname()[1]}", "bypass": "<-loopback>"},
+        timeout=_START_SECONDS * 1000,
+    )
+    if os.geteuid() != 0:
+        try:
+            return await start(chromium_sandbox=True)
+        except Error as error:
+            if "sandboxing failed" not in error.message and "No usable sandbox" not in error.message:
+                raise
+            tell("Chromium's own sandbox can't start on this machine, so it runs without.")
+    return await start(chromium_sandbox=False)
+
+
+async def _judge(devtools: CDPSession, checkpoint: Checkpoint, paused: dict[str, Any]) -> None:
+    """Hold a tab to the hosts that it may show. A frame inside it is the proxy's to judge."""
+    request, tab = {"requestId": paused["requestId"]}, {"targetId": paused["frameId"]}
+    with suppress(Error):
+        targets = (await devtools.send("Target.getTargets"))["targetInfos"]
+        found = [each for each in targets if each["targetId"] == tab["targetId"] and each["type"] == "page"]
+        if not found or checkpoint.lets_show(paused["request"]["url"]):
+            await devtools.send("Fetch.continueRequest", request)
+            return
+        # Any other reason would put an error page in place of the one that is shown.
+        await devtools.send("Fetch.failRequest", request | {"errorReason": "Aborted"})
+        if not found[0]["url"]:
+            await devtools.send("Target.closeTarget", tab)

@@ -1,0 +1,79 @@
+"""A session's browser: started on first need, and ended when it is idle, stuck or dead."""
+
+import asyncio
+import importlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from blitzd.core.sites import Site
+from blitzd.system.sandbox.bubblewrap import Bubblewrap
+from blitzd.system.sandbox.sandbox import Sandbox
+from blitzd.system.waiting import to_the_end
+from blitzd.web.browser.checkpoint import Checkpoint
+from blitzd.web.browser.inside import Inside
+from blitzd.web.guard import Guard
+
+if TYPE_CHECKING:
+    from blitzd.web.browser.tabs import Tabs
+
+
+class Seat:
+    def __init__(
+        self, folder: Path, guard: Guard, idle_seconds: float, on_idle: Callable[[], object]
+    ) -> None:
+        self.checkpoint = Checkpoint(guard)
+        self.tabs: Tabs | None = None
+        self._folder = folder
+        self._idle_seconds = idle_seconds
+        self._on_idle = on_idle
+        self._timer: asyncio.TimerHandle | None = None
+        self._stack = AsyncExitStack()
+
+    @property
+    def site(self) -> Site | None:
+        """That of the current page. A blank popup has its opener's."""
+        for url in reversed(self.tabs.urls if self.tabs else []):
+            try:
+                return Site.of(url.removeprefix("blob:"))
+            except ValueError:
+                continue
+        return None
+
+    async def start(self, program: str, path: str) -> "Tabs":
+        await asyncio.to_thread(importlib.import_module, "blitzd.web.browser.launch")
+        from blitzd.web.browser.launch import launched
+
+        await self.checkpoint.listen()
+        # Cut short, Playwright would leave its driver running.
+        starting = self._stack.enter_async_context(launched(program, path, self._folder, self.checkpoint))
+        self.tabs = await to_the_end(starting)
+        return self.tabs
+
+    @asynccontextmanager
+    async def taken(self, guard: Guard, sandbox: Sandbox | None) -> AsyncIterator[None]:
+        """For one call, whose rules hold until the next."""
+        if self._timer:
+            self._timer.cancel()
+        try:
+            self.checkpoint.guard = guard
+            await self._reach_into(sandbox)
+            yield
+        finally:
+            self._timer = asyncio.get_running_loop().call_later(self._idle_seconds, self._on_idle)
+
+    async def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        await self.checkpoint.close()
+        await self._stack.aclose()
+
+    async def _reach_into(self, sandbox: Sandbox | None) -> None:
+        if sandbox and isinstance(sandbox.backend, Bubblewrap) and sandbox.walls.network != "on":
+            network, inside = await sandbox.enclosure.offline(sandbox.backend), self.checkpoint.inside
+            if inside and inside.network is network:
+                return
+            if inside:
+                inside.close()
+            self.checkpoint.inside = Inside(network, sandbox.backend.nsenter)

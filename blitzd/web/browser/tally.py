@@ -1,0 +1,25 @@
+"""What a page has done since the model was last told. A page decides how much that is, so it is bounded."""
+
+from collections import Counter
+
+from blitz.text import one_line, sendable
+
+
+class Tally:
+    def __init__(self, most: int, width: int) -> None:
+        self._most = most
+        self._width = width
+        self._counts: Counter[str] = Counter()
+        self._dropped = 0
+
+    def add(self, text: str) -> None:
+        line = one_line(sendable(text[: 2 * self._width]), self._width)
+        if line not in self._counts and len(self._counts) >= self._most:
+            self._dropped += self._counts.pop(next(iter(self._counts)))
+        self._counts[line] += 1
+
+    def take(self) -> list[str]:
+        lines = [f"{self._dropped} earlier ones are left out."] if self._dropped else []
+        lines += [line if count == 1 else f"{line} ({count} times)" for line, count in self._counts.items()]
+        self._counts, self._dropped = Counter(), 0
+        return lines

@@ -1,0 +1,192 @@
+"""The real Chromium. Outside hosts are played by a loopback server, which is given as the caller's proxy."""
+
+import asyncio
+import io
+import re
+import socket
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import psutil
+import pytest
+from PIL import Image
+
+from blitz.paths import Home
+from blitz.v1.types_pb2 import Run
+from blitz.words import Verdict
+from blitzd.core.effects import Passage
+from blitzd.core.errors import ToolError
+from blitzd.core.kit import Kit
+from blitzd.settings.schema import Settings
+from blitzd.system.family import is_alive
+from blitzd.system.workspace import Shell
+from blitzd.tools.base import Circumstances, Scope
+from blitzd.tools.browser import Browser
+from blitzd.web.browser.finding import find_chromium
+from blitzd.web.browsers import Browsers
+
+SHOP = """<title>Shop</title><script src="http://cdn.test/lib.js"></script>
+<form onsubmit="out.textContent = 'Hello ' + who.value + size.value; return false">
+<input id=who aria-label=Name><select id=size><option>S<option>M</select></form><p id=out></p>
+<button id=ask onclick="out.textContent = confirm('Sure?'); null.x">Ask</button>
+<a id=file href=/file.zip download>File</a> <a id=away href=/to/other.test>Away</a>
+<a id=out-pop href=http://other.test/ target=_blank>Out</a> <a id=pop href=/long target=_blank>Long</a>"""
+PARTS = """<iframe src=/to/frame.denied.test></iframe><img src=http://asked.test/><script>
+const ended = (it) => new Promise((done) => it.onerror = it.onmessage = done);
+const peer = new RTCPeerConnection({iceServers: [{urls: "stun:127.0.0.1:PORT"}]});
+peer.createDataChannel("");
+Promise.allSettled([
+  fetch("/to/redirect.denied.test"), fetch("http://127.0.0.1:PORT/local"), fetch("http://inner.test:PORT/local"),
+  ended(new WebSocket("ws://socket.denied.test")), ended(new Worker("/worker.js")),
+  new Promise((done) => { peer.onicecandidate = (it) => it.candidate || done(); peer.setLocalDescription() }),
+]).then(() => document.body.insertAdjacentHTML("beforeend", "<button>Done</button>"))</script>"""
+PAGES = {
+    "/": SHOP,
+    "/parts": PARTS,
+    "/lib.js": "console.log('from the cdn')",
+    "/worker.js": "fetch('http://worker.denied.test').catch(() => {}).then(() => postMessage(1))",
+    "/long": "".join(f"<p>Row {n} {'é' * 200}" for n in range(60)),
+}
+
+
+class Site(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        path = re.sub(r"^http://[^/]+", "", self.path)
+        self.send_response(302 if path.startswith("/to/") else 200)
+        self.send_header("Location", f"http://{path[4:]}/")
+        self.send_header("Content-Type", f"text/{'javascript' if '.js' in path else 'html'}; charset=utf-8")
+        self.end_headers()
+        self.wfile.write(PAGES.get(path, "").replace("PORT", str(self.server.server_port)).encode())
+
+    do_CONNECT = do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def site():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+        server.asked = []
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+async def use(bench, site, tmp_path, require):
+    """Makes approved calls, under the rules deny web(*.denied.test) and ask web(asked.test)."""
+    require("chromium")
+    looked_up = []
+
+    async def resolve(host):
+        looked_up.append(host)
+        return ["127.0.0.1" if host in ("inner.test", "127.0.0.1", "localhost") else "93.184.215.14"]
+
+    proxy = f"http://127.0.0.1:{site.server_port}"
+    shell = Shell(bench.root, bench.root, {**bench.env, "http_proxy": proxy, "https_proxy": proxy})
+    browsers = Browsers(Home(tmp_path / "home"), resolve)
+    given = Circumstances(Settings(), SimpleNamespace(shell=shell), Mock())
+    place = replace(bench.place, kit=Kit(browsers, Run(session="s-1"), given))
+
+    async def use(action, **arguments):
+        tool = Browser(action=action, **arguments)
+        cleared = [effect.site for effect in tool.effects(place)]
+
+        def passage(visit):
+            if visit.site.host.endswith(".denied.test"):
+                return Passage(Verdict.DENY, "a rule denies it")
+            verdict = Verdict.ALLOW if visit.site in cleared else Verdict.ASK
+            return Passage(
+                verdict, "it asks", visit.site.host == "localhost", visit.site.host == "asked.test"
+            )
+
+        use.result = await tool.run(Scope(place, Mock(), passage=passage))
+        return re.sub(r"^From .*\n<web_content>\n|\n</web_content>", "", use.result.text)
+
+    use.looked_up, use.browsers = looked_up, browsers
+    yield use
+    await browsers.close()
+
+
+async def test_a_page_is_used_and_reaches_only_what_the_rules_allow(use, site):
+    before = set(psutil.Process().children(recursive=True))
+    page = await use("open", url="http://shop.test/")
+    name = re.search(r'textbox "Name" \[ref=(\w+)\]', page)[1]
+    assert page.startswith("Shop (http://shop.test/)")
+    await use("type", target="#size", text="M")
+    typed = await use("type", target=name, text="Zoë", submit=True)
+    assert re.search(r"\+ paragraph.*Hello ZoëM", typed)
+    assert "Away" not in typed
+    assert "[A dialog (confirm) was accepted: Sure?]" in await use("click", target="#ask")
+    assert re.fullmatch(r"log: from the cdn\nuncaught: TypeError.*shop.test.*", await use("console"))
+    assert await use("console") == "No new messages."
+    await use("screenshot")
+    assert Image.open(io.BytesIO(use.result.media[0].data)).size == (1280, 720)
+    assert "e999 matches no elements" in await use("click", target="e999")
+    assert "The download of file.zip was refused" in await use("click", target="#file")
+    for link in ("#away", "#out-pop"):
+        said = await use("click", target=link)
+        assert said.startswith("Shop (")
+        assert "needs approval. To ask for it, open http://other.test/]" in said
+    assert "[Part 1 of 2." in await use("click", target="#pop")
+    assert "Row 59" in await use("read", part=2)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as stun:
+        stun.bind(site.server_address)
+        said = await use("open", url="http://shop.test/parts")
+        while "Done" not in said:
+            said += await use("read")
+        with pytest.raises(BlockingIOError):
+            stun.recv(1, socket.MSG_DONTWAIT)
+    port = site.server_port
+    denied = {f"{each}.denied.test" for each in ("frame", "redirect", "socket", "worker")}
+    blocked = set(re.findall(r"Blocked a request to (\S+): ", said))
+    assert blocked == {*denied, "asked.test", f"127.0.0.1:{port}", f"inner.test:{port}"}
+    assert {re.sub(r"^http://|/.*", "", each) for each in site.asked} == {"shop.test", "cdn.test"}
+    assert set(use.looked_up) == {"shop.test", "cdn.test", "inner.test", "127.0.0.1"}
+    assert "leads to a local or private address" in await use("open", url=f"http://inner.test:{port}/")
+    assert "Blocked a request to cdn.test: after a local page" in await use(
+        "open", url=f"http://localhost:{port}/"
+    )
+
+    seat = use.browsers.find("s-1")
+    reader, writer = await asyncio.open_connection("127.0.0.1", seat.checkpoint.port)
+    writer.write(b"GET http://shop.test/ HTTP/1.1\r\n\r\n")
+    assert b" 407 " in await reader.readline()
+    writer.close()
+
+    started = set(psutil.Process().children(recursive=True)) - before
+    next(each for each in started if "--remote-debugging-pipe" in each.cmdline()).kill()
+    while seat.tabs.is_alive:
+        await asyncio.sleep(0.01)
+    with pytest.raises(ToolError, match="No page is open"):
+        await use("read")
+    assert (await use("open", url="http://shop.test/")).startswith("Shop (")
+    started |= set(psutil.Process().children(recursive=True)) - before
+    await use.browsers.end("s-1")
+    while any(map(is_alive, started)):
+        await asyncio.sleep(0.01)
+
+
+async def test_bad_calls_are_refused_before_anything_starts(use, tmp_path):
+    for url in (
+        "file:///etc/hostname",
+        "chrome://version",
+        "javascript:alert(1)",
+        "view-source:http://a.test",
+    ):
+        with pytest.raises(ToolError, match="must start with http"):
+            await use("open", url=url)
+    with pytest.raises(ToolError, match="type needs `text`"):
+        await use("type", target="e1")
+    with pytest.raises(ToolError, match="No page is open"):
+        await use("click", target="e1")
+    with pytest.raises(ToolError, match="no Chromium"):
+        find_chromium(None, {"PATH": str(tmp_path)}, tmp_path)
+    with pytest.raises(ToolError, match="no program"):
+        find_chromium("~/none", {"HOME": str(tmp_path)}, tmp_path)
