@@ -79,6 +79,11 @@ class Queries:
             WHERE id = ?1 OR name = ?1 OR id = (SELECT session FROM runs WHERE id = ?1)""",
             reference,
         )
+        if not rows and reference.startswith("req-"):
+            run = (await self.request(reference)).run
+            raise NotFoundError(
+                f"{reference} is a request of {run}, not a run or session. Name {run}, or see `blitz inbox`."
+            )
         if not rows:
             raise await self._missing(reference)
         return Session.FromString(rows[0][0])

@@ -21,6 +21,7 @@ async def test_an_approval_raised_before_two_clients_attach_is_shown_and_resolve
         assert "+hello" in await read_until(client.stdout, f"blitz approve {request.id}")
     [listed] = (await blitz.cli("inbox", "--json")).json
     assert not (blitz.workspace / "new.txt").exists()
+    assert f"{request.id} is a request of {run.id}" in (await blitz.cli("show", request.id)).err
 
     first = await blitz.cli("approve", request.id)
     late = await blitz.cli("deny", request.id)
