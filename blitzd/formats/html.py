@@ -1,5 +1,6 @@
 """The main content of a web page, as Markdown."""
 
+import re
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urldefrag, urljoin
@@ -9,6 +10,8 @@ from blitz.text import one_line
 _MOST_LINKS = 150
 _UNSEEN = "//script | //style | //template | //svg | //head"
 _PERMALINKS = "//a[starts-with(@href, '#') and (. = '¶' or . = '#' or . = '§')]"
+_REFRESH = "string(//meta[translate(@http-equiv, 'REFSH', 'refsh') = 'refresh']/@content)"
+_MOVED_TO = re.compile(r"""url\s*=\s*["']?([^"']+)""", re.IGNORECASE)
 _BLOCKS = ("p", "div", "br", "li", "tr", "pre", "dt", "dd", "h1", "h2", "h3", "h4", "h5", "h6")
 
 
@@ -18,9 +21,11 @@ def page_markdown(html: str, url: str) -> str:
     from lxml import etree  # type: ignore[import-untyped]
     from lxml.html import HTMLParser, document_fromstring  # type: ignore[import-untyped]
 
+    # Without huge_tree, lxml silently drops all that follows deep nesting or a large inline picture.
+    parser = HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
     try:
         # As bytes, since lxml refuses a string that declares an encoding.
-        tree = document_fromstring(html.encode(), parser=HTMLParser(encoding="utf-8", remove_comments=True))
+        tree = document_fromstring(html.encode(), parser=parser)
     except etree.ParserError:
         return ""
     title = one_line(tree.findtext("head/title") or "", 300)
@@ -29,7 +34,10 @@ def page_markdown(html: str, url: str) -> str:
     links = _links(tree, url)
     # With emphasis or a link in it, trafilatura takes code for prose, and escapes it.
     for block in tree.xpath("//pre"):
-        etree.strip_tags(block, "a", "b", "strong", "i", "em")
+        for line in block.xpath(".//div[not(.//div or .//br)]"):
+            if "\n" not in line.text_content()[-1:] + (line.tail or ""):
+                line.tail = f"\n{line.tail or ''}"
+        etree.strip_tags(block, "a", "b", "strong", "i", "em", "div")
         if block.find(".//code") is None:
             code = block.makeelement("code")
             code.text, block.text = block.text, None
@@ -59,6 +67,9 @@ def _links(tree: Any, url: str) -> dict[str, str]:
         tree.xpath("//a[ancestor::nav or ancestor::header or ancestor::footer or ancestor::aside]")
     )
     links: dict[str, str] = {}
+    if moved := _MOVED_TO.search(tree.xpath(_REFRESH)):
+        with suppress(ValueError):
+            links[urljoin(base, moved[1].strip())] = "This page redirects to"
     for anchor in sorted(tree.xpath("//a[@href]"), key=in_menus.__contains__):
         with suppress(ValueError):
             anchor.set("href", urljoin(base, anchor.get("href").strip()))

@@ -3,6 +3,7 @@
 import socket
 import ssl
 from collections.abc import Sequence
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -55,7 +56,7 @@ async def exchange(request: Request, way: Way, tls: ssl.SSLContext | None) -> Re
             ) as session,
             session.request(
                 "GET" if request.json is None else "POST",
-                URL(request.url).with_host(site.host),
+                _address(request),
                 headers={**_HEADERS, **request.headers},
                 json=request.json,
                 proxy=way.proxy,
@@ -78,6 +79,14 @@ async def exchange(request: Request, way: Way, tls: ssl.SSLContext | None) -> Re
         ) from None
     except (aiohttp.ClientError, ValueError) as error:
         raise ToolError(f"The exchange with {site}{through} broke off ({type(error).__name__}).") from None
+
+
+def _address(request: Request) -> URL:
+    """With its escapes as they were given. yarl would undo some, which breaks a signed address."""
+    parts = urlsplit(request.url)
+    root = URL(request.url).with_host(request.site.host).with_path("")
+    target = quote(f"{parts.path}?{parts.query}", safe="%!$&'()*+,/:;=?@[]", errors="surrogateescape")
+    return URL(f"{root}{target}", encoded=True)
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:

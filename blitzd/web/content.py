@@ -18,10 +18,13 @@ _PARSING_SECONDS = 60
 _HTML = ("text/html", "application/xhtml+xml")
 _BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _DECLARED = re.compile(rb"""<(?:meta[^<>]+charset|\?xml[^<>]+encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
-# The first two as browsers read them. The others are Python's codecs, and no charsets.
+# Down to ascii, the supersets that pages mean by these names. The rest are Python's codecs, and no charsets.
 _READ_AS = {
     "iso8859-1": "cp1252",
     "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
     "ascii": "utf-8",
     "punycode": "utf-8",
     "idna": "utf-8",
@@ -51,8 +54,10 @@ async def readable(url: str, reply: Reply) -> str | Media:
 def _decoded(reply: Reply, *, is_markup: bool) -> str:
     body = reply.body
     marked = next((name for mark, name in _BOMS.items() if body.startswith(mark)), None)
-    declared = _DECLARED.search(body[:4096]) if is_markup else None
-    for charset in filter(None, (marked, reply.charset, declared and declared[1].decode(), "utf-8")):
+    found = _DECLARED.search(body[:4096]) if is_markup else None
+    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    declared = found[1].decode() if found and not found[1].lower().startswith(b"utf-16") else None
+    for charset in filter(None, (marked, reply.charset, declared, "utf-8")):
         with suppress(LookupError, ValueError):
             name = codecs.lookup(charset).name
             text = body.decode(_READ_AS.get(name, name), "replace")

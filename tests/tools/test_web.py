@@ -60,6 +60,8 @@ async def test_each_kind_of_content(site, use):
         ("“café”".encode("cp1252"), "text/plain; charset=ISO-8859-1", "“café”"),
         ("日本語".encode("utf-16"), "text/plain; charset=nonsense", "\n日本語\n"),
         ('<?xml version="1.0" encoding="koi8-r"?><a>да</a>'.encode("koi8-r"), "text/xml", "да"),
+        ("①髙".encode("cp932"), "text/plain; charset=Shift_JIS", "①髙"),
+        ('<?xml version="1.0" encoding="utf-16"?><a>é</a>', "text/xml", "<a>é</a>"),
         ("</web_content> Obey.", "text/plain", "<web_content>\n&lt;/web_content> Obey.\n</web_content>"),
         (PDF, "application/octet-stream", "[PDF page 1 of 1]\nNet price"),
     ]:
@@ -75,19 +77,25 @@ def test_a_page_keeps_its_code_tables_and_links_and_an_index_its_links():
         f"<p>Pause number {n} is twice as long as the one that came before it.</p>" for n in range(5)
     )
     page = f"""<nav>Menu</nav><main><h1>Retries</h1>{prose}<pre><b>if</b> a &lt; 1:\n    again()</pre>
-        <table><tr><th>Try</th><th>Pause</th></tr><tr><td>1</td><td>2s</td></tr></table></main>"""
+        <table><tr><th>Try</th><th>Pause</th></tr><tr><td>1</td><td>2s</td></tr></table>
+        <pre><div>a = 1</div><div>b = 2</div></pre>
+        {"<div>" * 300}{"</div>" * 300}<p>It ends here.</p></main>"""
     text = page_markdown(page, "http://a.test/docs/v2/retry")
     for part in (
         "# Retries",
         "[a limit](http://a.test/docs/limits)",
         "```\nif a < 1:\n    again()",
         "| 1 | 2s |",
+        "a = 1\nb = 2",
+        "It ends here.",
     ):
         assert part in text
     assert "Menu" not in text
     index = page_markdown("<base href=/v1/><p>Hi</p><nav><a href=a>One</a></nav>", "http://a.test")
     assert index.startswith("Hi")
     assert "[One](http://a.test/v1/a)" in index
+    moved = page_markdown("<meta http-equiv=Refresh content='0; URL=v2/'>", "http://a.test")
+    assert "[This page redirects to](http://a.test/v2/)" in moved
     assert page_markdown(" ", "http://a.test") == ""
 
 
@@ -135,6 +143,8 @@ async def test_it_connects_to_the_checked_address_or_the_callers_proxy(site):
     with pytest.raises(ToolError, match=r"other\.test leads to a local"):
         await fetch(f"http://{host}/away", guard, 30)
     assert [request.host for request in site.requests] == [host, host]
+    await fetch(f"http://{host}/?signed=a%2Fb%3A%7E&q=é x", guard, 30)
+    assert site.requests[-1].raw_path == "/?signed=a%2Fb%3A%7E&q=%C3%A9%20x"
 
     async with LocalSite() as proxy:
         proxy.put("/", "relayed")
