@@ -980,7 +980,7 @@ class UsageRecorded(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     purpose: _builtins.str
-    """reply, summary or review."""
+    """reply, summary, review or speech."""
     input_tokens: _builtins.int
     """Includes both kinds of cache tokens."""
     output_tokens: _builtins.int
