@@ -32,6 +32,7 @@ SHOP = """<title>Shop</title><script src="http://cdn.test/lib.js"></script>
 <form onsubmit="out.textContent = 'Hello ' + who.value + size.value; return false">
 <input id=who aria-label=Name><select id=size><option>S<option>M</select></form><p id=out></p>
 <button id=ask onclick="out.textContent = confirm('Sure?'); null.x">Ask</button>
+<button id=blank onclick="window.open('')?.document.write('x')">Blank</button>
 <a id=file href=/file.zip download>File</a> <a id=away href=/to/other.test>Away</a>
 <a id=out-pop href=http://other.test/ target=_blank>Out</a> <a id=pop href=/long target=_blank>Long</a>"""
 PARTS = """<iframe src=/to/frame.denied.test></iframe><img src=http://asked.test/><script>
@@ -125,6 +126,8 @@ async def test_a_page_is_used_and_reaches_only_what_the_rules_allow(use, site):
     assert "[A dialog (confirm) was accepted: Sure?]" in await use("click", target="#ask")
     assert re.fullmatch(r"log: from the cdn\nuncaught: TypeError.*shop.test.*", await use("console"))
     assert await use("console") == "No new messages."
+    await use("click", target="#blank")
+    assert "refused a popup with no address" in await use("console")
     await use("screenshot")
     assert Image.open(io.BytesIO(use.result.media[0].data)).size == (1280, 720)
     assert "e999 matches no elements" in await use("click", target="e999")

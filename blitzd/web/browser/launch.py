@@ -29,6 +29,15 @@ _SWITCHES = [
     "--autofill-server-url=https://127.0.0.1:1/",
     "--disable-gpu",
 ]
+# Writing into a blank popup freezes its opener under Playwright. A popup blocker also answers null.
+_NO_BLANK_POPUPS = """(() => {
+  const open = window.open;
+  window.open = (url, ...rest) => {
+    if (url && !String(url).startsWith("about:")) return open.call(window, url, ...rest);
+    console.warn("Blitz's browser refused a popup with no address.");
+    return null;
+  };
+})()"""
 
 
 @asynccontextmanager
@@ -59,6 +68,7 @@ async def launched(program: str, path: str, folder: Path, checkpoint: Checkpoint
                 accept_downloads=False,
                 service_workers="block",
             )
+            await context.add_init_script(_NO_BLANK_POPUPS)
         except Error as error:
             raise ToolError(f"{program} did not start: {cause_of(error)} Check [web] chromium.") from None
         yield Tabs(browser, context, checkpoint.notes)
