@@ -27,8 +27,8 @@ def attach_mentions(text: str, shell: Shell) -> tuple[list[Attachment | Exhibit]
         try:
             path = _find(name, shell)
             if path is None:
-                # Without a slash it is more likely a decorator or a person's handle.
-                if "/" in name:
+                # Without a slash or such an ending it is more likely a decorator or a person's handle.
+                if "/" in name or type_of(name.rstrip(_PUNCTUATION)):
                     warnings.append(f"@{one_line(name, 80)} was not attached: there is no such file.")
             elif len(attachments) == _MAX_FILES:
                 warnings.append(f"Only the first {_MAX_FILES} @paths were attached.")

@@ -15,6 +15,10 @@ def pdf_text(source: Path | bytes, first: int = 1, most_chars: int = 2**22) -> t
     try:
         with closing(pypdfium2.PdfDocument(source)) as document:
             for index in range(first - 1, len(document)):
+                if document.get_formtype():
+                    # What a form was filled in with is text only once its page is flat, and loaded anew.
+                    with closing(document[index]) as page:
+                        pypdfium2.raw.FPDFPage_Flatten(page, pypdfium2.raw.FLAT_NORMALDISPLAY)
                 with closing(document[index]) as page:
                     pages.append(sendable(page.get_textpage().get_text_bounded().replace("\r\n", "\n")))
                 if (size := size + len(pages[-1])) >= most_chars:

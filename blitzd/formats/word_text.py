@@ -3,18 +3,17 @@
 import io
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from blitz.text import sendable
 from blitzd.core.errors import ToolError
 
-if TYPE_CHECKING:
-    from docx.document import Document
-    from docx.table import _Cell
-
 _MOST_UNPACKED_BYTES = 500 * 2**20
+_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+# What was deleted or moved away, and the second copy of a drawing that is kept for old versions of Word.
+_UNSEEN = ("del", "moveFrom", "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback")
 
 
 def word_pages(source: Path | bytes, page_bytes: int) -> list[str]:
@@ -26,7 +25,9 @@ def word_pages(source: Path | bytes, page_bytes: int) -> list[str]:
         with zipfile.ZipFile(file) as archive:
             if sum(member.file_size for member in archive.infolist()) > _MOST_UNPACKED_BYTES:
                 raise ToolError(f"It unpacks to over {_MOST_UNPACKED_BYTES >> 20} MiB.")
-        rest = sendable("\n".join(_lines(docx.Document(file)))).strip().encode()
+        document = docx.Document(file)
+        styles = {style.style_id: style.name or "" for style in document.styles}
+        rest = sendable("\n".join(_lines(document.element.body, styles))).strip().encode()
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
         raise ToolError("It is damaged, needs a password, or is no Word file.") from None
     pages = []
@@ -39,15 +40,32 @@ def word_pages(source: Path | bytes, page_bytes: int) -> list[str]:
     return pages or ["[It has no text.]"]
 
 
-def _lines(holder: "Document | _Cell") -> Iterator[str]:
-    from docx.table import Table
-
-    for block in holder.iter_inner_content():
-        if isinstance(block, Table):
-            for row in block.rows:
-                yield "| " + " | ".join(" ".join(_lines(cell)) for cell in row.cells) + " |"
-        elif block.text.strip():
-            style = (block.style.name or "") if block.style else ""
+def _lines(holder: Any, styles: Mapping[str, str]) -> Iterator[str]:
+    """From the XML, since python-docx's objects skip tracked insertions, content controls and text boxes."""
+    for block in _outermost(holder, "p", "tbl"):
+        if block.tag == f"{_W}tbl":
+            for row in _outermost(block, "tr"):
+                cells = (
+                    " ".join(_lines(cell, styles)) + " |" * (min(cell.grid_span, 63) - 1)
+                    for cell in _outermost(row, "tc")
+                )
+                yield "| " + " | ".join(cells) + " |"
+            continue
+        runs = list(_outermost(block, "r"))
+        if (text := "".join(run.text for run in runs)).strip():
+            style = styles.get(block.style, "")
             heading = re.fullmatch(r"Heading (\d)", style)
-            mark = "#" * int(heading[1]) + " " if heading else "- " * style.startswith("List")
-            yield mark + block.text
+            is_item = style.startswith("List") or block.find(f"{_W}pPr/{_W}numPr") is not None
+            yield ("#" * int(heading[1]) + " " if heading else "- " * is_item) + text
+        for run in runs:
+            for box in _outermost(run, "txbxContent"):
+                yield from _lines(box, styles)
+
+
+def _outermost(holder: Any, *names: str) -> Iterator[Any]:
+    for child in holder.iterchildren("*"):
+        name = child.tag.removeprefix(_W)
+        if name in names:
+            yield child
+        elif name not in _UNSEEN:
+            yield from _outermost(child, *names)

@@ -1,10 +1,16 @@
 """Pictures, in a form and a size that every provider takes."""
 
 import io
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, cast
 
 from blitz.text import one_line
 from blitz.v1.events_pb2 import Media
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "ICO", "AVIF")
 # Providers scale down what is larger, or refuse it.
@@ -27,7 +33,10 @@ def picture(content: bytes) -> Media:
                 raise Image.DecompressionBombError
             opened.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
             is_photo = opened.format == "JPEG"
-            image = ImageOps.exif_transpose(opened).convert("RGBA" if opened.has_transparency_data else "RGB")
+            # It turns the picture first, and only then trips over a tag of the wrong type.
+            with suppress(TypeError, struct.error):
+                ImageOps.exif_transpose(opened, in_place=True)
+            image = _in_eight_bits(opened)
     except Image.DecompressionBombError:
         raise ValueError(f"it has more than {_MOST_PIXELS // 10**6} million pixels") from None
     except (OSError, SyntaxError, ValueError):
@@ -42,6 +51,16 @@ def picture(content: bytes) -> Media:
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     flat.convert("RGB").save(lossy := io.BytesIO(), "JPEG", quality=85)
     return Media(media_type="image/jpeg", data=lossy.getvalue(), width=image.width, height=image.height)
+
+
+def _in_eight_bits(image: "Image") -> "Image":
+    """Converting alone would clip a deeper grey, as of a scan or a depth map, to all white or all black."""
+    if image.mode.startswith(("I", "F")):
+        deep = image.convert("F")
+        low, high = cast(tuple[float, float], deep.getextrema())
+        if high > low:
+            image = deep.point(lambda value: (value - low) * 255 / (high - low))
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
 def fitted(media: Sequence[Media]) -> tuple[list[Media], list[str]]:
