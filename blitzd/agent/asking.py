@@ -2,12 +2,13 @@
 
 import asyncio
 import random
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from blitz.durations import format_duration
 from blitz.v1.events_pb2 import ModelReplied, ModelRetried, Notice, UsageRecorded
 from blitz.words import Level
+from blitzd.core.media import most_audio_tokens
 from blitzd.core.meter import Allowance, Meter
 from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
 from blitzd.core.pace import Pace
@@ -36,12 +37,13 @@ class Asker:
 
         The reply's usage is logged but not waited for, so that it commits with what the caller logs next.
         """
-        attempt = 0
+        price, attempt = model.info.price, 0
+        audio_tokens = most_audio_tokens(prompt, model.info) if price and price.audio else 0
         while True:
             attempt += 1
             try:
                 wanted = replace(model.info, max_tokens=prompt.max_tokens)
-                async with self.meter.reserve(wanted, most_input_tokens) as allowed:
+                async with self.meter.reserve(wanted, most_input_tokens, audio_tokens) as allowed:
                     return await self._ask_once(model, prompt, purpose, allowed)
             except ModelError as error:
                 if error.failure in (Failure.FATAL, Failure.TOO_LONG):
@@ -69,10 +71,12 @@ class Asker:
             if is_last and (said := draft.since(0).text):
                 self.log.append(ModelReplied(model=model.info.name, text=said, finish=Finish.INTERRUPTED))
             raise
-        record.MergeFrom(UsageRecorded(**asdict(reply.usage)))
+        usage = reply.usage
+        record.input_tokens, record.output_tokens = usage.input_tokens, usage.output_tokens
+        record.cached_tokens, record.cache_write_tokens = usage.cached_tokens, usage.cache_write_tokens
         if price:
-            record.cost_usd = price.cost(reply.usage)
-        if not reply.usage.input_tokens:
+            record.cost_usd = price.cost(usage)
+        if not usage.input_tokens:
             record.unconfirmed_usd = allowed.worst_usd
         self.log.append(*(Notice(level=Level.WARNING, text=each) for each in reply.warnings), record)
         return reply

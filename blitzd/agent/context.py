@@ -50,6 +50,8 @@ class Context:
         self._entries_size = 0
         self._counted = (0, 0)
         """The provider's latest count of tokens, and the size of what it counted."""
+        self._dropped_size = 0
+        """Since that count."""
 
     @property
     def size(self) -> int:
@@ -62,9 +64,9 @@ class Context:
 
     @property
     def most_tokens(self) -> int:
-        """A bound: no token is shorter than a byte."""
+        """A bound: no token is shorter than a byte, and what was dropped may have been very few."""
         counted, counted_size = self._counted
-        return counted + max(self.size - counted_size, 0)
+        return counted + max(self.size + self._dropped_size - counted_size, 0)
 
     def tokens_at(self, size: int) -> int:
         counted, counted_size = self._counted
@@ -76,6 +78,7 @@ class Context:
 
     def count(self, tokens: int) -> None:
         self._counted = tokens, self.size
+        self._dropped_size = 0
 
     def messages(self) -> list[ChatMessage]:
         """Messages of the user's that follow each other are joined, as some chat templates demand."""
@@ -94,10 +97,12 @@ class Context:
 
     def compact(self, how: ContextCompacted, run: str) -> None:
         self.entries = compacted(self.entries, how, run)
-        self._entries_size = size_of(self.entries)
-        if how.method != Method.DROP_OUTPUTS:
+        before, self._entries_size = self._entries_size, size_of(self.entries)
+        if how.method == Method.DROP_OUTPUTS and self._counted[0]:
+            self._dropped_size += before - self._entries_size
+        else:
             # Too little is left of what the provider counted.
-            self._counted = (0, 0)
+            self._counted, self._dropped_size = (0, 0), 0
 
 
 def size_of(entries: Iterable[Entry]) -> int:

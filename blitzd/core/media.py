@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from blitz.media import kind_of
 from blitz.v1.events_pb2 import Media
-from blitzd.core.model import ModelInfo, ToolMessage, UserMessage
+from blitzd.core.model import AssistantMessage, ModelInfo, Prompt, ToolMessage, UserMessage
 
 Showing = TypeVar("Showing", bound=UserMessage | ToolMessage)
 
@@ -17,6 +17,8 @@ REQUEST_BYTES = 14 * 2**20
 # Media counts as so many bytes of text, which is also more tokens than nearly any model makes of it.
 PICTURE_SIZE = 6000
 _SECOND_SIZES = {"audio": 130, "video": 1100}
+# Gemini's rate, which is the highest.
+_AUDIO_TOKENS_A_SECOND = 32
 
 
 def media_size(media: Iterable[Media]) -> int:
@@ -25,6 +27,19 @@ def media_size(media: Iterable[Media]) -> int:
         each.seconds * _SECOND_SIZES.get(kind_of(each.media_type), 0)
         or max(each.pages, 1) * PICTURE_SIZE + len(each.text.encode())
         for each in media
+    )
+
+
+def most_audio_tokens(prompt: Prompt, model: ModelInfo) -> int:
+    """A video's sound is billed as audio too."""
+    shown = (
+        each
+        for message in prompt.messages
+        if not isinstance(message, AssistantMessage)
+        for each in message.media
+    )
+    return _AUDIO_TOKENS_A_SECOND * sum(
+        each.seconds for each in shown if kind_of(each.media_type) in model.takes
     )
 
 

@@ -16,7 +16,9 @@ class Allowance:
 
 
 class Meter(Protocol):
-    def reserve(self, model: ModelInfo, most_input_tokens: int) -> AbstractAsyncContextManager[Allowance]:
+    def reserve(
+        self, model: ModelInfo, most_input_tokens: int, most_audio_tokens: int
+    ) -> AbstractAsyncContextManager[Allowance]:
         """Wait until a call may be made. Log its usage inside the block. Raises RunEndError at a cost cap."""
         ...
 

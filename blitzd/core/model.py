@@ -57,6 +57,9 @@ class Usage:
     output_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    audio_tokens: int = 0
+    """Of the input. Includes `cached_audio_tokens`."""
+    cached_audio_tokens: int = 0
 
 
 class Finish(StrEnum):
@@ -95,6 +98,12 @@ class Price:
     cache_write: float
     long_context: "tuple[int, Price] | None" = None
     """The price of a request with more than so many input tokens."""
+    audio: float = 0
+    """Of input that is audio, where that costs more than text."""
+
+    @property
+    def audio_surcharge(self) -> float:
+        return max(self.audio - self.input, 0)
 
     def at(self, input_tokens: int) -> "Price":
         if self.long_context and input_tokens > self.long_context[0]:
@@ -104,10 +113,13 @@ class Price:
     def cost(self, usage: Usage) -> float:
         price = self.at(usage.input_tokens)
         fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
+        # A cache takes the same share off audio as off text.
+        discount = 1 - price.cache_read / price.input if price.input else 0
         return (
             max(fresh, 0) * price.input
             + usage.cached_tokens * price.cache_read
             + usage.cache_write_tokens * price.cache_write
+            + max(usage.audio_tokens - usage.cached_audio_tokens * discount, 0) * price.audio_surcharge
             + usage.output_tokens * price.output
         ) / 1e6
 

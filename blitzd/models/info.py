@@ -53,15 +53,17 @@ def _price(listed: Price | None, chosen: Pricing | None) -> Price | None:
     output = _either(chosen.output_per_mtok, listed.output if listed else None)
     if fresh is None or output is None:
         return None
-    # Providers price cached tokens as a share of the input price, so a new input price moves them.
-    read, write = 1.0, 1.0
+    # Cached tokens and audio cost a multiple of the input price, so a new input price moves them.
+    read, write, audio = 1.0, 1.0, 0.0
     if listed and listed.input:
         read, write = listed.cache_read / listed.input, listed.cache_write / listed.input
+        audio = listed.audio / listed.input
     return Price(
         input=fresh,
         output=output,
         cache_read=fresh * read if chosen.cache_read_per_mtok is None else chosen.cache_read_per_mtok,
         cache_write=fresh * write if chosen.cache_write_per_mtok is None else chosen.cache_write_per_mtok,
+        audio=fresh * audio if chosen.audio_per_mtok is None else chosen.audio_per_mtok,
     )
 
 

@@ -20,6 +20,7 @@ _COSTS = (
     "output_cost_per_token",
     "cache_read_input_token_cost",
     "cache_creation_input_token_cost",
+    "input_cost_per_audio_token",
 )
 _TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 # The table files some models under a route of their provider.
@@ -181,7 +182,8 @@ def _chat_models(entries: Json) -> Iterator[tuple[str, Listing]]:
 def _tiers(entry: Json) -> list[tuple[int, Json]]:
     """The costs that hold above each number of input tokens, from 0 up."""
     if ranges := [tier for tier in entry.get("tiered_pricing", []) if "range" in tier]:
-        return [(int(tier["range"][0]), tier) for tier in ranges]
+        audio = {"input_cost_per_audio_token": entry.get("input_cost_per_audio_token")}
+        return [(int(tier["range"][0]), audio | tier) for tier in ranges]
     above = sorted((int(found[2]) * 1000, found[1]) for found in map(_TIER.fullmatch, entry) if found)
     return [
         (tokens, {cost: entry.get(cost + suffix, entry.get(cost)) for cost in _COSTS})
@@ -191,7 +193,7 @@ def _tiers(entry: Json) -> list[tuple[int, Json]]:
 
 def _price(tiers: Sequence[tuple[int, Json]]) -> Price | None:
     (_, costs), *higher = tiers
-    fresh, output, read, write = (costs.get(cost) for cost in _COSTS)
+    fresh, output, read, write, audio = (costs.get(cost) for cost in _COSTS)
     if fresh is None or output is None:
         return None
     longer = _price(higher) if higher else None
@@ -201,6 +203,7 @@ def _price(tiers: Sequence[tuple[int, Json]]) -> Price | None:
         cache_read=_per_million(fresh if read is None else read),
         cache_write=_per_million(write or fresh),
         long_context=(higher[0][0], longer) if longer else None,
+        audio=_per_million(audio or 0),
     )
 
 

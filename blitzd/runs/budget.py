@@ -59,13 +59,16 @@ class Budget:
             caps.append(Cap(_DAY, self.daily_cap_usd, self._by_day.get(date.today(), 0)))
         return caps
 
-    def allowance(self, caps: Sequence[Cap], model: ModelInfo, input_tokens: int) -> Allowance | None:
+    def allowance(
+        self, caps: Sequence[Cap], model: ModelInfo, input_tokens: int, audio_tokens: int
+    ) -> Allowance | None:
         """What a call may spend now, or None if it must wait for others to settle. Raises CapError."""
         if model.price is None:
             return Allowance(model.max_tokens, 0)
         input_tokens = min(input_tokens, model.context_window) if model.window_is_known else input_tokens
         price = model.price.at(input_tokens)
         input_usd, token_usd = input_tokens * max(price.input, price.cache_write) / 1e6, price.output / 1e6
+        input_usd += min(audio_tokens, input_tokens) * price.audio_surcharge / 1e6
         tokens = model.max_tokens
         tight = [cap for cap in caps if self._left(cap) < input_usd + tokens * token_usd]
         # What the others have reserved is mostly more than they will spend.

@@ -40,8 +40,10 @@ class RunMeter:
     """Ends the run that set a cap, given its id and why."""
 
     @asynccontextmanager
-    async def reserve(self, model: ModelInfo, most_input_tokens: int) -> AsyncIterator[Allowance]:
-        while (allowance := await self._try(model, most_input_tokens)) is None:
+    async def reserve(
+        self, model: ModelInfo, most_input_tokens: int, most_audio_tokens: int
+    ) -> AsyncIterator[Allowance]:
+        while (allowance := await self._try(model, most_input_tokens, most_audio_tokens)) is None:
             pass
         with self.budget.holding(self.post, allowance.worst_usd):
             if allowance.worst_usd and self.budget.caps(self.post):
@@ -55,7 +57,9 @@ class RunMeter:
             self.cooldowns.extend(model.account, seconds)
         await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds), counts=counts)
 
-    async def _try(self, model: ModelInfo, most_input_tokens: int) -> Allowance | None:
+    async def _try(
+        self, model: ModelInfo, most_input_tokens: int, most_audio_tokens: int
+    ) -> Allowance | None:
         """None after a wait, since anything may have changed by then."""
         await self.activity.ready()
         if seconds := self.cooldowns.seconds_left(model.account):
@@ -67,7 +71,7 @@ class RunMeter:
                 State.FAILED, Reason.SETUP, f"a cost cap now applies, and {model.name} has no price."
             )
         try:
-            allowance = self.budget.allowance(caps, model, most_input_tokens)
+            allowance = self.budget.allowance(caps, model, most_input_tokens, most_audio_tokens)
         except CapError as error:
             if error.owner:
                 self.on_cap(error.owner, str(error))

@@ -148,6 +148,8 @@ class Pricing(Table):
     output_per_mtok: Dollars | None = None
     cache_read_per_mtok: Dollars | None = None
     cache_write_per_mtok: Dollars | None = None
+    audio_per_mtok: Dollars | None = None
+    """Of input that is audio."""
     input_per_mchar: Dollars | None = None
     """Of a speech model: for a million characters."""
 

@@ -8,8 +8,16 @@ import docx
 import pypdfium2
 import pytest
 from acp import RequestError, schema
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
 from PIL import Image
 
+from blitz.v1.events_pb2 import ContextCompacted, Media
+from blitzd.agent.context import Context, Entry
+from blitzd.core.model import ToolMessage
+from blitzd.formats.pdf import pdf_text
+from blitzd.formats.word_text import word_pages
+from blitzd.system.pictures import picture
 from tests.support.editor import open_editor
 from tests.support.model_server import call, calls, error, say
 
@@ -73,19 +81,19 @@ async def test_each_kind_reaches_the_model_in_its_providers_form(blitz, model, w
     assert run.result == "Seen."
     sent = model.requests[1].body["messages"]
     if wire == "openai":
-        picture = parts(sent, "image_url")[0]["image_url"]["url"]
+        shot = parts(sent, "image_url")[0]["image_url"]["url"]
         file = parts(sent, "file")[0]["file"]
         document = file["file_data"]
         assert (file["filename"], document.partition(",")[0]) == ("paper.pdf", "data:application/pdf;base64")
         audio = parts(sent[-1], "input_audio")[0]["input_audio"]
         assert (sent[-1]["role"], audio["format"], decoded(audio["data"])) == ("user", "wav", wav(3))
     else:
-        picture = parts(sent, "image")[0]["source"]["data"]
+        shot = parts(sent, "image")[0]["source"]["data"]
         source = parts(parts(sent, "tool_result")[0]["content"], "document")[0]["source"]
         document = source.pop("data")
         assert source == {"type": "base64", "media_type": "application/pdf"}
         assert "test/m takes no audio" in model.requests[1].results[1]
-    assert Image.open(io.BytesIO(decoded(picture))).size == (1568, 50)
+    assert Image.open(io.BytesIO(decoded(shot))).size == (1568, 50)
     with pypdfium2.PdfDocument(decoded(document)) as given:
         assert [page.get_textpage().get_text_bounded() for page in given] == ["beta", "gamma"]
     assert "beta" not in model.requests[1].text
@@ -141,7 +149,7 @@ async def test_a_model_that_takes_no_pdf_gets_text_scans_and_clear_refusals(blit
     }
     model.script(calls(*asked.values()), say("Done."))
 
-    run = await blitz.run("Hear @talk.wav")
+    run = await blitz.run("Hear @talk.wav, @team, and see @typo.png.")
 
     last = model.requests[1]
     assert [words for words, result in zip(asked, last.results, strict=True) if words not in result] == []
@@ -152,24 +160,36 @@ async def test_a_model_that_takes_no_pdf_gets_text_scans_and_clear_refusals(blit
         (0, 255),
         [],
     )
-    assert "test/m is not given talk.wav" in str(await blitz.events(run.id, "notice"))
+    warned = str(await blitz.events(run.id, "notice"))
+    assert [each in warned for each in ("not given talk.wav", "@typo.png", "@team")] == [True, True, False]
 
 
 async def test_audio_counts_by_its_length_against_a_cap_and_the_window(blitz, model):
-    price = '[pricing."test/m"]\ninput_per_mtok = 1\noutput_per_mtok = 1'
+    price = '[pricing."test/m"]\ninput_per_mtok = 1\noutput_per_mtok = 1\naudio_per_mtok = 11'
     blitz.configure(takes("audio", more=f"context_window = 100000\n{price}"))
     blitz.write("talk.wav", wav(1400))
-    capped = await blitz.run("Hear @talk.wav", limits={"max_cost_usd": 0.08})
+    # Room for a whole window at the price of text.
+    capped = await blitz.run("Hear @talk.wav", limits={"max_cost_usd": 0.4})
     assert (capped.state, model.requests) == ("limited", [])
 
     # With no count from the server, Blitz goes by its own.
     listen = replace(call("view_media", path="talk.wav"), usage=(0, 0))
     model.script(listen, listen)
-    model.respond(lambda _: say("Heard."))
+    model.respond(lambda _: replace(say("Heard."), usage=(3000, 0), audio_tokens=2000))
     run = await blitz.run("Hear it twice")
     assert run.result == "Heard."
+    assert (await blitz.events(run.id, "usage_recorded"))[-1].cost_usd == pytest.approx(0.023)
     assert [len(parts(model.requests[index].body, "input_audio")) for index in (1, -1)] == [1, 1]
     assert (await blitz.events(run.id, "context_compacted"))[0].method == "drop_outputs"
+
+
+def test_dropped_audio_does_not_hide_new_text_from_a_caps_worst_case():
+    context = Context()
+    context.add(Entry(1, ToolMessage("a", "", media=[Media(media_type="audio/wav", seconds=100)])))
+    context.count(1000)
+    context.add(Entry(2, ToolMessage("b", "x" * 9000)))
+    context.compact(ContextCompacted(method="drop_outputs", through_seq=1), "run-1")
+    assert context.most_tokens >= 9000
 
 
 async def test_an_editor_attaches_what_is_pasted_embedded_or_linked(blitz, model):
@@ -190,3 +210,36 @@ async def test_an_editor_attaches_what_is_pasted_embedded_or_linked(blitz, model
     pictures = [decoded(part["image_url"]["url"]) for part in parts(model.requests[1].body, "image_url")]
     assert [Image.open(io.BytesIO(each)).width for each in pictures] == [9, 8]
     assert "[Page 1]\nalpha" in model.requests[1].text
+
+
+def test_deep_greys_and_a_photo_with_a_bad_tag_are_still_seen():
+    Image.frombytes("I;16", (2, 1), b"\x00\x10\x00\xf0").save(deep := io.BytesIO(), "PNG")
+    assert Image.open(io.BytesIO(picture(deep.getvalue()).data)).convert("L").getextrema() == (0, 255)
+
+    on_its_side, resolution_as_text = "120103000100000006000000", "1a0102000200000061000000"
+    exif = b"Exif\0\0II*\0" + bytes.fromhex(f"080000000200{on_its_side}{resolution_as_text}00000000")
+    Image.new("RGB", (9, 5)).save(photo := io.BytesIO(), "JPEG", exif=exif)
+    assert Image.open(io.BytesIO(picture(photo.getvalue()).data)).size == (5, 9)
+
+
+def test_what_was_filled_in_or_tracked_is_part_of_a_documents_text():
+    run = "<w:r><w:t>{}</w:t></w:r>".format
+    box = f"<w:r><w:pict><w:txbxContent><w:p>{run('Note')}</w:p></w:txbxContent></w:pict></w:r>"
+    changed = f"{run('$')}<w:moveFrom>{run(100)}</w:moveFrom><w:ins>{run(900)}</w:ins>"
+    control = f"<w:sdtContent><w:p><w:pPr><w:numPr/></w:pPr>{changed}{box}</w:p></w:sdtContent>"
+    word = docx.Document()
+    word.element.body.insert(0, parse_xml(f"<w:sdt {nsdecls('w')}>{control}</w:sdt>"))
+    word.save(saved := io.BytesIO())
+    assert word_pages(saved.getvalue(), 100) == ["- $900\nNote"]
+
+    form = b"""%PDF-1.4
+1 0 obj <</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[4 0 R]>>>> endobj
+2 0 obj <</Type/Pages/Kids[3 0 R]/Count 1>> endobj
+3 0 obj <</Type/Page/Parent 2 0 R/MediaBox[0 0 99 50]/Annots[4 0 R]>> endobj
+4 0 obj <</Subtype/Widget/FT/Tx/T(name)/V(Ada)/F 4/Rect[0 0 99 50]/AP<</N 5 0 R>>>> endobj
+5 0 obj <</Subtype/Form/BBox[0 0 99 50]/Length 28
+/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>>stream
+BT/F 12 Tf 9 20 Td(Ada)Tj ET
+endstream endobj
+trailer<</Root 1 0 R>>"""
+    assert pdf_text(form) == (["Ada"], 1)

@@ -45,7 +45,14 @@ async def test_ollama_gets_the_chat_api_and_a_window(models, variable):
 
 async def test_gemini_gets_its_signature_back(models):
     def part(part, **ending):
-        usage = {"promptTokenCount": 30, "candidatesTokenCount": 4, "totalTokenCount": 34}
+        usage = {
+            "promptTokenCount": 30,
+            "candidatesTokenCount": 4,
+            "totalTokenCount": 34,
+            "cachedContentTokenCount": 5,
+        }
+        usage["promptTokensDetails"] = [{"modality": "AUDIO", "tokenCount": 20}]
+        usage["cacheTokensDetails"] = [{"modality": "AUDIO", "tokenCount": 5}]
         return {
             "candidates": [{"content": {"role": "model", "parts": [part]}, **ending}],
             "usageMetadata": usage,
@@ -63,7 +70,10 @@ async def test_gemini_gets_its_signature_back(models):
         gemini.answer, gemini.status = json.dumps({"error": {"code": 429, "message": "Slow down."}}), 429
         refused = await failure(model)
 
-    assert (reply.finish, reply.usage) == (Finish.TOOL_CALLS, Usage(30, 4))
+    assert (reply.finish, reply.usage) == (
+        Finish.TOOL_CALLS,
+        Usage(30, 4, 5, audio_tokens=20, cached_audio_tokens=5),
+    )
     assert gemini.received[1].body["contents"][1]["parts"][-1]["thoughtSignature"] == "c2ln+/8="
     assert (refused.failure, "(HTTP 429): Slow down." in str(refused)) == (Failure.REFUSED, True)
 

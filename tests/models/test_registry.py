@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from blitz.errors import UsageError
-from blitzd.core.model import Price
+from blitzd.core.model import Price, Usage
 from blitzd.models.credentials import set_key
 from blitzd.models.endpoints import find_endpoint
 from blitzd.models.providers import DEFAULT_MODELS
@@ -65,6 +65,9 @@ async def test_limits_and_prices_come_from_the_table(models):
 
     tiered = (await load_table()).models["openai/gpt-5.5"].price
     assert tiered.at(300_000).input > tiered.at(1000).input
+    hearing = (await load_table()).models["gemini/gemini-2.5-flash"].price
+    usage = Usage(3_000_000, cached_tokens=1_000_000, audio_tokens=2_000_000, cached_audio_tokens=1_000_000)
+    assert hearing.cost(usage) == pytest.approx(0.3 + 1 + 0.1)
 
 
 async def test_settings_go_over_the_table(models):

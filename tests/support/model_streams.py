@@ -83,7 +83,12 @@ def _openai(request: Request, reply: Reply) -> Iterator[Json]:
     if request.body.get("stream_options", {}).get("include_usage"):
         read, written = _usage(request, reply)
         usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-        details = {"prompt_tokens_details": {"cached_tokens": reply.cached_tokens}}
+        details = {
+            "prompt_tokens_details": {
+                "cached_tokens": reply.cached_tokens,
+                "audio_tokens": reply.audio_tokens,
+            }
+        }
         yield {**head, "choices": [], "usage": usage | details}
 
 

@@ -24,6 +24,7 @@ class Reply:
     finish: str | None = None
     usage: tuple[int, int] | None = None
     cached_tokens: int = 0
+    audio_tokens: int = 0
     same_index: bool = False
     ending: Literal["whole", "cut", "hang", "error"] = "whole"
     status: int = 200

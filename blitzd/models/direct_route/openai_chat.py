@@ -115,4 +115,5 @@ def _usage(usage: Json) -> Usage:
         cache_write_tokens=int(
             details.get("cache_write_tokens") or details.get("cache_creation_tokens") or 0
         ),
+        audio_tokens=int(details.get("audio_tokens") or 0),
     )

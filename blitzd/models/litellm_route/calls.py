@@ -102,4 +102,7 @@ def _usage(usage: Any) -> Usage | None:
         output_tokens=usage.completion_tokens or 0,
         cached_tokens=getattr(details, "cached_tokens", None) or 0,
         cache_write_tokens=getattr(details, "cache_creation_tokens", None) or 0,
+        audio_tokens=getattr(details, "audio_tokens", None) or 0,
+        cached_audio_tokens=getattr(getattr(details, "cached_tokens_details", None), "audio_tokens", None)
+        or 0,
     )
