@@ -24,6 +24,8 @@ from blitzd.runs.runner import Runner
 from blitzd.runs.setup import Setup
 from blitzd.settings.keys import KeyStore
 from blitzd.system.place import require_root
+from blitzd.tools.equipment import lacks_among
+from blitzd.tools.registry import OPTIONAL
 
 
 @dataclass(frozen=True)
@@ -94,5 +96,10 @@ class Revival:
             why = "Their MCP server is no longer defined, or needs a secret that is not at hand."
             self.runner.log.append(
                 *notices([f"The run goes on without {one_line(', '.join(lost), 200)}. {why}"])
+            )
+        lacking = lacks_among((tool for tool in OPTIONAL if tool.name in offered), setup.circumstances)
+        if lacking:
+            self.runner.log.append(
+                *notices([f"The run goes on without {names}: {lack}" for lack, names in lacking.items()])
             )
         return replace(setup, tools=[tool for tool in setup.tools if tool.name in offered])

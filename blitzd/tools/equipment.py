@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from blitz.text import one_line
-from blitzd.library.agents import BUILT_IN, Agent
+from blitzd.library.agents import Agent
 from blitzd.library.plugins import enabled_plugins
 from blitzd.library.saved_tools import tools_folder
 from blitzd.library.skill_text import roster_lines
@@ -15,7 +15,7 @@ from blitzd.tools.constructor import UniversalConstructor
 from blitzd.tools.custom import custom_tool
 from blitzd.tools.delegation import InvokeAgent
 from blitzd.tools.dialogue import ExitPlanMode, Todo
-from blitzd.tools.names import is_absent, is_present, is_reserved, present_names, tools_named
+from blitzd.tools.names import is_present, is_reserved, present_names, tools_named
 from blitzd.tools.reading import ReadFile
 from blitzd.tools.registry import DELEGATION, TOOLS
 from blitzd.tools.shell import RunShellCommand
@@ -69,10 +69,7 @@ def tool_warnings(agent: Agent) -> list[str]:
     own = {tool.name.lower() for tool in agent.custom_tools}
     listed = dict.fromkeys([*(agent.tools or ()), *agent.delegate_tools, *agent.disallowed_tools])
     strange = [name for name in listed if not (is_present(name) or name == "all" or name.lower() in own)]
-    problems = [_unknown(name) for name in strange if not is_absent(name)]
-    absent = [name for name in strange if is_absent(name) and name not in agent.disallowed_tools]
-    if absent and agent.source != BUILT_IN:
-        problems.append(f"tools that this Blitz lacks: {one_line(', '.join(absent), 300)}.")
+    problems = [_unknown(name) for name in strange]
     problems += [
         f"a custom tool, {tool.name}, whose name is reserved. Rename it."
         for tool in agent.custom_tools

@@ -16,11 +16,6 @@ _NAMES: dict[str, list[type[Tool]]] = {
     "write_todos": [Todo],
 }
 
-_ABSENT = """
-    search_workspace lsp notebook_edit web_fetch web_search browser view_image view_document view_media
-    export_pdf export_docx generate_audio
-"""
-
 
 def tools_named(names: Iterable[str]) -> set[type[Tool]]:
     return {tool for name in names for tool in _NAMES.get(name, [])}
@@ -30,13 +25,8 @@ def is_present(name: str) -> bool:
     return name in _NAMES or is_mcp(name)
 
 
-def is_absent(name: str) -> bool:
-    """Whether it is the name of a tool whose feature this Blitz lacks."""
-    return name not in _NAMES and name in _ABSENT.split()
-
-
 def is_reserved(name: str) -> bool:
-    return is_present(name) or is_absent(name) or name in ALIASES or name.startswith("agent_")
+    return is_present(name) or name in ALIASES or name.startswith("agent_")
 
 
 def present_names() -> list[str]:
