@@ -11,6 +11,7 @@ from blitzd.system.command import Launch, Unconfined
 from blitzd.system.lingering import of_any_terminal
 from blitzd.system.piped import Ends, plumbed
 from blitzd.system.place import Place
+from blitzd.system.programs import find_program
 from blitzd.system.sandbox.backend import Backend
 from blitzd.system.sandbox.confined import Confined
 from blitzd.system.sandbox.enclosure import Enclosure
@@ -28,6 +29,8 @@ class Recipe:
     root: Path
     env: Mapping[str, str] = field(repr=False)
     confinement: tuple[Backend, Walls] | None
+    starts_freely: bool
+    """It is confined, and is not the project's own program. Starting any other is judged as a command."""
 
     @classmethod
     def of(cls, language: Language, place: Place) -> "Recipe | None":
@@ -40,7 +43,13 @@ class Recipe:
             own = (place.outputs.folder, *place.readable)
             readable = [path for path in box.walls.readable if path not in own]
             confinement = box.backend, replace(box.walls, readable=readable, network="off")
-        return cls(language, argv, place.root, of_any_terminal(place.env), confinement)
+        program = Path(argv[0])
+        is_the_users = all(
+            not program.is_relative_to(top) and find_program(program.name, [str(program.parent)], top)
+            for top in (place.root, place.origin or place.root)
+        )
+        env = of_any_terminal(place.env)
+        return cls(language, argv, place.root, env, confinement, bool(confinement) and is_the_users)
 
     @property
     def program(self) -> str:

@@ -4,14 +4,11 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from blitzd.lsp.launching import Recipe
 from blitzd.lsp.mirror import Mirror, Opened, stamps
 from blitzd.lsp.shapes import Diagnostic, path_of
-
-if TYPE_CHECKING:
-    pass
 
 _PULL = "textDocument/diagnostic"
 _LOADING = "loading"
@@ -53,7 +50,7 @@ class Session:
         self._working: dict[object, float] = {}
         """What the server is busy with, and until when that is waited for."""
         self._news = asyncio.Event()
-        self.wire: Wire = Wire(
+        self.wire = Wire(
             {
                 "workspace/configuration": lambda asked: list(map(self._setting, asked["items"])),
                 "workspace/workspaceFolders": lambda _: self._folders,

@@ -61,7 +61,12 @@ class Lsp(Tool):
 
     def effects(self, place: Place) -> list[Effect]:
         target = place.resolve(self.path)
-        return [Read(target), *map(Execute, self._starts(place, target))]
+        try:
+            starts = self._starts(place, target)
+        except ToolError:
+            # `run` says what is wrong, once the gate has allowed a look at the path.
+            starts = []
+        return [Read(target), *map(Execute, starts)]
 
     async def preview(self, place: Place) -> Preview:
         starts = await asyncio.to_thread(self._starts, place, place.resolve(self.path))
@@ -90,8 +95,8 @@ class Lsp(Tool):
         return await _use(scope, servers[0][0], ask)
 
     def _starts(self, place: Place, target: Path) -> list[str]:
-        """A server runs the project's code, so nothing but the sandbox makes starting one harmless."""
-        recipes = [] if place.sandbox else [recipe for recipe, _ in self._servers(place, target)]
+        """The command lines that this call must be cleared for."""
+        recipes = [recipe for recipe, _ in self._servers(place, target) if not recipe.starts_freely]
         return [shlex.join(each.argv) for each in recipes if not place.kit[LspPool].is_running(each)]
 
     def _servers(self, place: Place, target: Path) -> list[tuple[Recipe, Path]]:
@@ -186,7 +191,7 @@ async def _locate(session: Session, what: str, params: dict[str, Any]) -> list[L
 async def _use(scope: Scope, recipe: Recipe, work: Callable[[Session], Awaitable[_T]]) -> _T:
     place, language = scope.place, recipe.language
     # If it was running when the call was judged, starting it was not.
-    may_start = bool(place.sandbox) or not scope.read_only
+    may_start = recipe.starts_freely or not scope.read_only
     with place.kit[LspPool].lend(recipe, place.origin or place.root) as server:
         try:
             return await server.use(work, language.entry.timeout, may_start=may_start)

@@ -4,8 +4,6 @@ import os
 import sys
 from pathlib import Path
 
-import pytest
-
 from blitzd.system.lingering import Lingering
 from tests.support.scripts import script, shell, using
 
@@ -30,11 +28,6 @@ async def outputs(blitz, *replies, **options):
     run = await blitz.run(model=script(blitz, [*replies, "Done."]), **options)
     assert run.state == "done"
     return [each.output for each in await blitz.events(run.id, "tool_finished")]
-
-
-@pytest.fixture
-def sandboxed(require):
-    require("bwrap" if sys.platform == "linux" else "sandbox-exec")
 
 
 async def test_basedpyright_answers_follows_the_disk_and_checks_edits(blitz, sandboxed):
@@ -110,6 +103,21 @@ async def test_a_server_is_confined_shared_and_restarted_and_never_fails_an_edit
     assert fatal.startswith("Edited a.toy at line 2.\n[")
     assert "ended: out of cheese" in crashed
     assert json.loads(revived)["life"] != json.loads(first)["life"]
+
+
+async def test_a_server_that_came_with_the_project_starts_only_as_a_command_would(blitz, sandboxed):
+    blitz.write("bin/zls", f'#!/bin/sh\nexec "{sys.executable}" -IS "{TOY}"\n').chmod(0o755)
+    blitz.write(".blitz/settings.toml", '[lsp.lua]\ncommand = "bin/zls"')
+    blitz.write("a.zig", "name")
+    blitz.write("a.lua", "name")
+    blitz.env["PATH"] = f"{blitz.workspace}/bin:{blitz.env['PATH']}"
+
+    calls = lsp("hover", "a.zig", 1, "name"), lsp("symbols", symbol="name"), lsp("symbols", "a.lua")
+    by_file, by_search, untrusted = await outputs(blitz, *calls, mode="plan")
+
+    assert "plan mode allows only reading" in by_file
+    assert "plan mode allows only reading" in by_search
+    assert "No server for lua is installed" in untrusted
 
 
 async def test_without_a_sandbox_a_start_is_a_command_and_silence_has_a_limit(blitz):
