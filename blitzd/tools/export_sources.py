@@ -66,7 +66,8 @@ def read_images(
 
 def _image(scope: Scope, folder: Path, source: str, room: int) -> bytes:
     if source.startswith("data:"):
-        return b64decode(unquote_to_bytes(source.partition(",")[2]))
+        kind, _, data = source.partition(",")
+        return b64decode(unquote_to_bytes(data)) if kind.endswith(";base64") else unquote_to_bytes(data)
     if re.match(r"[a-zA-Z][\w+.-]*:|//", source):
         raise ValueError("images are never fetched. Save it in the workspace, and give its path")
     place = scope.place
@@ -81,7 +82,7 @@ def _image(scope: Scope, folder: Path, source: str, room: int) -> bytes:
     if scope.is_private(path):
         raise ValueError("a rule restricts reading it")
     with open_regular(path) as file:
-        content = file.read(room + 1)
+        content = file.read(max(room, 0) + 1)
     if len(content) > room:
         raise ValueError(f"a document's images may take {IMAGE_BYTES >> 20} MiB in all")
     return content

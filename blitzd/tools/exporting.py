@@ -13,6 +13,7 @@ from blitz.text import one_line
 from blitzd.core.effects import Effect, Read, Write
 from blitzd.core.errors import ToolError
 from blitzd.core.extras import lack_of
+from blitzd.core.files import digest
 from blitzd.core.person import Preview
 from blitzd.formats.export.manuscript import Manuscript
 from blitzd.formats.export.parsing import parse
@@ -85,9 +86,15 @@ class _Export(Tool):
             raise ToolError(
                 f"{self.output} is not a {self.suffix} file. Give an output that ends in {self.suffix}."
             )
-        if draft.exists(target) and (old := draft.read(target)) and not old.startswith(self.signature):
+        if not draft.exists(target):
+            return target
+        if (old := draft.read(target)) and not old.startswith(self.signature):
             raise ToolError(
                 f"{self.output} exists and is not a {self.suffix} file inside. Give another output."
+            )
+        if draft.place.seen.get(draft.place.relative(target)) not in (None, digest(old)):
+            raise ToolError(
+                f"{self.output} has changed since you last saw it, so it was kept. Give another output."
             )
         return target
 
@@ -95,10 +102,6 @@ class _Export(Tool):
         target = self._target(draft)
         verb = "Replaced" if draft.exists(target) else "Created"
         draft.edit(target, content)
-        if any(change.outdated for change in draft.changes):
-            raise ToolError(
-                f"{self.output} has changed since you last saw it, so it was kept. Give another output."
-            )
         draft.commit()
         size = f"{-(-len(content) // 1024):,} KiB"
         return Result(

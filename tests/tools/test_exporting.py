@@ -1,11 +1,12 @@
 import re
+from urllib.parse import quote
 
 import pypdfium2
 import pytest
 
 from blitzd.core.errors import ToolError
 from blitzd.formats.export.parsing import parse
-from blitzd.tools.exporting import ExportDocx, ExportPdf
+from blitzd.tools.exporting import ExportPdf
 from tests.support.manuscripts import MARKUP, SAMPLE, png
 
 LONG_TABLE = "\n| Day | Ships |\n|-|-|\n" + "| Monday | 3 |\n" * 45
@@ -15,18 +16,22 @@ SVG = '<svg xmlns="http://www.w3.org/2000/svg" width="80" height="40">{}</svg>'
 async def test_a_pdf_holds_everything_within_its_margins_and_names_what_it_lacks(bench):
     bench.write("docs/img/wide chart.png", png(1800, 300))
     bench.write("docs/cut.png", png(300, 300)[:200])
-    bench.write("drawn.svg", SVG.format('<rect width="80" height="40"/>'))
+    bench.write("dot.png", png(9, 9))
+    bench.write("docs/odd.svg", '<?xml version="1.0" encoding="odd"?><svg/>')
+    drawing = quote(SVG.format('<rect width="80" height="40"/>'))
     bench.write("docs/linked.svg", SVG.format('<image href="../../outside.png"/>'))
     bench.write("../outside.png", png(9, 9))
     left_out = {
         "cut.png": "damaged",
+        "odd.svg": "damaged",
         "gone.png": "No such file",
         "linked.svg": "other files",
         "../../outside.png": "outside the workspace",
         "https://example.invalid/a.png": "never fetched",
     }
     images = " ".join(f"![alt{number}]({name})" for number, name in enumerate(left_out))
-    text = f"{SAMPLE}{LONG_TABLE}\n{images} ![](/drawn.svg) \U0010fffd {'W' * 150}\n"
+    images += f" ![](/dot.png) ![](data:image/svg+xml,{drawing}) [a file](file:///unshown)"
+    text = f"{SAMPLE}{LONG_TABLE}\n{images} \U0010fffd {'W' * 150}\n"
     bench.write("docs/report.md", "\ufeff" + text.replace("\n", "\r\n"))
 
     result = await bench.call(ExportPdf(path="docs/report.md", output="out/report.PDF"))
@@ -38,7 +43,7 @@ async def test_a_pdf_holds_everything_within_its_margins_and_names_what_it_lacks
     pdf = pypdfium2.PdfDocument(bench.root / "out/report.PDF")
     pages = [" ".join(page.get_textpage().get_text_bounded().split()) for page in pdf]
     words = " ".join(pages)
-    for expected in (MARKUP, "1. Survey it 2. Hire", "7. Paint 8. Open", "☑ Permit", "☐ Lights", "[alt4]"):
+    for expected in (MARKUP, "1. Survey it 2. Hire", "7. Paint 8. Open", "☑ Permit", "☐ Lights", "[alt5]"):
         assert expected in words
     for expected in (
         "Привет",
@@ -56,7 +61,7 @@ async def test_a_pdf_holds_everything_within_its_margins_and_names_what_it_lacks
     assert pdf.get_metadata_value("Title") == "Harbour report"
     assert [mark.get_title() for mark in pdf.get_toc()] == ["Summary", "Lists", "Tables", "Languages"]
     drawn = [thing for page in pdf for thing in page.get_objects()]
-    assert sum(isinstance(thing, pypdfium2.PdfImage) for thing in drawn) == 2
+    assert sum(isinstance(thing, pypdfium2.PdfImage) for thing in drawn) == 3
     assert max(thing.get_bounds()[2] for thing in drawn) < 595 - 65
     hebrew = [
         text.get_charbox(index)[0]
@@ -71,17 +76,20 @@ async def test_a_refused_export_changes_nothing(bench):
     for name, content in {
         "a.md": "# A",
         "a.pdf": "notes",
+        "signed.pdf": "%PDF, and signed since",
         "b.md": b"\xff\xfe",
         "c.md": "x" * (2**20 + 1),
     }.items():
         bench.write(name, content)
     (bench.root / "link.pdf").symlink_to("a.md")
+    bench.seen["signed.pdf"] = "the digest of the last export"
     before = bench.files()
 
     for path, output, why in [
         ("a.md", "link.pdf", "the source itself"),
         ("a.md", "b.md", "ends in .pdf"),
         ("a.md", "a.pdf", "is not a .pdf file inside"),
+        ("a.md", "signed.pdf", "has changed since"),
         ("a.md", "../new.pdf", "outside the workspace"),
         ("b.md", "new.pdf", "not UTF-8"),
         ("c.md", "new.pdf", "1 MiB limit"),
@@ -89,15 +97,6 @@ async def test_a_refused_export_changes_nothing(bench):
     ]:
         assert why in await bench.error(ExportPdf(path=path, output=output))
     assert bench.files() == before
-
-
-async def test_a_document_that_someone_edited_since_is_kept(bench):
-    bench.write("a.md", "# A")
-    edited = bench.write("a.docx", "PK, edited in Word")
-    bench.seen["a.docx"] = "the digest of the last export"
-
-    assert "has changed since" in await bench.error(ExportDocx(path="a.md", output="a.docx"))
-    assert edited.read_text() == "PK, edited in Word"
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def figures_of(images: Mapping[str, bytes]) -> tuple[dict[str, Figure], dict[str
             faults[source] = f"it has more than {_MOST_PIXELS // 10**6} million pixels"
         except _LinkedError:
             faults[source] = "the SVG draws on other files"
-        except (OSError, SyntaxError, ValueError, RuntimeError):
+        except (OSError, SyntaxError, ValueError, RuntimeError, LookupError):
             faults[source] = f"it is damaged, or none of SVG, {', '.join(_FORMATS)}"
     return figures, faults
 

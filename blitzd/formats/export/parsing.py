@@ -48,6 +48,8 @@ def parse(text: str, front: dict[str, str]) -> Manuscript:
 
     # Past `maxNesting` it drops text without a word, so that must lie beyond our own limit.
     parser = MarkdownIt("commonmark", {"maxNesting": 50}).enable(["table", "strikethrough"])
+    # It would leave `file:` links and SVG data as raw text. `_destination` picks the links that are live.
+    parser.validateLink = lambda url: True  # type: ignore[method-assign]
     reader = _Reader(Manuscript({key: _clean(value) for key, value in front.items()}))
     reader.made.blocks = reader.blocks(SyntaxTreeNode(parser.parse(text)), 0)
     return reader.made
