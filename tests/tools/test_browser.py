@@ -135,8 +135,9 @@ async def test_a_page_is_used_and_reaches_only_what_the_rules_allow(use, site):
     for link in ("#away", "#out-pop"):
         said = await use("click", target=link)
         assert said.startswith("Shop (")
+        assert "popup opened" not in said
         assert "needs approval. To ask for it, open http://other.test/]" in said
-    assert "[Part 1 of 2." in await use("click", target="#pop")
+    assert re.search(r"(?s)\[Part 1 of 2.*A popup opened", await use("click", target="#pop"))
     assert "Row 59" in await use("read", part=2)
 
     with socket.socket(type=socket.SOCK_DGRAM) as stun:
@@ -164,7 +165,8 @@ async def test_a_page_is_used_and_reaches_only_what_the_rules_allow(use, site):
     writer.close()
 
     started = set(psutil.Process().children(recursive=True)) - before
-    next(each for each in started if "--remote-debugging-pipe" in each.cmdline()).kill()
+    (driver,) = set(psutil.Process().children()) - before
+    driver.children()[0].kill()
     while seat.tabs.is_alive:
         await asyncio.sleep(0.01)
     with pytest.raises(ToolError, match="No page is open"):

@@ -177,7 +177,7 @@ class Tabs:
             self._notes.add(f"A popup was closed, since {_MOST_TABS} pages are open.")
             with suppress(Error):
                 await page.close()
-        elif len(self._context.pages) > 1:
+        elif len(self._context.pages) > 1 and page.url.startswith(("http", "blob:")):
             self._notes.add("A popup opened, and is now the current page.")
 
     def _crash(self, _: Page) -> None:
