@@ -45,17 +45,19 @@ class Indexer:
             self._work = self._start()
         await asyncio.wait([self._work], timeout=max(0, request.deadline - time.monotonic()))
         matches = self._index.ranked(Query.of(request.query), request.kinds, request.most)
-        warnings = []
+        is_exhausted, warnings = len(matches) < request.most, []
         if not self._work.done():
             left = f", with {len(self._upkeep.unread):,} files to go" * bool(self._upkeep.unread)
             warnings.append(f"Indexing goes on{left}, so results may be missing. Search again soon.")
         if self._upkeep.is_overfull:
             warnings.append(f"Only {MOST_FILES:,} files are searched. List the needless ones in .gitignore.")
-        if request.kinds == [SearchKind.PDF] and not reads_pdfs():
+        # Whoever got all the results that they asked for need not hear it each time.
+        misses_pdfs = is_exhausted and SearchKind.PDF in request.kinds and not reads_pdfs()
+        if misses_pdfs and self._index.holds(SearchKind.PDF):
             warnings.append("PDFs are found only by their paths. Install the extra `documents`.")
         current = [match for match in matches if match.name not in self._upkeep.unread]
         is_complete = self._work.done() and not self._upkeep.is_overfull
-        return Ranking(current, warnings, is_complete, is_exhausted=len(matches) < request.most)
+        return Ranking(current, warnings, is_complete, is_exhausted)
 
     def _quote(self, request: Quote) -> list[tuple[int, str] | None]:
         query = Query.of(request.query)

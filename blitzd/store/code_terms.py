@@ -16,7 +16,11 @@ _LONGEST_WORD = 128
 _WORD = re.compile("[0-9A-Za-z_\x80-\U0010ffff]+")
 # parse|Http, base64|Url and HTTP|Server, but not I|Ds.
 _HUMP = re.compile("(?=[A-Z])(?:(?<=[a-z0-9])|(?<=[A-Z])(?=.(?!s(?![a-z]))[a-z]))")
-DEFINITION = re.compile(r"(?:class|def|enum|fn|func|function|interface|struct|trait|type) (\w+) ?[(:<={]")
+# A Go method's receiver comes before its name. What must follow the name keeps prose out.
+DEFINITION = re.compile(
+    r"(?:class|def|enum|fn|func|function|interface|struct|trait|type) (?:\([^()\n]{1,80}\) )?(\w+)"
+    r"(?: ?[(:<={\[]| (?:extends|implements|interface|struct)\b)"
+)
 
 
 def defined_in(text: str) -> str:

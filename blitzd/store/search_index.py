@@ -12,7 +12,7 @@ from blitzd.core.search import SearchKind
 from blitzd.store.code_terms import Query, defined_in, spelled_out
 
 # Python's tables of letters decide what a word is.
-_VERSION = zlib.crc32(f"2 {unicodedata.unidata_version}".encode()) >> 1
+_VERSION = zlib.crc32(f"3 {unicodedata.unidata_version}".encode()) >> 1
 _KINDS = list(SearchKind)
 _SCHEMA = f"""
     PRAGMA auto_vacuum = FULL;
@@ -123,6 +123,10 @@ class SearchIndex:
                 for row, name, number in self._db.execute(select, (tier, most)):
                     found.setdefault(row, Match(_KINDS[row % len(_KINDS)], os.fsdecode(name), number))
         return list(found.values())[:most]
+
+    def holds(self, kind: SearchKind) -> bool:
+        select = f"SELECT 1 FROM passages WHERE id % {len(_KINDS)} = ?"
+        return bool(self._db.execute(select, (_KINDS.index(kind),)).fetchone())
 
     def text(self, match: Match) -> str | None:
         select = "SELECT text FROM passages WHERE name = ? AND number = ?"

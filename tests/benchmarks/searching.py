@@ -52,8 +52,10 @@ def search():
             return seconds
 
         def after_an_edit(query):
-            edited.write_text(f"{query} = {time.time()}\n")
-            return warm(query)
+            edited.write_text(line := f"{query} = {time.time()}")
+            found, seconds = ask(query)
+            assert found.hits[0].snippet == line
+            return seconds
 
         began = time.perf_counter()
         first, seconds = ask("parse http request")
@@ -69,7 +71,7 @@ def search():
             "a rare identifier, just edited": (after_an_edit, "zebraCrossing", "zebraCrossing"),
             "three common words": (warm, "parse http request", "parse.?http.?request"),
             "a word that every file has": (warm, "self", "self"),
-            "common words, never all together": (warm, "self value name unheard", "unheard|zebra"),
+            "common words, never all together": (warm, "self value name unheard", "self|value|name|unheard"),
             "three common words, by the CLI": (
                 lambda query: blitz.cli("search", query).seconds,
                 "parse http request",

@@ -59,6 +59,10 @@ async def test_a_search_ranks_what_is_there_now_and_outlives_its_index(blitz, tm
     blitz.write("uses.py", "add_up(add_up(1))")
     blitz.write("sums.py", "# See add_up.\ndef add_up(number):\n    return number + 1")
     assert await places(blitz, "addUp") == ["sums.py:2", "uses.py:1"]
+    blitz.write("uses.go", "Cart{Total(Cart{Total(Till(Till))})}")
+    blitz.write("shop.go", "type Cart struct {}\nfunc (c *Box) Total() {}\nclass Till extends Box {}")
+    for line, name in enumerate(("Cart", "Total", "Till"), 1):
+        assert await places(blitz, name) == [f"shop.go:{line}", "uses.go:1"]
     assert await places(blitz, "feed") == []
     (root / "src").rename(root / "lib")
     assert await places(blitz, "raw") == ["lib/wire.js:3"]

@@ -1,4 +1,7 @@
+import asyncio
 import os
+import socket
+import time
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import Mock
@@ -8,7 +11,9 @@ import pytest
 from blitzd.core.search import SearchKind
 from blitzd.search import shelf
 from blitzd.search.changes import EVERYTHING, Changes
+from blitzd.search.indexer import Indexer
 from blitzd.search.upkeep import Territory, Upkeep
+from blitzd.search.wire import Rank, receive, send
 from blitzd.store.code_terms import Query
 from blitzd.store.recollection import Recollection
 from blitzd.store.search_index import SearchIndex
@@ -62,3 +67,26 @@ async def test_only_what_changed_is_read_again(blitz, monkeypatch, tmp_path, is_
 
         assert [made.args[0] for made in index.put.call_args_list] == ["edited.txt"]
         assert [match.name for match in index.ranked(Query.of("old"), [SearchKind.FILE], 9)] == ["same.txt"]
+
+
+async def test_a_search_that_may_have_missed_a_pdf_says_how_to_read_them(blitz, monkeypatch, tmp_path):
+    for module in ("indexer", "passages"):
+        monkeypatch.setattr(f"blitzd.search.{module}.reads_pdfs", lambda: False)
+    territory = Territory(blitz.workspace, Recollection(blitz.home.database, ""), frozenset())
+    (reader, writer), theirs = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
+
+    async def warnings(most):
+        send(writer, Rank("okapi", list(SearchKind), most, time.monotonic() + 60))
+        return (await receive(reader)).warnings
+
+    with closing(SearchIndex(tmp_path / "index.db")) as index, closing(writer), closing(theirs[1]):
+        async with asyncio.TaskGroup() as tasks:
+            serving = tasks.create_task(Indexer(index, territory, tasks).serve(*theirs, idle=60))
+            blitz.write("a.txt", "okapi")
+            assert await warnings(9) == []
+            blitz.write("guide.pdf", "%PDF")
+            assert await warnings(1) == []
+            assert "extra `documents`" in str(await warnings(9))
+            serving.cancel()
+            # The indexer's wait for the next request must not hold up the group.
+            send(writer, None)
