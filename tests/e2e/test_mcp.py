@@ -150,6 +150,8 @@ async def test_a_server_is_shared_restarted_replaced_and_ended(blitz, model):
     await until_served(blitz, "ended", 2)
 
     blitz.configure()
+    # With no server to make it a secret, it would be stored as any variable is.
+    del blitz.env["CHEESE"]
     model.script(say("Alone."))
     await blitz.end((await blitz.send(first.id, "and now")).id)
     assert of_servers(model.requests[-1]) == []
