@@ -18,4 +18,4 @@ def lack_of(extra: Extra) -> str | None:
     """How to get the extra, unless it is installed. Nothing of it is imported."""
     if all(map(find_spec, _MODULES[extra])):
         return None
-    return f"the extra `{extra}` is not installed. Install Blitz again with it: uv tool install '.[{extra}]'"
+    return f"the extra `{extra}` is not installed. To get every extra: uv tool install '.[all]'"

@@ -41,4 +41,4 @@ async def test_with_every_tool_the_first_request_stays_small(blitz, model, proto
 def test_a_missing_extra_is_named_with_its_remedy(monkeypatch):
     assert lack_of("notebooks") is None
     monkeypatch.setitem(sys.modules, "nbformat", None)
-    assert "'.[notebooks]'" in lack_of("notebooks")
+    assert "`notebooks` is not installed" in lack_of("notebooks")
