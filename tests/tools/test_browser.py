@@ -26,6 +26,7 @@ from blitzd.system.workspace import Shell
 from blitzd.tools.base import Circumstances, Scope
 from blitzd.tools.browser import Browser
 from blitzd.web.browser.finding import find_chromium
+from blitzd.web.browser.outline import changes
 from blitzd.web.browsers import Browsers
 
 SHOP = """<title>Shop</title><script src="http://cdn.test/lib.js"></script>
@@ -195,3 +196,8 @@ async def test_bad_calls_are_refused_before_anything_starts(use, tmp_path):
         find_chromium(None, {"PATH": str(tmp_path)}, tmp_path)
     with pytest.raises(ToolError, match="no program"):
         find_chromium("~/none", {"HOME": str(tmp_path)}, tmp_path)
+
+
+def test_a_new_order_is_a_change():
+    assert changes(["- b", "- a"], ["- a", "- b"]) == "- a\n- b"
+    assert changes(["- a"], ["- a"]) == "Nothing on the page changed."

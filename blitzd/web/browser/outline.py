@@ -38,9 +38,9 @@ def changes(before: list[str], after: list[str]) -> str:
         for sign, lines in (("-", old - new), ("+", new - old))
         for line in lines.elements()
     ]
-    if not marked:
+    if before == after:
         return "Nothing on the page changed."
-    if len(marked) > len(after) or len(_parts(marked)) > 1:
+    if not marked or len(marked) > len(after) or len(_parts(marked)) > 1:
         return part_of(after, 1)
     return "\n".join(["Changed:", *marked])
 
