@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+NODE := node_modules/.ready
+PAGE := blitzctl/web/static
 
-.PHONY: demo test test-live bench soak lint format proto lock clean
+.PHONY: demo test test-live bench soak lint format lint-page format-page vendor proto lock clean
 
 demo: $(READY)
 	@$(BIN)/blitz demo
@@ -30,6 +32,20 @@ format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+lint-page: $(READY) $(NODE)
+	$(BIN)/python .ci/api_types.py > $(PAGE)/types.d.ts
+	node_modules/.bin/biome check --error-on-warnings
+	node_modules/.bin/tsc
+
+format-page: $(NODE)
+	node_modules/.bin/biome check --write
+
+vendor: $(NODE)
+	rm -rf $(PAGE)/vendor
+	for file in preact/dist/preact.mjs preact/hooks/dist/hooks.mjs preact/LICENSE htm/dist/htm.mjs htm/LICENSE \
+		marked/lib/marked.esm.js marked/LICENSE mermaid/dist/mermaid.min.js mermaid/LICENSE; do \
+		mkdir -p $(PAGE)/vendor/$${file%%/*} && cp node_modules/$$file $(PAGE)/vendor/$${file%%/*}/ || exit; done
+
 proto: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto \
 		--python_out=proto --mypy_out=quiet:proto proto/blitz/v1/*.proto
@@ -41,11 +57,15 @@ lock:
 		--all-extras pyproject.toml -o requirements.lock
 
 clean:
-	rm -rf .venv .tools dist .hypothesis .*_cache
+	rm -rf .venv node_modules dist .hypothesis .*_cache
 
 $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Blitz needs Python 3.11 or later: make PYTHON=python3.12")'
 	@echo "Installing Blitz into .venv. The first time takes a minute or two."
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install -q --disable-pip-version-check -c requirements.lock -e '.[all,dev]'
+	@touch $@
+
+$(NODE): package.json
+	npm install --silent --no-package-lock
 	@touch $@

@@ -53,6 +53,7 @@ _COMMANDS = {
     "config": "config:config",
     "models": "models:models",
     "doctor": "doctor:doctor",
+    "ui": "ui:ui",
     "acp": "acp:acp",
     "demo": "demo:demo",
     "completion": "shell:completion",

@@ -15,7 +15,7 @@ from tests.support.editor import open_editor
 from tests.support.model_server import break_off, call, delegate, error, hang, held, say
 from tests.support.scripts import script, scripted, using
 
-ACPX = Path(__file__).parents[2] / ".tools/node_modules/.bin/acpx"
+ACPX = Path(__file__).parents[2] / "node_modules/.bin/acpx"
 
 
 def create(path):

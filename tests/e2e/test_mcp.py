@@ -15,7 +15,7 @@ from tests.support import mcp_server
 from tests.support.editor import open_editor
 from tests.support.replies import call, calls, delegate, say
 
-EVERYTHING = Path(__file__).parents[2] / ".tools/node_modules/.bin/mcp-server-everything"
+EVERYTHING = Path(__file__).parents[2] / "node_modules/.bin/mcp-server-everything"
 # By itself it would listen on every interface.
 ON_LOOPBACK = """
 const { prototype } = require("net").Server, { listen } = prototype;

@@ -1,0 +1,45 @@
+"""`ui`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from blitz.paths import find_workspace
+from blitz.v1.daemon_service_pb2 import GetStatusRequest
+from blitzctl.caller import this_caller
+from blitzctl.commands.common import connect, examples
+from blitzctl.render.text import hint, out
+
+if TYPE_CHECKING:
+    from blitzctl.web.guards import Guards
+
+
+@click.command(epilog=examples("blitz ui", "blitz ui --no-open --port 7420"))
+@click.option("--no-open", is_flag=True, help="Only print the address.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", default=0, help="Default: any free one.")
+def ui(no_open: bool, port: int) -> None:
+    """Serve a local page with every run, and open it.
+
+    Whoever has the address can run commands as you. Runs that the page starts get this shell's environment,
+    and go on when it is closed.
+    """
+    workspace, client = find_workspace(Path(this_caller().directory).resolve()), connect()
+    client.call(client.daemon.GetStatus, GetStatusRequest())
+
+    import asyncio
+    import threading
+    import webbrowser
+
+    from blitzctl.web.server import serve
+
+    def announce(guards: "Guards") -> None:
+        out(guards.address)
+        sys.stdout.flush()
+        hint("Keep this address to yourself. Ctrl+C ends the page, and no run.")
+        if not no_open:
+            # Some browsers' commands return only when the browser is closed.
+            threading.Thread(target=webbrowser.open, args=[guards.address_for_one_use()], daemon=True).start()
+
+    asyncio.run(serve(workspace, port, announce))

@@ -1,0 +1,133 @@
+"""The page's WebSocket. It carries any number of calls to the public API, in Blitz's JSON.
+
+The page sends `{id, method, request, directory}` or `{id, cancel}`. It gets `{id, response}` for each
+response, and then `{id, error}`, whose error is null if there was none.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from aiohttp import WSMsgType, web
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.json_format import ParseDict, ParseError
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from blitz import __version__
+from blitz.durations import parse_duration
+from blitz.errors import BlitzError, UsageError
+from blitzctl.aio import AsyncClient
+from blitzctl.caller import new_key, this_caller
+from blitzctl.render.json import as_json
+
+# Only what the page uses, by the client's name for each service. Keys, trust and settings are not among it.
+METHODS = {
+    "agents": ("Agent", "ListAgents GetAgent CreateAgent UpdateAgent PinAgent"),
+    "models": ("Model", "ListModels"),
+    "permissions": ("Permission", "ListRules"),
+    "requests": ("Request", "AnswerRequest"),
+    "runs": ("Run", "StartRun GetRun WatchRuns WatchOverview SendMessage StopRun ResumeRun"),
+    "sessions": ("Session", "GetSession WatchSession ConfigureSession GetOutlook"),
+    "skills": ("Skill", "ListSkills"),
+    "spend": ("Spend", "ListSpend"),
+    "tools": ("Tool", "ListTools"),
+    "workers": ("Worker", "ListWorkers"),
+    "worktrees": ("Worktree", "ListWorktrees DiffWorktree MergeWorktree RemoveWorktree"),
+}
+
+# Room for a prompt that is over its limit, so that the daemon can say so.
+_MOST_MESSAGE_BYTES = 64 * 2**20
+
+
+def methods() -> dict[str, tuple[str, MethodDescriptor]]:
+    """Each by its name, with the client's name for its service."""
+    found: dict[str, tuple[str, MethodDescriptor]] = {}
+    for attribute, (service, names) in METHODS.items():
+        file = import_module(f"blitz.v1.{service.lower()}_service_pb2").DESCRIPTOR
+        described = file.services_by_name[f"{service}Service"].methods_by_name
+        found |= {name: (attribute, described[name]) for name in names.split()}
+    return found
+
+
+@dataclass
+class Bridge:
+    """One open page. It has a client of its own, so that loading the page starts a daemon, as a command does,
+    while a page that was left open does not undo `blitz daemon stop`."""
+
+    client: AsyncClient
+    workspace: Path
+    socket: web.WebSocketResponse = field(
+        default_factory=lambda: web.WebSocketResponse(max_msg_size=_MOST_MESSAGE_BYTES, compress=False)
+    )
+    _calls: dict[int, asyncio.Task[None]] = field(default_factory=dict)
+    _methods: dict[str, tuple[str, MethodDescriptor]] = field(default_factory=methods)
+
+    async def serve(self, request: web.Request) -> None:
+        await self.socket.prepare(request)
+        try:
+            await self._send({"hello": {"workspace": str(self.workspace), "version": __version__}})
+            async for message in self.socket:
+                if message.type is WSMsgType.TEXT:
+                    self._take(json.loads(message.data))
+        finally:
+            for call in self._calls.values():
+                call.cancel()
+
+    def _take(self, asked: dict[str, Any]) -> None:
+        number = asked["id"]
+        if earlier := self._calls.get(number):
+            earlier.cancel()
+        elif not asked.get("cancel"):
+            self._calls[number] = asyncio.create_task(self._answer(asked))
+            self._calls[number].add_done_callback(lambda _: self._calls.pop(number))
+
+    async def _answer(self, asked: dict[str, Any]) -> None:
+        error = None
+        try:
+            async with aclosing(self._responses(asked)) as responses:
+                async for response in responses:
+                    await self._send({"id": asked["id"], "response": as_json(response)})
+        except BlitzError as failure:
+            error = {"status": failure.status, "message": str(failure)}
+        await self._send({"id": asked["id"], "error": error})
+
+    async def _responses(self, asked: dict[str, Any]) -> AsyncGenerator[Message]:
+        if asked.get("method") not in self._methods:
+            raise UsageError(f"the page may not call {asked.get('method')}.")
+        service, described = self._methods[asked["method"]]
+        method = getattr(getattr(self.client, service), described.name)
+        request = _request(
+            described, asked.get("request") or {}, Path(asked.get("directory") or self.workspace)
+        )
+        if not described.server_streaming:
+            yield await self.client.call(method, request)
+            return
+        async with aclosing(self.client.stream(method, request)) as responses:
+            async for response in responses:
+                yield response
+
+    async def _send(self, message: dict[str, Any]) -> None:
+        with suppress(ConnectionError):
+            await self.socket.send_str(json.dumps(message))
+
+
+def _request(method: MethodDescriptor, fields: dict[str, Any], directory: Path) -> Message:
+    """The caller is always the shell that ran `blitz ui`. A timeout may be written as people type it."""
+    request: Any = GetMessageClass(method.input_type)()
+    try:
+        if isinstance(typed := fields.get("limits", {}).get("timeout_seconds"), str):
+            fields["limits"]["timeout_seconds"] = parse_duration(typed)
+        ParseDict(fields, request)
+    except (ParseError, ValueError) as error:
+        raise UsageError(f"{str(error).splitlines()[0].rstrip('.')}.") from None
+    if "caller" in method.input_type.fields_by_name:
+        request.caller.CopyFrom(this_caller(directory))
+    if "idempotency_key" in method.input_type.fields_by_name:
+        request.idempotency_key = new_key()
+    return request  # type: ignore[no-any-return]

@@ -1,0 +1,43 @@
+import { useLayoutEffect, useState } from "preact/hooks";
+
+/**
+ * A value that outlives the views which show it.
+ * @template T
+ */
+export class Store {
+  /** @type {Set<(value: T) => void>} */
+  #listeners = new Set();
+
+  /** @param {T} value */
+  constructor(value) {
+    this.value = value;
+  }
+
+  /** @param {T} value */
+  set(value) {
+    this.value = value;
+    for (const listener of [...this.#listeners]) listener(value);
+  }
+
+  /**
+   * @param {(value: T) => void} listener
+   * @returns {() => void} What stops it.
+   */
+  listen(listener) {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+}
+
+/**
+ * @template T
+ * @param {Store<T>} store
+ */
+export function useStore(store) {
+  const [, setSeen] = useState(store.value);
+  useLayoutEffect(() => {
+    setSeen(store.value);
+    return store.listen(setSeen);
+  }, [store]);
+  return store.value;
+}

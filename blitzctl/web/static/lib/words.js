@@ -1,0 +1,52 @@
+// States, money, times and places, in a word or two.
+
+/** @import { Run } from "../types.js" */
+
+export const MODES = ["plan", "dont-ask", "default", "accept-edits", "auto", "bypass"];
+export const AGENCIES = ["low", "medium", "high", "extreme"];
+export const EFFORTS = ["minimal", "low", "medium", "high", "xhigh", "max"];
+
+/** @param {{ state: string }} run */
+export const isLive = (run) => ["queued", "running", "waiting"].includes(run.state);
+
+/** @param {number | null} amount Null where the price is unknown. */
+export function dollars(amount) {
+  return amount === null ? "?" : `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  const whole = Math.max(Math.floor(seconds), 0);
+  const [days, hours, minutes] = [whole / 86400, (whole / 3600) % 24, (whole / 60) % 60].map(Math.floor);
+  if (days) return `${days}d ${hours}h`;
+  if (hours) return `${hours}h ${minutes}m`;
+  return minutes ? `${minutes}m ${whole % 60}s` : `${whole}s`;
+}
+
+/**
+ * From its start to its end, or to now.
+ * @param {Run} run
+ * @param {number} now
+ */
+export function elapsed(run, now) {
+  return duration(
+    ((run.ended_at ? Date.parse(run.ended_at) : now) - Date.parse(run.created_at ?? "")) / 1000,
+  );
+}
+
+/** @param {string | null} time */
+export function moment(time) {
+  return time ? new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }) : "";
+}
+
+/**
+ * @param {number} number
+ * @param {string} noun
+ */
+export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+/** @param {string} path */
+export const baseName = (path) => path.split("/").pop() || path;
+
+/** @param {string} model */
+export const modelLabel = (model) => (model.startsWith("script/") ? `${baseName(model)} (scripted)` : model);

@@ -1,0 +1,94 @@
+// The small pieces that every view uses.
+
+import { useId } from "preact/hooks";
+import { html } from "../lib/html.js";
+import { pickedWorkspace, useWorkspace, useWorkspaces } from "../lib/overview.js";
+import { baseName } from "../lib/words.js";
+
+/** @import { Children } from "../lib/html.js" */
+
+/** @param {{ of: { state: string, reason: string | null, needs_person?: boolean } }} props */
+export function State({ of: { state, reason, needs_person } }) {
+  if (state === "done" && needs_person) return html`<span class="state limited">done, with refusals</span>`;
+  return html`<span class="state ${state}">${reason ? `${state}: ${reason.replace("_", " ")}` : state}</span>`;
+}
+
+/**
+ * One of Blitz's own messages, in which backticks mark commands.
+ * @param {{ text: string }} props
+ */
+export function Message({ text }) {
+  return text.split("`").map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));
+}
+
+/** @param {{ error?: Error | null, retry?: () => void }} props */
+export function Problem({ error, retry }) {
+  if (!error) return null;
+  return html`<div class="note error" role="alert">
+    <p><${Message} text=${error.message} /></p>
+    ${retry && html`<button type="button" onClick=${retry}>Try again</button>`}
+  </div>`;
+}
+
+/** @param {{ of?: string[] }} props */
+export function Warnings({ of = [] }) {
+  return of.map((text) => html`<div class="note warning"><p><${Message} text=${text} /></p></div>`);
+}
+
+/** @param {{ title: string, children: Children }} props */
+export function Empty({ title, children }) {
+  return html`<div class="empty"><h2>${title}</h2>${children}</div>`;
+}
+
+/**
+ * What to show in place of something from `useLoad` that is not there.
+ * @param {{ of?: { error?: Error, reload: () => void } }} props
+ */
+export function Pending({ of }) {
+  if (of?.error) return html`<${Problem} error=${of.error} retry=${of.reload} />`;
+  return html`<p class="loading" role="status">Loading…</p>`;
+}
+
+/** @param {{ label: string, hint?: string, wide?: boolean, children: Children }} props */
+export function Field({ label, hint, wide, children }) {
+  return html`<div class="field ${wide ? "wide" : ""}">
+    <label><span>${label}</span>${children}</label>
+    ${hint && html`<small>${hint}</small>`}
+  </div>`;
+}
+
+/**
+ * A text box with suggestions. Other props go to the input.
+ * @param {{ options: string[] }} props
+ */
+export function Suggesting({ options, ...props }) {
+  const id = useId();
+  return html`<input list=${id} autocomplete="off" spellcheck=${false} ...${props} />
+    <datalist id=${id}>${options.map((option) => html`<option value=${option} />`)}</datalist>`;
+}
+
+export function WorkspacePicker() {
+  const [current, all] = [useWorkspace(), useWorkspaces()];
+  /** @param {string} path */
+  const label = (path) =>
+    all.filter((each) => baseName(each) === baseName(path))[1] ? path : baseName(path);
+  return html`<select
+    aria-label="Workspace"
+    title=${current}
+    value=${current}
+    onChange=${(/** @type {{ currentTarget: HTMLSelectElement }} */ event) => pickedWorkspace.set(event.currentTarget.value)}
+  >
+    ${all.map((path) => html`<option value=${path}>${label(path)}</option>`)}
+  </select>`;
+}
+
+/**
+ * A form's values by name, without the blank ones.
+ * @param {SubmitEvent} event
+ * @returns {Record<string, string | undefined>}
+ */
+export function submitted(event) {
+  event.preventDefault();
+  const entries = [...new FormData(/** @type {HTMLFormElement} */ (event.currentTarget), event.submitter)];
+  return Object.fromEntries(entries.map(([name, value]) => [name, String(value).trim() || undefined]));
+}

@@ -1,0 +1,135 @@
+// Markdown as elements. Only the library's lexer is used, so HTML in the text stays text.
+
+import { Lexer } from "marked";
+import { h } from "preact";
+import { useMemo, useState } from "preact/hooks";
+import { html } from "../lib/html.js";
+import { Diagram } from "./diagram.js";
+import { Diff } from "./diff.js";
+
+/** @import { MarkedToken, Token, Tokens } from "marked" */
+/** @import { Children } from "../lib/html.js" */
+/** @typedef {{ run?: string | null, unfinished?: boolean }} Setting */
+
+/** @type {Record<string, string>} */
+const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", "#39": "'", nbsp: "\u00a0" };
+const ADDRESS = /^([a-z][a-z\d+.-]*:|\/\/)/i;
+// The lexer can take quadratic time.
+const LONGEST = 200_000;
+
+/**
+ * `run` is the one whose checkout holds its pictures. While it is `unfinished`, diagrams stay code.
+ * @param {{ text: string } & Setting} props
+ */
+export function Markdown({ text, run, unfinished }) {
+  const content = useMemo(() => {
+    try {
+      if (text.length <= LONGEST) return all(Lexer.lex(text), { run, unfinished });
+    } catch {
+      // It is nested too deep.
+    }
+    return html`<p class="verbatim">${text}</p>`;
+  }, [text, run, unfinished]);
+  return html`<div class="markdown">${content}</div>`;
+}
+
+/**
+ * @param {Token[]} tokens
+ * @param {Setting} setting
+ * @returns {Children[]}
+ */
+function all(tokens, setting) {
+  return tokens.map((token) => one(/** @type {MarkedToken} */ (token), setting));
+}
+
+/**
+ * @param {MarkedToken} token
+ * @param {Setting} setting
+ * @returns {Children}
+ */
+function one(token, setting) {
+  switch (token.type) {
+    case "space":
+    case "def":
+      return null;
+    case "paragraph":
+      return h("p", { dir: "auto" }, all(token.tokens, setting));
+    case "heading":
+      return h(`h${Math.min(token.depth + 1, 6)}`, null, all(token.tokens, setting));
+    case "strong":
+    case "em":
+    case "del":
+    case "blockquote":
+      return h(token.type, null, all(token.tokens, setting));
+    case "hr":
+    case "br":
+      return h(token.type, null);
+    case "list":
+      return h(token.ordered ? "ol" : "ul", { start: token.start || undefined }, all(token.items, setting));
+    case "list_item":
+      return h("li", { class: token.task ? "task" : undefined }, all(token.tokens, setting));
+    case "checkbox":
+      return html`<input type="checkbox" disabled checked=${token.checked} />`;
+    case "table":
+      return table(token, setting);
+    case "code":
+      return code(token, setting);
+    case "codespan":
+      return html`<code>${token.text}</code>`;
+    case "link":
+      return link(token.href, all(token.tokens, setting));
+    case "image":
+      return html`<${Picture} key=${token.href} path=${token.href} alt=${token.text} run=${setting.run} />`;
+    case "text":
+      if (token.tokens) return all(token.tokens, setting);
+      return token.text.replace(/&(\w+|#39);/g, (whole, name) =>
+        Object.hasOwn(ENTITIES, name) ? ENTITIES[name] : whole,
+      );
+    case "escape":
+      return token.text;
+    default:
+      return html`<span class="verbatim">${token.raw}</span>`;
+  }
+}
+
+/**
+ * @param {Tokens.Code} token
+ * @param {Setting} setting
+ */
+function code({ lang, text }, { unfinished }) {
+  const language = lang?.split(/\s/)[0].toLowerCase();
+  if (language === "mermaid" && !unfinished) return html`<${Diagram} source=${text} />`;
+  if (language === "diff") return html`<${Diff} text=${text} />`;
+  return html`<pre tabindex="0"><code>${text}</code></pre>`;
+}
+
+/**
+ * @param {Tokens.Table} token
+ * @param {Setting} setting
+ */
+function table({ header, rows }, setting) {
+  /** @param {Tokens.TableCell[]} cells */
+  const row = (cells) =>
+    html`<tr>${cells.map((cell) => h(cell.header ? "th" : "td", { class: cell.align ?? "" }, all(cell.tokens, setting)))}</tr>`;
+  return html`<div class="scrolls"><table><thead>${row(header)}</thead><tbody>${rows.map(row)}</tbody></table></div>`;
+}
+
+/**
+ * @param {string} address
+ * @param {Children} text
+ */
+function link(address, text) {
+  if (!/^(https?|mailto):/i.test(address)) return html`<span title=${address}>${text}</span>`;
+  return html`<a href=${address} title=${address} target="_blank" rel="noopener noreferrer">${text}</a>`;
+}
+
+/**
+ * A remote one is only a link, since to load it would tell its host whatever the address holds.
+ * @param {{ path: string, alt: string, run?: string | null }} props
+ */
+function Picture({ path, alt, run }) {
+  const [isMissing, setMissing] = useState(false);
+  if (!run || isMissing || ADDRESS.test(path)) return link(path, `[picture: ${alt || path.slice(0, 80)}]`);
+  const source = `picture/${encodeURIComponent(run)}?path=${path.replace(/[&#+]/g, encodeURIComponent)}`;
+  return html`<img src=${source} alt=${alt} onError=${() => setMissing(true)} />`;
+}

@@ -1,0 +1,97 @@
+// An approval or a question, with the means to answer it.
+
+import { call } from "../lib/api.js";
+import { useAction } from "../lib/hooks.js";
+import { html } from "../lib/html.js";
+import { href } from "../lib/route.js";
+import { baseName } from "../lib/words.js";
+import { Problem, submitted } from "./basics.js";
+import { Diff } from "./diff.js";
+import { Markdown } from "./markdown.js";
+
+/** @import { Request } from "../types.js" */
+
+// What would hide or reorder the text that a person is approving.
+const UNSEEN = /[^\P{Cc}\n\t]|[\u200b\u202a-\u202e\u2066-\u2069]/gu;
+
+/**
+ * Give each its id as `key`, so that one never takes over another's text or focus.
+ * @param {{ request: Request }} props
+ */
+export function RequestCard({ request }) {
+  const { act, busy, error } = useAction();
+  const isQuestion = request.kind === "question";
+  /** @param {{ outcome: string, text?: string, remember?: string }} given */
+  const answer = (given) => act(() => call("AnswerRequest", { id: request.id, ...given }));
+  /** @param {SubmitEvent} event */
+  const inWords = (event) =>
+    answer({ outcome: isQuestion ? "answered" : "denied", text: submitted(event).text });
+  const label = `${request.agent} · ${request.run} asks`;
+  return html`<article class="request card" id=${request.id} tabindex="-1" aria-label=${label}>
+    <header>
+      <a href=${href("runs", request.run)}>${label}</a>
+      <span class="muted" title=${request.workspace}>${baseName(request.workspace)} · ${request.id}</span>
+    </header>
+    <${isQuestion ? Question : Approval} request=${request} />
+    <fieldset class="actions" disabled=${busy}>
+      <${isQuestion ? Options : Approving} request=${request} answer=${answer} />
+      <form class="actions" onSubmit=${inWords}>
+        <input
+          name="text"
+          autocomplete="off"
+          required=${isQuestion}
+          aria-label=${isQuestion ? "Your answer" : "Reason to deny"}
+          placeholder=${isQuestion ? "Your answer" : "Reason (optional)"}
+        />
+        <button class=${isQuestion ? "primary" : "danger"}>${isQuestion ? "Answer" : "Deny"}</button>
+        ${isQuestion && html`<button type="button" onClick=${() => answer({ outcome: "denied" })}>Decline</button>`}
+      </form>
+    </fieldset>
+    <${Problem} error=${error} />
+  </article>`;
+}
+
+/** @param {{ request: Request }} props */
+function Question({ request }) {
+  return html`<${Markdown} text=${request.summary} run=${request.run} />`;
+}
+
+/** @param {{ request: Request }} props */
+function Approval({ request: { tool, summary, detail, detail_format: format, reason, rules, run } }) {
+  const shown = detail
+    .replaceAll("\r\n", "\n")
+    .replace(UNSEEN, (each) => `‹U+${each.charCodeAt(0).toString(16)}›`);
+  return html`<p class="subject"><code>${tool}</code> ${format === "command" ? "" : summary}</p>
+    <div class="detail" tabindex="0">
+      ${format === "diff" ? html`<${Diff} text=${shown} />` : null}
+      ${format === "markdown" ? html`<${Markdown} text=${shown} run=${run} />` : null}
+      ${format === "diff" || format === "markdown" ? null : html`<pre>${shown}</pre>`}
+    </div>
+    <p class="muted small">
+      ${reason && `It asks because ${reason}. `}
+      ${rules.length > 0 && html`To remember it allows <code>${rules.join(", ")}</code>.`}
+    </p>`;
+}
+
+/** @typedef {{ request: Request, answer: (given: { outcome: string, text?: string, remember?: string }) => void }} Choosing */
+
+/** @param {Choosing} props */
+function Options({ request, answer }) {
+  // By number, since an option's own text may be another's number.
+  return request.options.map(
+    (option, index) =>
+      html`<button type="button" onClick=${() => answer({ outcome: "answered", text: `${index + 1}` })}>${option}</button>`,
+  );
+}
+
+/** @param {Choosing} props */
+function Approving({ request, answer }) {
+  /** @param {string} [remember] */
+  const approve = (remember) => () => answer({ outcome: "approved", remember });
+  return html`<button type="button" class="primary" onClick=${approve()}>Approve</button>
+    ${
+      request.rules.length > 0 &&
+      html`<button type="button" onClick=${approve("session")}>For the session</button>
+        <button type="button" onClick=${approve("always")}>Always</button>`
+    }`;
+}

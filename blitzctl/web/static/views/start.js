@@ -1,0 +1,109 @@
+// The form that starts a run, as `blitz --bg` does.
+
+import { useState } from "preact/hooks";
+import { call } from "../lib/api.js";
+import { useAction, useLoad } from "../lib/hooks.js";
+import { html } from "../lib/html.js";
+import { useWorkspace } from "../lib/overview.js";
+import { href } from "../lib/route.js";
+import { MODES } from "../lib/words.js";
+import { Field, Problem, Suggesting, submitted, Warnings, WorkspacePicker } from "../parts/basics.js";
+
+/** @import { StartRunResponse } from "../types.js" */
+
+export function StartForm() {
+  const directory = useWorkspace();
+  const agents = useLoad(() => call("ListAgents", { directory }), [directory]);
+  const models = useLoad(() => call("ListModels", { directory }), [directory]).value?.models ?? [];
+  const { act, busy, error } = useAction();
+  const [started, setStarted] = useState(/** @type {StartRunResponse | null} */ (null));
+
+  /** @param {SubmitEvent} event */
+  function start(event) {
+    const given = submitted(event);
+    const box = /** @type {HTMLFormElement} */ (event.currentTarget).prompt;
+    act(async () => {
+      setStarted(null);
+      setStarted(await call("StartRun", { ...request(given), directory: given.folder ?? directory }));
+      box.value = "";
+    });
+  }
+
+  return html`<form class="card start" aria-label="Start a run" onSubmit=${start}>
+    <textarea
+      name="prompt"
+      rows="2"
+      required
+      aria-label="Prompt"
+      placeholder="What should be done? Ctrl+Enter starts it."
+      onKeyDown=${submitOnCtrlEnter}
+    />
+    <div class="actions">
+      <${WorkspacePicker} />
+      <select name="agent" aria-label="Agent">
+        <option value="">Default agent</option>
+        ${agents.value?.agents.map(({ name, description }) => html`<option key=${name} title=${description}>${name}</option>`)}
+      </select>
+      <${Suggesting}
+        name="model"
+        aria-label="Model"
+        placeholder=${models.find((model) => model.default)?.name ?? "Default model"}
+        options=${models.map((model) => model.name)}
+      />
+      <label class="tick"><input type="checkbox" name="worktree" />Worktree</label>
+      <button class="primary" disabled=${busy}>Start</button>
+    </div>
+    <details>
+      <summary>Check, limits and more</summary>
+      <div class="fields">
+        <${Field} label="Check" hint="The run is done only once this passes." wide>
+          <input name="check" class="mono" placeholder="pytest -q" spellcheck=${false} />
+        <//>
+        <${Field} label="Cost cap in dollars"><input name="max_cost_usd" type="number" min="0" step="any" /><//>
+        <${Field} label="Timeout"><input name="timeout" placeholder="30m" /><//>
+        <${Field} label="Most turns"><input name="max_turns" type="number" min="1" /><//>
+        <${Field} label="Mode">
+          <select name="mode"><option value="">As for --bg</option>${MODES.map((mode) => html`<option>${mode}</option>`)}</select>
+        <//>
+        <${Field} label="Best of"><input name="best_of" type="number" min="2" max="10" /><//>
+        <${Field} label="Another folder" wide><input name="folder" class="mono" placeholder=${directory} /><//>
+      </div>
+    </details>
+    <${Problem} error=${error ?? agents.error} />
+    <${Warnings} of=${started?.warnings} />
+    ${
+      started?.run &&
+      html`<p class="muted small" role="status">
+        Started <a href=${href("runs", started.run.id)}>${started.run.id}</a> in ${started.run.permission_mode} mode.
+      </p>`
+    }
+  </form>`;
+}
+
+/**
+ * @param {Record<string, string | undefined>} given
+ * @returns {import("../lib/api.js").Asked<"StartRun">}
+ */
+function request(given) {
+  /** @param {string | undefined} typed */
+  const number = (typed) => (typed ? Number(typed) : undefined);
+  return {
+    prompt: given.prompt,
+    background: true,
+    choices: { agent: given.agent, model: given.model, permission_mode: given.mode },
+    limits: {
+      max_cost_usd: number(given.max_cost_usd),
+      max_turns: number(given.max_turns),
+      // The bridge reads it as the command line does.
+      timeout_seconds: /** @type {never} */ (given.timeout),
+    },
+    worktree: given.worktree ? {} : undefined,
+    check: given.check ? { command: given.check } : undefined,
+    best_of: number(given.best_of),
+  };
+}
+
+/** @param {KeyboardEvent & { currentTarget: HTMLTextAreaElement }} event */
+function submitOnCtrlEnter(event) {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.form?.requestSubmit();
+}

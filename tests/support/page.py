@@ -1,0 +1,54 @@
+"""`blitz ui`, and a real Chromium to look at it with."""
+
+import asyncio
+import os
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+
+
+@asynccontextmanager
+async def serving(blitz, *args, **options):
+    """The address that `blitz ui` prints."""
+    process = await blitz.spawn("ui", *(args or ["--no-open"]), **options)
+    try:
+        address = (await process.stdout.readline()).decode().strip()
+        assert address, await process.stderr.read()
+        yield address
+    finally:
+        process.terminate()
+        _, errors = await process.communicate()
+    assert (process.returncode, b"Traceback" in errors) == (0, False), errors
+
+
+@asynccontextmanager
+async def open_page(blitz, route="", **options):
+    """A Playwright page. The test fails if it throws, breaks its policy or asks another host for anything."""
+    from playwright.async_api import async_playwright, expect
+
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
+    # These only end a test that hangs.
+    expect.set_options(timeout=45_000)
+    async with async_playwright() as playwright, serving(blitz) as address:
+        browser = await playwright.chromium.launch(
+            executable_path=chromium,
+            args=["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+            env=blitz.installation.env,
+        )
+        page, faults = await browser.new_page(**{"viewport": {"width": 1280, "height": 800}, **options}), []
+        page.set_default_timeout(45_000)
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: _is_fault(said) and faults.append(said.text))
+        page.on("request", lambda sent: sent.url.startswith((address, "blob:")) or faults.append(sent.url))
+        await page.goto(f"{address}#/{route}")
+        try:
+            yield page
+        finally:
+            await asyncio.shield(browser.close())
+        assert faults == []
+
+
+def _is_fault(said):
+    return said.type == "error" and "404" not in said.text
