@@ -30,7 +30,7 @@ async def open_page(blitz, route="", **options):
     if not (chromium := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
     # These only end a test that hangs.
-    expect.set_options(timeout=45_000)
+    expect.set_options(timeout=30_000)
     async with async_playwright() as playwright, serving(blitz) as address:
         browser = await playwright.chromium.launch(
             executable_path=chromium,
@@ -38,7 +38,7 @@ async def open_page(blitz, route="", **options):
             env=blitz.installation.env,
         )
         page, faults = await browser.new_page(**{"viewport": {"width": 1280, "height": 800}, **options}), []
-        page.set_default_timeout(45_000)
+        page.set_default_timeout(30_000)
         page.on("pageerror", faults.append)
         page.on("console", lambda said: _is_fault(said) and faults.append(said.text))
         page.on("request", lambda sent: sent.url.startswith((address, "blob:")) or faults.append(sent.url))

@@ -77,10 +77,9 @@ function Approval({ request: { tool, summary, detail, detail_format: format, rea
 
 /** @param {Choosing} props */
 function Options({ request, answer }) {
-  // By number, since an option's own text may be another's number.
   return request.options.map(
-    (option, index) =>
-      html`<button type="button" onClick=${() => answer({ outcome: "answered", text: `${index + 1}` })}>${option}</button>`,
+    (option) =>
+      html`<button type="button" onClick=${() => answer({ outcome: "answered", text: option })}>${option}</button>`,
   );
 }
 

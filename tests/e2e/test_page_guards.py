@@ -1,0 +1,128 @@
+"""The page can start commands, so each thing that keeps others from it is tried here."""
+
+import asyncio
+import socket
+
+import aiohttp
+import psutil
+import pytest
+from yarl import URL
+
+from tests.support.model_server import say
+from tests.support.page import serving
+
+PATHS = ["", "app.js", "diagram.html", "api", "picture/run-1?path=a.png", "media/s-1/1/0"]
+
+
+@pytest.fixture
+async def http():
+    async with aiohttp.ClientSession() as session:
+        yield session
+
+
+async def status(http, url, **headers):
+    async with http.get(URL(str(url), encoded=True), headers=headers, allow_redirects=False) as response:
+        return response.status
+
+
+async def ask(page, method, **request):
+    await page.send_json({"id": 1, "method": method, "request": request})
+    while "error" not in (message := await page.receive_json()):
+        pass
+    return message["error"]
+
+
+async def test_it_listens_only_on_the_loopback_and_each_start_has_its_own_token(blitz):
+    async with serving(blitz) as first, serving(blitz) as second:
+        port = URL(first).port
+        listening = [each.laddr for each in psutil.net_connections() if each.status == psutil.CONN_LISTEN]
+        assert [address.ip for address in listening if address.port == port] == ["127.0.0.1"]
+        assert not [each for each in blitz.installation.daemon.net_connections() if not each.raddr]
+        assert URL(first).path != URL(second).path
+        assert len(URL(first).path) > 32
+
+
+async def test_every_request_needs_the_token_and_the_right_host_and_origin(blitz, http):
+    async with serving(blitz) as address:
+        url = URL(address)
+        assert await status(http, address) == await status(http, f"{address}app.js") == 200
+        assert await status(http, address, Host=f"localhost:{url.port}") == 200
+        for path in PATHS:
+            for start in ("", "wrong/", "%C3%A9/", f"{url.path[1:-2]}/"):
+                assert await status(http, f"{url.origin()}/{start}{path}") == 403
+            for host in (f"shop.test:{url.port}", f"127.0.0.1.shop.test:{url.port}", "127.0.0.1"):
+                assert await status(http, address + path, Host=host) == 403
+            for origin in ("http://shop.test", "null", f"http://127.0.0.1:{url.port + 1}"):
+                assert await status(http, address + path, Origin=origin) == 403
+        with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+            await http.ws_connect(f"{address}api", origin="http://shop.test")
+        assert await status(http, f"{address}../guards.py") in (403, 404)
+
+
+async def test_policies_forbid_inline_script_and_other_hosts(blitz, http):
+    async with serving(blitz) as address:
+        policies = {}
+        for path in ("", "diagram.html", "index.html", "icon.svg"):
+            async with http.get(address + path) as response:
+                directives = (each.split() for each in response.headers["Content-Security-Policy"].split(";"))
+                policies[path] = {name: values for name, *values in directives}
+                assert response.headers["Referrer-Policy"] == "no-referrer"
+
+    page = policies.pop("")
+    assert page["default-src"] == page["frame-ancestors"] == ["'none'"]
+    assert (page["img-src"], page["connect-src"]) == (["'self'", "blob:"], [f"ws://{URL(address).authority}"])
+    assert "unsafe" not in str(page)
+    assert {path: (each["default-src"], each["sandbox"]) for path, each in policies.items()} == {
+        "diagram.html": (["'none'"], ["allow-scripts"]),
+        "index.html": (["'none'"], []),
+        "icon.svg": (["'none'"], []),
+    }
+
+
+async def test_the_page_gets_only_its_own_calls_and_a_runs_own_pictures(blitz, model, http, tmp_path):
+    blitz.write("in.png", "picture")
+    blitz.write(".env", "secret")
+    (tmp_path / "out.png").write_text("private")
+    for name, target in {"link.png": tmp_path / "out.png", "env.png": ".env"}.items():
+        (blitz.workspace / name).symlink_to(target)
+    model.script(say("Done."))
+    run = await blitz.run()
+
+    async with serving(blitz) as address, http.ws_connect(f"{address}api") as page:
+        pictures = f"{address}picture/{run.id}?path="
+        assert await status(http, f"{pictures}in.png") == 200
+        for path in (".env", "env.png", "link.png", "../out.png", f"{tmp_path}/out.png", "%00.png"):
+            assert await status(http, pictures + path) == 404
+        assert await ask(page, "GetRun", id=run.id) is None
+        for method in ("ListKeys", "SetSetting", "GrantTrust", "Shutdown"):
+            assert "may not call" in (await ask(page, method))["message"]
+
+
+async def test_the_browsers_command_line_holds_an_address_that_works_once(blitz, http, tmp_path):
+    told = asyncio.Queue()
+
+    async def hear(reader, writer):
+        await told.put((await reader.read()).decode())
+        writer.close()
+
+    async with await asyncio.start_server(hear, "127.0.0.1", 0) as server:
+        browser = tmp_path / "browser"
+        browser.write_text(
+            f'#!/bin/bash\necho -n "$1" >/dev/tcp/127.0.0.1/{server.sockets[0].getsockname()[1]}'
+        )
+        browser.chmod(0o755)
+        async with serving(blitz, "--port", "0", env={"BROWSER": str(browser)}) as address:
+            opened = await told.get()
+            assert opened != address
+            async with http.get(opened) as response:
+                assert (response.status, str(response.url)) == (200, address)
+            assert await status(http, opened) == 403
+
+
+async def test_a_port_that_is_taken_is_named(blitz):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        finished = await blitz.cli("ui", "--no-open", "--port", str(port))
+
+    assert (finished.code, finished.out) == (1, "")
+    assert f"port {port}: Address already in use" in finished.err
