@@ -1,0 +1,127 @@
+// A unified diff as files of numbered lines. A line that isn't understood is kept as a note.
+
+/** @typedef {{ kind: "added" | "removed" | "same" | "hunk" | "note", text: string, old?: number, new?: number }} Line */
+/** @typedef {{ path: string, from: string, facts: string[], lines: Line[], added: number, removed: number }} DiffFile */
+
+const HUNK = /^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/;
+const GIT_NAMES = /^diff --git (?:("?)a\/(.+)\1 \1b\/\2\1|("a\/.+"|a\/.+?) ("b\/.+"|b\/.+))$/;
+const NOWHERE = "/dev/null";
+/** @type {Record<string, Line["kind"] | undefined>} */
+const KINDS = { "+": "added", "-": "removed", " ": "same", "": "same" };
+/** @type {Record<string, string>} */
+const ESCAPES = { a: "\x07", b: "\b", t: "\t", n: "\n", v: "\v", f: "\f", r: "\r" };
+/** @type {Record<string, string>} */
+const MODES = { 100644: "plain", 100755: "executable", 120000: "link", 160000: "submodule" };
+
+/** @param {string} text */
+export function parseDiff(text) {
+  const lines = text ? text.replace(/\r?\n$/, "").split(/\r?\n/) : [];
+  /** @type {DiffFile[]} */
+  const files = [];
+  for (let at = 0; at < lines.length; ) {
+    /** @type {DiffFile} */
+    const file = { path: "", from: "", facts: [], lines: [], added: 0, removed: 0 };
+    at = readHunks(file, lines, readHeader(file, lines, at));
+    files.push(file);
+  }
+  return files;
+}
+
+/**
+ * @param {DiffFile} file
+ * @param {string[]} lines
+ * @param {number} at
+ * @returns {number} Where the header ends.
+ */
+function readHeader(file, lines, at) {
+  const git = GIT_NAMES.exec(lines[at]);
+  if (git) {
+    const [, quote, same, from, to] = git;
+    file.from = same ? unquoted(quote + same + quote) : unquoted(from).slice(2);
+    file.path = same ? file.from : unquoted(to).slice(2);
+    do at++;
+    while (at < lines.length && readFact(file, lines[at]));
+  }
+  if (!namesFiles(lines, at)) return at;
+  const [from, to] = [lines[at], lines[at + 1]].map((line) => unquoted(line.slice(4).replace(/\t$/, "")));
+  const isPrefixed = /^(a\/|\/dev\/null$)/.test(from) && /^(b\/|\/dev\/null$)/.test(to);
+  const [old, now] = [from, to].map((name) => (name === NOWHERE ? "" : name.slice(isPrefixed ? 2 : 0)));
+  if (git) return (old || file.from) === file.from && (now || file.path) === file.path ? at + 2 : at;
+  [file.from, file.path] = [old || now, now || old || NOWHERE];
+  if (!old || !now) file.facts.push(old ? "deleted" : "new");
+  return at + 2;
+}
+
+/**
+ * @param {DiffFile} file
+ * @param {string} line
+ * @returns {boolean} Whether it is a line of git's header.
+ */
+function readFact(file, line) {
+  const [, change, mode] = /^(new file|deleted file|old|new) mode (\d+)$/.exec(line) ?? [];
+  const [, how, side, name] = /^(rename|copy) (from|to) (.+)$/.exec(line) ?? [];
+  const kind = MODES[mode] ?? mode;
+  if (change?.endsWith("file")) file.facts.push(change.slice(0, -5), ...(kind === "plain" ? [] : [kind]));
+  else if (change) file.facts.push(`${change === "old" ? "was" : "now"} ${kind}`);
+  else if (how) {
+    file[side === "to" ? "path" : "from"] = unquoted(name);
+    if (side === "to") file.facts.push(how === "copy" ? "copied" : "renamed");
+  } else return /^(index [\da-f]+\.\.[\da-f]+( \d+)?|(dis)?similarity index \d+%)$/.test(line);
+  return true;
+}
+
+/**
+ * @param {DiffFile} file
+ * @param {string[]} lines
+ * @param {number} at
+ * @returns {number} Where the next file starts.
+ */
+function readHunks(file, lines, at) {
+  let [old, now, oldEnd, nowEnd, isBinary] = [0, 0, 0, 0, false];
+  for (; at < lines.length; at++) {
+    const text = lines[at];
+    const [hasOld, hasNow] = [old < oldEnd, now < nowEnd];
+    // Only a hunk's counts tell a file's names from a removed `-- x` and an added `++ y`.
+    if (GIT_NAMES.test(text) || (!hasOld && !hasNow && namesFiles(lines, at))) break;
+    isBinary ||= text === "GIT binary patch";
+    const kind = isBinary ? undefined : KINDS[text.charAt(0)];
+    if (kind) {
+      if (kind === "added" || kind === "removed") file[kind]++;
+      file.lines.push({
+        kind,
+        text: text.slice(1),
+        old: kind !== "added" && hasOld ? old++ : undefined,
+        new: kind !== "removed" && hasNow ? now++ : undefined,
+      });
+    } else if (text.startsWith("@@")) {
+      const [, from = 0, fromCount = 1, to = 0, toCount = 1] = HUNK.exec(text) ?? ["", 0, 0, 0, 0];
+      [old, now, oldEnd, nowEnd] = [+from, +to, +from + +fromCount, +to + +toCount];
+      file.lines.push({ kind: "hunk", text });
+    } else {
+      if (/^(GIT binary patch|Binary files .* differ)$/.test(text)) file.facts.push("binary");
+      file.lines.push({ kind: "note", text });
+    }
+  }
+  return at;
+}
+
+/**
+ * @param {string[]} lines
+ * @param {number} at
+ */
+function namesFiles(lines, at) {
+  return lines[at]?.startsWith("--- ") && lines[at + 1]?.startsWith("+++ ");
+}
+
+/**
+ * Git quotes an unusual name as C would, byte by byte.
+ * @param {string} name
+ */
+function unquoted(name) {
+  if (!/^".*"$/.test(name)) return name;
+  return name.slice(1, -1).replace(/((?:\\[0-7]{3})+)|\\(.)/g, (_, /** @type {string} */ octal, letter) => {
+    if (!octal) return ESCAPES[letter] ?? letter;
+    const bytes = octal.slice(1).split("\\");
+    return new TextDecoder().decode(Uint8Array.from(bytes, (each) => Number.parseInt(each, 8)));
+  });
+}
