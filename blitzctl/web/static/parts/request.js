@@ -86,7 +86,10 @@ function Options({ request, answer }) {
 /** @param {Choosing} props */
 function Approving({ request, answer }) {
   /** @param {string} [remember] */
-  const approve = (remember) => () => answer({ outcome: "approved", remember });
+  const approve = (remember) => (/** @type {MouseEvent} */ event) => {
+    // The second half of a double click may land on the request that has taken this one's place.
+    if (event.detail < 2) answer({ outcome: "approved", remember });
+  };
   return html`<button type="button" class="primary" onClick=${approve()}>Approve</button>
     ${
       request.rules.length > 0 &&

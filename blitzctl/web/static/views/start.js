@@ -6,12 +6,16 @@ import { useAction, useLoad } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { useWorkspace } from "../lib/overview.js";
 import { href } from "../lib/route.js";
+import { Store, useStore } from "../lib/store.js";
 import { MODES } from "../lib/words.js";
 import { Field, Problem, Suggesting, submitted, Warnings, WorkspacePicker } from "../parts/basics.js";
 
 /** @import { StartRunResponse } from "../types.js" */
 
+const draft = new Store("");
+
 export function StartForm() {
+  const prompt = useStore(draft);
   const directory = useWorkspace();
   const agents = useLoad(() => call("ListAgents", { directory }), [directory]);
   const models = useLoad(() => call("ListModels", { directory }), [directory]).value?.models ?? [];
@@ -21,11 +25,10 @@ export function StartForm() {
   /** @param {SubmitEvent} event */
   function start(event) {
     const given = submitted(event);
-    const box = /** @type {HTMLFormElement} */ (event.currentTarget).prompt;
     act(async () => {
       setStarted(null);
       setStarted(await call("StartRun", { ...request(given), directory: given.folder ?? directory }));
-      box.value = "";
+      if (draft.value === prompt) draft.set("");
     });
   }
 
@@ -36,6 +39,8 @@ export function StartForm() {
       required
       aria-label="Prompt"
       placeholder="What should be done? Ctrl+Enter starts it."
+      value=${prompt}
+      onInput=${(/** @type {{ currentTarget: HTMLTextAreaElement }} */ event) => draft.set(event.currentTarget.value)}
       onKeyDown=${submitOnCtrlEnter}
     />
     <div class="actions">
