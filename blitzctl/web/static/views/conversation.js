@@ -1,6 +1,55 @@
+// One session: its log, what it waits for, and the means to steer it.
+
+import { useEffect } from "preact/hooks";
+import { call } from "../lib/api.js";
+import { useLoad } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
+import { overview } from "../lib/overview.js";
+import { href } from "../lib/route.js";
+import { useStore } from "../lib/store.js";
+import { Empty, Message, Pending, Problem } from "../parts/basics.js";
+import { Composer } from "./conversation/composer.js";
+import { useLog } from "./conversation/following.js";
+import { Header } from "./conversation/header.js";
+import { Side } from "./conversation/side.js";
+import { StatusBar } from "./conversation/status.js";
+import { Transcript } from "./conversation/transcript.js";
+
+/** @import { Log } from "./conversation/log.js" */
 
 /** @param {{ id?: string }} props */
-export function Conversation({ id }) {
-  return html`<main class="page">${id}</main>`;
+export function Conversation({ id = "" }) {
+  const { log, draft, isReady, error } = useLog(id);
+  const run = useLatestRun(log);
+  if (!isReady)
+    return html`<main class="page">${error ? html`<${Missing} error=${error} />` : html`<${Pending} />`}</main>`;
+  return html`<main class="conversation">
+    <${Header} log=${log} run=${run} />
+    <${Transcript} chunks=${log.chunks} draft=${draft} run=${log.run} />
+    <${Side} log=${log} />
+    <footer>
+      <${Problem} error=${error} />
+      <${Composer} log=${log} run=${run} />
+      <${StatusBar} log=${log} run=${run} />
+    </footer>
+  </main>`;
+}
+
+/** @param {{ error: Error }} props */
+function Missing({ error }) {
+  return html`<${Empty} title="This conversation can't be shown">
+    <p role="alert"><${Message} text=${error.message} /></p>
+    <a href=${href()}>To the board</a>
+  <//>`;
+}
+
+/**
+ * The overview holds every live run, but not every one that has ended.
+ * @param {Log} log
+ */
+function useLatestRun({ run: id, changes }) {
+  const listed = useStore(overview).runs?.find((run) => run.id === id);
+  const stored = useLoad(async () => (id && !listed ? call("GetRun", { id }) : null), [id, !listed]);
+  useEffect(stored.reload, [changes]);
+  return listed ?? stored.value?.run;
 }

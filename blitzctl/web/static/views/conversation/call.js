@@ -1,0 +1,74 @@
+// A tool call or a check, in a line that unfolds.
+
+import { useState } from "preact/hooks";
+import { html } from "../../lib/html.js";
+import { Diff } from "../../parts/diff.js";
+
+/** @import { Children } from "../../lib/html.js" */
+/** @import { Media } from "../../types.js" */
+/** @import { CallItem } from "./log.js" */
+
+/** @type {Record<string, string | undefined>} */
+const MARKS = { ok: "✓", error: "✗", refused: "⊘", interrupted: "■", running: "●" };
+
+/**
+ * Its content is rendered only while it is open. `isOpen` holds until the reader chooses.
+ * @param {{ kind: string, label: Children, isOpen?: boolean, children: Children }} props
+ */
+export function Fold({ kind, label, isOpen = false, children }) {
+  const [chosen, choose] = useState(/** @type {boolean | null} */ (null));
+  const open = chosen ?? isOpen;
+  /** @param {{ currentTarget: HTMLDetailsElement }} event */
+  const onToggle = ({ currentTarget }) => currentTarget.open !== open && choose(currentTarget.open);
+  return html`<details class="fold ${kind}" open=${open} onToggle=${onToggle}>
+    <summary>${label}</summary>
+    ${open && html`<div class="inside">${children}</div>`}
+  </details>`;
+}
+
+/** @param {{ item: CallItem }} props */
+export function Call({
+  item: { tool, status, summary, brief, input, output, diff, media = [], session, seq },
+}) {
+  if (tool === "todo" && status === "ok") return null;
+  const label = html`<span class="mark ${status}" role="img" aria-label=${status}>${MARKS[status] ?? "○"}</span>
+    <code class="tool">${tool}</code>
+    <span class="clipped mono" title=${summary}>${summary}</span>
+    <span class="brief clipped muted small" title=${brief}>${status === "refused" ? `refused: ${brief}` : brief}</span>`;
+  const details = html`${input && html`<${Arguments} text=${input} />`}
+    ${(output || !input) && html`<pre tabindex="0" aria-label="Output">${output || "No output."}</pre>`}`;
+  return html`<${Fold} kind="call" label=${label} isOpen=${Boolean(diff)}>
+      ${diff ? html`<div class="change"><${Diff} text=${diff} /></div><${Fold} kind="aside" label="Arguments and output">${details}<//>` : details}
+    <//>
+    <${Pictures} media=${media} session=${session} seq=${seq} />`;
+}
+
+/** @param {{ text: string }} props As the model wrote them, so perhaps not JSON. */
+function Arguments({ text }) {
+  try {
+    return html`<dl class="arguments">
+      ${Object.entries(JSON.parse(text)).map(
+        ([name, value]) =>
+          html`<dt class="muted mono">${name}</dt><dd class="mono verbatim">${typeof value === "string" ? value : JSON.stringify(value)}</dd>`,
+      )}
+    </dl>`;
+  } catch {
+    return html`<pre tabindex="0" aria-label="Arguments">${text}</pre>`;
+  }
+}
+
+/** @param {{ media: Media[], session: string, seq: number }} props All the media of one event. */
+export function Pictures({ media, session, seq }) {
+  return media.map(({ media_type, name, width, height }, index) =>
+    media_type.startsWith("image/")
+      ? html`<img
+          class="picture"
+          src="media/${session}/${seq}/${index}"
+          alt=${name || "A picture"}
+          width=${width || undefined}
+          height=${height || undefined}
+          loading="lazy"
+        />`
+      : html`<p class="remark muted small">${name} (${media_type})</p>`,
+  );
+}

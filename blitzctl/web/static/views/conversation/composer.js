@@ -1,0 +1,58 @@
+// The box that steers the live run, or starts the next.
+
+import { call } from "../../lib/api.js";
+import { useAction } from "../../lib/hooks.js";
+import { html } from "../../lib/html.js";
+import { Store, useStore } from "../../lib/store.js";
+import { isLive } from "../../lib/words.js";
+import { Problem } from "../../parts/basics.js";
+
+/** @import { Run } from "../../types.js" */
+/** @import { Log } from "./log.js" */
+
+/** What has been typed and not sent, by session. */
+const unsent = new Store(/** @type {Record<string, string | undefined>} */ ({}));
+// Safari ends a composition before it reports the Enter that ended it, and marks that key only so.
+const COMPOSING_KEY = 229;
+
+/** @param {{ log: Log, run?: Run | null }} props */
+export function Composer({ log, run }) {
+  const { session, workspace: directory } = log;
+  const text = useStore(unsent)[session] ?? "";
+  const { act, busy, error } = useAction();
+  /** @param {string} typed */
+  const keep = (typed) => unsent.set({ ...unsent.value, [session]: typed });
+
+  /** @param {Event} event */
+  function send(event) {
+    event.preventDefault();
+    if (!text.trim()) return;
+    act(async () => {
+      if (log.run) await call("SendMessage", { id: session, text, interactive: true, directory });
+      else await call("StartRun", { session, prompt: text, interactive: true, directory });
+      const typed = unsent.value[session] ?? "";
+      if (typed.startsWith(text)) keep(typed.slice(text.length));
+    });
+  }
+
+  /** @param {KeyboardEvent} event */
+  function onKeyDown(event) {
+    const isComposing = event.isComposing || event.keyCode === COMPOSING_KEY;
+    if (event.key === "Enter" && !event.shiftKey && !isComposing) send(event);
+  }
+
+  return html`<${Problem} error=${error} />
+    <form class="composer" onSubmit=${send}>
+      <textarea
+        rows="1"
+        dir="auto"
+        aria-label="Your message"
+        title="Enter sends. Shift+Enter breaks the line."
+        placeholder=${run && isLive(run) ? "Steer it at its next step" : "Continue the conversation"}
+        value=${text}
+        onInput=${(/** @type {{ currentTarget: HTMLTextAreaElement }} */ event) => keep(event.currentTarget.value)}
+        onKeyDown=${onKeyDown}
+      />
+      <button class="primary" disabled=${busy || !text.trim()}>Send</button>
+    </form>`;
+}

@@ -1,0 +1,41 @@
+import { useEffect, useMemo, useState } from "preact/hooks";
+import { watch } from "../../lib/api.js";
+import { Store } from "../../lib/store.js";
+import { Log } from "./log.js";
+
+/**
+ * A session's log, kept current. The view hears of it once a frame, and of a delta only through `draft`.
+ * @param {string} id
+ */
+export function useLog(id) {
+  const log = useMemo(() => new Log(), [id]);
+  const draft = useMemo(() => new Store(log.draft), [log]);
+  const [shownSeq, setShownSeq] = useState(0);
+  const [error, setError] = useState(/** @type {Error | null} */ (null));
+  useEffect(() => {
+    let frame = 0;
+    function show() {
+      frame = 0;
+      setShownSeq(log.seq);
+      draft.set(log.draft);
+    }
+    const stop = watch(
+      "WatchSession",
+      () => {
+        // A new stream sends the reply under way from its start.
+        log.voidDraft();
+        return { id: log.session || id, after_seq: log.seq, follow: true };
+      },
+      ({ events, caught_up }) => {
+        for (const event of events) log.take(event);
+        if (caught_up) frame ||= requestAnimationFrame(show);
+      },
+      (failure) => failure.status !== "UNAVAILABLE" && setError(failure),
+    );
+    return () => {
+      stop();
+      cancelAnimationFrame(frame);
+    };
+  }, [log]);
+  return { log, draft, error, isReady: shownSeq > 0 };
+}

@@ -1,0 +1,49 @@
+// The events that are told in a line of Blitz's own.
+
+import { count, duration } from "../../lib/words.js";
+
+/** @import { Event } from "../../types.js" */
+
+/**
+ * @param {Event} event
+ * @returns {{ text: string, isWarning?: boolean } | null}
+ */
+export function noteOn(event) {
+  if (event.type === "notice") return { text: event.text, isWarning: event.level === "warning" };
+  if (event.type === "model_retried") {
+    return {
+      text: `${event.error} Trying again in ${duration(Math.ceil(event.delay_seconds))}.`,
+      isWarning: true,
+    };
+  }
+  const text = news(event);
+  return text ? { text } : null;
+}
+
+/** @param {Event} event */
+function news(event) {
+  switch (event.type) {
+    case "session_created":
+      return event.fork && `This began as a copy of ${event.fork.session}.`;
+    case "run_recovered":
+      return `The daemon was restarted, and ${event.run} goes on.`;
+    case "worktree_ready":
+      return `In the worktree ${event.checkout?.name}, on ${event.checkout?.branch}.`;
+    case "request_closed":
+      return `${event.request} ${event.outcome}${event.text && `: ${event.text}`}`;
+    case "rules_added":
+      return `Allowed ${event.remember === "session" ? "for this session" : "in this workspace"}: ${event.allow.join(", ")}`;
+    case "call_decided":
+      return event.decision?.by === "reviewer" && event.decision.verdict === "allow"
+        ? event.decision.reason
+        : null;
+    case "context_compacted":
+      return "The model's context was made smaller, to make room.";
+    case "run_undone":
+      return `${event.redo ? "Redid" : "Undid"} the changes of ${event.run}.`;
+    case "attempts_compared":
+      return `Compared ${count(event.attempts.length, "attempt")}.${event.attempts[0]?.rank ? ` The best is ${event.attempts[0].task}.` : ""}`;
+    default:
+      return null;
+  }
+}

@@ -1,0 +1,57 @@
+// What should stay in sight however far the log is scrolled: requests, the todo list and live tasks.
+
+import { html } from "../../lib/html.js";
+import { overview } from "../../lib/overview.js";
+import { useStore } from "../../lib/store.js";
+import { isLive } from "../../lib/words.js";
+import { RequestCard } from "../../parts/request.js";
+import { Fold } from "./call.js";
+import { TaskCard } from "./task.js";
+
+/** @import { TodoItem } from "../../types.js" */
+/** @import { Log } from "./log.js" */
+
+/** @type {Record<string, string | undefined>} */
+const MARKS = { done: "✓", in_progress: "▸" };
+
+/** @param {{ log: Log }} props */
+export function Side({ log }) {
+  const all = useStore(overview);
+  const requests = all.requests.filter(({ id }) => log.requests.has(id));
+  const tasks = (all.runs ?? []).filter((run) => log.tasks.has(run.id) && isLive(run)).reverse();
+  if (!requests.length && !tasks.length && !log.todo.length) return null;
+  // Where conversation.css puts it beside the log.
+  const isRoomy = matchMedia("(width >= 900px)").matches;
+  return html`<aside aria-label="Requests, todo list and tasks">
+    ${
+      requests.length > 0 &&
+      html`<section aria-label="Waiting for you">
+        <h2 class="roomy">Waiting for you</h2>
+        ${requests.map((each) => html`<${RequestCard} key=${each.id} request=${each} />`)}
+      </section>`
+    }
+    ${log.todo.length > 0 && html`<${Todo} key="todo" steps=${log.todo} isOpen=${isRoomy} />`}
+    ${
+      tasks.length > 0 &&
+      html`<${Fold} key="tasks" kind="panel" label=${html`<h2>Live tasks</h2><span class="muted small">${tasks.length}</span>`} isOpen=${isRoomy}>
+        ${tasks.map((task) => html`<${TaskCard} key=${task.id} task=${task} />`)}
+      <//>`
+    }
+  </aside>`;
+}
+
+/** @param {{ steps: TodoItem[], isOpen: boolean }} props */
+function Todo({ steps, isOpen }) {
+  const done = steps.filter((step) => step.status === "done").length;
+  const label = html`<h2>Todo</h2><span class="muted small">${done} of ${steps.length} done</span>`;
+  return html`<${Fold} kind="panel" label=${label} isOpen=${isOpen}>
+    <ul class="todo" aria-label="Todo">
+      ${steps.map(
+        ({ text, status }) =>
+          html`<li class=${status}>
+            <span class="mark" role="img" aria-label=${status.replace("_", " ")}>${MARKS[status] ?? "○"}</span>${text}
+          </li>`,
+      )}
+    </ul>
+  <//>`;
+}

@@ -1,0 +1,131 @@
+// Who works on the session's next run, on what model, and how much it has used.
+
+import { useEffect, useState } from "preact/hooks";
+import { call } from "../../lib/api.js";
+import { useAction, useLoad } from "../../lib/hooks.js";
+import { html } from "../../lib/html.js";
+import { dollars, isLive, modelLabel } from "../../lib/words.js";
+import { Problem, Suggesting, submitted, Warnings } from "../../parts/basics.js";
+import { Settings } from "./settings.js";
+
+/** @import { Agent, Choices, Outlook, Run } from "../../types.js" */
+/** @import { Log } from "./log.js" */
+
+/** @param {{ log: Log, run?: Run | null }} props */
+export function StatusBar({ log, run }) {
+  const { session: id, workspace: directory } = log;
+  const looked = useLoad(() => call("GetOutlook", { id, directory }), [id]);
+  const listed = useLoad(() => call("ListAgents", { directory }), [directory]);
+  const models =
+    useLoad(() => call("ListModels", { directory }), [directory]).value?.models.map(({ name }) => name) ?? [];
+  const [changesAtFirst] = useState(log.changes);
+  useEffect(() => {
+    if (log.changes > changesAtFirst) looked.reload();
+  }, [log.changes]);
+  const [outlook, agents] = [looked.value?.outlook, listed.value?.agents ?? []];
+  const { act, error } = useAction();
+  const [told, tell] = useState("");
+  const [showsSettings, setShowsSettings] = useState(false);
+
+  /** @param {() => Promise<string>} work It gives what to tell of its outcome. */
+  const change = (work) =>
+    act(async () => {
+      tell("");
+      tell(await work());
+      looked.reload();
+      listed.reload();
+    });
+  /** @param {Partial<Choices>} choices */
+  const choose = (choices) =>
+    change(async () => {
+      const now = (await call("ConfigureSession", { id, directory, choices })).outlook;
+      return now ? outcome(choices, now, agents, Boolean(run && isLive(run))) : "";
+    });
+  /** @type {(name: string, model?: string) => void} */
+  const pin = (name, model) =>
+    change(async () => {
+      const pinned = await call("PinAgent", { name, model, directory });
+      const how = pinned.model ? `is pinned to ${modelLabel(pinned.model)}` : "has no pin";
+      return [`${name} ${how} in this workspace.`, ...pinned.warnings].join(" ");
+    });
+
+  // With no outlook, as when the model has no key, both can still be changed.
+  const { agent = "", model = "" } = outlook ?? run ?? {};
+  const names = [...new Set([...agents.map(({ name }) => name), agent])];
+  return html`<section class="status" aria-label="Status">
+      <select
+        aria-label="Agent"
+        title="The agent"
+        value=${agent}
+        onChange=${(/** @type {{ currentTarget: HTMLSelectElement }} */ event) => choose({ agent: event.currentTarget.value })}
+      >
+        ${names.map((name) => html`<option key=${name}>${name}</option>`)}
+      </select>
+      <${ModelBox} key=${model} model=${model} models=${models} choose=${choose} />
+      <button type="button" class="quiet" aria-expanded=${showsSettings} onClick=${() => setShowsSettings(!showsSettings)}>
+        Run settings${outlook && html`<span class="mode ${outlook.permission_mode}">${outlook.permission_mode}</span>`}
+      </button>
+      <span class="usage figure">
+        ${outlook && html`<${Context} used=${log.contextTokens || outlook.context_tokens} budget=${outlook.context_budget} />`}
+        <span title="The whole session, with its tasks">${log.cost === null ? "cost unknown" : dollars(log.cost)}</span>
+      </span>
+    </section>
+    ${
+      showsSettings &&
+      html`<${Settings} outlook=${outlook} agents=${agents} models=${models} choose=${choose} pin=${pin} />
+        <${Warnings} of=${outlook?.warnings} />`
+    }
+    <${Problem} error=${error ?? looked.error} />
+    <p class="told muted small" role="status">${told}</p>`;
+}
+
+/** @param {{ model: string, models: string[], choose: (choices: Partial<Choices>) => void }} props */
+function ModelBox({ model, models, choose }) {
+  // It is empty until typed in, since a browser suggests only what matches the text.
+  const [typed, setTyped] = useState("");
+  /** @param {SubmitEvent} event */
+  const onSubmit = (event) => choose({ model: submitted(event).model, model_for_all: true });
+  return html`<form class="model" onSubmit=${onSubmit}>
+    <${Suggesting}
+      name="model"
+      aria-label="Model"
+      title="${model}. Type or pick another."
+      placeholder=${modelLabel(model)}
+      required
+      options=${models}
+      value=${typed}
+      onInput=${(/** @type {{ currentTarget: HTMLInputElement }} */ event) => setTyped(event.currentTarget.value)}
+    />
+    ${typed && html`<button>Use</button>`}
+  </form>`;
+}
+
+/** @param {{ used: number, budget: number }} props */
+function Context({ used, budget }) {
+  return html`<label class="tick" title="${used.toLocaleString("en")} of ${budget.toLocaleString("en")} tokens">
+    <meter value=${used} max=${budget} high=${budget * 0.8} />${Math.round((used / (budget || 1)) * 100)}% of context
+  </label>`;
+}
+
+/**
+ * @param {Partial<Choices>} choices
+ * @param {Outlook} now
+ * @param {Agent[]} agents
+ * @param {boolean} isBusy
+ */
+function outcome({ agent, model, permission_mode, agency, effort }, now, agents, isBusy) {
+  const pinned = agents.filter((each) => each.pinned).map(({ name }) => name);
+  if (model && pinned.includes(now.agent)) {
+    return `${now.agent} stays pinned to ${modelLabel(now.model)}. To free it, unpin it in the run settings.`;
+  }
+  const sentences = [
+    permission_mode && `The mode is now ${now.permission_mode}.`,
+    agent && `The agent is ${now.agent}, on ${modelLabel(now.model)}.`,
+    model && `The model is ${modelLabel(now.model)}.`,
+    agency && `The agency is ${now.agency}.`,
+    effort && `The effort is ${now.effort}.`,
+    isBusy && (agent || model || agency || effort) && "That holds from the next run.",
+    model && pinned.length && `Still pinned: ${pinned.join(", ")}.`,
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
