@@ -43,7 +43,8 @@ format-page: $(NODE)
 vendor: $(NODE)
 	rm -rf $(PAGE)/vendor
 	for file in preact/dist/preact.mjs preact/hooks/dist/hooks.mjs preact/LICENSE htm/dist/htm.mjs htm/LICENSE \
-		marked/lib/marked.esm.js marked/LICENSE mermaid/dist/mermaid.min.js mermaid/LICENSE; do \
+		marked/lib/marked.esm.js marked/LICENSE mermaid/dist/mermaid.min.js mermaid/LICENSE \
+		mermaid/THIRD_PARTY_NOTICES; do \
 		mkdir -p $(PAGE)/vendor/$${file%%/*} && cp node_modules/$$file $(PAGE)/vendor/$${file%%/*}/ || exit; done
 
 proto: $(READY)

@@ -1,6 +1,46 @@
+// A mermaid diagram. It is shown as a picture, in which nothing can run or load.
+
+import { useEffect, useState } from "preact/hooks";
 import { html } from "../lib/html.js";
+import { Store, useStore } from "../lib/store.js";
+import { draw, drawn } from "./diagram/drawing.js";
+
+/** @import { Drawing } from "./diagram/drawing.js" */
+
+// Below this share of its size the text is hard to read, so it scrolls instead.
+const LEAST_SCALE = 0.65;
+
+const system = matchMedia("(prefers-color-scheme: dark)");
+const darkness = new Store(false);
+
+function readTheme() {
+  const { theme } = document.documentElement.dataset;
+  darkness.set(theme === "dark" || (theme !== "light" && system.matches));
+}
+readTheme();
+system.addEventListener("change", readTheme);
+new MutationObserver(readTheme).observe(document.documentElement, { attributeFilter: ["data-theme"] });
 
 /** @param {{ source: string }} props */
 export function Diagram({ source }) {
-  return html`<pre><code>${source}</code></pre>`;
+  const isDark = useStore(darkness);
+  const [latest, setLatest] = useState(/** @type {Drawing} */ ({}));
+  useEffect(() => {
+    draw(source, isDark).then(setLatest);
+  }, [source, isDark]);
+  const { picture, note, detail } = drawn(source, isDark) ?? latest;
+  const code = html`<pre tabindex="0"><code>${source}</code></pre>`;
+  if (!picture) {
+    return html`<figure class="diagram">
+      ${code}
+      <figcaption class="muted small clipped" title=${detail}>${note ?? "Drawing…"} ${detail}</figcaption>
+    </figure>`;
+  }
+  const { url, width, height } = picture;
+  return html`<figure class="diagram">
+    <div class="card scrolls">
+      <img src=${url} alt="Diagram" width=${width} height=${height} style=${{ minWidth: `${width * LEAST_SCALE}px` }} />
+    </div>
+    <details><summary class="muted small">Source</summary>${code}</details>
+  </figure>`;
 }
