@@ -10,7 +10,7 @@ from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
 from blitz.text import one_line
 from blitz.v1.agent_service_pb2 import AgentDraft
 from blitzd.core.files import digest, write_atomically
-from blitzd.library.amending import Value, amended
+from blitzd.library.amending import Value, amended, changes_of
 from blitzd.library.catalogue import AgentFile, Catalogue, reserved_names
 from blitzd.library.definition import parse_agent
 from blitzd.library.folders import BUILT_INS, agent_folders, links_to_other_data, project_folder, user_folder
@@ -52,6 +52,8 @@ def create(path: Path, draft: AgentDraft) -> None:
     prompt = (draft.prompt or draft.description).strip()
     ending = "" if "{agency_instructions}" in prompt else "\n\n{agency_instructions}"
     content = f"---\n{front}---\n{prompt}{ending}\n".encode()
+    if draft.keys:
+        content = amended(content, str(path), changes_of([(k.key, k.value) for k in draft.keys]), None)
     parse_agent(decode(content, str(path)), path, foreign=False)
     _write_new(path, content)
 

@@ -206,4 +206,12 @@ async def _described(agent: Agent, catalogue: Catalogue) -> pb.Agent:
         agency_level=agent.agency,
         max_turns=agent.max_turns,
         warnings=warnings,
+        owner=_owner(agent, catalogue),
     )
+
+
+def _owner(agent: Agent, catalogue: Catalogue) -> str:
+    if agent.source == BUILT_IN:
+        return "built-in"
+    folder = catalogue.files[agent.name].folder
+    return "plugin" if folder.plugin else "project" if folder.project else "user"

@@ -41,6 +41,7 @@ class Agent(_message.Message):
     AGENCY_LEVEL_FIELD_NUMBER: _builtins.int
     MAX_TURNS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     display_name: _builtins.str
     description: _builtins.str
@@ -55,6 +56,8 @@ class Agent(_message.Message):
     permission_mode: _builtins.str
     agency_level: _builtins.str
     max_turns: _builtins.int
+    owner: _builtins.str
+    """Whose file it is: project, user, plugin or built-in."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Resolved. For one that inherits: what it gets from the default agent."""
@@ -87,10 +90,11 @@ class Agent(_message.Message):
         agency_level: _builtins.str | None = ...,
         max_turns: _builtins.int | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        owner: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_agency_level", b"_agency_level", "_max_turns", b"_max_turns", "_model", b"_model", "_permission_mode", b"_permission_mode", "agency_level", b"agency_level", "max_turns", b"max_turns", "model", b"model", "permission_mode", b"permission_mode"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency_level", b"_agency_level", "_max_turns", b"_max_turns", "_model", b"_model", "_permission_mode", b"_permission_mode", "agency_level", b"agency_level", "commands", b"commands", "denied", b"denied", "description", b"description", "display_name", b"display_name", "inherits_tools", b"inherits_tools", "max_turns", b"max_turns", "model", b"model", "name", b"name", "permission_mode", b"permission_mode", "pinned", b"pinned", "source", b"source", "tools", b"tools", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency_level", b"_agency_level", "_max_turns", b"_max_turns", "_model", b"_model", "_permission_mode", b"_permission_mode", "agency_level", b"agency_level", "commands", b"commands", "denied", b"denied", "description", b"description", "display_name", b"display_name", "inherits_tools", b"inherits_tools", "max_turns", b"max_turns", "model", b"model", "name", b"name", "owner", b"owner", "permission_mode", b"permission_mode", "pinned", b"pinned", "source", b"source", "tools", b"tools", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agency_level: _TypeAlias = _typing.Literal["agency_level"]  # noqa: Y015
     _WhichOneofArgType__agency_level: _TypeAlias = _typing.Literal["_agency_level", b"_agency_level"]  # noqa: Y015
@@ -487,6 +491,7 @@ class AgentDraft(_message.Message):
     PERMISSION_MODE_FIELD_NUMBER: _builtins.int
     MAX_TURNS_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
     description: _builtins.str
     tools: _builtins.str
     """As in a file: `read_file, Bash(git diff)`."""
@@ -494,6 +499,10 @@ class AgentDraft(_message.Message):
     permission_mode: _builtins.str
     max_turns: _builtins.int
     prompt: _builtins.str
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentKey]:
+        """Any more that UpdateAgent could set. They win over the fields above."""
+
     def __init__(
         self,
         *,
@@ -503,10 +512,11 @@ class AgentDraft(_message.Message):
         permission_mode: _builtins.str = ...,
         max_turns: _builtins.int | None = ...,
         prompt: _builtins.str = ...,
+        keys: _abc.Iterable[Global___AgentKey] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_turns", b"_max_turns", "max_turns", b"max_turns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_turns", b"_max_turns", "description", b"description", "max_turns", b"max_turns", "model", b"model", "permission_mode", b"permission_mode", "prompt", b"prompt", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_turns", b"_max_turns", "description", b"description", "keys", b"keys", "max_turns", b"max_turns", "model", b"model", "permission_mode", b"permission_mode", "prompt", b"prompt", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_turns: _TypeAlias = _typing.Literal["max_turns"]  # noqa: Y015
     _WhichOneofArgType__max_turns: _TypeAlias = _typing.Literal["_max_turns", b"_max_turns"]  # noqa: Y015
