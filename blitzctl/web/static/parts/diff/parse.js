@@ -15,13 +15,16 @@ const MODES = { 100644: "plain", 100755: "executable", 120000: "link", 160000: "
 
 /** @param {string} text */
 export function parseDiff(text) {
-  const lines = text ? text.replace(/\r?\n$/, "").split(/\r?\n/) : [];
+  // Unless the diff itself was saved with CRLF, a CR belongs to a file's line, and may be all that changed.
+  const lines = text.split(/(?<!\r)\n/.test(text) ? "\n" : "\r\n");
+  if (!lines.at(-1)) lines.pop();
   /** @type {DiffFile[]} */
   const files = [];
   for (let at = 0; at < lines.length; ) {
     /** @type {DiffFile} */
     const file = { path: "", from: "", facts: [], lines: [], added: 0, removed: 0 };
     at = readHunks(file, lines, readHeader(file, lines, at));
+    sumUpEndings(file);
     files.push(file);
   }
   return files;
@@ -103,6 +106,16 @@ function readHunks(file, lines, at) {
     }
   }
   return at;
+}
+
+/** @param {DiffFile} file */
+function sumUpEndings({ lines, facts }) {
+  const ended = lines.filter(
+    ({ kind }, at) => kind !== "hunk" && kind !== "note" && !lines[at + 1]?.text.startsWith("\\ No newline"),
+  );
+  if (!ended.length || !ended.every(({ text }) => text.endsWith("\r"))) return;
+  for (const line of ended) line.text = line.text.slice(0, -1);
+  facts.push("CRLF");
 }
 
 /**

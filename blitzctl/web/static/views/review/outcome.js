@@ -1,0 +1,62 @@
+// How the last merge or removal went, and what to do next.
+
+import { html } from "../../lib/html.js";
+import { href } from "../../lib/route.js";
+import { Warnings } from "../../parts/basics.js";
+import { visible } from "../../parts/diff.js";
+
+/** @import { MergeWorktreeResponse, Worktree } from "../../types.js" */
+/** @import { Deciding } from "./decision.js" */
+
+/**
+ * A removal stays on show `beside` any worktree, since it tells how to get the work back.
+ * @param {{ of: Deciding, beside?: Worktree }} props
+ */
+export function Outcome({ of, beside }) {
+  const { worktree, merged, removed, sent } = of;
+  if (!worktree) return null;
+  if (of.busy) return html`<div class="note" role="status"><p>${of.doing} ${worktree.name}…</p></div>`;
+  if (removed) {
+    const back = html` To get its work back: <code>git branch ${worktree.name} ${removed.saved}</code>`;
+    return html`<div class="note success" role="status"><p>Removed ${worktree.name}.${removed.saved && back}</p></div>`;
+  }
+  if (beside?.path !== worktree.path) return null;
+  if (sent?.run) {
+    return html`<div class="note" role="status">
+        <p>The agent has it, in <a href=${href("runs", sent.run.id)}>${sent.run.id}</a>. Once that ends, read the diff again and merge.</p>
+      </div>
+      <${Warnings} of=${sent.warnings} />`;
+  }
+  if (!merged) return null;
+  return html`<${Merged} of=${merged} worktree=${beside} decision=${of} /><${Warnings} of=${merged.warnings} />`;
+}
+
+/** @param {{ of: MergeWorktreeResponse, worktree: Worktree, decision: Deciding }} props */
+function Merged({ of, worktree, decision }) {
+  const { target, commit, check } = of;
+  const { name } = worktree;
+  if (of.conflicts.length) {
+    const files = html`<code>${visible(of.conflicts.join(", "))}</code>`;
+    const said = of.marked
+      ? html`Conflicts remain in ${files}. Remove the markers or <code>git add</code> your choice in <code>${worktree.path}</code>.`
+      : html`${name} conflicts with ${target} in ${files}. Nothing changed.`;
+    return html`<div class="note error" role="alert">
+      <p>${said}</p>
+      <button type="button" onClick=${() => decision.resolve(worktree)}>Have the agent resolve it</button>
+    </div>`;
+  }
+  if (check && !of.check_passed) {
+    return html`<div class="note error" role="alert">
+        <p><code>${check}</code> fails once ${name} is merged with ${target}. Nothing changed.</p>
+        <button type="button" onClick=${() => decision.mend(worktree, target)}>Have the agent mend it</button>
+      </div>
+      ${of.check_output && html`<pre class="output" tabindex="0">${of.check_output}</pre>`}`;
+  }
+  const idle = of.worktree?.empty ? `${name} has no changes.` : `${name} was already merged into ${target}.`;
+  return html`<div class="note success" role="status">
+    <p>
+      ${commit ? html`Merged ${name} into ${target} at <code>${commit.slice(0, 7)}</code>.` : idle}
+      ${check && html` <code>${check}</code> passed on the merged tree.`}
+    </p>
+  </div>`;
+}

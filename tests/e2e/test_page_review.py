@@ -1,0 +1,86 @@
+import subprocess
+
+from playwright.async_api import expect
+
+from blitz.v1.types_pb2 import Check
+from tests.support.model_server import call, say
+from tests.support.page import open_page
+
+# The first two lines show in the diff as a file's names would.
+WRITE = r"""printf '++ new\n' > cart; mv notes 'nötes "1"'; printf '\0' > logo; seq 1500 > test_cart.py"""
+
+
+async def test_attempts_are_compared_and_one_is_merged_after_its_conflict_is_resolved(blitz, model):
+    blitz.write("cart", "-- old\n")
+    blitz.write("notes", "Notes\n")
+    blitz.commit_all()
+
+    def git(*args):
+        return subprocess.check_output(
+            ["git", *args], cwd=blitz.workspace, env=blitz.installation.env, text=True
+        )
+
+    def respond(request):
+        is_over = request.results or "RANKING" in request.text
+        return say("Done.") if is_over else call("run_shell_command", command=WRITE)
+
+    model.respond(respond)
+    run = await blitz.run("Fix the cart", best_of=2, check=Check(command="grep new cart && ! ls broken"))
+    best, other = run.attempts
+    blitz.write("cart", "mine\n")
+    blitz.commit_all()
+
+    async with open_page(blitz, f"review/{run.id}") as page:
+        first, second = (page.get_by_role("article", name=each.task) for each in run.attempts)
+        worktree, changes = (page.get_by_role("region", name=name) for name in ("Worktree", "Changes"))
+        merge, alert, status = (
+            page.get_by_role("button", name="Merge"),
+            page.get_by_role("alert"),
+            page.get_by_role("status"),
+        )
+        await expect(first).to_contain_text("Rank 1")
+        await expect(second).to_contain_text(f"{other.files} files +{other.added} -{other.removed}")
+        await expect(page.get_by_role("region", name="Result")).to_contain_text("passed")
+        await expect(page.get_by_text("It changed 1 test file: test_cart.py")).to_be_visible()
+        cart, logo, renamed, long = (changes.get_by_role("group").nth(index) for index in range(4))
+        await expect(cart.locator("[data-old='1']")).to_have_text("--- old")
+        await expect(cart.locator("[data-new='1']")).to_have_text("+++ new")
+        await expect(logo).to_contain_text("binary")
+        await expect(renamed).to_contain_text('notes → nötes "1"')
+        await changes.get_by_role("button", name="test_cart.py").click()
+        await expect(long.locator("summary")).to_be_focused()
+        await long.get_by_role("button", name="Show more lines (501 left)").click()
+        await expect(long.locator("[data-new='1500']")).to_have_text("+1500")
+
+        await second.get_by_role("button").click()
+        await expect(worktree.get_by_role("heading")).to_have_text(other.checkout.name)
+        await worktree.get_by_role("button", name="Remove").click()
+        await expect(alert).to_contain_text("has work that is not merged")
+        await alert.get_by_role("button", name="Remove anyway").click()
+        await expect(second).to_contain_text("removed")
+        git(*(await status.get_by_role("code").inner_text()).split()[1:])
+        assert git("show", f"{other.checkout.name}:cart") == "++ new\n"
+
+        await first.get_by_role("button").click()
+        await merge.click()
+        await expect(alert).to_contain_text("in cart. Nothing changed.")
+        assert blitz.read("cart") == "mine\n"
+        model.script(call("run_shell_command", command="echo mine and new > cart"), say("Kept both."))
+        await alert.get_by_role("button", name="Have the agent resolve it").click()
+        await expect(page.get_by_text("Kept both.")).to_be_visible()
+        await expect(cart).to_contain_text("+mine and new")
+
+        blitz.write("broken", "")
+        blitz.commit_all()
+        await merge.click()
+        await expect(alert).to_contain_text(f"fails once {best.checkout.name} is merged")
+        git("revert", "--no-edit", "HEAD")
+        before = git("rev-parse", "HEAD")
+        await page.get_by_label("Squash").check()
+        await merge.click()
+        await expect(status).to_contain_text("passed on the merged tree")
+        assert (blitz.read("cart"), git("log", "-1", "--format=%P")) == ("mine and new\n", before)
+        await expect(merge).to_have_count(0)
+        await worktree.get_by_role("button", name="Remove").click()
+        await expect(first).to_contain_text("removed")
+    assert len(git("worktree", "list").splitlines()) == 1
