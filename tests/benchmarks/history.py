@@ -13,7 +13,7 @@ from tests.benchmarks.rig import rig
 from tests.benchmarks.table import row
 
 
-def _real_run(blitz):
+def real_run(blitz):
     """Its bodies in three parts: up to its step, the step, and the rest."""
     events = blitz.events(blitz.run(Plan("template", steps=1)))
     kinds = [event.WhichOneof("body") for event in events]
@@ -37,6 +37,12 @@ async def _store(home, bodies, sessions):
     return run
 
 
+def store_long_run(blitz, size, head, step, tail):
+    """Its id. The daemon must be stopped."""
+    steps = islice(cycle(step), size - len(head) - len(tail))
+    return asyncio.run(_store(blitz.home, [*head, *steps, *tail], 1))
+
+
 def _compare(name, measure, small, large, at_most, rounds):
     """The two take turns, so that a busy machine slows both."""
     times = [(measure(small), measure(large)) for _ in range(rounds)]
@@ -52,7 +58,7 @@ def sessions():
     with ExitStack() as stack:
         pair = [stack.enter_context(rig()) for _ in range(2)]
         for blitz, count in zip(pair, (1000, 10_000), strict=True):
-            head, step, tail = _real_run(blitz)
+            head, step, tail = real_run(blitz)
             asyncio.run(_store(blitz.home, head + step + tail, count - 1))
         _compare("10,000 sessions against 1,000: start-up", restart, *pair, 1.5, rounds=3)
         _compare("  blitz agents", lambda blitz: blitz.cli("agents").seconds, *pair, 1.5, rounds=7)
@@ -65,11 +71,8 @@ def attach():
         return time.perf_counter() - began
 
     with rig() as blitz:
-        head, step, tail = _real_run(blitz)
-        sizes = {}
-        for size in (10_000, 100_000):
-            steps = islice(cycle(step), size - len(head) - len(tail))
-            sizes[asyncio.run(_store(blitz.home, [*head, *steps, *tail], 1))] = size
+        parts = real_run(blitz)
+        sizes = {store_long_run(blitz, size, *parts): size for size in (10_000, 100_000)}
         blitz.start()
         name = "100,000 events against 10,000: blitz attach"
         _compare(name, lambda run: blitz.cli("attach", run).seconds, *sizes, 12, rounds=1)

@@ -1,6 +1,6 @@
 // One session: its log, what it waits for, and the means to steer it.
 
-import { useEffect } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { call } from "../lib/api.js";
 import { useLoad } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
@@ -21,15 +21,16 @@ import { Transcript } from "./conversation/transcript.js";
 export function Conversation({ id = "" }) {
   const { log, draft, isReady, error } = useLog(id);
   const run = useLatestRun(log);
+  const [sent, setSent] = useState(0);
   if (!isReady)
     return html`<main class="page">${error ? html`<${Missing} error=${error} />` : html`<${Pending} />`}</main>`;
   return html`<main class="conversation">
     <${Header} log=${log} run=${run} />
-    <${Transcript} chunks=${log.chunks} draft=${draft} run=${log.run} />
+    <${Transcript} chunks=${log.chunks} draft=${draft} run=${log.run} sent=${sent} />
     <${Side} log=${log} />
     <footer>
       <${Problem} error=${error} />
-      <${Composer} log=${log} run=${run} />
+      <${Composer} log=${log} run=${run} onSent=${() => setSent(sent + 1)} />
       <${StatusBar} log=${log} run=${run} />
     </footer>
   </main>`;

@@ -15,8 +15,8 @@ const unsent = new Store(/** @type {Record<string, string | undefined>} */ ({}))
 // Safari ends a composition before it reports the Enter that ended it, and marks that key only so.
 const COMPOSING_KEY = 229;
 
-/** @param {{ log: Log, run?: Run | null }} props */
-export function Composer({ log, run }) {
+/** @param {{ log: Log, run?: Run | null, onSent: () => void }} props */
+export function Composer({ log, run, onSent }) {
   const { session, workspace: directory } = log;
   const text = useStore(unsent)[session] ?? "";
   const { act, busy, error } = useAction();
@@ -32,6 +32,7 @@ export function Composer({ log, run }) {
       else await call("StartRun", { session, prompt: text, interactive: true, directory });
       const typed = unsent.value[session] ?? "";
       if (typed.startsWith(text)) keep(typed.slice(text.length));
+      onSent();
     });
   }
 

@@ -46,7 +46,7 @@ function Actions({ run, directory, act }) {
   if (isLive(run)) {
     return html`<button type="button" class="danger" onClick=${() => act(() => call("StopRun", { id: run.id }))}>Stop</button>`;
   }
-  return html`${run.state !== "done" && !run.best_of && html`<${Resume} run=${run} directory=${directory} act=${act} />`}
+  return html`${run.state !== "done" && !run.best_of && html`<${Resume} key=${run.limits?.max_cost_usd} run=${run} directory=${directory} act=${act} />`}
     ${(run.worktree || run.attempts.length > 0) && html`<a class="button primary" href=${href("review", run.id)}>Review</a>`}`;
 }
 

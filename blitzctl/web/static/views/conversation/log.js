@@ -19,7 +19,7 @@ import { noteOn } from "./notes.js";
  * @typedef {MessageItem | ReplyItem | CallItem | TaskItem | EndItem | NoteItem} Item
  */
 
-const CHUNK = 25;
+const CHUNK = 12;
 const NO_DRAFT = { text: "", reasoning: "" };
 const ENDS_DRAFT = ["model_replied", "model_retried", "run_recovered", "run_ended"];
 const CHANGES = [

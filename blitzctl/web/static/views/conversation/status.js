@@ -10,6 +10,7 @@ import { Settings } from "./settings.js";
 
 /** @import { Agent, Choices, Outlook, Run } from "../../types.js" */
 /** @import { Log } from "./log.js" */
+/** @typedef {(choices: Partial<Choices>, onChosen?: () => void) => void} Choose */
 
 /** @param {{ log: Log, run?: Run | null }} props */
 export function StatusBar({ log, run }) {
@@ -35,10 +36,11 @@ export function StatusBar({ log, run }) {
       looked.reload();
       listed.reload();
     });
-  /** @param {Partial<Choices>} choices */
-  const choose = (choices) =>
+  /** @type {Choose} */
+  const choose = (choices, onChosen) =>
     change(async () => {
       const now = (await call("ConfigureSession", { id, directory, choices })).outlook;
+      onChosen?.();
       return now ? outcome(choices, now, agents, Boolean(run && isLive(run))) : "";
     });
   /** @type {(name: string, model?: string) => void} */
@@ -61,7 +63,7 @@ export function StatusBar({ log, run }) {
       >
         ${names.map((name) => html`<option key=${name}>${name}</option>`)}
       </select>
-      <${ModelBox} key=${model} model=${model} models=${models} choose=${choose} />
+      <${ModelBox} model=${model} models=${models} choose=${choose} />
       <button type="button" class="quiet" aria-expanded=${showsSettings} onClick=${() => setShowsSettings(!showsSettings)}>
         Run settings${outlook && html`<span class="mode ${outlook.permission_mode}">${outlook.permission_mode}</span>`}
       </button>
@@ -79,12 +81,13 @@ export function StatusBar({ log, run }) {
     <p class="told muted small" role="status">${told}</p>`;
 }
 
-/** @param {{ model: string, models: string[], choose: (choices: Partial<Choices>) => void }} props */
+/** @param {{ model: string, models: string[], choose: Choose }} props */
 function ModelBox({ model, models, choose }) {
   // It is empty until typed in, since a browser suggests only what matches the text.
   const [typed, setTyped] = useState("");
   /** @param {SubmitEvent} event */
-  const onSubmit = (event) => choose({ model: submitted(event).model, model_for_all: true });
+  const onSubmit = (event) =>
+    choose({ model: submitted(event).model, model_for_all: true }, () => setTyped(""));
   return html`<form class="model" onSubmit=${onSubmit}>
     <${Suggesting}
       name="model"

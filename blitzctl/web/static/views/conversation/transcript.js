@@ -9,11 +9,12 @@ import { Entry, Reply } from "./entries.js";
 /** @import { Store } from "../../lib/store.js" */
 /** @import { Draft, Item } from "./log.js" */
 
-const SLACK_PIXELS = 4;
+const SLACK_PIXELS = 2;
 
-/** @param {{ chunks: Item[][], draft: Store<Draft>, run: string }} props */
-export function Transcript({ chunks, draft, run }) {
+/** @param {{ chunks: Item[][], draft: Store<Draft>, run: string, sent: number }} props Each message `sent` returns to the end. */
+export function Transcript({ chunks, draft, run, sent }) {
   const { scroller, isStuck, stick, onScroll } = useBottom();
+  useLayoutEffect(() => stick(true), [sent]);
   /** What the reader unfolds must not be scrolled away from them. @param {{ target: Element }} event */
   const onClick = ({ target }) => target.closest("summary") && stick(false);
   return html`<div class="transcript">
@@ -44,14 +45,14 @@ function useBottom() {
   }
   function onScroll() {
     const top = scroller.current.scrollTop;
-    if (isAtEnd()) stick(true);
-    else if (top < now.top) stick(false);
+    // It moves nothing, or it would undo the first pixels of a slow scroll.
+    now.isStuck = isAtEnd() || (now.isStuck && top >= now.top);
     now.top = top;
+    setStuck(now.isStuck);
   }
   useLayoutEffect(() => {
     const observer = new ResizeObserver(() => stick(now.isStuck || isAtEnd()));
     for (const box of [scroller.current, ...scroller.current.children]) observer.observe(box);
-    stick(true);
     return () => observer.disconnect();
   }, []);
   return { scroller, isStuck, stick, onScroll };
