@@ -1,9 +1,10 @@
+import asyncio
 import subprocess
 
 from playwright.async_api import expect
 
 from blitz.v1.types_pb2 import Check
-from tests.support.model_server import call, say
+from tests.support.model_server import call, held, say
 from tests.support.page import open_page
 
 # The first two lines show in the diff as a file's names would.
@@ -65,10 +66,16 @@ async def test_attempts_are_compared_and_one_is_merged_after_its_conflict_is_res
         await merge.click()
         await expect(alert).to_contain_text("in cart. Nothing changed.")
         assert blitz.read("cart") == "mine\n"
-        model.script(call("run_shell_command", command="echo mine and new > cart"), say("Kept both."))
+        seen = asyncio.Event()
+        model.script(
+            call("run_shell_command", command="echo mine and new > cart"), held(say("Kept both."), seen)
+        )
         await alert.get_by_role("button", name="Have the agent resolve it").click()
-        await expect(page.get_by_text("Kept both.")).to_be_visible()
         await expect(cart).to_contain_text("+mine and new")
+        await expect(worktree).to_contain_text("is still working here")
+        await expect(merge).to_be_disabled()
+        seen.set()
+        await expect(page.get_by_text("Kept both.")).to_be_visible()
 
         blitz.write("broken", "")
         blitz.commit_all()

@@ -39,7 +39,7 @@ export function Review({ id = "" }) {
       html`<${Attempts} of=${run.attempts} worktrees=${worktrees} shown=${shown.id} pick=${pick} />`
     }
     <div class="deciding" key="deciding">
-      ${worktree && html`<${Decision} key=${worktree.path} worktree=${worktree} decision=${decision} />`}
+      ${worktree && html`<${Decision} key=${worktree.path} worktree=${worktree} run=${latest.id} decision=${decision} />`}
       <${Outcome} of=${decision} beside=${worktree} />
       <${Problem} error=${decision.error} />
     </div>
@@ -64,7 +64,7 @@ async function load(id, picked) {
   const { worktrees } = await call("ListWorktrees", { directory: run.workspace });
   const worktree = worktrees.find(({ path }) => path === shown.worktree);
   const owner = !worktree || worktree.run === shown.id ? shown : await get(worktree.run);
-  // A task that is sent a message goes on under a new id, which its worktree doesn't learn.
+  // The best attempt shares its parent's worktree, which therefore doesn't record what continues that attempt.
   const latest = worktree && owner.parent ? await get(owner.session) : owner;
   return { run, shown, latest, worktree, worktrees };
 }
@@ -77,10 +77,7 @@ async function load(id, picked) {
  */
 function useFollowing(run, shown, reload) {
   const related = (useStore(overview).runs ?? []).filter(
-    (each) =>
-      each.id === run?.id ||
-      each.session === shown?.session ||
-      (each.worktree && each.worktree === shown?.worktree),
+    (each) => each.id === run?.id || (each.worktree && each.worktree === shown?.worktree),
   );
   const progress = related.map((each) => `${each.id} ${each.state} ${each.turns} ${each.worktree}`).join();
   useEffect(() => {

@@ -15,7 +15,7 @@ export function Account({ run, latest }) {
   if (!(run.result || latest.result || latest.error || latest.check)) return null;
   return html`<section class="card account" aria-label="Result">
     ${latest.check && html`<${Check} run=${latest} />`}
-    ${latest.error && html`<p class="cause"><${Message} text=${latest.error} /></p>`}
+    ${latest.error && latest.reason !== "check" && html`<p class="cause"><${Message} text=${latest.error} /></p>`}
     <${Answer} run=${run} title=${run.state === "done" ? "The agent's answer" : "The last that it said"} />
     ${
       latest.id !== run.id &&

@@ -79,8 +79,8 @@ export function Standing({ of }) {
     : html`<span class="state waiting">unmerged</span>`;
 }
 
-/** @param {{ worktree: Worktree, decision: Deciding }} props */
-export function Decision({ worktree, decision }) {
+/** @param {{ worktree: Worktree, run: string, decision: Deciding }} props */
+export function Decision({ worktree, run, decision }) {
   const [[squash, setSquash], [isAsking, setAsking]] = [useState(false), useState(false)];
   const { name, live, problem } = worktree;
   const isSettled = worktree.merged || worktree.empty;
@@ -95,7 +95,7 @@ export function Decision({ worktree, decision }) {
         <div class="actions">
           <h2 title=${worktree.path}>${name}</h2><${Standing} of=${worktree} />
         </div>
-        <p class="muted small"><${Advice} worktree=${worktree} /></p>
+        <p class="muted small"><${Advice} worktree=${worktree} run=${run} /></p>
       </div>
       <fieldset class="actions" disabled=${decision.busy || live}>
         ${
@@ -122,8 +122,8 @@ export function Decision({ worktree, decision }) {
     <${Warnings} of=${[worktree.missing && gone, problem].filter(Boolean)} />`;
 }
 
-/** @param {{ worktree: Worktree }} props */
-function Advice({ worktree: { live, merged, empty, run, workspace } }) {
+/** @param {{ worktree: Worktree, run: string }} props */
+function Advice({ worktree: { live, merged, empty, workspace }, run }) {
   if (live)
     return html`<a href=${href("runs", run)}>${run}</a> is still working here. You can merge once it has ended.`;
   if (merged) return "Your branch has all of this work, so the worktree can go.";
