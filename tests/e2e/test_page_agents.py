@@ -61,6 +61,12 @@ async def test_agents_are_added_and_edited_and_the_rest_of_a_file_stays(fresh):
             "---\n# Keep me.\ndescription: 'Tests: all of it'\ntools: [grep, glob] # Enough.\nteam: shop\n"
             "---\nTest well.\n"
         )
+        # As after a save whose answer was lost.
+        await field("Instructions").fill("Test more.")
+        tester.write_text(tester.read_text().replace("well", "more"))
+        await field("Save", "button").click()
+        await expect(field("Discard edits", "button")).to_have_count(0)
+        await expect(page.get_by_role("alert")).to_have_count(0)
 
         await page.get_by_role("link", name="All agents").click()
         await field("qa", "link").click()

@@ -8,6 +8,7 @@ from tests.support.model_server import break_off, call, calls, delegate, hang, s
 from tests.support.page import open_page
 
 LONG = "\n\n".join(f"Paragraph {number}." for number in range(60))
+MAY_LEAVE = "dispatchEvent(new Event('beforeunload', { cancelable: true }))"
 CATCH_SOCKET = """() => {
   const { send } = WebSocket.prototype;
   WebSocket.prototype.send = function (data) { window.socket = this; send.call(this, data); };
@@ -99,9 +100,13 @@ async def test_a_conversation_is_followed_and_steered_through_a_restart_of_the_d
         await page.get_by_label("Pin an agent").select_option("helper")
         await page.get_by_label("To the model").fill("test/small")
         await page.get_by_role("button", name="Pin", exact=True).click()
-        await expect(page.get_by_role("button", name="Unpin helper")).to_be_visible()
+        await page.get_by_role("button", name="Unpin helper").click()
+        await expect(page.get_by_text("helper has no pin")).to_be_visible()
         await box.fill("Again")
+        assert not await page.evaluate(MAY_LEAVE)
         await box.press("Enter")
+        await expect(box).to_be_empty()
+        assert await page.evaluate(MAY_LEAVE)
 
         await expect(replies).to_contain_text(["Paragraph 0.", "I delegate", "Resumed.", "Last."])
         await expect(log.get_by_label("Message")).to_have_text(

@@ -9,6 +9,7 @@ from tests.support.page import open_page
 
 # The first two lines show in the diff as a file's names would.
 WRITE = r"""printf '++ new\n' > cart; mv notes 'nötes "1"'; printf '\0' > logo; seq 1500 > test_cart.py"""
+LONG = "A step.\n\n" * 20 + "Kept both."
 
 
 async def test_attempts_are_compared_and_one_is_merged_after_its_conflict_is_resolved(blitz, model):
@@ -67,15 +68,15 @@ async def test_attempts_are_compared_and_one_is_merged_after_its_conflict_is_res
         await expect(alert).to_contain_text("in cart. Nothing changed.")
         assert blitz.read("cart") == "mine\n"
         seen = asyncio.Event()
-        model.script(
-            call("run_shell_command", command="echo mine and new > cart"), held(say("Kept both."), seen)
-        )
+        model.script(call("run_shell_command", command="echo mine and new > cart"), held(say(LONG), seen))
         await alert.get_by_role("button", name="Have the agent resolve it").click()
         await expect(cart).to_contain_text("+mine and new")
         await expect(worktree).to_contain_text("is still working here")
         await expect(merge).to_be_disabled()
         seen.set()
-        await expect(page.get_by_text("Kept both.")).to_be_visible()
+        await page.get_by_role("button", name="Show all").click()
+        await page.get_by_role("button", name="Show less").scroll_into_view_if_needed()
+        await expect(page.get_by_text("Kept both.")).to_be_in_viewport()
 
         blitz.write("broken", "")
         blitz.commit_all()

@@ -9,6 +9,7 @@ import { href } from "../lib/route.js";
 import { useStore } from "../lib/store.js";
 import { baseName, dollars, isLive, modelLabel } from "../lib/words.js";
 import { Empty, Pending, Problem, State } from "../parts/basics.js";
+import { Clamped } from "../parts/clamped.js";
 import { Account } from "./review/account.js";
 import { Attempts } from "./review/attempts.js";
 import { Changes } from "./review/changes.js";
@@ -100,7 +101,7 @@ function Heading({ run }) {
       <span class="muted small">${facts.join(" · ")}</span>
       <a href=${href("runs", run.id)}>Conversation</a>
     </div>
-    <p class="prompt verbatim" dir="auto" tabindex="0">${run.prompt}</p>
+    <${Clamped}><p class="prompt verbatim" dir="auto">${run.prompt}</p><//>
   </header>`;
 }
 

@@ -45,6 +45,8 @@ function Form({ id, directory, file, setFile, reload }) {
   const isStale = existing && draft && draft.base?.digest !== existing.digest;
   const start = existing ? valuesOf(existing) : file ? copied(file) : BLANK;
   const values = { ...start, ...draft?.edits };
+  // The file may have the edits already, as when an outage took the answer to a save.
+  useLayoutEffect(() => existing && revise((edits) => differing(edits, start)), [existing?.digest]);
 
   /** @type {(key: string, value: string) => void} */
   function set(key, value) {
@@ -93,7 +95,7 @@ function Form({ id, directory, file, setFile, reload }) {
     ${
       !isFixed &&
       html`<footer>
-        <${Problem} error=${isStale ? new Error(STALE) : error} />
+        <${Problem} error=${isStale ? new Error(STALE) : draft || !existing ? error : null} />
         <div class="actions">
           <button class="primary" disabled=${busy || isStale || (existing && !draft)}>${existing ? "Save" : "Create"}</button>
           ${isStale && html`<button id="anyway" disabled=${busy}>Save my edits anyway</button>`}

@@ -1,30 +1,14 @@
 // A tool call or a check, in a line that unfolds.
 
-import { useState } from "preact/hooks";
 import { html } from "../../lib/html.js";
-import { Diff } from "../../parts/diff.js";
+import { Diff, visible } from "../../parts/diff.js";
+import { Fold } from "./fold.js";
 
-/** @import { Children } from "../../lib/html.js" */
 /** @import { Media } from "../../types.js" */
 /** @import { CallItem } from "./log.js" */
 
 /** @type {Record<string, string | undefined>} */
 const MARKS = { ok: "✓", error: "✗", refused: "⊘", interrupted: "■", running: "●" };
-
-/**
- * Its content is rendered only while it is open. `isOpen` holds until the reader chooses.
- * @param {{ kind: string, label: Children, isOpen?: boolean, children: Children }} props
- */
-export function Fold({ kind, label, isOpen = false, children }) {
-  const [chosen, choose] = useState(/** @type {boolean | null} */ (null));
-  const open = chosen ?? isOpen;
-  /** @param {{ currentTarget: HTMLDetailsElement }} event */
-  const onToggle = ({ currentTarget }) => currentTarget.open !== open && choose(currentTarget.open);
-  return html`<details class="fold ${kind}" open=${open} onToggle=${onToggle}>
-    <summary>${label}</summary>
-    ${open && html`<div class="inside">${children}</div>`}
-  </details>`;
-}
 
 /** @param {{ item: CallItem }} props */
 export function Call({
@@ -33,7 +17,7 @@ export function Call({
   if (tool === "todo" && status === "ok") return null;
   const label = html`<span class="mark ${status}" role="img" aria-label=${status}>${MARKS[status] ?? "○"}</span>
     <code class="tool">${tool}</code>
-    <span class="clipped mono" title=${summary}>${summary}</span>
+    <span class="clipped mono" title=${summary}>${visible(summary ?? "")}</span>
     <span class="brief clipped muted small" title=${brief}>${status === "refused" ? `refused: ${brief}` : brief}</span>`;
   const details = html`${input && html`<${Arguments} text=${input} />`}
     ${(output || !input) && html`<pre tabindex="0" aria-label="Output">${output || "No output."}</pre>`}`;

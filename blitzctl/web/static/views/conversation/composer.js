@@ -12,6 +12,10 @@ import { Problem } from "../../parts/basics.js";
 
 /** What has been typed and not sent, by session. */
 const unsent = new Store(/** @type {Record<string, string | undefined>} */ ({}));
+addEventListener("beforeunload", (event) => {
+  if (Object.values(unsent.value).some((text) => text?.trim())) event.preventDefault();
+});
+
 // Safari ends a composition before it reports the Enter that ended it, and marks that key only so.
 const COMPOSING_KEY = 229;
 
@@ -20,6 +24,7 @@ export function Composer({ log, run, onSent }) {
   const { session, workspace: directory } = log;
   const text = useStore(unsent)[session] ?? "";
   const { act, busy, error } = useAction();
+  const idle = log.chunks.length ? "Continue the conversation" : "Say what to do";
   /** @param {string} typed */
   const keep = (typed) => unsent.set({ ...unsent.value, [session]: typed });
 
@@ -49,7 +54,7 @@ export function Composer({ log, run, onSent }) {
         dir="auto"
         aria-label="Your message"
         title="Enter sends. Shift+Enter breaks the line."
-        placeholder=${run && isLive(run) ? "Steer it at its next step" : "Continue the conversation"}
+        placeholder=${run && isLive(run) ? "Steer it at its next step" : idle}
         value=${text}
         onInput=${(/** @type {{ currentTarget: HTMLTextAreaElement }} */ event) => keep(event.currentTarget.value)}
         onKeyDown=${onKeyDown}

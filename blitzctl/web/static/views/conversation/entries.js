@@ -4,8 +4,10 @@ import { useMemo } from "preact/hooks";
 import { html } from "../../lib/html.js";
 import { count, duration, moment } from "../../lib/words.js";
 import { Message, State } from "../../parts/basics.js";
+import { Clamped } from "../../parts/clamped.js";
 import { Markdown } from "../../parts/markdown.js";
-import { Call, Fold, Pictures } from "./call.js";
+import { Call, Pictures } from "./call.js";
+import { Fold } from "./fold.js";
 import { TaskEntry } from "./task.js";
 
 /** @import { EndItem, Item, MessageItem, NoteItem, ReplyItem } from "./log.js" */
@@ -30,7 +32,7 @@ function Said({ item: { event, fate } }) {
     return html`<${Fold} kind="aside" label=${label}><pre tabindex="0">${event.text}</pre><//>`;
   }
   return html`<article class="said ${fate}" aria-label="Message" title=${moment(event.time)}>
-    <p class="verbatim" dir="auto">${event.text}</p>
+    <${Clamped}><p class="verbatim" dir="auto">${event.text}</p><//>
     ${event.attachments.map(({ path }) => html`<code class="muted">+ ${path}</code>`)}
     <${Pictures} media=${event.attachments.flatMap((each) => each.media)} session=${event.session} seq=${event.seq} />
     ${FATES[fate] && html`<small class="muted">${FATES[fate]}</small>`}

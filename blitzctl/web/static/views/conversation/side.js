@@ -5,7 +5,7 @@ import { overview } from "../../lib/overview.js";
 import { useStore } from "../../lib/store.js";
 import { isLive } from "../../lib/words.js";
 import { RequestCard } from "../../parts/request.js";
-import { Fold } from "./call.js";
+import { Fold } from "./fold.js";
 import { TaskCard } from "./task.js";
 
 /** @import { TodoItem } from "../../types.js" */

@@ -16,7 +16,7 @@ export function Transcript({ chunks, draft, run, sent }) {
   const { scroller, isStuck, stick, onScroll } = useBottom();
   useLayoutEffect(() => stick(true), [sent]);
   /** What the reader unfolds must not be scrolled away from them. @param {{ target: Element }} event */
-  const onClick = ({ target }) => target.closest("summary") && stick(false);
+  const onClick = ({ target }) => target.closest("summary, [aria-expanded]") && stick(false);
   return html`<div class="transcript">
     <section class="scroller" aria-label="Conversation" tabindex="0" ref=${scroller} onScroll=${onScroll} onClick=${onClick}>
       <div class="column">

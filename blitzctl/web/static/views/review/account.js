@@ -6,6 +6,7 @@ import { html } from "../../lib/html.js";
 import { href } from "../../lib/route.js";
 import { isLive } from "../../lib/words.js";
 import { Message, Pending } from "../../parts/basics.js";
+import { Clamped } from "../../parts/clamped.js";
 import { Markdown } from "../../parts/markdown.js";
 
 /** @import { Run } from "../../types.js" */
@@ -29,7 +30,7 @@ function Answer({ run, title }) {
   if (!run.result) return null;
   return html`<details open>
     <summary>${title}</summary>
-    <div class="answer" tabindex="0"><${Markdown} text=${run.result} run=${run.id} unfinished=${isLive(run)} /></div>
+    <${Clamped}><${Markdown} text=${run.result} run=${run.id} unfinished=${isLive(run)} /><//>
   </details>`;
 }
 
