@@ -30,16 +30,19 @@ def ui(no_open: bool, port: int) -> None:
 
     import asyncio
     import threading
-    import webbrowser
 
+    from blitzctl.web.browser import open_browser
     from blitzctl.web.server import serve
+
+    def show(address: str) -> None:
+        if not open_browser(address):
+            hint("No browser could be opened. Open the address yourself.")
 
     def announce(guards: "Guards") -> None:
         out(guards.address)
         sys.stdout.flush()
         hint("Keep this address to yourself. Ctrl+C ends the page, and no run.")
         if not no_open:
-            # Some browsers' commands return only when the browser is closed.
-            threading.Thread(target=webbrowser.open, args=[guards.address_for_one_use()], daemon=True).start()
+            threading.Thread(target=show, args=[guards.address_for_one_use()], daemon=True).start()
 
     asyncio.run(serve(workspace, port, announce))

@@ -6,6 +6,7 @@ response, and then `{id, error}`, whose error is null if there was none.
 
 import asyncio
 import json
+import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
@@ -95,6 +96,9 @@ class Bridge:
                     await self._send({"id": asked["id"], "response": as_json(response)})
         except BlitzError as failure:
             error = {"status": failure.status, "message": str(failure)}
+        except Exception as failure:
+            # The page waits until it is told something.
+            error = {"status": "INTERNAL", "message": f"`blitz ui` failed: {failure!r}. Load the page again."}
         await self._send({"id": asked["id"], "error": error})
 
     async def _responses(self, asked: dict[str, Any]) -> AsyncGenerator[Message]:
@@ -102,9 +106,9 @@ class Bridge:
             raise UsageError(f"the page may not call {asked.get('method')}.")
         service, described = self._methods[asked["method"]]
         method = getattr(getattr(self.client, service), described.name)
-        request = _request(
-            described, asked.get("request") or {}, Path(asked.get("directory") or self.workspace)
-        )
+        # Path.expanduser would raise at an unknown user.
+        directory = Path(os.path.expanduser(asked.get("directory") or self.workspace))  # noqa: PTH111
+        request = _request(described, asked.get("request") or {}, directory)
         if not described.server_streaming:
             yield await self.client.call(method, request)
             return

@@ -10,7 +10,7 @@ async def test_a_run_is_started_approved_and_followed_through_a_stop_of_the_daem
     blitz.commit_all()
     model.script(
         call("run_shell_command", command="echo '<b>\u202e' > made"),
-        call("ask_user_question", question="Which?", options=["2", "1"]),
+        call("ask_user_question", question="Which?\n\n" + "**a** src/*.py\n" * 150, options=["2", "1"]),
         say("Made."),
     )
     async with open_page(blitz) as page:
@@ -20,6 +20,10 @@ async def test_a_run_is_started_approved_and_followed_through_a_stop_of_the_daem
         await page.get_by_text("Check, limits and more").click()
         await page.get_by_label("Check", exact=True).fill("test -f made")
         await page.get_by_role("combobox", name="Mode", exact=True).select_option("default")
+        await page.get_by_label("Most turns").fill("0")
+        await page.get_by_text("Check, limits and more").click()
+        await page.get_by_role("button", name="Start").click()
+        await expect(page.get_by_label("Most turns")).to_be_focused()
         await page.get_by_label("Most turns").fill("7")
         await page.get_by_label("Timeout").fill("soon")
         await page.get_by_role("button", name="Start").click()
@@ -31,11 +35,14 @@ async def test_a_run_is_started_approved_and_followed_through_a_stop_of_the_daem
         request = page.get_by_role("article", name="blitz · run-1 asks")
         await expect(row).to_contain_text("waiting: approval")
         await expect(request).to_contain_text("echo '<b>\u2039U+202e\u203a' > made")
-        await page.get_by_role("link", name="Spend").click()
+        await page.evaluate("location.hash = '#/cut%2'")
+        await expect(page.get_by_text("There is no such page")).to_be_visible()
         await page.keyboard.press("Control+j")
         await expect(request).to_be_focused()
         await request.get_by_role("button", name="Approve").click()
         await expect(row).to_contain_text("waiting: question")
+        await expect(request).to_contain_text("**a** src/*.py")
+        await request.get_by_role("button", name="2", exact=True).dispatch_event("click", {"detail": 2})
 
         await blitz.cli("daemon", "stop")
         await expect(page.get_by_role("alert").first).to_contain_text("Reconnecting")

@@ -1,6 +1,7 @@
 """The page can start commands, so each thing that keeps others from it is tried here."""
 
 import asyncio
+import shutil
 import socket
 
 import aiohttp
@@ -96,6 +97,7 @@ async def test_the_page_gets_only_its_own_calls_and_a_runs_own_pictures(blitz, m
         assert await ask(page, "GetRun", id=run.id) is None
         for method in ("ListKeys", "SetSetting", "GrantTrust", "Shutdown"):
             assert "may not call" in (await ask(page, method))["message"]
+        assert (await ask(page, "StartRun", limits=None))["status"] == "INTERNAL"
 
 
 async def test_the_browsers_command_line_holds_an_address_that_works_once(blitz, http, tmp_path):
@@ -117,6 +119,18 @@ async def test_the_browsers_command_line_holds_an_address_that_works_once(blitz,
             async with http.get(opened) as response:
                 assert (response.status, str(response.url)) == (200, address)
             assert await status(http, opened) == 403
+
+
+async def test_a_text_mode_browser_counts_as_none(blitz, tmp_path):
+    (tmp_path / "lynx").symlink_to(shutil.which("true"))
+    blitz.write("webbrowser.py", "raise SystemExit(0)")
+    process = await blitz.spawn("ui", env={"PATH": str(tmp_path), "TERM": "xterm"})
+    try:
+        await process.stderr.readline()
+        assert b"No browser could be opened" in await process.stderr.readline()
+    finally:
+        process.terminate()
+        await process.communicate()
 
 
 async def test_a_port_that_is_taken_is_named(blitz):

@@ -47,7 +47,13 @@ function App() {
       }
       <${ThemeButton} />
     </header>
-    ${outage && html`<p class="outage" role="alert"><${Message} text=${outage.message} /> Reconnecting…</p>`}
+    ${
+      outage &&
+      html`<p class="outage" role="alert">
+        <${Message} text=${outage.message} />
+        ${outage.status === "UNAVAILABLE" ? " Reconnecting…" : " This page is no longer kept up to date."}
+      </p>`
+    }
     <${View} key=${name} name=${name} id=${id} />`;
 }
 

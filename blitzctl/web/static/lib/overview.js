@@ -8,7 +8,7 @@ import { Store, useStore } from "./store.js";
  * @typedef {object} Overview
  * @property {Run[] | null} runs Newest first, with their tasks, and in brief. Null until they are known.
  * @property {Request[]} requests Oldest first.
- * @property {Error | null} outage Why this may be out of date.
+ * @property {import("./api.js").ApiError | null} outage Why this may be out of date.
  */
 
 export const overview = new Store(/** @type {Overview} */ ({ runs: null, requests: [], outage: null }));

@@ -1,6 +1,14 @@
 import { Store } from "./store.js";
 
-const current = () => location.hash.split("/").slice(1).map(decodeURIComponent);
+function current() {
+  const parts = location.hash.split("/").slice(1);
+  try {
+    return parts.map(decodeURIComponent);
+  } catch {
+    // It was cut off in the middle of an escape.
+    return parts;
+  }
+}
 
 /** The parts of the address after `#/`. */
 export const route = new Store(current());

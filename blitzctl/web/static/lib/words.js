@@ -6,6 +6,8 @@ export const MODES = ["plan", "dont-ask", "default", "accept-edits", "auto", "by
 export const AGENCIES = ["low", "medium", "high", "extreme"];
 export const EFFORTS = ["minimal", "low", "medium", "high", "xhigh", "max"];
 
+const MOMENT = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short" });
+
 /** @param {{ state: string }} run */
 export const isLive = (run) => ["queued", "running", "waiting"].includes(run.state);
 
@@ -36,7 +38,7 @@ export function elapsed(run, now) {
 
 /** @param {string | null} time */
 export function moment(time) {
-  return time ? new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }) : "";
+  return time ? MOMENT.format(new Date(time)) : "";
 }
 
 /**

@@ -16,6 +16,22 @@ const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", "#39": "'",
 const ADDRESS = /^([a-z][a-z\d+.-]*:|\/\/)/i;
 // The lexer can take quadratic time.
 const LONGEST = 200_000;
+const MOST_MARKS = 400;
+
+/** From each mark of emphasis that is never closed, as in a list of globs, the lexer reads to the paragraph's end. */
+class BoundedLexer extends Lexer {
+  /**
+   * @param {string} text
+   * @param {Token[]} tokens
+   * @override
+   */
+  inlineTokens(text, tokens = []) {
+    const marks = text.match(/[*~]|\b_/g)?.length ?? 0;
+    if (marks <= MOST_MARKS) return super.inlineTokens(text, tokens);
+    tokens.push({ type: "verbatim", raw: text });
+    return tokens;
+  }
+}
 
 /**
  * `run` is the one whose checkout holds its pictures. While it is `unfinished`, diagrams stay code.
@@ -24,7 +40,7 @@ const LONGEST = 200_000;
 export function Markdown({ text, run, unfinished }) {
   const content = useMemo(() => {
     try {
-      if (text.length <= LONGEST) return all(Lexer.lex(text), { run, unfinished });
+      if (text.length <= LONGEST) return all(new BoundedLexer().lex(text), { run, unfinished });
     } catch {
       // It is nested too deep.
     }

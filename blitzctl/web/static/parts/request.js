@@ -14,6 +14,20 @@ import { Markdown } from "./markdown.js";
 // What would hide or reorder the text that a person is approving.
 const UNSEEN = /[^\P{Cc}\n\t]|[\u200b\u202a-\u202e\u2066-\u2069]/gu;
 
+/** @param {string} text */
+const visible = (text) =>
+  text.replaceAll("\r\n", "\n").replace(UNSEEN, (each) => `‹U+${each.charCodeAt(0).toString(16)}›`);
+
+/**
+ * The second half of a double click may land on the request that has taken this one's place.
+ * @param {MouseEvent} event
+ */
+function dropSecondClick(event) {
+  if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
 /**
  * Give each its id as `key`, so that one never takes over another's text or focus.
  * @param {{ request: Request }} props
@@ -33,7 +47,7 @@ export function RequestCard({ request }) {
       <span class="muted" title=${request.workspace}>${baseName(request.workspace)} · ${request.id}</span>
     </header>
     <${isQuestion ? Question : Approval} request=${request} />
-    <fieldset class="actions" disabled=${busy}>
+    <fieldset class="actions" disabled=${busy} onClickCapture=${dropSecondClick}>
       <${isQuestion ? Options : Approving} request=${request} answer=${answer} />
       <form class="actions" onSubmit=${inWords}>
         <input
@@ -58,18 +72,16 @@ function Question({ request }) {
 
 /** @param {{ request: Request }} props */
 function Approval({ request: { tool, summary, detail, detail_format: format, reason, rules, run } }) {
-  const shown = detail
-    .replaceAll("\r\n", "\n")
-    .replace(UNSEEN, (each) => `‹U+${each.charCodeAt(0).toString(16)}›`);
-  return html`<p class="subject"><code>${tool}</code> ${format === "command" ? "" : summary}</p>
+  const shown = visible(detail);
+  return html`<p class="subject"><code>${tool}</code> ${format === "command" ? "" : visible(summary)}</p>
     <div class="detail" tabindex="0">
       ${format === "diff" ? html`<${Diff} text=${shown} />` : null}
       ${format === "markdown" ? html`<${Markdown} text=${shown} run=${run} />` : null}
       ${format === "diff" || format === "markdown" ? null : html`<pre>${shown}</pre>`}
     </div>
     <p class="muted small">
-      ${reason && `It asks because ${reason}. `}
-      ${rules.length > 0 && html`To remember it allows <code>${rules.join(", ")}</code>.`}
+      ${reason && `It asks because ${visible(reason)}. `}
+      ${rules.length > 0 && html`To remember it allows <code>${visible(rules.join(", "))}</code>.`}
     </p>`;
 }
 
@@ -86,10 +98,7 @@ function Options({ request, answer }) {
 /** @param {Choosing} props */
 function Approving({ request, answer }) {
   /** @param {string} [remember] */
-  const approve = (remember) => (/** @type {MouseEvent} */ event) => {
-    // The second half of a double click may land on the request that has taken this one's place.
-    if (event.detail < 2) answer({ outcome: "approved", remember });
-  };
+  const approve = (remember) => () => answer({ outcome: "approved", remember });
   return html`<button type="button" class="primary" onClick=${approve()}>Approve</button>
     ${
       request.rules.length > 0 &&

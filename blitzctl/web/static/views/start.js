@@ -58,7 +58,7 @@ export function StartForm() {
       <label class="tick"><input type="checkbox" name="worktree" />Worktree</label>
       <button class="primary" disabled=${busy}>Start</button>
     </div>
-    <details>
+    <details onInvalidCapture=${unfold}>
       <summary>Check, limits and more</summary>
       <div class="fields">
         <${Field} label="Check" hint="The run is done only once this passes." wide>
@@ -106,6 +106,14 @@ function request(given) {
     check: given.check ? { command: given.check } : undefined,
     best_of: number(given.best_of),
   };
+}
+
+/**
+ * A browser says nothing of a wrong value in a field that is folded away.
+ * @param {{ currentTarget: HTMLDetailsElement }} event
+ */
+function unfold(event) {
+  event.currentTarget.open = true;
 }
 
 /** @param {KeyboardEvent & { currentTarget: HTMLTextAreaElement }} event */
