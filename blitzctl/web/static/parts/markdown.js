@@ -16,10 +16,14 @@ const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", "#39": "'",
 const ADDRESS = /^([a-z][a-z\d+.-]*:|\/\/)/i;
 // The lexer can take quadratic time.
 const LONGEST = 200_000;
-const MOST_MARKS = 400;
+// A paragraph with more than a few marks costs their number squared, out of one allowance for the whole text.
+const FEW_MARKS = 40;
+const ALLOWANCE = 400 ** 2;
 
 /** From each mark of emphasis that is never closed, as in a list of globs, the lexer reads to the paragraph's end. */
 class BoundedLexer extends Lexer {
+  #left = ALLOWANCE;
+
   /**
    * @param {string} text
    * @param {Token[]} tokens
@@ -27,7 +31,11 @@ class BoundedLexer extends Lexer {
    */
   inlineTokens(text, tokens = []) {
     const marks = text.match(/[*~]|\b_/g)?.length ?? 0;
-    if (marks <= MOST_MARKS) return super.inlineTokens(text, tokens);
+    const cost = marks > FEW_MARKS ? marks ** 2 : 0;
+    if (cost <= this.#left) {
+      this.#left -= cost;
+      return super.inlineTokens(text, tokens);
+    }
     tokens.push({ type: "verbatim", raw: text });
     return tokens;
   }
