@@ -73,6 +73,7 @@ async def test_policies_forbid_inline_script_and_other_hosts(blitz, http):
     assert page["default-src"] == page["frame-ancestors"] == ["'none'"]
     assert (page["img-src"], page["connect-src"]) == (["'self'", "blob:"], [f"ws://{URL(address).authority}"])
     assert "unsafe" not in str(page)
+    assert (page["script-src"][:-1], page["require-trusted-types-for"]) == (["'self'"], ["'script'"])
     assert {path: (each["default-src"], each["sandbox"]) for path, each in policies.items()} == {
         "diagram.html": (["'none'"], ["allow-scripts"]),
         "index.html": (["'none'"], []),
