@@ -14,7 +14,8 @@ flowchart LR
 """
 
 
-async def test_spend_shows_as_it_happens_and_a_diagram_is_only_a_picture(blitz, model):
+async def test_spend_shows_as_it_happens_and_a_diagram_is_only_a_picture(fresh, model):
+    blitz = fresh
     sources = [HOSTILE.replace("URL", model.url), "flowchart LR\n  A --> (", "pie\n" + '"a": 1\n' * 4000]
     question = "".join(f"```mermaid\n{source}\n```\n" for source in sources)
     model.script(say("Done."), call("ask_user_question", question=question, options=["Yes"]))

@@ -7,6 +7,13 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+_FLAGS = [
+    "--disable-gpu",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    # Half the cost of a start goes on parts of a window that nobody sees.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess",
+]
+
 
 @asynccontextmanager
 async def serving(blitz, *args, **options):
@@ -34,10 +41,10 @@ async def open_page(blitz, route="", **options):
     async with async_playwright() as playwright, serving(blitz) as address:
         browser = await playwright.chromium.launch(
             executable_path=chromium,
-            args=["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+            args=_FLAGS,
             env=blitz.installation.env,
         )
-        page, faults = await browser.new_page(**{"viewport": {"width": 1280, "height": 800}, **options}), []
+        page, faults = await browser.new_page(**{"viewport": {"width": 1280, "height": 800}, "reduced_motion": "reduce", **options}), []
         page.set_default_timeout(30_000)
         page.on("pageerror", faults.append)
         page.on("console", lambda said: _is_fault(said) and faults.append(said.text))

@@ -1,4 +1,5 @@
 import { useEffect, useRef, useState } from "preact/hooks";
+import { ApiError } from "./api.js";
 import { overview } from "./overview.js";
 import { useStore } from "./store.js";
 
@@ -34,6 +35,11 @@ export function useLoad(load, keys) {
 export function useAction() {
   const [state, setState] = useState(/** @type {{ busy: boolean, error?: Error }} */ ({ busy: false }));
   const isBusy = useRef(false);
+  const isCutOff = Boolean(useStore(overview).outage);
+  useEffect(() => {
+    const isStale = !isCutOff && state.error instanceof ApiError && state.error.status === "UNAVAILABLE";
+    if (isStale) setState({ busy: false });
+  }, [isCutOff]);
   /** @param {() => Promise<unknown>} work */
   async function act(work) {
     if (isBusy.current) return;

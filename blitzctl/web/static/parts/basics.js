@@ -1,9 +1,10 @@
 // The small pieces that every view uses.
 
 import { useId } from "preact/hooks";
+import { useNow } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { pickedWorkspace, useWorkspace, useWorkspaces } from "../lib/overview.js";
-import { baseName } from "../lib/words.js";
+import { baseName, elapsed } from "../lib/words.js";
 
 /** @import { Children } from "../lib/html.js" */
 
@@ -11,6 +12,11 @@ import { baseName } from "../lib/words.js";
 export function State({ of: { state, reason, needs_person } }) {
   if (state === "done" && needs_person) return html`<span class="state limited">done, with refusals</span>`;
   return html`<span class="state ${state}">${reason ? `${state}: ${reason.replace("_", " ")}` : state}</span>`;
+}
+
+/** @param {{ run: import("../types.js").Run }} props */
+export function Elapsed({ run }) {
+  return elapsed(run, useNow());
 }
 
 /**

@@ -6,27 +6,10 @@ import { html } from "../lib/html.js";
 import { href } from "../lib/route.js";
 import { baseName } from "../lib/words.js";
 import { Problem, submitted } from "./basics.js";
-import { Diff } from "./diff.js";
+import { Diff, visible } from "./diff.js";
 import { Markdown } from "./markdown.js";
 
 /** @import { Request } from "../types.js" */
-
-// What would hide or reorder the text that a person is approving.
-const UNSEEN = /[^\P{Cc}\n\t]|[\u200b\u202a-\u202e\u2066-\u2069]/gu;
-
-/** @param {string} text */
-const visible = (text) =>
-  text.replaceAll("\r\n", "\n").replace(UNSEEN, (each) => `‹U+${each.charCodeAt(0).toString(16)}›`);
-
-/**
- * The second half of a double click may land on the request that has taken this one's place.
- * @param {MouseEvent} event
- */
-function dropSecondClick(event) {
-  if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return;
-  event.preventDefault();
-  event.stopPropagation();
-}
 
 /**
  * Give each its id as `key`, so that one never takes over another's text or focus.
@@ -72,7 +55,7 @@ function Question({ request }) {
 
 /** @param {{ request: Request }} props */
 function Approval({ request: { tool, summary, detail, detail_format: format, reason, rules, run } }) {
-  const shown = visible(detail);
+  const shown = visible(detail.replaceAll("\r\n", "\n"));
   return html`<p class="subject"><code>${tool}</code> ${format === "command" ? "" : visible(summary)}</p>
     <div class="detail" tabindex="0">
       ${format === "diff" ? html`<${Diff} text=${shown} />` : null}

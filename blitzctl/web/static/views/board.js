@@ -1,12 +1,12 @@
 // Every run, by workspace, under what waits for a person.
 
-import { useNow } from "../lib/hooks.js";
+import { useMemo } from "preact/hooks";
 import { html } from "../lib/html.js";
 import { overview, showsAll } from "../lib/overview.js";
 import { href } from "../lib/route.js";
 import { useStore } from "../lib/store.js";
 import { baseName, count, dollars, elapsed, isLive, modelLabel, moment } from "../lib/words.js";
-import { Empty, Pending, State } from "../parts/basics.js";
+import { Elapsed, Empty, Pending, State } from "../parts/basics.js";
 import { RequestCard } from "../parts/request.js";
 import { StartForm } from "./start.js";
 
@@ -88,8 +88,19 @@ function Workspace({ path, runs }) {
   </section>`;
 }
 
-/** @param {{ run: Run, depth: number }} props */
+/**
+ * A change to one run leaves the other rows as they are.
+ * @param {{ run: Run, depth: number }} props
+ */
 function Row({ run, depth }) {
+  return useMemo(() => row(run, depth), [run, depth]);
+}
+
+/**
+ * @param {Run} run
+ * @param {number} depth
+ */
+function row(run, depth) {
   const facts = [run.id, run.worker && `worker ${run.worker}`, run.agent, modelLabel(run.model), run.branch];
   const canReview = !isLive(run) && (run.worktree || run.attempts.length > 0);
   return html`<li class="run ${depth ? "below" : ""}" style=${{ "--depth": depth }}>
@@ -103,7 +114,7 @@ function Row({ run, depth }) {
       <${State} of=${run} />
     </div>
     <span class="figure" title="Started ${moment(run.created_at)}">
-      ${isLive(run) ? html`<${Ticking} run=${run} />` : elapsed(run, 0)}
+      ${isLive(run) ? html`<${Elapsed} run=${run} />` : elapsed(run, 0)}
     </span>
     <span class="figure" title=${run.cost_usd === null ? "Its model's price is not known" : "With its tasks"}>
       ${dollars(run.cost_usd)}
@@ -111,7 +122,3 @@ function Row({ run, depth }) {
   </li>`;
 }
 
-/** @param {{ run: Run }} props */
-function Ticking({ run }) {
-  return elapsed(run, useNow());
-}

@@ -13,6 +13,7 @@ import { Field, Problem, Suggesting, submitted, Warnings, WorkspacePicker } from
 /** @import { StartRunResponse } from "../types.js" */
 
 const draft = new Store("");
+addEventListener("beforeunload", (event) => draft.value.trim() && event.preventDefault());
 
 export function StartForm() {
   const prompt = useStore(draft);

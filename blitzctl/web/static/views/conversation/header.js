@@ -2,11 +2,11 @@
 
 import { useState } from "preact/hooks";
 import { call } from "../../lib/api.js";
-import { useAction, useNow } from "../../lib/hooks.js";
+import { useAction } from "../../lib/hooks.js";
 import { html } from "../../lib/html.js";
 import { href } from "../../lib/route.js";
-import { baseName, dollars, elapsed, isLive } from "../../lib/words.js";
-import { Problem, State, submitted } from "../../parts/basics.js";
+import { baseName, dollars, isLive } from "../../lib/words.js";
+import { Elapsed, Problem, State, submitted } from "../../parts/basics.js";
 
 /** @import { Run } from "../../types.js" */
 /** @import { Log } from "./log.js" */
@@ -32,11 +32,6 @@ export function Header({ log, run }) {
     }
     <${Problem} error=${error} />
   </header>`;
-}
-
-/** @param {{ run: Run }} props */
-function Elapsed({ run }) {
-  return elapsed(run, useNow());
 }
 
 /** @typedef {{ run: Run, directory: string, act: (work: () => Promise<unknown>) => void }} Acting */
