@@ -44,7 +44,12 @@ async def open_page(blitz, route="", **options):
             args=_FLAGS,
             env=blitz.installation.env,
         )
-        page, faults = await browser.new_page(**{"viewport": {"width": 1280, "height": 800}, "reduced_motion": "reduce", **options}), []
+        page, faults = (
+            await browser.new_page(
+                **{"viewport": {"width": 1280, "height": 800}, "reduced_motion": "reduce", **options}
+            ),
+            [],
+        )
         page.set_default_timeout(30_000)
         page.on("pageerror", faults.append)
         page.on("console", lambda said: _is_fault(said) and faults.append(said.text))

@@ -121,4 +121,3 @@ function row(run, depth) {
     </span>
   </li>`;
 }
-
