@@ -12,6 +12,16 @@ import { Markdown } from "./markdown.js";
 /** @import { Request } from "../types.js" */
 
 /**
+ * The second half of a double click may land on the request that has taken this one's place.
+ * @param {MouseEvent} event
+ */
+function dropSecondClick(event) {
+  if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+/**
  * Give each its id as `key`, so that one never takes over another's text or focus.
  * @param {{ request: Request }} props
  */
