@@ -1,4 +1,4 @@
-"""A real model drives Blitz. See docs/development.md for the variables that name it."""
+"""A real model drives Blitz. See CONTRIBUTING.md for the variables that name it."""
 
 import os
 import secrets
