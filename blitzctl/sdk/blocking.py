@@ -14,6 +14,7 @@ from blitzctl.sdk import messages as log_plans
 from blitzctl.sdk import notes as note_plans
 from blitzctl.sdk import requests as request_plans
 from blitzctl.sdk import runs as run_plans
+from blitzctl.sdk import search as search_plans
 from blitzctl.sdk.plans import Call, Folder, Origin, Plan, Read, Result, as_home, settle, signature_of
 
 Arguments = ParamSpec("Arguments")
@@ -99,6 +100,8 @@ class Client:
     list_notes = _method(note_plans.list_notes)
     add_note = _method(note_plans.add_note)
     delete_note = _method(note_plans.delete_note)
+
+    search = _method(search_plans.search)
 
     messages = _method(log_plans.messages)
 

@@ -36,6 +36,8 @@ class Message:
     time: datetime
     reasoning: str = ""
     calls: list[ToolCall] = field(default_factory=list)
+    attachments: list[str] = field(default_factory=list)
+    """The paths of the files and folders that came with it."""
 
 
 def watch_request(run: Run | str, after_seq: int, follow: bool) -> WatchSessionRequest:
@@ -65,14 +67,18 @@ class _Conversation:
                     self._queued[event.seq] = event
                 case "messages_delivered":
                     for queued in map(self._queued.pop, event.messages_delivered.messages):
-                        said = queued.message_queued
-                        self.messages.append(Message(said.sender, said.text, event.run, _time(queued)))
+                        self._add_said(queued, event.run)
                 case "model_replied":
                     self._add_reply(event)
                 case "tool_finished":
                     result = event.tool_finished
                     call = self._calls.pop(result.call)
                     call.status, call.output, call.diff = result.status, result.output, result.diff
+
+    def _add_said(self, queued: Event, run: str) -> None:
+        said = queued.message_queued
+        paths = [each.path for each in said.attachments]
+        self.messages.append(Message(said.sender, said.text, run, _time(queued), attachments=paths))
 
     def _add_reply(self, event: Event) -> None:
         reply = event.model_replied

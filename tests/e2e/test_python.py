@@ -91,8 +91,12 @@ async def test_options_reach_the_run_and_bad_ones_start_nothing(blitz, connect):
     blitz.write("a.txt", "a")
     blitz.commit_all()
     with connect(Client, blitz) as client:
-        run = client.run("go", worktree="fix", check="test -f a.txt", check_attempts=0, conversation="py")
+        run = client.run(
+            "go @a.txt", worktree="fix", check="test -f a.txt", check_attempts=0, conversation="py"
+        )
         assert (run.branch, run.check_passed, client.get_run("py").id) == ("blitz/fix", True, run.id)
+        assert client.messages(run)[0].attachments == ["a.txt"]
+        assert [hit.path for hit in client.search("a.txt", kinds="file", limit=1).hits] == ["a.txt"]
 
         for options, error, cause in [
             ({"max_turn": 1}, TypeError, "Did you mean max_turns"),
