@@ -17,22 +17,18 @@ _APPROVALS: dict[str, Remember | None] = {
 _DENIAL = re.compile(r"no?|n\s+(?P<after>.+)|(?P<whole>no\b.+)", re.IGNORECASE | re.DOTALL)
 
 
-def answer_keys(request: Request) -> list[str]:
-    """Those that answer it by themselves."""
-    if request.kind == RequestKind.QUESTION:
-        # With ten options, a 1 may be the start of a number.
-        return list("123456789"[: len(request.options)]) if len(request.options) < 10 else []
-    return list("ysan" if request.rules else "yn")
-
-
 def answer_prompts(request: Request) -> list[str]:
     """The longest first."""
     if request.kind == RequestKind.QUESTION:
-        choose = "press a number, or " if request.options else ""
-        return [f"Answer {request.id}: {choose}type your answer · Tab declines", f"Answer {request.id}"]
+        choose = "a number or " if request.options else ""
+        return [
+            f"Answer {request.id}: type {choose}your answer, then Enter · Tab declines",
+            f"Answer {request.id}",
+        ]
     remember = "[s]ession  [a]lways  " if request.rules else ""
-    keys = f"Approve {request.id}?  [y]es  {remember}[n]o"
-    return [f"{keys}  [Tab] no, and say why", keys, f"Approve {request.id}? {'/'.join(answer_keys(request))}"]
+    keys = f"Approve {request.id}?  [y]es  {remember}[n]o, then Enter"
+    letters = "y/s/a/n" if request.rules else "y/n"
+    return [f"{keys} · Tab: no, and say why", keys, f"Approve {request.id}? {letters}, Enter"]
 
 
 def is_verdict(line: str) -> bool:

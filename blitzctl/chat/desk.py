@@ -2,6 +2,7 @@
 
 A request takes answers only once it has been on screen for a moment with the keyboard still and the line
 empty. Only a line begun after that can answer it, so no key typed ahead does, nor a message in the making.
+An answer needs Enter, since a pause after the "y" of "you" looks just like a lone key.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from blitz.v1.events_pb2 import RequestClosed
 from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.types_pb2 import Request
 from blitz.words import Outcome
-from blitzctl.chat.answers import answer_keys, answer_prompts, is_verdict, read_answer
+from blitzctl.chat.answers import answer_prompts, is_verdict, read_answer
 from blitzctl.chat.screen import Screen
 from blitzctl.render.markdown import painted_markdown
 from blitzctl.render.requests import request_text
@@ -23,10 +24,6 @@ from blitzctl.render.table import fit
 from blitzctl.render.text import paint, safe, warning
 
 _STILL_SECONDS = 0.5
-# A key that another follows this soon began a word: "also…" is not "always".
-_LONE_KEY_SECONDS = 0.4
-# These grant a lasting rule, and begin "stop" and "a better way", so they allow for a slow hand.
-_LASTING_KEY_SECONDS = {"s": 1.2, "a": 1.2}
 
 
 class Desk:
@@ -62,18 +59,10 @@ class Desk:
     def reopen(self) -> None:
         """The answer was not taken."""
         self._sent = ""
-        self._wait(_STILL_SECONDS, self._get_ready)
+        self._wait_for_stillness()
 
     def ask_for_reason(self) -> None:
         self.giving_reason = self._ready
-
-    def on_key(self, key: str) -> None:
-        """After it has been typed into the line."""
-        request, typed = self.request, self._screen.input.text
-        if request is None or typed != key or self._line_is_for != request.id or self.giving_reason:
-            return
-        if key.lower() in answer_keys(request):
-            self._wait(_LASTING_KEY_SECONDS.get(key.lower(), _LONE_KEY_SECONDS), lambda: self._take_lone(key))
 
     def take(self, line: str, *, run_is_live: bool) -> bool:
         """Whether the line was meant for a request, and so is no message."""
@@ -124,7 +113,7 @@ class Desk:
         self._first_row = self._story.rows_told
         self._story.previewed = request.detail
         self._story.tell(text, "request")
-        self._wait(_STILL_SECONDS, self._get_ready)
+        self._wait_for_stillness()
 
     def _on_typing(self) -> None:
         is_empty = not self._screen.input.text
@@ -132,16 +121,12 @@ class Desk:
             self._line_is_for = self.request.id if self.request and self._ready else ""
         self._was_empty = is_empty
         if self.request:
-            self._wait(_STILL_SECONDS, self._get_ready)
+            self._wait_for_stillness()
 
     def _get_ready(self) -> None:
         if self.request and self.request.id != self._sent and not self._screen.input.text:
             self._ready = True
             self._screen.refresh()
-
-    def _take_lone(self, key: str) -> None:
-        if self._screen.input.text == key and self.take(key, run_is_live=True):
-            self.clear_line()
 
     def clear_line(self) -> None:
         self._screen.input.reset()
@@ -154,7 +139,7 @@ class Desk:
         self._ready = self.giving_reason = False
         self._send(answer)
 
-    def _wait(self, seconds: float, callback: Callable[[], None]) -> None:
+    def _wait_for_stillness(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, callback)
+        self._timer = asyncio.get_running_loop().call_later(_STILL_SECONDS, self._get_ready)

@@ -36,15 +36,9 @@ def bind(screen: Screen, chat: "Conversation") -> None:
         else:
             chat.submit()
 
-    def type_(event: KeyPressEvent) -> None:
-        line.insert_text(event.data)
-        desk.on_key(event.data)
-
     def paste(event: KeyPressEvent) -> None:
         line.insert_text(sendable(event.data).replace("\r\n", "\n").replace("\r", "\n"))
 
-    for key in "ysanYSAN123456789":
-        add(key, filter=~asking)(type_)
     add("enter")(enter)
     add(Keys.BracketedPaste)(paste)
     add("escape", "enter")(lambda _: line.insert_text("\n"))

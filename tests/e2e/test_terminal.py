@@ -62,7 +62,7 @@ async def test_keys_typed_before_an_approval_do_not_answer_it(blitz, model, term
     await person.shows("waits. To answer")
     person.type("\r")
     await person.shows("so it is no answer", "Approve req-")
-    person.type("n")
+    person.type("n\r")
 
     assert await person.exit_code() == 0
     assert not (blitz.workspace / "x").exists()
@@ -118,12 +118,12 @@ async def test_a_late_yes_does_not_approve_the_next_request(blitz, model, termin
     assert len(await blitz.events(run.id, "message_queued")) == 1
 
 
-async def test_one_key_approves_for_the_session(blitz, model, terminal):
+async def test_a_letter_approves_for_the_session(blitz, model, terminal):
     model.script(*[call("run_shell_command", command="touch x")] * 2, say("Done."))
     person = terminal("go")
 
     await person.shows("shell(touch x)", "[s]ession")
-    person.type("s")
+    person.type("s\r")
 
     assert await person.exit_code() == 0
 
