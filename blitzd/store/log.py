@@ -1,40 +1,35 @@
 """The store as a whole: ids, and the journals of sessions."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from blitz.errors import NotFoundError
-from blitz.paths import Home
 from blitzd.store.database import Database
 from blitzd.store.feed import Feed
+from blitzd.store.ids import Ids, Kind
 from blitzd.store.journal import Fold, Journal
 from blitzd.store.queries import Queries
 
 
 class Store:
-    def __init__(self, database: Database, counters: dict[str, int]) -> None:
+    def __init__(self, database: Database, ids: Ids) -> None:
         self.database = database
         self.queries = Queries(database)
         self.feed = Feed()
-        self._counters = counters
+        self._ids = ids
 
     @classmethod
     async def open(cls, path: Path) -> Self:
         database = await Database.open(path)
         try:
-            counters = dict(await database.read("SELECT kind, last FROM counters"))
+            ids = await Ids.load(database)
         except BaseException:
             await database.close()
             raise
-        # A database that is new, or restored from a backup, does not know of every session's folder.
-        counters["s"] = max(counters.get("s", 0), _last_folder(Home(path.parent)))
-        return cls(database, counters)
+        return cls(database, ids)
 
-    def new_id(self, kind: Literal["s", "run", "task", "req", "note", "art"]) -> str:
-        """The next id of a kind. The count is stored no later than anything that uses it."""
-        self._counters[kind] = number = self._counters.get(kind, 0) + 1
-        self.database.write(("INSERT OR REPLACE INTO counters VALUES (?, ?)", (kind, number)))
-        return f"{kind}-{number}"
+    def new_id(self, kind: Kind) -> str:
+        return self._ids.new(kind)
 
     def new_journal(self, folds: list[Fold]) -> Journal:
         return Journal(self.new_id("s"), self.database, self.feed, folds)
@@ -52,8 +47,3 @@ class Store:
     async def delete_session(self, session: str) -> None:
         await self.database.write(("DELETE FROM sessions WHERE id = ?", (session,)))
         self.feed.committed(session)
-
-
-def _last_folder(home: Home) -> int:
-    numbers = (folder.name.removeprefix("s-") for folder in home.session("s-1").parent.glob("s-*"))
-    return max((int(number) for number in numbers if number.isdecimal()), default=0)

@@ -107,6 +107,11 @@ async def test_a_newer_database_is_refused_untouched_and_garbage_is_set_aside(fr
     assert (run.state, run.session) == ("done", "s-42")
     assert str(aside) in (await database_finding(fresh)).detail
 
+    await asyncio.to_thread(fresh.installation.stop)
+    path.write_bytes(b"not a database" * 100)
+    await fresh.cli("agents")
+    assert (await fresh.cli("--json", "--model", run.model, "go")).json["id"] == "run-2"
+
 
 @pytest.mark.parametrize("reads", [True, False])
 async def test_damage_that_is_met_later_sets_the_file_aside(tmp_path, reads):

@@ -1,0 +1,54 @@
+"""The count of each kind of id, kept in the database and copied to a file that outlives it."""
+
+import asyncio
+import os
+from contextlib import suppress
+from functools import partial
+from typing import Literal, Self
+
+from pydantic import TypeAdapter
+
+from blitz.paths import Home
+from blitzd.store.database import Database
+
+Kind = Literal["s", "run", "task", "req", "note", "art"]
+
+_COUNTS = TypeAdapter(dict[str, int])
+
+
+class Ids:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._copy = database.path.with_suffix(".ids")
+        self._counts: dict[str, int] = {}
+
+    @classmethod
+    async def load(cls, database: Database) -> Self:
+        """A database that is new, or restored from a backup, does not know of every id that was given."""
+        ids = cls(database)
+        with suppress(OSError, ValueError):
+            ids._counts = _COUNTS.validate_json(ids._copy.read_bytes())
+        stored = await database.read("SELECT kind, last FROM counters")
+        for kind, last in [*stored, ("s", _last_folder(Home(database.path.parent)))]:
+            ids._counts[kind] = max(last, ids._counts.get(kind, 0))
+        return ids
+
+    def new(self, kind: Kind) -> str:
+        """The count is stored no later than anything that uses it."""
+        self._counts[kind] = number = self._counts.get(kind, 0) + 1
+        stored = self._database.write(("INSERT OR REPLACE INTO counters VALUES (?, ?)", (kind, number)))
+        stored.add_done_callback(partial(self._write_copy, _COUNTS.dump_json(self._counts)))
+        return f"{kind}-{number}"
+
+    def _write_copy(self, counts: bytes, stored: asyncio.Future[None]) -> None:
+        if stored.cancelled() or stored.exception():
+            return
+        # In place, which needs no room on the disk and does not wait for it.
+        with suppress(OSError), os.fdopen(os.open(self._copy, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(counts)
+            file.truncate()
+
+
+def _last_folder(home: Home) -> int:
+    numbers = (folder.name.removeprefix("s-") for folder in home.session("s-1").parent.glob("s-*"))
+    return max((int(number) for number in numbers if number.isdecimal()), default=0)
