@@ -15,6 +15,8 @@ from pathlib import Path
 
 import psutil
 
+from blitzd.system.git_folders import exclude_file
+
 EVERYTHING = ""
 
 # From <sys/inotify.h>: MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE, DELETE_SELF and
@@ -60,7 +62,7 @@ class Changes:
         state: list[object] = []
         with suppress(OSError):
             state.append(self._root.stat().st_ino)
-            excludes = (self._root / ".git/info/exclude").stat()
+            excludes = exclude_file(self._root).stat()
             state += [excludes.st_ctime_ns, excludes.st_size]
         return state
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from blitzd.system.git_folders import exclude_file
 from blitzd.system.ignoring import IgnoreFile
 
 
@@ -25,7 +26,7 @@ def walk(root: Path, folder: Path, enter: Callable[[str], bool] = lambda _: True
 
     Links are listed and never followed. `folder` itself is gone through even if it is ignored.
     """
-    rules, prefix = [IgnoreFile(root / ".git/info/exclude", 0)], ""
+    rules, prefix = [IgnoreFile(exclude_file(root), 0)], ""
     for part in folder.relative_to(root).parts:
         rules.append(IgnoreFile(root / prefix / ".gitignore", prefix.count("/")))
         prefix += part + "/"

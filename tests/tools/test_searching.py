@@ -85,6 +85,19 @@ async def test_the_ignored_files_are_gits(bench):
     assert sorted((await bench.text(Glob(pattern="**"))).splitlines()) == sorted(by_git)
 
 
+async def test_a_linked_worktree_has_its_repositorys_excludes(bench):
+    main = bench.root.parent / "main"
+    bench.git("init", str(main))
+    bench.git("-C", str(main), "-c", "user.name=T", "-c", "user.email=t@t", "commit", "--allow-empty", "-m.")
+    bench.git("-C", str(main), "worktree", "add", "--detach", str(bench.root))
+    (main / ".git/info/exclude").write_text("private\n")
+    for name in ("private", "public"):
+        bench.write(name, "hit\n")
+
+    assert await bench.text(Glob(pattern="**")) == "public"
+    assert await bench.text(Grep(pattern="hit")) == "public:1:hit"
+
+
 async def test_grep_searches_the_workspaces_own_text(either):
     (either.root.parent / "other").write_text("hit\n")
     (either.root / "link").symlink_to("../other")

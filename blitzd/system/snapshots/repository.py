@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from blitzd.core.files import open_regular
+from blitzd.system.git_folders import git_folders
 from blitzd.system.snapshots.changes import SnapshotError
 from blitzd.system.snapshots.git import Git, names_in
 
@@ -23,10 +23,7 @@ class Repository:
 
     @classmethod
     def of(cls, git: Git) -> Self:
-        own = git.root / ".git"
-        if own.is_file():
-            own = git.root / _line_of(own).removeprefix("gitdir: ")
-        common = own / _line_of(own / "commondir") if (own / "commondir").is_file() else own
+        own, common = git_folders(git.root)
         excludes = [git.root / git.users_setting("core.excludesFile"), common / "info/exclude"]
         return cls(own / "index", common, excludes)
 
@@ -63,8 +60,3 @@ class Repository:
                     target = git.folder / "objects" / name
                     target.parent.mkdir(exist_ok=True)
                     os.link(source, target)
-
-
-def _line_of(path: Path) -> str:
-    with open_regular(path) as file:
-        return os.fsdecode(file.readline(8192).rstrip(b"\r\n"))
