@@ -24,14 +24,15 @@ def writes(text):
 
 
 async def test_list_diff_merge_and_prune(blitz, model, sh):
-    model.script(*writes("new"))
+    sh("seq 9 > list; git add .; git commit -qm second")
+    model.script(call("run_shell_command", command="mv list menu"), *writes("new"))
     run = await blitz.run("fix the cart", worktree=NewWorktree())
 
     [listed] = (await blitz.cli("worktrees", "list", "--json")).json
     assert (listed["name"], listed["run"], listed["files"], listed["merged"]) == (
         "fix-cart",
         run.id,
-        1,
+        2,
         False,
     )
     assert "-old\n+new\n" in (await blitz.cli("worktrees", "diff", run.session)).out

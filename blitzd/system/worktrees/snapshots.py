@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from blitz.text import sendable
 from blitzd.system.worktrees.git import Git, join_paths
 
 _SUBMODULE_MODE = "160000"
+_COUNTED = re.compile(r"(\d+|-)\t(\d+|-)\t(?:\0[^\0]+\0)?([^\0]+)\0")
 _UNRECORDED = ("ls-files", "--modified", "--others", "--exclude-standard")
 
 
@@ -50,8 +52,8 @@ async def nested_work(git: Git) -> list[str]:
 
 
 async def changes_between(git: Git, old: str, new: str) -> Changes:
-    entries = await git.paths("diff-tree", "-r", "--numstat", "--no-renames", old, new)
-    rows = [entry.split("\t", 2) for entry in entries]
+    """A file that was renamed counts once, by its new name."""
+    rows = _COUNTED.findall(await git.raw("diff-tree", "-z", "-r", "--numstat", "-M", old, new))
     # A binary file's counts are dashes.
     added, removed = (sum(int(row[side]) for row in rows if row[side] != "-") for side in (0, 1))
     return Changes([sendable(row[2]) for row in rows], added, removed)
