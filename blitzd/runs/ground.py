@@ -46,9 +46,7 @@ class Groundwork:
             return await self._ground(post, setup, Path(post.run.workspace), setup.command_env)
         checkout, needs_setup = setup.configured.checkout, False
         try:
-            if not (
-                post.parent and post.parent.run.worktree == checkout.path and Path(checkout.path).is_dir()
-            ):
+            if not _is_guest(post, checkout):
                 checkout, is_new = await self._ensure(post, setup)
                 needs_setup = is_new or not post.session.memory.worktree_ready
             env = await self.worktrees.environment(checkout, setup.command_env)
@@ -91,6 +89,13 @@ class Groundwork:
             kit=self.lender.kit(post, setup),
         )
         return Ground(place, confinement.gate)
+
+
+def _is_guest(post: Post, checkout: Checkout) -> bool:
+    """Whether it works in its parent's worktree. A best-of only points to that of its best attempt."""
+    if post.parent is None or post.parent.run.best_of:
+        return False
+    return post.parent.run.worktree == checkout.path and Path(checkout.path).is_dir()
 
 
 async def _set_up(place: Place, log: RunLog, pace: Pace, setup: Setup) -> None:

@@ -223,6 +223,10 @@ async def test_best_of_has_the_judge_rank_those_that_pass_and_its_id_merges_the_
         ("test/wrong", None, False, 1),
     ]
     assert (finished.code, "RANK  TASK" in finished.err, blitz.read("answer")) == (0, True, "none\n")
+    model.respond(lambda _: say("It is."))
+    follow_up = await blitz.end((await blitz.send(run["attempts"][0]["task"], "is it good?")).id)
+    listed = {each["path"]: each["run"] for each in (await blitz.cli("worktrees", "list", "--json")).json}
+    assert listed[run["worktree"]] == follow_up.id
     await blitz.cli("worktrees", "merge", run["id"])
     assert blitz.read("answer") == "good\nand more\n"
 
