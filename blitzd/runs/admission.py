@@ -80,12 +80,8 @@ class Admission:
         post = await find_post(run_id, self.store.queries, self.sessions)
         async with self.sessions.hold(post.session.id) as session:
             await self._require_idle(session)
-            run = session.journal.records.latest_run
-            if run.id != run_id:
-                raise ConflictError(
-                    f"{run_id} can't go on, because {run.id} has followed it in {session.id}. "
-                    f'To go on there: `blitz send {run.id} "TEXT"`.'
-                )
+            run = post.run
+            _refuse_if_followed(run, session)
             if run.state == State.DONE:
                 raise ConflictError(f'{run_id} is done. To ask for more: `blitz send {run_id} "TEXT"`.')
             _refuse_best_of(run, "resume")
@@ -204,6 +200,18 @@ def _as_follow_up(order: Order, session: Session) -> Order:
     for each in (session.memory.granted, order.limits):
         limits.MergeFrom(each)
     return replace(order, limits=limits, default_mode=Mode(session.memory.mode or order.default_mode))
+
+
+def _refuse_if_followed(run: Run, session: Session) -> None:
+    """A compaction is no obstacle, unless it may have withdrawn messages that the run had yet to read."""
+    latest = session.journal.records.latest_run.id
+    if run.id != latest and not (
+        run.id == session.memory.last_at_work and run.turns and not run.unread_messages
+    ):
+        raise ConflictError(
+            f"{run.id} can't go on, because {latest} has followed it in {session.id}. "
+            f'To go on there: `blitz send {latest} "TEXT"`.'
+        )
 
 
 def _refuse_best_of(run: Run, verb: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Check, Checkout, Choices, Limits, Request
-from blitz.words import Remember, State, Verdict
+from blitz.words import Remember, Sender, State, Verdict
 from blitzd.agent.transcript import COMPACTED_TOPIC
 from blitzd.core.events import Body, body_of
 from blitzd.core.model import NOT_A_TURN
@@ -42,6 +42,8 @@ class Memory:
         self.compaction: ev.RunCreated | None = None
         """The latest run's start, if it is for a compaction."""
         self.has_compacted = False
+        self.last_at_work = ""
+        """The latest run that was given a message, and so was more than a compaction."""
         self.last_state = ""
         """How the last run ended, in a fork too."""
         self.has_replied = False
@@ -67,6 +69,7 @@ class Memory:
         self._track_choices(body)
         self._track_work(body, event.run)
         self._track_progress(body, event.run)
+        self._track_compaction(body, event.run)
         self._track_answers(body, event.run)
         match body:
             case ev.SessionCreated():
@@ -126,16 +129,24 @@ class Memory:
             case ev.ToolFinished() if body.process:
                 self.has_processes = True
             case ev.RunCreated():
-                self.compaction, self.has_compacted = body if body.compact else None, False
                 self.has_replied = False
             case ev.ModelReplied():
                 self.has_replied |= body.finish not in NOT_A_TURN
-            case ev.Notice() if body.topic == COMPACTED_TOPIC:
-                self.has_compacted = True
             case ev.RunRecovered():
                 self.has_processes = False
             case ev.RunEnded():
                 self.has_processes &= self.configured.interactive
+
+    def _track_compaction(self, body: Body | None, run: str) -> None:
+        match body:
+            case ev.RunCreated():
+                self.compaction, self.has_compacted = body if body.compact else None, False
+            case ev.RunConfigured() if run == self.last_at_work:
+                self.compaction = None
+            case ev.MessageQueued(sender=Sender.USER):
+                self.last_at_work = run
+            case ev.Notice() if body.topic == COMPACTED_TOPIC:
+                self.has_compacted = True
 
     def _track_answers(self, body: Body | None, run: str) -> None:
         match body:

@@ -99,6 +99,10 @@ class Records:
                 _add_cost(self.session, body)
                 return [self.session, run]
             case ev.RunConfigured():
+                # One that is resumed after a compaction is the latest again.
+                if self.session.runs[-1] != run.id:
+                    self.session.runs.remove(run.id)
+                    self.session.runs.append(run.id)
                 run.agent, run.model, run.background = body.agent, body.model, body.background
                 run.agent_version = body.agent_version
                 _set_checkout(run, body.checkout)

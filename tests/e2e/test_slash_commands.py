@@ -161,6 +161,22 @@ async def test_compacting_after_a_stop_keeps_the_limits_and_wakes_no_model(blitz
     assert "The user stopped the work" in model.requests[3].text
 
 
+async def test_a_run_can_be_resumed_after_a_compaction_but_not_after_another_prompt(blitz, model, type_):
+    look = call("glob", pattern="*")
+    model.script(look, say("The notes."), look, say("Other."))
+    type_.seat.flags.limits.max_turns = 1
+    run = await type_("one")
+    await type_("/compact")
+
+    resumed = await blitz.resume(run.id)
+
+    assert (resumed.reason, resumed.turns, (await blitz.get(run.session)).id) == ("max_turns", 2, run.id)
+    assert "The notes." in model.requests[2].text
+    await blitz.end((await blitz.send(run.id, "two")).id)
+    with pytest.raises(ConflictError, match="has followed it"):
+        await blitz.resume(run.id)
+
+
 async def test_plan_mode_reaches_a_live_task(blitz, model, type_):
     go = asyncio.Event()
     writes = held(call("create_file", path="a.txt", content="a"), go)
