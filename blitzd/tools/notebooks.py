@@ -57,6 +57,8 @@ class NotebookEdit(WritingTool):
             raise ToolError(f"{self.path} has no cells to edit: {error}. Mend it as text.") from None
         actions = {"replace": self._replace, "insert": self._insert, "delete": self._delete}
         text, done = actions[self.action](notebook)
+        if self.action != "insert" and not self.id and draft.place.relative(target) not in draft.place.seen:
+            raise ToolError(f"You have not read {self.path}, so that number is a guess. Read it first.")
         # Unlike old_text, an id or a number doesn't show that the cell is still the one that was read.
         draft.overwrite(target, Document(before).encode(text))
         return done
@@ -131,6 +133,9 @@ class NotebookEdit(WritingTool):
                 f"{self.path} changed while this waited for approval, so nothing was written. Read it again."
             )
         result, diff = super()._run(draft, None), _cells_diff(draft)
+        (change,) = draft.changes
+        # To edit one cell is not to have seen the others.
+        result.files[0].unseen = bool(change.before) and change.name not in draft.place.seen
         return replace(result, diff=diff.text, brief=f"+{diff.added} -{diff.removed}")
 
 

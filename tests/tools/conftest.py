@@ -33,7 +33,7 @@ class Bench:
     async def call(self, tool: Tool) -> Result:
         tool.effects(self.place)
         result = await tool.run(Scope(self.place, Mock()))
-        self.seen.update((file.path, file.digest) for file in result.files)
+        self.seen.update((file.path, file.digest) for file in result.files if not file.unseen)
         assert await self.place.outputs.fit(result.text) == result.text, "tools cut their own output to size"
         return result
 

@@ -49,6 +49,8 @@ def edit(action, **arguments):
 async def test_edits_change_their_cell_and_no_other_byte(bench, minor, saved):
     whole = sample(minor)
     cells, path = whole["cells"], bench.write("a.ipynb", saved(whole))
+    assert "Read it first" in await bench.error(edit("delete", number=1))
+    await bench.call(READ)
 
     await bench.call(edit("replace", number=2, source="x = 2\nprint('é')"))
     cells[1] |= {"source": ["x = 2\n", "print('é')"], "outputs": [], "execution_count": None}
@@ -102,6 +104,8 @@ async def test_a_person_approves_a_diff_of_cells_and_gets_just_that(bench):
     assert (result.diff, result.brief, result.files[0].changed) == (shown.text, "+2 -0", True)
     with pytest.raises(ToolError, match="changed while this waited"):
         await call.run(Scope(bench.place, None, approved=shown))
+    await bench.call(edit("delete", id=new_id))
+    assert "Read it first" in await bench.error(edit("replace", number=1, source="x"))
 
 
 async def test_a_wrong_call_says_why_and_changes_nothing(bench):
