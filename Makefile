@@ -4,7 +4,7 @@ READY := .venv/.ready
 NODE := node_modules/.ready
 PAGE := blitzctl/web/static
 
-.PHONY: demo test test-live bench soak lint format lint-page format-page vendor proto lock clean
+.PHONY: demo test test-live bench soak eval lint format lint-page format-page vendor proto lock clean
 
 demo: $(READY)
 	@$(BIN)/blitz demo
@@ -21,6 +21,9 @@ bench: $(READY)
 
 soak: $(READY)
 	$(BIN)/python -m tests.soak.soak $(SOAK)
+
+eval: $(READY)
+	@$(BIN)/python -m evals $(MODEL) $(EVAL)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""Small repository tasks with hidden checks, to measure a model through Blitz."""
