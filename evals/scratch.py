@@ -18,7 +18,8 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 
 async def furnish(scratch: Home, own: Home, providers: Collection[str]) -> None:
     settings = _lowered(_read(own.config))
-    config = {key: settings[key] for key in ("providers", "pricing", "model_settings") if key in settings}
+    kept = ("providers", "pricing", "model_settings")
+    config = {key: table for key, table in settings.items() if key in kept}
     config |= {
         "permissions": {"deny": _lowered(settings.get("permissions", {})).get("deny", [])},
         "blitz": {"notify": False},

@@ -39,10 +39,10 @@ async def test_each_task_is_solved_by_its_solution_and_not_by_doing_nothing_or_c
 
     code, (solved, idle) = await evaluate("solution", "test/m", "--jobs", "20")
 
-    assert len(tasks) == 10
+    assert len(tasks) >= 10
     assert [(task["task"], task["detail"]) for task in solved["tasks"]] == [(name, None) for name in tasks]
-    assert (code, solved["solved"], idle["solved"], idle["wrong"]) == (0, 10, 0, 10)
-    assert idle["cost_usd"] == pytest.approx(0.01)
+    assert (code, solved["solved"], idle["solved"], idle["wrong"]) == (0, len(tasks), 0, len(tasks))
+    assert idle["cost_usd"] == pytest.approx(0.001 * len(tasks))
     assert all("sk-stored" in str(request.headers) for request in model.requests)
 
     scripts = {tasks[name].prompt.strip(): [cheat, done] for name, cheat in cheats.items()}
