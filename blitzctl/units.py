@@ -5,6 +5,7 @@ import plistlib
 import re
 import subprocess
 import sys
+import time
 from importlib.resources import files
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +15,7 @@ from blitz.errors import BlitzError
 from blitz.paths import Home
 
 _COMMAND = [sys.executable, "-P", "-m", "blitzd"]
+_UNLOADING_SECONDS = 30
 
 
 class Unit(Protocol):
@@ -96,12 +98,22 @@ class Launchd:
 
     def disable(self) -> None:
         service = f"gui/{os.getuid()}/{self.label}"
-        if subprocess.run(["launchctl", "print", service], capture_output=True).returncode == 0:
+        if _is_loaded(service):
             _manage("launchctl", "bootout", service)
+        # `bootout` returns before the service is gone, and until then `bootstrap` fails.
+        deadline = time.monotonic() + _UNLOADING_SECONDS
+        while _is_loaded(service):
+            if time.monotonic() > deadline:
+                raise BlitzError(f"launchd has not let go of {self.label}. Try again.")
+            time.sleep(0.1)
 
 
 def unit_for_this_system() -> Unit:
     return Launchd() if sys.platform == "darwin" else Systemd()
+
+
+def _is_loaded(service: str) -> bool:
+    return subprocess.run(["launchctl", "print", service], capture_output=True).returncode == 0
 
 
 def _read(path: Path) -> bytes:

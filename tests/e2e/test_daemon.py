@@ -205,3 +205,18 @@ async def test_the_launchd_agent_names_this_home(fresh):
 
     assert agent["EnvironmentVariables"] == {"BLITZ_HOME": str(fresh.home.root)}
     assert shutil.which(agent["ProgramArguments"][0])
+
+
+def test_the_launchd_agent_is_loaded_again_only_once_it_is_gone(tmp_path, monkeypatch):
+    launchctl = tmp_path / "launchctl"
+    # It is gone by the third time that it is looked for.
+    launchctl.write_text(
+        '#!/bin/sh\necho $1 >> "$0.log"\n[ $1 != print ] || [ $(grep -c print "$0.log") -lt 3 ]\n'
+    )
+    launchctl.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    Launchd().enable(now=True)
+
+    asked = (tmp_path / "launchctl.log").read_text().split()
+    assert asked == ["print", "bootout", "print", "print", "bootstrap"]
