@@ -145,12 +145,12 @@ def _traits(entry: Json) -> Traits:
         least = "between_tools" if entry.get("supports_between_tools_thinking") else None
     else:
         least = "disabled" if entry.get("thinking_on_by_default") else None
-    efforts = (
+    flagged = (
         name for name, usual in _EFFORTS.items() if entry.get(f"supports_{name}_reasoning_effort", usual)
     )
     return Traits(
         reasons=bool(entry.get("supports_reasoning")),
-        efforts=frozenset(efforts),
+        efforts=frozenset(entry.get("reasoning_effort_levels", flagged)),
         default_effort=entry.get("default_reasoning_effort"),
         adaptive_thinking=adaptive,
         takes_budget=not adaptive or bool(entry.get("supports_legacy_thinking")),

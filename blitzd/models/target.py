@@ -1,5 +1,6 @@
 """A model as one caller reaches it, which is all that a route is told."""
 
+import re
 from dataclasses import dataclass
 
 from blitzd.core.model import ModelInfo
@@ -11,6 +12,9 @@ from blitzd.settings.schema import ModelSettings
 
 # These send reasoning, but refuse a message that brings it back.
 _NO_REASONING_BACK = ("groq", "cerebras")
+_GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
+# From this version on, OpenAI takes tools together with reasoning only in its Responses API.
+_FIRST_FOR_RESPONSES = (5, 4)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,13 @@ class Target:
     def speaks_anthropic(self) -> bool:
         dialect = self.endpoint.dialect
         return dialect == "anthropic" or (dialect not in ("openai", OLLAMA) and "claude" in self.model)
+
+    @property
+    def may_need_responses(self) -> bool:
+        if self.model.startswith("responses/") or (self.traits and self.traits.responses_only):
+            return True
+        version = _GPT_VERSION.search(self.model)
+        return version is not None and (int(version[1]), int(version[2] or 0)) >= _FIRST_FOR_RESPONSES
 
     @property
     def manners(self) -> Manners:

@@ -1,6 +1,7 @@
 """The settings for thinking and sampling, cut down to what the model takes."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from blitz.words import Effort
@@ -42,6 +43,8 @@ def tuning(target: Target, max_tokens: int) -> Tuning:
         thinking = Tuning(effort=chosen.effort and chosen.effort.value)
     if target.endpoint.dialect == "openai" and target.traits:
         thinking = _for_openai(thinking, target.model, target.traits)
+    elif thinking.effort and (levels := _only_levels(target)):
+        thinking = Tuning(effort=_nearest(thinking.effort, levels))
     if not _takes_sampling(target, thinking):
         return thinking
     # A Claude refuses the two together.
@@ -75,6 +78,21 @@ def _for_openai(thinking: Tuning, model: str, traits: Traits) -> Tuning:
     # Nor does it say of every model in the o series that it lacks this one.
     efforts = traits.efforts - {Effort.MINIMAL} if re.match(r"o\d", model) else traits.efforts
     return Tuning(effort=thinking.effort if reasons and thinking.effort in efforts else None)
+
+
+def _only_levels(target: Target) -> Sequence[str]:
+    """From the least up, for a model that refuses any other effort where the table doesn't say so."""
+    if target.endpoint.dialect in ("groq", "cerebras") and "gpt-oss" in target.model:
+        return Effort.LOW, Effort.MEDIUM, Effort.HIGH
+    if target.endpoint.dialect in ("gemini", "vertex_ai") and "gemini" in target.model:
+        return NO_EFFORT, Effort.MINIMAL, Effort.LOW, Effort.MEDIUM, Effort.HIGH
+    return ()
+
+
+def _nearest(effort: str, levels: Sequence[str]) -> str:
+    if effort in levels:
+        return effort
+    return str(levels[-1] if effort in (Effort.XHIGH, Effort.MAX) else levels[0])
 
 
 def _takes_sampling(target: Target, thinking: Tuning) -> bool:

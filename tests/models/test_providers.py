@@ -61,7 +61,7 @@ async def test_gemini_gets_its_signature_back(models):
     called = {"functionCall": {"name": "read_file", "args": {"path": "a"}}, "thoughtSignature": "c2ln+/8="}
     async with canned(events(part(called), part({"text": ""}, finishReason="STOP"))) as gemini:
         env = {"GOOGLE_API_KEY": "google-key-1", "GEMINI_API_BASE": gemini.url}
-        model = await models.open(None, settings(), env, ROOT, Effort.LOW)
+        model = await models.open(None, settings(), env, ROOT, Effort.MAX)
         history = [GO]
         reply = await step(model, history)
         await step(model, history)
@@ -75,6 +75,7 @@ async def test_gemini_gets_its_signature_back(models):
         Usage(30, 4, 5, audio_tokens=20, cached_audio_tokens=5),
     )
     assert gemini.received[1].body["contents"][1]["parts"][-1]["thoughtSignature"] == "c2ln+/8="
+    assert gemini.received[0].body["generationConfig"]["thinkingConfig"]["thinkingLevel"] == "high"
     assert (refused.failure, "(HTTP 429): Slow down." in str(refused)) == (Failure.REFUSED, True)
 
 
@@ -126,6 +127,16 @@ async def test_openai_s_responses_api_gets_its_reasoning_back(models):
     assert ([each.arguments for each in reply.calls], reply.usage) == (['{"path":"a"}'], Usage(30, 4, 10))
     assert openai.received[1].url == f"{openai.url}/v1/responses"
     assert [item.get("encrypted_content") for item in openai.received[1].body["input"]].count("sealed") == 1
+    assert [tool["strict"] for tool in openai.received[0].body["tools"]] == [False]
+
+
+async def test_gpt_oss_gets_the_nearest_effort_that_it_takes(models):
+    async with canned("{}", 400) as groq:
+        env = {"GROQ_API_KEY": "groq-key-1", "GROQ_API_BASE": groq.url}
+        for effort in (Effort.MINIMAL, Effort.MEDIUM, Effort.MAX):
+            await failure(await models.open(None, settings(), env, ROOT, effort))
+
+    assert [each.body["reasoning_effort"] for each in groq.received] == ["low", "medium", "high"]
 
 
 async def test_a_current_claude_takes_an_effort_and_no_budget(models, server):

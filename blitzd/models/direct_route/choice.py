@@ -1,7 +1,5 @@
 """Which models the direct route reaches, and where."""
 
-import re
-
 from blitzd.models.direct_route.anthropic_messages import messages_wire
 from blitzd.models.direct_route.openai_chat import chat_wire
 from blitzd.models.direct_route.wire import Wire
@@ -17,9 +15,6 @@ _ADDRESSES = {
     "hosted_vllm": "",
     "lm_studio": "",
 }
-_GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
-# From this version on, OpenAI takes tools together with reasoning only in its Responses API.
-_FIRST_FOR_RESPONSES = (5, 4)
 
 
 def direct_wire(target: Target) -> Wire | None:
@@ -30,7 +25,7 @@ def direct_wire(target: Target) -> Wire | None:
     base_url = endpoint.base_url or _ADDRESSES[endpoint.dialect]
     if endpoint.dialect == "anthropic":
         return messages_wire(target, base_url)
-    if endpoint.custom or not (_needs_responses(target) or _needs_translating(target)):
+    if endpoint.custom or not (target.may_need_responses or _needs_translating(target)):
         return chat_wire(target, base_url)
     return None
 
@@ -39,10 +34,3 @@ def _needs_translating(target: Target) -> bool:
     """OpenAI's followers differ in how thinking is set, model by model, and in how a cache is marked."""
     thinking_is_set = target.settings.effort is not None or target.settings.thinking_budget is not None
     return target.endpoint.dialect != "openai" and (thinking_is_set or target.speaks_anthropic)
-
-
-def _needs_responses(target: Target) -> bool:
-    if target.model.startswith("responses/") or (target.traits and target.traits.responses_only):
-        return True
-    version = _GPT_VERSION.search(target.model)
-    return version is not None and (int(version[1]), int(version[2] or 0)) >= _FIRST_FOR_RESPONSES

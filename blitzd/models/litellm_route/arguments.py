@@ -16,7 +16,7 @@ def call_arguments(target: Target, prompt: Prompt) -> Json:
         "api_base": endpoint.base_url,
         "api_key": _key(endpoint, target.credential),
         "messages": chat_messages(prompt, target.manners),
-        "tools": [chat_tool(tool) for tool in prompt.tools] or None,
+        "tools": _tools(target, prompt) or None,
         "max_tokens": prompt.max_tokens,
         # Longer than either of our own timers, which say more when they run out.
         "timeout": endpoint.settings.first_token_timeout + endpoint.settings.stall_timeout + 60,
@@ -43,6 +43,15 @@ def speech_arguments(
         "timeout": endpoint.settings.first_token_timeout + 60,
     }
     return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _tools(target: Target, prompt: Prompt) -> list[Json]:
+    tools = [chat_tool(tool) for tool in prompt.tools]
+    if target.may_need_responses and not target.endpoint.custom:
+        for tool in tools:
+            # Unless told, the Responses API is strict, and the model must make up each optional argument.
+            tool["function"]["strict"] = False
+    return tools
 
 
 def _key(endpoint: Endpoint, credential: Credential) -> str | None:
