@@ -65,7 +65,7 @@ async def test_a_half_made_worktree_is_made_properly(shop, crashes):
     killed_git = """[ -e .git/worktrees/fix ] || mkdir .git/worktrees/fix
         touch .git/worktrees/fix/locked .git/worktrees/fix/index.lock .git/refs/heads/blitz/fix.lock"""
 
-    assert len(points) == 7
+    assert len(points) == 6
     for point in points:
         async with crashes.after(point, killed_git):
             made, is_new = await shop.ensure(planned, include_changes=True, after=first)
@@ -105,14 +105,14 @@ async def test_a_cut_merge_is_finished_or_dropped(shop, crashes):
             assert shop.sh("cat notes; git status -s; git rev-list --count main") == "new\n2"
             assert shop.sh("git status -s; git show blitz/fix:notes", made) == "new"
             assert shop.sh("git rev-parse refs/blitz/merged/fix^") == shop.sh("git rev-parse main")
-    assert landed == [True, False, True, True, True, True]
+    assert landed == [True, False, True, True, True]
 
 
 async def test_conflicts_that_were_half_handed_over_can_be_resolved(shop, crashes):
     made = await shop.make("echo theirs > notes")
     shop.sh("echo ours > notes; git commit -qam ours")
 
-    async with crashes.after((await crashes.during(shop.merge(resolve=True)))[-2]):
+    async with crashes.after((await crashes.during(shop.merge(resolve=True)))[-1]):
         assert shop.sh("git status -s; git rev-parse MERGE_HEAD", made).split() == [
             *("UU", "notes", shop.sh("git rev-parse main"))
         ]

@@ -147,7 +147,10 @@ async def leave_marked(git: Git, marked: Merged, head: str) -> None:
     entries = join_paths([*dropped, *marked.stages])
     await git.raw("update-index", "-z", "--index-info", input=entries)
     await git.raw("update-ref", "--no-deref", _AS_LEFT, marked.tree)
-    await git.raw("update-ref", "--no-deref", "MERGE_HEAD", head)
+    # A newer git's `update-ref` refuses this name. It is made anew, in case a link was put there.
+    (git.folder / "MERGE_HEAD").unlink(missing_ok=True)
+    with (git.folder / "MERGE_HEAD").open("x") as file:
+        file.write(f"{head}\n")
 
 
 async def _target(git: Git, checkout: Checkout) -> tuple[str, str]:

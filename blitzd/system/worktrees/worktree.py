@@ -139,7 +139,7 @@ class Worktree:
         if self.git:
             await self.git.raw("symbolic-ref", "HEAD", self.ref)
             await self.git.raw("read-tree", "--reset", tip)
-            await self.git.raw("update-ref", "--no-deref", "-d", "MERGE_HEAD")
+            (self.git.folder / "MERGE_HEAD").unlink(missing_ok=True)
 
     async def commit(self, message: str) -> str:
         tip = await self.tip(await self.work(), message)
