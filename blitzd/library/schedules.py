@@ -38,13 +38,16 @@ class Schedule:
         if every := re.fullmatch(r"@?every (.+)", words):
             if not re.search("[a-z]", every[1]):
                 raise ValueError("it has no unit. Write it like `every 30m`")
-            seconds = parse_duration(f"1{every[1]}" if every[1].isalpha() else every[1])
+            try:
+                seconds = parse_duration(f"1{every[1]}" if every[1].isalpha() else every[1])
+            except ValueError:
+                raise _not_one(text) from None
             if not 1 <= seconds <= _LONGEST_SECONDS:
                 raise ValueError("an interval must be from a second to a year")
             return cls(seconds=seconds)
         cron = _NICKNAMES.get(words, words)
         if len(cron.split()) != 5:
-            raise ValueError(f"{one_line(text, 60)!r} is not one. {_FORMS}")
+            raise _not_one(text)
         try:
             next(CronSim(cron, datetime(2000, 1, 1)))
         except CronSimError as error:
@@ -59,6 +62,10 @@ class Schedule:
         times = (each.timestamp() for each in CronSim(self.cron, datetime.fromtimestamp(moment, zone)))
         # From within the second pass of a repeated hour, cronsim first names a time in the first.
         return next(each for each in times if each > moment)
+
+
+def _not_one(text: str) -> ValueError:
+    return ValueError(f"{one_line(text, 60)!r} is not one. {_FORMS}")
 
 
 def zone_named(name: str | None) -> tzinfo:

@@ -72,14 +72,20 @@ class Casting:
                 return self._taken(model)
         return self._taken(await self._open(self.session_model or self.order.default_model, agent))
 
+    async def summarizer(self, agent: Agent, otherwise: Model) -> Model:
+        """An agent's file may come from someone who has other keys."""
+        if own := agent.summarizer_model:
+            try:
+                model = await self._open_helper(own)
+            except UsageError as error:
+                self.notices.append(f"{agent.name} goes without its summarizer_model, {own}: {error}")
+            else:
+                return self._taken(model)
+        return await self.helper(self.settings.blitz.summarizer_model, otherwise)
+
     async def helper(self, name: str | None, otherwise: Model) -> Model:
         """The model for summaries or reviews."""
-        if name is None:
-            return otherwise
-        shell = self.order.shell
-        return self._taken(
-            await self.models.open(await full_name(name), self.settings, shell.env, shell.directory)
-        )
+        return otherwise if name is None else self._taken(await self._open_helper(name))
 
     def tools(self, agent: Agent, model: Model, mode: Mode) -> list[type[Tool]]:
         mandate = self.order.mandate
@@ -136,6 +142,10 @@ class Casting:
             agent.model_settings,
             agent.max_context_tokens,
         )
+
+    async def _open_helper(self, name: str) -> Model:
+        shell = self.order.shell
+        return await self.models.open(await full_name(name), self.settings, shell.env, shell.directory)
 
     def _taken(self, model: Model) -> Model:
         order = self.order

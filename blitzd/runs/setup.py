@@ -119,7 +119,7 @@ class Preparer:
         model = await casting.model(agent)
         tools = casting.tools(agent, model, mode)
         persona = catalogue.persona(name) if (name := chosen.persona or agent.persona) else ""
-        summarizer = await casting.helper(agent.summarizer_model or general.summarizer_model, model)
+        summarizer = await casting.summarizer(agent, model)
         reviewer = await casting.helper(general.reviewer_model if mode is Mode.AUTO else None, model)
         for name in order.models:
             await casting.helper(name, model)

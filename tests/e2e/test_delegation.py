@@ -252,7 +252,7 @@ async def test_a_delegates_mode_loosens_only_from_a_trusted_file_and_never_out_o
 async def test_the_model_is_a_pin_then_the_agents_own_then_the_sessions(blitz, model):
     blitz.agent("pinned", "model: test/own")
     blitz.agent("picky", "model: test/own\ntemperature: 0.25")
-    blitz.agent("keyless", "model: haiku")
+    blitz.agent("keyless", "model: haiku\nsummarizer_model: haiku")
     await blitz.cli("agent", "pin", "pinned", "test/pin")
     model.script(calls(*(delegate("job", name) for name in ("pinned", "picky", "qa", "keyless"))))
     model.respond(lambda _: say("Done."))
@@ -262,6 +262,7 @@ async def test_the_model_is_a_pin_then_the_agents_own_then_the_sessions(blitz, m
     assert [request.model for request in model.requests[1:5]] == ["pin", "own", "session", "session"]
     assert [request.body.get("temperature") for request in model.requests[1:4]] == [None, 0.25, None]
     assert "keyless runs on the session's model" in finished.err
+    assert "keyless goes without its summarizer_model" in finished.err
 
 
 async def test_a_session_sees_an_edit_and_carries_on_as_blitz_when_its_agents_file_goes(blitz, model):

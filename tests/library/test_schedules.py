@@ -84,6 +84,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path):
         ("schedule: * * * * * *", ":2: bad schedule"),
         ("schedule: 0 0 30 2 *", ":2: bad schedule"),
         ("schedule: every 5", ":2: bad schedule: it has no unit"),
+        ("schedule: every day at 9", ":2: bad schedule: 'every day at 9' is not one. Write five cron"),
         ("schedule: every 0s", ":2: bad schedule"),
         ("agent: qa", ":1: it has no schedule"),
     ],
