@@ -134,7 +134,11 @@ def is_indivisible(before, after):
 
 
 def restore(blitz, statements):
-    for path in [*blitz.home.root.glob("blitz.db*"), blitz.workspace / "checked"]:
+    for path in [
+        *blitz.home.root.glob("blitz.db*"),
+        blitz.home.root / "blitz.ids",
+        blitz.workspace / "checked",
+    ]:
         path.unlink(missing_ok=True)
     blitz.write("effects", "")
     with closing(sqlite3.connect(blitz.home.database)) as database, database:
