@@ -33,7 +33,7 @@ class Assembly:
         self._reasoning: list[str] = []
         self._calls: list[_Call] = []
         self._latest: dict[int, _Call] = {}
-        self._state: dict[str, list[dict[str, Any]]] = {}
+        self._state: dict[str, Any] = {}
         self._finish: str | None = None
         self._usage = Usage()
 
@@ -42,8 +42,7 @@ class Assembly:
         self._reasoning.append(piece.reasoning)
         for part in piece.calls:
             self._add_call(part)
-        for name, blocks in piece.state.items():
-            self._state.setdefault(name, []).extend(blocks)
+        self._state |= piece.state
         self._finish = piece.finish or self._finish
         self._usage = piece.usage or self._usage
 

@@ -24,8 +24,8 @@ class Piece:
     text: str = ""
     reasoning: str = ""
     calls: Sequence[CallPiece] = ()
-    state: Mapping[str, Sequence[dict[str, Any]]] = field(default_factory=dict)
-    """Whole signed blocks, by the field of a message that takes them back."""
+    state: Mapping[str, Any] = field(default_factory=dict)
+    """What the model wants back, such as signed blocks, by the field of a message that takes it."""
     finish: str | None = None
     """In OpenAI's words, and only if the provider gave one."""
     usage: Usage | None = None

@@ -88,6 +88,7 @@ async def test_openai_s_responses_api_gets_its_reasoning_back(models):
         "name": "read_file",
         "arguments": "",
     }
+    said = {"type": "message", "id": "msg_1", "role": "assistant", "phase": "commentary", "content": []}
     whole = {**called, "arguments": '{"path":"a"}', "status": "completed"}
     usage = {
         "input_tokens": 30,
@@ -108,6 +109,8 @@ async def test_openai_s_responses_api_gets_its_reasoning_back(models):
             "delta": '{"path":"a"}',
         },
         {"type": "response.output_item.done", "output_index": 1, "item": whole},
+        {"type": "response.output_item.added", "output_index": 2, "item": said},
+        {"type": "response.output_text.delta", "output_index": 2, "item_id": "msg_1", "delta": "Reading."},
     ]
     end = {**response, "status": "completed", "output": [thought, whole], "usage": usage}
     async with canned(events(*start, {"type": "response.completed", "response": end})) as openai:
@@ -128,6 +131,7 @@ async def test_openai_s_responses_api_gets_its_reasoning_back(models):
     assert openai.received[1].url == f"{openai.url}/v1/responses"
     assert [item.get("encrypted_content") for item in openai.received[1].body["input"]].count("sealed") == 1
     assert [tool["strict"] for tool in openai.received[0].body["tools"]] == [False]
+    assert [item["phase"] for item in openai.received[1].body["input"] if "phase" in item] == ["commentary"]
 
 
 async def test_gpt_oss_gets_the_nearest_effort_that_it_takes(models):

@@ -43,6 +43,7 @@ class _ChatWriter(Writer):
     def _add(self, message: Json) -> None:
         # Only the Responses API takes these back.
         message.pop("reasoning_items", None)
+        message.pop("provider_specific_fields", None)
         self._parts.append(encoded(message))
 
     def _body(self, prompt: Prompt) -> list[bytes]:

@@ -36,6 +36,7 @@ async def stream(arguments: Json) -> AsyncGenerator[Piece]:
     response: Any = None
     signed = SignedReasoning()
     finish = usage = None
+    label: Json = {}
     started = False
     try:
         response = await litellm.acompletion(
@@ -44,12 +45,17 @@ async def stream(arguments: Json) -> AsyncGenerator[Piece]:
         async for chunk in response:
             started = True
             usage = getattr(chunk, "usage", None) or usage
+            # The Responses API marks text as commentary or as the answer, and wants the mark back.
+            if phase := (getattr(chunk, "provider_specific_fields", None) or {}).get("phase"):
+                label = {"provider_specific_fields": {"phase": phase}}
             for choice in chunk.choices[:1]:
                 finish = choice.finish_reason or finish
                 piece = _piece(choice.delta)
                 if signed.add(dict(choice.delta).get) or piece != Piece():
                     yield piece
-        yield Piece(state=signed.fields, finish=finish if _finished(response) else None, usage=_usage(usage))
+        yield Piece(
+            state=signed.fields | label, finish=finish if _finished(response) else None, usage=_usage(usage)
+        )
     except Exception as error:
         raise diagnose(error, started=started) from None
     finally:
