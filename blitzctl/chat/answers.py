@@ -28,7 +28,7 @@ def answer_prompts(request: Request) -> list[str]:
     remember = "[s]ession  [a]lways  " if request.rules else ""
     keys = f"Approve {request.id}?  [y]es  {remember}[n]o, then Enter"
     letters = "y/s/a/n" if request.rules else "y/n"
-    return [f"{keys} · Tab: no, and say why", keys, f"Approve {request.id}? {letters}, Enter"]
+    return [f"{keys} · Tab: no, and why", keys, f"Approve {request.id}? {letters}, Enter"]
 
 
 def is_verdict(line: str) -> bool:
