@@ -33,7 +33,7 @@ _SUMS = (
 )
 @json_option
 def cost(ways: Sequence[str], days: int, as_json: bool) -> None:
-    """Show what models have cost, by day, workspace, agent and model.
+    """Show the spending by day, workspace, agent and model.
 
     CACHED is the share of input that providers read from their prompt caches.
     """

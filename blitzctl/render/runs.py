@@ -163,7 +163,8 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str = "") -> None:
     if run.changed_files:
         out(f"\n{paint('Changed:', 'dim')}")
         out("\n".join(_changed_line(run, path) for path in run.changed_files))
-    step = next_step(run) or (f"To take it back: blitz undo {run.id}" if run.changed_files else "")
+    can_undo = run.changed_files and not (run.worktree or run.undone)
+    step = next_step(run) or (f"To take it back: blitz undo {run.id}" if can_undo else "")
     if step:
         out(f"\n{paint(step, 'dim')}")
 
