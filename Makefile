@@ -4,7 +4,7 @@ READY := .venv/.ready
 NODE := node_modules/.ready
 PAGE := blitzctl/web/static
 
-.PHONY: demo test test-live bench soak eval lint format lint-page format-page vendor proto lock clean
+.PHONY: demo test test-live bench soak eval lint format lint-page format-page vendor promises proto lock clean
 
 demo: $(READY)
 	@$(BIN)/blitz demo
@@ -49,6 +49,9 @@ vendor: $(NODE)
 		marked/lib/marked.esm.js marked/LICENSE mermaid/dist/mermaid.min.js mermaid/LICENSE \
 		mermaid/THIRD_PARTY_NOTICES; do \
 		mkdir -p $(PAGE)/vendor/$${file%%/*} && cp node_modules/$$file $(PAGE)/vendor/$${file%%/*}/ || exit; done
+
+promises: $(READY) $(NODE)
+	$(BIN)/python -m tests.promises
 
 proto: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto \
