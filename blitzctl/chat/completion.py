@@ -13,6 +13,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from blitz.errors import BlitzError
+from blitz.paths import find_workspace
 from blitzctl.render.text import safe
 from blitzctl.slash.choosing import agents_of
 from blitzctl.slash.command import Command
@@ -62,8 +63,12 @@ class Words(Completer):
             for name in self._recall("agents", lambda seat: (agent.name for agent in agents_of(seat))):
                 if name.startswith(start):
                     yield Completion(f"@{name}", -length, display_meta="agent")
-        beside = _entries(Path(self._seat.caller.directory), start)
-        anywhere = (path for path in self._recall("files", _tracked) if start.lower() in path.lower())
+        [folder] = self._recall("folder", lambda seat: [_folder(seat)]) or [Path(self._seat.caller.directory)]
+        beside, files = (
+            _entries(folder, start),
+            self._recall(f"files of {folder}", lambda _: _tracked(folder)),
+        )
+        anywhere = (path for path in files if start.lower() in path.lower())
         for path in dict.fromkeys([*beside, *sorted(anywhere if start else (), key=len)[:_MOST_OFFERED]]):
             closing = "" if path.endswith("/") else '"'
             yield Completion(f'@"{path}{closing}' if " " in path else f"@{path}", -length, safe(path))
@@ -77,6 +82,15 @@ class Words(Completer):
         return self._known[key][1]
 
 
+def _folder(seat: Seat) -> Path:
+    """Where the daemon looks for a file that is named: in the session's worktree, once it has one."""
+    here = Path(seat.caller.directory).resolve()
+    worktree = seat.outlook().worktree if seat.session else ""
+    if worktree and (there := worktree / here.relative_to(find_workspace(here))).is_dir():
+        return there
+    return here
+
+
 def _entries(directory: Path, start: str) -> list[str]:
     folder, slash, name = start.rpartition("/")
     with suppress(OSError, ValueError):
@@ -88,8 +102,6 @@ def _entries(directory: Path, start: str) -> list[str]:
     return []
 
 
-def _tracked(seat: Seat) -> list[str]:
-    listed = subprocess.run(
-        _LIST_FILES, cwd=seat.caller.directory, stdin=subprocess.DEVNULL, capture_output=True, timeout=5
-    )
+def _tracked(folder: Path) -> list[str]:
+    listed = subprocess.run(_LIST_FILES, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
     return listed.stdout.decode(errors="surrogateescape").split("\0")[:-1]

@@ -17,7 +17,7 @@ from blitzd.runs.orders import Order
 from blitzd.runs.posts import Post, find_post, is_capped
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.sessions import Session, Sessions
-from blitzd.runs.setup import Preparer, Setup
+from blitzd.runs.setup import Preparer, Setup, as_seen_from
 from blitzd.store.agent_versions import record_use
 from blitzd.store.log import Store
 from blitzd.system.workspace import Shell
@@ -64,7 +64,8 @@ class Admission:
     async def send(self, session_id: str, order: Order, writing: Writing, key: str) -> Admitted:
         async with self.sessions.hold(session_id) as session:
             reader = live.model if (live := self.scheduler.runner_in(session)) else None
-            letter = await replace(writing, reader=reader).letter(order.shell) if session.live_run else None
+            shell = _where_files_are(session, order.shell)
+            letter = await replace(writing, reader=reader).letter(shell) if session.live_run else None
             if letter and (runner := self.scheduler.runner_in(session)) and not runner.ending:
                 _refuse_best_of(runner.post.run, "steer")
                 if runner.model:
@@ -120,7 +121,8 @@ class Admission:
         parent = await find_post(above, self.store.queries, self.sessions) if above else None
         setup = await self.prepare_in(session, replace(order, capped=is_capped(parent)), writing.whole)
         agents = () if parent or order.best_of else setup.catalogue.files
-        letter = await replace(writing, reader=_reader(setup)).letter(order.shell, agents)
+        shell = _where_files_are(session, order.shell)
+        letter = await replace(writing, reader=_reader(setup)).letter(shell, agents)
         self.scheduler.require_open()
         return await self._launch(
             Post(session, self.store.new_id("task" if parent else "run"), parent), setup, letter, key
@@ -187,6 +189,12 @@ class Admission:
             return []
         self._told.add(trouble.cause)
         return [f"There is no sandbox, so commands will ask: {trouble.cause}\n{trouble.remedy}"]
+
+
+def _where_files_are(session: Session, shell: Shell) -> Shell:
+    """A file that a message names is the one that the agent works on, and not the checkout's older copy."""
+    there = as_seen_from(session.memory.checkout, shell)
+    return there if there.directory.is_dir() else shell
 
 
 def _reader(setup: Setup) -> ModelInfo | None:

@@ -131,7 +131,7 @@ class Preparer:
             agency,
             persona,
             tools,
-            _as_seen_from(checkout, shell),
+            as_seen_from(checkout, shell),
             instructions,
             confinement.description,
             roster(agent, catalogue.agents.values()),
@@ -213,7 +213,7 @@ class Preparer:
         return planned, advice
 
 
-def _as_seen_from(checkout: Checkout | None, shell: Shell) -> Shell:
+def as_seen_from(checkout: Checkout | None, shell: Shell) -> Shell:
     if checkout is None:
         return shell
     root = Path(checkout.path)

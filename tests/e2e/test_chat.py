@@ -158,3 +158,27 @@ async def test_a_request_that_scrolls_away_says_so_and_can_be_shown_again(blitz,
     await person.shows(f"leaves.\n\n{request.id} ·")
 
     assert person.lines.count("  │ $ touch x") == 2
+
+
+async def test_in_a_worktree_a_file_is_completed_and_attached_from_there(blitz, model, terminal):
+    blitz.write("a.txt", "STALE")
+    blitz.commit_all()
+    model.script(
+        call("run_shell_command", command="expr 4000 + 711 > a.txt; touch newborn"),
+        say("Made."),
+        say("Seen."),
+    )
+    person = terminal("--worktree", "--allow", "shell", size=SMALL)
+    await person.shows("% context")
+    person.type("go\r")
+    await person.shows(" done · ")
+
+    person.type("@a.txt @newb")
+    await person.shows("@newb\n newborn")
+    person.type("\t")
+    await person.shows("@a.txt @newborn")
+    person.type(" now\r")
+    await person.shows("Seen.")
+
+    assert "4711" in model.requests[-1].text
+    assert "STALE" not in model.requests[-1].text
