@@ -9,6 +9,7 @@ from blitz.paths import Home
 from blitz.text import sendable
 from blitz.v1.daemon_service_pb2 import Finding
 from blitz.words import Health
+from blitzd.core.extras import GET_EXTRAS
 from blitzd.library.catalogue import Library
 from blitzd.library.instructions import read_instructions
 from blitzd.mcp.definitions import read_definitions
@@ -38,7 +39,7 @@ async def diagnose(shell: Shell, home: Home, models: Models, library: Library) -
         findings = _warned("settings", sources or "the defaults", layered.warnings)
         findings += [await _model(shell, layered.settings, models), await _sandbox(shell, layered.settings)]
         findings += await asyncio.to_thread(_servers, shell, home, layered)
-        findings += await asyncio.to_thread(_tools, shell, layered.settings, library)
+        findings.append(await asyncio.to_thread(_tools, shell, layered.settings, library))
     instructions, warnings = await asyncio.to_thread(read_instructions, shell)
     paths = ", ".join(str(instruction.path) for instruction in instructions)
     findings += _warned("instructions", paths or "no AGENTS.md here", warnings)
@@ -104,13 +105,17 @@ def _servers(shell: Shell, home: Home, layered: Layered) -> list[Finding]:
     return _warned("mcp", f"{names}; to try them: blitz mcp list --check", [*found.warnings, *missing])
 
 
-def _tools(shell: Shell, settings: Settings, library: Library) -> list[Finding]:
+def _tools(shell: Shell, settings: Settings, library: Library) -> Finding:
+    """An optional tool that is absent is nothing wrong, so it is no warning."""
     catalogue = library.read(shell)
     lacking = lacks_among(OPTIONAL, Circumstances(settings, catalogue, catalogue.require("blitz")))
-    return [
-        Finding(name="tools", status=Health.WARNING, detail=f"not offered: {names}", remedy=sendable(lack))
-        for lack, names in lacking.items()
-    ] or [Finding(name="tools", status=Health.OK, detail="none is missing")]
+    if not lacking:
+        return Finding(name="tools", status=Health.OK, detail="none is missing")
+    lines = [f"{names}: {lack}" for lack, names in lacking.items() if not lack.endswith(GET_EXTRAS)]
+    if extras := [names for lack, names in lacking.items() if lack.endswith(GET_EXTRAS)]:
+        lines.append(f"{', '.join(extras)}: not installed. {GET_EXTRAS}")
+    detail = "all but these optional ones are offered"
+    return Finding(name="tools", status=Health.OK, detail=detail, remedy=sendable("\n".join(lines)))
 
 
 async def _git(shell: Shell) -> Finding:
