@@ -42,7 +42,7 @@ _LEFT_BEHIND = "Your uncommitted changes are not in the worktree. To bring them,
 
 class Worktrees:
     def __init__(self, home: Home, store: Store) -> None:
-        self.table = WorktreeTable(store.database)
+        self.table = WorktreeTable(store.database, store.feed)
         self.locks = KeyedLocks()
         """By path. Held while a worktree is made, merged or removed."""
         self.finder = Finder(home, self.table, store.queries, self.locks)

@@ -78,6 +78,10 @@ class Feed:
         if changed_run:
             for watcher in self._run_watchers:
                 watcher.add(changed_run)
+        self.wake_lists()
+
+    def wake_lists(self) -> None:
+        """Which runs are listed may have changed, though no run has."""
         for watcher in self._light_sleepers:
             watcher.wake()
 

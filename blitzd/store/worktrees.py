@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from blitz.v1.types_pb2 import Checkout
 from blitzd.store.database import Database
+from blitzd.store.feed import Feed
 
 _SELECT = "SELECT path, workspace, name, branch, base, run FROM worktrees"
 
@@ -15,8 +16,9 @@ class Entry(NamedTuple):
 
 
 class WorktreeTable:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, feed: Feed) -> None:
         self._database = database
+        self._feed = feed
 
     async def all(self) -> list[Entry]:
         """The last to be worked in comes first."""
@@ -31,9 +33,11 @@ class WorktreeTable:
 
     async def settle(self, path: str, settled: bool) -> None:
         await self._database.write(("UPDATE worktrees SET settled = ? WHERE path = ?", (settled, path)))
+        self._feed.wake_lists()
 
     async def forget(self, path: str) -> None:
         await self._database.write(("DELETE FROM worktrees WHERE path = ?", (path,)))
+        self._feed.wake_lists()
 
     async def _entries(self, sql: str, *parameters: object) -> list[Entry]:
         return [
