@@ -194,7 +194,8 @@ class Admission:
 def _where_files_are(session: Session, shell: Shell) -> Shell:
     """A file that a message names is the one that the agent works on, and not the checkout's older copy."""
     there = as_seen_from(session.memory.checkout, shell)
-    return there if there.directory.is_dir() else shell
+    is_same_project = str(shell.workspace) == session.journal.records.session.workspace
+    return there if is_same_project and there.directory.is_dir() else shell
 
 
 def _reader(setup: Setup) -> ModelInfo | None:
