@@ -121,7 +121,7 @@ def history(name: str, version: str, as_json: bool) -> None:
 @click.argument("model")
 @json_option
 def pin(name: str, model: str, as_json: bool) -> None:
-    """Make an agent use one model in this workspace, whatever else is chosen."""
+    """Make an agent always use one model in this workspace."""
     _pin(pb.PinAgentRequest(caller=this_caller(), name=name, model=model), as_json)
 
 

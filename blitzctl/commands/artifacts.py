@@ -66,7 +66,7 @@ def list_(run: str | None, as_json: bool) -> None:
 @click.option("-f", "--force", is_flag=True, help="Replace a file that is there.")
 @json_option
 def get(artifact_id: str, output: str, force: bool, as_json: bool) -> None:
-    """Save an artifact, by default under its own name in the current folder."""
+    """Save an artifact; by default here, under its own name."""
     from blitzctl.downloads import destination, new_file
 
     if output == "-" and as_json:

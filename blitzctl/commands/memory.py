@@ -35,7 +35,10 @@ def memory() -> None:
 @click.argument("words", metavar="[QUERY]", nargs=-1)
 @json_option
 def list_(words: Sequence[str], as_json: bool) -> None:
-    """List this workspace's notes and your user-wide ones: the newest first, or the best match first."""
+    """List this workspace's notes and your user-wide ones.
+
+    The newest comes first, or the best match.
+    """
     found = _notes(connect(), " ".join(words))
     if as_json:
         print_json(found)

@@ -25,7 +25,7 @@ def tasks() -> None:
 @click.option("--state", type=click.Choice([*(state.value for state in State), "live"]), help="Only those.")
 @json_option
 def list_(reference: str | None, session: str | None, state: str | None, as_json: bool) -> None:
-    """List the tasks of every session; or with ID, those below that run or session."""
+    """List every task, or those below a run or session."""
     client = connect()
     parts = client.stream(client.runs.ListRuns, ListRunsRequest(tasks_of=reference or session or ""))
     found = [task for part in parts for task in part.runs]

@@ -52,7 +52,7 @@ def workers() -> None:
 @workers.command("list", epilog=examples("blitz workers list", "blitz workers list --json"))
 @json_option
 def list_(as_json: bool) -> None:
-    """List this workspace's workers, and the enabled ones of every other."""
+    """List the workers here, and the enabled ones elsewhere."""
     found = _listed(connect())
     if as_json:
         print_json(found)
@@ -106,7 +106,7 @@ def disable(name: str, directory: Path | None, as_json: bool) -> None:
 @_name_argument
 @json_option
 def run(name: str, as_json: bool) -> int:
-    """Start it now in the background, enabled or not, and print the run's id."""
+    """Start it now, enabled or not, and print the run's id."""
     client = connect()
     request = pb.RunWorkerRequest(caller=this_caller(), name=name, idempotency_key=new_key())
     started = client.call(client.workers.RunWorker, request)
