@@ -54,8 +54,8 @@ class AsyncClient:
 
     def __init__(
         self,
-        home: Home | Folder | None = None,
         *,
+        home: Home | Folder | None = None,
         directory: Folder | None = None,
         env: Mapping[str, str] | None = None,
         autostart: bool = True,

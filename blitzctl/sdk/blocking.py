@@ -52,8 +52,8 @@ class Client:
 
     def __init__(
         self,
-        home: Home | Folder | None = None,
         *,
+        home: Home | Folder | None = None,
         directory: Folder | None = None,
         env: Mapping[str, str] | None = None,
         autostart: bool = True,

@@ -12,7 +12,7 @@ from tests.support.replies import call, calls, delegate, say
 
 @pytest.fixture
 def client(blitz):
-    with Client(blitz.home, directory=blitz.workspace, autostart=False) as client:
+    with Client(home=blitz.home, directory=blitz.workspace, autostart=False) as client:
         yield client
         for artifact in client.list_artifacts():
             client.delete_artifact(artifact)
@@ -39,7 +39,7 @@ async def test_artifacts_outlive_the_worktree_and_the_session(blitz, model, clie
     assert not Path(run.worktree).exists()
     await blitz.call(blitz.client.sessions.DeleteSession, DeleteSessionRequest(id=run.session))
 
-    async with AsyncClient(blitz.home, directory=blitz.workspace) as awaited:
+    async with AsyncClient(home=blitz.home, directory=blitz.workspace) as awaited:
         assert await awaited.list_artifacts(run) == [own, tasks]
         assert await awaited.read_artifact(tasks) == b""
         saved = await awaited.save_artifact(own.id)

@@ -10,7 +10,7 @@ from tests.support.replies import call, calls, say
 @pytest.fixture
 def client(blitz):
     blitz.agent("keeper", "tools: [memory]")
-    with Client(blitz.home, directory=blitz.workspace, autostart=False) as client:
+    with Client(home=blitz.home, directory=blitz.workspace, autostart=False) as client:
         yield client
         for note in client.list_notes():
             client.delete_note(note)
@@ -19,7 +19,7 @@ def client(blitz):
 @pytest.fixture
 def elsewhere(blitz, tmp_path):
     (tmp_path / "other/.git").mkdir(parents=True)
-    with Client(blitz.home, directory=tmp_path / "other", autostart=False) as client:
+    with Client(home=blitz.home, directory=tmp_path / "other", autostart=False) as client:
         yield client
 
 
@@ -39,7 +39,7 @@ QUESTIONS = {
 
 
 async def test_any_question_finds_its_note_in_this_workspace_alone(blitz, client, elsewhere):
-    async with AsyncClient(blitz.home, directory=blitz.workspace) as awaited:
+    async with AsyncClient(home=blitz.home, directory=blitz.workspace) as awaited:
         twice = await asyncio.gather(*map(awaited.add_note, [*QUESTIONS.values()] * 2))
     assert len({note.id for note in twice}) == len(client.list_notes()) == len(QUESTIONS)
 

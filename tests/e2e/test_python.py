@@ -23,7 +23,7 @@ QUESTION = using("ask_user_question", question="Which?", options=["Red", "Blue"]
 def connect(monkeypatch):
     def make(kind, blitz, **options):
         monkeypatch.setattr("blitzctl.caller.own_environment", dict)
-        return kind(blitz.home.root, directory=blitz.workspace, env=blitz.env, **options)
+        return kind(home=blitz.home.root, directory=blitz.workspace, env=blitz.env, **options)
 
     return make
 
