@@ -140,10 +140,10 @@ async def open_runner(models: Sequence[str]) -> AsyncIterator[Runner]:
         home = Home(folder / "home")
         await furnish(home, own, {model.partition("/")[0].lower() for model in models})
         try:
-            async with AsyncClient(home, env=env) as blitz:
+            async with AsyncClient(home=home, env=env) as blitz:
                 runner = Runner(blitz, home, folder / "work", [f"read({place})" for place in hidden])
                 await runner.prove_walls(hidden)
                 yield runner
         finally:
-            with Client(home, autostart=False) as client:
+            with Client(home=home, autostart=False) as client:
                 client.api.link.stop()

@@ -1,4 +1,4 @@
-"""Has a real daemon store every kind of event and row, and keeps its database with what commands say of it."""
+"""Has a real daemon store every kind of event, and keeps its database with what commands say of it."""
 
 import gzip
 import json
