@@ -18,7 +18,8 @@ _SYNONYMS = {
     "websearch": "web_search",
     "task": "agent",
 }
-_LIMITS = {"offline": "shell", "public": "web"}
+LIMITS = {"offline": "shell", "public": "web"}
+"""The words that may follow an allow rule to narrow it, each with the kind of rule that takes it."""
 _FORM = re.compile(r"([A-Za-z_][\w.-]*)\s*(?:\((.*)\)(?:\s+(offline|public))?)?", re.DOTALL)
 # As in an agent's tools: mcp__SERVER, or a full name with a * in it.
 _WHOLE_SERVER = re.compile(r"mcp__((?:(?!__)[\w*-])+)(?:__([\w*-]*\*[\w*-]*))?")
@@ -45,8 +46,8 @@ class Rule:
         if not (form := _FORM.fullmatch(text.strip())):
             raise ValueError("write a rule like shell(pytest *), write(src/**), or a tool's name")
         name = _SYNONYMS.get(form[1].lower(), form[1].lower())
-        if form[3] and (name != _LIMITS[form[3]] or verdict is not Verdict.ALLOW):
-            raise ValueError(f"only a {_LIMITS[form[3]]} rule that allows can be {form[3]}")
+        if form[3] and (name != LIMITS[form[3]] or verdict is not Verdict.ALLOW):
+            raise ValueError(f"only a {LIMITS[form[3]]} rule that allows can be {form[3]}")
         pattern = None if form[2] is None else _pattern(name, form[2].strip())
         return cls(verdict, name, pattern, source, offline=form[3] == "offline", public=form[3] == "public")
 

@@ -46,7 +46,7 @@ _SHELL = "run_shell_command"
 _ALSO_FORBIDDEN = {
     "edit": ("delete_snippet", "apply_patch", "notebook_edit"),
     "multiedit": ("delete_snippet", "apply_patch", "notebook_edit"),
-    "write": ("delete_file", "apply_patch", "notebook_edit", "generate_audio"),
+    "write": ("delete_file", "apply_patch", "notebook_edit", "generate_audio", "export_pdf", "export_docx"),
 }
 _RULE_KINDS = {
     _SHELL: "shell",
@@ -61,6 +61,11 @@ _PATTERN = re.compile(r"""(?:"[^"]*"|'[^']*'|\{[^{}]*\}|[^,])+""")
 
 
 def split_list(value: object) -> list[str]:
+    """Each of its entries, once."""
+    return list(dict.fromkeys(entries_of(value)))
+
+
+def entries_of(value: object) -> list[str]:
     """The entries of a list or a string, parted by commas or spaces outside brackets."""
     items = [] if value is None else value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
@@ -75,7 +80,7 @@ def split_list(value: object) -> list[str]:
             start = mark.end()
     if depth:
         raise ValueError("its brackets don't match")
-    return list(dict.fromkeys(filter(None, map(str.strip, [*entries, text[start:]]))))
+    return list(filter(None, map(str.strip, [*entries, text[start:]])))
 
 
 def our_name(written: str) -> str:

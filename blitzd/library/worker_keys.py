@@ -10,11 +10,12 @@ from pydantic import AfterValidator, BeforeValidator, ValidationError
 
 from blitz.text import one_line
 from blitz.words import Mode
+from blitzd.core.rules import LIMITS
 from blitzd.library.agents import UnreadableError
 from blitzd.library.front_matter import Entry, split
 from blitzd.library.keys import canonical, snake_case
 from blitzd.library.schedules import Schedule, zone_name
-from blitzd.library.tool_lists import split_list
+from blitzd.library.tool_lists import entries_of
 from blitzd.settings.schema import Cap, Count, Duration, Rules, StricterRules, Table
 
 # To YAML, a leading * is an alias and a leading @ is reserved.
@@ -32,12 +33,12 @@ def _mode(value: object) -> object:
 
 def _rules(value: object) -> list[str]:
     rules: list[str] = []
-    for entry in split_list(value):
-        if entry == "offline" and rules:
-            rules[-1] += " offline"
+    for entry in entries_of(value):
+        if entry in LIMITS and rules:
+            rules[-1] += f" {entry}"
         else:
             rules.append(entry)
-    return rules
+    return list(dict.fromkeys(rules))
 
 
 class WorkerKeys(Table):

@@ -16,29 +16,26 @@ _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "ICO", "AVIF")
 # Providers scale down what is larger, or refuse it.
 LONGEST_SIDE = 1568
 _MOST_BYTES = 2**20
-_MOST_PIXELS = 80_000_000
+MOST_PIXELS = 80_000_000
 MOST_PICTURES = 10
 
 
 def picture(content: bytes) -> Media:
     """Raises ValueError, with a cause that can follow a colon. It blocks."""
     # Slow to import, and most sessions hold no picture.
-    from PIL import Image, ImageFile, ImageOps
+    from PIL import Image, ImageFile
 
     # As browsers do. It also forgives a bad checksum on metadata, which real files have.
     ImageFile.LOAD_TRUNCATED_IMAGES = True
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
-            if opened.width * opened.height > _MOST_PIXELS:
+            if opened.width * opened.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             opened.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
             is_photo = opened.format == "JPEG"
-            # It turns the picture first, and only then trips over a tag of the wrong type.
-            with suppress(TypeError, struct.error):
-                ImageOps.exif_transpose(opened, in_place=True)
-            image = _in_eight_bits(opened)
+            image = as_seen(opened)
     except Image.DecompressionBombError:
-        raise ValueError(f"it has more than {_MOST_PIXELS // 10**6} million pixels") from None
+        raise ValueError(f"it has more than {MOST_PIXELS // 10**6} million pixels") from None
     except (OSError, SyntaxError, ValueError):
         raise ValueError(f"it is damaged, or none of {', '.join(_FORMATS)}") from None
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
@@ -53,8 +50,14 @@ def picture(content: bytes) -> Media:
     return Media(media_type="image/jpeg", data=lossy.getvalue(), width=image.width, height=image.height)
 
 
-def _in_eight_bits(image: "Image") -> "Image":
-    """Converting alone would clip a deeper grey, as of a scan or a depth map, to all white or all black."""
+def as_seen(image: "Image") -> "Image":
+    """Upright, and in eight bits of RGB or RGBA."""
+    from PIL import ImageOps
+
+    # It turns the picture first, and only then trips over a tag of the wrong type.
+    with suppress(TypeError, struct.error):
+        ImageOps.exif_transpose(image, in_place=True)
+    # Converting alone would clip a deeper grey, as of a scan or a depth map, to all white or all black.
     if image.mode.startswith(("I", "F")):
         deep = image.convert("F")
         low, high = cast(tuple[float, float], deep.getextrema())

@@ -15,6 +15,7 @@ from PIL import Image
 from blitz.v1.events_pb2 import ContextCompacted, Media
 from blitzd.agent.context import Context, Entry
 from blitzd.core.model import ToolMessage
+from blitzd.formats.export.figures import figures_of
 from blitzd.formats.pdf import pdf_text
 from blitzd.formats.word_text import word_pages
 from blitzd.system.pictures import picture
@@ -212,14 +213,19 @@ async def test_an_editor_attaches_what_is_pasted_embedded_or_linked(blitz, model
     assert "[Page 1]\nalpha" in model.requests[1].text
 
 
-def test_deep_greys_and_a_photo_with_a_bad_tag_are_still_seen():
+@pytest.mark.parametrize(
+    "prepared",
+    [lambda content: picture(content).data, lambda content: figures_of({"a": content})[0]["a"].content],
+    ids=["for a model", "for an export"],
+)
+def test_deep_greys_and_a_photo_with_a_bad_tag_are_still_seen(prepared):
     Image.frombytes("I;16", (2, 1), b"\x00\x10\x00\xf0").save(deep := io.BytesIO(), "PNG")
-    assert Image.open(io.BytesIO(picture(deep.getvalue()).data)).convert("L").getextrema() == (0, 255)
+    assert Image.open(io.BytesIO(prepared(deep.getvalue()))).convert("L").getextrema() == (0, 255)
 
     on_its_side, resolution_as_text = "120103000100000006000000", "1a0102000200000061000000"
     exif = b"Exif\0\0II*\0" + bytes.fromhex(f"080000000200{on_its_side}{resolution_as_text}00000000")
     Image.new("RGB", (9, 5)).save(photo := io.BytesIO(), "JPEG", exif=exif)
-    assert Image.open(io.BytesIO(picture(photo.getvalue()).data)).size == (5, 9)
+    assert Image.open(io.BytesIO(prepared(photo.getvalue()))).size == (5, 9)
 
 
 def test_what_was_filled_in_or_tracked_is_part_of_a_documents_text():

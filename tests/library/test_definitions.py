@@ -125,6 +125,10 @@ def test_disallowed_tools_leave_no_other_tool_for_the_same_work(shelf):
     assert shelf.tools("tools: Bash\ndisallowed_tools: Bash(a | b)") == []
 
 
+def test_forbidding_write_also_takes_the_tools_that_export(shelf):
+    assert shelf.tools("tools: Read, export_pdf, export_docx\ndisallowedTools: Write") == ["read_file"]
+
+
 def test_unknown_tools_and_keys_are_reported(shelf):
     agent = shelf.load("tools: read_fil, WebFetch\ntemprature: 1")
 

@@ -72,6 +72,12 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path):
     assert read(tmp_path, text.replace("(rm", "(mv")).version != clean.version
 
 
+def test_a_rule_keeps_the_word_that_narrows_it(tmp_path):
+    rules = ("web(a.example) public", "web(b.example) public", "shell(make) offline", "shell(npm *) offline")
+
+    assert read(tmp_path, f"---\nschedule: every 2h\nallow: {', '.join(rules)}\n---\nGo.").keys.allow == rules
+
+
 @pytest.mark.parametrize(
     ("lines", "error"),
     [
