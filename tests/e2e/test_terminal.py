@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+from contextlib import closing
 
 from tests.support.model_server import call, hang, held, say
+from tests.support.terminal import Terminal
 
 COLOUR = re.compile(r"\x1b\[(\d+;)*(1|2|3[0-7]|38)(;\d+)*m")
 
@@ -128,12 +130,12 @@ async def test_a_letter_approves_for_the_session(blitz, model, terminal):
     assert await person.exit_code() == 0
 
 
-async def test_a_listing_fits_a_narrow_terminal(blitz, model, terminal):
+async def test_a_listing_fits_a_narrow_terminal(fresh, model):
     model.script(say("Done."))
-    await blitz.run("a long prompt " * 10)
-    person = terminal("agents", env={"COLUMNS": "44", "NO_COLOR": "1"})
+    await fresh.cli("a long prompt " * 10)
 
-    await person.exit_code()
+    with closing(Terminal(fresh, "agents", env={"COLUMNS": "44", "NO_COLOR": "1"})) as person:
+        await person.exit_code()
 
     assert "a long prompt" in person.seen
     assert max(map(len, person.seen.splitlines())) <= 44

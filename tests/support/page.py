@@ -59,7 +59,7 @@ async def open_page(blitz, route="", **options):
             yield page
         finally:
             await asyncio.shield(browser.close())
-        assert faults == []
+        assert faults == [], faults
 
 
 def _is_fault(said):
