@@ -117,7 +117,7 @@ async def serve(
         MemoryService(store),
         ModelService(home, models, keys, wallet),
         PermissionService(home, library),
-        PluginService(home),
+        PluginService(home, library),
         RequestService(home, store.queries, inbox, once),
         RunService(store, sessions, scheduler, admission, roster, once),
         SearchService(home, searcher),

@@ -42,8 +42,7 @@ class Toolbox:
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
         """In order, but with reads that stand side by side run together."""
-        readers = {tool.name for tool in self.tools if tool.parallel}
-        for parallel, group in groupby(calls, key=lambda call: is_parallel(call) or call.tool in readers):
+        for parallel, group in groupby(calls, key=lambda call: is_parallel(call, self.tools)):
             waiting = list(group)
             size = _AT_ONCE if parallel else 1
             for start in range(0, len(waiting), size):

@@ -7,7 +7,7 @@ from blitz.v1.permission_service_pb2 import Grant
 from blitz.words import Mode
 from blitzd.library.agents import Agent, CustomTool
 from blitzd.settings.schema import ModelSettings
-from blitzd.settings.trust import grant_of
+from blitzd.settings.trust import WHY_WITHHELD, grant_of
 
 _FREE_TURNS = 50
 _COSTLY = {"max_tokens", "thinking_budget"}
@@ -33,7 +33,6 @@ def grants_of(agent: Agent) -> list[Grant]:
 def held_back(agent: Agent, grants: list[Grant]) -> Agent:
     """Its mode and its turns stay, since whether they loosen anything depends on the run."""
     keys = ", ".join(dict.fromkeys(grant.key for grant in grants))
-    advice = "because the project is not trusted as it now is. To review it: blitz trust"
     return replace(
         agent,
         custom_tools=(),
@@ -42,7 +41,7 @@ def held_back(agent: Agent, grants: list[Grant]) -> Agent:
         model=None if _is_scripted(agent) else agent.model,
         model_settings=ModelSettings(**agent.model_settings.model_dump(exclude=_COSTLY, exclude_unset=True)),
         may_loosen=False,
-        warnings=(*agent.warnings, f"{agent.source}: held back {keys}, {advice}"),
+        warnings=(*agent.warnings, f"{agent.source}: held back {keys}, {WHY_WITHHELD}"),
     )
 
 

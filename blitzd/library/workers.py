@@ -17,7 +17,7 @@ from blitzd.library.front_matter import decode, read_bytes
 from blitzd.library.keys import NAME_RULE, is_name
 from blitzd.library.worker_keys import WorkerKeys, read_worker_keys
 from blitzd.settings.layers import load_settings
-from blitzd.settings.trust import TrustFile, grant_of
+from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of
 from blitzd.system.workspace import Shell
 
 FOLDER = Path(".agents/workers")
@@ -79,8 +79,7 @@ def as_trusted(worker: WorkerFile, home: Home, shell: Shell) -> WorkerFile:
     if not withheld:
         return worker
     keys = worker.keys.model_copy(update={key: WorkerKeys.model_fields[key].default for key in withheld})
-    advice = "because the project is not trusted as it now is. To review it: blitz trust"
-    warning = f"{worker.source}: held back {', '.join(withheld)}, {advice}"
+    warning = f"{worker.source}: held back {', '.join(withheld)}, {WHY_WITHHELD}"
     return replace(worker, keys=keys, warnings=(warning,))
 
 

@@ -19,7 +19,7 @@ from blitzd.mcp.names import server_name
 from blitzd.mcp.server import Entry, Server, shown
 from blitzd.settings.files import SERVERS, normal, read_text
 from blitzd.settings.layers import Layered
-from blitzd.settings.trust import TrustFile, grant_of
+from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of
 from blitzd.system.workspace import Shell
 
 EDITOR = "the editor"
@@ -99,7 +99,7 @@ def read_definitions(home: Home, shell: Shell, layered: Layered) -> Definitions:
     if withheld:
         found.warnings.append(
             f"{withheld[0].source}: skipped {one_line(', '.join(each.name for each in withheld), 200)}, "
-            "because the project is not trusted as it now is. To review it: blitz trust"
+            f"{WHY_WITHHELD}"
         )
     return found
 

@@ -19,8 +19,8 @@ Value = TypeVar("Value")
 
 
 class PluginService(PluginServiceServicer):
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, home: Home, library: Library) -> None:
+        self._library = library
         self._shelf = Shelf(home)
 
     async def InstallPlugin(
@@ -30,7 +30,7 @@ class PluginService(PluginServiceServicer):
         from blitzd.library.installer.staging import stage
 
         shell = Shell.of(request.caller)
-        before = await asyncio.to_thread(Library(self._home).read, shell)
+        before = await asyncio.to_thread(self._library.read, shell)
         place = await _in_thread(self._shelf.reserve)
         try:
             with explained():

@@ -12,7 +12,7 @@ from blitzd.core.rules import Rule
 from blitzd.settings.files import Key, Values, build, parse, read_text, spelled
 from blitzd.settings.project import is_forbidden, loosens, value_of
 from blitzd.settings.schema import Settings
-from blitzd.settings.trust import TrustFile, grant_of
+from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of
 
 VARIABLES = {
     "BLITZ_MODEL": ("blitz", "default_model"),
@@ -54,8 +54,7 @@ class Layered:
         if not withheld:
             return list(self.problems)
         keys = ", ".join(dict.fromkeys(grant.key for grant in withheld))
-        advice = "because the project is not trusted as it now is. To review it: blitz trust"
-        return [*self.problems, f"{withheld[0].source}: skipped {keys}, {advice}"]
+        return [*self.problems, f"{withheld[0].source}: skipped {keys}, {WHY_WITHHELD}"]
 
     def add(self, values: Values, layer: Layer, source: str) -> None:
         alone = build(values, source)

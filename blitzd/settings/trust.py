@@ -10,6 +10,8 @@ from blitz.paths import Home
 from blitz.v1.permission_service_pb2 import Grant
 from blitzd.core.files import write_atomically
 
+WHY_WITHHELD = "because the project is not trusted as it now is. To review it: blitz trust"
+
 
 def grant_of(source: str, key: str, value: object) -> Grant:
     return Grant(

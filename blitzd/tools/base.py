@@ -4,7 +4,8 @@ import asyncio
 import inspect
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -78,6 +79,17 @@ class Interrupted(asyncio.CancelledError):
     def __init__(self, result: Result, *, completed: bool) -> None:
         self.result = result
         self.completed = completed
+
+
+@contextmanager
+def reporting(writing: asyncio.Future[Result]) -> Iterator[None]:
+    """Around the wait for a write's end. A cancellation then still tells what was written."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        if writing.exception():
+            raise
+        raise Interrupted(writing.result(), completed=True) from None
 
 
 class Tool(BaseModel, ABC):

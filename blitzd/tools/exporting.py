@@ -22,7 +22,7 @@ from blitzd.formats.export.word import to_docx
 from blitzd.system.apart import apart
 from blitzd.system.place import Place
 from blitzd.system.waiting import to_the_end
-from blitzd.tools.base import Circumstances, Interrupted, Result, Scope, Tool
+from blitzd.tools.base import Circumstances, Result, Scope, Tool, reporting
 from blitzd.tools.draft import Draft
 from blitzd.tools.export_sources import read_images, read_markdown
 from blitzd.tools.wording import count
@@ -71,12 +71,8 @@ class _Export(Tool):
         content, undrawn, remarks = await self.make(manuscript, images)
         notes += remarks + _image_notes(unread | undrawn)
         writing = asyncio.ensure_future(asyncio.to_thread(self._save, Draft(place), content, notes))
-        try:
+        with reporting(writing):
             return await to_the_end(writing)
-        except asyncio.CancelledError:
-            if writing.exception():
-                raise
-            raise Interrupted(writing.result(), completed=True) from None
 
     def _target(self, draft: Draft) -> Path:
         target = draft.place.resolve_writable(self.output)

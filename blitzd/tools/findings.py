@@ -1,6 +1,5 @@
 """What a language server found, as the model is shown it. All of it may block."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from blitz.text import one_line, sendable
 from blitzd.lsp.shapes import Diagnostic, Location, Symbol, path_of
 from blitzd.lsp.text import read_text
+from blitzd.system.sandbox.paths import real
 from blitzd.tools.base import Result, Scope
 from blitzd.tools.wording import clip, count, page
 
@@ -23,7 +23,7 @@ class Findings:
 
     def is_private(self, uri: str) -> bool:
         path = path_of(uri)
-        return bool(path and any(map(self._scope.is_private, {path, _real(path)})))
+        return bool(path and any(map(self._scope.is_private, {path, real(path)})))
 
     def locations(self, found: Iterable[Location]) -> Result:
         ordered = sorted(set(found), key=lambda each: (each.uri, each.line))
@@ -70,11 +70,7 @@ class Findings:
 
 def _is_inside(uri: str, folder: Path) -> bool:
     path = path_of(uri)
-    return bool(path and _real(path).is_relative_to(folder))
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+    return bool(path and real(path).is_relative_to(folder))
 
 
 def _nested(symbols: Iterable[Symbol], depth: int) -> Iterator[tuple[int, Symbol]]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import chain
 
 from pydantic import ValidationError
 
@@ -74,11 +75,10 @@ TOOLS: list[type[Tool]] = [
     ExitPlanMode,
 ]
 
-_PARALLEL = {tool.name for tool in TOOLS if tool.parallel}
 
-
-def is_parallel(call: ToolCall) -> bool:
-    return ALIASES.get(call.tool, call.tool) in _PARALLEL
+def is_parallel(call: ToolCall, held: Sequence[type[Tool]]) -> bool:
+    name = ALIASES.get(call.tool, call.tool)
+    return any(tool.parallel for tool in chain(TOOLS, held) if tool.name == name)
 
 
 def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:

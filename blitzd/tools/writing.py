@@ -7,7 +7,7 @@ from blitzd.core.errors import ToolError
 from blitzd.core.person import Preview
 from blitzd.system.place import Place
 from blitzd.system.waiting import to_the_end
-from blitzd.tools.base import Interrupted, Result, Scope, Tool
+from blitzd.tools.base import Result, Scope, Tool, reporting
 from blitzd.tools.diffs import Diff, unified
 from blitzd.tools.draft import Draft
 from blitzd.tools.new_errors import with_new_errors
@@ -29,13 +29,9 @@ class WritingTool(Tool):
     async def run(self, scope: Scope) -> Result:
         draft = Draft(scope.place)
         writing = asyncio.ensure_future(asyncio.to_thread(self._run, draft, scope.approved))
-        try:
+        with reporting(writing):
             result = await to_the_end(writing)
             return await with_new_errors(result, draft, scope)
-        except asyncio.CancelledError:
-            if writing.exception():
-                raise
-            raise Interrupted(writing.result(), completed=True) from None
 
     def _preview(self, draft: Draft) -> Preview:
         self.plan(draft)

@@ -64,7 +64,7 @@ def test_aliases_are_understood_and_unknown_tools_run_alone(shelf):
     held = equip(shelf.load("tools: workspace"), [])
 
     assert parse_call(ToolCall(tool="bash", arguments='{"command": "ls"}'), held).name == "run_shell_command"
-    assert [is_parallel(ToolCall(tool=name)) for name in ("read", "echo")] == [True, False]
+    assert [is_parallel(ToolCall(tool=name), held) for name in ("read", "echo")] == [True, False]
 
 
 def test_a_saved_tool_reads_the_same_however_an_editor_saved_it(shelf):

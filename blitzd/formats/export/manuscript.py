@@ -7,6 +7,9 @@ from typing import Literal
 
 Alignment = Literal["start", "left", "center", "right"]
 
+WIDTH, HEIGHT = 451, 640
+"""The room on a page, in points."""
+
 
 @dataclass(frozen=True)
 class Span:

@@ -11,6 +11,8 @@ from typing import Any
 from blitzd.core.errors import ToolError
 from blitzd.formats.export.figures import Figure, figures_of, stand_in
 from blitzd.formats.export.manuscript import (
+    HEIGHT,
+    WIDTH,
     Block,
     Code,
     Heading,
@@ -26,7 +28,6 @@ from blitzd.formats.export.manuscript import (
     words_of,
 )
 
-_WIDTH, _HEIGHT = 451, 640
 _LONG_WORD = 40
 _MARKS = {"strong": "strong", "em": "emph", "s": "strike"}
 _CHARACTERS_SHOWN = 12
@@ -116,7 +117,7 @@ class _Setter:
     def _table(self, table: Table, leftward: bool) -> str:
         columns, size = len(table.alignments), table.text_size
         # Typst gives each column an equal share if it needs one, so only a longer word can overflow.
-        long_word = max(3, int((_WIDTH / columns / size - 1.1) / 0.5))
+        long_word = max(3, int((WIDTH / columns / size - 1.1) / 0.5))
 
         def cell(spans: list[Span]) -> str:
             side = "rtl" if runs_leftward(plain(spans), leftward) else "ltr"
@@ -135,7 +136,7 @@ class _Setter:
             kind = "raw" if "code" in span.marks else "text"
             made = "{" + ";gap;".join(f"{kind}({_string(p)})" for p in _pieces(span.text, long_word)) + "}"
         elif figure := self._figures.get(span.image):
-            name, width = self._names[span.image], figure.width_within(_WIDTH, _HEIGHT)
+            name, width = self._names[span.image], figure.width_within(WIDTH, HEIGHT)
             self.files[name] = figure.content
             made = f'picture("{name}", {width:.2f}pt, {_string(span.text)})'
         else:

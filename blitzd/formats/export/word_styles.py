@@ -9,7 +9,7 @@ from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
 from docx.shared import Mm, Pt, RGBColor
 
-WIDTH, HEIGHT, INDENT = 451, 640, 22
+INDENT = 22
 """In points."""
 
 # Word refuses a paragraph whose properties are out of the schema's order.

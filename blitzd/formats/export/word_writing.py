@@ -14,6 +14,8 @@ from docx.text.paragraph import Paragraph as WordParagraph
 
 from blitzd.formats.export.figures import Figure, stand_in
 from blitzd.formats.export.manuscript import (
+    HEIGHT,
+    WIDTH,
     Block,
     Code,
     Heading,
@@ -27,7 +29,7 @@ from blitzd.formats.export.manuscript import (
     runs_leftward,
     words_of,
 )
-from blitzd.formats.export.word_styles import HEIGHT, INDENT, WIDTH, Numbering, add_property, element
+from blitzd.formats.export.word_styles import INDENT, Numbering, add_property, element
 
 _LETTERS = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
 _LEFTWARD_RUN = re.compile(f"([{_LETTERS}](?:[{_LETTERS}\\W]*[{_LETTERS}])?)")
