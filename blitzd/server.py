@@ -46,9 +46,12 @@ from blitzd.rpc.worktrees import WorktreeService
 from blitzd.runs.admission import Admission
 from blitzd.runs.assembly import Assembler
 from blitzd.runs.budget import Budget
+from blitzd.runs.commit_messages import MessageWriter
+from blitzd.runs.committing import Committer
 from blitzd.runs.idle import IdleCleanup
 from blitzd.runs.inbox import Inbox
-from blitzd.runs.merge_check import Verifier
+from blitzd.runs.install_consent import InstallConsent
+from blitzd.runs.merging import Merger
 from blitzd.runs.preparing.setup import Preparer
 from blitzd.runs.recovery.crash_loops import CrashLoopGuard
 from blitzd.runs.recovery.recovered_run import RecoveryParts
@@ -57,6 +60,7 @@ from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.session_choices import SessionChoices
 from blitzd.runs.sessions import Sessions
 from blitzd.runs.timekeeper import Timekeeper
+from blitzd.runs.workbench import Workbenches
 from blitzd.runs.workers.registry import Workers
 from blitzd.runs.workers.starting import Starter
 from blitzd.runs.workplace import Workplaces
@@ -98,7 +102,12 @@ async def serve(
     budget = Budget()
     worktrees, snapshots = Worktrees(home, store), Snapshots(home)
     mcp, lsp, searcher = McpPool(home), LspPool(home), Searcher(home, store)
-    workplaces = Workplaces(home, store, worktrees, sessions, for_tools=[models, lsp, browsers, searcher])
+    consent = InstallConsent(home, inbox)
+    workbenches = Workbenches(home, consent)
+    committer = Committer(worktrees, store.queries, workbenches, MessageWriter(models, sessions, budget))
+    workplaces = Workplaces(
+        home, store, worktrees, sessions, committer, consent, for_tools=[models, lsp, browsers, searcher]
+    )
     timekeeper = Timekeeper(clock, live, keep_awake=settings.daemon.keep_awake)
     scheduler = Scheduler(budget, live, timekeeper, busy)
     preparer = Preparer(home, models, library, worktrees)
@@ -117,7 +126,7 @@ async def serve(
         McpService(home, mcp),
         MemoryService(store),
         ModelService(home, models, keys, wanted_keys),
-        PermissionService(home, library),
+        PermissionService(home, library, consent),
         PluginService(home, library),
         RequestService(home, store.queries, inbox, idempotency),
         RunService(store, sessions, scheduler, admission, workers, idempotency),
@@ -129,7 +138,7 @@ async def serve(
         ToolService(home, library),
         UndoService(home, store, sessions, snapshots, worktrees),
         WorkerService(workers, store.queries, idempotency),
-        WorktreeService(worktrees, store.queries, Verifier(home, worktrees)),
+        WorktreeService(worktrees, Merger(worktrees, store.queries, committer, workbenches), committer),
     )
 
     async with AsyncExitStack() as closing:

@@ -32,15 +32,19 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
-def require():
-    """The path of a program that the test needs. Only outside CI may a test skip for the lack of one."""
+def lack():
+    """Ends a test that needs what this machine has not got. Only outside CI may it skip."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture
+def require(lack):
+    """The path of a program that the test needs."""
 
     def find(program):
         path = shutil.which(program)
         if path is None or (program == "bwrap" and not sandbox_works()):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(
-                f"{program} is not installed, or does not work here"
-            )
+            lack(f"{program} is not installed, or does not work here")
         return path
 
     return find

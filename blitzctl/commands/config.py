@@ -8,7 +8,6 @@ import click
 from blitz.errors import UsageError
 from blitz.v1.settings_service_pb2 import GetSettingsRequest, SetSettingRequest, Setting
 from blitz.v1.types_pb2 import Caller
-from blitz.words import Layer
 from blitzctl.commands.common import connect, dir_option, examples, json_option, layer_option
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import print_table
@@ -68,8 +67,11 @@ def get(key: str, caller: Caller, as_json: bool) -> None:
 @dir_option
 @json_option
 def set_(key: str, value: str, layer: str | None, caller: Caller, as_json: bool) -> None:
-    """Write a setting, by default to config.toml. The file's comments stay."""
-    _write(SetSettingRequest(caller=caller, key=key, value=value, layer=layer or Layer.USER), as_json)
+    """Write a setting, by default to config.toml. The file's comments stay.
+
+    worktrees.setup and checks.command are by default written for this workspace alone.
+    """
+    _write(SetSettingRequest(caller=caller, key=key, value=value, layer=layer or ""), as_json)
 
 
 @config.command(epilog=examples("blitz config unset max_turns"))
@@ -79,7 +81,7 @@ def set_(key: str, value: str, layer: str | None, caller: Caller, as_json: bool)
 @json_option
 def unset(key: str, layer: str | None, caller: Caller, as_json: bool) -> None:
     """Remove a setting, by default from config.toml."""
-    _write(SetSettingRequest(caller=caller, key=key, layer=layer or Layer.USER), as_json)
+    _write(SetSettingRequest(caller=caller, key=key, layer=layer or ""), as_json)
 
 
 def _read(caller: Caller, key: str | None) -> list[Setting]:

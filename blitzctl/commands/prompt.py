@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -27,6 +28,9 @@ from blitzctl.commands.run_options import PlaceFlags, RunCommand, RunFlags, plac
 from blitzctl.render.json import print_json
 from blitzctl.render.text import Format, hint, out, warn
 from blitzctl.render.words import model_label
+
+if TYPE_CHECKING:
+    from blitzctl.client import Client
 
 _STILL_ASKS: dict[str, str] = {
     Mode.PLAN: "It changes nothing until you accept its plan",
@@ -95,14 +99,13 @@ def run(
     client = connect()
     if "-" not in words and stdin_has_data():
         warn('stdin is not read. To append it to the prompt, add a -: blitz "PROMPT" -')
-    start = partial(client.call, client.runs.StartRun, request)
     if flags.background:
-        started = start()
-        return announce(started.run, started.warnings, flags.format)
+        return _hand_off(client, request, flags.format, stdin_is_spent="-" in words)
     from blitzctl.following import Foreground, find_terminal
 
     terminal = find_terminal(stdin_is_spent="-" in words)
     request.no_input = terminal is None
+    start = partial(client.call, client.runs.StartRun, request)
     return Foreground(client, request.caller, flags.format, terminal).work(start)
 
 
@@ -196,6 +199,20 @@ def _read_stdin() -> str:
     return read_stdin(
         MAX_PROMPT_BYTES, "the prompt is over 8 MiB. Put the text in a file, and name the file."
     )
+
+
+def _hand_off(
+    client: "Client", request: StartRunRequest, output_format: Format, *, stdin_is_spent: bool
+) -> int:
+    started = client.call(client.runs.StartRun, request)
+    announce(started.run, started.warnings, output_format)
+    if started.run.check.command not in ("", request.check.command) and output_format != "json":
+        hint(f"Its check is `{started.run.check.command}`.")
+    if started.may_ask_to_install:
+        from blitzctl.install_question import stay_for_question
+
+        stay_for_question(client, started.run, stdin_is_spent=stdin_is_spent)
+    return 0
 
 
 def announce(run: Run, warnings: Sequence[str], output_format: Format) -> int:

@@ -72,7 +72,9 @@ _PLACE_OPTIONS = [
     click.option("--worktree", metavar="[=NAME]", help="Work in a git worktree of its own, on blitz/NAME."),
     click.option("--base", metavar="REF", help="Cut the worktree from this, not from HEAD."),
     click.option("--include-changes", is_flag=True, help="Bring your uncommitted work into the worktree."),
-    click.option("--check", metavar="CMD", help="It is done only once this command passes."),
+    click.option(
+        "--check", metavar="CMD", help="It is done only once this passes. Or auto, to find it, or none."
+    ),
     click.option(
         "--check-attempts", type=click.IntRange(0, 100), metavar="N", help="Hand back so many failures (3)."
     ),

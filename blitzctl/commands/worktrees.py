@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from blitz.text import count
+from blitz.text import count, sendable
 from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.run_service_pb2 import SendMessageRequest, StartRunResponse
 from blitz.v1.types_pb2 import Caller
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from blitzctl.client import Client
 
 _name_argument = click.argument("name", shell_complete=complete_runs)
+_message_option = click.option(
+    "-m", "--message", metavar="TEXT", help="The commit message. By default the run's model writes it."
+)
 
 
 @click.group(epilog=examples("blitz worktrees diff run-7", "blitz worktrees merge run-7"))
@@ -76,16 +79,19 @@ def diff(name: str, stat: bool, caller: Caller, as_json: bool) -> None:
 @_name_argument
 @click.option("--squash", is_flag=True, help="As one commit.")
 @click.option("--resolve", is_flag=True, help="Hand any conflicts to the agent, then merge.")
+@_message_option
 @dir_option
 @json_option
-def merge(name: str, squash: bool, resolve: bool, caller: Caller, as_json: bool) -> int:
+def merge(name: str, squash: bool, resolve: bool, message: str | None, caller: Caller, as_json: bool) -> int:
     """Merge it into the current branch, all or nothing.
 
     Its uncommitted work is included, and your own edits stay as they are. If its run had a check and
     your branch has moved since, the check must pass on the merged tree.
     """
     client = connect()
-    request = pb.MergeWorktreeRequest(caller=caller, name=name, squash=squash, resolve=resolve)
+    request = pb.MergeWorktreeRequest(
+        caller=caller, name=name, squash=squash, resolve=resolve, message=message and sendable(message)
+    )
     merged = client.call(client.worktrees.MergeWorktree, request)
     if resolve and merged.conflicts:
         if code := _have_agent_resolve(client, caller, merged, quietly=as_json):
@@ -108,12 +114,15 @@ def merge(name: str, squash: bool, resolve: bool, caller: Caller, as_json: bool)
 
 @worktrees.command(epilog=examples("blitz worktrees push run-7"))
 @_name_argument
+@_message_option
 @dir_option
 @json_option
-def push(name: str, caller: Caller, as_json: bool) -> None:
+def push(name: str, message: str | None, caller: Caller, as_json: bool) -> None:
     """Commit what is left and push its branch, for a pull request."""
     client = connect()
-    pushed = client.call(client.worktrees.PushWorktree, pb.PushWorktreeRequest(caller=caller, name=name))
+    request = pb.PushWorktreeRequest(caller=caller, name=name, message=message and sendable(message))
+    pushed = client.call(client.worktrees.PushWorktree, request)
+    warn(*pushed.warnings)
     report(pushed, f"Pushed {pushed.worktree.branch} to {pushed.remote}.\n{pushed.output}".rstrip(), as_json)
 
 

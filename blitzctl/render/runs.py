@@ -171,6 +171,7 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
             ("Prompt", one_line(run.prompt, 400)),
             ("Where", run.workspace),
             ("Worktree", run.worktree and f"{run.worktree}, on {run.branch}"),
+            ("Prepared", run.prepared),
             ("Check", _check_line(run)),
             ("Agent", f"{run.agent} on {model_label(run.model)}, in {run.permission_mode} mode"),
             ("Sandbox", run.sandbox),

@@ -130,7 +130,8 @@ def event_line(body: object, run: str, verbose: bool = False) -> str | None:
         case ev.CommandFinished():
             return call_line(_as_call(body), verbose)
         case ev.WorktreeReady():
-            return paint(f"  In the worktree {body.checkout.name}, on {body.checkout.branch}.", "dim")
+            where = f"In the worktree {body.checkout.name}, on {body.checkout.branch}."
+            return paint(f"  {where} {body.prepared}".rstrip(), "dim")
         case ev.AttemptsCompared():
             return attempts_table(body.attempts)
         case ev.RunUndone():

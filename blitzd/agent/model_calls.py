@@ -10,11 +10,11 @@ from blitz.v1.events_pb2 import ModelReplied, ModelRetried, Notice, UsageRecorde
 from blitz.words import Level
 from blitzd.core.media import most_audio_tokens
 from blitzd.core.meter import Allowance, Meter
-from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
+from blitzd.core.model import Failure, Finish, Model, ModelError, ModelInfo, Prompt, Reply, Usage
 from blitzd.core.pace import Pace
 from blitzd.store.journal import RunLog
 
-Purpose = Literal["reply", "summary", "review"]
+Purpose = Literal["reply", "summary", "review", "commit"]
 
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30
@@ -57,28 +57,19 @@ class ModelCaller:
                 await self.meter.back_off(model.info, error, delay, counts=counts)
 
     async def _ask_once(self, model: Model, prompt: Prompt, purpose: Purpose, allowed: Allowance) -> Reply:
-        price = model.info.price
-        record = UsageRecorded(model=model.info.name, purpose=purpose, cost_usd=0 if price else None)
         try:
             with self.log.journal.draft(self.log.id) as draft:
                 prompt = replace(prompt, max_tokens=allowed.max_tokens)
                 reply = await model.complete(prompt, draft.add if purpose == "reply" else lambda _: None)
         except (ModelError, asyncio.CancelledError) as error:
-            if allowed.worst_usd and (not isinstance(error, ModelError) or error.failure is Failure.CUT):
-                record.unconfirmed_usd = allowed.worst_usd
-                self.log.append(record)
+            if may_be_billed(error, allowed):
+                self.log.append(usage_of(model.info, purpose, allowed))
             is_last = not (isinstance(error, ModelError) or self.pace.parking)
             if is_last and (said := draft.since(0).text):
                 self.log.append(ModelReplied(model=model.info.name, text=said, finish=Finish.INTERRUPTED))
             raise
-        usage = reply.usage
-        record.input_tokens, record.output_tokens = usage.input_tokens, usage.output_tokens
-        record.cached_tokens, record.cache_write_tokens = usage.cached_tokens, usage.cache_write_tokens
-        if price:
-            record.cost_usd = price.cost(usage)
-        if not usage.input_tokens:
-            record.unconfirmed_usd = allowed.worst_usd
-        self.log.append(*(Notice(level=Level.WARNING, text=each) for each in reply.warnings), record)
+        warnings = (Notice(level=Level.WARNING, text=each) for each in reply.warnings)
+        self.log.append(*warnings, usage_of(model.info, purpose, allowed, reply))
         return reply
 
     def _is_outage(self, error: ModelError, attempt: int) -> bool:
@@ -95,3 +86,24 @@ class ModelCaller:
         longest = _LONGEST_DELAY_IN_OUTAGE if is_outage else _LONGEST_DELAY
         backoff = min(_FIRST_DELAY * 2 ** min(attempt - 1, 16), longest) * random.uniform(0.75, 1)
         return round(max(backoff, error.retry_after or 0), 2)
+
+
+def may_be_billed(error: BaseException, allowed: Allowance) -> bool:
+    return bool(allowed.worst_usd) and (not isinstance(error, ModelError) or error.failure is Failure.CUT)
+
+
+def usage_of(
+    model: ModelInfo, purpose: Purpose, allowed: Allowance, reply: Reply | None = None
+) -> UsageRecorded:
+    """A call whose tokens were never reported counts at its worst."""
+    usage = reply.usage if reply else Usage()
+    return UsageRecorded(
+        model=model.name,
+        purpose=purpose,
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cached_tokens=usage.cached_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        cost_usd=model.price.cost(usage) if model.price else None,
+        unconfirmed_usd=0 if usage.input_tokens else allowed.worst_usd,
+    )

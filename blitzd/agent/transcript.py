@@ -27,6 +27,8 @@ class Transcript:
         self.failed_checks = 0
         self.check: ev.CommandFinished | None = None
         """The check of the answer that stands."""
+        self.hooks: ev.CommandFinished | None = None
+        """What the project's hooks said of it."""
         self.request = ev.MessageQueued()
         """The last message of the user's to be delivered."""
         self.said = ""
@@ -49,10 +51,14 @@ class Transcript:
             case ev.RunCreated():
                 self.said, self._cut_off = "", False
             case ev.RunConfigured():
-                self.fruitless_replies, self.failed_checks, self.check = 0, 0, None
+                self.fruitless_replies, self.failed_checks = 0, 0
+                self.check = self.hooks = None
                 self.relayed = False
             case ev.CommandFinished(purpose="check"):
                 self.check = body
+                self.failed_checks += not body.passed
+            case ev.CommandFinished(purpose="hook"):
+                self.hooks = body
                 self.failed_checks += not body.passed
             case ev.Notice() if body.topic == CONTEXT_TOPIC:
                 self.warned_of_size = True
@@ -81,7 +87,7 @@ class Transcript:
                 self._add_result(body, event.seq)
 
     def _deliver(self, message: ev.MessageQueued, event: ev.Event) -> None:
-        self.last_reply = self.check = None
+        self.last_reply = self.check = self.hooks = None
         if message.sender == Sender.USER:
             self.request, self._cut_off = message, False
             self.context.add(Entry(event.seq, UserMessage(message.text), task_of=event.run))

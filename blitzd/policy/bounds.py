@@ -41,6 +41,7 @@ class Bounds:
     network: Literal["ask", "on", "off"] | Sequence[str]
     walled: Mapping[Rule, Sequence[Path]]
     """The deny rules that the sandbox enforces, each with the paths that it covered when the run began."""
+    ports: Sequence[int] = ()
     _patterns: dict[str, PathPattern] = field(default_factory=dict)
 
     @property
@@ -57,6 +58,7 @@ class Bounds:
             hidden=[*self.hidden, *denied("read")],
             frozen=[*self.protected, *denied("write")],
             network=self.network,
+            ports=self.ports,
         )
 
     def is_hidden(self, path: Path) -> bool:
@@ -107,6 +109,7 @@ def survey(
         sandboxed=sandboxed,
         network=settings.network,
         walled=_covered_paths(rules, shell),
+        ports=sorted(set(settings.ports)),
     )
 
 

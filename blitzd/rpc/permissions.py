@@ -1,9 +1,10 @@
 """PermissionService."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
-from blitz.errors import ConflictError, NotFoundError
+from blitz.errors import ConflictError, NotFoundError, UsageError
 from blitz.paths import Home
 from blitz.v1 import permission_service_pb2 as pb
 from blitz.v1.permission_service_pb2_grpc import PermissionServiceServicer
@@ -16,11 +17,14 @@ from blitzd.library.workers.worker import worker_grants
 from blitzd.mcp.definitions import server_grants
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
+from blitzd.runs.install_consent import InstallConsent
 from blitzd.runs.preparing.confinement import confine, parse_rule, rule_warnings
 from blitzd.settings.editing import add_rules, remove_rule
 from blitzd.settings.layers import settings_file, settings_files
-from blitzd.settings.trust import TrustFile, digest_of
+from blitzd.settings.trust import TrustFile, digest_of, install_grant
+from blitzd.system.dependencies.projects import manifests_of
 from blitzd.system.workspace import Shell
+from blitzd.system.worktrees.git import Git
 from blitzd.tools.shell import RunShellCommand
 
 
@@ -28,6 +32,7 @@ from blitzd.tools.shell import RunShellCommand
 class PermissionService(PermissionServiceServicer):
     home: Home
     library: Library
+    consent: InstallConsent
 
     async def ListRules(self, request: pb.ListRulesRequest, context: Context) -> pb.ListRulesResponse:
         layered = await settings_of(request.caller, self.home)
@@ -78,9 +83,9 @@ class PermissionService(PermissionServiceServicer):
         trust = await self._trust(request.caller)
         if trust.digest != request.digest:
             raise ConflictError("the project has changed since you saw it. Run `blitz trust` again.")
-        await asyncio.to_thread(
-            TrustFile(self.home, Shell.of(request.caller).workspace).replace, trust.grants
-        )
+        workspace = Shell.of(request.caller).workspace
+        await asyncio.to_thread(TrustFile(self.home, workspace).replace, trust.grants)
+        await self.consent.project_trusted(workspace)
         return pb.GrantTrustResponse(trust=await self._trust(request.caller))
 
     async def RevokeTrust(self, request: pb.RevokeTrustRequest, context: Context) -> pb.RevokeTrustResponse:
@@ -91,6 +96,7 @@ class PermissionService(PermissionServiceServicer):
         layered = await settings_of(caller, self.home)
         shell = Shell.of(caller)
         grants = [*layered.grants, *await asyncio.to_thread(self._file_grants, shell)]
+        grants += await self._install_grants(shell)
         return pb.Trust(
             workspace=str(shell.workspace),
             grants=grants,
@@ -102,3 +108,12 @@ class PermissionService(PermissionServiceServicer):
     def _file_grants(self, shell: Shell) -> list[pb.Grant]:
         home = self.home
         return [*self.library.read(shell).grants, *server_grants(home, shell), *worker_grants(home, shell)]
+
+    async def _install_grants(self, shell: Shell) -> list[pb.Grant]:
+        with suppress(UsageError):
+            git = await Git.open(shell.workspace, shell.env)
+            if await manifests_of(git) or (shell.workspace / ".pre-commit-config.yaml").exists():
+                grant = install_grant(shell.workspace)
+                grant.trusted = TrustFile(self.home, shell.workspace).allows_installs
+                return [grant]
+        return []

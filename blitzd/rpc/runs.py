@@ -36,7 +36,12 @@ class RunService(RunServiceServicer):
         async with self.idempotency.earlier(request.idempotency_key) as event:
             admitted = _as_before(event) if event else await self._start(request)
         run = await self.store.queries.run(admitted.run)
-        return pb.StartRunResponse(run=run, after_seq=admitted.after_seq, warnings=admitted.warnings)
+        return pb.StartRunResponse(
+            run=run,
+            after_seq=admitted.after_seq,
+            warnings=admitted.warnings,
+            may_ask_to_install=admitted.may_ask_to_install,
+        )
 
     async def GetRun(self, request: pb.GetRunRequest, context: Context) -> pb.GetRunResponse:
         return pb.GetRunResponse(run=await self.store.queries.run(request.id))

@@ -9,9 +9,9 @@ from blitz.v1.settings_service_pb2_grpc import SettingsServiceServicer
 from blitz.v1.types_pb2 import Caller
 from blitz.words import Layer
 from blitzd.rpc.calls import Context
-from blitzd.settings.editing import list_settings, write_setting
-from blitzd.settings.files import dotted_key
-from blitzd.settings.layers import LayeredSettings, load_settings, settings_file
+from blitzd.settings.editing import list_settings, parse_key, write_setting
+from blitzd.settings.files import canonical, dotted_key
+from blitzd.settings.layers import PER_PROJECT, LayeredSettings, load_settings, settings_file
 from blitzd.system.workspace import Shell
 
 
@@ -29,7 +29,7 @@ class SettingsService(SettingsServiceServicer):
         return pb.GetSettingsResponse(settings=list_settings(layered, request.key), warnings=layered.warnings)
 
     async def SetSetting(self, request: pb.SetSettingRequest, context: Context) -> pb.SetSettingResponse:
-        layer = request.layer or Layer.USER
+        layer = request.layer or await self._default_layer(request)
         path = settings_file(self.home, Shell.of(request.caller).workspace, layer)
         value = request.value if request.HasField("value") else None
         key = await asyncio.to_thread(write_setting, path, request.key, value)
@@ -38,3 +38,12 @@ class SettingsService(SettingsServiceServicer):
         if value is not None and setting.layer != layer and setting.source:
             layered.problems.append(f"It was written to {path}, but here {setting.source} decides.")
         return pb.SetSettingResponse(setting=setting, warnings=layered.warnings)
+
+    async def _default_layer(self, request: pb.SetSettingRequest) -> str:
+        key = canonical(parse_key(request.key))
+        if key not in PER_PROJECT:
+            return Layer.USER
+        if request.HasField("value"):
+            return Layer.WORKSPACE
+        layer, _ = (await settings_of(request.caller, self.home)).origins.get(key, (Layer.WORKSPACE, ""))
+        return Layer.USER if layer is Layer.USER else Layer.WORKSPACE

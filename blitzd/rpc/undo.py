@@ -1,9 +1,10 @@
 """UndoService."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from blitz.errors import UsageError
 from blitz.paths import Home
 from blitz.v1 import undo_service_pb2 as pb
 from blitz.v1.undo_service_pb2_grpc import UndoServiceServicer
@@ -37,9 +38,7 @@ class UndoService(UndoServiceServicer):
         self, request: pb.DiffWorkRequest, context: Context
     ) -> AsyncIterator[pb.DiffWorkResponse]:
         shell = Shell.of(request.caller)
-        whole = await (
-            self._diff(request.id, shell) if request.id else uncommitted_diff(shell.workspace, shell.env)
-        )
+        whole = await (self._diff(request.id, shell) if request.id else self._uncommitted(shell))
         for text in text_in_parts(whole):
             yield pb.DiffWorkResponse(text=text)
 
@@ -51,4 +50,15 @@ class UndoService(UndoServiceServicer):
             return await self.worktrees.diff(checkout, shell.env) if Path(checkout.path).exists() else ""
         if run and not run.changed_files:
             return ""
-        return await uncommitted_diff(Path(record.workspace), shell.env, run.changed_files if run else ())
+        workspace = Path(record.workspace)
+        return await self._uncommitted(
+            Shell(workspace, workspace, shell.env), run.changed_files if run else ()
+        )
+
+    async def _uncommitted(self, shell: Shell, only: Sequence[str] = ()) -> str:
+        if not (shell.workspace / ".git").exists():
+            raise UsageError(
+                f"{shell.workspace} is not a git repository, so it has no diff. "
+                "See `blitz logs -v` for edits."
+            )
+        return await uncommitted_diff(await self.worktrees.git_at(shell), only)

@@ -9,28 +9,23 @@ from blitz.text import one_line
 from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceServicer
 from blitzd.rpc.calls import Context, text_in_parts
-from blitzd.runs.merging import Merger, Verify
+from blitzd.runs.committing import Committer
+from blitzd.runs.merging import Merger
 from blitzd.runs.worktrees import Worktrees
-from blitzd.store.queries import Queries
 from blitzd.store.worktrees import Entry
 from blitzd.system.workspace import Shell
 from blitzd.system.worktrees.finding import Finder
-from blitzd.system.worktrees.intents import Intents, Step
 
 
 @dataclass(frozen=True)
 class WorktreeService(WorktreeServiceServicer):
     worktrees: Worktrees
-    queries: Queries
-    verify: Verify
+    merger: Merger
+    committer: Committer
 
     @property
     def _finder(self) -> Finder:
         return self.worktrees.finder
-
-    @property
-    def _intents(self) -> Intents:
-        return self.worktrees.intents
 
     async def ListWorktrees(
         self, request: pb.ListWorktreesRequest, context: Context
@@ -58,8 +53,8 @@ class WorktreeService(WorktreeServiceServicer):
         async with self._finder.idle(await self._finder.named(request.name, shell), shell) as found:
             if found.worktree.repository.tree != shell.workspace:
                 raise UsageError(f"{found.record.name} is of {found.record.workspace}. Merge it from there.")
-            merger = Merger(self.worktrees, self.queries, self.verify)
-            return await merger.merge(found, shell, squash=request.squash, resolve=request.resolve)
+            _check_message(request)
+            return await self.merger.merge(found, shell, request)
 
     async def PushWorktree(
         self, request: pb.PushWorktreeRequest, context: Context
@@ -68,9 +63,13 @@ class WorktreeService(WorktreeServiceServicer):
         async with self._finder.idle(await self._finder.named(request.name, shell), shell) as found:
             if found.record.empty:
                 raise ConflictError(f"{found.record.name} has no changes, so there is nothing to push.")
-            async with self._intents.during(found.worktree, Step(kind="commit")):
-                remote, said = await found.worktree.push(await self.worktrees.message(found.worktree))
-            return pb.PushWorktreeResponse(worktree=found.record, remote=remote, output=said)
+            _check_message(request)
+            await found.worktree.remote()
+            warnings = await self.committer.commit(found.worktree, shell, request.message or None)
+            remote, said = await found.worktree.push()
+            return pb.PushWorktreeResponse(
+                worktree=found.record, remote=remote, output=said, warnings=warnings
+            )
 
     async def RemoveWorktree(
         self, request: pb.RemoveWorktreeRequest, context: Context
@@ -108,3 +107,8 @@ class WorktreeService(WorktreeServiceServicer):
             await self.worktrees.remove(found)
             saved = found.worktree.removed_ref if unmerged or ignored else None
             return pb.RemoveWorktreeResponse(worktree=found.record, saved_ref=saved)
+
+
+def _check_message(request: pb.MergeWorktreeRequest | pb.PushWorktreeRequest) -> None:
+    if request.HasField("message") and (not request.message.strip() or "\0" in request.message):
+        raise UsageError("the commit message is empty, or holds a NUL. Give some text, or leave out -m.")

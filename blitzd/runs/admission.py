@@ -8,7 +8,7 @@ from pathlib import Path
 from blitz.errors import BlitzError, ConflictError, UnavailableError
 from blitz.v1.events_pb2 import MessageQueued, SessionCreated
 from blitz.v1.types_pb2 import Choices, Limits, Run
-from blitz.words import Mode, Reason, Sender, State
+from blitz.words import Access, Mode, Reason, Sender, State
 from blitzd.agent.compaction import check_fit
 from blitzd.core.model import ModelInfo
 from blitzd.runs.assembly import Assembler
@@ -40,6 +40,7 @@ class Admitted:
     after_seq: int
     warnings: Sequence[str] = ()
     started: bool = True
+    may_ask_to_install: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class Admission:
     async def start_session(
         self, options: RunOptions, user_input: UserInput, key: str, name: str | None = None
     ) -> Admitted:
+        # In a chat in the user's own checkout, most answers are not the end of a piece of work.
+        is_job = not options.worker and (not options.interactive or options.worktree is not None)
+        options = replace(options, takes_default_check=is_job)
         setup = await self.preparer.prepare(options, user_input.whole, Choices())
         prepared = await self._first_message(user_input, setup, options.shell)
         session = self.sessions.create(SessionCreated(workspace=str(options.shell.workspace), name=name))
@@ -201,7 +205,9 @@ class Admission:
         )
         self._set_going(node, log, setup)
         await stored
-        return Admitted(node.id, after_seq, warnings)
+        workspace, consent = setup.options.shell.workspace, self.assembler.workplaces.consent
+        may_ask = setup.may_install and consent.standing(workspace, setup.confinement, Access.NETWORK) is None
+        return Admitted(node.id, after_seq, warnings, may_ask_to_install=may_ask)
 
     def _set_going(self, node: RunNode, log: RunLog, setup: Setup) -> None:
         """It does not await, so the run's first state commits with its first events."""

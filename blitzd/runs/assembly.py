@@ -10,7 +10,6 @@ from blitzd.agent.loop import Loop
 from blitzd.agent.model_calls import ModelCaller
 from blitzd.agent.review import Reviewer
 from blitzd.agent.tool_calls import ToolRunner
-from blitzd.core.person import Person
 from blitzd.library.catalogue import Library
 from blitzd.mcp.pool import McpPool
 from blitzd.runs.budget import Budget
@@ -77,6 +76,6 @@ class Assembler:
         outwaits = node.root.run.background or (node.run.background and not setup.options.no_input)
         return ModelCaller(runner.log, meter, runner.activity, setup.settings.blitz.max_retries, outwaits)
 
-    def _person(self, runner: Runner, setup: Setup, call: ToolStarted) -> Person:
+    def _person(self, runner: Runner, setup: Setup, call: ToolStarted) -> InboxPerson:
         answers = runner.node.session.facts.answers
         return InboxPerson(self.inbox, runner.log, runner.activity, answers, setup.options.no_input, call)

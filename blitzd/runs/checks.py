@@ -1,6 +1,8 @@
-"""The user's own commands, which the daemon runs in the sandbox: checks and set-up."""
+"""The commands that the daemon itself runs in the sandbox: checks, set-up and hooks."""
 
 import asyncio
+import re
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from blitz.text import one_line, sendable
@@ -14,9 +16,11 @@ from blitzd.system.place import Place
 from blitzd.tools.base import Interrupted
 from blitzd.tools.shell import run_to_end
 
-Purpose = Literal["check", "setup"]
+Purpose = Literal["check", "setup", "hook"]
 
 DEFAULT_ATTEMPTS = 3
+
+_TRAILER = re.compile(r"\[(exit \d+\]|Sandbox: |Timed out|killed by)|npm error (A complete log|Log files)")
 
 
 async def run_command(
@@ -35,37 +39,46 @@ async def run_command(
 
 
 async def run_logged(
-    log: RunLog, pace: Pace, place: Place, purpose: Purpose, line: str, seconds: float
+    log: RunLog, pace: Pace, purpose: Purpose, shown: str, run: Callable[[], Awaitable[CommandFinished]]
 ) -> CommandFinished:
     """One that the daemon's end cuts off is run again by the next."""
     async with pace.step():
-        await log.append(CommandStarted(purpose=purpose, command=line))
+        await log.append(CommandStarted(purpose=purpose, command=shown))
         try:
-            ran = await run_command(
-                place, purpose, line, seconds, Access.NETWORK if purpose == "setup" else Access.SANDBOX
-            )
+            ran = await run()
         except Interrupted as cut:
             if not pace.parking:
                 output = sendable(cut.result.text)
-                log.append(CommandFinished(purpose=purpose, command=line, brief="interrupted", output=output))
+                log.append(
+                    CommandFinished(purpose=purpose, command=shown, brief="interrupted", output=output)
+                )
             raise asyncio.CancelledError from None
         log.append(ran)
         return ran
 
 
+def is_missing_program(ran: CommandFinished) -> bool:
+    return ran.brief == "exit 127"
+
+
 def last_words(ran: CommandFinished) -> str:
-    lines = [line for line in ran.output.splitlines() if line.strip() and line != f"[{ran.brief}]"]
+    lines = [line for line in ran.output.splitlines() if line.strip() and not _TRAILER.match(line)]
     return f"({ran.brief}): {one_line(lines[-1], 200)}" if lines else f"({ran.brief})."
 
 
-def answer_to_failure(check: Check, ran: CommandFinished, failures: int) -> MessageQueued:
+def answer_to_failure(check: Check | None, ran: CommandFinished, failures: int) -> MessageQueued:
     """What goes back to the agent. Ends the run once that has been done often enough."""
-    if failures > (check.attempts if check.HasField("attempts") else DEFAULT_ATTEMPTS):
-        raise RunEndError(
-            State.FAILED, Reason.CHECK, f"the check `{one_line(check.command, 80)}` failed {last_words(ran)}"
+    is_hook = ran.purpose == "hook"
+    if failures > (check.attempts if check and check.HasField("attempts") else DEFAULT_ATTEMPTS):
+        what = f"the project's {ran.command} hook" if is_hook else f"the check `{one_line(ran.command, 80)}`"
+        raise RunEndError(State.FAILED, Reason.CHECK, f"{what} failed {last_words(ran)}")
+    if is_hook:
+        failure = f"the project's {ran.command} hook refuses your work. Mend that, without changing the hook"
+    else:
+        failure = (
+            f"the user's check, `{ran.command}`, failed. Find the cause and mend it, "
+            "without weakening the check or its tests"
         )
-    text = (
-        f"You are not finished: the user's check, `{check.command}`, failed. Find the cause and mend it, "
-        f"without weakening the check or its tests. Its output:\n\n{ran.output}"
+    return MessageQueued(
+        sender=Sender.BLITZ, text=f"You are not finished: {failure}. Its output:\n\n{ran.output}"
     )
-    return MessageQueued(sender=Sender.BLITZ, text=text)

@@ -1,11 +1,11 @@
 """Merging a run's worktree into the caller's branch, if its check still passes there."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from blitz.text import one_line, sendable
-from blitz.v1.types_pb2 import Checkout
-from blitz.v1.worktree_service_pb2 import MergeWorktreeResponse
+from blitz.v1.worktree_service_pb2 import MergeWorktreeRequest, MergeWorktreeResponse
+from blitzd.runs.committing import Commits, Committer
+from blitzd.runs.workbench import Workbenches
 from blitzd.runs.worktrees import Worktrees
 from blitzd.store.queries import Queries
 from blitzd.system.workspace import Shell
@@ -13,9 +13,6 @@ from blitzd.system.worktrees.finding import Found
 from blitzd.system.worktrees.intents import Step
 from blitzd.system.worktrees.merge_records import MergeRecord
 from blitzd.system.worktrees.merging import Merge
-
-Verify = Callable[[Shell, Checkout, str], Awaitable[tuple[bool, str]]]
-"""Runs the set-up command and then a check in a scratch checkout. Says whether it passed, and its output."""
 
 _CHECK_OUTPUT_CHARACTERS = 8000
 
@@ -31,11 +28,10 @@ markers is binary, or was deleted or renamed on one side: see `git status`, and 
 class Merger:
     worktrees: Worktrees
     queries: Queries
-    verify: Verify
+    committer: Committer
+    workbenches: Workbenches
 
-    async def merge(
-        self, found: Found, shell: Shell, *, squash: bool, resolve: bool
-    ) -> MergeWorktreeResponse:
+    async def merge(self, found: Found, shell: Shell, request: MergeWorktreeRequest) -> MergeWorktreeResponse:
         """The caller holds the worktree's lock."""
         merge = await Merge.work_out(found.worktree)
         response = MergeWorktreeResponse(worktree=found.record, target=merge.branch)
@@ -43,24 +39,57 @@ class Merger:
             response.warnings.append(f"Git ignores these, so they stay in {found.record.path}: {ignored}.")
         if found.record.merged or found.record.empty:
             return response
-        message = await self.worktrees.message(found.worktree)
         if marked := await merge.unresolved():
             response.conflicts[:], response.marked = map(sendable, marked), True
-        elif merge.result.conflicts:
-            response.conflicts[:], response.marked = map(sendable, merge.result.conflicts), resolve
-            if resolve:
-                async with self.worktrees.intents.during(
-                    found.worktree, Step(kind="hand over", head=merge.head)
-                ):
-                    await merge.hand_over(message)
+        elif merge.result.conflicts and not request.resolve:
+            response.conflicts[:] = map(sendable, merge.result.conflicts)
         else:
-            tip, commit = await merge.commits(message, squash=squash)
-            if await self._passes(merge, commit, shell, response):
-                await self._land(merge, MergeRecord(commit, tip, found.record.run), response)
+            warnings: list[str] = []
+            async with self.committer.open(
+                found.worktree, shell, warnings, request.message or None
+            ) as commits:
+                await self._commit(merge, commits, shell, request, response)
+            response.warnings.extend(warnings)
         if response.marked:
             files = "\n".join(f"- {path}" for path in response.conflicts)
             response.resolve_prompt = _RESOLVE.format(target=merge.branch, files=files)
         return response
+
+    async def _commit(
+        self,
+        planned: Merge,
+        commits: Commits,
+        shell: Shell,
+        request: MergeWorktreeRequest,
+        response: MergeWorktreeResponse,
+    ) -> None:
+        await commits.pass_hooks(keeps_commits=not request.squash)
+        merge = await Merge.work_out(planned.worktree) if commits.hooks else planned
+        if merge.result.conflicts:
+            response.conflicts[:], response.marked = map(sendable, merge.result.conflicts), request.resolve
+            if request.resolve:
+                tip = await commits.tip(merge.work)
+                async with self.worktrees.intents.during(
+                    merge.worktree, Step(kind="hand over", head=merge.head)
+                ):
+                    await merge.hand_over(tip)
+                commits.note_committed()
+            return
+        if request.squash:
+            message = await commits.message(await merge.worktree.since(merge.work), merge.work.tree)
+            tip, commit = (
+                await merge.worktree.tip(merge.work, message),
+                await merge.commit([merge.head], message),
+            )
+        else:
+            commit = tip = await commits.tip(merge.work)
+            if not await merge.worktree.repository.is_ancestor(merge.head, tip):
+                commit = await merge.commit(
+                    [merge.head, tip], await commits.merge_message(merge.head, merge.work, tip)
+                )
+        if await self._passes(merge, commit, shell, response, is_rewritten=merge.work != planned.work):
+            await self._land(merge, MergeRecord(commit, tip, response.worktree.run), response)
+            commits.note_committed()
 
     async def _land(self, merge: Merge, merge_record: MergeRecord, response: MergeWorktreeResponse) -> None:
         record, gain = response.worktree, await merge.gain()
@@ -73,12 +102,14 @@ class Merger:
         response.commit, record.merged = merge_record.commit, True
         record.total_files, record.added, record.removed = len(gain.files), gain.added, gain.removed
 
-    async def _passes(self, merge: Merge, commit: str, shell: Shell, response: MergeWorktreeResponse) -> bool:
-        """The run's check saw its own work on the base, and not what the target has gained since."""
+    async def _passes(
+        self, merge: Merge, commit: str, shell: Shell, response: MergeWorktreeResponse, *, is_rewritten: bool
+    ) -> bool:
+        """The run's check saw neither what the target has gained since, nor what a hook just rewrote."""
         run = await self.queries.find_run(response.worktree.run)
         if not run or not run.check.command:
             return True
-        if merge.head == response.worktree.base:
+        if merge.head == response.worktree.base and not is_rewritten:
             if not run.check_passed:
                 response.warnings.append(f"{run.id} never passed its check, `{run.check.command}`.")
             return True
@@ -86,7 +117,9 @@ class Merger:
             self.worktrees.intents.during(merge.worktree, Step(kind="check")),
             merge.scratch(commit) as scratch,
         ):
-            passed, output = await self.verify(shell, scratch, run.check.command)
+            passed, output = await self.workbenches.verify(
+                shell, merge.worktree.checkout, scratch, run.check.command
+            )
         response.check, response.check_passed = run.check.command, passed
         response.check_output = "" if passed else sendable(output[-_CHECK_OUTPUT_CHARACTERS:])
         return passed

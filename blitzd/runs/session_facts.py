@@ -26,6 +26,8 @@ class SessionFacts:
         """Where the session works, if not in the workspace itself."""
         self.worktree_ready = False
         self.check: Check | None = None
+        self.started_checks: set[str] = set()
+        """The commands that have been run as its check, and so are known to have been able to start."""
         self.remembered: list[Rule] = []
         """Approvals that hold for the rest of the session."""
         self.seen: dict[str, str] = {}
@@ -111,6 +113,8 @@ class SessionFacts:
 
     def _track_work(self, body: Body | None, run: str) -> None:
         match body:
+            case ev.CommandFinished(purpose="check"):
+                self.started_checks.add(body.command)
             case ev.TaskStarted():
                 self.live_tasks[body.task] = run
             case ev.TaskEnded():

@@ -3,18 +3,22 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
-from blitz.errors import NotFoundError
-from blitz.v1.events_pb2 import MessagesDelivered, Notice, RunEnded
-from blitz.words import Agency, Level, Reason, Sender, State
+from blitz.errors import BlitzError, NotFoundError
+from blitz.text import one_line
+from blitz.v1.events_pb2 import CommandFinished, MessagesDelivered, Notice, RunEnded, ToolStarted
+from blitz.words import Access, Agency, Level, Mode, Reason, Sender, State
 from blitzd.agent.guards import asks_something
 from blitzd.agent.loop import Loop
 from blitzd.core.errors import RefusedError, RunEndError
 from blitzd.core.model import ModelError
-from blitzd.core.person import Person
 from blitzd.mcp.pool import McpPool
-from blitzd.runs.checks import answer_to_failure, run_logged
+from blitzd.runs.checks import answer_to_failure, run_command, run_logged
+from blitzd.runs.commit_hooks import HookRunner, hooks_of
+from blitzd.runs.inbox import InboxPerson
 from blitzd.runs.mcp_tools import mcp_tools
+from blitzd.runs.preflight import missing_program
 from blitzd.runs.preparing.first_events import notices
 from blitzd.runs.preparing.messages import COMPACT
 from blitzd.runs.preparing.setup import Setup
@@ -29,13 +33,16 @@ from blitzd.system.place import Place, require_root
 from blitzd.tools.base import Tool
 from blitzd.tools.mcp import without_servers
 
+_INSTALL = ToolStarted(call="install", tool="install", summary="the project's packages")
+"""What the question about the network is asked as. No call of the model's is behind it."""
+
 
 @dataclass
 class Workflow:
     runner: Runner
     setup: Setup
     team: RunTeam
-    person: Person
+    person: InboxPerson
     workplaces: Workplaces
     mcp: McpPool
     store: Store
@@ -62,10 +69,11 @@ class Workflow:
                 self.log, self.team, self.workplaces.worktrees, self.workplaces.sessions
             ).run()
         self._workplace = self._workplace or await self.workplaces.open(
-            self.node, self.log, self.activity, self.setup
+            self.node, self.setup, replace(self.person, call=_INSTALL)
         )
         if await self._only_compacts(self._workplace):
             return RunEnded(state=State.DONE)
+        await self._require_check(self._workplace.place)
         try:
             async with mcp_tools(self.mcp, self.setup, self._workplace.place) as (tools, warnings):
                 self._add_mcp_tools(tools, warnings)
@@ -102,7 +110,7 @@ class Workflow:
                 except RefusedError as refusal:
                     ending.needs_person = refusal.needs_person
             if not transcript.undelivered:
-                await self._check(workplace.place)
+                await self._check(workplace)
             if not transcript.undelivered:
                 return ending
 
@@ -122,14 +130,46 @@ class Workflow:
             self.log.append(MessagesDelivered(messages=waiting))
         return not any(entry.task_of == self.log.id for entry in transcript.context.entries)
 
-    async def _check(self, place: Place) -> None:
-        if check := self.setup.options.check:
-            transcript, seconds = self.node.session.transcript, self.setup.settings.tools.check_timeout
-            ran = transcript.check or await run_logged(
-                self.log, self.activity, place, "check", check.command, seconds
+    async def _require_check(self, place: Place) -> None:
+        """Once a check has run, it is for the agent to mend what keeps it from starting."""
+        check, session = self.setup.options.check, self.node.session
+        if not check or self.node.run.turns or check.command in session.facts.started_checks:
+            return
+        prompt = " ".join(
+            message.text
+            for message in session.transcript.undelivered.values()
+            if message.sender == Sender.USER
+        )
+        async with self.activity.step():
+            missing = await missing_program(place, check.command, prompt)
+        if missing:
+            error = f"the check `{one_line(check.command, 80)}` can't start: {missing[:80]} is not found."
+            raise RunEndError(
+                State.FAILED, Reason.SETUP, f"{error} Install it and resume, or give another check."
             )
-            if not ran.passed:
-                self.log.append(answer_to_failure(check, ran, transcript.failed_checks))
+
+    async def _check(self, workplace: Workplace) -> None:
+        """The hooks come first, so that the check sees what they rewrite."""
+        transcript, check = self.node.session.transcript, self.setup.options.check
+        place, seconds = workplace.place, self.setup.settings.tools.check_timeout
+        ran = transcript.hooks or await self._run_hooks(workplace)
+        if check and (ran is None or ran.passed):
+            work = partial(run_command, place, "check", check.command, seconds, Access.SANDBOX)
+            ran = transcript.check or await run_logged(self.log, self.activity, "check", check.command, work)
+        if ran and not ran.passed:
+            self.log.append(answer_to_failure(check, ran, transcript.failed_checks))
+
+    async def _run_hooks(self, workplace: Workplace) -> CommandFinished | None:
+        worktree = workplace.own_worktree
+        if not worktree or self.setup.confinement.trouble or self.node.run.permission_mode == Mode.PLAN:
+            return None
+        try:
+            if not (hooks := await hooks_of(worktree)):
+                return None
+            runner = HookRunner(worktree, hooks, workplace.place, self.setup.settings.tools.check_timeout)
+            return await run_logged(self.log, self.activity, "hook", "pre-commit", runner.judge_work)
+        except BlitzError as error:
+            raise RunEndError(State.FAILED, Reason.SETUP, str(error)) from error
 
     def _is_check_in(self, said: str) -> bool:
         """A model that was told to check in may do it in plain words. With nobody reading, that is no end."""

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from itertools import takewhile
 from pathlib import Path
 
 from blitz.errors import ConflictError, UsageError
@@ -17,12 +17,9 @@ from blitzd.store.worktrees import WorktreeTable
 from blitzd.system.workspace import Shell
 from blitzd.system.worktrees import commits, folders, making, planning
 from blitzd.system.worktrees.changes import Changes
-from blitzd.system.worktrees.environment import environment_for
 from blitzd.system.worktrees.finding import Finder, Found
 from blitzd.system.worktrees.git import Git, join_paths
 from blitzd.system.worktrees.intents import Intent, Intents, Step
-from blitzd.system.worktrees.merge_records import MergeRecord
-from blitzd.system.worktrees.messages import commit_message
 from blitzd.system.worktrees.recovery import recover_intent
 from blitzd.system.worktrees.worktree import REMOVED, Worktree
 
@@ -52,25 +49,33 @@ class Worktrees:
         asked: NewWorktree,
         hint: str,
         *,
-        has_setup: bool,
         within: Checkout | None = None,
         for_worker: bool = False,
     ) -> tuple[Checkout, list[str]]:
         """Choose a name and a base, with warnings. The name is held until `ensure` or `abandon`."""
-        git, workspace = await self._source(shell, within)
-        base = await git.commit_of(asked.base or "HEAD")
+        source = await self._source(shell, within)
+        git = source.repository if source else await Git.open(shell.workspace, shell.env)
+        start = asked.base or "HEAD"
+        if source and re.match(r"(HEAD|@)($|[~^])", start):
+            start = re.sub("HEAD|@", (await source.work()).parents[0], start, count=1)
+        base = await git.commit_of(start)
         if base is None and asked.base:
             raise UsageError(f"--base {asked.base} is no branch, tag or commit here. See `git branch -a`.")
         if base is None:
             raise UsageError(f"{git.tree} has no commit to cut a worktree from. Make a first commit.")
         if await git.commit_of(_BRANCHES.rstrip("/")):
             raise ConflictError("your branch `blitz` rules out branches under blitz/. Rename it.")
-        warnings = [] if has_setup else await planning.setup_advice(git.tree)
         # A worker always starts from a commit, and has no such flag.
-        if not (asked.include_changes or for_worker) and await planning.has_uncommitted_work(git):
-            warnings.insert(0, _LEFT_BEHIND)
+        is_told = not (asked.include_changes or for_worker)
+        warnings = (
+            [_LEFT_BEHIND]
+            if is_told and await planning.has_uncommitted_work((source and source.git) or git)
+            else []
+        )
         name, path = await self._reserve(git, asked, hint)
-        checkout = Checkout(workspace=workspace, name=name, path=str(path), branch=f"blitz/{name}", base=base)
+        checkout = Checkout(
+            workspace=str(git.tree), name=name, path=str(path), branch=f"blitz/{name}", base=base
+        )
         return checkout, warnings
 
     async def recover(self) -> None:
@@ -103,7 +108,10 @@ class Worktrees:
         include_changes: bool = False,
         after: Checkout | None = None,
     ) -> tuple[Checkout, bool]:
-        """Make it or rebuild it if need be. Returns it with its true base, and whether its folder is new."""
+        """Make it or rebuild it if need be. Returns it with its true base, and whether its folder is new.
+
+        `after` is the worktree whose last commit it is to start from.
+        """
         async with self.locks[checkout.path], self._releasing(checkout):
             path, known = Path(checkout.path), await self.table.at(checkout.path)
             git = await Git.open(Path(checkout.workspace), shell.env)
@@ -117,7 +125,7 @@ class Worktrees:
                     checkout.base = await git.commit_of(worktree.ref) or checkout.base
                 await self.table.record(checkout, run)
                 return checkout, not known
-            source = (await self._source(shell, None))[0] if include_changes and not known else None
+            source = await self.git_at(shell) if include_changes and not known else None
             step = Step(
                 kind="rebuild" if known else "make", cuts_branch=not await git.commit_of(worktree.ref)
             )
@@ -136,40 +144,22 @@ class Worktrees:
 
     async def changes(self, checkout: Checkout, env: Mapping[str, str]) -> Changes:
         """Commits, edits and untracked files, against the base."""
-        worktree = await self._open(checkout, env)
+        worktree = await self.open(checkout, env)
         standing = await worktree.standing(await worktree.work())
         await self.table.settle(checkout.path, standing.empty or standing.merged)
         return standing.changes
 
     async def diff(self, checkout: Checkout, env: Mapping[str, str]) -> str:
-        return await (await self._open(checkout, env)).diff()
+        return await (await self.open(checkout, env)).diff()
 
-    async def commit(self, checkout: Checkout, env: Mapping[str, str]) -> str:
-        """Put what is uncommitted on its branch, and return the branch's tip."""
-        async with self.locks[checkout.path]:
-            worktree = await self._open(checkout, env)
-            if worktree.git is None:
-                return (await worktree.work()).parents[0]
-            async with self.intents.during(worktree, Step(kind="commit")):
-                return await worktree.commit(await self.message(worktree))
+    async def open(self, checkout: Checkout, env: Mapping[str, str]) -> Worktree:
+        known = await self.table.at(checkout.path)
+        return await Worktree.open(known.checkout if known else checkout, env)
 
-    async def environment(self, checkout: Checkout, env: Mapping[str, str]) -> dict[str, str]:
-        """`env`, changed so that commands find the worktree's code and not the main checkout's."""
-        return await asyncio.to_thread(environment_for, Path(checkout.workspace), Path(checkout.path), env)
-
-    async def message(self, worktree: Worktree) -> str:
-        """From the first run there since the last merge. Later ones are follow-ups, such as "try again"."""
-        checkout = worktree.checkout
-        entry = await self.table.at(checkout.path)
-        if entry and (latest := await self._queries.find_run(entry.run)):
-            merge_record = await MergeRecord.read(worktree.repository, worktree.merged_ref)
-            runs = self._queries.runs(everything=True, session=latest.session)
-            there = [run async for run in runs if run.worktree == checkout.path]
-            since_merge = takewhile(lambda run: not merge_record or run.id != merge_record.run, there)
-            first = [latest, *since_merge][-1]
-            if message := commit_message(first.prompt, first.result):
-                return message
-        return commit_message(checkout.name.replace("-", " "), "")
+    async def git_at(self, shell: Shell) -> Git:
+        """On the files of the caller's checkout, which may be a worktree."""
+        source = await self._source(shell, None)
+        return (source.git or source.repository) if source else await Git.open(shell.workspace, shell.env)
 
     @asynccontextmanager
     async def _releasing(self, checkout: Checkout) -> AsyncIterator[None]:
@@ -178,18 +168,11 @@ class Worktrees:
         finally:
             self.abandon(checkout)
 
-    async def _open(self, checkout: Checkout, env: Mapping[str, str]) -> Worktree:
-        known = await self.table.at(checkout.path)
-        return await Worktree.open(known.checkout if known else checkout, env)
-
-    async def _source(self, shell: Shell, within: Checkout | None) -> tuple[Git, str]:
-        """Git where the caller works, and the checkout of the user's that this belongs to."""
+    async def _source(self, shell: Shell, within: Checkout | None) -> Worktree | None:
+        """The worktree that the caller works in, if any."""
         if within is None and (entry := await self.table.at(str(shell.workspace))):
             within = entry.checkout
-        if within is None:
-            return await Git.open(shell.workspace, shell.env), str(shell.workspace)
-        worktree = await Worktree.open(within, shell.env)
-        return worktree.git or worktree.repository, within.workspace
+        return await Worktree.open(within, shell.env) if within else None
 
     async def _reserve(self, git: Git, asked: NewWorktree, hint: str) -> tuple[str, Path]:
         folder = folders.folder_of(self._home, git.common)
@@ -235,14 +218,16 @@ class Worktrees:
             ):
                 start = checkout.base = head
         elif after:
-            checkout.base = await self.commit(after, git.env)
-        await making.make_on_branch(git, path, checkout.branch, start or checkout.base, changes_of=source)
+            checkout.base = (await (await self.open(after, git.env)).work()).parents[0]
+        agents = await making.make_on_branch(
+            git, path, checkout.branch, start or checkout.base, changes_of=source
+        )
         is_backup = start and not has_branch and await commits.is_trial(git, start)
         if is_backup and not await git.commit_of(f"{start}^2"):
             # That work is uncommitted again, so that a merge gives it a message and an author.
-            await git.raw("update-ref", "--no-deref", worktree.ref, f"{start}^")
-            if inside := (await Worktree.open(checkout, git.env)).git:
-                await _unstage_ignored(inside)
+            agents.set_ref(worktree.ref, await git.commit_of(f"{start}^"))
+            await agents.publish()
+            await _unstage_ignored(agents.git)
 
 
 async def _unstage_ignored(git: Git) -> None:

@@ -29,10 +29,13 @@ _DAEMON_WIDE: set[Key] = {
     *(("daemon", name) for name in Daemon.model_fields),
 }
 
+PER_PROJECT: set[Key] = {("worktrees", "setup"), ("checks", "command")}
+"""A command that suits one project. Unless a layer is named, these are written for the workspace alone."""
+
 # A layer adds to these lists, so that it can't take a rule away.
 _CUMULATIVE = {
     *(("permissions", verdict.value) for verdict in Verdict),
-    *(("sandbox", name) for name in ("writable", "readable", "env_allowlist")),
+    *(("sandbox", name) for name in ("writable", "readable", "env_allowlist", "ports")),
 }
 
 

@@ -72,6 +72,11 @@ _NUMBER = BeforeValidator(_not_boolean)
 Count = Annotated[int, Field(ge=1, lt=2**31), _NUMBER]
 Dollars = Annotated[float, Field(ge=0), _NUMBER]
 Cap = Annotated[float, Field(gt=0), _NUMBER]
+Ports = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=65535), _NUMBER], ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, int | str) else value),
+    Field(max_length=64),
+]
 AnyCase = BeforeValidator(_word)
 MediaKind = Annotated[Literal["image", "pdf", "audio", "video"], AnyCase]
 
@@ -110,6 +115,10 @@ class Worktrees(Table):
     setup_timeout: Duration = 900
 
 
+class Checks(Table):
+    command: str | None = None
+
+
 class Undo(Table):
     enabled: bool = True
     max_mib: Count = 1024
@@ -131,6 +140,7 @@ class Sandbox(Table):
     writable: Texts = ()
     readable: Texts = ()
     env_allowlist: Texts = ()
+    ports: Ports = ()
 
 
 class ApiProtocol(StrEnum):
@@ -222,6 +232,7 @@ class Settings(Table):
     tools: Tools = Tools()
     agents: Agents = Agents()
     worktrees: Worktrees = Worktrees()
+    checks: Checks = Checks()
     undo: Undo = Undo()
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()

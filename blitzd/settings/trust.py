@@ -24,9 +24,23 @@ def digest_of(grants: Iterable[Grant]) -> str:
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
 
+def install_grant(workspace: Path) -> Grant:
+    return grant_of(str(workspace), "worktrees.install", "its packages and their scripts, with the network")
+
+
 class TrustFile:
     def __init__(self, home: Home, workspace: Path) -> None:
+        self._workspace = workspace
         self._path = home.workspace(workspace) / "trusted"
+
+    @property
+    def allows_installs(self) -> bool:
+        """Any trust in a project covers this, and no change to its files ends that."""
+        return self._path.exists() and self._path.stat().st_size > 0
+
+    def allow_installs(self) -> None:
+        if not self.allows_installs:
+            self.replace([install_grant(self._workspace)])
 
     def mark_trusted(self, grants: Sequence[Grant]) -> bool:
         """Mark one file's grants as trusted if all of them are. So adding one ends the trust."""

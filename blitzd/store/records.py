@@ -136,6 +136,8 @@ def _add_work(run: Run, body: Body | None) -> bool:
             run.undone = not body.redo
         case ev.WorktreeReady():
             _set_checkout(run, body.checkout)
+            if body.prepared:
+                run.prepared = body.prepared
         case ev.CommandFinished(purpose="check"):
             run.check_passed = body.passed
         case ev.AttemptsCompared():

@@ -14,6 +14,7 @@ from blitzd.system.outputs import Outputs
 from blitzd.system.processes import Processes
 from blitzd.system.programs import find_program
 from blitzd.system.sandbox.sandbox import Sandbox
+from blitzd.system.worktrees.link import WorktreeLink
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Place:
     readable: Sequence[Path] = ()
     """The real folders of the run's skills and custom tools."""
     kit: Kit = field(default_factory=Kit)
+    worktree: WorktreeLink | None = None
+    """Set if `root` is a checkout that Blitz made."""
 
     def resolve(self, path: str) -> Path:
         """The real path of something to read: in the workspace, the session's long outputs, or `readable`."""

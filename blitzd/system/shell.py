@@ -7,6 +7,8 @@ from blitzd.core.errors import ToolError
 from blitzd.system.command import Command, Launch, Unconfined
 from blitzd.system.place import Place
 from blitzd.system.sandbox.confined import Confined
+from blitzd.system.sandbox.switching import may_switch
+from blitzd.system.worktrees.link import InWorktree
 
 # Linux takes at most 128 KiB in one argument.
 _LINE_BYTES = 127 * 1024
@@ -41,13 +43,26 @@ def start_command(
     """
     check_line(line)
     return Command(
-        line, _launch(place, line, access, read_only), place.outputs.spool(), background=background
+        line,
+        _launch(place, line, access, read_only, background),
+        place.outputs.spool(),
+        background=background,
     )
 
 
-def _launch(place: Place, line: str, access: Access, read_only: bool) -> Launch:
+def _launch(place: Place, line: str, access: Access, read_only: bool, background: bool) -> Launch:
     # No other shell will do: the gate has judged the line as bash reads it.
     argv = [place.bash, "-c", "--", line]
-    if place.sandbox is None or access is Access.HOST:
-        return Unconfined(argv, place.root, place.env)
-    return Confined(place.sandbox, argv, place.env, access, read_only=read_only)
+    link = place.worktree
+    launch: Launch = Unconfined(argv, place.root, place.env)
+    if place.sandbox and access is not Access.HOST:
+        launch = Confined(
+            place.sandbox,
+            argv,
+            place.env,
+            access,
+            read_only=read_only,
+            agents_repository=link is not None,
+            may_switch=may_switch(line) and not background,
+        )
+    return InWorktree(launch, link, unseal=access is not Access.HOST) if link else launch

@@ -94,7 +94,7 @@ async def time_worktrees(repository):
         gits.append(timed(repository.git, "worktree", "add", "-q", f"../plain-{number}"))
         os.sync()
         start = time.perf_counter()
-        checkout, _ = await worktrees.plan(shell, NewWorktree(), "timed", has_setup=False)
+        checkout, _ = await worktrees.plan(shell, NewWorktree(), "timed")
         await worktrees.ensure(checkout, shell, run=f"run-{number}")
         ours.append(time.perf_counter() - start)
     await store.database.close()

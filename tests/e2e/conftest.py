@@ -82,9 +82,9 @@ async def fresh(tmp_path, workspace, model, home_name):
 
 
 @pytest.fixture
-def sandboxed():
+def sandboxed(lack):
     if not sandbox_works():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the sandbox does not work here")
+        lack("the sandbox does not work here")
 
 
 @pytest.fixture(params=["openai", "anthropic"])

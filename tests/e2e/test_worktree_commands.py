@@ -39,7 +39,7 @@ async def test_list_diff_merge_and_prune(blitz, model, sh):
     assert "worktrees merge" in (await blitz.cli("show", run.id)).out
     assert "Merged fix-cart" in (await blitz.cli("worktrees", "merge", run.id)).out
     assert "worktrees merge" not in (await blitz.cli("show", run.id, cwd="/")).out
-    assert sh("git log -1 --format=%B").strip() == "Fix the cart\n\nThe cart now says new."
+    assert sh("git log -1 --format=%B").strip() == "Fix the cart\n\nAdd menu. Change cart. Remove list."
     assert (await blitz.cli("worktrees", "prune")).out == "Removed fix-cart (merged).\n"
 
 
@@ -151,9 +151,13 @@ async def test_a_file_in_a_submodule_does_not_pass_for_an_ignored_one(blitz, mod
     sh("""git init -q ~/lib; echo old > ~/lib/code; git -C ~/lib add .
         git -C ~/lib -c user.name=T -c user.email=t@example.com commit -qm first
         git -c protocol.file.allow=always submodule -q add ~/lib lib; git commit -qm lib""")
-    model.script(call("create_file", path="lib/code", content="tried"), say("Done."))
+    model.script(
+        call("read_file", path="lib/code"),
+        call("create_file", path="lib/code", content="tried"),
+        say("Done."),
+    )
     run = await blitz.run(worktree=NewWorktree(name="try"))
-    sh(f"cd {run.worktree}; rm lib/code; git -c protocol.file.allow=always submodule -q update")
+    sh(f"cd {run.worktree}; git -C lib checkout -q code")
 
     assert "git ignores" not in (await blitz.cli("worktrees", "remove", run.id)).err
     assert sh("git branch --list blitz/try") == ""

@@ -56,6 +56,9 @@ class ModelServer:
         """Each faulty request. Input over `context_window` is no fault: a client can't always know."""
         self.context_window: int | None = None
         self.open_streams = 0
+        self.message_requests: list[Request] = []
+        """Those for a commit message. They take no reply from the script."""
+        self.describe: Callable[[Request], Reply] = lambda _: error(400)
         self._script: deque[Reply] = deque()
         self._respond: Callable[[Request], Reply] | None = None
         self._call_numbers = itertools.count(1)
@@ -113,11 +116,12 @@ class ModelServer:
     async def _serve(self, http: web.Request) -> web.StreamResponse:
         anthropic = http.path.endswith("/messages")
         request = Request("anthropic" if anthropic else "openai", await http.json(), http.headers)
-        self.requests.append(request)
+        is_for_message = request.text.startswith("Write the commit message")
+        (self.message_requests if is_for_message else self.requests).append(request)
         self.open_streams += 1
         self._changed.set()
         try:
-            reply = self._choose(request)
+            reply = self.describe(request) if is_for_message else self._choose(request)
             if reply.gate:
                 await reply.gate.wait()
             if reply.status == 200:

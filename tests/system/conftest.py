@@ -40,6 +40,7 @@ class Box:
         self.outputs = Outputs(self.blitz_home / "sessions/1/outputs")
         self.outputs.folder.mkdir(parents=True)
         self.processes = Processes()
+        self.link = None
         self.env = command_environment({"PATH": SYSTEM_PATH, "HOME": str(self.home)})
         self.walls = Walls(self.root, [], [self.outputs.folder], credential_paths(self.home, {}), [], "ask")
         self.write("../.gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
@@ -82,7 +83,9 @@ class Box:
 
     def _scope(self, read_only: bool) -> Scope:
         sandbox = Sandbox(self.backend, self.walls, self.sandbox_session)
-        place = Place(self.walls.workspace, self.env, self.outputs, self.processes, {}, 120, sandbox)
+        place = Place(
+            self.walls.workspace, self.env, self.outputs, self.processes, {}, 120, sandbox, worktree=self.link
+        )
         return Scope(place, Mock(), read_only=read_only)
 
 

@@ -101,3 +101,53 @@ async def test_a_command_that_only_reads_gives_git_lfs_a_folder_to_write(box):
     box.env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "a.b", "GIT_CONFIG_VALUE_0": "the user's"}
     assert await box.ok('mkdir "$(git config lfs.storage)" && git config a.b', read_only=True) == "the user's"
     await box.fails("git config lfs.storage")
+
+
+@pytest.fixture
+def branches(box):
+    """`other` changes one guarded file, adds one, and deletes one."""
+    for name in (".claude/agents/qa.md", ".claude/agents/old.md", ".mcp.json", "code"):
+        box.write(name, "main\n")
+    box.outside("""git add .; git commit -qm main; git switch -qc other; git rm -q .claude/agents/old.md
+        echo other | tee .claude/agents/{qa,new}.md .mcp.json code; git add .; git commit -qm other
+        git switch -q main; echo 'git checkout -q other' > ../switch""")
+    box.set(frozen=[box.root / ".claude/agents", box.root / ".mcp.json"])
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["git checkout other; echo more >> code; git commit -a -m work"],
+        ["git merge other", "echo more >> code; git commit -am work"],
+        ["git reset --hard other", "echo more >> code; git commit -am work"],
+        ["sh ../switch; true", "echo more >> code; git commit -am work"],
+    ],
+)
+async def test_a_switch_of_branches_is_whole_although_it_changes_guarded_files(box, branches, commands):
+    for command in commands:
+        await box.ok(command)
+    assert box.outside("git show --name-only --format= HEAD") == "code"
+    assert box.outside("git status -s; ls .claude/agents; cat .claude/agents/qa.md .mcp.json").split() == [
+        *("new.md", "qa.md", "other", "other")
+    ]
+
+
+async def test_a_switch_is_no_way_to_write_a_guarded_file(box, branches):
+    crafted = """blob=$(echo planted | git hash-object -w --stdin)
+        git update-index --cacheinfo 100644,$blob,.mcp.json; git branch evil $(git commit-tree -m x $(git write-tree))
+        git read-tree HEAD; git status -s"""
+    await box.ok(crafted)
+    assert "not the user's" in await box.ok("git checkout evil")
+    said = await box.ok(
+        "git checkout -f main; echo x > .claude/agents/qa.md; echo x > .claude/agents/more.md"
+    )
+    assert "put back" in said
+    assert box.outside("cat .mcp.json .claude/agents/*").split() == ["main"] * 3
+
+
+async def test_a_switch_keeps_the_users_edit_of_a_guarded_file_and_a_reset_its_files(box, branches):
+    box.outside("git switch -q other; echo mine > .mcp.json")
+    await box.ok("git reset main")
+    assert box.outside("cat .claude/agents/qa.md") == "other"
+    await box.ok("git reset --hard other")
+    assert box.outside("cat .mcp.json") == "mine"

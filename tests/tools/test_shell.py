@@ -75,7 +75,7 @@ async def test_nothing_waits_for_a_person(bench):
     bench.git("init")
     commit = await bench.call(sh("git -c user.name=T -c user.email=t@example.com commit --allow-empty"))
     assert commit.failed
-    assert "-m" in commit.text
+    assert "empty commit message" in commit.text
     assert (await bench.call(sh("read < /dev/tty"))).failed
 
 

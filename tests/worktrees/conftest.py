@@ -13,22 +13,28 @@ from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Caller
 from blitzd.rpc.worktrees import WorktreeService
+from blitzd.runs.committing import Committer
+from blitzd.runs.inbox import Inbox
+from blitzd.runs.install_consent import InstallConsent
+from blitzd.runs.merging import Merger
+from blitzd.runs.workbench import Workbenches
 from blitzd.runs.worktrees import Worktrees
 from blitzd.store.store import Store
 from blitzd.system.workspace import Shell
+from blitzd.system.worktrees.environment import environment_for
 
 RECENT_GIT = Path(sys.prefix, "recent-git/bin")
 """Where `.ci/run` installs one."""
 
 
 @pytest.fixture(autouse=True)
-def git_of_the_marked_version(request, monkeypatch):
+def git_of_the_marked_version(request, monkeypatch, lack):
     if mark := request.node.get_closest_marker("since_git"):
         if RECENT_GIT.exists():
             monkeypatch.setenv("PATH", f"{RECENT_GIT}:{os.environ['PATH']}")
         version = re.findall(r"\d+", subprocess.getoutput("git --version"))[:2]
         if tuple(map(int, version)) < mark.args:
-            pytest.skip(f"it takes git {mark.args}, which `.ci/run` installs with micromamba")
+            lack(f"it takes git {mark.args}, which `.ci/run` installs with micromamba")
 
 
 class Shop:
@@ -39,10 +45,18 @@ class Shop:
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
         (folder / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
         self.home = Home(folder / ".blitz")
-        self.worktrees = Worktrees(self.home, store)
-        self.service = WorktreeService(self.worktrees, store.queries, None)
+        self.home.root.mkdir()
+        self.open(store)
         self.sh("""git init -qb main; seq 9 > cart; echo a > notes; echo b > todo; echo .env > .gitignore
             git add .; git commit -qm first""")
+
+    def open(self, store):
+        """No run is ever logged here, so no model writes a message and nobody is asked."""
+        self.worktrees = Worktrees(self.home, store)
+        workbenches = Workbenches(self.home, InstallConsent(self.home, Inbox(store)))
+        self.committer = Committer(self.worktrees, store.queries, workbenches, None)
+        merger = Merger(self.worktrees, store.queries, self.committer, workbenches)
+        self.service = WorktreeService(self.worktrees, merger, self.committer)
 
     def sh(self, command, within=None):
         """In the user's checkout, or in a worktree."""
@@ -59,10 +73,15 @@ class Shop:
 
     async def plan(self, hint="fix", *, directory=None, within=None, **asked):
         shell = self.shell(directory)
-        return await self.worktrees.plan(shell, NewWorktree(**asked), hint, has_setup=False, within=within)
+        return await self.worktrees.plan(shell, NewWorktree(**asked), hint, within=within)
 
-    async def ensure(self, checkout, **options):
-        return await self.worktrees.ensure(checkout, self.shell(), run="run-1", **options)
+    async def ensure(self, checkout, *, after=None, **options):
+        if after:
+            await self.committer.commit_for_follower(after, self.shell())
+        return await self.worktrees.ensure(checkout, self.shell(), run="run-1", after=after, **options)
+
+    async def environment(self, checkout, env):
+        return environment_for((await self.worktrees.open(checkout, self.env)).agents, env)
 
     async def make(self, work="", *, after=None, **asked):
         planned, _ = await self.plan(**asked)

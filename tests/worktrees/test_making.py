@@ -59,9 +59,8 @@ async def test_no_repository_no_commit_and_no_such_base(shop):
 async def test_uncommitted_work_stays_behind_unless_asked_for(shop):
     shop.sh("echo mine >> notes; git rm -q todo; printf 'a\\0b' > uv.lock")
     before = shop.state()
-    left_behind, advice = (await shop.plan())[1]
+    [left_behind] = (await shop.plan())[1]
     assert "--include-changes" in left_behind
-    assert 'setup = "uv sync"' in advice
     checkout = await shop.make(include_changes=True)
     assert (await shop.worktrees.changes(checkout, shop.env)).files == ["notes", "todo", "uv.lock"]
     assert shop.state() == before
@@ -124,7 +123,8 @@ async def test_no_script_of_the_agents_runs(shop):
         git config filter.tidy.required true; git config diff.tidy.textconv ./script""")
     checkout = await shop.make("""printf '#!/bin/sh\\ntouch ~/ran; cat' > script; chmod +x script; mkdir hooks
         for hook in post-merge post-index-change reference-transaction; do cp script hooks/$hook; done
-        echo 'new filter=tidy diff=tidy' > .gitattributes; echo 1 > new; echo 'gitdir: /nowhere' > .git""")
+        echo 'new filter=tidy diff=tidy' > .gitattributes; echo 1 > new; rm -r .git
+        echo 'gitdir: /nowhere' > .git""")
     shop.sh("git config core.fsmonitor ./script")
     assert "+++ b/new" in await shop.worktrees.diff(checkout, shop.env)
     shop.sh("git config filter.tidy.required false")

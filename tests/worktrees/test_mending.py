@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from blitzd.rpc.worktrees import WorktreeService
-from blitzd.runs.worktrees import Worktrees
 from blitzd.store.store import Store
 from blitzd.system.worktrees.intents import Step
 from blitzd.system.worktrees.merging import Merge
@@ -15,7 +13,8 @@ from blitzd.system.worktrees.worktree import Worktree
 
 _GIT = """#!/bin/sh
 [ -e {film}/on ] && case " $* " in
-  *" update-ref "*|*" read-tree "*|*" worktree add "*|*" merge "*|*" apply "*|*" branch -D "*)
+  *" update-ref "*|*" read-tree "*|*" worktree add "*|*" merge "*|*" apply "*|*" branch -D "*|\\
+  *" --index-info "*)
     cp -a {disk} {film}/crash-$(ls {film} | wc -l | xargs printf %02d);;
 esac
 exec {git} "$@"
@@ -42,8 +41,7 @@ class Crashes:
         crash.rename(shop.folder)
         shop.sh(meanwhile)
         store = await Store.open(shop.folder / "blitz.db")
-        shop.worktrees = Worktrees(shop.home, store)
-        shop.service = WorktreeService(shop.worktrees, store.queries, None)
+        shop.open(store)
         try:
             await shop.worktrees.recover()
             yield
@@ -64,7 +62,8 @@ async def test_a_half_made_worktree_is_made_properly(shop, crashes):
     shop.sh("echo mine > todo")
     planned, _ = await shop.plan(include_changes=True)
     points = await crashes.during(shop.ensure(planned, include_changes=True, after=first))
-    killed_git = """[ -e .git/worktrees/fix ] || mkdir .git/worktrees/fix
+    killed_git = """grep -qs '"make"' ~/.blitz/intents/* || exit 0
+        [ -e .git/worktrees/fix ] || mkdir .git/worktrees/fix
         touch .git/worktrees/fix/locked .git/worktrees/fix/index.lock .git/refs/heads/blitz/fix.lock"""
 
     assert len(points) == 6

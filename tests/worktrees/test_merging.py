@@ -78,8 +78,7 @@ async def test_it_works_with_no_identity(shop):
 async def test_work_inside_a_submodule_is_never_dropped(shop):
     shop.sh("""git config --global protocol.file.allow always; git init -q ~/lib
         git -C ~/lib commit -qm first --allow-empty; git submodule -q add ~/lib lib; git commit -qm lib""")
-    assert "submodule update" in (await shop.plan("other"))[1][0]
-    checkout = await shop.make("git submodule -q update --init; touch lib/new; echo 1 > new")
+    checkout = await shop.make("touch lib/new; echo 1 > new")
     for method, more in (("MergeWorktree", {}), ("RemoveWorktree", {"force": True})):
         with pytest.raises(ConflictError, match=r"lib in .* work of its own"):
             await shop.call(method, name="fix", **more)

@@ -25,7 +25,7 @@ async def test_python_imports_the_worktrees_code(shop, site, how):
         (site / "__editable___till_finder.py").write_text(f"MAPPING: dict[str, str] = {mapping}\n")
     else:
         env["PYTHONPATH"] = f"{shop.root}/src"
-    env = await shop.worktrees.environment(checkout, env)
+    env = await shop.environment(checkout, env)
     command = "python -c 'import till'; git branch --show-current"
     seen = subprocess.check_output(command, shell=True, cwd=checkout.path, env=env, text=True)
     assert seen.split() == ["worktree", "blitz/fix"]
@@ -34,12 +34,12 @@ async def test_python_imports_the_worktrees_code(shop, site, how):
 async def test_an_install_that_cannot_be_turned_is_refused(shop, site):
     (site / "_till_editable_loader.py").write_text(f"install('{shop.root}/build')")
     with pytest.raises(ConflictError, match="wrong code"):
-        await shop.worktrees.environment(await shop.make(), shop.env)
+        await shop.environment(await shop.make(), shop.env)
 
 
 async def test_a_virtualenv_that_is_not_active_imports_the_worktrees_code_too(shop, site):
     checkout = await shop.make("echo 'print(\"worktree\")' > src/till.py")
     (site / "__editable__.till.pth").write_text(f"{shop.root}/src\n")
-    env = await shop.worktrees.environment(checkout, {"PATH": "/bin"})
+    env = await shop.environment(checkout, {"PATH": "/bin"})
     command = [shop.root / ".venv/bin/python", "-c", "import till"]
     assert subprocess.check_output(command, cwd=checkout.path, env=env, text=True) == "worktree\n"

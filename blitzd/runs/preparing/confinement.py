@@ -49,8 +49,10 @@ class Confinement:
             bounds = replace(bounds, readable=[*bounds.readable, *also_readable])
         return replace(self, gate=replace(self.gate, bounds=bounds))
 
-    def sandbox(self, sandbox_session: SandboxSession) -> Sandbox | None:
-        return Sandbox(self.backend, self.gate.bounds.walls, sandbox_session) if self.backend else None
+    def sandbox(self, sandbox_session: SandboxSession, also_readable: Sequence[Path] = ()) -> Sandbox | None:
+        walls = self.gate.bounds.walls
+        walls = replace(walls, readable=[*walls.readable, *also_readable])
+        return Sandbox(self.backend, walls, sandbox_session) if self.backend else None
 
     @property
     def state(self) -> SandboxState:
@@ -70,7 +72,9 @@ class Confinement:
             else f"can reach only {', '.join(network) or 'localhost'}"
         )
         writes = "can write only the workspace, $TMPDIR and package caches"
-        return f"Commands run in a sandbox: they {writes}, and {reach}."
+        ports = ", ".join(map(str, self.gate.bounds.ports))
+        services = f" On localhost, the ports {ports} lead to the user's own services." if ports else ""
+        return f"Commands run in a sandbox: they {writes}, and {reach}.{services}"
 
 
 async def confine(

@@ -28,6 +28,8 @@ def first_events(node: RunNode, setup: Setup, message: MessageQueued, store: Sto
         bodies.append(setup.mode)
     if setup.system != without_servers(session.transcript.system):
         bodies.append(setup.system)
+    if setup.check_choice:
+        bodies.append(Notice(level=Level.INFO, text=sendable(setup.check_choice), topic="check"))
     if setup.options.compact:
         return bodies
     bodies += [message, *_notes_digest(node, setup, store)]

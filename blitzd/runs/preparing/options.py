@@ -49,6 +49,8 @@ class RunOptions:
     checkout: Checkout | None = None
     """The worktree that its session or its parent already has."""
     check: Check | None = None
+    takes_default_check: bool = False
+    """With no `check`, it gets the one in settings."""
     best_of: int = 0
     models: Sequence[str] = ()
     """What the attempts of a best-of run take in turn."""

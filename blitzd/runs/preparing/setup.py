@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from blitz.errors import UsageError
@@ -10,7 +10,7 @@ from blitz.mcp import MCP_SERVERS_VARIABLE
 from blitz.paths import Home
 from blitz.v1.events_pb2 import ModeChanged, RunConfigured, SystemChanged
 from blitz.v1.types_pb2 import Checkout, Choices
-from blitz.words import Agency, Mode
+from blitz.words import Agency, Layer, Mode
 from blitzd.agent.compaction import check_fit
 from blitzd.agent.prompt import SystemPrompt, arrangements, delegates_section
 from blitzd.core.model import KeySource, Model
@@ -22,17 +22,26 @@ from blitzd.mcp.definitions import read_definitions
 from blitzd.mcp.server import Server
 from blitzd.mcp.site import Site
 from blitzd.models.registry import Models
+from blitzd.runs.preparing.check_choice import choose_check
 from blitzd.runs.preparing.confinement import Confinement, confine, rule_warnings
 from blitzd.runs.preparing.limits import limits_for
 from blitzd.runs.preparing.options import RunOptions, merged
 from blitzd.runs.preparing.selection import Selection
+from blitzd.runs.provisioning import may_need_install
 from blitzd.runs.worktrees import Worktrees
-from blitzd.settings.layers import load_settings
+from blitzd.settings.layers import LayeredSettings, load_settings
 from blitzd.settings.schema import Settings
+from blitzd.settings.trust import TrustFile
 from blitzd.system.environment import command_environment
 from blitzd.system.workspace import Shell
+from blitzd.system.worktrees.git import Git
 from blitzd.tools.base import Circumstances, Tool
 from blitzd.tools.equipment import tool_warnings
+
+_SETUP_EVERYWHERE = (
+    "worktrees.setup is in config.toml, so every project runs it in place of Blitz's own preparation. "
+    "To drop it: blitz config unset worktrees.setup"
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,10 @@ class Setup:
     servers: Sequence[Server]
     """Their tools join the others only inside the run."""
     warnings: list[str] = field(repr=False)
+    check_choice: str = ""
+    """Says which check it has, if the caller did not spell that out."""
+    may_install: bool = False
+    """Its new worktree is likely to need more than a copy of what the checkout has installed."""
 
     @property
     def circumstances(self) -> Circumstances:
@@ -112,6 +125,8 @@ class Preparer:
         mode = word_of(Mode, chosen.permission_mode or general.permission_mode or options.default_mode)
         agency = word_of(Agency, chosen.agency or general.agency_level)
 
+        check, check_choice = await choose_check(options, settings, only_plans=mode is Mode.PLAN)
+        options = replace(options, check=check)
         selection = Selection(options, chosen, settings, catalogue, self.models)
         agent = selection.agent(last_agent)
         confinement = await confine(shell, layered, chosen, self.home, agent, options.mandate)
@@ -125,7 +140,7 @@ class Preparer:
             await selection.helper(name, model)
         check_fit(prompt, model.info)
         # Last of what can fail, since it holds a name for the worktree.
-        checkout, advice = await self._checkout(options, prompt, settings)
+        checkout, advice, may_install = await self._checkout(options, prompt, layered)
         system_prompt = SystemPrompt(
             agent,
             agency,
@@ -191,31 +206,36 @@ class Preparer:
                 *tool_warnings(agent),
                 *selection.notices,
             ],
+            check_choice=check_choice,
+            may_install=may_install,
         )
 
     async def _checkout(
-        self, options: RunOptions, prompt: str, settings: Settings
-    ) -> tuple[Checkout | None, list[str]]:
-        asked, had = options.worktree, options.checkout
+        self, options: RunOptions, prompt: str, layered: LayeredSettings
+    ) -> tuple[Checkout | None, list[str], bool]:
+        """With warnings, and whether it is likely to need an install."""
+        asked, had, shell = options.worktree, options.checkout, options.shell
         is_task = options.mandate.depth > 0
         if asked is None or options.recovered:
-            return had, []
+            return had, [], False
         if had and not is_task and not options.best_of and asked.name in ("", had.name):
-            return had, []
-        has_setup = bool(settings.worktrees.setup)
+            return had, [], False
         planned, advice = await self.worktrees.plan(
-            options.shell,
-            asked,
-            prompt,
-            has_setup=has_setup,
-            within=had if is_task else None,
-            for_worker=bool(options.worker),
+            shell, asked, prompt, within=had if is_task else None, for_worker=bool(options.worker)
         )
         if options.best_of:
             # Only its attempts get worktrees. This has shown that they can.
             self.worktrees.abandon(planned)
-            return None, advice
-        return planned, advice
+        may_install = False
+        if layered.settings.worktrees.setup:
+            if layered.origins["worktrees", "setup"][0] is Layer.USER:
+                advice.append(_SETUP_EVERYWHERE)
+        elif not is_task and not TrustFile(self.home, Path(planned.workspace)).allows_installs:
+            git = await Git.open(Path(planned.workspace), shell.env)
+            may_install = await may_need_install(
+                git, planned.base, shell.env, options.check.command if options.check else ""
+            )
+        return None if options.best_of else planned, advice, may_install
 
 
 def as_seen_from(checkout: Checkout | None, shell: Shell) -> Shell:

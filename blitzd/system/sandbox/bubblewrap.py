@@ -21,17 +21,31 @@ from blitzd.system.sandbox.mounts import TEMP, mount_arguments
 from blitzd.system.sandbox.sockets import outside_sockets, remaining
 
 _RETRIES = 8
+_FIRST_FREE_PORT = 1024
 _SETUP_SECONDS = 60
 # Until this runs, stderr is the launcher's own, which tells a sandbox that failed from a command that did.
 _ANNOUNCE = r'printf "\0" >&2; exec "$@" 2>&1'
 # Importing `socket` would double the time that this takes.
 _HAND_OVER = """
 import _socket as socket, posix, sys
+forwarded = []
+for port in sys.argv[1:]:
+    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        try:
+            each = socket.socket(family)
+            each.bind((address, int(port)))
+        except OSError:
+            if family == socket.AF_INET:
+                raise
+        else:
+            each.listen()
+            forwarded.append(each)
 listener = socket.socket()
 listener.bind(("127.0.0.1", 0))
 listener.listen()
 namespaces = [posix.open("/proc/self/ns/" + name, posix.O_RDONLY) for name in ("user", "net")]
-descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in [listener.fileno(), *namespaces])
+descriptors = [listener.fileno(), *namespaces, *(each.fileno() for each in forwarded)]
+descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in descriptors)
 socket.socket(fileno=1).sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)])
 posix.write(2, bytes(1))
 posix._exit(0)
@@ -71,22 +85,26 @@ class Bubblewrap:
     def exit_code(self, status: int) -> int:
         return 128 - status if status - 128 in _FATAL else status
 
-    async def go_offline(self) -> OfflineNetwork:
+    async def go_offline(self, ports: Sequence[int] = ()) -> OfflineNetwork:
         # Under Ubuntu's AppArmor rules, only bwrap may make namespaces. With --dev it would nest a second
         # user namespace, which would not own the network.
-        helper = [str(real(Path(sys.executable))), "-I", "-S", "-c", _HAND_OVER]
+        helper = [str(real(Path(sys.executable))), "-I", "-S", "-c", _HAND_OVER, *map(str, ports)]
         options = ["--unshare-user", "--unshare-net", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
+        if any(port < _FIRST_FREE_PORT for port in ports):
+            options += ["--cap-add", "CAP_NET_BIND_SERVICE"]
         libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
         ours, theirs = socket.socketpair()
         with ours, theirs:
             await (await _launch([self.bwrap, *options, *helper], libraries, theirs.fileno())).wait()
             ours.setblocking(False)
-            descriptors = socket.recv_fds(ours, 1, 3)[1]
+            descriptors = socket.recv_fds(ours, 1, 3 + 2 * len(ports))[1]
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        listener, user, net = descriptors
+        listener, user, net, *forwarded = descriptors
         namespaces = {"user": os.fdopen(user, "rb", 0), "net": os.fdopen(net, "rb", 0)}
-        return OfflineNetwork(socket.socket(fileno=listener), namespaces)
+        return OfflineNetwork(
+            socket.socket(fileno=listener), namespaces, [socket.socket(fileno=each) for each in forwarded]
+        )
 
     async def start(self, job: Job, output: int, mark: str) -> Process:
         listed = functools.cache(lambda: outside_sockets(job.layout, job.env))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from blitzd.system import nofollow
 from blitzd.system.paths import inside, kind, path_of, real
 
 
@@ -55,7 +56,8 @@ def package_caches(
         root = path_of(chosen or cache.default.format_map(bases))
         if not root.is_absolute() or (chosen and inside(root, workspace)):
             continue
-        if usable(path_of(root, cache.parts[0])):
+        # Cargo's folder may hold its settings before it has any crate.
+        if usable(path_of(root, cache.parts[0])) or (cache.variable == "CARGO_HOME" and usable(root)):
             folders += [_made(root / part) for part in cache.parts]
         else:
             root = path_of(spare, cache.variable.lower())
@@ -69,6 +71,26 @@ def package_caches(
     # Yarn 1 turns to the temp folder by itself, and Go follows GOPATH.
     others = [maven, path_of(bases["cache"], "yarn"), path_of(env.get("GOMODCACHE", ""))]
     return [*folders, *filter(usable, others)], variables
+
+
+def cache_folder(home: Path, env: Mapping[str, str]) -> Path:
+    return _bases(home, env)["cache"]
+
+
+def pre_commit_database(env: Mapping[str, str]) -> Path:
+    """The pre-commit framework's list of the hooks that it has fetched, by their absolute paths."""
+    default = _bases(Path(env.get("HOME") or Path.home()), env)["xdg_cache"] / "pre-commit"
+    return Path(env.get("PRE_COMMIT_HOME") or default, "db.db")
+
+
+def seed_pre_commit(env: Mapping[str, str], folder: Path) -> None:
+    """Start a home for pre-commit from which it finds the user's hooks.
+
+    Theirs stays read-only, since it holds programs that their own commits run outside the sandbox.
+    """
+    with contextlib.suppress(OSError):
+        if not kind(folder / "db.db"):
+            nofollow.write(folder / "db.db", pre_commit_database(env).read_bytes())
 
 
 def _bases(home: Path, env: Mapping[str, str]) -> dict[str, Path]:

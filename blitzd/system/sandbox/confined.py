@@ -8,15 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from blitz.words import Access
-from blitzd.system.paths import inside_any, may_exist, real_paths
+from blitzd.system.paths import inside, inside_any, kind, may_exist, real, real_paths
 from blitzd.system.sandbox import notes
-from blitzd.system.sandbox.caches import package_caches
+from blitzd.system.sandbox.caches import package_caches, pre_commit_database, seed_pre_commit
 from blitzd.system.sandbox.git import GitGuard
 from blitzd.system.sandbox.hosts import own_names
 from blitzd.system.sandbox.job import Job, OfflineNetwork
 from blitzd.system.sandbox.layout import Layout, lay_out
 from blitzd.system.sandbox.sandbox import Sandbox
+from blitzd.system.sandbox.switching import Switch, in_work_tree
+from blitzd.system.sandbox.walls import Walls
 
+_MAX_SWITCH_NOTES = 5
 _PROXY_VARIABLES = (
     "http_proxy",
     "https_proxy",
@@ -39,7 +42,13 @@ class Confined:
         *,
         read_only: bool,
         keep: Sequence[int] = (),
+        agents_repository: bool = False,
+        may_switch: bool = False,
     ) -> None:
+        """`agents_repository`: in a worktree's own. `may_switch`: it may have git change branches."""
+        self._agents_repository = agents_repository
+        self._may_switch = may_switch
+        self._switch: Switch | None = None
         self.own_processes = sandbox.backend.own_processes
         self._sandbox = sandbox
         self._argv = argv
@@ -55,26 +64,48 @@ class Confined:
         network = self._sandbox.walls.network
         layout, env = await asyncio.to_thread(self._prepare)
         sandbox_session.proxy.hosts = () if isinstance(network, str) else network
-        offline = None if self._online else await sandbox_session.offline(backend)
+        offline = None if self._online else await sandbox_session.offline(backend, self._sandbox.walls.ports)
         if offline:
             env = _offline_environment(env, offline, sandbox_session.proxy.hosts)
         return await backend.start(Job(self._argv, env, layout, offline, self._keep), output, mark)
 
     async def finish(self, status: int | None) -> int | None:
         if self._git_guard:
-            await asyncio.to_thread(self._git_guard.tidy)
+            await asyncio.to_thread(self._tidy, self._git_guard)
         return status and self._sandbox.backend.exit_code(status)
 
     def explain(self, output: str, *, failed: bool) -> list[str]:
         walls, proxy = self._sandbox.walls, self._sandbox.session.proxy
         refused = proxy.last_refused if proxy.refusals > self._earlier_refusals else ""
-        if not (failed or refused or notes.is_unmistakable(output)):
-            return []
+        about_files = failed or refused or notes.is_unmistakable(output)
+        # A pipe hides an install's failure, but a command that only reads has merely shown such words.
+        about_network = not self._online and (failed or refused or not self._read_only)
         found = [
-            notes.about_files(output, walls, read_only=self._read_only),
-            None if self._online else notes.about_network(output, walls, refused),
+            notes.about_files(output, walls, read_only=self._read_only) if about_files else None,
+            notes.about_network(output, walls, refused) if about_network else None,
         ]
+        if self._switch and self._switch.notes:
+            found[:1] = self._switch.notes[:_MAX_SWITCH_NOTES]
         return [f"[Sandbox: {note}]" for note in found if note]
+
+    def _tidy(self, git: GitGuard) -> None:
+        git.tidy()
+        if self._switch:
+            self._switch.end(has_fetched=self._online)
+
+    def _still_frozen(self, walls: Walls, git: GitGuard) -> list[Path]:
+        """All that is frozen, less what git may switch in this command."""
+        frozen, workspace = [*walls.frozen, *git.frozen], walls.workspace
+        if (
+            self._read_only
+            or not (guarded := in_work_tree([*frozen, *walls.hidden], workspace))
+            or not git.writable
+        ):
+            return frozen
+        self._switch = Switch(workspace, guarded, self._env, self._sandbox.session.users_commits)
+        thaw = [path for path in in_work_tree(frozen, workspace) if not inside_any(path, walls.hidden)]
+        thawed = self._switch.begin(thaw if self._may_switch else [])
+        return [path for path in frozen if path not in thawed]
 
     def _prepare(self) -> tuple[Layout, dict[str, str]]:
         walls, temp = self._sandbox.walls, self._sandbox.session.temp
@@ -87,7 +118,7 @@ class Confined:
         home = Path(self._env.get("HOME") or Path.home())
         git = GitGuard(walls.workspace, home, self._env)
         if not self._read_only:
-            git.guard()
+            git.guard(agents_own=self._agents_repository)
             self._git_guard = git
         if self._sandbox.backend.walls_only_what_exists:
             # Most of the usual places for credentials are not there, and each would be looked at thrice.
@@ -97,15 +128,16 @@ class Confined:
             walls.workspace, home, self._env, seen_as / ".caches", lambda path: not inside_any(path, closed)
         )
         walls = replace(
-            walls, writable=[*walls.writable, *git.writable, *caches], frozen=[*walls.frozen, *git.frozen]
+            walls, writable=[*walls.writable, *git.writable, *caches], frozen=self._still_frozen(walls, git)
         )
         variables |= {name: str(seen_as) for name in ("TMPDIR", *({"TMP", "TEMP"} & self._env.keys()))}
         if self._read_only:
             # Git LFS stores a copy of each changed file that it is shown, even for `git status`.
             variables |= _git_setting(self._env, "lfs.storage", f"{seen_as}/.lfs")
-        elif git.only_commits:
-            # It could not write its cache, from which the user's own git takes resolutions.
-            variables |= _git_setting(self._env, "rerere.enabled", "false")
+        if not inside(pre_commit_database(self._env), walls.workspace):
+            variables["PRE_COMMIT_HOME"] = str(seen_as / ".caches/pre-commit")
+            if not self._read_only and kind(walls.workspace / ".pre-commit-config.yaml"):
+                seed_pre_commit(self._env, real(temp) / ".caches/pre-commit")
         if os.geteuid() == 0:
             # As root, tar would fail in giving files to their recorded owners.
             variables["TAR_OPTIONS"] = f"--no-same-owner {self._env.get('TAR_OPTIONS', '')}".rstrip()
@@ -125,7 +157,8 @@ def _offline_environment(
     """The caller's proxy is out of reach, and would take requests to the session's own servers with it."""
     kept = {name: value for name, value in env.items() if name.lower() not in _PROXY_VARIABLES}
     if not hosts:
-        return kept
+        # `uv run` would ask the index about what is in its cache, and fail.
+        return kept | {"UV_OFFLINE": "1"}
     address = f"http://127.0.0.1:{offline.listener.getsockname()[1]}"
     ours = {"http_proxy": address, "https_proxy": address, "no_proxy": ",".join(own_names(hosts))}
     return kept | ours | {name.upper(): value for name, value in ours.items()} | {"NODE_USE_ENV_PROXY": "1"}

@@ -6,14 +6,10 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from blitzd.system import nofollow
 from blitzd.system.paths import inside_any, kind, real, small_text
-from blitzd.system.sandbox import repairs
 from blitzd.system.sandbox.gitconfig import GitConfig, shared_files
 
-BLITZ_MARK = "made-by-blitz"
-"""A file in git's record of a worktree. A command can change its HEAD, so the branch alone can't tell."""
-
-_BLITZ_BRANCHES = "refs/heads/blitz"
 _GITS_OWN = {"objects", "refs", "logs", "hooks", "info", "lfs", "worktrees", "modules"}
 _WORKTREE_CONFIG = "extensions.worktreeconfig"
 
@@ -24,8 +20,6 @@ class GitGuard:
     def __init__(self, workspace: Path, home: Path, env: Mapping[str, str]) -> None:
         self.writable: list[Path] = []
         self.frozen: list[Path] = []
-        self.only_commits = False
-        """Whether the repository is read-only but for what a commit takes."""
         self._workspace = workspace
         self._home = home
         self._env = env
@@ -34,15 +28,23 @@ class GitGuard:
         self._unwanted: dict[Path, Path] = {}
         self._store = self._own_store()
         if self._store:
-            self.writable += self._writable_in(self._store)
+            self.writable.append(self._store)
 
-    def guard(self) -> None:
-        """Find what is to be frozen. A command that can write nothing needs none of it."""
+    def guard(self, *, agents_own: bool = False) -> None:
+        """Find what is to be frozen. A command that can write nothing needs none of it.
+
+        `agents_own`: the repository is a worktree's, whose config and hooks the user's git never sees.
+        """
         workspace = self._workspace
         if kind(workspace / ".git") == stat.S_IFREG:
             self.frozen.append(workspace / ".git")
         self.frozen += self._shared.files
-        if self._store:
+        if self._store and agents_own:
+            # Something frozen inside it keeps the folder itself from being replaced.
+            self.frozen.append(self._store / "objects/info/alternates")
+            for module in self._folders(self._store / "modules"):
+                self._guard_submodules(module)
+        elif self._store:
             self._guard(self._store, workspace)
         for tree in GitConfig([workspace / ".gitmodules"], self._home).paths("submodule.path", workspace):
             if kind(tree / ".git") == stat.S_IFDIR and self._is_writable(tree):
@@ -51,15 +53,15 @@ class GitGuard:
     def tidy(self) -> None:
         """Undo what no mount can prevent: a new file, and the replacement of a link."""
         for store in self._stores:
-            repairs.unlock(store)
+            nofollow.unlock(store)
             # It would send git to another folder for its hooks and config.
-            repairs.remove(store / "commondir")
+            nofollow.remove(store / "commondir")
         for path, store in self._unwanted.items():
             # The user's own git turns the extension on when it makes this file.
             if kind(path) and not GitConfig([store / "config"], self._home).has(_WORKTREE_CONFIG):
-                repairs.remove(path)
+                nofollow.remove(path)
         for link, target in self._links.items():
-            repairs.restore_link(link, target)
+            nofollow.link(link, target)
 
     @cached_property
     def _shared(self) -> GitConfig:
@@ -82,28 +84,11 @@ class GitGuard:
         trees = GitConfig([folder / "config"], self._home).paths("core.worktree", folder)
         return folder if self._workspace in map(real, trees) else None
 
-    def _writable_in(self, store: Path) -> list[Path]:
-        """In a worktree of Blitz's, only what a commit takes. The user's branches stay out of reach."""
-        folder = _named_in(self._workspace / ".git", "gitdir: ")
-        if folder is None or folder.parent != store / "worktrees":
-            return [store]
-        on_our_branch = small_text(folder / "HEAD").startswith(f"ref: {_BLITZ_BRANCHES}/")
-        if not on_our_branch and not kind(folder / BLITZ_MARK):
-            return [store]
-        self.only_commits = True
-        branches = [store / _BLITZ_BRANCHES, store / "logs" / _BLITZ_BRANCHES]
-        # Only what exists can be made writable, and git removes these when it packs its refs.
-        # With a reftable the first can't be made, and no branch can be opened without all the others.
-        with contextlib.suppress(OSError):
-            for each in branches:
-                each.mkdir(parents=True, exist_ok=True)
-        return [store / "objects", store / "lfs", folder, *branches]
-
     def _guard(self, store: Path, tree: Path | None) -> None:
         self._stores.append(store)
         worktrees = self._folders(store / "worktrees")
         config = self._freeze_config(store, worktrees)
-        self.frozen += [folder / name for folder in worktrees for name in ("commondir", "gitdir", BLITZ_MARK)]
+        self.frozen += [folder / name for folder in worktrees for name in ("commondir", "gitdir")]
         for path in (store / "hooks", store / "config"):
             with contextlib.suppress(OSError):
                 self._links[path] = path.readlink()

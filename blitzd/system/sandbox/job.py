@@ -14,9 +14,12 @@ class OfflineNetwork:
     """On its loopback, for the proxy."""
     namespaces: Mapping[str, BinaryIO]
     """By the name of nsenter's option. They last as long as they are open or in use."""
+    forwarded: Sequence[socket.socket] = ()
+    """On its loopback, each at a port that is to lead to the same one on the machine's."""
 
     def close(self) -> None:
-        self.listener.close()
+        for listener in (self.listener, *self.forwarded):
+            listener.close()
         for namespace in self.namespaces.values():
             namespace.close()
 

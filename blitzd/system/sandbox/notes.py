@@ -21,9 +21,6 @@ _UNREADABLE = re.compile(
 _GITS = re.compile(
     r"\.git(/\S{0,200}(hooks|config)|config)|\.git['\u2019\"]|could not (write|lock) config file"
 )
-# In a worktree of Blitz's, git can't write the files that hold the refs of the whole repository.
-_PACKED_REFS = re.compile(r"packed-refs\.lock")
-_REFTABLE = re.compile(r"reftable: transaction prepare")
 _SERVICE = re.compile(
     r"connect to the docker (daemon|API)|connect(ing|ion)? to (your authentication )?agent"
     r"|connect to (\w+ scope )?bus"
@@ -34,7 +31,9 @@ _SERVICE = re.compile(
 _NO_NETWORK = re.compile(
     r"resolve (host|proxy|address)|failure (in name resolution|resolving)|name or service not known"
     r"|network is unreachable|nodename nor servname|failed to lookup address|dns error|UnknownHostException"
-    r"|\b(EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b|dial (tcp|udp):? lookup",
+    r"|\b(EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b|dial (tcp|udp):? lookup"
+    r"|network (connectivity is|was) disabled|all attempts to connect to|FailedToOpenSocket"
+    r"|ConnectionRefused downloading|trouble with your network connection|ERR_PNPM_META_FETCH_FAIL",
     re.IGNORECASE,
 )
 
@@ -48,8 +47,6 @@ def about_files(output: str, walls: Walls, *, read_only: bool) -> str | None:
     unwritable = _lines(_READ_ONLY, output)
     if unwritable and read_only:
         return "this command passed as one that only reads, so it could write only $TMPDIR."
-    if note := _about_refs(output, unwritable, walls.workspace):
-        return note
     stuck = unwritable + _lines(_PINNED, output)
     if _GITS.search(stuck):
         return f"git's hooks and config can't be changed. Use `git -c NAME=VALUE`, or {_HOST}."
@@ -78,23 +75,6 @@ def about_network(output: str, walls: Walls, refused: str) -> str | None:
     if isinstance(walls.network, str) or not walls.network:
         return f"the user has turned the network off. Do without it, or {_HOST}."
     return f"only {', '.join(walls.network)} can be reached, through $HTTPS_PROXY. For more, {_HOST}."
-
-
-def _about_refs(output: str, unwritable: str, workspace: Path) -> str | None:
-    if not (workspace / ".git").is_file():
-        return None
-    if _REFTABLE.search(output):
-        return (
-            "no branch can be changed from this worktree. Blitz merges its HEAD and its uncommitted work, "
-            "so to commit, first run `git switch --detach`."
-        )
-    if unwritable and all(map(_PACKED_REFS.search, unwritable.splitlines())):
-        return (
-            "git can't delete refs from this worktree. A commit, merge or rebase succeeds regardless. "
-            "If git then still shows a cherry-pick or revert that is over, run "
-            '`rm -f "$(git rev-parse --git-dir)"/{CHERRY_PICK,REVERT}_HEAD`.'
-        )
-    return None
 
 
 def _lines(pattern: re.Pattern[str], output: str) -> str:

@@ -1,8 +1,9 @@
-"""An HTTP proxy: the one way out of an offline network or a browser, to what its check lets through."""
+"""The ways out of an offline network or a browser: an HTTP proxy with a check, and forwarded ports."""
 
 import asyncio
 import contextlib
 import socket
+from abc import ABC, abstractmethod
 from asyncio import StreamReader, StreamWriter
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Sequence
@@ -38,11 +39,8 @@ class RefusalError(Exception):
         ).encode("ascii", "replace")
 
 
-class Proxy:
-    def __init__(self, check: Check, login: str = "") -> None:
-        """A login, `USER:PASSWORD`, is for a listener that other users of the machine can reach."""
-        self._login = login
-        self._check = check
+class _Server(ABC):
+    def __init__(self) -> None:
         self._server: asyncio.Server | None = None
         self._connections: set[asyncio.Task[None]] = set()
 
@@ -65,6 +63,35 @@ class Proxy:
         self._connections.add(connection)
         connection.add_done_callback(self._connections.discard)
         connection.add_done_callback(lambda _: writer.close())
+
+    @abstractmethod
+    async def _handle(self, reader: StreamReader, writer: StreamWriter) -> None: ...
+
+
+class PortForwarder(_Server):
+    """Joins each connection to one port of the machine's loopback."""
+
+    def __init__(self, port: int) -> None:
+        super().__init__()
+        self._port = port
+
+    async def _handle(self, reader: StreamReader, writer: StreamWriter) -> None:
+        for address in ("127.0.0.1", "::1"):
+            try:
+                far_reader, far_writer = await asyncio.open_connection(address, self._port)
+            except OSError:
+                continue
+            with contextlib.closing(far_writer):
+                await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+            return
+
+
+class Proxy(_Server):
+    def __init__(self, check: Check, login: str = "") -> None:
+        """A login, `USER:PASSWORD`, is for a listener that other users of the machine can reach."""
+        super().__init__()
+        self._login = login
+        self._check = check
 
     async def _handle(self, reader: StreamReader, writer: StreamWriter) -> None:
         try:

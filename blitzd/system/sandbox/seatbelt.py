@@ -2,6 +2,7 @@
 
 import socket
 from asyncio.subprocess import Process
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -69,7 +70,8 @@ class Seatbelt:
     def exit_code(self, status: int) -> int:
         return status
 
-    async def go_offline(self) -> OfflineNetwork:
+    async def go_offline(self, ports: Sequence[int] = ()) -> OfflineNetwork:
+        """The loopback is the machine's own, so no port needs forwarding."""
         return OfflineNetwork(socket.create_server(("127.0.0.1", 0)), {})
 
     async def start(self, job: Job, output: int, mark: str) -> Process:

@@ -50,6 +50,8 @@ class Walls:
     frozen: Sequence[Path]
     """Read-only though inside something writable. Git's hooks and config always are."""
     network: Literal["ask", "on", "off"] | Sequence[str]
+    ports: Sequence[int] = ()
+    """Those of the machine's loopback that offline commands reach."""
 
 
 def credential_paths(user_home: Path, env: Mapping[str, str]) -> list[Path]:

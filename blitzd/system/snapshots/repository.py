@@ -57,11 +57,12 @@ class Repository:
         Hard links, because an alternate would lose its objects to a `git gc` or an `rm -rf .git`.
         Across file systems there are none, and git makes copies.
         """
-        objects = self.common / "objects"
+        own = self.common / "objects"
+        borrowed = [own / line for line in small_text(own / "info/alternates").splitlines()[:1]]
         with suppress(OSError):
-            for source in objects.glob("*/*"):
+            for source in (file for folder in (own, *borrowed) for file in folder.glob("*/*")):
                 name = f"{source.parent.name}/{source.name}"
-                if _OBJECT.fullmatch(name) and not source.is_symlink():
-                    target = git.folder / "objects" / name
+                target = git.folder / "objects" / name
+                if _OBJECT.fullmatch(name) and not source.is_symlink() and not target.exists():
                     target.parent.mkdir(exist_ok=True)
                     os.link(source, target)

@@ -14,8 +14,8 @@ from blitz.text import sendable
 from blitzd.system.worktrees.git import Git, join_paths
 
 _SUBMODULE_MODE = "160000"
+_LINK_MODE = "120000"
 _COUNTED = re.compile(r"(\d+|-)\t(\d+|-)\t(?:\0[^\0]+\0)?([^\0]+)\0")
-_UNRECORDED = ("ls-files", "--modified", "--others", "--exclude-standard")
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,11 @@ async def snapshot(git: Git, ignored: Sequence[str] = ()) -> str:
     """`ignored`: files to take in although git ignores them."""
     with tempfile.TemporaryDirectory(prefix="blitz-index-") as folder:
         index = Path(folder, "index")
-        await asyncio.to_thread(_copy_index, git.folder / "index", index)
+        await asyncio.to_thread(_copy_index, git.index, index)
         git = git.with_env(GIT_INDEX_FILE=str(index))
+        await _drop_dependency_links(git)
         # `git add` would run git in each nested repository, under a config that an agent wrote.
-        paths = [path for path in await git.paths(*_UNRECORDED) if not path.endswith("/")]
+        paths = [path for path in await _unrecorded(git, "--modified") if not path.endswith("/")]
         paths += ignored
         if paths:
             # Git refuses to look at a path whose folder has become a link, even to remove it.
@@ -45,11 +46,14 @@ async def snapshot(git: Git, ignored: Sequence[str] = ()) -> str:
 
 async def nested_work(git: Git, base: str) -> list[str]:
     """Repositories inside the checkout that hold work which no commit of the outer one can carry."""
-    untracked = await git.paths("ls-files", "--others", "--exclude-standard")
-    tracked = await git.paths("ls-files", "--stage")
-    nested = [path[:-1] for path in untracked if path.endswith("/")]
-    nested += [entry.partition("\t")[2] for entry in tracked if entry.startswith(_SUBMODULE_MODE)]
-    return [path for path in nested if await _has_own_work(git, path, base)]
+    nested = [path[:-1] for path in await _unrecorded(git) if path.endswith("/")]
+    return [path for path in (*nested, *await submodules_of(git)) if await _has_own_work(git, path, base)]
+
+
+async def submodules_of(git: Git) -> dict[str, str]:
+    """The commit of each, by its path."""
+    entries = (entry.partition("\t") for entry in await git.paths("ls-files", "--stage"))
+    return {path: about.split()[1] for about, _, path in entries if about.startswith(_SUBMODULE_MODE)}
 
 
 async def left_out(git: Git, tree: str, paths: Collection[str]) -> list[str]:
@@ -71,6 +75,21 @@ async def changes_between(git: Git, old: str, new: str) -> Changes:
     return Changes([sendable(row[2]) for row in rows], added, removed)
 
 
+async def _unrecorded(git: Git, *options: str) -> list[str]:
+    own = [f"--exclude-from={git.own_excludes}"] if git.own_excludes.exists() else []
+    return await git.paths("ls-files", "--others", "--exclude-standard", *own, *options)
+
+
+async def _drop_dependency_links(git: Git) -> None:
+    """A link to installed packages stays out even if the agent has forced it in."""
+    if git.own_excludes.exists():
+        forced = await git.paths(
+            "ls-files", "--stage", "--ignored", "-c", f"--exclude-from={git.own_excludes}"
+        )
+        if links := [entry.partition("\t")[2] for entry in forced if entry.startswith(_LINK_MODE)]:
+            await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(links))
+
+
 async def _has_own_work(outer: Git, path: str, base: str) -> bool:
     tree = outer.tree / path
     folder = await outer.maybe("rev-parse", "--resolve-git-dir", str(tree / ".git"))
@@ -85,7 +104,7 @@ async def _has_own_work(outer: Git, path: str, base: str) -> bool:
     if pinned and await git.commit_of(pinned):
         published.append(pinned)
     return bool(
-        await git.paths(*_UNRECORDED)
+        await _unrecorded(git, "--modified")
         or not await git.commit_of("HEAD")
         or await git.paths("diff-index", "--cached", "--name-only", "HEAD")
         or await git.text("rev-list", "-1", "HEAD", "--not", *published)

@@ -1,5 +1,6 @@
 """Making commits and merges as objects alone: no branch moves, and no file changes."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from blitz.errors import ConflictError
 from blitzd.system.worktrees.git import Git, GitError, split_paths
 
 _ROLES = ("AUTHOR", "COMMITTER")
+_BLITZ = {"NAME": "Blitz", "EMAIL": "blitz@localhost"}
 _MOST_CANDIDATES = 20
 _MOST_PATHS = 50
 _TRIAL = "Uncommitted work"
@@ -25,13 +27,37 @@ async def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> s
     for role in _ROLES:
         if await git.maybe("var", f"GIT_{role}_IDENT") is None:
             git = _as_blitz(git, role)
-    signs = await git.maybe("config", "--type=bool", "commit.gpgSign") == "true"
+    signs = await _signs(git)
     signing = "--gpg-sign" if signs else "--no-gpg-sign"
     made = await git.run("commit-tree", signing, *_flags(parents), tree, input=f"{message}\n")
     if made.code:
         remedy = "Mend commit signing, or turn commit.gpgSign off" if signs else "Mend that"
         raise ConflictError(f"git could not commit ({made.complaint}). {remedy}, then try again.")
     return made.out.strip()
+
+
+async def signed(git: Git, tip: str, published: Sequence[str]) -> str:
+    """`tip`, with its commits after `published` signed if the user's are. An agent has no key to do it."""
+    if not await _signs(git):
+        return tip
+    new: dict[str, str] = {}
+    for old in (await git.text("rev-list", "--reverse", "--topo-order", tip, "--not", *published)).split():
+        head, _, message = (await git.raw("cat-file", "commit", old)).partition("\n\n")
+        parents = re.findall(r"^parent (\w+)", head, re.MULTILINE)
+        author = re.search(r"^author (.*?) ?<(.*)> (.*)", head, re.MULTILINE)
+        if author and ("\ngpgsig" not in head or new.keys() & parents):
+            as_author = git.with_env(
+                GIT_AUTHOR_NAME=author[1], GIT_AUTHOR_EMAIL=author[2], GIT_AUTHOR_DATE=f"@{author[3]}"
+            )
+            parents = [new.get(parent, parent) for parent in parents]
+            new[old] = await commit(as_author, f"{old}^{{tree}}", parents, message.removesuffix("\n"))
+    return new.get(tip, tip)
+
+
+async def missing_identity(git: Git) -> list[tuple[str, str]]:
+    """The settings without which an agent could not commit."""
+    has_one = await git.maybe("var", "GIT_COMMITTER_IDENT")
+    return [] if has_one else [(f"user.{key.lower()}", value) for key, value in _BLITZ.items()]
 
 
 async def trial_commit(git: Git, tree: str, parents: Sequence[str], message: str = _TRIAL) -> str:
@@ -84,9 +110,12 @@ async def _adds_nothing(git: Git, target: str, tip: str) -> bool:
     return await merge_trees(git, target, tip) == (await git.tree_of(target), [], [])
 
 
+async def _signs(git: Git) -> bool:
+    return await git.maybe("config", "--type=bool", "commit.gpgSign") == "true"
+
+
 def _as_blitz(git: Git, *roles: str) -> Git:
-    identity = {"NAME": "Blitz", "EMAIL": "blitz@localhost"}
-    return git.with_env(**{f"GIT_{role}_{key}": value for role in roles for key, value in identity.items()})
+    return git.with_env(**{f"GIT_{role}_{key}": value for role in roles for key, value in _BLITZ.items()})
 
 
 def _flags(parents: Sequence[str]) -> list[str]:

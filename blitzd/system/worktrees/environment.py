@@ -4,18 +4,41 @@ Python is never run to ask it: its virtualenv may be one that an agent could wri
 """
 
 import ast
+import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
 
 from blitz.errors import ConflictError
+from blitzd.system import nofollow
 from blitzd.system.paths import real, small_text
+from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.git import LOCATING_VARIABLES
 
+_ACTIVATION = "activation.json"
 _SETUPTOOLS_MAPPING = re.compile(r"^MAPPING\b.*?= *(\{.*\})$", re.MULTILINE)
+
+
+class Activation(BaseModel):
+    """What the dependencies that Blitz put in a worktree need of the environment. It is stored."""
+
+    virtualenv: str = ""
+    """The one whose programs come first on PATH."""
+    variables: dict[str, str] = {}
+
+    @classmethod
+    def load(cls, record: Path) -> Self:
+        return cls.model_validate_json(small_text(record / _ACTIVATION) or "{}")
+
+    def save(self, record: Path) -> None:
+        nofollow.write(record / _ACTIVATION, self.model_dump_json().encode())
 
 
 @dataclass(frozen=True)
@@ -38,20 +61,35 @@ class _Relocation:
         return [str(each) for entry in entries for each in (self.of(entry), entry) if each is not None]
 
 
-def environment_for(workspace: Path, tree: Path, env: Mapping[str, str]) -> dict[str, str]:
-    relocation = _Relocation(real(workspace), real(tree))
+def environment_for(agents: AgentRepository, env: Mapping[str, str]) -> dict[str, str]:
+    tree, activation = agents.git.tree, Activation.load(agents.record)
+    relocation = _Relocation(real(agents.repository.tree), real(tree))
+    env = {**env, **activation.variables}
+    if activation.virtualenv:
+        env["PATH"] = f"{activation.virtualenv}/bin:{env.get('PATH', os.defpath)}"
     changed = {name: value for name, value in env.items() if name not in LOCATING_VARIABLES}
-    changed["PWD"] = str(tree)
+    # A hard link from uv's cache would be one to the user's installed copy too.
+    changed |= {"PWD": str(tree), "UV_LINK_MODE": "clone" if sys.platform == "darwin" else "copy"}
+    if _shares_cargo_builds(env):
+        changed["CARGO_TARGET_DIR"] = str(agents.folder / "cargo-target")
     own_virtualenv = relocation.of(env.get("VIRTUAL_ENV", ""))
     if own_virtualenv and (own_virtualenv / "pyvenv.cfg").exists():
         changed["VIRTUAL_ENV"], editable = str(own_virtualenv), []
     else:
-        editable = [str(root) for site in _site_folders(env) for root in _editable_roots(site, relocation)]
+        sites = [] if activation.virtualenv else _site_folders(env)
+        editable = [str(root) for site in sites for root in _editable_roots(site, relocation)]
         editable += _inactive_roots(relocation)
     for name, more in (("PATH", []), ("NODE_PATH", []), ("PYTHONPATH", editable)):
         if entries := _ahead_of_originals(relocation.search_path(env.get(name, "")), more, relocation):
             changed[name] = ":".join(entries)
     return changed
+
+
+def _shares_cargo_builds(env: Mapping[str, str]) -> bool:
+    """A folder for all of the user's builds is read-only, and holds the checkout's code."""
+    config = Path(env.get("CARGO_HOME") or f"{env.get('HOME', '')}/.cargo", "config.toml")
+    named = env.get("CARGO_TARGET_DIR") or env.get("CARGO_BUILD_TARGET_DIR") or ""
+    return named.startswith("/") or bool(re.search(r"(?m)^\s*(build\.)?target-dir\s*=", small_text(config)))
 
 
 def _ahead_of_originals(entries: list[str], more: list[str], relocation: _Relocation) -> list[str]:

@@ -35,7 +35,7 @@ class Finder:
 
     async def in_reach(self, shell: Shell) -> list[Entry]:
         entries = await self.table.all()
-        if here := await _repository(shell):
+        if here := await self._repository(shell):
             return [entry for entry in entries if self._is_of(entry, here)]
         return entries
 
@@ -113,20 +113,19 @@ class Finder:
 
     async def open(self, entry: Entry, shell: Shell) -> Worktree:
         """From the caller's checkout, if that is of the same repository."""
-        here = await _repository(shell)
-        if here and await self.table.at(str(here.tree)):
-            here = await here.without_scripts()
+        here = await self._repository(shell)
         repository = here if here and self._is_of(entry, here) else None
         return await Worktree.open(entry.checkout, shell.env, repository)
 
     def _is_of(self, entry: Entry, repository: Git) -> bool:
         return Path(entry.checkout.path).parent == folder_of(self.home, repository.common)
 
-
-async def _repository(shell: Shell) -> Git | None:
-    with suppress(UsageError):
-        return await Git.open(shell.workspace, shell.env)
-    return None
+    async def _repository(self, shell: Shell) -> Git | None:
+        """For a caller inside a worktree, the checkout that this was made from."""
+        inside = await self.table.at(str(shell.workspace))
+        with suppress(UsageError):
+            return await Git.open(Path(inside.checkout.workspace) if inside else shell.workspace, shell.env)
+        return None
 
 
 def _bare_record(entry: Entry) -> pb.Worktree:

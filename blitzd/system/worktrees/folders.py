@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from blitz.paths import Home
+from blitzd.system import nofollow
 from blitzd.system.paths import real, small_text
 
 
@@ -26,12 +27,18 @@ def record_of(common: Path, tree: Path) -> Path | None:
     return None
 
 
+def git_draft_of(tree: Path) -> Path:
+    """Where a worktree's own git directory is put together."""
+    return tree.with_name(f"_git-{tree.name}")
+
+
 def clear_leftovers(common: Path, tree: Path, refs: Iterable[str]) -> None:
     """What a git that was killed leaves of a worktree of ours: locks, and a record that points nowhere."""
     record = record_of(common, tree)
     locks = [common / f"{ref}.lock" for ref in refs]
     if record:
         locks += [*record.glob("*.lock"), record / "reftable/tables.list.lock"]
+    nofollow.remove(tree / ".git/index.lock")
     for lock in locks:
         # Where refs are kept in a reftable, `refs/heads` is a file.
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):

@@ -22,10 +22,13 @@ LOCATING_VARIABLES = frozenset(
 )
 """They would send git to the caller's checkout, whichever it is run in."""
 
+_INDEX = "GIT_INDEX_FILE"
+_ALTERNATES = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
     "core.quotePath=false",
+    "core.splitIndex=false",
     "submodule.recurse=false",
     "maintenance.auto=false",
     "gc.auto=0",
@@ -83,7 +86,13 @@ class Git:
     def at(self, tree: Path, folder: Path) -> Self:
         """In another checkout of this repository, whose own git folder is `folder`."""
         pins = {"GIT_DIR": str(folder), "GIT_COMMON_DIR": str(self.common), "GIT_WORK_TREE": str(tree)}
-        return replace(self, tree=tree, env={**self.env, **pins})
+        kept = {name: value for name, value in self.env.items() if name not in (_INDEX, _ALTERNATES)}
+        return replace(self, tree=tree, env=kept | pins)
+
+    def with_files_of(self, folder: Path) -> Self:
+        """With the index of another git directory, and with its objects besides this one's."""
+        objects = str(folder / "objects").replace("\\", "\\\\").replace('"', '\\"')
+        return self.with_env(**{_INDEX: str(folder / "index"), _ALTERNATES: f'"{objects}"'})
 
     def with_env(self, **variables: str) -> Self:
         return replace(self, env={**self.env, **variables})
@@ -113,22 +122,33 @@ class Git:
     def folder(self) -> Path:
         return Path(self.env["GIT_DIR"])
 
-    async def run(self, *args: str, input: str = "") -> Outcome:
+    @property
+    def index(self) -> Path:
+        return Path(self.env.get(_INDEX) or self.folder / "index")
+
+    @property
+    def own_excludes(self) -> Path:
+        """In a worktree of Blitz's: the patterns of its dependencies, which never enter git."""
+        return self.folder / "dependencies"
+
+    async def run(self, *args: str, input: str | Path = "") -> Outcome:
+        """`input` is text, or a file to read."""
         options = [word for setting in self.settings for word in ("-c", setting)]
         try:
-            process = await asyncio.create_subprocess_exec(
-                *(self.program, *options, *args),
-                cwd=self.tree,
-                env=marked(self.env, git=True),
-                stdin=PIPE,
-                stdout=PIPE,
-                stderr=PIPE,
-                start_new_session=True,
-            )
+            with input.open("rb") if isinstance(input, Path) else contextlib.nullcontext(PIPE) as stdin:
+                process = await asyncio.create_subprocess_exec(
+                    *(self.program, *options, *args),
+                    cwd=self.tree,
+                    env=marked(self.env, git=True),
+                    stdin=stdin,
+                    stdout=PIPE,
+                    stderr=PIPE,
+                    start_new_session=True,
+                )
         except OSError as error:
             raise GitError(f"can't run git in {self.tree}: {error.strerror}.") from error
         try:
-            out, err = await process.communicate(os.fsencode(input))
+            out, err = await process.communicate(None if isinstance(input, Path) else os.fsencode(input))
         except asyncio.CancelledError:
             # Asked this way, git removes its lock files. Its helpers must end too, or they hold the pipes.
             with contextlib.suppress(ProcessLookupError):
@@ -137,7 +157,7 @@ class Git:
             raise
         return Outcome(await process.wait(), os.fsdecode(out), os.fsdecode(err))
 
-    async def raw(self, *args: str, input: str = "") -> str:
+    async def raw(self, *args: str, input: str | Path = "") -> str:
         outcome = await self.run(*args, input=input)
         if outcome.code:
             raise GitError(f"git {args[0]} failed in {self.tree}: {outcome.complaint}")

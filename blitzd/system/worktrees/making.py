@@ -5,22 +5,36 @@ from pathlib import Path
 
 from blitz.errors import BlitzError, ConflictError
 from blitzd.core.locks import KeyedLocks
-from blitzd.system.sandbox.git import BLITZ_MARK
 from blitzd.system.waiting import to_the_end
-from blitzd.system.worktrees import folders
+from blitzd.system.worktrees import folders, submodules
+from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.changes import snapshot
 from blitzd.system.worktrees.git import Git, join_paths, split_paths
+from blitzd.system.worktrees.link import seal_if_idle
 
+_WHOLE = "made-by-blitz"
+"""A file in git's record of a worktree, written as the last step of making it."""
 _INCLUDE_FILE = ".worktreeinclude"
 
 # Git fails on meeting the record of a worktree that is half made or half removed.
 _records = KeyedLocks()
 
 
-async def enter(repository: Git, path: Path) -> Git | None:
-    """Git in the worktree, or None if its folder is gone."""
+async def enter(repository: Git, path: Path, ref: str) -> AgentRepository | None:
+    """None if the worktree's folder is gone. A mere linked worktree gets its git directory now."""
     if not await asyncio.to_thread(path.exists):
         return None
+    git = (await _linked(repository, path)).with_files_of(path / ".git")
+    agents = AgentRepository(repository, git, ref)
+    try:
+        await agents.create_if_missing()
+        seal_if_idle(agents)
+    except OSError as error:
+        raise BlitzError(f"can't write {agents.folder}: {error}. Mend that, then try again.") from error
+    return agents
+
+
+async def _linked(repository: Git, path: Path) -> Git:
     record = await asyncio.to_thread(folders.record_of, repository.common, path)
     if record is None:
         raise ConflictError(
@@ -31,29 +45,35 @@ async def enter(repository: Git, path: Path) -> Git | None:
 
 async def is_whole(repository: Git, path: Path) -> bool:
     record = await asyncio.to_thread(folders.record_of, repository.common, path)
-    return record is not None and await asyncio.to_thread((record / BLITZ_MARK).exists)
+    return record is not None and await asyncio.to_thread((record / _WHOLE).exists)
 
 
-async def make(repository: Git, path: Path, start: str, *, changes_of: Git | None = None) -> None:
-    """Check out `start`, a branch or a commit, in place of whatever is at `path`."""
+async def make(
+    repository: Git, path: Path, start: str, *, ref: str = "", changes_of: Git | None = None
+) -> AgentRepository:
+    """Check out `start`, a commit or the branch of `ref`, in place of whatever is at `path`."""
     await unmake(repository, path)
     async with _records[str(repository.common)]:
         await repository.raw("worktree", "add", "--quiet", "--no-checkout", str(path), start)
-    git = await enter(repository, path)
-    assert git is not None
+    git = await _linked(repository, path)
     await git.raw("read-tree", "--reset", "-u", "HEAD")
     if changes_of:
         await _bring_changes(changes_of, git)
     try:
         await _bring_included(repository, git)
-        await asyncio.to_thread((git.folder / BLITZ_MARK).touch)
+        if (path / ".gitmodules").exists():
+            await submodules.fill(repository, git)
+        agents = await enter(repository, path, ref)
+        await asyncio.to_thread((git.folder / _WHOLE).touch)
     except OSError as error:
         raise BlitzError(f"can't fill {path}: {error}. Mend that, or {_INCLUDE_FILE}.") from error
+    assert agents
+    return agents
 
 
 async def make_on_branch(
     repository: Git, path: Path, branch: str, start: str, *, changes_of: Git | None
-) -> None:
+) -> AgentRepository:
     """A branch that is missing is cut at `start`, and does not outlive a failure."""
     ref = f"refs/heads/{branch}"
     is_new = not await repository.commit_of(ref)
@@ -68,7 +88,7 @@ async def make_on_branch(
     try:
         if is_new:
             await repository.raw("update-ref", ref, start, "")
-        await make(repository, path, branch, changes_of=changes_of)
+        return await make(repository, path, branch, ref=ref, changes_of=changes_of)
     except BaseException:
         await to_the_end(take_back())
         raise
@@ -77,6 +97,7 @@ async def make_on_branch(
 async def unmake(repository: Git, path: Path) -> None:
     try:
         await asyncio.to_thread(folders.delete_at_once, path)
+        await asyncio.to_thread(folders.delete, folders.git_draft_of(path))
         async with _records[str(repository.common)]:
             if record := await asyncio.to_thread(folders.record_of, repository.common, path):
                 await asyncio.to_thread(folders.delete, record)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from blitz.text import sendable
 from blitz.v1.types_pb2 import Checkout
 from blitzd.system.waiting import to_the_end
 from blitzd.system.worktrees import commits, making
+from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.changes import Changes, changes_between
 from blitzd.system.worktrees.commits import Merged
 from blitzd.system.worktrees.git import Git, join_paths
@@ -44,6 +45,9 @@ class Merge:
         branch, head = await _target(git, worktree.checkout)
         if work.obstacle:
             raise ConflictError(work.obstacle)
+        if worktree.agents:
+            # For a person who goes there to resolve a conflict by hand.
+            await worktree.agents.loan.renew(but=worktree.ref)
         tip = await worktree.trial_tip(work)
         result = await commits.merge_trees(git, await worktree.as_target(head, tip), tip)
         if result.tree == await git.tree_of(head):
@@ -56,12 +60,14 @@ class Merge:
 
     async def unresolved(self) -> list[str]:
         """Files that still hold markers, and conflicts that nobody has either edited or staged."""
-        base, tree, git = self.worktree.checkout.base, self.work.tree, self.worktree.git
+        base, tree, agents = self.worktree.checkout.base, self.work.tree, self.worktree.agents
         names = ("diff-tree", "-r", "--name-only")
         marked = await self._git.paths(*names, "--diff-filter=d", f"-G{_MARKER}", base, tree)
-        if git is None or not (as_left := await git.maybe("rev-parse", "-q", "--verify", _AS_LEFT)):
+        if agents is None or not (as_left := agents.resolve(_AS_LEFT)):
             return marked
-        unmerged = commits.paths_of(await git.paths("ls-files", "--unmerged"))
+        git = agents.git
+        if not (unmerged := commits.paths_of(await git.paths("ls-files", "--unmerged"))):
+            return marked
         return sorted({*marked, *set(unmerged).difference(await git.paths(*names, as_left, tree))})
 
     async def gain(self) -> Changes:
@@ -71,26 +77,16 @@ class Merge:
         """It was cut from a commit that the user's branch does not have."""
         return not await self._git.is_ancestor(self.worktree.checkout.base, self.head)
 
-    async def commits(self, message: str, *, squash: bool) -> tuple[str, str]:
-        """The new tips of the worktree's branch and of the user's."""
-        tip = await self.worktree.tip(self.work, message)
-        if squash:
-            return tip, await commits.commit(self._git, self.result.tree, [self.head], message)
-        if await self._git.is_ancestor(self.head, tip):
-            return tip, tip
-        about = f"Merge {self.worktree.checkout.branch}: {message}"
-        return tip, await commits.commit(self._git, self.result.tree, [self.head, tip], about)
+    async def commit(self, parents: Sequence[str], message: str) -> str:
+        """The merged tree as a commit, on no branch yet."""
+        return await commits.commit(self._git, self.result.tree, parents, message)
 
     @asynccontextmanager
-    async def scratch(self, commit: str) -> AsyncIterator[Checkout]:
+    async def scratch(self, commit: str) -> AsyncIterator[AgentRepository]:
         """A checkout of `commit`, for as long as it takes to test it."""
-        own = self.worktree.checkout
-        path = scratch_of(own)
+        path = scratch_of(self.worktree.checkout)
         try:
-            await making.make(self._git, path, commit)
-            yield Checkout(
-                workspace=own.workspace, name=own.name, path=str(path), branch=own.branch, base=commit
-            )
+            yield await making.make(self._git, path, commit)
         finally:
             await to_the_end(making.unmake(self._git, path))
 
@@ -113,17 +109,17 @@ class Merge:
         )
         await to_the_end(self._move(merge_record))
 
-    async def hand_over(self, message: str) -> None:
-        """Begin the opposite merge in the worktree, and leave its conflicts marked in the files."""
+    async def hand_over(self, tip: str) -> None:
+        """Begin the opposite merge in the worktree, at `tip`, and leave its conflicts marked in the files."""
         worktree = self.worktree
-        if worktree.git is None:
+        if worktree.agents is None:
             raise ConflictError(
                 f"{worktree.checkout.path} is gone. Send its run a message to rebuild it, then merge again."
             )
-        await worktree.advance(await worktree.tip(self.work, message))
+        await worktree.advance(tip)
         theirs = await worktree.as_target(self.head, worktree.ref)
         marked = await commits.merge_trees(self._git, worktree.ref, theirs)
-        await leave_marked(worktree.git, marked, self.head)
+        await leave_marked(worktree.agents, marked, self.head)
 
     async def _move(self, merge_record: MergeRecord) -> None:
         git = self._git.with_env(LC_ALL="C", GIT_REFLOG_ACTION=f"merge {self.worktree.checkout.branch}")
@@ -144,8 +140,9 @@ def scratch_of(checkout: Checkout) -> Path:
     return Path(checkout.path).with_name(f"_merging-{Path(checkout.path).name}")
 
 
-async def leave_marked(git: Git, marked: Merged, head: str) -> None:
+async def leave_marked(agents: AgentRepository, marked: Merged, head: str) -> None:
     """Put a worktree in the state that `git merge` leaves when it meets conflicts."""
+    git = agents.git
     await git.raw("read-tree", "--reset", "-u", marked.tree)
     conflicted = commits.paths_of(marked.stages)
     # A sparse checkout may have left some out, and a missing file would count as resolved by deletion.
@@ -154,11 +151,10 @@ async def leave_marked(git: Git, marked: Merged, head: str) -> None:
     dropped = [f"0 {'0' * len(marked.tree)} 0\t{path}" for path in conflicted]
     entries = join_paths([*dropped, *marked.stages])
     await git.raw("update-index", "-z", "--index-info", input=entries)
-    await git.raw("update-ref", "--no-deref", _AS_LEFT, marked.tree)
-    # A newer git's `update-ref` refuses this name. It is made anew, in case a link was put there.
-    (git.folder / "MERGE_HEAD").unlink(missing_ok=True)
-    with (git.folder / "MERGE_HEAD").open("x") as file:
-        file.write(f"{head}\n")
+    agents.set_ref(_AS_LEFT, marked.tree)
+    agents.set_ref("MERGE_HEAD", head)
+    # Nothing but the agent's index refers to the marked files, and the user's `git gc` does not see that.
+    await agents.loan.renew(but=agents.ref)
 
 
 async def _refuse_if_reverted(worktree: Worktree, head: str) -> None:

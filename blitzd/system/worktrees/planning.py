@@ -1,11 +1,9 @@
 """What is settled before a worktree is made: its name, and what to warn of."""
 
-import asyncio
 import re
 import unicodedata
 from collections.abc import Container
 from itertools import count
-from pathlib import Path
 
 from blitz.errors import UsageError
 from blitz.text import one_line
@@ -14,21 +12,6 @@ from blitzd.system.worktrees.git import Git
 _NAME = re.compile(r"(?!.*\.\.|.*\.lock$|.*\.$)[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
 _ID = re.compile(r"(run|task|s)-\d+")
 _FILLERS = {"a", "an", "the", "please", "to", "of", "in", "for", "and", "that", "this", "is"}
-# `--init` would write git's config, which the sandbox keeps read-only.
-_SUBMODULE_SETUP = "git -c submodule.active=. submodule update"
-_SETUPS = {
-    "uv.lock": "uv sync",
-    "poetry.lock": "poetry install",
-    "Pipfile.lock": "pipenv sync",
-    "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
-    "yarn.lock": "yarn install",
-    "bun.lock": "bun install",
-    "package-lock.json": "npm ci",
-    "Gemfile.lock": "bundle install",
-    "composer.lock": "composer install",
-    "Cargo.lock": "cargo fetch",
-    "go.sum": "go mod download",
-}
 
 
 def check_name(name: str) -> None:
@@ -56,19 +39,3 @@ def unused(name: str, taken: Container[str]) -> str:
 async def has_uncommitted_work(git: Git) -> bool:
     status = git.with_env(GIT_OPTIONAL_LOCKS="0")
     return bool(await status.raw("status", "--porcelain", "--ignore-submodules=dirty", "-unormal"))
-
-
-async def setup_advice(tree: Path) -> list[str]:
-    def present() -> list[str]:
-        return [name for name in (".gitmodules", *_SETUPS) if (tree / name).is_file()]
-
-    found, advice = await asyncio.to_thread(present), []
-    if ".gitmodules" in found:
-        advice.append(_advice("Submodules are empty in a new worktree", _SUBMODULE_SETUP))
-    if lock := next((name for name in found if name in _SETUPS), None):
-        advice.append(_advice(f"A new worktree has none of the packages in {lock}", _SETUPS[lock]))
-    return advice
-
-
-def _advice(lack: str, command: str) -> str:
-    return f'{lack}. To get them, add to your settings: [worktrees] setup = "{command}"'

@@ -75,5 +75,5 @@ async def _finish_handing_over(worktree: Worktree, head: str) -> None:
     """Only if the files hold just the markers. If they hold none, merging again starts afresh."""
     theirs = await worktree.as_target(head, worktree.ref)
     marked = await commits.merge_trees(worktree.repository, worktree.ref, theirs)
-    if worktree.git and (await worktree.work()).tree == marked.tree:
-        await merging.leave_marked(worktree.git, marked, head)
+    if worktree.agents and (await worktree.work()).tree == marked.tree:
+        await merging.leave_marked(worktree.agents, marked, head)

@@ -1,9 +1,7 @@
-"""What is not yet committed in a checkout of the user's."""
+"""What is not yet committed in a checkout."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-from blitz.errors import UsageError
 from blitz.text import sendable
 from blitzd.system.worktrees.changes import snapshot
 from blitzd.system.worktrees.git import Git
@@ -12,10 +10,7 @@ from blitzd.system.worktrees.git import Git
 _MOST_PATHS = 2000
 
 
-async def uncommitted_diff(tree: Path, env: Mapping[str, str], only: Sequence[str] = ()) -> str:
-    if not (tree / ".git").exists():
-        raise UsageError(f"{tree} is not a git repository, so it has no diff. See `blitz logs -v` for edits.")
-    git = await Git.open(tree, env)
+async def uncommitted_diff(git: Git, only: Sequence[str] = ()) -> str:
     git = await git.with_env(GIT_LITERAL_PATHSPECS="1").without_scripts()
     head = await git.commit_of("HEAD") or await git.text("mktree")
     paths = only if len(only) <= _MOST_PATHS else ()

@@ -11,12 +11,16 @@ from blitz.errors import ConflictError, NotFoundError
 from blitz.text import sendable
 from blitz.v1.types_pb2 import Checkout
 from blitzd.system.worktrees import commits, making
+from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.changes import Changes, changes_between, nested_work, snapshot
 from blitzd.system.worktrees.git import Git
 from blitzd.system.worktrees.merge_records import MERGED, MergeRecord
 
 REMOVED = "refs/blitz/removed/"
 """Where the last commit of each removed worktree is kept, by the name of its folder."""
+
+KEPT = "refs/blitz/kept/"
+"""Where the other branches and the stash of each removed worktree's agent are kept."""
 
 _KEEP_MERGED_SECONDS = 30 * 24 * 3600
 
@@ -45,13 +49,18 @@ class Standing:
 class Worktree:
     checkout: Checkout
     repository: Git
-    git: Git | None
+    agents: AgentRepository | None
     """None if its folder is gone, which leaves what was committed."""
 
     @classmethod
     async def open(cls, checkout: Checkout, env: Mapping[str, str], repository: Git | None = None) -> Self:
         repository = repository or await Git.open(Path(checkout.workspace), env)
-        return cls(checkout, repository, await making.enter(repository, Path(checkout.path)))
+        agents = await making.enter(repository, Path(checkout.path), f"refs/heads/{checkout.branch}")
+        return cls(checkout, repository, agents)
+
+    @property
+    def git(self) -> Git | None:
+        return self.agents.git if self.agents else None
 
     @property
     def ref(self) -> str:
@@ -66,28 +75,33 @@ class Worktree:
         return MERGED + Path(self.checkout.path).name
 
     async def work(self) -> Work:
-        branch = await self.repository.commit_of(self.ref)
-        if self.git is None:
-            tip = branch or await self.repository.commit_of(self.removed_ref) or self.checkout.base
+        if (agents := self.agents) is None:
+            tip = await self.repository.commit_of(self.ref) or await self.repository.commit_of(
+                self.removed_ref
+            )
+            tip = tip or self.checkout.base
             return Work(await self.repository.tree_of(tip), [tip], committed=True)
-        head = await self.git.commit_of("HEAD") or branch or self.checkout.base
-        merging = await self.git.commit_of("MERGE_HEAD")
-        tree, nested = await asyncio.gather(snapshot(self.git), nested_work(self.git, self.checkout.base))
+        git = agents.git
+        await agents.publish()
+        branch = await self.repository.commit_of(self.ref)
+        head = agents.resolve("HEAD") or branch or self.checkout.base
+        parents = [head, *filter(None, [agents.resolve("MERGE_HEAD")])]
+        tree, nested = await asyncio.gather(snapshot(git), nested_work(git, self.checkout.base))
+        await agents.export(tree, *parents)
         obstacle = None
         if nested:
             obstacle = (
                 f"{sendable(', '.join(nested))} in {self.checkout.path} is a repository with work of its "
                 "own. Commit and push that work from there, or delete it."
             )
-        elif branch and branch != head and not await self.git.is_ancestor(branch, head):
+        elif branch and branch != head and not await git.is_ancestor(branch, head):
             obstacle = (
                 f"{self.checkout.path} has left its branch. Run `git switch {self.checkout.branch}` there."
             )
-        committed = not merging and tree == await self.git.tree_of(head)
-        return Work(tree, [head, merging] if merging else [head], committed, obstacle)
+        return Work(tree, parents, parents == [head] and tree == await git.tree_of(head), obstacle)
 
     async def standing(self, work: Work) -> Standing:
-        since = await self._since(work)
+        since = await self.since(work)
         changes = await changes_between(self.repository, since, work.tree)
         if work.obstacle:
             return Standing(changes, empty=False, merged=False)
@@ -96,7 +110,7 @@ class Worktree:
 
     async def diff(self, *, stat: bool = False) -> str:
         work = await self.work()
-        since = await self._since(work)
+        since = await self.since(work)
         form = "--stat" if stat else "--patch"
         return sendable(await self.repository.raw("diff-tree", "-r", "-M", form, since, work.tree))
 
@@ -112,7 +126,7 @@ class Worktree:
         record = await MergeRecord.read(self.repository, self.merged_ref)
         return await record.graft(self.repository, head, tip) if record else head
 
-    async def _since(self, work: Work) -> str:
+    async def since(self, work: Work) -> str:
         """The base, or if there is work on top of a later commit that the user's branch has, that one."""
         git, base = self.repository, self.checkout.base
         if work.parents == [base] or not (head := await git.commit_of("HEAD")):
@@ -132,28 +146,22 @@ class Worktree:
         """A commit with all of the work, on no branch yet."""
         if work.obstacle:
             raise ConflictError(work.obstacle)
+        published = [self.checkout.base, "HEAD", "--remotes"]
+        parents = [await commits.signed(self.repository, parent, published) for parent in work.parents]
         if work.committed:
-            return work.parents[0]
-        return await commits.commit(self.repository, work.tree, work.parents, message)
+            return parents[0]
+        return await commits.commit(self.repository, work.tree, parents, message)
 
     async def advance(self, tip: str) -> None:
         """Put the branch at a commit that matches the files."""
-        # An agent could have made its branch an alias of the user's.
-        await self.repository.raw("update-ref", "--no-deref", self.ref, tip)
-        if self.git:
-            await self.git.raw("symbolic-ref", "HEAD", self.ref)
-            await self.git.raw("read-tree", "--reset", tip)
-            (self.git.folder / "MERGE_HEAD").unlink(missing_ok=True)
+        if self.agents:
+            await self.agents.advance(tip)
+        else:
+            await self.repository.raw("update-ref", "--no-deref", self.ref, tip)
 
-    async def commit(self, message: str) -> str:
-        tip = await self.tip(await self.work(), message)
-        await self.advance(tip)
-        return tip
-
-    async def push(self, message: str) -> tuple[str, str]:
+    async def push(self) -> tuple[str, str]:
         """The remote, and what it said, such as where to open a pull request."""
-        git, remote = self.repository, await self._remote()
-        await self.commit(message)
+        git, remote = self.repository, await self.remote()
         large_files = await git.maybe("config", "lfs.storage") or "lfs"
         if await asyncio.to_thread((git.common / large_files / "objects").exists):
             # This is the work of a hook, and those are off.
@@ -173,10 +181,17 @@ class Worktree:
         """Keep its last state at `removed_ref`, with these ignored files."""
         if work.obstacle:
             raise ConflictError(work.obstacle)
-        if ignored and self.git:
-            work = Work(await snapshot(self.git, ignored), work.parents, committed=False)
+        if ignored and self.agents:
+            work = Work(await snapshot(self.agents.git, ignored), work.parents, committed=False)
+            await self.agents.export(work.tree)
         tip = await self.trial_tip(work)
         await self.repository.raw("update-ref", "--create-reflog", self.removed_ref, tip)
+        if agents := self.agents:
+            for name, commit in agents.own_refs().items():
+                if await agents.git.commit_of(commit) and not await agents.git.is_ancestor(commit, tip):
+                    await agents.export(commit)
+                    kept = f"{KEPT}{Path(self.checkout.path).name}/{name.removeprefix('refs/')}"
+                    await self.repository.raw("update-ref", kept, commit)
 
     async def discard(self) -> None:
         await making.unmake(self.repository, Path(self.checkout.path))
@@ -204,7 +219,7 @@ class Worktree:
         on_branch = await self.repository.maybe("symbolic-ref", "-q", "HEAD") == self.ref
         return on_branch or self.repository.tree == Path(self.checkout.path)
 
-    async def _remote(self) -> str:
+    async def remote(self) -> str:
         if preferred := await self.repository.maybe("config", "remote.pushDefault"):
             return preferred
         remotes = (await self.repository.text("remote")).split()

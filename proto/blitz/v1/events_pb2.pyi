@@ -980,7 +980,7 @@ class UsageRecorded(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     purpose: _builtins.str
-    """reply, summary, review or speech."""
+    """reply, summary, review, speech or commit."""
     input_tokens: _builtins.int
     """Includes both kinds of cache tokens."""
     output_tokens: _builtins.int
@@ -1497,14 +1497,14 @@ Global___RestoredFile: _TypeAlias = RestoredFile  # noqa: Y015
 
 @_typing.final
 class CommandStarted(_message.Message):
-    """The daemon runs a command of the user's."""
+    """The daemon runs a command of the user's or of the project's."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PURPOSE_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
     purpose: _builtins.str
-    """check or setup."""
+    """check, setup or hook."""
     command: _builtins.str
     def __init__(
         self,
@@ -1532,7 +1532,7 @@ class CommandFinished(_message.Message):
     BRIEF_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     purpose: _builtins.str
-    """check or setup."""
+    """check, setup or hook."""
     command: _builtins.str
     passed: _builtins.bool
     brief: _builtins.str
@@ -1562,16 +1562,20 @@ class WorktreeReady(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHECKOUT_FIELD_NUMBER: _builtins.int
+    PREPARED_FIELD_NUMBER: _builtins.int
+    prepared: _builtins.str
+    """As in Run."""
     @_builtins.property
     def checkout(self) -> _types_pb2.Checkout: ...
     def __init__(
         self,
         *,
         checkout: _types_pb2.Checkout | None = ...,
+        prepared: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkout", b"checkout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkout", b"checkout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkout", b"checkout", "prepared", b"prepared"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1713,7 +1717,7 @@ class Notice(_message.Message):
     """info or warning."""
     text: _builtins.str
     topic: _builtins.str
-    """Names a kind of notice that programs may look for: context or compacted."""
+    """Names a kind of notice that programs may look for: context, compacted or check."""
     def __init__(
         self,
         *,

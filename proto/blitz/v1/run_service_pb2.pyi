@@ -210,8 +210,11 @@ class StartRunResponse(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     AFTER_SEQ_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    MAY_ASK_TO_INSTALL_FIELD_NUMBER: _builtins.int
     after_seq: _builtins.int
     """Watch the session from here to see all of this run and nothing before it."""
+    may_ask_to_install: _builtins.bool
+    """Before its worktree is ready, it may ask whether the project's packages may use the network."""
     @_builtins.property
     def run(self) -> _types_pb2.Run: ...
     @_builtins.property
@@ -224,10 +227,11 @@ class StartRunResponse(_message.Message):
         run: _types_pb2.Run | None = ...,
         after_seq: _builtins.int = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        may_ask_to_install: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "run", b"run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "may_ask_to_install", b"may_ask_to_install", "run", b"run", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -255,6 +255,7 @@ class Run(_message.Message):
     CAPPED_BY_FIELD_NUMBER: _builtins.int
     UNDONE_FIELD_NUMBER: _builtins.int
     WORKER_FIELD_NUMBER: _builtins.int
+    PREPARED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"run-N" or "task-N"."""
     session: _builtins.str
@@ -315,6 +316,8 @@ class Run(_message.Message):
     """Its changes have been taken back."""
     worker: _builtins.str
     """The worker of its workspace that it is a run of."""
+    prepared: _builtins.str
+    """What was installed in its worktree, what is missing there, and how the tests are run, in words."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -384,10 +387,11 @@ class Run(_message.Message):
         capped_by: _builtins.str | None = ...,
         undone: _builtins.bool = ...,
         worker: _builtins.str | None = ...,
+        prepared: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "reason", b"reason", "result", b"result", "root", b"root", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "prepared", b"prepared", "reason", b"reason", "result", b"result", "root", b"root", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prepared", b"prepared", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -405,6 +409,8 @@ class Run(_message.Message):
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
     _WhichOneofReturnType__parent: _TypeAlias = _typing.Literal["parent"]  # noqa: Y015
     _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
+    _WhichOneofReturnType__prepared: _TypeAlias = _typing.Literal["prepared"]  # noqa: Y015
+    _WhichOneofArgType__prepared: _TypeAlias = _typing.Literal["_prepared", b"_prepared"]  # noqa: Y015
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
     _WhichOneofReturnType__result: _TypeAlias = _typing.Literal["result"]  # noqa: Y015
@@ -432,6 +438,8 @@ class Run(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parent) -> _WhichOneofReturnType__parent | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__prepared) -> _WhichOneofReturnType__prepared | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__result) -> _WhichOneofReturnType__result | None: ...
@@ -453,6 +461,7 @@ class Check(_message.Message):
     COMMAND_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     command: _builtins.str
+    """In a request, auto stands for the project's test command, and none for no check."""
     attempts: _builtins.int
     """How many times a failure goes back to the agent. Unset: 3."""
     def __init__(

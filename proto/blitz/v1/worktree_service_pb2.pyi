@@ -204,11 +204,14 @@ class MergeWorktreeRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     SQUASH_FIELD_NUMBER: _builtins.int
     RESOLVE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     squash: _builtins.bool
     """As one commit."""
     resolve: _builtins.bool
     """On a conflict, merge the caller's branch into the worktree and leave the markers there."""
+    message: _builtins.str
+    """For the commits that the merge makes. Unset: the run's model writes one."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     def __init__(
@@ -218,12 +221,15 @@ class MergeWorktreeRequest(_message.Message):
         name: _builtins.str = ...,
         squash: _builtins.bool = ...,
         resolve: _builtins.bool = ...,
+        message: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "name", b"name", "resolve", b"resolve", "squash", b"squash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message", "name", b"name", "resolve", b"resolve", "squash", b"squash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
+    _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__message) -> _WhichOneofReturnType__message | None: ...
 
 Global___MergeWorktreeRequest: _TypeAlias = MergeWorktreeRequest  # noqa: Y015
 
@@ -307,7 +313,10 @@ class PushWorktreeRequest(_message.Message):
 
     CALLER_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    message: _builtins.str
+    """For the commit of what is left. Unset: the run's model writes one."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     def __init__(
@@ -315,12 +324,15 @@ class PushWorktreeRequest(_message.Message):
         *,
         caller: _types_pb2.Caller | None = ...,
         name: _builtins.str = ...,
+        message: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
+    _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__message) -> _WhichOneofReturnType__message | None: ...
 
 Global___PushWorktreeRequest: _TypeAlias = PushWorktreeRequest  # noqa: Y015
 
@@ -333,21 +345,25 @@ class PushWorktreeResponse(_message.Message):
     WORKTREE_FIELD_NUMBER: _builtins.int
     REMOTE_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     remote: _builtins.str
     output: _builtins.str
     """What the remote said, such as where to open a pull request."""
     @_builtins.property
     def worktree(self) -> Global___Worktree: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         worktree: Global___Worktree | None = ...,
         remote: _builtins.str = ...,
         output: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["output", b"output", "remote", b"remote", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["output", b"output", "remote", b"remote", "warnings", b"warnings", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,98 @@
+"""Running commands in a checkout outside any run: the project's hooks, and the check of a merged tree."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitz.paths import Home
+from blitz.v1.events_pb2 import CommandFinished
+from blitz.v1.types_pb2 import Checkout, Choices
+from blitz.words import Access
+from blitzd.runs.checks import run_command
+from blitzd.runs.install_consent import InstallConsent
+from blitzd.runs.preparing.confinement import Confinement, confine
+from blitzd.runs.preparing.setup import scrubbed_environment
+from blitzd.runs.provisioning import Provisioner, SetupError
+from blitzd.runs.worktrees import CHECK_PREFIX
+from blitzd.settings.layers import load_settings
+from blitzd.settings.schema import Settings
+from blitzd.system.outputs import Outputs
+from blitzd.system.place import Place
+from blitzd.system.processes import Processes
+from blitzd.system.sandbox.session import SandboxSession
+from blitzd.system.workspace import Shell
+from blitzd.system.worktrees.agent_repository import AgentRepository
+from blitzd.system.worktrees.environment import environment_for
+from blitzd.system.worktrees.link import WorktreeLink
+
+
+@dataclass(frozen=True)
+class Workbench:
+    shell: Shell
+    settings: Settings
+    confinement: Confinement
+    agents: AgentRepository | None
+    sandbox_session: SandboxSession
+    outputs: Outputs
+
+    async def place(self) -> Place:
+        """With the environment as it now is, which installing may change."""
+        assert self.agents
+        env = await asyncio.to_thread(
+            environment_for, self.agents, scrubbed_environment(self.shell, self.settings)
+        )
+        link = WorktreeLink(self.agents, self.sandbox_session.users_commits)
+        sandbox = self.confinement.sandbox(self.sandbox_session, link.readable)
+        return Place(self.agents.git.tree, env, self.outputs, Processes(), {}, 0, sandbox, worktree=link)
+
+
+@dataclass(frozen=True)
+class Workbenches:
+    home: Home
+    consent: InstallConsent
+
+    @asynccontextmanager
+    async def open(
+        self, shell: Shell, checkout: Checkout, agents: AgentRepository | None
+    ) -> AsyncIterator[Workbench]:
+        layered = await asyncio.to_thread(load_settings, self.home, Path(checkout.workspace), shell.env)
+        confinement = await confine(shell, layered, Choices(), self.home)
+        confinement = await confinement.around(agents.git.tree if agents else Path(checkout.path))
+        folder = tempfile.TemporaryDirectory(
+            dir=self.home.root, prefix=CHECK_PREFIX, ignore_cleanup_errors=True
+        )
+        session, outputs = SandboxSession(Path(folder.name, "tmp")), Outputs(Path(folder.name, "outputs"))
+        try:
+            yield Workbench(shell, layered.settings, confinement, agents, session, outputs)
+        finally:
+            await session.close()
+            await asyncio.to_thread(folder.cleanup)
+
+    async def verify(
+        self, shell: Shell, merged: Checkout, scratch: AgentRepository, check: str
+    ) -> tuple[bool, str]:
+        """Whether the check passes in a scratch checkout of the worktree `merged`, and its output."""
+        async with self.open(shell, merged, scratch) as bench:
+            settings = bench.settings
+
+            async def run(line: str, access: Access) -> CommandFinished:
+                return await run_command(
+                    await bench.place(), "setup", line, settings.worktrees.setup_timeout, access
+                )
+
+            async def may_install(access: Access, _command: str, _is_needed: bool) -> bool:
+                return bool(self.consent.standing(Path(merged.workspace), bench.confinement, access))
+
+            try:
+                await Provisioner(scratch, settings, shell.env, check, run, may_install).provide(
+                    [Path(merged.path)]
+                )
+            except SetupError as error:
+                return False, f"{error.output}\n{error}".strip()
+            ran = await run_command(
+                await bench.place(), "check", check, settings.tools.check_timeout, Access.SANDBOX
+            )
+            return ran.passed, ran.output
