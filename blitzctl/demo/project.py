@@ -1,11 +1,14 @@
-"""A tiny repository with one failing test."""
+"""A tiny repository with one dependency and one failing test."""
 
 import subprocess
+import venv
 from pathlib import Path
 
-TEST_COMMAND = ["python3", "-m", "unittest"]
+TEST_COMMAND = [".venv/bin/python", "-m", "unittest"]
 
 _FILES = {
+    ".gitignore": ".venv/\n",
+    "requirements.txt": "demo-money==1.0\n",
     "cart.py": '''\
 def total(items):
     """The price in cents of a cart of (price, quantity) pairs."""
@@ -13,6 +16,8 @@ def total(items):
 ''',
     "test_cart.py": """\
 import unittest
+
+from demo_money import dollars
 
 from cart import total
 
@@ -22,7 +27,7 @@ class TotalTest(unittest.TestCase):
         self.assertEqual(total([]), 0)
 
     def test_quantities_count(self):
-        self.assertEqual(total([(250, 2), (100, 3)]), 800)
+        self.assertEqual(total([(250, 2), (100, 3)]), dollars(8))
 """,
 }
 
@@ -31,10 +36,18 @@ def create_project(folder: Path, env: dict[str, str]) -> None:
     folder.mkdir()
     for name, text in _FILES.items():
         (folder / name).write_text(text)
+    _install_dependency(folder / ".venv")
     settings = {"user.name": "Blitz demo", "user.email": "demo@example.invalid", "commit.gpgSign": "false"}
     configure = [["config", key, value] for key, value in settings.items()]
     for command in (["init", "-b", "main"], *configure, ["add", "."], ["commit", "-m", "Add the cart"]):
         subprocess.run(["git", *command], cwd=folder, env=env, check=True, capture_output=True)
+
+
+def _install_dependency(virtualenv: Path) -> None:
+    """By hand, since pip would need the network."""
+    venv.create(virtualenv, symlinks=True)
+    site = next(virtualenv.glob("lib/*/site-packages"))
+    (site / "demo_money.py").write_text("def dollars(amount):\n    return amount * 100\n")
 
 
 def tests_pass(folder: Path, env: dict[str, str]) -> bool:

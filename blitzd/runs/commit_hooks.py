@@ -46,7 +46,8 @@ class HookRunner:
         if ran.passed and keeps_commits and self.hooks.has("commit-msg"):
             own = ("--no-merges", f"-{_MAX_COMMITS}", *work.parents, "--not", since, "HEAD", "--remotes")
             if commits := (await worktree.repository.text("rev-list", *own)).split():
-                ran = await self._run("commit-msg", self.hooks.on_commits(commits))
+                judged = await self._run("commit-msg", self.hooks.on_commits(commits))
+                ran = ran if judged.passed else judged
         return ran
 
     async def judge_message(self, message: str) -> tuple[CommandFinished, str]:

@@ -18,7 +18,7 @@ from blitzd.system.dependencies.copying import copy_installed
 from blitzd.system.dependencies.installed import Installed, installed_in
 from blitzd.system.dependencies.planning import Planner, Step
 from blitzd.system.dependencies.projects import Ecosystem, Project, find_projects, manifests_of
-from blitzd.system.sandbox.caches import seed_pre_commit
+from blitzd.system.sandbox.caches import USES_PNPM, seed_pre_commit
 from blitzd.system.worktrees import folders, submodules
 from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.environment import Activation
@@ -113,6 +113,8 @@ class Provisioner:
         if project.ecosystem is Ecosystem.HOOKS:
             self._activate(PRE_COMMIT_HOME=str(self.agents.folder / "pre-commit"))
             seed_pre_commit(self.env, self.agents.folder / "pre-commit")
+        if project.manager == "pnpm":
+            self._activate(**{USES_PNPM: "clone-or-copy"})
         if step.install:
             await self._install(step, has_copy=bool(copied))
         made = [each.name for each in installed_in(self._tree, project) if each.is_virtualenv]
@@ -164,8 +166,10 @@ class Provisioner:
                 break
         where = f" in {project.folder}" if project.folder.parts else ""
         if ran and ran.passed:
+            is_cached = access is Access.SANDBOX and project.ecosystem in (Ecosystem.RUST, Ecosystem.GO)
             if not has_copy or step.is_needed:
-                self._done.append(f"installed the packages{where} ({project.manager})")
+                did = "found the cached" if is_cached else "installed the"
+                self._done.append(f"{did} packages{where} ({project.manager})")
             return
         if has_copy and project.manager == "uv":
             # Each `uv run` would fail as this did.

@@ -3,10 +3,11 @@
 import argparse
 import signal
 
-from tests.benchmarks import git_costs, history, load, page, runs, searching, table
+from tests.benchmarks import dependencies, git_costs, history, load, page, runs, searching, table
 
 USUAL = [runs.steps, runs.launch, runs.memory, runs.chunks, runs.commands]
 USUAL += [load.scale, history.sessions, history.attach, load.idle, load.folders, searching.search, page.page]
+USUAL += [dependencies.dependencies]
 SECTIONS = {section.__name__: section for section in USUAL} | {"git_costs": git_costs.main}
 
 

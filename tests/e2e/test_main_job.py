@@ -46,7 +46,7 @@ async def test_the_demo_needs_nothing_and_leaves_nothing(fresh, tmp_path):
 
     assert demo.code == 0
     assert "scripted model" in demo.out
-    assert re.search(r"qa · task-1.*✗ check.*✓ check.*worktrees merge", demo.out, re.DOTALL)
+    assert re.search(r"copied \.venv.*qa · task-1.*✗ check.*✓ check.*worktrees merge", demo.out, re.DOTALL)
     assert "+    return sum(price * quantity" in demo.out
     assert "they pass" in demo.out
     assert "ANTHROPIC_API_KEY" in demo.out

@@ -156,3 +156,28 @@ def test_only_an_address_that_is_listed_may_be_local():
     assert not any(may_lead_to("a.test", each) for each in ("169.254.0.1", "::ffff:127.0.0.1", "0.0.0.0"))
     assert may_lead_to("a.test", "10.0.0.1")
     assert may_lead_to("localhost", "::1")
+
+
+async def test_only_the_chosen_ports_of_the_machines_loopback_are_open(box):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\nrows")
+        writer.close()
+
+    async with (
+        await asyncio.start_server(answer, "127.0.0.1", 0) as chosen,
+        await asyncio.start_server(answer, "127.0.0.1", 0) as other,
+    ):
+        ports = [server.sockets[0].getsockname()[1] for server in (chosen, other)]
+        await box.fails(f"{GET} http://localhost:{ports[0]}")
+        box.set(ports=[389, ports[0]])
+
+        assert await box.ok(f"{GET} http://localhost:{ports[0]}") == "rows"
+        await box.fails(f"{GET} http://localhost:{ports[1]}")
+
+
+@as_one_user
+async def test_a_failure_for_want_of_the_network_gets_its_note_behind_a_pipe(box):
+    fails = "python3 -c 'raise OSError(101, \"Network is unreachable\")' 2>&1 | tee log | tail -1"
+    assert 'access: "network"' in await box.ok(fails)
+    assert "Sandbox" not in await box.ok("cat log", read_only=True)

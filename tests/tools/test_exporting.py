@@ -58,13 +58,6 @@ async def test_a_pdf_holds_everything_within_its_margins_and_names_what_it_lacks
     drawn = [thing for page in pdf for thing in page.get_objects()]
     assert sum(isinstance(thing, pypdfium2.PdfImage) for thing in drawn) == 3
     assert max(thing.get_bounds()[2] for thing in drawn) < 595 - 65
-    hebrew = [
-        text.get_charbox(index)[0]
-        for text in (page.get_textpage() for page in pdf)
-        for index in range(text.count_chars())
-        if text.get_text_range(index, 1) == "ש"
-    ]
-    assert min(hebrew) > 595 / 2
 
 
 async def test_a_refused_export_changes_nothing(bench):
@@ -113,3 +106,10 @@ async def test_a_pdf_takes_other_scripts_from_the_machines_fonts(bench, lack):
     words = " ".join(page.get_textpage().get_text_bounded() for page in pdf)
     assert "No font" not in result.text
     assert [word in words for word in ("世界", "こんにちは", "안녕하세요")] == [True] * 3
+    hebrew = [
+        text.get_charbox(index)[0]
+        for text in (page.get_textpage() for page in pdf)
+        for index in range(text.count_chars())
+        if text.get_text_range(index, 1) == "ש"
+    ]
+    assert min(hebrew) > 595 / 2

@@ -111,8 +111,12 @@ class _Relocation:
 
     def _with_usable_shebang(self, script: bytes) -> bytes:
         """The kernel takes no space in an interpreter's path, and no long one. This is pip's remedy."""
-        first, _, rest = script.partition(b"\n")
         folder = bytes(self.tree / self.installed.name)
+        # Poetry leaves the path in that header unquoted if it can.
+        script = re.sub(
+            rb"\A#!/bin/sh\n'''exec' (" + re.escape(folder) + rb"\S*) .*\n' '''", rb"#!\1", script
+        )
+        first, _, rest = script.partition(b"\n")
         if not first.startswith(b"#!" + folder) or (b" " not in folder and len(first) <= _MAX_SHEBANG_BYTES):
             return script
         program, _, options = os.fsdecode(first[2 + len(folder) :]).partition(" ")

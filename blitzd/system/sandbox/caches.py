@@ -1,6 +1,7 @@
 """The caches of package managers, which an install must be able to write."""
 
 import contextlib
+import os
 import stat
 import sys
 from collections.abc import Callable, Mapping
@@ -9,6 +10,9 @@ from pathlib import Path
 
 from blitzd.system import nofollow
 from blitzd.system.paths import inside, kind, path_of, real
+
+USES_PNPM = "pnpm_config_package_import_method"
+"""Set in a worktree that has a pnpm project, wherever that is."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ _CACHES = (
     _Cache("UV_CACHE_DIR", "{xdg_cache}/uv"),
     _Cache("POETRY_CACHE_DIR", "{cache}/pypoetry", ("cache", "artifacts")),
     _Cache("npm_config_cache", "{home}/.npm", ("_cacache", "_logs", "_npx")),
-    _Cache("npm_config_store_dir", "{data}/pnpm/store"),
+    _Cache("pnpm_config_store_dir", "{pnpm}/store"),
     _Cache("YARN_GLOBAL_FOLDER", "{home}/.yarn/berry"),
     _Cache("BUN_INSTALL_CACHE_DIR", "{home}/.bun/install/cache"),
     _Cache("DENO_DIR", "{cache}/deno"),
@@ -52,7 +56,8 @@ def package_caches(
     bases = _bases(home, env)
     folders, variables = [], {}
     for cache in _CACHES:
-        chosen = env.get(cache.variable) or env.get(cache.variable.upper())
+        names = (cache.variable, cache.variable.replace("pnpm_", "npm_"))
+        chosen = next(filter(None, (env.get(name) or env.get(name.upper()) for name in names)), None)
         root = path_of(chosen or cache.default.format_map(bases))
         if not root.is_absolute() or (chosen and inside(root, workspace)):
             continue
@@ -62,14 +67,20 @@ def package_caches(
         else:
             root = path_of(spare, cache.variable.lower())
         variables[cache.variable] = str(root)
-    if not (workspace / "pnpm-lock.yaml").exists():
-        # npm warns about this one.
-        variables.pop("npm_config_store_dir", None)
+    # Before version 11, pnpm goes by this name, which npm warns about.
+    has_pnpm = USES_PNPM in env or (workspace / "pnpm-lock.yaml").exists()
+    if has_pnpm and "pnpm_config_store_dir" in variables:
+        variables["npm_config_store_dir"] = variables["pnpm_config_store_dir"]
     maven = path_of(home, ".m2/repository")
     if not usable(maven):
         variables["MAVEN_OPTS"] = f"-Dmaven.repo.local={spare}/maven {env.get('MAVEN_OPTS', '')}".rstrip()
     # Yarn 1 turns to the temp folder by itself, and Go follows GOPATH.
-    others = [maven, path_of(bases["cache"], "yarn"), path_of(env.get("GOMODCACHE", ""))]
+    yarn = path_of("/usr/local/share/.cache") if os.geteuid() == 0 else bases["cache"]
+    others = [
+        maven,
+        path_of(yarn, "yarn"),
+        *(path_of(env.get(name, "")) for name in ("YARN_CACHE_FOLDER", "GOMODCACHE")),
+    ]
     return [*folders, *filter(usable, others)], variables
 
 
@@ -98,7 +109,8 @@ def _bases(home: Path, env: Mapping[str, str]) -> dict[str, Path]:
     cache, data = xdg_cache, Path(env.get("XDG_DATA_HOME") or home / ".local/share")
     if sys.platform == "darwin":
         cache, data = home / "Library/Caches", home / "Library"
-    return {"home": home, "xdg_cache": xdg_cache, "cache": cache, "data": data}
+    pnpm = Path(env.get("PNPM_HOME") or data / "pnpm")
+    return {"home": home, "xdg_cache": xdg_cache, "cache": cache, "pnpm": pnpm}
 
 
 def _made(part: Path) -> Path:

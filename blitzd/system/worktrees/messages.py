@@ -50,14 +50,11 @@ class Style:
 
     def subject(self, text: str, files: Sequence[str]) -> str:
         """`text`, with a type if the project's subjects have one, and with their first letter's case."""
-        if (not self.is_conventional and _TYPE.match(text)) or not text:
+        if not text or _TYPE.match(text):
             return text
-        starts = [_TYPE.sub("", message, 1)[:1] for message in self.recent]
-        is_lower = self._mostly([start.islower() for start in starts]) and (
-            self.is_conventional or len(starts) > 2
-        )
-        if self.is_conventional and _TYPE.match(text):
-            return text
+        typed = self.is_conventional
+        starts = [_TYPE.sub("", each, 1)[:1] for each in self.recent if bool(_TYPE.match(each)) == typed]
+        is_lower = self._mostly([start.islower() for start in starts]) and (typed or len(starts) > 2)
         if text.split()[0][1:].islower():
             text = (text[0].lower() if is_lower else text[0].upper()) + text[1:]
         return f"{_type_of(text, files)}: {text}" if self.is_conventional else text
