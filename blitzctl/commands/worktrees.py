@@ -139,6 +139,8 @@ def remove(name: str, force: bool, caller: Caller, as_json: bool) -> None:
     said = f"Removed {removed.worktree.name}."
     if removed.saved_ref:
         said += f" To get its work back: git branch {removed.worktree.name} {removed.saved_ref}"
+    if removed.kept_refs:
+        said += f"\nThe agent's other work is at {', '.join(removed.kept_refs)}."
     report(removed, said, as_json)
 
 
@@ -229,6 +231,8 @@ def _state(worktree: pb.Worktree) -> tuple[str, Style]:
         return "in use", "cyan"
     if worktree.ignored_files and (worktree.merged or worktree.empty):
         return "merged, but for ignored files" if worktree.merged else "only ignored files", "yellow"
+    if worktree.other_refs and (worktree.merged or worktree.empty):
+        return "work on other branches", "yellow"
     if worktree.merged:
         return "merged", "green"
     if worktree.empty:

@@ -104,9 +104,15 @@ class WorktreeService(WorktreeServiceServicer):
                     f"{name} has files that an agent wrote and git ignores: {names}. "
                     f"Move them out of {found.record.path}, or add --force, which saves them to a ref."
                 )
+            if (others := found.record.other_refs) and not force:
+                raise ConflictError(
+                    f"{name} has more of the agent's work on {one_line(', '.join(others), 200)}. "
+                    "Add --force, which saves it to refs."
+                )
             await self.worktrees.remove(found)
+            kept = [found.worktree.kept_refs + each for each in others]
             saved = found.worktree.removed_ref if unmerged or ignored else None
-            return pb.RemoveWorktreeResponse(worktree=found.record, saved_ref=saved)
+            return pb.RemoveWorktreeResponse(worktree=found.record, saved_ref=saved, kept_refs=kept)
 
 
 def _check_message(request: pb.MergeWorktreeRequest | pb.PushWorktreeRequest) -> None:

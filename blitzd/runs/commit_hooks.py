@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from blitz.errors import ConflictError
 from blitz.v1.events_pb2 import CommandFinished
 from blitz.words import Access
 from blitzd.runs.checks import run_command
 from blitzd.system import nofollow
 from blitzd.system.place import Place
-from blitzd.system.worktrees.hooks import MESSAGE_FILE, Hooks
+from blitzd.system.worktrees.hooks import MESSAGE_FILE, Hooks, user_has_any
 from blitzd.system.worktrees.worktree import Worktree
 
 _MAX_COMMITS = 100
@@ -17,6 +18,11 @@ _EVENTS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 async def hooks_of(worktree: Worktree) -> Hooks | None:
     """None if the project has none for commits."""
     if (agents := worktree.agents) is None:
+        if await user_has_any(worktree.repository):
+            raise ConflictError(
+                f"{worktree.checkout.path} is gone, so the project's hooks can't judge its work. "
+                "Send its run a message to rebuild it."
+            )
         return None
     hooks = await Hooks.of(worktree.repository, agents.git.tree, agents.record / "agent-config")
     return hooks if any(map(hooks.has, _EVENTS)) else None
@@ -39,10 +45,10 @@ class HookRunner:
         if work.obstacle or work.tree == await worktree.repository.tree_of(since):
             return ran
         if self.hooks.has("pre-commit"):
-            ran = await self._run("pre-commit", self.hooks.on_change(since, work.tree))
+            ran = await self._judge_change(since, work.tree)
             # Some formatters fail when they have mended a file.
             if not ran.passed and (mended := (await worktree.work()).tree) != work.tree:
-                ran = await self._run("pre-commit", self.hooks.on_change(since, mended))
+                ran = await self._judge_change(since, mended)
         if ran.passed and keeps_commits and self.hooks.has("commit-msg"):
             own = ("--no-merges", f"-{_MAX_COMMITS}", *work.parents, "--not", since, "HEAD", "--remotes")
             if commits := (await worktree.repository.text("rev-list", *own)).split():
@@ -59,6 +65,11 @@ class HookRunner:
             return ran, nofollow.read(file).decode(errors="replace").strip() or message
         except OSError:
             return ran, message
+
+    async def _judge_change(self, parent: str, tree: str) -> CommandFinished:
+        assert self.worktree.agents
+        with self.worktree.agents.rewound_to(parent):
+            return await self._run("pre-commit", self.hooks.on_change(tree))
 
     async def _run(self, event: str, line: str) -> CommandFinished:
         ran = await run_command(self.place, "hook", line, self.seconds, Access.SANDBOX)

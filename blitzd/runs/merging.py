@@ -9,6 +9,7 @@ from blitzd.runs.workbench import Workbenches
 from blitzd.runs.worktrees import Worktrees
 from blitzd.store.queries import Queries
 from blitzd.system.workspace import Shell
+from blitzd.system.worktrees.changes import forced_dependencies
 from blitzd.system.worktrees.finding import Found
 from blitzd.system.worktrees.intents import Step
 from blitzd.system.worktrees.merge_records import MergeRecord
@@ -37,6 +38,10 @@ class Merger:
         response = MergeWorktreeResponse(worktree=found.record, target=merge.branch)
         if ignored := one_line(", ".join(found.record.ignored_files), 200):
             response.warnings.append(f"Git ignores these, so they stay in {found.record.path}: {ignored}.")
+        if others := one_line(", ".join(found.record.other_refs), 200):
+            response.warnings.append(
+                f"The agent has more work, which is not merged, on {others} in {found.record.path}."
+            )
         if found.record.merged or found.record.empty:
             return response
         if marked := await merge.unresolved():
@@ -63,7 +68,13 @@ class Merger:
         request: MergeWorktreeRequest,
         response: MergeWorktreeResponse,
     ) -> None:
-        await commits.pass_hooks(keeps_commits=not request.squash)
+        squash, git = request.squash, planned.worktree.git
+        if not squash and git and await forced_dependencies(git):
+            squash = True
+            response.warnings.append(
+                "The agent committed installed packages, so its work is merged as one commit without them."
+            )
+        await commits.pass_hooks(keeps_commits=not squash)
         merge = await Merge.work_out(planned.worktree) if commits.hooks else planned
         if merge.result.conflicts:
             response.conflicts[:], response.marked = map(sendable, merge.result.conflicts), request.resolve
@@ -75,7 +86,7 @@ class Merger:
                     await merge.hand_over(tip)
                 commits.note_committed()
             return
-        if request.squash:
+        if squash:
             message = await commits.message(await merge.worktree.since(merge.work), merge.work.tree)
             tip, commit = (
                 await merge.worktree.tip(merge.work, message),

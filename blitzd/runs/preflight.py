@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,8 +18,12 @@ _SECONDS = 120
 _MISSING = 97
 _MAX_PROBES = 8
 # With these, a program may be optional, or be defined by the line itself.
-_BRANCHES = re.compile(r"\|\||\(\)|\b(if|case|for|while|until|function|alias|eval|PATH=)")
+_BRANCHES = re.compile(r"\|\||\(\)|\bPATH=|(^|[;&|(\n])\s*(if|case|for|while|until|function|alias|eval)\s")
+_LEADING_CDS = re.compile(r"""[\s(]*((?:cd\s+(?:'[^']*'|[^\s;&|$`"']+)\s*(?:&&|;)\s*)*)""")
 _CHANGES_PROGRAMS = {"source", ".", "export", "install", "sync", "activate", "add"}
+_BARE_FLAG = re.compile(
+    r"-q|--(frozen|locked|offline|quiet|active|dev|isolated|all-\w+|no-(sync|dev)|[\w-]+=.*)"
+)
 _PYTHON_RUNNERS = {"pytest", "tox", "nox", "mypy", "ruff", "coverage", "nose2"}
 
 
@@ -41,12 +45,14 @@ async def missing_program(place: Place, check: str, prompt: str) -> str | None:
 def _probes(check: str, root: Path, prompt: str) -> Iterator[_Probe]:
     line = parse_line(check)
     parts = [part for part in line.parts if not part.passive and part.program != "cd"]
-    entered = re.match(r"[\s(]*cd\s", check) and line.folders[0].literal and line.folders[0].text
-    if _BRANCHES.search(check) or not parts or (len(line.folders) > 1 and not entered):
+    if _BRANCHES.search(check) or not parts:
         return
-    folder = entered or "."
+    cds = leading[1] if (leading := _LEADING_CDS.match(check)) else ""
+    folder = Path(*(word.text for word in parse_line(f"{cds}:").folders))
+    if re.match(r"[\s(]*(cd|pushd)\s", check.lstrip(" (").removeprefix(cds)):
+        return
     for probe in _first_probes(parts[0], root / folder, prompt):
-        yield _Probe(probe.name, f"cd {shlex.quote(folder)} && {probe.command}")
+        yield _Probe(probe.name, f"cd {shlex.quote(str(folder))} && {probe.command}")
     # The first command may build what the later ones run, but it puts nothing new on PATH.
     for earlier, part in pairwise(parts):
         if _CHANGES_PROGRAMS.intersection(word.text for word in earlier.words):
@@ -68,9 +74,12 @@ def _first_probes(part: Part, folder: Path, prompt: str) -> Iterator[_Probe]:
 def _inner_probes(words: Sequence[str], folder: Path) -> Iterator[_Probe]:
     """For the program that a runner would start."""
     match words:
-        case ["uv" | "poetry" as runner, "run", program, *rest] if re.fullmatch(r"\w[\w-]*", program):
-            for probe in (_lookup(program), *_inner_probes([program, *rest], folder)):
-                yield _Probe(probe.name, shlex.join([runner, "run", "sh", "-c", probe.command]))
+        case ["uv" | "poetry", "run", *rest] | ["pnpm", "exec", *rest]:
+            flags = list(takewhile(_BARE_FLAG.fullmatch, rest))
+            inner, runner = rest[len(flags) :], [*words[:2], *flags]
+            if inner and re.fullmatch(r"\w[\w-]*", inner[0]):
+                for probe in (_lookup(inner[0]), *_inner_probes(inner, folder)):
+                    yield _Probe(probe.name, shlex.join([*runner, "sh", "-c", probe.command]))
         case [python, "-m", module, *_] if "python" in Path(python).name and module in _PYTHON_RUNNERS:
             code = f"import importlib.util as u, sys; sys.exit(0 if u.find_spec('{module}') else {_MISSING})"
             yield _Probe(f"the module {module}", shlex.join([python, "-c", code]))

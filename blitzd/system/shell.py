@@ -7,7 +7,7 @@ from blitzd.core.errors import ToolError
 from blitzd.system.command import Command, Launch, Unconfined
 from blitzd.system.place import Place
 from blitzd.system.sandbox.confined import Confined
-from blitzd.system.sandbox.switching import may_switch
+from blitzd.system.sandbox.switching import Switching
 from blitzd.system.worktrees.link import InWorktree
 
 # Linux takes at most 128 KiB in one argument.
@@ -36,24 +36,15 @@ def start_command(
     access: Access = Access.SANDBOX,
     read_only: bool = False,
     background: bool = False,
+    switching: Switching | None = None,
 ) -> Command:
     """The caller must see it end, stop it, or hand it to `place.processes`.
 
     In the sandbox, a `read_only` command can write only the temp folder.
     """
     check_line(line)
-    return Command(
-        line,
-        _launch(place, line, access, read_only, background),
-        place.outputs.spool(),
-        background=background,
-    )
-
-
-def _launch(place: Place, line: str, access: Access, read_only: bool, background: bool) -> Launch:
     # No other shell will do: the gate has judged the line as bash reads it.
-    argv = [place.bash, "-c", "--", line]
-    link = place.worktree
+    argv, link = [place.bash, "-c", "--", line], place.worktree
     launch: Launch = Unconfined(argv, place.root, place.env)
     if place.sandbox and access is not Access.HOST:
         launch = Confined(
@@ -62,7 +53,9 @@ def _launch(place: Place, line: str, access: Access, read_only: bool, background
             place.env,
             access,
             read_only=read_only,
-            agents_repository=link is not None,
-            may_switch=may_switch(line) and not background,
+            agents_repository=bool(link),
+            switching=switching,
         )
-    return InWorktree(launch, link, unseal=access is not Access.HOST) if link else launch
+    if link:
+        launch = InWorktree(launch, link, unseal=access is not Access.HOST and not background)
+    return Command(line, launch, place.outputs.spool(), background=background)

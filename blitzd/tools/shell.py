@@ -13,6 +13,7 @@ from blitz.text import one_line
 from blitz.words import Access
 from blitzd.core.effects import Effect, Execute
 from blitzd.core.errors import ToolError
+from blitzd.policy.shell.switches import switching_in
 from blitzd.system.command import Command
 from blitzd.system.place import Place
 from blitzd.system.processes import Processes
@@ -86,7 +87,7 @@ async def run_to_end(
     place: Place, line: str, seconds: float, *, access: Access, read_only: bool = False
 ) -> Result:
     """Raises Interrupted if it is cancelled, once the command's processes are gone."""
-    command = start_command(place, line, access=access, read_only=read_only)
+    command = start_command(place, line, access=access, read_only=read_only, switching=switching_in(line))
     try:
         await command.wait(seconds)
     except asyncio.CancelledError:

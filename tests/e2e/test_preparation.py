@@ -31,7 +31,9 @@ def npm_project(blitz, tmp_path, sandboxed):
     blitz.commit_all()
 
 
-@pytest.mark.parametrize("check", ["no-such-runner -q", "cd . && true && CI=1 no-such-runner | tail"])
+@pytest.mark.parametrize(
+    "check", ["no-such-runner -k 'for' edge-case", "cd . && true && CI=1 no-such-runner | tail"]
+)
 async def test_a_check_that_cannot_start_fails_before_any_model_call(blitz, model, check):
     run = await blitz.run(check=Check(command=check))
 
@@ -39,7 +41,15 @@ async def test_a_check_that_cannot_start_fails_before_any_model_call(blitz, mode
     assert "no-such-runner is not found" in run.error
 
 
-@pytest.mark.parametrize("check", ["./greet.sh", "no-such-runner || true", "cp greet.sh built && ./built"])
+@pytest.mark.parametrize(
+    "check",
+    [
+        "./greet.sh",
+        "no-such-runner || true",
+        "cp greet.sh built && ./built",
+        "cd .git && cd .. && ./greet.sh",
+    ],
+)
 async def test_a_check_may_run_what_is_yet_to_be_made(blitz, model, check):
     model.script(call("run_shell_command", command="echo true > greet.sh; chmod +x greet.sh"), say("Done."))
 

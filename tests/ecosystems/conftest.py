@@ -55,7 +55,8 @@ class User:
             "CARGO_NET_RETRY": "0",
         }
         settings = {
-            ".npmrc": f"registry={url}/npm/\naudit=false\nfund=false\nupdate-notifier=false\nfetch-retries=0\n",
+            ".npmrc": f"registry={url}/npm/\naudit=false\nfund=false\nupdate-notifier=false\n"
+            "fetch-retries=0\n",
             ".yarnrc": f'registry "{url}/npm/"\ndisable-self-update-check true\n',
             ".yarnrc.yml": f'npmRegistryServer: "{url}/npm"\n',
             ".cargo/config.toml": f'[source.crates-io]\nreplace-with = "test"\n[source.test]\n'

@@ -35,10 +35,23 @@ def build_editable(folder, config_settings=None, metadata_directory=None):
     name, info = "shop-1-py3-none-any.whl", "shop-1.dist-info"
     with zipfile.ZipFile(os.path.join(folder, name), "w") as wheel:
         wheel.writestr("shop.pth", os.path.abspath("src"))
-        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\\nName: shop\\nVersion: 1\\nRequires-Dist: tax\\n")
+        wheel.writestr(f"{info}/METADATA",
+            "Metadata-Version: 2.1\\nName: shop\\nVersion: 1\\nRequires-Dist: tax\\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
-        wheel.writestr(f"{info}/RECORD", f"shop.pth,,\\n{info}/METADATA,,\\n{info}/WHEEL,,\\n{info}/RECORD,,\\n")
+        wheel.writestr(f"{info}/RECORD",
+            f"shop.pth,,\\n{info}/METADATA,,\\n{info}/WHEEL,,\\n{info}/RECORD,,\\n")
     open("src/shop/_version.py", "w").close()
+    return name
+
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    name, info = build_editable(folder), "shop-1.dist-info"
+    with zipfile.ZipFile(os.path.join(folder, name)) as editable:
+        files = {path: editable.read(path) for path in (f"{info}/METADATA", f"{info}/WHEEL")}
+    files["shop/__init__.py"] = open("src/shop/__init__.py").read()
+    files[f"{info}/RECORD"] = "".join(f"{path},,\\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(os.path.join(folder, name), "w") as wheel:
+        for path, content in files.items():
+            wheel.writestr(path, content)
     return name
 """
 _PYPROJECT = (
@@ -108,6 +121,13 @@ PROJECTS = {
         "venv",
         "echo tax==2.0.0 > requirements.txt; venv/bin/pip install -r requirements.txt",
     ),
+    "pip install .": Project(
+        _PYTHON,
+        "python3 -m venv venv; venv/bin/pip install -q .",
+        "python3 check.py",
+        "src/shop/__init__.py",
+        "venv",
+    ),
     "poetry": Project(
         {**_PYTHON, "pyproject.toml": _PYPROJECT + _POETRY, "src/shop/__init__.py": "PRICE = 1\n"},
         "poetry install",
@@ -128,8 +148,10 @@ PROJECTS = {
     "bun": _node("bun install", "bun run test", "bun add tax@2.0.0"),
     "cargo": Project(
         {
-            "Cargo.toml": '[package]\nname = "shop"\nversion = "1.0.0"\nedition = "2021"\n[dependencies]\ntax = "1"\n',
-            "src/lib.rs": "const PRICE: u32 = 1;\n#[test]\nfn total() { assert_eq!(PRICE * tax::RATE, 20); }\n",
+            "Cargo.toml": '[package]\nname = "shop"\nversion = "1.0.0"\nedition = "2021"\n'
+            '[dependencies]\ntax = "1"\n',
+            "src/lib.rs": "const PRICE: u32 = 1;\n"
+            "#[test]\nfn total() { assert_eq!(PRICE * tax::RATE, 20); }\n",
         },
         "cargo fetch",
         "cargo test --lib",

@@ -85,7 +85,9 @@ async def test_with_nothing_installed_the_managers_cache_is_enough(user, model, 
     assert ("installed the packages" in run.prepared, user.registry.requests) == (True, [])
 
 
-@pytest.mark.parametrize("name", ["uv", "virtualenv", "poetry", "npm", "pnpm", "cargo", "go"])
+@pytest.mark.parametrize(
+    "name", ["uv", "virtualenv", "pip install .", "poetry", "npm", "pnpm", "cargo", "go"]
+)
 async def test_an_install_that_needs_the_network_asks_once_for_the_project(user, model, name):
     project, blitz = user.work_on(name), user.blitz
     user.sh(f"rm -rf {project.installed} ~/.cache ~/.npm ~/.local")
@@ -131,7 +133,10 @@ async def test_a_link_to_the_checkouts_packages_is_not_committed(user, model):
 
 @pytest.mark.parametrize(
     ("name", "check", "missing"),
-    [("uv", "uv run no-such-runner -q", "no-such-runner"), ("uv", ".venv/bin/python -m pytest", "pytest")],
+    [
+        ("uv", "uv run --frozen no-such-runner -q", "no-such-runner"),
+        ("uv", ".venv/bin/python -m pytest", "pytest"),
+    ],
 )
 async def test_a_check_whose_runner_lacks_the_program_fails_as_setup(user, model, name, check, missing):
     user.work_on(name)

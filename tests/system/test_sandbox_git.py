@@ -134,14 +134,14 @@ async def test_a_switch_of_branches_is_whole_although_it_changes_guarded_files(b
 
 async def test_a_switch_is_no_way_to_write_a_guarded_file(box, branches):
     crafted = """blob=$(echo planted | git hash-object -w --stdin)
-        git update-index --cacheinfo 100644,$blob,.mcp.json; git branch evil $(git commit-tree -m x $(git write-tree))
+        git update-index --cacheinfo 100644,$blob,.mcp.json
+        git branch evil $(git commit-tree -m x $(git write-tree))
         git read-tree HEAD; git status -s"""
     await box.ok(crafted)
-    assert "not the user's" in await box.ok("git checkout evil")
-    said = await box.ok(
-        "git checkout -f main; echo x > .claude/agents/qa.md; echo x > .claude/agents/more.md"
-    )
-    assert "put back" in said
+    assert "put back" in await box.ok("git checkout evil")
+    await box.ok("git checkout -f main")
+    await box.fails("git checkout main; echo x > .claude/agents/qa.md")
+    assert "put back" in await box.ok("git checkout main; echo x > .c'l'aude/agents/more.md")
     assert box.outside("cat .mcp.json .claude/agents/*").split() == ["main"] * 3
 
 
@@ -151,3 +151,18 @@ async def test_a_switch_keeps_the_users_edit_of_a_guarded_file_and_a_reset_its_f
     assert box.outside("cat .claude/agents/qa.md") == "other"
     await box.ok("git reset --hard other")
     assert box.outside("cat .mcp.json") == "mine"
+
+
+async def test_a_merge_that_stops_at_a_conflict_keeps_its_guarded_files(box, branches):
+    box.outside("echo mine > code; git commit -qam mine")
+    await box.fails("git merge other")
+    await box.ok("echo both > code; git commit -qam merged")
+    assert box.outside("git diff --name-only other; git status -s") == "code"
+
+
+async def test_a_long_command_never_has_guarded_files_open_and_cannot_commit_half_a_switch(box, branches):
+    with pytest.raises(OSError, match="command of its own"):
+        await box.run("git checkout other; python3 -V; git commit -am work")
+    await box.fails("git checkout -b new; python3 -V; echo x > .c'l'aude/agents/qa.md")
+    await box.ok("git checkout -b newer; python3 -V; git commit --allow-empty -m work")
+    assert box.outside("cat code .claude/agents/qa.md") == "main\nmain"

@@ -36,7 +36,8 @@ def sandboxed(shop, require):
         shutil.rmtree(shop.folder / "home", ignore_errors=True)
         box = Box(shop.folder, await find_backend(shop.env, shop.root))
         box.env |= shop.env
-        box.link = WorktreeLink((await shop.worktrees.open(checkout, shop.env)).agents, set())
+        agents = (await shop.worktrees.open(checkout, shop.env)).agents
+        box.link = WorktreeLink(agents, box.sandbox_session.users_commits)
         box.set(workspace=Path(checkout.path), hidden=[shop.home.root], readable=box.link.readable)
         try:
             yield box
@@ -115,6 +116,7 @@ async def test_nothing_that_the_agent_configures_runs_in_the_users_own_git_there
         cp .git/hooks/post-index-change .git/script; git config core.fsmonitor .git/script; echo 1 > notes"""
     async with sandboxed(checkout) as box:
         await box.ok(plant)
+        await box.start("echo serving; sleep 999", until="serving")
         await box.ok("git status", access="host")
         assert await box.ok("git config core.fsmonitor") == ".git/script"
     shop.sh("git status; git commit -qam mine", checkout)
@@ -127,8 +129,10 @@ async def test_the_agents_other_branches_and_its_stash_outlive_the_worktree(shop
     async with sandboxed(await shop.make()) as box:
         await box.ok("git switch -qc try; echo 1 > notes; git commit -qam try; git switch -q -")
         await box.ok("echo 2 > todo; git stash -q")
-    assert await shop.prune() == ["fix"]
-    assert shop.sh("git show refs/blitz/kept/fix/heads/try:notes refs/blitz/kept/fix/stash:todo") == "1\n2"
+    assert await shop.prune() == []
+    assert "on try, stash/0" in (await shop.merge()).warnings[0]
+    branch, stash = (await shop.call("RemoveWorktree", name="fix", force=True)).kept_refs
+    assert shop.sh(f"git show {branch}:notes {stash}:todo") == "1\n2"
 
 
 async def test_an_agent_commits_with_no_identity_and_a_merge_signs_for_it(shop, sandboxed):
@@ -186,3 +190,33 @@ async def test_a_link_to_the_checkouts_packages_never_enters_git(shop, sandboxed
         link = f"ln -s '{shop.root}/node_modules'"
         await box.ok(f"mkdir web; {link} web; {link} .; echo 1 > new; git add -A; git add -f web")
     assert (await shop.worktrees.changes(checkout, shop.env)).files == ["new"]
+
+
+async def test_packages_that_the_agent_forced_into_a_commit_stay_out_of_the_users_history(shop):
+    checkout = await shop.make(
+        "mkdir node_modules; echo 1 | tee new node_modules/a; git add -f .; git commit -qm all"
+    )
+    (await shop.worktrees.open(checkout, shop.env)).agents.exclude(["node_modules"])
+    await shop.merge()
+    assert shop.sh("git log --format= --name-only main -- new node_modules") == "new"
+
+
+async def test_a_branch_of_the_users_that_the_agent_is_on_does_not_move_under_its_files(shop, sandboxed):
+    async with sandboxed(await shop.make()) as box:
+        await box.ok("git checkout -q main; echo agent > cart")
+        shop.sh("echo user | tee mine notes; git add .; git commit -qm user")
+        assert await box.ok("git status -s") == " M cart"
+        await shop.merge()
+        assert await box.ok("git log -1 --format=%s main^") == "user"
+    assert shop.sh("cat cart mine notes").split() == ["agent", "user", "user"]
+
+
+async def test_a_rebase_takes_an_agents_file_that_the_user_has_changed(shop, sandboxed):
+    shop.sh("mkdir -p .claude/agents; echo old > .claude/agents/qa.md; git add .; git commit -qm qa")
+    checkout = await shop.make("echo agent > notes; git commit -qam agent")
+    async with sandboxed(checkout) as box:
+        box.set(frozen=[Path(checkout.path, ".claude/agents")])
+        await box.ok("git status")
+        shop.sh("echo new > .claude/agents/qa.md; git commit -qam newer")
+        await box.ok("git rebase -q main && python3 -V")
+        assert await box.ok("git status -s; cat .claude/agents/qa.md") == "new"

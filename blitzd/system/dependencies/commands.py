@@ -102,15 +102,23 @@ def _python_install(project: Project, folder: Path, check: str, over: str | None
         return Install.of("POETRY_VIRTUALENVS_IN_PROJECT=true poetry install --no-interaction", "")
     named = re.search(r"(?<![\w.-])(\.?v?env)/bin/", check)
     wanted = [word for name in requirement_files(folder) for word in ("-r", name)]
-    if named and not over and (table(pyproject, "project") or (folder / "setup.py").exists()):
+    declared = table(pyproject, "project").get("dependencies")
+    # Whether the user's own Python will do can be told without building the project.
+    needs = wanted or ([str(each) for each in declared] if isinstance(declared, list) else [])
+    is_package = table(pyproject, "project") or (folder / "setup.py").exists()
+    if is_package and not over and (named or (declared and not wanted)):
         extras = [
             name for name in _TEST_EXTRAS if name in table(pyproject, "project", "optional-dependencies")
         ]
-        wanted += ["-e", f".[{','.join(extras)}]" if extras else "."]
-    return _pip_install(shlex.join(wanted), over, named[1] if named else None) if wanted else None
+        wanted = [*wanted, "-e", f".[{','.join(extras)}]" if extras else "."]
+    return (
+        _pip_install(shlex.join(wanted), shlex.join(needs), over, named[1] if named else None)
+        if wanted
+        else None
+    )
 
 
-def _pip_install(wanted: str, over: str | None, named: str | None) -> Install:
+def _pip_install(wanted: str, needs: str, over: str | None, named: str | None) -> Install:
     venv = shlex.quote(over or named or ".venv")
     pip = f"{venv}/bin/python -m pip install {wanted}"
     if over:
@@ -120,7 +128,7 @@ def _pip_install(wanted: str, over: str | None, named: str | None) -> Install:
         return Install(f"export PIP_NO_INDEX=1; {line}", line)
     line = f"python3 -m venv {venv} && {pip} || {{ rm -rf {venv}; exit 1; }}"
     # Conda's or the system's Python may have it all.
-    has_all = "" if named else f"python3 -m pip install -q --dry-run {wanted} 2> /dev/null && exit; "
+    has_all = "" if named else f"python3 -m pip install -q --dry-run {needs} 2> /dev/null && exit; "
     return Install(f"export PIP_NO_INDEX=1 PIP_BREAK_SYSTEM_PACKAGES=1; {has_all}{line}", line)
 
 

@@ -15,11 +15,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from blitzd.system import nofollow
 from blitzd.system.command import spawn
 from blitzd.system.dependencies.installed import Installed
+from blitzd.system.dependencies.projects import read_json
 from blitzd.system.paths import real, small_text
 from blitzd.system.waiting import to_the_end
 from blitzd.system.worktrees import folders
@@ -86,6 +87,22 @@ class _Relocation:
                 self._mend_link(copy / name, name)
             elif _HOLD_PATHS.search(name):
                 self._mend_text(copy / name)
+        for origin in copy.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
+            self._link_own_package(origin)
+
+    def _link_own_package(self, origin: Path) -> None:
+        """`pip install .` has copied the checkout's code."""
+        source = Path(unquote(str(read_json(origin).get("url")).removeprefix("file://")))
+        if not source.is_relative_to(self.tree):
+            return
+        files = [line.rsplit(",", 2)[0] for line in small_text(origin.with_name("RECORD")).splitlines()]
+        # A package with an extension module would lose that.
+        built = {name.split("/")[0] for name in files if name.endswith(".so")}
+        for top_name in {name.split("/")[0] for name in files if name.endswith(".py")} - {"..", *built}:
+            for code in (source / "src" / top_name, source / top_name):
+                if code.exists():
+                    nofollow.link(origin.parent.parent / top_name, code)
+                    break
 
     def _mend_link(self, link: Path, name: str) -> None:
         old = link.readlink()

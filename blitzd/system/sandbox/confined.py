@@ -16,7 +16,7 @@ from blitzd.system.sandbox.hosts import own_names
 from blitzd.system.sandbox.job import Job, OfflineNetwork
 from blitzd.system.sandbox.layout import Layout, lay_out
 from blitzd.system.sandbox.sandbox import Sandbox
-from blitzd.system.sandbox.switching import Switch, in_work_tree
+from blitzd.system.sandbox.switching import Switch, Switching, in_work_tree
 from blitzd.system.sandbox.walls import Walls
 
 _MAX_SWITCH_NOTES = 5
@@ -43,11 +43,11 @@ class Confined:
         read_only: bool,
         keep: Sequence[int] = (),
         agents_repository: bool = False,
-        may_switch: bool = False,
+        switching: Switching | None = None,
     ) -> None:
-        """`agents_repository`: in a worktree's own. `may_switch`: it may have git change branches."""
+        """`agents_repository`: in a worktree's own."""
         self._agents_repository = agents_repository
-        self._may_switch = may_switch
+        self._switching = switching
         self._switch: Switch | None = None
         self.own_processes = sandbox.backend.own_processes
         self._sandbox = sandbox
@@ -102,9 +102,12 @@ class Confined:
             or not git.writable
         ):
             return frozen
-        self._switch = Switch(workspace, guarded, self._env, self._sandbox.session.users_commits)
-        thaw = [path for path in in_work_tree(frozen, workspace) if not inside_any(path, walls.hidden)]
-        thawed = self._switch.begin(thaw if self._may_switch else [])
+        session, hidden = self._sandbox.session, in_work_tree(walls.hidden, workspace)
+        self._switch = Switch(
+            workspace, guarded, self._env, session.users_commits, real(session.temp) / "put-back"
+        )
+        thaw = [path for path in in_work_tree(frozen, workspace) if not inside_any(path, hidden)]
+        thawed = self._switch.begin(thaw, self._switching, is_agents=self._agents_repository)
         return [path for path in frozen if path not in thawed]
 
     def _prepare(self) -> tuple[Layout, dict[str, str]]:

@@ -6,7 +6,6 @@ HEAD, but only to a version from the user's own history. All of this blocks.
 
 import contextlib
 import os
-import re
 import stat
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,12 +20,12 @@ from blitzd.system.paths import inside, inside_any, kind
 from blitzd.system.process_marks import marked
 from blitzd.system.programs import find_program
 
-_SWITCHES = re.compile(
-    r"\bgit\b[^;&|\n]*\s(checkout|switch|merge|pull|rebase|reset|cherry-pick|revert|bisect|am)(\s|$)"
-)
 _MAX_FILES = 1000
 _MAX_BYTES = 16 * 1024 * 1024
 _SECONDS = 60
+
+_Entry = tuple[int, str]
+"""A mode and a blob."""
 
 
 class _File(NamedTuple):
@@ -35,8 +34,16 @@ class _File(NamedTuple):
     content: bytes
 
 
-def may_switch(line: str) -> bool:
-    return bool(_SWITCHES.search(line))
+@dataclass(frozen=True)
+class Switching:
+    """What a command line says of changing branches."""
+
+    line: str
+    targets: Sequence[str]
+    """The words after each of git's commands that change the files to another commit's."""
+    is_brief: bool
+    """It runs only git and small utilities."""
+    commits_after: bool
 
 
 @dataclass
@@ -49,22 +56,31 @@ class Switch:
     env: Mapping[str, str]
     users_commits: set[str]
     """Tips of the history that no agent of this session has written. It is filled on first need."""
+    put_back: Path
+    """Where to keep what is taken out of a guarded file, in case a person wrote it."""
     notes: list[str] = field(default_factory=list)
     _head: str = ""
     _saved: dict[str, _File] = field(default_factory=dict)
+    _staged: dict[str, _Entry] = field(default_factory=dict)
     _thawed: Sequence[Path] = ()
 
-    def begin(self, thaw: Sequence[Path]) -> Sequence[Path]:
-        """Returns those of `thaw` that the command may write, since `end` can put them back."""
+    def begin(self, thaw: Sequence[Path], switching: Switching | None, *, is_agents: bool) -> Sequence[Path]:
+        """Returns those of `thaw` that the command may write. Raises OSError for one that can't be whole.
+
+        In the user's checkout they are live, and a person may edit them, so only a brief command may.
+        """
         self._head = self._git("rev-parse", "-q", "--verify", "HEAD").decode().strip()
         if not self.users_commits:
             self.users_commits.update(self._git("rev-parse", "--all").decode().split(), [self._head])
-        names = list(islice(self._names_in(thaw), _MAX_FILES + 1))
-        with contextlib.suppress(OSError):
-            sizes = (os.lstat(self.workspace / name).st_size for name in names)
-            if self._head and thaw and len(names) <= _MAX_FILES and sum(sizes) <= _MAX_BYTES:
-                self._saved = {name: file for name in names if (file := self._on_disk(name))}
-                self._thawed = thaw
+        if not (switching and self._head):
+            return []
+        names_any = any(Path(name).parts[0] in switching.line for name in self._names)
+        if (is_agents or switching.is_brief) and not names_any and self._save(thaw):
+            self._thawed, self._staged = thaw, self._index()
+        elif switching.commits_after and (name := self._first_switched(switching.targets)):
+            raise OSError(
+                0, f"Nothing was run: git would switch {name}, which it may do only in a command of its own"
+            )
         return self._thawed
 
     def end(self, *, has_fetched: bool) -> None:
@@ -72,43 +88,82 @@ class Switch:
             return
         if has_fetched:
             self.users_commits.update(self._git("rev-parse", "--remotes").decode().split())
+        names = sorted({*self._saved, *self._names_in(self._thawed)})
+        changed = [name for name in names if self._on_disk(name) != self._saved.get(name)]
+        staged = self._index() if changed else {}
+        for name in changed:
+            self._keep_if_switched(name, staged.get(name))
         head = self._git("rev-parse", "-q", "--verify", "HEAD").decode().strip() or self._head
-        old, new = self._entries(self._head, head), self._entries(head, self._head)
-        moved = {name for name in old | new if old.get(name) != new.get(name)}
-        known = self._known_blobs() if moved else set()
         # `git reset` moves HEAD and means to leave the files.
-        last_move = self._git("log", "-g", "-1", "--no-show-signature", "--format=%gs") if moved else b""
-        is_reset = last_move.startswith(b"reset:")
-        for name in sorted({*moved, *self._saved, *self._names_in(self._thawed)}):
-            now, is_thawed = self._on_disk(name), inside_any(self.workspace / name, self._thawed)
-            before = self._saved.get(name) if is_thawed else now
-            wanted = before
-            if name in moved and _is_same(before, self._blob(old.get(name))):
-                target = self._blob(new.get(name))
-                if name in new and new[name][1] not in known:
-                    self.notes.append(f"{name} was left as it was, since HEAD's version is not the user's.")
-                elif _is_same(now, target):
-                    wanted = now
-                elif not is_reset:
-                    wanted = target
-                    self.notes.append(f"git could not switch {name}, so Blitz did. The switch is whole.")
-            elif before != now:
-                self.notes.append(f"commands can't change {name}, so it was put back.")
-            if wanted != now:
-                self._put(name, wanted)
+        if head != self._head and not self._git(
+            "log", "-g", "-1", "--no-show-signature", "--format=%gs"
+        ).startswith(b"reset:"):
+            old, new = self._entries(self._head), self._entries(head)
+            for name in sorted(old | new):
+                if old.get(name) != new.get(name) and not inside_any(self.workspace / name, self._thawed):
+                    self._finish_switch(name, old.get(name), new.get(name))
 
-    def _entries(self, commit: str, other: str) -> dict[str, tuple[int, str]]:
-        """The mode and blob of each guarded file."""
-        listed = b"" if commit == other else self._git("ls-tree", "-r", "-z", commit, "--", *self._names)
+    def _save(self, paths: Sequence[Path]) -> bool:
+        names = list(islice(self._names_in(paths), _MAX_FILES + 1))
+        with contextlib.suppress(OSError):
+            if (
+                len(names) <= _MAX_FILES
+                and sum(os.lstat(self.workspace / n).st_size for n in names) <= _MAX_BYTES
+            ):
+                self._saved = {name: file for name in names if (file := self._on_disk(name))}
+                return True
+        return False
+
+    def _first_switched(self, targets: Sequence[str]) -> str:
+        for target in targets:
+            revision = "@{-1}" if target == "-" else target
+            differing = self._git(
+                "diff-tree", "-r", "--name-only", "--end-of-options", "HEAD", revision, "--", *self._names
+            )
+            if differing:
+                return os.fsdecode(differing).splitlines()[0]
+        return ""
+
+    def _keep_if_switched(self, name: str, staged: _Entry | None) -> None:
+        before, now = self._saved.get(name), self._on_disk(name)
+        was_clean = _is_same(before, self._blob(self._staged.get(name)))
+        if was_clean and _is_same(now, self._blob(staged)) and self._is_users(name, staged):
+            return
+        if now:
+            nofollow.write(self.put_back / name, now.content)
+        self._put(name, before)
+        self.notes.append(f"commands can't change {name}, so it was put back. Leave it out of your commits.")
+
+    def _finish_switch(self, name: str, old: _Entry | None, new: _Entry | None) -> None:
+        now, target = self._on_disk(name), self._blob(new)
+        if _is_same(now, self._blob(old)):
+            if self._is_users(name, new):
+                self._put(name, target)
+                self.notes.append(f"git could not switch {name}, so Blitz did. The switch is whole.")
+            else:
+                self.notes.append(f"{name} was left as it was, since HEAD's version is not the user's.")
+
+    def _is_users(self, name: str, entry: _Entry | None) -> bool:
+        """Whether the user's history has this version of the file, or for None its deletion."""
+        tips = "".join(f"{tip}\n" for tip in self.users_commits if tip)
+        options = ("--full-history", "--ignore-missing", "--stdin")
+        if entry:
+            blobs = self._git("rev-list", "--objects", "--no-object-names", *options, "--", name, input=tips)
+            return entry[1].encode() in blobs.split()
+        listed = self._git("cat-file", "--batch-check", input=tips.replace("\n", f":{name}\n"))
+        return b" missing" in listed
+
+    def _index(self) -> dict[str, _Entry]:
+        listed = self._git("ls-files", "-z", "--stage", "--", *self._names)
+        rows = (os.fsdecode(row).partition("\t") for row in listed.split(b"\0") if b" 0\t" in row)
+        return {name: (int(about.split()[0], 8), about.split()[1]) for about, _, name in rows}
+
+    def _entries(self, commit: str) -> dict[str, _Entry]:
+        listed = self._git("ls-tree", "-r", "-z", commit, "--", *self._names)
         rows = (os.fsdecode(row).partition("\t") for row in listed.split(b"\0") if b" blob " in row)
         return {name: (int(about.split()[0], 8), about.split()[2]) for about, _, name in rows}
 
-    def _known_blobs(self) -> set[str]:
-        tips = "".join(f"{tip}\n" for tip in self.users_commits if tip)
-        options = ("--objects", "--no-object-names", "--full-history", "--ignore-missing", "--stdin")
-        return set(self._git("rev-list", *options, "--", *self._names, input=tips).decode().split())
-
-    def _blob(self, entry: tuple[int, str] | None) -> _File | None:
+    def _blob(self, entry: _Entry | None) -> _File | None:
         return _File(entry[0], self._git("cat-file", "blob", entry[1])) if entry else None
 
     @property
@@ -146,7 +201,7 @@ class Switch:
             nofollow.write(path, file.content, stat.S_IMODE(file.mode))
 
     def _git(self, *args: str, input: str = "") -> bytes:
-        """Only commands that read objects and refs, and so run nothing that a config names."""
+        """Only commands that read objects, refs and the index, and so run nothing that a config names."""
         program = find_program("git", os.get_exec_path(self.env), self.workspace)
         try:
             own, common = git_folders(self.workspace)

@@ -12,7 +12,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +31,11 @@ _OBJECT_ID = re.compile(r"[0-9a-f]{40,64}")
 _WORK_STATE = re.compile(r"index|sharedindex\..*|[A-Z_]+_(HEAD|MSG|MODE)|BISECT_.*|rebase-.*|sequencer")
 _OTHER_HEADS = ("AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
+_REWOUND = "rewound"
+"""A file in the record: a ref, and the commit to put it back at. It outlasts a crash."""
+
 _turns = KeyedLocks()
+_rewinding: set[Path] = set()
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class AgentRepository:
         async with _turns[str(self.folder)]:
             if kind(self.folder) != stat.S_IFDIR or not kind(self.folder / "HEAD"):
                 await self._create()
+            self._end_rewind()
             if kind(self.folder / "index") != stat.S_IFREG:
                 # Git would write to wherever a link leads.
                 nofollow.remove(self.folder / "index")
@@ -141,7 +146,8 @@ class AgentRepository:
 
     def resolve(self, name: str) -> str | None:
         """The object that a full ref name stands for here."""
-        text = small_text(self.folder / name).strip()
+        rewound, _, tip = small_text(self.record / _REWOUND).partition(" ")
+        text = tip if name == rewound else small_text(self.folder / name).strip()
         if text.startswith("ref: refs/") and name == "HEAD":
             return self.resolve(text.removeprefix("ref: "))
         if found := _OBJECT_ID.match(text):
@@ -154,12 +160,39 @@ class AgentRepository:
         else:
             nofollow.remove(self.folder / name)
 
+    @contextlib.contextmanager
+    def rewound_to(self, commit: str) -> Iterator[None]:
+        """Have the agent's git see HEAD at an earlier commit. Blitz itself still sees where it was."""
+        name = small_text(self.folder / "HEAD").strip().partition("ref: ")[2] or "HEAD"
+        if ".." in name or not (tip := self.resolve(name)) or tip == commit:
+            yield
+            return
+        _rewinding.add(self.folder)
+        try:
+            nofollow.write(self.record / _REWOUND, f"{name} {tip}".encode())
+            self.set_ref(name, commit)
+            yield
+        finally:
+            _rewinding.remove(self.folder)
+            self._end_rewind()
+
+    def _end_rewind(self) -> None:
+        name, _, tip = small_text(self.record / _REWOUND).partition(" ")
+        if tip and self.folder not in _rewinding:
+            self.set_ref(name, tip)
+            nofollow.remove(self.record / _REWOUND)
+
     def own_refs(self) -> dict[str, str]:
         """The branches and the stash that the agent has made or moved, apart from the worktree's branch."""
         loose = (path.relative_to(self.folder) for path in (self.folder / "refs/heads").rglob("*"))
-        names = {*map(str, loose), *read_refs(self.folder / "packed-refs"), "refs/stash"} - {self.ref}
+        names = {
+            *map(str, loose),
+            *read_refs(self.folder / "packed-refs"),
+        } - {self.ref}
         copied = self.loan.copied_refs()
-        found = {name: self.resolve(name) for name in sorted(names) if not name.startswith("refs/remotes/")}
+        found = {name: self.resolve(name) for name in sorted(names) if name.startswith("refs/heads/")}
+        stashes = re.findall(r"(?m)^\w+ ([0-9a-f]{40,64}) ", small_text(self.folder / "logs/refs/stash"))
+        found |= {f"refs/stash/{number}": commit for number, commit in enumerate(reversed(stashes))}
         return {name: commit for name, commit in found.items() if commit and commit != copied.get(name)}
 
     async def publish(self) -> None:

@@ -32,6 +32,7 @@ _OWN: list[Setting] = [
     ("gc.auto", "0"),
     ("maintenance.auto", "false"),
 ]
+_NAME_BRANCHES = ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name")
 _OBJECT = re.compile(r"pack/pack-[0-9a-f]+\.(pack|idx|promisor)|[0-9a-f]{2}/[0-9a-f]{38,}")
 
 
@@ -93,9 +94,16 @@ class Loan:
     def _copy_refs(self, refs: Mapping[str, str]) -> None:
         # A ref that the borrower moves becomes a file of its own, which hides the packed one.
         earlier, packed = self.copied_refs(), self.borrower / "packed-refs"
-        own = {name: commit for name, commit in read_refs(packed).items() if earlier.get(name) != commit}
+        # A branch that moved under the borrower's files would make them a revert of what it gained.
+        in_use = {name for file in _NAME_BRANCHES for name in _branch_in(self.borrower / file)}
+        own = {
+            name: commit
+            for name, commit in read_refs(packed).items()
+            if earlier.get(name) != commit or name in in_use
+        }
+        held = {name: own[name] for name in in_use if name in own and earlier.get(name) == own[name]}
         nofollow.write(packed, _refs_text({**refs, **own}))
-        nofollow.write(self.ledger / "refs", _refs_text(refs))
+        nofollow.write(self.ledger / "refs", _refs_text({**refs, **held}))
 
 
 def create_folders(folder: Path, head: str, settings: Sequence[Setting]) -> None:
@@ -116,6 +124,10 @@ def read_refs(path: Path) -> dict[str, str]:
         return parse_refs(os.fsdecode(nofollow.read(path)))
     except OSError:
         return {}
+
+
+def _branch_in(file: Path) -> list[str]:
+    return re.findall(r"refs/heads/\S+", small_text(file))
 
 
 def _refs_text(refs: Mapping[str, str]) -> bytes:

@@ -11,10 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from blitz.text import sendable
-from blitzd.system.worktrees.git import Git, join_paths
+from blitzd.system.worktrees.git import Git, join_paths, split_paths
 
 _SUBMODULE_MODE = "160000"
-_LINK_MODE = "120000"
 _COUNTED = re.compile(r"(\d+|-)\t(\d+|-)\t(?:\0[^\0]+\0)?([^\0]+)\0")
 
 
@@ -31,7 +30,8 @@ async def snapshot(git: Git, ignored: Sequence[str] = ()) -> str:
         index = Path(folder, "index")
         await asyncio.to_thread(_copy_index, git.index, index)
         git = git.with_env(GIT_INDEX_FILE=str(index))
-        await _drop_dependency_links(git)
+        if forced := await forced_dependencies(git):
+            await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(forced))
         # `git add` would run git in each nested repository, under a config that an agent wrote.
         paths = [path for path in await _unrecorded(git, "--modified") if not path.endswith("/")]
         paths += ignored
@@ -80,14 +80,15 @@ async def _unrecorded(git: Git, *options: str) -> list[str]:
     return await git.paths("ls-files", "--others", "--exclude-standard", *own, *options)
 
 
-async def _drop_dependency_links(git: Git) -> None:
-    """A link to installed packages stays out even if the agent has forced it in."""
-    if git.own_excludes.exists():
-        forced = await git.paths(
-            "ls-files", "--stage", "--ignored", "-c", f"--exclude-from={git.own_excludes}"
-        )
-        if links := [entry.partition("\t")[2] for entry in forced if entry.startswith(_LINK_MODE)]:
-            await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(links))
+async def forced_dependencies(git: Git) -> list[str]:
+    """Installed packages, or links to them, that the agent has added with `--force`."""
+    if not git.own_excludes.exists():
+        return []
+    forced = await git.paths("ls-files", "--ignored", "--cached", f"--exclude-from={git.own_excludes}")
+    if not forced:
+        return []
+    users = await git.run("ls-tree", "-z", "-r", "--name-only", "main-worktree/HEAD")
+    return sorted(set(forced).difference(split_paths(users.out)))
 
 
 async def _has_own_work(outer: Git, path: str, base: str) -> bool:

@@ -97,8 +97,12 @@ class Finder:
             record.error = work.obstacle
         if worktree.git:
             record.ignored_files.extend(await left_out(worktree.git, work.tree, await self._written(entry)))
+        record.other_refs.extend(map(sendable, await worktree.other_work(work)))
         if not await self.queries.is_live(entry.run):
-            await self.table.settle(record.path, record.merged or (record.empty and not record.ignored_files))
+            await self.table.settle(
+                record.path,
+                record.merged or (record.empty and not (record.ignored_files or record.other_refs)),
+            )
         return Found(worktree, work, record)
 
     async def _written(self, entry: Entry) -> set[str]:

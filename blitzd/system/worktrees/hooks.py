@@ -18,18 +18,10 @@ from blitzd.system.worktrees.git import Git
 
 MESSAGE_FILE = ".git/COMMIT_EDITMSG"
 
-# The hooks see the whole change staged, in an index of their own. If the agent has made commits, they get
-# a copy of its refs too, in which the branch is back where the change begins.
+# The hooks see the whole change staged, in an index of their own.
 _STAGE = """set -e
 scratch=$(mktemp -d); trap 'rm -rf "$scratch"' EXIT
 cp -p .git/index "$scratch/index"; export GIT_INDEX_FILE="$scratch/index"
-if [ "$(git rev-parse HEAD)" != {parent} ]; then
-    cp -R .git/HEAD .git/config .git/info .git/refs .git/packed-refs "$scratch"
-    ln -s "$PWD/.git/objects" "$PWD/.git/hooks" "$scratch"
-    [ ! -f .git/shallow ] || cp .git/shallow "$scratch"
-    export GIT_DIR="$scratch" GIT_WORK_TREE="$PWD"
-    git -c core.hooksPath=/dev/null update-ref HEAD {parent}
-fi
 git -c core.hooksPath=/dev/null read-tree --reset {tree}
 git -c core.hooksPath=/dev/null update-index -q --refresh || true
 """
@@ -46,7 +38,7 @@ async def agents_setting(repository: Git) -> list[Setting]:
 
 
 async def write_for_user(repository: Git, tree: Path, ref: str, folder: Path) -> None:
-    """Hooks for a person's own git in a worktree: their checkout's, and one that keeps `ref` current there."""
+    """Hooks for a person's own git in a worktree: their checkout's, and one that keeps `ref` current."""
     users = await _folder(repository)
     found = await asyncio.to_thread(lambda: [hook for hook in users.glob("*") if not hook.suffix])
     scripts = {
@@ -70,6 +62,11 @@ async def write_for_user(repository: Git, tree: Path, ref: str, folder: Path) ->
         )
     for name, script in scripts.items():
         nofollow.write(folder / name, os.fsencode(f"#!/bin/sh\n{script}\n"), 0o777)
+
+
+async def user_has_any(repository: Git) -> bool:
+    folder = await _folder(repository)
+    return any(os.access(folder / event, os.X_OK) for event in ("pre-commit", "commit-msg"))
 
 
 async def copy(repository: Git, tree: Path) -> None:
@@ -114,9 +111,9 @@ class Hooks:
     def has(self, event: str) -> bool:
         return event in self.configured or os.access(self.folder / event, os.X_OK)
 
-    def on_change(self, parent: str, tree: str) -> str:
-        """The command that has `pre-commit` judge `tree` as one commit on top of `parent`."""
-        return _STAGE.format(parent=parent, tree=tree) + self._run("pre-commit")
+    def on_change(self, tree: str) -> str:
+        """The command that has `pre-commit` judge `tree` as one commit on top of HEAD."""
+        return _STAGE.format(tree=tree) + self._run("pre-commit")
 
     def on_message(self) -> str:
         """The command that has the hooks amend and judge the message in MESSAGE_FILE."""

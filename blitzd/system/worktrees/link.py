@@ -54,15 +54,17 @@ class WorktreeLink:
             if not _unsealed[agents.folder]:
                 agents.unseal()
             _unsealed[agents.folder] += 1
+        elif not _unsealed[agents.folder]:
+            agents.seal()
 
     async def after_command(self, *, unsealed: bool) -> None:
         agents = self.agents
         try:
             if unsealed:
                 _unsealed[agents.folder] -= 1
-                if not _unsealed[agents.folder]:
-                    del _unsealed[agents.folder]
-                    agents.seal()
+            if not _unsealed[agents.folder]:
+                del _unsealed[agents.folder]
+                agents.seal()
             if (
                 agents.ref
                 and (now := (agents.resolve("HEAD"), agents.resolve(agents.ref))) != self._published
@@ -80,7 +82,7 @@ class InWorktree:
     launch: Launch
     link: WorktreeLink
     unseal: bool
-    """False for a command that leaves the sandbox, where the agent's hooks and config must not run."""
+    """False outside the sandbox, and in the background, beside which the user's own git may run for hours."""
 
     @property
     def own_processes(self) -> int:

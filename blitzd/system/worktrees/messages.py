@@ -50,7 +50,7 @@ class Style:
 
     def subject(self, text: str, files: Sequence[str]) -> str:
         """`text`, with a type if the project's subjects have one, and with their first letter's case."""
-        if not text or _TYPE.match(text):
+        if not text or re.match(r"[\w-]+(\([^)]*\))?!?: ", text):
             return text
         typed = self.is_conventional
         starts = [_TYPE.sub("", each, 1)[:1] for each in self.recent if bool(_TYPE.match(each)) == typed]

@@ -71,6 +71,10 @@ class Worktree:
         return REMOVED + Path(self.checkout.path).name
 
     @property
+    def kept_refs(self) -> str:
+        return f"{KEPT}{Path(self.checkout.path).name}/"
+
+    @property
     def merged_ref(self) -> str:
         return MERGED + Path(self.checkout.path).name
 
@@ -186,12 +190,19 @@ class Worktree:
             await self.agents.export(work.tree)
         tip = await self.trial_tip(work)
         await self.repository.raw("update-ref", "--create-reflog", self.removed_ref, tip)
-        if agents := self.agents:
-            for name, commit in agents.own_refs().items():
-                if await agents.git.commit_of(commit) and not await agents.git.is_ancestor(commit, tip):
-                    await agents.export(commit)
-                    kept = f"{KEPT}{Path(self.checkout.path).name}/{name.removeprefix('refs/')}"
-                    await self.repository.raw("update-ref", kept, commit)
+        for name, commit in (await self.other_work(work)).items():
+            await self.repository.raw("update-ref", f"{self.kept_refs}{name}", commit)
+
+    async def other_work(self, work: Work) -> dict[str, str]:
+        """The agent's branches and stashes that hold what its HEAD lacks, by short name."""
+        found = {}
+        for name, commit in self.agents.own_refs().items() if self.agents else ():
+            assert self.agents
+            if await self.agents.git.commit_of(commit):
+                await self.agents.export(commit)
+                if not await commits.contains(self.repository, await self.trial_tip(work), commit):
+                    found[name.removeprefix("refs/").removeprefix("heads/")] = commit
+        return found
 
     async def discard(self) -> None:
         await making.unmake(self.repository, Path(self.checkout.path))

@@ -40,6 +40,7 @@ class Worktree(_message.Message):
     MISSING_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     IGNORED_FILES_FIELD_NUMBER: _builtins.int
+    OTHER_REFS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     path: _builtins.str
     branch: _builtins.str
@@ -65,6 +66,10 @@ class Worktree(_message.Message):
     def ignored_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Files that an agent wrote there and that git ignores. No merge takes them, and only force removes them."""
 
+    @_builtins.property
+    def other_refs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The agent's branches and stashes that hold work which its HEAD lacks. The same holds for these."""
+
     def __init__(
         self,
         *,
@@ -83,10 +88,11 @@ class Worktree(_message.Message):
         missing: _builtins.bool = ...,
         error: _builtins.str | None = ...,
         ignored_files: _abc.Iterable[_builtins.str] | None = ...,
+        other_refs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "added", b"added", "base", b"base", "branch", b"branch", "empty", b"empty", "error", b"error", "ignored_files", b"ignored_files", "live", b"live", "merged", b"merged", "missing", b"missing", "name", b"name", "path", b"path", "removed", b"removed", "run", b"run", "total_files", b"total_files", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "added", b"added", "base", b"base", "branch", b"branch", "empty", b"empty", "error", b"error", "ignored_files", b"ignored_files", "live", b"live", "merged", b"merged", "missing", b"missing", "name", b"name", "other_refs", b"other_refs", "path", b"path", "removed", b"removed", "run", b"run", "total_files", b"total_files", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
@@ -406,19 +412,25 @@ class RemoveWorktreeResponse(_message.Message):
 
     WORKTREE_FIELD_NUMBER: _builtins.int
     SAVED_REF_FIELD_NUMBER: _builtins.int
+    KEPT_REFS_FIELD_NUMBER: _builtins.int
     saved_ref: _builtins.str
     """The ref that holds its unmerged work."""
     @_builtins.property
     def worktree(self) -> Global___Worktree: ...
+    @_builtins.property
+    def kept_refs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The refs that hold the agent's other branches and stashes."""
+
     def __init__(
         self,
         *,
         worktree: Global___Worktree | None = ...,
         saved_ref: _builtins.str | None = ...,
+        kept_refs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_saved_ref", b"_saved_ref", "saved_ref", b"saved_ref", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_saved_ref", b"_saved_ref", "saved_ref", b"saved_ref", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_saved_ref", b"_saved_ref", "kept_refs", b"kept_refs", "saved_ref", b"saved_ref", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__saved_ref: _TypeAlias = _typing.Literal["saved_ref"]  # noqa: Y015
     _WhichOneofArgType__saved_ref: _TypeAlias = _typing.Literal["_saved_ref", b"_saved_ref"]  # noqa: Y015
