@@ -8,10 +8,11 @@ import asyncio
 import os
 import re
 import shlex
+import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +33,9 @@ _HOLD_PATHS = re.compile(
     r"(^|/)\.bin/[^/]+$|^\.pnpm-workspace-state.*|^\.modules\.yaml$"
     r"|^bin/[^/]+$|site-packages/([^/]+\.(pth|egg-link)|_[^/]*editable[^/]*\.py|[^/]+/direct_url\.json)$"
 )
+_PACKAGE_FOLDERS = (".pnpm", ".bun", "lib/*/site-packages")
+_MAX_COPIERS = 4
+_MAX_ARGUMENTS = 500
 _MAX_SCRIPT_BYTES = 1024 * 1024
 _MAX_SHEBANG_BYTES = 127
 
@@ -54,8 +58,29 @@ async def copy_installed(installed: Installed, checkout: Path, tree: Path) -> bo
 
 
 async def _copy(source: Path, copy: Path) -> None:
+    """The folder that holds the packages is shared out, since one `cp` keeps only one core busy."""
+    if not source.is_dir():
+        return await _run_cp([source], copy.parent)
+    found = (path for pattern in _PACKAGE_FOLDERS for path in source.glob(pattern) if real(path) == path)
+    packages = next(found, source)
+    levels = [folder for folder in (*reversed(packages.parents), packages) if folder.is_relative_to(source)]
+    for folder in levels:
+        target = copy / folder.relative_to(source)
+        target.mkdir()
+        entries = sorted(set(folder.iterdir()).difference(levels))
+        shares = max(min(os.cpu_count() or 1, _MAX_COPIERS), len(entries) // _MAX_ARGUMENTS)
+        copiers = (_run_cp(entries[n::shares], target) for n in range(min(shares, len(entries))))
+        for failure in filter(None, await asyncio.gather(*copiers, return_exceptions=True)):
+            raise failure
+    for folder in levels:
+        # npm trusts its record of the folder only if that is the newer.
+        shutil.copystat(folder, copy / folder.relative_to(source))
+    return None
+
+
+async def _run_cp(sources: Sequence[Path], folder: Path) -> None:
     with tempfile.TemporaryFile() as said:
-        argv = [*_CP, "--", str(source), str(copy)]
+        argv = [*_CP, "--", *map(str, sources), str(folder)]
         process = await spawn(
             argv, Path("/"), {"PATH": f"/bin:{os.environ['PATH']}"}, said.fileno(), said.fileno()
         )
