@@ -101,8 +101,9 @@ class Commits:
         git, bench = self.worktree.repository, self.workbench
         fields = (await git.raw("diff-tree", "-z", "-r", "--name-status", old, new)).split("\0")
         files, style = dict(zip(fields[1::2], fields[::2], strict=False)), await Style.of(git)
-        # A run that changed nothing was a question, and later ones are follow-ups such as "try again".
-        prompts = [run.prompt for run in reversed([run for run in runs if run.changed_files] or runs)]
+        # A run that changed none of these was a question, and later ones are follow-ups such as "try again".
+        authors = [run for run in runs if files.keys() & run.changed_files]
+        prompts = [run.prompt for run in reversed(authors or runs)]
         brief = Brief(style.recent, prompts, await self._diff(old, new, files))
         for _ in range(2 if runs else 0):
             reply = await self.writer.write(runs[0].id, brief, bench.shell, bench.settings)

@@ -13,11 +13,10 @@ _UNATTENDED = {
     "SSH_ASKPASS_REQUIRE": "never",
     "PIP_NO_INPUT": "1",
     "DEBIAN_FRONTEND": "noninteractive",
-    "TERM": "dumb",
-    "NO_COLOR": "1",
     # Python holds back what it prints to a pipe, so a server's log would come late or never.
     "PYTHONUNBUFFERED": "1",
 }
+# NO_COLOR is not set in their place: output is a pipe anyway, and some projects' tests fail under it.
 _TERMINAL = {"FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "COLORTERM", "GPG_TTY"}
 
 _SECRET_NAME = re.compile(

@@ -54,3 +54,4 @@ def test_gits_settings_are_kept_or_dropped_together():
 def test_the_callers_terminal_habits_are_overridden():
     env = command_environment({"PAGER": "less", "GIT_EDITOR": "vim", "FORCE_COLOR": "1"})
     assert (env["PAGER"], env["GIT_EDITOR"], env.get("FORCE_COLOR")) == ("cat", "true", None)
+    assert "NO_COLOR" not in env
