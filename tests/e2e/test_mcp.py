@@ -166,7 +166,7 @@ async def test_broken_servers_are_notices_and_no_caller_waits_for_them(blitz, mo
         f'[mcp.servers.lost]\nurl = "{model.url}/nothing?token={SECRET}"\n'
         '[mcp.servers.mute]\ncommand = "sh"\nargs = ["-c", "echo thinking >&2; sleep 99"]\n'
         "startup_timeout = 0.5\n"
-        '[mcp.servers.typo]\ncommand = "node"\nargs = ["servr.js"]\n'
+        '[mcp.servers.typo]\ncommand = "python3"\nargs = ["servr.py"]\n'
     )
     model.script(say("Hi."))
 
@@ -182,7 +182,7 @@ async def test_broken_servers_are_notices_and_no_caller_waits_for_them(blitz, mo
         "NOWHERE is not set",
         "startup_timeout",
         "thinking",
-        "Cannot find module",
+        "can't open file",
         'give it `cwd = "."`',
     ):
         assert part in told
