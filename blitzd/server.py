@@ -17,6 +17,7 @@ from blitz.errors import BlitzError
 from blitz.paths import Home
 from blitzd.core.busy import Busy
 from blitzd.core.clock import Clock
+from blitzd.core.drafts import record_drafts_in
 from blitzd.core.threads import Threads
 from blitzd.core.wanted_keys import WantedKeys
 from blitzd.library.catalogue import Library
@@ -60,6 +61,7 @@ from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.session_choices import SessionChoices
 from blitzd.runs.sessions import Sessions
 from blitzd.runs.timekeeper import Timekeeper
+from blitzd.runs.undo import Undoer
 from blitzd.runs.workbench import Workbenches
 from blitzd.runs.workers.registry import Workers
 from blitzd.runs.workers.starting import Starter
@@ -93,6 +95,7 @@ async def serve(
     # The default pool is so small that one run's searches would hold up every other call.
     asyncio.get_running_loop().set_default_executor(Threads(_THREADS, "worker"))
 
+    record_drafts_in(home.root / "drafts")
     store = await Store.open(home.database)
     keys, live = KeyStore(home), LiveRuns(store.database)
     clock = Clock(is_held_up=lambda: store.database.stall.done())
@@ -145,6 +148,7 @@ async def serve(
         for part in (store.database, models, mcp, lsp, browsers, searcher, sessions):
             closing.push_async_callback(part.close)
         await worktrees.recover()
+        await Undoer(store.queries, sessions, snapshots).recover()
         budget.charge(
             sum(row.cost_usd + row.unconfirmed_usd for row in await read_spend(store.database, days=1))
         )
@@ -158,7 +162,7 @@ async def serve(
         await _listen(server, home)
         logger.info("blitzd %s listens on %s", __version__, home.socket)
         on_ready()
-        cleanup = IdleCleanup(busy, store.database, sessions, scheduler, snapshots)
+        cleanup = IdleCleanup(busy, store.database, sessions)
         closing.callback(asyncio.create_task(cleanup.between_uses()).cancel)
 
         reasons: list[asyncio.Future[Any]] = [asyncio.create_task(stop.wait()), store.database.broken]

@@ -16,11 +16,11 @@ from blitzctl.render.text import hint, out, safe, warn
 @dir_option
 @json_option
 def undo(reference: str | None, dry_run: bool, caller: Caller, as_json: bool) -> None:
-    """Restore the files that a run changed.
+    """Restore the files, branches and stash that a run changed.
 
     Without an ID, it takes the latest run that changed this checkout, or else one of its worktrees. It
-    covers what the run's commands and tasks changed too, leaves git's index and branches alone, and refuses
-    to overwrite later edits. Undoing the same run again brings its changes back.
+    covers what the run's commands and tasks changed too, ignored files included, and refuses to overwrite
+    later edits. Undoing the same run again brings its changes back.
     """
     client = connect()
     request = UndoRunRequest(caller=caller, id=reference, dry_run=dry_run)
@@ -28,7 +28,7 @@ def undo(reference: str | None, dry_run: bool, caller: Caller, as_json: bool) ->
     warn(*done.warnings)
     if as_json:
         print_json(done)
-    elif done.files:
+    elif done.files or done.refs:
         _print(done)
     else:
         out(f"Nothing to {'redo' if done.redo else 'undo'} for {done.run}.")
@@ -42,5 +42,7 @@ def _print(done: UndoRunResponse) -> None:
         out(f"  {file.action:<9}  {safe(file.path)}")
     if more := done.total_files - len(done.files):
         out(f"  and {more} more")
+    for ref in done.refs:
+        out(f"  {ref.action:<9}  {safe(ref.path)}")
     if not done.dry_run:
         hint(f"To {'undo it again' if done.redo else 'redo it'}: blitz undo {done.run}")

@@ -104,7 +104,7 @@ def _attempt_row(attempt: Attempt) -> list[Cell]:
 
 
 def summary_of(run: Run) -> str:
-    """One painted line on how a run ended."""
+    """One painted line on how a run ended, and another on any loss."""
     facts = [
         count(run.turns, "turn"),
         _duration(run),
@@ -114,7 +114,13 @@ def summary_of(run: Run) -> str:
         facts.append(f"{count(len(run.changed_files), 'file')} changed")
     if is_scripted(run.model):
         facts.append("scripted model")
-    return f"{run.id} {paint(*state_of(run))}{paint(' · '.join(['', *facts]), 'dim')}"
+    lost = f"\n  {paint(losses_of(run), 'yellow')}" if run.losses else ""
+    return f"{run.id} {paint(*state_of(run))}{paint(' · '.join(['', *facts]), 'dim')}{lost}"
+
+
+def losses_of(run: Run) -> str:
+    names = one_line(", ".join(run.losses), 300)
+    return names and f"An approved command destroyed what undo can't bring back: {names}"
 
 
 def next_step(run: Run, *, is_settled: bool = False) -> str:
@@ -182,6 +188,7 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
             ("Tasks", "\n".join(_task_line(task) for task in reversed(tasks))),
             ("Artifacts", artifacts),
             ("Refused", "\n".join(refused)),
+            ("Lost", losses_of(run)),
         ]
     )
     if run.result:
@@ -193,7 +200,7 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
         out(f"\n{paint('Changed:', 'dim')}")
         out("\n".join(_changed_line(run, path) for path in run.changed_files))
     step = next_step(run, is_settled=is_settled)
-    if not step and run.changed_files and not run.worktree and not run.undone:
+    if not step and (run.changed_files or run.undoable) and not run.worktree and not run.undone:
         step = f"To take it back: blitz undo {run.id}"
     if step:
         out(f"\n{paint(step, 'dim')}")

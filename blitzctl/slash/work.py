@@ -107,7 +107,7 @@ async def _undo(session: SessionHandle, reference: str) -> Output:
 
 async def _last_to_undo(session: SessionHandle) -> str:
     for run in await session.own_runs():
-        if run.changed_files and not run.undone:
+        if (run.changed_files or run.undoable) and not run.undone:
             return run.id
     raise NotFoundError("this session has no changes left to undo. For another run, or to redo one: /undo ID")
 

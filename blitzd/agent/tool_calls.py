@@ -36,7 +36,7 @@ class ToolRunner:
     tools: Sequence[type[Tool]]
     clearance: Clearance
     person_for: Callable[[ToolStarted], Person]
-    recorder: Recorder
+    recorder: Recorder | None
     pace: Pace
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
@@ -90,8 +90,12 @@ class ToolRunner:
             await self._make(started, tool, scope)
 
     async def _make(self, started: ToolStarted, tool: Tool, scope: Scope) -> None:
-        snapshot = CallSnapshot(self.recorder)
-        await snapshot.begin(tool, scope)
+        snapshot = CallSnapshot(self.recorder, scope.place)
+        try:
+            await snapshot.begin(tool, scope)
+        except ToolError as error:
+            await self._record_error(started, error, snapshot)
+            return
         try:
             await self.log.append(started)
             result = await tool.run(scope)
@@ -123,20 +127,14 @@ class ToolRunner:
                 media=media,
             )
         )
-        warnings = await snapshot.end(finished)
-        await self.log.append(finished, *result.events, *warnings)
+        await snapshot.end(self.log, finished, *result.events)
 
     async def _record_error(self, started: ToolStarted, error: Exception, snapshot: CallSnapshot) -> None:
-        finished = await self._failed(started, error)
-        warnings = await snapshot.end(finished)
-        await self.log.append(finished, *warnings)
+        await snapshot.end(self.log, await self._failed(started, error))
 
     async def _record_cut(self, started: ToolStarted, snapshot: CallSnapshot) -> None:
         """Unless the call changed something, its result is left to the run's end."""
-        finished = _unknown(started)
-        warnings = await snapshot.end(finished)
-        if finished.snapshot:
-            await self.log.append(finished, *warnings)
+        await snapshot.end(self.log, _unknown(started), only_if_changed=True)
 
     async def _failed(self, started: ToolStarted, error: Exception) -> ToolFinished:
         match error:

@@ -4,11 +4,12 @@ import contextlib
 import errno
 import hashlib
 import os
-import secrets
 import shutil
 import stat
 from pathlib import Path
 from typing import BinaryIO
+
+from blitzd.core.drafts import draft_beside
 
 _SNIFF_BYTES = 8192
 
@@ -59,9 +60,8 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
 
 
 def _replace(path: Path, content: bytes, old: os.stat_result | None, mode: int) -> None:
-    draft = path.with_name(f".blitz-{secrets.token_hex(6)}.tmp")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    try:
+    with draft_beside(path) as draft:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             file.flush()
@@ -71,9 +71,6 @@ def _replace(path: Path, content: bytes, old: os.stat_result | None, mode: int) 
                 os.utime(draft)
             os.fsync(descriptor)
         draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
 
 
 def _overwrite(path: Path, content: bytes) -> None:

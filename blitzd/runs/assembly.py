@@ -23,6 +23,8 @@ from blitzd.runs.tool_budget import RunToolBudget
 from blitzd.runs.workflow import Workflow
 from blitzd.runs.workplace import Workplace, Workplaces
 from blitzd.store.store import Store
+from blitzd.system.place import Place
+from blitzd.system.snapshots.recorder import Recorder
 from blitzd.system.snapshots.store import Snapshots
 
 
@@ -64,11 +66,26 @@ class Assembler:
             setup.tools,
             Clearance(log, place, team, workplace.gate, node.session.facts.remembered, reviewer),
             partial(self._person, runner, setup),
-            self.snapshots.of(place.root, place.env, setup.settings.undo),
+            self._recorder(runner, setup, place),
             runner.activity,
         )
         compactor = Compactor(log, transcript, caller, setup.model.info, setup.summarizer)
         return Loop(log, transcript, setup.model, caller, compactor, tool_runner)
+
+    def _recorder(self, runner: Runner, setup: Setup, place: Place) -> Recorder | None:
+        """From here on the session's commands are followed, which its worktree's set-up was not."""
+        session, settings = runner.node.session, setup.settings.undo
+        if not settings.enabled:
+            session.recorder = None
+        elif session.recorder is None or session.recorder.root != place.root:
+            session.recorder = self.snapshots.recorder(place.root, place.env)
+        if recorder := session.recorder:
+            self.snapshots.configure(settings)
+            # In a worktree, an ignored file on the list would pass for work that no merge can take.
+            recorder.lists_ignored = not runner.node.run.worktree
+            recorder.begin_run(runner.node.id)
+        session.sandbox_session.observer = recorder
+        return recorder
 
     def _caller(self, runner: Runner, setup: Setup) -> ModelCaller:
         node = runner.node

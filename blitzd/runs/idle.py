@@ -9,10 +9,8 @@ from dataclasses import dataclass
 
 from blitzd.core.busy import Busy
 from blitzd.core.threads import dismiss_threads
-from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.sessions import Sessions
 from blitzd.store.database import Database
-from blitzd.system.snapshots.store import Snapshots
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +24,6 @@ class IdleCleanup:
     busy: Busy
     database: Database
     sessions: Sessions
-    scheduler: Scheduler
-    snapshots: Snapshots
 
     async def between_uses(self) -> None:
         """For ever. After the long pause it sets no timer until the next use."""
@@ -40,8 +36,6 @@ class IdleCleanup:
             except TimeoutError:
                 # A use may have come in the very turn in which the time ran out.
                 await self.busy.until_quiet_for(_PAUSE_SECONDS)
-                if not any(self.scheduler):
-                    self.snapshots.forget_checkouts()
                 await self._let_go(conversations=True)
                 await self.busy.until_change()
 

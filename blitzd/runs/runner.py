@@ -9,6 +9,7 @@ from blitz.durations import format_duration
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import RequestClosed, RunEnded
 from blitz.words import Outcome, Reason, Sender, State
+from blitzd.agent.call_snapshots import log_other_changes
 from blitzd.agent.tool_calls import interrupted
 from blitzd.core.errors import RunEndError
 from blitzd.core.model import ModelError, ModelInfo
@@ -86,6 +87,9 @@ class Runner:
             goes_on = self._interactive and ending.state != State.STOPPED
             if not (goes_on and session.processes.running):
                 await session.release(but_browser=goes_on)
+            if recorder := session.recorder:
+                await log_other_changes(recorder, self.log, goes_on=bool(session.processes.running))
+                recorder.end_run()
         finally:
             stored = end_run(session, self.log, ending)
             self.activity.leave()

@@ -23,6 +23,7 @@ from blitzd.store.journal import Journal
 from blitzd.store.store import Store
 from blitzd.system.processes import Processes
 from blitzd.system.sandbox.session import SandboxSession
+from blitzd.system.snapshots.recorder import Recorder
 from blitzd.web.browser.pool import BrowserPool
 
 _KEPT_LOADED = 4
@@ -39,6 +40,8 @@ class Session:
     sandbox_session: SandboxSession
     browsers: BrowserPool
     processes: Processes = field(default_factory=Processes)
+    recorder: Recorder | None = None
+    """It outlasts a run, as background processes may."""
 
     async def release(self, *, but_browser: bool = False) -> None:
         """End its browser, its processes and its sandbox's network. A later run can start each afresh."""

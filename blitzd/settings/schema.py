@@ -121,7 +121,7 @@ class Checks(Table):
 
 class Undo(Table):
     enabled: bool = True
-    max_mib: Count = 1024
+    max_mib: Count = 8192
 
 
 class Agents(Table):

@@ -1,5 +1,7 @@
 """The records that clients list, as a fold over one session's events."""
 
+from collections.abc import Iterable
+
 from blitz.text import one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Checkout, Request, Run, Session
@@ -130,8 +132,9 @@ def _add_work(run: Run, body: Body | None) -> bool:
         case ev.ToolFinished(status=CallStatus.REFUSED):
             run.refused_calls.add(tool=body.tool, summary=body.summary, reason=body.brief)
             run.needs_person |= body.needs_person
-        case ev.ToolFinished() if changed := {file.path for file in body.files if file.changed}:
-            run.changed_files[:], run.undone = sorted(changed.union(run.changed_files)), False
+        case ev.ToolFinished() | ev.ChangesRecorded() if body.undoable or any(f.changed for f in body.files):
+            _add_changes(run, [file.path for file in body.files if file.changed], body)
+            run.undone = False
         case ev.RunUndone():
             run.undone = not body.redo
         case ev.WorktreeReady():
@@ -146,10 +149,18 @@ def _add_work(run: Run, body: Body | None) -> bool:
             run.tasks.append(body.task)
         case ev.TaskEnded():
             run.needs_person |= body.needs_person
-            run.changed_files[:] = sorted({*run.changed_files, *body.changed_files})
+            _add_changes(run, body.changed_files, body)
         case _:
             return False
     return True
+
+
+def _add_changes(
+    run: Run, files: Iterable[str], body: ev.ToolFinished | ev.ChangesRecorded | ev.TaskEnded
+) -> None:
+    run.changed_files[:] = sorted({*run.changed_files, *files})
+    run.losses[:] = sorted({*run.losses, *body.losses})
+    run.undoable |= body.undoable
 
 
 def _set_checkout(run: Run, checkout: Checkout) -> None:

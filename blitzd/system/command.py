@@ -3,7 +3,7 @@
 import asyncio
 import math
 import os
-from asyncio.subprocess import DEVNULL, Process
+from asyncio.subprocess import DEVNULL
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,16 @@ from blitzd.system.waiting import to_the_end
 
 # Time for the likes of `> >(tee log)`, which end by themselves just after the shell.
 _SETTLE_SECONDS = 0.1
+
+
+class Process(Protocol):
+    @property
+    def pid(self) -> int: ...
+
+    @property
+    def returncode(self) -> int | None: ...
+
+    async def wait(self) -> int: ...
 
 
 class Launch(Protocol):
@@ -122,7 +132,7 @@ class Command:
 
 async def spawn(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdout: int, stderr: int, keep: Sequence[int] = ()
-) -> Process:
+) -> asyncio.subprocess.Process:
     """In a session of its own, so that it has no terminal. It inherits the descriptors in `keep`."""
     return await asyncio.create_subprocess_exec(
         *argv,

@@ -5,11 +5,12 @@ This runs outside the sandbox while other commands may be moving things, so it f
 
 import contextlib
 import os
-import secrets
 import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+
+from blitzd.core.drafts import draft_beside
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -43,8 +44,8 @@ def read(path: Path) -> bytes:
 
 def write(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Put a new file in the place of whatever is at `path`, making the folders above it. Raises OSError."""
-    draft = f".blitz-{secrets.token_hex(6)}.tmp"
-    with _opened(path.parent, make=True) as parent:
+    with _opened(path.parent, make=True) as parent, draft_beside(path) as beside:
+        draft = beside.name
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent)
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from blitzd.system.command import Launch
+from blitzd.system.command import Launch, Process
 from blitzd.system.process_tree import ProcessTree
 from blitzd.system.programs import find_program
 from blitzd.system.sandbox.session import SandboxSession
@@ -97,7 +97,7 @@ async def _listen(stderr: asyncio.StreamReader, tail: Tail) -> None:
 async def _end(
     launch: Launch,
     processes: ProcessTree,
-    starting: asyncio.Future[asyncio.subprocess.Process],
+    starting: asyncio.Future[Process],
     stdin: asyncio.WriteTransport,
     listening: asyncio.Task[None],
 ) -> None:

@@ -1,12 +1,13 @@
 """Several changes to files, undone together if one of them fails."""
 
-import secrets
 import stat
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Self
 
+from blitzd.core.drafts import draft_beside
 from blitzd.core.errors import ToolError
 from blitzd.core.files import write_atomically
 
@@ -14,15 +15,14 @@ from blitzd.core.files import write_atomically
 class Transaction:
     def __init__(self) -> None:
         self._undo: list[tuple[Path, Callable[[], object]]] = []
-        self._aside: list[Path] = []
+        self._aside = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None:
-            for path in self._aside:
-                path.unlink(missing_ok=True)
+            self._aside.close()
             return
         damaged = []
         for path, undo in reversed(self._undo):
@@ -32,12 +32,12 @@ class Transaction:
                 damaged.append(str(path))
         if damaged:
             raise ToolError(f"{error}. These could not be put back as they were: {', '.join(damaged)}.")
+        self._aside.close()
 
     def set_aside(self, path: Path) -> Path:
         """Delete a file. Until the end it is only renamed, so that it can come back with its links."""
-        aside = path.with_name(f".blitz-{secrets.token_hex(6)}.tmp")
+        aside = self._aside.enter_context(draft_beside(path, holds_original=True))
         self._rename(path, aside)
-        self._aside.append(aside)
         return aside
 
     def move(self, source: Path, target: Path) -> None:

@@ -4,22 +4,26 @@ import asyncio
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 from blitz.paths import Home
 from blitz.v1.run_service_pb2 import NewWorktree
-from blitzd.core.effects import Execute
 from blitzd.runs.worktrees import Worktrees
-from blitzd.settings.schema import Undo
 from blitzd.store.store import Store
-from blitzd.system.snapshots.recorder import Snapshot
+from blitzd.system.command import spawn
+from blitzd.system.sandbox.traps import Traps
 from blitzd.system.snapshots.store import Snapshots
 from blitzd.system.workspace import Shell
 
-ROUNDS = 15
+ROUNDS = 7
 WORKTREE_ROUNDS = 5
+COMMANDS = {
+    "edit a file": "echo $$ >> package0/module0/file0.py",
+    "make and clean 1000": "mkdir build; (cd build; seq 1000 | xargs touch); rm -r build",
+}
 
 
 class Repository:
@@ -53,31 +57,34 @@ def report(name, ours, gits):
     print(f"  {name:<36}{median * 1000:9.1f} ms {median / statistics.median(gits):6.2f}x", flush=True)
 
 
-def time_snapshots(repository):
-    recorder = Snapshots(repository.home).of(repository.root, repository.env, Undo())
-    edited = repository.root / "package0/module0/file0.py"
+async def time_snapshots(repository):
+    recorder = Snapshots(repository.home).recorder(repository.root, repository.env)
 
-    def around(command):
-        snapshot = Snapshot()
-        before = timed(recorder.begin, snapshot, [Execute("true")])
-        command()
-        after = timed(recorder.end, snapshot)
-        assert not snapshot.warning, snapshot.warning
-        return before, after
+    async def plain(argv):
+        await (await spawn(argv, repository.root, repository.env, 1, 2, ())).wait()
 
-    first = sum(around(lambda: None))
-    rounds = []
-    for _ in range(ROUNDS):
-        status = timed(repository.git, "status")
-        _, after_edit = around(lambda: edited.write_text(str(time.time_ns())))
-        catching_up, _ = around(lambda: None)
-        rounds.append((status, *around(lambda: None), after_edit, catching_up))
-    status, *others = zip(*rounds, strict=True)
+    async def trapped(argv):
+        await (await Traps(recorder).spawn(argv, repository.root, repository.env, 1, 2, ())).wait()
+
+    async def scanned(argv):
+        recorder.scan(is_approved=False)
+        await plain(argv)
+
+    async def timed_call(way, line):
+        start = time.perf_counter()
+        await way(["sh", "-c", line])
+        recorded = recorder.record()
+        recorded.confirm()
+        assert not recorded.warning, recorded.warning
+        recorder.end_run()
+        return time.perf_counter() - start
+
+    status = [timed(repository.git, "status") for _ in range(ROUNDS)]
     report("git status", status, status)
-    names = ["before a command", "after it, nothing changed", "after it, one file changed", "before the next"]
-    for name, times in zip(names, others, strict=True):
-        report(name, times, status)
-    report("the first command, both snapshots", [first], status)
+    report("the first scan", [await timed_call(scanned, ":")], status)
+    for name, line in COMMANDS.items():
+        for way in (plain, scanned, *([trapped] if sys.platform == "linux" else [])):
+            report(f"{name}, {way.__name__}", [await timed_call(way, line) for _ in range(ROUNDS)], status)
 
 
 async def time_worktrees(repository):
@@ -107,5 +114,5 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             repository = Repository(Path(folder).resolve(), files)
             print(f"{files} files: medians, and their ratio to git's")
-            time_snapshots(repository)
+            asyncio.run(time_snapshots(repository))
             asyncio.run(time_worktrees(repository))

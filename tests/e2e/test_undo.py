@@ -1,8 +1,6 @@
 import shutil
 from pathlib import Path
 
-import pytest
-
 from blitz.v1.run_service_pb2 import NewWorktree
 from tests.support.model_server import call, delegate, say
 from tests.support.processes import Lifeline
@@ -71,13 +69,15 @@ async def test_a_command_does_not_count_as_reading_the_file(blitz, model):
     assert (blitz.read("a"), blitz.read("b")) == ("2\n", "3")
 
 
-async def test_outside_git_undo_covers_the_file_tools_and_says_so(blitz, model):
+async def test_undo_covers_a_folder_that_is_no_repository(blitz, model):
     shutil.rmtree(blitz.workspace / ".git")
-    model.script(create("a", "a"), shell("echo b > b"), say("Done"))
+    blitz.write("old", "old")
+    model.script(create("a", "a"), shell("mv old b"), say("Done"))
     await blitz.run()
 
-    assert "not a git repository" in (await blitz.cli("undo")).err
-    assert [path.name for path in blitz.workspace.iterdir()] == ["b"]
+    await blitz.cli("undo")
+
+    assert [path.name for path in blitz.workspace.iterdir()] == ["old"]
 
 
 async def test_undo_says_when_there_are_no_snapshots(blitz, model):
@@ -90,33 +90,6 @@ async def test_undo_says_when_there_are_no_snapshots(blitz, model):
     blitz.configure("[undo]\nenabled = false")
     await blitz.run()
     assert "undo.enabled was off" in (await blitz.cli("undo")).err
-
-
-@pytest.mark.parametrize(
-    ("command", "copy", "lost"),
-    [
-        ("mv .env env.bak", "env.bak", True),
-        ("cp .env env.bak; rm .env", "env.bak", True),
-        ("mv .env env.bak; echo new > .env", "env.bak", False),
-        ("mv .env old", "old", True),
-        ("mv private/key key", "key", False),
-    ],
-)
-async def test_undo_leaves_what_may_be_the_only_copy_of_an_ignored_file(blitz, model, command, copy, lost):
-    blitz.write(".gitignore", ".env\nprivate/\n")
-    blitz.write(".env", "secret")
-    blitz.write("private/key", "secret")
-    blitz.write("old", "old")
-    blitz.write("code", "code")
-    model.script(shell(f"{command}; echo more >> code"), say("Done"))
-    run = await blitz.run()
-
-    await blitz.cli("undo")
-
-    assert (blitz.read(copy), blitz.read("code")) == ("secret", "code")
-    warnings = " ".join(notice.text for notice in await blitz.events(run.id, "notice"))
-    assert f"only copy of an ignored one: {copy}." in warnings
-    assert ("moved or deleted: .env." in warnings) == lost
 
 
 async def test_the_transcript_shows_an_undo_and_a_redo(blitz, model):

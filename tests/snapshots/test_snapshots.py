@@ -1,13 +1,20 @@
+import json
+import zlib
+from types import SimpleNamespace
+
 import pytest
 
-from blitzd.core.effects import Execute
-from blitzd.system.snapshots.changes import GoneError
+from blitzd.system.sandbox.traps import RefusedWriteError
+from blitzd.system.snapshots.changes import GoneError, blob_id
 from blitzd.system.snapshots.reversal import EditedError
 from blitzd.system.snapshots.tree import Tree
 
+with_traps = pytest.mark.parametrize("checkout", ["traps"], indirect=True)
+with_scans = pytest.mark.parametrize("checkout", ["scans"], indirect=True)
 
-def paths(snapshot):
-    return [change.path for change in snapshot.changes]
+
+def paths(recorded):
+    return [change.path for change in recorded.listed]
 
 
 @pytest.mark.parametrize(
@@ -24,6 +31,9 @@ def paths(snapshot):
         r"rm $'odd\xff\n*'; echo x > ./-n; echo x > ':(top)x'",
         "git reset -q --hard; git clean -qfd",
         "rm -rf .git ./*",
+        "truncate -s 1 tool; exec 3<>crlf.txt; echo x >&3",
+        "echo through > link; echo x > src/../private",
+        "chmod 500 src/deep; chmod 200 private; chmod 600 private",
     ],
 )
 def test_bytes_modes_and_links_come_back_and_go_again(checkout, line):
@@ -38,63 +48,132 @@ def test_bytes_modes_and_links_come_back_and_go_again(checkout, line):
     after = checkout.files()
 
     undone = checkout.undo(snapshot)
-    assert (snapshot.warning, checkout.files()) == ("", before)
+    assert checkout.files() == before
     checkout.undo(undone)
     assert checkout.files() == after
 
 
-def test_the_users_repository_is_neither_changed_nor_run(checkout):
+def test_no_script_of_the_users_repository_is_run(checkout):
     checkout.user(
-        """echo a > a; git add a; git commit -qm a; echo b > a; git stash -q; echo c > a; git add a
-        echo '* filter=loud' > .gitattributes
+        """echo a > a; git add a; git commit -qm a; git branch spike; echo '* filter=loud' > .gitattributes
+        printf '#!/bin/sh\\ntouch ran' > .git/hooks/reference-transaction; chmod +x .git/hooks/*
         for scope in --local --global; do
             git config $scope filter.loud.clean 'touch ran; cat'; git config $scope core.fsmonitor 'touch ran'
         done"""
     )
-    before = checkout.files(git=True)
 
-    checkout.undo(checkout.command("echo d > a"))
+    checkout.undo(checkout.command("echo d > a; rm .git/refs/heads/spike .git/index"))
 
-    assert checkout.files(git=True) == before
     assert set(checkout.files()) == {"a", ".gitattributes"}
+    assert (checkout.root / ".git/refs/heads/spike").exists()
 
 
-def test_committed_content_is_not_copied(checkout):
-    checkout.user("head -c 2000000 /dev/urandom > data; git add .; git commit -qm data; git gc -q")
-    checkout.command("true")
-    assert checkout.recorder.storage.shadow_of(checkout.root).size() < 100_000
+@with_traps
+def test_only_what_a_command_changes_is_copied(checkout):
+    checkout.user("head -c 2000000 /dev/urandom > data; echo a > a")
+    checkout.command("cat data > /dev/null; echo b > a")
+    assert sum(path.stat().st_size for path in checkout.home.root.rglob("*") if path.is_file()) < 10_000
 
 
-def test_ignored_files_count_only_if_tracked_or_written_by_a_file_tool(checkout):
-    checkout.user(
-        """echo '*.log' > .gitignore; echo local > .git/info/exclude; echo global > ~/ignore
-        git config --global core.excludesFile '~/ignore'; echo 1 > kept.log; git add -f kept.log"""
-    )
-    written = checkout.file_tool("tool.log", "1")
-    command = checkout.command("for f in kept.log tool.log other.log local global; do echo 2 > $f; done")
+def test_a_builds_files_come_back_but_are_not_listed(checkout):
+    checkout.user("printf 'build\\n.env\\n' > .gitignore; mkdir build; echo 1 | tee build/app .env")
+    before = checkout.files()
 
-    assert paths(checkout.undo(written, command)) == ["kept.log", "tool.log"]
+    cleaned = checkout.command("git clean -qfdx -e .gitignore; echo 2 > code")
 
-
-def test_a_file_that_stops_being_ignored_is_not_taken_for_new(checkout):
-    checkout.user("echo .env > .gitignore; echo key > .env")
-    assert paths(checkout.command("rm .gitignore")) == [".gitignore"]
+    assert paths(cleaned) == [".env", "code"]
+    checkout.undo(cleaned)
+    assert checkout.files() == before
 
 
-def test_nested_repositories_pipes_and_huge_files_are_passed_over(checkout):
-    checkout.user("git init -q inner; echo a > inner/a; truncate -s 50G huge; mkfifo pipe")
-    quiet = checkout.command("echo b > inner/a; echo b > b")
-    loud = checkout.command("rm huge; truncate -s 50G larger")
+def test_an_ignored_file_that_has_changed_since_comes_back_beside_it(checkout):
+    checkout.user("echo dev.db > .gitignore; echo rows > dev.db")
+    wiped = checkout.command("echo empty > dev.db")
+    checkout.user("echo newer > dev.db")
 
-    assert (paths(quiet), quiet.warning) == (["b"], "")
-    assert paths(loud) == []
-    assert "larger, huge" in loud.warning
+    undone = checkout.undo(wiped)
+
+    assert checkout.user("cat dev.db dev.db.before-run-1") == "newer\nrows\n"
+    assert "dev.db.before-run-1" in undone.warnings[0]
 
 
-def test_a_failure_costs_one_warning(checkout):
+@pytest.mark.parametrize("line", ["rm big", "echo x > big", "echo x >> twin", "mv big moved; : > moved"])
+def test_a_large_file_comes_back_under_each_of_its_names(checkout, line):
+    checkout.user("head -c 5000000 /dev/urandom > big; ln big twin; mkfifo pipe")
+    before = checkout.files()
+    checkout.undo(checkout.command(line))
+    assert checkout.files() == before
+
+
+@with_traps
+def test_a_write_into_an_installed_package_does_not_reach_the_store_that_it_is_linked_to(checkout):
+    checkout.user("mkdir node_modules; echo shared > ../stored; ln ../stored node_modules/index.js")
+    checkout.command("echo patched >> node_modules/index.js")
+    assert checkout.user("cat ../stored node_modules/index.js") == "shared\nshared\npatched\n"
+
+
+@with_traps
+def test_a_change_that_undo_has_no_room_for_is_refused(checkout):
+    checkout.configure(max_mib=1)
+    checkout.user("head -c 5000000 /dev/urandom > big")
+    before = checkout.files()
+
+    for line in ("rm big", ": > big", "echo x > x; mv x big"):
+        assert "no room to keep big" in checkout.unrecorded(f"{line} || rm -f x")[0]
+    assert checkout.files() == before
+
+
+@with_scans
+def test_a_command_that_a_scan_cannot_cover_needs_approval_and_then_names_the_loss(checkout):
+    checkout.configure(max_mib=1)
+    checkout.user("head -c 5000000 /dev/urandom > big")
+    with pytest.raises(RefusedWriteError, match="undo.max_mib"):
+        checkout.recorder.scan(is_approved=False)
+
+    checkout.user("head -c 6000000 /dev/urandom > big")
+    checkout.recorder.scan(is_approved=True)
+    checkout.user(": > big")
+
+    assert checkout.record().losses == ["big"]
+
+
+def test_a_change_is_refused_if_the_archive_cannot_be_written(checkout):
+    checkout.user("echo a > a")
     checkout.home.root.write_text("not a folder")
-    assert "won't cover" in checkout.command("echo a > a").warning
-    assert checkout.command("echo b > a").warning == ""
+    try:
+        [refusal] = checkout.unrecorded("rm a")
+    except RefusedWriteError as error:
+        refusal = str(error)
+    assert "undo c" in refusal
+    assert set(checkout.files()) == {"a"}
+
+
+def test_the_next_daemon_finishes_the_snapshot(checkout):
+    checkout.user("echo draft > draft; git add .; git commit -qm first; git branch spike")
+    before = checkout.files(), checkout.history()
+    checkout.unrecorded("git rm -q draft; git branch -qD spike; echo new > new")
+    [log] = checkout.home.root.glob("snapshots/logs/*")
+    log.write_bytes(log.read_bytes() + b'["before", "cut o')
+
+    checkout.undo(*checkout.restart())
+
+    assert (checkout.files(), checkout.history()) == before
+    assert checkout.restart() == []
+
+
+def test_a_snapshot_of_format_4_still_undoes(checkout):
+    def stored(content):
+        (archive / blob_id(content)).write_bytes(zlib.compress(content))
+        return blob_id(content)
+
+    (archive := checkout.home.root / "snapshots/archive").mkdir(parents=True)
+    checkout.user("echo new | tee a b; chmod 644 a b")
+    old, new = ([0o100644, stored(text)] for text in (b"old\n", b"new\n"))
+    changes = [["a", old, new], ["b", None, new], ["c", old, None]]
+
+    checkout.undo(SimpleNamespace(snapshot=stored(json.dumps(changes).encode())))
+
+    assert checkout.files() == dict.fromkeys("ac", (0o100644, b"old\n"))
 
 
 def test_edits_between_calls_stay_even_in_the_same_file(checkout):
@@ -109,12 +188,16 @@ def test_edits_between_calls_stay_even_in_the_same_file(checkout):
     assert set(checkout.files()) == {"a", "b"}
 
 
-def test_a_command_does_not_claim_what_another_runs_file_tool_wrote_meanwhile(checkout):
-    with checkout.call(Execute("slow")) as slow:
-        checkout.user("echo a > own")
-        checkout.file_tool("other", "b")
-        checkout.command("true")
-    assert paths(slow) == ["own"]
+@with_traps
+def test_a_command_does_not_claim_what_anyone_else_wrote_meanwhile(checkout):
+    checkout.unrecorded("echo a > own")
+    checkout.user("echo b > other; git commit -q --allow-empty -m mine")
+    checkout.unrecorded("git tag theirs")
+
+    checkout.undo(checkout.record())
+
+    assert set(checkout.files()) == {"other"}
+    assert checkout.user("git for-each-ref --format='%(refname)'") == "refs/heads/main\n"
 
 
 @pytest.mark.parametrize(
@@ -156,35 +239,13 @@ def test_a_write_that_fails_puts_the_others_back(checkout, monkeypatch):
 
 def test_the_oldest_snapshots_make_room(checkout):
     checkout.configure(max_mib=1)
-    taken = [checkout.command("head -c 100000 /dev/urandom > data") for _ in range(15)]
+    checkout.user("rm -r .git")
+    taken = []
+    for _ in range(15):
+        taken.append(checkout.command("head -c 100000 /dev/urandom > data"))
+        checkout.recorder.end_run()
 
-    assert [each.warning for each in taken if each.warning] == []
     assert sum(path.stat().st_size for path in checkout.home.root.rglob("*") if path.is_file()) <= 2**20
     checkout.undo(taken[-1])
     with pytest.raises(GoneError):
-        checkout.undo(taken[0])
-
-
-@pytest.mark.parametrize(
-    ("first", "then"),
-    [
-        ("rm -rf .git; git init -q --object-format=sha256", ":"),
-        (":", "git update-index --split-index"),
-        (":", "git sparse-checkout set --sparse-index near"),
-    ],
-)
-def test_a_tracked_file_that_is_ignored_counts_whatever_the_form_of_the_index(checkout, first, then):
-    checkout.user(first)
-    checkout.command("echo '*.log' > .gitignore")
-    checkout.user(f"mkdir far; echo 1 | tee kept.log far/f; git add -f .; git commit -qm first; {then}")
-    assert paths(checkout.command("echo 2 > kept.log")) == ["kept.log"]
-
-
-def test_the_users_file_of_ignore_rules_replaces_gits_default_one(checkout):
-    checkout.user("mkdir -p ~/.config/git; echo a > ~/.config/git/ignore; echo b > ~/mine")
-    assert paths(checkout.command("touch a b")) == ["b"]
-
-    checkout.env["GIT_CONFIG_GLOBAL"] = f"{checkout.env['HOME']}/elsewhere"
-    checkout.user("git config --global core.excludesFile '~/mine'; rm a b")
-    checkout.configure()
-    assert paths(checkout.command("touch a b")) == ["a"]
+        checkout.undo(taken[1])

@@ -60,6 +60,8 @@ class Relay:
                     reason=run.reason or None,
                     needs_person=run.needs_person,
                     changed_files=() if is_apart else run.changed_files,
+                    losses=run.losses,
+                    undoable=run.undoable and not is_apart,
                 )
             case ev.Notice():
                 return ev.Notice(level=body.level, text=f"{run.agent} · {run.id}: {body.text}")

@@ -4,21 +4,23 @@ import asyncio
 import contextlib
 import functools
 import os
+import re
 import signal
 import socket
 import sys
 import tempfile
-from asyncio.subprocess import Process
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, ClassVar
 
-from blitzd.system.command import spawn
+from blitzd.system.command import Process, spawn
 from blitzd.system.paths import real
 from blitzd.system.sandbox.job import Job, OfflineNetwork
+from blitzd.system.sandbox.layout import Layout, Right
 from blitzd.system.sandbox.mounts import TEMP, mount_arguments
 from blitzd.system.sandbox.sockets import outside_sockets, remaining
+from blitzd.system.sandbox.traps import Act, Traps
 
 _RETRIES = 8
 _FIRST_FREE_PORT = 1024
@@ -60,6 +62,8 @@ _FATAL = {
     signal.SIGSEGV,
     signal.SIGTERM,
 }
+
+_traps_work: dict["Bubblewrap", bool] = {}
 
 
 class SetupError(OSError):
@@ -128,7 +132,7 @@ class Bubblewrap:
         # With -p, the announcing shell reads no start-up file.
         argv += [self.bwrap, "--args", str(options), "--", job.argv[0], "-pc", _ANNOUNCE, "blitz", *job.argv]
         # These programs run outside, so they get neither the command's variables nor its folder.
-        return await _launch(argv, {mark: "1"}, output, [options, *namespaces.values(), *job.keep])
+        return await _launch(argv, {mark: "1"}, output, [options, *namespaces.values(), *job.keep], job.traps)
 
     def _options(self, job: Job, sockets: set[Path]) -> IO[bytes]:
         """In a file, because every user can read a command line, and these hold the environment."""
@@ -142,6 +146,43 @@ class Bubblewrap:
         return _file_of(options)
 
 
+async def can_trap(backend: object) -> bool:
+    """It takes Linux 5.9, a bubblewrap that is not setuid, and no container that traps calls itself."""
+    if not isinstance(backend, Bubblewrap):
+        return False
+    if backend not in _traps_work:
+        _traps_work[backend] = _release() >= (5, 9) and await _try_traps(backend)
+    return _traps_work[backend]
+
+
+class _Trial(list[str]):
+    def before(self, act: Act, path: str, target: str = "") -> None:
+        self.append(path)
+
+    def settle(self) -> bool:
+        return False
+
+
+async def _try_traps(backend: Bubblewrap) -> bool:
+    with tempfile.TemporaryDirectory(prefix="blitz-trial-") as name, tempfile.TemporaryFile() as output:
+        folder, seen = real(Path(name)), _Trial()
+        job = Job(
+            ["/bin/sh", "-c", ": > trial"],
+            {},
+            Layout(folder, folder, {folder: Right.WRITE}),
+            None,
+            (),
+            Traps(seen),
+        )
+        with contextlib.suppress(OSError):
+            await (await backend.start(job, output.fileno(), "BLITZ_TRIAL")).wait()
+        return str(folder / "trial") in seen and (folder / "trial").exists()
+
+
+def _release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
 def _file_of(options: Sequence[str]) -> IO[bytes]:
     file = tempfile.TemporaryFile()  # noqa: SIM115
     file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
@@ -150,7 +191,11 @@ def _file_of(options: Sequence[str]) -> IO[bytes]:
 
 
 async def _launch(
-    argv: Sequence[str], env: Mapping[str, str], output: int, keep: Sequence[int] = ()
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    output: int,
+    keep: Sequence[int] = (),
+    traps: Traps | None = None,
 ) -> Process:
     """Return once the inside has announced itself with a NUL on stderr."""
     loop = asyncio.get_running_loop()
@@ -158,7 +203,8 @@ async def _launch(
     ours.setblocking(False)
     with ours:
         with theirs:
-            process = await spawn(argv, Path("/"), env, output, theirs.fileno(), keep)
+            start = traps.spawn if traps else spawn
+            process: Process = await start(argv, Path("/"), env, output, theirs.fileno(), keep)
         said = b""
         try:
             async with asyncio.timeout(_SETUP_SECONDS):

@@ -2,14 +2,15 @@
 
 import asyncio
 import os
-from asyncio.subprocess import Process
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from blitz.words import Access
+from blitzd.system.command import Process
 from blitzd.system.paths import inside, inside_any, kind, may_exist, real, real_paths
 from blitzd.system.sandbox import notes
+from blitzd.system.sandbox.bubblewrap import can_trap
 from blitzd.system.sandbox.caches import package_caches, pre_commit_database, seed_pre_commit
 from blitzd.system.sandbox.git import GitGuard
 from blitzd.system.sandbox.hosts import own_names
@@ -17,6 +18,7 @@ from blitzd.system.sandbox.job import Job, OfflineNetwork
 from blitzd.system.sandbox.layout import Layout, lay_out
 from blitzd.system.sandbox.sandbox import Sandbox
 from blitzd.system.sandbox.switching import Switch, Switching, in_work_tree
+from blitzd.system.sandbox.traps import Traps
 from blitzd.system.sandbox.walls import Walls
 
 _MAX_SWITCH_NOTES = 5
@@ -49,6 +51,7 @@ class Confined:
         self._agents_repository = agents_repository
         self._switching = switching
         self._switch: Switch | None = None
+        self._traps: Traps | None = None
         self.own_processes = sandbox.backend.own_processes
         self._sandbox = sandbox
         self._argv = argv
@@ -67,7 +70,11 @@ class Confined:
         offline = None if self._online else await sandbox_session.offline(backend, self._sandbox.walls.ports)
         if offline:
             env = _offline_environment(env, offline, sandbox_session.proxy.hosts)
-        return await backend.start(Job(self._argv, env, layout, offline, self._keep), output, mark)
+        if sandbox_session.observer and not self._read_only and await can_trap(backend):
+            self._traps = Traps(sandbox_session.observer)
+        return await backend.start(
+            Job(self._argv, env, layout, offline, self._keep, self._traps), output, mark
+        )
 
     async def finish(self, status: int | None) -> int | None:
         if self._git_guard:
@@ -86,6 +93,7 @@ class Confined:
         ]
         if self._switch and self._switch.notes:
             found[:1] = self._switch.notes[:_MAX_SWITCH_NOTES]
+        found += self._traps.refusals[:1] if self._traps else []
         return [f"[Sandbox: {note}]" for note in found if note]
 
     def _tidy(self, git: GitGuard) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from blitzd.system.sandbox.layout import Layout
+from blitzd.system.sandbox.traps import Traps
 
 
 @dataclass(frozen=True)
@@ -34,3 +35,4 @@ class Job:
     """None for the host's network."""
     keep: Sequence[int] = ()
     """Descriptors that it inherits."""
+    traps: Traps | None = None

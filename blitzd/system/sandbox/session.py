@@ -8,6 +8,7 @@ from blitzd.system.sandbox.backend import Backend
 from blitzd.system.sandbox.hosts import HostListProxy
 from blitzd.system.sandbox.job import OfflineNetwork
 from blitzd.system.sandbox.proxy import PortForwarder
+from blitzd.system.sandbox.traps import WriteObserver
 
 
 class SandboxSession:
@@ -16,6 +17,8 @@ class SandboxSession:
     def __init__(self, temp: Path) -> None:
         self.temp = temp
         self.proxy = HostListProxy()
+        self.observer: WriteObserver | None = None
+        """It is told of what commands are about to change, where the system can trap that."""
         self.users_commits: set[str] = set()
         """Tips of history that the user made, or fetched. See `Switch`."""
         self._forwarders: list[PortForwarder] = []

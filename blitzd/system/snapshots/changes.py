@@ -1,47 +1,119 @@
-"""The words of snapshots: a file's state, and a change from one to another."""
+"""The words of snapshots: a file's state, a change from one to another, and all that a call changed."""
 
 import hashlib
-from collections.abc import Iterable
-from typing import NamedTuple
+import json
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+LINK = stat.S_IFLNK | 0o777
 
 
 class SnapshotError(Exception):
-    """A snapshot can't be taken. The message says why, in a few words."""
+    """A snapshot can't be taken or used. The message says why, in a few words."""
 
 
 class GoneError(Exception):
     """Something that was kept has since made room for newer things."""
 
 
-class State(NamedTuple):
+@dataclass(frozen=True)
+class State:
     mode: int
     """As in `st_mode`, with the type: a regular file or a link."""
-    blob: str
+    content: str
+    """Git's blob id. For a large file or a build's, which would be slow to hash: its size and time."""
+    copy: str = field(default="", compare=False)
+    """For the latter, the name of the archive's copy, if it has one."""
+
+    @classmethod
+    def unhashed(cls, found: os.stat_result, copy: str = "") -> Self:
+        return cls(found.st_mode, f"{found.st_size}-{found.st_mtime_ns}", copy)
+
+    @property
+    def is_hashed(self) -> bool:
+        return "-" not in self.content
+
+    @property
+    def stored_as(self) -> str:
+        return self.content if self.is_hashed else self.copy
 
 
 class Change(NamedTuple):
     path: str
-    """Relative to the checkout."""
+    """Relative to the checkout, or absolute for a git directory outside it."""
     before: State | None
     """None where there is no file."""
     after: State | None
+    is_ignored: bool = False
+    """By git, or it is git's own. Programs change such files, so a later change is no reason to refuse."""
+    is_shared: bool = False
+    """Someone else went on to edit it during the call."""
+
+
+class GitChange(NamedTuple):
+    name: str
+    """A ref, HEAD, or `index:` and a path."""
+    before: str
+    """Empty where there is none."""
+    after: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    files: Sequence[Change] = ()
+    folders: dict[str, int] = field(default_factory=dict)
+    """The earlier mode of each that was removed or given another."""
+    git: Sequence[GitChange] = ()
+    pack: str = ""
+    """The archive's blob with the commits that no ref leads to any more."""
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.folders or self.git)
+
+    def encode(self) -> bytes:
+        files = [
+            [each.path, encode_state(each.before), encode_state(each.after), *each[3:]] for each in self.files
+        ]
+        return json.dumps(
+            {"files": files, "folders": self.folders, "git": self.git, "pack": self.pack}
+        ).encode()
+
+    @classmethod
+    def decode(cls, stored: bytes) -> Self:
+        parts = json.loads(stored)
+        # Up to format 4, a snapshot is its list of files.
+        parts = {"files": parts} if isinstance(parts, list) else parts
+        files = [
+            Change(path, decode_state(old), decode_state(new), *more)
+            for path, old, new, *more in parts["files"]
+        ]
+        git = [GitChange(*each) for each in parts.get("git", ())]
+        return cls(files, parts.get("folders", {}), git, parts.get("pack", ""))
+
+
+def encode_state(state: State | None) -> list[object] | None:
+    return [state.mode, state.content, state.copy] if state else None
+
+
+def decode_state(stored: Sequence[Any] | None) -> State | None:
+    return State(*stored) if stored else None
 
 
 def blob_id(content: bytes) -> str:
-    """Git's name for this content, so that it compares with what an index holds."""
+    """Git's name for this content."""
     return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
-
-
-def state_of(file: tuple[int, bytes] | None) -> State | None:
-    return State(file[0], blob_id(file[1])) if file else None
 
 
 def joined_by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
     """Each file's changes in order, joined wherever nobody else changed it between them."""
     by_path: dict[str, list[Change]] = {}
-    for path, before, after in changes:
-        earlier = by_path.setdefault(path, [])
-        start = earlier.pop().before if earlier and earlier[-1].after == before else before
-        if start != after:
-            earlier.append(Change(path, start, after))
+    for change in changes:
+        earlier = by_path.setdefault(change.path, [])
+        if earlier and earlier[-1].after == change.before:
+            change = change._replace(before=earlier.pop().before)
+        if change.before != change.after:
+            earlier.append(change)
     return {path: each for path, each in by_path.items() if each}

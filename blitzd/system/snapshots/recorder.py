@@ -1,131 +1,295 @@
-"""One run's snapshots, taken around each of its calls that may write."""
+"""One session's snapshots: each holds what its work has changed since the last."""
 
 import logging
-import subprocess
-from collections.abc import Mapping, Sequence
+import os
+import stat
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from blitz.text import one_line, sendable
-from blitzd.core.effects import Effect, Execute, UseServer, Write
-from blitzd.system.snapshots.baseline import Baseline, Comparison, NamedFiles
-from blitzd.system.snapshots.changes import Change, SnapshotError, joined_by_path
-from blitzd.system.snapshots.git import TIMEOUT_SECONDS, ShadowGit
-from blitzd.system.snapshots.repository import Repository
-from blitzd.system.snapshots.storage import Storage
-from blitzd.system.snapshots.tree import MAX_FILE_BYTES, Tree
+from blitzd.system.git_folders import CONFIG_VARIABLES
+from blitzd.system.sandbox.traps import Act, RefusedWriteError
+from blitzd.system.snapshots.archive import Archive, disk_bytes
+from blitzd.system.snapshots.changes import Change, GitChange, GoneError, Snapshot, SnapshotError, State
+from blitzd.system.snapshots.repository import STASH, Repository, differences, is_broken
+from blitzd.system.snapshots.roles import Role, Roles, is_built, is_cache, is_gits
+from blitzd.system.snapshots.scanning import Scanner
+from blitzd.system.snapshots.states import MAX_HASHED_BYTES, States, signature
+from blitzd.system.snapshots.tree import Tree
+from blitzd.system.snapshots.undo_log import UndoLog
+from blitzd.system.snapshots.watching import DELETED_PACK, Watch
 
 logger = logging.getLogger(__name__)
 
+_ALL_REFS = "*"
+_ASK = 'If the user wants that, run it with access: "host", which they must approve.'
+
+
+@dataclass(frozen=True)
+class Recorded:
+    snapshot: str = ""
+    """Empty if nothing changed."""
+    listed: Sequence[Change] = ()
+    """The changes that a person would call the run's: not a build's, and not git's own."""
+    losses: Sequence[str] = ()
+    """Files that were changed, and that undo can't bring back."""
+    matters: bool = False
+    """More than a build's files have changed."""
+    warning: str = ""
+    confirm: Callable[[], None] = lambda: None
+    """To call once this is in the session's log."""
+
 
 @dataclass(eq=False)
-class Snapshot:
-    """It is filled in as its call starts and ends."""
-
-    id: str = ""
-    """Empty if nothing changed."""
-    changes: Sequence[Change] = ()
-    warning: str = ""
-    before: Baseline | NamedFiles | None = None
-    by_others: list[Change] = field(default_factory=list)
-    """What file tools changed in the same checkout while the call ran."""
-
-
-@dataclass
 class Recorder:
-    """Its methods block, and don't raise: a failure becomes the snapshot's warning."""
+    """A `WriteObserver`. Its methods block."""
 
-    storage: Storage
-    under_way: dict[Snapshot, Path]
-    """The whole daemon's, each with its checkout."""
+    archive: Archive
+    folder: Path
     root: Path
     env: Mapping[str, str]
-    enabled: bool
-    limit: int
-    _follows_commands: bool = True
-    _written: set[str] = field(default_factory=set)
-    """By file tools, since the last command. A command may go on to change these, ignored or not."""
+    trim: Callable[[], None]
+    room: Callable[[], int]
+    """How many more bytes the live runs may pin."""
+    run: str = ""
+    lists_ignored: bool = True
+    pinned: set[str] = field(default_factory=set)
+    """What the live run needs in the archive, which no trim takes."""
+    pinned_bytes: int = 0
+    _made: dict[str, State | None] = field(default_factory=dict)
+    """Each file as the live run last left it."""
+    _lock: threading.RLock = field(default_factory=threading.RLock)
 
-    def begin(self, snapshot: Snapshot, effects: Sequence[Effect]) -> None:
-        try:
-            if written := [effect.path for effect in effects if isinstance(effect, Write)]:
-                paths = [str(path.relative_to(self.root)) for path in written]
-                self._written.update(paths)
-                snapshot.before = NamedFiles(Tree(self.root), paths)
-            elif any(isinstance(effect, Execute | UseServer) for effect in effects):
-                snapshot.before = self._baseline()
-        except Exception as error:
-            what = "this call" if self._follows_commands else "this run's commands from here on"
-            snapshot.warning = f"`blitz undo` won't cover {what}: {_cause(error)}."
-        if snapshot.before:
-            self.under_way[snapshot] = self.root
+    def __post_init__(self) -> None:
+        self._states = States(Tree(self.root), self.archive)
+        self._begin()
 
-    def end(self, snapshot: Snapshot) -> None:
-        if snapshot.before is None:
+    @property
+    def has_news(self) -> bool:
+        return self._watch.log.path is not None
+
+    def begin_run(self, run: str) -> None:
+        with self._lock:
+            self.run = self._watch.log.header["run"] = run
+            if self._watch.log.path:
+                self._watch.log.add("header", self._watch.log.header)
+
+    def end_run(self) -> None:
+        with self._lock:
+            self.pinned, self.pinned_bytes, self._made = set(), 0, {}
+
+    def before(self, act: Act, path: str, target: str = "") -> None:
+        roles = self._watch.roles
+        name, other = roles.name_of(path), roles.name_of(target)
+        if not (name or other):
             return
-        try:
+        with self._lock:
             try:
-                self._compare(snapshot, snapshot.before)
-            finally:
-                self.abandon(snapshot)
-            self.storage.trim(self.limit)
-        except Exception as error:
-            snapshot.warning = f"`blitz undo` may not cover this call: {_cause(error)}."
+                self._watch.before(act, name, other)
+                moves = {
+                    Act.MOVE: [(path, name, other)],
+                    Act.EXCHANGE: [(path, name, other), (target, other, name)],
+                }
+                for source, old, new in moves.get(act, ()):
+                    if (found := self._states.tree.stat(source)) and stat.S_ISDIR(found.st_mode):
+                        self._watch.before_moving_folder(source, old, new)
+            except (OSError, SnapshotError) as error:
+                why = error.strerror if isinstance(error, OSError) else error
+                raise RefusedWriteError(
+                    f"undo could not keep {name or other} ({why}), so it was not changed. {_ASK}"
+                ) from None
 
-    def abandon(self, snapshot: Snapshot) -> None:
-        self.under_way.pop(snapshot, None)
-        if snapshot.before:
-            snapshot.before.close()
+    def settle(self) -> bool:
+        with self._lock:
+            return self._watch.settle()
 
-    def _baseline(self) -> Baseline | None:
-        if not self._follows_commands or not (self.root / ".git").exists():
-            return None
-        # It stays off after a failure, or each command would wait for the same one.
-        self._follows_commands = False
-        shadow = self.storage.shadow_of(self.root)
-        baseline = shadow.baseline(self._git, self._repository, self._written, self.limit // 2)
-        self._written.clear()
-        self._follows_commands = True
-        return baseline
+    def scan(self, *, is_approved: bool) -> str:
+        """Before work that no trap follows. Returns any warning. Raises RefusedWriteError unless approved."""
+        with self._lock:
+            try:
+                if not self._watch.log.scan:
+                    blob, needed = self._scanner.keep_all(self.room(), is_approved=is_approved)
+                    self.pinned |= needed
+                    self._watch.log.add("scan", blob)
+                if self._watch.roles.own:
+                    self._watch.note_refs(_ALL_REFS)
+                    self._watch.note_index()
+            except (OSError, SnapshotError) as error:
+                if not is_approved:
+                    raise RefusedWriteError(
+                        f"undo can't cover a command in {self.root}: {_cause(error)}. {_ASK}"
+                    ) from None
+                return f"`blitz undo` won't cover this call: {_cause(error)}."
+        return ""
 
-    def _compare(self, snapshot: Snapshot, before: Baseline | NamedFiles) -> None:
-        found = before.compare(self.storage.archive)
-        if isinstance(before, NamedFiles):
-            for other, root in self.under_way.copy().items():
-                if root == self.root and isinstance(other.before, Baseline):
-                    other.by_others += found.changes
-        by_others = joined_by_path(snapshot.by_others)
-        snapshot.changes = [change for change in found.changes if by_others.get(change.path) != [change]]
-        if snapshot.changes:
-            snapshot.id = self.storage.archive.keep_changes(snapshot.changes)
-        snapshot.warning = _warning(found)
+    def record(self, *, goes_on: bool = False) -> Recorded:
+        """Never raises. `goes_on`: a background process may still be changing files."""
+        with self._lock:
+            watch = self._watch
+            watch.log.close()
+            self._begin(had_git_folder=watch.log.header["has_git_folder"])
+            if not watch.log.path:
+                return Recorded()
+            try:
+                recorded = self._snapshot_of(watch.log, watch)
+                if goes_on:
+                    self._carry_on(watch)
+            except Exception as error:
+                return Recorded(
+                    warning=f"`blitz undo` may not cover this: {_cause(error)}.", confirm=watch.log.discard
+                )
+        with suppress(OSError):
+            self.trim()
+        return recorded
 
-    @cached_property
-    def _git(self) -> ShadowGit:
-        return ShadowGit(self.storage.shadow_of(self.root).folder, self.root, self.env)
+    def finish(self, log: UndoLog) -> Recorded:
+        """The snapshot of a log that an earlier daemon left."""
+        self._begin(had_git_folder=log.header["has_git_folder"])
+        return self._snapshot_of(log, self._watch)
 
-    @cached_property
-    def _repository(self) -> Repository:
-        return Repository.of(self._git)
+    def _snapshot_of(self, log: UndoLog, watch: Watch) -> Recorded:
+        roles, folders = watch.roles, dict(log.folders)
+        changes = [*log.closed, *filter(None, (self._change(name, log) for name in log.touched))]
+        if log.scan:
+            scanned, gone = self._scanner.compare(log.scan)
+            changes += [change for change in scanned if change.path not in log.touched]
+            folders |= gone
+        changes = [each for each in changes if each.before != each.after and _counts(each, roles)]
+        changes = _with_ignored(sorted(changes, key=lambda change: change.path), watch)
+        folders = {name: mode for name, mode in folders.items() if not self._has_mode(name, mode)}
+        git, pack = self._git_changes(log, watch.repository)
+        losses = [each.path for each in changes if log.scan and not self._secure(each)]
+        self._made |= {change.path: change.after for change in changes}
+        snapshot = Snapshot(changes, folders, git, pack)
+        blob = self.archive.keep_snapshot(snapshot) if snapshot else ""
+        self.pinned |= {blob, pack}
+        listed = [each for each in changes if self._is_listed(each)]
+        return Recorded(
+            blob, listed, losses, bool(listed or git or any(map(_is_persons, changes))), confirm=log.discard
+        )
+
+    @property
+    def _scanner(self) -> Scanner:
+        return Scanner(self._states, self._watch.roles, self.folder / "listings")
+
+    def _begin(self, *, had_git_folder: bool = False) -> None:
+        roles = Roles.of(self.root, had_git_folder=had_git_folder)
+        header = {
+            "run": self.run,
+            "root": str(self.root),
+            "env": {name: self.env[name] for name in ("PATH", *CONFIG_VARIABLES) if name in self.env},
+            "has_git_folder": roles.own == self.root / ".git",
+        }
+        log = UndoLog(self.folder / "logs", header)
+        self._watch = Watch(log, self._states, roles, Repository(roles, self.env), self._keep)
+
+    def _carry_on(self, earlier: Watch) -> None:
+        if earlier.log.scan:
+            self.scan(is_approved=True)
+        for name in (name for name in earlier.log.touched if not is_built(name)):
+            with suppress(OSError, RefusedWriteError):
+                if earlier.is_being_written(name, self._states.tree.stat(name)):
+                    self._watch.before(Act.WRITE, name)
+
+    def _keep(self, name: str, found: os.stat_result, act: Act) -> State:
+        # Undo goes back to before the run, so it can do without what the run itself has written.
+        is_own = name in self._made and self._states.is_now(name, self._made[name])
+        is_spare, stays = is_own or is_built(name), act in (Act.MOVE, Act.CHMOD)
+        fits = stays or disk_bytes(found) <= self.room()
+        if is_spare and (not fits or (is_own and found.st_size > MAX_HASHED_BYTES)):
+            return State.unhashed(found)
+        if not fits:
+            raise RefusedWriteError(
+                f"undo has no room to keep {name} (see undo.max_mib), so it was not changed. {_ASK}"
+            )
+        try:
+            state, took = self._states.keep(name, found, link=act is not Act.WRITE, spare=is_spare)
+        except OSError:
+            if is_spare:
+                return State.unhashed(found)
+            raise
+        if not is_spare:
+            self.pinned.add(state.stored_as)
+            self.pinned_bytes += took if stays else disk_bytes(found)
+        return state
+
+    def _change(self, name: str, log: UndoLog) -> Change | None:
+        touched = log.touched[name]
+        try:
+            found = self._states.tree.stat(name)
+            if touched.is_settled:
+                return Change(
+                    name, touched.before, touched.after, is_shared=signature(found) != touched.signature
+                )
+            return Change(name, touched.before, self._states.now(name, found))
+        except OSError:
+            return Change(name, touched.before, None)
+
+    def _git_changes(self, log: UndoLog, repository: Repository) -> tuple[list[GitChange], str]:
+        changes, pack = [], b""
+        if log.refs is not None:
+            now = repository.refs()
+            touched = {_ALL_REFS} if is_broken(now) else log.touched_refs
+            changes = [each for each in differences(log.refs, now) if _was_touched(each.name, touched)]
+            pack = repository.pack_of_lost(changes, now)
+        for state in log.index:
+            found = self._states.tree.stat(f"{repository.roles.own}/index")
+            if state != (found and State.unhashed(found)):
+                earlier = repository.index(self.archive.file_of(state), log.refs) if state else {}
+                changes += differences(earlier, repository.index(refs=log.refs))
+        return changes, self.archive.keep(pack) if pack else ""
+
+    def _secure(self, change: Change) -> bool:
+        """What a scan kept as spare is needed now. False if it is lost."""
+        if change.before is None:
+            return True
+        self.archive.renew(change.before.stored_as, spare=is_built(change.path))
+        return self._states.can_restore(change.path, change.before)
+
+    def _has_mode(self, name: str, mode: int) -> bool:
+        with suppress(OSError):
+            return (found := self._states.tree.stat(name)) is not None and found.st_mode == mode
+        return False
+
+    def _is_listed(self, change: Change) -> bool:
+        return not change.is_ignored or (
+            self.lists_ignored and change.before is not None and _is_persons(change)
+        )
 
 
-def _warning(found: Comparison) -> str:
-    limits = {
-        f"won't cover files that are over {MAX_FILE_BYTES >> 20} MiB or can't be read": found.missed,
-        "can't bring back ignored files that were moved or deleted": found.lost,
-        "will leave files that may be the only copy of an ignored one": found.spared,
+def _is_persons(change: Change) -> bool:
+    return not (is_gits(change.path) or is_built(change.path))
+
+
+def _counts(change: Change, roles: Roles) -> bool:
+    return roles.role(change.path) is Role.FILE or change.before is not None
+
+
+def _with_ignored(changes: Sequence[Change], watch: Watch) -> list[Change]:
+    def is_known(path: str) -> bool:
+        return is_cache(path) or is_gits(path)
+
+    asked = [change.path for change in changes if not is_known(change.path)]
+    ignored = watch.repository.ignored(asked) if watch.roles.own else set(filter(is_built, asked))
+    return [each._replace(is_ignored=is_known(each.path) or each.path in ignored) for each in changes]
+
+
+def _was_touched(ref: str, files: set[str]) -> bool:
+    """Git locks a ref's own file even to change a packed one. Any other was changed by someone else."""
+    names = {
+        ref,
+        f"{ref}.lock",
+        _ALL_REFS,
+        "reftable/tables.list",
+        *([f"logs/{STASH}"] if ref == STASH else []),
     }
-    return " ".join(
-        f"`blitz undo` {limit}: {one_line(sendable(', '.join(paths)), 200)}."
-        for limit, paths in limits.items()
-        if paths
-    )
+    return not names.isdisjoint(files) or DELETED_PACK in files
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, TimeoutError | subprocess.TimeoutExpired):
-        return f"a snapshot took over {TIMEOUT_SECONDS} seconds"
-    if not isinstance(error, OSError | SnapshotError):
+    if not isinstance(error, OSError | SnapshotError | GoneError):
         logger.error("a snapshot failed", exc_info=error)
     return one_line(sendable(str(error)), 200)

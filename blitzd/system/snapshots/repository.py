@@ -1,68 +1,202 @@
-"""What snapshots borrow from the user's repository, which they only read."""
+"""A repository's refs, stash and index: reading them, and putting them back. Every method may block."""
 
 import os
 import re
-from contextlib import suppress
-from dataclasses import dataclass, replace
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
-from blitzd.system.git_folders import git_folders
-from blitzd.system.paths import small_text
-from blitzd.system.snapshots.changes import SnapshotError
-from blitzd.system.snapshots.git import ShadowGit, names_in
+from blitzd.system import nofollow
+from blitzd.system.git_folders import CONFIG_VARIABLES
+from blitzd.system.process_marks import marked
+from blitzd.system.programs import find_program
+from blitzd.system.snapshots.changes import GitChange, SnapshotError
+from blitzd.system.snapshots.roles import Roles
 
-# Our own git directory uses SHA-1, so another format's objects don't match.
-_OBJECT = re.compile(r"pack/pack-[0-9a-f]{40}\.(pack|idx)|[0-9a-f]{2}/[0-9a-f]{38}")
-_SHA256 = re.compile(r"^\s*objectformat\s*=\s*sha256", re.IGNORECASE | re.MULTILINE)
+STASH = "refs/stash"
+INDEX = "index:"
+TIMEOUT_SECONDS = 60
+
+_MAX_PACK_BYTES = 256 * 2**20
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_UNLISTED = " stash\n"
+_NO_SCRIPTS = (
+    "-c",
+    "core.fsmonitor=false",
+    "-c",
+    f"core.hooksPath={os.devnull}",
+    "-c",
+    "log.showSignature=false",
+)
+_OWN_VARIABLES = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_REPLACE_OBJECTS": "1"}
+_BLITZ = {"GIT_COMMITTER_NAME": "Blitz", "GIT_COMMITTER_EMAIL": "blitz@localhost"}
+
+
+def git_program(env: Mapping[str, str], root: Path) -> str:
+    if program := find_program("git", os.get_exec_path(env), root):
+        return program
+    raise SnapshotError("git is not installed")
 
 
 @dataclass(frozen=True)
 class Repository:
-    index: Path
-    common: Path
-    exclude_files: list[Path]
+    """It runs only git's plumbing, and no hook or filter."""
 
-    @classmethod
-    def of(cls, git: ShadowGit) -> Self:
-        own, common = git_folders(git.root)
-        return cls(own / "index", common, [git.users_excludes_file(), common / "info/exclude"])
+    roles: Roles
+    env: Mapping[str, str]
 
-    def ignoring(self) -> list[str]:
-        """The options that have `ls-files` ignore what the user's git does."""
-        files = (f"--exclude-from={path}" for path in self.exclude_files if path.is_file())
-        return ["--exclude-standard", *files]
+    def refs(self) -> dict[str, str]:
+        """With HEAD, and the stash as a line for each entry. Empty if git can't read the repository."""
+        listed = self._maybe("for-each-ref", "--format=%(refname) %(objectname) %(symref)")
+        refs = {
+            name: f"ref: {target[0]}" if target else value
+            for name, value, *target in map(str.split, listed.splitlines())
+        }
+        if branch := self._maybe("symbolic-ref", "-q", "HEAD").strip():
+            refs["HEAD"] = f"ref: {branch}"
+        elif commit := self._maybe("rev-parse", "-q", "--verify", "HEAD").strip():
+            refs["HEAD"] = commit
+        if STASH in refs:
+            refs[STASH] = self._maybe("log", "-g", "--format=%H %gs", STASH, "--") or refs[STASH] + _UNLISTED
+        return refs
 
-    def tracked_but_ignored(self, git: ShadowGit) -> list[str]:
-        if _SHA256.search(small_text(self.common / "config")):
-            # Only a git directory of the same format can read the user's index.
-            git = replace(git, folder=git.folder / "sha256")
-            git.init(sha256=True)
-        # An index that can't be read costs only these few files.
-        with suppress(SnapshotError):
-            return names_in(git.run("ls-files", "-z", "-c", "-i", *self.ignoring(), index=self.index))
-        return []
+    def index(self, file: Path | None = None, refs: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Each path's entries, as `update-index --index-info` takes them.
 
-    def ignored(self, git: ShadowGit) -> dict[str, int]:
-        """The inode of each ignored path that our index lacks. A folder ends in a slash and is not opened."""
-        inodes = {}
-        for path in names_in(git.run("ls-files", "-z", "-o", "-i", "--directory", *self.ignoring())):
-            with suppress(OSError):
-                inodes[path] = os.lstat(f"{git.root}/{path}").st_ino
-        return inodes
-
-    def lend_objects(self, git: ShadowGit) -> None:
-        """Spare git from copying content that is committed.
-
-        Hard links, because an alternate would lose its objects to a `git gc` or an `rm -rf .git`.
-        Across file systems there are none, and git makes copies.
+        A repository that is broken by now can't say which hash it used, and its earlier `refs` can.
         """
-        own = self.common / "objects"
-        borrowed = [own / line for line in small_text(own / "info/alternates").splitlines()[:1]]
-        with suppress(OSError):
-            for source in (file for folder in (own, *borrowed) for file in folder.glob("*/*")):
-                name = f"{source.parent.name}/{source.name}"
-                target = git.folder / "objects" / name
-                if _OBJECT.fullmatch(name) and not source.is_symlink() and not target.exists():
-                    target.parent.mkdir(exist_ok=True)
-                    os.link(source, target)
+        entries: dict[str, str] = {}
+        file = file or Path(f"{self.roles.own}/index")
+        listed = self._maybe("ls-files", "-z", "--stage", index=file)
+        if not listed and file.exists():
+            is_sha256 = any(_SHA256.fullmatch(value) for value in (refs or {}).values())
+            with tempfile.TemporaryDirectory() as folder:
+                empty = Repository(Roles(self.roles.root, Path(folder), Path(folder)), self.env)
+                empty._maybe("init", "--template=", f"--object-format={'sha256' if is_sha256 else 'sha1'}")
+                listed = empty._maybe("ls-files", "-z", "--stage", index=file)
+        for about, _, path in (row.partition("\t") for row in listed.split("\0") if row):
+            entries[INDEX + path] = f"{entries.get(INDEX + path, '')}{about}\n"
+        return entries
+
+    def ignored(self, paths: Iterable[str]) -> set[str]:
+        asked = "".join(f"./{path}\0" for path in paths)
+        said = self._run(["check-ignore", "-z", "--stdin"], os.fsencode(asked)).stdout if asked else b""
+        return {path.removeprefix("./") for path in os.fsdecode(said).split("\0")}
+
+    def pack_of_lost(self, changes: Sequence[GitChange], refs: Mapping[str, str]) -> bytes:
+        """The commits that these changes have left to the next `git gc`."""
+        lost = {
+            each
+            for change in changes
+            if not change.name.startswith(INDEX)
+            for each in _objects(change.before)
+        }
+        kept = {each for value in refs.values() for each in _objects(value)}
+        revisions = "".join(
+            [*(f"{each}\n" for each in lost - kept), *(f"^{each}\n" for each in kept)]
+        ).encode()
+        if lost <= kept or not self._run(["rev-list", "-1", "--stdin"], revisions).stdout:
+            return b""
+        pack = self._run(["pack-objects", "--revs", "--stdout", "-q"], revisions)
+        return pack.stdout if pack.returncode == 0 and len(pack.stdout) <= _MAX_PACK_BYTES else b""
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self._run(["merge-base", "--is-ancestor", older, newer]).returncode == 0
+
+    def mend(self, packs: Iterable[bytes]) -> None:
+        """Make it one that git can use again, with these objects."""
+        own, common = self.roles.own, self.roles.common
+        assert own
+        assert common
+        for name in ("objects", "refs"):
+            (common / name).mkdir(parents=True, exist_ok=True)
+        is_reftable = (common / "reftable").is_dir()
+        if is_reftable and not (common / "reftable/tables.list").exists():
+            nofollow.write(common / "reftable/tables.list", b"")
+        if not (own / "HEAD").exists():
+            nofollow.write(
+                own / "HEAD", b"ref: refs/heads/.invalid\n" if is_reftable else b"ref: refs/heads/main\n"
+            )
+        for pack in packs:
+            self._must("unpack-objects", "-q", input=pack)
+
+    def put(self, changes: Sequence[GitChange]) -> None:
+        """Give each its `after`. Doing that twice does no harm. Raises SnapshotError."""
+        entries = [change for change in changes if change.name.startswith(INDEX)]
+        # Deletions first, since `a/b` may be taking the place of `a`.
+        for name, _, value in sorted(set(changes).difference(entries), key=lambda change: bool(change.after)):
+            if name == STASH:
+                self._put_stash(value)
+            elif value.startswith("ref: "):
+                self._must("symbolic-ref", "-m", "blitz undo", name, value.removeprefix("ref: "))
+            elif value:
+                self._must("update-ref", "--no-deref", "-m", "blitz undo", name, value)
+            elif name != "HEAD":
+                self._must("update-ref", "--no-deref", "-d", name)
+        if entries:
+            width = len(next(each.before or each.after for each in entries).split()[1])
+            rows = (
+                f"{about}\t{name.removeprefix(INDEX)}\0"
+                for name, _, value in entries
+                for about in (f"0 {'0' * width} 0", *value.splitlines())
+            )
+            self._must("update-index", "-z", "--index-info", input=os.fsencode("".join(rows)))
+
+    def _put_stash(self, entries: str) -> None:
+        self._must("update-ref", "-d", STASH)
+        for commit, _, message in (entry.partition(" ") for entry in reversed(entries.splitlines())):
+            self._must("update-ref", "--create-reflog", "-m", message or "stash", STASH, commit)
+
+    def _maybe(self, *args: str, index: Path | None = None) -> str:
+        ran = self._run(args, index=index)
+        return "" if ran.returncode else os.fsdecode(ran.stdout)
+
+    def _must(self, *args: str, input: bytes = b"") -> None:
+        if (ran := self._run(args, input)).returncode:
+            raise SnapshotError(f"git said: {' '.join(ran.stderr.decode(errors='replace').split())}")
+
+    def _run(
+        self, args: Sequence[str], input: bytes = b"", index: Path | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
+        roles = self.roles
+        env = (
+            {name: self.env[name] for name in CONFIG_VARIABLES if name in self.env} | _OWN_VARIABLES | _BLITZ
+        )
+        env |= {
+            "GIT_DIR": str(roles.own),
+            "GIT_COMMON_DIR": str(roles.common),
+            "GIT_WORK_TREE": str(roles.root),
+        }
+        env |= {"GIT_INDEX_FILE": str(index)} if index else {}
+        argv = [git_program(self.env, roles.root), *_NO_SCRIPTS, *self._hooks_off(args[0]), *args]
+        return subprocess.run(
+            argv,
+            cwd=roles.root,
+            env=marked(env, git=True),
+            input=input,
+            capture_output=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+
+    def _hooks_off(self, command: str) -> list[str]:
+        """Git 2.54 and later also run hooks that are named in the config."""
+        if command not in ("update-ref", "symbolic-ref", "update-index"):
+            return []
+        keys = self._maybe("config", "--name-only", "--get-regexp", r"^hook\..*\.event$").splitlines()
+        return [word for key in keys for word in ("-c", f"{key.removesuffix('.event')}.enabled=false")]
+
+
+def is_broken(refs: Mapping[str, str]) -> bool:
+    """Git could not read all of them."""
+    return refs.get(STASH, "").endswith(_UNLISTED) or not any(name.startswith("refs/") for name in refs)
+
+
+def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[GitChange]:
+    names = sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
+    return [GitChange(name, before.get(name, ""), after.get(name, "")) for name in names]
+
+
+def _objects(value: str) -> list[str]:
+    return [] if value.startswith("ref: ") else [line.split()[0] for line in value.splitlines()]

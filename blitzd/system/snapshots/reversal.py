@@ -1,16 +1,24 @@
 """Working out what takes changes back, and doing it all or not at all. Every method may block."""
 
+import re
 import stat
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from blitzd.system.snapshots.archive import Archive
-from blitzd.system.snapshots.changes import Change, State, blob_id, joined_by_path, state_of
-from blitzd.system.snapshots.git import TIMEOUT_SECONDS, git_program
+from blitzd.system.snapshots.changes import Change, GitChange, GoneError, Snapshot, State, joined_by_path
+from blitzd.system.snapshots.git_reversal import git_steps
+from blitzd.system.snapshots.repository import TIMEOUT_SECONDS, Repository, git_program
+from blitzd.system.snapshots.roles import Role, Roles, is_built, is_gits
+from blitzd.system.snapshots.states import States
 from blitzd.system.snapshots.tree import Tree, folders_above, is_file
+
+_NESTED_OBJECT = re.compile(r"(.*\.git(/modules/.+?)?)/objects/")
 
 
 class EditedError(Exception):
@@ -22,104 +30,195 @@ class EditedError(Exception):
 
 @dataclass
 class Reversal:
-    tree: Tree
+    root: Path
     archive: Archive
     env: Mapping[str, str]
-    _merged: dict[str, bytes] = field(default_factory=dict)
+    label: str = "undo"
+    """Names what is put beside a file or a branch that can't be put back in place."""
+    keeps_commits: bool = False
+    """A branch that has only gained commits stays as it is."""
+    warnings: list[str] = field(default_factory=list)
+    _packs: list[str] = field(default_factory=list)
 
-    def plan(self, history: Iterable[Change]) -> list[Change]:
-        """Changes nothing. Raises EditedError or GoneError."""
+    def __post_init__(self) -> None:
+        self._tree, self._roles = Tree(self.root), Roles.of(self.root)
+        self._states = States(self._tree, self.archive)
+
+    @cached_property
+    def _repository(self) -> Repository:
+        return Repository(self._roles, self.env)
+
+    def plan(self, history: Sequence[Snapshot]) -> Snapshot:
+        """The steps back, each from the present state. Changes nothing. Raises EditedError or GoneError."""
+        if any(name.startswith(".git/") for each in history for name in each.folders):
+            self._roles = Roles.of(self.root, had_git_folder=True)
         steps: list[Change] = []
         edited: list[str] = []
-        for _, changes in sorted(joined_by_path(history).items()):
+        for _, changes in sorted(joined_by_path(change for each in history for change in each.files).items()):
             try:
-                steps.append(self._step_back(changes))
+                steps += self._steps_for(changes)
             except EditedError as error:
                 edited += error.paths
-        steps = [step for step in steps if step.before != step.after]
+        steps = self._restorable(_sparing_objects([step for step in steps if step.before != step.after]))
         removed = {step.path for step in steps if step.after is None}
-        for step in steps:
-            if step.after:
-                self._content(step.after)
-                edited += (path for path in self._in_the_way(step.path) if path not in removed)
+        for step in (step for step in steps if step.after):
+            edited += (path for path in self._in_the_way(step.path) if path not in removed)
         if edited:
             raise EditedError(*sorted(set(edited)))
-        return steps
+        folders = {name: mode for each in reversed(history) for name, mode in each.folders.items()}
+        self._packs = [each.pack for each in history if each.pack]
+        git: list[GitChange] = []
+        if changes_to_git := [change for each in history for change in each.git]:
+            git, warnings = git_steps(
+                changes_to_git, self._repository, self.label, keeps_commits=self.keeps_commits
+            )
+            self.warnings += warnings
+        return Snapshot(steps, folders, git)
 
-    def apply(self, steps: Sequence[Change]) -> str:
-        """Returns the snapshot of this, by which it can be taken back in its turn."""
-        for step in steps:
-            file = self.tree.read(step.path)
-            if state_of(file) != step.before:
+    def prepare(self, plan: Snapshot) -> Snapshot:
+        """Keep what the steps will replace, so that they can be taken back in their turn."""
+        steps = []
+        for step in plan.files:
+            if not self._states.is_now(step.path, step.before):
                 raise EditedError(step.path)
-            if file:
-                self.archive.write(blob_id(file[1]), file[1], sync=True)
-            if step.after:
-                self.archive.keep(self._content(step.after))
-        snapshot = self.archive.keep_changes(steps)
+            if step.before and (found := self._tree.stat(step.path)):
+                is_spare = is_built(step.path)
+                kept, _ = self._states.keep(step.path, found, link=True, spare=is_spare, sync=not is_spare)
+                step = step._replace(before=kept)
+            steps.append(step)
+        if plan.git and self._roles.own:
+            self._repository.mend(self._readable_packs())
+        return replace(plan, files=steps)
+
+    def apply(self, prepared: Snapshot) -> None:
+        """If a step fails, the others are taken back."""
         done: list[Change] = []
         try:
-            # Deletions first, since a file may be taking a folder's place, or the other way round.
-            for step in sorted(steps, key=lambda step: step.after is not None):
-                self._put(step.path, step.after)
+            for step in self._in_order(prepared):
+                self._states.put(step.path, step.after)
                 done.append(step)
+            self._restore_rest(prepared)
         except Exception:
             for step in reversed(done):
-                self._put(step.path, step.before)
+                self._states.put(step.path, step.before)
+            with suppress(Exception):
+                self._repository.put([step._replace(after=step.before) for step in prepared.git])
             raise
-        return snapshot
+
+    def resume(self, prepared: Snapshot) -> None:
+        """Finish what a dead daemon had begun. A file that someone has edited since stays."""
+        for step in self._in_order(prepared):
+            with suppress(OSError, GoneError):
+                if self._states.is_now(step.path, step.before):
+                    self._states.put(step.path, step.after)
+        self._restore_rest(prepared)
+
+    def _in_order(self, prepared: Snapshot) -> Iterator[Change]:
+        # A command may have made a folder read-only.
+        for name, mode in sorted(prepared.folders.items()):
+            with suppress(OSError):
+                if self._tree.stat(name):
+                    self._tree.make_folder(name, mode | stat.S_IRWXU)
+        # Deletions first, since a file may be taking a folder's place, or the other way round.
+        return iter(sorted(prepared.files, key=lambda step: step.after is not None))
+
+    def _restore_rest(self, prepared: Snapshot) -> None:
+        for name, mode in sorted(prepared.folders.items(), reverse=True):
+            with suppress(OSError):
+                self._tree.make_folder(name, mode)
+        if prepared.git and self._roles.own:
+            self._repository.mend([])
+            self._repository.put(prepared.git)
+
+    def _readable_packs(self) -> Iterator[bytes]:
+        for pack in self._packs:
+            with suppress(GoneError):
+                yield self.archive.read(pack)
+
+    def _steps_for(self, changes: Sequence[Change]) -> list[Change]:
+        first, last = changes[0], changes[-1]
+        if self._roles.role(last.path) is Role.STORE:
+            was_there = next(filter(None, (change.before for change in changes)), None)
+            is_log = "/logs/" in last.path and last.after is not None
+            is_free = not is_log and not self._in_the_way(last.path)
+            is_damaged = is_free and self._states.is_now(last.path, last.after)
+            return [Change(last.path, last.after, was_there, True)] if was_there and is_damaged else []
+        try:
+            return [self._step_back(changes)]
+        except EditedError:
+            if not last.is_ignored:
+                raise
+        if first.before is None or is_built(first.path) or is_gits(first.path):
+            return []
+        aside = f"{first.path}.before-{self.label}"
+        self.warnings.append(f"{first.path} has changed since, so its earlier content is in {aside}.")
+        return [] if self._tree.stat(aside) else [Change(aside, None, first.before, True)]
 
     def _step_back(self, changes: Sequence[Change]) -> Change:
         last = changes[-1]
         try:
-            state = now = state_of(self.tree.read(last.path))
+            known = [each for each in (last.after, last.before) if self._states.is_now(last.path, each)]
+            state = now = known[0] if known else self._states.now(last.path, self._tree.stat(last.path))
         except OSError:
             raise EditedError(last.path) from None
         for change in reversed(changes):
             if state in (change.after, change.before):
                 state = change.before
-            elif change is last:
+            elif change is last and not change.is_shared:
                 raise EditedError(last.path)
             else:
                 state = self._without(change, state)
-        return Change(last.path, now, state)
+        return Change(last.path, now, state, last.is_ignored)
 
     def _without(self, change: Change, state: State | None) -> State:
         """Take a change out of a file that someone else went on to edit."""
         before, after = change.before, change.after
-        if not (state and before and after) or any(stat.S_ISLNK(s.mode) for s in (state, before, after)):
+        if not (state and before and after):
+            raise EditedError(change.path)
+        sides = {"now": state, "after": after, "before": before}
+        if any(stat.S_ISLNK(side.mode) or not side.is_hashed for side in sides.values()):
             raise EditedError(change.path)
         with tempfile.TemporaryDirectory() as folder:
-            sides = {"now": state, "after": after, "before": before}
             for name, side in sides.items():
-                Path(folder, name).write_bytes(self._content(side))
-            command = [git_program(self.env, self.tree.root), "merge-file", "-p", *sides]
-            merge = subprocess.run(
-                command, cwd=folder, env={}, capture_output=True, timeout=TIMEOUT_SECONDS, check=False
-            )
+                Path(folder, name).write_bytes(self.archive.read(side.content))
+            command = [git_program(self.env, self.root), "merge-file", "-p", *sides]
+            merge = subprocess.run(command, cwd=folder, env={}, capture_output=True, timeout=TIMEOUT_SECONDS)
         if merge.returncode:
             raise EditedError(change.path)
-        self._merged[blob := blob_id(merge.stdout)] = merge.stdout
-        return State(before.mode if state.mode == after.mode else state.mode, blob)
+        return State(before.mode if state.mode == after.mode else state.mode, self.archive.keep(merge.stdout))
+
+    def _restorable(self, steps: Sequence[Change]) -> list[Change]:
+        """A file that was never kept, or a build's that has made room, does not hold up the others."""
+        can_restore = self._states.can_restore
+        gone = {step.path: step for step in steps if step.after and not can_restore(step.path, step.after)}
+        if any(step.after and step.after.is_hashed and not is_built(path) for path, step in gone.items()):
+            raise GoneError
+        if lost := [path for path in gone if not is_built(path)]:
+            self.warnings.append(f"These can't be brought back: {', '.join(lost[:20])}.")
+        if built := len(gone) - len(lost):
+            self.warnings.append(
+                f"{built:,} files of builds or installed packages were not kept. Build or install again."
+            )
+        return [step for step in steps if step.path not in gone]
 
     def _in_the_way(self, path: str) -> list[str]:
         """What would have to go for a file to be written here."""
-        for above in folders_above(path):
-            if (found := self.tree.stat(above)) and not stat.S_ISDIR(found.st_mode):
+        for above in reversed(folders_above(path)):
+            if (found := self._tree.stat(above)) and not stat.S_ISDIR(found.st_mode):
                 return [above]
-        found = self.tree.stat(path)
+        found = self._tree.stat(path)
         if found is None or is_file(found):
             return []
         if not stat.S_ISDIR(found.st_mode):
             return [path]
-        inside = (f"{path}/{each.name}" for each in (self.tree.root / path).iterdir())
-        return [leaf for each in inside for leaf in self._in_the_way(each) or [each]]
+        return [name for name, about in self._tree.walk(path) if not stat.S_ISDIR(about.st_mode)]
 
-    def _content(self, state: State) -> bytes:
-        return self._merged[state.blob] if state.blob in self._merged else self.archive.read(state.blob)
 
-    def _put(self, path: str, state: State | None) -> None:
-        if state:
-            self.tree.write(path, state.mode, self._content(state))
-        else:
-            self.tree.remove(path)
+def _sparing_objects(steps: Sequence[Change]) -> list[Change]:
+    """Later commits in a nested repository may need its new objects, unless it goes altogether."""
+    removed = {step.path for step in steps if step.after is None}
+    return [
+        step
+        for step in steps
+        if step.after or not (found := _NESTED_OBJECT.match(step.path)) or f"{found[1]}/HEAD" in removed
+    ]

@@ -2,22 +2,24 @@
 
 import errno
 import os
-import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-MAX_FILE_BYTES = 32 * 2**20
-LINK = stat.S_IFLNK | 0o777
+from blitzd.core.drafts import draft_beside
+from blitzd.system.cloning import copy_into
+from blitzd.system.snapshots.changes import LINK
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 @dataclass(frozen=True)
 class Tree:
+    """A path is relative to the root, or absolute."""
+
     root: Path
 
     def stat(self, path: str) -> os.stat_result | None:
@@ -29,31 +31,75 @@ class Tree:
                 return None
             raise
 
-    def read(self, path: str) -> tuple[int, bytes] | None:
-        """The mode and content of a file or link; None for anything else. OSError if it is too large."""
-        found = self.stat(path)
-        if found is None or not is_file(found):
-            return None
-        if found.st_size > MAX_FILE_BYTES:
-            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), path)
+    def read(self, path: str, found: os.stat_result) -> bytes:
+        """A file's content, or where a link leads."""
+        if stat.S_ISLNK(found.st_mode):
+            with self._beside(path) as (folder, name):
+                return os.fsencode(os.readlink(name, dir_fd=folder))
+        with self.opened(path) as descriptor, open(descriptor, "rb", closefd=False) as file:
+            return file.read()
+
+    @contextmanager
+    def opened(self, path: str) -> Iterator[int]:
         with self._beside(path) as (folder, name):
-            if stat.S_ISLNK(found.st_mode):
-                return LINK, os.fsencode(os.readlink(name, dir_fd=folder))
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-            with os.fdopen(descriptor, "rb") as file:
-                return found.st_mode, file.read()
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def walk(
+        self, path: str, skips: Callable[[str], bool] = lambda _: False
+    ) -> Iterator[tuple[str, os.stat_result]]:
+        """Everything below a folder, which is the root if empty. A folder that `skips` is not entered."""
+        entries = []
+        with suppress(OSError), os.scandir(self.root / path) as listing:
+            entries = list(listing)
+        for entry in entries:
+            name = f"{path}/{entry.name}" if path else entry.name
+            with suppress(OSError):
+                yield name, entry.stat(follow_symlinks=False)
+            if entry.is_dir(follow_symlinks=False) and not skips(name):
+                yield from self.walk(name, skips)
+
+    def link_out(self, path: str, link: Path) -> bool:
+        """False where the file system or the file's owner allows no such link."""
+        with suppress(OSError), self._beside(path) as (folder, name):
+            os.link(name, link, src_dir_fd=folder, follow_symlinks=False)
+            return True
+        return False
 
     def write(self, path: str, mode: int, content: bytes) -> None:
-        draft = f".blitz-{secrets.token_hex(6)}.tmp"
+        with self._replacing(path) as (folder, draft):
+            if stat.S_ISLNK(mode):
+                os.symlink(content, draft, dir_fd=folder)
+                return
+            with os.fdopen(_new_file(folder, draft), "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fchmod(file.fileno(), stat.S_IMODE(mode))
+                os.fsync(file.fileno())
+
+    def write_from(self, path: str, mode: int, source: Path, *, link: bool) -> None:
+        """It gets the source's time too."""
+        with self._replacing(path) as (folder, draft):
+            with suppress(OSError):
+                if link and source.stat().st_nlink == 1:
+                    source.chmod(stat.S_IMODE(mode))
+                    os.link(source, draft, dst_dir_fd=folder)
+                    return
+            with source.open("rb") as original, os.fdopen(_new_file(folder, draft), "wb") as file:
+                found = os.fstat(original.fileno())
+                copy_into(original.fileno(), file.fileno())
+                os.fchmod(file.fileno(), stat.S_IMODE(mode))
+                os.utime(file.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
+
+    def make_folder(self, path: str, mode: int) -> None:
         with self._beside(path, create=True) as (folder, name):
-            try:
-                _create(folder, draft, mode, content)
-                with suppress(OSError):
-                    os.rmdir(name, dir_fd=folder)
-                os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=folder)
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=folder)
+            if stat.S_ISDIR(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+                os.chmod(name, stat.S_IMODE(mode), dir_fd=folder)
 
     def remove(self, path: str) -> None:
         """Delete a file, and the folders that this leaves empty."""
@@ -65,14 +111,26 @@ class Tree:
                     os.rmdir(name, dir_fd=folder)
 
     @contextmanager
+    def _replacing(self, path: str) -> Iterator[tuple[int, str]]:
+        """The open folder, and the name of a draft to make in it. That then takes the path's place."""
+        with self._beside(path, create=True) as (folder, name), draft_beside(self.root / path) as draft:
+            yield folder, draft.name
+            if (found := self.stat(path)) and stat.S_ISDIR(found.st_mode):
+                for empty, _ in reversed(list(self.walk(path))):
+                    with self._beside(empty) as (inner, inner_name):
+                        os.rmdir(inner_name, dir_fd=inner)
+                os.rmdir(name, dir_fd=folder)
+            os.replace(draft.name, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+    @contextmanager
     def _beside(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
         """The open folder that holds a path, and the name in it."""
-        *steps, name = path.split("/")
-        folder = os.open(self.root, _FOLDER)
+        *steps, name = path.lstrip("/").split("/")
+        folder = os.open("/" if path.startswith("/") else self.root, _FOLDER)
         try:
             for step in steps:
                 if create:
-                    with suppress(FileExistsError):
+                    with suppress(OSError):
                         os.mkdir(step, dir_fd=folder)
                 above, folder = folder, os.open(step, _FOLDER, dir_fd=folder)
                 os.close(above)
@@ -85,17 +143,14 @@ def is_file(found: os.stat_result) -> bool:
     return stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)
 
 
+def mode_of(found: os.stat_result) -> int:
+    return LINK if stat.S_ISLNK(found.st_mode) else found.st_mode
+
+
 def folders_above(path: str) -> list[str]:
     """The nearest first."""
     return [str(above) for above in PurePosixPath(path).parents[:-1]]
 
 
-def _create(folder: int, name: str, mode: int, content: bytes) -> None:
-    if stat.S_ISLNK(mode):
-        os.symlink(content, name, dir_fd=folder)
-        return
-    with os.fdopen(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fchmod(file.fileno(), stat.S_IMODE(mode))
-        os.fsync(file.fileno())
+def _new_file(folder: int, name: str) -> int:
+    return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)

@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import logging
 import os
-from asyncio.subprocess import Process
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from blitz.errors import BlitzError
-from blitzd.system.command import Launch
+from blitzd.system.command import Launch, Process
 from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.borrowing import COPIED_REFS
 

@@ -68,6 +68,7 @@ class Event(_message.Message):
     RUN_UNDONE_FIELD_NUMBER: _builtins.int
     RUN_RECOVERED_FIELD_NUMBER: _builtins.int
     CHOICES_CHANGED_FIELD_NUMBER: _builtins.int
+    CHANGES_RECORDED_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -144,6 +145,8 @@ class Event(_message.Message):
     def run_recovered(self) -> Global___RunRecovered: ...
     @_builtins.property
     def choices_changed(self) -> Global___ChoicesChanged: ...
+    @_builtins.property
+    def changes_recorded(self) -> Global___ChangesRecorded: ...
     def __init__(
         self,
         *,
@@ -186,16 +189,17 @@ class Event(_message.Message):
         run_undone: Global___RunUndone | None = ...,
         run_recovered: Global___RunRecovered | None = ...,
         choices_changed: Global___ChoicesChanged | None = ...,
+        changes_recorded: Global___ChangesRecorded | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -1133,13 +1137,18 @@ class TaskEnded(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     NEEDS_PERSON_FIELD_NUMBER: _builtins.int
     CHANGED_FILES_FIELD_NUMBER: _builtins.int
+    LOSSES_FIELD_NUMBER: _builtins.int
+    UNDOABLE_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     agent: _builtins.str
     state: _builtins.str
     reason: _builtins.str
     needs_person: _builtins.bool
+    undoable: _builtins.bool
     @_builtins.property
     def changed_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def losses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -1149,10 +1158,12 @@ class TaskEnded(_message.Message):
         reason: _builtins.str | None = ...,
         needs_person: _builtins.bool = ...,
         changed_files: _abc.Iterable[_builtins.str] | None = ...,
+        losses: _abc.Iterable[_builtins.str] | None = ...,
+        undoable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "agent", b"agent", "changed_files", b"changed_files", "needs_person", b"needs_person", "reason", b"reason", "state", b"state", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "agent", b"agent", "changed_files", b"changed_files", "losses", b"losses", "needs_person", b"needs_person", "reason", b"reason", "state", b"state", "task", b"task", "undoable", b"undoable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
@@ -1303,6 +1314,8 @@ class ToolFinished(_message.Message):
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     PROCESS_FIELD_NUMBER: _builtins.int
     MEDIA_FIELD_NUMBER: _builtins.int
+    LOSSES_FIELD_NUMBER: _builtins.int
+    UNDOABLE_FIELD_NUMBER: _builtins.int
     call: _builtins.str
     tool: _builtins.str
     summary: _builtins.str
@@ -1322,11 +1335,16 @@ class ToolFinished(_message.Message):
     """Names what undo has kept of its changes. Empty if nothing."""
     process: _builtins.str
     """The background process that it started."""
+    undoable: _builtins.bool
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileVersion]: ...
     @_builtins.property
     def media(self) -> _containers.RepeatedCompositeFieldContainer[Global___Media]:
         """Shown to the model with the output."""
+
+    @_builtins.property
+    def losses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in Run."""
 
     def __init__(
         self,
@@ -1344,16 +1362,52 @@ class ToolFinished(_message.Message):
         snapshot: _builtins.str = ...,
         process: _builtins.str | None = ...,
         media: _abc.Iterable[Global___Media] | None = ...,
+        losses: _abc.Iterable[_builtins.str] | None = ...,
+        undoable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_process", b"_process", "process", b"process"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_process", b"_process", "brief", b"brief", "call", b"call", "diff", b"diff", "files", b"files", "media", b"media", "needs_person", b"needs_person", "output", b"output", "polled", b"polled", "process", b"process", "snapshot", b"snapshot", "status", b"status", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_process", b"_process", "brief", b"brief", "call", b"call", "diff", b"diff", "files", b"files", "losses", b"losses", "media", b"media", "needs_person", b"needs_person", "output", b"output", "polled", b"polled", "process", b"process", "snapshot", b"snapshot", "status", b"status", "summary", b"summary", "tool", b"tool", "undoable", b"undoable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__process: _TypeAlias = _typing.Literal["process"]  # noqa: Y015
     _WhichOneofArgType__process: _TypeAlias = _typing.Literal["_process", b"_process"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__process) -> _WhichOneofReturnType__process | None: ...
 
 Global___ToolFinished: _TypeAlias = ToolFinished  # noqa: Y015
+
+@_typing.final
+class ChangesRecorded(_message.Message):
+    """Files changed that no call's result tells of: by a check, a background process, or a call that a crash
+    cut off. It may be logged after the run's end. The fields are as in ToolFinished.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILES_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    LOSSES_FIELD_NUMBER: _builtins.int
+    UNDOABLE_FIELD_NUMBER: _builtins.int
+    snapshot: _builtins.str
+    undoable: _builtins.bool
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileVersion]: ...
+    @_builtins.property
+    def losses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        files: _abc.Iterable[Global___FileVersion] | None = ...,
+        snapshot: _builtins.str = ...,
+        losses: _abc.Iterable[_builtins.str] | None = ...,
+        undoable: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "losses", b"losses", "snapshot", b"snapshot", "undoable", b"undoable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChangesRecorded: _TypeAlias = ChangesRecorded  # noqa: Y015
 
 @_typing.final
 class Media(_message.Message):
@@ -1420,7 +1474,7 @@ class FileVersion(_message.Message):
     """A hash of the content; empty once it is deleted."""
     changed: _builtins.bool
     unseen: _builtins.bool
-    """A command changed it, so the agent has not seen this content. The digest is then git's blob id."""
+    """A command changed it, so the agent has not seen this content. The digest is then of another kind."""
     def __init__(
         self,
         *,
@@ -1446,6 +1500,7 @@ class RunUndone(_message.Message):
     REDO_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
+    REFS_FIELD_NUMBER: _builtins.int
     redo: _builtins.bool
     """It took back an undo, so the changes stand again."""
     snapshot: _builtins.str
@@ -1454,16 +1509,21 @@ class RunUndone(_message.Message):
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___RestoredFile]:
         """The first 1,000."""
 
+    @_builtins.property
+    def refs(self) -> _containers.RepeatedCompositeFieldContainer[Global___RestoredFile]:
+        """The same for git's refs. The path is a ref's name."""
+
     def __init__(
         self,
         *,
         redo: _builtins.bool = ...,
         snapshot: _builtins.str = ...,
         files: _abc.Iterable[Global___RestoredFile] | None = ...,
+        refs: _abc.Iterable[Global___RestoredFile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "redo", b"redo", "snapshot", b"snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "redo", b"redo", "refs", b"refs", "snapshot", b"snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

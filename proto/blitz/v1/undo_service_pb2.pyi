@@ -114,6 +114,7 @@ class UndoRunResponse(_message.Message):
     FILES_FIELD_NUMBER: _builtins.int
     TOTAL_FILES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    REFS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     directory: _builtins.str
     """The run's worktree, or else its workspace."""
@@ -127,6 +128,10 @@ class UndoRunResponse(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def refs(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.RestoredFile]:
+        """The same for git's refs and stash. The path is a ref's name."""
+
     def __init__(
         self,
         *,
@@ -137,10 +142,11 @@ class UndoRunResponse(_message.Message):
         files: _abc.Iterable[_events_pb2.RestoredFile] | None = ...,
         total_files: _builtins.int = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        refs: _abc.Iterable[_events_pb2.RestoredFile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["directory", b"directory", "dry_run", b"dry_run", "files", b"files", "redo", b"redo", "run", b"run", "total_files", b"total_files", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["directory", b"directory", "dry_run", b"dry_run", "files", b"files", "redo", b"redo", "refs", b"refs", "run", b"run", "total_files", b"total_files", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -52,7 +52,7 @@ class UndoServiceServicer:
     """
 
     def UndoRun(self, request, context):
-        """Restores the files that a run and its tasks in the same checkout changed, all or none. On a run
+        """Restores the files and refs that a run and its tasks in one checkout changed, all or none. On a run
         that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
         snapshots are gone, or if it would overwrite later edits.
         """

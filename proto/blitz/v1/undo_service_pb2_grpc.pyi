@@ -34,7 +34,7 @@ class UndoServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> UndoServiceAsyncStub: ...
     UndoRun: _grpc.UnaryUnaryMultiCallable[_undo_service_pb2.UndoRunRequest, _undo_service_pb2.UndoRunResponse]
-    """Restores the files that a run and its tasks in the same checkout changed, all or none. On a run
+    """Restores the files and refs that a run and its tasks in one checkout changed, all or none. On a run
     that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
     snapshots are gone, or if it would overwrite later edits.
     """
@@ -49,7 +49,7 @@ class UndoServiceAsyncStub(UndoServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     UndoRun: _aio.UnaryUnaryMultiCallable[_undo_service_pb2.UndoRunRequest, _undo_service_pb2.UndoRunResponse]  # type: ignore[assignment]
-    """Restores the files that a run and its tasks in the same checkout changed, all or none. On a run
+    """Restores the files and refs that a run and its tasks in one checkout changed, all or none. On a run
     that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
     snapshots are gone, or if it would overwrite later edits.
     """
@@ -67,7 +67,7 @@ class UndoServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _undo_service_pb2.UndoRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_undo_service_pb2.UndoRunResponse, _abc.Awaitable[_undo_service_pb2.UndoRunResponse]]:
-        """Restores the files that a run and its tasks in the same checkout changed, all or none. On a run
+        """Restores the files and refs that a run and its tasks in one checkout changed, all or none. On a run
         that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
         snapshots are gone, or if it would overwrite later edits.
         """

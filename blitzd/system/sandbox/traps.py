@@ -1,0 +1,360 @@
+"""Hearing of each change that a command is about to make to a file, in time to keep what is there. For Linux.
+
+A seccomp filter holds the command's system call until a thread of the daemon has answered. If the daemon
+dies, those calls fail. It guards against accidents: a program that races its own arguments can get past.
+"""
+
+import asyncio
+import contextlib
+import ctypes
+import errno
+import fcntl
+import logging
+import os
+import platform
+import select
+import struct
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from blitzd.system.process_marks import marked
+from blitzd.system.waiting import to_the_end
+
+logger = logging.getLogger(__name__)
+
+
+class Act(Enum):
+    WRITE = auto()
+    """To the file in place, or to a new one."""
+    REMOVE = auto()
+    MOVE = auto()
+    EXCHANGE = auto()
+    LINK = auto()
+    CHMOD = auto()
+
+
+class RefusedWriteError(Exception):
+    """The message is for the model."""
+
+
+class WriteObserver(Protocol):
+    """Called in the thread that answers the command."""
+
+    def before(self, act: Act, path: str, target: str = "") -> None:
+        """The paths are real. `target` is where a move leads. Raises RefusedWriteError."""
+
+    def settle(self) -> bool:
+        """The command has made no change for a moment. Says whether to call again if that lasts."""
+
+
+class _Call(NamedTuple):
+    """The positions of a system call's arguments. A path is a folder's descriptor and a name."""
+
+    act: Act
+    path: tuple[int | None, int | None]
+    target: tuple[int | None, int] | None = None
+    flags: int | None = None
+
+
+_CALLS = {
+    "open": _Call(Act.WRITE, (None, 0), flags=1),
+    "openat": _Call(Act.WRITE, (0, 1), flags=2),
+    "openat2": _Call(Act.WRITE, (0, 1)),
+    "creat": _Call(Act.WRITE, (None, 0)),
+    "truncate": _Call(Act.WRITE, (None, 0)),
+    "truncate64": _Call(Act.WRITE, (None, 0)),
+    "unlink": _Call(Act.REMOVE, (None, 0)),
+    "rmdir": _Call(Act.REMOVE, (None, 0)),
+    "unlinkat": _Call(Act.REMOVE, (0, 1)),
+    "rename": _Call(Act.MOVE, (None, 0), (None, 1)),
+    "renameat": _Call(Act.MOVE, (0, 1), (2, 3)),
+    "renameat2": _Call(Act.MOVE, (0, 1), (2, 3)),
+    "link": _Call(Act.LINK, (None, 1)),
+    "linkat": _Call(Act.LINK, (2, 3)),
+    "symlink": _Call(Act.LINK, (None, 1)),
+    "symlinkat": _Call(Act.LINK, (1, 2)),
+    "chmod": _Call(Act.CHMOD, (None, 0)),
+    "fchmod": _Call(Act.CHMOD, (0, None)),
+    "fchmodat": _Call(Act.CHMOD, (0, 1)),
+    "fchmodat2": _Call(Act.CHMOD, (0, 1)),
+}
+_EVERYWHERE = "openat2=437 fchmodat2=452"
+_32_BIT = (
+    "open=5 creat=8 link=9 unlink=10 chmod=15 rename=38 rmdir=40 symlink=83 truncate=92 fchmod=94 "
+    "truncate64=193"
+)
+# By machine: the number of `seccomp`, and for each ABI that it runs, those of the calls above.
+_MACHINES = {
+    "x86_64": (
+        317,
+        {
+            0xC000003E: "open=2 truncate=76 rename=82 rmdir=84 creat=85 link=86 unlink=87 symlink=88 "
+            "chmod=90 fchmod=91 openat=257 unlinkat=263 renameat=264 linkat=265 symlinkat=266 fchmodat=268 "
+            "renameat2=316",
+            0x40000003: f"{_32_BIT} openat=295 unlinkat=301 renameat=302 linkat=303 symlinkat=304 "
+            "fchmodat=306 renameat2=353",
+        },
+    ),
+    "aarch64": (
+        277,
+        {
+            0xC00000B7: "unlinkat=35 symlinkat=36 linkat=37 renameat=38 truncate=45 fchmod=52 fchmodat=53 "
+            "openat=56 renameat2=276",
+            0x40000028: f"{_32_BIT} openat=322 unlinkat=328 renameat=329 linkat=330 symlinkat=331 "
+            "fchmodat=333 renameat2=382",
+        },
+    ),
+}
+_IO_URING_SETUP = 425
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
+_PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
+_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_CONTINUE = _WAKE_ON_SAME_CORE = 1
+_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+
+_PAGE = _MAX_PATH = 4096
+_MAX_LINKS = 40
+_FIRST_QUIET_MS, _LATER_QUIET_MS = 20, 250
+_NO_FILES = (b"/dev/", b"/proc/", b"/sys/", b"/newroot/")
+
+
+class TrappedProcess:
+    """A process that has the filter, as all that it starts will."""
+
+    def __init__(self, pid: int, ended: Future[int]) -> None:
+        self.pid = pid
+        self._ended = ended
+
+    @property
+    def returncode(self) -> int | None:
+        return self._ended.result() if self._ended.done() else None
+
+    async def wait(self) -> int:
+        return await asyncio.shield(asyncio.wrap_future(self._ended))
+
+
+class Traps:
+    """For one command. Its threads end with the last of the command's processes."""
+
+    def __init__(self, observer: WriteObserver) -> None:
+        self.refusals: list[str] = []
+        self._observer = observer
+
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        stdout: int,
+        stderr: int,
+        keep: Sequence[int],
+    ) -> TrappedProcess:
+        """As `command.spawn`. Raises OSError."""
+        started: Future[int] = Future()
+        ended: Future[int] = Future()
+
+        listening: Future[int | None] = Future()
+
+        def start() -> None:
+            # A filter binds only the thread that installs it, and that thread's children.
+            try:
+                with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+                    listening.set_result(_install())
+                    process = subprocess.Popen(
+                        argv,
+                        cwd=cwd,
+                        env=marked(env),
+                        stdin=nothing,
+                        stdout=stdout,
+                        stderr=stderr,
+                        pass_fds=keep,
+                        start_new_session=True,
+                    )
+            except Exception as error:
+                if not listening.done():
+                    listening.set_result(None)
+                started.set_exception(error)
+                return
+            started.set_result(process.pid)
+            ended.set_result(process.wait())
+
+        threading.Thread(target=self._serve, args=[listening], name="traps", daemon=True).start()
+        threading.Thread(target=start, name="trapped", daemon=True).start()
+        return TrappedProcess(await to_the_end(asyncio.wrap_future(started)), ended)
+
+    def _serve(self, listening: Future[int | None]) -> None:
+        if (listener := listening.result()) is None:
+            return
+        try:
+            with contextlib.suppress(OSError):
+                fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
+            poll, quiet = select.poll(), None
+            poll.register(listener, select.POLLIN)
+            while not (events := poll.poll(quiet)) or events[0][1] & select.POLLIN:
+                if events:
+                    self._answer(listener)
+                    quiet = _FIRST_QUIET_MS
+                else:
+                    quiet = _LATER_QUIET_MS if self._observer.settle() else None
+        finally:
+            os.close(listener)
+
+    def _answer(self, listener: int) -> None:
+        # Either fails if the caller has been interrupted or killed meanwhile.
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(listener, _RECEIVE, received := bytearray(_NOTIFICATION.size))
+            ticket, pid, _, number, abi, _, *arguments = _NOTIFICATION.unpack(received)
+            refusal = self._tell(pid, _names()[abi][number], arguments)
+            fcntl.ioctl(
+                listener, _SEND, bytearray(_RESPONSE.pack(ticket, 0, -refusal, 0 if refusal else _CONTINUE))
+            )
+
+    def _tell(self, pid: int, name: str, arguments: Sequence[int]) -> int:
+        """The error to fail the call with, or 0."""
+        try:
+            if change := _change_of(pid, name, arguments):
+                self._observer.before(*change)
+        except RefusedWriteError as refusal:
+            self.refusals[1:] = [str(refusal)]
+            return errno.EPERM
+        except Exception:
+            logger.exception("can't follow a call of %s", name)
+            return errno.EIO
+        return 0
+
+
+def _change_of(pid: int, name: str, arguments: Sequence[int]) -> tuple[Act, str, str] | None:
+    call = _CALLS[name]
+    act = Act.EXCHANGE if name == "renameat2" and arguments[4] & _RENAME_EXCHANGE else call.act
+
+    def path_at(folder: int | None, text: int | None) -> str:
+        descriptor = _AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value
+        given = b"" if text is None else _memory(pid, arguments[text], _MAX_PATH).partition(b"\0")[0]
+        return _resolve(pid, descriptor, given, follow=act in (Act.WRITE, Act.CHMOD))
+
+    try:
+        if name == "openat2" and not int.from_bytes(_memory(pid, arguments[2], 8), "little") & _WRITES:
+            return None
+        path = path_at(*call.path)
+        return (act, path, path_at(*call.target) if call.target else "") if path else None
+    except OSError as error:
+        if error.errno == errno.EPERM:
+            raise RefusedWriteError(
+                "a program hid what it was about to change, so undo could not keep it."
+            ) from None
+        # The call itself is about to fail in the same way.
+        return None
+
+
+def _resolve(pid: int, folder: int, given: bytes, *, follow: bool) -> str:
+    """The real path that a process means. Empty for a device or the like."""
+    if given.startswith(_NO_FILES):
+        return ""
+    start = b"root" if given.startswith(b"/") else b"cwd" if folder == _AT_FDCWD else b"fd/%d" % folder
+    path = (b"/proc/%d/%s/%s" % (pid, start, given)).rstrip(b"/")
+    if not given:
+        return str(Path(os.fsdecode(path)).readlink())
+    for _ in range(_MAX_LINKS):
+        parent, _, name = path.rpartition(b"/")
+        if name in (b".", b".."):
+            parent, name = path, b""
+        descriptor = os.open(parent, os.O_PATH | os.O_DIRECTORY)
+        try:
+            found = os.path.join(os.readlink(b"/proc/self/fd/%d" % descriptor), name).rstrip(b"/")  # noqa: PTH115, PTH118
+            target = _link_target(name, descriptor) if follow and name else None
+        finally:
+            os.close(descriptor)
+        if target is None:
+            return os.fsdecode(found)
+        path = (b"/proc/%d/root" % pid if target.startswith(b"/") else parent) + b"/" + target.rstrip(b"/")
+    return ""
+
+
+def _link_target(name: bytes, folder: int) -> bytes | None:
+    try:
+        return os.readlink(name, dir_fd=folder)
+    except OSError:
+        return None
+
+
+def _memory(pid: int, address: int, size: int) -> bytes:
+    """Up to the first page that is not mapped."""
+    buffer, first = ctypes.create_string_buffer(size), min(size, _PAGE - address % _PAGE)
+    ours, theirs = (
+        struct.pack("PN", ctypes.addressof(buffer), size),
+        struct.pack("PNPN", address, first, address + first, size - first),
+    )
+    if (
+        read := _libc().process_vm_readv(
+            pid, ours, ctypes.c_ulong(1), theirs, ctypes.c_ulong(2), ctypes.c_ulong(0)
+        )
+    ) < 0:
+        raise _last_error()
+    return buffer.raw[:read]
+
+
+def _install() -> int:
+    """Returns the descriptor on which the calls arrive."""
+    if platform.machine() not in _MACHINES:
+        raise OSError(errno.ENOSYS, "no table of this machine's system calls")
+    libc, steps = _libc(), ctypes.create_string_buffer(_program())
+    program = struct.pack("HP", len(_program()) // 8, ctypes.addressof(steps))
+    libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    # The first keeps a signal from failing a call that is being answered. It takes Linux 5.19.
+    for flags in (_SPEC_ALLOW | _NEW_LISTENER | _WAIT_KILLABLE, _SPEC_ALLOW | _NEW_LISTENER):
+        words = map(ctypes.c_long, (_MACHINES[platform.machine()][0], _SET_MODE_FILTER, flags))
+        if (listener := libc.syscall(*words, program)) >= 0:
+            return int(listener)
+    raise _last_error()
+
+
+@cache
+def _names() -> dict[int, dict[int, str]]:
+    return {
+        abi: {
+            int(number): name
+            for name, number in (each.split("=") for each in f"{calls} {_EVERYWHERE}".split())
+        }
+        for abi, calls in _MACHINES[platform.machine()][1].items()
+    }
+
+
+@cache
+def _program() -> bytes:
+    """In classic BPF, where a step is a code, how far to jump if true and if false, and a number."""
+    steps = []
+    for abi, names in _names().items():
+        # Work that is handed to io_uring would pass no filter. Programs do without it.
+        block = [(_LOAD, 0, 0, 0), (_IF_EQUAL, 0, 1, _IO_URING_SETUP), (_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
+        for number, name in names.items():
+            verdict = [(_RETURN, 0, 0, _NOTIFY)]
+            if (flags := _CALLS[name].flags) is not None:
+                verdict = [
+                    (_LOAD, 0, 0, 16 + 8 * flags),
+                    (_IF_ANY_BIT, 0, 1, _WRITES),
+                    *verdict,
+                    (_RETURN, 0, 0, _ALLOW),
+                ]
+            block += [(_IF_EQUAL, 0, len(verdict), number), *verdict]
+        steps += [(_LOAD, 0, 0, 4), (_IF_EQUAL, 0, len(block) + 1, abi), *block, (_RETURN, 0, 0, _ALLOW)]
+    return b"".join(struct.pack("HBBI", *step) for step in [*steps, (_RETURN, 0, 0, _FAIL | errno.ENOSYS)])
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _last_error() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,0 +1,166 @@
+"""Keeping what a command or a file tool is about to change. Every method may block."""
+
+import fcntl
+import os
+import signal
+import stat
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from blitzd.system.sandbox.traps import Act
+from blitzd.system.snapshots.changes import State
+from blitzd.system.snapshots.repository import Repository
+from blitzd.system.snapshots.roles import Role, Roles, is_built, is_cache, is_gits
+from blitzd.system.snapshots.states import States, signature
+from blitzd.system.snapshots.tree import is_file
+from blitzd.system.snapshots.undo_log import UndoLog
+
+DELETED_PACK = "packed-refs, by hand"
+"""Stands among the touched files for a change to the packed refs that took no lock."""
+
+_MAX_SETTLED_AT_ONCE = 200
+
+Keep = Callable[[str, os.stat_result, Act], State]
+"""Stores a file's content within the limit. Raises RefusedWriteError."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    log: UndoLog
+    states: States
+    roles: Roles
+    repository: Repository
+    keep: Keep
+
+    def before(self, act: Act, name: str | None, target: str | None = None) -> None:
+        """None stands for a path that undo does not cover."""
+        if act not in (Act.MOVE, Act.EXCHANGE):
+            if name:
+                self._touch(act, name)
+            return
+        ends = [end for end in (name, target) if end]
+        for end in ends:
+            self._touch(Act.MOVE if end == name or act is Act.EXCHANGE else Act.REMOVE, end)
+
+    def before_moving_folder(self, source: str, name: str | None, target: str | None) -> None:
+        """`source` is its absolute path, and `name` what it is called in the checkout."""
+        for path, _ in self.states.tree.walk(source):
+            self.before(
+                Act.MOVE, name and name + path[len(source) :], target and target + path[len(source) :]
+            )
+
+    def settle(self) -> bool:
+        """Note how the command has left the files that it has closed, so that later edits are not its own.
+
+        Says whether any is still open, or yet to be looked at.
+        """
+        waiting = False
+        unsettled = (each for each in list(self.log.touched.items()) if not each[1].is_settled)
+        done = 0
+        for name, touched in (each for each in unsettled if not is_built(each[0])):
+            with suppress(OSError):
+                found = self.states.tree.stat(name)
+                # With no change yet, the call that was let through may not have been made.
+                if signature(found) == touched.signature:
+                    continue
+                if self.is_being_written(name, found) or (done := done + 1) > _MAX_SETTLED_AT_ONCE:
+                    waiting = True
+                    if done > _MAX_SETTLED_AT_ONCE:
+                        break
+                    continue
+                self.log.add("after", name, self.states.now(name, found))
+                touched.signature = signature(found)
+        return waiting
+
+    def is_being_written(self, name: str, found: os.stat_result | None) -> bool:
+        """The kernel refuses a lease on a file that is open for writing. Where it gives none, any may be."""
+        if found is None or not stat.S_ISREG(found.st_mode) or sys.platform != "linux":
+            return False
+        try:
+            with self.states.tree.opened(name) as descriptor:
+                # An open meanwhile would otherwise end the daemon with SIGIO.
+                fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except OSError:
+            return True
+        return False
+
+    def note_refs(self, inner: str) -> None:
+        self._read_refs()
+        if inner not in self.log.touched_refs:
+            self.log.add("ref", inner)
+
+    def note_index(self) -> None:
+        if not self.log.index:
+            name = f"{self.roles.own}/index"
+            found = self.states.tree.stat(name)
+            # Git replaces an index, and never writes one in place.
+            kept = found and self.states.archive.keep_file(
+                self.states.tree, name, found, link=True, spare=True
+            )
+            self.log.add("index", kept[0] if kept else None)
+
+    def _read_refs(self) -> None:
+        if self.log.refs is None:
+            self.log.add("refs", self.repository.refs())
+
+    def _touch(self, act: Act, name: str) -> None:
+        role = self.roles.role(name)
+        if role is Role.TRANSIENT:
+            return
+        found = self.states.tree.stat(name)
+        if found and act in (Act.REMOVE, Act.MOVE) and self.roles.in_git(name) is not None:
+            # Git can't list refs once their objects are gone.
+            self._read_refs()
+        if found and stat.S_ISDIR(found.st_mode):
+            if act is not Act.WRITE and act is not Act.LINK and name not in self.log.folders:
+                self.log.add("folder", name, found.st_mode)
+        elif role is Role.REFS:
+            inner = self.roles.in_git(name) or ""
+            is_unlocked = inner == "packed-refs" and not self.states.tree.stat(f"{name}.lock")
+            self.note_refs(DELETED_PACK if is_unlocked else inner)
+        elif role is Role.INDEX:
+            if act is Act.WRITE and found and found.st_nlink > 1:
+                self.states.archive.unshare(self.states.tree, name, found)
+            self.note_index()
+        elif role is Role.FILE or (found and (act is not Act.WRITE or "/logs/" not in f"/{name}")):
+            if act in (Act.WRITE, Act.CHMOD) and found and stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
+                found = self._part_from_links(act, name, found)
+            self._note(act, name, found)
+
+    def _note(self, act: Act, name: str, found: os.stat_result | None) -> None:
+        touched = self.log.touched.get(name)
+        if touched and touched.is_settled and touched.signature == signature(found):
+            self.log.add("again", name)
+        elif touched is None or touched.is_settled:
+            self.log.add("before", name, self.keep(name, found, act) if found and is_file(found) else None)
+        self.log.touched[name].signature = signature(found)
+
+    def _part_from_links(self, act: Act, name: str, found: os.stat_result) -> os.stat_result | None:
+        """A change in place reaches every name that the file has."""
+        tree = self.states.tree
+        if act is Act.WRITE and self.states.archive.unshare(tree, name, found):
+            found = tree.stat(name) or found
+        if found.st_nlink == 1 or is_gits(name) or (is_cache(name) and act is Act.CHMOD):
+            return found
+        if is_cache(name):
+            # The other is in a package manager's store, from which every project on the machine has it.
+            with tree.opened(name) as original:
+                tree.write_from(name, found.st_mode, Path(f"/dev/fd/{original}"), link=False)
+            return tree.stat(name)
+        for other in self._names_by_inode.get(found.st_ino, ()):
+            if other != name and (about := tree.stat(other)) and os.path.samestat(about, found):
+                self._note(act, other, about)
+        return found
+
+    @cached_property
+    def _names_by_inode(self) -> dict[int, list[str]]:
+        names: dict[int, list[str]] = {}
+        for name, found in self.states.tree.walk("", lambda name: is_cache(name) or is_gits(f"{name}/")):
+            names.setdefault(found.st_ino, []).append(name)
+        return names
