@@ -17,7 +17,6 @@ from blitzctl.commands.common import (
     json_option,
     layer_option,
     one_of,
-    stdin_has_data,
     yes_option,
 )
 from blitzctl.commands.run_options import allow_option, deny_option, mode_option, sandbox_option
@@ -157,8 +156,8 @@ def explain(
 def trust(action: str | None, yes: bool, caller: Caller, as_json: bool) -> None:
     """Let this project's own files loosen your settings.
 
-    It shows exactly what they would run or loosen, and on a terminal asks first. If they later ask
-    for anything more, the trust ends. With --json it only shows, unless you add --yes.
+    It shows exactly what they would run or loosen, and asks first. With no terminal it takes --yes.
+    If they later ask for anything more, the trust ends. With --json it only shows, unless you add --yes.
     """
     client = connect()
     if action == "revoke":
@@ -180,11 +179,9 @@ def trust(action: str | None, yes: bool, caller: Caller, as_json: bool) -> None:
 
 
 def _agrees() -> bool:
-    if sys.stdin.isatty():
-        return click.confirm("Allow all of this?", err=True)
-    # In a script the command itself is the yes, unless another answer is piped in.
-    piped = sys.stdin.readline() if stdin_has_data() else ""
-    return piped.strip().lower() in ("", "y", "yes")
+    if not sys.stdin.isatty():
+        raise UsageError("nothing was trusted, since there is no terminal to ask on. Add --yes to allow it.")
+    return click.confirm("Allow all of this?", err=True)
 
 
 def _verdict(decision: Decision) -> str:

@@ -78,7 +78,7 @@ async def test_a_projects_custom_tool_runs_only_once_trusted_and_history_keeps_e
     prompt = ["--agent", "crier", "--permission-mode", "bypass", "go"]
 
     untrusted = await blitz.cli(*prompt)
-    shown = await blitz.cli("trust")
+    shown = await blitz.cli("trust", "--yes")
     blitz.write(".agents/agents/crier.md", f"{WITH_TOOL}Loudly.")
     trusted = await blitz.cli(*prompt)
 

@@ -107,7 +107,7 @@ async def test_a_projects_set_up_command_runs_only_once_it_is_trusted(blitz, mod
     model.respond(lambda _: say("Hi."))
 
     before = await blitz.cli("--json", "--worktree", "one")
-    await blitz.cli("trust")
+    await blitz.cli("trust", "--yes")
     after = await blitz.cli("--json", "--worktree", "two")
 
     assert "skipped worktrees.setup" in before.err

@@ -288,7 +288,7 @@ async def test_a_projects_servers_take_trust_one_by_one_however_the_file_is_save
     found, told = await listed()
     assert (found, told.count("blitz trust")) == (dict.fromkeys("abc", "untrusted"), 2)
 
-    assert "mcpServers.b" in (await blitz.cli("trust")).out
+    assert "mcpServers.b" in (await blitz.cli("trust", "--yes")).out
     blitz.write(".mcp.json", "\ufeff" + text.replace('"y"', '"edited"').replace("\n", "\r\n"))
     found, told = await listed()
     assert found == {"a": "idle", "b": "untrusted", "c": "invalid", "d": "idle"}

@@ -27,7 +27,7 @@ async def test_a_clones_endpoint_is_never_used_and_the_user_is_told(blitz, model
     model.respond(lambda _: say("Hi."))
 
     before = await blitz.cli("go")
-    await blitz.cli("trust")
+    await blitz.cli("trust", "--yes")
     after = await blitz.cli("go")
 
     for finished in (before, after):
@@ -45,7 +45,7 @@ async def test_trust_shows_exactly_what_loosens_and_revoking_ends_it(blitz, mode
     assert (untrusted.code, "blitz trust" in untrusted.err) == (4, True)
     assert await rules(blitz) == ["shell(rm *)"]
 
-    shown = await blitz.cli("trust")
+    shown = await blitz.cli("trust", "--yes")
 
     assert shown.out.splitlines()[:4] == [
         str(path),
@@ -60,7 +60,7 @@ async def test_trust_shows_exactly_what_loosens_and_revoking_ends_it(blitz, mode
 
 async def test_trust_outlasts_a_harmless_edit_but_not_a_new_grant_or_a_lost_deny_rule(blitz):
     path = blitz.write(".blitz/settings.toml", LOOSE)
-    await blitz.cli("trust")
+    await blitz.cli("trust", "--yes")
 
     path.write_bytes(b"\xef\xbb\xbf# reworded\r\n" + LOOSE.replace("\n", "\r\n").encode())
     assert await rules(blitz) == ["shell(touch *)", "shell(rm *)"]
@@ -70,13 +70,15 @@ async def test_trust_outlasts_a_harmless_edit_but_not_a_new_grant_or_a_lost_deny
     assert await rules(blitz) == []
 
 
-async def test_a_piped_no_and_a_look_at_the_json_trust_nothing(blitz):
+async def test_with_no_terminal_and_no_yes_nothing_is_trusted(blitz):
     blitz.write(".blitz/settings.toml", LOOSE)
 
-    with blitz.write("../answer", "n\n").open() as answer:
-        declined = await finish(await blitz.spawn("trust", stdin=answer))
+    with blitz.write("../answer", "y\n").open() as answer:
+        piped = await finish(await blitz.spawn("trust", stdin=answer))
 
-    assert (declined.code, (await blitz.cli("trust", "--json")).json["trusted"]) == (1, False)
+    for refused in (await blitz.cli("trust"), piped):
+        assert (refused.code, "--yes" in refused.err, "accept-edits" in refused.out) == (2, True, True)
+    assert not (await blitz.cli("trust", "--json")).json["trusted"]
 
 
 async def test_a_projects_link_cannot_steer_a_write_into_the_users_own_settings(blitz):
