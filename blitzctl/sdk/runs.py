@@ -7,6 +7,7 @@ from typing import Unpack
 from blitz.durations import format_duration
 from blitz.errors import BlitzError
 from blitz.v1 import run_service_pb2 as pb
+from blitz.v1.daemon_service_pb2 import GetStatusRequest
 from blitz.v1.types_pb2 import Run
 from blitz.words import ENDED
 from blitzctl.caller import new_key
@@ -37,12 +38,17 @@ class RunMethods(Methods):
         What needs approval is refused, unless `no_input` is False. Ctrl+C or a cancel stops the run.
         """
         request = start_request(self._caller(options.get("directory")), prompt, options, background=False)
-        started = (await self._call(self.api.runs.StartRun, request)).run
+        # This starts the daemon if need be. An interruption meanwhile has no run to stop.
+        await self.api.call(self.api.daemon.GetStatus, GetStatusRequest())
+        started = None
         try:
+            started = (await self._call(self.api.runs.StartRun, request)).run
             return await self.wait(started)
         except (KeyboardInterrupt, CancelledError):
             # The caller never learns its id, so could not stop it.
             with suppress(BlitzError):
+                # The daemon finishes a start that its caller has left. The same key gets us that run.
+                started = started or (await self.api.call(self.api.runs.StartRun, request)).run
                 await self.stop(started)
             raise
 

@@ -208,3 +208,23 @@ def test_a_close_by_another_thread_just_as_a_call_is_sent_is_unavailable(blitz, 
 
     with pytest.raises(UnavailableError, match="is closed"):
         use(client)
+
+
+@pytest.mark.parametrize("arrived", [True, False])
+def test_ctrl_c_while_a_run_starts_leaves_none_going(blitz, model, connect, monkeypatch, arrived):
+    model.respond(lambda _: hang())
+    with connect(Client, blitz) as client:
+        start = client.api.runs.StartRun
+
+        def interrupted(request):
+            monkeypatch.setattr(client.api.runs, "StartRun", start)
+            if arrived:
+                start(request)
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr(client.api.runs, "StartRun", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            client.run("go")
+
+        ours = [run.state for run in client.list_runs() if run.workspace == str(blitz.workspace)]
+    assert ours == ["stopped"]
