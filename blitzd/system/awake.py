@@ -10,27 +10,44 @@ from contextlib import asynccontextmanager
 
 logger = logging.getLogger(__name__)
 
-_INHIBITOR = (
-    ["caffeinate", "-i"]
+_WHY = "An agent is at work"
+# GNOME suspends by a timer of its own, which heeds its session's inhibitors. Its "idle" would also keep the
+# screen from locking. logind's "sleep" would refuse a suspend that the user asks for.
+_INHIBITORS = (
+    [["caffeinate", "-i"]]
     if sys.platform == "darwin"
-    else ["systemd-inhibit", "--what=idle", "--who=Blitz", "--why=An agent is at work"]
+    else [
+        ["gnome-session-inhibit", "--inhibit", "suspend", "--app-id", "Blitz", "--reason", _WHY],
+        ["systemd-inhibit", "--what=idle", "--who=Blitz", f"--why={_WHY}"],
+    ]
 )
 
 
 @asynccontextmanager
 async def kept_awake() -> AsyncIterator[None]:
     """Where the system has no way to, nothing happens."""
-    process = None
-    if program := shutil.which(_INHIBITOR[0]):
-        try:
-            # It lasts until its input closes, so it can't outlive the daemon.
-            process = await asyncio.create_subprocess_exec(
-                program, *_INHIBITOR[1:], "cat", stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
-            )
-        except OSError as error:
-            logger.warning("can't keep the machine awake: %s", error)
+    holding = asyncio.create_task(_hold())
     try:
         yield
     finally:
-        if process and process.stdin:
-            process.stdin.close()
+        holding.cancel()
+
+
+async def _hold() -> None:
+    """Use the first inhibitor that works. One that doesn't, as GNOME's outside GNOME, exits at once."""
+    for name, *options in _INHIBITORS:
+        if not (program := shutil.which(name)):
+            continue
+        try:
+            # It lasts until its input closes, so it can't outlive the daemon.
+            process = await asyncio.create_subprocess_exec(
+                program, *options, "cat", stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
+            )
+        except OSError as error:
+            logger.warning("can't keep the machine awake: %s", error)
+            continue
+        try:
+            await process.wait()
+        finally:
+            if process.stdin:
+                process.stdin.close()

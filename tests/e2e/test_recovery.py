@@ -239,6 +239,7 @@ async def test_a_run_whose_workspace_is_deleted_fails_and_says_so(fresh):
 
 async def test_the_machine_is_kept_awake_only_while_a_run_works(fresh, tmp_path):
     os.mkfifo(held := fresh.workspace / "held")
+    fresh.write("../bin/gnome-session-inhibit", "#!/bin/sh\nexit 1").chmod(0o755)
     for name in ("systemd-inhibit", "caffeinate"):
         program = fresh.write(f"../bin/{name}", f'#!/bin/sh\nexec > {held}; echo "$@"; cat')
         program.chmod(0o755)
