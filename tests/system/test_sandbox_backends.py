@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from blitzd.system.sandbox import remedies
+from blitzd.system.sandbox import darwin_temp, remedies
 from blitzd.system.sandbox.backend import SandboxUnavailableError, find_backend
 from blitzd.system.sandbox.layout import lay_out
-from blitzd.system.sandbox.seatbelt import profile
+from blitzd.system.sandbox.seatbelt import java_on_loopback, profile
 from blitzd.system.sandbox.walls import Walls
 
 
@@ -56,10 +56,23 @@ def test_the_remedy_fits_the_cause(tmp_path, file, text, remedy):
     assert remedy in remedies.bubblewrap_failed("/opt/bwrap", "no", tmp_path)[1]
 
 
-def seatbelt_rules(*, online=False, read_only=False):
+def test_a_container_on_a_host_that_restricts_namespaces_gets_a_profile_of_its_own(tmp_path):
+    (tmp_path / "proc/sys/kernel").mkdir(parents=True)
+    (tmp_path / "proc/sys/kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
+    (tmp_path / ".dockerenv").touch()
+
+    remedy = remedies.bubblewrap_failed("/opt/bwrap", "no", tmp_path)[1]
+
+    assert "profile blitz-container flags=(unconfined) {\n  userns," in remedy
+    assert re.findall(r"apparmor=(\S+)", remedy) == ["blitz-container"]
+
+
+def seatbelt_rules(*, online=False, proxied=False, read_only=False):
     work, home = Path('/u/my "work")'), Path("/u/.blitz")
     walls = Walls(work, [], [home / "outputs"], [home, work / "a/key"], [work / ".blitz"], "ask")
-    text, parameters = profile(lay_out(walls, home / "tmp", read_only=read_only), online=online)
+    text, parameters = profile(
+        lay_out(walls, home / "tmp", read_only=read_only), online=online, proxied=proxied
+    )
     assert "/u/" not in text
     assert text.count("(") == text.count(")")
     names = {name: str(path).replace(str(work), "WORK") for name, path in parameters.items()}
@@ -90,3 +103,48 @@ def test_what_the_seatbelt_profile_lets_a_command_reach():
         "unix-socket (subpath /u/.blitz/tmp)",
     ]
     assert '(remote ip "*:*")' in seatbelt_rules(online=True)
+
+
+def test_the_seatbelt_profile_closes_both_ways_to_another_process_s_environment():
+    text = seatbelt_rules(online=True)
+    allowed = re.findall(r'\(allow sysctl-read \(sysctl-name(?:-prefix)? "([^"]+)"\)\)', text)
+
+    assert len(allowed) == text.count("sysctl-read")
+    for name, is_open in {"hw.ncpu": True, "kern.osrelease": True, "kern.procargs2.1": False}.items():
+        assert name.startswith(tuple(allowed)) == is_open
+    assert re.findall(r"\((\w+) process-info\*(?: \(target (.*?)\))?", text) == [
+        ("deny", ""),
+        ("allow", "self"),
+        ("allow", "same-sandbox"),
+    ]
+
+
+@pytest.mark.parametrize("service", ["SecurityServer", "trustd", "trustd.agent"])
+def test_the_system_s_verifier_is_open_only_to_a_command_that_can_reach_a_host(service):
+    profiles = seatbelt_rules(online=True), seatbelt_rules(proxied=True), seatbelt_rules()
+    assert [f'"com.apple.{service}"' in text for text in profiles] == [True, True, False]
+
+
+def test_of_var_tmp_the_seatbelt_profile_opens_only_here_documents():
+    (pattern,) = re.findall(r'\(allow file-write\* \(regex #"(.*)"\)\)', seatbelt_rules(read_only=True))
+    names = ["sh-thd-1767178237", "sh-thd.5eJknh", "other", "sh-thd-1/below"]
+    assert [name for name in names if re.search(pattern, f"/private/var/tmp/{name}")] == names[:2]
+
+
+def test_the_per_user_temp_folder_of_macos_leads_into_the_session_s(tmp_path):
+    per_user, deleted, temp = (tmp_path / name for name in ("T", "deleted", "temp"))
+    for folder in (per_user, deleted, temp):
+        folder.mkdir()
+    darwin_temp.redirect([per_user], deleted)
+    deleted.rmdir()
+
+    first, second = (darwin_temp.redirect([per_user], temp) for _ in range(2))
+
+    assert first == second
+    links = {link.name: link.resolve() for link in per_user.iterdir()}
+    assert links == {first["DIRHELPER_USER_DIR_SUFFIX"]: temp.resolve()}
+
+
+def test_the_user_s_own_java_options_come_last_and_so_win():
+    options = java_on_loopback({"JAVA_TOOL_OPTIONS": "-Xmx1g"})["JAVA_TOOL_OPTIONS"]
+    assert options == "-Djava.net.preferIPv4Stack=true -Xmx1g"

@@ -26,7 +26,22 @@ EOF
 sudo apparmor_parser -r /etc/apparmor.d/blitz-bwrap"""
 _CONTAINER = """\
 Start the container with these options, or turn the sandbox off if the container is wall enough:
---security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"""
+--security-opt seccomp=unconfined --security-opt apparmor={profile} --security-opt systempaths=unconfined"""
+# The restriction is on whatever has no profile, so `apparmor=unconfined` would bring the container under it.
+_HOST_APPARMOR = """\
+The host's AppArmor restricts user namespaces. On the host, load a profile that allows them:
+
+sudo tee /etc/apparmor.d/blitz-container <<'EOF'
+abi <abi/4.0>,
+include <tunables/global>
+
+profile blitz-container flags=(unconfined) {
+  userns,
+}
+EOF
+sudo apparmor_parser -r /etc/apparmor.d/blitz-container
+
+"""
 _SWITCHES = {"kernel.unprivileged_userns_clone": 1, "user.max_user_namespaces": 15000}
 
 
@@ -47,9 +62,14 @@ def bubblewrap_failed(bwrap: str, complaint: str, system: Path = Path("/")) -> t
 
     if "Unknown option" in complaint:
         return f"{bwrap} is too old ({complaint}).", "Install bubblewrap 0.5 or later."
+    # A container shares the host's kernel, and so sees its settings.
+    is_restricted = setting("kernel.apparmor_restrict_unprivileged_userns") == "1"
     if kind(system / ".dockerenv") or kind(system / "run/.containerenv"):
-        return f"This container does not let bubblewrap make namespaces ({complaint}).", _CONTAINER
-    if setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
+        cause = f"This container does not let bubblewrap make namespaces ({complaint})."
+        if is_restricted:
+            return cause, _HOST_APPARMOR + _CONTAINER.format(profile="blitz-container")
+        return cause, _CONTAINER.format(profile="unconfined")
+    if is_restricted:
         cause = f"AppArmor does not let bubblewrap use user namespaces ({complaint})."
         return cause, _APPARMOR.format(bwrap=real(Path(bwrap)))
     for name, value in _SWITCHES.items():

@@ -1,29 +1,38 @@
 """The sandbox on macOS."""
 
+import asyncio
 import socket
 from asyncio.subprocess import Process
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from blitzd.system.command import spawn
 from blitzd.system.paths import inside_any, real
+from blitzd.system.sandbox import darwin_temp
 from blitzd.system.sandbox.job import Job, OfflineNetwork
 from blitzd.system.sandbox.layout import Layout, Right, by_depth, movable_parents
 
+# Another process's arguments and environment are open to whoever may read either the sysctl kern.procargs2 or
+# that process's info, and `deny default` doesn't cover the second. Bash 3.2 puts here-documents in /var/tmp,
+# once it has seen that it may write there.
 _BASE = """\
 (version 1)
 (deny default)
 (allow process-exec process-fork)
 (allow signal (target same-sandbox))
+(deny process-info*)
+(allow process-info* (target self))
 (allow process-info* (target same-sandbox))
-(allow file-read* sysctl-read user-preference-read ipc-posix-sem ipc-posix-shm pseudo-tty)
+(allow file-read* user-preference-read ipc-posix-sem ipc-posix-shm pseudo-tty)
 (allow file-write-data file-ioctl
   (literal "/dev/null") (literal "/dev/zero") (literal "/dev/ptmx") (literal "/dev/dtracehelper")
   (subpath "/dev/fd"))
 (allow file-write-data file-ioctl
   (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
+(allow file-write-data (literal "/private/var/tmp"))
+(allow file-write* (regex #"^/private/var/tmp/sh-thd[-.][0-9A-Za-z]+$"))
 (allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
 (allow mach-lookup
   (global-name "com.apple.system.opendirectoryd.libinfo")
@@ -35,6 +44,30 @@ _BASE = """\
   (global-name "com.apple.FSEvents")
   (global-name "com.apple.PowerManagement.control"))
 (allow system-socket (socket-domain AF_UNIX))"""
+_SYSCTL_PREFIXES = """
+    hw. machdep. vm. sysctl. user. net.routetable kern.ipc. kern.sysv. kern.os kern.max
+    kern.proc.pid. kern.proc.pgrp.
+"""
+_SYSCTL_NAMES = """
+    kern.argmax kern.bootargs kern.boottime kern.clockrate kern.hostname kern.hv_vmm_present kern.ngroups
+    kern.secure_kernel kern.tcsm_available kern.tcsm_enable kern.usrstack64 kern.version kern.willshutdown
+    security.mac.lockdown_mode_state
+"""
+_SYSCTLS = "\n".join(
+    [
+        *(f'(allow sysctl-read (sysctl-name-prefix "{prefix}"))' for prefix in _SYSCTL_PREFIXES.split()),
+        *(f'(allow sysctl-read (sysctl-name "{name}"))' for name in _SYSCTL_NAMES.split()),
+        # Java asks about the CPU with the first, in a call that counts as a write. V8 sets the second.
+        '(allow sysctl-write (sysctl-name "kern.grade_cputype") (sysctl-name "kern.tcsm_enable"))',
+    ]
+)
+# The system's verifier fetches what a certificate points to, so a command with no network is kept from it.
+_TLS = """\
+(allow mach-lookup
+  (global-name "com.apple.SecurityServer")
+  (global-name "com.apple.trustd")
+  (global-name "com.apple.trustd.agent")
+  (global-name "com.apple.ocspd"))"""
 _OFFLINE = """\
 (allow network-bind network-inbound (local ip "localhost:*"))
 (allow network-outbound (remote ip "localhost:*"))"""
@@ -45,7 +78,6 @@ _ONLINE = """\
 (allow system-socket (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))
 (allow mach-lookup
   (global-name "com.apple.networkd")
-  (global-name "com.apple.trustd.agent")
   (global-name "com.apple.SystemConfiguration.configd")
   (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
 _RULES = {
@@ -75,14 +107,26 @@ class Seatbelt:
         return OfflineNetwork(socket.create_server(("127.0.0.1", 0)), {})
 
     async def start(self, job: Job, output: int, mark: str) -> Process:
-        text, parameters = profile(job.layout, online=job.offline is None)
+        online = job.offline is None
+        # An offline command has a proxy only if it may reach some hosts.
+        text, parameters = profile(job.layout, online=online, proxied="https_proxy" in job.env)
+        redirected = await asyncio.to_thread(
+            lambda: darwin_temp.redirect(darwin_temp.user_folders(), job.layout.temp)
+        )
+        env = {**job.env, **redirected, **({} if online else java_on_loopback(job.env)), mark: "1"}
         definitions = [f"-D{name}={path}" for name, path in parameters.items()]
         # The system keeps DYLD_* from its own programs, so sandbox-exec may have the command's variables.
         argv = ["/usr/bin/sandbox-exec", "-p", text, *definitions, "--", *job.argv]
-        return await spawn(argv, job.layout.workspace, {**job.env, mark: "1"}, output, output, job.keep)
+        return await spawn(argv, job.layout.workspace, env, output, output, job.keep)
 
 
-def profile(layout: Layout, *, online: bool) -> tuple[str, dict[str, Path]]:
+def java_on_loopback(env: Mapping[str, str]) -> dict[str, str]:
+    """Java reaches 127.0.0.1 as ::ffff:127.0.0.1, which the profile's "localhost" does not match."""
+    options = f"-Djava.net.preferIPv4Stack=true {env.get('JAVA_TOOL_OPTIONS', '')}"
+    return {"JAVA_TOOL_OPTIONS": options.rstrip()}
+
+
+def profile(layout: Layout, *, online: bool, proxied: bool = False) -> tuple[str, dict[str, Path]]:
     """The text, in which the last matching rule decides, and its parameters. No path is in the text."""
     names: dict[Path, str] = {}
 
@@ -90,7 +134,7 @@ def profile(layout: Layout, *, online: bool) -> tuple[str, dict[str, Path]]:
         return f'(param "{names.setdefault(path, f"P{len(names)}")}")'
 
     rights = by_depth({**layout.rights, layout.temp: Right.WRITE})
-    lines = [_BASE, _ONLINE if online else _OFFLINE]
+    lines = [_BASE, _SYSCTLS, _ONLINE if online else _OFFLINE, *([_TLS] if online or proxied else [])]
     for path, right in rights.items():
         lines.append(_RULES[right].format(parameter(path)))
         if inside_any(path, [layout.workspace, layout.temp]):
