@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from blitz.paths import Home
-from blitzd.system.process_marks import GIT_SUFFIX, MARK, birth, register
+from blitzd.system.process_marks import GIT_SUFFIX, MARK, PROCESS_ERRORS, birth, register
 from blitzd.system.process_tree import is_alive
 
 logger = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class _Orphans:
         known = {process.pid for process in self._found if process.is_running()}
         before = len(self._found)
         for pid in sorted(set(psutil.pids()) - known - self._spared):
-            with suppress(psutil.Error, OSError):
+            with suppress(*PROCESS_ERRORS):
                 process = psutil.Process(pid)
                 mark = _mark_of(process)
                 if self._belongs(process, mark, known) and not _is_a_daemon(process):
@@ -106,7 +106,7 @@ def _reap(orphans: _Orphans) -> None:
         for process in living:
             if process in orphans.gits and now - began < _GIT_SECONDS:
                 continue
-            with suppress(psutil.Error):
+            with suppress(*PROCESS_ERRORS):
                 if process not in asked:
                     # SIGTERM comes first so that git, for one, can remove its lock files.
                     asked[process] = now
@@ -122,7 +122,7 @@ def _reap(orphans: _Orphans) -> None:
 def _mark_of(process: psutil.Process) -> str | None:
     try:
         return process.environ().get(MARK)
-    except psutil.AccessDenied:
+    except (psutil.AccessDenied, SystemError):
         return None
 
 
@@ -135,7 +135,10 @@ def _exists(pid: int) -> bool:
 
 def _is_a_daemon(process: psutil.Process) -> bool:
     """A command may have started one, for this home or another."""
-    program, *words = process.cmdline() or [""]
+    try:
+        program, *words = process.cmdline() or [""]
+    except (psutil.AccessDenied, SystemError):
+        return False
     script = next((word for word in words if not word.startswith("-")), "")
     is_python = "python" in Path(program).name.lower()
     return is_python and f"/{script}".endswith(("/blitzd", "/blitzd/supervisor.py"))

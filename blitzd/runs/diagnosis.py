@@ -20,7 +20,7 @@ from blitzd.store import backups
 from blitzd.store.database import Database
 from blitzd.system.sandbox.backend import SandboxUnavailableError, find_backend
 from blitzd.system.sandbox.bubblewrap import Bubblewrap
-from blitzd.system.workspace import Shell
+from blitzd.system.workspace import Shell, require_access
 from blitzd.tools.base import Circumstances
 from blitzd.tools.equipment import lacks_among
 from blitzd.tools.registry import OPTIONAL
@@ -30,6 +30,10 @@ _LOW_DISK_BYTES = 512 * 2**20
 
 
 async def diagnose(shell: Shell, home: Home, models: Models, library: Library) -> list[Finding]:
+    try:
+        await asyncio.to_thread(require_access, shell.workspace)
+    except BlitzError as error:
+        return [Finding(name="workspace", status=Health.PROBLEM, detail=str(error)), _disk(home)]
     try:
         layered = await asyncio.to_thread(load_settings, home, shell.workspace, shell.env)
     except BlitzError as error:

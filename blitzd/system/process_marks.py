@@ -13,6 +13,8 @@ import psutil
 
 MARK = "BLITZ_DAEMON"
 GIT_SUFFIX = "+git"
+PROCESS_ERRORS = (psutil.Error, OSError, SystemError)
+"""What reading a process can raise. On macOS psutil raises SystemError for one that is ending."""
 
 
 def marked(env: Mapping[str, str], *, git: bool = False) -> dict[str, str]:
@@ -36,7 +38,7 @@ class Register:
         self.folder: Path | None = None
 
     def enter(self, pid: int) -> Path | None:
-        with suppress(OSError, psutil.Error):
+        with suppress(*PROCESS_ERRORS):
             if self.folder:
                 entry = self.folder / f"{pid}-{birth(psutil.Process(pid))}"
                 entry.touch()
