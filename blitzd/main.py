@@ -111,7 +111,9 @@ class _Daemon:
 
         import blitz.transport  # noqa: F401
         from blitzd.reaping import take_over
+        from blitzd.system.open_files import open_files
 
+        open_files.raise_for_daemon()
         take_over(home)
 
         from blitzd.server import serve

@@ -17,6 +17,9 @@ _LIMITS = {
     ("tools", "background_agent_timeout"),
     ("tools", "background_agent_max_turns"),
     ("tools", "background_agent_max_cost_usd"),
+    ("sandbox", "max_memory_mib"),
+    ("sandbox", "max_processes"),
+    ("sandbox", "max_temp_mib"),
 }
 _HARMLESS = {
     ("blitz", "default_agent"),

@@ -18,6 +18,7 @@ from blitz.durations import format_duration, parse_duration
 from blitz.words import Agency, Effort, Mode, Verdict
 from blitzd.core.rules import check_rule
 from blitzd.core.sites import SitePattern
+from blitzd.settings.machine import default_max_memory_mib, default_max_processes
 
 _HOST = re.compile(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-fA-F:]+\])(:\d{1,5})?")
 _SHOWN_SERVER_KEYS = {"type", "command", "cwd", "agents", "timeout", "startup_timeout", "enabled", "sandbox"}
@@ -141,6 +142,9 @@ class Sandbox(Table):
     readable: Texts = ()
     env_allowlist: Texts = ()
     ports: Ports = ()
+    max_memory_mib: Count = default_max_memory_mib()
+    max_processes: Count = default_max_processes()
+    max_temp_mib: Count = 32 * 1024
 
 
 class ApiProtocol(StrEnum):

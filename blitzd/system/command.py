@@ -12,8 +12,8 @@ from typing import Any, Protocol
 from blitzd.system.capture import Capture
 from blitzd.system.outputs import Spool
 from blitzd.system.process_marks import marked
-from blitzd.system.process_tree import ProcessTree
 from blitzd.system.waiting import to_the_end
+from blitzd.system.watchdog import Breach, Watchdog
 
 # Time for the likes of `> >(tee log)`, which end by themselves just after the shell.
 _SETTLE_SECONDS = 0.1
@@ -71,7 +71,9 @@ class Command:
     What the program leaves running is ended when it exits; in the `background`, that counts as the command.
     """
 
-    def __init__(self, line: str, launch: Launch, spool: Spool, *, background: bool) -> None:
+    def __init__(
+        self, line: str, launch: Launch, spool: Spool, watchdog: Watchdog, *, background: bool
+    ) -> None:
         self.line = line
         self.launch = launch
         self.output = Capture(spool)
@@ -80,12 +82,18 @@ class Command:
         self.stopped = False
         self.left_children = False
         self._patience = math.inf if background else _SETTLE_SECONDS
+        self._watchdog = watchdog
         self._stop = asyncio.Event()
         self._life = asyncio.create_task(self._live(launch))
 
     @property
     def running(self) -> bool:
         return not self._life.done()
+
+    @property
+    def breach(self) -> Breach | None:
+        """The limit that ended it, if one did."""
+        return None if self.running else self._watchdog.breach
 
     async def wait(self, seconds: float) -> None:
         """Until it ends, or for `seconds`. Raises OSError if it could not start."""
@@ -103,10 +111,15 @@ class Command:
             await to_the_end(asyncio.wait([self._life]))
 
     async def _live(self, launch: Launch) -> None:
-        processes = ProcessTree()
+        async with self._watchdog:
+            await self._run(launch)
+
+    async def _run(self, launch: Launch) -> None:
+        processes = self._watchdog.processes
         process, pipe = await _start(launch, processes.mark)
         processes.follow(process.pid)
         reading = asyncio.create_task(self.output.read(pipe))
+        watching = asyncio.create_task(self._watchdog.watch())
         exited = gone = False
 
         async def run_its_course() -> None:
@@ -122,6 +135,7 @@ class Command:
             if not gone:
                 self.stopped = not exited
                 await to_the_end(processes.end())
+            watching.cancel()
             processes.forget()
             self.output.finish()
             await reading

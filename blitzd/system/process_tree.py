@@ -5,13 +5,14 @@ import contextlib
 import os
 import secrets
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
 
 import psutil
 
-from blitzd.system.process_marks import register
+from blitzd.system.process_marks import PROCESS_ERRORS, register
 
 _GRACE_SECONDS = 2.0
 _KILL_SECONDS = 5.0
@@ -24,13 +25,18 @@ class ProcessTree:
     A member is in the leader's session, is a member's child, or has inherited the mark.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_size: int = sys.maxsize) -> None:
+        self.overflowed = False
+        """Whether it ever had more than `max_size` processes. No more than that are looked for at once."""
+        self._max_size = max_size
         self.mark = f"BLITZ_COMMAND_{secrets.token_hex(6).upper()}"
         self.leader: int | None = None
         self._leader_ended = False
         # Only processes newer than the command are examined, and each of them once.
         self._strangers = set(psutil.pids())
         self._members: dict[int, psutil.Process] = {}
+        # Children that no member has waited for. They are no members, but each keeps a pid.
+        self._zombies: set[int] = set()
         self._entries: dict[int, Path | None] = {}
         # A cancelled wait leaves its thread running.
         self._turn = threading.Lock()
@@ -54,10 +60,15 @@ class ProcessTree:
         """As of the last look."""
         return len(self._members)
 
+    @property
+    def members(self) -> list[psutil.Process]:
+        """As of the last look."""
+        return list(self._members.values())
+
     async def gone_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         pause = 0.002
-        while await asyncio.to_thread(self._living):
+        while await asyncio.to_thread(self.living):
             left = deadline - time.monotonic()
             if left <= 0:
                 return False
@@ -69,20 +80,34 @@ class ProcessTree:
         """Return once all are gone, or have proved to be beyond this user's signals."""
         # SIGTERM comes first so that git, for one, can remove its lock files.
         await asyncio.to_thread(self._signal, signal.SIGTERM)
-        if await self.gone_within(_GRACE_SECONDS):
-            return
+        if not await self.gone_within(_GRACE_SECONDS):
+            await self.kill()
+
+    async def kill(self) -> None:
+        """`end`, with no grace."""
         deadline = time.monotonic() + _KILL_SECONDS
         while time.monotonic() < deadline:
+            self._kill_groups()
             await asyncio.to_thread(self._signal, signal.SIGKILL)
             if await self.gone_within(0.05):
                 return
 
+    def _kill_groups(self) -> None:
+        """No fork outruns a signal to its group. The leader's has the init of a sandbox, and so all of it."""
+        leaders = {self.leader, *self._members}
+        for process in self.members:
+            with contextlib.suppress(*PROCESS_ERRORS):
+                if (group := os.getpgid(process.pid)) in leaders and process.is_running():
+                    leaders.remove(group)
+                    os.killpg(group, signal.SIGKILL)
+
     def _signal(self, number: signal.Signals) -> None:
-        for process in self._living():
-            with contextlib.suppress(psutil.Error):
+        for process in self.living():
+            with contextlib.suppress(*PROCESS_ERRORS):
                 process.send_signal(number)
 
-    def _living(self) -> list[psutil.Process]:
+    def living(self) -> list[psutil.Process]:
+        """Looks afresh. Call it in a thread."""
         with self._turn:
             # A process may fork and exit between the listing and its examination.
             for _ in range(_SWEEPS):
@@ -94,6 +119,7 @@ class ProcessTree:
         """Bring the members up to date, and say whether any process came or went."""
         pids = set(psutil.pids())
         self._strangers &= pids
+        self._zombies &= pids
         if self._leader_ended and self.leader in pids:
             # The number has been given out again, and now names a stranger's session.
             self.leader = None
@@ -104,17 +130,23 @@ class ProcessTree:
             if pid != self.leader:
                 self._strike(pid)
             self._strangers.add(pid)
+            self._zombies |= {pid} & pids
         newcomers = pids - self._strangers - self._members.keys()
         for pid in sorted(newcomers):
+            if len(self._members) > self._max_size:
+                # A fork bomb makes them faster than they can be examined.
+                break
             self._examine(pid)
+        self.overflowed |= len(self._members) + len(self._zombies) > self._max_size
         return bool(newcomers or ended)
 
     def _examine(self, pid: int) -> None:
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*PROCESS_ERRORS):
             process = psutil.Process(pid)
-            if is_alive(process) and (
-                os.getsid(pid) == self.leader or process.ppid() in self._members or self._marked(process)
-            ):
+            if not is_alive(process):
+                if process.ppid() in self._members:
+                    self._zombies.add(pid)
+            elif os.getsid(pid) == self.leader or process.ppid() in self._members or self._marked(process):
                 self._members[pid] = process
                 self._entries[pid] = self._entries.get(pid) or register.enter(pid)
                 return
@@ -134,5 +166,5 @@ class ProcessTree:
 def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
+    except PROCESS_ERRORS:
         return False

@@ -5,9 +5,11 @@ import os
 from blitz.words import Access
 from blitzd.core.errors import ToolError
 from blitzd.system.command import Command, Launch, Unconfined
+from blitzd.system.open_files import open_files
 from blitzd.system.place import Place
 from blitzd.system.sandbox.confined import Confined
 from blitzd.system.sandbox.switching import Switching
+from blitzd.system.watchdog import ResourceLimits, Watchdog, shared_temp
 from blitzd.system.worktrees.link import InWorktree
 
 # Linux takes at most 128 KiB in one argument.
@@ -32,6 +34,7 @@ def check_line(line: str) -> None:
 def start_command(
     place: Place,
     line: str,
+    limits: ResourceLimits,
     *,
     access: Access = Access.SANDBOX,
     read_only: bool = False,
@@ -44,9 +47,11 @@ def start_command(
     """
     check_line(line)
     # No other shell will do: the gate has judged the line as bash reads it.
-    argv, link = [place.bash, "-c", "--", line], place.worktree
+    argv, link = open_files.lowered_for([place.bash, "-c", "--", line]), place.worktree
     launch: Launch = Unconfined(argv, place.root, place.env)
+    temp = None
     if place.sandbox and access is not Access.HOST:
+        temp = shared_temp(place.sandbox.session, place.sandbox.session.temp)
         launch = Confined(
             place.sandbox,
             argv,
@@ -58,4 +63,5 @@ def start_command(
         )
     if link:
         launch = InWorktree(launch, link, unseal=access is not Access.HOST and not background)
-    return Command(line, launch, place.outputs.spool(), background=background)
+    watchdog = Watchdog(limits, place.outputs.folder, temp)
+    return Command(line, launch, place.outputs.spool(), watchdog, background=background)

@@ -18,7 +18,8 @@ from blitzd.system.command import Command
 from blitzd.system.place import Place
 from blitzd.system.processes import Processes
 from blitzd.system.shell import check_line, start_command
-from blitzd.tools.base import Interrupted, Result, Scope, Tool
+from blitzd.system.watchdog import DEFAULT_LIMITS, ResourceLimits
+from blitzd.tools.base import Circumstances, Interrupted, Result, Scope, Tool
 
 _FIRST_OUTPUT_SECONDS = 1.0
 _MORE_OUTPUT_SECONDS = 0.2
@@ -73,7 +74,7 @@ class RunShellCommand(Tool):
         place, access = scope.place, Access(self.access)
         if self.background:
             command = start_command(
-                place, self.command, access=access, read_only=scope.read_only, background=True
+                place, self.command, _limits(place), access=access, read_only=scope.read_only, background=True
             )
             process = place.processes.add(command)
             return replace(await _new_output(process, command, _FIRST_OUTPUT_SECONDS), process=process)
@@ -87,7 +88,9 @@ async def run_to_end(
     place: Place, line: str, seconds: float, *, access: Access, read_only: bool = False
 ) -> Result:
     """Raises Interrupted if it is cancelled, once the command's processes are gone."""
-    command = start_command(place, line, access=access, read_only=read_only, switching=switching_in(line))
+    command = start_command(
+        place, line, _limits(place), access=access, read_only=read_only, switching=switching_in(line)
+    )
     try:
         await command.wait(seconds)
     except asyncio.CancelledError:
@@ -98,6 +101,8 @@ async def run_to_end(
         ) from None
     await command.stop()
     output = (await command.output.take()).rstrip() or "[No output.]"
+    if breach := command.breach:
+        return Result(f"{output}\n[{breach.explanation}]", breach.brief, failed=True)
     failed = command.stopped or command.exit_code != 0
     hints = await _sandbox_hints(command, output, failed)
     if command.stopped:
@@ -105,6 +110,14 @@ async def run_to_end(
         return Result("\n".join([output, *hints, note]), _TIMED_OUT, failed=True)
     left = [_LEFT_CHILDREN] if command.left_children else []
     return Result("\n".join([output, *hints, *left, f"[{_state(command)}]"]), _state(command), failed=failed)
+
+
+def _limits(place: Place) -> ResourceLimits:
+    if place.sandbox:
+        return place.sandbox.limits
+    if Circumstances in place.kit:
+        return ResourceLimits.of(place.kit[Circumstances].settings.sandbox)
+    return DEFAULT_LIMITS
 
 
 class ManageBackgroundProcess(Tool):
@@ -143,8 +156,10 @@ async def _new_output(process_id: str, command: Command, seconds: float) -> Resu
     await command.wait(min(seconds, _MORE_OUTPUT_SECONDS))
     # The state is taken first, so that an end is never reported ahead of the last output.
     state, failed = _state(command), bool(command.exit_code) and not command.stopped
+    breach = command.breach
     output = (await command.output.take()).rstrip() or "[No new output.]"
-    hints = await _sandbox_hints(command, output, failed)
+    hints = [f"[{breach.explanation}]"] if breach else await _sandbox_hints(command, output, failed)
+    failed |= breach is not None
     text = "\n".join([output, *hints, f"[{process_id}: {state}]"])
     return Result(text, f"{process_id}: {state}", failed=failed, polled=seconds > 0 and state == "running")
 
@@ -163,6 +178,8 @@ def _listing(processes: Processes) -> str:
 def _state(command: Command) -> str:
     if command.running:
         return "running"
+    if command.breach:
+        return command.breach.brief
     if command.stopped:
         return "stopped"
     if command.exit_code is None:

@@ -21,6 +21,7 @@ from blitzd.system.sandbox.backend import Backend, find_backend
 from blitzd.system.sandbox.sandbox import Sandbox
 from blitzd.system.sandbox.session import SandboxSession
 from blitzd.system.sandbox.walls import Walls, credential_paths
+from blitzd.system.watchdog import DEFAULT_LIMITS
 from blitzd.tools.base import Result, Scope
 from blitzd.tools.shell import ManageBackgroundProcess, RunShellCommand
 
@@ -41,6 +42,7 @@ class Box:
         self.outputs.folder.mkdir(parents=True)
         self.processes = Processes()
         self.link = None
+        self.limits = DEFAULT_LIMITS
         self.env = command_environment({"PATH": SYSTEM_PATH, "HOME": str(self.home)})
         self.walls = Walls(self.root, [], [self.outputs.folder], credential_paths(self.home, {}), [], "ask")
         self.write("../.gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
@@ -82,7 +84,7 @@ class Box:
         return text
 
     def _scope(self, read_only: bool) -> Scope:
-        sandbox = Sandbox(self.backend, self.walls, self.sandbox_session)
+        sandbox = Sandbox(self.backend, self.walls, self.sandbox_session, self.limits)
         place = Place(
             self.walls.workspace, self.env, self.outputs, self.processes, {}, 120, sandbox, worktree=self.link
         )

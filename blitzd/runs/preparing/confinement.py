@@ -21,7 +21,8 @@ from blitzd.settings.layers import LayeredSettings
 from blitzd.system.sandbox.backend import Backend, SandboxUnavailableError, find_backend
 from blitzd.system.sandbox.sandbox import Sandbox
 from blitzd.system.sandbox.session import SandboxSession
-from blitzd.system.workspace import Shell
+from blitzd.system.watchdog import ResourceLimits
+from blitzd.system.workspace import Shell, require_access
 from blitzd.tools.base import Tool
 from blitzd.tools.registry import TOOLS
 
@@ -38,6 +39,7 @@ class Confinement:
     backend: Backend | None
     trouble: SandboxUnavailableError | None
     """Why there is no sandbox, if the user did not turn it off."""
+    limits: ResourceLimits
     _survey: Callable[[Path], Bounds]
 
     async def around(self, root: Path, also_readable: Sequence[Path] = ()) -> Self:
@@ -52,7 +54,7 @@ class Confinement:
     def sandbox(self, sandbox_session: SandboxSession, also_readable: Sequence[Path] = ()) -> Sandbox | None:
         walls = self.gate.bounds.walls
         walls = replace(walls, readable=[*walls.readable, *also_readable])
-        return Sandbox(self.backend, walls, sandbox_session) if self.backend else None
+        return Sandbox(self.backend, walls, sandbox_session, self.limits) if self.backend else None
 
     @property
     def state(self) -> SandboxState:
@@ -85,6 +87,7 @@ async def confine(
     agent: Agent | None = None,
     mandate: Mandate | None = None,
 ) -> Confinement:
+    await asyncio.to_thread(require_access, shell.workspace)
     settings = layered.settings.sandbox
     rules = [*_chosen_rules(chosen), *layered.rules]
     held_to: list[Sequence[str]] = [each.patterns for each in mandate.commands] if mandate else []
@@ -104,7 +107,9 @@ async def confine(
         return survey(Shell(root, root, shell.env), settings, rules, own, sandboxed=backend is not None)
 
     bounds = await asyncio.to_thread(survey_at, shell.workspace)
-    return Confinement(Gate(bounds, rules, commands), backend, trouble, survey_at)
+    return Confinement(
+        Gate(bounds, rules, commands), backend, trouble, ResourceLimits.of(settings), survey_at
+    )
 
 
 def rule_warnings(rules: Sequence[Rule], held: Sequence[type[Tool]] = ()) -> list[str]:
