@@ -8,7 +8,7 @@ from blitz.v1.events_pb2 import CallDecided, ToolStarted
 from blitz.v1.types_pb2 import Decision
 from blitz.words import Mode, Verdict
 from blitzd.agent.review import Reviewer
-from blitzd.core.effects import Effect
+from blitzd.core.effects import Effect, Execute, Read, UseServer, Write
 from blitzd.core.errors import RefusedError
 from blitzd.core.person import Person
 from blitzd.core.rules import Rule
@@ -16,6 +16,7 @@ from blitzd.core.team import Team
 from blitzd.policy.gate import Gate, Judgement
 from blitzd.policy.redirects import RedirectGate
 from blitzd.store.journal import RunLog
+from blitzd.system.masking.secrets import refuse_markers
 from blitzd.system.place import Place
 from blitzd.tools.base import Scope, Tool
 
@@ -69,6 +70,10 @@ class Clearance:
 
         def judge() -> tuple[list[Effect], Judgement]:
             effects = tool.effects(self.place)
+            if any(isinstance(effect, Execute | UseServer) for effect in effects):
+                refuse_markers(repr(tool))
+            # Before the call too, since it may print a file and then remove it.
+            self.place.secrets.refresh(each.path for each in effects if isinstance(each, Read | Write))
             return effects, gate.judge(tool.name, effects, mode)
 
         return await asyncio.to_thread(judge)

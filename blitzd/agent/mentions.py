@@ -9,6 +9,7 @@ from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import Attachment
 from blitzd.core.files import digest, is_binary, open_regular
 from blitzd.formats.media_file import MediaFile
+from blitzd.system.masking.secrets import Secrets
 from blitzd.system.workspace import Shell
 
 _MAX_BYTES = 256 * 1024
@@ -38,6 +39,11 @@ def attach_mentions(text: str, shell: Shell) -> tuple[list[Attachment | MediaFil
                 warnings += [f"@{name} {warning}."] if warning else []
         except OSError as error:
             warnings.append(f"@{one_line(name, 80)} was not attached: {error.strerror}.")
+    secrets = Secrets([shell.workspace], shell.env)
+    for path, attachment in attachments.items():
+        if isinstance(attachment, Attachment):
+            secrets.refresh([path])
+            attachment.text = secrets.for_model(attachment.text)
     return list(attachments.values()), warnings
 
 

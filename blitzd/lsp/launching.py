@@ -13,6 +13,7 @@ from blitzd.system.place import Place
 from blitzd.system.programs import find_program
 from blitzd.system.sandbox.backend import Backend
 from blitzd.system.sandbox.confined import Confined
+from blitzd.system.sandbox.private import PrivateFolders
 from blitzd.system.sandbox.sandbox import Sandbox
 from blitzd.system.sandbox.session import SandboxSession
 from blitzd.system.sandbox.walls import Walls
@@ -37,17 +38,19 @@ class ServerSpec:
         """None if no server of the language is installed."""
         if not (argv := language.command(place.env, place.root)):
             return None
-        confinement = None
-        if box := place.sandbox:
-            # Runs share a server, so it is shown nothing that belongs to one of them.
-            own = (place.outputs.folder, *place.readable)
-            readable = [path for path in box.walls.readable if path not in own]
-            confinement = box.backend, replace(box.walls, readable=readable, network="off")
         program = Path(argv[0])
         is_the_users = all(
             not program.is_relative_to(top) and find_program(program.name, [str(program.parent)], top)
             for top in (place.root, place.origin or place.root)
         )
+        confinement = None
+        if box := place.sandbox:
+            # Runs share a server, so it is shown nothing that belongs to one of them.
+            own = (place.outputs.folder, *place.readable)
+            readable = [path for path in box.walls.readable if path not in own]
+            # The user's own server may have its scripts and libraries in any of their folders.
+            private = PrivateFolders() if is_the_users else box.walls.private
+            confinement = box.backend, replace(box.walls, readable=readable, network="off", private=private)
         env = of_any_terminal(place.env)
         return cls(language, argv, place.root, env, confinement, bool(confinement) and is_the_users)
 

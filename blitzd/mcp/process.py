@@ -41,7 +41,9 @@ def launch(server: Server, site: Site, sandbox_session: SandboxSession, pipes: E
     # uvx takes a lock in this folder, which is read-only where it usually is.
     env["UV_TOOL_DIR"] = str(temp / "uv-tools")
     plugin = [Path(server.plugin_root)] if server.plugin_root else []
-    sandbox = Sandbox(backend, replace(site.walls, readable=[*site.walls.readable, *plugin]), sandbox_session)
+    sandbox = Sandbox(
+        backend, replace(site.server_walls, readable=[*site.walls.readable, *plugin]), sandbox_session
+    )
     return Confined(sandbox, argv, {**env, **entry.env}, Access.NETWORK, read_only=False, keep=pipes)
 
 

@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from blitzd.mcp.server import Server
 from blitzd.system.sandbox.backend import Backend
+from blitzd.system.sandbox.private import PrivateFolders
 from blitzd.system.sandbox.walls import Walls
 from blitzd.system.server_pool import of_any_terminal
 
@@ -26,6 +27,11 @@ class Site:
         return self.walls.workspace
 
     @property
+    def server_walls(self) -> Walls:
+        """The user chose the server, and its scripts and data may be in any of their folders."""
+        return replace(self.walls, private=PrivateFolders())
+
+    @property
     def env(self) -> dict[str, str]:
         return of_any_terminal(self.command_env)
 
@@ -43,5 +49,5 @@ class Site:
         ]
         if server.entry.command:
             # A worktree may have been removed, and made again at the same path.
-            parts += [self.root, self.root.stat().st_ino, self.confines(server) and self.walls]
+            parts += [self.root, self.root.stat().st_ino, self.confines(server) and self.server_walls]
         return hashlib.sha256(repr(parts).encode()).hexdigest()

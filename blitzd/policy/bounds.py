@@ -5,19 +5,30 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from blitz.words import Verdict
 from blitzd.core.rules import Rule
-from blitzd.policy.paths import PathPattern, is_within
+from blitzd.policy.paths import PathPattern, is_within, list_folder
+from blitzd.settings.claude_code import PROJECT_FILES
 from blitzd.settings.schema import Sandbox
 from blitzd.system.paths import real, real_paths
+from blitzd.system.sandbox.private import PrivateFolders, find_private
 from blitzd.system.sandbox.walls import Walls, credential_paths
 from blitzd.system.workspace import Shell
 
-PROTECTED = (".blitz", ".agents/agents", ".agents/workers", ".claude/agents", ".polyglot/agents", ".mcp.json")
+PROTECTED = (
+    ".blitz",
+    ".agents/agents",
+    ".agents/workers",
+    ".claude/agents",
+    ".polyglot/agents",
+    ".mcp.json",
+    *PROJECT_FILES,
+)
 """What in a project gives agents their rights. Writing these always takes a person."""
 
 # Each is a mount. A rule that covers more, or takes longer to survey, is left to the gate, which then asks.
@@ -42,6 +53,7 @@ class Bounds:
     walled: Mapping[Rule, Sequence[Path]]
     """The deny rules that the sandbox enforces, each with the paths that it covered when the run began."""
     ports: Sequence[int] = ()
+    private: PrivateFolders = field(default_factory=PrivateFolders)
     _patterns: dict[str, PathPattern] = field(default_factory=dict)
 
     @property
@@ -59,6 +71,7 @@ class Bounds:
             frozen=[*self.protected, *denied("write")],
             network=self.network,
             ports=self.ports,
+            private=self.private,
         )
 
     def is_hidden(self, path: Path) -> bool:
@@ -89,9 +102,19 @@ class Bounds:
 
 
 def survey(
-    shell: Shell, settings: Sandbox, rules: Sequence[Rule], own: Sequence[Path], *, sandboxed: bool
+    shell: Shell,
+    settings: Sandbox,
+    rules: Sequence[Rule],
+    own: Sequence[Path],
+    *,
+    sandboxed: bool,
+    origin: Path | None = None,
 ) -> Bounds:
-    """Look at the disk and work out the bounds. `own` are the folders of Blitz's own state."""
+    """Look at the disk and work out the bounds. `own` are the folders of Blitz's own state.
+
+    `origin` is the user's checkout, which commands in a worktree of it can read.
+    """
+    checkouts = list(dict.fromkeys([shell.workspace, origin or shell.workspace]))
 
     def paths(typed: Sequence[str]) -> list[Path]:
         # Links stay unresolved: one that a command made must not open what it leads to.
@@ -108,18 +131,32 @@ def survey(
         protected=list({form: None for path in paths(PROTECTED) for form in (path, real(path))}),
         sandboxed=sandboxed,
         network=settings.network,
-        walled=_covered_paths(rules, shell),
+        walled=_covered_paths(rules, checkouts, shell.user_home),
         ports=sorted(set(settings.ports)),
+        private=find_private(checkouts, shell.user_home, shell.env) if sandboxed else PrivateFolders(),
     )
 
 
-def _covered_paths(rules: Sequence[Rule], shell: Shell) -> dict[Rule, list[Path]]:
+def _covered_paths(
+    rules: Sequence[Rule], checkouts: Sequence[Path], user_home: Path
+) -> dict[Rule, list[Path]]:
     covered, deadline = {}, time.monotonic() + _MOST_WALK_SECONDS
+    listing = cache(list_folder)
     for rule in rules:
         if rule.verdict is Verdict.DENY and rule.name in ("read", "write"):
-            pattern = PathPattern(rule.pattern or ".", shell.workspace, shell.user_home)
+            text = rule.pattern or "."
+            # The user's checkout is read-only to a worktree's commands as it is.
+            roots = checkouts if rule.name == "read" and not text.startswith(("/", "~/")) else checkouts[:1]
             with suppress(TimeoutError):
-                paths = list(islice(pattern.existing(deadline), _MOST_WALLS_FOR_RULE + 1))
-                if len(paths) <= _MOST_WALLS_FOR_RULE:
-                    covered[rule] = paths
+                found = [
+                    list(
+                        islice(
+                            PathPattern(text, root, user_home).existing(deadline, listing),
+                            _MOST_WALLS_FOR_RULE + 1,
+                        )
+                    )
+                    for root in roots
+                ]
+                if all(len(paths) <= _MOST_WALLS_FOR_RULE for paths in found):
+                    covered[rule] = [path for paths in found for path in paths]
     return covered

@@ -23,7 +23,7 @@ _GIT_HANDLES_NAMES = {"add", "check-ignore", "commit", "ls-files", "status"}
 _HANDLE_NAMES = {"find", "ls", "test", "[", "stat", "rsync"}
 # A protected path, or the folder above one when nothing else in that folder is meant.
 _PROTECTED_NAME = re.compile(
-    r"(?<![\w.~/-])(?:\./)?(\.blitz\b|\.mcp\.json|\.(?:agents|claude|polyglot)(?=/(?:agents|workers)\b|/?(?![\w./-])))",
+    r"(?<![\w.~/-])(?:\./)?(\.blitz\b|\.mcp\.json|\.(?:agents|claude|polyglot)(?=/(?:agents|workers|settings)\b|/?(?![\w./-])))",
     re.IGNORECASE,
 )
 
@@ -69,6 +69,9 @@ class CommandLine:
         unknown = reads_beyond_arguments(part)
         for word in part.words[1:]:
             paths = self._paths.of(word)
+            if part.name == "git" and paths is not None and ":" in word.text:
+                # As in `git show HEAD:notes/plan.md`, which reads git's own copy.
+                paths += self._paths.of(replace(word, text=word.text.rpartition(":")[2])) or ()
             unknown |= paths is None
             # It may well be a pattern or a name to leave out, as in `--exclude=.env`.
             aside = _only_handles_names(part) or word.text.startswith("-")

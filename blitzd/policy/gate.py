@@ -117,6 +117,11 @@ class Gate:
         stricter = (rule for rule in self.rules if rule.verdict is not Verdict.ALLOW)
         return claim.need is Need.NEVER or any(claim.caught_by(rule) for rule in stricter)
 
+    def is_denied(self, name: str) -> bool:
+        """Whether a rule denies reading this path in the workspace."""
+        claim = read_claim(self.bounds.workspace / name, self.bounds)
+        return any(claim.caught_by(rule) for rule in self.rules if rule.verdict is Verdict.DENY)
+
     def _claims(self, effect: Effect, mode: Mode) -> Iterator[Claim]:
         match effect:
             case Read():

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,9 @@ from blitzd.system.globs import GlobPattern
 from blitzd.system.paths import real
 
 _WILD = set("*?[{")
+
+Listing = tuple[list[str], list[str]]
+"""The names in a folder, and those of them that are folders."""
 
 
 @dataclass(frozen=True)
@@ -32,22 +35,25 @@ class PathPattern:
         names = path.relative_to(root).parts
         return glob is None or any(glob.matches("/".join(names[:n])) for n in range(1, len(names) + 1))
 
-    def existing(self, deadline: float) -> Iterator[Path]:
-        """The outermost paths that it covers now, with links resolved. May raise TimeoutError."""
+    def existing(self, deadline: float, listing: Callable[[str], Listing]) -> Iterator[Path]:
+        """The outermost paths that it covers now, with links resolved. May raise TimeoutError.
+
+        `listing` is `list_folder`, with a cache where many patterns search one tree.
+        """
         root, glob = self._exact
         if glob is None:
             yield root
             return
-        for folder, folders, files in os.walk(root):
+        pending = [""]
+        while pending:
             if time.monotonic() > deadline:
                 raise TimeoutError
-            prefix = folder.removeprefix(str(root)).strip("/")
-            paths = {name: f"{prefix}/{name}".lstrip("/") for name in (*folders, *files) if name != ".git"}
-            found = {name for name, path in paths.items() if glob.matches(path)}
-            yield from (real(Path(folder, name)) for name in sorted(found))
-            folders[:] = [
-                n for n in folders if n in paths and n not in found and glob.may_match_under(paths[n])
-            ]
+            prefix = pending.pop()
+            names, folders = listing(f"{root}/{prefix}")
+            found = [name for name in filter(glob.last_names.match, names) if glob.matches(prefix + name)]
+            yield from (real(root / prefix / name) for name in found)
+            below = (f"{prefix}{name}/" for name in folders if name not in found)
+            pending += filter(glob.may_match_under, below)
 
     @cached_property
     def _anchored(self) -> tuple[Path, str]:
@@ -70,6 +76,15 @@ class PathPattern:
     def _folded(self) -> tuple[Path, GlobPattern | None]:
         root, rest = self._anchored
         return Path(str(root).casefold()), GlobPattern(rest.casefold()) if rest else None
+
+
+def list_folder(folder: str) -> Listing:
+    try:
+        with os.scandir(folder) as scan:
+            found = {each.name: each.is_dir(follow_symlinks=False) for each in scan if each.name != ".git"}
+    except OSError:
+        return [], []
+    return sorted(found), sorted(name for name, is_folder in found.items() if is_folder)
 
 
 def is_within(path: Path, places: Iterable[Path]) -> bool:

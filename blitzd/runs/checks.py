@@ -26,13 +26,14 @@ _TRAILER = re.compile(r"\[(exit \d+\]|Sandbox: |Timed out|killed by)|npm error (
 async def run_command(
     place: Place, purpose: Purpose, line: str, seconds: float, access: Access
 ) -> CommandFinished:
+    await asyncio.to_thread(place.secrets.refresh)
     try:
         result = await run_to_end(place, line, seconds, access=access)
     except (ToolError, OSError) as error:
         return CommandFinished(
             purpose=purpose, command=line, brief="could not start", output=sendable(str(error))
         )
-    output = sendable(result.text)
+    output = sendable(await asyncio.to_thread(place.secrets.for_model, result.text))
     return CommandFinished(
         purpose=purpose, command=line, passed=not result.failed, brief=result.brief, output=output
     )

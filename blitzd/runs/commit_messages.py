@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from blitz.errors import BlitzError
 from blitzd.agent.context import without_middle
@@ -16,6 +17,7 @@ from blitzd.runs.tasks.relay import Relay
 from blitzd.runs.tree import RunNode, find_node
 from blitzd.settings.schema import Settings
 from blitzd.store.journal import RunLog
+from blitzd.system.masking.secrets import Secrets
 from blitzd.system.workspace import Shell
 
 logger = logging.getLogger(__name__)
@@ -73,8 +75,12 @@ class MessageWriter:
                 return ""
             model = await self.models.open(node.run.model, settings, shell.env, shell.directory)
             self.budget.daily_cap_usd = settings.blitz.max_daily_cost_usd
+            secrets = Secrets(
+                [Path(tree) for tree in (node.run.worktree, node.run.workspace) if tree], shell.env
+            )
+            text = await asyncio.to_thread(secrets.for_model, brief.text(model.info.context_window))
             async with asyncio.timeout(_SECONDS):
-                return await self._ask(node, model, brief.text(model.info.context_window))
+                return await self._ask(node, model, text)
         except (BlitzError, ModelError, CapError, TimeoutError) as error:
             logger.info("the commit of %s gets a plain message: %r", run, error)
             return ""

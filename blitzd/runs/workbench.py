@@ -19,6 +19,7 @@ from blitzd.runs.provisioning import Provisioner, SetupError
 from blitzd.runs.worktrees import CHECK_PREFIX
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
+from blitzd.system.masking.secrets import Secrets
 from blitzd.system.outputs import Outputs
 from blitzd.system.place import Place
 from blitzd.system.processes import Processes
@@ -60,11 +61,17 @@ class Workbenches:
     ) -> AsyncIterator[Workbench]:
         layered = await asyncio.to_thread(load_settings, self.home, Path(checkout.workspace), shell.env)
         confinement = await confine(shell, layered, Choices(), self.home)
-        confinement = await confinement.around(agents.git.tree if agents else Path(checkout.path))
+        confinement = await confinement.around(
+            agents.git.tree if agents else Path(checkout.path), origin=Path(checkout.workspace)
+        )
         folder = tempfile.TemporaryDirectory(
             dir=self.home.root, prefix=CHECK_PREFIX, ignore_cleanup_errors=True
         )
-        session, outputs = SandboxSession(Path(folder.name, "tmp")), Outputs(Path(folder.name, "outputs"))
+        secrets = Secrets([Path(checkout.path), Path(checkout.workspace)], shell.env)
+        session, outputs = (
+            SandboxSession(Path(folder.name, "tmp")),
+            Outputs(Path(folder.name, "outputs"), secrets),
+        )
         try:
             yield Workbench(shell, layered.settings, confinement, agents, session, outputs)
         finally:

@@ -26,6 +26,7 @@ from blitzd.runs.worktrees import Worktrees
 from blitzd.store.artifacts import Publisher
 from blitzd.store.notes import Notes
 from blitzd.store.store import Store
+from blitzd.system.masking.secrets import Secrets
 from blitzd.system.outputs import Outputs
 from blitzd.system.place import Place
 from blitzd.system.worktrees.agent_repository import AgentRepository
@@ -142,11 +143,19 @@ class Workplaces:
             env = await asyncio.to_thread(environment_for, agents, env)
         session, outputs = node.session, node.session.folder / "outputs"
         readable = await asyncio.to_thread(readable_folders, setup.circumstances, setup.tools)
-        confinement = await setup.confinement.around(root, [outputs, *readable])
+        origin = agents.repository.tree if agents else None
+        confinement = await setup.confinement.around(root, [outputs, *readable], origin)
+        gate, bounds = confinement.gate, confinement.gate.bounds
+        secrets = Secrets(
+            [root, origin] if origin else [root],
+            setup.options.shell.env,
+            folders=[bounds.user_home, *bounds.private.opened, *bounds.readable, *bounds.writable],
+            is_denied=gate.is_denied,
+        )
         place = Place(
             root=root,
             env=env,
-            outputs=Outputs(outputs),
+            outputs=Outputs(outputs, secrets),
             processes=session.processes,
             seen=session.facts.seen,
             shell_timeout=setup.settings.tools.shell_timeout,
@@ -156,7 +165,7 @@ class Workplaces:
             kit=self._kit(node, setup),
             worktree=link,
         )
-        return Workplace(place, confinement.gate)
+        return Workplace(place, gate)
 
     def _kit(self, node: RunNode, setup: Setup) -> Kit:
         return Kit(

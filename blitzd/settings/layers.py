@@ -9,6 +9,7 @@ from blitz.paths import Home
 from blitz.v1.permission_service_pb2 import Grant
 from blitz.words import Layer, Verdict
 from blitzd.core.rules import Rule
+from blitzd.settings.claude_code import claude_code_rules
 from blitzd.settings.files import Key, Values, build, dotted_key, parse, read_text
 from blitzd.settings.project import is_forbidden, loosens, value_of
 from blitzd.settings.schema import Daemon, Settings
@@ -131,6 +132,9 @@ def load_settings(home: Home, workspace: Path, env: Mapping[str, str]) -> Layere
     layered = LayeredSettings()
     for layer, path in settings_files(home, workspace).items():
         layered.add_file(path, layer, TrustFile(home, workspace))
+    rules, warnings = claude_code_rules(workspace, env)
+    layered.rules += rules
+    layered.problems += warnings
     for variable, key in VARIABLES.items():
         if env.get(variable):
             layered.add({key: env[variable]}, Layer.ENVIRONMENT, variable)

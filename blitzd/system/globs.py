@@ -1,7 +1,8 @@
 """Glob patterns: `*`, `?`, `[abc]`, `{a,b}` and `**`."""
 
 import re
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
+from functools import cached_property
 
 from blitzd.core.errors import ToolError
 
@@ -20,9 +21,17 @@ class GlobPattern:
         names = path.split("/")
         return self._negated != any(path_matches(segments, names) for segments in self._alternatives)
 
+    @cached_property
+    def last_names(self) -> re.Pattern[str]:
+        """Matches the last name of every path that this does, and is far quicker to try."""
+        ends = ["*"] if self._negated else [segments[-1] for segments in self._alternatives]
+        return re.compile("|".join(f"{translate(end)}|{re.escape(end)}" for end in ends))
+
     def may_match_under(self, folder: str) -> bool:
         names = folder.rstrip("/").split("/")
-        return self._negated or any(_reached(each, names) - {len(each)} for each in self._alternatives)
+        return self._negated or any(
+            each[0] == "**" or _reached(each, names) - {len(each)} for each in self._alternatives
+        )
 
 
 def _expand(pattern: str) -> list[str]:

@@ -1,35 +1,46 @@
-"""Long output: the model gets its start and its end, and a file keeps the rest."""
+"""Output for a model: its secrets are masked and, if it is long, a file keeps all but its ends."""
 
 import asyncio
-import secrets
+from collections.abc import Callable
 from pathlib import Path
+from secrets import token_hex
 
 from blitz.text import sendable
+from blitzd.system.masking.mask import MARKER
+from blitzd.system.masking.secrets import Secrets
 
 END_BYTES = 16 * 1024
 RESULT_BYTES = 2 * END_BYTES
 FILE_BYTES = 64 * 1024 * 1024
 _NOTES_BYTES = 2048
+_MASK_NOTE = (
+    "[Secret values are masked for you. Files and programs have the real ones, "
+    "and the file tools keep a value whose marker you leave in its file.]"
+)
 
 
 class Outputs:
     """The folder of a session's long outputs. It is created on first need."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, secrets: Secrets | None = None) -> None:
         self.folder = folder
+        self.secrets = secrets or Secrets()
 
     def spool(self) -> "Spool":
-        return Spool(self.folder / f"output-{secrets.token_hex(4)}.txt")
+        return Spool(self.folder / f"output-{token_hex(4)}.txt", self.secrets.stream_filter())
 
     async def fit(self, text: str) -> str:
-        """`text` if it is short enough for a model; else its ends, and where to find the rest."""
+        """`text`, masked, if it is short enough for a model; else its ends, and where to find the rest."""
+        return await asyncio.to_thread(self._fit, text)
+
+    def _fit(self, text: str) -> str:
+        text = self.secrets.for_model(text)
+        if MARKER.search(text):
+            text += f"\n{_MASK_NOTE}"
         # The room for notes lets a result through that a tool has already cut to size.
         limit = RESULT_BYTES + _NOTES_BYTES
         if len(text) <= limit and len(sendable(text).encode()) <= limit:
             return text
-        return await asyncio.to_thread(self._cut, text)
-
-    def _cut(self, text: str) -> str:
         spool = self.spool()
         for start in range(0, len(text), 8 * RESULT_BYTES):
             spool.write(sendable(text[start : start + 8 * RESULT_BYTES]))
@@ -39,8 +50,9 @@ class Outputs:
 class Spool:
     """Takes any amount of text in bounded memory and disk. `write` blocks."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, mask: Callable[[str], str]) -> None:
         self._path = path
+        self._mask = mask
         self._unsaved = b""
         self._saved = 0
         self._failure: OSError | None = None
@@ -54,7 +66,7 @@ class Spool:
         return self._total > self._taken
 
     def write(self, text: str) -> None:
-        data = text.encode()
+        data = self._mask(text).encode()
         room = END_BYTES - len(self._head)
         self._head += data[:room]
         self._tail = (self._tail + data[room:])[-END_BYTES:]

@@ -10,6 +10,7 @@ from blitz.text import sendable
 from blitz.words import Reason, State
 from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.kit import Kit
+from blitzd.system.masking.secrets import Secrets
 from blitzd.system.outputs import Outputs
 from blitzd.system.processes import Processes
 from blitzd.system.programs import find_program
@@ -37,6 +38,10 @@ class Place:
     kit: Kit = field(default_factory=Kit)
     worktree: WorktreeLink | None = None
     """Set if `root` is a checkout that Blitz made."""
+
+    @property
+    def secrets(self) -> Secrets:
+        return self.outputs.secrets
 
     def resolve(self, path: str) -> Path:
         """The real path of something to read: in the workspace, the session's long outputs, or `readable`."""

@@ -14,6 +14,7 @@ from blitzd.core.errors import ToolError
 from blitzd.core.kit import Kit
 from blitzd.runs.budget import Budget
 from blitzd.runs.tool_budget import RunToolBudget
+from blitzd.system.outputs import Outputs
 from blitzd.system.place import Place
 from blitzd.tools.base import Circumstances, Scope
 from blitzd.tools.generate_audio import GenerateAudio
@@ -58,7 +59,9 @@ class Studio:
         )
         given = Circumstances(chosen, SimpleNamespace(shell=SimpleNamespace(env={"KEY": KEY})), None)
         tool_budget = RunToolBudget(SimpleNamespace(id="run-1", run=Run(), ancestors=list), self, self.budget)
-        place = Place(self.root, {}, None, None, {}, 1, kit=Kit(given, self.models, tool_budget))
+        place = Place(
+            self.root, {}, Outputs(self.root), None, {}, 1, kit=Kit(given, self.models, tool_budget)
+        )
         return await GenerateAudio(text=text, output=output, voice=voice).run(Scope(place, None))
 
     async def error(self, *arguments, **options):

@@ -40,13 +40,15 @@ class Confinement:
     trouble: SandboxUnavailableError | None
     """Why there is no sandbox, if the user did not turn it off."""
     limits: ResourceLimits
-    _survey: Callable[[Path], Bounds]
+    _survey: Callable[[Path, Path | None], Bounds]
 
-    async def around(self, root: Path, also_readable: Sequence[Path] = ()) -> Self:
+    async def around(
+        self, root: Path, also_readable: Sequence[Path] = (), origin: Path | None = None
+    ) -> Self:
         """The same confinement, for the checkout at `root` as it is now."""
         bounds = self.gate.bounds
-        if root != bounds.workspace:
-            bounds = await asyncio.to_thread(self._survey, root)
+        if root != bounds.workspace or origin:
+            bounds = await asyncio.to_thread(self._survey, root, origin)
         if also_readable:
             bounds = replace(bounds, readable=[*bounds.readable, *also_readable])
         return replace(self, gate=replace(self.gate, bounds=bounds))
@@ -103,8 +105,15 @@ async def confine(
     commands = [[Rule(Verdict.ALLOW, "shell", pattern, "") for pattern in each] for each in held_to]
     own = [home.root, home.socket.parent]
 
-    def survey_at(root: Path) -> Bounds:
-        return survey(Shell(root, root, shell.env), settings, rules, own, sandboxed=backend is not None)
+    def survey_at(root: Path, origin: Path | None = None) -> Bounds:
+        return survey(
+            Shell(root, root, shell.env),
+            settings,
+            rules,
+            own,
+            sandboxed=backend is not None,
+            origin=origin or shell.workspace,
+        )
 
     bounds = await asyncio.to_thread(survey_at, shell.workspace)
     return Confinement(

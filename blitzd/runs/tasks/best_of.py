@@ -1,9 +1,11 @@
 """Best-of: several attempts at one prompt, each in its own worktree, ranked by a judge."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
+from pathlib import Path
 
 from blitz.errors import BlitzError
 from blitz.v1.events_pb2 import (
@@ -26,6 +28,7 @@ from blitzd.runs.tasks.team import RunTeam
 from blitzd.runs.tree import find_node
 from blitzd.runs.worktrees import Worktrees
 from blitzd.store.journal import RunLog
+from blitzd.system.masking.secrets import Secrets
 
 _JUDGE = "model-judge"
 _DIFF_CHARS = 80_000
@@ -131,8 +134,12 @@ class BestOf:
     async def _brief(self, prompt: str, attempts: Sequence[Attempt]) -> str:
         # The models' names stay out of it, so that they can't sway the judge.
         env, candidates = self.team.setup.options.shell.env, []
+        trees = [Path(self.log.run.workspace), *(Path(attempt.checkout.path) for attempt in attempts)]
+        secrets = Secrets(trees, env, is_denied=self.team.setup.confinement.gate.is_denied)
         for attempt in attempts:
-            diff = await self.worktrees.diff(attempt.checkout, env)
+            diff = await asyncio.to_thread(
+                secrets.for_model, await self.worktrees.diff(attempt.checkout, env)
+            )
             shown = without_middle(diff, _DIFF_CHARS // len(attempts)) or "No change."
             candidates.append(f'<candidate label="{attempt.task}">\n{shown}\n</candidate>')
         return _BRIEF.format(

@@ -26,6 +26,8 @@ class Layout:
     temp: Path
     rights: Mapping[Path, Right]
     """By real path, shallowest first. The deepest decides, and what is under none can be read."""
+    private: Sequence[Path] = ()
+    """Those of the closed paths that hold the user's other files. A link in one can have a right too."""
 
 
 def lay_out(walls: Walls, temp: Path, *, read_only: bool) -> Layout:
@@ -35,14 +37,18 @@ def lay_out(walls: Walls, temp: Path, *, read_only: bool) -> Layout:
     rights = dict.fromkeys(opened, Right.READ if read_only else Right.WRITE)
     hidden = real_paths(walls.hidden)
     rights |= dict.fromkeys(hidden, Right.NONE)
-    for path in _not_redirected(walls.readable, roots):
+    readable = _not_redirected(walls.readable, roots)
+    for path in readable:
         if deepest(rights, path) is not Right.WRITE:
             rights[path] = Right.READ
     frozen = real_paths(walls.frozen)
     for path in (*frozen, *filter(None, map(_closed_parent, frozen + hidden))):
         if deepest(rights, path) is Right.WRITE:
             rights[path] = Right.READ
-    return Layout(walls.workspace, real(temp), by_depth(rights))
+    decided = [*opened, *readable, *hidden]
+    for paths, right in ((walls.private.closed, Right.NONE), (walls.private.opened, Right.READ)):
+        rights |= {path: right for path in paths if not inside_any(path, decided)}
+    return Layout(walls.workspace, real(temp), by_depth(rights), walls.private.closed)
 
 
 def deepest(rules: Mapping[Path, _T], path: Path) -> _T | None:

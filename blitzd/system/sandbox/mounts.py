@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
 from pathlib import Path
 
-from blitzd.system.paths import inside, kind, links_on_the_way, path_of, real, real_paths
+from blitzd.system.paths import inside, inside_any, kind, links_on_the_way, path_of, real, real_paths
 from blitzd.system.sandbox.layout import Layout, Right, by_depth, deepest, movable_parents
 
 TEMP = Path("/tmp")
@@ -50,7 +50,7 @@ def mount_arguments(layout: Layout, env: Mapping[str, str], sockets: Iterable[Pa
         elif mount is Right.WRITE:
             steps += _writable(path, [pin for pin in pins if inside(pin, path) and pin != path])
         elif mount is Right.READ:
-            steps.append(("--ro-bind", path, path))
+            steps.append(_readable(path, layout))
         elif kind(path) != stat.S_IFDIR:
             steps.append(_mask(path))
         else:
@@ -58,7 +58,9 @@ def mount_arguments(layout: Layout, env: Mapping[str, str], sockets: Iterable[Pa
             steps.append(("--tmpfs", path))
             if openings and inside(path, layout.workspace):
                 steps += _stand_ins(path, openings)
-            can_list = mount is _Cover.EMPTY or layout.workspace in openings
+            # Bundlers and test runners list each folder above the project.
+            is_on_the_way = layout.workspace in openings or (openings and path in layout.private)
+            can_list = mount is _Cover.EMPTY or is_on_the_way
             closed = "111" if openings else "000"
             seals += [("--chmod", "555" if can_list else closed, path), ("--remount-ro", path)]
     steps += [("--symlink", link.readlink(), link) for link in links]
@@ -90,6 +92,12 @@ def _with_covers(
             mounts.setdefault(path, Right.READ)
     links = {link for path in needed if path != resolved[path] for link in links_on_the_way(path)}
     return mounts, [link for link in links if deepest(mounts, link) is _Cover.EMPTY]
+
+
+def _readable(path: Path, layout: Layout) -> _Step:
+    if inside_any(path, layout.private) and kind(path) == stat.S_IFLNK:
+        return ("--symlink", path.readlink(), path)
+    return ("--ro-bind", path, path)
 
 
 def _writable(folder: Path, pins: list[Path]) -> list[_Step]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from blitzd.system.paths import inside, inside_any
+from blitzd.system.paths import inside, inside_any, real
 from blitzd.system.sandbox.walls import Walls
 
 _HOST = 'run it with access: "host", which a person must approve'
@@ -18,6 +18,9 @@ _UNREADABLE = re.compile(
     r"|unsupported file type|can only add regular",
     re.IGNORECASE,
 )
+_MISSING = re.compile(rf"{_UNREADABLE.pattern}|not exist|not found|can(no|')t (find|open)", re.IGNORECASE)
+_PATH = re.compile(r"""[^\s:'"`\u2018\u2019(),]{2,1024}""")
+_MAX_PATHS = 200
 _GITS = re.compile(
     r"\.git(/\S{0,200}(hooks|config)|config)|\.git['\u2019\"]|could not (write|lock) config file"
 )
@@ -57,6 +60,11 @@ def about_files(output: str, walls: Walls, *, read_only: bool) -> str | None:
         hidden, _outside_openings(stuck + _lines(_UNREADABLE, output), walls), walls.workspace
     ):
         return f"{name} is hidden from commands. Do without it or, if the task needs it, {_HOST}."
+    if path := _private_path(_lines(_MISSING, output), walls):
+        return (
+            f"{path} is among the user's other files, which commands can't read. Do without it or, if the "
+            f"task needs it, ask the user to add it to `[sandbox] readable`, or {_HOST}."
+        )
     if unwritable:
         return f"only the workspace, $TMPDIR and package caches can be written. Write there, or {_HOST}."
     if _SERVICE.search(output):
@@ -87,6 +95,15 @@ def _outside_openings(lines: str, walls: Walls) -> str:
         if inside_any(path, walls.hidden):
             lines = lines.replace(f"{path}/", "" if path == walls.workspace else "-/")
     return lines
+
+
+def _private_path(lines: str, walls: Walls) -> Path | None:
+    opened = [walls.workspace, *walls.readable, *walls.writable]
+    for word in list(dict.fromkeys(_PATH.findall(lines)))[:_MAX_PATHS]:
+        path = real(walls.workspace / word)
+        if not inside_any(path, opened) and walls.private.hides(path) and os.path.lexists(path):
+            return path
+    return None
 
 
 def _mentioned(paths: Iterable[Path], lines: str, workspace: Path) -> str | None:

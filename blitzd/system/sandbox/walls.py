@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 from blitzd.system.paths import small_text
+from blitzd.system.sandbox.private import PrivateFolders
 
 _IN_HOME = """
     .ssh .gnupg .netrc .git-credentials .git-credential-cache .password-store .pki .vault-token
@@ -52,6 +53,8 @@ class Walls:
     network: Literal["ask", "on", "off"] | Sequence[str]
     ports: Sequence[int] = ()
     """Those of the machine's loopback that offline commands reach."""
+    private: PrivateFolders = field(default_factory=PrivateFolders)
+    """Closed but for what the other fields open. What it opens itself is never anything hidden."""
 
 
 def credential_paths(user_home: Path, env: Mapping[str, str]) -> list[Path]:

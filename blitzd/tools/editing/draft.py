@@ -61,6 +61,10 @@ class Draft:
         return self._file(path).after is not None
 
     def read(self, path: Path) -> bytes:
+        """With its secrets masked, as the model has seen it and so quotes it."""
+        return self.place.secrets.masked_content(self._content(path))
+
+    def _content(self, path: Path) -> bytes:
         content = self._file(path).after
         if content is None:
             raise missing(self.place, path)
@@ -70,20 +74,21 @@ class Draft:
         """Set content that was made from what `read` returned."""
         if len(content) > EDIT_BYTES:
             raise self._too_large(path)
-        self._file(path).after = content
+        file = self._file(path)
+        file.after = self.place.secrets.unmasked_content(content, file.after or file.before or b"", file.name)
 
     def overwrite(self, path: Path, content: bytes) -> None:
         self._refuse_if_outdated(path)
         self.edit(path, content)
 
     def delete(self, path: Path) -> None:
-        self.read(path)
+        self._content(path)
         self._refuse_if_outdated(path)
         file = self._file(path)
         file.after, file.mode, file.origin = None, None, None
 
     def move(self, source: Path, target: Path) -> None:
-        content, old, new = self.read(source), self._file(source), self._file(target)
+        content, old, new = self._content(source), self._file(source), self._file(target)
         new.after, new.outdated, new.mode = content, old.outdated, old.mode
         new.origin = old.origin or (source if old.before is not None else None)
         old.after, old.mode, old.origin = None, None, None

@@ -55,7 +55,9 @@ class WritingTool(Tool):
             if file.outdated is not None and file.after is not None
         ]
         brief = f"+{diff.added} -{diff.removed}"
-        return Result("\n".join(lines), brief, diff=diff.text, files=draft.versions())
+        return Result(
+            "\n".join(lines), brief, diff=draft.place.secrets.masked(diff.text), files=draft.versions()
+        )
 
     def _shown(self, draft: Draft) -> Preview:
         return Preview(self._whole_diff(draft, _PREVIEW_CHARACTERS).text or "No change.\n", "diff")

@@ -1,0 +1,1 @@
+"""Keeping the values of secrets from models, while programs still read them."""

@@ -1,0 +1,99 @@
+"""Finding the files that may hold secrets, and noticing when one is made or changed. It blocks."""
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+_SECRET_FILE = re.compile(
+    r"""
+    \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
+    | \.npmrc | \.yarnrc\.yml | \.pypirc | \.netrc | auth\.json | local\.(properties|settings\.json)
+    | (.*[._-])?(secrets?|credentials?)([._-].*)? | .*(service[_-]?account|adminsdk).*\.json
+    | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?($|[._-])", re.IGNORECASE)
+_SECRET_FOLDERS = {"secrets", ".secrets"}
+# Other people's code and made-up keys, in great numbers.
+_SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
+_MAX_FOLDERS = 20_000
+# A later look checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
+# does not grow with the repository.
+_FOLDERS_PER_LOOK = 256
+# File times move in ticks, so a change just after a look may leave the time as it was.
+_TICK_NS = 20_000_000
+
+_Stamp = tuple[int, int, int]
+
+
+def is_secret_file(path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    is_named = _SECRET_FILE.fullmatch(name) or folder.rpartition("/")[2] in _SECRET_FOLDERS
+    return bool(is_named) and not _TEMPLATE.search(name)
+
+
+class SecretFiles:
+    def __init__(self) -> None:
+        self._files: dict[str, _Stamp | None] = {}
+        self._folders: dict[str, _Stamp | None] = {}
+        self._unlisted: deque[str] = deque()
+        self._shallow: list[str] = []
+        self._deep: deque[str] = deque()
+
+    def add_tree(self, root: Path) -> None:
+        self._unlisted.append(str(root))
+        self._files.setdefault(f"{root}/.git/config", None)
+
+    def add_folder(self, folder: Path) -> None:
+        """Only the files that are directly in it now."""
+        self._list(str(folder))
+
+    def add_file(self, path: Path) -> None:
+        if is_secret_file(str(path)):
+            self._files.setdefault(str(path), None)
+
+    def changed(self) -> Iterator[Path]:
+        """The files that are new, or that have changed since the last call."""
+        due = [*self._shallow, *islice(self._deep, _FOLDERS_PER_LOOK)]
+        self._deep.rotate(-_FOLDERS_PER_LOOK)
+        for folder in due:
+            if _has_changed(folder, self._folders):
+                self._unlisted += self._list(folder)
+        while self._unlisted and len(self._folders) < _MAX_FOLDERS:
+            if (folder := self._unlisted.popleft()) not in self._folders:
+                (self._shallow if len(self._shallow) < _FOLDERS_PER_LOOK else self._deep).append(folder)
+                _has_changed(folder, self._folders)
+                self._unlisted += self._list(folder)
+        self._unlisted.clear()
+        return (Path(file) for file in self._files if _has_changed(file, self._files))
+
+    def _list(self, folder: str) -> list[str]:
+        """Note its secret files, and return its folders."""
+        folders, files = [], []
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.path]
+                elif is_secret_file(entry.path):
+                    files.append(entry.path)
+        # In order, so that a value has the same marker in each run.
+        for file in sorted(files):
+            self._files.setdefault(file, None)
+        return sorted(folders)
+
+
+def _has_changed(path: str, stamps: dict[str, _Stamp | None]) -> bool:
+    try:
+        found = os.stat(path)  # noqa: PTH116
+    except OSError:
+        stamps[path] = None
+        return False
+    stamp, before = (found.st_ino, found.st_ctime_ns, found.st_size), stamps.get(path)
+    stamps[path] = None if abs(time.time_ns() - found.st_ctime_ns) < _TICK_NS else stamp
+    return stamp != before

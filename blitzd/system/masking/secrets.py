@@ -1,0 +1,108 @@
+"""The secrets that one run may come across, and text as its model may see it."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from blitzd.core.errors import ToolError
+from blitzd.system.environment import looks_secret
+from blitzd.system.masking.diffs import DeniedDiffFilter, diffed_files
+from blitzd.system.masking.files import SecretFiles, is_secret_file
+from blitzd.system.masking.mask import MARKER, Mask
+from blitzd.system.masking.values import secrets_in_file, secrets_in_setting, secrets_in_text
+
+
+class Secrets:
+    """A value stays masked once it has been seen, even if its file is gone. Every method blocks."""
+
+    def __init__(
+        self,
+        trees: Sequence[Path] = (),
+        env: Mapping[str, str] | None = None,
+        *,
+        folders: Sequence[Path] = (),
+        is_denied: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        """`trees` are searched at any depth, and `folders` at the top. `is_denied` takes a path in a diff."""
+        self._files, self._mask, self._lock = SecretFiles(), Mask(), threading.Lock()
+        self._folders, self._env, self._is_denied = folders, env or {}, is_denied
+        for tree in trees:
+            self._files.add_tree(tree)
+
+    def refresh(self, named: Iterable[Path] = ()) -> None:
+        """Read the secret files that are new or changed, with any of `named`, wherever those are."""
+        with self._lock:
+            for folder in self._folders:
+                self._files.add_folder(folder)
+            for path in named:
+                self._files.add_file(path)
+            found = [secret for path in self._files.changed() for secret in secrets_in_file(path)]
+            for name, value in sorted(self._env.items()):
+                found += secrets_in_setting(name, value) if looks_secret(name, value) else ()
+            self._folders, self._env = (), {}
+            for secret in found:
+                self._mask.add(secret)
+
+    def for_model(self, text: str) -> str:
+        """All that a model is given of files and of what programs print goes through here."""
+        self.refresh()
+        text = self.stream_filter()(text)
+        with self._lock:
+            return self._mask.parts(text)
+
+    def stream_filter(self) -> Callable[[str], str]:
+        """For each piece of one program's output, before any of it is cut or saved."""
+        diffs = DeniedDiffFilter(self._is_denied)
+
+        def feed(text: str) -> str:
+            text = diffs.feed(text)
+            # A key that was committed once is often still live.
+            old = [(path, lines) for path, lines in diffed_files(text) if is_secret_file(path)]
+            with self._lock:
+                for path, lines in old:
+                    for secret in secrets_in_text(Path(path).name, lines):
+                        self._mask.add(secret)
+            return self.masked(text)
+
+        return feed
+
+    def masked(self, text: str) -> str:
+        """Only whole values that are known by now."""
+        with self._lock:
+            return self._mask.whole(text)[0]
+
+    def masked_content(self, content: bytes) -> bytes:
+        """A file as edits quote it. `unmasked_content` is the way back."""
+        return self.masked(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def unmasked_content(self, edited: bytes, original: bytes, name: str) -> bytes:
+        """With the values that `original` holds for its markers. Raises ToolError for any other marker."""
+        if b"[masked:" not in edited:
+            return edited
+        before = original.decode(errors="surrogateescape")
+        with self._lock:
+            values = self._mask.whole(before)[1]
+
+        def value_of(found: re.Match[str]) -> str:
+            marker = found[0]
+            # If the file has both the value and the marker's own text, there is no telling which is meant.
+            if (marker in values) == (marker in before):
+                raise ToolError(
+                    f"{marker} stands for a secret, and can't be written to {name}, so nothing was written. "
+                    "Have the code read the value when it runs, or copy its line with a command: "
+                    "`grep ^NAME= .env >> FILE`."
+                )
+            return values.get(marker, marker)
+
+        return MARKER.sub(value_of, edited.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+def refuse_markers(arguments: str) -> None:
+    """For a program, which would take a marker for the value and might store it. Raises ToolError."""
+    if marker := MARKER.search(arguments):
+        raise ToolError(
+            f"{marker[0]} stands for a secret and is not its value, so nothing was run. Have the program "
+            'read the real one, as in `set -a; . ./.env; program "$NAME"`. '
+            "To edit its file, use the file tools."
+        )

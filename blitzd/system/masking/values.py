@@ -1,0 +1,123 @@
+"""Which values in a file or a variable are secret.
+
+A format's own parser won't do: a value is needed as the file spells it, also in a line that is commented out.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitzd.core.files import open_regular
+from blitzd.system.environment import looks_secret
+
+_MAX_BYTES = 256 * 1024
+# The value is only looked ahead at, so that settings inside it, as in a connection string, are found too.
+_SETTING = re.compile(
+    r"""
+    (?P<opening> ^[ \t#;-]* (?:(?:export|set|declare\ -x)[ \t]+)? )?
+    (?<![\w.]) (?P<name>[A-Za-z_][\w.-]{0,127}) ["']? [ \t]* (?P<sign>=>|[:?]?=|:) [ \t]*
+    (?= (?P<quote>"{3}|'{3}|["'`]) (?P<quoted>(?:\\[\s\S]|(?!(?P=quote))[^\\])*+) (?P=quote) (?![\w"'])
+      | [|>][+-]?\n (?P<block> (?P<indent>[ ]+).* (?:\n(?P=indent).*)* )
+      | (?P<bare>(?(opening).*|[^\s;&,"']{0,512})) )
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
+_URL_LOGIN = re.compile(r"""://(?:[^/\s:@"']*:([^/\s"']+)|([\w-]{20,}))@""")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.*?)-----END", re.DOTALL)
+_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
+_SECRET_NAME = re.compile(r"(^|_)(SALT|PEPPER|PW|PIN|MNEMONIC)$")
+# These tell of a secret, or are published.
+_PUBLIC_NAME = re.compile(
+    r"""(^|_)(PUBLIC|PUBLISHABLE)_ | (^|_)(ID|NAME|USER|USERNAME|EMAIL|TYPE|HOST|DOMAIN|PORT|PATH|FILE|DIR|TTL
+    |SECONDS|MINUTES|DAYS|EXPIRY|EXPIRES(_IN)?|TIMEOUT|LENGTH|SIZE|ALGORITHM|HEADER|PREFIX|PROVIDER|MODE|METHOD
+    |ENABLED|REGION|VERSION|SHA|COMMIT|DIGEST|IMAGE)$""",
+    re.VERBOSE,
+)
+_NO_SECRET = re.compile(
+    r"(?i:true|false|yes|no|on|off|null|none|[01])|\W*|\$[A-Z_]+|\$[{(].*[})]|\{\s*[\"{].*|\[.*\]|<.*>"
+    r"|(~|\.{1,2})/.*|(/[a-z_.][\w.-]*){2,}|[\w./-]+\.(json|pem|key)|-----.*-----",
+    re.DOTALL,
+)
+_CODE = re.compile(r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cpp|exs?|tf|md|rst|html)$")
+
+
+@dataclass(frozen=True)
+class Secret:
+    name: str
+    value: str
+    """One line of it."""
+
+
+def secrets_in_file(path: Path) -> Iterator[Secret]:
+    try:
+        with open_regular(path) as file:
+            content = file.read(_MAX_BYTES)
+    except OSError:
+        return
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
+    for secret in secrets_in_text(path.name, text):
+        yield secret
+        if is_wide:
+            # As a command's output shows UTF-16.
+            yield Secret(secret.name, "\ufffd".join(secret.value))
+
+
+def secrets_in_text(file_name: str, text: str) -> Iterator[Secret]:
+    for secret in _candidates(file_name, text):
+        # In source code such as credentials.py, what follows `token =` is mostly an expression.
+        if not _CODE.search(file_name) or (_RANDOM.search(secret.value) and "(" not in secret.value):
+            yield secret
+
+
+def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
+    is_named = looks_secret(words, "") or bool(_SECRET_NAME.search(words))
+    if "PRIVATE KEY" in value:
+        yield from _private_keys(name, value)
+    elif re.match(r"[\w+:]+://", value):
+        # The rest of an address is what the model needs to work with it.
+        yield from _logins(name, value)
+        path = value.partition("://")[2].partition("/")[2]
+        yield from (Secret(name, part) for part in re.findall(r"[\w-]+", path) if _RANDOM.search(part))
+    elif not _NO_SECRET.fullmatch(value):
+        is_token = not re.search(r"[\s;]|=[^=]", value) and (looks_secret("", value) or _RANDOM.search(value))
+        is_public = _PUBLIC_NAME.search(words) and not re.search("SECRET(_ID|_KEY)?$|PASSWORD$", words)
+        if (is_named or is_token) and not is_public:
+            yield from (Secret(name, line.strip()) for line in value.splitlines() if line.strip())
+
+
+def _candidates(file_name: str, text: str) -> Iterator[Secret]:
+    for setting in _SETTING.finditer(text):
+        yield from secrets_in_setting(setting["name"], _value_of(setting))
+    yield from _private_keys(file_name, text)
+    yield from _logins("password", text)
+    if file_name == ".netrc":
+        yield from (Secret("password", value) for value in _NETRC_PASSWORD.findall(text))
+    if re.fullmatch(r"[^\s=:#]{8,}=*", text.strip()):
+        # The file is the value, as with Docker's secrets and Rails' master.key.
+        yield Secret(file_name, text.strip())
+
+
+def _value_of(setting: re.Match[str]) -> str:
+    if (bare := setting["bare"]) is None:
+        return setting["quoted"] or setting["block"] or ""
+    if setting["opening"] is not None:
+        return re.split(r"(?:^|\s)#(?:\s|$)|\s#", bare)[0].strip().strip("\"'")
+    # Inside another value, a colon is more likely part of an address.
+    return "" if setting["sign"] == ":" else bare
+
+
+def _logins(name: str, text: str) -> Iterator[Secret]:
+    for password, token in _URL_LOGIN.findall(text):
+        if not _NO_SECRET.fullmatch(password or token):
+            yield Secret(name, password or token)
+
+
+def _private_keys(name: str, text: str) -> Iterator[Secret]:
+    for body in _PRIVATE_KEY.findall(text):
+        lines = re.split(r"\s|\\+[rn]", body)
+        yield from (Secret(name, line) for line in lines if re.fullmatch(r"[A-Za-z0-9+/=]{8,}", line))

@@ -1,0 +1,96 @@
+import pytest
+
+from blitzd.core.errors import ToolError
+from blitzd.system.masking.secrets import Secrets
+
+TOKEN = "9fQ2xLm7Rt4VbN8cKd3Zw6Hy"
+PEM = f"-----BEGIN PRIVATE KEY-----\n{TOKEN}+/\n{TOKEN[::-1]}==\n-----END PRIVATE KEY-----"
+
+
+def secrets_of(folder, name, text):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(text.encode())
+    secrets = Secrets([folder])
+    secrets.refresh()
+    return secrets
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "marker"),
+    [
+        (".env", "\ufeffAPI_KEY={}\r\nPORT=1\r\n", "API_KEY"),
+        (".envrc", "export API_KEY='{}' # live\n", "API_KEY"),
+        ("a/b/c/.env.production", '# API_KEY = "{}"\n', "API_KEY"),
+        ("prod.env", "MAILER={}\n", "MAILER"),
+        (".env", "DATABASE_URL=postgres://app:{}@db/shop\n", "DATABASE_URL"),
+        (".env", "SLACK=https://hooks.example.com/services/{}\n", "SLACK"),
+        (".env", 'DB="Server=db;Password={};Pooling=true"\n', "Password"),
+        (".npmrc", "//localhost:4873/:_authToken={}\n", "_authToken"),
+        ("config/secrets.yaml", "mail:\n  password: {}\n", "password"),
+        ("secrets.yaml", "signing_key: |\n  {}\nport: 1\n", "signing_key"),
+        ("credentials.json", '{{"type":"user","clientSecret":"{}"}}', "clientSecret"),
+        ("config/master.key", "{}\n", "master.key"),
+        (".netrc", "machine example.com login me password {}\n", "password"),
+        (".git/config", '[remote "origin"]\n\turl = https://me:{}@example.com/shop.git\n', "url"),
+    ],
+)
+def test_only_the_value_is_masked_and_it_comes_back(tmp_path, name, form, marker):
+    text = form.format(TOKEN)
+    secrets = secrets_of(tmp_path, name, text)
+
+    assert secrets.for_model(text) == form.format(f"[masked:{marker}]")
+    assert secrets.unmasked_content(secrets.masked_content(text.encode()), text.encode(), "") == text.encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("id_rsa", PEM), (".env", f'A="{PEM}"'), (".env", "A=" + PEM.replace("\n", r"\n"))]
+)
+def test_each_line_of_a_private_key_is_masked_however_it_is_spelled(tmp_path, name, text):
+    shown = secrets_of(tmp_path, name, text).for_model(f"{text}\n{PEM}")
+
+    assert (TOKEN in shown, TOKEN[::-1] in shown, shown.count("BEGIN PRIVATE KEY")) == (False, False, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".env.example", f"API_KEY={TOKEN}"),
+        ("credentials.py", "token = request.headers.get('x')\nTOKEN_VARIABLE = 'GITHUB_TOKEN'"),
+        (".env", "TOKEN_TTL=3600\nUSE_AUTH=true\nAUTH_URL=https://auth.example.com/login\nAPI_KEY=${OTHER}"),
+        (".env", f"NEXT_PUBLIC_KEY={TOKEN}\nSSL_KEY=./certs/dev.key\nPASSWORD=\nSECRET= # fill in\nA=b"),
+    ],
+)
+def test_what_is_no_secret_stays(tmp_path, name, text):
+    assert secrets_of(tmp_path, name, text).for_model(text) == text
+
+
+def test_an_ordinary_word_is_masked_only_as_the_password(tmp_path):
+    secrets = secrets_of(tmp_path, ".env", "DB_PASSWORD=postgres")
+    form = "import postgres\n{{'DB_PASSWORD': '{0}'}}\npostgres://postgres:{0}@db/postgres"
+
+    assert secrets.for_model(form.format("postgres")) == form.format("[masked:DB_PASSWORD]")
+
+
+def test_two_values_of_one_name_each_return_to_their_own_line(tmp_path):
+    text = f"#KEY={TOKEN}\nKEY={TOKEN[::-1]}\n"
+    secrets = secrets_of(tmp_path, ".env", text)
+
+    swapped = secrets.unmasked_content(b"KEY=[masked:KEY]\n#KEY=[masked:KEY#2]\n", text.encode(), ".env")
+
+    assert swapped.decode() == f"KEY={TOKEN}\n#KEY={TOKEN[::-1]}\n"
+    with pytest.raises(ToolError):
+        secrets.unmasked_content(b"KEY=[masked:part-of-KEY]", text.encode(), ".env")
+
+
+def test_diffs_show_neither_a_denied_file_nor_a_key_that_was_once_committed():
+    feed = Secrets(is_denied=lambda path: path == "my notes").stream_filter()
+    denied, removed = "diff --git a/my notes b/my notes\n", "diff --git a/.env b/.env\n--- a/.env\n@@ -1 @@\n"
+
+    shown = feed(f"{denied}@@ -0 +2 @@\n+Buy\n") + feed(f"+the rival\n{removed}-API_KEY={TOKEN}\n")
+
+    left_out = "[Left out: a rule denies reading this file.]\n"
+    assert shown == f"{denied}{left_out}{removed}-API_KEY=[masked:API_KEY]\n"
+
+
+def test_a_file_that_only_quotes_a_marker_can_be_edited():
+    assert Secrets().unmasked_content(b"See [masked:KEY].", b"[masked:KEY]", "a.md") == b"See [masked:KEY]."
