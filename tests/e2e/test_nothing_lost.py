@@ -17,9 +17,10 @@ with_traps = pytest.mark.skipif(sys.platform != "linux", reason="only traps can 
 
 POSSESSIONS = """
 git config user.name A; git config user.email a@b.c; git switch -qc trunk
-printf '.env\\ndev.db\\ndata/\\nbuild/\\n' > .gitignore; echo 1 | tee code .env.example; git add .; git commit -qm first
-git switch -qc spike; git commit -q --allow-empty -m spike; git switch -q trunk; echo 2 > code; git commit -qam second
-echo stashed > code; git stash -q; echo "a day's edits" > code
+printf '.env\\ndev.db\\ndata/\\nbuild/\\n' > .gitignore; echo 1 | tee code .env.example
+git add .; git commit -qm first
+git switch -qc spike; git commit -q --allow-empty -m spike; git switch -q trunk
+echo 2 > code; git commit -qam second; echo stashed > code; git stash -q; echo "a day's edits" > code
 mkdir data; echo mine | tee .env dev.db data/rows draft.txt
 git init -q lib; cd lib; echo 1 > f; git add f; git -c user.name=A -c user.email=a@b.c commit -qm f; echo 2 > f
 """
@@ -187,3 +188,31 @@ async def test_what_undo_has_no_room_for_takes_a_yes_and_the_loss_is_named(blitz
         assert [
             line for line in (said.out + said.err).splitlines() if "film" in line and "undo" in line.lower()
         ]
+
+
+@with_traps
+async def test_a_command_adds_to_shared_caches_and_changes_nothing_in_them(fresh, model):
+    fresh.installation.start()
+    crate, jars = "~/.cargo/registry/src/index/serde-1.0", "~/.m2/repository"
+    user(fresh, f"mkdir -p {crate} {jars}/junit; echo theirs | tee {crate}/lib.rs {jars}/junit/junit.jar")
+    user(fresh, f"echo 1 > {jars}/junit/maven-metadata.xml")
+    accidents = [
+        f"echo patched >> {crate}/lib.rs",
+        f"sed -i s/theirs/patched/ {crate}/lib.rs",
+        f"echo patched > {crate}/build.rs",
+        f"rm -rf {jars}/*",
+        f"touch {jars}/junit/x.lock; mv {jars}/junit {jars}/gone",
+        f"echo patched > {jars}/new.tmp; mv {jars}/new.tmp {jars}/junit/junit.jar",
+    ]
+    install = f"""set -e; cat {crate}/lib.rs; echo 2 > {jars}/junit/maven-metadata.xml
+        mkdir {crate}.1; echo new > {crate}.1/lib.rs; chmod 644 {crate}.1/lib.rs"""
+    model.script(
+        *map(shell, accidents), shell(install), shell(f"echo patched > {crate}.1/lib.rs"), say("Done.")
+    )
+
+    await fresh.end((await start(fresh)).id)
+
+    *refused, installed, later = model.requests[-1].results
+    assert [result for result in (*refused, later) if "package cache that all" not in result] == []
+    assert installed.split() == ["theirs", "[exit", "0]"]
+    assert user(fresh, f"cat {crate}/* {crate}.1/* {jars}/junit/*.jar").split() == ["theirs", "new", "theirs"]

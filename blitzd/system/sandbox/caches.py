@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,6 +82,15 @@ def package_caches(
         *(path_of(env.get(name, "")) for name in ("YARN_CACHE_FOLDER", "GOMODCACHE")),
     ]
     return [*folders, *filter(usable, others)], variables
+
+
+def holding_packages(folders: Sequence[Path], variables: Mapping[str, str]) -> list[Path]:
+    """Those of the opened folders, or their parts, that are not a tool's own working space."""
+    gradle, ccache = (Path(variables.get(name, "/-")) for name in ("GRADLE_USER_HOME", "CCACHE_DIR"))
+    kept = [each for each in folders if each.name not in ("_logs", "_npx") and gradle != each.parent]
+    if gradle / "caches" in folders:
+        kept += [gradle / "caches/modules-2/files-2.1", gradle / "wrapper"]
+    return [real(each) for each in kept if each != ccache]
 
 
 def cache_folder(home: Path, env: Mapping[str, str]) -> Path:

@@ -11,7 +11,13 @@ from blitzd.system.command import Process
 from blitzd.system.paths import inside, inside_any, kind, may_exist, real, real_paths
 from blitzd.system.sandbox import notes
 from blitzd.system.sandbox.bubblewrap import can_trap
-from blitzd.system.sandbox.caches import package_caches, pre_commit_database, seed_pre_commit
+from blitzd.system.sandbox.cache_guard import CacheGuard
+from blitzd.system.sandbox.caches import (
+    holding_packages,
+    package_caches,
+    pre_commit_database,
+    seed_pre_commit,
+)
 from blitzd.system.sandbox.git import GitGuard
 from blitzd.system.sandbox.hosts import own_names
 from blitzd.system.sandbox.job import Job, OfflineNetwork
@@ -52,6 +58,7 @@ class Confined:
         self._switching = switching
         self._switch: Switch | None = None
         self._traps: Traps | None = None
+        self._caches: list[str] = []
         self.own_processes = sandbox.backend.own_processes
         self._sandbox = sandbox
         self._argv = argv
@@ -70,8 +77,8 @@ class Confined:
         offline = None if self._online else await sandbox_session.offline(backend, self._sandbox.walls.ports)
         if offline:
             env = _offline_environment(env, offline, sandbox_session.proxy.hosts)
-        if sandbox_session.observer and not self._read_only and await can_trap(backend):
-            self._traps = Traps(sandbox_session.observer)
+        if (sandbox_session.observer or self._caches) and not self._read_only and await can_trap(backend):
+            self._traps = Traps(CacheGuard(self._caches, sandbox_session.observer))
         return await backend.start(
             Job(self._argv, env, layout, offline, self._keep, self._traps), output, mark
         )
@@ -138,6 +145,10 @@ class Confined:
         caches, variables = package_caches(
             walls.workspace, home, self._env, seen_as / ".caches", lambda path: not inside_any(path, closed)
         )
+        opened = real_paths([walls.workspace, *walls.writable])
+        self._caches = [
+            str(each) for each in holding_packages(caches, variables) if not inside_any(each, opened)
+        ]
         walls = replace(
             walls, writable=[*walls.writable, *git.writable, *caches], frozen=self._still_frozen(walls, git)
         )

@@ -36,6 +36,7 @@ class Act(Enum):
     MOVE = auto()
     EXCHANGE = auto()
     LINK = auto()
+    """Or any other way to make a name that fails if the name is taken."""
     CHMOD = auto()
 
 
@@ -113,6 +114,7 @@ _MACHINES = {
 }
 _IO_URING_SETUP = 425
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_ONLY_NEW = os.O_CREAT | os.O_EXCL
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
@@ -237,6 +239,8 @@ class Traps:
 def _change_of(pid: int, name: str, arguments: Sequence[int]) -> tuple[Act, str, str] | None:
     call = _CALLS[name]
     act = Act.EXCHANGE if name == "renameat2" and arguments[4] & _RENAME_EXCHANGE else call.act
+    if call.flags and arguments[call.flags] & _ONLY_NEW == _ONLY_NEW:
+        act = Act.LINK
 
     def path_at(folder: int | None, text: int | None) -> str:
         descriptor = _AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value

@@ -111,14 +111,14 @@ class Watch:
 
     def _touch(self, act: Act, name: str) -> None:
         role = self.roles.role(name)
-        if role is Role.TRANSIENT:
+        found = None if role is Role.TRANSIENT else self.states.tree.stat(name)
+        if role is Role.TRANSIENT or (found and act is Act.LINK):
             return
-        found = self.states.tree.stat(name)
         if found and act in (Act.REMOVE, Act.MOVE) and self.roles.in_git(name) is not None:
             # Git can't list refs once their objects are gone.
             self._read_refs()
         if found and stat.S_ISDIR(found.st_mode):
-            if act is not Act.WRITE and act is not Act.LINK and name not in self.log.folders:
+            if act is not Act.WRITE and name not in self.log.folders:
                 self.log.add("folder", name, found.st_mode)
         elif role is Role.REFS:
             inner = self.roles.in_git(name) or ""
