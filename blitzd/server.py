@@ -62,6 +62,7 @@ from blitzd.runs.session_choices import SessionChoices
 from blitzd.runs.sessions import Sessions
 from blitzd.runs.timekeeper import Timekeeper
 from blitzd.runs.undo import Undoer
+from blitzd.runs.verifying import Verifier
 from blitzd.runs.workbench import Workbenches
 from blitzd.runs.workers.registry import Workers
 from blitzd.runs.workers.starting import Starter
@@ -141,7 +142,9 @@ async def serve(
         ToolService(home, library),
         UndoService(home, store, sessions, snapshots, worktrees),
         WorkerService(workers, store.queries, idempotency),
-        WorktreeService(worktrees, Merger(worktrees, store.queries, committer, workbenches), committer),
+        WorktreeService(
+            worktrees, Merger(worktrees, store.queries, committer, Verifier(worktrees, workbenches))
+        ),
     )
 
     async with AsyncExitStack() as closing:

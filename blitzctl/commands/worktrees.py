@@ -27,6 +27,9 @@ _name_argument = click.argument("name", shell_complete=complete_runs)
 _message_option = click.option(
     "-m", "--message", metavar="TEXT", help="The commit message. By default the run's model writes it."
 )
+_force_option = click.option(
+    "-f", "--force", is_flag=True, help="Even if it fails its check. The check and the hooks are not run."
+)
 
 
 @click.group(epilog=examples("blitz worktrees diff run-7", "blitz worktrees merge run-7"))
@@ -58,7 +61,7 @@ def list_(caller: Caller, as_json: bool) -> None:
 @dir_option
 @json_option
 def diff(name: str, stat: bool, caller: Caller, as_json: bool) -> None:
-    """Show its commits, edits and untracked files against its base."""
+    """Show all that a merge would bring: its commits, edits and untracked files."""
     client = connect()
     request = pb.DiffWorktreeRequest(caller=caller, name=name, stat=stat)
     text = "".join(part.text for part in client.stream(client.worktrees.DiffWorktree, request))
@@ -80,17 +83,25 @@ def diff(name: str, stat: bool, caller: Caller, as_json: bool) -> None:
 @click.option("--squash", is_flag=True, help="As one commit.")
 @click.option("--resolve", is_flag=True, help="Hand any conflicts to the agent, then merge.")
 @_message_option
+@_force_option
 @dir_option
 @json_option
-def merge(name: str, squash: bool, resolve: bool, message: str | None, caller: Caller, as_json: bool) -> int:
+def merge(
+    name: str, squash: bool, resolve: bool, message: str | None, force: bool, caller: Caller, as_json: bool
+) -> int:
     """Merge it into the current branch, all or nothing.
 
-    Its uncommitted work is included, and your own edits stay as they are. If its run had a check and
-    your branch has moved since, the check must pass on the merged tree.
+    Its uncommitted work is included, and your own edits stay as they are. If it has a check, that
+    must pass on the merged tree.
     """
     client = connect()
     request = pb.MergeWorktreeRequest(
-        caller=caller, name=name, squash=squash, resolve=resolve, message=message and sendable(message)
+        caller=caller,
+        name=name,
+        squash=squash,
+        resolve=resolve,
+        message=message and sendable(message),
+        force=force,
     )
     merged = client.call(client.worktrees.MergeWorktree, request)
     if resolve and merged.conflicts:
@@ -115,12 +126,15 @@ def merge(name: str, squash: bool, resolve: bool, message: str | None, caller: C
 @worktrees.command(epilog=examples("blitz worktrees push run-7"))
 @_name_argument
 @_message_option
+@_force_option
 @dir_option
 @json_option
-def push(name: str, message: str | None, caller: Caller, as_json: bool) -> None:
-    """Commit what is left and push its branch, for a pull request."""
+def push(name: str, message: str | None, force: bool, caller: Caller, as_json: bool) -> None:
+    """Commit what is left and push its branch, for a pull request. Its check must pass."""
     client = connect()
-    request = pb.PushWorktreeRequest(caller=caller, name=name, message=message and sendable(message))
+    request = pb.PushWorktreeRequest(
+        caller=caller, name=name, message=message and sendable(message), force=force
+    )
     pushed = client.call(client.worktrees.PushWorktree, request)
     warn(*pushed.warnings)
     report(pushed, f"Pushed {pushed.worktree.branch} to {pushed.remote}.\n{pushed.output}".rstrip(), as_json)
@@ -141,7 +155,7 @@ def remove(name: str, force: bool, caller: Caller, as_json: bool) -> None:
         said += f" To get its work back: git branch {removed.worktree.name} {removed.saved_ref}"
     if removed.kept_refs:
         said += f"\nThe agent's other work is at {', '.join(removed.kept_refs)}."
-    report(removed, said, as_json)
+    report(removed, said + _build_output(removed.worktree), as_json)
 
 
 # The other nouns' word for it.
@@ -155,7 +169,7 @@ def prune(caller: Caller, as_json: bool) -> None:
     """Remove those that are merged or empty."""
     client = connect()
     pruned = client.call(client.worktrees.PruneWorktrees, pb.PruneWorktreesRequest(caller=caller))
-    lines = [f"Removed {each.name} ({_state(each)[0]})." for each in pruned.removed]
+    lines = [f"Removed {each.name} ({_state(each)[0]}).{_build_output(each)}" for each in pruned.removed]
     lines += [f"Kept {each.name} ({_state(each)[0]})." for each in pruned.kept]
     report(pruned, "\n".join(lines) or "Nothing to prune.", as_json)
 
@@ -197,12 +211,15 @@ def _failure(merged: pb.MergeWorktreeResponse) -> str | None:
             f"{name} conflicts with {merged.target} in {files}. Nothing changed. "
             f"To have the agent resolve it, run {again}."
         )
-    if merged.check and not merged.check_passed:
-        return (
-            f"`{merged.check}` fails once {name} is merged with {merged.target}. Nothing changed. To have it "
-            f'mended: blitz send {merged.worktree.run} "merge {merged.target} and fix the check"'
-        )
-    return None
+    return merged.refusal or None
+
+
+def _build_output(removed: pb.Worktree) -> str:
+    return (
+        f" Its ignored build output stays for 30 days at {removed.build_output_ref}."
+        if removed.build_output_ref
+        else ""
+    )
 
 
 def _print_merged(merged: pb.MergeWorktreeResponse) -> None:

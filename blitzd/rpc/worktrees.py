@@ -9,7 +9,6 @@ from blitz.text import one_line
 from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceServicer
 from blitzd.rpc.calls import Context, text_in_parts
-from blitzd.runs.committing import Committer
 from blitzd.runs.merging import Merger
 from blitzd.runs.worktrees import Worktrees
 from blitzd.store.worktrees import Entry
@@ -21,7 +20,6 @@ from blitzd.system.worktrees.finding import Finder
 class WorktreeService(WorktreeServiceServicer):
     worktrees: Worktrees
     merger: Merger
-    committer: Committer
 
     @property
     def _finder(self) -> Finder:
@@ -65,11 +63,7 @@ class WorktreeService(WorktreeServiceServicer):
                 raise ConflictError(f"{found.record.name} has no changes, so there is nothing to push.")
             _check_message(request)
             await found.worktree.remote()
-            warnings = await self.committer.commit(found.worktree, shell, request.message or None)
-            remote, said = await found.worktree.push()
-            return pb.PushWorktreeResponse(
-                worktree=found.record, remote=remote, output=said, warnings=warnings
-            )
+            return await self.merger.push(found, shell, request)
 
     async def RemoveWorktree(
         self, request: pb.RemoveWorktreeRequest, context: Context
@@ -98,7 +92,7 @@ class WorktreeService(WorktreeServiceServicer):
                     f"{name} has work that is not merged. Run `blitz worktrees merge {name}`, or add "
                     "--force, which saves the work to a ref."
                 )
-            if (ignored := found.record.ignored_files) and not force:
+            if (ignored := found.record.ignored_files) and not force and not found.at_stake.unsavable:
                 names = one_line(", ".join(ignored), 200)
                 raise ConflictError(
                     f"{name} has files that an agent wrote and git ignores: {names}. "

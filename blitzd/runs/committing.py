@@ -151,12 +151,18 @@ class Committer:
 
     @asynccontextmanager
     async def open(
-        self, worktree: Worktree, shell: Shell, warnings: list[str], message: str | None = None
+        self,
+        worktree: Worktree,
+        shell: Shell,
+        warnings: list[str],
+        message: str | None = None,
+        *,
+        with_hooks: bool = True,
     ) -> AsyncIterator[Commits]:
         """The caller holds the worktree's lock."""
         async with self.workbenches.open(shell, worktree.checkout, worktree.agents) as workbench:
-            runner = None
-            if (hooks := await hooks_of(worktree)) and workbench.confinement.trouble:
+            runner, hooks = None, await hooks_of(worktree) if with_hooks else None
+            if hooks and workbench.confinement.trouble:
                 warnings.append(NO_SANDBOX)
             elif hooks:
                 runner = HookRunner(
@@ -164,22 +170,19 @@ class Committer:
                 )
             yield Commits(worktree, workbench, runner, self.writer, await self._runs(worktree), message)
 
-    async def commit(self, worktree: Worktree, shell: Shell, message: str | None = None) -> list[str]:
-        """Put what is uncommitted on its branch, and return any warnings. The caller holds its lock."""
-        warnings: list[str] = []
-        async with self.open(worktree, shell, warnings, message) as commits:
-            await commits.pass_hooks()
-            tip = await commits.tip(await worktree.work())
-            async with self.worktrees.intents.during(worktree, Step(kind="commit")):
-                await worktree.advance(tip)
-            commits.note_committed()
-        return warnings
+    async def advance(self, commits: Commits, tip: str) -> None:
+        """Put the worktree's branch at a commit of its work. The caller holds its lock."""
+        async with self.worktrees.intents.during(commits.worktree, Step(kind="commit")):
+            await commits.worktree.advance(tip)
+        commits.note_committed()
 
     async def commit_for_follower(self, checkout: Checkout, shell: Shell) -> None:
         """So that a run can be cut from this worktree's branch."""
         async with self.worktrees.locks[checkout.path]:
             if (worktree := await self.worktrees.open(checkout, shell.env)).agents:
-                await self.commit(worktree, shell)
+                async with self.open(worktree, shell, []) as commits:
+                    await commits.pass_hooks()
+                    await self.advance(commits, await commits.tip(await worktree.work()))
 
     async def _runs(self, worktree: Worktree) -> list[Run]:
         entry = await self.worktrees.table.at(worktree.checkout.path)

@@ -1,21 +1,27 @@
-"""Merging a run's worktree into the caller's branch, if its check still passes there."""
+"""Merging a run's worktree into the caller's branch, or pushing it, if its check passes on the result."""
 
 from dataclasses import dataclass
 
+from blitz.errors import ConflictError
 from blitz.text import one_line, sendable
-from blitz.v1.worktree_service_pb2 import MergeWorktreeRequest, MergeWorktreeResponse
+from blitz.v1.worktree_service_pb2 import (
+    MergeWorktreeRequest,
+    MergeWorktreeResponse,
+    PushWorktreeRequest,
+    PushWorktreeResponse,
+)
 from blitzd.runs.committing import Commits, Committer
-from blitzd.runs.workbench import Workbenches
+from blitzd.runs.verifying import Verifier
 from blitzd.runs.worktrees import Worktrees
 from blitzd.store.queries import Queries
+from blitzd.store.worktrees import CheckResult
 from blitzd.system.workspace import Shell
 from blitzd.system.worktrees.changes import forced_dependencies
 from blitzd.system.worktrees.finding import Found
 from blitzd.system.worktrees.intents import Step
 from blitzd.system.worktrees.merge_records import MergeRecord
 from blitzd.system.worktrees.merging import Merge
-
-_CHECK_OUTPUT_CHARACTERS = 8000
+from blitzd.system.worktrees.worktree import Worktree
 
 _RESOLVE = """{target} has been merged into this worktree, and these files conflict:
 {files}
@@ -30,7 +36,7 @@ class Merger:
     worktrees: Worktrees
     queries: Queries
     committer: Committer
-    workbenches: Workbenches
+    verifier: Verifier
 
     async def merge(self, found: Found, shell: Shell, request: MergeWorktreeRequest) -> MergeWorktreeResponse:
         """The caller holds the worktree's lock."""
@@ -48,10 +54,12 @@ class Merger:
             response.conflicts[:], response.marked = map(sendable, marked), True
         elif merge.result.conflicts and not request.resolve:
             response.conflicts[:] = map(sendable, merge.result.conflicts)
+        elif not request.force and (failed := await self._failure(found.worktree, merge.result.tree)):
+            await self._report(failed, merge, response)
         else:
-            warnings: list[str] = []
+            warnings = await self._skipped(found.worktree, merge.result.tree) if request.force else []
             async with self.committer.open(
-                found.worktree, shell, warnings, request.message or None
+                found.worktree, shell, warnings, request.message or None, with_hooks=not request.force
             ) as commits:
                 await self._commit(merge, commits, shell, request, response)
             response.warnings.extend(warnings)
@@ -59,6 +67,26 @@ class Merger:
             files = "\n".join(f"- {path}" for path in response.conflicts)
             response.resolve_prompt = _RESOLVE.format(target=merge.branch, files=files)
         return response
+
+    async def push(self, found: Found, shell: Shell, request: PushWorktreeRequest) -> PushWorktreeResponse:
+        """The caller holds the worktree's lock."""
+        worktree, record = found.worktree, found.record
+        if not request.force and (failed := await self._failure(worktree, found.work.tree)):
+            raise await self._push_refusal(failed, found)
+        warnings = await self._skipped(worktree, found.work.tree) if request.force else []
+        async with self.committer.open(
+            worktree, shell, warnings, request.message or None, with_hooks=not request.force
+        ) as commits:
+            await commits.pass_hooks()
+            tip = await commits.tip(work := await worktree.work())
+            check = None if request.force else await self.verifier.verify(worktree, work, tip, shell)
+            if check and not check.passed:
+                raise await self._push_refusal(check, found)
+            if await worktree.work() != work:
+                raise ConflictError("the worktree changed meanwhile, so nothing was pushed. Push again.")
+            await self.committer.advance(commits, tip)
+        remote, said = await worktree.push()
+        return PushWorktreeResponse(worktree=record, remote=remote, output=said, warnings=warnings)
 
     async def _commit(
         self,
@@ -81,7 +109,7 @@ class Merger:
             if request.resolve:
                 tip = await commits.tip(merge.work)
                 async with self.worktrees.intents.during(
-                    merge.worktree, Step(kind="hand over", head=merge.head)
+                    merge.worktree, Step(kind="hand over", head=merge.head, tip=tip)
                 ):
                     await merge.hand_over(tip)
                 commits.note_committed()
@@ -98,7 +126,12 @@ class Merger:
                 commit = await merge.commit(
                     [merge.head, tip], await commits.merge_message(merge.head, merge.work, tip)
                 )
-        if await self._passes(merge, commit, shell, response, is_rewritten=merge.work != planned.work):
+        check = (
+            None if request.force else await self.verifier.verify(merge.worktree, merge.work, commit, shell)
+        )
+        if check:
+            await self._report(check, merge, response)
+        if not check or check.passed:
             await self._land(merge, MergeRecord(commit, tip, response.worktree.run), response)
             commits.note_committed()
 
@@ -106,31 +139,52 @@ class Merger:
         record, gain = response.worktree, await merge.gain()
         if await merge.brings_other_commits():
             response.warnings.append(f"{record.name} also brought the commits that it was cut from.")
-        step = Step(kind="merge", target=merge.branch, head=merge.head, merge_record=merge_record)
+        before = await merge.prepare(merge_record)
+        step = Step(
+            kind="merge", target=merge.branch, head=merge.head, merge_record=merge_record, before=before
+        )
         async with self.worktrees.intents.during(merge.worktree, step):
-            await merge.apply(merge_record)
+            await merge.apply(merge_record, before)
         await self.worktrees.table.settle(record.path, True)
         response.commit, record.merged = merge_record.commit, True
         record.total_files, record.added, record.removed = len(gain.files), gain.added, gain.removed
 
-    async def _passes(
-        self, merge: Merge, commit: str, shell: Shell, response: MergeWorktreeResponse, *, is_rewritten: bool
-    ) -> bool:
-        """The run's check saw neither what the target has gained since, nor what a hook just rewrote."""
-        run = await self.queries.find_run(response.worktree.run)
-        if not run or not run.check.command:
-            return True
-        if merge.head == response.worktree.base and not is_rewritten:
-            if not run.check_passed:
-                response.warnings.append(f"{run.id} never passed its check, `{run.check.command}`.")
-            return True
-        async with (
-            self.worktrees.intents.during(merge.worktree, Step(kind="check")),
-            merge.scratch(commit) as scratch,
-        ):
-            passed, output = await self.workbenches.verify(
-                shell, merge.worktree.checkout, scratch, run.check.command
-            )
-        response.check, response.check_passed = run.check.command, passed
-        response.check_output = "" if passed else sendable(output[-_CHECK_OUTPUT_CHARACTERS:])
-        return passed
+    async def _failure(self, worktree: Worktree, tree: str) -> CheckResult | None:
+        """Known beforehand, it spares the hooks and the model's commit message."""
+        known = await self.verifier.known(worktree, tree)
+        return known if known and not known.passed else None
+
+    async def _skipped(self, worktree: Worktree, tree: str) -> list[str]:
+        """The warning for --force, if it makes a difference to the check."""
+        check = await self.worktrees.table.check(worktree.checkout.path)
+        if not check.command or (check.tree == tree and check.passed):
+            return []
+        return [f"This work has not passed its check, `{check.command}`."]
+
+    async def _report(self, check: CheckResult, merge: Merge, response: MergeWorktreeResponse) -> None:
+        response.check, response.check_passed, response.check_output = (
+            check.command,
+            check.passed,
+            check.output,
+        )
+        if check.passed:
+            return
+        name, is_own = response.worktree.name, check.tree == merge.work.tree
+        where = f"on the work in {name}" if is_own else f"once {name} is merged with {merge.branch}"
+        task = "fix the check" if is_own else f"merge {merge.branch} and fix the check"
+        remedy = await self._remedy(response.worktree.run, merge.worktree, task)
+        response.refusal = (
+            f"`{check.command}` fails {where}. Nothing changed. {remedy}, or merge it anyway with --force."
+        )
+
+    async def _push_refusal(self, check: CheckResult, found: Found) -> ConflictError:
+        remedy = await self._remedy(found.record.run, found.worktree, "fix the check")
+        return ConflictError(
+            f"`{check.command}` fails on the work in {found.record.name}, so nothing was pushed. {remedy}, "
+            f"or push it anyway with --force.\n\n{check.output}".rstrip()
+        )
+
+    async def _remedy(self, run: str, worktree: Worktree, task: str) -> str:
+        if await self.queries.find_run(run):
+            return f'Have it mended with `blitz send {run} "{task}"`'
+        return f"Mend it in {worktree.checkout.path}"

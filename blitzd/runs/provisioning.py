@@ -19,7 +19,7 @@ from blitzd.system.dependencies.installed import Installed, installed_in
 from blitzd.system.dependencies.planning import Planner, Step
 from blitzd.system.dependencies.projects import Ecosystem, Project, find_projects, manifests_of
 from blitzd.system.sandbox.caches import USES_PNPM, seed_pre_commit
-from blitzd.system.worktrees import folders, submodules
+from blitzd.system.worktrees import folders, making, submodules
 from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.environment import Activation
 from blitzd.system.worktrees.git import Git
@@ -40,6 +40,10 @@ class SetupError(BlitzError):
         self.output = output
 
 
+class MissingPackagesError(SetupError):
+    """A package manager could not install them."""
+
+
 @dataclass
 class Provisioner:
     agents: AgentRepository
@@ -49,6 +53,8 @@ class Provisioner:
     check: str
     run: RunSetup
     may_install: MayInstall
+    withheld: Path | None = None
+    """A worktree whose packages are not to be copied. Whatever it has installed must be installed here."""
     _done: list[str] = field(default_factory=list)
     _lacks: list[str] = field(default_factory=list)
     _activation: Activation = field(default_factory=Activation)
@@ -72,6 +78,7 @@ class Provisioner:
                 await self._take(step)
         if (self._tree / ".gitmodules").exists() and (empty := await submodules.empty_ones(git)):
             self._lacks.append(f"the submodules {_listed(empty)}, which the user's checkout lacks too")
+        making.mark_prepared(self.agents)
         return await asyncio.to_thread(self._account, projects)
 
     def _account(self, projects: Sequence[Project]) -> str:
@@ -180,8 +187,11 @@ class Provisioner:
             why = f"`{one_line(ran.command, 80)}` failed {last_words(ran)}"
         else:
             why = f"`{one_line(online, 80)}` may not use the network here. To allow it: blitz trust"
-        if step.is_needed and project.is_used_by(self.check):
-            raise SetupError(f"the check needs the packages{where}, and {why}", ran.output if ran else "")
+        is_withheld = self.withheld and installed_in(self.withheld, project)
+        if step.is_needed and (is_withheld or project.is_used_by(self.check)):
+            raise MissingPackagesError(
+                f"the check needs the packages{where}, and {why}", ran.output if ran else ""
+            )
         self._lacks.append(f"the packages{where}, since {why.rstrip('.')}")
 
     def _activate_virtualenv(self, project: Project, virtualenv: Path, copies: Sequence[Installed]) -> None:

@@ -1,8 +1,8 @@
-"""Running commands in a checkout outside any run: the project's hooks, and the check of a merged tree."""
+"""Running commands outside a run's own place: the project's hooks, and a check in a scratch checkout."""
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,8 @@ from blitz.words import Access
 from blitzd.runs.checks import run_command
 from blitzd.runs.install_consent import InstallConsent
 from blitzd.runs.preparing.confinement import Confinement, confine
-from blitzd.runs.preparing.setup import scrubbed_environment
-from blitzd.runs.provisioning import Provisioner, SetupError
+from blitzd.runs.preparing.setup import Setup, scrubbed_environment
+from blitzd.runs.provisioning import Provisioner
 from blitzd.runs.worktrees import CHECK_PREFIX
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
@@ -33,6 +33,8 @@ from blitzd.system.worktrees.link import WorktreeLink
 @dataclass(frozen=True)
 class Workbench:
     shell: Shell
+    env: Mapping[str, str]
+    """For commands, so with no secret in it."""
     settings: Settings
     confinement: Confinement
     agents: AgentRepository | None
@@ -42,9 +44,7 @@ class Workbench:
     async def place(self) -> Place:
         """With the environment as it now is, which installing may change."""
         assert self.agents
-        env = await asyncio.to_thread(
-            environment_for, self.agents, scrubbed_environment(self.shell, self.settings)
-        )
+        env = await asyncio.to_thread(environment_for, self.agents, self.env)
         link = WorktreeLink(self.agents, self.sandbox_session.users_commits)
         sandbox = self.confinement.sandbox(self.sandbox_session, link.readable)
         return Place(self.agents.git.tree, env, self.outputs, Processes(), {}, 0, sandbox, worktree=link)
@@ -57,10 +57,15 @@ class Workbenches:
 
     @asynccontextmanager
     async def open(
-        self, shell: Shell, checkout: Checkout, agents: AgentRepository | None
+        self, shell: Shell, checkout: Checkout, agents: AgentRepository | None, setup: Setup | None = None
     ) -> AsyncIterator[Workbench]:
-        layered = await asyncio.to_thread(load_settings, self.home, Path(checkout.workspace), shell.env)
-        confinement = await confine(shell, layered, Choices(), self.home)
+        """With the `setup` of a run, it has that run's settings and walls."""
+        if setup:
+            settings, confinement = setup.settings, setup.confinement
+        else:
+            layered = await asyncio.to_thread(load_settings, self.home, Path(checkout.workspace), shell.env)
+            settings, confinement = layered.settings, await confine(shell, layered, Choices(), self.home)
+        env = setup.command_env if setup else scrubbed_environment(shell, settings)
         confinement = await confinement.around(
             agents.git.tree if agents else Path(checkout.path), origin=Path(checkout.workspace)
         )
@@ -73,16 +78,26 @@ class Workbenches:
             Outputs(Path(folder.name, "outputs"), secrets),
         )
         try:
-            yield Workbench(shell, layered.settings, confinement, agents, session, outputs)
+            yield Workbench(shell, env, settings, confinement, agents, session, outputs)
         finally:
             await session.close()
             await asyncio.to_thread(folder.cleanup)
 
     async def verify(
-        self, shell: Shell, merged: Checkout, scratch: AgentRepository, check: str
-    ) -> tuple[bool, str]:
-        """Whether the check passes in a scratch checkout of the worktree `merged`, and its output."""
-        async with self.open(shell, merged, scratch) as bench:
+        self,
+        shell: Shell,
+        merged: Checkout,
+        scratch: AgentRepository,
+        check: str,
+        setup: Setup | None,
+        *,
+        borrows: bool,
+    ) -> CommandFinished:
+        """Run the check in a scratch checkout of the worktree `merged`. Raises SetupError.
+
+        `borrows`: it may get a copy of the packages that are installed in that worktree.
+        """
+        async with self.open(shell, merged, scratch, setup) as bench:
             settings = bench.settings
 
             async def run(line: str, access: Access) -> CommandFinished:
@@ -93,13 +108,9 @@ class Workbenches:
             async def may_install(access: Access, _command: str, _is_needed: bool) -> bool:
                 return bool(self.consent.standing(Path(merged.workspace), bench.confinement, access))
 
-            try:
-                await Provisioner(scratch, settings, shell.env, check, run, may_install).provide(
-                    [Path(merged.path)]
-                )
-            except SetupError as error:
-                return False, f"{error.output}\n{error}".strip()
-            ran = await run_command(
+            withheld = None if borrows else Path(merged.path)
+            provisioner = Provisioner(scratch, settings, shell.env, check, run, may_install, withheld)
+            await provisioner.provide([Path(merged.path)] if borrows else [])
+            return await run_command(
                 await bench.place(), "check", check, settings.tools.check_timeout, Access.SANDBOX
             )
-            return ran.passed, ran.output

@@ -26,6 +26,7 @@ from blitzd.runs.runner import Runner
 from blitzd.runs.tasks.best_of import BestOf
 from blitzd.runs.tasks.mentions import answer_mention
 from blitzd.runs.tasks.team import RunTeam
+from blitzd.runs.verifying import Verifier
 from blitzd.runs.workplace import Workplace, Workplaces
 from blitzd.store.store import Store
 from blitzd.store.watching import watch_runs
@@ -155,6 +156,9 @@ class Workflow:
         ran = transcript.hooks or await self._run_hooks(workplace)
         if check and (ran is None or ran.passed):
             work = partial(run_command, place, "check", check.command, seconds, Access.SANDBOX)
+            if worktree := workplace.own_worktree:
+                verifier = Verifier(self.workplaces.worktrees, self.workplaces.committer.workbenches)
+                work = partial(verifier.check_run, worktree, self.setup, self.log, work)
             ran = transcript.check or await run_logged(self.log, self.activity, "check", check.command, work)
         if ran and not ran.passed:
             self.log.append(answer_to_failure(check, ran, transcript.failed_checks))

@@ -22,6 +22,7 @@ from blitzd.runs.preparing.setup import Setup
 from blitzd.runs.provisioning import Provisioner
 from blitzd.runs.sessions import Sessions
 from blitzd.runs.tree import RunNode, find_node
+from blitzd.runs.verifying import check_of_worktree
 from blitzd.runs.worktrees import Worktrees
 from blitzd.store.artifacts import Publisher
 from blitzd.store.notes import Notes
@@ -104,6 +105,7 @@ class Workplaces:
             setup.configured.checkout,
             shell,
             run=node.id,
+            check=check_of_worktree(node, setup),
             include_changes=bool(asked and asked.include_changes),
             after=earlier,
         )

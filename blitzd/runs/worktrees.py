@@ -9,13 +9,15 @@ from pathlib import Path
 
 from blitz.errors import ConflictError, UsageError
 from blitz.paths import Home
+from blitz.text import one_line, sendable
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Checkout
 from blitzd.core.locks import KeyedLocks
 from blitzd.store.store import Store
 from blitzd.store.worktrees import WorktreeTable
 from blitzd.system.workspace import Shell
-from blitzd.system.worktrees import commits, folders, making, planning
+from blitzd.system.worktrees import commits, folders, ignored, making, planning
+from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.changes import Changes
 from blitzd.system.worktrees.finding import Finder, Found
 from blitzd.system.worktrees.git import Git, join_paths
@@ -80,6 +82,7 @@ class Worktrees:
 
     async def recover(self) -> None:
         """Finish or take back what an earlier daemon left half done."""
+        await self.table.fill_in_checks()
         for note in self.intents.left():
             try:
                 await recover_intent(Intent.model_validate_json(note.read_bytes()), self.table)
@@ -105,12 +108,14 @@ class Worktrees:
         shell: Shell,
         *,
         run: str,
+        check: str | None = None,
         include_changes: bool = False,
         after: Checkout | None = None,
     ) -> tuple[Checkout, bool]:
         """Make it or rebuild it if need be. Returns it with its true base, and whether its folder is new.
 
         `after` is the worktree whose last commit it is to start from.
+        With no `check` command, it keeps the one that it has.
         """
         async with self.locks[checkout.path], self._releasing(checkout):
             path, known = Path(checkout.path), await self.table.at(checkout.path)
@@ -123,7 +128,7 @@ class Worktrees:
             if is_there:
                 if after and not known:
                     checkout.base = await git.commit_of(worktree.ref) or checkout.base
-                await self.table.record(checkout, run)
+                await self.table.record(checkout, run, check)
                 return checkout, not known
             source = await self.git_at(shell) if include_changes and not known else None
             step = Step(
@@ -131,13 +136,23 @@ class Worktrees:
             )
             async with self.intents.during(worktree, step):
                 await self._make(git, checkout, source, None if known else after)
-                await self.table.record(checkout, run)
+                await self.table.record(checkout, run, check)
             return checkout, True
 
     async def remove(self, found: Found) -> None:
         """Its last state stays at its `removed_ref`. The caller holds its lock."""
-        worktree = found.worktree
-        await worktree.save(found.work, found.record.ignored_files)
+        worktree, at_stake = found.worktree, found.at_stake
+        if at_stake.unsavable and not found.work.obstacle:
+            raise ConflictError(
+                f"{worktree.checkout.name} has ignored files that git can't keep, since they are in another "
+                f"repository or come to over {ignored.MAX_SAVED_MIB} MiB: "
+                f"{one_line(sendable(', '.join(at_stake.unsavable)), 200)}. "
+                f"Move them out of {worktree.checkout.path}, or delete them."
+            )
+        await worktree.save(found.work, at_stake.work)
+        if at_stake.build_output:
+            await worktree.save_build_output(at_stake.build_output)
+            found.record.build_output_ref = worktree.built_ref
         async with self.intents.during(worktree, Step(kind="remove")):
             await worktree.discard()
             await self.table.forget(worktree.checkout.path)
@@ -145,12 +160,12 @@ class Worktrees:
     async def changes(self, checkout: Checkout, env: Mapping[str, str]) -> Changes:
         """Commits, edits and untracked files, against the base."""
         worktree = await self.open(checkout, env)
-        standing = await worktree.standing(await worktree.work())
+        standing = await worktree.standing(await worktree.work(), own=True)
         await self.table.settle(checkout.path, standing.empty or standing.merged)
         return standing.changes
 
-    async def diff(self, checkout: Checkout, env: Mapping[str, str]) -> str:
-        return await (await self.open(checkout, env)).diff()
+    async def diff(self, checkout: Checkout, env: Mapping[str, str], *, own: bool = False) -> str:
+        return await (await self.open(checkout, env)).diff(own=own)
 
     async def open(self, checkout: Checkout, env: Mapping[str, str]) -> Worktree:
         known = await self.table.at(checkout.path)
@@ -227,12 +242,13 @@ class Worktrees:
             # That work is uncommitted again, so that a merge gives it a message and an author.
             agents.set_ref(worktree.ref, await git.commit_of(f"{start}^"))
             await agents.publish()
-            await _unstage_ignored(agents.git)
+            await _unstage_ignored(agents)
 
 
-async def _unstage_ignored(git: Git) -> None:
+async def _unstage_ignored(agents: AgentRepository) -> None:
     """Ignored files that were saved with a worktree come back in its index, where a merge would take them."""
+    git = agents.git
     added = await git.paths("diff-index", "--cached", "--name-only", "--diff-filter=A", "HEAD")
-    ignored = await git.paths("ls-files", "--cached", "--ignored", "--exclude-standard")
-    if paths := set(added).intersection(ignored):
+    if paths := set(added).intersection(await git.paths("ls-files", "-c", "--ignored", "--exclude-standard")):
+        ignored.note_restored(agents, paths)
         await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(paths))

@@ -173,4 +173,12 @@ MIGRATIONS = [
         '$.enabled.papers'
     ) WHERE json_type(record, '$.enabled') = 'object';
     """,
+    """
+    -- Empty: it has none. Null until the daemon has read it from the record of the worktree's run.
+    ALTER TABLE worktrees ADD COLUMN check_command TEXT;
+    -- The git tree that the result is for. Empty: none is known.
+    ALTER TABLE worktrees ADD COLUMN check_tree TEXT NOT NULL DEFAULT '';
+    ALTER TABLE worktrees ADD COLUMN check_passed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE worktrees ADD COLUMN check_output TEXT NOT NULL DEFAULT '';
+    """,
 ]

@@ -83,7 +83,8 @@ async def test_attempts_are_compared_and_one_is_merged_after_its_conflict_is_res
         blitz.commit_all()
         await merge.click()
         await expect(alert).to_contain_text(f"fails once {best.checkout.name} is merged")
-        git("revert", "--no-edit", "HEAD")
+        git("mv", "broken", "mended")
+        blitz.commit_all()
         before = git("rev-parse", "HEAD")
         await page.get_by_label("Squash").check()
         await merge.click()
@@ -107,6 +108,20 @@ async def test_a_worktree_with_only_ignored_files_is_not_called_empty_and_can_be
         await worktree.get_by_role("button", name="Remove").click()
         await page.get_by_role("button", name="Remove anyway").click()
         await expect(page.get_by_role("status")).to_contain_text("refs/blitz/removed/report")
+
+
+async def test_merging_work_that_failed_its_check_is_refused(blitz, model):
+    blitz.write("cart", "old\n")
+    blitz.commit_all()
+    model.script(call("run_shell_command", command="echo new > cart"), say("Done."))
+    run = await blitz.run(worktree=NewWorktree(name="bad"), check=Check(command="ls absent", attempts=0))
+
+    async with open_page(blitz, f"review/{run.id}") as page:
+        await page.get_by_role("button", name="Merge").click()
+        await expect(page.get_by_role("alert").filter(has_text="ls absent fails")).to_contain_text(
+            "blitz worktrees merge bad --force"
+        )
+    assert blitz.read("cart") == "old\n"
 
 
 async def test_a_stopped_best_of_run_can_be_resumed(blitz, model):

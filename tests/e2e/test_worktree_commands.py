@@ -67,7 +67,7 @@ async def test_the_check_must_pass_on_the_merged_tree(blitz, model, sh):
     assert (refused.code, blitz.read("cart")) == (1, "old\n")
     assert "broken\n" in refused.err
 
-    sh("git rm -q broken; git commit -qm mended")
+    sh("git rm -q broken; touch other; git add other; git commit -qm mended")
     assert "passed on the merged tree" in (await blitz.cli("worktrees", "merge", run.id)).out
     assert len(sh("git worktree list").splitlines()) == 2
 
@@ -88,13 +88,6 @@ async def test_a_run_started_inside_a_worktree_keeps_it_from_being_pruned(blitz,
     await blitz.until_event(inside["id"], "delta")
 
     assert (await blitz.cli("worktrees", "prune")).out == "Kept busy (in use).\n"
-
-
-async def test_merging_work_that_failed_its_check_warns(blitz, model, sh):
-    model.script(*writes("new"))
-    run = await blitz.run(worktree=NewWorktree(), check=Check(command="false", attempts=0))
-
-    assert "never passed its check" in (await blitz.cli("worktrees", "merge", run.id)).err
 
 
 async def test_each_merge_is_described_by_its_own_work_even_after_a_removal(blitz, model, sh):
@@ -122,7 +115,7 @@ async def test_a_prompt_that_is_refused_leaves_its_worktrees_name_free(blitz, mo
 
 async def test_an_ignored_file_that_the_agent_wrote_is_work(blitz, model, sh):
     sh("echo out/ > .gitignore; git add .; git commit -qm ignore")
-    build = call("run_shell_command", command="touch out/built")
+    build = call("run_shell_command", command="mkdir out/__pycache__; touch out/__pycache__/built")
     model.script(call("create_file", path="out/report.md", content="Found."), build, say("Done."))
     run = await blitz.run(worktree=NewWorktree(name="report"))
 

@@ -74,6 +74,31 @@ async def test_an_agent_upgrades_a_dependency_and_later_checkouts_get_it(user, m
     await user.done(await user.hand_off("later", "--check", check, "--check-attempts", "0"))
 
 
+@pytest.mark.parametrize("name", PROJECTS)
+async def test_ordinary_work_is_checked_once_and_its_worktree_is_pruned(user, model, name):
+    project = user.work_on(name)
+    model.script(shell(project.check), fixes(project), shell(project.check), say("Done."))
+    run = await user.done(await user.hand_off("fix", "--check", f"pwd; {project.check}"))
+
+    assert run.worktree in (await user.blitz.events(run.id, "command_finished"))[-1].output
+    await user.merge(run.id)
+    assert (await user.blitz.cli("worktrees", "prune")).out == "Removed fix (merged).\n"
+
+
+@pytest.mark.parametrize("name", ["uv", "npm"])
+async def test_a_package_that_is_patched_in_place_does_not_pass_the_check(user, model, name):
+    project = user.work_on(name)
+    # With nothing installed in the checkout, the worktree's own packages are the only ones to copy.
+    user.sh(f"rm -rf {project.installed}")
+    package = "$(find . -path '*/tax/index.js' -o -name tax.py)"
+    model.script(fixes(project), shell(f"echo '\"patched\"' >> {package}"), say("Done."))
+    check = f"{project.check} && grep patched {package}"
+
+    run = await user.blitz.end(await user.hand_off("fix", "--check", check, "--check-attempts", "0"))
+
+    assert (run.reason, "would not merge" in run.error) == ("check", True)
+
+
 @pytest.mark.parametrize("name", ["uv", "npm", "pnpm", "yarn", "yarn berry", "bun"])
 async def test_with_nothing_installed_the_managers_cache_is_enough(user, model, name):
     project = user.work_on(name)

@@ -17,6 +17,7 @@ from blitzd.runs.committing import Committer
 from blitzd.runs.inbox import Inbox
 from blitzd.runs.install_consent import InstallConsent
 from blitzd.runs.merging import Merger
+from blitzd.runs.verifying import Verifier
 from blitzd.runs.workbench import Workbenches
 from blitzd.runs.worktrees import Worktrees
 from blitzd.store.store import Store
@@ -55,8 +56,8 @@ class Shop:
         self.worktrees = Worktrees(self.home, store)
         workbenches = Workbenches(self.home, InstallConsent(self.home, Inbox(store)))
         self.committer = Committer(self.worktrees, store.queries, workbenches, None)
-        merger = Merger(self.worktrees, store.queries, self.committer, workbenches)
-        self.service = WorktreeService(self.worktrees, merger, self.committer)
+        merger = Merger(self.worktrees, store.queries, self.committer, Verifier(self.worktrees, workbenches))
+        self.service = WorktreeService(self.worktrees, merger)
 
     def sh(self, command, within=None):
         """In the user's checkout, or in a worktree."""

@@ -1,17 +1,26 @@
 """A git on PATH copies the whole disk before each step that changes something. Each copy is a crash."""
 
 import shutil
+import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
+from blitz.errors import BlitzError, ConflictError
 from blitzd.store.store import Store
 from blitzd.system.worktrees.intents import Step
-from blitzd.system.worktrees.merging import Merge
+from blitzd.system.worktrees.merging import scratch_checkout
 from blitzd.system.worktrees.worktree import Worktree
+from tests.soak.soak import until
 
 _GIT = """#!/bin/sh
+[ -e {film}/limit ] && case " $* " in *" merge "*|*" -u "*)
+    # The kernel kills git in the middle of the first large file. Git has no handler for that signal.
+    rm {film}/limit; (ulimit -c 0; ulimit -f 64; exec {git} "$@"); cp -a {disk} {film}/torn; kill -9 $$;;
+esac
+case $GIT_INDEX_FILE in */blitz-index-*) exec {git} "$@";; esac
 [ -e {film}/on ] && case " $* " in
   *" update-ref "*|*" read-tree "*|*" worktree add "*|*" merge "*|*" apply "*|*" branch -D "*|\\
   *" --index-info "*)
@@ -34,8 +43,15 @@ class Crashes:
         (self.film / "on").unlink()
         return sorted(self.film.glob("crash-*"))
 
+    async def tearing(self, work):
+        """The disk as it is when git has died with a file half written."""
+        (self.film / "limit").touch()
+        with pytest.raises(BlitzError):
+            await work
+        return self.film / "torn"
+
     @asynccontextmanager
-    async def after(self, crash, meanwhile=":"):
+    async def after(self, crash, meanwhile=":", *, recovers=True):
         shop = self.shop
         shutil.rmtree(shop.folder)
         crash.rename(shop.folder)
@@ -43,7 +59,8 @@ class Crashes:
         store = await Store.open(shop.folder / "blitz.db")
         shop.open(store)
         try:
-            await shop.worktrees.recover()
+            if recovers:
+                await shop.worktrees.recover()
             yield
         finally:
             await store.database.close()
@@ -109,6 +126,76 @@ async def test_a_cut_merge_is_finished_or_dropped(shop, crashes):
     assert landed == [True, False, True, True, True]
 
 
+BEFORE = """mkdir folder; for name in a b large x y z gone dropped file folder/in; do echo old > $name; done
+    ln -s a link; git add .; git commit -qm more"""
+WORK = """for name in a b x y z; do seq 3 > $name; done; seq 99999 > large
+    rm -r gone dropped file folder link
+    mkdir -p file deep/er; echo 1 | tee file/in folder deep/er/new; ln -s deep link; chmod +x cart"""
+FILES = "find . -name .git -prune -o -print | sort; git diff; git status -s; find .git -name '*.lock'"
+
+
+async def test_a_merge_that_dies_in_the_middle_of_a_file_is_taken_back(shop, crashes):
+    shop.sh(f"{BEFORE}; rm dropped; echo mine > todo")
+    await shop.make(WORK)
+    before = shop.state(), shop.sh(FILES)
+
+    torn = await crashes.tearing(shop.merge())
+
+    assert (shop.state(), shop.sh(FILES)) == before
+    assert (torn / "my shop/.git/index.lock").exists()
+    assert 0 < (torn / "my shop/large").stat().st_size < 99999
+    async with crashes.after(torn):
+        assert (shop.state(), shop.sh(FILES)) == before
+        assert (await shop.merge()).commit
+        assert shop.sh("tail -1 large; git status -s") == "99999\n M todo"
+
+
+async def test_taking_a_merge_back_keeps_what_the_user_has_edited_since(shop, crashes):
+    shop.sh(BEFORE)
+    await shop.make(WORK)
+    edits = "seq 2 > a; echo mine | tee -a large deep/er/new gone > x; : > y; rm z"
+
+    async with crashes.after(await crashes.tearing(shop.merge()), edits):
+        assert shop.sh("cat a b; tail -c5 large; cat x y gone deep/er/new").split() == [
+            *("1", "2", "old", "mine", "mine", "mine", "1", "mine")
+        ]
+        assert shop.sh("git status -s | cut -c4-").split() == ["a", "gone", "large", "x", "y", "z", "deep/"]
+
+
+async def test_a_copy_of_the_work_that_the_user_had_before_is_not_taken_for_the_merges(shop, crashes):
+    await shop.make("echo new | tee notes added")
+    shop.sh("echo new | tee notes added")
+
+    async def refused():
+        with pytest.raises(ConflictError, match="your own"):
+            await shop.merge()
+
+    async with crashes.after((await crashes.during(refused()))[0]):
+        assert shop.sh("cat notes added") == "new\nnew"
+
+
+async def test_the_lock_of_a_git_that_the_user_is_running_stays(shop, crashes):
+    await shop.make("echo new > notes")
+    [point, *_] = await crashes.during(shop.merge())
+    async with crashes.after(point, recovers=False):
+        command = ["git", "update-index", "--verbose", "--stdin"]
+        with subprocess.Popen(
+            command, cwd=shop.root, env=shop.env, stdin=PIPE, stdout=PIPE, bufsize=0
+        ) as git:
+            git.stdin.write(b"todo\n")
+            await until((shop.root / ".git/index.lock").exists, "git to take its lock")
+            await shop.worktrees.recover()
+            assert (shop.root / ".git/index.lock").exists()
+
+
+async def test_a_hand_over_that_dies_in_the_middle_of_a_file_is_taken_back(shop, crashes):
+    made = await shop.make("echo theirs > notes")
+    shop.sh("echo ours | tee notes cart; seq 99999 > large; git add .; git commit -qm ours")
+
+    async with crashes.after(await crashes.tearing(shop.merge(resolve=True))):
+        assert shop.sh("git status -s; cat notes", made) == "theirs"
+
+
 async def test_conflicts_that_were_half_handed_over_can_be_resolved(shop, crashes):
     made = await shop.make("echo theirs > notes")
     shop.sh("echo ours > notes; git commit -qam ours")
@@ -126,8 +213,10 @@ async def test_a_cut_removal_is_finished_and_scratch_folders_are_cleared(shop, c
     made = await shop.make("echo new > notes")
     worktree = await Worktree.open(made, shop.env)
     (shop.home.root / "check-abc/tmp").mkdir(parents=True)
-    merge = await Merge.work_out(worktree)
-    async with shop.worktrees.intents.during(worktree, Step(kind="check")), merge.scratch(made.base):
+    async with (
+        shop.worktrees.intents.during(worktree, Step(kind="check")),
+        scratch_checkout(worktree, made.base),
+    ):
         points = await crashes.during(shop.call("RemoveWorktree", name="fix", force=True))
 
     async with crashes.after(points[-1]):

@@ -167,9 +167,14 @@ async def test_a_file_that_the_user_deleted_is_not_brought_back(shop):
     assert shop.state() == before
 
 
-async def test_a_merge_counts_and_warns_of_the_commits_of_another_base(shop):
+async def test_the_diff_and_the_merge_count_the_commits_of_another_base(shop):
     shop.sh("git switch -qc feature; echo f > f; git add f; git commit -qm f; git switch -q main")
-    await shop.make("echo one > notes", base="feature")
+    checkout = await shop.make("echo one > notes", base="feature")
+    await shop.make(name="idle", base="feature")
+    shop.sh("echo user > todo; git commit -qam user")
+    listed, diff = await shop.listed(), await shop.worktrees.diff(checkout, shop.env)
+    assert [line for line in diff.splitlines() if line.startswith("+++")] == ["+++ b/f", "+++ b/notes"]
+    assert (listed["fix"].total_files, listed["idle"].total_files, listed["idle"].empty) == (2, 0, True)
 
     merged = await shop.merge()
 

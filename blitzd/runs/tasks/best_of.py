@@ -137,9 +137,8 @@ class BestOf:
         trees = [Path(self.log.run.workspace), *(Path(attempt.checkout.path) for attempt in attempts)]
         secrets = Secrets(trees, env, is_denied=self.team.setup.confinement.gate.is_denied)
         for attempt in attempts:
-            diff = await asyncio.to_thread(
-                secrets.for_model, await self.worktrees.diff(attempt.checkout, env)
-            )
+            diff = await self.worktrees.diff(attempt.checkout, env, own=True)
+            diff = await asyncio.to_thread(secrets.for_model, diff)
             shown = without_middle(diff, _DIFF_CHARS // len(attempts)) or "No change."
             candidates.append(f'<candidate label="{attempt.task}">\n{shown}\n</candidate>')
         return _BRIEF.format(

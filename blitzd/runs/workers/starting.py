@@ -85,6 +85,8 @@ class Starter:
             async with worktrees.finder.idle(entry, shell) as found:
                 if found.record.empty and not found.record.ignored_files:
                     await worktrees.remove(found)
+                    if ref := found.record.build_output_ref:
+                        logger.info("the build output of %s is saved at %s", entry.run, ref)
         except (BlitzError, OSError) as error:
             logger.warning("the worktree of %s stays: %s", entry.run, error)
 

@@ -6,11 +6,12 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from blitz.text import sendable
+from blitzd.system.worktrees import leftovers
 from blitzd.system.worktrees.git import Git, join_paths, split_paths
 
 _SUBMODULE_MODE = "160000"
@@ -34,6 +35,9 @@ async def snapshot(git: Git, ignored: Sequence[str] = ()) -> str:
             await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(forced))
         # `git add` would run git in each nested repository, under a config that an agent wrote.
         paths = [path for path in await _unrecorded(git, "--modified") if not path.endswith("/")]
+        if left := await asyncio.to_thread(leftovers.untouched, git):
+            left.difference_update(await git.paths("ls-files"))
+            paths = [path for path in paths if path not in left]
         paths += ignored
         if paths:
             # Git refuses to look at a path whose folder has become a link, even to remove it.
@@ -54,17 +58,6 @@ async def submodules_of(git: Git) -> dict[str, str]:
     """The commit of each, by its path."""
     entries = (entry.partition("\t") for entry in await git.paths("ls-files", "--stage"))
     return {path: about.split()[1] for about, _, path in entries if about.startswith(_SUBMODULE_MODE)}
-
-
-async def left_out(git: Git, tree: str, paths: Collection[str]) -> list[str]:
-    """Those of these files that are on disk and not in the tree, since git ignores them."""
-    if not paths:
-        return []
-    held = set(await git.paths("ls-tree", "-r", "--name-only", tree))
-    # A submodule is one entry, which stands for all of its files.
-    absent = sorted(path for path in paths if held.isdisjoint([path, *map(str, Path(path).parents)]))
-    gone = await asyncio.to_thread(_gone, git.tree, absent)
-    return [path for path in absent if path not in gone]
 
 
 async def changes_between(git: Git, old: str, new: str) -> Changes:
@@ -91,14 +84,20 @@ async def forced_dependencies(git: Git) -> list[str]:
     return sorted(set(forced).difference(split_paths(users.out)))
 
 
-async def _has_own_work(outer: Git, path: str, base: str) -> bool:
+async def git_inside(outer: Git, path: str) -> Git | None:
+    """In a submodule or a nested repository, whose config an agent may have written."""
     tree = outer.tree / path
     folder = await outer.maybe("rev-parse", "--resolve-git-dir", str(tree / ".git"))
     if not folder:
-        return False
+        return None
     git = await replace(outer, common=Path(folder)).at(tree, Path(folder)).without_scripts(keep_known=False)
     # To fetch a missing object, git would run the commands that this repository's config names.
-    git = git.with_env(GIT_NO_LAZY_FETCH="1", GIT_ALLOW_PROTOCOL="")
+    return git.with_env(GIT_NO_LAZY_FETCH="1", GIT_ALLOW_PROTOCOL="")
+
+
+async def _has_own_work(outer: Git, path: str, base: str) -> bool:
+    if not (git := await git_inside(outer, path)):
+        return False
     published = ["--remotes", "--tags"]
     # The commit that a submodule is pinned to may have been fetched by its id, and be on no branch here.
     pinned = await outer.maybe("rev-parse", "-q", "--verify", f"{base}:{path}")

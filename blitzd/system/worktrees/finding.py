@@ -13,10 +13,12 @@ from blitzd.core.locks import KeyedLocks
 from blitzd.store.queries import Queries
 from blitzd.store.worktrees import Entry, WorktreeTable
 from blitzd.system.workspace import Shell
-from blitzd.system.worktrees.changes import left_out
+from blitzd.system.worktrees import ignored
 from blitzd.system.worktrees.folders import folder_of
 from blitzd.system.worktrees.git import Git
 from blitzd.system.worktrees.worktree import Work, Worktree
+
+_MAX_LISTED = 1000
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Found:
     worktree: Worktree
     work: Work
     record: pb.Worktree
+    at_stake: ignored.AtStake
 
 
 @dataclass(frozen=True)
@@ -95,25 +98,17 @@ class Finder:
         record.missing = worktree.git is None
         if work.obstacle:
             record.error = work.obstacle
-        if worktree.git:
-            record.ignored_files.extend(await left_out(worktree.git, work.tree, await self._written(entry)))
+        at_stake = (
+            await ignored.at_stake(worktree.agents, work.tree) if worktree.agents else ignored.AtStake()
+        )
+        record.ignored_files.extend(map(sendable, at_stake.work[:_MAX_LISTED]))
         record.other_refs.extend(map(sendable, await worktree.other_work(work)))
         if not await self.queries.is_live(entry.run):
             await self.table.settle(
                 record.path,
                 record.merged or (record.empty and not (record.ignored_files or record.other_refs)),
             )
-        return Found(worktree, work, record)
-
-    async def _written(self, entry: Entry) -> set[str]:
-        """What the runs and tasks of one conversation have changed there: that of its latest run."""
-        latest = await self.queries.find_run(entry.run)
-        top = latest and await self.queries.find_run(latest.root or latest.id)
-        if top is None:
-            return set()
-        runs = [run async for run in self.queries.runs(everything=True, session=top.session)]
-        runs += [task async for task in self.queries.tasks(top.session)]
-        return {path for run in runs if run.worktree == entry.checkout.path for path in run.changed_files}
+        return Found(worktree, work, record, at_stake)
 
     async def open(self, entry: Entry, shell: Shell) -> Worktree:
         """From the caller's checkout, if that is of the same repository."""

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from blitz.errors import BlitzError
 from blitzd.system.git_folders import CONFIG_VARIABLES
 from blitzd.system.waiting import to_the_end
+from blitzd.system.worktrees.interrupted import Before
 from blitzd.system.worktrees.merge_records import MergeRecord
 from blitzd.system.worktrees.worktree import Worktree
 
@@ -24,7 +25,10 @@ class Step(BaseModel):
     """The user's branch."""
     head: str = ""
     """Where that stood."""
+    tip: str = ""
+    """The commit of the worktree's work, on top of which conflicts are handed over."""
     merge_record: MergeRecord | None = None
+    before: Before = Before()
 
 
 class Intent(BaseModel):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from blitz.errors import BlitzError, ConflictError
 from blitzd.core.locks import KeyedLocks
+from blitzd.system.paths import small_text
 from blitzd.system.waiting import to_the_end
 from blitzd.system.worktrees import folders, submodules
 from blitzd.system.worktrees.agent_repository import AgentRepository
@@ -13,7 +14,9 @@ from blitzd.system.worktrees.git import Git, join_paths, split_paths
 from blitzd.system.worktrees.link import seal_if_idle
 
 _WHOLE = "made-by-blitz"
-"""A file in git's record of a worktree, written as the last step of making it."""
+"""A file in git's record of a worktree, written as the last step of making it, and once more when
+it has its dependencies."""
+_UNPREPARED = "unprepared"
 _INCLUDE_FILE = ".worktreeinclude"
 
 # Git fails on meeting the record of a worktree that is half made or half removed.
@@ -48,6 +51,20 @@ async def is_whole(repository: Git, path: Path) -> bool:
     return record is not None and await asyncio.to_thread((record / _WHOLE).exists)
 
 
+def mark_prepared(agents: AgentRepository) -> None:
+    """Only the first time counts, since by a later one an agent may have worked there."""
+    if small_text(agents.record / _WHOLE) == _UNPREPARED:
+        (agents.record / _WHOLE).write_text("prepared")
+
+
+def prepared_at(agents: AgentRepository) -> int:
+    """In nanoseconds. Whatever has changed in the worktree since then, Blitz did not put there."""
+    try:
+        return (agents.record / _WHOLE).stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0
+
+
 async def make(
     repository: Git, path: Path, start: str, *, ref: str = "", changes_of: Git | None = None
 ) -> AgentRepository:
@@ -64,7 +81,7 @@ async def make(
         if (path / ".gitmodules").exists():
             await submodules.fill(repository, git)
         agents = await enter(repository, path, ref)
-        await asyncio.to_thread((git.folder / _WHOLE).touch)
+        await asyncio.to_thread((git.folder / _WHOLE).write_text, _UNPREPARED)
     except OSError as error:
         raise BlitzError(f"can't fill {path}: {error}. Mend that, or {_INCLUDE_FILE}.") from error
     assert agents

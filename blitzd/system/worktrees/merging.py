@@ -1,10 +1,12 @@
 """Merging a worktree into the user's branch: worked out apart, then applied in one step."""
 
+import asyncio
 import logging
 import re
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +19,7 @@ from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.changes import Changes, changes_between
 from blitzd.system.worktrees.commits import Merged
 from blitzd.system.worktrees.git import Git, join_paths
+from blitzd.system.worktrees.interrupted import Before, FastForward
 from blitzd.system.worktrees.merge_records import MergeRecord
 from blitzd.system.worktrees.worktree import Work, Worktree
 
@@ -81,16 +84,8 @@ class Merge:
         """The merged tree as a commit, on no branch yet."""
         return await commits.commit(self._git, self.result.tree, parents, message)
 
-    @asynccontextmanager
-    async def scratch(self, commit: str) -> AsyncIterator[AgentRepository]:
-        """A checkout of `commit`, for as long as it takes to test it."""
-        path = scratch_of(self.worktree.checkout)
-        try:
-            yield await making.make(self._git, path, commit)
-        finally:
-            await to_the_end(making.unmake(self._git, path))
-
-    async def apply(self, merge_record: MergeRecord) -> None:
+    async def prepare(self, merge_record: MergeRecord) -> Before:
+        """The last look before `apply`. It returns what it takes to mend a merge that is cut off."""
         if await _target(self._git, self.worktree.checkout) != (self.branch, self.head):
             raise ConflictError(f"{self.branch} moved meanwhile, so nothing was merged. Merge again.")
         if await self.worktree.work() != self.work:
@@ -104,10 +99,14 @@ class Merge:
                 f"nothing was merged: it would bring back {sendable(', '.join(deleted[:20]))}, which you "
                 "deleted. Commit or restore that, then merge again."
             )
+        edited = await self._fast_forward(merge_record).edited_paths()
+        return Before(time=time.time(), edited=edited)
+
+    async def apply(self, merge_record: MergeRecord, before: Before) -> None:
         logger.info(
             "moving %s in %s from %s to %s", self.branch, self._git.tree, self.head, merge_record.commit
         )
-        await to_the_end(self._move(merge_record))
+        await to_the_end(self._move(merge_record, before))
 
     async def hand_over(self, tip: str) -> None:
         """Begin the opposite merge in the worktree, at `tip`, and leave its conflicts marked in the files."""
@@ -121,8 +120,13 @@ class Merge:
         marked = await commits.merge_trees(self._git, worktree.ref, theirs)
         await leave_marked(worktree.agents, marked, self.head)
 
-    async def _move(self, merge_record: MergeRecord) -> None:
+    def _fast_forward(self, merge_record: MergeRecord) -> FastForward:
+        return FastForward(self._git, self.branch, self.head, merge_record.commit)
+
+    async def _move(self, merge_record: MergeRecord, before: Before) -> None:
         git = self._git.with_env(LC_ALL="C", GIT_REFLOG_ACTION=f"merge {self.worktree.checkout.branch}")
+        # Written one at a time, at most one file can be left half written.
+        git = replace(git, settings=(*git.settings, "checkout.workers=1"))
         safely = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash")
         moved = await git.run("merge", "--quiet", *safely, merge_record.commit)
         if moved.code and (in_the_way := re.findall(r"^\t(.+)", moved.err, re.MULTILINE)):
@@ -130,14 +134,30 @@ class Merge:
                 f"nothing was merged: it would overwrite your own {', '.join(in_the_way[:20])}. "
                 "Commit those or move them aside, then merge again."
             )
-        if moved.code:
-            raise ConflictError(f"git refused the merge ({moved.complaint}). Mend that, then merge again.")
+        move = self._fast_forward(merge_record)
+        if is_killed := moved.code < 0:
+            await asyncio.to_thread(move.clear_locks, before)
+        if moved.code and not await move.finish_or_take_back(before):
+            why = "it was killed" if is_killed else moved.complaint
+            raise ConflictError(
+                f"git could not merge ({why}), so nothing changed. Mend that, then merge again."
+            )
         await self.worktree.advance(merge_record.tip)
         await merge_record.write(self._git, self.worktree.merged_ref)
 
 
 def scratch_of(checkout: Checkout) -> Path:
     return Path(checkout.path).with_name(f"_merging-{Path(checkout.path).name}")
+
+
+@asynccontextmanager
+async def scratch_checkout(worktree: Worktree, commit: str) -> AsyncIterator[AgentRepository]:
+    """A checkout of `commit`, for as long as it takes to test it."""
+    path = scratch_of(worktree.checkout)
+    try:
+        yield await making.make(worktree.repository, path, commit)
+    finally:
+        await to_the_end(making.unmake(worktree.repository, path))
 
 
 async def leave_marked(agents: AgentRepository, marked: Merged, head: str) -> None:

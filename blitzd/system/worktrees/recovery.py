@@ -8,6 +8,7 @@ from blitzd.store.worktrees import WorktreeTable
 from blitzd.system.worktrees import commits, folders, making, merging
 from blitzd.system.worktrees.git import Git
 from blitzd.system.worktrees.intents import Intent, Step
+from blitzd.system.worktrees.interrupted import Before, FastForward
 from blitzd.system.worktrees.merge_records import MergeRecord
 from blitzd.system.worktrees.worktree import Worktree
 
@@ -24,18 +25,25 @@ async def recover_intent(intent: Intent, table: WorktreeTable) -> None:
         await asyncio.to_thread(folders.delete, path)
     git = await Git.open(Path(intent.repository), intent.env)
     bare = Worktree(checkout, git, None)
-    refs = (bare.ref, bare.merged_ref, bare.removed_ref)
+    refs = (bare.ref, bare.merged_ref, bare.removed_ref, bare.built_ref)
     await asyncio.to_thread(folders.clear_leftovers, git.common, path, refs)
     if step.kind in _MAKING:
         await making.unmake(git, path)
         if step.cuts_branch:
             await making.delete_branch(git, checkout.branch)
+    elif step.merge_record:
+        # The user's checkout comes first, since the worktree may be out of reach.
+        move = FastForward(git, step.target, step.head, step.merge_record.commit)
+        await asyncio.to_thread(move.clear_locks, step.before)
+        if await move.finish_or_take_back(step.before):
+            await _finish_merge(await Worktree.open(checkout, intent.env, git), step.merge_record)
+            await table.settle(checkout.path, True)
     else:
         await _finish(step, await Worktree.open(checkout, intent.env, git), table)
 
 
 async def _finish(step: Step, worktree: Worktree, table: WorktreeTable) -> None:
-    checkout, git = worktree.checkout, worktree.repository
+    checkout = worktree.checkout
     match step.kind:
         case "remove":
             if worktree.git is None:
@@ -45,23 +53,7 @@ async def _finish(step: Step, worktree: Worktree, table: WorktreeTable) -> None:
             if (work := await worktree.work()).committed and not work.obstacle:
                 await worktree.advance(work.parents[0])
         case "hand over":
-            await _finish_handing_over(worktree, step.head)
-        case "merge":
-            assert step.merge_record
-            if await _has_landed(git, step, step.merge_record):
-                await _finish_merge(worktree, step.merge_record)
-                await table.settle(checkout.path, True)
-
-
-async def _has_landed(git: Git, step: Step, merge_record: MergeRecord) -> bool:
-    """Git moves the branch last. If it got as far as the files and the index, the branch follows now."""
-    ref = f"refs/heads/{step.target}"
-    if await git.maybe("symbolic-ref", "-q", "HEAD") == ref and await git.commit_of(ref) == step.head:
-        changed = await git.paths("diff-tree", "-r", "--name-only", step.head, merge_record.commit)
-        behind = await git.paths("diff-index", "--cached", "--name-only", merge_record.commit)
-        if set(changed).isdisjoint(behind):
-            await git.raw("update-ref", "-m", "merge", ref, merge_record.commit, step.head)
-    return await git.is_ancestor(merge_record.commit, ref)
+            await _finish_handing_over(worktree, step)
 
 
 async def _finish_merge(worktree: Worktree, merge_record: MergeRecord) -> None:
@@ -71,9 +63,13 @@ async def _finish_merge(worktree: Worktree, merge_record: MergeRecord) -> None:
     await merge_record.write(worktree.repository, worktree.merged_ref)
 
 
-async def _finish_handing_over(worktree: Worktree, head: str) -> None:
-    """Only if the files hold just the markers. If they hold none, merging again starts afresh."""
-    theirs = await worktree.as_target(head, worktree.ref)
+async def _finish_handing_over(worktree: Worktree, step: Step) -> None:
+    """Only if the files hold just the markers. Otherwise it is taken back, and merging starts afresh."""
+    if not (agents := worktree.agents):
+        return
+    theirs = await worktree.as_target(step.head, worktree.ref)
     marked = await commits.merge_trees(worktree.repository, worktree.ref, theirs)
-    if worktree.agents and (await worktree.work()).tree == marked.tree:
-        await merging.leave_marked(worktree.agents, marked, head)
+    if (await worktree.work()).tree == marked.tree:
+        await merging.leave_marked(agents, marked, step.head)
+    elif agents.resolve("HEAD") == step.tip:
+        await FastForward(agents.git, worktree.checkout.branch, step.tip, marked.tree).take_back(Before())

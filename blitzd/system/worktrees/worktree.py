@@ -22,7 +22,10 @@ REMOVED = "refs/blitz/removed/"
 KEPT = "refs/blitz/kept/"
 """Where the other branches and the stash of each removed worktree's agent are kept."""
 
-_KEEP_MERGED_SECONDS = 30 * 24 * 3600
+BUILT = "refs/blitz/built/"
+"""Where the ignored build output of each removed worktree is kept. A rebuilt worktree does not get it."""
+
+_KEEP_MERGED_SECONDS = _KEEP_BUILT_SECONDS = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,10 @@ class Worktree:
         return f"{KEPT}{Path(self.checkout.path).name}/"
 
     @property
+    def built_ref(self) -> str:
+        return BUILT + Path(self.checkout.path).name
+
+    @property
     def merged_ref(self) -> str:
         return MERGED + Path(self.checkout.path).name
 
@@ -104,19 +111,38 @@ class Worktree:
             )
         return Work(tree, parents, parents == [head] and tree == await git.tree_of(head), obstacle)
 
-    async def standing(self, work: Work) -> Standing:
+    async def standing(self, work: Work, *, own: bool = False) -> Standing:
+        """Its changes are all that the user's branch would gain or, with `own`, only the agent's."""
         since = await self.since(work)
-        changes = await changes_between(self.repository, since, work.tree)
+        sides = (since, work.tree) if own else await self._gain(work, since)
+        changes = await changes_between(self.repository, *sides)
         if work.obstacle:
             return Standing(changes, empty=False, merged=False)
         empty = work.tree == await self.repository.tree_of(since)
         return Standing(changes, empty, merged=not empty and await self._is_taken_in(work))
 
-    async def diff(self, *, stat: bool = False) -> str:
+    async def diff(self, *, stat: bool = False, own: bool = False) -> str:
         work = await self.work()
         since = await self.since(work)
+        sides = (since, work.tree) if own else await self._gain(work, since)
         form = "--stat" if stat else "--patch"
-        return sendable(await self.repository.raw("diff-tree", "-r", "-M", form, since, work.tree))
+        return sendable(await self.repository.raw("diff-tree", "-r", "-M", form, *sides))
+
+    async def _gain(self, work: Work, since: str) -> tuple[str, str]:
+        """Two sides to compare. A merge also brings the commits that it was cut from, if they are new."""
+        git, own = self.repository, (since, work.tree)
+        if await git.is_ancestor(since, "HEAD") or work.tree == await git.tree_of(since):
+            return own
+        if not (head := await git.commit_of("HEAD")):
+            return own
+        tip = await self.trial_tip(work)
+        target = await self.as_target(head, tip)
+        if await git.is_ancestor(since, target) or not (fork := await git.maybe("merge-base", target, tip)):
+            return own
+        merged = await commits.merge_trees(git, target, tip)
+        if merged.conflicts:
+            return fork, work.tree
+        return own if merged.tree == await git.tree_of(head) else (head, merged.tree)
 
     async def _is_taken_in(self, work: Work) -> bool:
         head = await self.repository.commit_of("HEAD")
@@ -193,6 +219,15 @@ class Worktree:
         for name, commit in (await self.other_work(work)).items():
             await self.repository.raw("update-ref", f"{self.kept_refs}{name}", commit)
 
+    async def save_build_output(self, paths: Sequence[str]) -> None:
+        """At `built_ref`, on top of what an earlier removal left there."""
+        assert self.agents
+        git, tree = self.repository, await snapshot(self.agents.git, paths)
+        await self.agents.export(tree)
+        earlier = await git.commit_of(self.built_ref)
+        commit = await commits.trial_commit(git, tree, [earlier] if earlier else [], "Build output")
+        await git.raw("update-ref", "--no-deref", self.built_ref, commit)
+
     async def other_work(self, work: Work) -> dict[str, str]:
         """The agent's branches and stashes that hold what its HEAD lacks, by short name."""
         found = {}
@@ -208,6 +243,15 @@ class Worktree:
         await making.unmake(self.repository, Path(self.checkout.path))
         await making.delete_branch(self.repository, self.checkout.branch)
         await self._expire_merged()
+        await self._expire_built()
+
+    async def _expire_built(self) -> None:
+        """Nearly every run leaves some, so the repository would grow without end."""
+        git = self.repository
+        listed = await git.text("for-each-ref", "--format=%(refname) %(committerdate:unix)", BUILT)
+        for ref, saved_at in map(str.split, listed.splitlines()):
+            if ref != self.built_ref and time.time() - int(saved_at) > _KEEP_BUILT_SECONDS:
+                await git.run("update-ref", "--no-deref", "-d", ref)
 
     async def _expire_merged(self) -> None:
         """Let go of the commits of removed worktrees whose work the user's branch has long had.

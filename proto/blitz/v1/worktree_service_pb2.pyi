@@ -41,6 +41,7 @@ class Worktree(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     IGNORED_FILES_FIELD_NUMBER: _builtins.int
     OTHER_REFS_FIELD_NUMBER: _builtins.int
+    BUILD_OUTPUT_REF_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     path: _builtins.str
     branch: _builtins.str
@@ -49,7 +50,7 @@ class Worktree(_message.Message):
     workspace: _builtins.str
     base: _builtins.str
     total_files: _builtins.int
-    """How many files differ from the base, and by how many lines."""
+    """How many files its diff has, and how many lines."""
     added: _builtins.int
     removed: _builtins.int
     merged: _builtins.bool
@@ -62,9 +63,13 @@ class Worktree(_message.Message):
     """Its folder was deleted. What was committed is still on its branch."""
     error: _builtins.str
     """Why it can't be read or merged."""
+    build_output_ref: _builtins.str
+    """Once it is removed: the ref that holds its ignored build output for 30 days, if it had any."""
     @_builtins.property
     def ignored_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Files that an agent wrote there and that git ignores. No merge takes them, and only force removes them."""
+        """Files that were written there and that git ignores, less dependencies, caches and build output: the
+        first 1,000. No merge takes them, and only force removes them.
+        """
 
     @_builtins.property
     def other_refs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -89,13 +94,19 @@ class Worktree(_message.Message):
         error: _builtins.str | None = ...,
         ignored_files: _abc.Iterable[_builtins.str] | None = ...,
         other_refs: _abc.Iterable[_builtins.str] | None = ...,
+        build_output_ref: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_error", b"_error", "build_output_ref", b"build_output_ref", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "added", b"added", "base", b"base", "branch", b"branch", "empty", b"empty", "error", b"error", "ignored_files", b"ignored_files", "live", b"live", "merged", b"merged", "missing", b"missing", "name", b"name", "other_refs", b"other_refs", "path", b"path", "removed", b"removed", "run", b"run", "total_files", b"total_files", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_error", b"_error", "added", b"added", "base", b"base", "branch", b"branch", "build_output_ref", b"build_output_ref", "empty", b"empty", "error", b"error", "ignored_files", b"ignored_files", "live", b"live", "merged", b"merged", "missing", b"missing", "name", b"name", "other_refs", b"other_refs", "path", b"path", "removed", b"removed", "run", b"run", "total_files", b"total_files", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__build_output_ref: _TypeAlias = _typing.Literal["build_output_ref"]  # noqa: Y015
+    _WhichOneofArgType__build_output_ref: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__build_output_ref) -> _WhichOneofReturnType__build_output_ref | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
 
 Global___Worktree: _TypeAlias = Worktree  # noqa: Y015
@@ -211,6 +222,7 @@ class MergeWorktreeRequest(_message.Message):
     SQUASH_FIELD_NUMBER: _builtins.int
     RESOLVE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     squash: _builtins.bool
     """As one commit."""
@@ -218,6 +230,8 @@ class MergeWorktreeRequest(_message.Message):
     """On a conflict, merge the caller's branch into the worktree and leave the markers there."""
     message: _builtins.str
     """For the commits that the merge makes. Unset: the run's model writes one."""
+    force: _builtins.bool
+    """Without its check and the project's hooks."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     def __init__(
@@ -228,10 +242,11 @@ class MergeWorktreeRequest(_message.Message):
         squash: _builtins.bool = ...,
         resolve: _builtins.bool = ...,
         message: _builtins.str | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message", "name", b"name", "resolve", b"resolve", "squash", b"squash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "force", b"force", "message", b"message", "name", b"name", "resolve", b"resolve", "squash", b"squash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
     _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015
@@ -255,6 +270,7 @@ class MergeWorktreeResponse(_message.Message):
     CHECK_OUTPUT_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     RESOLVE_PROMPT_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     """The caller's branch."""
     commit: _builtins.str
@@ -262,12 +278,14 @@ class MergeWorktreeResponse(_message.Message):
     marked: _builtins.bool
     """The conflicts stand in the worktree, as in a merge that git has begun there."""
     check: _builtins.str
-    """The check that was run on the merged tree. If it failed, nothing was merged."""
+    """The check that was run on the merged tree, or had failed on it. If it failed, nothing was merged."""
     check_passed: _builtins.bool
     check_output: _builtins.str
     """The end of a failed check's output."""
     resolve_prompt: _builtins.str
     """With `marked`: what to send to the worktree's run, to have its agent resolve the conflicts."""
+    refusal: _builtins.str
+    """With a failed check: what it failed on, and the remedies."""
     @_builtins.property
     def worktree(self) -> Global___Worktree: ...
     @_builtins.property
@@ -287,10 +305,11 @@ class MergeWorktreeResponse(_message.Message):
         check_output: _builtins.str = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         resolve_prompt: _builtins.str | None = ...,
+        refusal: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_check_passed", b"_check_passed", "_commit", b"_commit", "_resolve_prompt", b"_resolve_prompt", "check", b"check", "check_passed", b"check_passed", "commit", b"commit", "resolve_prompt", b"resolve_prompt", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_check_passed", b"_check_passed", "_commit", b"_commit", "_refusal", b"_refusal", "_resolve_prompt", b"_resolve_prompt", "check", b"check", "check_passed", b"check_passed", "commit", b"commit", "refusal", b"refusal", "resolve_prompt", b"resolve_prompt", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_check_passed", b"_check_passed", "_commit", b"_commit", "_resolve_prompt", b"_resolve_prompt", "check", b"check", "check_output", b"check_output", "check_passed", b"check_passed", "commit", b"commit", "conflicts", b"conflicts", "marked", b"marked", "resolve_prompt", b"resolve_prompt", "target", b"target", "warnings", b"warnings", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_check_passed", b"_check_passed", "_commit", b"_commit", "_refusal", b"_refusal", "_resolve_prompt", b"_resolve_prompt", "check", b"check", "check_output", b"check_output", "check_passed", b"check_passed", "commit", b"commit", "conflicts", b"conflicts", "marked", b"marked", "refusal", b"refusal", "resolve_prompt", b"resolve_prompt", "target", b"target", "warnings", b"warnings", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
     _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015
@@ -298,6 +317,8 @@ class MergeWorktreeResponse(_message.Message):
     _WhichOneofArgType__check_passed: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed"]  # noqa: Y015
     _WhichOneofReturnType__commit: _TypeAlias = _typing.Literal["commit"]  # noqa: Y015
     _WhichOneofArgType__commit: _TypeAlias = _typing.Literal["_commit", b"_commit"]  # noqa: Y015
+    _WhichOneofReturnType__refusal: _TypeAlias = _typing.Literal["refusal"]  # noqa: Y015
+    _WhichOneofArgType__refusal: _TypeAlias = _typing.Literal["_refusal", b"_refusal"]  # noqa: Y015
     _WhichOneofReturnType__resolve_prompt: _TypeAlias = _typing.Literal["resolve_prompt"]  # noqa: Y015
     _WhichOneofArgType__resolve_prompt: _TypeAlias = _typing.Literal["_resolve_prompt", b"_resolve_prompt"]  # noqa: Y015
     @_typing.overload
@@ -306,6 +327,8 @@ class MergeWorktreeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__check_passed) -> _WhichOneofReturnType__check_passed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__commit) -> _WhichOneofReturnType__commit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__refusal) -> _WhichOneofReturnType__refusal | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__resolve_prompt) -> _WhichOneofReturnType__resolve_prompt | None: ...
 
@@ -320,9 +343,12 @@ class PushWorktreeRequest(_message.Message):
     CALLER_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     message: _builtins.str
     """For the commit of what is left. Unset: the run's model writes one."""
+    force: _builtins.bool
+    """Without its check and the project's hooks."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     def __init__(
@@ -331,10 +357,11 @@ class PushWorktreeRequest(_message.Message):
         caller: _types_pb2.Caller | None = ...,
         name: _builtins.str = ...,
         message: _builtins.str | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "force", b"force", "message", b"message", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
     _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015

@@ -79,7 +79,7 @@ class WorktreeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DiffWorktree(self, request, context):
-        """Commits, edits and untracked files against the base, in parts.
+        """All that the caller's branch would gain: commits, edits and untracked files, in parts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,7 @@ class WorktreeServiceStub:
     ListWorktrees: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.ListWorktreesRequest, _worktree_service_pb2.ListWorktreesResponse]
     """Those of the caller's repository; outside any, all."""
     DiffWorktree: _grpc.UnaryStreamMultiCallable[_worktree_service_pb2.DiffWorktreeRequest, _worktree_service_pb2.DiffWorktreeResponse]
-    """Commits, edits and untracked files against the base, in parts."""
+    """All that the caller's branch would gain: commits, edits and untracked files, in parts."""
     MergeWorktree: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.MergeWorktreeRequest, _worktree_service_pb2.MergeWorktreeResponse]
     """Into the caller's current branch, all or nothing."""
     PushWorktree: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.PushWorktreeRequest, _worktree_service_pb2.PushWorktreeResponse]
@@ -54,7 +54,7 @@ class WorktreeServiceAsyncStub(WorktreeServiceStub):
     ListWorktrees: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.ListWorktreesRequest, _worktree_service_pb2.ListWorktreesResponse]  # type: ignore[assignment]
     """Those of the caller's repository; outside any, all."""
     DiffWorktree: _aio.UnaryStreamMultiCallable[_worktree_service_pb2.DiffWorktreeRequest, _worktree_service_pb2.DiffWorktreeResponse]  # type: ignore[assignment]
-    """Commits, edits and untracked files against the base, in parts."""
+    """All that the caller's branch would gain: commits, edits and untracked files, in parts."""
     MergeWorktree: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.MergeWorktreeRequest, _worktree_service_pb2.MergeWorktreeResponse]  # type: ignore[assignment]
     """Into the caller's current branch, all or nothing."""
     PushWorktree: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.PushWorktreeRequest, _worktree_service_pb2.PushWorktreeResponse]  # type: ignore[assignment]
@@ -81,7 +81,7 @@ class WorktreeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _worktree_service_pb2.DiffWorktreeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_worktree_service_pb2.DiffWorktreeResponse], _abc.AsyncIterator[_worktree_service_pb2.DiffWorktreeResponse]]:
-        """Commits, edits and untracked files against the base, in parts."""
+        """All that the caller's branch would gain: commits, edits and untracked files, in parts."""
 
     @_abc_1.abstractmethod
     def MergeWorktree(

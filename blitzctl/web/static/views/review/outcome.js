@@ -18,7 +18,9 @@ export function Outcome({ of, beside }) {
   if (of.busy) return html`<div class="note" role="status"><p>${of.doing} ${worktree.name}…</p></div>`;
   if (removed) {
     const back = html` To get its work back: <code>git branch ${worktree.name} ${removed.saved_ref}</code>`;
-    return html`<div class="note success" role="status"><p>Removed ${worktree.name}.${removed.saved_ref && back}</p></div>`;
+    const ref = removed.worktree?.build_output_ref;
+    const built = ref && html` Its ignored build output stays for 30 days at <code>${ref}</code>.`;
+    return html`<div class="note success" role="status"><p>Removed ${worktree.name}.${built}${removed.saved_ref && back}</p></div>`;
   }
   if (beside?.path !== worktree.path) return null;
   if (sent?.run) {
@@ -47,7 +49,8 @@ function Merged({ of, worktree, decision }) {
   }
   if (check && !of.check_passed) {
     return html`<div class="note error" role="alert">
-        <p><code>${check}</code> fails once ${name} is merged with ${target}. Nothing changed.</p>
+        <p><code>${check}</code> fails once ${name} is merged with ${target}. Nothing changed.
+          ${" "}To merge it anyway: <code>blitz worktrees merge ${name} --force</code></p>
         <button type="button" onClick=${() => decision.fixCheck(worktree, target)}>Have the agent fix it</button>
       </div>
       ${of.check_output && html`<pre class="output" tabindex="0">${of.check_output}</pre>`}`;
