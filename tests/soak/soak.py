@@ -15,6 +15,7 @@ import psutil
 
 from blitzctl.launcher import is_listening
 from tests.soak import audit, workload
+from tests.soak.reviews import Review
 from tests.support.blitz import BIN, Blitz, Installation
 from tests.support.model_server import ModelServer
 
@@ -34,6 +35,12 @@ async def until(condition, what):
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _is_git_in(process, folder):
+    with suppress(psutil.Error):
+        return process.name() == "git" and Path(process.cwd()) == folder
     return False
 
 
@@ -70,13 +77,17 @@ class Killer:
         """Kills of a daemon that was not serving yet."""
         self.offspring = set()
 
-    async def kill(self):
+    async def kill(self, with_git_in=None):
+        """The daemon, and any git of its own that works in that folder."""
         self.early += not is_listening(self._installation.home.socket)
         victims = await until(self._daemons, "the supervisor to start a daemon")
         for victim in victims:
             with suppress(psutil.NoSuchProcess):
-                self.offspring.update(victim.children(recursive=True))
+                children = victim.children(recursive=True)
+                self.offspring.update(children)
                 victim.kill()
+                for git in (child for child in children if _is_git_in(child, with_git_in)):
+                    git.kill()
         self._killed_at = time.monotonic()
         await until(lambda: not any(map(is_alive, victims)), "the daemon to die")
         # Its last thread may hold the socket for a moment longer.
@@ -94,16 +105,17 @@ class Killer:
 
 
 class Soak:
-    def __init__(self, folder, *, runs, seed, rounds):
+    def __init__(self, folder, *, runs, seed, rounds, files):
         self.installation = Installation(folder)
         self._work = folder / "work"
         self._work.mkdir()
         self._scripts = workload.Scripts()
         self.log, self.killer = audit.Log(self.installation.home.database), Killer(self.installation)
-        self._size, self._rounds = runs, rounds
+        self._size, self._rounds, self._files = runs, rounds, files
         # Apart, so that the kills are the same however many runs a machine gets through.
         self._timing, self._content = Random(seed), Random(seed)
         self.started, self.watchers, self.live_at_kills, self.attended_kills = [], [], [], 0
+        self.reviews, self._review_faults = [], []
 
     async def run(self, kills):
         """The faults that it found."""
@@ -123,7 +135,7 @@ class Soak:
                     await self._alone(both // 2)
                     await self._attended(both - both // 2)
                 await self._finish()
-            return list(self._faults())
+            return [*self._review_faults, *self._faults()]
         finally:
             for watcher in self.watchers:
                 watcher.dismiss()
@@ -138,6 +150,8 @@ class Soak:
             "kills": len(self.live_at_kills),
             "  with clients attached": self.attended_kills,
             "  during start-up": self.killer.early,
+            "  during a merge": sum(each.was_cut for each in self.reviews if each.merges),
+            "  during an undo": sum(each.was_cut for each in self.reviews if not each.merges),
             "runs": len(self.started),
             "  live at a kill, fewest": min(self.live_at_kills),
             "  live at a kill, median": statistics.median(self.live_at_kills),
@@ -158,8 +172,24 @@ class Soak:
         await self._kill(kills, attended=False)
 
     async def _attended(self, kills):
-        await self._kill(kills, attended=True)
+        reviews = [True, False][:kills]
+        for merges in reviews:
+            await self._kill_review(merges=merges)
+        await self._kill(kills - len(reviews), attended=True)
         self.attended_kills += kills
+
+    async def _kill_review(self, *, merges):
+        review = Review(
+            self.blitz, self._work / f"review-{len(self.reviews)}", merges=merges, files=self._files
+        )
+        self.reviews.append(review)
+        await review.prepare(self._scripts)
+        await self._attend()
+        self.live_at_kills.append(len(self.log.live()))
+        await review.begin(self._timing.random())
+        await self.killer.kill(with_git_in=review.folder)
+        await self.killer.outwait()
+        self._review_faults += await review.faults()
 
     async def _kill(self, kills, *, attended):
         serving = True
@@ -205,7 +235,8 @@ class Soak:
         await until(lambda: all(each.process.poll() is not None for each in self.watchers), "the clients")
 
     def _faults(self):
-        runs = {run.id: run for run in self.log.runs("root IS NULL")}
+        reviewed = {review.run.id for review in self.reviews}
+        runs = {run.id: run for run in self.log.runs("root IS NULL") if run.id not in reviewed}
         if sorted(runs) != sorted(self.started):
             yield f"the runs are {sorted(runs)}, not {sorted(self.started)}"
         for run in runs.values():
@@ -231,7 +262,7 @@ class Soak:
 def main(runs, kills, seed):
     folder = Path(tempfile.mkdtemp(prefix="blitz-soak-")).resolve()
     click.echo(f"Seed {seed}. The home, the repositories and the clients' output are kept in {folder}.")
-    soak = Soak(folder, runs=runs, seed=seed, rounds=4)
+    soak = Soak(folder, runs=runs, seed=seed, rounds=4, files=4000)
     faults = asyncio.run(soak.run(kills))
     for name, value in {**soak.figures(), "faults": len(faults)}.items():
         click.echo(f"{name:28}{value}")
