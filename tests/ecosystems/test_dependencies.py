@@ -91,12 +91,12 @@ async def test_a_package_that_is_patched_in_place_does_not_pass_the_check(user, 
     # With nothing installed in the checkout, the worktree's own packages are the only ones to copy.
     user.sh(f"rm -rf {project.installed}")
     package = "$(find . -path '*/tax/index.js' -o -name tax.py)"
-    model.script(fixes(project), shell(f"echo '\"patched\"' >> {package}"), say("Done."))
+    model.script(fixes(project), shell(f"(echo; echo '\"patched\"') >> {package}"), say("Done."))
     check = f"{project.check} && grep patched {package}"
 
     run = await user.blitz.end(await user.hand_off("fix", "--check", check, "--check-attempts", "0"))
 
-    assert (run.reason, "would not merge" in run.error) == ("check", True)
+    assert (run.reason, "would not merge" in run.error) == ("check", True), run.error
 
 
 @pytest.mark.parametrize("name", ["uv", "npm", "pnpm", "yarn", "yarn berry", "bun"])
