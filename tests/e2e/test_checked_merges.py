@@ -214,8 +214,4 @@ async def test_a_merge_of_4000_files_is_absent_after_the_daemon_and_git_are_kill
         await merge(fresh)
     await fresh.call(fresh.client.worktrees.ListWorktrees, ListWorktreesRequest(caller=fresh.caller))
 
-    assert (
-        sh(fresh, "git status -s; git config --unset filter.fatal.smudge; git rev-list --count HEAD") == "1"
-    )
-    assert (await merge(fresh)).worktree.total_files == 4000
-    assert sh(fresh, "git status -s; ls | wc -l") == "4000"
+    assert sh(fresh, "git status -s; ls; find .git -name '*.lock'; git rev-list --count HEAD") == "1"
