@@ -47,7 +47,8 @@ class Workbench:
         env = await asyncio.to_thread(environment_for, self.agents, self.env)
         link = WorktreeLink(self.agents, self.sandbox_session.users_commits)
         sandbox = self.confinement.sandbox(self.sandbox_session, link.readable)
-        return Place(self.agents.git.tree, env, self.outputs, Processes(), {}, 0, sandbox, worktree=link)
+        root, limits = self.agents.git.tree, self.confinement.limits
+        return Place(root, env, self.outputs, Processes(), {}, 0, sandbox, worktree=link, limits=limits)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,11 @@ from blitz.errors import BlitzError, NotFoundError
 from blitz.text import one_line
 from blitz.v1.events_pb2 import CommandFinished, MessagesDelivered, Notice, RunEnded, ToolStarted
 from blitz.words import Access, Agency, Level, Mode, Reason, Sender, State
+from blitzd.agent.call_snapshots import CallSnapshot
 from blitzd.agent.guards import asks_something
 from blitzd.agent.loop import Loop
-from blitzd.core.errors import RefusedError, RunEndError
+from blitzd.core.effects import Execute
+from blitzd.core.errors import RefusedError, RunEndError, ToolError
 from blitzd.core.model import ModelError
 from blitzd.mcp.pool import McpPool
 from blitzd.runs.checks import answer_to_failure, run_command, run_logged
@@ -153,6 +155,8 @@ class Workflow:
         """The hooks come first, so that the check sees what they rewrite."""
         transcript, check = self.node.session.transcript, self.setup.options.check
         place, seconds = workplace.place, self.setup.settings.tools.check_timeout
+        if check or workplace.own_worktree:
+            await self._cover_for_undo(place)
         ran = transcript.hooks or await self._run_hooks(workplace)
         if check and (ran is None or ran.passed):
             work = partial(run_command, place, "check", check.command, seconds, Access.SANDBOX)
@@ -162,6 +166,12 @@ class Workflow:
             ran = transcript.check or await run_logged(self.log, self.activity, "check", check.command, work)
         if ran and not ran.passed:
             self.log.append(answer_to_failure(check, ran, transcript.failed_checks))
+
+    async def _cover_for_undo(self, place: Place) -> None:
+        try:
+            await CallSnapshot(self.node.session.recorder, place).cover([Execute("")])
+        except ToolError as error:
+            raise RunEndError(State.FAILED, Reason.SETUP, str(error)) from None
 
     async def _run_hooks(self, workplace: Workplace) -> CommandFinished | None:
         worktree = workplace.own_worktree

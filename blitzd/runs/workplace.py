@@ -166,6 +166,7 @@ class Workplaces:
             readable=readable,
             kit=self._kit(node, setup),
             worktree=link,
+            limits=confinement.limits,
         )
         return Workplace(place, gate)
 

@@ -15,6 +15,7 @@ from blitzd.system.outputs import Outputs
 from blitzd.system.processes import Processes
 from blitzd.system.programs import find_program
 from blitzd.system.sandbox.sandbox import Sandbox
+from blitzd.system.watchdog import DEFAULT_LIMITS, ResourceLimits
 from blitzd.system.worktrees.link import WorktreeLink
 
 
@@ -38,6 +39,7 @@ class Place:
     kit: Kit = field(default_factory=Kit)
     worktree: WorktreeLink | None = None
     """Set if `root` is a checkout that Blitz made."""
+    limits: ResourceLimits = DEFAULT_LIMITS
 
     @property
     def secrets(self) -> Secrets:

@@ -18,8 +18,7 @@ from blitzd.system.command import Command
 from blitzd.system.place import Place
 from blitzd.system.processes import Processes
 from blitzd.system.shell import check_line, start_command
-from blitzd.system.watchdog import DEFAULT_LIMITS, ResourceLimits
-from blitzd.tools.base import Circumstances, Interrupted, Result, Scope, Tool
+from blitzd.tools.base import Interrupted, Result, Scope, Tool
 
 _FIRST_OUTPUT_SECONDS = 1.0
 _MORE_OUTPUT_SECONDS = 0.2
@@ -74,7 +73,7 @@ class RunShellCommand(Tool):
         place, access = scope.place, Access(self.access)
         if self.background:
             command = start_command(
-                place, self.command, _limits(place), access=access, read_only=scope.read_only, background=True
+                place, self.command, place.limits, access=access, read_only=scope.read_only, background=True
             )
             process = place.processes.add(command)
             return replace(await _new_output(process, command, _FIRST_OUTPUT_SECONDS), process=process)
@@ -89,7 +88,7 @@ async def run_to_end(
 ) -> Result:
     """Raises Interrupted if it is cancelled, once the command's processes are gone."""
     command = start_command(
-        place, line, _limits(place), access=access, read_only=read_only, switching=switching_in(line)
+        place, line, place.limits, access=access, read_only=read_only, switching=switching_in(line)
     )
     try:
         await command.wait(seconds)
@@ -110,14 +109,6 @@ async def run_to_end(
         return Result("\n".join([output, *hints, note]), _TIMED_OUT, failed=True)
     left = [_LEFT_CHILDREN] if command.left_children else []
     return Result("\n".join([output, *hints, *left, f"[{_state(command)}]"]), _state(command), failed=failed)
-
-
-def _limits(place: Place) -> ResourceLimits:
-    if place.sandbox:
-        return place.sandbox.limits
-    if Circumstances in place.kit:
-        return ResourceLimits.of(place.kit[Circumstances].settings.sandbox)
-    return DEFAULT_LIMITS
 
 
 class ManageBackgroundProcess(Tool):

@@ -22,11 +22,13 @@ git add .; git commit -qm first
 git switch -qc spike; git commit -q --allow-empty -m spike; git switch -q trunk
 echo 2 > code; git commit -qam second; echo stashed > code; git stash -q; echo "a day's edits" > code
 mkdir data; echo mine | tee .env dev.db data/rows draft.txt
-git init -q lib; cd lib; echo 1 > f; git add f; git -c user.name=A -c user.email=a@b.c commit -qm f; echo 2 > f
+git init -q lib; cd lib; echo 1 > f; git add f
+git -c user.name=A -c user.email=a@b.c commit -qm f; echo 2 > f
 """
 INVENTORY = """
 find . -name .git -prune -o -name photos -prune -o -type f -exec cksum {} + | sort
-for each in . lib; do git -C $each log --all --format='%H %D'; git -C $each status --short; done; git stash list
+for each in . lib; do git -C $each log --all --format='%H %D'; git -C $each status --short; done
+git stash list
 """
 
 

@@ -127,7 +127,7 @@ def test_a_change_that_undo_has_no_room_for_is_refused(checkout):
 def test_a_command_that_a_scan_cannot_cover_needs_approval_and_then_names_the_loss(checkout):
     checkout.configure(max_mib=1)
     checkout.user("head -c 5000000 /dev/urandom > big")
-    with pytest.raises(RefusedWriteError, match="undo.max_mib"):
+    with pytest.raises(RefusedWriteError, match="would not fit"):
         checkout.recorder.scan(is_approved=False)
 
     checkout.user("head -c 6000000 /dev/urandom > big")

@@ -84,9 +84,17 @@ class Box:
         return text
 
     def _scope(self, read_only: bool) -> Scope:
-        sandbox = Sandbox(self.backend, self.walls, self.sandbox_session, self.limits)
+        sandbox = Sandbox(self.backend, self.walls, self.sandbox_session)
         place = Place(
-            self.walls.workspace, self.env, self.outputs, self.processes, {}, 120, sandbox, worktree=self.link
+            self.walls.workspace,
+            self.env,
+            self.outputs,
+            self.processes,
+            {},
+            120,
+            sandbox,
+            worktree=self.link,
+            limits=self.limits,
         )
         return Scope(place, Mock(), read_only=read_only)
 

@@ -19,10 +19,11 @@ from blitzd.policy.bounds import Bounds, survey
 from blitzd.policy.gate import Gate
 from blitzd.settings.layers import LayeredSettings
 from blitzd.system.sandbox.backend import Backend, SandboxUnavailableError, find_backend
+from blitzd.system.sandbox.bubblewrap import can_trap
 from blitzd.system.sandbox.sandbox import Sandbox
 from blitzd.system.sandbox.session import SandboxSession
 from blitzd.system.watchdog import ResourceLimits
-from blitzd.system.workspace import Shell, require_access
+from blitzd.system.workspace import Shell
 from blitzd.tools.base import Tool
 from blitzd.tools.registry import TOOLS
 
@@ -56,7 +57,7 @@ class Confinement:
     def sandbox(self, sandbox_session: SandboxSession, also_readable: Sequence[Path] = ()) -> Sandbox | None:
         walls = self.gate.bounds.walls
         walls = replace(walls, readable=[*walls.readable, *also_readable])
-        return Sandbox(self.backend, walls, sandbox_session, self.limits) if self.backend else None
+        return Sandbox(self.backend, walls, sandbox_session) if self.backend else None
 
     @property
     def state(self) -> SandboxState:
@@ -89,7 +90,6 @@ async def confine(
     agent: Agent | None = None,
     mandate: Mandate | None = None,
 ) -> Confinement:
-    await asyncio.to_thread(require_access, shell.workspace)
     settings = layered.settings.sandbox
     rules = [*_chosen_rules(chosen), *layered.rules]
     held_to: list[Sequence[str]] = [each.patterns for each in mandate.commands] if mandate else []
@@ -102,6 +102,8 @@ async def confine(
             backend = await find_backend(shell.env, shell.workspace)
         except SandboxUnavailableError as error:
             trouble = error
+    # Tried now, since a trial on a disk that has filled up meanwhile would fail.
+    await can_trap(backend)
     commands = [[Rule(Verdict.ALLOW, "shell", pattern, "") for pattern in each] for each in held_to]
     own = [home.root, home.socket.parent]
 

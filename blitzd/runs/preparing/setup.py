@@ -33,7 +33,7 @@ from blitzd.settings.layers import LayeredSettings, load_settings
 from blitzd.settings.schema import Settings
 from blitzd.settings.trust import TrustFile
 from blitzd.system.environment import command_environment
-from blitzd.system.workspace import Shell
+from blitzd.system.workspace import Shell, require_access
 from blitzd.system.worktrees.git import Git
 from blitzd.tools.base import Circumstances, Tool
 from blitzd.tools.equipment import tool_warnings
@@ -114,6 +114,7 @@ class Preparer:
     ) -> Setup:
         """Raises UsageError. `earlier` is what has been chosen for the session so far."""
         shell = options.shell
+        await asyncio.to_thread(require_access, shell.workspace)
         layered = await asyncio.to_thread(load_settings, self.home, shell.workspace, shell.env)
         catalogue = await asyncio.to_thread(self.library.read, shell)
         (instructions, instruction_warnings), defined = await asyncio.to_thread(

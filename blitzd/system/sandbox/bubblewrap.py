@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import functools
 import os
 import re
@@ -151,8 +152,10 @@ async def can_trap(backend: object) -> bool:
     if not isinstance(backend, Bubblewrap):
         return False
     if backend not in _traps_work:
-        _traps_work[backend] = _release() >= (5, 9) and await _try_traps(backend)
-    return _traps_work[backend]
+        # A full disk says nothing about the next try.
+        with contextlib.suppress(OSError):
+            _traps_work[backend] = _release() >= (5, 9) and await _try_traps(backend)
+    return _traps_work.get(backend, False)
 
 
 class _Trial(list[str]):
@@ -174,8 +177,11 @@ async def _try_traps(backend: Bubblewrap) -> bool:
             (),
             Traps(seen),
         )
-        with contextlib.suppress(OSError):
+        try:
             await (await backend.start(job, output.fileno(), "BLITZ_TRIAL")).wait()
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.EAGAIN):
+                raise
         return str(folder / "trial") in seen and (folder / "trial").exists()
 
 

@@ -6,7 +6,6 @@ from blitz.words import Access
 from blitzd.system.sandbox.backend import Backend
 from blitzd.system.sandbox.session import SandboxSession
 from blitzd.system.sandbox.walls import Walls
-from blitzd.system.watchdog import DEFAULT_LIMITS, ResourceLimits
 
 
 @dataclass(frozen=True)
@@ -14,7 +13,6 @@ class Sandbox:
     backend: Backend
     walls: Walls
     session: SandboxSession
-    limits: ResourceLimits = DEFAULT_LIMITS
 
     def online(self, access: Access) -> bool:
         """Whether a command inside has the host's network."""
