@@ -39,7 +39,7 @@ def attach_mentions(text: str, shell: Shell) -> tuple[list[Attachment | MediaFil
                 warnings += [f"@{name} {warning}."] if warning else []
         except OSError as error:
             warnings.append(f"@{one_line(name, 80)} was not attached: {error.strerror}.")
-    secrets = Secrets([shell.workspace], shell.env)
+    secrets = Secrets([shell.workspace], shell.env, workspace=shell.workspace)
     for path, attachment in attachments.items():
         if isinstance(attachment, Attachment):
             secrets.refresh([path])

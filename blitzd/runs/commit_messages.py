@@ -76,7 +76,9 @@ class MessageWriter:
             model = await self.models.open(node.run.model, settings, shell.env, shell.directory)
             self.budget.daily_cap_usd = settings.blitz.max_daily_cost_usd
             secrets = Secrets(
-                [Path(tree) for tree in (node.run.worktree, node.run.workspace) if tree], shell.env
+                [Path(tree) for tree in (node.run.worktree, node.run.workspace) if tree],
+                shell.env,
+                workspace=Path(node.run.workspace),
             )
             text = await asyncio.to_thread(secrets.for_model, brief.text(model.info.context_window))
             async with asyncio.timeout(_SECONDS):

@@ -73,7 +73,10 @@ class Workbenches:
         folder = tempfile.TemporaryDirectory(
             dir=self.home.root, prefix=CHECK_PREFIX, ignore_cleanup_errors=True
         )
-        secrets = Secrets([Path(checkout.path), Path(checkout.workspace)], shell.env)
+        workspace, is_denied = Path(checkout.workspace), confinement.gate.is_denied
+        secrets = Secrets(
+            [Path(checkout.path), workspace], shell.env, workspace=workspace, is_denied=is_denied
+        )
         session, outputs = (
             SandboxSession(Path(folder.name, "tmp")),
             Outputs(Path(folder.name, "outputs"), secrets),

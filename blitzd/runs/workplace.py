@@ -151,6 +151,7 @@ class Workplaces:
         secrets = Secrets(
             [root, origin] if origin else [root],
             setup.options.shell.env,
+            workspace=Path(node.run.workspace),
             folders=[bounds.user_home, *bounds.private.opened, *bounds.readable, *bounds.writable],
             is_denied=gate.is_denied,
         )

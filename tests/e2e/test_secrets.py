@@ -67,6 +67,16 @@ async def test_a_value_stays_masked_when_it_is_cut_or_its_file_comes_or_goes(bli
     assert [part for part in (OWN_PART[:6], "Tk81hd72", "t42Zk3") if part in sent(model)] == []
 
 
+async def test_a_key_that_was_replaced_stays_masked_in_later_runs(blitz, model, env_file):
+    model.script(say("Done."), shell("cat backup"), say("Done."))
+    await blitz.run("look at @.env")
+    env_file.rename(blitz.workspace / "backup")
+
+    await blitz.run()
+
+    assert MARKER in model.requests[2].results[0]
+
+
 async def test_a_mask_is_never_written_back(blitz, model, env_file):
     env_file.write_bytes(b"\xef\xbb\xbf" + ENV.replace("\n", "\r\n").encode())
     line = f"STRIPE_SECRET_KEY={MARKER}"

@@ -135,7 +135,9 @@ class BestOf:
         # The models' names stay out of it, so that they can't sway the judge.
         env, candidates = self.team.setup.options.shell.env, []
         trees = [Path(self.log.run.workspace), *(Path(attempt.checkout.path) for attempt in attempts)]
-        secrets = Secrets(trees, env, is_denied=self.team.setup.confinement.gate.is_denied)
+        secrets = Secrets(
+            trees, env, workspace=trees[0], is_denied=self.team.setup.confinement.gate.is_denied
+        )
         for attempt in attempts:
             diff = await self.worktrees.diff(attempt.checkout, env, own=True)
             diff = await asyncio.to_thread(secrets.for_model, diff)

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from blitzd.core.errors import ToolError
@@ -10,7 +11,15 @@ from blitzd.system.environment import looks_secret
 from blitzd.system.masking.diffs import DeniedDiffFilter, diffed_files
 from blitzd.system.masking.files import SecretFiles, is_secret_file
 from blitzd.system.masking.mask import MARKER, Mask
-from blitzd.system.masking.values import secrets_in_file, secrets_in_setting, secrets_in_text
+from blitzd.system.masking.values import Secret, secrets_in_file, secrets_in_setting, secrets_in_text
+
+_REMEMBERED_WORKSPACES = 64
+
+
+@lru_cache(_REMEMBERED_WORKSPACES)
+def _mask_of(workspace: Path) -> tuple[Mask, threading.Lock]:
+    """In memory only. A copy of a key may outlive its file, and a marker must keep its meaning."""
+    return Mask(), threading.Lock()
 
 
 class Secrets:
@@ -21,18 +30,23 @@ class Secrets:
         trees: Sequence[Path] = (),
         env: Mapping[str, str] | None = None,
         *,
+        workspace: Path | None = None,
         folders: Sequence[Path] = (),
         is_denied: Callable[[str], bool] = lambda _: False,
     ) -> None:
-        """`trees` are searched at any depth, and `folders` at the top. `is_denied` takes a path in a diff."""
-        self._files, self._mask, self._lock = SecretFiles(), Mask(), threading.Lock()
+        """`trees` are searched at any depth, and `folders` at the top. `is_denied` takes a path in a diff.
+
+        All that are made for one `workspace` share the values that they have met.
+        """
+        self._files, self._looking = SecretFiles(), threading.Lock()
+        self._mask, self._lock = _mask_of(workspace) if workspace else (Mask(), threading.Lock())
         self._folders, self._env, self._is_denied = folders, env or {}, is_denied
         for tree in trees:
             self._files.add_tree(tree)
 
     def refresh(self, named: Iterable[Path] = ()) -> None:
         """Read the secret files that are new or changed, with any of `named`, wherever those are."""
-        with self._lock:
+        with self._looking:
             for folder in self._folders:
                 self._files.add_folder(folder)
             for path in named:
@@ -41,8 +55,7 @@ class Secrets:
             for name, value in sorted(self._env.items()):
                 found += secrets_in_setting(name, value) if looks_secret(name, value) else ()
             self._folders, self._env = (), {}
-            for secret in found:
-                self._mask.add(secret)
+            self._learn(found)
 
     def for_model(self, text: str) -> str:
         """All that a model is given of files and of what programs print goes through here."""
@@ -59,10 +72,7 @@ class Secrets:
             text = diffs.feed(text)
             # A key that was committed once is often still live.
             old = [(path, lines) for path, lines in diffed_files(text) if is_secret_file(path)]
-            with self._lock:
-                for path, lines in old:
-                    for secret in secrets_in_text(Path(path).name, lines):
-                        self._mask.add(secret)
+            self._learn([each for path, lines in old for each in secrets_in_text(Path(path).name, lines)])
             return self.masked(text)
 
         return feed
@@ -96,6 +106,11 @@ class Secrets:
             return values.get(marker, marker)
 
         return MARKER.sub(value_of, edited.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def _learn(self, found: Sequence[Secret]) -> None:
+        with self._lock:
+            for secret in found:
+                self._mask.add(secret)
 
 
 def refuse_markers(arguments: str) -> None:
