@@ -148,11 +148,12 @@ class Workplaces:
         origin = agents.repository.tree if agents else None
         confinement = await setup.confinement.around(root, [outputs, *readable], origin)
         gate, bounds = confinement.gate, confinement.gate.bounds
+        own = [bounds.user_home / name for name in (".", ".gradle", ".config/fish")]
         secrets = Secrets(
             [root, origin] if origin else [root],
             setup.options.shell.env,
             workspace=Path(node.run.workspace),
-            folders=[bounds.user_home, *bounds.private.opened, *bounds.readable, *bounds.writable],
+            folders=[*own, *bounds.private.opened, *bounds.readable, *bounds.writable],
             is_denied=gate.is_denied,
         )
         place = Place(

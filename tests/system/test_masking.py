@@ -31,6 +31,15 @@ def secrets_of(folder, name, text):
         ("credentials.json", '{{"type":"user","clientSecret":"{}"}}', "clientSecret"),
         ("config/master.key", "{}\n", "master.key"),
         (".netrc", "machine example.com login me password {}\n", "password"),
+        (".pgpass", "db:5432:shop:app:{}\n", "password"),
+        (".env", "HEADER='Bearer {}'\n", "HEADER"),
+        (".env", 'API_KEYS=["{}"]\n', "API_KEYS"),
+        (".envrc", "export SECRET=${{OTHER:-{}}}\n", "SECRET"),
+        ("config/database.yml", "production:\n  password: {}\n", "password"),
+        ("local_settings.py", "SECRET_KEY = '{}'\n", "SECRET_KEY"),
+        ("config.json", '{{"token": "{}"}}', "token"),
+        ("docker-compose.override.yml", "environment:\n  - API_KEY={}\n", "API_KEY"),
+        (".zshrc", "export OPENAI_API_KEY={}\n", "OPENAI_API_KEY"),
         (".git/config", '[remote "origin"]\n\turl = https://me:{}@example.com/shop.git\n', "url"),
     ],
 )
@@ -55,6 +64,12 @@ def test_each_line_of_a_private_key_is_masked_however_it_is_spelled(tmp_path, na
     ("name", "text"),
     [
         (".env.example", f"API_KEY={TOKEN}"),
+        (
+            "compose.yml",
+            f"password: postgres\nrevision: {TOKEN}\nkey: cache-v2-linux\nurl: db://a:postgres@db",
+        ),
+        ("settings.py", "password = form.password1\nSECRET_KEY = env('KEY_2')\nsecret = oauth2_secret"),
+        ("test_settings.py", f"API_KEY = '{TOKEN}'"),
         ("credentials.py", "token = request.headers.get('x')\nTOKEN_VARIABLE = 'GITHUB_TOKEN'"),
         (".env", "TOKEN_TTL=3600\nUSE_AUTH=true\nAUTH_URL=https://auth.example.com/login\nAPI_KEY=${OTHER}"),
         (".env", f"NEXT_PUBLIC_KEY={TOKEN}\nSSL_KEY=./certs/dev.key\nPASSWORD=\nSECRET= # fill in\nA=b"),

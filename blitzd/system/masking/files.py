@@ -12,13 +12,26 @@ from pathlib import Path
 _SECRET_FILE = re.compile(
     r"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
-    | \.npmrc | \.yarnrc\.yml | \.pypirc | \.netrc | auth\.json | local\.(properties|settings\.json)
+    | \.npmrc | \.yarnrc\.yml | \.pypirc | \.netrc | \.pgpass
+    | auth\.json | local\.(properties|settings\.json)
     | (.*[._-])?(secrets?|credentials?)([._-].*)? | .*(service[_-]?account|adminsdk).*\.json
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+# These mostly hold other things, so only what is plainly a secret counts in them.
+_SETTINGS_FILE = re.compile(
+    r"""
+    (.*[._-])?
+    (local|override|private|(?<!\.)config|(app)?settings|application|database|compose|env|keys?|tokens?)
+    ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|sh|fish)
+    | .+\.tfstate(\.backup)? | (.*\.)?kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
+    | \.(bashrc|zshrc|zshenv|(z|bash_)?profile)(\.local)?
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?($|[._-])", re.IGNORECASE)
+_NOT_IN_USE = re.compile(rf"{_TEMPLATE.pattern}|(^|[._-])(test|spec)s?[._-]", re.IGNORECASE)
 _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
@@ -38,6 +51,11 @@ def is_secret_file(path: str) -> bool:
     return bool(is_named) and not _TEMPLATE.search(name)
 
 
+def may_hold_secrets(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return is_secret_file(path) or bool(_SETTINGS_FILE.fullmatch(name) and not _NOT_IN_USE.search(name))
+
+
 class SecretFiles:
     def __init__(self) -> None:
         self._files: dict[str, _Stamp | None] = {}
@@ -55,7 +73,7 @@ class SecretFiles:
         self._list(str(folder))
 
     def add_file(self, path: Path) -> None:
-        if is_secret_file(str(path)):
+        if may_hold_secrets(str(path)):
             self._files.setdefault(str(path), None)
 
     def changed(self) -> Iterator[Path]:
@@ -80,7 +98,7 @@ class SecretFiles:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.path]
-                elif is_secret_file(entry.path):
+                elif may_hold_secrets(entry.path):
                     files.append(entry.path)
         # In order, so that a value has the same marker in each run.
         for file in sorted(files):

@@ -9,7 +9,7 @@ from pathlib import Path
 from blitzd.core.errors import ToolError
 from blitzd.system.environment import looks_secret
 from blitzd.system.masking.diffs import DeniedDiffFilter, diffed_files
-from blitzd.system.masking.files import SecretFiles, is_secret_file
+from blitzd.system.masking.files import SecretFiles, may_hold_secrets
 from blitzd.system.masking.mask import MARKER, Mask
 from blitzd.system.masking.values import Secret, secrets_in_file, secrets_in_setting, secrets_in_text
 
@@ -71,8 +71,8 @@ class Secrets:
         def feed(text: str) -> str:
             text = diffs.feed(text)
             # A key that was committed once is often still live.
-            old = [(path, lines) for path, lines in diffed_files(text) if is_secret_file(path)]
-            self._learn([each for path, lines in old for each in secrets_in_text(Path(path).name, lines)])
+            old = [(path, lines) for path, lines in diffed_files(text) if may_hold_secrets(path)]
+            self._learn([each for path, lines in old for each in secrets_in_text(path, lines)])
             return self.masked(text)
 
         return feed

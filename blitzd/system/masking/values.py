@@ -11,6 +11,7 @@ from pathlib import Path
 
 from blitzd.core.files import open_regular
 from blitzd.system.environment import looks_secret
+from blitzd.system.masking.files import is_secret_file
 
 _MAX_BYTES = 256 * 1024
 # The value is only looked ahead at, so that settings inside it, as in a connection string, are found too.
@@ -25,6 +26,10 @@ _SETTING = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
+_PGPASS_PASSWORD = re.compile(r"^(?:[^:\n]*:){4}(.+)", re.MULTILINE)
+_AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
+_PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
+_MADE_UP = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
 _URL_LOGIN = re.compile(r"""://(?:[^/\s:@"']*:([^/\s"']+)|([\w-]{20,}))@""")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.*?)-----END", re.DOTALL)
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
@@ -59,23 +64,42 @@ def secrets_in_file(path: Path) -> Iterator[Secret]:
         return
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
-    for secret in secrets_in_text(path.name, text):
+    for secret in secrets_in_text(str(path), text):
         yield secret
         if is_wide:
             # As a command's output shows UTF-16.
             yield Secret(secret.name, "\ufffd".join(secret.value))
 
 
-def secrets_in_text(file_name: str, text: str) -> Iterator[Secret]:
+def secrets_in_text(path: str, text: str) -> Iterator[Secret]:
+    file_name = path.rpartition("/")[2]
+    if not (is_secret_file(path) or path.endswith("/.git/config")):
+        yield from plain_secrets(text)
+        return
+    if _CODE.search(file_name) and not _RANDOM.search(text):
+        return
     for secret in _candidates(file_name, text):
         # In source code such as credentials.py, what follows `token =` is mostly an expression.
         if not _CODE.search(file_name) or (_RANDOM.search(secret.value) and "(" not in secret.value):
             yield secret
 
 
+def plain_secrets(text: str) -> Iterator[Secret]:
+    """Among settings or code, where it takes both a secret's name and a secret's looks."""
+    for setting in _SETTING.finditer(text):
+        name, value = setting["name"], _value_of(setting)
+        if "://" in value:
+            yield from (each for each in _logins(name, value) if _MADE_UP.fullmatch(each.value))
+        elif _MADE_UP.fullmatch(value) and _is_named(name):
+            is_literal = setting["quoted"] or not re.fullmatch(r"[a-z_]+\d?([._][a-z_]+\d?)*[,;]?", value)
+            if _RANDOM.search(value) or (is_literal and _PASSWORD_NAME.search(name)):
+                yield from secrets_in_setting(name, value)
+    yield from _private_keys("private-key", text)
+
+
 def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
-    is_named = looks_secret(words, "") or bool(_SECRET_NAME.search(words))
+    words, is_named = _words(name), _is_named(name)
+    is_public = _PUBLIC_NAME.search(words) and not re.search("SECRET(_ID|_KEY)?$|PASSWORD$", words)
     if "PRIVATE KEY" in value:
         yield from _private_keys(name, value)
     elif re.match(r"[\w+:]+://", value):
@@ -83,14 +107,30 @@ def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:
         yield from _logins(name, value)
         path = value.partition("://")[2].partition("/")[2]
         yield from (Secret(name, part) for part in re.findall(r"[\w-]+", path) if _RANDOM.search(part))
+    elif header := _AUTHORIZATION.fullmatch(value):
+        yield Secret(name, header[1])
+    elif is_named and not is_public and re.fullmatch(r"\[.*\]|\$\{\w+:?-.*\}", value):
+        # A list of keys, or a variable's default.
+        parts = re.findall(r"\w[\w.+/=-]*", value)
+        yield from (Secret(name, part) for part in parts if _RANDOM.search(part))
     elif not _NO_SECRET.fullmatch(value):
         is_token = not re.search(r"[\s;]|=[^=]", value) and (looks_secret("", value) or _RANDOM.search(value))
-        is_public = _PUBLIC_NAME.search(words) and not re.search("SECRET(_ID|_KEY)?$|PASSWORD$", words)
         if (is_named or is_token) and not is_public:
             yield from (Secret(name, line.strip()) for line in value.splitlines() if line.strip())
 
 
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
+
+
+def _is_named(name: str) -> bool:
+    return looks_secret(words := _words(name), "") or bool(_SECRET_NAME.search(words))
+
+
 def _candidates(file_name: str, text: str) -> Iterator[Secret]:
+    if file_name == ".pgpass":
+        yield from (Secret("password", value) for value in _PGPASS_PASSWORD.findall(text))
+        return
     for setting in _SETTING.finditer(text):
         yield from secrets_in_setting(setting["name"], _value_of(setting))
     yield from _private_keys(file_name, text)
