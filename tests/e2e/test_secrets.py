@@ -139,11 +139,17 @@ async def test_other_projects_and_documents_are_out_of_reach_and_toolchains_work
     home = tmp_path / "home"
     blitz.write("../sibling/config.ini", "DB_PASSWORD=swordfish")
     blitz.write("../home/Documents/diary.txt", "Dear diary")
+    blitz.write("../home/.local/share/Trash/files/diary.txt", "Dear diary")
+    blitz.write("../home/.claude/projects/other/chat.jsonl", "swordfish")
     blitz.write("../home/tools/zap/lib/says", "zap works")
     blitz.write("../home/tools/zap/bin/zap", '#!/bin/sh\ncat "${0%/*}/../lib/says"').chmod(0o755)
     blitz.env |= {"HOME": str(home), "PATH": f"{home}/tools/zap/bin:{blitz.env['PATH']}"}
     model.script(
-        calls(shell("grep -rn DB_PASSWORD ../sibling"), shell("cat ~/Documents/diary.txt"), shell("zap")),
+        calls(
+            shell("grep -rn DB_PASSWORD ../sibling"),
+            shell("grep -rsh . ~/.[cl]*; cat ~/Documents/diary.txt"),
+            shell("zap"),
+        ),
         say("Done."),
     )
 

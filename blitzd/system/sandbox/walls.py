@@ -20,6 +20,8 @@ _IN_HOME = """
     .mozilla .thunderbird .var/app snap/firefox snap/chromium
     .bash_history .zsh_history .histfile .python_history .node_repl_history .psql_history .mysql_history
     .local/share/fish/fish_history .local/share/atuin
+    .claude/projects .claude/file-history .claude/history.jsonl .codex/sessions .codex/history.jsonl
+    .local/share/Trash .Trash
 """
 _IN_CONFIG = """
     gh hub glab-cli git/credentials gcloud doctl op rclone sops containers/auth.json github-copilot
