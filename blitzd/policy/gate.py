@@ -119,8 +119,11 @@ class Gate:
 
     def is_denied(self, name: str) -> bool:
         """Whether a rule denies reading this path in the workspace."""
-        claim = read_claim(self.bounds.workspace / name, self.bounds)
-        return any(claim.caught_by(rule) for rule in self.rules if rule.verdict is Verdict.DENY)
+        # It is asked of each line of a search, and most runs have no such rule.
+        rules = [r for r in self.rules if r.verdict is Verdict.DENY and r.name == "read"]
+        return bool(rules) and any(
+            map(read_claim(self.bounds.workspace / name, self.bounds).caught_by, rules)
+        )
 
     def _claims(self, effect: Effect, mode: Mode) -> Iterator[Claim]:
         match effect:

@@ -26,8 +26,8 @@ class Outputs:
         self.folder = folder
         self.secrets = secrets or Secrets()
 
-    def spool(self) -> "Spool":
-        return Spool(self.folder / f"output-{token_hex(4)}.txt", self.secrets.stream_filter())
+    def spool(self, command: str = "") -> "Spool":
+        return Spool(self.folder / f"output-{token_hex(4)}.txt", self.secrets.stream_filter(command))
 
     async def fit(self, text: str) -> str:
         """`text`, masked, if it is short enough for a model; else its ends, and where to find the rest."""

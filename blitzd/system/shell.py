@@ -64,4 +64,4 @@ def start_command(
     if link:
         launch = InWorktree(launch, link, unseal=access is not Access.HOST and not background)
     watchdog = Watchdog(limits, place.outputs.folder, temp)
-    return Command(line, launch, place.outputs.spool(), watchdog, background=background)
+    return Command(line, launch, place.outputs.spool(line), watchdog, background=background)

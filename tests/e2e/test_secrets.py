@@ -172,7 +172,7 @@ async def test_claude_codes_deny_and_ask_rules_hold_with_no_trust(blitz, model, 
         calls(
             call("read_file", path="notes/plan.md"),
             shell("git show HEAD:notes/plan.md"),
-            shell("git log -p"),
+            shell("git log -p; git log -p --no-prefix; git log -p --word-diff; git grep -nC1 . HEAD"),
             shell(f"grep -r rival . {plan.parents[1]}"),
         ),
         shell("touch x"),
@@ -187,6 +187,7 @@ async def test_claude_codes_deny_and_ask_rules_hold_with_no_trust(blitz, model, 
     assert "the rule read(./notes/**) denies" in read
     assert "the rule read(./notes/**) denies" in shown
     assert "+For all" in log
+    assert "HEAD:open.txt:1:For all" in log
     assert searched.count("Permission denied") == 2
     assert "Buy the rival" not in sent(model)
     notices = [each.text for each in await blitz.events(run.id, "notice")]

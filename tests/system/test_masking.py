@@ -109,3 +109,11 @@ def test_diffs_show_neither_a_denied_file_nor_a_key_that_was_once_committed():
 
 def test_a_file_that_only_quotes_a_marker_can_be_edited():
     assert Secrets().unmasked_content(b"See [masked:KEY].", b"[masked:KEY]", "a.md") == b"See [masked:KEY]."
+
+
+@pytest.mark.parametrize(
+    ("command", "form"),
+    [("git show HEAD~:.env", "PORT=1\nKEY={}\n"), ("git grep -n KEY HEAD~", "HEAD~:api/.env:2:KEY={}\n")],
+)
+def test_a_key_that_only_git_still_has_is_masked(command, form):
+    assert Secrets().stream_filter(command)(form.format(TOKEN)) == form.format("[masked:KEY]")

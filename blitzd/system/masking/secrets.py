@@ -8,12 +8,20 @@ from pathlib import Path
 
 from blitzd.core.errors import ToolError
 from blitzd.system.environment import looks_secret
-from blitzd.system.masking.diffs import DeniedDiffFilter, diffed_files
+from blitzd.system.masking import git_output
 from blitzd.system.masking.files import SecretFiles, may_hold_secrets
 from blitzd.system.masking.mask import MARKER, Mask
-from blitzd.system.masking.values import Secret, secrets_in_file, secrets_in_setting, secrets_in_text
+from blitzd.system.masking.values import (
+    Secret,
+    plain_secrets,
+    secrets_in_file,
+    secrets_in_setting,
+    secrets_in_text,
+)
 
 _REMEMBERED_WORKSPACES = 64
+_REMEMBERED_PATHS = 1024
+_VARIABLE = re.compile(r"^(?:export )?[A-Z][A-Z\d_]*=.*", re.MULTILINE)
 
 
 @lru_cache(_REMEMBERED_WORKSPACES)
@@ -64,14 +72,21 @@ class Secrets:
         with self._lock:
             return self._mask.parts(text)
 
-    def stream_filter(self) -> Callable[[str], str]:
+    def stream_filter(self, command: str = "") -> Callable[[str], str]:
         """For each piece of one program's output, before any of it is cut or saved."""
-        diffs = DeniedDiffFilter(self._is_denied)
+        is_denied = lru_cache(_REMEMBERED_PATHS)(self._is_denied)
+        diffs, grep = git_output.DeniedDiffFilter(is_denied, command), git_output.GrepOutput(command)
+        shows_secrets = any(map(may_hold_secrets, git_output.shown_files(command)))
 
         def feed(text: str) -> str:
-            text = diffs.feed(text)
+            text = grep.without_denied(diffs.feed(text), is_denied)
             # A key that was committed once is often still live.
-            old = [(path, lines) for path, lines in diffed_files(text) if may_hold_secrets(path)]
+            copies = [*git_output.diffed_files(text), *grep.matched_files(text)]
+            old = [(path, lines) for path, lines in copies if may_hold_secrets(path)]
+            if shows_secrets:
+                # The command may print other things too, such as code.
+                old.append((".env", "\n".join(_VARIABLE.findall(text))))
+                self._learn(list(plain_secrets(text)))
             self._learn([each for path, lines in old for each in secrets_in_text(path, lines)])
             return self.masked(text)
 
