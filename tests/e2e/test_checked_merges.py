@@ -18,7 +18,7 @@ from blitzd.runs.worktrees import Worktrees
 from blitzd.store.schema import MIGRATIONS
 from blitzd.store.store import Store
 from blitzd.store.worktrees import CheckResult
-from tests.support.replies import call, hang, say
+from tests.support.replies import call, calls, hang, say
 
 CHECK = "grep -x good answer"
 
@@ -181,6 +181,17 @@ async def test_an_ignored_report_outlasts_its_session_and_a_prune(shop, model):
 
     assert (await shop.cli("worktrees", "prune")).out == "Kept job (only ignored files).\n"
     assert Path(run.worktree, "out/report.md").read_text() == "found\n"
+
+
+async def test_what_a_file_tool_wrote_is_no_cache_and_no_build_output(shop, model):
+    paths = ["lib/.cache/util.sh", "out/build/report.md"]
+    model.script(calls(*(call("create_file", path=path, content="true") for path in paths)), say("Done."))
+    run = await shop.run(worktree=NewWorktree(name="job"), check=Check(command=f"sh {paths[0]}", attempts=0))
+
+    assert (run.reason, paths[0] in run.error.rpartition("would not merge")[2]) == ("check", True)
+    assert (await shop.cli("worktrees", "prune")).out == "Kept job (only ignored files).\n"
+    await shop.cli("worktrees", "remove", "job", "--force")
+    assert sh(shop, "git diff --name-only HEAD refs/blitz/removed/job").split() == paths
 
 
 async def test_a_worktree_from_before_checks_were_its_own_gets_that_of_its_run(tmp_path):

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from blitzd.system import nofollow
-from blitzd.system.paths import kind, small_text
+from blitzd.system.paths import kind, real, small_text
 from blitzd.system.worktrees import making
 from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.changes import git_inside, submodules_of
@@ -25,6 +25,8 @@ MAX_SAVED_MIB = 50
 
 _RESTORED = "restored"
 """A file in git's record of a worktree: the ignored files that came back when it was rebuilt."""
+_BY_HAND = "written-by-tools"
+"""Another: the files that a file tool wrote. No build makes those again, whatever folder they are in."""
 
 # Tools make these again by themselves, from the sources.
 _CACHE = re.compile(
@@ -78,12 +80,14 @@ async def written(agents: AgentRepository, tree: str, *, with_dependencies: bool
         git.tree,
         making.prepared_at(agents),
         {re.sub(r"\\(.)", r"\1", line[1:]) for line in excluded if line.startswith("/")},
-        _restored(agents),
+        _noted(agents, _RESTORED),
         with_dependencies,
     )
     found, nested = await asyncio.to_thread(lambda: (search.among(outside), search.among(in_submodules)))
     found.repositories += [*nested.files, *nested.repositories]
     found.dependencies += nested.dependencies
+    by_hand = await asyncio.to_thread(_by_hand_among, agents, outside)
+    found.files = list(dict.fromkeys([*found.files, *sorted(by_hand.difference(found.dependencies))]))
     # The tag is in lower case for `--assume-unchanged`, and S for `--skip-worktree`.
     unwatched = [each[2:] for each in await agents.git.paths("ls-files", "-v") if each[0] in "hsS"]
     found.hidden = (await asyncio.to_thread(search.among, unwatched)).files
@@ -92,19 +96,42 @@ async def written(agents: AgentRepository, tree: str, *, with_dependencies: bool
 
 async def at_stake(agents: AgentRepository, tree: str) -> AtStake:
     found = await written(agents, tree, with_dependencies=False)
-    return await asyncio.to_thread(_weigh, found, agents.git.tree, agents.repository.tree)
+    return await asyncio.to_thread(_weigh, found, agents)
 
 
 def note_restored(agents: AgentRepository, paths: Collection[str]) -> None:
     """They are the agent's, although they were there before the worktree was prepared."""
     nofollow.write(agents.record / _RESTORED, os.fsencode(join_paths(paths)))
+    note_by_hand(agents, [agents.git.tree / path for path in paths])
 
 
-def _restored(agents: AgentRepository) -> set[str]:
+def note_by_hand(agents: AgentRepository, files: Collection[Path]) -> None:
+    """This blocks."""
+    tree = agents.git.tree
+    paths = [str(file.relative_to(tree)) for file in files if file.is_relative_to(tree)]
+    # Appended, since a run and its tasks may write at once.
+    with (agents.record / _BY_HAND).open("ab") as note:
+        note.write(os.fsencode(join_paths(paths)))
+
+
+def _noted(agents: AgentRepository, name: str) -> set[str]:
     try:
-        return set(split_paths(os.fsdecode((agents.record / _RESTORED).read_bytes())))
+        return set(split_paths(os.fsdecode((agents.record / name).read_bytes())))
     except FileNotFoundError:
         return set()
+
+
+def _by_hand_among(agents: AgentRepository, untracked: Collection[str]) -> set[str]:
+    """Less any in a nested repository. A folder in `untracked` ends with a slash."""
+    tree, tops = agents.git.tree, {path.removesuffix("/") for path in untracked}
+    return {
+        path
+        for path in _noted(agents, _BY_HAND)
+        if not tops.isdisjoint(map(str, (Path(path), *Path(path).parents)))
+        and real(tree / path) == real(tree) / path
+        and kind(tree / path) == stat.S_IFREG
+        and not any(kind(tree / folder / ".git") for folder in Path(path).parents[:-1])
+    }
 
 
 async def _nested(git: Git) -> list[str]:
@@ -183,8 +210,8 @@ def _is_file(about: os.stat_result) -> bool:
     return stat.S_ISREG(about.st_mode) or stat.S_ISLNK(about.st_mode)
 
 
-def _weigh(found: Ignored, tree: Path, checkout: Path) -> AtStake:
-    sizes = {}
+def _weigh(found: Ignored, agents: AgentRepository) -> AtStake:
+    tree, checkout, sizes = agents.git.tree, agents.repository.tree, {}
     for path in found.files:
         with suppress(FileNotFoundError):
             if not _is_copy(tree / path, checkout / path):
@@ -195,8 +222,8 @@ def _weigh(found: Ignored, tree: Path, checkout: Path) -> AtStake:
             break
         unsavable.append(path)
         total -= sizes[path]
-    too_large = set(unsavable)
-    output = {path for path in sizes if _BUILD_OUTPUT.search(path) and path not in too_large}
+    work = {*unsavable, *_noted(agents, _BY_HAND)}
+    output = {path for path in sizes if _BUILD_OUTPUT.search(path) and path not in work}
     return AtStake(
         [*found.repositories, *(path for path in sizes if path not in output)], sorted(output), unsavable
     )

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from blitzd.core.errors import ToolError
 from blitzd.core.person import Preview
 from blitzd.system.place import Place
+from blitzd.system.worktrees import ignored
 from blitzd.tools.base import Interrupted, Result, Scope, Tool, finish_write
 from blitzd.tools.editing.diffs import Diff, unified
 from blitzd.tools.editing.draft import Change, Draft
@@ -48,6 +49,8 @@ class WritingTool(Tool):
                 "The files changed while this waited for approval, so nothing was written. Read them again."
             )
         diff = self._whole_diff(draft, _RESULT_CHARACTERS)
+        if link := draft.place.worktree:
+            ignored.note_by_hand(link.agents, [file.path for file in draft.changes])
         draft.commit()
         lines += [
             f"{file.name} has other changes since you last read it."
