@@ -18,6 +18,7 @@ from blitzd.system.sandbox.sandbox import Sandbox
 from blitzd.system.sandbox.session import SandboxSession
 from blitzd.system.sandbox.walls import Walls
 from blitzd.system.server_pool import of_any_terminal
+from blitzd.system.watchdog import DEFAULT_LIMITS, ResourceLimits
 
 # Where compilers write, which is otherwise in the workspace or in a cache that is read-only here.
 _SCRATCH = ("XDG_CACHE_HOME", "GOCACHE", "CARGO_TARGET_DIR")
@@ -32,6 +33,7 @@ class ServerSpec:
     confinement: tuple[Backend, Walls] | None
     starts_freely: bool
     """It is confined, and is not the project's own program. Starting any other is judged as a command."""
+    limits: ResourceLimits = DEFAULT_LIMITS
 
     @classmethod
     def of(cls, language: Language, place: Place) -> "ServerSpec | None":
@@ -52,7 +54,9 @@ class ServerSpec:
             private = PrivateFolders() if is_the_users else box.walls.private
             confinement = box.backend, replace(box.walls, readable=readable, network="off", private=private)
         env = of_any_terminal(place.env)
-        return cls(language, argv, place.root, env, confinement, bool(confinement) and is_the_users)
+        return cls(
+            language, argv, place.root, env, confinement, bool(confinement) and is_the_users, place.limits
+        )
 
     @property
     def program(self) -> str:

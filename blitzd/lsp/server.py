@@ -93,7 +93,7 @@ class Server:
         tail, cause = Tail(), ""
         try:
             session = await asyncio.to_thread(Session, self.spec)
-            async with piped(self.spec.launch, self._temp, tail) as pipes:
+            async with piped(self.spec.launch, self._temp, tail, self.spec.limits) as pipes:
                 await self._serve(session, session.rpc.attach(pipes))
         except (OSError, ToolError) as error:
             cause = str(error)

@@ -10,6 +10,7 @@ from blitzd.system.sandbox.backend import Backend
 from blitzd.system.sandbox.private import PrivateFolders
 from blitzd.system.sandbox.walls import Walls
 from blitzd.system.server_pool import of_any_terminal
+from blitzd.system.watchdog import DEFAULT_LIMITS, ResourceLimits
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Site:
     command_env: Mapping[str, str] = field(repr=False)
     caller_env: Mapping[str, str] = field(repr=False)
     """For the proxy and the certificates."""
+    limits: ResourceLimits = DEFAULT_LIMITS
 
     @property
     def root(self) -> Path:
@@ -49,5 +51,10 @@ class Site:
         ]
         if server.entry.command:
             # A worktree may have been removed, and made again at the same path.
-            parts += [self.root, self.root.stat().st_ino, self.confines(server) and self.server_walls]
+            parts += [
+                self.root,
+                self.root.stat().st_ino,
+                self.confines(server) and self.server_walls,
+                self.limits,
+            ]
         return hashlib.sha256(repr(parts).encode()).hexdigest()

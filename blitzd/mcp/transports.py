@@ -45,7 +45,9 @@ async def opened(
 
     async with AsyncExitStack() as closing:
         if entry.command:
-            pipes = await closing.enter_async_context(piped(partial(launch, server, site), temp, tail))
+            pipes = await closing.enter_async_context(
+                piped(partial(launch, server, site), temp, tail, site.limits)
+            )
             transport = _stdio(pipes, tail, lost)
         else:
             http = await asyncio.to_thread(_http_client, server, site, tail, lost)

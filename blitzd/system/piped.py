@@ -10,8 +10,10 @@ from pathlib import Path
 from blitzd.system.command import Launch, Process
 from blitzd.system.process_tree import ProcessTree
 from blitzd.system.programs import find_program
+from blitzd.system.sandbox.confined import Confined
 from blitzd.system.sandbox.session import SandboxSession
 from blitzd.system.waiting import to_the_end
+from blitzd.system.watchdog import ResourceLimits, Watchdog, shared_temp
 
 MOST_MESSAGE_BYTES = 32 * 2**20
 
@@ -46,10 +48,10 @@ class Pipes:
 
 @asynccontextmanager
 async def piped(
-    prepare: Callable[[SandboxSession, Ends], Launch], temp: Path, tail: Tail
+    prepare: Callable[[SandboxSession, Ends], Launch], temp: Path, tail: Tail, limits: ResourceLimits
 ) -> AsyncIterator[Pipes]:
-    """`prepare` runs in a thread. Raises OSError."""
-    loop, processes, sandbox_session = asyncio.get_running_loop(), ProcessTree(), SandboxSession(temp)
+    """`prepare` runs in a thread. Raises OSError. A server over a limit is killed, and `tail` says so."""
+    loop, sandbox_session = asyncio.get_running_loop(), SandboxSession(temp)
     async with AsyncExitStack() as closing:
         closing.push_async_callback(sandbox_session.close)
         with ExitStack() as theirs:
@@ -60,12 +62,18 @@ async def piped(
             closing.callback(stdin.close)
             stdout, stderr = await _reader(from_stdout, closing), await _reader(from_stderr, closing)
             launch = await asyncio.to_thread(prepare, sandbox_session, (given, answers))
+            own_temp = shared_temp(sandbox_session, temp) if isinstance(launch, Confined) else None
+            watchdog = Watchdog(limits, temp, own_temp)
+            processes = watchdog.processes
+            closing.callback(_tell_of_breach, watchdog, tail)
+            await closing.enter_async_context(watchdog)
             starting = asyncio.ensure_future(launch.start(errors, processes.mark))
             closing.push_async_callback(
                 lambda: to_the_end(_end(launch, processes, starting, stdin, listening))
             )
             listening = asyncio.create_task(_listen(stderr, tail))
             processes.follow((await to_the_end(starting)).pid)
+        closing.callback(asyncio.create_task(watchdog.watch()).cancel)
         # A child may hold the pipe open after the server itself has gone.
         exited = asyncio.ensure_future(starting.result().wait())
         exited.add_done_callback(lambda _: loop.call_later(_EXIT_SECONDS, stdout.feed_eof))
@@ -78,6 +86,11 @@ def with_pipes(
     """The command line that runs `argv` in `cwd` with the pipes as its stdin and stdout."""
     bash = find_program("bash", os.get_exec_path(env), workspace) or "/bin/bash"
     return [bash, "-pc", _PLUMBING.format(*pipes), "blitz", str(cwd), *argv]
+
+
+def _tell_of_breach(watchdog: Watchdog, tail: Tail) -> None:
+    if watchdog.breach:
+        tail.add(f"\n{watchdog.breach.explanation}".encode())
 
 
 async def _reader(descriptor: int, closing: AsyncExitStack) -> asyncio.StreamReader:

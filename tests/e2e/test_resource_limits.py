@@ -50,3 +50,14 @@ async def test_the_daemon_raises_its_limit_on_open_files_and_commands_get_the_us
 
     assert fresh.installation.daemon.rlimit(resource.RLIMIT_NOFILE)[0] == min(hard, DAEMON_OPEN_FILES)
     assert fresh.read("limit") == "1024\n"
+
+
+async def test_a_runaway_mcp_server_is_stopped(blitz, model):
+    blitz.configure(
+        f'[sandbox]\nmax_processes = 10\n[mcp.servers.forks]\ncommand = "bash"\nargs = ["-c", "{FORKS}"]'
+    )
+    model.script(say("Done."))
+
+    run = await blitz.run()
+
+    assert "Stopped by the process limit" in str(await blitz.events(run.id, "notice"))

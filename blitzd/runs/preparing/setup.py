@@ -99,7 +99,14 @@ def server_site(
 ) -> Site:
     """Agents share a server, so it gets nothing that only one agent's commands may see."""
     scrubbed = scrubbed_environment(shell, settings, servers=servers)
-    return Site(shell.workspace, confinement.gate.bounds.walls, confinement.backend, scrubbed, shell.env)
+    return Site(
+        shell.workspace,
+        confinement.gate.bounds.walls,
+        confinement.backend,
+        scrubbed,
+        shell.env,
+        confinement.limits,
+    )
 
 
 @dataclass(frozen=True)
