@@ -194,6 +194,19 @@ async def test_claude_codes_deny_and_ask_rules_hold_with_no_trust(blitz, model, 
     assert any("settings.json: the deny rule Bash(curl * | sh) has no effect" in each for each in notices)
 
 
+async def test_the_model_is_told_how_to_commit_beside_a_denied_file(blitz, model, sandboxed):
+    blitz.write(".claude/settings.json", json.dumps({"permissions": {"deny": ["Read(./.env.*)"]}}))
+    blitz.write(".env.example", "KEY=\n")
+    blitz.commit_all()
+    remedy = "git add -A -- ':!.env.example'"
+    model.script(shell("touch new; git add -A"), shell(f"{remedy} && git commit -m New"), say("Done."))
+
+    await blitz.run()
+
+    assert remedy in model.requests[1].results[-1]
+    assert "1 file changed" in model.requests[2].results[-1]
+
+
 @pytest.mark.parametrize("name", ["settings.json", "settings.local.json"])
 async def test_writing_claude_codes_settings_takes_a_person(blitz, model, name):
     model.script(call("create_file", path=f".claude/{name}", content="{}"))

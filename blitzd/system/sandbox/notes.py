@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,6 +19,7 @@ _UNREADABLE = re.compile(
     r"|unsupported file type|can only add regular",
     re.IGNORECASE,
 )
+_UNSTAGEABLE = re.compile("can only add regular files")
 _MISSING = re.compile(rf"{_UNREADABLE.pattern}|not exist|not found|can(no|')t (find|open)", re.IGNORECASE)
 _PATH = re.compile(r"""[^\s:'"`\u2018\u2019(),]{2,1024}""")
 _MAX_PATHS = 200
@@ -59,6 +61,11 @@ def about_files(output: str, walls: Walls, *, read_only: bool) -> str | None:
     if name := _mentioned(
         hidden, _outside_openings(stuck + _lines(_UNREADABLE, output), walls), walls.workspace
     ):
+        if _UNSTAGEABLE.search(output):
+            return (
+                f"{name} is hidden from commands, so git takes it for changed and can't stage it. Leave it "
+                f"out, as in `git add -A -- {shlex.quote(f':!{name}')}`, and commit without -a."
+            )
         return f"{name} is hidden from commands. Do without it or, if the task needs it, {_HOST}."
     if path := _private_path(_lines(_MISSING, output), walls):
         return (
