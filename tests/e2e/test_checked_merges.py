@@ -129,6 +129,7 @@ async def test_the_user_can_take_a_worktrees_check_away(shop, model):
             "grep patched node_modules/tax/*",
             "node_modules/tax/index.js",
         ),
+        ("echo true > $TMPDIR/util.sh; ln -s $TMPDIR/util.sh util.sh", "sh util.sh", "util.sh"),
         ("mkdir logs", "ls logs", "logs/"),
         ("git update-index --assume-unchanged answer; touch new", CHECK, "answer"),
     ],

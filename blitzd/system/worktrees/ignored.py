@@ -38,7 +38,8 @@ _BUILDS_IN_TARGET = ("Cargo.toml", "pom.xml", "build.sbt")
 # Package managers and test runners write these among the packages, at any command.
 _BOOKKEEPING = re.compile(r"\.lock|\.tmp|\.pnpm-workspace-state.*|install-state\.gz")
 _BUILD_OUTPUT = re.compile(
-    r"(^|/)(dist|_?build|target|obj|coverage|htmlcov|[^/]+\.egg-info)/|\.(o|a|so|dylib|class|log)$"
+    r"(^|/)(dist(-\w+)?|[._]?build|target|obj|coverage|htmlcov|[^/]+\.egg-info)/"
+    r"|\.(o|a|so|dylib|class|log)$"
 )
 
 
@@ -52,10 +53,19 @@ class Ignored:
     """Ignored clones, and ignored files in submodules. No commit of the worktree's can hold them."""
     hidden: list[str] = field(default_factory=list)
     """Tracked files that git has been told not to look at."""
+    links: list[str] = field(default_factory=list)
+    """New links that lead out of the worktree. A merge takes the link, and not what it leads to."""
 
     @property
     def all(self) -> list[str]:
-        return [*self.files, *self.hidden, *self.repositories, *self.dependencies, *self.empty_folders]
+        return [
+            *self.files,
+            *self.hidden,
+            *self.links,
+            *self.repositories,
+            *self.dependencies,
+            *self.empty_folders,
+        ]
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,8 @@ async def written(agents: AgentRepository, tree: str, *, with_dependencies: bool
         git = git.with_env(GIT_INDEX_FILE=str(Path(folder, "index")))
         await git.raw("read-tree", tree)
         outside, in_submodules = await git.paths("ls-files", "--others", "--directory"), await _nested(git)
+        entries = await git.paths("ls-files", "--stage")
+    links = [entry.partition("\t")[2] for entry in entries if entry.startswith("120000")]
     excluded = small_text(git.own_excludes).splitlines()
     search = _Search(
         git.tree,
@@ -91,6 +103,8 @@ async def written(agents: AgentRepository, tree: str, *, with_dependencies: bool
     # The tag is in lower case for `--assume-unchanged`, and S for `--skip-worktree`.
     unwatched = [each[2:] for each in await agents.git.paths("ls-files", "-v") if each[0] in "hsS"]
     found.hidden = (await asyncio.to_thread(search.among, unwatched)).files
+    leading_out = [path for path in links if not real(git.tree / path).is_relative_to(real(git.tree))]
+    found.links = (await asyncio.to_thread(search.among, leading_out)).files
     return found
 
 
