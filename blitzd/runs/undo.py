@@ -184,7 +184,7 @@ class Undoer:
             raise ConflictError(f"can't restore the files of {run.id}: {sendable(str(error))}.") from error
 
     def _for_redo(self, steps: Snapshot) -> str:
-        return self.snapshots.archive.keep_snapshot(Snapshot(steps.files, git=steps.git))
+        return self.snapshots.archive.keep_snapshot(steps.for_redo())
 
     async def _log(self, session: Session, run: str, steps: Snapshot, redo: bool) -> None:
         files, refs = _restored_files(steps), _restored_refs(steps)

@@ -10,7 +10,6 @@ import pytest
 from blitz.paths import Home
 from blitzd.settings.schema import Undo
 from blitzd.system.sandbox.traps import Act, Traps
-from blitzd.system.snapshots.changes import Snapshot
 from blitzd.system.snapshots.reversal import Reversal
 from blitzd.system.snapshots.store import Snapshots
 
@@ -71,6 +70,7 @@ class Checkout:
 
     def file_tool(self, name, text):
         self.recorder.before(Act.WRITE, str(self.root / name))
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_text(text)
         return self.record()
 
@@ -86,7 +86,7 @@ class Checkout:
         reversal = Reversal(self.root, archive, self.env, "run-1")
         steps = reversal.plan([archive.read_snapshot(each.snapshot) for each in calls if each.snapshot])
         reversal.apply(steps := reversal.prepare(steps))
-        redo = archive.keep_snapshot(Snapshot(steps.files, git=steps.git))
+        redo = archive.keep_snapshot(steps.for_redo())
         return Undone(redo, steps.files, reversal.warnings)
 
     def files(self):

@@ -1,5 +1,7 @@
 import pytest
 
+with_traps = pytest.mark.parametrize("checkout", ["traps"], indirect=True)
+
 
 @pytest.fixture
 def checkout(checkout):
@@ -100,3 +102,10 @@ def test_a_nested_repository_comes_back_with_its_history_and_uncommitted_work(ch
     checkout.undo(checkout.command("rm -rf lib"))
 
     assert (checkout.files(), checkout.history("lib")) == before
+
+
+@with_traps
+def test_no_rebase_is_left_in_progress(checkout):
+    stopped = checkout.command("git stash -q; git rebase -q -x false spike 2> /dev/null || :")
+    checkout.undo(stopped, checkout.command("git rebase --continue"))
+    assert "rebas" not in checkout.user("git status")

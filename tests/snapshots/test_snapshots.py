@@ -1,5 +1,9 @@
 import json
+import os
+import shutil
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -249,3 +253,19 @@ def test_the_oldest_snapshots_make_room(checkout):
     checkout.undo(taken[-1])
     with pytest.raises(GoneError):
         checkout.undo(taken[1])
+
+
+def test_undo_and_redo_leave_the_folders_that_were_there(checkout):
+    checkout.user("mkdir -p uploads old/empty")
+    before = checkout.user(listing := "find . -name .git -prune -o -print | sort")
+    calls = [
+        checkout.command("echo a > uploads/a; mkdir -p made/empty gone; mv old new"),
+        checkout.command("rmdir gone; mkdir passing; rmdir passing"),
+        checkout.file_tool("tool/deep/a", "a"),
+    ]
+    after = checkout.user(listing)
+
+    undone = checkout.undo(*calls)
+    assert checkout.user(listing) == before
+    checkout.undo(undone)
+    assert checkout.user(listing) == after

@@ -16,7 +16,7 @@ _CLOCK_OF_FILES = 5
 # Each of these is searched for in a path within its cache, with a slash in front.
 _UNPACKED = re.compile(r"^/((src|checkouts)/[^/]+/[^/]+|archive-v\d+/[^/]+|.*?[^/]@v\d[^/]*)(?=/)")
 """A package's own folder, where even a new file would change what is built."""
-_HARMLESS = re.compile(r"/\.lock$|/__pycache__/")
+_HARMLESS = re.compile(r"/\.lock$|/__pycache__(/|$)")
 _SCRATCH = re.compile(
     r"lock$|\.(lck|tmp|part|partial|log|lastUpdated)$|/(\.?te?mp|\.tmp[^/]*|\.locks|[^/]*-SNAPSHOT)/"
     r"|^/(db|cache/vcs|gen|v\d+/(projects|links)|(builds|environments|git|sdists)-v\d+)/|-(wal|shm|journal)$"
@@ -58,10 +58,11 @@ class CacheGuard:
 
     def _would_change(self, act: Act, folder: str, path: str) -> bool:
         name, found = path[len(folder) :], _stat(path)
-        if _HARMLESS.search(name) or (found and act is Act.LINK):
+        if _HARMLESS.search(name) or (found and act in (Act.LINK, Act.MKDIR)):
             return False
         if package := _UNPACKED.search(name):
-            return self._is_old(_stat(folder + package[0]))
+            # A harmless file makes the package's folder look new.
+            return self._is_old(_stat(folder + package[0])) or self._is_old(found)
         if _SCRATCH.search(name) or (act in (Act.WRITE, Act.CHMOD) and _BOOKKEEPING.search(name)):
             return False
         if found and stat.S_ISDIR(found.st_mode):

@@ -38,6 +38,7 @@ class Act(Enum):
     LINK = auto()
     """Or any other way to make a name that fails if the name is taken."""
     CHMOD = auto()
+    MKDIR = auto()
 
 
 class RefusedWriteError(Exception):
@@ -80,6 +81,8 @@ _CALLS = {
     "linkat": _Call(Act.LINK, (2, 3)),
     "symlink": _Call(Act.LINK, (None, 1)),
     "symlinkat": _Call(Act.LINK, (1, 2)),
+    "mkdir": _Call(Act.MKDIR, (None, 0)),
+    "mkdirat": _Call(Act.MKDIR, (0, 1)),
     "chmod": _Call(Act.CHMOD, (None, 0)),
     "fchmod": _Call(Act.CHMOD, (0, None)),
     "fchmodat": _Call(Act.CHMOD, (0, 1)),
@@ -88,7 +91,7 @@ _CALLS = {
 _EVERYWHERE = "openat2=437 fchmodat2=452"
 _32_BIT = (
     "open=5 creat=8 link=9 unlink=10 chmod=15 rename=38 rmdir=40 symlink=83 truncate=92 fchmod=94 "
-    "truncate64=193"
+    "truncate64=193 mkdir=39"
 )
 # By machine: the number of `seccomp`, and for each ABI that it runs, those of the calls above.
 _MACHINES = {
@@ -97,18 +100,18 @@ _MACHINES = {
         {
             0xC000003E: "open=2 truncate=76 rename=82 rmdir=84 creat=85 link=86 unlink=87 symlink=88 "
             "chmod=90 fchmod=91 openat=257 unlinkat=263 renameat=264 linkat=265 symlinkat=266 fchmodat=268 "
-            "renameat2=316",
+            "renameat2=316 mkdir=83 mkdirat=258",
             0x40000003: f"{_32_BIT} openat=295 unlinkat=301 renameat=302 linkat=303 symlinkat=304 "
-            "fchmodat=306 renameat2=353",
+            "fchmodat=306 renameat2=353 mkdirat=296",
         },
     ),
     "aarch64": (
         277,
         {
             0xC00000B7: "unlinkat=35 symlinkat=36 linkat=37 renameat=38 truncate=45 fchmod=52 fchmodat=53 "
-            "openat=56 renameat2=276",
+            "openat=56 renameat2=276 mkdirat=34",
             0x40000028: f"{_32_BIT} openat=322 unlinkat=328 renameat=329 linkat=330 symlinkat=331 "
-            "fchmodat=333 renameat2=382",
+            "fchmodat=333 renameat2=382 mkdirat=323",
         },
     ),
 }

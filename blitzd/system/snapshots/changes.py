@@ -6,9 +6,12 @@ import os
 import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Self
 
 LINK = stat.S_IFLNK | 0o777
+NO_FOLDER = 0
+"""The mode of a folder that is not there."""
 
 
 class SnapshotError(Exception):
@@ -65,21 +68,25 @@ class GitChange(NamedTuple):
 class Snapshot:
     files: Sequence[Change] = ()
     folders: dict[str, int] = field(default_factory=dict)
-    """The earlier mode of each that was removed or given another."""
+    """The earlier mode of each that was made, removed or given another."""
     git: Sequence[GitChange] = ()
     pack: str = ""
     """The archive's blob with the commits that no ref leads to any more."""
+    present_folders: dict[str, int] = field(default_factory=dict)
+    """Only in the steps of an undo: the modes that `folders` take the place of."""
 
     def __bool__(self) -> bool:
         return bool(self.files or self.folders or self.git)
+
+    def for_redo(self) -> "Snapshot":
+        """What these steps of an undo have changed."""
+        return Snapshot(self.files, self.present_folders, self.git)
 
     def encode(self) -> bytes:
         files = [
             [each.path, encode_state(each.before), encode_state(each.after), *each[3:]] for each in self.files
         ]
-        return json.dumps(
-            {"files": files, "folders": self.folders, "git": self.git, "pack": self.pack}
-        ).encode()
+        return json.dumps({**vars(self), "files": files}).encode()
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
@@ -91,7 +98,15 @@ class Snapshot:
             for path, old, new, *more in parts["files"]
         ]
         git = [GitChange(*each) for each in parts.get("git", ())]
-        return cls(files, parts.get("folders", {}), git, parts.get("pack", ""))
+        if "folders" not in parts:
+            made = (above for each in files if each.before is None for above in folders_above(each.path))
+            parts["folders"] = dict.fromkeys(made, NO_FOLDER)
+        return cls(files, parts["folders"], git, parts.get("pack", ""), parts.get("present_folders", {}))
+
+
+def folders_above(path: str) -> list[str]:
+    """The nearest first."""
+    return [str(above) for above in PurePosixPath(path).parents[:-1]]
 
 
 def encode_state(state: State | None) -> list[object] | None:

@@ -151,15 +151,15 @@ class Recorder:
         return self._snapshot_of(log, self._watch)
 
     def _snapshot_of(self, log: UndoLog, watch: Watch) -> Recorded:
-        roles, folders = watch.roles, dict(log.folders)
+        roles, tree, folders = watch.roles, self._states.tree, dict(log.folders)
         changes = [*log.closed, *filter(None, (self._change(name, log) for name in log.touched))]
         if log.scan:
             scanned, gone = self._scanner.compare(log.scan)
             changes += [change for change in scanned if change.path not in log.touched]
-            folders |= gone
+            folders = gone | folders
         changes = [each for each in changes if each.before != each.after and _counts(each, roles)]
         changes = _with_ignored(sorted(changes, key=lambda change: change.path), watch)
-        folders = {name: mode for name, mode in folders.items() if not self._has_mode(name, mode)}
+        folders = {name: mode for name, mode in folders.items() if tree.folder_mode(name) != mode}
         git, pack = self._git_changes(log, watch.repository)
         losses = [each.path for each in changes if log.scan and not self._secure(each)]
         self._made |= {change.path: change.after for change in changes}
@@ -248,11 +248,6 @@ class Recorder:
             return True
         self.archive.renew(change.before.stored_as, spare=is_built(change.path))
         return self._states.can_restore(change.path, change.before)
-
-    def _has_mode(self, name: str, mode: int) -> bool:
-        with suppress(OSError):
-            return (found := self._states.tree.stat(name)) is not None and found.st_mode == mode
-        return False
 
     def _is_listed(self, change: Change) -> bool:
         return not change.is_ignored or (

@@ -11,12 +11,21 @@ from functools import cached_property
 from pathlib import Path
 
 from blitzd.system.snapshots.archive import Archive
-from blitzd.system.snapshots.changes import Change, GitChange, GoneError, Snapshot, State, joined_by_path
+from blitzd.system.snapshots.changes import (
+    NO_FOLDER,
+    Change,
+    GitChange,
+    GoneError,
+    Snapshot,
+    State,
+    folders_above,
+    joined_by_path,
+)
 from blitzd.system.snapshots.git_reversal import git_steps
 from blitzd.system.snapshots.repository import TIMEOUT_SECONDS, Repository, git_program
 from blitzd.system.snapshots.roles import Role, Roles, is_built, is_gits
 from blitzd.system.snapshots.states import States
-from blitzd.system.snapshots.tree import Tree, folders_above, is_file
+from blitzd.system.snapshots.tree import Tree, is_file
 
 _NESTED_OBJECT = re.compile(r"(.*\.git(/modules/.+?)?)/objects/")
 
@@ -50,7 +59,7 @@ class Reversal:
 
     def plan(self, history: Sequence[Snapshot]) -> Snapshot:
         """The steps back, each from the present state. Changes nothing. Raises EditedError or GoneError."""
-        if any(name.startswith(".git/") for each in history for name in each.folders):
+        if any(name.startswith(".git/") and mode for each in history for name, mode in each.folders.items()):
             self._roles = Roles.of(self.root, had_git_folder=True)
         steps: list[Change] = []
         edited: list[str] = []
@@ -65,7 +74,7 @@ class Reversal:
             edited += (path for path in self._in_the_way(step.path) if path not in removed)
         if edited:
             raise EditedError(*sorted(set(edited)))
-        folders = {name: mode for each in reversed(history) for name, mode in each.folders.items()}
+        folders, present = self._folders_for(history, steps)
         self._packs = [each.pack for each in history if each.pack]
         git: list[GitChange] = []
         if changes_to_git := [change for each in history for change in each.git]:
@@ -73,7 +82,7 @@ class Reversal:
                 changes_to_git, self._repository, self.label, keeps_commits=self.keeps_commits
             )
             self.warnings += warnings
-        return Snapshot(steps, folders, git)
+        return Snapshot(steps, folders, git, present_folders=present)
 
     def prepare(self, plan: Snapshot) -> Snapshot:
         """Keep what the steps will replace, so that they can be taken back in their turn."""
@@ -99,8 +108,10 @@ class Reversal:
                 done.append(step)
             self._restore_rest(prepared)
         except Exception:
+            self._unlock(prepared)
             for step in reversed(done):
                 self._states.put(step.path, step.before)
+            self._put_folders(prepared.present_folders, prepared.folders)
             with suppress(Exception):
                 self._repository.put([step._replace(after=step.before) for step in prepared.git])
             raise
@@ -114,18 +125,45 @@ class Reversal:
         self._restore_rest(prepared)
 
     def _in_order(self, prepared: Snapshot) -> Iterator[Change]:
-        # A command may have made a folder read-only.
-        for name, mode in sorted(prepared.folders.items()):
-            with suppress(OSError):
-                if self._tree.stat(name):
-                    self._tree.make_folder(name, mode | stat.S_IRWXU)
+        self._unlock(prepared)
         # Deletions first, since a file may be taking a folder's place, or the other way round.
         return iter(sorted(prepared.files, key=lambda step: step.after is not None))
 
-    def _restore_rest(self, prepared: Snapshot) -> None:
-        for name, mode in sorted(prepared.folders.items(), reverse=True):
+    def _folders_for(
+        self, history: Sequence[Snapshot], steps: Sequence[Change]
+    ) -> tuple[dict[str, int], dict[str, int]]:
+        """The modes to end with and the present ones, where they differ or a step needs the folder opened."""
+        earlier = {name: mode for each in reversed(history) for name, mode in each.folders.items()}
+        holding = {step.path.rpartition("/")[0] for step in steps} - {""}
+        folders, present = {}, {}
+        for name in sorted({*earlier, *holding}):
+            now = self._tree.folder_mode(name)
+            mode = earlier.get(name, now)
+            # Git may rely on an empty folder among those that undo leaves to it.
+            if mode == NO_FOLDER and self._roles.role(f"{name}/") is not Role.FILE:
+                continue
+            if mode != now or (name in holding and now and not now & stat.S_IWUSR):
+                folders[name], present[name] = mode, now
+        return folders, present
+
+    def _unlock(self, prepared: Snapshot) -> None:
+        for name in sorted(prepared.folders):
             with suppress(OSError):
-                self._tree.make_folder(name, mode)
+                if (mode := self._tree.folder_mode(name)) and mode & stat.S_IRWXU != stat.S_IRWXU:
+                    self._tree.make_folder(name, mode | stat.S_IRWXU)
+
+    def _put_folders(self, modes: Mapping[str, int], replaced: Mapping[str, int]) -> None:
+        """One that should go, and holds someone else's files, stays as it was."""
+        for name, mode in sorted(modes.items(), reverse=True):
+            if mode == NO_FOLDER:
+                with suppress(OSError):
+                    self._tree.remove_folder(name)
+            if mode or (mode := self._tree.folder_mode(name) and replaced.get(name, NO_FOLDER)):
+                with suppress(OSError):
+                    self._tree.make_folder(name, mode)
+
+    def _restore_rest(self, prepared: Snapshot) -> None:
+        self._put_folders(prepared.folders, prepared.present_folders)
         if prepared.git and self._roles.own:
             self._repository.mend([])
             self._repository.put(prepared.git)

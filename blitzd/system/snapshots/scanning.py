@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from blitzd.system.snapshots.changes import (
+    NO_FOLDER,
     Change,
     GoneError,
     SnapshotError,
@@ -67,7 +68,7 @@ class Scanner:
         return blob, {blob, *(State(*entry[1]).stored_as for entry in listing.values() if len(entry) > 1)}
 
     def compare(self, blob: str) -> tuple[list[Change], dict[str, int]]:
-        """The changes to files, and the earlier modes of the folders that are gone or have another."""
+        """The changes to files, and the earlier modes of the folders that are new, gone or have another."""
         listing: Listing = json.loads(self.states.archive.read(blob))
         now = dict(self._entries())
         changes, folders = [], {}
@@ -75,6 +76,8 @@ class Scanner:
             entry, found = listing.get(name, []), now.get(name)
             if len(entry) == 1 and (found is None or found.st_mode != entry[0]):
                 folders[name] = entry[0]
+            elif len(entry) != 1 and found and stat.S_ISDIR(found.st_mode):
+                folders[name] = NO_FOLDER
             was, before = (entry[0], decode_state(entry[1])) if len(entry) > 1 else (None, None)
             if (before is None and not signature(found)) or (was and found and was == _stamp(found)):
                 continue

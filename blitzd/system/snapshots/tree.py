@@ -6,11 +6,11 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from blitzd.core.drafts import draft_beside
 from blitzd.system.cloning import copy_into
-from blitzd.system.snapshots.changes import LINK
+from blitzd.system.snapshots.changes import LINK, NO_FOLDER
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -30,6 +30,12 @@ class Tree:
             if error.errno in _NOT_THERE:
                 return None
             raise
+
+    def folder_mode(self, path: str) -> int:
+        with suppress(OSError):
+            if (found := self.stat(path)) and stat.S_ISDIR(found.st_mode):
+                return found.st_mode
+        return NO_FOLDER
 
     def read(self, path: str, found: os.stat_result) -> bytes:
         """A file's content, or where a link leads."""
@@ -102,13 +108,12 @@ class Tree:
                 os.chmod(name, stat.S_IMODE(mode), dir_fd=folder)
 
     def remove(self, path: str) -> None:
-        """Delete a file, and the folders that this leaves empty."""
         with self._beside(path) as (folder, name):
             os.unlink(name, dir_fd=folder)
-        with suppress(OSError):
-            for above in folders_above(path):
-                with self._beside(above) as (folder, name):
-                    os.rmdir(name, dir_fd=folder)
+
+    def remove_folder(self, path: str) -> None:
+        with self._beside(path) as (folder, name):
+            os.rmdir(name, dir_fd=folder)
 
     @contextmanager
     def _replacing(self, path: str) -> Iterator[tuple[int, str]]:
@@ -117,8 +122,7 @@ class Tree:
             yield folder, draft.name
             if (found := self.stat(path)) and stat.S_ISDIR(found.st_mode):
                 for empty, _ in reversed(list(self.walk(path))):
-                    with self._beside(empty) as (inner, inner_name):
-                        os.rmdir(inner_name, dir_fd=inner)
+                    self.remove_folder(empty)
                 os.rmdir(name, dir_fd=folder)
             os.replace(draft.name, name, src_dir_fd=folder, dst_dir_fd=folder)
 
@@ -145,11 +149,6 @@ def is_file(found: os.stat_result) -> bool:
 
 def mode_of(found: os.stat_result) -> int:
     return LINK if stat.S_ISLNK(found.st_mode) else found.st_mode
-
-
-def folders_above(path: str) -> list[str]:
-    """The nearest first."""
-    return [str(above) for above in PurePosixPath(path).parents[:-1]]
 
 
 def _new_file(folder: int, name: str) -> int:

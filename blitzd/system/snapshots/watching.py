@@ -5,14 +5,14 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from blitzd.system.sandbox.traps import Act
-from blitzd.system.snapshots.changes import State
+from blitzd.system.snapshots.changes import NO_FOLDER, State, folders_above
 from blitzd.system.snapshots.repository import Repository
 from blitzd.system.snapshots.roles import Role, Roles, is_built, is_cache, is_gits
 from blitzd.system.snapshots.states import States, signature
@@ -39,7 +39,9 @@ class Watch:
     def before(self, act: Act, name: str | None, target: str | None = None) -> None:
         """None stands for a path that undo does not cover."""
         if act not in (Act.MOVE, Act.EXCHANGE):
-            if name:
+            if name and act is Act.MKDIR:
+                self._note_new_folders([name])
+            elif name:
                 self._touch(act, name)
             return
         ends = [end for end in (name, target) if end]
@@ -48,10 +50,12 @@ class Watch:
 
     def before_moving_folder(self, source: str, name: str | None, target: str | None) -> None:
         """`source` is its absolute path, and `name` what it is called in the checkout."""
-        for path, _ in self.states.tree.walk(source):
-            self.before(
-                Act.MOVE, name and name + path[len(source) :], target and target + path[len(source) :]
-            )
+        self.before(Act.MKDIR, target)
+        for path, found in self.states.tree.walk(source):
+            old, new = (end and end + path[len(source) :] for end in (name, target))
+            self.before(Act.MOVE, old, new)
+            if stat.S_ISDIR(found.st_mode):
+                self.before(Act.MKDIR, new)
 
     def settle(self) -> bool:
         """Note how the command has left the files that it has closed, so that later edits are not its own.
@@ -109,6 +113,12 @@ class Watch:
         if self.log.refs is None:
             self.log.add("refs", self.repository.refs())
 
+    def _note_new_folders(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.log.folders or self.states.tree.folder_mode(name) != NO_FOLDER:
+                return
+            self.log.add("folder", name, NO_FOLDER)
+
     def _touch(self, act: Act, name: str) -> None:
         role = self.roles.role(name)
         found = None if role is Role.TRANSIENT else self.states.tree.stat(name)
@@ -131,6 +141,9 @@ class Watch:
         elif role is Role.FILE or (found and (act is not Act.WRITE or "/logs/" not in f"/{name}")):
             if act in (Act.WRITE, Act.CHMOD) and found and stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
                 found = self._part_from_links(act, name, found)
+            if act is Act.WRITE and not found:
+                # A file tool makes them as it writes.
+                self._note_new_folders(folders_above(name))
             self._note(act, name, found)
 
     def _note(self, act: Act, name: str, found: os.stat_result | None) -> None:
