@@ -109,3 +109,15 @@ def test_no_rebase_is_left_in_progress(checkout):
     stopped = checkout.command("git stash -q; git rebase -q -x false spike 2> /dev/null || :")
     checkout.undo(stopped, checkout.command("git rebase --continue"))
     assert "rebas" not in checkout.user("git status")
+
+
+@with_traps
+def test_a_nested_repository_that_the_user_has_committed_to_since_stays_whole(checkout):
+    cloned = checkout.command("git clone -q --no-local . lib")
+    checkout.user("cd lib; echo mine > mine; git add mine; git commit -qm mine")
+    history = checkout.history("lib")
+
+    undone = checkout.undo(cloned)
+
+    assert checkout.history("lib") == history
+    assert "lib/.git" in undone.warnings[0]

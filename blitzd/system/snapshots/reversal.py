@@ -23,11 +23,12 @@ from blitzd.system.snapshots.changes import (
 )
 from blitzd.system.snapshots.git_reversal import git_steps
 from blitzd.system.snapshots.repository import TIMEOUT_SECONDS, Repository, git_program
-from blitzd.system.snapshots.roles import Role, Roles, is_built, is_gits
+from blitzd.system.snapshots.roles import Role, Roles, is_built, is_gits, is_object
 from blitzd.system.snapshots.states import States
 from blitzd.system.snapshots.tree import Tree, is_file
 
 _NESTED_OBJECT = re.compile(r"(.*\.git(/modules/.+?)?)/objects/")
+_HEAD = re.compile(r"(.*\.git(/modules/.+)?)/HEAD")
 
 
 class EditedError(Exception):
@@ -68,13 +69,17 @@ class Reversal:
                 steps += self._steps_for(changes)
             except EditedError as error:
                 edited += error.paths
-        steps = self._restorable(_sparing_objects([step for step in steps if step.before != step.after]))
+        steps = [step for step in steps if step.before != step.after]
+        in_use = self._repositories_in_use(steps)
+        steps = self._restorable(
+            _sparing_objects([step for step in steps if not step.path.startswith(in_use)])
+        )
         removed = {step.path for step in steps if step.after is None}
         for step in (step for step in steps if step.after):
             edited += (path for path in self._in_the_way(step.path) if path not in removed)
         if edited:
             raise EditedError(*sorted(set(edited)))
-        folders, present = self._folders_for(history, steps)
+        folders, present = self._folders_for(history, steps, in_use)
         self._packs = [each.pack for each in history if each.pack]
         git: list[GitChange] = []
         if changes_to_git := [change for each in history for change in each.git]:
@@ -130,7 +135,7 @@ class Reversal:
         return iter(sorted(prepared.files, key=lambda step: step.after is not None))
 
     def _folders_for(
-        self, history: Sequence[Snapshot], steps: Sequence[Change]
+        self, history: Sequence[Snapshot], steps: Sequence[Change], in_use: tuple[str, ...]
     ) -> tuple[dict[str, int], dict[str, int]]:
         """The modes to end with and the present ones, where they differ or a step needs the folder opened."""
         earlier = {name: mode for each in reversed(history) for name, mode in each.folders.items()}
@@ -140,7 +145,8 @@ class Reversal:
             now = self._tree.folder_mode(name)
             mode = earlier.get(name, now)
             # Git may rely on an empty folder among those that undo leaves to it.
-            if mode == NO_FOLDER and self._roles.role(f"{name}/") is not Role.FILE:
+            is_left = name.startswith(in_use) or self._roles.role(f"{name}/") is not Role.FILE
+            if mode == NO_FOLDER and is_left:
                 continue
             if mode != now or (name in holding and now and not now & stat.S_IWUSR):
                 folders[name], present[name] = mode, now
@@ -172,6 +178,21 @@ class Reversal:
         for pack in self._packs:
             with suppress(GoneError):
                 yield self.archive.read(pack)
+
+    def _repositories_in_use(self, steps: Sequence[Change]) -> tuple[str, ...]:
+        """The git directories that these steps would delete, and that someone has since stored objects in."""
+        removed = {step.path for step in steps if step.after is None}
+        folders = sorted(found[1] for path in removed if (found := _HEAD.fullmatch(path)))
+        in_use = [
+            folder
+            for folder in folders
+            if any(
+                is_object(name) and is_file(found) and name not in removed
+                for name, found in self._tree.walk(f"{folder}/objects")
+            )
+        ]
+        self.warnings += (f"{folder} has gained commits since, so it stays." for folder in in_use)
+        return tuple(f"{folder}/" for folder in in_use)
 
     def _steps_for(self, changes: Sequence[Change]) -> list[Change]:
         first, last = changes[0], changes[-1]
