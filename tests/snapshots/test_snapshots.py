@@ -269,3 +269,12 @@ def test_undo_and_redo_leave_the_folders_that_were_there(checkout):
     assert checkout.user(listing) == before
     checkout.undo(undone)
     assert checkout.user(listing) == after
+
+
+@with_traps
+@pytest.mark.parametrize("line", ["echo x > /dev/stdin", "rm /proc/self/cwd/a", "chmod +x /dev/fd/3 3< a"])
+def test_a_change_through_a_descriptors_name_comes_back(checkout, line):
+    checkout.user("echo a > a")
+    before = checkout.files()
+    checkout.undo(checkout.command(f"{{ {line}; }} < a"))
+    assert checkout.files() == before

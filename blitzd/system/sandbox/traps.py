@@ -12,6 +12,7 @@ import fcntl
 import logging
 import os
 import platform
+import re
 import select
 import struct
 import subprocess
@@ -131,7 +132,9 @@ _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _PAGE = _MAX_PATH = 4096
 _MAX_LINKS = 40
 _FIRST_QUIET_MS, _LATER_QUIET_MS = 20, 250
-_NO_FILES = (b"/dev/", b"/proc/", b"/sys/", b"/newroot/")
+_NO_FILE = re.compile(rb"/(dev(?!/shm/)|proc|sys|newroot)/")
+_OWN_LINK = re.compile(rb"/(?:dev|proc/self|proc/thread-self)/(fd/\d+|cwd|root)(?:/(.*))?", re.DOTALL)
+_STREAMS = {b"/dev/stdin": b"/dev/fd/0", b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
 
 
 class TrappedProcess:
@@ -266,9 +269,11 @@ def _change_of(pid: int, name: str, arguments: Sequence[int]) -> tuple[Act, str,
 
 def _resolve(pid: int, folder: int, given: bytes, *, follow: bool) -> str:
     """The real path that a process means. Empty for a device or the like."""
-    if given.startswith(_NO_FILES):
-        return ""
     start = b"root" if given.startswith(b"/") else b"cwd" if folder == _AT_FDCWD else b"fd/%d" % folder
+    if own := _OWN_LINK.fullmatch(_STREAMS.get(given, given)):
+        start, given = own[1], own[2] or b""
+    elif _NO_FILE.match(given):
+        return ""
     path = (b"/proc/%d/%s/%s" % (pid, start, given)).rstrip(b"/")
     if not given:
         return str(Path(os.fsdecode(path)).readlink())
