@@ -278,3 +278,51 @@ def test_a_change_through_a_descriptors_name_comes_back(checkout, line):
     before = checkout.files()
     checkout.undo(checkout.command(f"{{ {line}; }} < a"))
     assert checkout.files() == before
+
+
+@with_traps
+def test_a_large_file_comes_back_that_a_server_went_on_writing_after_it_was_deleted(checkout):
+    checkout.user("head -c 5000000 /dev/urandom > dev.db")
+    before = checkout.files()
+    with (checkout.root / "dev.db").open("ab") as server:
+        deleted = checkout.command("rm dev.db")
+        server.write(b"more")
+
+    checkout.undo(deleted)
+
+    assert checkout.files() == before
+
+
+@with_traps
+def test_a_database_that_is_only_read_takes_its_room_once(checkout):
+    checkout.configure(max_mib=8)
+    checkout.user("head -c 5000000 /dev/urandom > dev.db")
+    before = checkout.files()
+    checkout.undo(*(checkout.command(line) for line in (": <> dev.db", ": <> dev.db", ": > dev.db")))
+    assert checkout.files() == before
+
+
+def test_source_in_a_folder_named_like_a_builds_is_not_the_first_to_make_room(checkout):
+    checkout.user("mkdir -p src/build; echo 1 > src/build/a; git add .; echo edited > src/build/a")
+    before = checkout.files()
+    deleted = checkout.command("rm -r src")
+    checkout.recorder.end_run()
+    shutil.rmtree(checkout.snapshots.folder / "spare", ignore_errors=True)
+
+    checkout.undo(deleted)
+
+    assert checkout.files() == before
+
+
+@with_traps
+def test_a_trim_during_a_command_does_not_cost_its_snapshot(checkout):
+    checkout.user("echo a > a; git add a; echo edited > a")
+    before = checkout.files(), checkout.history()
+    checkout.unrecorded("git rm -qf a")
+    checkout.configure(max_mib=1)
+    checkout.snapshots.archive.keep(os.urandom(2**20))
+    checkout.recorder.trim()
+
+    checkout.undo(checkout.record())
+
+    assert (checkout.files(), checkout.history()) == before

@@ -17,7 +17,7 @@ from blitzd.system.snapshots.changes import Change, GitChange, GoneError, Snapsh
 from blitzd.system.snapshots.repository import STASH, Repository, differences, is_broken
 from blitzd.system.snapshots.roles import Role, Roles, is_built, is_cache, is_gits
 from blitzd.system.snapshots.scanning import Scanner
-from blitzd.system.snapshots.states import MAX_HASHED_BYTES, States, signature
+from blitzd.system.snapshots.states import MAX_HASHED_BYTES, Signature, States, signature
 from blitzd.system.snapshots.tree import Tree
 from blitzd.system.snapshots.undo_log import UndoLog
 from blitzd.system.snapshots.watching import DELETED_PACK, Watch
@@ -57,10 +57,12 @@ class Recorder:
     run: str = ""
     lists_ignored: bool = True
     pinned: set[str] = field(default_factory=set)
-    """What the live run needs in the archive, which no trim takes."""
+    """What the live run needs in the archive."""
     pinned_bytes: int = 0
     _made: dict[str, State | None] = field(default_factory=dict)
     """Each file as the live run last left it."""
+    _copies: dict[tuple[str, Signature], State] = field(default_factory=dict)
+    """Of files opened for writing. A database is opened that way for every query."""
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def __post_init__(self) -> None:
@@ -71,6 +73,11 @@ class Recorder:
     def has_news(self) -> bool:
         return self._watch.log.path is not None
 
+    @property
+    def needed(self) -> set[str]:
+        """What no trim may take."""
+        return self.pinned | {state.copy for state in list(self._watch.log.index) if state}
+
     def begin_run(self, run: str) -> None:
         with self._lock:
             self.run = self._watch.log.header["run"] = run
@@ -79,7 +86,7 @@ class Recorder:
 
     def end_run(self) -> None:
         with self._lock:
-            self.pinned, self.pinned_bytes, self._made = set(), 0, {}
+            self.pinned, self.pinned_bytes, self._made, self._copies = set(), 0, {}, {}
 
     def before(self, act: Act, path: str, target: str = "") -> None:
         roles = self._watch.roles
@@ -195,9 +202,11 @@ class Recorder:
                     self._watch.before(Act.WRITE, name)
 
     def _keep(self, name: str, found: os.stat_result, act: Act) -> State:
+        if copy := self._copies.get((name, signature(found))):
+            return copy
         # Undo goes back to before the run, so it can do without what the run itself has written.
         is_own = name in self._made and self._states.is_now(name, self._made[name])
-        is_spare, stays = is_own or is_built(name), act in (Act.MOVE, Act.CHMOD)
+        is_spare, stays = is_own or self._watch.is_rebuildable(name), act in (Act.MOVE, Act.CHMOD)
         fits = stays or disk_bytes(found) <= self.room()
         if is_spare and (not fits or (is_own and found.st_size > MAX_HASHED_BYTES)):
             return State.unhashed(found)
@@ -205,15 +214,20 @@ class Recorder:
             raise RefusedWriteError(
                 f"undo has no room to keep {name} (see undo.max_mib), so it was not changed. {_ASK}"
             )
+        # A server that has a deleted file open would go on writing to the link.
+        is_at_risk = act is Act.REMOVE and not is_spare and found.st_size > MAX_HASHED_BYTES
+        link = act is not Act.WRITE and not (is_at_risk and self._watch.is_being_written(name, found))
         try:
-            state, took = self._states.keep(name, found, link=act is not Act.WRITE, spare=is_spare)
+            state, took = self._states.keep(name, found, link=link, spare=is_spare)
         except OSError:
             if is_spare:
                 return State.unhashed(found)
             raise
-        if not is_spare:
+        if not is_spare and state.stored_as not in self.pinned:
             self.pinned.add(state.stored_as)
             self.pinned_bytes += took if stays else disk_bytes(found)
+            if not (link or state.is_hashed):
+                self._copies[name, signature(found)] = state
         return state
 
     def _change(self, name: str, log: UndoLog) -> Change | None:
@@ -246,7 +260,7 @@ class Recorder:
         """What a scan kept as spare is needed now. False if it is lost."""
         if change.before is None:
             return True
-        self.archive.renew(change.before.stored_as, spare=is_built(change.path))
+        self.archive.renew(change.before.stored_as, spare=self._watch.is_rebuildable(change.path))
         return self._states.can_restore(change.path, change.before)
 
     def _is_listed(self, change: Change) -> bool:

@@ -85,6 +85,9 @@ class Repository:
         said = self._run(["check-ignore", "-z", "--stdin"], os.fsencode(asked)).stdout if asked else b""
         return {path.removeprefix("./") for path in os.fsdecode(said).split("\0")}
 
+    def tracks_any_in(self, folder: str) -> bool:
+        return bool(self._maybe("ls-files", "--", f":(literal){folder}"))
+
     def pack_of_lost(self, changes: Sequence[GitChange], refs: Mapping[str, str]) -> bytes:
         """The commits that these changes have left to the next `git gc`."""
         lost = {

@@ -91,6 +91,11 @@ def is_built(name: str) -> bool:
     return bool(_BUILT.search(name)) and not is_gits(name)
 
 
+def output_folder(name: str) -> str:
+    """The folder for whose name this file counts as built."""
+    return name[: found.end()] if (found := _BUILT.search(name)) else ""
+
+
 def is_object(name: str) -> bool:
     """Git never writes one of these in place."""
     return bool(re.search(r"\.git/(.*/)?objects/(pack/pack-|[0-9a-f]{2}/)", name))

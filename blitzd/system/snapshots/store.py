@@ -47,4 +47,4 @@ class Snapshots:
         return self._limit - sum(recorder.pinned_bytes for recorder in list(self._recorders))
 
     def _trim(self) -> None:
-        self.archive.trim(self._limit, set().union(*(recorder.pinned for recorder in list(self._recorders))))
+        self.archive.trim(self._limit, set().union(*(recorder.needed for recorder in list(self._recorders))))

@@ -7,14 +7,14 @@ import stat
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from blitzd.system.sandbox.traps import Act
 from blitzd.system.snapshots.changes import NO_FOLDER, State, folders_above
 from blitzd.system.snapshots.repository import Repository
-from blitzd.system.snapshots.roles import Role, Roles, is_built, is_cache, is_gits
+from blitzd.system.snapshots.roles import Role, Roles, is_built, is_cache, is_gits, output_folder
 from blitzd.system.snapshots.states import States, signature
 from blitzd.system.snapshots.tree import is_file
 from blitzd.system.snapshots.undo_log import UndoLog
@@ -35,6 +35,7 @@ class Watch:
     roles: Roles
     repository: Repository
     keep: Keep
+    _holds_source: dict[str, bool] = field(default_factory=dict)
 
     def before(self, act: Act, name: str | None, target: str | None = None) -> None:
         """None stands for a path that undo does not cover."""
@@ -93,6 +94,14 @@ class Watch:
         except OSError:
             return True
         return False
+
+    def is_rebuildable(self, name: str) -> bool:
+        """A folder named `build` may as well be source, and then git tracks some of it."""
+        if not is_built(name) or is_cache(name) or not self.roles.own:
+            return is_built(name)
+        if (folder := output_folder(name)) not in self._holds_source:
+            self._holds_source[folder] = self.repository.tracks_any_in(folder)
+        return not self._holds_source[folder]
 
     def note_refs(self, inner: str) -> None:
         self._read_refs()
