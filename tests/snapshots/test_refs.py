@@ -121,3 +121,20 @@ def test_a_nested_repository_that_the_user_has_committed_to_since_stays_whole(ch
 
     assert checkout.history("lib") == history
     assert "lib/.git" in undone.warnings[0]
+
+
+@with_traps
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [("git commit -qm agent", ":"), ("git status", ":"), ("git tag v2", "git commit -qam agent")],
+)
+def test_what_the_user_commits_and_stages_during_a_command_stays(checkout, earlier, later):
+    checkout.unrecorded(earlier)
+    checkout.recorder.settle()
+    checkout.user("echo b > b; git add b; git commit -qm mine b; echo c > c; git add c")
+    checkout.unrecorded(later)
+
+    checkout.undo(checkout.record())
+
+    assert "mine" in checkout.user("git log --format=%s")
+    assert checkout.user("git ls-files; git tag").split() == ["a", "b", "c", "v1"]

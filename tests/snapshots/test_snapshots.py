@@ -326,3 +326,34 @@ def test_a_trim_during_a_command_does_not_cost_its_snapshot(checkout):
     checkout.undo(checkout.record())
 
     assert (checkout.files(), checkout.history()) == before
+
+
+@with_traps
+def test_a_file_that_the_command_found_missing_is_not_its_own(checkout):
+    checkout.unrecorded("rm -f notes")
+    checkout.user("echo mine > notes")
+    assert checkout.record().snapshot == ""
+
+
+@with_traps
+@pytest.mark.parametrize(
+    "rest", ["", "for ((; SECONDS < 9; )); do [[ -e ../go ]] && break; : > ../busy; done"]
+)
+def test_what_the_user_saves_stays_when_the_command_has_ended_unseen_or_is_never_quiet(checkout, rest):
+    checkout.user("seq 9 > a")
+    settle, settled = checkout.recorder.settle, threading.Event()
+
+    def settle_and_tell():
+        if not (waiting := settle()) and "agent" in (checkout.root / "a").read_text():
+            settled.set()
+        return waiting
+
+    checkout.recorder.settle = settle_and_tell
+    with ThreadPoolExecutor() as pool:
+        pool.submit(checkout.unrecorded, f"echo agent >> a; {rest}")
+        assert settled.wait(5)
+        checkout.user("sed -i s/1/user/ a; touch ../go")
+
+    checkout.undo(checkout.record())
+
+    assert (checkout.root / "a").read_text().split() == ["user", *"23456789"]

@@ -17,6 +17,7 @@ import select
 import struct
 import subprocess
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from enum import Enum, auto
@@ -28,6 +29,9 @@ from blitzd.system.process_marks import marked
 from blitzd.system.waiting import to_the_end
 
 logger = logging.getLogger(__name__)
+
+QUIET_MS = 20
+"""By then a call that was let through has been made."""
 
 
 class Act(Enum):
@@ -53,7 +57,7 @@ class WriteObserver(Protocol):
         """The paths are real. `target` is where a move leads. Raises RefusedWriteError."""
 
     def settle(self) -> bool:
-        """The command has made no change for a moment. Says whether to call again if that lasts."""
+        """Called at each pause, and now and then if there is none. Says whether to call again."""
 
 
 class _Call(NamedTuple):
@@ -131,7 +135,7 @@ _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 
 _PAGE = _MAX_PATH = 4096
 _MAX_LINKS = 40
-_FIRST_QUIET_MS, _LATER_QUIET_MS = 20, 250
+_SETTLE_EVERY_MS, _MAX_LAST_SETTLES = 250, 50
 _NO_FILE = re.compile(rb"/(dev(?!/shm/)|proc|sys|newroot)/")
 _OWN_LINK = re.compile(rb"/(?:dev|proc/self|proc/thread-self)/(fd/\d+|cwd|root)(?:/(.*))?", re.DOTALL)
 _STREAMS = {b"/dev/stdin": b"/dev/fd/0", b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
@@ -153,7 +157,7 @@ class TrappedProcess:
 
 
 class Traps:
-    """For one command. Its threads end with the last of the command's processes."""
+    """For one command. Its threads end just after the last of the command's processes."""
 
     def __init__(self, observer: WriteObserver) -> None:
         self.refusals: list[str] = []
@@ -207,16 +211,29 @@ class Traps:
         try:
             with contextlib.suppress(OSError):
                 fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
-            poll, quiet = select.poll(), None
+            poll, quiet, due = select.poll(), None, time.monotonic() + _SETTLE_EVERY_MS / 1000
             poll.register(listener, select.POLLIN)
             while not (events := poll.poll(quiet)) or events[0][1] & select.POLLIN:
+                if not events or time.monotonic() > due:
+                    quiet = _SETTLE_EVERY_MS if self._settle() else None
+                    due = time.monotonic() + _SETTLE_EVERY_MS / 1000
                 if events:
                     self._answer(listener)
-                    quiet = _FIRST_QUIET_MS
-                else:
-                    quiet = _LATER_QUIET_MS if self._observer.settle() else None
+                    quiet = QUIET_MS
         finally:
             os.close(listener)
+        # What a background process has changed may not be recorded for hours.
+        for _ in range(_MAX_LAST_SETTLES if quiet else 0):
+            time.sleep(QUIET_MS / 1000)
+            if not self._settle():
+                break
+
+    def _settle(self) -> bool:
+        try:
+            return self._observer.settle()
+        except Exception:
+            logger.exception("can't note how a command has left its files")
+            return False
 
     def _answer(self, listener: int) -> None:
         # Either fails if the caller has been interrupted or killed meanwhile.

@@ -14,17 +14,17 @@ from blitzd.system.git_folders import CONFIG_VARIABLES
 from blitzd.system.sandbox.traps import Act, RefusedWriteError
 from blitzd.system.snapshots.archive import Archive, disk_bytes
 from blitzd.system.snapshots.changes import Change, GitChange, GoneError, Snapshot, SnapshotError, State
-from blitzd.system.snapshots.repository import STASH, Repository, differences, is_broken
+from blitzd.system.snapshots.git_watching import ALL_REFS, joined, ref_changes
+from blitzd.system.snapshots.repository import Repository, differences, is_broken
 from blitzd.system.snapshots.roles import Role, Roles, is_built, is_cache, is_gits
 from blitzd.system.snapshots.scanning import Scanner
 from blitzd.system.snapshots.states import MAX_HASHED_BYTES, Signature, States, signature
 from blitzd.system.snapshots.tree import Tree
 from blitzd.system.snapshots.undo_log import UndoLog
-from blitzd.system.snapshots.watching import DELETED_PACK, Watch
+from blitzd.system.snapshots.watching import Watch
 
 logger = logging.getLogger(__name__)
 
-_ALL_REFS = "*"
 _ASK = 'If the user wants that, run it with access: "host", which they must approve.'
 
 
@@ -122,8 +122,8 @@ class Recorder:
                     self.pinned |= needed
                     self._watch.log.add("scan", blob)
                 if self._watch.roles.own:
-                    self._watch.note_refs(_ALL_REFS)
-                    self._watch.note_index()
+                    self._watch.git.note_refs(ALL_REFS)
+                    self._watch.git.note_index()
             except (OSError, SnapshotError) as error:
                 if not is_approved:
                     raise RefusedWriteError(
@@ -243,17 +243,24 @@ class Recorder:
             return Change(name, touched.before, None)
 
     def _git_changes(self, log: UndoLog, repository: Repository) -> tuple[list[GitChange], str]:
+        def entries(state: State | None) -> dict[str, str]:
+            return repository.index(self.archive.file_of(state), log.refs) if state else {}
+
         changes, pack = [], b""
         if log.refs is not None:
             now = repository.refs()
-            touched = {_ALL_REFS} if is_broken(now) else log.touched_refs
-            changes = [each for each in differences(log.refs, now) if _was_touched(each.name, touched)]
+            touched = {ALL_REFS} if is_broken(now) else log.touched_refs
+            changes = joined([*log.settled_refs, *ref_changes(log.refs, now, touched)])
             pack = repository.pack_of_lost(changes, now)
-        for state in log.index:
-            found = self._states.tree.stat(f"{repository.roles.own}/index")
-            if state != (found and State.unhashed(found)):
-                earlier = repository.index(self.archive.file_of(state), log.refs) if state else {}
-                changes += differences(earlier, repository.index(refs=log.refs))
+        found = self._states.tree.stat(f"{repository.roles.own}/index") if log.index else None
+        for at in range(0, len(log.index), 2):
+            before, *after = log.index[at : at + 2]
+            # The files matter more, if a trim after a kill has taken these.
+            with suppress(GoneError):
+                if after:
+                    changes += differences(entries(before), entries(after[0]))
+                elif before != (found and State.unhashed(found)):
+                    changes += differences(entries(before), repository.index(refs=log.refs))
         return changes, self.archive.keep(pack) if pack else ""
 
     def _secure(self, change: Change) -> bool:
@@ -284,18 +291,6 @@ def _with_ignored(changes: Sequence[Change], watch: Watch) -> list[Change]:
     asked = [change.path for change in changes if not is_known(change.path)]
     ignored = watch.repository.ignored(asked) if watch.roles.own else set(filter(is_built, asked))
     return [each._replace(is_ignored=is_known(each.path) or each.path in ignored) for each in changes]
-
-
-def _was_touched(ref: str, files: set[str]) -> bool:
-    """Git locks a ref's own file even to change a packed one. Any other was changed by someone else."""
-    names = {
-        ref,
-        f"{ref}.lock",
-        _ALL_REFS,
-        "reftable/tables.list",
-        *([f"logs/{STASH}"] if ref == STASH else []),
-    }
-    return not names.isdisjoint(files) or DELETED_PACK in files
 
 
 def _cause(error: Exception) -> str:

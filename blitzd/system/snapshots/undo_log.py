@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from blitzd.system.snapshots.changes import Change, State, decode_state, encode_state
+from blitzd.system.snapshots.changes import Change, GitChange, State, decode_state, encode_state
 from blitzd.system.snapshots.states import Signature
 
 
@@ -18,6 +18,8 @@ class Touched:
     before: State | None
     signature: Signature = None
     """As the command last set about changing it, or as it left it once `is_settled`."""
+    at: float = 0
+    """When it last set about that, by the monotonic clock."""
     is_settled: bool = False
     after: State | None = None
 
@@ -34,11 +36,13 @@ class UndoLog:
     """Changes to files that someone else has edited since, and the command then touched again."""
     folders: dict[str, int] = field(default_factory=dict)
     refs: dict[str, str] | None = None
-    """As they were before the first change to any."""
+    """As they were before the changes to `touched_refs`."""
     touched_refs: set[str] = field(default_factory=set)
     """The names of git's files that hold them."""
+    settled_refs: list[GitChange] = field(default_factory=list)
+    """Earlier changes, noted as soon as git had made them."""
     index: list[State | None] = field(default_factory=list)
-    """As it was before its first change, if it had one."""
+    """As it was before a change, then after it, and so on. The last change may have no end yet."""
     scan: str = ""
     """The archive's blob with every file's state, for work that no trap follows."""
     path: Path | None = None
@@ -100,4 +104,12 @@ class UndoLog:
         elif kind == "ref":
             self.touched_refs.add(values[0])
         elif kind == "index":
-            self.index = [decode_state(values[0])]
+            state = decode_state(values[0])
+            # That is no change, or one that goes on from the last.
+            self.index = self.index[:-1] if self.index[-1:] == [state] else [*self.index, state]
+        elif kind == "settled refs":
+            changes = [GitChange(*each) for each in values[0]]
+            self.settled_refs += changes
+            refs = (self.refs or {}) | {change.name: change.after for change in changes}
+            self.refs = {name: value for name, value in refs.items() if value}
+            self.touched_refs.clear()

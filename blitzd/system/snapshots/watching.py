@@ -5,22 +5,21 @@ import os
 import signal
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from blitzd.system.sandbox.traps import Act
+from blitzd.system.sandbox.traps import QUIET_MS, Act
 from blitzd.system.snapshots.changes import NO_FOLDER, State, folders_above
+from blitzd.system.snapshots.git_watching import GitWatch
 from blitzd.system.snapshots.repository import Repository
 from blitzd.system.snapshots.roles import Role, Roles, is_built, is_cache, is_gits, output_folder
 from blitzd.system.snapshots.states import States, signature
 from blitzd.system.snapshots.tree import is_file
 from blitzd.system.snapshots.undo_log import UndoLog
-
-DELETED_PACK = "packed-refs, by hand"
-"""Stands among the touched files for a change to the packed refs that took no lock."""
 
 _MAX_SETTLED_AT_ONCE = 200
 
@@ -37,12 +36,16 @@ class Watch:
     keep: Keep
     _holds_source: dict[str, bool] = field(default_factory=dict)
 
+    @cached_property
+    def git(self) -> GitWatch:
+        return GitWatch(self.log, self.states, self.repository)
+
     def before(self, act: Act, name: str | None, target: str | None = None) -> None:
         """None stands for a path that undo does not cover."""
         if act not in (Act.MOVE, Act.EXCHANGE):
             if name and act is Act.MKDIR:
                 self._note_new_folders([name])
-            elif name:
+            elif name and (act not in (Act.REMOVE, Act.CHMOD) or self.states.tree.stat(name)):
                 self._touch(act, name)
             return
         ends = [end for end in (name, target) if end]
@@ -63,10 +66,13 @@ class Watch:
 
         Says whether any is still open, or yet to be looked at.
         """
-        waiting = False
+        waiting, lately = self.git.settle(), time.monotonic() - QUIET_MS / 1000
         unsettled = (each for each in list(self.log.touched.items()) if not each[1].is_settled)
         done = 0
         for name, touched in (each for each in unsettled if not is_built(each[0])):
+            if touched.at > lately:
+                waiting = True
+                continue
             with suppress(OSError):
                 found = self.states.tree.stat(name)
                 # With no change yet, the call that was let through may not have been made.
@@ -77,6 +83,8 @@ class Watch:
                     if done > _MAX_SETTLED_AT_ONCE:
                         break
                     continue
+                # Its writer may have finished only now.
+                found = self.states.tree.stat(name)
                 self.log.add("after", name, self.states.now(name, found))
                 touched.signature = signature(found)
         return waiting
@@ -103,25 +111,6 @@ class Watch:
             self._holds_source[folder] = self.repository.tracks_any_in(folder)
         return not self._holds_source[folder]
 
-    def note_refs(self, inner: str) -> None:
-        self._read_refs()
-        if inner not in self.log.touched_refs:
-            self.log.add("ref", inner)
-
-    def note_index(self) -> None:
-        if not self.log.index:
-            name = f"{self.roles.own}/index"
-            found = self.states.tree.stat(name)
-            # Git replaces an index, and never writes one in place.
-            kept = found and self.states.archive.keep_file(
-                self.states.tree, name, found, link=True, spare=True
-            )
-            self.log.add("index", kept[0] if kept else None)
-
-    def _read_refs(self) -> None:
-        if self.log.refs is None:
-            self.log.add("refs", self.repository.refs())
-
     def _note_new_folders(self, names: Iterable[str]) -> None:
         for name in names:
             if name in self.log.folders or self.states.tree.folder_mode(name) != NO_FOLDER:
@@ -135,33 +124,32 @@ class Watch:
             return
         if found and act in (Act.REMOVE, Act.MOVE) and self.roles.in_git(name) is not None:
             # Git can't list refs once their objects are gone.
-            self._read_refs()
+            self.git.read_refs()
         if found and stat.S_ISDIR(found.st_mode):
             if act is not Act.WRITE and name not in self.log.folders:
                 self.log.add("folder", name, found.st_mode)
         elif role is Role.REFS:
-            inner = self.roles.in_git(name) or ""
-            is_unlocked = inner == "packed-refs" and not self.states.tree.stat(f"{name}.lock")
-            self.note_refs(DELETED_PACK if is_unlocked else inner)
+            self.git.before_ref(name)
         elif role is Role.INDEX:
             if act is Act.WRITE and found and found.st_nlink > 1:
                 self.states.archive.unshare(self.states.tree, name, found)
-            self.note_index()
+            self.git.before_index(name)
         elif role is Role.FILE or (found and (act is not Act.WRITE or "/logs/" not in f"/{name}")):
             if act in (Act.WRITE, Act.CHMOD) and found and stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
                 found = self._part_from_links(act, name, found)
-            if act is Act.WRITE and not found:
-                # A file tool makes them as it writes.
-                self._note_new_folders(folders_above(name))
             self._note(act, name, found)
 
     def _note(self, act: Act, name: str, found: os.stat_result | None) -> None:
         touched = self.log.touched.get(name)
+        if act is Act.WRITE and not found:
+            # A file tool makes them as it writes.
+            self._note_new_folders(folders_above(name))
         if touched and touched.is_settled and touched.signature == signature(found):
             self.log.add("again", name)
         elif touched is None or touched.is_settled:
             self.log.add("before", name, self.keep(name, found, act) if found and is_file(found) else None)
-        self.log.touched[name].signature = signature(found)
+        touched = self.log.touched[name]
+        touched.signature, touched.at = signature(found), time.monotonic()
 
     def _part_from_links(self, act: Act, name: str, found: os.stat_result) -> os.stat_result | None:
         """A change in place reaches every name that the file has."""
