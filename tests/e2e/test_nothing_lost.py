@@ -202,7 +202,8 @@ async def test_a_command_adds_to_shared_caches_and_changes_nothing_in_them(fresh
         f"echo patched >> {crate}/lib.rs",
         f"sed -i s/theirs/patched/ {crate}/lib.rs",
         f"echo patched > {crate}/build.rs",
-        f"rm -rf {jars}/*",
+        f"mkdir {crate}/tests; touch -c {crate}; echo patched > {crate}/build.rs",
+        f"touch {jars}/junit/junit.jar; rm -rf {jars}/*",
         f"touch {jars}/junit/x.lock; mv {jars}/junit {jars}/gone",
         f"echo patched > {jars}/new.tmp; mv {jars}/new.tmp {jars}/junit/junit.jar",
     ]

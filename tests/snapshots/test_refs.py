@@ -138,3 +138,16 @@ def test_what_the_user_commits_and_stages_during_a_command_stays(checkout, earli
 
     assert "mine" in checkout.user("git log --format=%s")
     assert checkout.user("git ls-files; git tag").split() == ["a", "b", "c", "v1"]
+
+
+@with_traps
+def test_a_repository_that_the_run_began_stays_sound(checkout):
+    checkout.user("rm -r .git")
+    checkout.restart()
+    began = checkout.command("git init -q")
+    checkout.user("git add a; git commit -qm mine")
+    history = checkout.history()
+
+    checkout.undo(began)
+
+    assert checkout.history() == history

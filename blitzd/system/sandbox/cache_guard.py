@@ -1,8 +1,10 @@
 """Letting a command add to the package caches that all projects share, and change nothing that is in them."""
 
+import ctypes
 import os
 import re
 import stat
+import struct
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +14,8 @@ from blitzd.system.sandbox.traps import Act, RefusedWriteError, WriteObserver
 
 _CLOCK_OF_FILES = 5
 """Linux's CLOCK_REALTIME_COARSE."""
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
+_STATX = struct.Struct("=I76xqI164x")
 
 # Each of these is searched for in a path within its cache, with a slash in front.
 _UNPACKED = re.compile(r"^/((src|checkouts)/[^/]+/[^/]+|archive-v\d+/[^/]+|.*?[^/]@v\d[^/]*)(?=/)")
@@ -61,18 +65,28 @@ class CacheGuard:
         if _HARMLESS.search(name) or (found and act in (Act.LINK, Act.MKDIR)):
             return False
         if package := _UNPACKED.search(name):
-            # A harmless file makes the package's folder look new.
-            return self._is_old(_stat(folder + package[0])) or self._is_old(found)
+            return self._is_old(folder + package[0]) or self._is_old(path)
         if _SCRATCH.search(name) or (act in (Act.WRITE, Act.CHMOD) and _BOOKKEEPING.search(name)):
             return False
         if found and stat.S_ISDIR(found.st_mode):
             return act in (Act.MOVE, Act.EXCHANGE) and any(
                 self._would_change(act, folder, str(each)) for each in Path(path).iterdir()
             )
-        return self._is_old(found)
+        return self._is_old(path)
 
-    def _is_old(self, found: os.stat_result | None) -> bool:
-        return found is not None and found.st_ctime_ns < self._since
+    def _is_old(self, path: str) -> bool:
+        # The time of the last change also moves with a `touch` or a new link.
+        return (found := _stat(path)) is not None and (_birth_ns(path) or found.st_ctime_ns) < self._since
+
+
+def _birth_ns(path: str) -> int:
+    """0 where the C library or the file system does not tell."""
+    found = ctypes.create_string_buffer(_STATX.size)
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    if not statx or statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found):
+        return 0
+    known, seconds, nanoseconds = _STATX.unpack(found.raw)
+    return seconds * 10**9 + nanoseconds if known & _STATX_BTIME else 0
 
 
 def _stat(path: str) -> os.stat_result | None:

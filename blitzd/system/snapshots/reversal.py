@@ -28,7 +28,7 @@ from blitzd.system.snapshots.states import States
 from blitzd.system.snapshots.tree import Tree, is_file
 
 _NESTED_OBJECT = re.compile(r"(.*\.git(/modules/.+?)?)/objects/")
-_HEAD = re.compile(r"(.*\.git(/modules/.+)?)/HEAD")
+_NESTED_HEAD = re.compile(r"(.+\.git|.*\.git/modules/.+)/HEAD")
 
 
 class EditedError(Exception):
@@ -71,6 +71,9 @@ class Reversal:
                 edited += error.paths
         steps = [step for step in steps if step.before != step.after]
         in_use = self._repositories_in_use(steps)
+        if next((each.folders[".git"] for each in history if ".git" in each.folders), None) == NO_FOLDER:
+            self.warnings.append("The run made this folder a git repository, and it stays one.")
+            in_use += (".git/",)
         steps = self._restorable(
             _sparing_objects([step for step in steps if not step.path.startswith(in_use)])
         )
@@ -182,7 +185,7 @@ class Reversal:
     def _repositories_in_use(self, steps: Sequence[Change]) -> tuple[str, ...]:
         """The git directories that these steps would delete, and that someone has since stored objects in."""
         removed = {step.path for step in steps if step.after is None}
-        folders = sorted(found[1] for path in removed if (found := _HEAD.fullmatch(path)))
+        folders = sorted(found[1] for path in removed if (found := _NESTED_HEAD.fullmatch(path)))
         in_use = [
             folder
             for folder in folders
