@@ -159,7 +159,8 @@ class Recorder:
 
     def _snapshot_of(self, log: UndoLog, watch: Watch) -> Recorded:
         roles, tree, folders = watch.roles, self._states.tree, dict(log.folders)
-        changes = [*log.closed, *filter(None, (self._change(name, log) for name in log.touched))]
+        with tree.entering(folders):
+            changes = [*log.closed, *filter(None, (self._change(name, log) for name in log.touched))]
         if log.scan:
             scanned, gone = self._scanner.compare(log.scan)
             changes += [change for change in scanned if change.path not in log.touched]

@@ -60,6 +60,10 @@ class Reversal:
 
     def plan(self, history: Sequence[Snapshot]) -> Snapshot:
         """The steps back, each from the present state. Changes nothing. Raises EditedError or GoneError."""
+        with self._tree.entering({name for each in history for name in each.folders}) as closed:
+            return self._plan(history, closed)
+
+    def _plan(self, history: Sequence[Snapshot], closed: Mapping[str, int]) -> Snapshot:
         if any(name.startswith(".git/") and mode for each in history for name, mode in each.folders.items()):
             self._roles = Roles.of(self.root, had_git_folder=True)
         steps: list[Change] = []
@@ -82,7 +86,7 @@ class Reversal:
             edited += (path for path in self._in_the_way(step.path) if path not in removed)
         if edited:
             raise EditedError(*sorted(set(edited)))
-        folders, present = self._folders_for(history, steps, in_use)
+        folders, present = self._folders_for(history, steps, in_use, closed)
         self._packs = [each.pack for each in history if each.pack]
         git: list[GitChange] = []
         if changes_to_git := [change for each in history for change in each.git]:
@@ -94,15 +98,8 @@ class Reversal:
 
     def prepare(self, plan: Snapshot) -> Snapshot:
         """Keep what the steps will replace, so that they can be taken back in their turn."""
-        steps = []
-        for step in plan.files:
-            if not self._states.is_now(step.path, step.before):
-                raise EditedError(step.path)
-            if step.before and (found := self._tree.stat(step.path)):
-                is_spare = is_built(step.path)
-                kept, _ = self._states.keep(step.path, found, link=True, spare=is_spare, sync=not is_spare)
-                step = step._replace(before=kept)
-            steps.append(step)
+        with self._tree.entering(plan.folders):
+            steps = [self._prepared(step) for step in plan.files]
         if plan.git and self._roles.own:
             self._repository.mend(self._readable_packs())
         return replace(plan, files=steps)
@@ -132,26 +129,39 @@ class Reversal:
                     self._states.put(step.path, step.after)
         self._restore_rest(prepared)
 
+    def _prepared(self, step: Change) -> Change:
+        if not self._states.is_now(step.path, step.before):
+            raise EditedError(step.path)
+        if step.before and (found := self._tree.stat(step.path)):
+            is_spare = is_built(step.path)
+            kept, _ = self._states.keep(step.path, found, link=True, spare=is_spare, sync=not is_spare)
+            return step._replace(before=kept)
+        return step
+
     def _in_order(self, prepared: Snapshot) -> Iterator[Change]:
         self._unlock(prepared)
         # Deletions first, since a file may be taking a folder's place, or the other way round.
         return iter(sorted(prepared.files, key=lambda step: step.after is not None))
 
     def _folders_for(
-        self, history: Sequence[Snapshot], steps: Sequence[Change], in_use: tuple[str, ...]
+        self,
+        history: Sequence[Snapshot],
+        steps: Sequence[Change],
+        in_use: tuple[str, ...],
+        closed: Mapping[str, int],
     ) -> tuple[dict[str, int], dict[str, int]]:
         """The modes to end with and the present ones, where they differ or a step needs the folder opened."""
         earlier = {name: mode for each in reversed(history) for name, mode in each.folders.items()}
         holding = {step.path.rpartition("/")[0] for step in steps} - {""}
         folders, present = {}, {}
         for name in sorted({*earlier, *holding}):
-            now = self._tree.folder_mode(name)
+            now = closed.get(name) or self._tree.folder_mode(name)
             mode = earlier.get(name, now)
             # Git may rely on an empty folder among those that undo leaves to it.
             is_left = name.startswith(in_use) or self._roles.role(f"{name}/") is not Role.FILE
             if mode == NO_FOLDER and is_left:
                 continue
-            if mode != now or (name in holding and now and not now & stat.S_IWUSR):
+            if mode != now or (name in holding and now and now & stat.S_IRWXU != stat.S_IRWXU):
                 folders[name], present[name] = mode, now
         return folders, present
 

@@ -26,7 +26,7 @@ from blitzd.system.snapshots.changes import (
 )
 from blitzd.system.snapshots.roles import Role, Roles, is_built, is_cache, is_object
 from blitzd.system.snapshots.states import States, signature
-from blitzd.system.snapshots.tree import is_file
+from blitzd.system.snapshots.tree import is_closed, is_file
 
 _MAX_FILES = 1_000_000
 _MAX_COPIED_IF_APPROVED = 32 * 2**20
@@ -71,6 +71,18 @@ class Scanner:
         """The changes to files, and the earlier modes of the folders that are new, gone or have another."""
         listing: Listing = json.loads(self.states.archive.read(blob))
         now = dict(self._entries())
+        # What a folder held that was closed all along was never listed, and is not new.
+        if closed := [
+            name for name in now if is_closed(now[name].st_mode) and listing.get(name) != [now[name].st_mode]
+        ]:
+            with self.states.tree.entering(closed):
+                now = dict(self._entries()) | {name: now[name] for name in closed}
+                return self._compare(listing, now)
+        return self._compare(listing, now)
+
+    def _compare(
+        self, listing: Listing, now: dict[str, os.stat_result]
+    ) -> tuple[list[Change], dict[str, int]]:
         changes, folders = [], {}
         for name in {*listing, *now}:
             entry, found = listing.get(name, []), now.get(name)

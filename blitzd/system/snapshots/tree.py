@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from blitzd.system.cloning import copy_into
 from blitzd.system.snapshots.changes import LINK, NO_FOLDER
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_ENTER = stat.S_IRUSR | stat.S_IXUSR
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
@@ -36,6 +37,22 @@ class Tree:
             if (found := self.stat(path)) and stat.S_ISDIR(found.st_mode):
                 return found.st_mode
         return NO_FOLDER
+
+    @contextmanager
+    def entering(self, folders: Iterable[str]) -> Iterator[dict[str, int]]:
+        """Open for a while those that a `chmod` has closed to their owner. Gives their true modes."""
+        closed: dict[str, int] = {}
+        try:
+            for name in sorted(folders):
+                with suppress(OSError):
+                    if is_closed(mode := self.folder_mode(name)):
+                        self.make_folder(name, mode | _ENTER)
+                        closed[name] = mode
+            yield closed
+        finally:
+            for name, mode in reversed(closed.items()):
+                with suppress(OSError):
+                    self.make_folder(name, mode)
 
     def read(self, path: str, found: os.stat_result) -> bytes:
         """A file's content, or where a link leads."""
@@ -145,6 +162,11 @@ class Tree:
 
 def is_file(found: os.stat_result) -> bool:
     return stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)
+
+
+def is_closed(mode: int) -> bool:
+    """A folder that its owner can't look into."""
+    return stat.S_ISDIR(mode) and mode & _ENTER != _ENTER
 
 
 def mode_of(found: os.stat_result) -> int:
