@@ -1,7 +1,10 @@
+import pytest
 from playwright.async_api import expect
 
 from blitz.words import READING_TOOLS
 from tests.support.page import open_page
+
+pytestmark = pytest.mark.page
 
 TESTER = (
     "---\n# Keep me.\ndescription: Tests\ntools: [grep]  # Enough.\nteam: shop\neffort: low\n---\nTest.\n"

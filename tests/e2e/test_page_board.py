@@ -1,7 +1,10 @@
+import pytest
 from playwright.async_api import expect
 
 from tests.support.model_server import call, say
 from tests.support.page import CATCH_SOCKET, open_page
+
+pytestmark = pytest.mark.page
 
 RECONNECT = """async () => {
   const { call } = await import("./lib/api.js");

@@ -1,11 +1,14 @@
 import asyncio
 from dataclasses import replace
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.manuscripts import png
 from tests.support.model_server import break_off, call, calls, delegate, hang, say
 from tests.support.page import CATCH_SOCKET, open_page
+
+pytestmark = pytest.mark.page
 
 LONG = "\n\n".join(f"Paragraph {number}." for number in range(60))
 MAY_LEAVE = "dispatchEvent(new Event('beforeunload', { cancelable: true }))"

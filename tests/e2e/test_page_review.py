@@ -1,12 +1,15 @@
 import asyncio
 import subprocess
 
+import pytest
 from playwright.async_api import expect
 
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Check
 from tests.support.model_server import call, hang, held, say
 from tests.support.page import open_page
+
+pytestmark = pytest.mark.page
 
 # The first two lines show in the diff as a file's names would.
 WRITE = r"""printf '++ new\n' > cart; mv notes 'nötes "1"'; printf '\0' > logo; seq 1500 > test_cart.py"""

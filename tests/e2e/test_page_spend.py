@@ -1,9 +1,12 @@
 """The page's spend view, and its diagrams."""
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.model_server import call, say
 from tests.support.page import open_page
+
+pytestmark = pytest.mark.page
 
 HOSTILE = """%%{init: {"securityLevel": "loose", "imageLabels": true}}%%
 flowchart LR

@@ -29,9 +29,8 @@ def checkout(checkout):
         "rm -rf .git/objects/* .git/refs/heads",
     ],
 )
-@pytest.mark.parametrize("packing", [":", "git gc -q"])
-def test_branches_tags_the_stash_and_the_index_come_back(checkout, line, packing):
-    checkout.user(packing)
+def test_branches_tags_the_stash_and_the_index_come_back(checkout, line):
+    checkout.user("git gc -q; git branch loose spike")
     before = checkout.files(), checkout.history()
 
     checkout.undo(checkout.command(line))

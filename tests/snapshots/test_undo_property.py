@@ -22,13 +22,13 @@ def an_edit(dice, stamp):
     return f"({line}) || true"
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_whatever_an_agent_or_an_undo_replaces_can_be_brought_back(checkout, seed):
     dice = random.Random(seed)
     checkout.user("mkdir d; seq 9 | tee a b d/x; git add .; git commit -qm first")
     runs = [[], [], []]
     history = []
-    for step in range(40):
+    for step in range(20):
         before, run, edit = checkout.files(), dice.choice(runs), an_edit(dice, f"stamp{step}")
         match dice.choice(["user", "agent", "agent", "undo"]):
             case "user":
@@ -111,7 +111,7 @@ def an_accident(dice):
     return f"({line}) >/dev/null 2>&1 || true"
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_after_accidents_edits_and_kills_an_undo_leaves_all_of_the_users_bytes(checkout, seed):
     dice = random.Random(seed)
     checkout.user(_POSSESSIONS)

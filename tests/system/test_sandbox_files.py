@@ -102,6 +102,7 @@ async def test_only_the_caches_that_exist_are_opened(box):
         box.write(f"../{name}")
     before = set(box.home.iterdir())
     await box.ok("touch ~/.cache/pip/y ~/.cargo/registry/y ~/.cargo/git/y; mkdir -p $UV_CACHE_DIR $GOPATH")
+    await box.ok(": >> ~/.cargo/.package-cache")
     await box.fails("touch ~/.cache/other/y || touch ~/.cache/y || touch ~/.cargo/bin/y")
     assert set(box.home.iterdir()) == before
 

@@ -21,6 +21,8 @@ class _Cache:
     default: str
     parts: tuple[str, ...] = (".",)
     """Only these are opened, where the folder also holds programs or settings."""
+    locks: tuple[str, ...] = ()
+    """Files beside them. A tool that can't open these goes on without, and races with itself."""
 
 
 _CACHES = (
@@ -32,7 +34,7 @@ _CACHES = (
     _Cache("YARN_GLOBAL_FOLDER", "{home}/.yarn/berry"),
     _Cache("BUN_INSTALL_CACHE_DIR", "{home}/.bun/install/cache"),
     _Cache("DENO_DIR", "{cache}/deno"),
-    _Cache("CARGO_HOME", "{home}/.cargo", ("registry", "git")),
+    _Cache("CARGO_HOME", "{home}/.cargo", ("registry", "git"), (".package-cache", ".package-cache-mutate")),
     _Cache("GOCACHE", "{cache}/go-build"),
     _Cache("GOPATH", "{home}/go", ("pkg/mod", "pkg/sumdb")),
     _Cache("GRADLE_USER_HOME", "{home}/.gradle", ("caches", "wrapper", "daemon", "native", ".tmp")),
@@ -64,6 +66,7 @@ def package_caches(
         # Cargo's folder may hold its settings before it has any crate.
         if usable(path_of(root, cache.parts[0])) or (cache.variable == "CARGO_HOME" and usable(root)):
             folders += [_made(root / part) for part in cache.parts]
+            folders += [_made(root / lock, is_file=True) for lock in cache.locks]
         else:
             root = path_of(spare, cache.variable.lower())
         variables[cache.variable] = str(root)
@@ -122,8 +125,8 @@ def _bases(home: Path, env: Mapping[str, str]) -> dict[str, Path]:
     return {"home": home, "xdg_cache": xdg_cache, "cache": cache, "pnpm": pnpm}
 
 
-def _made(part: Path) -> Path:
+def _made(part: Path, *, is_file: bool = False) -> Path:
     # The tool would make it beside the part that it has, but can't from inside.
     with contextlib.suppress(OSError):
-        part.mkdir()
+        part.touch(exist_ok=False) if is_file else part.mkdir()
     return part
