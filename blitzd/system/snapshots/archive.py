@@ -94,8 +94,10 @@ class Archive:
             return True
         return False
 
-    def has(self, name: str) -> bool:
-        return self._find(name) is not None
+    def names(self) -> set[str]:
+        """Of all that is stored."""
+        shelves = filter(Path.is_dir, (self._main, self._spare))
+        return {name for shelf in shelves for name in os.listdir(shelf)}  # noqa: PTH208
 
     def read(self, blob: str) -> bytes:
         with suppress(FileNotFoundError, zlib.error):

@@ -58,6 +58,8 @@ class Roles:
 
     def in_git(self, name: str) -> str | None:
         """The name within the repository's git directory."""
+        if not name.startswith(self._git_prefixes):
+            return None
         return next((name[len(prefix) :] for prefix in self._git_prefixes if name.startswith(prefix)), None)
 
     def role(self, name: str) -> Role:
@@ -74,11 +76,11 @@ class Roles:
         return Role.STORE if _ONLY_GROWS.fullmatch(inner) else Role.FILE
 
     @cached_property
-    def _git_prefixes(self) -> list[str]:
+    def _git_prefixes(self) -> tuple[str, ...]:
         folders = filter(None, (self.own, self.common))
-        return [
+        return tuple(
             f"{each.relative_to(self.root) if each.is_relative_to(self.root) else each}/" for each in folders
-        ]
+        )
 
 
 def is_cache(name: str) -> bool:

@@ -53,6 +53,8 @@ class Scanner:
         earlier: Listing = {}
         with suppress(OSError, GoneError):
             earlier = json.loads(self.states.archive.read(note.read_text()))
+        stored = self.states.archive.names()
+        earlier = {name: each for name, each in earlier.items() if _stored_as(each) in stored}
         listing: Listing = {}
         for name, found in self._entries():
             if stat.S_ISDIR(found.st_mode):
@@ -65,7 +67,7 @@ class Scanner:
         blob = self.states.archive.keep(json.dumps(listing).encode(), spare=True)
         self.listings.mkdir(mode=0o700, parents=True, exist_ok=True)
         note.write_text(blob)
-        return blob, {blob, *(State(*entry[1]).stored_as for entry in listing.values() if len(entry) > 1)}
+        return blob, {blob, *map(_stored_as, listing.values())}
 
     def compare(self, blob: str) -> tuple[list[Change], dict[str, int]]:
         """The changes to files, and the earlier modes of the folders that are new, gone or have another."""
@@ -86,12 +88,14 @@ class Scanner:
         changes, folders = [], {}
         for name in {*listing, *now}:
             entry, found = listing.get(name, []), now.get(name)
+            if entry and found and entry[0] == _stamp(found):
+                continue
             if len(entry) == 1 and (found is None or found.st_mode != entry[0]):
                 folders[name] = entry[0]
             elif len(entry) != 1 and found and stat.S_ISDIR(found.st_mode):
                 folders[name] = NO_FOLDER
             was, before = (entry[0], decode_state(entry[1])) if len(entry) > 1 else (None, None)
-            if (before is None and not signature(found)) or (was and found and was == _stamp(found)):
+            if before is None and not signature(found):
                 continue
             if was and found and is_object(name) and was[:3] == _stamp(found)[:3]:
                 continue
@@ -103,9 +107,9 @@ class Scanner:
         self, name: str, found: os.stat_result, earlier: list[Any] | None, room: int, is_approved: bool
     ) -> list[Any]:
         is_large = found.st_size > _MAX_COPIED_IF_APPROVED
-        if earlier and earlier[0] == _stamp(found) and (state := State(*earlier[1])).stored_as:
+        if earlier and earlier[0] == _stamp(found):
             is_only_linked = is_large and found.st_nlink > 1
-            if self.states.archive.has(state.stored_as) and (is_approved or not is_only_linked):
+            if is_approved or not is_only_linked:
                 return earlier
         try:
             state, took = self.states.keep(
@@ -132,6 +136,10 @@ class Scanner:
                     is_file(found) and roles.role(name) in (Role.FILE, Role.STORE)
                 ):
                     yield name, found
+
+
+def _stored_as(entry: list[Any]) -> str:
+    return State(*entry[1]).stored_as if len(entry) > 1 else ""
 
 
 def _stamp(found: os.stat_result) -> list[int]:

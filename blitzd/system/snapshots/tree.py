@@ -80,8 +80,10 @@ class Tree:
             entries = list(listing)
         for entry in entries:
             name = f"{path}/{entry.name}" if path else entry.name
-            with suppress(OSError):
+            try:
                 yield name, entry.stat(follow_symlinks=False)
+            except OSError:
+                continue
             if entry.is_dir(follow_symlinks=False) and not skips(name):
                 yield from self.walk(name, skips)
 
