@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 LINK = stat.S_IFLNK | 0o777
 NO_FOLDER = 0
@@ -62,6 +62,9 @@ class GitChange(NamedTuple):
     before: str
     """Empty where there is none."""
     after: str
+
+
+_AnyChange = TypeVar("_AnyChange", Change, GitChange)
 
 
 @dataclass(frozen=True)
@@ -122,13 +125,13 @@ def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 
-def joined_by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
-    """Each file's changes in order, joined wherever nobody else changed it between them."""
-    by_path: dict[str, list[Change]] = {}
+def joined_by_name(changes: Iterable[_AnyChange]) -> dict[str, list[_AnyChange]]:
+    """Each file's or ref's changes in order, joined wherever nobody else changed it between them."""
+    by_name: dict[str, list[_AnyChange]] = {}
     for change in changes:
-        earlier = by_path.setdefault(change.path, [])
+        earlier = by_name.setdefault(change[0], [])
         if earlier and earlier[-1].after == change.before:
             change = change._replace(before=earlier.pop().before)
         if change.before != change.after:
             earlier.append(change)
-    return {path: each for path, each in by_path.items() if each}
+    return {name: each for name, each in by_name.items() if each}

@@ -6,7 +6,7 @@ Git holds a lock file while it changes either. Once that is gone, the change is 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from blitzd.system.snapshots.changes import GitChange
+from blitzd.system.snapshots.changes import GitChange, joined_by_name
 from blitzd.system.snapshots.repository import STASH, Repository, differences, is_broken
 from blitzd.system.snapshots.states import States
 from blitzd.system.snapshots.undo_log import UndoLog
@@ -104,12 +104,4 @@ def ref_changes(
 
 
 def joined(changes: Iterable[GitChange]) -> list[GitChange]:
-    """Each ref's changes in order, joined wherever nobody else changed it between them."""
-    by_name: dict[str, list[GitChange]] = {}
-    for change in changes:
-        earlier = by_name.setdefault(change.name, [])
-        if earlier and earlier[-1].after == change.before:
-            change = change._replace(before=earlier.pop().before)
-        if change.before != change.after:
-            earlier.append(change)
-    return [change for each in by_name.values() for change in each]
+    return [change for each in joined_by_name(changes).values() for change in each]

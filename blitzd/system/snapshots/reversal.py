@@ -19,7 +19,7 @@ from blitzd.system.snapshots.changes import (
     Snapshot,
     State,
     folders_above,
-    joined_by_path,
+    joined_by_name,
 )
 from blitzd.system.snapshots.git_reversal import git_steps
 from blitzd.system.snapshots.repository import TIMEOUT_SECONDS, Repository, git_program
@@ -68,7 +68,7 @@ class Reversal:
             self._roles = Roles.of(self.root, had_git_folder=True)
         steps: list[Change] = []
         edited: list[str] = []
-        for _, changes in sorted(joined_by_path(change for each in history for change in each.files).items()):
+        for _, changes in sorted(joined_by_name(change for each in history for change in each.files).items()):
             try:
                 steps += self._steps_for(changes)
             except EditedError as error:

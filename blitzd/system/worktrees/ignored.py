@@ -16,6 +16,7 @@ from pathlib import Path
 
 from blitzd.system import nofollow
 from blitzd.system.paths import kind, real, small_text
+from blitzd.system.snapshots.tree import is_file
 from blitzd.system.worktrees import making
 from blitzd.system.worktrees.agent_repository import AgentRepository
 from blitzd.system.worktrees.changes import git_inside, submodules_of
@@ -196,7 +197,7 @@ class _Search:
             if not names and about.st_ctime_ns > self.since_ns:
                 found.empty_folders.append(f"{path}/")
             return [f"{path}/{name}" for name in names]
-        elif _is_file(about) and (about.st_ctime_ns > self.since_ns or path in self.restored):
+        elif is_file(about) and (about.st_ctime_ns > self.since_ns or path in self.restored):
             found.files.append(path)
         return []
 
@@ -218,10 +219,6 @@ class _Search:
                     left += [f"{path}/{entry.name}" for entry in os.scandir(file)]
                 elif about.st_ctime_ns > self.since_ns:
                     yield path
-
-
-def _is_file(about: os.stat_result) -> bool:
-    return stat.S_ISREG(about.st_mode) or stat.S_ISLNK(about.st_mode)
 
 
 def _weigh(found: Ignored, agents: AgentRepository) -> AtStake:
