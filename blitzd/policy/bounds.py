@@ -1,6 +1,7 @@
 """Where a run's calls take place, and what holds there whatever the rules and the mode."""
 
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from blitzd.core.rules import Rule
 from blitzd.policy.paths import PathPattern, is_within, list_folder
 from blitzd.settings.claude_code import PROJECT_FILES
 from blitzd.settings.schema import Sandbox
+from blitzd.system.masking.files import is_template
 from blitzd.system.paths import real, real_paths
 from blitzd.system.sandbox.private import PrivateFolders, find_private
 from blitzd.system.sandbox.walls import Walls, credential_paths
@@ -34,6 +36,10 @@ PROTECTED = (
 # Each is a mount. A rule that covers more, or takes longer to survey, is left to the gate, which then asks.
 _MOST_WALLS_FOR_RULE = 200
 _MOST_WALK_SECONDS = 3
+_BUILD_FILE = re.compile(
+    r"node_modules|\.?venv|vendor|__pycache__|\.(next|nuxt|turbo|gradle|cache)|target|build|dist|coverage"
+    r"|.+[.-]lock(b|\.json|\.yaml)?|go\.sum"
+)
 
 
 @dataclass(frozen=True)
@@ -158,5 +164,12 @@ def _covered_paths(
                     for root in roots
                 ]
                 if all(len(paths) <= _MOST_WALLS_FOR_RULE for paths in found):
-                    covered[rule] = [path for paths in found for path in paths]
+                    covered[rule] = [path for paths in found for path in paths if _is_walled(rule, path)]
     return covered
+
+
+def _is_walled(rule: Rule, path: Path) -> bool:
+    """Claude Code's users deny these to save tokens, or by a broad pattern, and their builds still need them."""
+    if rule.name != "read" or not rule.source.endswith(".json"):
+        return True
+    return not (_BUILD_FILE.fullmatch(path.name) or (is_template(path.name) and path.is_file()))

@@ -148,7 +148,7 @@ class Workplaces:
         origin = agents.repository.tree if agents else None
         confinement = await setup.confinement.around(root, [outputs, *readable], origin)
         gate, bounds = confinement.gate, confinement.gate.bounds
-        own = [bounds.user_home / name for name in (".", ".gradle", ".config/fish")]
+        own = [bounds.user_home / name for name in (".", ".gradle", ".m2", ".nuget/NuGet", ".config/fish")]
         secrets = Secrets(
             [root, origin] if origin else [root],
             setup.options.shell.env,

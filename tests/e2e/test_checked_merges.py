@@ -18,6 +18,7 @@ from blitzd.runs.worktrees import Worktrees
 from blitzd.store.schema import MIGRATIONS
 from blitzd.store.store import Store
 from blitzd.store.worktrees import CheckResult
+from tests.support.blitz import sandbox_works
 from tests.support.replies import call, calls, hang, say
 
 CHECK = "grep -x good answer"
@@ -129,7 +130,9 @@ async def test_the_user_can_take_a_worktrees_check_away(shop, model):
             "grep patched node_modules/tax/*",
             "node_modules/tax/index.js",
         ),
-        ("echo true > $TMPDIR/util.sh; ln -s $TMPDIR/util.sh util.sh", "sh util.sh", "util.sh"),
+        # Only the sandbox gives a session a temp folder of its own.
+        *[("echo true > $TMPDIR/u; ln -s $TMPDIR/u util.sh", "sh util.sh", "util.sh")]
+        * bool(sandbox_works()),
         ("mkdir logs", "ls logs", "logs/"),
         ("git update-index --assume-unchanged answer; touch new", CHECK, "answer"),
     ],

@@ -194,11 +194,28 @@ async def test_claude_codes_deny_and_ask_rules_hold_with_no_trust(blitz, model, 
     assert any("settings.json: the deny rule Bash(curl * | sh) has no effect" in each for each in notices)
 
 
+async def test_claude_codes_usual_denials_keep_no_build_or_commit_from_working(blitz, model, sandboxed):
+    denied = ["Read(./.env.*)", "Read(./node_modules/**)", "Read(package-lock.json)"]
+    blitz.write(".claude/settings.json", json.dumps({"permissions": {"deny": denied}}))
+    blitz.write(".env.example", "KEY=\n")
+    blitz.write("package-lock.json", "{}\n")
+    blitz.write("build.sh", "cat node_modules/tax package-lock.json > built\n")
+    blitz.commit_all()
+    blitz.write("node_modules/tax", "rate\n")
+    reads = calls(call("read_file", path="node_modules/tax"), shell("cat package-lock.json"))
+    model.script(reads, shell("sh build.sh && git add -A && git commit -m Built"), say("Done."))
+
+    await blitz.run()
+
+    assert all("denies" in result for result in model.requests[1].results)
+    assert (blitz.read("built"), "2 files changed" in model.requests[2].results[-1]) == ("rate\n{}\n", True)
+
+
 async def test_the_model_is_told_how_to_commit_beside_a_denied_file(blitz, model, sandboxed):
     blitz.write(".claude/settings.json", json.dumps({"permissions": {"deny": ["Read(./.env.*)"]}}))
-    blitz.write(".env.example", "KEY=\n")
+    blitz.write(".env.staging", "KEY=\n")
     blitz.commit_all()
-    remedy = "git add -A -- ':!.env.example'"
+    remedy = "git add -A -- ':!.env.staging'"
     model.script(shell("touch new; git add -A"), shell(f"{remedy} && git commit -m New"), say("Done."))
 
     await blitz.run()

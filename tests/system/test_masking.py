@@ -31,6 +31,8 @@ def secrets_of(folder, name, text):
         ("credentials.json", '{{"type":"user","clientSecret":"{}"}}', "clientSecret"),
         ("config/master.key", "{}\n", "master.key"),
         (".netrc", "machine example.com login me password {}\n", "password"),
+        ("settings.xml", "<server><id>hub</id>\n<password>{}</password></server>", "password"),
+        ("NuGet.Config", '<add key="ClearTextPassword" value="{}" />', "ClearTextPassword"),
         (".pgpass", "db:5432:shop:app:{}\n", "password"),
         (".env", "HEADER='Bearer {}'\n", "HEADER"),
         (".env", 'API_KEYS=["{}"]\n', "API_KEYS"),

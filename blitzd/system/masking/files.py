@@ -13,7 +13,7 @@ _SECRET_FILE = re.compile(
     r"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
     | \.npmrc | \.yarnrc\.yml | \.pypirc | \.netrc | \.pgpass
-    | auth\.json | local\.(properties|settings\.json)
+    | auth\.json | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
     | (.*[._-])?(secrets?|credentials?)([._-].*)? | .*(service[_-]?account|adminsdk).*\.json
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
     """,
@@ -45,10 +45,14 @@ _TICK_NS = 20_000_000
 _Stamp = tuple[int, int, int]
 
 
+def is_template(name: str) -> bool:
+    return bool(_TEMPLATE.search(name))
+
+
 def is_secret_file(path: str) -> bool:
     folder, _, name = path.rpartition("/")
     is_named = _SECRET_FILE.fullmatch(name) or folder.rpartition("/")[2] in _SECRET_FOLDERS
-    return bool(is_named) and not _TEMPLATE.search(name)
+    return bool(is_named) and not is_template(name)
 
 
 def may_hold_secrets(path: str) -> bool:

@@ -25,6 +25,8 @@ _SETTING = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
+# Maven's elements, and NuGet's pairs of attributes.
+_XML_SETTING = re.compile(r'<([\w.-]+)>([^<\n]+)</|key="([\w.-]+)"\s+value="([^"\n]+)"')
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
 _PGPASS_PASSWORD = re.compile(r"^(?:[^:\n]*:){4}(.+)", re.MULTILINE)
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
@@ -130,6 +132,10 @@ def _is_named(name: str) -> bool:
 def _candidates(file_name: str, text: str) -> Iterator[Secret]:
     if file_name == ".pgpass":
         yield from (Secret("password", value) for value in _PGPASS_PASSWORD.findall(text))
+        return
+    if file_name.lower().endswith((".xml", ".config")):
+        for element, content, key, value in _XML_SETTING.findall(text):
+            yield from secrets_in_setting(element or key, (content or value).strip())
         return
     for setting in _SETTING.finditer(text):
         yield from secrets_in_setting(setting["name"], _value_of(setting))
