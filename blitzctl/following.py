@@ -22,7 +22,7 @@ from blitzctl.render.transcript import JsonLines, Transcript, View
 if TYPE_CHECKING:
     from blitzctl.chat.opening import Opening
     from blitzctl.chat.status import Status
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Foreground:
         """Returns the exit code. Ctrl+C stops the run; any other way of leaving does not."""
         client, run = self.client, None
         try:
-            with _interrupt_deferred():
+            with interrupt_deferred():
                 begun = begin()
                 run = begun.run
             watch = WatchSessionRequest(id=run.id, after_seq=begun.after_seq, follow=True, until_end=True)
@@ -157,7 +157,7 @@ class Foreground:
 
 
 @contextmanager
-def _interrupt_deferred() -> Iterator[None]:
+def interrupt_deferred() -> Iterator[None]:
     """Hold the first Ctrl+C until the run's id is known, so that the run can be stopped."""
     interrupted = False
 

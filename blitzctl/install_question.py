@@ -9,13 +9,13 @@ from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
 from blitz.v1.types_pb2 import Request, Run
 from blitz.words import Outcome, Reason, State
-from blitzctl.caller import new_key
+from blitzctl.connection.caller import new_key
 from blitzctl.following import Terminal, events_of, find_terminal
 from blitzctl.render.requests import request_text
 from blitzctl.render.text import hint, write
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 _LATER = "If its packages need the network, it asks once: blitz inbox. To allow that now: blitz trust"
 

@@ -10,8 +10,8 @@ from blitz.v1.agent_service_pb2 import Agent, ListAgentsRequest
 from blitz.v1.events_pb2 import Event
 from blitz.v1.model_service_pb2 import ListModelsRequest
 from blitz.v1.types_pb2 import Caller, Choices, Run, Session
-from blitzctl.aio import AsyncClient
-from blitzctl.caller import new_key
+from blitzctl.connection.aio import AsyncClient
+from blitzctl.connection.caller import new_key
 
 _RUN_FLAGS = {"worktree", "check", "after", "best_of"}
 

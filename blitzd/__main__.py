@@ -1,3 +1,3 @@
-from blitzd.main import main
+from blitzd.daemon.main import main
 
 main()

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, get_args
 
+from blitzctl.render.runs import dollars
 from blitzctl.render.table import print_table
 from blitzctl.render.text import out, safe
-from blitzctl.render.words import dollars
 from evals.runner import Outcome, Result
 
 

@@ -8,3 +8,6 @@ lint:
 breaking:
   use:
     - FILE
+  except:
+    # To declare that a call may be repeated breaks no client.
+    - RPC_SAME_IDEMPOTENCY_LEVEL

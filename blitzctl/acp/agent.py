@@ -21,8 +21,8 @@ from blitzctl.acp.options import choices_for
 from blitzctl.acp.servers import server_variables
 from blitzctl.acp.session import OpenSession
 from blitzctl.acp.view import View
-from blitzctl.aio import AsyncClient
-from blitzctl.caller import new_key, this_caller
+from blitzctl.connection.aio import AsyncClient
+from blitzctl.connection.caller import new_key, this_caller
 
 Given = ParamSpec("Given")
 Result = TypeVar("Result")

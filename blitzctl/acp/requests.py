@@ -18,8 +18,8 @@ from blitzctl.acp.calls import for_dialog
 from blitzctl.acp.dialogs import Dialogs
 from blitzctl.acp.updates import Pending
 from blitzctl.acp.view import View
-from blitzctl.aio import AsyncClient
-from blitzctl.caller import new_key
+from blitzctl.connection.aio import AsyncClient
+from blitzctl.connection.caller import new_key
 from blitzctl.slash.command import escaped
 
 # An editor that cancels a turn dismisses its dialogs too, in either order.

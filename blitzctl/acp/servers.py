@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from blitz.mcp import MCP_SERVERS_VARIABLE
+from blitz.words import MCP_SERVERS_VARIABLE
 
 
 def server_variables(servers: Sequence[Any]) -> dict[str, str]:

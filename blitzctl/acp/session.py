@@ -15,7 +15,7 @@ from blitzctl.acp.options import SLASH_COMMANDS, Options, available_commands, re
 from blitzctl.acp.requests import PendingRequests
 from blitzctl.acp.turns import Turn, Turns
 from blitzctl.acp.view import View
-from blitzctl.aio import AsyncClient
+from blitzctl.connection.aio import AsyncClient
 from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.command import escaped
 from blitzctl.slash.registry import command_name, submit

@@ -8,14 +8,13 @@ from typing import Literal
 
 from acp import schema
 
-from blitz.durations import format_duration
-from blitz.text import one_line
+from blitz.text import format_duration, one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Request
 from blitz.words import CallStatus, Outcome, Sender, State
 from blitzctl.acp import calls
 from blitzctl.acp.blocks import fenced, text_content
-from blitzctl.render.words import state_of
+from blitzctl.render.runs import state_of
 from blitzctl.session import Usage
 from blitzctl.slash.command import escaped
 

@@ -12,10 +12,10 @@ from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.run_service_pb2 import StopRunRequest
 from blitz.v1.types_pb2 import Request
 from blitz.v1.undo_service_pb2 import DiffWorkRequest
-from blitzctl.aio import AsyncClient
 from blitzctl.board.pager import Pager
 from blitzctl.board.state import Board, Diffing
-from blitzctl.caller import new_key, this_caller
+from blitzctl.connection.aio import AsyncClient
+from blitzctl.connection.caller import new_key, this_caller
 from blitzctl.render.diffs import painted_diff
 from blitzctl.render.runs import summary_of
 from blitzctl.render.text import error_text, paint

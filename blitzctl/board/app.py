@@ -22,13 +22,13 @@ from prompt_toolkit.layout import (
 )
 
 from blitz.text import one_line
-from blitzctl.aio import AsyncClient
 from blitzctl.board import screen
 from blitzctl.board.actions import Actions
 from blitzctl.board.keys import Keys, leave
 from blitzctl.board.overview import Overview, Overviews
 from blitzctl.board.state import Board, Typing
-from blitzctl.client import Client
+from blitzctl.connection.aio import AsyncClient
+from blitzctl.connection.client import Client
 from blitzctl.render.text import for_stream, warning
 
 _IDLE_SECONDS = 15

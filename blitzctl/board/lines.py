@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from blitz.text import one_line
 from blitzctl.board.overview import Overview
 from blitzctl.render.json import as_dict
-from blitzctl.render.runs import NO_RUNS
+from blitzctl.render.runs import NO_RUNS, cost_of, place_of, state_of
 from blitzctl.render.text import hint, out, paint, safe
-from blitzctl.render.words import cost_of, place_of, state_of
 
 
 def print_changes(overviews: Iterable[Overview], as_objects: bool) -> None:
@@ -35,7 +34,7 @@ def _objects(before: Overview, now: Overview) -> Iterator[str]:
 def _lines(before: Overview, now: Overview) -> Iterator[str]:
     for run in reversed(now.runs.values()):
         if run.id not in before.runs or state_of(run) != state_of(before.runs[run.id]):
-            facts = " · ".join(["", run.agent, cost_of(run), place_of(run.workspace), run.prompt])
+            facts = " · ".join(["", run.agent or run.kind, cost_of(run), place_of(run.workspace), run.prompt])
             yield f"{run.id} {paint(*state_of(run))}{safe(facts)}"
     for request in now.requests.values():
         if request.id not in before.requests:

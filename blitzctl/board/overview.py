@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from blitz.v1.run_service_pb2 import Listing, WatchOverviewRequest, WatchOverviewResponse
 from blitz.v1.types_pb2 import Request, Run
-from blitzctl.aio import AsyncClient
-from blitzctl.client import Client
+from blitzctl.connection.aio import AsyncClient
+from blitzctl.connection.client import Client
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from prompt_toolkit.filters import Condition, has_completions
+from prompt_toolkit.key_binding import KeyPressEvent
+from prompt_toolkit.keys import Keys
+
 from blitz import __version__
 from blitz.errors import BlitzError
 from blitz.text import sendable
@@ -11,9 +15,6 @@ from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
 from blitz.v1.types_pb2 import Choices
 from blitz.words import Mode
-from blitzctl.aio import AsyncClient
-from blitzctl.caller import new_key
-from blitzctl.chat import keys
 from blitzctl.chat.completion import ChatCompleter
 from blitzctl.chat.follower import Follower
 from blitzctl.chat.leaving import Leaving
@@ -22,17 +23,66 @@ from blitzctl.chat.requests import RequestPrompt
 from blitzctl.chat.screen import Frame, Screen
 from blitzctl.chat.status import Status
 from blitzctl.chat.transcript import ChatTranscript
+from blitzctl.connection.aio import AsyncClient
+from blitzctl.connection.caller import new_key
 from blitzctl.render.diffs import painted_diff
 from blitzctl.render.markdown import painted_markdown
+from blitzctl.render.runs import place_of
 from blitzctl.render.text import error_text, paint, warning
 from blitzctl.render.transcript import View
-from blitzctl.render.words import place_of
 from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.command import Command, Output
 from blitzctl.slash.registry import COMMANDS, command_name, submit, with_help
 
+HELP = (
+    "Alt+Enter adds a line, @ names a file or an agent, Shift+Tab changes the mode, "
+    "Esc stops the run, Ctrl+J goes to the next request, and Ctrl+D leaves."
+)
+
+
 _NEXT_MODE: dict[str, Mode] = {Mode.DEFAULT: Mode.ACCEPT_EDITS, Mode.ACCEPT_EDITS: Mode.PLAN}
-_MOST_TODO_ROWS = 6
+_MAX_TODO_ROWS = 6
+
+
+# JOINED: What each key does. Those that are not named here edit the line as in a shell.
+
+
+def bind(screen: Screen, chat: "Chat") -> None:
+    line, add, requests, leaving = screen.input, screen.keys.add, chat.requests, chat.leaving
+    empty = Condition(lambda: not line.text)
+    asking = Condition(lambda: leaving.asking)
+
+    def enter(_: KeyPressEvent) -> None:
+        menu = line.complete_state
+        if menu and command_name(line.text) and " " not in line.text and len(menu.completions) == 1:
+            line.apply_completion(menu.completions[0])
+        if menu and menu.current_completion and not command_name(line.text):
+            line.complete_state = None
+        elif line.document.char_before_cursor == "\\" and line.document.is_cursor_at_the_end_of_line:
+            line.delete_before_cursor()
+            line.insert_text("\n")
+        else:
+            chat.submit()
+
+    def paste(event: KeyPressEvent) -> None:
+        line.insert_text(sendable(event.data).replace("\r\n", "\n").replace("\r", "\n"))
+
+    add("enter")(enter)
+    add(Keys.BracketedPaste)(paste)
+    add("escape", "enter")(lambda _: line.insert_text("\n"))
+    add("c-j")(lambda _: line.insert_text("\n") if line.text else requests.go_to_next())
+    add("tab", filter=empty)(lambda _: requests.ask_for_reason())
+    add("s-tab", filter=~has_completions)(lambda _: chat.cycle_mode())
+    add("escape")(lambda _: line.cancel_completion() if line.complete_state else chat.escape())
+    # Or Alt with a key that has no use would read as Esc, and stop the run.
+    add("escape", Keys.Any)(lambda _: None)
+    add("c-c")(lambda _: chat.interrupt())
+    add(Keys.SIGINT)(lambda _: chat.interrupt())
+    add("c-d", filter=empty)(lambda _: chat.leave())
+    add("c-l")(lambda _: screen.clear())
+    add("c-z")(lambda event: event.app.suspend_to_background())
+    add(Keys.Any, filter=asking)(lambda event: leaving.choose(event.data.lower()))
+    add("enter", filter=asking)(lambda _: leaving.choose("l"))
 
 
 async def _nothing(*_: object) -> Output:
@@ -87,7 +137,7 @@ class Chat:
         self._in_order = asyncio.Lock()
         self._queued = 0
         commands = [each for each in COMMANDS if not (only and each.switches_session)]
-        self._commands = with_help([*commands, *_OWN_COMMANDS], keys.HELP)
+        self._commands = with_help([*commands, *_OWN_COMMANDS], HELP)
         self.requests = RequestPrompt(
             screen, transcript, lambda answer: self._queue(partial(self._answer, answer))
         )
@@ -95,7 +145,7 @@ class Chat:
         self.leaving = Leaving(lambda: self._status.live_work, self._queue_stop, screen.close)
         session.client.link.warn = lambda text: transcript.tell_wrapped(warning(text))
         screen.input.completer = ChatCompleter(session, self._commands)
-        keys.bind(screen, self)
+        bind(screen, self)
 
     @property
     def _status(self) -> Status:
@@ -172,7 +222,7 @@ class Chat:
         is_working = bool(status.live_run) and not self.requests.request and not self.leaving.asking
         working = []
         if is_working:
-            working = [status.activity(width), *self._transcript.todo_rows(_MOST_TODO_ROWS)]
+            working = [status.activity(width), *self._transcript.todo_rows(_MAX_TODO_ROWS)]
         elif self._queued and not asked:
             working = [paint("…", "dim")]
         above = [*self._transcript.tail(), "", *working, *asked]

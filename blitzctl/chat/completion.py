@@ -23,7 +23,7 @@ from blitzctl.slash.skills import skill_commands
 Found = TypeVar("Found")
 
 _FRESH_SECONDS = 5
-_MOST_OFFERED = 100
+_MAX_OFFERED = 100
 _COMMAND = re.compile(r"/([\w-]*)(?: +(.*))?")
 _MENTION = re.compile(r'(?<![^\s(\[])@(?:"([^"\n]*)|([^\s"]*))\Z')
 _LIST_FILES = ["git", "-c", "core.fsmonitor=false", "ls-files", "-zco", "--exclude-standard"]
@@ -51,7 +51,7 @@ class ChatCompleter(Completer):
             found += await self._files(start, length)
         elif command := _COMMAND.fullmatch(typed):
             found = await self._command(command[1].lower(), command[2])
-        for completion in islice((each for each in found if each.text.isprintable()), _MOST_OFFERED):
+        for completion in islice((each for each in found if each.text.isprintable()), _MAX_OFFERED):
             yield completion
 
     async def _command(self, name: str, argument: str | None) -> list[Completion]:
@@ -103,8 +103,8 @@ async def _folder(session: SessionHandle) -> list[Path]:
 def _matching_paths(folder: Path, files: Sequence[str], start: str) -> list[str]:
     """Those that begin so, and then the shortest that have it anywhere."""
     anywhere = [path for path in files if start.lower() in path.lower()] if start else []
-    paths = dict.fromkeys([*_entries(folder, start), *sorted(anywhere, key=len)[:_MOST_OFFERED]])
-    return list(paths)[:_MOST_OFFERED]
+    paths = dict.fromkeys([*_entries(folder, start), *sorted(anywhere, key=len)[:_MAX_OFFERED]])
+    return list(paths)[:_MAX_OFFERED]
 
 
 def _mention_of(path: str) -> str:

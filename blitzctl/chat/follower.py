@@ -16,7 +16,7 @@ from blitzctl.render.text import paint, warning
 from blitzctl.render.transcript import View
 from blitzctl.session import SessionHandle
 
-_MOST_REPLAYED = 600
+_MAX_REPLAYED = 600
 _OUTLOOK_CHANGERS = {"run_ended", "context_compacted", "choices_changed", "mode_changed"}
 
 
@@ -61,7 +61,7 @@ class Follower:
             self._transcript.forget()
             self._requests.update({})
         self.status.session = session
-        self._replay = None if only else deque(maxlen=_MOST_REPLAYED)
+        self._replay = None if only else deque(maxlen=_MAX_REPLAYED)
         if session:
             request = only or WatchSessionRequest(id=session, follow=True)
             self._watching = self._screen.app.create_background_task(self._watch(request))
@@ -111,7 +111,7 @@ class Follower:
 
     def _show_replay(self, events: deque[Event]) -> None:
         self._replay = None
-        if len(events) == _MOST_REPLAYED:
+        if len(events) == _MAX_REPLAYED:
             self._transcript.tell(
                 paint(f"For what came before: blitz logs {self.status.session}", "dim"), "note"
             )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prompt_toolkit.history import FileHistory
 
-_MOST_RECALLED = 1000
+_MAX_RECALLED = 1000
 
 
 class PrivateHistory(FileHistory):
@@ -20,7 +20,7 @@ class PrivateHistory(FileHistory):
 
     def load_history_strings(self) -> Iterable[str]:
         with suppress(OSError):
-            return list(islice(super().load_history_strings(), _MOST_RECALLED))
+            return list(islice(super().load_history_strings(), _MAX_RECALLED))
         return []
 
     def store_string(self, string: str) -> None:

@@ -8,8 +8,8 @@ from blitz.paths import find_workspace
 from blitz.v1 import session_service_pb2 as pb
 from blitz.v1.run_service_pb2 import StartRunRequest
 from blitz.v1.types_pb2 import Caller
-from blitzctl.caller import new_key
-from blitzctl.client import Client
+from blitzctl.connection.caller import new_key
+from blitzctl.connection.client import Client
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,14 @@ import time
 
 from rich.cells import cell_len
 
-from blitz.durations import format_duration
-from blitz.text import count, one_line
+from blitz.text import count, format_duration, one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.session_service_pb2 import Outlook
 from blitz.v1.types_pb2 import Request, Run
 from blitz.words import Mode, State
+from blitzctl.render.runs import dollars, model_label
 from blitzctl.render.table import fit
 from blitzctl.render.text import Style, paint, safe
-from blitzctl.render.words import dollars, model_label
 from blitzctl.session import Usage
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

@@ -7,21 +7,20 @@ import click
 from rich.cells import cell_len
 from rich.text import Text
 
-from blitz.durations import format_duration
-from blitz.text import count, one_line
+from blitz.text import count, format_duration, one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.words import CallStatus, Sender, State
 from blitzctl.render.diffs import painted_diff
 from blitzctl.render.markdown import MarkdownStream, painted_markdown
 from blitzctl.render.prose import painted, wrapped
+from blitzctl.render.runs import state_of
 from blitzctl.render.table import fit
 from blitzctl.render.text import Style, Writer, paint, safe
 from blitzctl.render.transcript import call_line, event_line
-from blitzctl.render.words import state_of
 
-_MOST_DIFF_LINES = 14
-_MOST_OUTPUT_LINES = 3
-_MOST_MESSAGE_LINES = 20
+_MAX_DIFF_LINES = 14
+_MAX_OUTPUT_LINES = 3
+_MAX_MESSAGE_LINES = 20
 _SAYS_NOTHING = re.compile(r"\[(exit \d+|No output\.)\]|\W*")
 _TODO: dict[str, tuple[str, Style]] = {"done": ("✓", "dim"), "in_progress": ("▸", "bold")}
 
@@ -83,10 +82,10 @@ class ChatTranscript:
         lines = safe(text.strip()).split("\n")
         rows = [
             painted(row)
-            for line in lines[:_MOST_MESSAGE_LINES]
+            for line in lines[:_MAX_MESSAGE_LINES]
             for row in wrapped(Text(line[:4000].expandtabs(4)), self._width() - 2)
         ]
-        more = _more(len(lines) - _MOST_MESSAGE_LINES, "  ")
+        more = _more(len(lines) - _MAX_MESSAGE_LINES, "  ")
         said = "\n  ".join(paint(row, "bold") for row in rows)
         self.tell("\n".join([f"{paint('>', 'cyan')} {said}", *more]), "typed")
 
@@ -175,12 +174,12 @@ class ChatTranscript:
             lines = call.diff.rstrip("\n").split("\n")
             if len(call.files) <= 1:
                 lines = lines[next((at for at, line in enumerate(lines) if line.startswith("@@")), 0) :]
-            rows = painted_diff("\n".join(self._fitted(line, 4) for line in lines[:_MOST_DIFF_LINES]))
-            return [*(f"    {row}" for row in rows.split("\n")), *_more(len(lines) - _MOST_DIFF_LINES)]
+            rows = painted_diff("\n".join(self._fitted(line, 4) for line in lines[:_MAX_DIFF_LINES]))
+            return [*(f"    {row}" for row in rows.split("\n")), *_more(len(lines) - _MAX_DIFF_LINES)]
         if call.tool != "run_shell_command" or call.status not in (CallStatus.OK, CallStatus.ERROR):
             return []
         lines = [line for line in call.output[-4000:].split("\n") if not _SAYS_NOTHING.fullmatch(line)]
-        return [paint(f"    {self._fitted(line, 4)}", "dim") for line in lines[-_MOST_OUTPUT_LINES:]]
+        return [paint(f"    {self._fitted(line, 4)}", "dim") for line in lines[-_MAX_OUTPUT_LINES:]]
 
     def _end(self, end: ev.RunEnded, run: str) -> None:
         self._drop_reply()

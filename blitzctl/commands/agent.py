@@ -13,9 +13,9 @@ from blitzctl.commands.common import connect, dir_option, examples, json_option
 from blitzctl.render.checks import checks_text, report_checks
 from blitzctl.render.json import as_dict as to_json
 from blitzctl.render.json import json_line, print_json, report
+from blitzctl.render.runs import age_of, model_label, short_path
 from blitzctl.render.table import Cell, print_fields, print_table
 from blitzctl.render.text import hint, out, say, warn
-from blitzctl.render.words import age_of, model_label, short_path
 
 
 @click.group(commands=[create, edit], epilog=examples("blitz agent list", "blitz agent create auditor"))

@@ -19,9 +19,9 @@ from blitz.v1 import agent_service_pb2 as pb
 from blitz.v1.run_service_pb2 import StartRunRequest
 from blitz.v1.types_pb2 import Caller, Choices
 from blitz.words import READING_TOOLS
-from blitzctl.caller import new_key
 from blitzctl.commands.common import Count, connect, dir_option, examples, json_option, read_stdin
 from blitzctl.commands.run_options import mode_option
+from blitzctl.connection.caller import new_key
 from blitzctl.following import Foreground, find_terminal
 from blitzctl.render.json import report
 from blitzctl.render.text import hint, print_error, warn

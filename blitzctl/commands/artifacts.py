@@ -12,12 +12,12 @@ from blitz.errors import UsageError
 from blitz.v1 import artifact_service_pb2 as pb
 from blitzctl.commands.common import complete_runs, completer, connect, examples, json_option
 from blitzctl.render.json import print_json, report
+from blitzctl.render.runs import age_of, place_of
 from blitzctl.render.table import print_table
 from blitzctl.render.text import say
-from blitzctl.render.words import age_of, place_of
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 
 @completer
@@ -67,7 +67,7 @@ def list_(run: str | None, as_json: bool) -> None:
 @json_option
 def get(artifact_id: str, output: str, force: bool, as_json: bool) -> None:
     """Save an artifact; by default here, under its own name."""
-    from blitzctl.downloads import destination, new_file
+    from blitzctl.connection.downloads import destination, new_file
 
     if output == "-" and as_json:
         raise UsageError("--json and `-o -` would both write to stdout. Give only one.")
@@ -113,7 +113,7 @@ def _artifacts(client: "Client", run: str | None) -> list[pb.Artifact]:
 
 
 def _download(client: "Client", first: pb.GetArtifactResponse, target: BinaryIO) -> None:
-    from blitzctl.downloads import Download
+    from blitzctl.connection.downloads import Download
 
     download = Download(first, target)
     while download.rest:

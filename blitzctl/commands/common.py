@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
-from blitz.durations import parse_duration
 from blitz.errors import BlitzError, UsageError
 from blitz.paths import Home
-from blitz.text import one_line
+from blitz.text import one_line, parse_duration
 from blitz.words import Layer
 from blitzctl.render.text import safe
 
 if TYPE_CHECKING:
     from blitz.v1.types_pb2 import Caller
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,7 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def _caller_in(context: click.Context, parameter: click.Parameter, directory: Path | None) -> "Caller | None":
     if context.resilient_parsing:
         return None  # Only the words are wanted, and no command will run.
-    from blitzctl.caller import this_caller
+    from blitzctl.connection.caller import this_caller
 
     return this_caller(directory)
 
@@ -48,7 +47,7 @@ dry_run_option = click.option("-n", "--dry-run", is_flag=True, help="Only list w
 
 def connect(home: Home | None = None, *, autostart: bool = True) -> "Client":
     """A client that is closed when the command ends."""
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
     return click.get_current_context().with_resource(Client(home, autostart=autostart))
 
@@ -124,7 +123,7 @@ def completer(
     find: Callable[["Client"], Iterable[tuple[str, str]]],
 ) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
     def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
-        from blitzctl.client import Client
+        from blitzctl.connection.client import Client
 
         with suppress(BlitzError), Client(autostart=False) as client:
             found = [(word, about) for word, about in find(client) if word.startswith(start)]

@@ -9,9 +9,9 @@ from blitz.text import count
 from blitz.v1.spend_service_pb2 import ListSpendRequest, Spend
 from blitzctl.commands.common import Count, connect, examples, json_option
 from blitzctl.render.json import print_json
+from blitzctl.render.runs import dollars, model_label
 from blitzctl.render.table import print_table
 from blitzctl.render.text import hint, out, paint
-from blitzctl.render.words import dollars, model_label
 
 _KEYS = ("day", "workspace", "agent", "model")
 _SUMS = [field.name for field in Spend.DESCRIPTOR.fields if field.type != field.TYPE_STRING]

@@ -15,15 +15,15 @@ from blitz.paths import Home
 from blitz.text import count
 from blitz.v1.daemon_service_pb2 import GetStatusRequest, GetStatusResponse
 from blitzctl.commands.common import Count, connect, examples, json_option
+from blitzctl.connection.units import unit_for_this_system
 from blitzctl.render.json import as_dict as to_json
 from blitzctl.render.json import print_json, report
+from blitzctl.render.runs import age_of
 from blitzctl.render.table import print_fields
 from blitzctl.render.text import hint, out, safe
-from blitzctl.render.words import age_of
-from blitzctl.units import unit_for_this_system
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 _NOT_NEEDED = "Blitz works without it: any command starts the daemon."
 

@@ -8,15 +8,15 @@ import click
 from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
 from blitz.v1.types_pb2 import Run
-from blitzctl.caller import this_caller
 from blitzctl.commands.common import connect, examples, run_argument
+from blitzctl.connection.caller import this_caller
 from blitzctl.exits import exit_code
 from blitzctl.following import converse, find_terminal, follow_plainly
 from blitzctl.render.text import Buffer, hint
 from blitzctl.render.transcript import JsonLines, Transcript
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 _events_option = click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 

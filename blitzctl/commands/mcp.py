@@ -8,14 +8,14 @@ import click
 
 from blitz.v1 import mcp_service_pb2 as pb
 from blitz.v1.types_pb2 import Caller
-from blitzctl.caller import this_caller
 from blitzctl.commands.common import completer, connect, dir_option, examples, json_option, layer_option
+from blitzctl.connection.caller import this_caller
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import Cell, print_table
 from blitzctl.render.text import Style, out, safe, warn
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 _STYLES: dict[str, Style] = {"running": "green", "failed": "red", "invalid": "red", "untrusted": "yellow"}
 _ADD_EXAMPLES = (

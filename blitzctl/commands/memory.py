@@ -8,14 +8,14 @@ import click
 from blitz.text import one_line
 from blitz.v1 import memory_service_pb2 as pb
 from blitz.v1.types_pb2 import Caller
-from blitzctl.caller import this_caller
 from blitzctl.commands.common import completer, connect, dir_option, examples, json_option, read_stdin
+from blitzctl.connection.caller import this_caller
 from blitzctl.render.json import print_json, report
+from blitzctl.render.runs import age_of
 from blitzctl.render.text import out, paint, say
-from blitzctl.render.words import age_of
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 _MAX_STDIN_BYTES = 2**16
 

@@ -7,8 +7,8 @@ import click
 
 from blitz.v1 import model_service_pb2 as pb
 from blitz.v1.types_pb2 import Caller
-from blitzctl.caller import this_caller
 from blitzctl.commands.common import connect, dir_option, examples, json_option, read_stdin
+from blitzctl.connection.caller import this_caller
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import Cell, print_table
 from blitzctl.render.text import hint, out, safe

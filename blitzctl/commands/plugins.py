@@ -10,15 +10,15 @@ import click
 from blitz.errors import BlitzError
 from blitz.text import count
 from blitz.v1 import plugin_service_pb2 as pb
-from blitzctl.caller import this_caller
 from blitzctl.commands.common import completer, connect, examples, json_option
+from blitzctl.connection.caller import this_caller
 from blitzctl.render.checks import grants_text
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import Cell, print_fields, print_table
 from blitzctl.render.text import hint, out, paint, say, warn
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 
 @completer

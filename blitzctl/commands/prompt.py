@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from blitz.durations import parse_duration
 from blitz.errors import UsageError
+from blitz.text import parse_duration
 from blitz.transport import MAX_PROMPT_BYTES
 from blitz.v1.run_service_pb2 import GetRunRequest, ResumeRunRequest, SendMessageRequest, StartRunRequest
 from blitz.v1.types_pb2 import Caller, Run
 from blitz.words import Mode, SandboxState, State
-from blitzctl.caller import new_key, this_caller
 from blitzctl.commands.common import (
     complete_sessions,
     connect,
@@ -25,12 +24,13 @@ from blitzctl.commands.common import (
     stdin_has_data,
 )
 from blitzctl.commands.run_options import PlaceFlags, RunCommand, RunFlags, place_options, run_options
+from blitzctl.connection.caller import new_key, this_caller
 from blitzctl.render.json import print_json
+from blitzctl.render.runs import model_label
 from blitzctl.render.text import Format, hint, out, warn
-from blitzctl.render.words import model_label
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 _STILL_ASKS: dict[str, str] = {
     Mode.PLAN: "It changes nothing until you accept its plan",

@@ -7,12 +7,12 @@ import click
 from blitz.v1.request_service_pb2 import AnswerRequestRequest, GetRequestRequest, ListRequestsRequest
 from blitz.v1.types_pb2 import Request
 from blitz.words import Outcome, Remember
-from blitzctl.caller import new_key
 from blitzctl.commands.common import complete_requests, connect, examples, json_option, one_of
+from blitzctl.connection.caller import new_key
 from blitzctl.render.json import print_json, report
 from blitzctl.render.requests import how_to_answer, request_text
+from blitzctl.render.runs import age_of, place_of
 from blitzctl.render.text import hint, out, paint, say
-from blitzctl.render.words import age_of, place_of
 
 _LINES_IN_LIST = 20
 

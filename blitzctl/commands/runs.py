@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from blitz.durations import format_duration
 from blitz.errors import NotFoundError
+from blitz.text import format_duration
 from blitz.v1.run_service_pb2 import GetRunRequest, ListRunsRequest, StopRunRequest, WatchRunsRequest
 from blitz.v1.types_pb2 import Run
 from blitz.words import ENDED, Reason, State
@@ -30,7 +30,7 @@ from blitzctl.render.runs import (
 from blitzctl.render.text import hint, out, paint, print_error, safe
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 
 def list_runs(client: "Client", request: ListRunsRequest) -> list[Run]:
@@ -101,7 +101,7 @@ def _is_settled(client: "Client", run: Run) -> bool:
     if run.state != State.DONE or not run.worktree or not Path(run.workspace).is_dir():
         return False
     from blitz.v1.worktree_service_pb2 import ListWorktreesRequest
-    from blitzctl.caller import this_caller
+    from blitzctl.connection.caller import this_caller
 
     request = ListWorktreesRequest(caller=this_caller(Path(run.workspace)), name=run.id)
     try:

@@ -26,13 +26,12 @@ from blitzctl.commands.runs import list_runs
 from blitzctl.following import events_of
 from blitzctl.render.export import as_markdown
 from blitzctl.render.json import json_line, print_json, report
-from blitzctl.render.runs import print_runs
+from blitzctl.render.runs import STATE_STYLES, age_of, cost_of, place_of, print_runs
 from blitzctl.render.table import print_fields, print_table
 from blitzctl.render.text import out, safe
-from blitzctl.render.words import STATE_STYLES, age_of, cost_of, place_of
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 _session_argument = click.argument("reference", metavar="ID", shell_complete=complete_sessions)
 

@@ -9,17 +9,17 @@ import click
 from blitz.text import count
 from blitz.v1 import skill_service_pb2 as pb
 from blitz.v1.types_pb2 import Caller
-from blitzctl.caller import this_caller
 from blitzctl.commands.common import completer, connect, dir_option, examples, json_option
+from blitzctl.connection.caller import this_caller
 from blitzctl.render.checks import report_checks
 from blitzctl.render.json import as_dict as to_json
 from blitzctl.render.json import print_json
+from blitzctl.render.runs import short_path
 from blitzctl.render.table import print_fields, print_table
 from blitzctl.render.text import hint, out, say, warn
-from blitzctl.render.words import short_path
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 
 @completer

@@ -10,16 +10,16 @@ from blitz.text import sendable
 from blitz.v1 import worker_service_pb2 as pb
 from blitz.v1.types_pb2 import Caller
 from blitz.words import ENDED
-from blitzctl.caller import new_key, this_caller
 from blitzctl.commands.common import completer, connect, dir_option, examples, json_option
 from blitzctl.commands.prompt import announce
+from blitzctl.connection.caller import new_key, this_caller
+from blitzctl.connection.units import unit_for_this_system
 from blitzctl.render.json import print_json, report
 from blitzctl.render.text import hint, out, warn
 from blitzctl.render.workers import print_enabled, print_workers
-from blitzctl.units import unit_for_this_system
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 _NO_UNIT = (
     "Nothing starts the daemon after a reboot, so workers wait for your next blitz command. "

@@ -7,21 +7,25 @@ from typing import TYPE_CHECKING
 
 import click
 
+from blitz.errors import error_type
 from blitz.text import count, sendable
 from blitz.v1 import worktree_service_pb2 as pb
-from blitz.v1.run_service_pb2 import SendMessageRequest, StartRunResponse
-from blitz.v1.types_pb2 import Caller
-from blitzctl.caller import new_key
+from blitz.v1.events_pb2 import MergeEnded, ResolverStarted
+from blitz.v1.run_service_pb2 import GetRunRequest, StartRunResponse, StopRunRequest
+from blitz.v1.session_service_pb2 import WatchSessionRequest
+from blitz.v1.types_pb2 import Caller, Run
+from blitz.words import State
 from blitzctl.commands.common import complete_runs, connect, dir_option, examples, json_option
-from blitzctl.exits import DONE, FAILED
-from blitzctl.following import Foreground, find_terminal
+from blitzctl.connection.caller import new_key
+from blitzctl.exits import DONE, FAILED, STOPPED
+from blitzctl.following import Foreground, events_of, find_terminal, interrupt_deferred
 from blitzctl.render.diffs import painted_diff
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import Cell, print_table
 from blitzctl.render.text import Style, hint, out, print_error, safe, say, warn, write
 
 if TYPE_CHECKING:
-    from blitzctl.client import Client
+    from blitzctl.connection.client import Client
 
 _name_argument = click.argument("name", shell_complete=complete_runs)
 _message_option = click.option(
@@ -92,35 +96,40 @@ def merge(
     """Merge it into the current branch, all or nothing.
 
     Its uncommitted work is included, and your own edits stay as they are. If it has a check, that
-    must pass on the merged tree.
+    must pass on the merged tree. Ctrl+C stops the merge, and closing the terminal does not.
     """
     client = connect()
-    request = pb.MergeWorktreeRequest(
+    request = pb.StartMergeRequest(
         caller=caller,
         name=name,
         squash=squash,
         resolve=resolve,
         message=message and sendable(message),
         force=force,
+        idempotency_key=new_key(),
     )
-    merged = client.call(client.worktrees.MergeWorktree, request)
-    if resolve and merged.conflicts:
-        if code := _have_agent_resolve(client, caller, merged, quietly=as_json):
-            hint(f"Nothing was merged. To go on: blitz worktrees merge {name} --resolve")
-            return code
-        request.resolve = False
-        merged = client.call(client.worktrees.MergeWorktree, request)
-    failure = _failure(merged)
+    # With --json, stdout is for the merge's one object.
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        run, ended, resolver_code = _see_merge_through(client, request)
+    if ended is None and run.state == State.STOPPED:
+        hint(f"{run.id} is stopped, and nothing was merged.")
+        return STOPPED
+    if resolver_code:
+        hint(f"Nothing was merged. To go on: blitz worktrees merge {name} --resolve")
+        return resolver_code
+    if ended is None or ended.error_status:
+        raise error_type(ended.error_status if ended else "")(run.error)
+    merged = ended.outcome
     warn(*merged.warnings)
     if as_json:
         print_json(merged)
-    elif not failure:
-        _print_merged(merged)
-    if failure:
+    elif not run.error:
+        _print_merged(merged, run.result)
+    if run.error:
         if output := merged.check_output.rstrip():
             write(sys.stderr, f"{safe(output)}\n")
-        print_error(failure)
-    return FAILED if failure else DONE
+        print_error(run.error)
+    return FAILED if run.error else DONE
 
 
 @worktrees.command(epilog=examples("blitz worktrees push run-7"))
@@ -174,44 +183,37 @@ def prune(caller: Caller, as_json: bool) -> None:
     report(pruned, "\n".join(lines) or "Nothing to prune.", as_json)
 
 
-def _have_agent_resolve(
-    client: "Client", caller: Caller, conflict: pb.MergeWorktreeResponse, *, quietly: bool
-) -> int:
-    """Returns the exit code of the run that resolves them."""
-    run, terminal = conflict.worktree.run, find_terminal()
-    request = SendMessageRequest(
-        caller=caller,
-        id=run,
-        text=conflict.resolve_prompt,
-        idempotency_key=new_key(),
-        interactive=terminal is not None,
-    )
+def _see_merge_through(client: "Client", request: pb.StartMergeRequest) -> tuple[Run, MergeEnded | None, int]:
+    """The merge as it ended, how it went, and the exit code of a run that failed to resolve its conflicts.
 
-    def send() -> StartRunResponse:
-        sent = client.call(client.runs.SendMessage, request)
-        warn(*sent.warnings)
-        return StartRunResponse(run=sent.run, after_seq=sent.after_seq)
+    Ctrl+C stops the merge. Any other way of leaving does not.
+    """
+    run, resolver_code = None, DONE
+    try:
+        with interrupt_deferred():
+            run = client.call(client.worktrees.StartMerge, request).run
+        if run.state == State.QUEUED and sys.stderr.isatty():
+            hint(f"{run.id} waits for other merges into this branch.")
+        for event in events_of(client, WatchSessionRequest(id=run.id, follow=True, until_end=True)):
+            if event.HasField("command_started") and sys.stderr.isatty():
+                hint(f"{run.id} runs `{event.command_started.command}` on the merged tree.")
+            elif event.HasField("resolver_started"):
+                resolver_code = _follow_resolver(client, request, event.resolver_started)
+    except KeyboardInterrupt:
+        if run is None:
+            raise
+        client.call(client.runs.StopRun, StopRunRequest(id=run.id))
+    events = events_of(client, WatchSessionRequest(id=run.id))
+    ended = next((event.merge_ended for event in list(events) if event.HasField("merge_ended")), None)
+    run = client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
+    return run, ended, DONE if run.state == State.DONE else resolver_code
 
-    hint(f"Asking the agent of {run} to resolve {', '.join(conflict.conflicts)}.")
-    # With --json, stdout is for the merge's one object.
-    with redirect_stdout(sys.stderr if quietly else sys.stdout):
-        return Foreground(client, caller, "text", terminal, advises=False).work(send)
 
-
-def _failure(merged: pb.MergeWorktreeResponse) -> str | None:
-    name, files = merged.worktree.name, ", ".join(merged.conflicts)
-    again = f"`blitz worktrees merge {name} --resolve`"
-    if merged.marked:
-        return (
-            f"conflicts remain in {files}. Remove the markers or `git add` your choice in "
-            f"{merged.worktree.path}, or run {again}."
-        )
-    if merged.conflicts:
-        return (
-            f"{name} conflicts with {merged.target} in {files}. Nothing changed. "
-            f"To have the agent resolve it, run {again}."
-        )
-    return merged.refusal or None
+def _follow_resolver(client: "Client", request: pb.StartMergeRequest, started: ResolverStarted) -> int:
+    hint(f"Asking the agent of {request.name} to resolve {', '.join(started.conflicts) or 'the conflicts'}.")
+    run = client.call(client.runs.GetRun, GetRunRequest(id=started.run)).run
+    begun = StartRunResponse(run=run, after_seq=started.after_seq)
+    return Foreground(client, request.caller, "text", find_terminal(), advises=False).work(lambda: begun)
 
 
 def _build_output(removed: pb.Worktree) -> str:
@@ -222,16 +224,10 @@ def _build_output(removed: pb.Worktree) -> str:
     )
 
 
-def _print_merged(merged: pb.MergeWorktreeResponse) -> None:
-    worktree = merged.worktree
+def _print_merged(merged: pb.MergeWorktreeResponse, result: str) -> None:
     if merged.check:
         say(f"`{merged.check}` passed on the merged tree.")
-    if merged.commit:
-        say(f"Merged {worktree.name} into {merged.target} at {merged.commit[:7]}: {_size(worktree)}.")
-    elif worktree.empty:
-        say(f"{worktree.name} has no changes.")
-    else:
-        say(f"{worktree.name} was already merged into {merged.target}.")
+    say(f"{result.removesuffix('.')}: {_size(merged.worktree)}." if merged.commit else result)
     hint("To remove merged worktrees: blitz worktrees prune")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from blitz.v1.events_pb2 import Event
 from blitz.v1.types_pb2 import Session
 from blitz.words import Sender
-from blitzctl.render.words import model_label, state_of
+from blitzctl.render.runs import model_label, state_of
 
 
 def as_markdown(session: Session, events: Iterable[Event]) -> Iterator[str]:

@@ -14,9 +14,9 @@ from rich.text import Text
 from blitzctl.render.prose import code_rows, inline, painted, table_rows, wrapped
 from blitzctl.render.text import paint, safe
 
-_LONGEST_TAIL = 1000
-_MOST_TABLE_LINES = 60
-_MOST_CODE_CONTEXT = 150
+_MAX_TAIL = 1000
+_MAX_TABLE_LINES = 60
+_MAX_CODE_CONTEXT = 150
 _USUAL_CODE_CONTEXT = 12
 
 _FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,}) *([\w+#-]*)")
@@ -42,13 +42,13 @@ class _Code:
         if self.given == len(self.lines):
             return []
         size = sum(map(len, self.lines))
-        if size > 40 * _LONGEST_TAIL:
+        if size > 40 * _MAX_TAIL:
             rows, is_open = [safe(line) for line in self.lines[self.given :]], False
         else:
             rows, is_open = code_rows(self.lines, self.language, self.given)
         # A lexer can't be resumed, so each line that is kept is read again for every later one.
         can_restart = not is_open and (len(self.lines) >= _USUAL_CODE_CONTEXT or not self.lines[-1].strip())
-        if can_restart or len(self.lines) >= _MOST_CODE_CONTEXT or size > 10 * _LONGEST_TAIL:
+        if can_restart or len(self.lines) >= _MAX_CODE_CONTEXT or size > 10 * _MAX_TAIL:
             self.lines = []
         self.given = len(self.lines)
         return [f"  {row}" if row else "" for row in rows]
@@ -72,16 +72,16 @@ class MarkdownStream:
     def add(self, text: str) -> list[str]:
         """The rows that this finishes."""
         rows: list[str] = []
-        for start in range(0, len(text), _LONGEST_TAIL):
-            *lines, rest = text[start : start + _LONGEST_TAIL].split("\n")
+        for start in range(0, len(text), _MAX_TAIL):
+            *lines, rest = text[start : start + _MAX_TAIL].split("\n")
             for line in lines:
                 whole, self._partial = self._partial + line, ""
                 rows += self._line(whole.removesuffix("\r"))
             self._partial += rest
             if self._code:
-                if len(self._code.lines) >= _MOST_CODE_CONTEXT:
+                if len(self._code.lines) >= _MAX_CODE_CONTEXT:
                     rows += self._spaced(self._code.take())
-            elif len(self._partial) > _LONGEST_TAIL:
+            elif len(self._partial) > _MAX_TAIL:
                 rows += self._shorten()
         return rows + (self._spaced(self._code.take()) if self._code else [])
 
@@ -92,7 +92,7 @@ class MarkdownStream:
         """The unfinished rows, as they stand."""
         gap = [""] if self._gap else []
         if self._code:
-            line = safe(self._partial[-_LONGEST_TAIL:]).expandtabs(4)
+            line = safe(self._partial[-_MAX_TAIL:]).expandtabs(4)
             if not line.strip(" `~"):
                 return []
             return [*gap, *map(painted, wrapped(Text(f"  {line}"), self._width()))]
@@ -134,7 +134,7 @@ class MarkdownStream:
 
     def _table_line(self, line: str) -> list[str]:
         rows = []
-        if len(self._table) == _MOST_TABLE_LINES:
+        if len(self._table) == _MAX_TABLE_LINES:
             head = self._table[:2] if not self._table[1].strip("|-: ") else []
             rows, self._table = self._end_table(), head
         self._table.append(line)

@@ -1,4 +1,4 @@
-"""Runs, for a glance."""
+"""Runs as text, with their states, costs, ages and places."""
 
 import re
 import time
@@ -6,13 +6,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from blitz.durations import format_duration
-from blitz.text import count, one_line
-from blitz.v1.types_pb2 import Attempt, Run
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from blitz.text import count, format_duration, one_line
+from blitz.v1.events_pb2 import RunEnded, TaskEnded
+from blitz.v1.types_pb2 import Attempt, Run, Session
 from blitz.words import ENDED, Reason, State
 from blitzctl.render.table import Cell, print_fields, print_table, table_text
-from blitzctl.render.text import out, paint, safe
-from blitzctl.render.words import age_of, cost_of, dollars, is_scripted, model_label, place_of, state_of
+from blitzctl.render.text import Style, out, paint, safe
+
+STATE_STYLES: dict[str, Style] = {
+    State.QUEUED: "dim",
+    State.RUNNING: "cyan",
+    State.WAITING: "yellow",
+    State.DONE: "green",
+    State.LIMITED: "yellow",
+    State.FAILED: "red",
+    State.STOPPED: "dim",
+}
+
 
 _TEST_FILE = re.compile(
     r"(^|/)(tests?|specs?|__tests__)/|(^|/)(test_|conftest\.)|[._-](test|spec)s?\.|[a-z]Tests?\."
@@ -21,6 +33,52 @@ _HEADINGS = ["STATE", "AGENT", "AGE", "COST", "WHERE", "PROMPT"]
 _DISPENSABLE = ["AGENT", "AGE", "WHERE", "COST"]
 
 NO_RUNS = 'No runs yet. Start one: blitz --bg "PROMPT"'
+
+
+# JOINED: States, money, ages and places, in a word or two.
+
+
+def state_of(run: Run | RunEnded | TaskEnded | Attempt) -> tuple[str, Style]:
+    if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
+        return "done, with refusals", "yellow"
+    return f"{run.state}: {run.reason}" if run.reason else run.state, STATE_STYLES.get(run.state, "plain")
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:.2f}"
+
+
+def cost_of(record: Run | Session | Attempt) -> str:
+    return dollars(record.cost_usd) if record.HasField("cost_usd") else "?"
+
+
+def age_of(moment: Timestamp) -> str:
+    seconds = max(time.time() - moment.seconds, 0)
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{int(seconds)}s"
+
+
+def is_scripted(model: str) -> bool:
+    return model.startswith("script/")
+
+
+def model_label(model: str) -> str:
+    return f"script/{Path(model).name} (scripted)" if is_scripted(model) else model
+
+
+def place_of(workspace: str) -> str:
+    return one_line(Path(workspace).name or workspace, 24)
+
+
+def short_path(folder: Path) -> str:
+    if folder.is_relative_to(Path.cwd()):
+        return str(folder.relative_to(Path.cwd()))
+    return f"~/{folder.relative_to(Path.home())}" if folder.is_relative_to(Path.home()) else str(folder)
+
+
+# JOINED: Runs, for a glance.
 
 
 class Row(NamedTuple):
@@ -71,7 +129,7 @@ def print_tasks(tasks: Sequence[Run]) -> None:
 def _columns(run: Run) -> list[Cell]:
     return [
         state_of(run),
-        run.agent,
+        run.agent or run.kind,
         age_of(run.created_at),
         cost_of(run),
         place_of(run.workspace) + (f" ({place_of(run.worktree)})" if run.worktree else ""),
@@ -179,11 +237,14 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
             ("Worktree", run.worktree and f"{run.worktree}, on {run.branch}"),
             ("Prepared", run.prepared),
             ("Check", _check_line(run)),
-            ("Agent", f"{run.agent} on {model_label(run.model)}, in {run.permission_mode} mode"),
+            (
+                "Agent",
+                run.agent and f"{run.agent} on {model_label(run.model)}, in {run.permission_mode} mode",
+            ),
             ("Sandbox", run.sandbox),
             ("Time", f"started {age_of(run.created_at)} ago, {_duration(run)} in all{limit}"),
-            ("Turns", f"{run.turns} of {run.limits.max_turns}"),
-            ("Tokens", f"{run.input_tokens:,} in{cached}, {run.output_tokens:,} out"),
+            ("Turns", run.agent and f"{run.turns} of {run.limits.max_turns}"),
+            ("Tokens", run.agent and f"{run.input_tokens:,} in{cached}, {run.output_tokens:,} out"),
             ("Cost", cost),
             ("Tasks", "\n".join(_task_line(task) for task in reversed(tasks))),
             ("Artifacts", artifacts),

@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from blitz.durations import format_duration
-from blitz.text import count
+from blitz.text import count, format_duration
 from blitz.v1 import events_pb2 as ev
 from blitz.words import CallStatus, Decider, Level, Remember, Sender, State, Verdict
 from blitzctl.render.json import json_line
 from blitzctl.render.requests import how_to_answer, request_text
-from blitzctl.render.runs import attempts_table
+from blitzctl.render.runs import attempts_table, model_label, state_of
 from blitzctl.render.text import Style, Writer, paint, safe, warning
-from blitzctl.render.words import model_label, state_of
 
 _MARKS: dict[str, tuple[str, Style]] = {
     CallStatus.OK: ("✓", "green"),
@@ -111,7 +109,7 @@ class Transcript:
         match body:
             case ev.RequestOpened():
                 return f"{request_text(body.request)}\n  {paint(how_to_answer(body.request), 'dim')}"
-            case ev.RunConfigured() if self.framed:
+            case ev.RunConfigured() if self.framed and body.agent:
                 return paint(f"{run} · {body.agent} · {model_label(body.model)}", "dim")
             case ev.RunEnded() if self.framed:
                 return f"{run} {paint(*state_of(body))}{paint(f' · {body.error}') if body.error else ''}\n"
@@ -137,6 +135,10 @@ def event_line(body: object, run: str, verbose: bool = False) -> str | None:
         case ev.RunUndone():
             files = count(len(body.files), "file") + (" or more" if len(body.files) >= _MAX_UNDONE else "")
             return paint(f"  {'Redid' if body.redo else 'Undid'} the changes to {files}.", "dim")
+        case ev.ResolverStarted():
+            return paint(f"  {body.run} resolves the conflicts in {', '.join(body.conflicts)}.", "dim")
+        case ev.MergeLanding():
+            return paint(f"  Moving {body.outcome.target} to {body.outcome.commit[:7]}.", "dim")
         case ev.RunRecovered():
             return paint(f"  The daemon was restarted, and {run} goes on.", "dim")
     return _note_line(body)

@@ -3,12 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from blitz.durations import format_duration
-from blitz.text import one_line
+from blitz.text import format_duration, one_line
 from blitz.v1.worker_service_pb2 import EnableWorkerResponse, Worker
+from blitzctl.render.runs import age_of, dollars, model_label, place_of, state_of
 from blitzctl.render.table import Cell, print_fields, print_table
 from blitzctl.render.text import Style, out, paint, safe
-from blitzctl.render.words import age_of, dollars, model_label, place_of, state_of
 
 _STYLES: dict[str, Style] = {"enabled": "green", "held": "yellow", "broken": "red", "disabled": "dim"}
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from blitz.v1 import artifact_service_pb2 as pb
 from blitz.v1.types_pb2 import Run
-from blitzctl.downloads import Download, destination, new_file
+from blitzctl.connection.downloads import Download, destination, new_file
 from blitzctl.sdk.base import Folder, Methods, id_of
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from blitz.errors import UsageError
 from blitz.text import sendable
 from blitz.v1.types_pb2 import Caller, Request, Run
-from blitzctl.aio import AsyncClient
-from blitzctl.caller import this_caller
-from blitzctl.client import Received, Sent
+from blitzctl.connection.aio import AsyncClient
+from blitzctl.connection.caller import this_caller
+from blitzctl.connection.client import Received, Sent
 
 if TYPE_CHECKING:
     import grpc

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 from blitz.paths import Home
 from blitz.v1.events_pb2 import Event
 from blitz.v1.types_pb2 import Run
-from blitzctl import aio, client
+from blitzctl.connection import aio, client
 from blitzctl.sdk.agents import AgentMethods
 from blitzctl.sdk.artifacts import ArtifactMethods
 from blitzctl.sdk.base import Folder, as_path

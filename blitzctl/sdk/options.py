@@ -5,13 +5,12 @@ from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any, TypedDict
 
-from blitz.durations import parse_duration
 from blitz.errors import UsageError
-from blitz.text import sendable
+from blitz.text import parse_duration, sendable
 from blitz.transport import MAX_PROMPT_BYTES
 from blitz.v1.run_service_pb2 import NewWorktree, StartRunRequest
 from blitz.v1.types_pb2 import Caller, Check, Choices, Limits
-from blitzctl.caller import new_key
+from blitzctl.connection.caller import new_key
 from blitzctl.sdk.base import Folder
 
 Duration = float | str | timedelta

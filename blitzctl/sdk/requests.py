@@ -6,7 +6,7 @@ from blitz.text import sendable
 from blitz.v1.request_service_pb2 import AnswerRequestRequest, ListRequestsRequest
 from blitz.v1.types_pb2 import Request, Run
 from blitz.words import Outcome
-from blitzctl.caller import new_key
+from blitzctl.connection.caller import new_key
 from blitzctl.sdk.base import id_of
 from blitzctl.sdk.runs import RunMethods
 

@@ -4,13 +4,13 @@ from asyncio import CancelledError
 from contextlib import aclosing, suppress
 from typing import Unpack
 
-from blitz.durations import format_duration
 from blitz.errors import BlitzError
+from blitz.text import format_duration
 from blitz.v1 import run_service_pb2 as pb
 from blitz.v1.daemon_service_pb2 import GetStatusRequest
 from blitz.v1.types_pb2 import Run
 from blitz.words import ENDED
-from blitzctl.caller import new_key
+from blitzctl.connection.caller import new_key
 from blitzctl.sdk.base import Methods, id_of
 from blitzctl.sdk.options import (
     Duration,

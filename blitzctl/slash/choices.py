@@ -7,7 +7,7 @@ from blitz.text import one_line
 from blitz.v1.agent_service_pb2 import PinAgentRequest
 from blitz.v1.types_pb2 import Choices
 from blitz.words import ENDED, Agency, Effort, Mode
-from blitzctl.render.words import model_label
+from blitzctl.render.runs import model_label
 from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.command import Command, Output, paragraphs, table
 

@@ -3,7 +3,7 @@
 from blitz.errors import UsageError
 from blitz.text import one_line
 from blitz.v1.agent_service_pb2 import Agent
-from blitzctl.render.words import model_label
+from blitzctl.render.runs import model_label
 from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.command import Command, Output, table
 from blitzctl.slash.skills import list_skills

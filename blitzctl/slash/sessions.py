@@ -6,12 +6,12 @@ from blitz.errors import UsageError
 from blitz.text import one_line
 from blitz.v1 import session_service_pb2 as pb
 from blitz.v1.types_pb2 import Session
-from blitzctl.caller import new_key
-from blitzctl.render.words import age_of, place_of
+from blitzctl.connection.caller import new_key
+from blitzctl.render.runs import age_of, place_of
 from blitzctl.session import SessionHandle
 from blitzctl.slash.command import Command, Output, paragraphs, table
 
-_MOST_LISTED = 15
+_MAX_LISTED = 15
 
 
 async def _recent(session: SessionHandle) -> list[Session]:
@@ -19,7 +19,7 @@ async def _recent(session: SessionHandle) -> list[Session]:
     parts = session.client.stream(session.client.sessions.ListSessions, pb.ListSessionsRequest())
     here = Path(session.caller.directory).resolve()
     found = [each async for part in parts for each in part.sessions]
-    return sorted(found, key=lambda each: not here.is_relative_to(each.workspace))[:_MOST_LISTED]
+    return sorted(found, key=lambda each: not here.is_relative_to(each.workspace))[:_MAX_LISTED]
 
 
 async def _recent_names(session: SessionHandle) -> list[str]:

@@ -7,11 +7,11 @@ from blitz.v1.spend_service_pb2 import ListSpendRequest
 from blitz.v1.types_pb2 import Run
 from blitz.v1.undo_service_pb2 import DiffWorkRequest, UndoRunRequest
 from blitz.words import ENDED
-from blitzctl.render.words import cost_of, dollars, model_label, state_of
+from blitzctl.render.runs import cost_of, dollars, model_label, state_of
 from blitzctl.session import SessionHandle
 from blitzctl.slash.command import Command, Output, fields, paragraphs, table
 
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 async def _tasks(session: SessionHandle, text: str) -> Output:
@@ -99,8 +99,8 @@ async def _undo(session: SessionHandle, reference: str) -> Output:
     done = await session.client.call(session.client.undo.UndoRun, request)
     if not done.files:
         return paragraphs(f"Nothing to undo for {done.run}.", *done.warnings)
-    names = ", ".join(file.path for file in done.files[:_MOST_NAMED])
-    more = f" and {done.total_files - _MOST_NAMED} more" if done.total_files > _MOST_NAMED else ""
+    names = ", ".join(file.path for file in done.files[:_MAX_NAMED])
+    more = f" and {done.total_files - _MAX_NAMED} more" if done.total_files > _MAX_NAMED else ""
     did = f"{'Redid' if done.redo else 'Undid'} {done.run}: {names}{more}."
     return paragraphs(f"{did} To take that back: /undo {done.run}", *done.warnings)
 

@@ -21,10 +21,10 @@ from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from blitz.durations import parse_duration
 from blitz.errors import BlitzError, UsageError
-from blitzctl.aio import AsyncClient
-from blitzctl.caller import new_key, this_caller
+from blitz.text import parse_duration
+from blitzctl.connection.aio import AsyncClient
+from blitzctl.connection.caller import new_key, this_caller
 from blitzctl.render.json import as_dict
 
 # Only what the page uses, by the client's name for each service. Keys, trust and settings are not among it.

@@ -9,7 +9,7 @@ from aiohttp import web
 from blitz.errors import BlitzError
 from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
-from blitzctl.aio import AsyncClient
+from blitzctl.connection.aio import AsyncClient
 
 
 async def logged_picture(client: AsyncClient, request: web.Request) -> web.Response:

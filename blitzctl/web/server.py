@@ -11,7 +11,7 @@ from pathlib import Path
 from aiohttp import web
 
 from blitz.errors import BlitzError
-from blitzctl.aio import AsyncClient
+from blitzctl.connection.aio import AsyncClient
 from blitzctl.web.bridge import Bridge
 from blitzctl.web.guards import STATIC, Guards, diagram_frame, page
 from blitzctl.web.pictures import logged_picture, named_picture

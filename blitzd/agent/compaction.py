@@ -6,9 +6,19 @@ from blitz.errors import UsageError
 from blitz.text import one_line
 from blitz.v1.events_pb2 import ContextCompacted, Notice
 from blitz.words import Level, Reason, State
-from blitzd.agent.context import BYTES_PER_TOKEN, Context, Entry, Method, compacted, size_of, without_middle
-from blitzd.agent.model_calls import ModelCaller
-from blitzd.agent.transcript import COMPACTED_TOPIC, CONTEXT_TOPIC, Transcript
+from blitzd.agent.model_calls import ModelClient
+from blitzd.agent.transcript import (
+    BYTES_PER_TOKEN,
+    COMPACTED_TOPIC,
+    CONTEXT_TOPIC,
+    Context,
+    Entry,
+    Method,
+    Transcript,
+    compacted,
+    size_of,
+    without_middle,
+)
 from blitzd.core.errors import RunEndError
 from blitzd.core.model import AssistantMessage, Model, ModelError, ModelInfo, Prompt, ToolMessage, UserMessage
 from blitzd.store.journal import RunLog
@@ -20,7 +30,7 @@ _ENOUGH = 0.6
 _RECENT = 0.2
 _SUMMARY = 0.15
 
-_LEAST_ROOM_TOKENS = 512
+_MIN_ROOM_TOKENS = 512
 _TRIM_CHARS = [round(65536 * 0.8**step) for step in range(26)]
 
 _SUMMARIZER = """\
@@ -52,7 +62,7 @@ def _too_long(what: str, tokens: int, model: ModelInfo) -> str:
 class Compactor:
     log: RunLog
     transcript: Transcript
-    caller: ModelCaller
+    client: ModelClient
     model: ModelInfo
     summarizer: Model
 
@@ -65,7 +75,7 @@ class Compactor:
         budget, tokens = input_budget(self.model), self._context.tokens
         if tokens < budget * _WARN:
             return
-        if self._fixed_tokens > budget - _LEAST_ROOM_TOKENS:
+        if self._fixed_tokens > budget - _MIN_ROOM_TOKENS:
             if self.model.window_is_known:
                 message = _too_long("the prompt, instructions and tools", self._fixed_tokens, self.model)
                 raise RunEndError(State.FAILED, Reason.MODEL, message)
@@ -104,7 +114,7 @@ class Compactor:
         return round((self._context.preamble_size + task) / BYTES_PER_TOKEN)
 
     def _room_bytes(self, budget: int) -> float:
-        return max(budget - self._fixed_tokens, _LEAST_ROOM_TOKENS) * BYTES_PER_TOKEN
+        return max(budget - self._fixed_tokens, _MIN_ROOM_TOKENS) * BYTES_PER_TOKEN
 
     def _mark(self, share: float, budget: int) -> float:
         """That share of the budget; but where the fixed part is large, a point in the room that it leaves."""
@@ -159,7 +169,7 @@ class Compactor:
         room = int(input_budget(self.summarizer.info) * _COMPACT * BYTES_PER_TOKEN) - len(system)
         told = without_middle("\n\n".join(without_middle(_told(entry), room // 4) for entry in entries), room)
         prompt = Prompt(system, [UserMessage(told)], [], self.summarizer.info.max_tokens)
-        reply = await self.caller.ask(self.summarizer, prompt, "summary", len((system + told).encode()))
+        reply = await self.client.ask(self.summarizer, prompt, "summary", len((system + told).encode()))
         return reply.text.strip()
 
     async def _summarize(self, entries: list[Entry], max_chars: int) -> str:

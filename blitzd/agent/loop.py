@@ -6,7 +6,7 @@ from blitz.v1.events_pb2 import MessageQueued, MessagesDelivered, ModelReplied
 from blitz.words import Sender
 from blitzd.agent.compaction import Compactor
 from blitzd.agent.guards import GUARDS
-from blitzd.agent.model_calls import ModelCaller
+from blitzd.agent.model_calls import ModelClient
 from blitzd.agent.tool_calls import ToolRunner
 from blitzd.agent.transcript import Transcript
 from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
@@ -18,7 +18,7 @@ class Loop:
     log: RunLog
     transcript: Transcript
     model: Model
-    caller: ModelCaller
+    client: ModelClient
     compactor: Compactor
     tool_runner: ToolRunner
 
@@ -50,7 +50,7 @@ class Loop:
                 self.transcript.replies,
             )
             try:
-                return await self.caller.ask(self.model, prompt, "reply", context.most_tokens)
+                return await self.client.ask(self.model, prompt, "reply", context.most_tokens)
             except ModelError as error:
                 if error.failure is not Failure.TOO_LONG or not await self.compactor.shrink():
                     raise

@@ -5,29 +5,37 @@ import random
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from blitz.durations import format_duration
+from blitz.text import format_duration
 from blitz.v1.events_pb2 import ModelReplied, ModelRetried, Notice, UsageRecorded
 from blitz.words import Level
-from blitzd.core.media import most_audio_tokens
-from blitzd.core.meter import Allowance, Meter
-from blitzd.core.model import Failure, Finish, Model, ModelError, ModelInfo, Prompt, Reply, Usage
-from blitzd.core.pace import Pace
+from blitzd.core.interfaces import Allowance, Meter, StepControl
+from blitzd.core.model import (
+    Failure,
+    Finish,
+    Model,
+    ModelError,
+    ModelInfo,
+    Prompt,
+    Reply,
+    Usage,
+    most_audio_tokens,
+)
 from blitzd.store.journal import RunLog
 
 Purpose = Literal["reply", "summary", "review", "commit"]
 
 _FIRST_DELAY = 0.5
-_LONGEST_DELAY = 30
-_LONGEST_DELAY_IN_OUTAGE = 120
-_LONGEST_RETRY_AFTER = 3600
+_MAX_DELAY = 30
+_MAX_DELAY_IN_OUTAGE = 120
+_MAX_RETRY_AFTER = 3600
 _OUTAGE = "The provider seems to be down. The run waits, and goes on by itself when it is back."
 
 
 @dataclass(frozen=True)
-class ModelCaller:
+class ModelClient:
     log: RunLog
     meter: Meter
-    pace: Pace
+    steps: StepControl
     max_retries: int
     outwaits: bool
     """Nobody is waiting at a terminal, so it never gives up on a failure that may pass."""
@@ -64,7 +72,7 @@ class ModelCaller:
         except (ModelError, asyncio.CancelledError) as error:
             if may_be_billed(error, allowed):
                 self.log.append(usage_of(model.info, purpose, allowed))
-            is_last = not (isinstance(error, ModelError) or self.pace.parking)
+            is_last = not (isinstance(error, ModelError) or self.steps.parking)
             if is_last and (said := draft.since(0).text):
                 self.log.append(ModelReplied(model=model.info.name, text=said, finish=Finish.INTERRUPTED))
             raise
@@ -73,7 +81,7 @@ class ModelCaller:
         return reply
 
     def _is_outage(self, error: ModelError, attempt: int) -> bool:
-        return attempt > self.max_retries or (error.retry_after or 0) > _LONGEST_RETRY_AFTER
+        return attempt > self.max_retries or (error.retry_after or 0) > _MAX_RETRY_AFTER
 
     def _delay(self, error: ModelError, attempt: int) -> float:
         is_outage = self._is_outage(error, attempt)
@@ -83,7 +91,7 @@ class ModelCaller:
             else:
                 why = f" Gave up after {attempt} tries." if self.max_retries else ""
             raise ModelError(Failure.FATAL, f"{error}{why}") from error
-        longest = _LONGEST_DELAY_IN_OUTAGE if is_outage else _LONGEST_DELAY
+        longest = _MAX_DELAY_IN_OUTAGE if is_outage else _MAX_DELAY
         backoff = min(_FIRST_DELAY * 2 ** min(attempt - 1, 16), longest) * random.uniform(0.75, 1)
         return round(max(backoff, error.retry_after or 0), 2)
 

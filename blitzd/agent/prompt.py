@@ -9,11 +9,11 @@ from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import SystemChanged
 from blitz.v1.types_pb2 import Check, Checkout
 from blitz.words import Agency, Mode
+from blitzd.core.caller import Caller
 from blitzd.library.agents.agent import Agent
 from blitzd.library.catalogue import Catalogue
 from blitzd.library.instructions import Instruction
-from blitzd.library.skills.text import roster_lines
-from blitzd.system.workspace import Shell
+from blitzd.library.skills import roster_lines
 from blitzd.tools.base import Tool
 from blitzd.tools.delegation import InvokeAgent
 from blitzd.tools.shell import RunShellCommand
@@ -39,7 +39,7 @@ _AGENCY = {
 }
 
 
-_MOST_NAMED_AGENTS = 20
+_MAX_NAMED_AGENTS = 20
 
 _AS_TASK = (
     "Another agent gave you this job, and sees only your last message. Put everything in it that that agent "
@@ -53,7 +53,7 @@ class SystemPrompt:
     agency: Agency
     persona: str
     tools: Sequence[type[Tool]]
-    shell: Shell
+    caller: Caller
     instructions: Sequence[Instruction]
     sandbox: str
     delegates: str
@@ -69,7 +69,7 @@ class SystemPrompt:
             _AS_TASK if self.is_task else "",
             self.delegates if InvokeAgent in self.tools else "",
             self._skills() if ActivateSkill in self.tools else "",
-            _surroundings(self.shell) if self.tools else "",
+            _surroundings(self.caller) if self.tools else "",
             self.arrangements,
             self.sandbox if RunShellCommand in self.tools else "",
         ]
@@ -107,9 +107,9 @@ def arrangements(checkout: Checkout | None, check: Check | None) -> str:
 def delegates_section(own: Agent, agents: Iterable[Agent]) -> str:
     """Names a bounded number, so that the prompt stays small however many there are."""
     others = [agent for agent in agents if agent is not own]
-    lines = [f"- {agent.name}: {one_line(agent.description, 200)}" for agent in others[:_MOST_NAMED_AGENTS]]
-    if len(others) > _MOST_NAMED_AGENTS:
-        lines.append(f"There are {len(others) - _MOST_NAMED_AGENTS} more. Search them with `list_agents`.")
+    lines = [f"- {agent.name}: {one_line(agent.description, 200)}" for agent in others[:_MAX_NAMED_AGENTS]]
+    if len(others) > _MAX_NAMED_AGENTS:
+        lines.append(f"There are {len(others) - _MAX_NAMED_AGENTS} more. Search them with `list_agents`.")
     return "\n".join(["# Agents that you can delegate to", "", *lines])
 
 
@@ -121,12 +121,12 @@ def mode_reminder(before: str, now: Mode, *, can_leave: bool) -> str | None:
     return "Plan mode is over. You may now make changes." if before == Mode.PLAN else None
 
 
-def _surroundings(shell: Shell) -> str:
+def _surroundings(caller: Caller) -> str:
     # A worktree that is yet to be made is one too.
-    is_git = (shell.workspace / ".git").exists() or not shell.workspace.exists()
+    is_git = (caller.workspace / ".git").exists() or not caller.workspace.exists()
     kind = "a git repository" if is_git else "not a git repository"
-    lines = [f"Workspace: {shell.workspace} ({kind}). Paths are relative to it, and commands start there."]
-    if shell.directory != shell.workspace:
-        lines.append(f"The user is in its folder {shell.directory.relative_to(shell.workspace)}.")
+    lines = [f"Workspace: {caller.workspace} ({kind}). Paths are relative to it, and commands start there."]
+    if caller.directory != caller.workspace:
+        lines.append(f"The user is in its folder {caller.directory.relative_to(caller.workspace)}.")
     lines.append(f"System: {platform.system().replace('Darwin', 'macOS')}. Date: {date.today()}.")
     return "\n".join(lines)

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from blitz.text import one_line
 from blitz.v1.types_pb2 import Decision
 from blitz.words import Decider, Verdict
-from blitzd.agent.context import without_middle
-from blitzd.agent.model_calls import ModelCaller
-from blitzd.agent.transcript import Transcript
+from blitzd.agent.model_calls import ModelClient
+from blitzd.agent.transcript import Transcript, without_middle
 from blitzd.core.model import Finish, Model, ModelError, Prompt, UserMessage
 
-_MOST_REQUEST_CHARS = 8000
-_MOST_ACTION_CHARS = 8000
-_MOST_REPLY_TOKENS = 2048
+_MAX_REQUEST_CHARS = 8000
+_MAX_ACTION_CHARS = 8000
+_MAX_REPLY_TOKENS = 2048
 
 _REVIEWER = """\
 You review one action of a coding agent, which wants to use the network while its user is away. You get \
@@ -34,23 +33,23 @@ _REPLY = re.compile(r"[\s*`\"]*(allow|ask)[*`\"]*\s*(?:[:.\n—-]\s*(.*))?", re.
 @dataclass(frozen=True)
 class Reviewer:
     model: Model
-    caller: ModelCaller
+    client: ModelClient
     transcript: Transcript
 
     async def review(self, tool: str, action: str) -> Decision:
         """Allow, or else ask a person. It never denies."""
-        if len(action) > _MOST_ACTION_CHARS:
+        if len(action) > _MAX_ACTION_CHARS:
             return _decision(Verdict.ASK, "it is too long for the reviewer")
         written = "\n\n".join(
             entry.message.text for entry in self.transcript.context.entries if entry.task_of
         )
-        case = {"user": without_middle(written, _MOST_REQUEST_CHARS), "tool": tool, "action": action}
+        case = {"user": without_middle(written, _MAX_REQUEST_CHARS), "tool": tool, "action": action}
         text = json.dumps(case, ensure_ascii=False, indent=1)
         prompt = Prompt(
-            _REVIEWER, [UserMessage(text)], [], min(self.model.info.max_tokens, _MOST_REPLY_TOKENS)
+            _REVIEWER, [UserMessage(text)], [], min(self.model.info.max_tokens, _MAX_REPLY_TOKENS)
         )
         try:
-            reply = await self.caller.ask(self.model, prompt, "review", len((_REVIEWER + text).encode()))
+            reply = await self.client.ask(self.model, prompt, "review", len((_REVIEWER + text).encode()))
         except ModelError as error:
             return _decision(Verdict.ASK, f"the reviewer failed: {error}")
         if reply.finish is not Finish.STOP or not (said := _REPLY.fullmatch(reply.text)):

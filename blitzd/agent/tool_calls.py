@@ -4,24 +4,29 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from blitz.text import one_line, sendable
-from blitz.v1.events_pb2 import ToolCall, ToolFinished, ToolStarted
-from blitz.words import CallStatus
-from blitzd.agent.call_snapshots import CallSnapshot
-from blitzd.agent.clearance import Clearance
+from blitz.v1.events_pb2 import CallDecided, ToolCall, ToolFinished, ToolStarted
+from blitz.v1.types_pb2 import Decision
+from blitz.words import CallStatus, Mode, Verdict
+from blitzd.agent.review import Reviewer
 from blitzd.agent.transcript import Transcript
+from blitzd.core.concurrency import uncancellable
+from blitzd.core.effects import Effect, Execute, Read, UseServer, Write
 from blitzd.core.errors import RefusedError, RunEndError, ToolError
-from blitzd.core.pace import Pace
-from blitzd.core.person import Person
+from blitzd.core.interfaces import Person, StepControl
+from blitzd.core.rules import Rule
+from blitzd.formats.pictures import fitted
+from blitzd.masking.secrets import refuse_markers
+from blitzd.policy.gate import Gate, Judgement
+from blitzd.policy.redirects import RedirectGate
+from blitzd.sandbox.workdir import Workdir, require_root
 from blitzd.store.journal import RunLog
-from blitzd.system.pictures import fitted
-from blitzd.system.place import require_root
-from blitzd.system.snapshots.recorder import Recorder
-from blitzd.system.waiting import to_the_end
-from blitzd.tools.base import Interrupted, Result, Scope, Tool
+from blitzd.tools.base import Interrupted, Result, Tool, ToolContext, ToolServices
 from blitzd.tools.registry import parse_call
+from blitzd.undo.calls import CallSnapshot
+from blitzd.undo.recorder import Recorder
 
 logger = logging.getLogger(__name__)
 
@@ -29,15 +34,86 @@ _SUMMARY_WIDTH = 200
 _AT_ONCE = 8
 
 
+# JOINED: Getting a call cleared: by the gate, and if that is not enough by the reviewer or a person.
+
+
+@dataclass(frozen=True)
+class Approver:
+    log: RunLog
+    workdir: Workdir
+    services: ToolServices
+    person_for: Callable[[ToolStarted], Person]
+    gate: Gate
+    remembered: Sequence[Rule]
+    """The session's remembered approvals, which grow as the run goes on."""
+    reviewer: Reviewer
+
+    async def clear(self, call: ToolStarted, tool: Tool) -> ToolContext:
+        """What the call may reach. Raises RefusedError. Each decision is logged on the way."""
+        mode = Mode(self.log.run.permission_mode)
+        context = self._context(call)
+        person = context.person
+        effects, judgement = await self._judge(tool, context, mode)
+        decision = self._record(call, judgement.decision)
+        preview = None
+        if decision.verdict != Verdict.DENY and (earlier := person.earlier()):
+            preview, decision = earlier[0], self._record(call, earlier[1])
+        if decision.verdict == Verdict.ASK:
+            preview = await tool.preview(context)
+            why = judgement.why_ask
+            if mode is Mode.AUTO and judgement.is_reviewable:
+                decision = self._record(call, await self.reviewer.review(tool.name, preview.text))
+                why += f"; and {decision.reason}"
+            if decision.verdict == Verdict.ASK:
+                decision = self._record(call, await person.approve(preview, why, judgement.narrow_rules))
+        if decision.verdict == Verdict.DENY:
+            raise RefusedError(decision.reason)
+        redirects = RedirectGate(self.gate, self.remembered, tool.name, mode, effects)
+        return replace(
+            context,
+            read_only=judgement.is_read_only,
+            is_private=self._gate_now().is_private,
+            approved=preview,
+            passage=redirects.passage,
+        )
+
+    async def is_read_only(self, tool: Tool) -> bool:
+        """Nothing is logged, and nobody is asked."""
+        mode = Mode(self.log.run.permission_mode)
+        return (await self._judge(tool, self._context(ToolStarted()), mode))[1].is_read_only
+
+    def _context(self, call: ToolStarted) -> ToolContext:
+        return ToolContext(self.workdir, self.services, self.person_for(call), call.call)
+
+    async def _judge(self, tool: Tool, context: ToolContext, mode: Mode) -> tuple[list[Effect], Judgement]:
+        gate = self._gate_now()
+
+        def judge() -> tuple[list[Effect], Judgement]:
+            effects = tool.effects(context)
+            if any(isinstance(effect, Execute | UseServer) for effect in effects):
+                refuse_markers(repr(tool))
+            # Before the call too, since it may print a file and then remove it.
+            self.workdir.secrets.refresh(each.path for each in effects if isinstance(each, Read | Write))
+            return effects, gate.judge(tool.name, effects, mode)
+
+        return await asyncio.to_thread(judge)
+
+    def _gate_now(self) -> Gate:
+        return replace(self.gate, rules=[*self.gate.rules, *self.remembered])
+
+    def _record(self, call: ToolStarted, decision: Decision) -> Decision:
+        self.log.append(CallDecided(call=call.call, tool=call.tool, decision=decision))
+        return decision
+
+
 @dataclass(frozen=True)
 class ToolRunner:
     log: RunLog
     transcript: Transcript
     tools: Sequence[type[Tool]]
-    clearance: Clearance
-    person_for: Callable[[ToolStarted], Person]
+    approver: Approver
     recorder: Recorder | None
-    pace: Pace
+    steps: StepControl
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
         """In order, but with reads that stand side by side run together."""
@@ -62,61 +138,61 @@ class ToolRunner:
     async def _is_read(self, call: ToolCall) -> bool:
         try:
             tool = parse_call(call, self.tools)
-            return tool.parallel or (tool.overlaps_if_read_only() and await self.clearance.is_read_only(tool))
+            return tool.read_only or (tool.overlaps_if_read_only() and await self.approver.is_read_only(tool))
         except Exception:
             # It fails again when it is cleared, and the model is told then.
             return False
 
-    async def _clear(self, call: ToolCall) -> tuple[ToolStarted, Tool, Scope] | None:
+    async def _clear(self, call: ToolCall) -> tuple[ToolStarted, Tool, ToolContext] | None:
         """The call, ready to run; or None, with its result logged."""
         if (cut := self.transcript.started.get(call.id)) and not cut.repeatable:
             await self.log.append(_unknown(cut))
             return None
-        require_root(self.clearance.place.root)
+        require_root(self.approver.workdir.root)
         started = ToolStarted(call=call.id, tool=call.tool)
         try:
             tool = parse_call(call, self.tools)
             started.tool, started.summary = tool.name, one_line(sendable(tool.summary()), _SUMMARY_WIDTH)
-            return started, tool, await self.clearance.clear(started, tool, self.person_for(started))
+            return started, tool, await self.approver.clear(started, tool)
         except RunEndError:
             raise
         except Exception as error:
             await self.log.append(await self._failed(started, error))
             return None
 
-    async def _execute(self, started: ToolStarted, tool: Tool, scope: Scope) -> None:
-        started.repeatable = tool.is_repeatable(scope)
-        async with nullcontext() if tool.waits else self.pace.step():
-            await self._make(started, tool, scope)
+    async def _execute(self, started: ToolStarted, tool: Tool, context: ToolContext) -> None:
+        started.repeatable = tool.is_repeatable(context)
+        async with nullcontext() if tool.waits else self.steps.step():
+            await self._make(started, tool, context)
 
-    async def _make(self, started: ToolStarted, tool: Tool, scope: Scope) -> None:
-        snapshot = CallSnapshot(self.recorder, scope.place)
+    async def _make(self, started: ToolStarted, tool: Tool, context: ToolContext) -> None:
+        snapshot = CallSnapshot(self.recorder, context.workdir)
         try:
-            await snapshot.begin(tool, scope)
+            await snapshot.begin(tool, context)
         except ToolError as error:
             await self._record_error(started, error, snapshot)
             return
         try:
             await self.log.append(started)
-            result = await tool.run(scope)
+            result = await tool.run(context)
         except Interrupted as cut:
-            if not (started.repeatable and self.pace.parking):
-                await to_the_end(self._record(started, cut.result, snapshot, completed=cut.completed))
+            if not (started.repeatable and self.steps.parking):
+                await uncancellable(self._record(started, cut.result, snapshot, completed=cut.completed))
             raise asyncio.CancelledError from None
         except asyncio.CancelledError:
-            await to_the_end(self._record_cut(started, snapshot))
+            await uncancellable(self._record_cut(started, snapshot))
             raise
         except Exception as error:
-            await to_the_end(self._record_error(started, error, snapshot))
+            await uncancellable(self._record_error(started, error, snapshot))
         else:
-            await to_the_end(self._record(started, result, snapshot, completed=True))
+            await uncancellable(self._record(started, result, snapshot, completed=True))
 
     async def _record(
         self, started: ToolStarted, result: Result, snapshot: CallSnapshot, *, completed: bool
     ) -> None:
         status = CallStatus.ERROR if result.failed else CallStatus.OK
         media, notes = await asyncio.to_thread(fitted, result.media) if result.media else ([], [])
-        output = await self.clearance.place.outputs.fit("\n".join([result.text, *notes]))
+        output = await self.approver.workdir.outputs.fit("\n".join([result.text, *notes]))
         finished = _finished(started, status if completed else CallStatus.INTERRUPTED, output, result.brief)
         finished.MergeFrom(
             ToolFinished(
@@ -149,7 +225,7 @@ class ToolRunner:
             case _:
                 logger.error("%s failed", started.tool, exc_info=error)
                 text = f"The tool failed: {type(error).__name__}: {error}"
-        output = await self.clearance.place.outputs.fit(f"Error: {text}")
+        output = await self.approver.workdir.outputs.fit(f"Error: {text}")
         return _finished(started, CallStatus.ERROR, output, text)
 
 

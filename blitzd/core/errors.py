@@ -1,6 +1,30 @@
-"""Errors that stay inside the daemon. Those that reach a person are in `blitz.errors`."""
+"""Errors that stay inside the daemon, and the wording of common ones."""
 
+from enum import StrEnum
+from importlib.util import find_spec
+from typing import Literal, TypeVar
+
+from blitz.errors import UsageError
+from blitz.text import one_line
 from blitz.words import Reason, State
+
+Extra = Literal["browser", "documents", "lsp", "notebooks", "web"]
+
+GET_EXTRAS = "To get every extra, in Blitz's clone: uv tool install '.[all]'"
+
+_MODULES: dict[Extra, tuple[str, ...]] = {
+    "browser": ("playwright",),
+    "documents": ("pypdfium2", "docx", "typst"),
+    "lsp": ("pygls",),
+    "notebooks": ("nbformat",),
+    "web": ("trafilatura", "pypdfium2", "w3lib"),
+}
+
+
+Word = TypeVar("Word", bound=StrEnum)
+
+
+# JOINED: Errors that stay inside the daemon. Those that reach a person are in `blitz.errors`.
 
 
 class ToolError(Exception):
@@ -22,3 +46,24 @@ class RunEndError(Exception):
         super().__init__(message)
         self.state = state
         self.reason = reason
+
+
+# JOINED: The optional parts of the distribution.
+
+
+def lack_of(extra: Extra) -> str | None:
+    """How to get the extra, unless it is installed. Nothing of it is imported."""
+    if all(map(find_spec, _MODULES[extra])):
+        return None
+    return f"the extra `{extra}` is not installed. {GET_EXTRAS}"
+
+
+# JOINED: Reading the words that clients send.
+
+
+def word_of(kind: type[Word], text: str) -> Word:
+    try:
+        return kind(text)
+    except ValueError:
+        what = kind.__name__.lower()
+        raise UsageError(f"no {what} {one_line(text, 40)!r}. Choose from: {', '.join(kind)}.") from None

@@ -7,7 +7,7 @@ from urllib.parse import urldefrag, urljoin
 
 from blitz.text import one_line
 
-_MOST_LINKS = 150
+_MAX_LINKS = 150
 _UNSEEN = "//script | //style | //template | //svg | //head"
 _PERMALINKS = "//a[starts-with(@href, '#') and (. = '¶' or . = '#' or . = '§')]"
 _REFRESH = "string(//meta[translate(@http-equiv, 'REFSH', 'refsh') = 'refresh']/@content)"
@@ -42,8 +42,8 @@ def page_markdown(html: str, url: str) -> str:
     others = [
         f"- [{text}]({to})" for to, text in links.items() if f"({to})" not in main and f"({to}#" not in main
     ]
-    if len(others) > _MOST_LINKS:
-        others[_MOST_LINKS:] = [f"({len(others) - _MOST_LINKS} more are left out.)"]
+    if len(others) > _MAX_LINKS:
+        others[_MAX_LINKS:] = [f"({len(others) - _MAX_LINKS} more are left out.)"]
     parts = [f"Title: {title}" if title and title not in main[:400] else "", main]
     if others:
         parts.append("\n".join(["Other links on the page:", *others]))

@@ -5,19 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from blitz.durations import format_duration
 from blitz.media import WORD, kind_of
-from blitz.text import one_line, sendable
+from blitz.text import format_duration, one_line, sendable
 from blitz.v1.events_pb2 import Media
-from blitzd.core.errors import ToolError
-from blitzd.core.extras import lack_of
-from blitzd.core.files import open_regular
-from blitzd.core.media import REQUEST_BYTES
+from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.model import REQUEST_BYTES
 from blitzd.formats.pdf_pages import TEXT_BYTES, Excerpt, pdf_excerpt
+from blitzd.formats.pictures import picture
 from blitzd.formats.recordings import SUFFIXES, seconds_of
 from blitzd.formats.word_text import word_pages
-from blitzd.system.child_process import in_child_process
-from blitzd.system.pictures import picture
+from blitzd.fs.files import open_regular
+from blitzd.process.child_process import in_child_process
 
 _PICTURE_BYTES = 50 * 2**20
 _DOCUMENT_BYTES = 100 * 2**20

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from blitz.text import one_line, sendable
-from blitzd.core.files import digest
 from blitzd.formats.notebook import Cell, joined
-from blitzd.system.terminal import PlainText
+from blitzd.fs.files import digest
+from blitzd.process.output import PlainText
 
 _OUTPUT_LINES = 40
 _OUTPUT_WIDTH = 300

@@ -7,13 +7,13 @@ from pathlib import Path
 from blitz.media import PDF
 from blitz.v1.events_pb2 import Media
 from blitzd.core.errors import ToolError
-from blitzd.core.media import PICTURE_SIZE
+from blitzd.core.model import PICTURE_SIZE
 from blitzd.formats.pdf import pdf_text
-from blitzd.system.pictures import LONGEST_SIDE, MOST_PICTURES, picture
+from blitzd.formats.pictures import MAX_PICTURES, MAX_SIDE, picture
 
 TEXT_BYTES = 30_000
-_MOST_PAGES = 20
-_MOST_BYTES = 10 * 2**20
+_MAX_PAGES = 20
+_MAX_BYTES = 10 * 2**20
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ def _as_pdf(source: Path | bytes, pages: dict[int, str], total: int, room: int) 
     import pypdfium2
 
     sizes = {number: len(text.encode()) + PICTURE_SIZE for number, text in pages.items()}
-    numbers = _fitting(sizes, room)[:_MOST_PAGES]
+    numbers = _fitting(sizes, room)[:_MAX_PAGES]
     with pypdfium2.PdfDocument(source) as document:
         while numbers:
             # A copy even of the whole, since providers refuse an encrypted file that opens with no password.
             with pypdfium2.PdfDocument.new() as copy:
                 copy.import_pages(document, [number - 1 for number in numbers])
                 copy.save(saved := io.BytesIO())
-            if saved.tell() <= _MOST_BYTES:
+            if saved.tell() <= _MAX_BYTES:
                 blank = "[It has no text. view_document shows such a page to a model that takes pictures.]"
                 text = "\n\n".join(_headed(number, pages[number] or blank) for number in numbers)
                 media = Media(media_type=PDF, data=saved.getvalue(), text=text, pages=len(numbers))
@@ -64,7 +64,7 @@ def _as_text(source: Path | bytes, pages: dict[int, str], total: int, room: int,
     texts = {number: _headed(number, text or blank) for number, text in pages.items()}
     numbers = _fitting({n: len(text.encode()) + 2 for n, text in texts.items()}, min(room, TEXT_BYTES))
     scans = [number for number in numbers if sees and not pages[number]]
-    most = min(max(room // PICTURE_SIZE, 1), MOST_PICTURES)
+    most = min(max(room // PICTURE_SIZE, 1), MAX_PICTURES)
     if len(scans) > most:
         numbers = numbers[: numbers.index(scans[most])]
     pictures = tuple(_drawn(source, number).SerializeToString() for number in scans[:most])
@@ -91,6 +91,6 @@ def _drawn(source: Path | bytes, number: int) -> Media:
 
     with pypdfium2.PdfDocument(source) as document:
         page = document[number - 1]
-        image = page.render(scale=LONGEST_SIDE / max(page.get_size())).to_pil()
+        image = page.render(scale=MAX_SIDE / max(page.get_size())).to_pil()
         image.save(saved := io.BytesIO(), "BMP")
     return picture(saved.getvalue())

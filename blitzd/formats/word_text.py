@@ -11,7 +11,7 @@ from blitz.text import sendable
 from blitzd.core.errors import ToolError
 from blitzd.formats.paging import split_pages
 
-_MOST_UNPACKED_BYTES = 500 * 2**20
+_MAX_UNPACKED_BYTES = 500 * 2**20
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 # What was deleted or moved away, and the second copy of a drawing that is kept for old versions of Word.
 _UNSEEN = ("del", "moveFrom", "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback")
@@ -24,8 +24,8 @@ def word_pages(source: Path | bytes, page_bytes: int) -> list[str]:
     file = io.BytesIO(source) if isinstance(source, bytes) else str(source)
     try:
         with zipfile.ZipFile(file) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MOST_UNPACKED_BYTES:
-                raise ToolError(f"It unpacks to over {_MOST_UNPACKED_BYTES >> 20} MiB.")
+            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                raise ToolError(f"It unpacks to over {_MAX_UNPACKED_BYTES >> 20} MiB.")
         document = docx.Document(file)
         styles = {style.style_id: style.name or "" for style in document.styles}
         text = sendable("\n".join(_lines(document.element.body, styles))).strip()

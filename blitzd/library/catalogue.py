@@ -1,32 +1,94 @@
-"""The agents and skills that one caller has: every folder's files, by precedence and trust."""
+"""The agents, skills, personas and pinned models that one caller has."""
 
+import json
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
-from blitz.errors import UsageError
+from blitz.errors import BlitzError, UsageError
 from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitz.v1.permission_service_pb2 import Grant
+from blitzd.core.caller import Caller
+from blitzd.fs.files import write_atomically
 from blitzd.library.agents.agent import BUILT_IN, Agent, CustomTool
-from blitzd.library.agents.folders import BUILT_INS, Folder, agent_folders
 from blitzd.library.agents.grants import grants_of, held_back
 from blitzd.library.agents.parsing import parse_agent, parse_foreign, parse_own
-from blitzd.library.agents.personas import read_persona
-from blitzd.library.agents.pins import read_pins
 from blitzd.library.cache import Broken, FileCache
-from blitzd.library.plugins.records import Plugin, enabled_plugins, read_plugins
+from blitzd.library.discovery import (
+    BUILT_INS,
+    Folder,
+    SkillFolder,
+    agent_folders,
+    links_to_other_data,
+    markdown_files,
+    skill_folders,
+)
+from blitzd.library.front_matter import decode, front_and_body, read_bytes
+from blitzd.library.installed_plugins import Plugin, enabled_plugins, read_plugins
 from blitzd.library.saved_tools import read_saved
-from blitzd.library.searching import links_to_other_data, markdown_files
-from blitzd.library.skills.folders import SkillFolder, skill_folders
-from blitzd.library.skills.skill import Skill
-from blitzd.library.skills.skill_set import SkillSet, read_skills
+from blitzd.library.skill_set import SkillSet, read_skills
+from blitzd.library.skills import Skill
 from blitzd.settings.trust import TrustFile
-from blitzd.system.workspace import Shell
+
+_changing = threading.Lock()
+
 
 _BUILT_IN_FOLDER = Folder(BUILT_INS)
+
+
+# JOINED: The models that the user has pinned agents to, in one workspace.
+
+
+def read_pins(home: Home, workspace: Path) -> dict[str, str]:
+    path = _path(home, workspace)
+    try:
+        return {name: str(model) for name, model in json.loads(path.read_bytes()).items()}
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, AttributeError) as error:
+        raise UsageError(f"can't read the pins in {path}. Remove that file, and pin again.") from error
+
+
+def set_pin(home: Home, workspace: Path, agent: str, model: str | None) -> str | None:
+    """Pin, or with None unpin. Returns the earlier pin."""
+    path = _path(home, workspace)
+    with _changing:
+        pins = read_pins(home, workspace)
+        earlier = pins.pop(agent, None)
+        if model:
+            pins[agent] = model
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, json.dumps(pins, indent=2).encode())
+        except OSError as error:
+            raise BlitzError(f"can't write {path}: {error.strerror}.") from error
+    return earlier
+
+
+def _path(home: Home, workspace: Path) -> Path:
+    return home.workspace(workspace) / "pins.json"
+
+
+# JOINED: Personas: a tone for an agent, each in `personas/NAME.md`.
+
+
+def read_persona(name: str, home: Home, caller: Caller) -> str:
+    files = {
+        path.stem.lower(): path
+        for root in (BUILT_INS, home.root, caller.workspace / ".agents")
+        for path in reversed(markdown_files(root / "personas")[0])
+        if not links_to_other_data(path, caller.workspace)
+    }
+    if not (path := files.get(name.strip().lower())):
+        raise UsageError(f"no persona {one_line(name, 80)}. Choose from: {', '.join(sorted(files))}.")
+    return front_and_body(decode(read_bytes(path), str(path)), str(path))[1]
+
+
+# JOINED: The agents and skills that one caller has: every folder's files, by precedence and trust.
 
 
 @dataclass(frozen=True)
@@ -38,7 +100,7 @@ class AgentFile:
 @dataclass
 class Catalogue:
     home: Home
-    shell: Shell
+    caller: Caller
     agents: dict[str, Agent] = field(default_factory=dict)
     """In the order in which to name them to a model."""
     skipped: list[Broken] = field(default_factory=list)
@@ -85,7 +147,7 @@ class Catalogue:
         )
 
     def persona(self, name: str) -> str:
-        return read_persona(name, self.home, self.shell)
+        return read_persona(name, self.home, self.caller)
 
 
 class Library:
@@ -95,38 +157,38 @@ class Library:
         self._skills: FileCache[Skill | Broken] = FileCache()
         self._tools: FileCache[CustomTool | Broken] = FileCache()
 
-    def read(self, shell: Shell) -> Catalogue:
+    def read(self, caller: Caller) -> Catalogue:
         """The files as they are now. It blocks."""
         home = self._home
         plugins, warnings = read_plugins(home)
         found = Catalogue(
             home,
-            shell,
+            caller,
             unsearched=warnings,
-            pins=read_pins(home, shell.workspace),
+            pins=read_pins(home, caller.workspace),
             plugins=plugins,
-            skills=read_skills(skill_folders(home, shell, plugins), home, shell, self._skills),
+            skills=read_skills(skill_folders(home, caller, plugins), home, caller, self._skills),
             saved=read_saved(home, self._tools),
         )
         for path, agent in _built_ins().items():
             found.files[agent.name], found.agents[agent.name] = AgentFile(path, _BUILT_IN_FOLDER), agent
-        for folder in agent_folders(home, shell, plugins):
+        for folder in agent_folders(home, caller, plugins):
             for path, parsed in self._parsed(folder, found):
                 _add(found, AgentFile(path, folder), parsed)
         order = sorted(found.agents, key=lambda name: (_rank(found.files[name].folder), name))
         found.agents = {name: found.completed(found.agents[name]) for name in order}
         return found
 
-    def skills(self, shell: Shell, only: Sequence[SkillFolder] = ()) -> SkillSet:
+    def skills(self, caller: Caller, only: Sequence[SkillFolder] = ()) -> SkillSet:
         """It blocks."""
-        folders = only or skill_folders(self._home, shell, enabled_plugins(self._home))
-        return read_skills(folders, self._home, shell, self._skills)
+        folders = only or skill_folders(self._home, caller, enabled_plugins(self._home))
+        return read_skills(folders, self._home, caller, self._skills)
 
     def _parsed(self, folder: Folder, found: Catalogue) -> Iterator[tuple[Path, Agent | Broken]]:
         paths, warnings = markdown_files(folder.path)
         found.unsearched += warnings
         for path in paths:
-            if folder.project and links_to_other_data(path, found.shell.workspace):
+            if folder.project and links_to_other_data(path, found.caller.workspace):
                 error = sendable(f"{path}: it links out of the workspace, to no Markdown file.")
                 yield path, Broken(path.stem.lower(), path, error)
             elif parsed := self._agents.load(path, parse_foreign if folder.foreign else parse_own):
@@ -164,7 +226,7 @@ def _with_rights(agent: Agent, folder: Folder, found: Catalogue) -> Agent:
     if not (grants := grants_of(agent)):
         return agent
     found.grants += grants
-    trusted = TrustFile(found.home, found.shell.workspace).mark_trusted(grants)
+    trusted = TrustFile(found.home, found.caller.workspace).mark_trusted(grants)
     return replace(agent, may_loosen=True) if trusted else held_back(agent, grants)
 
 

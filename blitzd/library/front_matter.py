@@ -12,7 +12,7 @@ import yaml
 
 from blitz.errors import UsageError
 from blitz.text import one_line, sendable
-from blitzd.core.files import open_regular
+from blitzd.fs.files import open_regular
 
 MAX_BYTES = 2**20
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitz.text import sendable
-from blitzd.core.files import open_regular
-from blitzd.library.searching import links_to_other_data
-from blitzd.system.workspace import Shell
+from blitzd.core.caller import Caller
+from blitzd.fs.files import open_regular
+from blitzd.library.discovery import links_to_other_data
 
 MAX_BYTES = 32 * 1024
 
@@ -18,16 +18,16 @@ class Instruction:
     text: str
 
 
-def read_instructions(shell: Shell) -> tuple[list[Instruction], list[str]]:
+def read_instructions(caller: Caller) -> tuple[list[Instruction], list[str]]:
     """The files that apply, outermost first, and a warning for each that was cut or skipped."""
     found: dict[Path, Instruction] = {}
     warnings: list[str] = []
-    for folder in _folders(shell):
+    for folder in _folders(caller):
         try:
             path = _file_in(folder)
             if path is None or (target := path.resolve()) in found:
                 continue
-            if links_to_other_data(path, shell.workspace):
+            if links_to_other_data(path, caller.workspace):
                 warnings.append(f"{path} was skipped: it links out of the workspace, to no Markdown file.")
                 continue
             with open_regular(path) as file:
@@ -45,11 +45,11 @@ def read_instructions(shell: Shell) -> tuple[list[Instruction], list[str]]:
     return list(found.values()), [sendable(warning) for warning in warnings]
 
 
-def _folders(shell: Shell) -> Iterator[Path]:
-    yield shell.user_home / ".agents"
-    folder = shell.workspace
+def _folders(caller: Caller) -> Iterator[Path]:
+    yield caller.user_home / ".agents"
+    folder = caller.workspace
     yield folder
-    for part in shell.directory.relative_to(shell.workspace).parts:
+    for part in caller.directory.relative_to(caller.workspace).parts:
         folder /= part
         yield folder
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from blitzd.fs.walking import walk
 from blitzd.lsp.languages import Language
 from blitzd.lsp.shapes import Diagnostic
 from blitzd.lsp.text import read_text
-from blitzd.system.walking import walk
 
-_MOST_OPEN = 12
+_MAX_OPEN = 12
 _PROJECT_FILES = (".toml", ".json", ".mod", ".sum", ".work", ".lock", ".cfg", ".ini", ".clangd", "_flags.txt")
 _CREATED, _CHANGED, _DELETED = 1, 2, 3
 
@@ -61,7 +61,7 @@ class OpenDocuments:
         kinds |= dict.fromkeys(old.keys() - new.keys(), _DELETED)
         for path, text in {**on_disk, **texts}.items():
             self.show(path, text)
-        for path in list(self.opened)[: -max(_MOST_OPEN, len(texts))]:
+        for path in list(self.opened)[: -max(_MAX_OPEN, len(texts))]:
             self.show(path, None)
         if kinds:
             changes = [{"uri": (self._root / name).as_uri(), "type": kind} for name, kind in kinds.items()]

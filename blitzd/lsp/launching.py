@@ -6,19 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from blitz.words import Access
+from blitzd.fs.paths import find_program
 from blitzd.lsp.languages import Language
-from blitzd.system.command import Launch, Unconfined
-from blitzd.system.piped import Ends, with_pipes
-from blitzd.system.place import Place
-from blitzd.system.programs import find_program
-from blitzd.system.sandbox.backend import Backend
-from blitzd.system.sandbox.confined import Confined
-from blitzd.system.sandbox.private import PrivateFolders
-from blitzd.system.sandbox.sandbox import Sandbox
-from blitzd.system.sandbox.session import SandboxSession
-from blitzd.system.sandbox.walls import Walls
-from blitzd.system.server_pool import of_any_terminal
-from blitzd.system.watchdog import DEFAULT_LIMITS, ResourceLimits
+from blitzd.process.command import Launch, PlainLaunch
+from blitzd.process.watchdog import DEFAULT_LIMITS, ResourceLimits
+from blitzd.sandbox.backend import Backend
+from blitzd.sandbox.policy import SandboxPolicy
+from blitzd.sandbox.private import PrivateFolders
+from blitzd.sandbox.sandbox import Sandbox, SandboxedLaunch, SandboxSession
+from blitzd.sandbox.servers import Ends, of_any_terminal, with_pipes
+from blitzd.sandbox.workdir import Workdir
 
 # Where compilers write, which is otherwise in the workspace or in a cache that is read-only here.
 _SCRATCH = ("XDG_CACHE_HOME", "GOCACHE", "CARGO_TARGET_DIR")
@@ -30,33 +27,34 @@ class ServerSpec:
     argv: Sequence[str]
     root: Path
     env: Mapping[str, str] = field(repr=False)
-    confinement: tuple[Backend, Walls] | None
+    policy: tuple[Backend, SandboxPolicy] | None
     starts_freely: bool
     """It is confined, and is not the project's own program. Starting any other is judged as a command."""
     limits: ResourceLimits = DEFAULT_LIMITS
 
     @classmethod
-    def of(cls, language: Language, place: Place) -> "ServerSpec | None":
+    def of(cls, language: Language, workdir: Workdir) -> "ServerSpec | None":
         """None if no server of the language is installed."""
-        if not (argv := language.command(place.env, place.root)):
+        if not (argv := language.command(workdir.env, workdir.root)):
             return None
         program = Path(argv[0])
         is_the_users = all(
             not program.is_relative_to(top) and find_program(program.name, [str(program.parent)], top)
-            for top in (place.root, place.origin or place.root)
+            for top in (workdir.root, workdir.origin or workdir.root)
         )
-        confinement = None
-        if box := place.sandbox:
+        policy = None
+        if box := workdir.sandbox:
             # Runs share a server, so it is shown nothing that belongs to one of them.
-            own = (place.outputs.folder, *place.readable)
-            readable = [path for path in box.walls.readable if path not in own]
+            own = (workdir.outputs.folder, *workdir.readable)
+            readable = [path for path in box.policy.readable if path not in own]
             # The user's own server may have its scripts and libraries in any of their folders.
-            private = PrivateFolders() if is_the_users else box.walls.private
-            confinement = box.backend, replace(box.walls, readable=readable, network="off", private=private)
-        env = of_any_terminal(place.env)
-        return cls(
-            language, argv, place.root, env, confinement, bool(confinement) and is_the_users, place.limits
-        )
+            private = PrivateFolders() if is_the_users else box.policy.private
+            policy = (
+                box.backend,
+                replace(box.policy, readable=readable, network="off", private=private),
+            )
+        env = of_any_terminal(workdir.env)
+        return cls(language, argv, workdir.root, env, policy, bool(policy) and is_the_users, workdir.limits)
 
     @property
     def program(self) -> str:
@@ -71,9 +69,9 @@ class ServerSpec:
 
     def launch(self, sandbox_session: SandboxSession, pipes: Ends) -> Launch:
         argv = with_pipes(self.argv, self.root, pipes, self.env, self.root)
-        if not self.confinement:
-            return Unconfined(argv, self.root, self.env, pipes)
-        sandbox = Sandbox(*self.confinement, sandbox_session)
+        if not self.policy:
+            return PlainLaunch(argv, self.root, self.env, pipes)
+        sandbox = Sandbox(*self.policy, sandbox_session)
         temp = sandbox.backend.temp_inside(sandbox_session.temp)
         env = {**self.env, **{name: str(temp / name.lower()) for name in _SCRATCH}}
-        return Confined(sandbox, argv, env, Access.SANDBOX, read_only=True, keep=pipes)
+        return SandboxedLaunch(sandbox, argv, env, Access.SANDBOX, read_only=True, keep=pipes)

@@ -6,7 +6,7 @@ from pathlib import Path
 from blitz.paths import Home
 from blitzd.lsp.launching import ServerSpec
 from blitzd.lsp.server import Server
-from blitzd.system.server_pool import ServerPool
+from blitzd.sandbox.servers import ServerPool
 
 
 class LspPool:

@@ -14,7 +14,7 @@ from pygls.io_ import run_async
 from pygls.protocol import JsonRPCProtocol
 
 from blitzd.core.errors import ToolError
-from blitzd.system.piped import Pipes
+from blitzd.sandbox.servers import Pipes
 
 # It would write every message, and so the user's files, to the daemon's log.
 logging.getLogger("pygls").setLevel(logging.CRITICAL)

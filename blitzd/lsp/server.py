@@ -9,12 +9,12 @@ from blitz.text import one_line
 from blitzd.core.errors import ToolError
 from blitzd.lsp.launching import ServerSpec
 from blitzd.lsp.session import Session
-from blitzd.system.piped import Tail, piped
+from blitzd.sandbox.servers import Tail, piped
 
 _T = TypeVar("_T")
 
 # After so many timeouts in a row it is taken to be stuck, and is ended.
-_MOST_TIMEOUTS = 3
+_MAX_TIMEOUTS = 3
 
 
 class Server:
@@ -45,7 +45,7 @@ class Server:
         except TimeoutError:
             if not self.is_busy:
                 self._timeouts += 1
-            if self._timeouts >= _MOST_TIMEOUTS and self._task:
+            if self._timeouts >= _MAX_TIMEOUTS and self._task:
                 self._timeouts, self._session = 0, None
                 self._task.cancel()
             raise

@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 
 from blitzd.core.errors import ToolError
-from blitzd.core.files import is_binary, open_regular
+from blitzd.fs.files import is_binary, open_regular
 
-MOST_BYTES = 4 * 2**20
+MAX_BYTES = 4 * 2**20
 
 
 def text_of(content: bytes) -> str | None:
     """None for what is no source file. A lone CR would end a line for a server, and for no other tool."""
-    if len(content) > MOST_BYTES or is_binary(content):
+    if len(content) > MAX_BYTES or is_binary(content):
         return None
     return content.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", " ")
 
@@ -19,7 +19,7 @@ def text_of(content: bytes) -> str | None:
 def read_text(path: Path) -> str | None:
     try:
         with open_regular(path) as file:
-            return text_of(file.read(MOST_BYTES + 1))
+            return text_of(file.read(MAX_BYTES + 1))
     except OSError:
         return None
 

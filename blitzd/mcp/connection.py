@@ -10,12 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from blitz.durations import format_duration
-from blitz.text import one_line, sendable
+from blitz.text import format_duration, one_line, sendable
 from blitzd.core.errors import ToolError
 from blitzd.mcp.server import Server
-from blitzd.mcp.site import Site
-from blitzd.system.piped import Tail
+from blitzd.mcp.site import ServerContext
+from blitzd.sandbox.servers import Tail
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -47,7 +46,7 @@ class ServerError(ToolError):
 class _Session:
     """One start of a server. The SDK's client must be entered and left by the same task."""
 
-    def __init__(self, server: Server, site: Site, temp: Path) -> None:
+    def __init__(self, server: Server, site: ServerContext, temp: Path) -> None:
         self.client: Client | None = None
         self.fault = ""
         self.hung_at: float | None = None
@@ -68,7 +67,7 @@ class _Session:
             self.task.cancel()
         await asyncio.wait([self.task])
 
-    async def _run(self, server: Server, site: Site, temp: Path) -> None:
+    async def _run(self, server: Server, site: ServerContext, temp: Path) -> None:
         seconds = server.entry.startup_timeout
         # Set once the SDK is imported, since that time is not the server's.
         limit = asyncio.timeout(None)
@@ -97,7 +96,7 @@ class _Session:
 
 
 class Connection:
-    def __init__(self, server: Server, site: Site, temp: Path) -> None:
+    def __init__(self, server: Server, site: ServerContext, temp: Path) -> None:
         self.server = server
         self.site = site
         self.pending = 0

@@ -8,23 +8,22 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from blitz.errors import UsageError
-from blitz.mcp import MCP_SERVERS_VARIABLE
 from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitz.v1.permission_service_pb2 import Grant
-from blitz.words import Layer
-from blitzd.library.plugins.records import enabled_plugins
+from blitz.words import MCP_SERVERS_VARIABLE, Layer
+from blitzd.core.caller import Caller
+from blitzd.library.installed_plugins import enabled_plugins
 from blitzd.library.validation import json_object
 from blitzd.mcp.names import server_name
 from blitzd.mcp.server import PLUGIN_DATA, PROJECT_DIR, Entry, Server, target_of
 from blitzd.settings.files import SERVERS, normalize_name, read_text
 from blitzd.settings.layers import LayeredSettings
 from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of
-from blitzd.system.workspace import Shell
 
 EDITOR = "the editor"
 
-_MOST_SERVERS = 50
+_MAX_SERVERS = 50
 # Claude Code's `timeout` is in milliseconds, and at least 1000. Other products' is in seconds.
 _MILLISECONDS = re.compile(r"[1-9]\d{3,}(\.\d+)?")
 _WRAPPER_KEY = re.compile(r"(mcp_?)?servers")
@@ -66,8 +65,8 @@ class Definitions:
         name = server_name(written.name)
         where = f"{written.source}:{written.line}" if written.line else written.source
         try:
-            if len(self.servers) >= _MOST_SERVERS:
-                raise ValueError(f"there can be at most {_MOST_SERVERS} servers")
+            if len(self.servers) >= _MAX_SERVERS:
+                raise ValueError(f"there can be at most {_MAX_SERVERS} servers")
             entry, unknown = _entry(written.value, is_json=written.is_json)
             # Files that are shared with other products hold those products' keys too.
             if written.is_own:
@@ -88,27 +87,27 @@ class Definitions:
             self.warnings.append(f"{where}: skipped the MCP server {name}: {error}.")
 
 
-def read_definitions(home: Home, shell: Shell, layered: LayeredSettings) -> Definitions:
+def read_definitions(home: Home, caller: Caller, layered: LayeredSettings) -> Definitions:
     """It blocks. What is wrong in a definition is a warning."""
     found = Definitions()
     try:
-        project = _from_project(shell.workspace)
+        project = _from_project(caller.workspace)
     except UsageError as error:
         project = []
         found.warnings.append(str(error))
-    trust = TrustFile(home, shell.workspace)
+    trust = TrustFile(home, caller.workspace)
     withheld = [each for each in project if not _grant(each, trust).trusted]
     settings = list(_from_settings(layered))
     weakest_first = [
         *_from_plugins(home),
-        *_from_editor(shell.env, found.warnings),
+        *_from_editor(caller.env, found.warnings),
         *(each for each in settings if not each.is_local),
         *(each for each in project if each not in withheld),
         *(each for each in settings if each.is_local),
     ]
     strongest = {server_name(each.name).lower(): each for each in weakest_first}
     for name in sorted(strongest):
-        found.add(strongest[name], shell.env)
+        found.add(strongest[name], caller.env)
     found.unused += [Unused(server_name(each.name), each.source, "untrusted") for each in withheld]
     if withheld:
         names = one_line(", ".join(each.name for each in withheld), 200)
@@ -116,10 +115,10 @@ def read_definitions(home: Home, shell: Shell, layered: LayeredSettings) -> Defi
     return found
 
 
-def server_grants(home: Home, shell: Shell) -> list[Grant]:
+def server_grants(home: Home, caller: Caller) -> list[Grant]:
     """What the project's .mcp.json asks for. It blocks."""
     try:
-        return [_grant(each, TrustFile(home, shell.workspace)) for each in _from_project(shell.workspace)]
+        return [_grant(each, TrustFile(home, caller.workspace)) for each in _from_project(caller.workspace)]
     except UsageError:
         # Such a file grants nothing, and each run says why.
         return []
@@ -222,9 +221,9 @@ def _entries(text: str, source: str) -> dict[str, object]:
     entries = next(
         (document[key] for key in document if _WRAPPER_KEY.fullmatch(normalize_name(key))), document
     )
-    if not isinstance(entries, dict) or len(entries) > 10 * _MOST_SERVERS:
+    if not isinstance(entries, dict) or len(entries) > 10 * _MAX_SERVERS:
         raise UsageError(
-            f'{source}:1: it must hold {{"mcpServers": {{"NAME": {{…}}}}}}, for at most {_MOST_SERVERS}.'
+            f'{source}:1: it must hold {{"mcpServers": {{"NAME": {{…}}}}}}, for at most {_MAX_SERVERS}.'
         )
     return entries
 

@@ -9,14 +9,14 @@ from itertools import product
 PREFIX = "mcp__"
 EVERY_TOOL = "mcp__*"
 
-_LONGEST_NAME = 64
-_LONGEST_SERVER = 32
+_MAX_NAME = 64
+_MAX_SERVER = 32
 
 
 def server_name(written: str) -> str:
     """It never holds `__`, so a full name parts in only one way."""
     name = re.sub(r"[^A-Za-z0-9-]+", "_", written).strip("_")
-    return name if 0 < len(name) <= _LONGEST_SERVER else _hashed(name, written, _LONGEST_SERVER)
+    return name if 0 < len(name) <= _MAX_SERVER else _hashed(name, written, _MAX_SERVER)
 
 
 def is_same_server(one: str, other: str) -> bool:
@@ -26,8 +26,8 @@ def is_same_server(one: str, other: str) -> bool:
 def full_name(server: str, tool: str, taken: Collection[str] = ()) -> str:
     """A name that providers accept. `taken` is in lower case, as rules are."""
     name = f"{PREFIX}{server}__{re.sub(r'[^A-Za-z0-9_-]', '_', tool)}"
-    is_fit = len(name) <= _LONGEST_NAME and name.lower() not in taken
-    return name if is_fit else _hashed(name, tool, _LONGEST_NAME)
+    is_fit = len(name) <= _MAX_NAME and name.lower() not in taken
+    return name if is_fit else _hashed(name, tool, _MAX_NAME)
 
 
 def resource_name(server: str, tool: str) -> str:

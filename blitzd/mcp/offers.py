@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from mcp import Client
     from mcp.types import Tool
 
-_MOST_PAGES = 50
-_MOST_TOOLS = 1000
-_MOST_DESCRIPTION_CHARS = 2000
+_MAX_PAGES = 50
+_MAX_TOOLS = 1000
+_MAX_DESCRIPTION_CHARS = 2000
 
 
 @dataclass(frozen=True)
@@ -87,13 +87,13 @@ async def _read_pages(client: "Client") -> _Answer:
         return _Answer([], has_resources)
     tools: list[Tool] = []
     cursor = None
-    for _ in range(_MOST_PAGES):
+    for _ in range(_MAX_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools += page.tools
         cursor = page.next_cursor
-        if not cursor or len(tools) >= _MOST_TOOLS:
+        if not cursor or len(tools) >= _MAX_TOOLS:
             break
-    return _Answer(tools[:_MOST_TOOLS], has_resources, is_cut=bool(cursor) or len(tools) > _MOST_TOOLS)
+    return _Answer(tools[:_MAX_TOOLS], has_resources, is_cut=bool(cursor) or len(tools) > _MAX_TOOLS)
 
 
 def _fitted(server: Server, listed: Sequence["Tool"]) -> tuple[list[Offered], list[str]]:
@@ -105,7 +105,7 @@ def _fitted(server: Server, listed: Sequence["Tool"]) -> tuple[list[Offered], li
         except ValueError as error:
             left_out.append(f"{one_line(name, 60)} ({error})")
             continue
-        description = server.redact(tool.description or tool.title or name).strip()[:_MOST_DESCRIPTION_CHARS]
+        description = server.redact(tool.description or tool.title or name).strip()[:_MAX_DESCRIPTION_CHARS]
         is_read_only = bool(tool.annotations and tool.annotations.read_only_hint)
         full = full_name(server.name, name, tools)
         tools[full.lower()] = Offered(name, full, sendable(description), parameters, is_read_only)

@@ -9,8 +9,8 @@ from blitz.paths import Home
 from blitzd.mcp.connection import Connection
 from blitzd.mcp.definitions import EDITOR
 from blitzd.mcp.server import Server
-from blitzd.mcp.site import Site
-from blitzd.system.server_pool import ServerPool
+from blitzd.mcp.site import ServerContext
+from blitzd.sandbox.servers import ServerPool
 
 
 class McpPool:
@@ -19,7 +19,9 @@ class McpPool:
         self._connections = ServerPool[Connection]()
 
     @contextmanager
-    def lend(self, servers: Sequence[Server], site: Site, idle_seconds: float) -> Iterator[list[Connection]]:
+    def lend(
+        self, servers: Sequence[Server], site: ServerContext, idle_seconds: float
+    ) -> Iterator[list[Connection]]:
         """None is started yet. Each is ended once nobody has had it for so long."""
         # They last, so that npx and uvx find what they have downloaded there.
         temps = self._home.workspace(site.workspace) / "mcp"

@@ -6,19 +6,17 @@ from functools import partial
 from pathlib import Path
 
 from blitz.words import Access
+from blitzd.core.caller import Caller
 from blitzd.mcp.server import PLUGIN_DATA, PROJECT_DIR, Server
-from blitzd.mcp.site import Site
-from blitzd.system.command import Launch, Unconfined
-from blitzd.system.piped import Ends, with_pipes
-from blitzd.system.sandbox.confined import Confined
-from blitzd.system.sandbox.sandbox import Sandbox
-from blitzd.system.sandbox.session import SandboxSession
-from blitzd.system.workspace import Shell
+from blitzd.mcp.site import ServerContext
+from blitzd.process.command import Launch, PlainLaunch
+from blitzd.sandbox.sandbox import Sandbox, SandboxedLaunch, SandboxSession
+from blitzd.sandbox.servers import Ends, with_pipes
 
 _OWN_FOLDER = "mcp-server"
 
 
-def launch(server: Server, site: Site, sandbox_session: SandboxSession, pipes: Ends) -> Launch:
+def launch(server: Server, site: ServerContext, sandbox_session: SandboxSession, pipes: Ends) -> Launch:
     """It blocks."""
     backend = site.backend if site.confines(server) else None
     temp = backend.temp_inside(sandbox_session.temp) if backend else sandbox_session.temp
@@ -30,21 +28,23 @@ def launch(server: Server, site: Site, sandbox_session: SandboxSession, pipes: E
         variables |= {"CLAUDE_PLUGIN_ROOT": server.plugin_root, PLUGIN_DATA: str(temp / _OWN_FOLDER)}
     entry = server.entry.mapped(partial(_filled, variables))
     env = site.env | variables
-    path = Shell(Path(server.plugin_root or site.root), site.root, env).path
+    path = Caller(Path(server.plugin_root or site.root), site.root, env).path
     command = str(path(entry.command)) if entry.command.startswith("~/") else entry.command
     # Not the checkout unasked: there `npx` and `python -m` would run its code, with this server's secrets.
     cwd = path(entry.cwd) if entry.cwd else temp / _OWN_FOLDER
     argv = with_pipes([command, *entry.args], cwd, pipes, env, site.root)
     if not backend:
-        return Unconfined(argv, site.root, {**env, **entry.env}, pipes)
+        return PlainLaunch(argv, site.root, {**env, **entry.env}, pipes)
 
     # uvx takes a lock in this folder, which is read-only where it usually is.
     env["UV_TOOL_DIR"] = str(temp / "uv-tools")
     plugin = [Path(server.plugin_root)] if server.plugin_root else []
     sandbox = Sandbox(
-        backend, replace(site.server_walls, readable=[*site.walls.readable, *plugin]), sandbox_session
+        backend,
+        replace(site.server_walls, readable=[*site.sandbox_policy.readable, *plugin]),
+        sandbox_session,
     )
-    return Confined(sandbox, argv, {**env, **entry.env}, Access.NETWORK, read_only=False, keep=pipes)
+    return SandboxedLaunch(sandbox, argv, {**env, **entry.env}, Access.NETWORK, read_only=False, keep=pipes)
 
 
 def _filled(variables: Mapping[str, str], text: str) -> str:

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-_MOST_BYTES = 32 * 1024
+_MAX_BYTES = 32 * 1024
 _PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _CHOICES = ("anyOf", "oneOf", "allOf")
 _SCHEMAS = (*_CHOICES, "items", "prefixItems", "additionalProperties", "not")
@@ -17,8 +17,8 @@ def fitted_schema(written: str) -> str:
     """From JSON to JSON. It blocks. Raises ValueError."""
     from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 
-    if len(written) > _MOST_BYTES:
-        raise ValueError(f"its schema is over {_MOST_BYTES >> 10} KiB")
+    if len(written) > _MAX_BYTES:
+        raise ValueError(f"its schema is over {_MAX_BYTES >> 10} KiB")
     try:
         schema = _as_object(_modern(json.loads(written)))
         # Patterns are JavaScript's, so they are left for the server to judge.

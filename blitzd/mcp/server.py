@@ -10,8 +10,8 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BeforeValidator, ConfigDict, model_validator
 
 from blitz.text import sendable
+from blitzd.masking.environment import looks_secret
 from blitzd.settings.schema import AnyCase, Duration, Table, Texts
-from blitzd.system.environment import looks_secret
 
 PROJECT_DIR = "CLAUDE_PROJECT_DIR"
 PLUGIN_DATA = "CLAUDE_PLUGIN_DATA"
@@ -19,8 +19,8 @@ PLUGIN_DATA = "CLAUDE_PLUGIN_DATA"
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _URL = re.compile(r"\w+://\S+")
 # A shorter value turns up in other text by chance.
-_SHORTEST_SECRET = 6
-_SHORTEST_TOKEN = 12
+_MIN_SECRET = 6
+_MIN_TOKEN = 12
 _TOKEN_IN_PATH = re.compile(r"(?=.*\d).{20,}")
 # To blank a password such as `postgres`, or the path of a key's file, would garble what a server answers.
 _ORDINARY = re.compile(r"[a-z]{,11}|(/[\w .-]+){2,}")
@@ -102,7 +102,7 @@ class Entry(Table):
 
         def is_secret(name: str, label: str, text: str) -> bool:
             # Not the $HOME of a key's path, nor the $USER beside a password.
-            could_be = len(env[name]) >= _SHORTEST_TOKEN and not env[name].startswith("/")
+            could_be = len(env[name]) >= _MIN_TOKEN and not env[name].startswith("/")
             return looks_secret(name, env[name]) or (could_be and name in "".join(_secrets_in(label, text)))
 
         return {
@@ -156,9 +156,7 @@ class Server:
     def _secrets(self) -> list[str]:
         """The longest first, since one may hold another."""
         every = self.entry.secrets().union(self.secret_variables.values())
-        distinctive = (
-            each for each in every if len(each) >= _SHORTEST_SECRET and not _ORDINARY.fullmatch(each)
-        )
+        distinctive = (each for each in every if len(each) >= _MIN_SECRET and not _ORDINARY.fullmatch(each))
         return sorted(distinctive, key=len, reverse=True)
 
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from blitzd.mcp.server import Server
-from blitzd.system.sandbox.backend import Backend
-from blitzd.system.sandbox.private import PrivateFolders
-from blitzd.system.sandbox.walls import Walls
-from blitzd.system.server_pool import of_any_terminal
-from blitzd.system.watchdog import DEFAULT_LIMITS, ResourceLimits
+from blitzd.process.watchdog import DEFAULT_LIMITS, ResourceLimits
+from blitzd.sandbox.backend import Backend
+from blitzd.sandbox.policy import SandboxPolicy
+from blitzd.sandbox.private import PrivateFolders
+from blitzd.sandbox.servers import of_any_terminal
 
 
 @dataclass(frozen=True)
-class Site:
+class ServerContext:
     workspace: Path
-    walls: Walls
+    sandbox_policy: SandboxPolicy
     """Their workspace is the checkout, which may be a worktree."""
     backend: Backend | None
     command_env: Mapping[str, str] = field(repr=False)
@@ -26,12 +26,12 @@ class Site:
 
     @property
     def root(self) -> Path:
-        return self.walls.workspace
+        return self.sandbox_policy.workspace
 
     @property
-    def server_walls(self) -> Walls:
+    def server_walls(self) -> SandboxPolicy:
         """The user chose the server, and its scripts and data may be in any of their folders."""
-        return replace(self.walls, private=PrivateFolders())
+        return replace(self.sandbox_policy, private=PrivateFolders())
 
     @property
     def env(self) -> dict[str, str]:

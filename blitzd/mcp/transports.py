@@ -22,9 +22,9 @@ from pydantic import FileUrl
 from blitz import __version__
 from blitzd.mcp.process import launch
 from blitzd.mcp.server import Server
-from blitzd.mcp.site import Site
+from blitzd.mcp.site import ServerContext
 from blitzd.models.direct_route.network import proxy_for, tls_context, trust_of
-from blitzd.system.piped import MOST_MESSAGE_BYTES, Pipes, Tail, piped
+from blitzd.sandbox.servers import MAX_MESSAGE_BYTES, Pipes, Tail, piped
 
 __all__ = ["ConnectionClosedError", "MCPError", "SessionNotFoundError", "opened"]
 
@@ -35,7 +35,7 @@ for _name in ("mcp", "client", "httpx2", "httpcore2"):
 
 @asynccontextmanager
 async def opened(
-    server: Server, site: Site, temp: Path, tail: Tail, lost: asyncio.Event
+    server: Server, site: ServerContext, temp: Path, tail: Tail, lost: asyncio.Event
 ) -> AsyncIterator[Client]:
     """`lost` is set if its process stops listening, or it forgets the session."""
     entry = server.entry
@@ -55,12 +55,12 @@ async def opened(
                 transport = sse_client(
                     entry.url,
                     httpx_client_factory=lambda *_, **__: http,
-                    max_sse_event_size=MOST_MESSAGE_BYTES,
+                    max_sse_event_size=MAX_MESSAGE_BYTES,
                 )
             else:
                 await closing.enter_async_context(http)
                 transport = streamable_http_client(
-                    entry.url, http_client=http, max_sse_event_size=MOST_MESSAGE_BYTES
+                    entry.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES
                 )
         client = Client(
             transport,
@@ -74,7 +74,7 @@ async def opened(
         yield await closing.enter_async_context(client)
 
 
-def _http_client(server: Server, site: Site, tail: Tail, lost: asyncio.Event) -> httpx2.AsyncClient:
+def _http_client(server: Server, site: ServerContext, tail: Tail, lost: asyncio.Event) -> httpx2.AsyncClient:
     async def note_refusal(response: httpx2.Response) -> None:
         request = response.request
         # The protocol says 404 for a session that is gone, but many a restarted server says 400.
@@ -113,7 +113,7 @@ async def _stdio(pipes: Pipes, tail: Tail, lost: asyncio.Event) -> AsyncIterator
                 else:
                     await deliver.send(SessionMessage(message))
         except ValueError:
-            tail.add(f"\nIt sent a message of more than {MOST_MESSAGE_BYTES >> 20} MiB.".encode())
+            tail.add(f"\nIt sent a message of more than {MAX_MESSAGE_BYTES >> 20} MiB.".encode())
         finally:
             deliver.close()
             lost.set()

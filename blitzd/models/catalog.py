@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 
 from blitz.v1.model_service_pb2 import Model
-from blitzd.models.credentials import has_key, valid_endpoints
-from blitzd.models.endpoints import OLLAMA, Endpoint
-from blitzd.models.info import describe
-from blitzd.models.providers import DEFAULT_MODELS
+from blitzd.models.providers import DEFAULT_MODELS, OLLAMA, Endpoint, has_key, valid_endpoints
 from blitzd.models.table import Table
+from blitzd.models.target import describe
 from blitzd.settings.keys import StoredKey
 from blitzd.settings.schema import Settings
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from blitz.text import one_line, sendable
 from blitzd.core.model import Failure, ModelError
-from blitzd.models.credentials import Credential
-from blitzd.models.endpoints import Endpoint
+from blitzd.models.providers import Credential, Endpoint
 from blitzd.models.route import ErrorKind, RouteError
 
 _MEANINGS = {

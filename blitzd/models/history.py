@@ -1,25 +1,174 @@
-"""A prompt as chat-completions messages that every provider accepts.
-
-A message's form depends only on those before it, so each request extends the last and caches hit.
-"""
+"""A prompt as messages that every provider accepts, less any media or signed thinking that it refuses."""
 
 import base64
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 from blitz.media import kind_of
 from blitz.text import sendable
 from blitz.v1.events_pb2 import Media, ToolCall, ToolSpec
-from blitzd.core.model import AssistantMessage, ChatMessage, Prompt, ToolMessage, UserMessage
-from blitzd.models.route import Json
-from blitzd.models.stale_thinking import RESTART_FIELD
+from blitzd.core.model import (
+    MEDIA_NOUNS,
+    REQUEST_BYTES,
+    AssistantMessage,
+    ChatMessage,
+    ModelInfo,
+    Prompt,
+    Reply,
+    ToolMessage,
+    UserMessage,
+    media_in,
+    without_media,
+)
+from blitzd.models.route import ErrorKind, Json, RouteError
+
+_REFUSING_STATUSES = (400, 404, 415, 422, 500)
+# The rarest first, since a refusal often goes on to list what the server does take.
+_NAMES_KIND = {
+    "video": "video",
+    "audio": "audio",
+    "pdf": r"pdf|documents?\b|\bfile",
+    "image": r"image|\bvision",
+}
+_NAMES_ANY_KIND = re.compile(r"image|\bvision|modal|content.{0,20}type|part type", re.IGNORECASE)
+_TOO_MANY = re.compile(
+    r"too many|number of (images|documents)|(at most|up to|more than) [1-9]", re.IGNORECASE
+)
+# Anthropic's limit for one request.
+_MAX_PAGES = 100
+
+
+RESTART_FIELD = "restarts_thinking"
+
+# The mark comes first, so that finding it takes no parsing.
+_MARKED_START = f'{{"{RESTART_FIELD}"'
+_REFUSAL = re.compile(
+    r"invalid `\w+` in `\w*thinking` block|thinking` blocks .* cannot be modified"
+    r"|encrypted content .* could not be verified",
+    re.IGNORECASE,
+)
+
 
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 _SLICE = 2**18
+
+
+# JOINED: Leaving out of a prompt the media that its model can't take.
+
+
+class MediaFilter:
+    """Trusts the table or the settings on what a model takes, until its server says otherwise."""
+
+    def __init__(self, model: ModelInfo) -> None:
+        self._name = model.name
+        self._most_files = dict.fromkeys(model.input_media, _MAX_PAGES)
+        self._warnings: dict[str, str] = {}
+
+    def apply(self, prompt: Prompt) -> Prompt:
+        """Where one request can't hold it all, the newest stays."""
+        size = pages = 0
+        files = Counter[str]()
+
+        def why_not(media: Media) -> str | None:
+            nonlocal size, pages
+            kind = kind_of(media.media_type)
+            if not self._most_files.get(kind):
+                return f"[The {kind} is left out: this model takes none.]"
+            files[kind] += 1
+            if files[kind] <= self._most_files[kind]:
+                size += len(media.data)
+                pages += media.pages or 1
+                if size <= REQUEST_BYTES and pages <= _MAX_PAGES:
+                    return None
+            return f"[The {kind} is left out: one request can't hold so much. View it again if need be.]"
+
+        newest_first = [
+            each if isinstance(each, AssistantMessage) or not each.media else without_media(each, why_not)
+            for each in reversed(prompt.messages)
+        ]
+        return replace(prompt, messages=newest_first[::-1])
+
+    def tighten(self, error: RouteError, sent: Prompt) -> bool:
+        """Says whether the error refuses media, of which less will now be sent."""
+        if error.kind is not ErrorKind.STATUS or error.status not in _REFUSING_STATUSES:
+            return False
+        files = Counter(kind_of(media.media_type) for media in media_in(sent))
+        kind = _refused_kind(error.detail, [kind for kind in _NAMES_KIND if kind in files])
+        if kind is None:
+            return False
+        # Each server has its own limit, and words it in its own way.
+        most = self._most_files[kind] = files[kind] // 2 if _TOO_MANY.search(error.detail) else 0
+        if most:
+            outcome = f"so many {MEDIA_NOUNS[kind]}, so it goes on with the newest {most}"
+        else:
+            outcome = (
+                f"{MEDIA_NOUNS[kind]}, so it goes on {'with their text' if kind == 'pdf' else 'without'}"
+            )
+        self._warnings[kind] = f"{self._name} refused {outcome}."
+        return True
+
+    def take_warnings(self) -> tuple[str, ...]:
+        warnings, self._warnings = self._warnings, {}
+        return tuple(warnings.values())
+
+
+def _refused_kind(detail: str, kinds: list[str]) -> str | None:
+    for kind in kinds:
+        if re.search(_NAMES_KIND[kind], detail, re.IGNORECASE):
+            return kind
+    return kinds[0] if kinds and _NAMES_ANY_KIND.search(detail) else None
+
+
+# JOINED: Going on without the signed thinking that a provider no longer takes back.
+# JOINED: A newer Claude ties its thinking to all that came before, so a compaction or new instructions void
+# JOINED: it.
+# JOINED: OpenAI ties it to the account.
+# JOINED: What was left out must stay out, since the thinking that follows is tied to its absence. So the
+# JOINED: first
+# JOINED: reply without it is marked, in its `provider_state`, where later runs find the mark too.
+
+
+def refuses_thinking(error: RouteError, sent: Prompt) -> bool:
+    return error.status == 400 and bool(_REFUSAL.search(error.detail)) and any(map(_is_signed, sent.messages))
+
+
+def mark_restart(reply: Reply) -> Reply:
+    state = json.loads(reply.provider_state or "{}")
+    return replace(reply, provider_state=json.dumps({RESTART_FIELD: True, **state}))
+
+
+def last_restart(prompt: Prompt, model: str) -> int:
+    """The index of the model's last marked reply, or 0."""
+    marked = (
+        index
+        for index, each in enumerate(prompt.messages)
+        if isinstance(each, AssistantMessage)
+        and each.model == model
+        and each.provider_state.startswith(_MARKED_START)
+    )
+    return max(marked, default=0)
+
+
+def without_thinking(prompt: Prompt, before: int) -> Prompt:
+    old = [
+        replace(each, reasoning="", provider_state="") if _is_signed(each) else each
+        for each in prompt.messages[:before]
+    ]
+    return replace(prompt, messages=[*old, *prompt.messages[before:]])
+
+
+def _is_signed(message: ChatMessage) -> TypeGuard[AssistantMessage]:
+    return isinstance(message, AssistantMessage) and bool(message.provider_state)
+
+
+# JOINED: A prompt as chat-completions messages that every provider accepts.
+# JOINED: A message's form depends only on those before it, so each request extends the last and caches hit.
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,54 @@
-"""The variables that configure each of litellm's providers."""
+"""Each provider's variables, endpoint and keys, as one caller has them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from urllib.parse import urlsplit
 
-from blitzd.models.table import Table
+from blitz.errors import UsageError
+from blitz.fingerprints import fingerprint
+from blitz.v1.model_service_pb2 import Key
+from blitzd.core.model import KeySource
+from blitzd.models.table import Table, load_table
+from blitzd.settings.keys import KeyStore, StoredKey
+from blitzd.settings.schema import ApiProtocol, Provider, Settings
+
+# HOME and PATH lead to profiles, saved logins and credential helpers.
+_FILES = ("HOME", "PATH", "XDG_CONFIG_HOME")
+
+# litellm's files leave these out, or don't say that they chat.
+_UNLISTED = (
+    "aiml bytez clarifai compactifai datarobot edenai empower galadriel github maritalk modelscope nadir "
+    "predibase"
+)
+_SELF_HOSTED = "custom_openai gdc hosted_vllm litellm_proxy lm_studio oobabooga openai_like triton xinference"
+
+DEFAULT_MODELS = (
+    "anthropic/claude-sonnet-5-5",
+    "openai/gpt-6.2-sol",
+    "gemini/gemini-3.8-flash",
+    "openrouter/openai/gpt-6.2-sol",
+    "xai/grok-4.7",
+    "deepseek/deepseek-v4-pro",
+    "moonshot/kimi-k3",
+    "zai/glm-5.3",
+    "mistral/mistral-large-latest",
+    "groq/openai/gpt-oss-120b",
+    "cerebras/gpt-oss-120b",
+)
+"""A run that names no model gets the first of these that has a key."""
+
+
+OLLAMA = "ollama_chat"
+
+_OLLAMA_PORT = 11434
+_NETWORK = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERTIFICATE", "SSL_VERIFY"}
+_CA_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+# JOINED: The variables that configure each of litellm's providers.
 
 
 @dataclass(frozen=True)
@@ -21,8 +66,6 @@ class Variables:
     """It has no address of its own, and litellm might send the call to OpenAI's."""
 
 
-# HOME and PATH lead to profiles, saved logins and credential helpers.
-_FILES = ("HOME", "PATH", "XDG_CONFIG_HOME")
 _AWS = Variables(
     keys=["AWS_BEARER_TOKEN_BEDROCK"],
     urls=["AWS_BEDROCK_RUNTIME_ENDPOINT"],
@@ -43,13 +86,6 @@ _VERTEX = Variables(
 _OLLAMA = Variables(keys=["OLLAMA_API_KEY"], urls=["OLLAMA_API_BASE", "OLLAMA_HOST"], needs_key=False)
 _COHERE = Variables(keys=["COHERE_API_KEY", "CO_API_KEY"], urls=["COHERE_API_BASE"])
 _KEYLESS = Variables(needs_key=False)
-
-# litellm's files leave these out, or don't say that they chat.
-_UNLISTED = (
-    "aiml bytez clarifai compactifai datarobot edenai empower galadriel github maritalk modelscope nadir "
-    "predibase"
-)
-_SELF_HOSTED = "custom_openai gdc hosted_vllm litellm_proxy lm_studio oobabooga openai_like triton xinference"
 
 _KNOWN = {
     **dict.fromkeys(_UNLISTED.split(), Variables()),
@@ -104,21 +140,6 @@ _KNOWN = {
     ),
 }
 
-DEFAULT_MODELS = (
-    "anthropic/claude-sonnet-5-5",
-    "openai/gpt-6.2-sol",
-    "gemini/gemini-3.8-flash",
-    "openrouter/openai/gpt-6.2-sol",
-    "xai/grok-4.7",
-    "deepseek/deepseek-v4-pro",
-    "moonshot/kimi-k3",
-    "zai/glm-5.3",
-    "mistral/mistral-large-latest",
-    "groq/openai/gpt-oss-120b",
-    "cerebras/gpt-oss-120b",
-)
-"""A run that names no model gets the first of these that has a key."""
-
 
 def known_names(table: Table) -> frozenset[str]:
     return table.providers.union(_KNOWN)
@@ -136,3 +157,235 @@ def variables_of(name: str, table: Table) -> Variables | None:
         urls=[*table.url_variables.get(name, ()), f"{prefix}API_BASE", *special.urls],
         prefixes=special.prefixes or (prefix,),
     )
+
+
+# JOINED: Where a provider's calls go for one caller, and with which key.
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    provider: str
+    dialect: str
+    """litellm's name for the provider, or for the protocol of a custom one."""
+    custom: bool
+    base_url: str | None = field(repr=False)
+    """None is the provider's own."""
+    missing_url: str | None
+    """The variable to set, for a provider that has no address until it is given one."""
+    key_variables: Sequence[str]
+    needs_key: bool
+    signs_in: bool
+    """The caller's environment holds a way to sign in that is not a key."""
+    environment: Mapping[str, str] = field(repr=False)
+    """The caller's variables that a call needs, other than its key and address."""
+    settings: Provider = field(repr=False)
+    url_variable: str | None = None
+
+    @property
+    def label(self) -> str:
+        """For messages, so without the parts of a URL that can hold a password."""
+        if self.base_url is None:
+            return self.provider
+        return f"{self.provider} ({urlsplit(self.base_url).netloc.rpartition('@')[2]})"
+
+
+def provider_names(settings: Settings, table: Table) -> list[str]:
+    return sorted(known_names(table).union(settings.providers))
+
+
+def first_set(names: Iterable[str], env: Mapping[str, str]) -> str | None:
+    return next((name for name in names if env.get(name, "").strip()), None)
+
+
+def is_custom(name: str, settings: Settings) -> bool:
+    """Whether the settings alone describe it, so that the table isn't needed."""
+    return name in settings.providers and settings.providers[name].protocol not in (None, name)
+
+
+def find_endpoint(name: str, settings: Settings, env: Mapping[str, str], table: Table) -> Endpoint:
+    chosen = settings.providers.get(name, Provider())
+    usual = variables_of(name, table)
+    if usual and chosen.protocol in (None, name):
+        return _known_endpoint(name, usual, chosen, env)
+    if name in settings.providers:
+        return _custom_endpoint(name, chosen, env)
+    near = get_close_matches(name.lower(), [*provider_names(settings, table), "script"], 1)
+    remedy = f"Did you mean {near[0]}?" if near else f"Add [providers.{name}] to your settings."
+    raise UsageError(f"there is no provider {name!r}. {remedy} See `blitz models --all`.")
+
+
+def _custom_endpoint(name: str, chosen: Provider, env: Mapping[str, str]) -> Endpoint:
+    if chosen.protocol is None:
+        raise UsageError(f'[providers.{name}] has no protocol. Set it to "openai" or "anthropic".')
+    if chosen.base_url is None:
+        raise UsageError(f'[providers.{name}] has no base_url. Set one, such as "http://127.0.0.1:8080/v1".')
+    return Endpoint(
+        provider=name,
+        dialect=chosen.protocol.value,
+        custom=True,
+        base_url=_address(chosen.base_url, f"providers.{name}.base_url", chosen.protocol),
+        missing_url=None,
+        key_variables=[chosen.api_key_env] if chosen.api_key_env else [],
+        needs_key=bool(chosen.api_key_env),
+        signs_in=False,
+        environment=_network(env),
+        settings=chosen,
+    )
+
+
+def _known_endpoint(name: str, usual: Variables, chosen: Provider, env: Mapping[str, str]) -> Endpoint:
+    dialect = OLLAMA if name == "ollama" else name
+    variable = first_set(usual.urls, env)
+    shell_url = _address(env[variable], variable, dialect) if variable else None
+    base_url = (
+        _address(chosen.base_url, f"providers.{name}.base_url", dialect) if chosen.base_url else shell_url
+    )
+    # A shell that names another endpoint holds the credentials of that one.
+    elsewhere = shell_url not in (None, base_url)
+    own_keys = [] if elsewhere else usual.keys
+    others = {
+        variable: value
+        for variable, value in env.items()
+        if variable.startswith(usual.prefixes)
+        and not (elsewhere or variable.endswith("_API_KEY") or variable in (*usual.keys, *usual.urls))
+    }
+    signs_in = not chosen.api_key_env and first_set(usual.sign_ins, others) is not None
+    return Endpoint(
+        provider=name,
+        dialect=dialect,
+        custom=False,
+        base_url=base_url,
+        missing_url=usual.urls[0] if usual.needs_url and not base_url else None,
+        key_variables=[chosen.api_key_env] if chosen.api_key_env else own_keys,
+        needs_key=bool(chosen.api_key_env) or (usual.needs_key and not base_url and not signs_in),
+        signs_in=signs_in,
+        environment=_network(env) | others,
+        settings=chosen,
+        url_variable=variable,
+    )
+
+
+def _network(env: Mapping[str, str]) -> dict[str, str]:
+    found = {name: value for name, value in env.items() if value and name.upper() in _NETWORK}
+    if bundle := first_set(_CA_BUNDLES, env):
+        found["SSL_CERT_FILE"] = env[bundle]
+    return found
+
+
+def _address(written: str, source: str, dialect: str) -> str:
+    """One spelling for each endpoint, since a stored key is tied to it."""
+    url = written.strip().rstrip("/")
+    try:
+        if dialect == OLLAMA and "://" not in url:
+            # OLLAMA_HOST is often a bare host or port.
+            url = "http://" + ("127.0.0.1" if url.startswith(":") else "") + url
+            url += "" if urlsplit(url).port else f":{_OLLAMA_PORT}"
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError
+    except ValueError:
+        raise UsageError(f"{source} is not a URL. Write it like http://127.0.0.1:8080/v1.") from None
+    # These two add the version themselves, and people copy it from the OpenAI form.
+    return url.removesuffix("/v1") if dialect in (ApiProtocol.ANTHROPIC, OLLAMA) else url
+
+
+# JOINED: Finding, listing and storing the keys of providers.
+
+
+@dataclass(frozen=True)
+class Credential:
+    secret: str | None = field(repr=False)
+    origin: str
+    """For messages, such as "the stored key"."""
+    remedy: str
+
+
+async def find_credential(keys: KeyStore, endpoint: Endpoint, env: Mapping[str, str]) -> Credential:
+    store = f"`blitz auth set {endpoint.provider}`"
+    if variable := first_set(endpoint.key_variables, env):
+        origin = f"the key in {variable}"
+        return Credential(_checked(env[variable], origin), origin, f"Set {variable} to a valid key.")
+    if endpoint.signs_in:
+        return Credential(None, "the credentials in your environment", "Renew them.")
+    if secret := await keys.secret(endpoint.provider, endpoint.base_url):
+        return Credential(secret, "the stored key", f"Replace it with {store}.")
+    remedy = (
+        f"Set {endpoint.key_variables[0]}, or run {store}." if endpoint.key_variables else f"Run {store}."
+    )
+    stored = (await keys.all()).get(endpoint.provider)
+    if stored and stored.base_url != endpoint.base_url:
+        remedy = f"The stored key was set for another endpoint, and goes only there. {remedy}"
+    if endpoint.needs_key:
+        raise UsageError(f"there is no key for {endpoint.label}. {remedy}")
+    return Credential(None, "a call with no key", remedy)
+
+
+def sources_of(endpoint: Endpoint, credential: Credential, env: Mapping[str, str]) -> list[KeySource]:
+    variable = first_set(endpoint.key_variables, env)
+    read = [variable, endpoint.url_variable, *endpoint.environment]
+    sources = [KeySource(name, fingerprint(env[name])) for name in read if name and name in env]
+    if credential.secret and not variable:
+        stand_in = next(iter(endpoint.key_variables), "")
+        sources.append(KeySource(stand_in, fingerprint(credential.secret), stored=True))
+    return sources
+
+
+def has_key(endpoint: Endpoint, env: Mapping[str, str], stored: Mapping[str, StoredKey]) -> bool:
+    key = stored.get(endpoint.provider)
+    in_store = key is not None and key.base_url == endpoint.base_url
+    return in_store or endpoint.signs_in or first_set(endpoint.key_variables, env) is not None
+
+
+def valid_endpoints(settings: Settings, env: Mapping[str, str], table: Table) -> Iterator[Endpoint]:
+    for name in provider_names(settings, table):
+        # One that is set up wrongly says so when it is used, and shouldn't hide the rest.
+        with suppress(UsageError):
+            yield find_endpoint(name, settings, env, table)
+
+
+async def list_keys(keys: KeyStore, settings: Settings, env: Mapping[str, str]) -> list[Key]:
+    """By provider, and for each the one that wins first."""
+    found = [
+        Key(
+            provider=endpoint.provider,
+            source="environment",
+            variable=variable,
+            base_url=endpoint.base_url,
+            fingerprint=fingerprint(env[variable]),
+        )
+        for endpoint, variable in await _in_environment(settings, env)
+    ]
+    found += [_described(provider, key) for provider, key in (await keys.all()).items()]
+    return sorted(found, key=lambda key: key.provider)
+
+
+async def set_key(
+    keys: KeyStore, settings: Settings, env: Mapping[str, str], provider: str, secret: str
+) -> Key:
+    endpoint = find_endpoint(provider, settings, env, await load_table())
+    key = await keys.set(provider, _checked(secret, "that key"), endpoint.base_url, settings.auth)
+    return _described(provider, key)
+
+
+async def import_keys(keys: KeyStore, settings: Settings, env: Mapping[str, str]) -> list[Key]:
+    found = await _in_environment(settings, env)
+    secrets = {endpoint.provider: _checked(env[name], f"the key in {name}") for endpoint, name in found}
+    return [await set_key(keys, settings, env, provider, secret) for provider, secret in secrets.items()]
+
+
+async def _in_environment(settings: Settings, env: Mapping[str, str]) -> list[tuple[Endpoint, str]]:
+    endpoints = valid_endpoints(settings, env, await load_table())
+    return [(each, variable) for each in endpoints if (variable := first_set(each.key_variables, env))]
+
+
+def _described(provider: str, key: StoredKey) -> Key:
+    return Key(provider=provider, source=key.source, base_url=key.base_url, fingerprint=key.fingerprint)
+
+
+def _checked(secret: str, origin: str) -> str:
+    # An HTTP library would refuse such a header, and quote it in its error.
+    if not re.fullmatch(r"[ -~]+", secret := secret.strip()):
+        raise UsageError(
+            f"{origin} is empty, or holds a line break or a character outside ASCII. Copy it again."
+        )
+    return secret

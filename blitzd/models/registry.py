@@ -1,7 +1,7 @@
-"""Models by name."""
+"""Opening models by name."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,25 +9,32 @@ from weakref import WeakValueDictionary
 
 from blitz.errors import UsageError
 from blitz.fingerprints import fingerprint
+from blitz.text import sendable
 from blitz.v1 import model_service_pb2
+from blitz.v1.events_pb2 import Delta
 from blitz.words import Effort
 from blitzd.core.clock import Clock
-from blitzd.core.model import Model
+from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
 from blitzd.models.catalog import Catalog
-from blitzd.models.credentials import find_credential, sources_of
-from blitzd.models.direct_route.choice import direct_wire
-from blitzd.models.direct_route.route import DirectRoute, LazyClient
-from blitzd.models.endpoints import Endpoint, find_endpoint, is_custom
-from blitzd.models.info import describe
+from blitzd.models.direct_route.route import DirectRoute, LazyClient, direct_wire
+from blitzd.models.failures import explain
+from blitzd.models.history import MediaFilter, last_restart, mark_restart, refuses_thinking, without_thinking
 from blitzd.models.litellm_route.child import Children
 from blitzd.models.litellm_route.route import LitellmRoute
-from blitzd.models.providers import DEFAULT_MODELS
-from blitzd.models.remote import RemoteModel
-from blitzd.models.route import Route
+from blitzd.models.providers import (
+    DEFAULT_MODELS,
+    Endpoint,
+    find_credential,
+    find_endpoint,
+    is_custom,
+    sources_of,
+)
+from blitzd.models.replies import ReplyBuilder, SilenceTimer
+from blitzd.models.route import ErrorKind, Route, RouteError
 from blitzd.models.script import load_script
 from blitzd.models.speech import Speaker, check_address
 from blitzd.models.table import NO_TABLE, Table, Traits, load_table
-from blitzd.models.target import Target
+from blitzd.models.target import Target, describe
 from blitzd.settings.keys import KeyStore
 from blitzd.settings.schema import ModelSettings, Pricing, Settings
 
@@ -37,6 +44,66 @@ _NO_MODEL = (
     "no model is set up. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, run "
     "`blitz auth set PROVIDER`, or name a model, such as --model ollama/qwen3. `blitz demo` needs none."
 )
+
+
+# JOINED: A model behind an HTTP endpoint, whichever route reaches it.
+
+
+class RemoteModel:
+    def __init__(
+        self, target: Target, route: Route, slots: AbstractAsyncContextManager[object], clock: Clock
+    ) -> None:
+        """`slots` is held for the length of a call, to bound the calls that the endpoint gets at once."""
+        self.info = target.info
+        self.endpoint = target.endpoint
+        self.route = route
+        self._credential = target.credential
+        self._slots = slots
+        self._clock = clock
+        self._media = MediaFilter(target.info)
+
+    async def complete(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
+        """Where the provider refuses thinking or media, the call is made again without."""
+        thinking_from = last_restart(prompt, self.info.name)
+        restarted = False
+        while True:
+            sent = self._media.apply(without_thinking(prompt, before=thinking_from))
+            try:
+                reply = await self._call(sent, on_delta)
+            except RouteError as error:
+                if refuses_thinking(error, sent):
+                    thinking_from, restarted = len(prompt.messages), True
+                elif not self._media.tighten(error, sent):
+                    return self._refusal_or_raise(error)
+            else:
+                reply = replace(reply, warnings=self._media.take_warnings())
+                return mark_restart(reply) if restarted else reply
+
+    def _refusal_or_raise(self, error: RouteError) -> Reply:
+        """A blocked stream may have been billed and must not be tried again, just like a refusal."""
+        explained = explain(error, self.info.name, self.endpoint, self._credential)
+        if error.kind is ErrorKind.BLOCKED:
+            return Reply("", Finish.REFUSAL, warnings=(str(explained),))
+        raise explained from None
+
+    async def _call(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
+        builder = ReplyBuilder()
+        async with (
+            self._slots,
+            self.route.stream(prompt) as pieces,
+            SilenceTimer(self.endpoint).running(self._clock) as on_piece,
+        ):
+            async for piece in pieces:
+                on_piece()
+                builder.add(piece)
+                if piece.text or piece.reasoning:
+                    on_delta(Delta(text=sendable(piece.text), reasoning=sendable(piece.reasoning)))
+        if reply := builder.reply():
+            return reply
+        raise ModelError(Failure.CUT, f"the reply from {self.endpoint.label} ended before it was complete.")
+
+
+# JOINED: Models by name.
 
 
 class Models:

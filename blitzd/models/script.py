@@ -15,8 +15,8 @@ from blitz.errors import UsageError
 from blitz.text import sendable
 from blitz.v1.events_pb2 import Delta, ToolCall
 from blitzd.core.model import Failure, Finish, ModelError, ModelInfo, Prompt, Reply
-from blitzd.models.info import FREE, model_info
 from blitzd.models.table import Listing
+from blitzd.models.target import FREE, model_info
 from blitzd.settings.schema import Settings
 
 _MAX_BYTES = 8 * 2**20

@@ -5,15 +5,14 @@ import base64
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
-from blitz.durations import format_duration
 from blitz.errors import UsageError
+from blitz.text import format_duration
 from blitzd.core.model import Failure, ModelError
-from blitzd.models.credentials import Credential
-from blitzd.models.endpoints import Endpoint
 from blitzd.models.failures import explain
 from blitzd.models.litellm_route.arguments import speech_arguments
 from blitzd.models.litellm_route.child import Children
 from blitzd.models.litellm_route.route import raise_if_failed
+from blitzd.models.providers import Credential, Endpoint
 from blitzd.models.route import RouteError
 
 

@@ -1,20 +1,107 @@
-"""A model as one caller reaches it, which is all that a route is told."""
+"""A model as one caller reaches it: its limits, its price, and its settings for thinking and sampling."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from blitzd.core.model import ModelInfo
-from blitzd.models.credentials import Credential
-from blitzd.models.endpoints import OLLAMA, Endpoint
+from blitz.words import Effort
+from blitzd.core.model import ModelInfo, Price
 from blitzd.models.history import HistoryRules
-from blitzd.models.table import Traits
-from blitzd.settings.schema import ModelSettings
+from blitzd.models.providers import OLLAMA, Credential, Endpoint
+from blitzd.models.table import Listing, Table, Traits
+from blitzd.settings.schema import ModelSettings, Pricing, Settings
+
+FREE = Price(0, 0, 0, 0)
+
+_UNKNOWN_WINDOW = 128_000
+# Ollama sets memory aside for the whole window.
+_OLLAMA_WINDOW = 32_768
+# Too high a limit is refused outright, so a model that isn't listed gets one that nearly all accept.
+_UNKNOWN_OUTPUT = 8192
+_MAX_REPLY = 32_000
+# The routes to these have no form for other media, and litellm would drop it without a word.
+_MEDIA_CARRIED = {
+    "anthropic": frozenset({"image", "pdf"}),
+    "bedrock": frozenset({"image", "pdf", "video"}),
+    OLLAMA: frozenset({"image"}),
+}
+
 
 # These send reasoning, but refuse a message that brings it back.
 _NO_REASONING_BACK = ("groq", "cerebras")
 _GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
 # From this version on, OpenAI takes tools together with reasoning only in its Responses API.
 _FIRST_FOR_RESPONSES = (5, 4)
+
+
+NO_EFFORT = "none"
+
+_MIN_BUDGET = 1024
+_BUDGETS = {
+    Effort.MINIMAL: _MIN_BUDGET,
+    Effort.LOW: 2048,
+    Effort.MEDIUM: 8192,
+    Effort.HIGH: 16_384,
+    Effort.XHIGH: 24_000,
+    Effort.MAX: 64_000,
+}
+
+
+# JOINED: A model's limits and price: litellm's table, under the user's settings.
+
+
+def describe(
+    endpoint: Endpoint, model: str, settings: Settings, table: Table, chosen: ModelSettings | None = None
+) -> ModelInfo:
+    """`chosen` takes the place of the model's entry in the settings."""
+    listed = None if endpoint.custom else table.find(endpoint.provider, model)
+    listing = listed or Listing()
+    if endpoint.dialect == OLLAMA:
+        listing = Listing(min(listing.context_window or _OLLAMA_WINDOW, _OLLAMA_WINDOW), _MAX_REPLY, FREE)
+    info = model_info(f"{endpoint.provider}/{model}", listing, settings, chosen)
+    return replace(
+        info, input_media=info.input_media & _MEDIA_CARRIED.get(endpoint.dialect, info.input_media)
+    )
+
+
+def model_info(
+    name: str, listing: Listing, settings: Settings, chosen: ModelSettings | None = None
+) -> ModelInfo:
+    chosen = chosen or settings.model_settings.get(name, ModelSettings())
+    window = chosen.context_window or listing.context_window or _UNKNOWN_WINDOW
+    max_tokens = chosen.max_tokens or min(listing.max_output or _UNKNOWN_OUTPUT, _MAX_REPLY, window // 4)
+    price = _price(listing.price, settings.pricing.get(name))
+    known = bool(chosen.context_window or listing.context_window)
+    input_media = listing.input_media if chosen.input_media is None else frozenset(chosen.input_media)
+    return ModelInfo(name, window, max_tokens, price, window_is_known=known, input_media=input_media)
+
+
+def _price(listed: Price | None, chosen: Pricing | None) -> Price | None:
+    if chosen is None:
+        return listed
+    fresh = _either(chosen.input_per_mtok, listed.input if listed else None)
+    output = _either(chosen.output_per_mtok, listed.output if listed else None)
+    if fresh is None or output is None:
+        return None
+    # Cached tokens and audio cost a multiple of the input price, so a new input price moves them.
+    read, write, audio = 1.0, 1.0, 0.0
+    if listed and listed.input:
+        read, write = listed.cache_read / listed.input, listed.cache_write / listed.input
+        audio = listed.audio / listed.input
+    return Price(
+        input=fresh,
+        output=output,
+        cache_read=fresh * read if chosen.cached_per_mtok is None else chosen.cached_per_mtok,
+        cache_write=fresh * write if chosen.cache_write_per_mtok is None else chosen.cache_write_per_mtok,
+        audio=fresh * audio if chosen.audio_per_mtok is None else chosen.audio_per_mtok,
+    )
+
+
+def _either(chosen: float | None, listed: float | None) -> float | None:
+    return listed if chosen is None else chosen
+
+
+# JOINED: A model as one caller reaches it, which is all that a route is told.
 
 
 @dataclass(frozen=True)
@@ -53,3 +140,89 @@ class Target:
             images_in_results=self.speaks_anthropic and dialect != "openrouter",
             video_as_file=dialect == "bedrock",
         )
+
+
+# JOINED: The settings for thinking and sampling, cut down to what the model takes.
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """It has an effort or a budget, never both."""
+
+    effort: str | None = None
+    budget: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+
+
+def tuning(target: Target, max_tokens: int) -> Tuning:
+    chosen = target.settings
+    if chosen.thinking_budget == 0:
+        thinking = Tuning(effort=NO_EFFORT)
+    elif target.speaks_anthropic:
+        thinking = _for_claude(chosen.effort, chosen.thinking_budget, target.traits or Traits(), max_tokens)
+    elif chosen.thinking_budget:
+        thinking = _within(chosen.thinking_budget, max_tokens)
+    else:
+        thinking = Tuning(effort=chosen.effort and chosen.effort.value)
+    if target.endpoint.dialect == "openai" and target.traits:
+        thinking = _for_openai(thinking, target.model, target.traits)
+    elif thinking.effort and (levels := _only_levels(target)):
+        thinking = Tuning(effort=_nearest(thinking.effort, levels))
+    if not _takes_sampling(target, thinking):
+        return thinking
+    # A Claude refuses the two together.
+    only_one = target.speaks_anthropic and chosen.temperature is not None
+    return replace(thinking, temperature=chosen.temperature, top_p=None if only_one else chosen.top_p)
+
+
+def _for_claude(effort: Effort | None, budget: int | None, traits: Traits, max_tokens: int) -> Tuning:
+    if budget and not traits.takes_budget:
+        effort = next((level for level, most in _BUDGETS.items() if budget <= most), Effort.MAX)
+    elif budget:
+        return _within(budget, max_tokens)
+    if effort is None:
+        return Tuning()
+    if not traits.adaptive_thinking:
+        return _within(_BUDGETS[effort], max_tokens)
+    if effort is Effort.XHIGH and effort not in traits.efforts:
+        effort = Effort.HIGH
+    return Tuning(effort=(Effort.LOW if effort is Effort.MINIMAL else effort).value)
+
+
+def _within(budget: int, max_tokens: int) -> Tuning:
+    # Thinking counts against max_tokens, so a quarter is kept for the answer.
+    budget = min(max(budget, _MIN_BUDGET), max_tokens * 3 // 4)
+    return Tuning(budget=budget if budget >= _MIN_BUDGET else None)
+
+
+def _for_openai(thinking: Tuning, model: str, traits: Traits) -> Tuning:
+    # The table says that this one reasons, but it refuses an effort.
+    reasons = traits.reasons and "gpt-5-chat" not in model
+    # Nor does it say of every model in the o series that it lacks this one.
+    efforts = traits.efforts - {Effort.MINIMAL} if re.match(r"o\d", model) else traits.efforts
+    return Tuning(effort=thinking.effort if reasons and thinking.effort in efforts else None)
+
+
+def _only_levels(target: Target) -> Sequence[str]:
+    """From the least up, for a model that refuses any other effort where the table doesn't say so."""
+    if target.endpoint.dialect in ("groq", "cerebras") and "gpt-oss" in target.model:
+        return Effort.LOW, Effort.MEDIUM, Effort.HIGH
+    if target.endpoint.dialect in ("gemini", "vertex_ai") and "gemini" in target.model:
+        return NO_EFFORT, Effort.MINIMAL, Effort.LOW, Effort.MEDIUM, Effort.HIGH
+    return ()
+
+
+def _nearest(effort: str, levels: Sequence[str]) -> str:
+    if effort in levels:
+        return effort
+    return str(levels[-1] if effort in (Effort.XHIGH, Effort.MAX) else levels[0])
+
+
+def _takes_sampling(target: Target, thinking: Tuning) -> bool:
+    traits = target.traits or Traits()
+    if target.speaks_anthropic:
+        return traits.takes_sampling and not thinking.budget and thinking.effort in (None, NO_EFFORT)
+    if target.endpoint.dialect == "openai" and traits.reasons:
+        return (thinking.effort or traits.default_effort) == NO_EFFORT
+    return True

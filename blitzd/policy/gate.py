@@ -20,9 +20,16 @@ from blitzd.core.effects import (
     Write,
 )
 from blitzd.core.rules import Rule
-from blitzd.policy.bounds import Bounds
-from blitzd.policy.claims import Claim, Need, delegation_claim, read_claim, server_claim, write_claim
-from blitzd.policy.commands import CommandLine
+from blitzd.policy.claims import (
+    Claim,
+    CommandLine,
+    Need,
+    delegation_claim,
+    read_claim,
+    server_claim,
+    write_claim,
+)
+from blitzd.policy.paths import PathPolicy
 from blitzd.policy.shell.patterns import Match
 from blitzd.policy.visits import web_claim
 
@@ -100,7 +107,7 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Gate:
-    bounds: Bounds
+    path_policy: PathPolicy
     rules: Sequence[Rule]
     held_to: Sequence[Sequence[Rule]] = ()
     """Each list is the commands that an agent's file gives it. A command must fit one rule of each."""
@@ -113,7 +120,7 @@ class Gate:
 
     def is_private(self, path: Path) -> bool:
         """Whether reading this file would not simply pass."""
-        claim = read_claim(path, self.bounds)
+        claim = read_claim(path, self.path_policy)
         stricter = (rule for rule in self.rules if rule.verdict is not Verdict.ALLOW)
         return claim.need is Need.NEVER or any(claim.caught_by(rule) for rule in stricter)
 
@@ -122,23 +129,23 @@ class Gate:
         # It is asked of each line of a search, and most runs have no such rule.
         rules = [r for r in self.rules if r.verdict is Verdict.DENY and r.name == "read"]
         return bool(rules) and any(
-            map(read_claim(self.bounds.workspace / name, self.bounds).caught_by, rules)
+            map(read_claim(self.path_policy.workspace / name, self.path_policy).caught_by, rules)
         )
 
     def _claims(self, effect: Effect, mode: Mode) -> Iterator[Claim]:
         match effect:
             case Read():
-                yield read_claim(effect.path, self.bounds)
+                yield read_claim(effect.path, self.path_policy)
             case Write():
-                yield write_claim(effect.path, self.bounds)
+                yield write_claim(effect.path, self.path_policy)
             case Execute():
-                yield from CommandLine(effect, self.bounds).claims()
+                yield from CommandLine(effect, self.path_policy).claims()
             case Delegate():
                 yield delegation_claim(effect.agent)
             case UseServer():
                 yield server_claim(effect)
             case Visit() | SearchWeb():
-                yield web_claim(effect, self.bounds, self.rules)
+                yield web_claim(effect, self.path_policy, self.rules)
             case Keep():
                 yield Claim(effect.what, Need.INSTALL if effect.is_code else Need.CHANGE)
             case LeavePlan() if mode is Mode.PLAN:

@@ -7,21 +7,21 @@ from blitz.words import Verdict
 from blitzd.core.effects import SearchWeb, Visit
 from blitzd.core.rules import Rule
 from blitzd.core.sites import Site, SitePattern
-from blitzd.policy.bounds import Bounds
 from blitzd.policy.claims import Claim, Need
+from blitzd.policy.paths import PathPolicy
 from blitzd.policy.shell.patterns import Match
 
 
-def web_claim(effect: Visit | SearchWeb, bounds: Bounds, rules: Sequence[Rule]) -> Claim:
+def web_claim(effect: Visit | SearchWeb, path_policy: PathPolicy, rules: Sequence[Rule]) -> Claim:
     if isinstance(effect, Visit):
-        return _visit_claim(effect, bounds, rules)
+        return _visit_claim(effect, path_policy, rules)
     # The user chose the engine, so it may be local; and leave to search is no leave to fetch from its host.
     naming = Rule(Verdict.ALLOW, "web", str(effect.engine), "")
-    return replace(_visit_claim(Visit(effect.engine), bounds, [naming]), narrow_rule="web_search")
+    return replace(_visit_claim(Visit(effect.engine), path_policy, [naming]), narrow_rule="web_search")
 
 
-def _visit_claim(visit: Visit, bounds: Bounds, rules: Sequence[Rule]) -> Claim:
-    site, network = visit.site, bounds.network
+def _visit_claim(visit: Visit, path_policy: PathPolicy, rules: Sequence[Rule]) -> Claim:
+    site, network = visit.site, path_policy.network
 
     def fits(rule: Rule) -> bool:
         return rule.name == "web" and SitePattern.parse(rule.pattern or "*").covers(site)

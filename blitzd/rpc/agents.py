@@ -9,26 +9,25 @@ from blitz.errors import NotFoundError, UsageError
 from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitz.v1 import agent_service_pb2 as pb
+from blitz.v1 import types_pb2
 from blitz.v1.agent_service_pb2_grpc import AgentServiceServicer
-from blitz.v1.types_pb2 import Caller
-from blitzd.core.files import digest
-from blitzd.library.agents import writing
+from blitzd.core.caller import Caller
+from blitzd.fs.files import digest
+from blitzd.library import agent_writing
+from blitzd.library.agent_checks import changes, examine, persona_warnings
 from blitzd.library.agents.agent import BUILT_IN, Agent
 from blitzd.library.agents.amending import as_text, changes_of
-from blitzd.library.agents.checking import changes, examine, persona_warnings
 from blitzd.library.agents.keys import canonical, is_key
-from blitzd.library.agents.pins import set_pin
 from blitzd.library.cache import Broken
-from blitzd.library.catalogue import Catalogue, Library
+from blitzd.library.catalogue import Catalogue, Library, set_pin
 from blitzd.library.front_matter import decode, split
 from blitzd.mcp.names import is_mcp
 from blitzd.models.registry import Models
 from blitzd.models.short_names import full_name
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
-from blitzd.store.agent_versions import text_of, versions_of
 from blitzd.store.store import Store
-from blitzd.system.workspace import Shell
+from blitzd.store.usage import text_of, versions_of
 from blitzd.tools.equipment import as_active, equip, tool_warnings
 
 
@@ -60,7 +59,7 @@ class AgentService(AgentServiceServicer):
         self, request: pb.WatchAgentsRequest, context: Context
     ) -> AsyncIterator[pb.WatchAgentsResponse]:
         sent = None
-        async with aclosing(changes(self.home, Shell.of(request.caller), request.targets)) as edits:
+        async with aclosing(changes(self.home, Caller.of(request.caller), request.targets)) as edits:
             async for _ in edits:
                 if (checks := await self._checks(request.caller, request.targets)) != sent:
                     yield pb.WatchAgentsResponse(checks=(sent := checks))
@@ -68,13 +67,13 @@ class AgentService(AgentServiceServicer):
     async def CreateAgent(self, request: pb.CreateAgentRequest, context: Context) -> pb.CreateAgentResponse:
         catalogue = await self._read(request.caller)
         if request.adopt:
-            await asyncio.to_thread(writing.adopt, catalogue, request.name, project=request.project)
+            await asyncio.to_thread(agent_writing.adopt, catalogue, request.name, project=request.project)
         elif request.HasField("draft"):
-            path = writing.free_path(catalogue, request.name, project=request.project)
-            await asyncio.to_thread(writing.create, path, request.draft)
+            path = agent_writing.free_path(catalogue, request.name, project=request.project)
+            await asyncio.to_thread(agent_writing.create, path, request.draft)
         else:
             for project in (request.project, True):
-                writing.free_path(catalogue, request.name, project=project)
+                agent_writing.free_path(catalogue, request.name, project=project)
             return pb.CreateAgentResponse()
         return pb.CreateAgentResponse(agent=await self._agent(request.caller, request.name))
 
@@ -86,7 +85,7 @@ class AgentService(AgentServiceServicer):
         catalogue = await self._read(request.caller)
         async with self._updating:
             name, now = await asyncio.to_thread(
-                writing.amend, catalogue, request.name, keys, instructions, seen
+                agent_writing.amend, catalogue, request.name, keys, instructions, seen
             )
         return pb.UpdateAgentResponse(agent=await self._agent(request.caller, name), digest=now)
 
@@ -94,9 +93,9 @@ class AgentService(AgentServiceServicer):
         self, request: pb.GetAgentFileRequest, context: Context
     ) -> pb.GetAgentFileResponse:
         file, content = await asyncio.to_thread(
-            writing.editable, await self._read(request.caller), request.name
+            agent_writing.editable, await self._read(request.caller), request.name
         )
-        writing.refuse_if_plugins(file)
+        agent_writing.refuse_if_plugins(file)
         return pb.GetAgentFileResponse(path=sendable(str(file.path)), content=content, digest=digest(content))
 
     async def UpdateAgentFile(
@@ -105,7 +104,7 @@ class AgentService(AgentServiceServicer):
         catalogue = await self._read(request.caller)
         async with self._updating:
             name = await asyncio.to_thread(
-                writing.update, catalogue, request.name, request.content, request.digest
+                agent_writing.update, catalogue, request.name, request.content, request.digest
             )
         return pb.UpdateAgentFileResponse(agent=await self._agent(request.caller, name))
 
@@ -131,26 +130,26 @@ class AgentService(AgentServiceServicer):
 
     async def PinAgent(self, request: pb.PinAgentRequest, context: Context) -> pb.PinAgentResponse:
         name, catalogue = request.name.strip().lower(), await self._read(request.caller)
-        shell, model, warnings = catalogue.shell, None, []
+        caller, model, warnings = catalogue.caller, None, []
         # The pin of an agent that is gone can still be removed.
         if request.HasField("model") or name not in catalogue.pins:
             catalogue.require(name)
         if request.HasField("model"):
             model = await full_name(request.model.strip())
             settings = (await settings_of(request.caller, self.home)).settings
-            model = (await self.models.open(model, settings, shell.env, shell.directory)).info.name
-        if not await asyncio.to_thread(set_pin, self.home, shell.workspace, name, model) and not model:
+            model = (await self.models.open(model, settings, caller.env, caller.directory)).info.name
+        if not await asyncio.to_thread(set_pin, self.home, caller.workspace, name, model) and not model:
             warnings.append(f"{name} had no pin here.")
         return pb.PinAgentResponse(name=name, model=model, warnings=warnings)
 
-    async def _read(self, caller: Caller) -> Catalogue:
-        return await asyncio.to_thread(self.library.read, Shell.of(caller))
+    async def _read(self, caller: types_pb2.Caller) -> Catalogue:
+        return await asyncio.to_thread(self.library.read, Caller.of(caller))
 
-    async def _agent(self, caller: Caller, name: str) -> pb.Agent:
+    async def _agent(self, caller: types_pb2.Caller, name: str) -> pb.Agent:
         catalogue = await self._read(caller)
         return await _described(catalogue.require(name), catalogue)
 
-    async def _checks(self, caller: Caller, targets: Sequence[str]) -> list[pb.AgentCheck]:
+    async def _checks(self, caller: types_pb2.Caller, targets: Sequence[str]) -> list[pb.AgentCheck]:
         catalogue = await self._read(caller)
         return [
             await _checked(each, catalogue) for each in await asyncio.to_thread(examine, catalogue, targets)
@@ -161,7 +160,7 @@ def _as_written(agent: Agent, catalogue: Catalogue) -> pb.GetAgentResponse:
     response, text = pb.GetAgentResponse(text=agent.text), agent.text
     if agent.source != BUILT_IN:
         # Read again, so that the digest is of the very bytes that the keys come from.
-        content = writing.editable(catalogue, agent.name)[1]
+        content = agent_writing.editable(catalogue, agent.name)[1]
         response.digest, text = digest(content), decode(content, agent.source)
     entries, response.instructions = split(text, agent.source, is_key)
     for entry in entries:

@@ -1,4 +1,4 @@
-"""What all calls share: errors as statuses, idempotency, and long lists in parts."""
+"""What all calls share: errors as statuses, a stalled database, idempotency, and long lists in parts."""
 
 import asyncio
 import logging
@@ -7,17 +7,38 @@ from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
 import grpc
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor_pb2 import MethodOptions
 from google.protobuf.message import Message
 
-from blitz.errors import BlitzError
+from blitz.errors import BlitzError, StalledError
 from blitz.text import sendable
+from blitz.v1.daemon_service_pb2 import DiagnoseResponse, GetStatusResponse
 from blitz.v1.events_pb2 import Event
-from blitzd.core.busy import Busy
-from blitzd.core.locks import KeyedLocks
-from blitzd.core.wanted_keys import WantedKeys
-from blitzd.rpc.stalls import Stalls
+from blitz.v1.run_service_pb2 import GetRunResponse
+from blitz.words import ENDED
+from blitzd.core.concurrency import Busy, KeyedLocks
+from blitzd.rpc.doctor import diagnose_database
+from blitzd.settings.keys import WantedKeys
+from blitzd.store import backups
 from blitzd.store.database import Database
 from blitzd.store.queries import Queries
+
+# These never wait for a write, so they work while the database is held up.
+_UNSTALLED_SERVICES = {
+    f"{name}Service"
+    for name in (
+        *("Agent", "Daemon", "Mcp", "Model", "Permission", "Plugin"),
+        *("Search", "Settings", "Skill", "Spend", "Tool"),
+    )
+}
+# Enough for a call that needs no write to finish.
+_GRACE_SECONDS = 1
+
+_STILL = "Until then all runs stand still; they go on by themselves."
+_REFUSED = "This command did nothing."
+_PENDING = "This command is still under way and finishes then too, unless the daemon stops first."
+
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +48,84 @@ Item = TypeVar("Item", bound=Message)
 _PART_BYTES = 2**20
 # A status travels in a header, percent-encoded, and headers stop at 8 KB.
 _MAX_STATUS_BYTES = 2000
+
+
+# JOINED: What a caller is told when the database is held up, or was damaged.
+
+
+class Stalls:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._untold = backups.untold(database.path)
+
+    @asynccontextmanager
+    async def around(self, path: str) -> AsyncIterator[None]:
+        """`path` is a call's, as gRPC has it."""
+        method = descriptor_pool.Default().FindMethodByName(path[1:].replace("/", "."))
+        if method.containing_service.name in _UNSTALLED_SERVICES:
+            yield
+            return
+        only_reads = method.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS
+        try:
+            self._admit(method.name, only_reads=only_reads)
+            async with self._until_stalled("" if only_reads else _PENDING):
+                yield
+        except backups.DamagedError:
+            backups.mark_told(self._database.path)
+            raise
+
+    def amend(self, response: Message) -> Message:
+        if isinstance(response, DiagnoseResponse):
+            response.findings.extend(diagnose_database(self._database))
+        elif isinstance(response, GetStatusResponse) and self._database.stall.done():
+            response.stalled = self._database.stall.result()
+        elif isinstance(response, GetRunResponse) and response.run.state not in ENDED:
+            self._refuse_if_stalled("")
+        return response
+
+    def _admit(self, method: str, *, only_reads: bool) -> None:
+        if self._untold:
+            aside, self._untold = self._untold[-1], []
+            raise backups.DamagedError(f"{backups.account_of(aside, self._database.path)} {_REFUSED}")
+        if method == "ListRuns":
+            self._refuse_if_stalled("")
+        # The run to be stopped may be what fills the disk.
+        elif method != "StopRun" and not only_reads:
+            self._refuse_if_stalled(_REFUSED)
+
+    def _refuse_if_stalled(self, fate: str) -> None:
+        if self._database.stall.done():
+            raise _stalled(self._database.stall.result(), fate)
+
+    @asynccontextmanager
+    async def _until_stalled(self, fate: str) -> AsyncIterator[None]:
+        async def lasting_stall() -> str:
+            while True:
+                stall = self._database.stall
+                await asyncio.shield(stall)
+                await asyncio.sleep(_GRACE_SECONDS)
+                if stall is self._database.stall:
+                    limit.reschedule(0)
+                    return stall.result()
+
+        try:
+            async with asyncio.timeout(None) as limit:
+                watch = asyncio.create_task(lasting_stall())
+                try:
+                    yield
+                finally:
+                    watch.cancel()
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise _stalled(watch.result(), fate) from None
+
+
+def _stalled(obstacle: str, fate: str) -> BlitzError:
+    return StalledError(f"{obstacle} {_STILL} {fate}".strip())
+
+
+# JOINED: What all calls share: errors as statuses, idempotency, and long lists in parts.
 
 
 class Interceptor(grpc.aio.ServerInterceptor):

@@ -10,16 +10,16 @@ from blitz import __version__
 from blitz.paths import Home
 from blitz.v1 import daemon_service_pb2 as pb
 from blitz.v1.daemon_service_pb2_grpc import DaemonServiceServicer
+from blitzd.core.caller import Caller
 from blitzd.core.events import now
-from blitzd.core.wanted_keys import WantedKeys
 from blitzd.library.catalogue import Library
 from blitzd.models.registry import Models
 from blitzd.rpc.calls import Context
-from blitzd.runs.diagnosis import diagnose
+from blitzd.rpc.doctor import diagnose
 from blitzd.runs.inbox import Inbox
 from blitzd.runs.scheduler import Scheduler
-from blitzd.runs.workers.registry import Workers
-from blitzd.system.workspace import Shell
+from blitzd.settings.keys import WantedKeys
+from blitzd.workers.registry import Workers
 
 
 @dataclass(frozen=True)
@@ -65,5 +65,5 @@ class DaemonService(DaemonServiceServicer):
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseResponse:
         return pb.DiagnoseResponse(
-            findings=await diagnose(Shell.of(request.caller), self.home, self.models, self.library)
+            findings=await diagnose(Caller.of(request.caller), self.home, self.models, self.library)
         )

@@ -9,21 +9,21 @@ from blitz.errors import NotFoundError, UsageError
 from blitz.paths import Home
 from blitz.text import one_line
 from blitz.v1 import mcp_service_pb2 as pb
+from blitz.v1 import types_pb2
 from blitz.v1.mcp_service_pb2_grpc import McpServiceServicer
-from blitz.v1.types_pb2 import Caller, Choices
+from blitz.v1.types_pb2 import Choices
 from blitz.words import Layer
+from blitzd.core.caller import Caller
 from blitzd.mcp.definitions import Definitions, check_entry, read_definitions
 from blitzd.mcp.names import is_same_server, server_name
 from blitzd.mcp.offers import Offer, offer_of
 from blitzd.mcp.pool import McpPool
 from blitzd.mcp.server import Server
+from blitzd.policy.run_policy import load_policy, server_context
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
-from blitzd.runs.preparing.confinement import confine
-from blitzd.runs.preparing.setup import server_site
 from blitzd.settings.editing import add_server, remove_server
 from blitzd.settings.layers import LayeredSettings, settings_file, settings_files
-from blitzd.system.workspace import Shell
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class McpService(McpServiceServicer):
     async def ListMcpServers(
         self, request: pb.ListMcpServersRequest, context: Context
     ) -> pb.ListMcpServersResponse:
-        shell, (layered, found) = Shell.of(request.caller), await self._read(request.caller)
+        caller, (layered, found) = Caller.of(request.caller), await self._read(request.caller)
         servers = [each for each in found.servers if request.name.lower() in ("", each.name.lower())]
         offers = (
-            await self._check(servers, found.servers, shell, layered)
+            await self._check(servers, found.servers, caller, layered)
             if request.check
             else [Offer()] * len(servers)
         )
-        listed = [self._listed(server, offer, shell) for server, offer in zip(servers, offers, strict=True)]
+        listed = [self._listed(server, offer, caller) for server, offer in zip(servers, offers, strict=True)]
         listed += [
             pb.McpServer(name=each.name, source=each.source, state=each.status, error=each.why or None)
             for each in found.unused
@@ -61,7 +61,7 @@ class McpService(McpServiceServicer):
     async def AddMcpServer(
         self, request: pb.AddMcpServerRequest, context: Context
     ) -> pb.AddMcpServerResponse:
-        path = settings_file(self.home, Shell.of(request.caller).workspace, request.layer or Layer.USER)
+        path = settings_file(self.home, Caller.of(request.caller).workspace, request.layer or Layer.USER)
         if (name := server_name(request.name)) != request.name:
             raise UsageError(f"a server's name is up to 32 letters, digits, - and single _. Try {name}.")
         try:
@@ -79,7 +79,7 @@ class McpService(McpServiceServicer):
     async def DeleteMcpServer(
         self, request: pb.DeleteMcpServerRequest, context: Context
     ) -> pb.DeleteMcpServerResponse:
-        workspace, name = Shell.of(request.caller).workspace, request.name
+        workspace, name = Caller.of(request.caller).workspace, request.name
         layers = [request.layer] if request.layer else list(settings_files(self.home, workspace))
         paths = [settings_file(self.home, workspace, layer) for layer in layers]
         is_it = partial(is_same_server, name)
@@ -98,22 +98,22 @@ class McpService(McpServiceServicer):
             )
         raise _no_server(name)
 
-    async def _read(self, caller: Caller) -> tuple[LayeredSettings, Definitions]:
+    async def _read(self, caller: types_pb2.Caller) -> tuple[LayeredSettings, Definitions]:
         layered = await settings_of(caller, self.home)
-        return layered, await asyncio.to_thread(read_definitions, self.home, Shell.of(caller), layered)
+        return layered, await asyncio.to_thread(read_definitions, self.home, Caller.of(caller), layered)
 
     async def _check(
-        self, servers: list[Server], every: list[Server], shell: Shell, layered: LayeredSettings
+        self, servers: list[Server], every: list[Server], caller: Caller, layered: LayeredSettings
     ) -> list[Offer]:
-        confinement = await confine(shell, layered, Choices(), self.home)
-        site = server_site(confinement, shell, layered.settings, every)
+        policy = await load_policy(caller, layered, Choices(), self.home)
+        site = server_context(policy, caller, layered.settings, every)
         with self.pool.lend(servers, site, layered.settings.mcp.idle_timeout) as connections:
             for connection in connections:
                 connection.allow_retry()
             return await asyncio.gather(*map(offer_of, connections))
 
-    def _listed(self, server: Server, offer: Offer, shell: Shell) -> pb.McpServer:
-        entry, is_running = server.entry, self.pool.is_running(server, shell.workspace)
+    def _listed(self, server: Server, offer: Offer, caller: Caller) -> pb.McpServer:
+        entry, is_running = server.entry, self.pool.is_running(server, caller.workspace)
         return pb.McpServer(
             name=server.name,
             source=server.source,

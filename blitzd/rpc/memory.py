@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from blitz.v1 import memory_service_pb2 as pb
+from blitz.v1 import types_pb2
 from blitz.v1.memory_service_pb2_grpc import MemoryServiceServicer
-from blitz.v1.types_pb2 import Caller
+from blitzd.core.caller import Caller
 from blitzd.rpc.calls import Context, in_parts
 from blitzd.store.notes import Notes
 from blitzd.store.store import Store
-from blitzd.system.workspace import Shell
 
 
 @dataclass(frozen=True)
@@ -29,5 +29,5 @@ class MemoryService(MemoryServiceServicer):
     async def DeleteNotes(self, request: pb.DeleteNotesRequest, context: Context) -> pb.DeleteNotesResponse:
         return pb.DeleteNotesResponse(notes=await self._notes(request.caller).delete(request.ids))
 
-    def _notes(self, caller: Caller) -> Notes:
-        return Notes.of(self.store, str(Shell.of(caller).workspace))
+    def _notes(self, caller: types_pb2.Caller) -> Notes:
+        return Notes.of(self.store, str(Caller.of(caller).workspace))

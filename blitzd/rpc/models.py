@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from blitz.paths import Home
 from blitz.v1 import model_service_pb2 as pb
 from blitz.v1.model_service_pb2_grpc import ModelServiceServicer
-from blitzd.core.wanted_keys import WantedKeys
-from blitzd.models.credentials import import_keys, list_keys, set_key
+from blitzd.models.providers import import_keys, list_keys, set_key
 from blitzd.models.registry import Models
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
-from blitzd.settings.keys import KeyStore
+from blitzd.settings.keys import KeyStore, WantedKeys
 
 
 @dataclass(frozen=True)

@@ -7,25 +7,26 @@ from dataclasses import dataclass
 from blitz.errors import ConflictError, NotFoundError, UsageError
 from blitz.paths import Home
 from blitz.v1 import permission_service_pb2 as pb
+from blitz.v1 import types_pb2
 from blitz.v1.permission_service_pb2_grpc import PermissionServiceServicer
-from blitz.v1.types_pb2 import Caller
 from blitz.words import Access, Decider, Layer, Mode, Verdict
+from blitzd.core.caller import Caller
 from blitzd.core.effects import Execute
-from blitzd.core.words import word_of
+from blitzd.core.errors import word_of
 from blitzd.library.catalogue import Library
 from blitzd.library.workers.worker import worker_grants
 from blitzd.mcp.definitions import server_grants
+from blitzd.policy.run_policy import load_policy, parse_rule
+from blitzd.process.git import Git
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
+from blitzd.runs.config import rule_warnings
 from blitzd.runs.install_consent import InstallConsent
-from blitzd.runs.preparing.confinement import confine, parse_rule, rule_warnings
 from blitzd.settings.editing import add_rules, remove_rule
 from blitzd.settings.layers import settings_file, settings_files
 from blitzd.settings.trust import TrustFile, digest_of, install_grant
-from blitzd.system.dependencies.projects import manifests_of
-from blitzd.system.workspace import Shell
-from blitzd.system.worktrees.git import Git
 from blitzd.tools.shell import RunShellCommand
+from blitzd.worktrees.dependencies.projects import manifests_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class PermissionService(PermissionServiceServicer):
         return pb.ListRulesResponse(rules=rules, warnings=[*layered.warnings, *rule_warnings(layered.rules)])
 
     async def AddRule(self, request: pb.AddRuleRequest, context: Context) -> pb.AddRuleResponse:
-        path = settings_file(self.home, Shell.of(request.caller).workspace, request.layer or Layer.WORKSPACE)
+        path = settings_file(self.home, Caller.of(request.caller).workspace, request.layer or Layer.WORKSPACE)
         rule = parse_rule(request.rule, word_of(Verdict, request.verdict), str(path))
         await asyncio.to_thread(add_rules, path, rule.verdict, [str(rule)])
         warnings = [*(await settings_of(request.caller, self.home)).warnings, *rule_warnings([rule])]
@@ -48,7 +49,7 @@ class PermissionService(PermissionServiceServicer):
         return pb.AddRuleResponse(rule=added, warnings=warnings)
 
     async def DeleteRule(self, request: pb.DeleteRuleRequest, context: Context) -> pb.DeleteRuleResponse:
-        workspace = Shell.of(request.caller).workspace
+        workspace = Caller.of(request.caller).workspace
         rule = str(parse_rule(request.rule, Verdict.ALLOW, ""))
         layers = [request.layer] if request.layer else list(settings_files(self.home, workspace))
         removed = [
@@ -68,12 +69,12 @@ class PermissionService(PermissionServiceServicer):
         mode = word_of(
             Mode, request.choices.permission_mode or layered.settings.blitz.permission_mode or Mode.DEFAULT
         )
-        confinement = await confine(Shell.of(request.caller), layered, request.choices, self.home)
+        policy = await load_policy(Caller.of(request.caller), layered, request.choices, self.home)
         execute = Execute(request.command, word_of(Access, request.access or Access.SANDBOX))
-        judgement = await asyncio.to_thread(confinement.gate.judge, RunShellCommand.name, [execute], mode)
+        judgement = await asyncio.to_thread(policy.gate.judge, RunShellCommand.name, [execute], mode)
         telling = [d for claim, d in judgement.parts if not claim.incidental or d.by != Decider.MODE]
         return pb.ExplainCommandResponse(
-            decision=judgement.decision, parts=telling, permission_mode=mode, sandbox=confinement.state
+            decision=judgement.decision, parts=telling, permission_mode=mode, sandbox=policy.state
         )
 
     async def GetTrust(self, request: pb.GetTrustRequest, context: Context) -> pb.GetTrustResponse:
@@ -83,37 +84,37 @@ class PermissionService(PermissionServiceServicer):
         trust = await self._trust(request.caller)
         if trust.digest != request.digest:
             raise ConflictError("the project has changed since you saw it. Run `blitz trust` again.")
-        workspace = Shell.of(request.caller).workspace
+        workspace = Caller.of(request.caller).workspace
         await asyncio.to_thread(TrustFile(self.home, workspace).replace, trust.grants)
-        await self.consent.project_trusted(workspace)
+        self.consent.project_trusted(workspace)
         return pb.GrantTrustResponse(trust=await self._trust(request.caller))
 
     async def RevokeTrust(self, request: pb.RevokeTrustRequest, context: Context) -> pb.RevokeTrustResponse:
-        await asyncio.to_thread(TrustFile(self.home, Shell.of(request.caller).workspace).replace, [])
+        await asyncio.to_thread(TrustFile(self.home, Caller.of(request.caller).workspace).replace, [])
         return pb.RevokeTrustResponse(trust=await self._trust(request.caller))
 
-    async def _trust(self, caller: Caller) -> pb.Trust:
-        layered = await settings_of(caller, self.home)
-        shell = Shell.of(caller)
-        grants = [*layered.grants, *await asyncio.to_thread(self._file_grants, shell)]
-        grants += await self._install_grants(shell)
+    async def _trust(self, sent: types_pb2.Caller) -> pb.Trust:
+        layered = await settings_of(sent, self.home)
+        caller = Caller.of(sent)
+        grants = [*layered.grants, *await asyncio.to_thread(self._file_grants, caller)]
+        grants += await self._install_grants(caller)
         return pb.Trust(
-            workspace=str(shell.workspace),
+            workspace=str(caller.workspace),
             grants=grants,
             trusted=bool(grants) and all(grant.trusted for grant in grants),
             digest=digest_of(grants),
             warnings=layered.problems,
         )
 
-    def _file_grants(self, shell: Shell) -> list[pb.Grant]:
+    def _file_grants(self, caller: Caller) -> list[pb.Grant]:
         home = self.home
-        return [*self.library.read(shell).grants, *server_grants(home, shell), *worker_grants(home, shell)]
+        return [*self.library.read(caller).grants, *server_grants(home, caller), *worker_grants(home, caller)]
 
-    async def _install_grants(self, shell: Shell) -> list[pb.Grant]:
+    async def _install_grants(self, caller: Caller) -> list[pb.Grant]:
         with suppress(UsageError):
-            git = await Git.open(shell.workspace, shell.env)
-            if await manifests_of(git) or (shell.workspace / ".pre-commit-config.yaml").exists():
-                grant = install_grant(shell.workspace)
-                grant.trusted = TrustFile(self.home, shell.workspace).allows_installs
+            git = await Git.open(caller.workspace, caller.env)
+            if await manifests_of(git) or (caller.workspace / ".pre-commit-config.yaml").exists():
+                grant = install_grant(caller.workspace)
+                grant.trusted = TrustFile(self.home, caller.workspace).allows_installs
                 return [grant]
         return []

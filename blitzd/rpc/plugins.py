@@ -8,12 +8,12 @@ from blitz.paths import Home
 from blitz.text import sendable
 from blitz.v1 import plugin_service_pb2 as pb
 from blitz.v1.plugin_service_pb2_grpc import PluginServiceServicer
-from blitzd.library.agents.folders import BUILT_INS
+from blitzd.core.caller import Caller
 from blitzd.library.catalogue import AgentFile, Library
+from blitzd.library.discovery import BUILT_INS
 from blitzd.library.plugins.store import PluginStore, os_errors_explained
-from blitzd.library.skills.skill import Skill
+from blitzd.library.skills import Skill
 from blitzd.rpc.calls import Context
-from blitzd.system.workspace import Shell
 
 Value = TypeVar("Value")
 
@@ -29,12 +29,12 @@ class PluginService(PluginServiceServicer):
         # Its schemas take time to build, and few daemons ever install.
         from blitzd.library.plugins.staging import stage
 
-        shell = Shell.of(request.caller)
-        before = await asyncio.to_thread(self._library.read, shell)
+        caller = Caller.of(request.caller)
+        before = await asyncio.to_thread(self._library.read, caller)
         place = await _in_thread(self._plugins.reserve)
         try:
             with os_errors_explained():
-                name, record = await stage(request, shell, place)
+                name, record = await stage(request, caller, place)
             response = await _in_thread(self._plugins.add, name, record)
         finally:
             await _in_thread(self._plugins.release, place)

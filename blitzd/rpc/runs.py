@@ -5,22 +5,23 @@ from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from blitz.errors import NotFoundError, UsageError
+from blitz.errors import NotFoundError
 from blitz.v1 import run_service_pb2 as pb
 from blitz.v1.events_pb2 import Event, RunEnded
 from blitz.v1.run_service_pb2_grpc import RunServiceServicer
-from blitz.words import Mode, Reason, State
+from blitz.words import Reason, State
+from blitzd.core.caller import Caller
+from blitzd.drivers.compact import COMPACT
 from blitzd.rpc.calls import Context, Idempotency, in_parts
-from blitzd.runs.admission import Admission, Admitted
-from blitzd.runs.preparing.messages import COMPACT, UserInput
-from blitzd.runs.preparing.options import RunOptions
+from blitzd.runs.admission import Admission, Admitted, Submission
+from blitzd.runs.messages import UserInput
 from blitzd.runs.scheduler import Scheduler
-from blitzd.runs.sessions import Sessions
-from blitzd.runs.workers.registry import Workers
+from blitzd.runs.spec import asked_in, for_message, for_prompt
+from blitzd.sessions.sessions import Sessions
+from blitzd.store.feed import watch_runs
 from blitzd.store.overview import watch_overview
 from blitzd.store.store import Store
-from blitzd.store.watching import watch_runs
-from blitzd.system.workspace import Shell
+from blitzd.workers.registry import Workers
 
 
 @dataclass(frozen=True)
@@ -92,65 +93,39 @@ class RunService(RunServiceServicer):
         return pb.ResumeRunResponse(run=run, after_seq=admitted.after_seq, warnings=admitted.warnings)
 
     async def _start(self, request: pb.StartRunRequest) -> Admitted:
-        shell, key = Shell.of(request.caller), request.idempotency_key
-        in_worktree = request.HasField("worktree") or request.HasField("best_of")
-        options = RunOptions(
-            shell,
-            request.choices,
-            request.limits,
-            background=request.background,
-            no_input=request.no_input,
-            interactive=request.interactive,
-            after=(await self.store.queries.run(request.after)).id if request.HasField("after") else None,
-            default_mode=Mode.ACCEPT_EDITS if request.background or in_worktree else Mode.DEFAULT,
-            worktree=request.worktree if in_worktree else None,
-            check=request.check if request.HasField("check") else None,
-            best_of=request.best_of,
-            models=request.models,
-            compact=request.compact,
-        )
-        if request.compact and (in_worktree or not request.WhichOneof("target")):
-            raise UsageError("a compaction is of a session as it is. Name one, and ask for no worktree.")
+        caller, spec = Caller.of(request.caller), for_prompt(request)
+        if spec.HasField("after"):
+            spec.after = (await self.store.queries.run(spec.after)).id
         prompt = f"{COMPACT} {request.prompt}".strip() if request.compact else request.prompt
-        user_input = UserInput(prompt, request.input, uploads=request.uploads)
+        asked = Submission(
+            spec, caller, UserInput(prompt, request.input, request.uploads), request.idempotency_key
+        )
         if request.HasField("conversation"):
             async with self.sessions.claim(request.conversation) as session:
                 if session is None:
-                    return await self.admission.start_session(options, user_input, key, request.conversation)
+                    return await self.admission.start(asked, request.conversation)
         elif request.HasField("session"):
             session = (await self.store.queries.session(request.session)).id
         elif request.continue_latest:
-            session = await self.store.queries.latest_session(str(shell.workspace))
+            session = await self.store.queries.latest_session(str(caller.workspace))
             if session is None:
-                raise NotFoundError(f"{shell.workspace} has no session to continue. Leave out --continue.")
+                raise NotFoundError(f"{caller.workspace} has no session to continue. Leave out --continue.")
         else:
-            return await self.admission.start_session(options, user_input, key)
-        return await self.admission.start(session, options, user_input, key)
+            return await self.admission.start(asked)
+        return await self.admission.start_in(session, asked)
 
     async def _send(self, request: pb.SendMessageRequest) -> Admitted:
-        session = await self.store.queries.session(request.id)
-        shell = Shell.of(request.caller)
-        options = RunOptions(
-            shell,
-            background=not request.interactive,
-            interactive=request.interactive,
-            default_mode=Mode.DEFAULT if request.interactive else Mode.ACCEPT_EDITS,
+        session, caller = await self.store.queries.session(request.id), Caller.of(request.caller)
+        text = UserInput(request.text, request.input, request.uploads)
+        return await self.admission.send(
+            session.id, Submission(for_message(request), caller, text, request.idempotency_key)
         )
-        user_input = UserInput(request.text, request.input, uploads=request.uploads)
-        return await self.admission.send(session.id, options, user_input, request.idempotency_key)
 
     async def _resume(self, request: pb.ResumeRunRequest) -> Admitted:
         run = await self.store.queries.run(request.id)
-        options = RunOptions(
-            Shell.of(request.caller),
-            request.choices,
-            request.limits,
-            background=request.background,
-            no_input=request.no_input,
-            interactive=request.interactive,
-        )
+        asked = Submission(asked_in(request), Caller.of(request.caller), key=request.idempotency_key)
         async with self.workers.alone(Path(run.workspace), run.worker) if run.worker else nullcontext():
-            return await self.admission.resume(run.id, options, request.idempotency_key)
+            return await self.admission.resume(run.id, asked)
 
 
 def _as_before(event: Event) -> Admitted:

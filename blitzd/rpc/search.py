@@ -6,13 +6,13 @@ from blitz.paths import Home
 from blitz.v1 import search_service_pb2 as pb
 from blitz.v1.search_service_pb2_grpc import SearchServiceServicer
 from blitz.v1.types_pb2 import Choices
+from blitzd.core.caller import Caller
+from blitzd.core.errors import word_of
 from blitzd.core.search import SearchKind
-from blitzd.core.words import word_of
+from blitzd.policy.run_policy import load_policy
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
-from blitzd.runs.preparing.confinement import confine
 from blitzd.search.searcher import USUAL_HITS, Searcher
-from blitzd.system.workspace import Shell
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class SearchService(SearchServiceServicer):
     searcher: Searcher
 
     async def Search(self, request: pb.SearchRequest, context: Context) -> pb.SearchResponse:
-        shell, kinds = Shell.of(request.caller), [word_of(SearchKind, kind) for kind in request.kinds]
+        caller, kinds = Caller.of(request.caller), [word_of(SearchKind, kind) for kind in request.kinds]
         layered = await settings_of(request.caller, self.home)
-        gate = (await confine(shell, layered, Choices(sandbox=False), self.home)).gate
+        gate = (await load_policy(caller, layered, Choices(sandbox=False), self.home)).gate
         limit = request.limit if request.HasField("limit") else USUAL_HITS
-        return await self.searcher.search(shell.workspace, request.query, gate.is_private, kinds, limit)
+        return await self.searcher.search(caller.workspace, request.query, gate.is_private, kinds, limit)

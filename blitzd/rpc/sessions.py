@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from blitz.v1 import session_service_pb2 as pb
 from blitz.v1.session_service_pb2_grpc import SessionServiceServicer
+from blitzd.core.caller import Caller
 from blitzd.rpc.calls import Context, Idempotency, in_parts
 from blitzd.runs.session_choices import SessionChoices
-from blitzd.runs.sessions import Sessions
+from blitzd.sessions.sessions import Sessions
+from blitzd.store.feed import watch_session
 from blitzd.store.store import Store
-from blitzd.store.watching import watch_session
-from blitzd.system.workspace import Shell
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class SessionService(SessionServiceServicer):
     async def CreateSession(
         self, request: pb.CreateSessionRequest, context: Context
     ) -> pb.CreateSessionResponse:
-        shell, key = Shell.of(request.caller), request.idempotency_key
+        caller, key = Caller.of(request.caller), request.idempotency_key
         name = request.name if request.HasField("name") else None
         async with self.idempotency.earlier(key) as event:
-            made = event.session if event else await self.choices.create(shell, name, request.choices, key)
+            made = event.session if event else await self.choices.create(caller, name, request.choices, key)
         return pb.CreateSessionResponse(session=await self.store.queries.session(made))
 
     async def ForkSession(self, request: pb.ForkSessionRequest, context: Context) -> pb.ForkSessionResponse:
@@ -40,19 +40,19 @@ class SessionService(SessionServiceServicer):
     async def ConfigureSession(
         self, request: pb.ConfigureSessionRequest, context: Context
     ) -> pb.ConfigureSessionResponse:
-        session, shell = await self.store.queries.session(request.id), Shell.of(request.caller)
+        session, caller = await self.store.queries.session(request.id), Caller.of(request.caller)
         async with self.idempotency.earlier(request.idempotency_key) as event:
             if event:
-                outlook = await self.choices.outlook(session.id, shell, request.choices)
+                outlook = await self.choices.outlook(session.id, caller, request.choices)
             else:
                 outlook = await self.choices.configure(
-                    session.id, shell, request.choices, request.idempotency_key
+                    session.id, caller, request.choices, request.idempotency_key
                 )
         return pb.ConfigureSessionResponse(outlook=outlook)
 
     async def GetOutlook(self, request: pb.GetOutlookRequest, context: Context) -> pb.GetOutlookResponse:
         session = (await self.store.queries.session(request.id)).id if request.HasField("id") else None
-        outlook = await self.choices.outlook(session, Shell.of(request.caller), request.choices)
+        outlook = await self.choices.outlook(session, Caller.of(request.caller), request.choices)
         return pb.GetOutlookResponse(outlook=outlook)
 
     async def ListSessions(

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 from blitz.paths import Home
 from blitz.v1 import settings_service_pb2 as pb
+from blitz.v1 import types_pb2
 from blitz.v1.settings_service_pb2_grpc import SettingsServiceServicer
-from blitz.v1.types_pb2 import Caller
 from blitz.words import Layer
+from blitzd.core.caller import Caller
 from blitzd.rpc.calls import Context
 from blitzd.settings.editing import list_settings, parse_key, write_setting
 from blitzd.settings.files import canonical, dotted_key
 from blitzd.settings.layers import PER_PROJECT, LayeredSettings, load_settings, settings_file
-from blitzd.system.workspace import Shell
 
 
-async def settings_of(caller: Caller, home: Home) -> LayeredSettings:
-    shell = Shell.of(caller)
-    return await asyncio.to_thread(load_settings, home, shell.workspace, shell.env)
+async def settings_of(sent: types_pb2.Caller, home: Home) -> LayeredSettings:
+    caller = Caller.of(sent)
+    return await asyncio.to_thread(load_settings, home, caller.workspace, caller.env)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class SettingsService(SettingsServiceServicer):
 
     async def SetSetting(self, request: pb.SetSettingRequest, context: Context) -> pb.SetSettingResponse:
         layer = request.layer or await self._default_layer(request)
-        path = settings_file(self.home, Shell.of(request.caller).workspace, layer)
+        path = settings_file(self.home, Caller.of(request.caller).workspace, layer)
         value = request.value if request.HasField("value") else None
         key = await asyncio.to_thread(write_setting, path, request.key, value)
         layered = await settings_of(request.caller, self.home)

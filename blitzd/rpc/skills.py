@@ -11,16 +11,15 @@ from blitz.paths import Home
 from blitz.text import sendable
 from blitz.transport import MAX_PROMPT_BYTES
 from blitz.v1 import skill_service_pb2 as pb
+from blitz.v1 import types_pb2
 from blitz.v1.skill_service_pb2_grpc import SkillServiceServicer
-from blitz.v1.types_pb2 import Caller
+from blitzd.core.caller import Caller
 from blitzd.library.cache import Broken
 from blitzd.library.catalogue import Library
-from blitzd.library.skills.folders import SkillFolder
-from blitzd.library.skills.skill import SKILL_FILE, Skill, as_skill_name
-from blitzd.library.skills.skill_set import SkillSet
-from blitzd.library.skills.text import files_of, invocation
+from blitzd.library.discovery import SkillFolder
+from blitzd.library.skill_set import SkillSet
+from blitzd.library.skills import SKILL_FILE, Skill, as_skill_name, files_of, invocation
 from blitzd.rpc.calls import Context
-from blitzd.system.workspace import Shell
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class SkillService(SkillServiceServicer):
         )
 
     async def CheckSkills(self, request: pb.CheckSkillsRequest, context: Context) -> pb.CheckSkillsResponse:
-        found = await asyncio.to_thread(list, self._examine(Shell.of(request.caller), request.targets))
+        found = await asyncio.to_thread(list, self._examine(Caller.of(request.caller), request.targets))
         return pb.CheckSkillsResponse(checks=map(_checked, found))
 
     async def ExpandSkill(self, request: pb.ExpandSkillRequest, context: Context) -> pb.ExpandSkillResponse:
@@ -53,22 +52,22 @@ class SkillService(SkillServiceServicer):
             raise UsageError("with these arguments the skill is over 8 MiB. Put them in a file, and name it.")
         return pb.ExpandSkillResponse(text=await asyncio.to_thread(invocation, skill, request.arguments))
 
-    async def _read(self, caller: Caller) -> SkillSet:
-        return await asyncio.to_thread(self.library.skills, Shell.of(caller))
+    async def _read(self, caller: types_pb2.Caller) -> SkillSet:
+        return await asyncio.to_thread(self.library.skills, Caller.of(caller))
 
-    def _examine(self, shell: Shell, targets: Sequence[str]) -> Iterator[Skill | Broken]:
-        skills = self.library.skills(shell)
+    def _examine(self, caller: Caller, targets: Sequence[str]) -> Iterator[Skill | Broken]:
+        skills = self.library.skills(caller)
         if not targets:
             yield from _all(skills)
         for target in targets:
-            path = Path(os.path.normpath(shell.path(sendable(target))))
+            path = Path(os.path.normpath(caller.path(sendable(target))))
             is_path = "/" in target or target.lower() in (".", "..", SKILL_FILE)
             named = [each for each in _all(skills) if not is_path and each.name == as_skill_name(target)]
             if named or not (is_path or os.path.lexists(path)):
                 yield from named or [skills.require(target)]
                 continue
             folder = path.parent if path.name.lower() == SKILL_FILE else path
-            if not (found := _all(self.library.skills(shell, [SkillFolder(folder)]))):
+            if not (found := _all(self.library.skills(caller, [SkillFolder(folder)]))):
                 raise NotFoundError(f"{sendable(target)} holds no SKILL.md. Name a skill's folder.")
             yield from found
 

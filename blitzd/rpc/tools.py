@@ -7,11 +7,11 @@ from blitz.paths import Home
 from blitz.text import sendable
 from blitz.v1 import tool_service_pb2 as pb
 from blitz.v1.tool_service_pb2_grpc import ToolServiceServicer
+from blitzd.core.caller import Caller
 from blitzd.library.catalogue import Library
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
-from blitzd.system.workspace import Shell
-from blitzd.tools.base import Circumstances
+from blitzd.tools.base import ToolConfig
 from blitzd.tools.equipment import as_active, equip
 from blitzd.tools.registry import TOOLS
 
@@ -23,9 +23,9 @@ class ToolService(ToolServiceServicer):
 
     async def ListTools(self, request: pb.ListToolsRequest, context: Context) -> pb.ListToolsResponse:
         settings = (await settings_of(request.caller, self.home)).settings
-        catalogue = await asyncio.to_thread(self.library.read, Shell.of(request.caller))
+        catalogue = await asyncio.to_thread(self.library.read, Caller.of(request.caller))
         agent = catalogue.require(request.agent or settings.blitz.default_agent)
-        given, held = Circumstances(settings, catalogue, agent), as_active(agent, equip(agent, TOOLS))
+        given, held = ToolConfig(settings, catalogue, agent), as_active(agent, equip(agent, TOOLS))
         response = pb.ListToolsResponse(agent=agent.name)
         for tool in dict.fromkeys([*TOOLS, *held]):
             lack = tool.lacks(given)

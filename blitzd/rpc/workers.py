@@ -11,12 +11,11 @@ from blitz.text import one_line, sendable
 from blitz.v1 import worker_service_pb2 as pb
 from blitz.v1.types_pb2 import Choices
 from blitz.v1.worker_service_pb2_grpc import WorkerServiceServicer
+from blitzd.core.caller import Caller
 from blitzd.library.workers.worker import worker_name, worker_paths
 from blitzd.rpc.calls import Context, Idempotency
-from blitzd.runs.workers.describing import describe, key_warnings, list_workers
-from blitzd.runs.workers.registry import Workers
 from blitzd.store.queries import Queries
-from blitzd.system.workspace import Shell
+from blitzd.workers.registry import Workers, describe, key_warnings, list_workers
 
 
 @dataclass(frozen=True)
@@ -26,21 +25,21 @@ class WorkerService(WorkerServiceServicer):
     idempotency: Idempotency
 
     async def ListWorkers(self, request: pb.ListWorkersRequest, context: Context) -> pb.ListWorkersResponse:
-        return pb.ListWorkersResponse(workers=await list_workers(self.workers, Shell.of(request.caller)))
+        return pb.ListWorkersResponse(workers=await list_workers(self.workers, Caller.of(request.caller)))
 
     async def EnableWorker(
         self, request: pb.EnableWorkerRequest, context: Context
     ) -> pb.EnableWorkerResponse:
-        shell, name = Shell.of(request.caller), worker_name(request.name)
-        file, setup = await self.workers.enable(shell, name)
-        options, configured = setup.options, setup.configured
-        worker = await describe(self.workers, shell.workspace, name, shell)
-        worker.warnings[:] = map(sendable, setup.warnings)
-        if enabled := self.workers.record(shell.workspace, name).enabled:
+        caller, name = Caller.of(request.caller), worker_name(request.name)
+        file, config = await self.workers.enable(caller, name)
+        asked, configured = config.spec.choices, config.configured
+        worker = await describe(self.workers, caller.workspace, name, caller)
+        worker.warnings[:] = map(sendable, config.warnings)
+        if enabled := self.workers.record(caller.workspace, name).enabled:
             worker.warnings.extend(await key_warnings(enabled, self.workers.keys))
-        choices = Choices(allow=options.choices.allow, ask=options.choices.ask, deny=options.choices.deny)
+        choices = Choices(allow=asked.allow, ask=asked.ask, deny=asked.deny)
         choices.agent, choices.model = configured.agent, configured.model
-        choices.permission_mode = setup.mode.permission_mode
+        choices.permission_mode = config.mode.permission_mode
         return pb.EnableWorkerResponse(
             worker=worker,
             prompt=file.prompt,
@@ -53,9 +52,9 @@ class WorkerService(WorkerServiceServicer):
     async def DisableWorker(
         self, request: pb.DisableWorkerRequest, context: Context
     ) -> pb.DisableWorkerResponse:
-        shell, name = Shell.of(request.caller), worker_name(request.name)
+        caller, name = Caller.of(request.caller), worker_name(request.name)
         workspace = (
-            Path(os.path.realpath(sendable(request.workspace))) if request.workspace else shell.workspace
+            Path(os.path.realpath(sendable(request.workspace))) if request.workspace else caller.workspace
         )
         if (workspace, name) not in self.workers.timers:
             workspace = find_workspace(workspace)
@@ -65,7 +64,7 @@ class WorkerService(WorkerServiceServicer):
             others = [where for where, other in self.workers.timers if other == name]
             remedy = f"Add --dir {others[0]}" if others else "See `blitz workers list`"
             raise NotFoundError(f"{workspace} has no worker {one_line(name, 70)}. {remedy}.")
-        worker = await describe(self.workers, workspace, name, shell)
+        worker = await describe(self.workers, workspace, name, caller)
         worker.state = "disabled"
         worker.ClearField("reason")
         return pb.DisableWorkerResponse(worker=worker)
@@ -74,6 +73,6 @@ class WorkerService(WorkerServiceServicer):
         async with self.idempotency.earlier(request.idempotency_key) as event:
             if event:
                 return pb.RunWorkerResponse(run=await self.queries.run(event.run))
-            shell = Shell.of(request.caller)
-            admitted = await self.workers.run(shell, worker_name(request.name), request.idempotency_key)
+            caller = Caller.of(request.caller)
+            admitted = await self.workers.run(caller, worker_name(request.name), request.idempotency_key)
         return pb.RunWorkerResponse(run=await self.queries.run(admitted.run), warnings=admitted.warnings)

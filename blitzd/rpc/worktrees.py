@@ -4,22 +4,31 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from blitz.errors import BlitzError, ConflictError, UsageError
-from blitz.text import one_line
+from blitz.errors import BlitzError, ConflictError, UsageError, error_type
+from blitz.text import one_line, sendable
 from blitz.v1 import worktree_service_pb2 as pb
+from blitz.v1.events_pb2 import MessageQueued
+from blitz.v1.run_spec_pb2 import MergeSpec, RunSpec
 from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceServicer
-from blitzd.rpc.calls import Context, text_in_parts
-from blitzd.runs.merging import Merger
-from blitzd.runs.worktrees import Worktrees
+from blitzd.core.caller import Caller
+from blitzd.rpc.calls import Context, Idempotency, text_in_parts
+from blitzd.runs.admission import Admission, Submission
+from blitzd.runs.messages import PreparedMessage
+from blitzd.store.feed import watch_runs
+from blitzd.store.store import Store
 from blitzd.store.worktrees import Entry
-from blitzd.system.workspace import Shell
-from blitzd.system.worktrees.finding import Finder
+from blitzd.worktrees.finding import Finder
+from blitzd.worktrees.landing import Merger
+from blitzd.worktrees.manager import Worktrees
 
 
 @dataclass(frozen=True)
 class WorktreeService(WorktreeServiceServicer):
     worktrees: Worktrees
     merger: Merger
+    store: Store
+    admission: Admission
+    idempotency: Idempotency
 
     @property
     def _finder(self) -> Finder:
@@ -28,64 +37,95 @@ class WorktreeService(WorktreeServiceServicer):
     async def ListWorktrees(
         self, request: pb.ListWorktreesRequest, context: Context
     ) -> pb.ListWorktreesResponse:
-        shell = Shell.of(request.caller)
+        caller = Caller.of(request.caller)
         if request.HasField("name"):
-            entries = [await self._finder.named(request.name, shell)]
+            entries = [await self._finder.named(request.name, caller)]
         else:
-            entries = await self._finder.in_reach(shell)
-        records = [self._finder.record(entry, shell) for entry in entries]
+            entries = await self._finder.in_reach(caller)
+        records = [self._finder.record(entry, caller) for entry in entries]
         return pb.ListWorktreesResponse(worktrees=await asyncio.gather(*records))
 
     async def DiffWorktree(
         self, request: pb.DiffWorktreeRequest, context: Context
     ) -> AsyncIterator[pb.DiffWorktreeResponse]:
-        shell = Shell.of(request.caller)
-        worktree = await self._finder.open(await self._finder.named(request.name, shell), shell)
+        caller = Caller.of(request.caller)
+        worktree = await self._finder.open(await self._finder.named(request.name, caller), caller)
         for text in text_in_parts(await worktree.diff(stat=request.stat)):
             yield pb.DiffWorktreeResponse(text=text)
+
+    async def StartMerge(self, request: pb.StartMergeRequest, context: Context) -> pb.StartMergeResponse:
+        async with self.idempotency.earlier(key := request.idempotency_key) as event:
+            run = event.run if event else await self._start_merge(request, key, resolves=request.resolve)
+        return pb.StartMergeResponse(run=await self.store.queries.run(run))
 
     async def MergeWorktree(
         self, request: pb.MergeWorktreeRequest, context: Context
     ) -> pb.MergeWorktreeResponse:
-        shell = Shell.of(request.caller)
-        async with self._finder.idle(await self._finder.named(request.name, shell), shell) as found:
-            if found.worktree.repository.tree != shell.workspace:
-                raise UsageError(f"{found.record.name} is of {found.record.workspace}. Merge it from there.")
-            _check_message(request)
-            return await self.merger.merge(found, shell, request)
+        queries, merge = self.store.queries, await self._start_merge(request, "", resolves=False)
+        run = [run async for run in watch_runs(queries, self.store.feed, [merge])][-1]
+        ends = [
+            event.merge_ended
+            async for event in queries.whole_log(run.session)
+            if event.HasField("merge_ended")
+        ]
+        if not ends:
+            raise ConflictError(run.error or f"{run.id} was stopped, so nothing was merged.")
+        if ends[-1].error_status:
+            raise error_type(ends[-1].error_status)(run.error)
+        return ends[-1].outcome
 
     async def PushWorktree(
         self, request: pb.PushWorktreeRequest, context: Context
     ) -> pb.PushWorktreeResponse:
-        shell = Shell.of(request.caller)
-        async with self._finder.idle(await self._finder.named(request.name, shell), shell) as found:
+        caller = Caller.of(request.caller)
+        async with self._finder.idle(await self._finder.named(request.name, caller), caller) as found:
             if found.record.empty:
                 raise ConflictError(f"{found.record.name} has no changes, so there is nothing to push.")
             _check_message(request)
             await found.worktree.remote()
-            return await self.merger.push(found, shell, request)
+            return await self.merger.push(found, caller, request)
 
     async def RemoveWorktree(
         self, request: pb.RemoveWorktreeRequest, context: Context
     ) -> pb.RemoveWorktreeResponse:
-        shell = Shell.of(request.caller)
-        return await self._remove(await self._finder.named(request.name, shell), shell, force=request.force)
+        caller = Caller.of(request.caller)
+        return await self._remove(await self._finder.named(request.name, caller), caller, force=request.force)
 
     async def PruneWorktrees(
         self, request: pb.PruneWorktreesRequest, context: Context
     ) -> pb.PruneWorktreesResponse:
-        shell, response = Shell.of(request.caller), pb.PruneWorktreesResponse()
-        for entry in await self._finder.in_reach(shell):
+        caller, response = Caller.of(request.caller), pb.PruneWorktreesResponse()
+        for entry in await self._finder.in_reach(caller):
             try:
-                response.removed.append((await self._remove(entry, shell, force=False)).worktree)
+                response.removed.append((await self._remove(entry, caller, force=False)).worktree)
             except BlitzError:
-                response.kept.append(await self._finder.record(entry, shell))
+                response.kept.append(await self._finder.record(entry, caller))
         return response
 
-    async def _remove(self, entry: Entry, shell: Shell, *, force: bool) -> pb.RemoveWorktreeResponse:
-        async with self._finder.idle(entry, shell) as found:
+    async def _start_merge(
+        self, request: pb.StartMergeRequest | pb.MergeWorktreeRequest, key: str, *, resolves: bool
+    ) -> str:
+        caller = Caller.of(request.caller)
+        checkout = (await self._finder.named(request.name, caller)).checkout
+        _check_message(request)
+        merge = MergeSpec(
+            worktree=checkout.path,
+            target=await self._finder.branch_of(caller),
+            squash=request.squash,
+            message=request.message or None,
+            force=request.force,
+            mark_conflicts=request.resolve,
+            resolve=resolves,
+        )
+        # A branch is checked out in one place, so the checkout names the queue.
+        spec = RunSpec(merge=merge, queue=f"merges into {caller.workspace}")
+        prompt = PreparedMessage(MessageQueued(text=sendable(f"Merge {checkout.name} into {merge.target}")))
+        return (await self.admission.start(Submission(spec, caller, prompt, key))).run
+
+    async def _remove(self, entry: Entry, caller: Caller, *, force: bool) -> pb.RemoveWorktreeResponse:
+        async with self._finder.idle(entry, caller) as found:
             name, unmerged = found.record.name, not (found.record.merged or found.record.empty)
-            if shell.directory.is_relative_to(found.record.path):
+            if caller.directory.is_relative_to(found.record.path):
                 raise ConflictError(f"you are inside {name}. Remove it from {found.record.workspace}.")
             if unmerged and not force and not found.work.obstacle:
                 raise ConflictError(
@@ -109,6 +149,6 @@ class WorktreeService(WorktreeServiceServicer):
             return pb.RemoveWorktreeResponse(worktree=found.record, saved_ref=saved, kept_refs=kept)
 
 
-def _check_message(request: pb.MergeWorktreeRequest | pb.PushWorktreeRequest) -> None:
+def _check_message(request: pb.StartMergeRequest | pb.MergeWorktreeRequest | pb.PushWorktreeRequest) -> None:
     if request.HasField("message") and (not request.message.strip() or "\0" in request.message):
         raise UsageError("the commit message is empty, or holds a NUL. Give some text, or leave out -m.")

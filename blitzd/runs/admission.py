@@ -1,37 +1,51 @@
-"""The ways in which work enters a session: a new prompt, a message, a resume, a delegation."""
+"""Admitting runs. A prompt, a message, a resume and a task each become a spec, and then take one path."""
 
+import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from blitz.errors import BlitzError, ConflictError, UnavailableError
+from blitz.errors import BlitzError, ConflictError
 from blitz.v1.events_pb2 import MessageQueued, SessionCreated
-from blitz.v1.types_pb2 import Choices, Limits, Run
-from blitz.words import Access, Mode, Reason, Sender, State
+from blitz.v1.run_spec_pb2 import RunSpec
+from blitz.v1.types_pb2 import Run
+from blitz.words import Mode, Sender, State
 from blitzd.agent.compaction import check_fit
-from blitzd.core.model import ModelInfo
-from blitzd.runs.assembly import Assembler
-from blitzd.runs.preparing.first_events import crowding_warnings, first_events, notices
-from blitzd.runs.preparing.limits import resumed_limits
-from blitzd.runs.preparing.messages import PreparedMessage, UserInput
-from blitzd.runs.preparing.options import RunOptions
-from blitzd.runs.preparing.setup import Preparer, Setup, as_seen_from
-from blitzd.runs.recovery.saved import SavedRun
-from blitzd.runs.runner import Runner
+from blitzd.core.caller import Caller
+from blitzd.runs import spec as specs
+from blitzd.runs.config import Preparer, RunConfig, as_seen_from
+from blitzd.runs.first_events import first_events, notices
+from blitzd.runs.lifecycle import Drivers, Kind, LiveRun
+from blitzd.runs.messages import PreparedMessage, UserInput
+from blitzd.runs.saved import SavedRun
 from blitzd.runs.scheduler import Scheduler
-from blitzd.runs.sessions import Session, Sessions
+from blitzd.runs.spec import Inherited
 from blitzd.runs.tree import RunNode, find_node, is_capped
-from blitzd.runs.workflow import Workflow
-from blitzd.store.agent_versions import record_use
-from blitzd.store.journal import RunLog
-from blitzd.store.live_runs import LiveRuns
+from blitzd.sessions.sessions import Session, Sessions
 from blitzd.store.store import Store
-from blitzd.system.workspace import Shell
+from blitzd.store.usage import record_use
 
 logger = logging.getLogger(__name__)
 
 _RESUMED = MessageQueued(sender=Sender.BLITZ, text="The run ended early and has now been resumed. Carry on.")
+_CROWDED = (
+    "{other} is also at work in this checkout, and the two may spoil each other's edits. "
+    "To keep them apart, use --worktree, or --after {other}."
+)
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A request for a run."""
+
+    spec: RunSpec
+    caller: Caller
+    prompt: UserInput | PreparedMessage = field(default_factory=lambda: PreparedMessage(_RESUMED))
+    """Only in what a person has just written does an @ name a file or an agent."""
+    key: str = ""
+    """An idempotency key, which is stored with the first event."""
 
 
 @dataclass(frozen=True)
@@ -40,257 +54,240 @@ class Admitted:
     after_seq: int
     warnings: Sequence[str] = ()
     started: bool = True
+    """False if a message steered a live run."""
     may_ask_to_install: bool = False
 
 
 @dataclass(frozen=True)
 class Admission:
-    """A `key` is an idempotency key, and is stored with the first event of its change."""
-
     store: Store
     sessions: Sessions
     scheduler: Scheduler
     preparer: Preparer
-    assembler: Assembler
-    live_runs: LiveRuns
+    drivers: Drivers
     _told: set[str] = field(default_factory=set)
-    """Why there is no sandbox, for each cause that has been said once."""
+    """The causes of a missing sandbox that a run has warned of."""
 
-    async def start_session(
-        self, options: RunOptions, user_input: UserInput, key: str, name: str | None = None
-    ) -> Admitted:
-        # In a chat in the user's own checkout, most answers are not the end of a piece of work.
-        is_job = not options.worker and (not options.interactive or options.worktree is not None)
-        options = replace(options, takes_default_check=is_job)
-        setup = await self.preparer.prepare(options, user_input.whole, Choices())
-        prepared = await self._first_message(user_input, setup, options.shell)
-        session = self.sessions.create(SessionCreated(workspace=str(options.shell.workspace), name=name))
-        return await self._launch(RunNode(session, self.store.new_id("run")), setup, prepared, key)
+    async def start(self, asked: Submission, name: str | None = None) -> Admitted:
+        """A run in a new session."""
 
-    async def start(self, session_id: str, options: RunOptions, user_input: UserInput, key: str) -> Admitted:
+        def create(kind: Kind) -> RunNode:
+            created = SessionCreated(workspace=str(asked.caller.workspace), name=name)
+            return RunNode(self.sessions.create(created), self.store.new_id(kind.id_prefix))
+
+        return await self._admit(asked, Inherited(), create)
+
+    async def start_in(self, session_id: str, asked: Submission) -> Admitted:
         async with self.sessions.hold(session_id) as session:
             await self._require_idle(session)
-            if options.interactive or options.compact:
-                options = _as_follow_up(options, session)
-            return await self._start_in(session, options, user_input, key)
+            return await self._next_run(session, asked, follows=asked.spec.interactive or asked.spec.compact)
 
-    async def send(self, session_id: str, options: RunOptions, user_input: UserInput, key: str) -> Admitted:
+    async def send(self, session_id: str, asked: Submission) -> Admitted:
+        """Steer the session's live run, or else start its next."""
         async with self.sessions.hold(session_id) as session:
-            reader = live.model if (live := self.scheduler.runner_in(session)) else None
-            shell = _where_files_are(session, options.shell)
-            prepared = await replace(user_input, reader=reader).prepare(shell) if session.live_run else None
-            if prepared and (runner := self.scheduler.runner_in(session)) and not runner.ending:
-                _refuse_best_of(runner.node.run, "steer")
-                if runner.model:
-                    check_fit(prepared.message.text, runner.model)
-                    prepared = prepared.for_model(runner.model)
-                after_seq = session.journal.seq
-                await runner.log.append(prepared.message, *notices(prepared.warnings), idempotency_key=key)
-                return Admitted(runner.log.id, after_seq, prepared.warnings, started=False)
+            if steered := await self._steer(session, asked):
+                return steered
             await self._require_idle(session)
-            return await self._start_in(session, _as_follow_up(options, session), user_input, key)
+            return await self._next_run(session, asked, follows=True)
 
-    async def resume(self, run_id: str, options: RunOptions, key: str) -> Admitted:
-        return await self._resume(await find_node(run_id, self.sessions), options, key)
+    async def resume(self, run_id: str, asked: Submission) -> Admitted:
+        return await self._resume(await find_node(run_id, self.sessions), asked)
 
-    async def resume_task(self, parent: RunNode, options: RunOptions, task: str, origin: str) -> None:
+    async def start_task(self, parent: RunNode, origin: str, asked: Submission, inherited: Inherited) -> str:
+        """Returns the task's id. `origin` is as in TaskStarted."""
+
+        def create(_: Kind) -> RunNode:
+            created = SessionCreated(
+                workspace=parent.run.workspace, parent=parent.session.id, mandate=inherited.mandate
+            )
+            return RunNode(self.sessions.create(created), self.store.new_id("task"), parent, origin)
+
+        async with self.scheduler.parking_if_closed():
+            return (await self._admit(asked, inherited, create)).run
+
+    async def resume_task(self, parent: RunNode, origin: str, asked: Submission, task: str) -> None:
         session = (await find_node(task, self.sessions)).session
-        try:
-            await self._resume(RunNode(session, task, parent, not options.background, origin), options, "")
-        except UnavailableError:
-            await self.scheduler.until_open()
-            raise
+        async with self.scheduler.parking_if_closed():
+            await self._resume(RunNode(session, task, parent, origin), asked)
 
-    async def start_task(
-        self, parent: RunNode, options: RunOptions, message: MessageQueued, origin: str
-    ) -> str:
-        setup = await self.preparer.prepare(options, message.text, Choices())
-        await self.scheduler.until_open()
-        created = SessionCreated(
-            workspace=parent.run.workspace, parent=parent.session.id, mandate=options.mandate
+    async def _next_run(self, session: Session, asked: Submission, *, follows: bool) -> Admitted:
+        last = session.journal.records.latest_run
+        if last.id and not session.config.checkout and not asked.spec.HasField("worktree"):
+            # After a best-of with no winner, the run would work in the user's own checkout.
+            self.drivers[last.kind].kind.require_steerable(last.id)
+        spec = specs.for_follow_up(asked.spec, session.config, session.progress) if follows else asked.spec
+        # What goes on in a task's session stays in its tree, under its caps.
+        parent = await find_node(last.parent, self.sessions) if last.parent else None
+        return await self._admit(
+            replace(asked, spec=spec),
+            Inherited.of(session.config, capped=is_capped(parent)),
+            lambda kind: RunNode(session, self.store.new_id("task" if parent else kind.id_prefix), parent),
+            session,
         )
-        node = RunNode(
-            self.sessions.create(created), self.store.new_id("task"), parent, not options.background, origin
-        )
-        return (await self._launch(node, setup, PreparedMessage(message), "")).run
 
-    async def _resume(self, node: RunNode, options: RunOptions, key: str) -> Admitted:
+    async def _resume(self, node: RunNode, asked: Submission) -> Admitted:
         async with self.sessions.hold(node.session.id) as session:
             await self._require_idle(session)
             run = node.run
-            _refuse_if_followed(run, session)
-            if run.state == State.DONE:
-                raise ConflictError(f'{run.id} is done. To ask for more: `blitz send {run.id} "TEXT"`.')
-            if run.best_of and (run.id, f"attempt-{run.best_of}") not in session.facts.ever_started_by:
-                # The models and the worktree that were asked for are not in the log.
-                raise ConflictError(f"{run.id} ended before its attempts had all begun. Start it afresh.")
-            options = replace(
-                options,
-                limits=resumed_limits(run, options.limits, session.facts.granted),
-                default_mode=Mode(run.permission_mode),
-                after=await self._still_after(run),
-                capped=is_capped(node.parent),
-                best_of=run.best_of,
+            _require_resumable(run, session)
+            is_live = await self.store.queries.is_live(run.after)
+            spec = specs.for_resume(
+                node.spec, asked.spec, run, session.progress.granted, after_is_live=is_live
             )
-            setup = await self.prepare_in(session, options, "")
-            self.scheduler.require_open()
-            return await self._launch(node, setup, PreparedMessage(_RESUMED), key)
+            inherited = Inherited.of(session.config, capped=is_capped(node.parent), continues=True)
+            return await self._admit(replace(asked, spec=spec), inherited, lambda _: node, session)
 
-    async def _start_in(
-        self, session: Session, options: RunOptions, user_input: UserInput, key: str
+    async def _admit(
+        self,
+        asked: Submission,
+        inherited: Inherited,
+        place: Callable[[Kind], RunNode],
+        session: Session | None = None,
     ) -> Admitted:
-        if not session.facts.checkout and options.worktree is None:
-            # With no best attempt to go on from, the run would work in the user's own checkout.
-            _refuse_best_of(session.journal.records.latest_run, "go on with")
-        # What goes on in a task's session stays in its tree, under its caps.
-        above = session.journal.records.latest_run.parent
-        parent = await find_node(above, self.sessions) if above else None
-        setup = await self.prepare_in(session, replace(options, capped=is_capped(parent)), user_input.whole)
-        shell = _where_files_are(session, options.shell)
-        prepared = await self._first_message(user_input, setup, shell, in_task=parent is not None)
-        return await self._launch(
-            RunNode(session, self.store.new_id("task" if parent else "run"), parent), setup, prepared, key
+        """The one path. All that can refuse the run comes first, so a refused run leaves nothing behind.
+
+        `place` gives the run its id and its session.
+        """
+        spec, prompt = deepcopy(asked.spec), asked.prompt
+        caller = caller_within(session, asked.caller) if session else asked.caller
+        spec.directory = str(caller.directory)
+        if isinstance(prompt, UserInput) and not inherited.mandate.depth:
+            addressed = await asyncio.to_thread(
+                prompt.addressed, lambda: self.preparer.library.read(caller).files
+            )
+            spec.MergeFrom(RunSpec(delegate_to=addressed))
+        driver = self.drivers[spec.kind] if spec.kind else self.drivers.choose(spec, prompt.whole)
+        spec.kind, kind = driver.kind.name, driver.kind
+
+        config = None
+        if kind.uses_agent:
+            text = "" if inherited.continues else prompt.whole
+            config = await self.preparer.prepare(
+                spec, caller, text, inherited, only_delegates=kind.only_delegates
+            )
+        reader = config.model.info if config and not kind.only_delegates else None
+        try:
+            settings = config.settings if config else await self.preparer.settings(caller)
+            if isinstance(prompt, UserInput):
+                agent = None if kind.only_delegates else spec.delegate_to or None
+                prompt = await prompt.prepare(_where_files_are(session, asked.caller), reader, agent)
+            self.scheduler.require_open()
+        except BlitzError:
+            if config and config.has_new_worktree:
+                self.preparer.worktrees.abandon(config.configured.checkout)
+            raise
+
+        with self.store.database.transaction():
+            node, prompt = place(kind), prompt.for_model(reader)
+            warnings = [*self._warnings(node, spec, kind, config), *prompt.warnings]
+            events = [*first_events(node, spec, kind, config, prompt.message, self.store), *notices(warnings)]
+            after_seq, run = (
+                node.session.journal.seq,
+                self.scheduler.enlist(node, spec, driver, caller, settings),
+            )
+            run.prepared = config
+            stored = run.log.append(*events, idempotency_key=asked.key)
+            self._launch(run)
+        await stored
+        return Admitted(
+            run.id, after_seq, warnings, may_ask_to_install=bool(config and config.may_ask_to_install)
         )
 
-    async def _still_after(self, run: Run) -> str | None:
-        """To resume a run that has been told of its dependency's failure is to say that it may go ahead."""
-        if not run.after or run.turns:
+    def _launch(self, run: LiveRun) -> None:
+        logger.info("%s starts in %s with %s", run.id, run.session.id, run.record.model or run.spec.kind)
+        if config := run.prepared:
+            agent = config.agent
+            record_use(
+                self.store.database,
+                name=agent.name,
+                version=agent.version,
+                source=agent.source,
+                text=agent.text,
+                run=run.id,
+            )
+        saved = SavedRun.of(run.caller, run.settings, run.prepared)
+        self.store.live_runs.add(run.id, saved.model_dump_json(exclude_unset=True))
+        run.join_queue()
+        self.scheduler.start(run)
+
+    async def _steer(self, session: Session, asked: Submission) -> Admitted | None:
+        """None if no run of the session can read the message any more."""
+        if not (run := self.scheduler.run_in(session)):
             return None
-        excused = run.reason == Reason.DEPENDENCY and not await self.store.queries.is_live(run.after)
-        return None if excused else run.after
+        reader, prompt = run.prepared.model.info if run.prepared else None, asked.prompt
+        if isinstance(prompt, UserInput):
+            prompt = await prompt.prepare(_where_files_are(session, asked.caller), reader)
+        if run.ending:
+            return None
+        run.driver.kind.require_steerable(run.id)
+        if reader:
+            check_fit(prompt.whole, reader)
+        prompt, after_seq = prompt.for_model(reader), session.journal.seq
+        await run.log.append(prompt.message, *notices(prompt.warnings), idempotency_key=asked.key)
+        return Admitted(run.id, after_seq, prompt.warnings, started=False)
 
     async def _require_idle(self, session: Session) -> None:
         self.scheduler.require_open()
-        if runner := self.scheduler.runner_in(session):
-            if not runner.ending:
-                run = runner.log.id
+        if run := self.scheduler.run_in(session):
+            if not run.ending:
                 raise ConflictError(
-                    f'{run} is still live in {session.id}. Steer it: `blitz send {run} "TEXT"`.'
+                    f'{run.id} is still live in {session.id}. Steer it: `blitz send {run.id} "TEXT"`.'
                 )
-            await runner.ended()
+            await run.ended()
 
-    async def prepare_in(self, session: Session, options: RunOptions, prompt: str) -> Setup:
-        last, facts = session.facts.configured, session.facts
-        options = replace(
-            options,
-            shell=_shell_within(session, options.shell),
-            default_model=last.model,
-            mandate=facts.mandate,
-            checkout=facts.checkout,
-            check=options.check or facts.check,
-        )
-        return await self.preparer.prepare(options, prompt, facts.chosen, facts.chosen.agent or last.agent)
-
-    async def _launch(self, node: RunNode, setup: Setup, prepared: PreparedMessage, key: str) -> Admitted:
-        prepared = prepared.for_model(reader) if (reader := _reader(setup)) else prepared
-        live = [runner.log.run for runner in self.scheduler]
-        warnings = [
-            *setup.warnings,
-            *prepared.warnings,
-            *self._sandbox_trouble(setup),
-            *crowding_warnings(node, setup, live),
-        ]
-        after_seq, agent = node.session.journal.seq, setup.agent
-        log = self.scheduler.log_for(node, setup.options, setup.settings)
-        stored = log.append(
-            *first_events(node, setup, prepared.message, self.store), *notices(warnings), idempotency_key=key
-        )
-        record_use(
-            self.store.database,
-            name=agent.name,
-            version=agent.version,
-            source=agent.source,
-            text=agent.text,
-            run=node.id,
-        )
-        self._set_going(node, log, setup)
-        await stored
-        workspace, consent = setup.options.shell.workspace, self.assembler.workplaces.consent
-        may_ask = setup.may_install and consent.standing(workspace, setup.confinement, Access.NETWORK) is None
-        return Admitted(node.id, after_seq, warnings, may_ask_to_install=may_ask)
-
-    def _set_going(self, node: RunNode, log: RunLog, setup: Setup) -> None:
-        """It does not await, so the run's first state commits with its first events."""
-        logger.info("%s starts in %s with %s", node.id, node.session.id, setup.configured.model)
-        saved = SavedRun.of_run(setup, awaited=node.awaited)
-        self.live_runs.add(node.id, saved.model_dump_json(exclude_unset=True))
-        runner = self.scheduler.enlist(node, log, setup.settings)
-        workflow = self.workflow(runner, setup)
-        workflow.begin()
-        self.scheduler.start(runner, workflow.work)
-
-    def workflow(self, runner: Runner, setup: Setup) -> Workflow:
-        return self.assembler.workflow(runner, setup, self)
-
-    async def _first_message(
-        self, user_input: UserInput, setup: Setup, shell: Shell, *, in_task: bool = False
-    ) -> PreparedMessage:
-        """The last step that can refuse a run, and so must free the name that is held for its worktree."""
-        agents = () if in_task or setup.options.best_of else setup.catalogue.files
-        try:
-            prepared = await replace(user_input, reader=_reader(setup)).prepare(shell, agents)
-            self.scheduler.require_open()
-        except BlitzError:
-            if setup.options.worktree:
-                self.preparer.worktrees.abandon(setup.configured.checkout)
-            raise
-        return prepared
-
-    def _sandbox_trouble(self, setup: Setup) -> list[str]:
-        trouble = setup.confinement.trouble
-        if trouble is None or trouble.cause in self._told:
+    def _warnings(self, node: RunNode, spec: RunSpec, kind: Kind, config: RunConfig | None) -> list[str]:
+        if config is None:
             return []
-        self._told.add(trouble.cause)
-        return [f"There is no sandbox, so commands will ask: {trouble.cause}\n{trouble.remedy}"]
+        warnings, trouble = list(config.warnings), config.policy.trouble
+        if trouble and trouble.cause not in self._told:
+            self._told.add(trouble.cause)
+            warnings.append(f"There is no sandbox, so commands will ask: {trouble.cause}\n{trouble.remedy}")
+        if _may_edit(node, kind, config.mode.permission_mode) and not spec.after:
+            folder = config.configured.checkout.path or str(config.caller.workspace)
+            others = [
+                run.id
+                for run in self.scheduler
+                if (run.record.worktree or run.record.workspace) == folder
+                and _may_edit(run.node, run.driver.kind, run.record.permission_mode)
+            ]
+            warnings += [_CROWDED.format(other=other) for other in others[-1:]]
+        return warnings
 
 
-def _where_files_are(session: Session, shell: Shell) -> Shell:
-    """A file that a message names is the one that the agent works on, and not the checkout's older copy."""
-    there = as_seen_from(session.facts.checkout, shell)
-    is_same_project = str(shell.workspace) == session.journal.records.session.workspace
-    return there if is_same_project and there.directory.is_dir() else shell
+def _may_edit(node: RunNode, kind: Kind, mode: str) -> bool:
+    """A task's edits count as its parent's."""
+    return kind.queues_prompt and not kind.only_delegates and not node.parent and mode != Mode.PLAN
 
 
-def _reader(setup: Setup) -> ModelInfo | None:
-    """The attempts of a best-of run each have a model of their own."""
-    return None if setup.options.best_of else setup.model.info
-
-
-def _as_follow_up(options: RunOptions, session: Session) -> RunOptions:
-    """The next run of a conversation has the limits and the mode of the last, unless it is given others."""
-    limits = Limits()
-    for each in (session.facts.granted, options.limits):
-        limits.MergeFrom(each)
-    return replace(options, limits=limits, default_mode=Mode(session.facts.mode or options.default_mode))
-
-
-def _refuse_if_followed(run: Run, session: Session) -> None:
-    """A compaction is no obstacle, unless it may have withdrawn messages that the run had yet to read."""
-    latest = session.journal.records.latest_run.id
-    if run.id != latest and not (
-        run.id == session.facts.last_at_work and run.turns and not run.unread_messages
-    ):
-        raise ConflictError(
-            f"{run.id} can't go on, because {latest} has followed it in {session.id}. "
-            f'To go on there: `blitz send {latest} "TEXT"`.'
-        )
-
-
-def _refuse_best_of(run: Run, verb: str) -> None:
-    if run.best_of:
-        raise ConflictError(
-            f"{run.id} only compares attempts. You can {verb} one of them: `blitz tasks list {run.id}`."
-        )
-
-
-def _shell_within(session: Session, shell: Shell) -> Shell:
+def caller_within(session: Session, caller: Caller) -> Caller:
     """A session stays in its workspace, wherever the caller now is."""
     workspace = Path(session.journal.records.session.workspace)
-    if shell.workspace == workspace:
-        return shell
+    if caller.workspace == workspace:
+        return caller
     if not workspace.is_dir():
         raise ConflictError(
             f"{workspace}, the workspace of {session.id}, is gone. Restore it, or start afresh."
         )
-    directory = Path(session.facts.directory or workspace)
-    return Shell(directory if directory.is_dir() else workspace, workspace, shell.env)
+    directory = Path(session.progress.latest.directory or workspace)
+    return Caller(directory if directory.is_dir() else workspace, workspace, caller.env)
+
+
+def _where_files_are(session: Session | None, caller: Caller) -> Caller:
+    """A file that a message names is the worktree's, and not the checkout's older copy."""
+    if session is None or str(caller.workspace) != session.journal.records.session.workspace:
+        return caller
+    there = as_seen_from(session.config.checkout, caller)
+    return there if there.directory.is_dir() else caller
+
+
+def _require_resumable(run: Run, session: Session) -> None:
+    latest = session.journal.records.latest_run.id
+    # A later compaction is no obstacle, unless it may have withdrawn messages that the run had yet to read.
+    only_compacted = run.id == session.progress.last_prompted and run.turns and not run.unread_messages
+    if run.id != latest and not only_compacted:
+        raise ConflictError(
+            f"{run.id} can't go on, because {latest} has followed it in {session.id}. "
+            f'To go on there: `blitz send {latest} "TEXT"`.'
+        )
+    if run.state == State.DONE:
+        raise ConflictError(f'{run.id} is done. To ask for more: `blitz send {run.id} "TEXT"`.')

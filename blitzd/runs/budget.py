@@ -1,19 +1,24 @@
 """Cost caps. Each call reserves its worst case under every cap above it, so none is ever passed."""
 
 import asyncio
-from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from datetime import date
 
-from blitz.v1.events_pb2 import UsageRecorded
+from blitz.v1.events_pb2 import BudgetReserved, UsageRecorded
+from blitz.words import Reason, State
+from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.events import Body
-from blitzd.core.meter import Allowance
-from blitzd.core.model import ModelInfo
+from blitzd.core.interfaces import Allowance, ToolBudget, UnpricedError
+from blitzd.core.model import Failure, ModelError, ModelInfo
+from blitzd.runs.lifecycle import Activity
 from blitzd.runs.tree import RunNode
+from blitzd.store.journal import RunLog
 
 # With less room than this, a reply would only be cut off.
-_LEAST_USEFUL_TOKENS = 256
+_MIN_USEFUL_TOKENS = 256
 _DAY = "the day"
 
 
@@ -77,7 +82,7 @@ class Budget:
         # The outermost first, since it ends the most.
         for cap in reversed(tight):
             left = self._left(cap) - input_usd
-            if left < min(tokens, _LEAST_USEFUL_TOKENS) * token_usd or not token_usd:
+            if left < min(tokens, _MIN_USEFUL_TOKENS) * token_usd or not token_usd:
                 raise CapError(cap)
             tokens = min(tokens, int(left / token_usd))
         return Allowance(tokens, input_usd + tokens * token_usd)
@@ -110,3 +115,112 @@ class Budget:
 
     def _left(self, cap: Cap) -> float:
         return cap.usd - cap.charged_usd - sum(self._reserved.get(cap.owner, ()))
+
+
+# JOINED: What a run waits for before a call to a model: a provider that is cooling down, and room in the
+# JOINED: budget.
+
+
+class Cooldowns:
+    """A rate limit that one run meets holds back every run on that account."""
+
+    def __init__(self) -> None:
+        self._until: dict[str, float] = {}
+
+    def extend(self, account: str, seconds: float) -> None:
+        self._until = {other: until for other, until in self._until.items() if until > time.monotonic()}
+        self._until[account] = max(self._until.get(account, 0), time.monotonic() + seconds)
+
+    def seconds_left(self, account: str) -> float:
+        return max(self._until.get(account, 0) - time.monotonic(), 0)
+
+
+@dataclass(frozen=True)
+class RunMeter:
+    node: RunNode
+    activity: Activity
+    budget: Budget
+    cooldowns: Cooldowns
+    on_cap: Callable[[str, str], None]
+    """Ends the run that set a cap, given its id and why."""
+
+    @asynccontextmanager
+    async def reserve(
+        self, model: ModelInfo, most_input_tokens: int, most_audio_tokens: int
+    ) -> AsyncIterator[Allowance]:
+        while (allowance := await self._try(model, most_input_tokens, most_audio_tokens)) is None:
+            pass
+        with self.budget.holding(self.node, allowance.worst_usd):
+            if allowance.worst_usd and self.budget.caps(self.node):
+                # Stored before the call, so that it counts even if the daemon dies during it.
+                reserved = BudgetReserved(model=model.name, usd=allowance.worst_usd)
+                await self.node.session.journal.append(reserved, run=self.node.id)
+            yield allowance
+
+    async def back_off(self, model: ModelInfo, error: ModelError, seconds: float, *, counts: bool) -> None:
+        if error.rate_limited:
+            self.cooldowns.extend(model.account, seconds)
+        await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds), counts=counts)
+
+    async def _try(
+        self, model: ModelInfo, most_input_tokens: int, most_audio_tokens: int
+    ) -> Allowance | None:
+        """None after a wait, since anything may have changed by then."""
+        await self.activity.ready()
+        if seconds := self.cooldowns.seconds_left(model.account):
+            await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds))
+            return None
+        caps = self.budget.caps(self.node)
+        if caps and model.price is None:
+            raise RunEndError(
+                State.FAILED, Reason.SETUP, f"a cost cap now applies, and {model.name} has no price."
+            )
+        try:
+            allowance = self.budget.allowance(caps, model, most_input_tokens, most_audio_tokens)
+        except CapError as error:
+            if error.owner:
+                self.on_cap(error.owner, str(error))
+            raise RunEndError(State.LIMITED, Reason.MAX_COST, str(error)) from None
+        if allowance is None:
+            await self.activity.wait(Reason.BUDGET, self.budget.next_settlement())
+        return allowance
+
+
+# JOINED: Paying, within the caps, for a call that a tool makes.
+
+
+@dataclass(frozen=True)
+class RunToolBudget(ToolBudget):
+    node: RunNode
+    log: RunLog
+    budget: Budget
+
+    @asynccontextmanager
+    async def pay(self, model: str, purpose: str, usd: float | None) -> AsyncIterator[None]:
+        while not self._has_room(usd):
+            await self.budget.next_settlement()
+        unpaid = UsageRecorded(model=model, purpose=purpose, cost_usd=0)
+        is_reserved = bool(usd and self.budget.caps(self.node))
+        with self.budget.holding(self.node, usd or 0):
+            try:
+                if is_reserved:
+                    # Stored before the call, so that it counts even if the daemon dies during it.
+                    await self.log.append(BudgetReserved(model=model, usd=usd or 0))
+                yield
+            except (ModelError, asyncio.CancelledError) as error:
+                if not isinstance(error, ModelError) or error.failure is Failure.CUT:
+                    unpaid.unconfirmed_usd = usd or 0
+                if is_reserved or unpaid.unconfirmed_usd:
+                    self.log.append(unpaid)
+                raise
+            self.log.append(UsageRecorded(model=model, purpose=purpose, cost_usd=usd))
+
+    def _has_room(self, usd: float | None) -> bool:
+        caps = self.budget.caps(self.node)
+        if caps and usd is None:
+            raise UnpricedError
+        try:
+            return self.budget.affords(caps, usd or 0)
+        except CapError as error:
+            # The run goes on, since it may well afford its own model.
+            raise ToolError(f"Not made, since it costs ${usd:.4f}. {error}") from None

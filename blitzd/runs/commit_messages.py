@@ -2,33 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from blitz.errors import BlitzError
-from blitzd.agent.context import without_middle
 from blitzd.agent.model_calls import may_be_billed, usage_of
+from blitzd.core.caller import Caller
 from blitzd.core.model import Finish, Model, ModelError, Prompt, UserMessage
+from blitzd.masking.secrets import Secrets
 from blitzd.models.registry import Models
 from blitzd.runs.budget import Budget, CapError
-from blitzd.runs.sessions import Sessions
-from blitzd.runs.tasks.relay import Relay
-from blitzd.runs.tree import RunNode, find_node
+from blitzd.runs.tree import Relay, RunNode, find_node
+from blitzd.sessions.sessions import Sessions
 from blitzd.settings.schema import Settings
 from blitzd.store.journal import RunLog
-from blitzd.system.masking.secrets import Secrets
-from blitzd.system.workspace import Shell
+from blitzd.worktrees.committing import Brief
 
 logger = logging.getLogger(__name__)
 
 _SECONDS = 120
 _MAX_REPLY_TOKENS = 2048
-_MAX_DIFF_CHARS = 24_000
-_MAX_REQUEST_CHARS = 2000
-_MAX_EXAMPLE_CHARS = 400
-_WHOLE_EXAMPLES = 3
-
 _WRITER = """\
 Write the git commit message for a change. Reply with the message and nothing else: a subject of at most 72 \
 characters, a blank line, and a short body that says what changes and why.
@@ -39,45 +32,22 @@ for a maintainer who reads the log: no greeting, no offer, and no word about you
 
 
 @dataclass(frozen=True)
-class Brief:
-    recent: Sequence[str]
-    requests: Sequence[str]
-    diff: str
-    refusal: str = ""
-    """An earlier try, and what the project's hook said of it."""
-
-    def text(self, context_window: int) -> str:
-        whole = [message[:_MAX_EXAMPLE_CHARS] for message in self.recent[:_WHOLE_EXAMPLES]]
-        subjects = [
-            message.partition("\n")[0][:_MAX_EXAMPLE_CHARS] for message in self.recent[_WHOLE_EXAMPLES:]
-        ]
-        parts = {
-            "recent_messages": "\n---\n".join([*whole, *subjects]),
-            "request": without_middle("\n\n".join(self.requests), _MAX_REQUEST_CHARS),
-            "diff": without_middle(self.diff, min(_MAX_DIFF_CHARS, context_window)),
-            "refused_by_the_commit_msg_hook": without_middle(self.refusal, _MAX_REQUEST_CHARS),
-        }
-        tagged = [f"<{tag}>\n{text}\n</{tag}>" for tag, text in parts.items() if text]
-        return "\n\n".join(["Write the commit message for this change.", *tagged])
-
-
-@dataclass(frozen=True)
-class MessageWriter:
+class ModelMessageWriter:
     models: Models
     sessions: Sessions
     budget: Budget
 
-    async def write(self, run: str, brief: Brief, shell: Shell, settings: Settings) -> str:
+    async def write(self, run: str, brief: Brief, caller: Caller, settings: Settings) -> str:
         """The reply of that run's model, at its cost and within its caps. Empty if there is none."""
         try:
             node = await find_node(run, self.sessions)
             if node.run.model.startswith("script/"):
                 return ""
-            model = await self.models.open(node.run.model, settings, shell.env, shell.directory)
+            model = await self.models.open(node.run.model, settings, caller.env, caller.directory)
             self.budget.daily_cap_usd = settings.blitz.max_daily_cost_usd
             secrets = Secrets(
                 [Path(tree) for tree in (node.run.worktree, node.run.workspace) if tree],
-                shell.env,
+                caller.env,
                 workspace=Path(node.run.workspace),
             )
             text = await asyncio.to_thread(secrets.for_model, brief.text(model.info.context_window))

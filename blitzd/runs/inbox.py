@@ -11,12 +11,10 @@ from blitz.v1.events_pb2 import MessageQueued, RequestClosed, RequestOpened, Rul
 from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.types_pb2 import Decision, Request
 from blitz.words import Decider, Outcome, Reason, Remember, RequestKind, Sender, Verdict
-from blitzd.core.errors import RefusedError
-from blitzd.core.events import now
-from blitzd.core.person import Preview, PreviewFormat
-from blitzd.core.words import word_of
-from blitzd.runs.activity import Activity
-from blitzd.runs.session_facts import Answers
+from blitzd.core.errors import RefusedError, word_of
+from blitzd.core.events import Body, now
+from blitzd.core.interfaces import Preview, PreviewFormat
+from blitzd.runs.lifecycle import Activity, LiveRun
 from blitzd.store.journal import RunLog
 from blitzd.store.store import Store
 
@@ -26,6 +24,13 @@ class _Waiter:
     log: RunLog
     activity: Activity
     answer: asyncio.Future[RequestClosed]
+
+    def close(self, closed: RequestClosed, *more: Body, idempotency_key: str = "") -> asyncio.Future[None]:
+        with self.log.journal.transaction():
+            self.answer.set_result(closed)
+            stored = self.log.append(closed, *more, idempotency_key=idempotency_key)
+            self.activity.proceed()
+        return stored
 
 
 class Inbox:
@@ -49,8 +54,9 @@ class Inbox:
                 created_at=now(),
             )
         )
-        log.append(RequestOpened(request=request))
-        activity.pause(Reason(request.kind))
+        with log.journal.transaction():
+            log.append(RequestOpened(request=request))
+            activity.pause(Reason(request.kind))
         return await self.attend(request.id, log, activity)
 
     async def attend(self, request: str, log: RunLog, activity: Activity) -> RequestClosed:
@@ -75,10 +81,12 @@ class Inbox:
         # A question that is no call's is the model's own check-in, and its answer a message.
         is_message = not request.call and answer.outcome == Outcome.ANSWERED
         said = [MessageQueued(sender=Sender.USER, text=text)] if is_message else []
-        waiter.answer.set_result(closed)
-        stored = waiter.log.append(closed, *remembered, *said, idempotency_key=answer.idempotency_key)
-        waiter.activity.proceed()
-        await stored
+        await waiter.close(closed, *remembered, *said, idempotency_key=answer.idempotency_key)
+
+    def approve(self, request: str) -> None:
+        """If it still waits. This does not wait for the disk."""
+        if (waiter := self._waiters.get(request)) and not waiter.answer.done():
+            waiter.close(RequestClosed(request=request, outcome=Outcome.APPROVED))
 
 
 def _remembered(request: Request, answer: AnswerRequestRequest) -> list[RulesAdded]:
@@ -120,14 +128,11 @@ class InboxPerson:
     """The person, as one tool call reaches them."""
 
     inbox: Inbox
-    log: RunLog
-    activity: Activity
-    answers: Answers
-    no_input: bool
+    run: LiveRun
     call: ToolStarted
 
     def earlier(self) -> tuple[Preview, Decision] | None:
-        if (found := self.answers.get((self.call.call, RequestKind.APPROVAL))) is None:
+        if (found := self.run.session.approvals.answers.get((self.call.call, RequestKind.APPROVAL))) is None:
             return None
         request, closed = found
         return Preview(request.detail, cast(PreviewFormat, request.detail_format)), _decision(closed)
@@ -150,14 +155,14 @@ class InboxPerson:
         return closed.text
 
     async def _ask(self, request: Request) -> RequestClosed:
-        if found := self.answers.get((self.call.call, request.kind)):
+        if found := self.run.session.approvals.answers.get((self.call.call, request.kind)):
             return found[1]
-        if self.no_input:
+        if self.run.spec.no_input:
             raise RefusedError(
                 f"{request.reason or 'it needs a person'}, and nobody is there to ask", needs_person=True
             )
         request.call, request.tool = self.call.call, self.call.tool
-        return await self.inbox.ask(request, self.log, self.activity)
+        return await self.inbox.ask(request, self.run.log, self.run.activity)
 
 
 def _decision(closed: RequestClosed) -> Decision:

@@ -5,14 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from blitz.errors import BlitzError
 from blitz.paths import Home
-from blitz.v1.request_service_pb2 import AnswerRequestRequest
-from blitz.words import Access, Outcome, Reason, Verdict
+from blitz.words import Reason, Verdict
 from blitzd.core.errors import RefusedError
-from blitzd.core.person import Preview
+from blitzd.core.interfaces import Preview
 from blitzd.runs.inbox import Inbox, InboxPerson
-from blitzd.runs.preparing.confinement import Confinement
 from blitzd.settings.trust import TrustFile
 
 _WHY = "the project's packages need {}, and it is not trusted. A yes holds for all of its worktrees"
@@ -31,19 +28,10 @@ class InstallConsent:
         self._inbox = inbox
         self._open: dict[Path, _Question] = {}
 
-    def standing(self, workspace: Path, confinement: Confinement, access: Access) -> bool | None:
-        """The answer, if it takes no question."""
-        network = confinement.gate.bounds.network
-        if confinement.backend and access is Access.SANDBOX:
-            return True
-        if confinement.backend and network != "ask":
-            return network != "off"
-        return TrustFile(self._home, workspace).allows_installs or None
-
     async def ask(self, workspace: Path, command: str, person: InboxPerson, *, sandboxed: bool) -> bool:
         """Runs that come while the question is open share its answer."""
         while other := self._open.get(workspace):
-            await person.activity.wait(Reason.APPROVAL, asyncio.shield(other.answer))
+            await person.run.activity.wait(Reason.APPROVAL, asyncio.shield(other.answer))
             if (answer := other.answer.result()) is not None:
                 return answer
         self._open[workspace] = question = _Question(person, asyncio.get_running_loop().create_future())
@@ -59,9 +47,8 @@ class InstallConsent:
             del self._open[workspace]
             question.answer.set_result(answer)
 
-    async def project_trusted(self, workspace: Path) -> None:
+    def project_trusted(self, workspace: Path) -> None:
         """`blitz trust` answers the question too."""
         if question := self._open.get(workspace):
-            for request in list(question.person.log.journal.records.open_requests):
-                with suppress(BlitzError):
-                    await self._inbox.answer(AnswerRequestRequest(id=request, outcome=Outcome.APPROVED))
+            for request in list(question.person.run.session.journal.records.open_requests):
+                self._inbox.approve(request)

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from blitz.text import one_line
 from blitz.v1.events_pb2 import RequestOpened, RunEnded, RunStateChanged
 from blitz.words import Reason
+from blitzd.core.caller import Caller
 from blitzd.core.events import Body
+from blitzd.fs.paths import find_program
+from blitzd.process.tree import marked
 from blitzd.runs.tree import RunNode
-from blitzd.system.process_marks import marked
-from blitzd.system.programs import find_program
-from blitzd.system.workspace import Shell
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ _sending: set[asyncio.Task[None]] = set()
 @dataclass(frozen=True)
 class Notifier:
     node: RunNode
-    shell: Shell
+    caller: Caller
     command: str | None
     """The user's own. Empty for none, and None for the desktop's."""
 
@@ -63,26 +63,26 @@ class Notifier:
         if self.command or self.node.root.run.background:
             facts |= {"run": run.id, "state": run.state, "workspace": run.workspace}
             # Once this is stored, so is what it tells of.
-            notify(self.command, self.shell, facts, after=self.node.session.journal.flush)
+            notify(self.command, self.caller, facts, after=self.node.session.journal.flush)
 
 
-def notify(command: str | None, shell: Shell, facts: dict[str, str], after: _Step | None = None) -> None:
+def notify(command: str | None, caller: Caller, facts: dict[str, str], after: _Step | None = None) -> None:
     facts = facts | {"message": one_line(facts["message"], 200)}
-    desktop = _desktop(shell, facts["message"]) if command is None else None
+    desktop = _desktop(caller, facts["message"]) if command is None else None
     if argv := ["/bin/sh", "-c", command] if command else desktop:
-        env = {**shell.env, **{f"BLITZ_NOTIFY_{name.upper()}": text for name, text in facts.items()}}
+        env = {**caller.env, **{f"BLITZ_NOTIFY_{name.upper()}": text for name, text in facts.items()}}
         sending = asyncio.create_task(_run(argv, env, json.dumps(facts).encode(), after))
         _sending.add(sending)
         sending.add_done_callback(_sending.discard)
 
 
-def _desktop(shell: Shell, message: str) -> list[str] | None:
-    env = shell.env
+def _desktop(caller: Caller, message: str) -> list[str] | None:
+    env = caller.env
     name = "osascript" if sys.platform == "darwin" else "notify-send"
     has_desktop = name == "osascript" or env.get("DISPLAY") or env.get("WAYLAND_DISPLAY")
     if not has_desktop or env.get("SSH_CONNECTION"):
         return None
-    if not (program := find_program(name, os.get_exec_path(env), shell.workspace)):
+    if not (program := find_program(name, os.get_exec_path(env), caller.workspace)):
         return None
     # A notification's summary is plain text, where its body would be read as markup.
     return [program, *_ON_MACOS, message] if name == "osascript" else [program, "-a", "Blitz", "--", message]

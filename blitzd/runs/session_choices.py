@@ -4,19 +4,21 @@ from dataclasses import dataclass
 
 from blitz.errors import ConflictError
 from blitz.v1.events_pb2 import ChoicesChanged, MessageQueued, ModeChanged, SessionCreated
+from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.session_service_pb2 import HeldTool, Outlook
 from blitz.v1.types_pb2 import Choices
 from blitz.words import Mode, Sender
 from blitzd.agent.compaction import input_budget
-from blitzd.agent.context import Context
 from blitzd.agent.prompt import mode_reminder
+from blitzd.agent.transcript import Context
+from blitzd.core.caller import Caller
 from blitzd.core.events import Body
-from blitzd.runs.admission import Admission
-from blitzd.runs.preparing.options import RunOptions
-from blitzd.runs.preparing.setup import Setup
-from blitzd.runs.sessions import Session
+from blitzd.runs.admission import caller_within
+from blitzd.runs.config import Preparer, RunConfig
+from blitzd.runs.scheduler import Scheduler
+from blitzd.runs.spec import Inherited
+from blitzd.sessions.sessions import Session, Sessions
 from blitzd.store.journal import RunLog
-from blitzd.system.workspace import Shell
 from blitzd.tools.dialogue import ExitPlanMode
 
 
@@ -24,46 +26,53 @@ from blitzd.tools.dialogue import ExitPlanMode
 class SessionChoices:
     """Choices are checked by preparing a run with them, so none is kept that a prompt would refuse."""
 
-    admission: Admission
+    sessions: Sessions
+    scheduler: Scheduler
+    preparer: Preparer
 
-    async def outlook(self, session_id: str | None, shell: Shell, choices: Choices) -> Outlook:
+    async def outlook(self, session_id: str | None, caller: Caller, choices: Choices) -> Outlook:
         if session_id is None:
-            return _outlook(await self._prepare_new(shell, choices))
-        async with self.admission.sessions.hold(session_id) as session:
-            return _outlook(await self._prepare(session, shell, choices), session.transcript.context)
+            return _outlook(await self._prepare_new(caller, choices))
+        async with self.sessions.hold(session_id) as session:
+            return _outlook(await self._prepare(session, caller, choices), session.transcript.context)
 
-    async def create(self, shell: Shell, name: str | None, choices: Choices, key: str) -> str:
+    async def create(self, caller: Caller, name: str | None, choices: Choices, key: str) -> str:
         bodies: list[Body] = []
         if choices.ListFields():
-            bodies = _changes(choices, await self._prepare_new(shell, choices))
-        sessions = self.admission.sessions
-        async with sessions.free_name(name):
-            session = sessions.create(SessionCreated(workspace=str(shell.workspace), name=name), key)
-            await session.journal.append(*bodies)
+            bodies = _changes(choices, await self._prepare_new(caller, choices))
+        async with self.sessions.free_name(name):
+            session = self.sessions.create(
+                SessionCreated(workspace=str(caller.workspace), name=name), key, *bodies
+            )
+            await session.journal.flush()
         return session.id
 
-    async def configure(self, session_id: str, shell: Shell, choices: Choices, key: str) -> Outlook:
-        async with self.admission.sessions.hold(session_id) as session:
-            setup = await self._prepare(session, shell, choices)
-            bodies, mode = _changes(choices, setup), Mode(setup.mode.permission_mode)
-            live = [runner for runner in self.admission.scheduler if not runner.ending]
+    async def configure(self, session_id: str, caller: Caller, choices: Choices, key: str) -> Outlook:
+        async with self.sessions.hold(session_id) as session:
+            config = await self._prepare(session, caller, choices)
+            bodies, mode = _changes(choices, config), Mode(config.mode.permission_mode)
+            live = [runner for runner in self.scheduler if not runner.ending]
             own = next((runner.log for runner in live if runner.node.session is session), None)
             tasks = [r.log for r in live if any(above.session is session for above in r.node.ancestors())]
             if (own or tasks) and (choices.ask or choices.deny or choices.sandbox):
                 raise ConflictError("live work would not be held to that. Wait for it or stop it first.")
             if choices.permission_mode and own:
-                bodies += _reminder(own, mode, can_leave=ExitPlanMode in setup.tools)
-            if choices.permission_mode and Mode(session.facts.mode or mode).is_looser_than(mode):
+                bodies += _reminder(own, mode, can_leave=ExitPlanMode in config.tools)
+            if choices.permission_mode and Mode(session.config.mode or mode).is_looser_than(mode):
                 _tighten(tasks, mode)
             await (own or session.journal).append(*bodies, idempotency_key=key)
-            return _outlook(setup, session.transcript.context)
+            return _outlook(config, session.transcript.context)
 
-    async def _prepare_new(self, shell: Shell, choices: Choices) -> Setup:
-        return await self.admission.preparer.prepare(RunOptions(shell, choices), "", Choices())
+    async def _prepare_new(self, caller: Caller, choices: Choices) -> RunConfig:
+        return await self.preparer.prepare(
+            RunSpec(choices=choices, interactive=True), caller, "", Inherited()
+        )
 
-    async def _prepare(self, session: Session, shell: Shell, choices: Choices) -> Setup:
-        options = RunOptions(shell, choices, default_mode=Mode(session.facts.mode or Mode.DEFAULT))
-        return await self.admission.prepare_in(session, options, "")
+    async def _prepare(self, session: Session, caller: Caller, choices: Choices) -> RunConfig:
+        spec = RunSpec(choices=choices, default_mode=session.config.mode)
+        return await self.preparer.prepare(
+            spec, caller_within(session, caller), "", Inherited.of(session.config)
+        )
 
 
 def _tighten(tasks: list[RunLog], mode: Mode) -> None:
@@ -80,34 +89,34 @@ def _reminder(log: RunLog, mode: Mode, *, can_leave: bool) -> list[Body]:
     return [MessageQueued(sender=Sender.BLITZ, text=text)] if text else []
 
 
-def _changes(asked: Choices, setup: Setup) -> list[Body]:
+def _changes(asked: Choices, config: RunConfig) -> list[Body]:
     """What was asked for, as it was understood."""
     kept = Choices(**{field.name: value for field, value in asked.ListFields()})
     kept.ClearField("permission_mode")
     if kept.model:
-        kept.model = setup.configured.chosen.model
+        kept.model = config.configured.chosen.model
     bodies: list[Body] = [ChoicesChanged(choices=kept)] if kept.ListFields() else []
     if asked.permission_mode:
-        bodies.append(ModeChanged(permission_mode=setup.mode.permission_mode, chosen=True))
+        bodies.append(ModeChanged(permission_mode=config.mode.permission_mode, chosen=True))
     return bodies
 
 
-def _outlook(setup: Setup, context: Context | None = None) -> Outlook:
-    context, configured = context or Context(), setup.configured
+def _outlook(config: RunConfig, context: Context | None = None) -> Outlook:
+    context, configured = context or Context(), config.configured
     return Outlook(
-        agent=setup.agent.name,
+        agent=config.agent.name,
         model=configured.model,
-        permission_mode=setup.mode.permission_mode,
-        agency=setup.agency,
+        permission_mode=config.mode.permission_mode,
+        agency=config.agency,
         effort=configured.chosen.effort or None,
         sandbox=configured.sandbox,
-        workspace=str(setup.options.shell.workspace),
+        workspace=str(config.caller.workspace),
         worktree=configured.checkout.path or None,
-        context_tokens=context.tokens_at(context.size - context.preamble_size + setup.system.ByteSize()),
-        context_budget=input_budget(setup.model.info),
+        context_tokens=context.tokens_at(context.size - context.preamble_size + config.system.ByteSize()),
+        context_budget=input_budget(config.model.info),
         tools=[
             HeldTool(name=spec.name, description=spec.description, in_plan_mode=tool.in_plan_mode)
-            for tool, spec in zip(setup.tools, setup.system.tools, strict=True)
+            for tool, spec in zip(config.tools, config.system.tools, strict=True)
         ],
-        warnings=setup.warnings,
+        warnings=config.warnings,
     )

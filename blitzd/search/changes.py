@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from blitzd.system.git_folders import exclude_file
+from blitzd.fs.git_folders import exclude_file
 
 EVERYTHING = ""
 

@@ -16,7 +16,7 @@ from blitzd.core.search import SearchKind
 from blitzd.search.messages import Rank, Ranking, Snippets, receive, send
 from blitzd.search.passages import reads_pdfs
 from blitzd.search.snippets import best_line
-from blitzd.search.updater import MOST_FILES, Coverage, Updater
+from blitzd.search.updater import MAX_FILES, Coverage, Updater
 from blitzd.store import faults
 from blitzd.store.code_terms import Query
 from blitzd.store.search_index import SearchIndex, discard
@@ -50,7 +50,7 @@ class Indexer:
             left = f", with {len(self._updater.unread):,} files to go" if self._updater.unread else ""
             warnings.append(f"Indexing goes on{left}, so results may be missing. Search again soon.")
         if self._updater.is_overfull:
-            warnings.append(f"Only {MOST_FILES:,} files are searched. List the needless ones in .gitignore.")
+            warnings.append(f"Only {MAX_FILES:,} files are searched. List the needless ones in .gitignore.")
         # Whoever got all the results that they asked for need not hear it each time.
         misses_pdfs = is_exhausted and SearchKind.PDF in request.kinds and not reads_pdfs()
         if misses_pdfs and self._index.holds(SearchKind.PDF):

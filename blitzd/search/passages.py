@@ -9,14 +9,13 @@ from functools import cache
 from pathlib import Path
 
 from blitz.text import sendable
-from blitzd.core.errors import ToolError
-from blitzd.core.extras import lack_of
-from blitzd.core.files import is_binary
+from blitzd.core.errors import ToolError, lack_of
 from blitzd.core.search import SearchKind
 from blitzd.formats.notebook import joined
 from blitzd.formats.pdf import pdf_text
+from blitzd.fs.files import is_binary
+from blitzd.process.child_process import in_child_process
 from blitzd.store.search_index import Passage
-from blitzd.system.child_process import in_child_process
 
 _TEXT_BYTES = 2**20
 _DOCUMENT_BYTES = 32 * 2**20

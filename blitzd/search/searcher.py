@@ -12,6 +12,8 @@ from blitz.paths import Home
 from blitz.text import sendable
 from blitz.v1.search_service_pb2 import Hit, SearchResponse
 from blitzd.core.search import SearchKind
+from blitzd.fs.paths import real_paths
+from blitzd.sandbox.policy import credential_paths
 from blitzd.search import folders
 from blitzd.search.indexer_client import IndexerClient
 from blitzd.search.messages import Rank, Ranking, Snippets
@@ -21,14 +23,12 @@ from blitzd.store.notes import Notes
 from blitzd.store.search_history import HISTORY_PREFIX, PROMPT, SearchHistory, ids_in
 from blitzd.store.search_index import Match
 from blitzd.store.store import Store
-from blitzd.system.paths import real_paths
-from blitzd.system.sandbox.walls import credential_paths
 
 USUAL_HITS = 10
-MOST_HITS = 200
+MAX_HITS = 200
 PATIENCE_SECONDS = 10
 
-_MOST_QUERY_CHARS = 1000
+_MAX_QUERY_CHARS = 1000
 
 
 class Searcher:
@@ -82,12 +82,12 @@ class Searcher:
 
 
 def _check(query: str, limit: int) -> None:
-    if len(query) > _MOST_QUERY_CHARS:
-        raise UsageError(f"a query holds at most {_MOST_QUERY_CHARS:,} characters. Give a few words.")
+    if len(query) > _MAX_QUERY_CHARS:
+        raise UsageError(f"a query holds at most {_MAX_QUERY_CHARS:,} characters. Give a few words.")
     if not Query.of(query).words:
         raise UsageError("the query has no word in it. Give some words, or use grep for punctuation.")
-    if not 1 <= limit <= MOST_HITS:
-        raise UsageError(f"the limit can't be {limit}. Give one from 1 to {MOST_HITS}.")
+    if not 1 <= limit <= MAX_HITS:
+        raise UsageError(f"the limit can't be {limit}. Give one from 1 to {MAX_HITS}.")
 
 
 def _hit(match: Match, line: int, snippet: str) -> Hit:

@@ -4,18 +4,18 @@ import re
 from collections import Counter
 
 from blitzd.store.code_terms import DEFINITION, Query
-from blitzd.store.terms import SHORTEST_PREFIX, folded
+from blitzd.store.terms import MIN_PREFIX, folded
 
 _WIDTH = 200
 _LEAD = 60
-_LONGEST_ENDING = 3
+_MAX_ENDING = 3
 _FINALISTS = 200
 
 
 def best_line(text: str, query: Query) -> tuple[int, str]:
     """Its number, and its text around the match. The first that is not blank, if only the path matched."""
     parts = list(dict.fromkeys(part for parts in query.telling for part in parts))
-    stems = [part[: max(SHORTEST_PREFIX, len(part) - _LONGEST_ENDING)] for part in parts]
+    stems = [part[: max(MIN_PREFIX, len(part) - _MAX_ENDING)] for part in parts]
     in_a_row = re.compile(r"[\W_]{0,3}".join(re.escape(part) for parts in query.words for part in parts))
     lines, plain = text.split("\n"), (text.lower() if text.isascii() else folded(text)).split("\n")
     counts = Counter(index for stem in stems for index, line in enumerate(plain) if stem in line)

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitzd.core.search import SearchKind
+from blitzd.fs.walking import walk
 from blitzd.search import passages
 from blitzd.search.changes import EVERYTHING, Changes
 from blitzd.store.search_history import HISTORY_PREFIX, SearchHistory
 from blitzd.store.search_index import SearchIndex
-from blitzd.system.walking import walk
 
-MOST_FILES = 500_000
+MAX_FILES = 500_000
 
 _SLICE_SECONDS = 0.25
 
@@ -77,7 +77,7 @@ class Updater:
             self.is_overfull = False
         changed = []
         for number, (name, status) in enumerate(self._files(stale)):
-            if number == MOST_FILES:
+            if number == MAX_FILES:
                 self.is_overfull = True
                 break
             if known.pop(name, None) != passages.stamp_of(name, status):

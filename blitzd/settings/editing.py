@@ -15,8 +15,8 @@ import tomlkit
 from blitz.errors import ConflictError, UsageError
 from blitz.v1.settings_service_pb2 import Setting
 from blitz.words import Layer, Verdict
-from blitzd.core.files import write_atomically
 from blitzd.core.rules import check_rule
+from blitzd.fs.files import write_atomically
 from blitzd.settings.files import (
     SERVERS,
     Key,
@@ -32,7 +32,7 @@ from blitzd.settings.files import (
     unknown,
 )
 from blitzd.settings.layers import LayeredSettings
-from blitzd.settings.project import value_of
+from blitzd.settings.trust import value_of
 
 _edit_lock = threading.Lock()
 

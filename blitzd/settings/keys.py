@@ -1,7 +1,8 @@
-"""The keys that `blitz auth` stores."""
+"""The keys that `blitz auth` stores, and those that runs wait for after a restart."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
@@ -10,13 +11,17 @@ from pydantic import TypeAdapter, ValidationError
 from blitz.errors import BlitzError, NotFoundError, UsageError
 from blitz.fingerprints import fingerprint
 from blitz.paths import Home, make_private
-from blitzd.core.files import write_atomically
+from blitzd.fs.files import write_atomically
 from blitzd.settings.schema import Auth
 
 if TYPE_CHECKING:
     from keyring.backend import KeyringBackend
 
+
 T = TypeVar("T")
+
+
+# JOINED: The keys that `blitz auth` stores.
 
 
 @dataclass(frozen=True)
@@ -117,3 +122,42 @@ async def _in_keyring(use: "Callable[[KeyringBackend], T]") -> T:
             f"the OS keyring can't be used ({type(error).__name__}). Unlock it, or run "
             "`blitz config set auth.store file` and store the key again."
         ) from error
+
+
+# JOINED: The keys that runs wait for after a restart. They are held in memory, and only while they are
+# JOINED: wanted.
+
+
+class KeyClaim:
+    def __init__(self, fingerprints: Collection[str]) -> None:
+        self.fingerprints = fingerprints
+        self.found: dict[str, str] = {}
+        """By fingerprint."""
+        self.grown = asyncio.Event()
+
+    def offer(self, secrets: Iterable[str]) -> None:
+        for secret in secrets:
+            if (known_as := fingerprint(secret)) in self.fingerprints:
+                self.found[known_as] = secret
+                self.grown.set()
+
+
+class WantedKeys:
+    def __init__(self) -> None:
+        self._claims: set[KeyClaim] = set()
+
+    @property
+    def wanted(self) -> set[str]:
+        return {each for claim in self._claims for each in claim.fingerprints if each not in claim.found}
+
+    def offer(self, secrets: Collection[str]) -> None:
+        for claim in self._claims:
+            claim.offer(secrets)
+
+    @contextmanager
+    def claim(self, fingerprints: Collection[str]) -> Iterator[KeyClaim]:
+        self._claims.add(claim := KeyClaim(fingerprints))
+        try:
+            yield claim
+        finally:
+            self._claims.remove(claim)

@@ -11,9 +11,8 @@ from blitz.words import Layer, Verdict
 from blitzd.core.rules import Rule
 from blitzd.settings.claude_code import claude_code_rules
 from blitzd.settings.files import Key, Values, build, dotted_key, parse, read_text
-from blitzd.settings.project import is_forbidden, loosens, value_of
 from blitzd.settings.schema import Daemon, Settings
-from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of
+from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of, is_forbidden, loosens, value_of
 
 VARIABLES = {
     "BLITZ_MODEL": ("blitz", "default_model"),

@@ -1,7 +1,12 @@
 """Every setting, with its type and default."""
 
+import os
 import re
+import resource
+from collections.abc import Iterator
+from contextlib import suppress
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -14,14 +19,48 @@ from pydantic import (
     PlainValidator,
 )
 
-from blitz.durations import format_duration, parse_duration
+from blitz.text import format_duration, parse_duration
 from blitz.words import Agency, Effort, Mode, Verdict
 from blitzd.core.rules import check_rule
 from blitzd.core.sites import SitePattern
-from blitzd.settings.machine import default_max_memory_mib, default_max_processes
+
+_PLENTY_OF_PROCESSES = 2048
+
 
 _HOST = re.compile(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-fA-F:]+\])(:\d{1,5})?")
 _SHOWN_SERVER_KEYS = {"type", "command", "cwd", "agents", "timeout", "startup_timeout", "enabled", "sandbox"}
+
+
+# JOINED: Defaults that depend on what this machine, or the daemon's container, has to give.
+
+
+def default_max_memory_mib(system: Path = Path("/")) -> int:
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limits = _cgroup_limits(system, "memory", ("memory.max", "memory.limit_in_bytes"))
+    return min([installed, *limits]) * 3 // 4 >> 20
+
+
+def default_max_processes(system: Path = Path("/")) -> int:
+    """At most half of what the system allows, which the daemon and the other runs share."""
+    allowed = [resource.getrlimit(resource.RLIMIT_NPROC)[0], *_cgroup_limits(system, "pids", ("pids.max",))]
+    return min([_PLENTY_OF_PROCESSES, *(each // 2 for each in allowed if each > 1)])
+
+
+def _cgroup_limits(system: Path, controller: str, files: tuple[str, ...]) -> Iterator[int]:
+    """Those of the daemon's cgroup and of each one above it, in either version of cgroups."""
+    try:
+        lines = (system / "proc/self/cgroup").read_text(errors="replace").splitlines()
+    except OSError:
+        return
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if controllers and controller not in controllers.split(","):
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            for name in files:
+                # No limit reads "max".
+                with suppress(OSError, ValueError):
+                    yield int((system / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
 
 def _seconds(value: object) -> object:

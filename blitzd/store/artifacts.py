@@ -17,7 +17,7 @@ from blitz.paths import Home
 from blitz.text import one_line
 from blitz.v1.artifact_service_pb2 import Artifact
 from blitz.v1.types_pb2 import Run
-from blitzd.core.files import open_regular
+from blitzd.fs.files import open_regular
 from blitzd.store.store import Store
 
 MAX_MEGABYTES = 100

@@ -9,10 +9,10 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Self
 
-from blitzd.store.terms import FILLER, MOST_QUERY_TERMS, SHORTEST_PREFIX, indexed, pairs, words_of
+from blitzd.store.terms import FILLER, MAX_QUERY_TERMS, MIN_PREFIX, indexed, pairs, words_of
 
 # What is longer is encoded data.
-_LONGEST_WORD = 128
+_MAX_WORD = 128
 _WORD = re.compile("[0-9A-Za-z_\x80-\U0010ffff]+")
 # parse|Http, base64|Url and HTTP|Server, but not I|Ds.
 _HUMP = re.compile("(?=[A-Z])(?:(?<=[a-z0-9])|(?<=[A-Z])(?=.(?!s(?![a-z]))[a-z]))")
@@ -45,7 +45,7 @@ class Query:
             parts, stretches = words_of(_parted(word))
             words += [parts] if parts else []
             words += [[term] for each in stretches for term in pairs(each) or [each]]
-        words, filler = words[:MOST_QUERY_TERMS], FILLER.split()
+        words, filler = words[:MAX_QUERY_TERMS], FILLER.split()
         return cls(words, [parts for parts in words if "".join(parts) not in filler] or words)
 
     @property
@@ -58,7 +58,7 @@ class Query:
             return []
         each = list(dict.fromkeys(map(_either_way, self.telling)))
         wholes = dict.fromkeys(map("".join, self.telling))
-        starts = [f'"{whole}"*' for whole in wholes if len(whole) >= SHORTEST_PREFIX]
+        starts = [f'"{whole}"*' for whole in wholes if len(whole) >= MIN_PREFIX]
         in_a_row = _either_way([part for parts in self.words for part in parts])
         tiers = [in_a_row, " AND ".join(each), " OR ".join(each), " OR ".join([*each, *starts])]
         return list(dict.fromkeys(tiers))
@@ -73,7 +73,7 @@ def _terms(word: str) -> str:
     if not word.isascii():
         parted = _parted(word)
         return indexed(parted if parted == word else f"{parted} {word}")
-    if len(word) > _LONGEST_WORD:
+    if len(word) > _MAX_WORD:
         return ""
     parts = (word if word.islower() else _HUMP.sub(" ", word)).lower().replace("_", " ").split()
     return " ".join([*parts, "".join(parts)] if len(parts) > 1 else parts)

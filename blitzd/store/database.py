@@ -4,8 +4,10 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing, contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,13 +16,46 @@ import aiosqlite
 from blitz.errors import BlitzError
 from blitzd.store import backups, faults
 from blitzd.store.opening import PATIENCE_SECONDS, prepare
-from blitzd.store.writer import SHRINK, Statement, Writer
+
+Statement = tuple[str, Sequence[object]]
+
+SHRINK = "PRAGMA shrink_memory"
+
 
 logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.1
 # Long enough for a reply, the gate's decision and the start of its call to share one sync.
 _LINGER_SECONDS = 0.003
+
+
+# JOINED: The one connection that writes. It has a thread, to which a whole transaction is one trip.
+
+
+class Writer:
+    def __init__(self, path: Path, patience_seconds: float) -> None:
+        """This blocks."""
+        self._thread = ThreadPoolExecutor(1, "writer")
+        self._connection = sqlite3.connect(
+            path, isolation_level=None, timeout=patience_seconds, check_same_thread=False
+        )
+        self._connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
+
+    async def commit(self, statements: Sequence[Statement]) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._commit, statements))
+
+    async def shrink(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._connection.executescript, SHRINK))
+
+    async def close(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._connection.close))
+        self._thread.shutdown()
+
+    def _commit(self, statements: Sequence[Statement]) -> None:
+        with self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for sql, same in groupby(statements, key=lambda statement: statement[0]):
+                connection.executemany(sql, [parameters for _, parameters in same])
 
 
 class _Stored(asyncio.Future[None]):
@@ -100,7 +135,7 @@ class Database:
             yield rows
 
     def write(self, *statements: Statement) -> asyncio.Future[None]:
-        """Queue statements, to be committed in order. Those queued with no await between commit as one.
+        """Queue statements, to be committed in order.
 
         The future is set once they are on disk, however long a full disk or a lock holds them up.
         Cancelling it does not take them back. Until it is awaited, they wait a moment for company.
@@ -110,6 +145,21 @@ class Database:
         self._queued += statements
         self._promised.append(_Stored(self._hurry))
         return self._promised[-1]
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """What is written inside the block commits together, and no other task runs meanwhile.
+
+        Both hold only because the block does not await, so it raises if the block did.
+        """
+        awaited: list[bool] = []
+        alarm = asyncio.get_running_loop().call_soon(awaited.append, True)
+        try:
+            yield
+        finally:
+            alarm.cancel()
+        if awaited:
+            raise RuntimeError("a transaction awaited, so its writes may have been committed apart")
 
     async def flush(self) -> None:
         """Wait until all that has been queued is on disk."""

@@ -1,44 +1,127 @@
-"""Appending to one session's log."""
+"""Appending to one session's log, and the rows that store and index its events."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Protocol, TypeGuard
+from typing import Protocol, TypeGuard, TypeVar
 
 from blitz.v1.events_pb2 import Event, UsageRecorded
-from blitz.v1.types_pb2 import Run
-from blitzd.core.events import Body, make_event
-from blitzd.store.database import Database
+from blitz.v1.types_pb2 import Request, Run, Session
+from blitzd.core.events import Body, body_of, make_event
+from blitzd.store.database import Database, Statement
 from blitzd.store.feed import Draft, Feed
 from blitzd.store.records import Record, Records
-from blitzd.store.rows import event_row, record_row, rewrite_row, side_rows
-from blitzd.store.spend import spend_row
-from blitzd.store.writer import Statement
+from blitzd.store.usage import spend_row
+
+_TABLES = {Session: "sessions", Run: "runs", Request: "requests"}
+
+
+# JOINED: The statements that store events and keep their indexes in step.
+
+
+def record_row(record: Record) -> Statement:
+    """The record itself is the last of its values."""
+    data = record.SerializeToString()
+    match record:
+        case Session():
+            return (
+                """INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                SET name = excluded.name, updated = excluded.updated, record = excluded.record""",
+                (
+                    record.id,
+                    record.name or None,
+                    record.parent or None,
+                    record.workspace,
+                    record.updated_at.ToMicroseconds(),
+                    data,
+                ),
+            )
+        case Run():
+            return (
+                """INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                SET ended = excluded.ended, record = excluded.record""",
+                (
+                    record.id,
+                    record.session,
+                    record.root or None,
+                    record.ended_at.ToMicroseconds() or None,
+                    data,
+                ),
+            )
+        case Request():
+            return (
+                """INSERT INTO requests VALUES (NULL, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                SET outcome = excluded.outcome, record = excluded.record""",
+                (record.id, record.session, record.outcome or None, data),
+            )
+
+
+def rewrite_row(record: Record, data: object) -> Statement:
+    """For a record whose other columns stand. To set one, even to its old value, writes its indexes too."""
+    return f"UPDATE {_TABLES[type(record)]} SET record = ? WHERE id = ?", (data, record.id)
+
+
+def event_row(event: Event, idempotency_key: str) -> Statement:
+    return (
+        "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
+        (
+            event.session,
+            event.seq,
+            event.WhichOneof("body"),
+            idempotency_key or None,
+            event.SerializeToString(),
+        ),
+    )
+
+
+def side_rows(event: Event) -> Iterator[Statement]:
+    set_result = "UPDATE run_texts SET result = ? WHERE run = ?"
+    match event.WhichOneof("body"):
+        case "run_created":
+            yield "INSERT INTO run_texts VALUES (?, ?, NULL)", (event.run, event.run_created.prompt)
+        case "run_configured":
+            yield set_result, (None, event.run)
+        case "run_ended":
+            yield set_result, (event.run_ended.result or None, event.run)
+            yield "DELETE FROM live_runs WHERE run = ?", (event.run,)
+
+
+# JOINED: Appending to one session's log.
 
 
 class Fold(Protocol):
     """Something that is known from a session's events alone."""
 
-    def apply(self, event: Event) -> None: ...
+    def apply(self, body: Body | None, event: Event) -> None: ...
+
+
+AnyFold = TypeVar("AnyFold", bound=Fold)
 
 
 class Journal:
     """A session's log, with its folds. There must be only one of these for a session."""
 
-    def __init__(self, session: str, database: Database, feed: Feed, folds: list[Fold]) -> None:
+    def __init__(self, session: str, database: Database, feed: Feed) -> None:
         self.session = session
         self.seq = 0
         self.records = Records()
         self._database = database
         self._feed = feed
-        self._folds = folds
+        self._folds: list[Fold] = []
+        self._appended = asyncio.Event()
         self._columns: dict[str, Sequence[object]] = {}
+
+    def add_fold(self, fold: AnyFold) -> AnyFold:
+        self._folds.append(fold)
+        return fold
 
     def fold(self, event: Event) -> list[Record]:
         self.seq = event.seq
+        self._appended.set()
+        body = body_of(event)
         for fold in self._folds:
-            fold.apply(event)
+            fold.apply(body, event)
         return self.records.apply(event)
 
     def append(
@@ -46,8 +129,7 @@ class Journal:
     ) -> asyncio.Future[None]:
         """Log events, all or none. The future is set once they are on disk and clients can see them.
 
-        The folds have them before this returns. So code that reads a fold and then appends, with no
-        await between, is atomic and needs no lock.
+        The folds have them before this returns.
         """
         events = [
             make_event(body, session=self.session, run=run, seq=seq)
@@ -61,6 +143,17 @@ class Journal:
             *(spend_row(self.records.runs[run], body) for body in bodies if run and _is_own_usage(body)),
         ).add_done_callback(lambda _: self._feed.committed(self.session, run if run in changed else None))
         return self._database.write()
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Reads of folds and appends inside the block are one atomic step, and commit together.
+
+        That holds across journals. The block must not await.
+        """
+        return self._database.transaction()
+
+    async def next_event(self) -> None:
+        self._appended.clear()
+        await self._appended.wait()
 
     async def flush(self) -> None:
         await self._database.flush()

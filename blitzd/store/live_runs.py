@@ -8,7 +8,7 @@ from blitz.v1.types_pb2 import Run
 from blitz.words import Reason, State
 from blitzd.core.events import now
 from blitzd.store.database import Database
-from blitzd.store.rows import record_row
+from blitzd.store.journal import record_row
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from blitz.errors import BlitzError, UnavailableError
 from blitzd.store import backups, faults
-from blitzd.store.schema import MIGRATIONS
+from blitzd.store.schema import MIGRATIONS, add_functions
 
 PATIENCE_SECONDS = 2
 """How long a write may be held up before anyone is told."""
@@ -68,6 +68,7 @@ def _migrate(connection: sqlite3.Connection, path: Path, version: int) -> None:
             raise BlitzError(
                 f"can't back up {path} before upgrading it ({error}). Mend that. Nothing in it was changed."
             ) from error
+    add_functions(connection)
     connection.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; BEGIN IMMEDIATE;"
         f"{''.join(MIGRATIONS[version:])} PRAGMA user_version = {len(MIGRATIONS)}; COMMIT;"

@@ -17,19 +17,23 @@ _FEW_ROWS = 50
 _RUNS_AT_ONCE = 200
 _RECENT_RUNS = 20
 
-_ID = re.compile(r"(s|run|task|req)-\d{1,18}")
+_ID = re.compile(r"(s|run|task|merge|req)-\d{1,18}")
 _LISTED_BY = {
     "run": "blitz agents --all",
     "task": "blitz tasks list",
+    "merge": "blitz agents --all",
     "s": "blitz sessions list",
     "req": "blitz inbox",
 }
-_NOUNS = {"run": "run", "task": "task", "s": "session", "req": "request"}
+_NOUNS = {"run": "run", "task": "task", "merge": "merge", "s": "session", "req": "request"}
 
 _LISTED_RUNS = """WITH tops (id) AS (
     SELECT coalesce(root, id) FROM runs WHERE ended IS NULL UNION
     SELECT coalesce(root, id) FROM worktrees JOIN runs ON run = id WHERE NOT settled UNION
-    SELECT * FROM (SELECT id FROM runs WHERE root IS NULL AND ended NOT NULL ORDER BY ended DESC LIMIT ?)
+    SELECT * FROM (
+        SELECT id FROM runs WHERE root IS NULL AND ended NOT NULL AND (?1 < 0 OR id NOT GLOB 'merge-*')
+        ORDER BY ended DESC LIMIT ?1
+    )
 ) SELECT id FROM runs WHERE id IN tops OR root IN tops ORDER BY position DESC"""
 # CROSS JOIN fixes the order of the loops, so the rows come in that of the list with no sorting.
 _THESE_RUNS = """SELECT key, record, prompt, result
@@ -60,8 +64,8 @@ class Queries:
             rows = self._peek(query, session, after_seq, last)
         return [Event.FromString(data) for (data,) in rows], total < _PAGE_BYTES and len(rows) < _PAGE_ROWS
 
-    async def whole_log(self, session: str) -> AsyncIterator[Event]:
-        seq, complete = 0, False
+    async def whole_log(self, session: str, after_seq: int = 0) -> AsyncIterator[Event]:
+        seq, complete = after_seq, False
         while not complete:
             page, complete = await self.events(session, seq)
             for event in page:
@@ -95,7 +99,8 @@ class Queries:
     async def latest_session(self, workspace: str) -> str | None:
         rows = await self._read(
             """SELECT id FROM sessions WHERE workspace = ? AND parent IS NULL
-            AND EXISTS (SELECT 1 FROM runs WHERE session = sessions.id) ORDER BY updated DESC LIMIT 1""",
+            AND EXISTS (SELECT 1 FROM runs WHERE session = sessions.id AND id NOT GLOB 'merge-*')
+            ORDER BY updated DESC LIMIT 1""",
             workspace,
         )
         return rows[0][0] if rows else None
@@ -104,7 +109,9 @@ class Queries:
         for (data,) in await self._read(
             "SELECT record FROM sessions WHERE parent IS NULL ORDER BY updated DESC"
         ):
-            if (session := Session.FromString(data)).title or session.name or everything:
+            session = Session.FromString(data)
+            is_merge = any(run.startswith("merge-") for run in session.runs[:1])
+            if everything or ((session.title or session.name) and not is_merge):
                 yield session
 
     async def run(self, reference: str) -> Run:
@@ -127,7 +134,7 @@ class Queries:
         return bool(self._peek("SELECT 1 FROM runs WHERE id = ? AND ended IS NULL", run))
 
     async def runs(self, *, everything: bool, session: str | None) -> AsyncIterator[Run]:
-        """Newest first. By default: live or unmerged trees, and the last to end."""
+        """Newest first. By default: live or unmerged trees, and the last to end, less merges."""
         if session:
             ids = await self._read("SELECT id FROM runs WHERE session = ? ORDER BY position DESC", session)
         elif everything:

@@ -74,6 +74,7 @@ class Records:
     def _create_run(self, event: ev.Event, created: ev.RunCreated) -> list[Record]:
         self.runs[event.run] = run = Run(
             id=event.run,
+            kind=created.spec.kind,
             session=event.session,
             parent=created.parent or None,
             root=created.root or None,

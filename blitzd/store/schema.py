@@ -1,5 +1,17 @@
 """The database's tables. A released migration never changes; add another."""
 
+import json
+import sqlite3
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from blitz.v1.events_pb2 import Event
+from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.run_spec_pb2 import RunSpec
+from blitz.v1.types_pb2 import Run
+
 MIGRATIONS = [
     """
     CREATE TABLE counters (kind TEXT PRIMARY KEY, last INTEGER NOT NULL);
@@ -181,4 +193,91 @@ MIGRATIONS = [
     ALTER TABLE worktrees ADD COLUMN check_passed INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE worktrees ADD COLUMN check_output TEXT NOT NULL DEFAULT '';
     """,
+    """
+    -- Each run gets its spec. The functions are those of `add_functions`.
+    CREATE TEMP TABLE specs AS
+        SELECT session, run, min(seq) FILTER (WHERE type = 'run_created') AS seq,
+            with_spec(event, saved) AS event
+        FROM (
+            SELECT *, run_of(event) AS run FROM events
+            WHERE type IN ('run_created', 'run_configured', 'message_queued')
+        ) LEFT JOIN live_runs USING (run) GROUP BY session, run;
+    UPDATE events SET event = specs.event FROM specs
+        WHERE (events.session, events.seq) = (specs.session, specs.seq) AND specs.event NOT NULL;
+    UPDATE runs SET record = with_kind(record, specs.event) FROM specs
+        WHERE (runs.session, runs.id) = (specs.session, specs.run) AND specs.event NOT NULL;
+    DROP TABLE specs;
+    """,
 ]
+
+
+def add_functions(connection: sqlite3.Connection) -> None:
+    """Those that migrations use to look into stored messages."""
+    connection.create_function("run_of", 1, _run_of)
+    connection.create_function("with_kind", 2, _with_kind)
+    connection.create_aggregate("with_spec", 2, _WithSpec)  # type: ignore[arg-type]
+
+
+def _run_of(event: bytes) -> str | None:
+    """A damaged event stays as it is, and must not keep the other sessions from opening."""
+    try:
+        return Event.FromString(event).run
+    except DecodeError:
+        return None
+
+
+def _with_kind(record: bytes, created: bytes) -> bytes:
+    # To append a serialized message is to merge it.
+    return record + Run(kind=Event.FromString(created).run_created.spec.kind).SerializeToString()
+
+
+class _WithSpec:
+    """A run's first event, with the spec that its events and its row in `live_runs` tell of."""
+
+    def __init__(self) -> None:
+        self._created: Event | None = None
+        self._configured = Event()
+        self._agent = ""
+        self._saved: dict[str, Any] = {}
+
+    def step(self, data: bytes, saved: str | None) -> None:
+        with suppress(DecodeError, ValueError):
+            event = Event.FromString(data)
+            if event.HasField("run_created"):
+                self._created = event
+            elif event.HasField("run_configured") and event.seq > self._configured.seq:
+                self._configured = event
+            self._agent = self._agent or event.message_queued.agent
+            self._saved = json.loads(saved or "{}")
+
+    def finalize(self) -> bytes | None:
+        if self._created is None:
+            return None
+        created, configured, saved = self._created.run_created, self._configured.run_configured, self._saved
+        kinds = {
+            "compact": created.compact,
+            "best_of": created.best_of,
+            "delegate": self._agent,
+            "converse": 1,
+        }
+        has_worktree = created.best_of or configured.HasField("checkout")
+        spec = RunSpec(
+            kind=next(kind for kind, is_it in kinds.items() if is_it),
+            directory=saved.get("directory", created.directory),
+            choices=configured.chosen,
+            limits=configured.limits,
+            background=configured.background,
+            no_input=configured.no_input,
+            interactive=configured.interactive,
+            after=saved.get("after", created.after) or None,
+            worktree=NewWorktree(**saved.get("worktree") or {}) if has_worktree else None,
+            check=configured.check if configured.HasField("check") else None,
+            best_of=created.best_of or None,
+            models=saved.get("models"),
+            compact=created.compact,
+            delegate_to=self._agent or None,
+            worker=created.worker or None,
+            awaited=saved.get("awaited", False),
+        )
+        created.spec.CopyFrom(spec)
+        return self._created.SerializeToString()

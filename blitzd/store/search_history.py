@@ -12,13 +12,13 @@ HISTORY_PREFIX = "/past"
 """The names of runs and notes are below it, where no file's can be."""
 PROMPT, ANSWER = 1, 2
 
-_MOST_CHARS = 2**20
+_MAX_CHARS = 2**20
 # A live run would find its own prompt, and a task's answer is told again by its parent.
 _STAMPS = f"""
     SELECT '{HISTORY_PREFIX}/' || session || '/' || runs.id, CAST(ended AS TEXT)
     FROM sessions CROSS JOIN runs ON session = sessions.id
     WHERE workspace IN (SELECT :workspace UNION SELECT path FROM worktrees WHERE workspace = :workspace)
-        AND +ended IS NOT NULL AND +root IS NULL
+        AND +ended IS NOT NULL AND +root IS NULL AND runs.id NOT GLOB 'merge-*'
     UNION ALL
     SELECT '{HISTORY_PREFIX}/' || id, CAST(updated AS TEXT) FROM notes WHERE workspace IN (:workspace, '')
 """
@@ -38,7 +38,7 @@ class SearchHistory:
             notes = self._read("SELECT text FROM notes WHERE id = :id", id=own)
             return [Passage(SearchKind.NOTE, 0, text) for (text,) in notes]
         return [
-            Passage(SearchKind.SESSION, number, text[:_MOST_CHARS])
+            Passage(SearchKind.SESSION, number, text[:_MAX_CHARS])
             for texts in self._read("SELECT prompt, result FROM run_texts WHERE run = :id", id=own)
             for number, text in zip((PROMPT, ANSWER), texts, strict=True)
             if text

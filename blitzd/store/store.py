@@ -1,14 +1,66 @@
 """The store as a whole: ids, and the journals of sessions."""
 
+import asyncio
+import os
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
+
+from pydantic import TypeAdapter
 
 from blitz.errors import NotFoundError
+from blitz.paths import Home
 from blitzd.store.database import Database
 from blitzd.store.feed import Feed
-from blitzd.store.ids import Ids, Kind
-from blitzd.store.journal import Fold, Journal
+from blitzd.store.journal import Journal
+from blitzd.store.live_runs import LiveRuns
 from blitzd.store.queries import Queries
+
+Kind = Literal["s", "run", "task", "merge", "req", "note", "art"]
+
+_COUNTS = TypeAdapter(dict[str, int])
+
+
+# JOINED: The count of each kind of id, kept in the database and copied to a file that outlives it.
+
+
+class Ids:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._copy = database.path.with_suffix(".ids")
+        self._counts: dict[str, int] = {}
+
+    @classmethod
+    async def load(cls, database: Database) -> Self:
+        """A database that is new, or restored from a backup, does not know of every id that was given."""
+        ids = cls(database)
+        with suppress(OSError, ValueError):
+            ids._counts = _COUNTS.validate_json(ids._copy.read_bytes())
+        stored = await database.read("SELECT kind, last FROM counters")
+        for kind, last in [*stored, ("s", _last_folder(Home(database.path.parent)))]:
+            ids._counts[kind] = max(last, ids._counts.get(kind, 0))
+        return ids
+
+    def new(self, kind: Kind) -> str:
+        """The count is stored no later than anything that uses it."""
+        self._counts[kind] = number = self._counts.get(kind, 0) + 1
+        stored = self._database.write(("INSERT OR REPLACE INTO counters VALUES (?, ?)", (kind, number)))
+        stored.add_done_callback(partial(self._write_copy, _COUNTS.dump_json(self._counts)))
+        return f"{kind}-{number}"
+
+    def _write_copy(self, counts: bytes, stored: asyncio.Future[None]) -> None:
+        if stored.cancelled() or stored.exception():
+            return
+        # In place, which needs no room on the disk and does not wait for it.
+        with suppress(OSError), os.fdopen(os.open(self._copy, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(counts)
+            file.truncate()
+
+
+def _last_folder(home: Home) -> int:
+    numbers = (folder.name.removeprefix("s-") for folder in home.session("s-1").parent.glob("s-*"))
+    return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
 
 class Store:
@@ -16,6 +68,7 @@ class Store:
         self.database = database
         self.queries = Queries(database)
         self.feed = Feed()
+        self.live_runs = LiveRuns(database)
         self._ids = ids
 
     @classmethod
@@ -31,18 +84,17 @@ class Store:
     def new_id(self, kind: Kind) -> str:
         return self._ids.new(kind)
 
-    def new_journal(self, folds: list[Fold]) -> Journal:
-        return Journal(self.new_id("s"), self.database, self.feed, folds)
+    def journal(self, session: str) -> Journal:
+        """An empty one. For a session that is stored, add its folds and then `replay` it."""
+        return Journal(session, self.database, self.feed)
 
-    async def load_journal(self, session: str, folds: list[Fold]) -> Journal:
+    async def replay(self, journal: Journal) -> None:
         # An earlier journal of this session may have left writes in the queue.
         await self.database.flush()
-        journal = Journal(session, self.database, self.feed, folds)
-        async for event in self.queries.whole_log(session):
+        async for event in self.queries.whole_log(journal.session):
             journal.fold(event)
         if not journal.seq:
-            raise NotFoundError(f"{session} has been deleted. See `blitz sessions list`.")
-        return journal
+            raise NotFoundError(f"{journal.session} has been deleted. See `blitz sessions list`.")
 
     async def delete_session(self, session: str) -> None:
         await self.database.write(("DELETE FROM sessions WHERE id = ?", (session,)))

@@ -7,9 +7,9 @@ import re
 import unicodedata
 from itertools import pairwise
 
-_MOST_QUERY_CHARS = 4000
-MOST_QUERY_TERMS = 100
-SHORTEST_PREFIX = 4
+_MAX_QUERY_CHARS = 4000
+MAX_QUERY_TERMS = 100
+MIN_PREFIX = 4
 
 # Accents, and the selectors that follow an emoji.
 _IGNORED = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
@@ -28,13 +28,13 @@ def indexed(text: str) -> str:
 
 def any_of(query: str) -> str:
     """An FTS5 query for any word of this text. Each is quoted, so none is taken for syntax."""
-    words, stretches = words_of(query[:_MOST_QUERY_CHARS])
+    words, stretches = words_of(query[:_MAX_QUERY_CHARS])
     filler = set(FILLER.split())
     telling = [word for word in words if word not in filler]
     telling += [term for each in stretches for term in pairs(each) or [each]]
-    terms = list(dict.fromkeys(telling or words))[:MOST_QUERY_TERMS]
+    terms = list(dict.fromkeys(telling or words))[:MAX_QUERY_TERMS]
     # A whole word matches twice, and so ranks above one that only starts that way.
-    prefixes = [f'"{term}"*' for term in terms if len(term) >= SHORTEST_PREFIX]
+    prefixes = [f'"{term}"*' for term in terms if len(term) >= MIN_PREFIX]
     return " OR ".join([*(f'"{term}"' for term in terms), *prefixes]) or '""'
 
 

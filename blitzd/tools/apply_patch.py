@@ -5,7 +5,8 @@ from pathlib import Path
 
 from blitzd.core.effects import Effect, Write
 from blitzd.core.errors import ToolError
-from blitzd.system.place import Place
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import ToolContext
 from blitzd.tools.editing.draft import Draft
 from blitzd.tools.editing.patches.applying import apply_hunks
 from blitzd.tools.editing.patches.model import FilePatch
@@ -33,8 +34,8 @@ class ApplyPatch(WritingTool):
         except ToolError:
             return "a patch that can't be read"
 
-    def effects(self, place: Place) -> list[Effect]:
-        paths = (path for file in self._files for path in _paths(place, file) if path)
+    def effects(self, context: ToolContext) -> list[Effect]:
+        paths = (path for file in self._files for path in _paths(context.workdir, file) if path)
         return [Write(path) for path in dict.fromkeys(paths)]
 
     def plan(self, draft: Draft) -> str:
@@ -49,15 +50,15 @@ class ApplyPatch(WritingTool):
         return "\n".join(done)
 
 
-def _paths(place: Place, file: FilePatch) -> tuple[Path | None, Path | None]:
+def _paths(workdir: Workdir, file: FilePatch) -> tuple[Path | None, Path | None]:
     """An edit goes through a link; a deletion or a move is of the link itself."""
     follow = file.source == file.target
-    source = place.resolve_writable(file.source, follow=follow) if file.source is not None else None
-    return source, place.resolve_writable(file.target) if file.target is not None else None
+    source = workdir.resolve_writable(file.source, follow=follow) if file.source is not None else None
+    return source, workdir.resolve_writable(file.target) if file.target is not None else None
 
 
 def _apply(draft: Draft, file: FilePatch) -> str:
-    source, target = _paths(draft.place, file)
+    source, target = _paths(draft.workdir, file)
     if source and not target:
         if file.hunks and apply_hunks(draft.read(source), file.hunks).decode("utf-8-sig", "replace").strip():
             raise ToolError("It holds more than the lines that the patch deletes. Read it again.")

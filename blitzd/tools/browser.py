@@ -8,19 +8,15 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from blitz.text import one_line
-from blitz.v1.types_pb2 import Run
 from blitz.words import Verdict
 from blitzd.core.effects import Effect, Visit
-from blitzd.core.errors import ToolError
-from blitzd.core.extras import lack_of
-from blitzd.core.person import Preview
+from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.interfaces import Preview
 from blitzd.core.sites import Site
-from blitzd.system.pictures import picture
-from blitzd.system.place import Place
-from blitzd.tools.base import Circumstances, Result, Scope, Tool
+from blitzd.formats.pictures import picture
+from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext
 from blitzd.tools.web_fetch import site_of
 from blitzd.web.browser.chromium import find_chromium
-from blitzd.web.browser.pool import BrowserPool
 from blitzd.web.browser.session import SessionBrowser
 from blitzd.web.framing import framed
 from blitzd.web.guard import BarredError, Guard
@@ -50,11 +46,11 @@ class Browser(Tool):
     part: int = Field(1, ge=1, description="Of a long page")
 
     @classmethod
-    def lacks(cls, given: Circumstances) -> str | None:
+    def lacks(cls, config: ToolConfig) -> str | None:
         if lack := lack_of("browser"):
             return lack
         try:
-            _program(given)
+            _program(config)
         except ToolError as error:
             return str(error)
         return None
@@ -63,36 +59,36 @@ class Browser(Tool):
         subject = self.url if self.action == "open" else self.target
         return " ".join(filter(None, [self.action, subject]))
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         if missing := [name for name in _NEEDS.get(self.action, []) if getattr(self, name) is None]:
             raise ToolError(f"{self.action} needs `{missing[0]}`.")
         if self.action == "open":
             return [Visit(self._site)]
         if self.url:
             raise ToolError(f"{self.action} works on the current page and takes no `url`. Use `open` first.")
-        return [Visit(_current(place), reads=False)] if self._acts else []
+        return [Visit(_current(context), reads=False)] if self._acts else []
 
-    async def preview(self, place: Place) -> Preview:
+    async def preview(self, context: ToolContext) -> Preview:
         words = [self.summary()]
-        if self._acts and (browser := _browser(place)) and browser.tabs:
+        if self._acts and (browser := _browser(context)) and browser.tabs:
             words += [browser.tabs.describe(self.target or ""), f"on {browser.tabs.url}"]
         if self.action == "type":
             words += [f"text: {self.text}", "then Enter" if self.submit else ""]
         return Preview("\n".join(filter(None, words)), "command")
 
-    def is_repeatable(self, scope: Scope) -> bool:
+    def is_repeatable(self, context: ToolContext) -> bool:
         return not self._acts
 
-    async def run(self, scope: Scope) -> Result:
-        place = scope.place
-        browsers, given = place.kit[BrowserPool], place.kit[Circumstances]
-        guard = Guard(scope.passage, given.catalogue.shell.env, browsers.resolver)
+    async def run(self, context: ToolContext) -> Result:
+        workdir = context.workdir
+        browsers, config = context.services.browsers, context.services.config
+        guard = Guard(context.passage, config.catalogue.caller.env, browsers.resolver)
         try:
-            browser = await self._live_browser(place, guard)
-            async with browser.in_use(guard, place.sandbox):
-                result = await self._attempt(browser, scope)
+            browser = await self._live_browser(context, guard)
+            async with browser.in_use(guard, workdir.sandbox):
+                result = await self._attempt(browser, context)
         except TimeoutError:
-            await browsers.end(place.kit[Run].session)
+            await browsers.end(context.services.run.session)
             raise ToolError("The page stopped answering, so the browser was closed. Use `open`.") from None
         # Notes and errors quote the page too: a dialog's words, a file's name, an element in the way.
         notes = [f"[{note}]" for note in browser.proxy.notes.take()]
@@ -110,34 +106,34 @@ class Browser(Tool):
     def _site(self) -> Site:
         return site_of(self._address)
 
-    async def _live_browser(self, place: Place, guard: Guard) -> SessionBrowser:
+    async def _live_browser(self, context: ToolContext, guard: Guard) -> SessionBrowser:
         """The session's own. Only `open` replaces one that is gone."""
-        browser = _browser(place)
+        browser = _browser(context)
         async with asyncio.timeout(_PING_SECONDS):
             if browser and await browser.is_alive():
                 return browser
         if self.action != "open":
             raise ToolError(_NO_PAGE)
-        return await place.kit[BrowserPool].add(place.kit[Run].session, guard)
+        return await context.services.browsers.add(context.services.run.session, guard)
 
-    async def _attempt(self, browser: SessionBrowser, scope: Scope) -> Result:
+    async def _attempt(self, browser: SessionBrowser, context: ToolContext) -> Result:
         """A failure is a result too, since the notes often say why."""
-        given = scope.place.kit[Circumstances]
-        seconds, path = given.settings.web.timeout, os.pathsep.join(os.get_exec_path(scope.place.env))
+        config = context.services.config
+        seconds, path = config.settings.web.timeout, os.pathsep.join(os.get_exec_path(context.workdir.env))
         try:
-            await self._admit(browser, scope)
-            tabs = browser.tabs or await browser.start(_program(given), path)
+            await self._admit(browser, context)
+            tabs = browser.tabs or await browser.start(_program(config), path)
             return await asyncio.wait_for(self._do(tabs, seconds), seconds + _SPARE_SECONDS)
         except ToolError as error:
             return Result(str(error), one_line(str(error), 80), failed=True)
 
-    async def _admit(self, browser: SessionBrowser, scope: Scope) -> None:
+    async def _admit(self, browser: SessionBrowser, context: ToolContext) -> None:
         if self.action == "open":
             try:
                 await browser.proxy.approve(self._site, self._address.partition(":")[0].lower())
             except BarredError as error:
                 raise ToolError(f"It can't be opened: {error}.") from None
-        elif self._acts and scope.passage(Visit(_current(scope.place), reads=False)).verdict != Verdict.ALLOW:
+        elif self._acts and context.passage(Visit(_current(context), reads=False)).verdict != Verdict.ALLOW:
             raise ToolError("The page went to another host while the call waited. Read it, and try again.")
 
     async def _do(self, tabs: "Tabs", seconds: float) -> Result:
@@ -164,16 +160,16 @@ class Browser(Tool):
         return Result(text, one_line(text.partition("\n")[0], 80))
 
 
-def _program(given: Circumstances) -> str:
-    shell = given.catalogue.shell
-    return find_chromium(given.settings.web.chromium, shell.env, shell.workspace)
+def _program(config: ToolConfig) -> str:
+    caller = config.catalogue.caller
+    return find_chromium(config.settings.web.chromium, caller.env, caller.workspace)
 
 
-def _browser(place: Place) -> SessionBrowser | None:
-    return place.kit[BrowserPool].find(place.kit[Run].session)
+def _browser(context: ToolContext) -> SessionBrowser | None:
+    return context.services.browsers.find(context.services.run.session)
 
 
-def _current(place: Place) -> Site:
-    if (browser := _browser(place)) and (site := browser.site):
+def _current(context: ToolContext) -> Site:
+    if (browser := _browser(context)) and (site := browser.site):
         return site
     raise ToolError(_NO_PAGE)

@@ -12,11 +12,10 @@ from blitz.v1.events_pb2 import ToolSpec
 from blitz.words import Access
 from blitzd.core.effects import Effect, Execute
 from blitzd.core.errors import ToolError
-from blitzd.core.person import Preview
+from blitzd.core.interfaces import Preview
 from blitzd.library.agents.agent import CustomTool
-from blitzd.system.place import Place
-from blitzd.system.shell import check_line
-from blitzd.tools.base import Result, Scope, Tool
+from blitzd.sandbox.workdir import check_line
+from blitzd.tools.base import Result, Tool, ToolContext
 from blitzd.tools.shell import run_to_end
 
 _MAX_ARGUMENT_BYTES = 100 * 1024
@@ -33,9 +32,9 @@ class CustomCall(Tool):
 
     @model_validator(mode="before")
     @classmethod
-    def _checked(cls, given: Any) -> dict[str, str]:
-        _validate(given, cls.definition)
-        return {"arguments": json.dumps(given, ensure_ascii=False, allow_nan=False)}
+    def _checked(cls, config: Any) -> dict[str, str]:
+        _validate(config, cls.definition)
+        return {"arguments": json.dumps(config, ensure_ascii=False, allow_nan=False)}
 
     @classmethod
     def spec(cls) -> ToolSpec:
@@ -45,22 +44,24 @@ class CustomCall(Tool):
     def summary(self) -> str:
         return self.arguments
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         if len(self.arguments.encode()) > _MAX_ARGUMENT_BYTES:
             raise ToolError("The arguments are over 100 KiB, so nothing was run. Send less at a time.")
         check_line(self.definition.command)
         return [Execute(self.definition.command, Access.SANDBOX)]
 
-    async def preview(self, place: Place) -> Preview:
+    async def preview(self, context: ToolContext) -> Preview:
         return Preview(f"{self.definition.command}\n# stdin: {self.arguments}", "command")
 
-    async def run(self, scope: Scope) -> Result:
+    async def run(self, context: ToolContext) -> Result:
         # The shell expands nothing in a quoted here-document, and one line of JSON can't end it.
         line = f"exec <<'ARGUMENTS'\n{self.arguments}\nARGUMENTS\n{self.definition.command}"
         if self.definition.folder:
             line = f"export TOOL_DIR={shlex.quote(self.definition.folder)}\n{line}"
-        seconds = self.definition.timeout or scope.place.shell_timeout
-        return await run_to_end(scope.place, line, seconds, access=Access.SANDBOX, read_only=scope.read_only)
+        seconds = self.definition.timeout or context.workdir.shell_timeout
+        return await run_to_end(
+            context.workdir, line, seconds, access=Access.SANDBOX, read_only=context.read_only
+        )
 
 
 @lru_cache(maxsize=256)

@@ -9,15 +9,11 @@ from blitz.text import count, one_line
 from blitz.v1.types_pb2 import Run
 from blitz.words import ENDED, State
 from blitzd.core.effects import Delegate, Effect
-from blitzd.core.errors import ToolError
-from blitzd.core.person import Preview
-from blitzd.core.team import Team
-from blitzd.system.place import Place
-from blitzd.tools.base import Result, Scope, Tool
-from blitzd.tools.support.keywords import best_first
+from blitzd.core.interfaces import Preview
+from blitzd.tools.base import Result, Tool, ToolContext, best_first
 
-_MOST_LISTED = 30
-_LONGEST_WAIT_SECONDS = 3600
+_MAX_LISTED = 30
+_MAX_WAIT_SECONDS = 3600
 _PROMPT = "The whole job and what to report back. It sees nothing of this conversation"
 
 
@@ -41,21 +37,21 @@ class ListAgents(Tool):
     """Search the agents that you can delegate to."""
 
     name = "list_agents"
-    parallel = True
+    read_only = True
 
     query: str | None = Field(default=None, description="Words to look for in names and descriptions")
 
     def summary(self) -> str:
         return self.query or ""
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
-        found = best_first(self.query or "", _team(scope).agents())
-        lines = [f"{name}: {one_line(about, 400)}" for name, about in found[:_MOST_LISTED]]
-        if len(found) > _MOST_LISTED:
-            lines.append(f"[{len(found) - _MOST_LISTED} more. Narrow the query.]")
+    async def run(self, context: ToolContext) -> Result:
+        found = best_first(self.query or "", context.services.tasks.agents())
+        lines = [f"{name}: {one_line(about, 400)}" for name, about in found[:_MAX_LISTED]]
+        if len(found) > _MAX_LISTED:
+            lines.append(f"[{len(found) - _MAX_LISTED} more. Narrow the query.]")
         return Result("\n".join(lines) or "No agent matches.", count(len(found), "agent"))
 
 
@@ -74,25 +70,25 @@ class _Invocation(Tool):
     def summary(self) -> str:
         return f"{self.agent()}: {self.prompt}"
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return [Delegate(self.agent().lower())]
 
-    async def preview(self, place: Place) -> Preview:
+    async def preview(self, context: ToolContext) -> Preview:
         return Preview(self.prompt, "markdown")
 
-    async def run(self, scope: Scope) -> Result:
-        team = _team(scope)
+    async def run(self, context: ToolContext) -> Result:
+        team = context.services.tasks
         task = await team.start(
             self.agent(),
             self.prompt,
-            origin=scope.call,
+            origin=context.call,
             background=self.background,
             isolated=None if self.isolation is None else self.isolation == "worktree",
         )
         if task.background:
             told = f"Started {task.id}. You will be told when it ends, so don't poll it."
             return Result(told, f"{task.id} {task.state}")
-        return _outcome(await team.wait(task.id, None), scope)
+        return _outcome(await team.wait(task.id, None), context)
 
 
 class InvokeAgent(_Invocation):
@@ -125,16 +121,16 @@ class ListTasks(Tool):
     """List this session's tasks and their states."""
 
     name = "list_tasks"
-    parallel = True
+    read_only = True
 
     def summary(self) -> str:
         return ""
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
-        tasks = await _team(scope).tasks()
+    async def run(self, context: ToolContext) -> Result:
+        tasks = await context.services.tasks.tasks()
         lines = [f"{task.id} ({task.agent}) {_state(task)}: {one_line(task.prompt, 100)}" for task in tasks]
         return Result("\n".join(lines) or "There are no tasks.", count(len(tasks), "task"))
 
@@ -151,14 +147,14 @@ class TaskOutput(Tool):
     def summary(self) -> str:
         return self.task_id
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
-        team = _team(scope)
-        task = await team.wait(self.task_id, min(self.wait_seconds or 0, _LONGEST_WAIT_SECONDS))
+    async def run(self, context: ToolContext) -> Result:
+        team = context.services.tasks
+        task = await team.wait(self.task_id, min(self.wait_seconds or 0, _MAX_WAIT_SECONDS))
         if task.state in ENDED:
-            return _outcome(task, scope)
+            return _outcome(task, context)
         told = (
             f"{task.id} is {_state(task)}, after {count(task.turns, 'turn')}. You will be told when it ends."
         )
@@ -175,34 +171,28 @@ class StopTask(Tool):
     def summary(self) -> str:
         return self.task_id
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
-        team = _team(scope)
+    async def run(self, context: ToolContext) -> Result:
+        team = context.services.tasks
         task = await team.stop(self.task_id)
         return Result(
-            report_of(task, task.result, str(scope.place.root)),
+            report_of(task, task.result, str(context.workdir.root)),
             _state(task),
             events=team.take_report(task.id),
         )
-
-
-def _team(scope: Scope) -> Team:
-    if scope.team is None:
-        raise ToolError("There are no other agents here.")
-    return scope.team
 
 
 def _state(task: Run) -> str:
     return f"{task.state}: {task.reason}" if task.reason else task.state
 
 
-def _outcome(task: Run, scope: Scope) -> Result:
-    report = report_of(task, task.result, str(scope.place.root))
+def _outcome(task: Run, context: ToolContext) -> Result:
+    report = report_of(task, task.result, str(context.workdir.root))
     return Result(
         report,
         f"{task.id} {_state(task)}",
         failed=task.state != State.DONE,
-        events=_team(scope).take_report(task.id),
+        events=context.services.tasks.take_report(task.id),
     )

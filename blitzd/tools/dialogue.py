@@ -7,9 +7,8 @@ from pydantic import BaseModel, Field
 from blitz.v1.events_pb2 import ModeChanged, TodoItem, TodoUpdated
 from blitz.words import Mode
 from blitzd.core.effects import Effect, LeavePlan
-from blitzd.core.person import Preview
-from blitzd.system.place import Place
-from blitzd.tools.base import Result, Scope, Tool
+from blitzd.core.interfaces import Preview
+from blitzd.tools.base import Result, Tool, ToolContext
 
 
 class AskUserQuestion(Tool):
@@ -25,11 +24,11 @@ class AskUserQuestion(Tool):
     def summary(self) -> str:
         return self.question
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
-        answer = await scope.person.answer(self.question, self.options or [])
+    async def run(self, context: ToolContext) -> Result:
+        answer = await context.person.answer(self.question, self.options or [])
         return Result(f"The user answered: {answer}", brief="answered")
 
 
@@ -49,10 +48,10 @@ class Todo(Tool):
     def summary(self) -> str:
         return next((step.text for step in self.items if step.status == "in_progress"), "")
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
+    async def run(self, context: ToolContext) -> Result:
         progress = f"{sum(step.status == 'done' for step in self.items)} of {len(self.items)} done"
         items = [TodoItem(text=step.text, status=step.status) for step in self.items]
         return Result(f"Noted: {progress}.", brief=progress, events=[TodoUpdated(items=items)])
@@ -70,13 +69,13 @@ class ExitPlanMode(Tool):
     def summary(self) -> str:
         return "accept the plan, and allow its edits"
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return [LeavePlan()]
 
-    async def preview(self, place: Place) -> Preview:
+    async def preview(self, context: ToolContext) -> Preview:
         return Preview(self.plan, "markdown")
 
-    async def run(self, scope: Scope) -> Result:
+    async def run(self, context: ToolContext) -> Result:
         return Result(
             "The user accepted the plan, and plan mode is over. Carry it out.",
             brief="accepted",

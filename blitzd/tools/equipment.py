@@ -5,11 +5,11 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from blitz.text import one_line
+from blitzd.fs.paths import real
 from blitzd.library.agents.agent import Agent
 from blitzd.library.saved_tools import tools_folder
-from blitzd.library.skills.text import roster_lines
-from blitzd.system.paths import real
-from blitzd.tools.base import Circumstances, Tool
+from blitzd.library.skills import roster_lines
+from blitzd.tools.base import Tool, ToolConfig
 from blitzd.tools.custom import custom_tool
 from blitzd.tools.delegation import InvokeAgent
 from blitzd.tools.dialogue import ExitPlanMode, Todo
@@ -47,11 +47,11 @@ def as_active(agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
     return [*tools, *(tool for tool in more if tool not in tools and tool not in forbidden)]
 
 
-def lacks_among(tools: Iterable[type[Tool]], given: Circumstances) -> dict[str, str]:
+def lacks_among(tools: Iterable[type[Tool]], config: ToolConfig) -> dict[str, str]:
     """Each thing that is missing, with the names of the tools that need it."""
     names: dict[str, list[str]] = {}
     for tool in tools:
-        if lack := tool.lacks(given):
+        if lack := tool.lacks(config):
             names.setdefault(lack, []).append(tool.name)
     return {lack: ", ".join(each) for lack, each in names.items()}
 
@@ -87,27 +87,27 @@ def _unknown(name: str) -> str:
     return f"an unknown tool, {one_line(name, 60)}.{hint}"
 
 
-def readable_folders(given: Circumstances, held: Sequence[type[Tool]]) -> list[Path]:
+def readable_folders(config: ToolConfig, held: Sequence[type[Tool]]) -> list[Path]:
     """The real folders of a run's skills and custom tools. It blocks."""
-    skills = given.catalogue.skills.of(given.agent) if held else []
+    skills = config.catalogue.skills.of(config.agent) if held else []
     # An agent that names its skills opens only those.
-    folders = [(s.plugin_root or s.folder) if given.agent.skills else s.opens for s in skills if s.opens]
-    if UniversalConstructor in held or any(tool.folder for tool in given.agent.custom_tools):
-        folders.append(real(tools_folder(given.catalogue.home)))
-    file = given.catalogue.files.get(given.agent.name)
+    folders = [(s.plugin_root or s.folder) if config.agent.skills else s.opens for s in skills if s.opens]
+    if UniversalConstructor in held or any(tool.folder for tool in config.agent.custom_tools):
+        folders.append(real(tools_folder(config.catalogue.home)))
+    file = config.catalogue.files.get(config.agent.name)
     if file and file.folder.plugin:
-        plugins = given.catalogue.plugins
+        plugins = config.catalogue.plugins
         folders += [real(plugin.root) for plugin in plugins if plugin.name == file.folder.plugin]
     return list(dict.fromkeys(filter(None, folders)))
 
 
-def skill_aids(given: Circumstances, held: Sequence[type[Tool]]) -> list[type[Tool]]:
+def skill_aids(config: ToolConfig, held: Sequence[type[Tool]]) -> list[type[Tool]]:
     """What an agent that can activate skills needs besides, to find them all and to read their files."""
     if ActivateSkill not in held:
         return []
     aids: list[type[Tool]] = [] if ReadFile in held else [ReadSkillFile]
-    offered = given.catalogue.skills.offered_to(given.agent)
-    may_add = ListOrSearchSkills not in held and ListOrSearchSkills.name not in given.agent.disallowed_tools
+    offered = config.catalogue.skills.offered_to(config.agent)
+    may_add = ListOrSearchSkills not in held and ListOrSearchSkills.name not in config.agent.disallowed_tools
     if may_add and len(roster_lines(offered)) < len(offered):
         aids.append(ListOrSearchSkills)
     return aids

@@ -5,10 +5,9 @@ from pydantic import Field
 from blitz.text import count
 from blitzd.core.effects import Effect, Write
 from blitzd.core.errors import ToolError
-from blitzd.core.files import is_binary
-from blitzd.system.place import Place
-from blitzd.tools.editing.document import Document, count_lines, storable
-from blitzd.tools.editing.draft import Draft
+from blitzd.fs.files import is_binary
+from blitzd.tools.base import ToolContext
+from blitzd.tools.editing.draft import Document, Draft, count_lines, storable
 from blitzd.tools.editing.replacing import replace
 from blitzd.tools.editing.tool import WritingTool
 
@@ -19,8 +18,8 @@ class _OneFile(WritingTool):
     def summary(self) -> str:
         return self.path
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Write(place.resolve_writable(self.path))]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Write(context.workdir.resolve_writable(self.path))]
 
 
 class CreateFile(_OneFile):
@@ -35,7 +34,7 @@ class CreateFile(_OneFile):
     def plan(self, draft: Draft) -> str:
         if self.path.endswith("/"):
             raise ToolError(f"{self.path} names a folder. Name a file; its folders are made for it.")
-        target = draft.place.resolve_writable(self.path)
+        target = draft.workdir.resolve_writable(self.path)
         text = storable(self.content)
         existed = draft.exists(target)
         draft.overwrite(target, _with_bom_and_ends_of(draft.read(target), text) if existed else text.encode())
@@ -54,7 +53,7 @@ class ReplaceInFile(_OneFile):
     replace_all: bool = False
 
     def plan(self, draft: Draft) -> str:
-        target = draft.place.resolve_writable(self.path)
+        target = draft.workdir.resolve_writable(self.path)
         before = draft.read(target)
         done = replace(before, self.old_text, self.new_text, everywhere=self.replace_all)
         if done.content == before:
@@ -73,7 +72,7 @@ class DeleteSnippet(_OneFile):
     text: str = Field(description="Copied from the file; end it with a newline to remove whole lines")
 
     def plan(self, draft: Draft) -> str:
-        target = draft.place.resolve_writable(self.path)
+        target = draft.workdir.resolve_writable(self.path)
         done = replace(draft.read(target), self.text, "")
         draft.edit(target, done.content)
         return f"Removed the text at line {done.first_line} of {self.path}."
@@ -84,11 +83,11 @@ class DeleteFile(_OneFile):
 
     name = "delete_file"
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Write(place.resolve_writable(self.path, follow=False))]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Write(context.workdir.resolve_writable(self.path, follow=False))]
 
     def plan(self, draft: Draft) -> str:
-        draft.delete(draft.place.resolve_writable(self.path, follow=False))
+        draft.delete(draft.workdir.resolve_writable(self.path, follow=False))
         return f"Deleted {self.path}."
 
 

@@ -8,16 +8,14 @@ from blitz.errors import BlitzError
 from blitz.text import count, sendable
 from blitzd.core.effects import Effect, Write
 from blitzd.core.errors import ToolError
-from blitzd.core.meter import ToolBudget, UnpricedError
+from blitzd.core.interfaces import Preview, UnpricedError
 from blitzd.core.model import ModelError
-from blitzd.core.person import Preview
-from blitzd.models.registry import Models
-from blitzd.system.place import Place
-from blitzd.tools.base import Circumstances, Result, Scope, Tool, finish_write
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext, finish_write
 from blitzd.tools.editing.draft import Draft
 
 # OpenAI's limit.
-_MOST_CHARACTERS = 4096
+_MAX_CHARACTERS = 4096
 # How a file of each format starts. A server may ignore the format, or answer with a web page.
 _FORMATS = {
     "mp3": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
@@ -41,62 +39,64 @@ class GenerateAudio(Tool):
     voice: str | None = None
 
     @classmethod
-    def lacks(cls, given: Circumstances) -> str | None:
-        if given.settings.blitz.speech_model:
+    def lacks(cls, config: ToolConfig) -> str | None:
+        if config.settings.blitz.speech_model:
             return None
         return "no speech model is set. Name one: blitz config set blitz.speech_model PROVIDER/MODEL"
 
     def summary(self) -> str:
         return self.output
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Write(place.resolve_writable(self.output))]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Write(context.workdir.resolve_writable(self.output))]
 
-    async def preview(self, place: Place) -> Preview:
-        exists = await asyncio.to_thread(self._check, place)
-        model = place.kit[Circumstances].settings.blitz.speech_model
+    async def preview(self, context: ToolContext) -> Preview:
+        exists = await asyncio.to_thread(self._check, context.workdir)
+        model = context.services.config.settings.blitz.speech_model
         what = f"{'Replace' if exists else 'Create'} {self.output} with this, spoken by {model}:"
         # As a code block, so that no markup can hide a part of it.
         lines = f"{what}\n\n{self.text}".splitlines()
         return Preview(sendable("".join(f"    {line}\n" for line in lines)), "markdown")
 
-    async def run(self, scope: Scope) -> Result:
-        await asyncio.to_thread(self._check, scope.place)
-        audio = await self._speak(scope.place)
+    async def run(self, context: ToolContext) -> Result:
+        await asyncio.to_thread(self._check, context.workdir)
+        audio = await self._speak(context)
         if not re.match(_FORMATS[self._format], audio):
             sent = next((name for name, start in _FORMATS.items() if re.match(start, audio)), None)
             remedy = f"Name a .{sent} file." if sent else "Check the provider's base_url."
             raise ToolError(f"The provider sent {sent or 'no audio'}, not {self._format}. {remedy}")
-        return await finish_write(lambda: self._save(scope.place, audio))
+        return await finish_write(lambda: self._save(context.workdir, audio))
 
     @property
     def _format(self) -> str:
         return PurePath(self.output).suffix.lower().removeprefix(".")
 
-    def _check(self, place: Place) -> bool:
+    def _check(self, workdir: Workdir) -> bool:
         """Fail before anything is paid. Returns whether the file exists."""
         if self._format not in _FORMATS:
             raise ToolError(f"{self.output} names no audio format. End it in .{', .'.join(_FORMATS)}.")
         if not self.text.strip():
             raise ToolError("text is empty. Give the words to speak.")
-        if len(self.text) > _MOST_CHARACTERS:
+        if len(self.text) > _MAX_CHARACTERS:
             raise ToolError(
-                f"text has {len(self.text):,} characters, and the limit is {_MOST_CHARACTERS:,}. "
+                f"text has {len(self.text):,} characters, and the limit is {_MAX_CHARACTERS:,}. "
                 "Make several files."
             )
         if self.voice and not _VOICE.fullmatch(self.voice):
             raise ToolError("voice is not a name. Give one of the provider's voices, or leave it out.")
-        draft, target = Draft(place), place.resolve_writable(self.output)
+        draft, target = Draft(workdir), workdir.resolve_writable(self.output)
         exists = draft.exists(target)
         draft.overwrite(target, b"")
         return exists
 
-    async def _speak(self, place: Place) -> bytes:
-        given, text = place.kit[Circumstances], sendable(self.text)
-        name = given.settings.blitz.speech_model or ""
-        tool_budget = place.kit[ToolBudget]  # type: ignore[type-abstract]
+    async def _speak(self, context: ToolContext) -> bytes:
+        config, text = context.services.config, sendable(self.text)
+        name = config.settings.blitz.speech_model or ""
+        tool_budget = context.services.budget
         try:
-            speaker = await place.kit[Models].speaker(name, given.settings, given.catalogue.shell.env)
+            speaker = await context.services.models.speaker(
+                name, config.settings, config.catalogue.caller.env
+            )
             async with tool_budget.pay(speaker.name, "speech", speaker.cost(text)):
                 return await speaker.speak(text, self._format, self.voice)
         except UnpricedError:
@@ -107,9 +107,9 @@ class GenerateAudio(Tool):
         except (BlitzError, ModelError) as error:
             raise ToolError(f"No audio was made: {error}") from None
 
-    def _save(self, place: Place, audio: bytes) -> Result:
-        draft = Draft(place)
-        draft.overwrite(place.resolve_writable(self.output), audio)
+    def _save(self, workdir: Workdir, audio: bytes) -> Result:
+        draft = Draft(workdir)
+        draft.overwrite(workdir.resolve_writable(self.output), audio)
         draft.commit()
         size = count(len(audio), "byte")
         return Result(f"Wrote {self.output} ({size}).", size, files=draft.versions())

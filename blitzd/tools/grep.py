@@ -1,25 +1,36 @@
 """`grep`: finding lines by a regular expression."""
 
 import asyncio
+import io
+import math
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+import regex
 from pydantic import Field
 
 from blitz.text import count, sendable
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
-from blitzd.core.files import holds_text
-from blitzd.system.globs import GlobPattern
-from blitzd.system.place import Place
-from blitzd.tools.base import Result, Scope, Tool
+from blitzd.fs.files import holds_text, is_binary, open_regular
+from blitzd.fs.globs import GlobPattern
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import Result, Tool, ToolContext, clip, missing, page
 from blitzd.tools.glob import IGNORED_NOTE, matching_files
-from blitzd.tools.support import plain_grep
-from blitzd.tools.support.grep_process import MOST_HITS, Search
-from blitzd.tools.support.wording import clip, missing, page
 
 _LINE_WIDTH = 300
 _PATTERN_CHARACTERS = 10_000
+_SECONDS = 30
+_MAX_HITS = 200
+# The engine unrolls counted repeats as it compiles, which nothing can interrupt.
+_MAX_REPEATS = 100_000
+_COUNTED_REPEAT = regex.compile(r"(?<!\\[xN])\{(\d{1,12})")
+_BLOCK_CHARACTERS = 64 * 1024
+_MAX_LINE_CHARACTERS = 16 * 2**20
+# With these, a pattern could mean something else, or take far longer, in a block of lines than in one.
+_NEEDS_SINGLE_LINES = regex.compile(r"\(\?(?!i\)|i?:|P?<\w)|\\[AZzWD]|\[\^|[*+?}]\+")
 
 
 class Grep(Tool):
@@ -27,7 +38,7 @@ class Grep(Tool):
     what git ignores."""
 
     name = "grep"
-    parallel = True
+    read_only = True
     core = True
 
     pattern: str = Field(description="Start it with (?i) to ignore case")
@@ -38,28 +49,28 @@ class Grep(Tool):
         where = " ".join(filter(None, [self.path, self.glob]))
         return f"{self.pattern} in {where}" if where else self.pattern
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Read(place.resolve(self.path or "."))]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Read(context.workdir.resolve(self.path or "."))]
 
-    async def run(self, scope: Scope) -> Result:
-        place = scope.place
+    async def run(self, context: ToolContext) -> Result:
+        workdir = context.workdir
         if "\n" in self.pattern or len(self.pattern) > _PATTERN_CHARACTERS:
             raise ToolError("grep matches one line at a time. Give it a short pattern with no line break.")
-        top, files = await asyncio.to_thread(self._choose_files, scope)
-        search = Search(sendable(self.pattern.replace("\0", r"\x00")), top, place.program("rg"))
-        note = ""
+        top, files = await asyncio.to_thread(self._choose_files, context)
+        search, note = _Search(sendable(self.pattern)), ""
         try:
-            async with asyncio.timeout(plain_grep.SECONDS):
-                await search.run(files)
+            await asyncio.to_thread(search.run, top, files)
         except TimeoutError:
-            note = f"[Stopped after {plain_grep.SECONDS}s. Simplify the pattern, or narrow path or glob.]"
+            note = f"[Stopped after {_SECONDS}s. Simplify the pattern, or narrow path or glob.]"
             if not search.hits:
                 return Result(note, "timed out", failed=True)
+        finally:
+            search.deadline = 0
         if not search.hits:
             return Result(f"No matches. {IGNORED_NOTE}", "no matches")
         shown = page(
-            f"{place.relative(top / hit.path)}:{hit.line_number}:{sendable(clip(hit.text, _LINE_WIDTH))}"
-            for hit in search.hits[:MOST_HITS]
+            f"{workdir.relative(top / file)}:{number}:{sendable(clip(line, _LINE_WIDTH))}"
+            for file, number, line in search.hits[:_MAX_HITS]
         )
         if len(shown) < len(search.hits):
             note = (
@@ -69,20 +80,77 @@ class Grep(Tool):
             return Result("\n".join([*shown, note]), f"{len(shown)}+ matches")
         return Result("\n".join(shown), count(len(shown), "match", "matches"))
 
-    def _choose_files(self, scope: Scope) -> tuple[Path, Iterator[str]]:
-        place = scope.place
-        target = place.resolve(self.path or ".")
+    def _choose_files(self, context: ToolContext) -> tuple[Path, Iterator[str]]:
+        workdir = context.workdir
+        target = workdir.resolve(self.path or ".")
         if target.is_dir():
-            top = place.top(target)
-            files = matching_files(top, target, self._filter(place, target), links=False)
-            return top, (file for file in files if not scope.is_private(top / file))
+            top = workdir.top(target)
+            files = matching_files(top, target, self._filter(workdir, target), links=False)
+            return top, (file for file in files if not context.is_private(top / file))
         if not target.exists():
-            raise missing(place, target)
+            raise missing(workdir, target)
         if not holds_text(target):
             raise ToolError(f"{self.path} is a binary file. Search it with a command.")
         return target.parent, iter([target.name])
 
-    def _filter(self, place: Place, folder: Path) -> GlobPattern:
+    def _filter(self, workdir: Workdir, folder: Path) -> GlobPattern:
         """Models write the glob from the workspace as often as from `path`."""
-        glob, prefix = self.glob or "*", f"{place.relative(folder)}/"
+        glob, prefix = self.glob or "*", f"{workdir.relative(folder)}/"
         return GlobPattern("./" + glob.removeprefix(prefix) if glob.startswith(prefix) else glob)
+
+
+class _Search:
+    """`run` blocks. `hits` grows meanwhile, to one more than is shown, and is of use after a timeout too."""
+
+    def __init__(self, pattern: str) -> None:
+        self.hits: list[tuple[str, int, str]] = []
+        """Each is a file, a line's number and that line."""
+        self.deadline = time.monotonic() + _SECONDS
+        self._pattern = pattern
+        self._skips_blocks = not _NEEDS_SINGLE_LINES.search(pattern)
+
+    def run(self, top: Path, files: Iterator[str]) -> None:
+        self._compiled = _compile(self._pattern)
+        for file in files:
+            for number, line in self._matches(top / file):
+                self.hits.append((file, number, line[: 2 * _LINE_WIDTH]))
+                if len(self.hits) > _MAX_HITS:
+                    return
+
+    def _matches(self, path: Path) -> Iterator[tuple[int, str]]:
+        first = 1
+        for block in _blocks(path):
+            if not self._skips_blocks or self._search(block):
+                lines = enumerate(block.removesuffix("\n").split("\n"), first)
+                yield from ((number, line) for number, line in lines if self._search(line))
+            first += block.count("\n")
+
+    def _search(self, text: str) -> bool:
+        if (left := self.deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        return self._compiled.search(text, timeout=left, concurrent=True) is not None
+
+
+def _compile(pattern: str) -> "regex.Pattern[str]":
+    try:
+        counts = [int(digits) or 1 for digits in _COUNTED_REPEAT.findall(pattern)]
+        # Only the repeat of a group can multiply another.
+        if (math.prod(counts) if "){" in pattern else sum(counts)) > _MAX_REPEATS:
+            raise regex.error("it repeats too often")
+        return regex.compile(pattern, regex.MULTILINE, cache_pattern=False)
+    except (regex.error, ValueError, OverflowError, RecursionError) as error:
+        raise ToolError(
+            f"The pattern is not a valid regular expression: {error}. "
+            r"To match one of ( ) [ ] { } . * + ? | ^ $ itself, put \ before it."
+        ) from None
+
+
+def _blocks(path: Path) -> Iterator[str]:
+    """A text file as blocks of whole lines. A binary or unreadable one has none."""
+    with suppress(OSError), open_regular(path) as raw:
+        if is_binary(raw.read(8192)):
+            return
+        raw.seek(0)
+        with io.TextIOWrapper(raw, "utf-8-sig", "surrogateescape", newline="\n") as file:
+            while block := file.read(_BLOCK_CHARACTERS):
+                yield (block + file.readline(_MAX_LINE_CHARACTERS)).replace("\r\n", "\n")

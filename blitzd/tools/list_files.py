@@ -9,12 +9,11 @@ from pydantic import Field
 from blitz.text import count
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
-from blitzd.system.place import Place
-from blitzd.system.walking import Entry, walk
-from blitzd.tools.base import Result, Scope, Tool
-from blitzd.tools.support.wording import missing, page
+from blitzd.fs.walking import Entry, walk
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import Result, Tool, ToolContext, missing, page
 
-_MOST_ENTRIES = 500
+_MAX_ENTRIES = 500
 _TREE_ENTRIES = 200
 _TREE_DEPTH = 4
 
@@ -23,7 +22,7 @@ class ListFiles(Tool):
     """List a folder, with as many levels below it as fit. Skips what git ignores."""
 
     name = "list_files"
-    parallel = True
+    read_only = True
     core = True
 
     path: str | None = Field(default=None, description="Default: the workspace")
@@ -31,20 +30,20 @@ class ListFiles(Tool):
     def summary(self) -> str:
         return self.path or "."
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Read(place.resolve(self.path or "."))]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Read(context.workdir.resolve(self.path or "."))]
 
-    async def run(self, scope: Scope) -> Result:
-        return await asyncio.to_thread(self._list, scope.place)
+    async def run(self, context: ToolContext) -> Result:
+        return await asyncio.to_thread(self._list, context.workdir)
 
-    def _list(self, place: Place) -> Result:
-        folder = place.resolve(self.path or ".")
+    def _list(self, workdir: Workdir) -> Result:
+        folder = workdir.resolve(self.path or ".")
         if not folder.exists():
-            raise missing(place, folder)
+            raise missing(workdir, folder)
         if not folder.is_dir():
             raise ToolError(f"{self.path} is a file. Use read_file.")
-        top = place.top(folder)
-        entries = _levels(top, folder, 1, _MOST_ENTRIES)
+        top = workdir.top(folder)
+        entries = _levels(top, folder, 1, _MAX_ENTRIES)
         for depth in range(2, _TREE_DEPTH + 1):
             deeper = _levels(top, folder, depth, _TREE_ENTRIES)
             if len(deeper) > _TREE_ENTRIES:
@@ -53,8 +52,8 @@ class ListFiles(Tool):
         if not entries:
             return Result("The folder is empty, or holds only files that git ignores.", "empty")
         shown = page(
-            place.relative(top / entry.path) + ("/" if entry.is_folder else "")
-            for entry in entries[:_MOST_ENTRIES]
+            workdir.relative(top / entry.path) + ("/" if entry.is_folder else "")
+            for entry in entries[:_MAX_ENTRIES]
         )
         brief = count(len(shown), "entry", "entries")
         if len(shown) < len(entries):

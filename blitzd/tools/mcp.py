@@ -11,14 +11,13 @@ from blitz.text import count, one_line
 from blitz.v1.events_pb2 import SystemChanged, ToolSpec
 from blitzd.core.effects import Effect, UseServer
 from blitzd.core.errors import ToolError
-from blitzd.core.person import Preview
+from blitzd.core.interfaces import Preview
 from blitzd.mcp.connection import Connection, ServerError
 from blitzd.mcp.content import Content
 from blitzd.mcp.holding import RESOURCE_TOOLS
 from blitzd.mcp.names import PREFIX, is_mcp, resource_name
 from blitzd.mcp.offers import Offered
-from blitzd.system.place import Place
-from blitzd.tools.base import Circumstances, Result, Scope, Tool
+from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -34,8 +33,8 @@ class ServerCall(Tool):
 
     @model_validator(mode="before")
     @classmethod
-    def _whole(cls, given: Any) -> dict[str, Any]:
-        return {"arguments": given}
+    def _whole(cls, config: Any) -> dict[str, Any]:
+        return {"arguments": config}
 
     @classmethod
     def spec(cls) -> ToolSpec:
@@ -44,20 +43,20 @@ class ServerCall(Tool):
     def summary(self) -> str:
         return json.dumps(self.arguments, ensure_ascii=False)
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         server, tool = self.connection.server.name, self.offered
         shown_as = tool.full_name.removeprefix(f"{PREFIX}{server}__")
         return [UseServer(server, tool.name, tool.is_read_only, shown_as=shown_as)]
 
-    async def preview(self, place: Place) -> Preview:
+    async def preview(self, context: ToolContext) -> Preview:
         arguments = json.dumps(self.arguments, ensure_ascii=False, indent=2)
         return Preview(f"{self.connection.server.name}/{self.offered.name} {arguments}", "command")
 
-    def is_repeatable(self, scope: Scope) -> bool:
+    def is_repeatable(self, context: ToolContext) -> bool:
         # That it only reads is merely the server's word.
         return False
 
-    async def run(self, scope: Scope) -> Result:
+    async def run(self, context: ToolContext) -> Result:
         answer = await self.connection.ask(
             lambda client: client.call_tool(self.offered.name, self.arguments),
             self.connection.server.entry.timeout,
@@ -68,14 +67,14 @@ class ServerCall(Tool):
 
 
 class ResourceCall(Tool):
-    parallel = True
+    read_only = True
     is_handed_down = False
 
     connections: ClassVar[Mapping[str, Connection]] = {}
     """The servers whose resources the agent may use this tool on."""
 
     @classmethod
-    def lacks(cls, given: Circumstances) -> str | None:
+    def lacks(cls, config: ToolConfig) -> str | None:
         if cls.connections:
             return None
         return "a run gets it from an MCP server with resources; see `blitz mcp list`"
@@ -99,10 +98,10 @@ class ListMcpResources(ResourceCall):
     def summary(self) -> str:
         return self.server or "all servers"
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return [UseServer(each.server.name, self.name, reads=True, only_lists=True) for each in self._asked()]
 
-    async def run(self, scope: Scope) -> Result:
+    async def run(self, context: ToolContext) -> Result:
         pages = await asyncio.gather(*map(self._page, self._asked()))
         lines = [line for page in pages for line in page]
         return Result("\n".join(lines), count(sum(line.startswith("- ") for line in lines), "resource"))
@@ -146,10 +145,10 @@ class ReadMcpResource(ResourceCall):
     def summary(self) -> str:
         return f"{self.server} {self.uri}"
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return [UseServer(self._connection(self.server).server.name, self.name, reads=True)]
 
-    async def run(self, scope: Scope) -> Result:
+    async def run(self, context: ToolContext) -> Result:
         connection, content = self._connection(self.server), Content()
         answer = await connection.ask(
             lambda client: client.read_resource(self.uri), connection.server.entry.timeout
@@ -164,7 +163,7 @@ MCP_RESOURCES: list[type[Tool]] = [ListMcpResources, ReadMcpResource]
 def server_tool(on: Connection, tool: Offered) -> type[Tool]:
     class Call(ServerCall):
         name = tool.full_name
-        parallel = tool.is_read_only
+        read_only = tool.is_read_only
         connection = on
         offered = tool
 

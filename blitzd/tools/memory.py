@@ -13,12 +13,11 @@ from blitz.text import one_line
 from blitz.v1.memory_service_pb2 import Note
 from blitzd.core.effects import Effect, Keep
 from blitzd.core.errors import ToolError
-from blitzd.core.person import Preview
+from blitzd.core.interfaces import Preview
 from blitzd.store.notes import Notes, cleaned
-from blitzd.system.place import Place
-from blitzd.tools.base import Result, Scope, Tool
+from blitzd.tools.base import Result, Tool, ToolContext
 
-_MOST_FOUND = 10
+_MAX_FOUND = 10
 _DIGEST_NOTES = 40
 _DIGEST_BYTES = 4000
 _DIGEST_WIDTH = 300
@@ -40,17 +39,17 @@ class Remember(Tool):
     def summary(self) -> str:
         return self.text
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         with _explained():
             cleaned(self.text)
         return [Keep("a user-wide note")] if self.user_wide else []
 
-    async def preview(self, place: Place) -> Preview:
+    async def preview(self, context: ToolContext) -> Preview:
         where = "every workspace" if self.user_wide else "this workspace"
         return _shown((f"Remember in {where}", self.text))
 
-    async def run(self, scope: Scope) -> Result:
-        note, is_new = await scope.place.kit[Notes].add(self.text, user_wide=self.user_wide)
+    async def run(self, context: ToolContext) -> Result:
+        note, is_new = await context.services.notes.add(self.text, user_wide=self.user_wide)
         return Result(f"Saved as {note.id}." if is_new else f"{note.id} already says that.", brief=note.id)
 
 
@@ -58,19 +57,19 @@ class GetMemory(Tool):
     """Read a saved note in full."""
 
     name = "get_memory"
-    parallel = True
+    read_only = True
 
     id: str
 
     def summary(self) -> str:
         return self.id
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
+    async def run(self, context: ToolContext) -> Result:
         with _explained():
-            note = scope.place.kit[Notes].get(self.id)
+            note = context.services.notes.get(self.id)
         return Result(_line(note, note.text))
 
 
@@ -78,20 +77,20 @@ class SearchMemories(Tool):
     """Find saved notes by words or a question, best first. An empty query lists the newest."""
 
     name = "search_memories"
-    parallel = True
+    read_only = True
 
     query: str
 
     def summary(self) -> str:
         return self.query
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
-        found = [note async for note in scope.place.kit[Notes].search(self.query, _MOST_FOUND + 1)]
-        lines = [_line(note, note.text) for note in found[:_MOST_FOUND]]
-        more = ["There are more. Search for other words."] if found[_MOST_FOUND:] else []
+    async def run(self, context: ToolContext) -> Result:
+        found = [note async for note in context.services.notes.search(self.query, _MAX_FOUND + 1)]
+        lines = [_line(note, note.text) for note in found[:_MAX_FOUND]]
+        more = ["There are more. Search for other words."] if found[_MAX_FOUND:] else []
         return Result("\n".join([*lines, *more]) or "No note matches.", brief=f"{len(lines)} found")
 
 
@@ -103,12 +102,12 @@ class _Change(Tool):
     def summary(self) -> str:
         return self.id
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         with _explained():
-            note = place.kit[Notes].get_in_thread(self.id)
+            note = context.services.notes.get_in_thread(self.id)
         return [] if note.workspace else [Keep(f"the user-wide {note.id}")]
 
-    def is_repeatable(self, scope: Scope) -> bool:
+    def is_repeatable(self, context: ToolContext) -> bool:
         return False
 
 
@@ -119,13 +118,13 @@ class UpdateMemory(_Change):
 
     text: str
 
-    async def preview(self, place: Place) -> Preview:
+    async def preview(self, context: ToolContext) -> Preview:
         with _explained():
-            old = place.kit[Notes].get(self.id)
+            old = context.services.notes.get(self.id)
             return _shown((f"Replace {_label(old)}", old.text), ("With", cleaned(self.text)))
 
-    async def run(self, scope: Scope) -> Result:
-        notes = scope.place.kit[Notes]
+    async def run(self, context: ToolContext) -> Result:
+        notes = context.services.notes
         with _explained():
             old = notes.get(self.id)
             await notes.update(old, self.text)
@@ -137,14 +136,14 @@ class DeleteMemory(_Change):
 
     name = "delete_memory"
 
-    async def preview(self, place: Place) -> Preview:
+    async def preview(self, context: ToolContext) -> Preview:
         with _explained():
-            old = place.kit[Notes].get(self.id)
+            old = context.services.notes.get(self.id)
         return _shown((f"Delete {_label(old)}", old.text))
 
-    async def run(self, scope: Scope) -> Result:
+    async def run(self, context: ToolContext) -> Result:
         with _explained():
-            [old] = await scope.place.kit[Notes].delete([self.id])
+            [old] = await context.services.notes.delete([self.id])
         return Result(f"Deleted {_line(old, old.text)}", brief="deleted")
 
 

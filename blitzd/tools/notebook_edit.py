@@ -4,16 +4,13 @@ from typing import Literal
 
 from blitz.text import count, one_line
 from blitzd.core.effects import Effect, Write
-from blitzd.core.errors import ToolError
-from blitzd.core.extras import lack_of
-from blitzd.core.files import digest
+from blitzd.core.errors import ToolError, lack_of
 from blitzd.formats.notebook import Cell, Notebook, NotebookError, is_notebook, joined
 from blitzd.formats.notebook_view import cell_lines, unfolded
-from blitzd.system.place import Place
-from blitzd.tools.base import Circumstances
+from blitzd.fs.files import digest
+from blitzd.tools.base import ToolConfig, ToolContext
 from blitzd.tools.editing.diffs import Diff, unified
-from blitzd.tools.editing.document import Document, split_lines, storable
-from blitzd.tools.editing.draft import Change, Draft
+from blitzd.tools.editing.draft import Change, Document, Draft, split_lines, storable
 from blitzd.tools.editing.tool import WritingTool
 
 _EMPTY = b'{\n "cells": [],\n "metadata": {},\n "nbformat": 4,\n "nbformat_minor": 5\n}\n'
@@ -33,17 +30,17 @@ class NotebookEdit(WritingTool):
     cell_type: Literal["code", "markdown", "raw"] | None = None
 
     @classmethod
-    def lacks(cls, given: Circumstances) -> str | None:
+    def lacks(cls, config: ToolConfig) -> str | None:
         return lack_of("notebooks")
 
     def summary(self) -> str:
         return self.path
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Write(place.resolve_writable(self.path))]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Write(context.workdir.resolve_writable(self.path))]
 
     def plan(self, draft: Draft) -> str:
-        target = draft.place.resolve_writable(self.path)
+        target = draft.workdir.resolve_writable(self.path)
         if not is_notebook(target):
             raise ToolError(f"{self.path} is not a .ipynb file. Use replace_in_file.")
         before = draft.read(target) if self.action != "insert" or draft.exists(target) else b""
@@ -53,7 +50,7 @@ class NotebookEdit(WritingTool):
             raise ToolError(f"{self.path} has no cells to edit: {error}. Mend it as text.") from None
         actions = {"replace": self._replace, "insert": self._insert, "delete": self._delete}
         text, done = actions[self.action](notebook)
-        was_read = draft.place.relative(target) in draft.place.seen
+        was_read = draft.workdir.relative(target) in draft.workdir.seen
         if self.action != "insert" and not self.id and not was_read:
             raise ToolError(f"You have not read {self.path}, so that number is a guess. Read it first.")
         # Unlike old_text, an id or a number doesn't show that the cell is still the one that was read.

@@ -5,12 +5,10 @@ from pathlib import Path
 from pydantic import Field
 
 from blitz.text import sendable
+from blitzd.core.concurrency import uncancellable
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
-from blitzd.store.artifacts import Publisher
-from blitzd.system.place import Place
-from blitzd.system.waiting import to_the_end
-from blitzd.tools.base import Result, Scope, Tool
+from blitzd.tools.base import Result, Tool, ToolContext
 
 
 class PublishArtifacts(Tool):
@@ -24,19 +22,19 @@ class PublishArtifacts(Tool):
     def summary(self) -> str:
         return ", ".join(self.paths)
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Read(place.resolve(path)) for path in self.paths]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Read(context.workdir.resolve(path)) for path in self.paths]
 
-    def is_repeatable(self, scope: Scope) -> bool:
+    def is_repeatable(self, context: ToolContext) -> bool:
         return False
 
-    async def run(self, scope: Scope) -> Result:
-        place = scope.place
-        files = {place.relative(real): real for real in map(place.resolve, self.paths)}
+    async def run(self, context: ToolContext) -> Result:
+        workdir = context.workdir
+        files = {workdir.relative(real): real for real in map(workdir.resolve, self.paths)}
         try:
-            published = await to_the_end(place.kit[Publisher].publish(files))
+            published = await uncancellable(context.services.publisher.publish(files))
         except OSError as error:
-            where = f"{place.relative(Path(error.filename))}: " if error.filename else ""
+            where = f"{workdir.relative(Path(error.filename))}: " if error.filename else ""
             raise ToolError(sendable(f"{where}{error.strerror}. Nothing was published.")) from error
         lines = [f"{artifact.id}: {artifact.path} ({artifact.size:,} bytes)" for artifact in published]
         return Result(

@@ -12,16 +12,14 @@ from blitz.text import count
 from blitz.v1.events_pb2 import FileVersion
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
-from blitzd.core.files import digest, holds_text, open_regular
 from blitzd.formats.notebook import Notebook, NotebookError, is_notebook
 from blitzd.formats.notebook_view import cell_lines
-from blitzd.system.outputs import RESULT_BYTES
-from blitzd.system.place import Place
-from blitzd.tools.base import Result, Scope, Tool
-from blitzd.tools.editing.document import count_lines
-from blitzd.tools.editing.draft import EDIT_BYTES
-from blitzd.tools.support.line_reader import LineReader
-from blitzd.tools.support.wording import missing, numbered, page
+from blitzd.fs.files import digest, holds_text, open_regular
+from blitzd.process.output import RESULT_BYTES
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import Result, Tool, ToolContext, missing, numbered, page
+from blitzd.tools.editing.draft import EDIT_BYTES, count_lines
+from blitzd.tools.line_reader import LineReader
 
 
 class ReadFile(Tool):
@@ -29,7 +27,7 @@ class ReadFile(Tool):
     file comes in pages. In every tool, paths are relative to the workspace."""
 
     name = "read_file"
-    parallel = True
+    read_only = True
     core = True
 
     path: str
@@ -39,16 +37,16 @@ class ReadFile(Tool):
     def summary(self) -> str:
         return f"{self.path}:{self.offset}" if self.offset and self.offset > 1 else self.path
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Read(place.resolve(self.path))]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Read(context.workdir.resolve(self.path))]
 
-    async def run(self, scope: Scope) -> Result:
-        return await asyncio.to_thread(self._read, scope.place)
+    async def run(self, context: ToolContext) -> Result:
+        return await asyncio.to_thread(self._read, context.workdir)
 
-    def _read(self, place: Place) -> Result:
-        target = place.resolve(self.path)
+    def _read(self, workdir: Workdir) -> Result:
+        target = workdir.resolve(self.path)
         if not target.exists():
-            raise missing(place, target)
+            raise missing(workdir, target)
         if target.is_dir():
             raise ToolError(f"{self.path} is a folder. Use list_files.")
         size = target.stat().st_size
@@ -60,14 +58,14 @@ class ReadFile(Tool):
             raise ToolError(
                 f"{self.path} is binary or UTF-16 ({count(size, 'byte')}). Inspect it with a command."
             )
-        is_inside = target.is_relative_to(place.root)
+        is_inside = target.is_relative_to(workdir.root)
         with open_regular(target) as file:
             if size > EDIT_BYTES or not (is_inside or is_notebook(target)):
                 note = _as_text(f"it is over {EDIT_BYTES >> 20} MiB") if is_notebook(target) else ""
                 return Result(*self._page(file, None, note))
             # One read serves both, so that the digest is of what the model is shown.
             content = file.read()
-        versions = [FileVersion(path=place.relative(target), digest=digest(content))] if is_inside else []
+        versions = [FileVersion(path=workdir.relative(target), digest=digest(content))] if is_inside else []
         shown, note = _as_cells(content) if is_notebook(target) else (content, "")
         return Result(*self._page(io.BytesIO(shown), count_lines(shown), note), files=versions)
 

@@ -9,10 +9,8 @@ from blitz.text import count
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
 from blitzd.core.search import SearchKind
-from blitzd.search.searcher import MOST_HITS, USUAL_HITS, Searcher
-from blitzd.system.place import Place
-from blitzd.tools.base import Result, Scope, Tool
-from blitzd.tools.support.wording import page
+from blitzd.search.searcher import MAX_HITS, USUAL_HITS
+from blitzd.tools.base import Result, Tool, ToolContext, page
 
 
 class SearchWorkspace(Tool):
@@ -20,23 +18,23 @@ class SearchWorkspace(Tool):
     case style. For every match of a pattern, use grep."""
 
     name = "search_workspace"
-    parallel = True
+    read_only = True
 
     query: str
     kind: Literal["file", "pdf", "notebook", "session", "note"] | None = None
-    limit: int = Field(USUAL_HITS, ge=1, le=MOST_HITS)
+    limit: int = Field(USUAL_HITS, ge=1, le=MAX_HITS)
 
     def summary(self) -> str:
         return self.query
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Read(place.root)]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Read(context.workdir.root)]
 
-    async def run(self, scope: Scope) -> Result:
-        place, kinds = scope.place, [SearchKind(self.kind)] if self.kind else []
+    async def run(self, context: ToolContext) -> Result:
+        workdir, kinds = context.workdir, [SearchKind(self.kind)] if self.kind else []
         try:
-            found = await place.kit[Searcher].search(
-                place.root, self.query, scope.is_private, kinds, self.limit
+            found = await context.services.searcher.search(
+                workdir.root, self.query, context.is_private, kinds, self.limit
             )
         except BlitzError as error:
             raise ToolError(str(error)) from error

@@ -8,21 +8,18 @@ from typing import Literal
 
 from pydantic import Field
 
-from blitz.durations import format_duration
-from blitz.text import one_line
+from blitz.text import format_duration, one_line
 from blitz.words import Access
 from blitzd.core.effects import Effect, Execute
 from blitzd.core.errors import ToolError
-from blitzd.policy.shell.switches import switching_in
-from blitzd.system.command import Command
-from blitzd.system.place import Place
-from blitzd.system.processes import Processes
-from blitzd.system.shell import check_line, start_command
-from blitzd.tools.base import Interrupted, Result, Scope, Tool
+from blitzd.policy.shell.git import switching_in
+from blitzd.process.command import Command, Processes
+from blitzd.sandbox.workdir import Workdir, check_line, start_command
+from blitzd.tools.base import Interrupted, Result, Tool, ToolContext
 
 _FIRST_OUTPUT_SECONDS = 1.0
 _MORE_OUTPUT_SECONDS = 0.2
-_LONGEST_WAIT_SECONDS = 600
+_MAX_WAIT_SECONDS = 600
 # Searching so little takes less time than a change of thread.
 _SHORT_OUTPUT = 4096
 _WAITS = re.compile(r"\b(sleep|wait)\b")
@@ -57,7 +54,7 @@ class RunShellCommand(Tool):
     def summary(self) -> str:
         return self.command
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         check_line(self.command)
         return [Execute(self.command, Access(self.access))]
 
@@ -65,30 +62,35 @@ class RunShellCommand(Tool):
         # What follows a wait is meant to come after it.
         return not (self.background or _WAITS.search(self.command))
 
-    def is_repeatable(self, scope: Scope) -> bool:
+    def is_repeatable(self, context: ToolContext) -> bool:
         # Made again, a wait would start from nothing. The model can judge whether it is still wanted.
-        return scope.read_only and self.overlaps_if_read_only()
+        return context.read_only and self.overlaps_if_read_only()
 
-    async def run(self, scope: Scope) -> Result:
-        place, access = scope.place, Access(self.access)
+    async def run(self, context: ToolContext) -> Result:
+        workdir, access = context.workdir, Access(self.access)
         if self.background:
             command = start_command(
-                place, self.command, place.limits, access=access, read_only=scope.read_only, background=True
+                workdir,
+                self.command,
+                workdir.limits,
+                access=access,
+                read_only=context.read_only,
+                background=True,
             )
-            process = place.processes.add(command)
+            process = workdir.processes.add(command)
             return replace(await _new_output(process, command, _FIRST_OUTPUT_SECONDS), process=process)
-        seconds = self.timeout_seconds or place.shell_timeout
-        result = await run_to_end(place, self.command, seconds, access=access, read_only=scope.read_only)
+        seconds = self.timeout_seconds or workdir.shell_timeout
+        result = await run_to_end(workdir, self.command, seconds, access=access, read_only=context.read_only)
         advice = "\n[Raise timeout_seconds, or use background.]" if result.brief == _TIMED_OUT else ""
         return replace(result, text=result.text + advice)
 
 
 async def run_to_end(
-    place: Place, line: str, seconds: float, *, access: Access, read_only: bool = False
+    workdir: Workdir, line: str, seconds: float, *, access: Access, read_only: bool = False
 ) -> Result:
     """Raises Interrupted if it is cancelled, once the command's processes are gone."""
     command = start_command(
-        place, line, place.limits, access=access, read_only=read_only, switching=switching_in(line)
+        workdir, line, workdir.limits, access=access, read_only=read_only, switching=switching_in(line)
     )
     try:
         await command.wait(seconds)
@@ -125,11 +127,11 @@ class ManageBackgroundProcess(Tool):
     def summary(self) -> str:
         return f"{self.action} {self.id or ''}".strip()
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
-        processes = scope.place.processes
+    async def run(self, context: ToolContext) -> Result:
+        processes = context.workdir.processes
         if self.action == "list":
             return Result(_listing(processes), f"{processes.running} running")
         if self.id is None or self.id not in processes.by_id:
@@ -138,7 +140,7 @@ class ManageBackgroundProcess(Tool):
         command = processes.by_id[self.id]
         if self.action == "stop":
             await command.stop()
-        return await _new_output(self.id, command, min(self.wait_seconds or 0, _LONGEST_WAIT_SECONDS))
+        return await _new_output(self.id, command, min(self.wait_seconds or 0, _MAX_WAIT_SECONDS))
 
 
 async def _new_output(process_id: str, command: Command, seconds: float) -> Result:

@@ -12,21 +12,18 @@ from pydantic import Field
 from blitz.text import count, one_line
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
-from blitzd.core.files import open_regular
-from blitzd.core.person import Preview
-from blitzd.library.skills.skill import Skill, as_skill_name
-from blitzd.library.skills.skill_set import nearest
-from blitzd.library.skills.text import files_of, heading, instructions
-from blitzd.system.paths import real
-from blitzd.system.place import Place
-from blitzd.tools.base import Circumstances, Result, Scope, Tool
+from blitzd.core.interfaces import Preview
+from blitzd.fs.files import open_regular
+from blitzd.fs.paths import real
+from blitzd.library.skill_set import nearest
+from blitzd.library.skills import Skill, as_skill_name, files_of, heading, instructions
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext, best_first, page
 from blitzd.tools.read_file import ReadFile
 from blitzd.tools.shell import RunShellCommand
-from blitzd.tools.support.keywords import best_first
-from blitzd.tools.support.wording import page
 
 _NONE = "it has no skill. Put one in .agents/skills/NAME/SKILL.md"
-_MOST_LISTED = 40
+_MAX_LISTED = 40
 _INTERPRETERS = {
     ".py": "python3",
     ".sh": "bash",
@@ -41,11 +38,11 @@ _INTERPRETERS = {
 
 
 class _OfferingTool(Tool):
-    parallel = True
+    read_only = True
 
     @classmethod
-    def lacks(cls, given: Circumstances) -> str | None:
-        return None if given.catalogue.skills.offered_to(given.agent) else _NONE
+    def lacks(cls, config: ToolConfig) -> str | None:
+        return None if config.catalogue.skills.offered_to(config.agent) else _NONE
 
 
 class ListOrSearchSkills(_OfferingTool):
@@ -58,13 +55,13 @@ class ListOrSearchSkills(_OfferingTool):
     def summary(self) -> str:
         return self.query
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
         return []
 
-    async def run(self, scope: Scope) -> Result:
-        offered = ((skill.name, skill.description) for skill in _held(scope.place) if skill.for_model)
+    async def run(self, context: ToolContext) -> Result:
+        offered = ((skill.name, skill.description) for skill in _held(context) if skill.for_model)
         found = best_first(self.query, offered)
-        lines = page(f"{name}: {description}" for name, description in found[:_MOST_LISTED])
+        lines = page(f"{name}: {description}" for name, description in found[:_MAX_LISTED])
         if len(lines) < len(found):
             lines.append(f"[{len(found) - len(lines)} more. Narrow the query.]")
         return Result("\n".join(lines) or "No skill matches. Try other words.", count(len(found), "skill"))
@@ -80,13 +77,13 @@ class ActivateSkill(_OfferingTool):
     def summary(self) -> str:
         return self.skill
 
-    def effects(self, place: Place) -> list[Effect]:
-        skill = self._chosen(place)
-        return [Read(real(_folder(skill, place) / skill.path.name))]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        skill = self._chosen(context)
+        return [Read(real(_folder(skill, context.workdir) / skill.path.name))]
 
-    async def run(self, scope: Scope) -> Result:
-        skill = self._chosen(scope.place)
-        folder = _folder(skill, scope.place)
+    async def run(self, context: ToolContext) -> Result:
+        skill = self._chosen(context)
+        folder = _folder(skill, context.workdir)
         top = await asyncio.to_thread(heading, skill, folder)
         body = instructions(skill, folder).split("\n")
         shown = page([f"{top}\n", *body])
@@ -95,8 +92,8 @@ class ActivateSkill(_OfferingTool):
             shown.append(f"[Read the rest with read_file: {folder / skill.path.name}, offset={offset}.]")
         return Result("\n".join(shown), count(len(body), "line"))
 
-    def _chosen(self, place: Place) -> Skill:
-        return _named(self.skill, [skill for skill in _held(place) if skill.for_model])
+    def _chosen(self, context: ToolContext) -> Skill:
+        return _named(self.skill, [skill for skill in _held(context) if skill.for_model])
 
 
 class RunSkillScript(Tool):
@@ -112,33 +109,35 @@ class RunSkillScript(Tool):
     access: Literal["sandbox", "network"] = "sandbox"
 
     @classmethod
-    def lacks(cls, given: Circumstances) -> str | None:
-        return None if given.catalogue.skills.of(given.agent) else _NONE
+    def lacks(cls, config: ToolConfig) -> str | None:
+        return None if config.catalogue.skills.of(config.agent) else _NONE
 
     def summary(self) -> str:
         return f"{self.skill}: {shlex.join([self.script, *self.args])}"
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Read(self._file(place)), *self._command(place).effects(place)]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Read(self._file(context)), *self._command(context).effects(context)]
 
-    async def preview(self, place: Place) -> Preview:
-        return await (await asyncio.to_thread(self._command, place)).preview(place)
+    async def preview(self, context: ToolContext) -> Preview:
+        return await (await asyncio.to_thread(self._command, context)).preview(context)
 
-    async def run(self, scope: Scope) -> Result:
-        return await (await asyncio.to_thread(self._command, scope.place)).run(scope)
+    async def run(self, context: ToolContext) -> Result:
+        return await (await asyncio.to_thread(self._command, context)).run(context)
 
-    def _file(self, place: Place) -> Path:
-        skill = _named(self.skill, _held(place))
-        folder = _folder(skill, place)
-        file = place.resolve(str(folder / self.script))
+    def _file(self, context: ToolContext) -> Path:
+        skill = _named(self.skill, _held(context))
+        folder = _folder(skill, context.workdir)
+        file = context.workdir.resolve(str(folder / self.script))
         if not (file.is_relative_to(skill.plugin_root or folder) and file.is_file()):
             files = ", ".join(files_of(folder)[0]) or "none"
             raise ToolError(f"{skill.name} has no file {one_line(self.script, 200)}. Its files: {files}.")
         return file
 
-    def _command(self, place: Place) -> RunShellCommand:
-        file = self._file(place)
-        path = f"./{place.relative(file)}" if file.is_relative_to(place.root) else str(file)
+    def _command(self, context: ToolContext) -> RunShellCommand:
+        file = self._file(context)
+        path = (
+            f"./{context.workdir.relative(file)}" if file.is_relative_to(context.workdir.root) else str(file)
+        )
         line = shlex.join([*_interpreter(file), path, *self.args])
         return RunShellCommand(command=line, timeout_seconds=self.timeout_seconds, access=self.access)
 
@@ -149,9 +148,9 @@ class ReadSkillFile(ReadFile):
 
     is_handed_down = False
 
-    def effects(self, place: Place) -> list[Effect]:
-        target = place.resolve(self.path)
-        folders = (_folder(skill, place) for skill in _held(place) if skill.opens)
+    def effects(self, context: ToolContext) -> list[Effect]:
+        target = context.workdir.resolve(self.path)
+        folders = (_folder(skill, context.workdir) for skill in _held(context) if skill.opens)
         if not any(map(target.is_relative_to, folders)):
             raise ToolError(
                 f"{self.path} is in none of your skills. Begin with the folder that activate_skill names."
@@ -159,9 +158,9 @@ class ReadSkillFile(ReadFile):
         return [Read(target)]
 
 
-def _held(place: Place) -> list[Skill]:
-    given = place.kit[Circumstances]
-    return given.catalogue.skills.of(given.agent)
+def _held(context: ToolContext) -> list[Skill]:
+    config = context.services.config
+    return config.catalogue.skills.of(config.agent)
 
 
 def _named(name: str, skills: Sequence[Skill]) -> Skill:
@@ -172,10 +171,10 @@ def _named(name: str, skills: Sequence[Skill]) -> Skill:
     return by_name[wanted]
 
 
-def _folder(skill: Skill, place: Place) -> Path:
+def _folder(skill: Skill, workdir: Workdir) -> Path:
     """A worktree's own copy, if it has one: a script may find the project by where it lies itself."""
-    if place.origin and place.origin != place.root and skill.folder.is_relative_to(place.origin):
-        copy = place.root / skill.folder.relative_to(place.origin)
+    if workdir.origin and workdir.origin != workdir.root and skill.folder.is_relative_to(workdir.origin):
+        copy = workdir.root / skill.folder.relative_to(workdir.origin)
         if real(copy) == copy and (copy / skill.path.name).is_file():
             return copy
     return skill.folder

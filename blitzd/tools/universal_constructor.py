@@ -14,7 +14,7 @@ from blitz.paths import Home
 from blitz.text import count, one_line
 from blitzd.core.effects import Effect, Keep
 from blitzd.core.errors import ToolError
-from blitzd.core.person import Preview
+from blitzd.core.interfaces import Preview
 from blitzd.library import saved_tools
 from blitzd.library.agents.keys import ToolKeys
 from blitzd.library.agents.parsing import custom_tool_of
@@ -22,14 +22,13 @@ from blitzd.library.agents.tool_lists import our_name
 from blitzd.library.cache import Broken, FileCache
 from blitzd.library.saved_tools import DEFINITION, read_saved
 from blitzd.library.validation import cause_of
-from blitzd.system.place import Place
-from blitzd.system.shell import check_line
-from blitzd.tools.base import Circumstances, Result, Scope, Tool
+from blitzd.sandbox.workdir import check_line
+from blitzd.tools.base import Result, Tool, ToolContext
 from blitzd.tools.custom import custom_tool
 
 # A person is shown all of it.
-_MOST_BYTES = 64 * 1024
-_MOST_FILES = 20
+_MAX_BYTES = 64 * 1024
+_MAX_FILES = 20
 _FILE_NAME = re.compile(r"\w[\w.-]{0,99}(/\w[\w.-]{0,99}){0,4}", re.ASCII)
 
 # Some providers refuse an object with no fixed keys, so these are asked for as text. Either form is taken.
@@ -64,34 +63,36 @@ class UniversalConstructor(Tool):
     def summary(self) -> str:
         return f"{self.action} {self.tool}".strip()
 
-    def effects(self, place: Place) -> list[Effect]:
+    def effects(self, context: ToolContext) -> list[Effect]:
+        if self.action in ("try", "save") and context.services.is_reserved(self.tool):
+            raise ToolError(f"The name {one_line(self.tool, 70)} is reserved. Choose another.")
         match self.action:
             case "try":
-                return self._trial(Path()).effects(place)
+                return self._trial(Path()).effects(context)
             case "save":
                 self._saved_form()
                 return [Keep(f"the tool {self.tool}", is_code=True)]
-            case "delete" if self.tool not in saved_tools.saved_files(_home(place)):
+            case "delete" if self.tool not in saved_tools.saved_files(_home(context)):
                 raise ToolError(f"No tool {one_line(self.tool, 70)} is saved. See the action list.")
             case "delete":
                 return [Keep(f"the tool {self.tool}")]
         return []
 
-    async def preview(self, place: Place) -> Preview:
+    async def preview(self, context: ToolContext) -> Preview:
         if self.action == "try":
-            call = await self._trial(Path()).preview(place)
+            call = await self._trial(Path()).preview(context)
             return Preview("\n\n".join([call.text, *_shown(self._scripts())]), "command")
-        folder = saved_tools.tools_folder(_home(place)) / self.tool
+        folder = saved_tools.tools_folder(_home(context)) / self.tool
         if self.action == "save":
             verb = "Replace" if folder.exists() else "Save"
             return Preview("\n\n".join([f"# {verb} {folder}", *_shown(self._saved_form())]), "command")
         return Preview(f"Delete {folder}" if self.action == "delete" else self.summary(), "command")
 
-    async def run(self, scope: Scope) -> Result:
-        home = _home(scope.place)
+    async def run(self, context: ToolContext) -> Result:
+        home = _home(context)
         match self.action:
             case "try":
-                return await self._try(scope)
+                return await self._try(context)
             case "save":
                 await asyncio.to_thread(saved_tools.save_tool, home, self.tool, self._saved_form())
                 folder = saved_tools.tools_folder(home) / self.tool
@@ -99,14 +100,14 @@ class UniversalConstructor(Tool):
             case "delete":
                 await asyncio.to_thread(saved_tools.delete_tool, home, self.tool)
                 return Result(f"Deleted {self.tool}.", "deleted")
-        return await asyncio.to_thread(_listing, scope.place)
+        return await asyncio.to_thread(_listing, context)
 
-    async def _try(self, scope: Scope) -> Result:
+    async def _try(self, context: ToolContext) -> Result:
         # Commands can read the session's outputs and not write them, just as with a saved tool's folder.
-        scope.place.outputs.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="tool-", dir=scope.place.outputs.folder) as folder:
+        context.workdir.outputs.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="tool-", dir=context.workdir.outputs.folder) as folder:
             await asyncio.to_thread(saved_tools.write_files, Path(folder), self._scripts())
-            return await self._trial(Path(folder)).run(scope)
+            return await self._trial(Path(folder)).run(context)
 
     def _trial(self, folder: Path) -> Tool:
         self._scripts()
@@ -120,13 +121,10 @@ class UniversalConstructor(Tool):
 
     def _checked(self) -> tuple[ToolKeys, str]:
         """The definition, and its text."""
-        # The registry imports this module.
-        from blitzd.tools.registry import is_reserved
-
         name = self.tool
         if not saved_tools.is_tool_name(name):
             raise ToolError("Give a name of up to 64 lower-case letters, digits, _ and -, a letter first.")
-        if is_reserved(name) or our_name(name) != name or name in ("all", "inherit"):
+        if our_name(name) != name or name in ("all", "inherit"):
             raise ToolError(f"The name {name} is reserved. Choose another.")
         check_line(self.command)
         keys = {
@@ -142,8 +140,8 @@ class UniversalConstructor(Tool):
             raise ToolError(f"Nothing was done: {one_line(cause_of(error), 300)}.") from error
 
     def _scripts(self) -> dict[str, str]:
-        if len(self.files) > _MOST_FILES:
-            raise ToolError(f"A tool has at most {_MOST_FILES} files. Join some.")
+        if len(self.files) > _MAX_FILES:
+            raise ToolError(f"A tool has at most {_MAX_FILES} files. Join some.")
         _bounded("".join(file.content for file in self.files))
         taken = [DEFINITION]
         for file in self.files:
@@ -156,19 +154,19 @@ class UniversalConstructor(Tool):
         return {file.path: file.content for file in self.files}
 
 
-def _home(place: Place) -> Home:
-    return place.kit[Circumstances].catalogue.home
+def _home(context: ToolContext) -> Home:
+    return context.services.config.catalogue.home
 
 
 def _bounded(text: str) -> str:
-    if len(text.encode()) > _MOST_BYTES:
+    if len(text.encode()) > _MAX_BYTES:
         raise ToolError("A tool's definition, and its files together, may each be 64 KiB. Shorten them.")
     return text
 
 
-def _object(what: str, given: str) -> dict[str, Any]:
+def _object(what: str, config: str) -> dict[str, Any]:
     try:
-        value = json.loads(given or "{}")
+        value = json.loads(config or "{}")
         json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise ToolError(f"{what} is not valid JSON: {error}.") from error
@@ -181,8 +179,8 @@ def _shown(files: dict[str, str]) -> list[str]:
     return [f"# --- {name} ---\n{content.rstrip()}" for name, content in files.items()]
 
 
-def _listing(place: Place) -> Result:
+def _listing(context: ToolContext) -> Result:
     # Read afresh, since this run may have saved one.
-    tools = read_saved(_home(place), FileCache()).values()
+    tools = read_saved(_home(context), FileCache()).values()
     lines = [t.error if isinstance(t, Broken) else f"{t.name} ({t.folder}): {t.description}" for t in tools]
     return Result("\n".join(lines) or "No tool is saved.", count(len(lines), "tool"))

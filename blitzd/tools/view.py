@@ -7,39 +7,35 @@ from pydantic import Field
 
 from blitz.media import VIEWERS, kind_of, type_of
 from blitzd.core.effects import Effect, Read
-from blitzd.core.errors import ToolError
-from blitzd.core.extras import lack_of
-from blitzd.core.media import MEDIA_NOUNS, media_room, media_size
-from blitzd.core.model import ModelInfo
+from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.model import MEDIA_NOUNS, ModelInfo, media_room, media_size
 from blitzd.formats.media_file import MediaFile, Shown
-from blitzd.system.place import Place
-from blitzd.tools.base import Circumstances, Result, Scope, Tool
-from blitzd.tools.support.wording import missing
+from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext, missing
 
 _PAGES = re.compile(r"\s*([1-9]\d{0,6})\s*(?:(-)\s*(\d{1,7})?\s*)?")
 
 
 class _View(Tool):
-    parallel = True
+    read_only = True
 
     path: str
 
     def summary(self) -> str:
         return self.path
 
-    def effects(self, place: Place) -> list[Effect]:
-        return [Read(place.resolve(self.path))]
+    def effects(self, context: ToolContext) -> list[Effect]:
+        return [Read(context.workdir.resolve(self.path))]
 
-    async def run(self, scope: Scope) -> Result:
-        place = scope.place
-        target = place.resolve(self.path)
+    async def run(self, context: ToolContext) -> Result:
+        workdir = context.workdir
+        target = workdir.resolve(self.path)
         if not target.exists():
-            raise missing(place, target)
+            raise missing(workdir, target)
         media_type = type_of(self.path) or type_of(target.name)
         if (viewer := VIEWERS.get(kind_of(media_type), self.name)) != self.name:
             raise ToolError(f"{self.path} is another kind of file. Use {viewer}.")
         try:
-            shown = await self._show(MediaFile(self.path, media_type, target), place.kit[ModelInfo])
+            shown = await self._show(MediaFile(self.path, media_type, target), context.services.model)
         except ToolError as error:
             raise ToolError(f"{self.path} can't be shown. {error}") from None
         return Result(shown.text, shown.brief, media=shown.media)
@@ -68,7 +64,7 @@ class ViewDocument(_View):
     )
 
     @classmethod
-    def lacks(cls, given: Circumstances) -> str | None:
+    def lacks(cls, config: ToolConfig) -> str | None:
         return lack_of("documents")
 
     def summary(self) -> str:

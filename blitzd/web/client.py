@@ -11,8 +11,8 @@ from yarl import URL
 
 from blitz.text import one_line
 from blitzd.core.errors import ToolError
-from blitzd.system.sandbox.proxy import Route
-from blitzd.web.messages import MOST_BYTES, Reply, Request
+from blitzd.sandbox.proxy import Route
+from blitzd.web.messages import MAX_BYTES, Reply, Request
 
 _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Blitz)", "Accept-Encoding": "gzip, deflate"}
 
@@ -90,12 +90,12 @@ def _address(request: Request) -> URL:
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
-    too_large = ToolError(f"It is larger than {MOST_BYTES >> 20} MiB. Look for a smaller source.")
-    if (response.content_length or 0) > MOST_BYTES:
+    too_large = ToolError(f"It is larger than {MAX_BYTES >> 20} MiB. Look for a smaller source.")
+    if (response.content_length or 0) > MAX_BYTES:
         raise too_large
     body = bytearray()
     async for chunk in response.content.iter_chunked(2**16):
         body += chunk
-        if len(body) > MOST_BYTES:
+        if len(body) > MAX_BYTES:
             raise too_large
     return bytes(body)

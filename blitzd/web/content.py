@@ -7,8 +7,8 @@ from blitz.v1.events_pb2 import Media
 from blitzd.core.errors import ToolError
 from blitzd.formats.html import page_markdown
 from blitzd.formats.pdf import pdf_text
-from blitzd.system.child_process import in_child_process
-from blitzd.system.pictures import picture
+from blitzd.formats.pictures import picture
+from blitzd.process.child_process import in_child_process
 from blitzd.web.messages import Reply
 
 _PARSING_SECONDS = 60

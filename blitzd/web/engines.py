@@ -11,14 +11,14 @@ from urllib.parse import urlencode, urlsplit
 from blitz.text import one_line, sendable
 from blitzd.core.errors import ToolError
 from blitzd.core.sites import Site
+from blitzd.sandbox.proxy import Route
 from blitzd.settings.schema import Web
-from blitzd.system.sandbox.proxy import Route
 from blitzd.web.fetching import send, within
 from blitzd.web.guard import caller_proxy
 from blitzd.web.messages import Reply, Request
 
-_MOST_HITS = 10
-_MOST_BRAVE_WORDS = 50
+_MAX_HITS = 10
+_MAX_BRAVE_WORDS = 50
 _VARIABLES = {"searxng": "SEARXNG_URL", "brave": "BRAVE_API_KEY", "tavily": "TAVILY_API_KEY"}
 _URLS = {"brave": "https://api.search.brave.com", "tavily": "https://api.tavily.com"}
 _EMPHASIS = re.compile(r"</?strong>")
@@ -64,9 +64,9 @@ class Engine:
 
     async def search(self, query: str, env: Mapping[str, str], seconds: float) -> list[Hit]:
         """Raises ToolError."""
-        if self.name == "brave" and len(query.split()) > _MOST_BRAVE_WORDS:
+        if self.name == "brave" and len(query.split()) > _MAX_BRAVE_WORDS:
             # It would answer 422, as it does for a bad key.
-            raise ToolError(f"brave takes at most {_MOST_BRAVE_WORDS} words. Use fewer.")
+            raise ToolError(f"brave takes at most {_MAX_BRAVE_WORDS} words. Use fewer.")
         request = self._request(sendable(query), env.get(self.key_variable, "").strip())
         scheme = urlsplit(self.url).scheme
         proxy = None if self.site.is_plainly_local else caller_proxy(self.site, scheme, env)
@@ -83,12 +83,12 @@ class Engine:
     def _request(self, query: str, key: str) -> Request:
         headers = {"Accept": "application/json"}
         if self.name == "tavily":
-            body = {"query": query, "max_results": _MOST_HITS}
+            body = {"query": query, "max_results": _MAX_HITS}
             return Request(
                 self.site, f"{self.url}/search", {**headers, "Authorization": f"Bearer {key}"}, body
             )
         if self.name == "brave":
-            url = f"{self.url}/res/v1/web/search?{urlencode({'q': query, 'count': _MOST_HITS})}"
+            url = f"{self.url}/res/v1/web/search?{urlencode({'q': query, 'count': _MAX_HITS})}"
             return Request(self.site, url, {**headers, "X-Subscription-Token": key})
         return Request(self.site, f"{self.url}/search?{urlencode({'q': query, 'format': 'json'})}", headers)
 
@@ -109,7 +109,7 @@ class Engine:
         linked = [each for each in results if each.get("url")]
         return [
             Hit(text(each.get("title"), 200), one_line(each["url"], 2000), text(each.get(excerpt), 500))
-            for each in linked[:_MOST_HITS]
+            for each in linked[:_MAX_HITS]
         ]
 
     def _remedy(self, status: int) -> str:

@@ -7,17 +7,16 @@ from contextlib import asynccontextmanager
 from importlib import import_module
 from urllib.parse import urldefrag, urljoin, urlsplit
 
-from blitz.durations import format_duration
-from blitz.text import one_line
+from blitz.text import format_duration, one_line
 from blitzd.core.errors import ToolError
 from blitzd.core.sites import Site
 from blitzd.models.direct_route.network import tls_context, trust_of
 from blitzd.models.route import RouteError
-from blitzd.system.sandbox.proxy import Route
+from blitzd.sandbox.proxy import Route
 from blitzd.web.guard import BarredError, Guard
 from blitzd.web.messages import Reply, Request
 
-_MOST_REDIRECTS = 10
+_MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _ACCEPT = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 
@@ -25,7 +24,7 @@ _ACCEPT = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 async def fetch(url: str, guard: Guard, seconds: float) -> tuple[str, Reply]:
     """The address that answered in the end, and its answer. Raises ToolError."""
     async with within(seconds):
-        for hop in range(_MOST_REDIRECTS + 1):
+        for hop in range(_MAX_REDIRECTS + 1):
             site, route = await _cleared(url, guard, is_redirect=hop > 0)
             reply = await send(Request(site, url, _ACCEPT), route, guard.environment)
             if 200 <= reply.status < 300:
@@ -36,7 +35,7 @@ async def fetch(url: str, guard: Guard, seconds: float) -> tuple[str, Reply]:
                 url = urldefrag(urljoin(url, reply.location)).url
             except ValueError:
                 raise ToolError("It redirects to what is no address. Try another source.") from None
-    raise ToolError(f"It redirects more than {_MOST_REDIRECTS} times. Try another source.")
+    raise ToolError(f"It redirects more than {_MAX_REDIRECTS} times. Try another source.")
 
 
 async def _cleared(url: str, guard: Guard, *, is_redirect: bool) -> tuple[Site, Route]:

@@ -11,7 +11,7 @@ from blitzd.core.errors import ToolError
 from blitzd.core.sites import Site, is_public
 from blitzd.models.direct_route.network import proxy_for
 from blitzd.models.route import RouteError
-from blitzd.system.sandbox.proxy import Route
+from blitzd.sandbox.proxy import Route
 
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from blitzd.core.sites import Site
 
-MOST_BYTES = 20 * 2**20
+MAX_BYTES = 20 * 2**20
 """Of a body, once it is decompressed."""
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from blitz.text import sendable
-from blitzd.core.files import write_atomically
 from blitzd.formats.paging import split_pages
+from blitzd.fs.files import write_atomically
 
 _PAGE_BYTES = 24 * 1024
 

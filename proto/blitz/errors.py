@@ -43,4 +43,6 @@ class StalledError(BlitzError):
 
 def error_type(status: str) -> type[BlitzError]:
     """The error that a gRPC status name stands for."""
-    return next((kind for kind in BlitzError.__subclasses__() if kind.status == status), BlitzError)
+    return next(
+        (kind for kind in BlitzError.__subclasses__() if vars(kind).get("status") == status), BlitzError
+    )

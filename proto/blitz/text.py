@@ -1,8 +1,24 @@
-"""Text that can be stored and sent."""
+"""Text that can be stored and sent, and durations as people type and read them."""
 
+import math
 import re
+from collections.abc import Sequence
 
 _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+_UNITS = {
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
+    **dict.fromkeys(["d", "day", "days"], 86400),
+    **dict.fromkeys(["w", "week", "weeks"], 604800),
+}
+_NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
+_PART = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
+
+
+# JOINED: Text that can be stored and sent.
 
 
 def sendable(text: str) -> str:
@@ -19,3 +35,39 @@ def one_line(text: str, width: int) -> str:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
+
+
+# JOINED: Durations as people type and read them.
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90`, `90s`, `30 min` or `1h30m`. Raises ValueError for anything else."""
+    cleaned = text.strip().lower()
+    if re.fullmatch(_NUMBER, cleaned):
+        cleaned += "s"
+    parts = _PART.findall(cleaned)
+    if not parts or _PART.sub("", cleaned) or any(unit not in _UNITS for _, unit in parts):
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 30m or 1h30m")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
+    if not math.isfinite(seconds):
+        raise ValueError(f"{text!r} is too long a duration")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """`0.5s`, `45s`, `2m` or `1h30m`: the two largest units."""
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    rest = round(seconds)
+    parts: list[str] = []
+    for unit in "dhms":
+        count, rest = divmod(rest, _UNITS[unit])
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+def some_of(paths: Sequence[str], most: int = 20) -> str:
+    """As a list in a sentence: `a, b and 3 more`."""
+    names = ", ".join(one_line(sendable(path), 200) for path in paths[:most])
+    return names + (f" and {len(paths) - most} more" if len(paths) > most else "")

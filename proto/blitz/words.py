@@ -6,6 +6,10 @@ READING_TOOLS = ("read_file", "list_files", "glob", "grep")
 """What a new agent holds unless it is given others."""
 
 
+MCP_SERVERS_VARIABLE = "BLITZ_MCP_SERVERS"
+"""In a caller's environment: more servers, in the form of .mcp.json. The whole of it is kept as a secret."""
+
+
 class State(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
@@ -38,6 +42,7 @@ class Reason(StrEnum):
     CHECK = "check"
     SETUP = "setup"
     DEPENDENCY = "dependency"
+    MERGE = "merge"
     INTERNAL = "internal"
 
     USER = "user"

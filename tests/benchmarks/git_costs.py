@@ -11,12 +11,12 @@ from pathlib import Path
 
 from blitz.paths import Home
 from blitz.v1.run_service_pb2 import NewWorktree
-from blitzd.runs.worktrees import Worktrees
+from blitzd.core.caller import Caller
+from blitzd.process.command import spawn
+from blitzd.sandbox.traps import Traps
 from blitzd.store.store import Store
-from blitzd.system.command import spawn
-from blitzd.system.sandbox.traps import Traps
-from blitzd.system.snapshots.store import Snapshots
-from blitzd.system.workspace import Shell
+from blitzd.undo.recorder import Snapshots
+from blitzd.worktrees.manager import Worktrees
 
 ROUNDS = 7
 WORKTREE_ROUNDS = 5
@@ -92,7 +92,7 @@ async def time_worktrees(repository):
     store = await Store.open(repository.home.database)
     worktrees, shell = (
         Worktrees(repository.home, store),
-        Shell(repository.root, repository.root, repository.env),
+        Caller(repository.root, repository.root, repository.env),
     )
     gits, ours = [], []
     for number in range(WORKTREE_ROUNDS):

@@ -10,7 +10,7 @@ import psutil
 
 from blitz.v1.run_service_pb2 import ListRunsRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
-from blitzctl.client import Client
+from blitzctl.connection.client import Client
 from tests.benchmarks.model import Plan
 from tests.benchmarks.rig import rig
 from tests.benchmarks.table import row

@@ -15,7 +15,7 @@ import psutil
 from blitz.v1.run_service_pb2 import StartRunRequest, WatchRunsRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
 from blitz.v1.types_pb2 import Caller, Choices
-from blitzctl.client import Client
+from blitzctl.connection.client import Client
 from tests.support.blitz import BIN, Installation, sandbox_works
 
 _SETTINGS = """

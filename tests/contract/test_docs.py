@@ -36,7 +36,12 @@ def test_links_resolve_and_the_readme_lists_every_page():
 def test_the_source_files_that_the_contributors_pages_name_exist():
     text = (ROOT / "CONTRIBUTING.md").read_text() + (ROOT / "docs/architecture.md").read_text()
     named = set(re.findall(r"`([\w/]+/\w+\.(?:py|js|proto))`", text))
-    examples = {"blitzd/tools/count_words.py", "tests/e2e/test_count_words.py", "blitzctl/commands/result.py"}
+    examples = {
+        "blitzd/drivers/echo.py",
+        "blitzd/tools/count_words.py",
+        "tests/e2e/test_count_words.py",
+        "blitzctl/commands/result.py",
+    }
 
     found = {
         name for name in named if any((ROOT / top / name).exists() for top in (".", "blitzd", "blitzctl"))

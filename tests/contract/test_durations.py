@@ -1,6 +1,6 @@
 import pytest
 
-from blitz.durations import format_duration, parse_duration
+from blitz.text import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(

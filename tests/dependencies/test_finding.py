@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from blitzd.system.dependencies.commands import find_test_command
-from blitzd.system.dependencies.copying import copy_installed
-from blitzd.system.dependencies.installed import Installed
-from blitzd.system.dependencies.planning import Planner
-from blitzd.system.dependencies.projects import find_projects
+from blitzd.worktrees.dependencies.commands import find_test_command
+from blitzd.worktrees.dependencies.copying import copy_installed
+from blitzd.worktrees.dependencies.installed import Installed
+from blitzd.worktrees.dependencies.planning import Planner
+from blitzd.worktrees.dependencies.projects import find_projects
 
 TESTED = '{"scripts": {"test": "vitest"}, "dependencies": {"a": "1"}}'
 

@@ -9,8 +9,8 @@ import pyte
 
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.session_service_pb2 import DeleteSessionRequest
-from blitzctl.aio import AsyncClient
 from blitzctl.board.overview import Overviews
+from blitzctl.connection.aio import AsyncClient
 from tests.support.blitz import finish, read_until
 from tests.support.scripts import script, shell, using
 from tests.support.terminal import Terminal

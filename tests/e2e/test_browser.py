@@ -1,6 +1,6 @@
 import asyncio
 
-from blitzd.system.process_tree import is_alive
+from blitzd.process.tree import is_alive
 from tests.support.replies import call, hang, say
 
 SERVE = "python3 -m http.server 8123 --bind 127.0.0.1"

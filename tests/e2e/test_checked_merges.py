@@ -14,10 +14,10 @@ from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.session_service_pb2 import DeleteSessionRequest
 from blitz.v1.types_pb2 import Check, Run
 from blitz.v1.worktree_service_pb2 import ListWorktreesRequest, MergeWorktreeRequest
-from blitzd.runs.worktrees import Worktrees
 from blitzd.store.schema import MIGRATIONS
 from blitzd.store.store import Store
 from blitzd.store.worktrees import CheckResult
+from blitzd.worktrees.manager import Worktrees
 from tests.support.blitz import sandbox_works
 from tests.support.replies import call, calls, hang, say
 

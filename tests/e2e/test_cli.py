@@ -7,7 +7,7 @@ import pytest
 
 from blitz.errors import UnavailableError
 from blitz.v1.run_service_pb2 import GetRunRequest
-from blitzctl.client import Client
+from blitzctl.connection.client import Client
 from blitzctl.main import Commands
 from tests.support.blitz import finish
 from tests.support.model_server import call, error, hang, held, say

@@ -15,10 +15,10 @@ from blitz.v1.events_pb2 import Event
 from blitz.v1.request_service_pb2 import ListRequestsRequest
 from blitz.v1.run_service_pb2 import WatchRunsRequest
 from blitz.v1.types_pb2 import Check
-from blitzd.server import serve
+from blitzd.daemon.server import serve
 from blitzd.store.database import Database
 from blitzd.store.journal import Journal
-from blitzd.store.schema import MIGRATIONS
+from blitzd.store.schema import MIGRATIONS, add_functions
 from tests.support.scripts import script, shell, using
 
 EFFECTS = {f"echo {name} >> effects": name for name in ("approved", "awaited", "background")}
@@ -142,6 +142,7 @@ def restore(blitz, statements):
         path.unlink(missing_ok=True)
     blitz.write("effects", "")
     with closing(sqlite3.connect(blitz.home.database)) as database, database:
+        add_functions(database)
         database.executescript(f"{''.join(MIGRATIONS)} PRAGMA user_version = {len(MIGRATIONS)};")
         for statement in statements:
             database.execute(*statement)

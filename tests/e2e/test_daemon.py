@@ -19,7 +19,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 from blitz.paths import Home
 from blitz.transport import address
-from blitzctl.units import Launchd, Systemd
+from blitzctl.connection.units import Launchd, Systemd
 from blitzd.settings.schema import Daemon
 from tests.support.blitz import finish, read_until
 from tests.support.model_server import call, say
@@ -190,10 +190,10 @@ async def test_systemd_is_told_to_give_up_on_crashes_at_start_but_not_on_a_stall
     (hooks / "sitecustomize.py").write_text(
         "import os, sys\n"
         "from blitz.errors import UnavailableError\n"
-        "from blitzd import supervisor\n"
-        "supervisor.MOST_FAILED_STARTS = 2\n"
+        "from blitzd.daemon import supervisor\n"
+        "supervisor.MAX_FAILED_STARTS = 2\n"
         "def fail(event, args):\n"
-        "    if event == 'import' and args[0] == 'blitzd.reaping':\n"
+        "    if event == 'import' and args[0] == 'blitzd.daemon.reaping':\n"
         "        raise UnavailableError('stalled') if 'STALL' in os.environ else RuntimeError\n"
         "sys.addaudithook(fail)"
     )

@@ -13,10 +13,10 @@ import pytest
 from blitz.errors import BlitzError
 from blitz.v1.daemon_service_pb2 import DiagnoseRequest
 from blitz.v1.run_service_pb2 import ListRunsRequest
-from blitzd.runs.workers.records import Record
 from blitzd.store import opening
 from blitzd.store.database import Database
 from blitzd.store.schema import MIGRATIONS
+from blitzd.workers.starting import Record
 from tests.support.blitz import finish, read_until
 
 ASKS = [{"calls": [{"tool": "run_shell_command", "arguments": {"command": "echo x >> count"}}]}, "Done."]
@@ -175,12 +175,15 @@ async def test_runs_outwait_a_full_disk_and_people_are_told(fresh):
     assert query(fresh.home.database, "SELECT id FROM runs") == [(run,)]
 
 
-async def test_a_daemon_whose_database_is_locked_can_be_stopped(fresh):
+async def test_a_daemon_whose_database_is_locked_says_so_and_can_be_stopped(fresh):
     _, request = await waiting_run(fresh)
+    fresh.write(".agents/workers/tidy.md", "---\nschedule: daily\n---\nTidy up.\n")
 
     with locked(fresh.home.database):
         with pytest.raises(BlitzError, match="another program has locked"):
             await fresh.answer(request)
+        for verb in ("run", "enable"):
+            assert "another program has locked" in (await fresh.cli("workers", verb, "tidy")).err
         assert (await fresh.cli("daemon", "stop")).code == 0
         assert not fresh.client.is_up()
 

@@ -12,8 +12,8 @@ import pytest
 from blitz import __version__
 from blitz.errors import UnavailableError
 from blitz.v1.worktree_service_pb2 import MergeWorktreeRequest
-from blitzctl.reconnecting import refuse_unless_repeatable
-from blitzd.system.process_marks import MARK, birth
+from blitzctl.connection.reconnecting import refuse_unless_repeatable
+from blitzd.process.tree import MARK, birth
 from tests.support.blitz import BIN, Installation, finish, read_until
 from tests.support.processes import Lifeline
 
@@ -59,7 +59,7 @@ async def test_the_supervisor_restarts_it_with_no_client_and_tells_a_crash_from_
         "    if event == 'call' and frame.f_code.co_name == 'serve':\n"
         "        sys.setprofile(None)\n"
         f"        print(frame.f_locals['after_crash'], file=open('{tmp_path}/told', 'a'), flush=True)\n"
-        "sys.addaudithook(lambda event, _: event == 'os.truncate' and 'blitzd.server' in sys.modules"
+        "sys.addaudithook(lambda event, _: event == 'os.truncate' and 'blitzd.daemon.server' in sys.modules"
         " and sys.setprofile(spy))"
     )
     await fresh.cli("daemon", "start", env=site(tmp_path / "site", spy))

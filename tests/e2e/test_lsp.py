@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from blitzd.system.server_pool import ServerPool
+from blitzd.sandbox.servers import ServerPool
 from tests.support.scripts import script, shell, using
 
 TOY = Path(__file__).parents[1] / "support/language_server.py"

@@ -1,7 +1,7 @@
 import asyncio
 import sys
 
-from blitzd.core.extras import lack_of
+from blitzd.core.errors import lack_of
 from blitzd.tools.registry import OPTIONAL
 from tests.support.model_server import say
 

@@ -9,7 +9,7 @@ import pytest
 from blitz.errors import BlitzError, ConflictError
 from blitz.v1 import agent_service_pb2
 from blitz.v1 import plugin_service_pb2 as pb
-from blitzd.library.plugins.records import enabled_plugins
+from blitzd.library.installed_plugins import enabled_plugins
 from tests.support import mcp_server
 from tests.support.model_server import call, say
 

@@ -24,7 +24,7 @@ QUESTION = using("ask_user_question", question="Which?", options=["Red", "Blue"]
 @pytest.fixture
 def connect(monkeypatch):
     def make(kind, blitz, **options):
-        monkeypatch.setattr("blitzctl.caller.own_environment", dict)
+        monkeypatch.setattr("blitzctl.connection.caller.own_environment", dict)
         return kind(home=blitz.home.root, directory=blitz.workspace, env=blitz.env, **options)
 
     return make
@@ -132,7 +132,7 @@ async def test_updates_at_once_all_hold_and_a_stale_one_is_refused(blitz, connec
 
 async def test_async_waits_hold_no_threads_outlive_the_daemon_and_cancel_cleanly(fresh, connect, monkeypatch):
     scripted(fresh, [QUESTION, {"text": "Done."}])
-    monkeypatch.setattr("blitzctl.launcher.own_environment", lambda: fresh.installation.env)
+    monkeypatch.setattr("blitzctl.connection.launcher.own_environment", lambda: fresh.installation.env)
     async with connect(AsyncClient, fresh) as client:
         run = await client.start("go")
         await client.wait(run, no_input=True)

@@ -3,7 +3,7 @@ import resource
 import psutil
 import pytest
 
-from blitzd.system.open_files import DAEMON_OPEN_FILES
+from blitzd.process.command import DAEMON_OPEN_FILES
 from tests.support.replies import call, say
 from tests.support.scripts import scripted, shell
 

@@ -6,7 +6,7 @@ from acp import schema
 
 from blitz.errors import UsageError
 from blitz.v1.run_service_pb2 import NewWorktree
-from blitzctl.aio import AsyncClient
+from blitzctl.connection.aio import AsyncClient
 from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.registry import COMMANDS, submit
 from tests.support.editor import open_editor

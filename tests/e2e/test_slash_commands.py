@@ -4,7 +4,7 @@ import pytest
 
 from blitz.errors import BlitzError, ConflictError, UsageError
 from blitz.v1.run_service_pb2 import NewWorktree, StartRunRequest
-from blitzctl.aio import AsyncClient
+from blitzctl.connection.aio import AsyncClient
 from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.registry import COMMANDS, submit, with_help
 from tests.support.model_server import call, delegate, hang, held, say

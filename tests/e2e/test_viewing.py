@@ -13,12 +13,12 @@ from docx.oxml.ns import nsdecls
 from PIL import Image
 
 from blitz.v1.events_pb2 import ContextCompacted, Media
-from blitzd.agent.context import Context, Entry
+from blitzd.agent.transcript import Context, Entry
 from blitzd.core.model import ToolMessage
 from blitzd.formats.export.figures import figures_of
 from blitzd.formats.pdf import pdf_text
+from blitzd.formats.pictures import picture
 from blitzd.formats.word_text import word_pages
-from blitzd.system.pictures import picture
 from tests.support.editor import open_editor
 from tests.support.model_server import call, calls, error, say
 

@@ -1,8 +1,8 @@
 import pytest
 
 from blitz.paths import Home
+from blitzd.core.caller import Caller
 from blitzd.library.catalogue import Library
-from blitzd.system.workspace import Shell
 from blitzd.tools.equipment import equip
 from blitzd.tools.registry import TOOLS
 
@@ -13,7 +13,7 @@ class Disk:
     def __init__(self, root):
         self.root = root
         self.home = Home(root / "blitz")
-        self.shell = Shell(root / "shop", root / "shop", {"HOME": str(root / "user")})
+        self.shell = Caller(root / "shop", root / "shop", {"HOME": str(root / "user")})
         self.library = Library(self.home)
 
     def write(self, name, content):

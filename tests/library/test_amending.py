@@ -2,8 +2,8 @@ import pytest
 
 from blitz.errors import ConflictError, UsageError
 from blitzctl import AgentKeys
+from blitzd.library.agent_writing import amend
 from blitzd.library.agents.amending import SETTABLE, changes_of
-from blitzd.library.agents.writing import amend
 
 FILE = """
 ---

@@ -1,6 +1,5 @@
 import json
 import os
-from unittest.mock import Mock
 
 import pytest
 
@@ -8,12 +7,12 @@ from blitz.v1.events_pb2 import ToolCall
 from blitzd.core.effects import Execute
 from blitzd.core.errors import ToolError
 from blitzd.library.saved_tools import delete_tool, save_tool
-from blitzd.system.outputs import Outputs
-from blitzd.system.place import Place
-from blitzd.system.processes import Processes
-from blitzd.tools.base import Scope
+from blitzd.process.command import Processes
+from blitzd.process.output import Outputs
+from blitzd.sandbox.workdir import Workdir
 from blitzd.tools.equipment import equip, tool_warnings
 from blitzd.tools.registry import parse_call
+from tests.support.tools import tool_context
 
 ECHO = """
 custom_tools:
@@ -30,12 +29,12 @@ def parsed(disk, **arguments):
 
 async def test_arguments_arrive_on_stdin_and_the_shell_expands_none_of_them(disk):
     text = "$(touch x) `touch x` '\" \\ é\nARGUMENTS\ntouch x"
-    place = Place(disk.root, {"PATH": os.environ["PATH"]}, Outputs(disk.root / "out"), Processes(), {}, 60)
+    place = Workdir(disk.root, {"PATH": os.environ["PATH"]}, Outputs(disk.root / "out"), Processes(), {}, 60)
     call = parsed(disk, text=text)
 
-    result = await call.run(Scope(place, Mock()))
+    result = await call.run(tool_context(place))
 
-    assert call.effects(place) == [Execute("cat | cat")]
+    assert call.effects(tool_context(place)) == [Execute("cat | cat")]
     assert json.loads(result.text.splitlines()[0]) == {"text": text}
     assert not (disk.root / "x").exists()
 

@@ -8,7 +8,7 @@ import pytest
 from blitz.errors import UsageError
 from blitzd.library.workers.schedules import Schedule, zone_named
 from blitzd.library.workers.worker import read_worker
-from blitzd.runs.workers import alarm
+from blitzd.workers import timer
 
 BERLIN = zone_named("Europe/Berlin")
 
@@ -41,8 +41,8 @@ def test_schedules_hold_when_the_clocks_change(schedule, start, expected):
     ("readings", "came"), [([0, 50_000], 7200), ([0, -90_000, -82_800], -82_800)], ids=["sleep", "set back"]
 )
 async def test_the_alarm_follows_the_wall_clock(readings, came, monkeypatch):
-    monkeypatch.setattr(alarm, "_LONGEST_NAP_SECONDS", 0)
-    waiting = alarm.until_due(7200, lambda now: now + 7200, iter(readings).__next__)
+    monkeypatch.setattr(timer, "_MAX_NAP_SECONDS", 0)
+    waiting = timer.until_due(7200, lambda now: now + 7200, iter(readings).__next__)
     assert await asyncio.wait_for(waiting, 10) == came
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from blitzd.library.skills.text import instructions
+from blitzd.library.skills import instructions
 
 
 def load(disk, front, name="a", body="Work."):

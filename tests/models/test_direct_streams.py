@@ -5,7 +5,7 @@ import json
 import pytest
 
 from blitzd.core.model import Failure, Finish, Usage
-from blitzd.models.direct_route.events import Events
+from blitzd.models.direct_route.wire import Events
 from blitzd.models.route import RouteError
 from tests.support.canned import canned, events
 from tests.support.prompts import ask, failure, prompt

@@ -4,9 +4,7 @@ import pytest
 
 from blitz.errors import UsageError
 from blitzd.core.model import Price, Usage
-from blitzd.models.credentials import set_key
-from blitzd.models.endpoints import find_endpoint
-from blitzd.models.providers import DEFAULT_MODELS
+from blitzd.models.providers import DEFAULT_MODELS, find_endpoint, set_key
 from blitzd.models.table import load_table
 from tests.support.prompts import settings
 

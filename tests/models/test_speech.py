@@ -11,14 +11,13 @@ from blitz.errors import UsageError
 from blitz.v1.events_pb2 import BudgetReserved, UsageRecorded
 from blitz.v1.types_pb2 import Run
 from blitzd.core.errors import ToolError
-from blitzd.core.kit import Kit
-from blitzd.runs.budget import Budget
-from blitzd.runs.tool_budget import RunToolBudget
-from blitzd.system.outputs import Outputs
-from blitzd.system.place import Place
-from blitzd.tools.base import Circumstances, Scope
+from blitzd.process.output import Outputs
+from blitzd.runs.budget import Budget, RunToolBudget
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import ToolConfig
 from blitzd.tools.generate_audio import GenerateAudio
 from tests.support.prompts import settings
+from tests.support.tools import tool_context
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -57,12 +56,11 @@ class Studio:
             providers={"local": {"protocol": "openai", **address}, "openai": address},
             pricing={"local/say": {"input_per_mchar": price}},
         )
-        given = Circumstances(chosen, SimpleNamespace(shell=SimpleNamespace(env={"KEY": KEY})), None)
+        given = ToolConfig(chosen, SimpleNamespace(caller=SimpleNamespace(env={"KEY": KEY})), None)
         tool_budget = RunToolBudget(SimpleNamespace(id="run-1", run=Run(), ancestors=list), self, self.budget)
-        place = Place(
-            self.root, {}, Outputs(self.root), None, {}, 1, kit=Kit(given, self.models, tool_budget)
-        )
-        return await GenerateAudio(text=text, output=output, voice=voice).run(Scope(place, None))
+        workdir = Workdir(self.root, {}, Outputs(self.root), None, {}, 1)
+        context = tool_context(workdir, config=given, models=self.models, budget=tool_budget)
+        return await GenerateAudio(text=text, output=output, voice=voice).run(context)
 
     async def error(self, *arguments, **options):
         with pytest.raises(ToolError) as raised:

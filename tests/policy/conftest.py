@@ -3,12 +3,12 @@ import os
 import pytest
 
 from blitz.words import Access, Mode, Verdict
+from blitzd.core.caller import Caller
 from blitzd.core.effects import Execute
 from blitzd.core.rules import Rule
-from blitzd.policy.bounds import survey
 from blitzd.policy.gate import Gate
+from blitzd.policy.paths import survey
 from blitzd.settings.schema import Sandbox
-from blitzd.system.workspace import Shell
 
 
 class Judge:
@@ -19,7 +19,7 @@ class Judge:
 
     def gate(self, *, sandboxed=True, network="ask", **rules):
         parsed = [Rule.parse(text, Verdict(verdict), "test") for verdict in rules for text in rules[verdict]]
-        shell = Shell(self.workspace, self.workspace, {"HOME": str(self.home), "PATH": os.environ["PATH"]})
+        shell = Caller(self.workspace, self.workspace, {"HOME": str(self.home), "PATH": os.environ["PATH"]})
         own = [self.home / ".blitz"]
         return Gate(survey(shell, Sandbox(network=network), parsed, own, sandboxed=sandboxed), parsed)
 

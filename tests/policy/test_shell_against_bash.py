@@ -7,7 +7,7 @@ import subprocess
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from blitzd.policy.shell.parsing import parse_line
+from blitzd.policy.shell.parser import parse_line
 from blitzd.policy.shell.read_only import is_read_only
 
 HARMLESS = ["true", "false", "echo a", "cat f", "ls", "sort f", 'echo "$x"', "[ -f f ]"]

@@ -1,7 +1,7 @@
 import pytest
 
 from blitzd.policy.shell.model import Word
-from blitzd.policy.shell.parsing import parse_line
+from blitzd.policy.shell.parser import parse_line
 
 LIMIT = 127 * 1024
 

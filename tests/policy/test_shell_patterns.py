@@ -1,6 +1,6 @@
 import pytest
 
-from blitzd.policy.shell.parsing import parse_line
+from blitzd.policy.shell.parser import parse_line
 from blitzd.policy.shell.patterns import Match, allows, catches, narrow_pattern
 
 

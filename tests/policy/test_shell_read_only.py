@@ -1,6 +1,6 @@
 import pytest
 
-from blitzd.policy.shell.parsing import parse_line
+from blitzd.policy.shell.parser import parse_line
 from blitzd.policy.shell.read_only import is_read_only, names_files, reads_beyond_arguments
 
 

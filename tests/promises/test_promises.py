@@ -11,7 +11,7 @@ import pytest
 
 from blitz import __version__
 from blitz.v1.session_service_pb2 import ForkSessionRequest
-from blitzd.runs.recovery.saved import SavedRun
+from blitzd.runs.saved import SavedRun
 from blitzd.store import opening
 from tests.promises.api import BUF, PROTO, breaks
 from tests.promises.history import HOMES, report

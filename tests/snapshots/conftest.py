@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import pytest
 
 from blitz.paths import Home
+from blitzd.sandbox.traps import Act, Traps
 from blitzd.settings.schema import Undo
-from blitzd.system.sandbox.traps import Act, Traps
-from blitzd.system.snapshots.reversal import Reversal
-from blitzd.system.snapshots.store import Snapshots
+from blitzd.undo.recorder import Snapshots
+from blitzd.undo.reversal import Reversal
 
 
 @dataclass

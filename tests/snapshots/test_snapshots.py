@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from blitzd.system.sandbox.traps import RefusedWriteError
-from blitzd.system.snapshots.changes import GoneError, blob_id
-from blitzd.system.snapshots.reversal import EditedError
-from blitzd.system.snapshots.tree import Tree
+from blitzd.sandbox.traps import RefusedWriteError
+from blitzd.undo.changes import GoneError, blob_id
+from blitzd.undo.reversal import EditedError
+from blitzd.undo.tree import Tree
 
 with_traps = pytest.mark.parametrize("checkout", ["traps"], indirect=True)
 with_scans = pytest.mark.parametrize("checkout", ["scans"], indirect=True)

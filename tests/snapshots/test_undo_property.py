@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from blitzd.system.snapshots.reversal import EditedError
+from blitzd.undo.reversal import EditedError
 
 NAMES = ["a", "b", "d", "d/x", "d/y"]
 

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import suppress
 
 from blitz.errors import BlitzError
-from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.run_service_pb2 import ListRunsRequest, NewWorktree
 from blitz.v1.types_pb2 import Caller
 from blitz.v1.undo_service_pb2 import UndoRunRequest
 from blitz.v1.worktree_service_pb2 import ListWorktreesRequest, MergeWorktreeRequest
@@ -51,7 +51,12 @@ class Review:
         """Once a daemon serves again. What turns out to be absent is asked for again."""
         with suppress(BlitzError):
             await self._asking
-        self.was_cut = self._asking.exception() is not None
+        self.was_cut, client = self._asking.exception() is not None, self._blitz.client
+        # One that was cut before it wrote any file goes on in the next daemon.
+        for part in await asyncio.to_thread(list, client.stream(client.runs.ListRuns, ListRunsRequest())):
+            for run in part.runs:
+                if run.kind == "merge":
+                    await self._blitz.end(run.id)
         what = f"the {'merge' if self.merges else 'undo'} of {self.run.id}"
         if self._state() == self._before:
             if await self._is_on_record():

@@ -13,7 +13,7 @@ from random import Random
 import click
 import psutil
 
-from blitzctl.launcher import is_listening
+from blitzctl.connection.launcher import is_listening
 from tests.soak import audit, workload
 from tests.soak.reviews import Review
 from tests.support.blitz import BIN, Blitz, Installation
@@ -236,7 +236,9 @@ class Soak:
 
     def _faults(self):
         reviewed = {review.run.id for review in self.reviews}
-        runs = {run.id: run for run in self.log.runs("root IS NULL") if run.id not in reviewed}
+        runs = {
+            run.id: run for run in self.log.runs("root IS NULL AND id GLOB 'run-*'") if run.id not in reviewed
+        }
         if sorted(runs) != sorted(self.started):
             yield f"the runs are {sorted(runs)}, not {sorted(self.started)}"
         for run in runs.values():

@@ -19,8 +19,8 @@ from blitz.paths import Home
 from blitz.v1 import request_service_pb2, run_service_pb2, session_service_pb2
 from blitz.v1.types_pb2 import Caller, Choices, Limits
 from blitz.words import ENDED
-from blitzctl.client import Client
-from blitzctl.launcher import is_supervised
+from blitzctl.connection.client import Client
+from blitzctl.connection.launcher import is_supervised
 from tests.support.forking import can_fork, run_forked
 
 BIN = Path(sys.executable).parent

@@ -13,16 +13,15 @@ from unittest.mock import Mock
 
 import pytest
 
-from blitzd.system.environment import command_environment
-from blitzd.system.outputs import Outputs
-from blitzd.system.place import Place
-from blitzd.system.processes import Processes
-from blitzd.system.sandbox.backend import Backend, find_backend
-from blitzd.system.sandbox.sandbox import Sandbox
-from blitzd.system.sandbox.session import SandboxSession
-from blitzd.system.sandbox.walls import Walls, credential_paths
-from blitzd.system.watchdog import DEFAULT_LIMITS
-from blitzd.tools.base import Result, Scope
+from blitzd.masking.environment import command_environment
+from blitzd.process.command import Processes
+from blitzd.process.output import Outputs
+from blitzd.process.watchdog import DEFAULT_LIMITS
+from blitzd.sandbox.backend import Backend, find_backend
+from blitzd.sandbox.policy import SandboxPolicy, credential_paths
+from blitzd.sandbox.sandbox import Sandbox, SandboxSession
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import Result, ToolContext
 from blitzd.tools.shell import ManageBackgroundProcess, RunShellCommand
 
 NOBODY = 65534
@@ -44,11 +43,13 @@ class Box:
         self.link = None
         self.limits = DEFAULT_LIMITS
         self.env = command_environment({"PATH": SYSTEM_PATH, "HOME": str(self.home)})
-        self.walls = Walls(self.root, [], [self.outputs.folder], credential_paths(self.home, {}), [], "ask")
+        self.sandbox_policy = SandboxPolicy(
+            self.root, [], [self.outputs.folder], credential_paths(self.home, {}), [], "ask"
+        )
         self.write("../.gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
 
-    def set(self, **walls) -> None:
-        self.walls = replace(self.walls, **walls)
+    def set(self, **sandbox_policy) -> None:
+        self.sandbox_policy = replace(self.sandbox_policy, **sandbox_policy)
 
     def write(self, name: str, text: str = "") -> Path:
         path = Path(os.path.normpath(self.root / name))
@@ -83,10 +84,10 @@ class Box:
             text += (await read.run(self._scope(False))).text
         return text
 
-    def _scope(self, read_only: bool) -> Scope:
-        sandbox = Sandbox(self.backend, self.walls, self.sandbox_session)
-        place = Place(
-            self.walls.workspace,
+    def _scope(self, read_only: bool) -> ToolContext:
+        sandbox = Sandbox(self.backend, self.sandbox_policy, self.sandbox_session)
+        workdir = Workdir(
+            self.sandbox_policy.workspace,
             self.env,
             self.outputs,
             self.processes,
@@ -96,7 +97,7 @@ class Box:
             worktree=self.link,
             limits=self.limits,
         )
-        return Scope(place, Mock(), read_only=read_only)
+        return ToolContext(workdir, Mock(), Mock(), read_only=read_only)
 
 
 @pytest.fixture(params=["root", "ordinary user"] if os.getuid() == 0 else ["ordinary user"])

@@ -1,6 +1,6 @@
 import pytest
 
-from blitzd.system.environment import command_environment
+from blitzd.masking.environment import command_environment
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from blitzd.core.files import write_atomically
+from blitzd.fs.files import write_atomically
 
 
 def test_a_reader_keeps_the_old_content_and_the_time_moves_on(tmp_path):

@@ -10,12 +10,11 @@ import psutil
 import pytest
 
 from blitz.errors import UsageError
-from blitzd import reaping
-from blitzd.settings.machine import default_max_memory_mib, default_max_processes
-from blitzd.system.awake import kept_awake
-from blitzd.system.process_marks import birth
-from blitzd.system.process_tree import ProcessTree
-from blitzd.system.workspace import require_access
+from blitzd.core.caller import require_access
+from blitzd.daemon import reaping
+from blitzd.process.awake import kept_awake
+from blitzd.process.tree import ProcessTree, birth
+from blitzd.settings.schema import default_max_memory_mib, default_max_processes
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from blitzd.core.errors import ToolError
-from blitzd.system.masking.secrets import Secrets
+from blitzd.masking.secrets import Secrets
 
 TOKEN = "9fQ2xLm7Rt4VbN8cKd3Zw6Hy"
 PEM = f"-----BEGIN PRIVATE KEY-----\n{TOKEN}+/\n{TOKEN[::-1]}==\n-----END PRIVATE KEY-----"

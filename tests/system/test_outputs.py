@@ -1,7 +1,6 @@
 import pytest
 
-from blitzd.system.outputs import RESULT_BYTES, Outputs
-from blitzd.system.terminal import PlainText
+from blitzd.process.output import RESULT_BYTES, Outputs, PlainText
 
 
 async def test_short_text_passes_and_makes_no_folder(tmp_path):

@@ -4,7 +4,7 @@ import random
 from PIL import Image
 
 from blitz.v1.events_pb2 import Media
-from blitzd.system.pictures import fitted, picture
+from blitzd.formats.pictures import fitted, picture
 
 
 def saved(image, kind, **options):

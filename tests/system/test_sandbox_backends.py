@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from blitzd.system.sandbox import darwin_temp, remedies
-from blitzd.system.sandbox.backend import SandboxUnavailableError, find_backend
-from blitzd.system.sandbox.layout import lay_out
-from blitzd.system.sandbox.seatbelt import java_on_loopback, profile
-from blitzd.system.sandbox.walls import Walls
+from blitzd.sandbox import remedies, seatbelt
+from blitzd.sandbox.backend import SandboxUnavailableError, find_backend
+from blitzd.sandbox.policy import SandboxPolicy, lay_out
+from blitzd.sandbox.seatbelt import java_on_loopback, profile
 
 
 def program(path, script):
@@ -69,9 +68,11 @@ def test_a_container_on_a_host_that_restricts_namespaces_gets_a_profile_of_its_o
 
 def seatbelt_rules(*, online=False, proxied=False, read_only=False):
     work, home = Path('/u/my "work")'), Path("/u/.blitz")
-    walls = Walls(work, [], [home / "outputs"], [home, work / "a/key"], [work / ".blitz"], "ask")
+    sandbox_policy = SandboxPolicy(
+        work, [], [home / "outputs"], [home, work / "a/key"], [work / ".blitz"], "ask"
+    )
     text, parameters = profile(
-        lay_out(walls, home / "tmp", read_only=read_only), online=online, proxied=proxied
+        lay_out(sandbox_policy, home / "tmp", read_only=read_only), online=online, proxied=proxied
     )
     assert "/u/" not in text
     assert text.count("(") == text.count(")")
@@ -135,10 +136,10 @@ def test_the_per_user_temp_folder_of_macos_leads_into_the_session_s(tmp_path):
     per_user, deleted, temp = (tmp_path / name for name in ("T", "deleted", "temp"))
     for folder in (per_user, deleted, temp):
         folder.mkdir()
-    darwin_temp.redirect([per_user], deleted)
+    seatbelt.redirect([per_user], deleted)
     deleted.rmdir()
 
-    first, second = (darwin_temp.redirect([per_user], temp) for _ in range(2))
+    first, second = (seatbelt.redirect([per_user], temp) for _ in range(2))
 
     assert first == second
     links = {link.name: link.resolve() for link in per_user.iterdir()}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from blitzd.system.sandbox import bubblewrap
-from blitzd.system.sandbox.walls import credential_paths
+from blitzd.sandbox import bubblewrap
+from blitzd.sandbox.policy import credential_paths
 
 CONNECT = "python3 -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'"
 

@@ -7,7 +7,7 @@ import zipfile
 import psutil
 import pytest
 
-from blitzd.system.sandbox.hosts import listed, may_lead_to
+from blitzd.sandbox.proxy import listed, may_lead_to
 
 GET = "python3 -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode())'"
 TUNNEL = """python3 -c '

@@ -2,7 +2,7 @@
 
 import pytest
 
-from blitzd.system.sandbox.private import find_private
+from blitzd.sandbox.private import find_private
 
 
 @pytest.mark.parametrize("loose_files", [1, 40])

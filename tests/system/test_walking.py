@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from blitzd.system.walking import walk
+from blitzd.fs.walking import walk
 
 
 @pytest.mark.parametrize("rule", ["./out", "out/.", "out//a", ".", "*\\", "out/[[:digit:]]", "[![:lower:]]*"])

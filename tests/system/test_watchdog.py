@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from blitzd.system import temp_folder, watchdog
+from blitzd.process import usage, watchdog
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="They read /proc, and use /dev/shm")
 
@@ -121,11 +121,11 @@ async def test_the_kernel_is_told_to_kill_a_command_first(box):
 
 def test_a_temp_folder_of_many_files_is_walked_only_if_it_may_be_over(tmp_path, monkeypatch):
     free = [100 * MIB]
-    monkeypatch.setattr(temp_folder, "free_bytes", lambda _: free[0])
-    monkeypatch.setattr(temp_folder, "_REST_SECONDS_PER_ENTRY", 60)
+    monkeypatch.setattr(usage, "free_bytes", lambda _: free[0])
+    monkeypatch.setattr(usage, "_REST_SECONDS_PER_ENTRY", 60)
     for n in range(200):
         (tmp_path / str(n)).touch()
-    folder = temp_folder.TempFolder(tmp_path)
+    folder = usage.TempFolder(tmp_path)
     before = folder.size(2 * MIB)
     (tmp_path / "big").write_bytes(b"x" * 2 * MIB)
 

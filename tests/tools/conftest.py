@@ -2,16 +2,16 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 
 from blitzd.core.errors import ToolError
-from blitzd.system.environment import command_environment
-from blitzd.system.outputs import Outputs
-from blitzd.system.place import Place
-from blitzd.system.processes import Processes
-from blitzd.tools.base import Result, Scope, Tool
+from blitzd.masking.environment import command_environment
+from blitzd.process.command import Processes
+from blitzd.process.output import Outputs
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import Result, Tool, ToolContext
+from tests.support.tools import tool_context
 
 
 class Bench:
@@ -28,13 +28,19 @@ class Bench:
                 "GIT_CONFIG_NOSYSTEM": "1",
             }
         )
-        self.place = Place(self.root, self.env, Outputs(folder / "outputs"), Processes(), self.seen, 120)
+        self.workdir = Workdir(self.root, self.env, Outputs(folder / "outputs"), Processes(), self.seen, 120)
+
+    @property
+    def context(self) -> ToolContext:
+        return tool_context(self.workdir)
 
     async def call(self, tool: Tool) -> Result:
-        tool.effects(self.place)
-        result = await tool.run(Scope(self.place, Mock()))
+        tool.effects(self.context)
+        result = await tool.run(self.context)
         self.seen.update((file.path, file.digest) for file in result.files if not file.unseen)
-        assert await self.place.outputs.fit(result.text) == result.text, "tools cut their own output to size"
+        assert await self.workdir.outputs.fit(result.text) == result.text, (
+            "tools cut their own output to size"
+        )
         return result
 
     async def text(self, tool: Tool) -> str:
@@ -66,4 +72,4 @@ class Bench:
 async def bench(tmp_path):
     bench = Bench(tmp_path)
     yield bench
-    await bench.place.processes.close()
+    await bench.workdir.processes.close()

@@ -17,18 +17,18 @@ from PIL import Image
 from blitz.paths import Home
 from blitz.v1.types_pb2 import Run
 from blitz.words import Verdict
+from blitzd.core.caller import Caller
 from blitzd.core.effects import Passage
 from blitzd.core.errors import ToolError
-from blitzd.core.kit import Kit
+from blitzd.process.tree import is_alive
 from blitzd.settings.schema import Settings
-from blitzd.system.process_tree import is_alive
-from blitzd.system.workspace import Shell
-from blitzd.tools.base import Circumstances, Scope
+from blitzd.tools.base import ToolConfig
 from blitzd.tools.browser import Browser
 from blitzd.web.browser import tabs
 from blitzd.web.browser.chromium import find_chromium
 from blitzd.web.browser.outline import changes
 from blitzd.web.browser.pool import BrowserPool
+from tests.support.tools import tool_context
 
 SHOP = """<title>Shop</title><script src="http://cdn.test/lib.js"></script>
 <form onsubmit="out.textContent = 'Hello ' + who.value + size.value; return false">
@@ -98,14 +98,14 @@ async def use(bench, site, tmp_path, require):
         return ["127.0.0.1" if host in ("inner.test", "127.0.0.1", "localhost") else "93.184.215.14"]
 
     proxy = f"http://127.0.0.1:{site.server_port}"
-    shell = Shell(bench.root, bench.root, {**bench.env, "http_proxy": proxy, "https_proxy": proxy})
+    shell = Caller(bench.root, bench.root, {**bench.env, "http_proxy": proxy, "https_proxy": proxy})
     browsers = BrowserPool(Home(tmp_path / "home"), resolve)
-    given = Circumstances(Settings(), SimpleNamespace(shell=shell), Mock())
-    place = replace(bench.place, kit=Kit(browsers, Run(session="s-1"), given))
+    given = ToolConfig(Settings(), SimpleNamespace(caller=shell), Mock())
+    context = tool_context(bench.workdir, browsers=browsers, run=Run(session="s-1"), config=given)
 
     async def use(action, **arguments):
         tool = Browser(action=action, **arguments)
-        cleared = [effect.site for effect in tool.effects(place)]
+        cleared = [effect.site for effect in tool.effects(context)]
 
         def passage(visit):
             if visit.site.host.endswith(".denied.test"):
@@ -115,7 +115,7 @@ async def use(bench, site, tmp_path, require):
                 verdict, "it asks", visit.site.host == "localhost", visit.site.host == "asked.test"
             )
 
-        use.result = await tool.run(Scope(place, Mock(), passage=passage))
+        use.result = await tool.run(replace(context, passage=passage))
         return re.sub(r"^From .*\n<web_content>\n|\n</web_content>", "", use.result.text)
 
     use.looked_up, use.browsers = looked_up, browsers

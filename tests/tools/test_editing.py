@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from blitzd.core.effects import Write
-from blitzd.core.files import digest
+from blitzd.fs.files import digest
 from blitzd.tools.editing.draft import EDIT_BYTES
 from blitzd.tools.file_edits import CreateFile, DeleteFile, DeleteSnippet, ReplaceInFile
 from blitzd.tools.read_file import ReadFile
@@ -129,7 +129,7 @@ async def test_two_edits_land_and_keep_links_and_mode(bench):
 
 async def test_a_preview_shows_the_diff_and_changes_nothing(bench):
     file = bench.write("f", "a\nb\n")
-    preview = await edit("b", "c").preview(bench.place)
+    preview = await edit("b", "c").preview(bench.context)
     assert (preview.format, preview.text) == ("diff", "--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n a\n-b\n+c\n")
     assert file.read_text() == "a\nb\n"
 
@@ -170,7 +170,7 @@ async def test_delete_snippet(bench):
 async def test_deleting_a_link_leaves_its_target(bench):
     bench.write("target", "x")
     (bench.root / "link").symlink_to("target")
-    assert DeleteFile(path="link").effects(bench.place) == [Write(bench.root / "link")]
+    assert DeleteFile(path="link").effects(bench.context) == [Write(bench.root / "link")]
     result = await bench.call(DeleteFile(path="link"))
     assert bench.files() == {"target": b"x"}
     assert [(file.path, file.digest) for file in result.files] == [("link", "")]

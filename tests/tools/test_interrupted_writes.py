@@ -1,10 +1,10 @@
 import asyncio
 import threading
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import AsyncMock
 
 import pytest
 
-from blitzd.tools.base import Interrupted, Scope
+from blitzd.tools.base import Interrupted
 from blitzd.tools.editing.draft import Draft
 from blitzd.tools.file_edits import CreateFile
 from blitzd.tools.generate_audio import GenerateAudio
@@ -24,7 +24,7 @@ async def test_a_call_that_is_stopped_while_it_saves_reports_its_file(bench, mon
 
     monkeypatch.setattr(Draft, "commit", commit_once_stopped)
     monkeypatch.setattr(GenerateAudio, "_speak", AsyncMock(return_value=b"RIFF"))
-    call = asyncio.create_task(tool.run(Scope(bench.place, Mock())))
+    call = asyncio.create_task(tool.run(bench.context))
     await saving.wait()
     call.cancel()
     stopped.set()

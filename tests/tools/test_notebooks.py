@@ -1,11 +1,11 @@
 import json
+from dataclasses import replace
 
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from blitzd.core.errors import ToolError
-from blitzd.tools.base import Scope
 from blitzd.tools.notebook_edit import NotebookEdit
 from blitzd.tools.read_file import ReadFile
 
@@ -96,14 +96,14 @@ async def test_a_person_approves_a_diff_of_cells_and_gets_just_that(bench):
     path = bench.write("a.ipynb", json.dumps(sample()))
     call = edit("insert", id="plot", source='print("hi")')
 
-    shown = await call.preview(bench.place)
-    result = await call.run(Scope(bench.place, None, approved=shown))
+    shown = await call.preview(bench.context)
+    result = await call.run(replace(bench.context, approved=shown))
 
     new_id = json.loads(path.read_text())["cells"][2]["id"]
     assert f'\n+[cell, code, id={new_id}]\n+print("hi")\n [cell, code, id=1, execution 4]\n' in shown.text
     assert (result.diff, result.brief, result.files[0].changed) == (shown.text, "+2 -0", True)
     with pytest.raises(ToolError, match="changed while this waited"):
-        await call.run(Scope(bench.place, None, approved=shown))
+        await call.run(replace(bench.context, approved=shown))
     await bench.call(edit("delete", id=new_id))
     assert "Read it first" in await bench.error(edit("replace", number=1, source="x"))
 

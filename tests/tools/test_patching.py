@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from blitzd.system import transaction
+from blitzd.fs import files
 from blitzd.tools.apply_patch import ApplyPatch
 from blitzd.tools.file_edits import CreateFile
 from blitzd.tools.read_file import ReadFile
@@ -51,7 +51,7 @@ async def test_what_git_prints_applies(bench):
 
     assert bench.files() == wanted
     assert os.access(bench.root / "run", os.X_OK)
-    declared = {bench.place.relative(effect.path) for effect in tool.effects(bench.place)}
+    declared = {bench.workdir.relative(effect.path) for effect in tool.effects(bench.context)}
     assert declared == {file.path for file in result.files} == {*start, *wanted}
 
 
@@ -126,14 +126,14 @@ async def test_a_bad_patch_changes_nothing_and_says_why(bench, patch, words):
 async def test_a_failed_write_puts_everything_back(bench, monkeypatch):
     for name in ("edited", "deleted", "moved"):
         bench.write(name, "a\n")
-    before, write = bench.files(), transaction.write_atomically
+    before, write = bench.files(), files.write_atomically
 
     def fill_the_disk(path, content):
         if path.name == "last":
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, content)
 
-    monkeypatch.setattr(transaction, "write_atomically", fill_the_disk)
+    monkeypatch.setattr(files, "write_atomically", fill_the_disk)
     body = (
         "*** Update File: edited\n-a\n+b\n*** Delete File: deleted\n*** Add File: x/y/new\n+n\n"
         "*** Update File: moved\n*** Move to: x/there\n-a\n+b\n*** Add File: last\n+n\n"

@@ -2,7 +2,7 @@ import os
 import re
 import tracemalloc
 
-from blitzd.core.files import digest
+from blitzd.fs.files import digest
 from blitzd.tools.list_files import ListFiles
 from blitzd.tools.read_file import ReadFile
 

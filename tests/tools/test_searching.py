@@ -1,20 +1,10 @@
 import os
-import shutil
 
 import pytest
 
+from blitzd.tools import grep
 from blitzd.tools.glob import Glob
 from blitzd.tools.grep import Grep
-from blitzd.tools.support import plain_grep
-
-
-@pytest.fixture(params=["rg", "no rg"])
-def either(request, bench):
-    if request.param == "no rg":
-        bench.env["PATH"] = ""
-    elif not shutil.which("rg"):
-        pytest.skip("rg is not installed")
-    return bench
 
 
 @pytest.mark.parametrize(
@@ -99,30 +89,32 @@ async def test_a_linked_worktree_has_its_repositorys_excludes(bench):
     assert await bench.text(Grep(pattern="hit")) == "public:1:hit"
 
 
-async def test_grep_searches_the_workspaces_own_text(either):
-    (either.root.parent / "other").write_text("hit\n")
-    (either.root / "link").symlink_to("../other")
-    (either.root / "up").symlink_to("..")
-    os.mkfifo(either.root / "pipe")
+async def test_grep_searches_the_workspaces_own_text(bench):
+    (bench.root.parent / "other").write_text("hit\n")
+    (bench.root / "link").symlink_to("../other")
+    (bench.root / "up").symlink_to("..")
+    os.mkfifo(bench.root / "pipe")
     for name in ("-", ".env", ".git/config", "src/a.log", "src/b: c"):
-        either.write(name, "miss\nhit\n")
-    either.write("binary", b"hit\n\0")
-    either.write("dos", b"\xef\xbb\xbfhit\r\ncaf\xe9\r\nhit")
-    either.write(".gitignore", "*.log\n")
-    either.env["RIPGREP_CONFIG_PATH"] = str(either.write("config", "--invert-match\n"))
+        bench.write(name, "miss\nhit\n")
+    bench.write("binary", b"hit\n\0")
+    bench.write("dos", b"\xef\xbb\xbfhit\r\ncaf\xe9\r\nhit")
+    bench.write(".gitignore", "*.log\n")
 
-    result = await either.call(Grep(pattern="^hit$"))
+    result = await bench.call(Grep(pattern="^hit$"))
 
     assert result.text.splitlines() == ["-:2:hit", ".env:2:hit", "dos:1:hit", "dos:3:hit", "src/b: c:2:hit"]
     assert result.brief == "5 matches"
-    assert await either.text(Grep(pattern="hit", path="src")) == "src/b: c:2:hit"
-    assert await either.text(Grep(pattern="hit", path="src/a.log")) == "src/a.log:2:hit"
+    assert await bench.text(Grep(pattern="hit", path="src")) == "src/b: c:2:hit"
+    assert await bench.text(Grep(pattern="hit", path="src/a.log")) == "src/a.log:2:hit"
 
 
-@pytest.mark.parametrize("pattern", ["--force", "(?i)FORCE", r"(?<=--)force", r"[[:space:]]-+\w+", "é"])
-async def test_patterns(either, pattern):
-    either.write("f", "other\né --force\n")
-    assert await either.text(Grep(pattern=pattern)) == "f:2:é --force"
+@pytest.mark.parametrize(
+    "pattern",
+    ["--force", "(?i)FORCE", r"(?<=--)force", r"[[:space:]]-+\w+", "é", r"\A\p{L} ", r"(-)\1", r"(?<!\s)é"],
+)
+async def test_patterns(bench, pattern):
+    bench.write("f", "other\né --force\n")
+    assert await bench.text(Grep(pattern=pattern)) == "f:2:é --force"
 
 
 @pytest.mark.parametrize(
@@ -134,17 +126,17 @@ async def test_grep_with_a_glob(bench, path, glob):
     assert await bench.text(Grep(pattern="x", path=path, glob=glob)) == "src/a.py:1:x"
 
 
-async def test_no_match_and_a_bad_pattern_are_told_apart(either):
-    either.write("f", "a\n")
-    assert (await either.text(Grep(pattern="b"))).startswith("No matches.")
-    assert "not a valid regular expression" in await either.error(Grep(pattern="call("))
+async def test_no_match_and_a_bad_pattern_are_told_apart(bench):
+    bench.write("f", "a\n")
+    assert (await bench.text(Grep(pattern="b"))).startswith("No matches.")
+    assert "not a valid regular expression" in await bench.error(Grep(pattern="call("))
 
 
-async def test_output_is_bounded(either):
-    either.write("a", "x" * 3_000_000)
+async def test_output_is_bounded(bench):
+    bench.write("a", "x" * 3_000_000)
     for name in "bcd":
-        either.write(name, "x\n" * 100_000)
-    lines = (await either.text(Grep(pattern="x"))).splitlines()
+        bench.write(name, "x\n" * 100_000)
+    lines = (await bench.text(Grep(pattern="x"))).splitlines()
     assert lines[0] == f"a:1:{'x' * 300}… [line cut]"
     assert lines[199:] == [
         "b:199:x",
@@ -152,16 +144,13 @@ async def test_output_is_bounded(either):
     ]
 
 
-async def test_a_pattern_that_never_ends_is_stopped(either, monkeypatch):
-    monkeypatch.setattr(plain_grep, "SECONDS", 0.3)
-    either.write("f", "a" * 100 + "!\n")
-    result = await either.call(Grep(pattern=r"(?=a)(a+)+$"))
+async def test_a_pattern_that_never_ends_is_stopped(bench, monkeypatch):
+    monkeypatch.setattr(grep, "_SECONDS", 0.3)
+    bench.write("f", "a" * 100 + "!\n")
+    result = await bench.call(Grep(pattern=r"(a|aa)+$"))
     assert result.failed
     assert "Stopped after" in result.text
 
 
-async def test_an_rg_in_the_workspace_is_not_run(bench):
-    bench.write("bin/rg", "#!/bin/sh\n: > ran\n").chmod(0o755)
-    bench.env["PATH"] = f"{bench.root}/bin:bin"
-    assert await bench.text(Grep(pattern="ran")) == "bin/rg:2:: > ran"
-    assert not (bench.root / "ran").exists()
+async def test_a_pattern_that_would_take_gigabytes_is_refused(bench):
+    assert "repeats too often" in await bench.error(Grep(pattern="((a{999}){999}){999}"))

@@ -8,11 +8,10 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from blitzd.system.outputs import FILE_BYTES
-from blitzd.system.sandbox.backend import find_backend
-from blitzd.system.sandbox.sandbox import Sandbox
-from blitzd.system.sandbox.session import SandboxSession
-from blitzd.system.sandbox.walls import Walls
+from blitzd.process.output import FILE_BYTES
+from blitzd.sandbox.backend import find_backend
+from blitzd.sandbox.policy import SandboxPolicy
+from blitzd.sandbox.sandbox import Sandbox, SandboxSession
 from blitzd.tools.grep import Grep
 from blitzd.tools.read_file import ReadFile
 from blitzd.tools.shell import ManageBackgroundProcess, RunShellCommand
@@ -35,9 +34,11 @@ async def both_ways(request, bench, tmp_path, require):
     sandbox_session = SandboxSession(tmp_path / "temp")
     if request.param == "sandboxed":
         require("bwrap")
-        walls = Walls(bench.root, writable=[], readable=[], hidden=[], frozen=[], network="ask")
-        sandbox = Sandbox(await find_backend(bench.env, bench.root), walls, sandbox_session)
-        bench.place = replace(bench.place, sandbox=sandbox)
+        sandbox_policy = SandboxPolicy(
+            bench.root, writable=[], readable=[], hidden=[], frozen=[], network="ask"
+        )
+        sandbox = Sandbox(await find_backend(bench.env, bench.root), sandbox_policy, sandbox_session)
+        bench.workdir = replace(bench.workdir, sandbox=sandbox)
     yield
     await sandbox_session.close()
 
@@ -100,7 +101,7 @@ async def test_a_command_leaves_the_processes_of_others_alone(bench):
     slow = asyncio.create_task(bench.call(sh("sleep 999 & until [ -e go ]; do sleep 0.01; done")))
     await bench.call(sh("touch go; echo up; sleep 999", background=True))
     await slow
-    assert bench.place.processes.running == 1
+    assert bench.workdir.processes.running == 1
 
 
 async def test_a_timeout_is_a_failure(bench):
@@ -110,7 +111,7 @@ async def test_a_timeout_is_a_failure(bench):
 
 
 async def test_cancelling_returns_once_even_the_stubborn_are_gone(bench, monkeypatch):
-    monkeypatch.setattr("blitzd.system.process_tree._GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("blitzd.process.tree._GRACE_SECONDS", 0.1)
     pipe = bench.root / "pids"
     os.mkfifo(pipe)
     call = asyncio.create_task(
@@ -129,7 +130,7 @@ async def test_endless_output_is_bounded_and_its_end_is_seen(bench):
     text = await bench.text(sh("yes | head -c 70000000; echo the end"))
     assert text.endswith("y\nthe end\n[exit 0]")
     assert "first 64 MiB" in text
-    assert [file.stat().st_size for file in bench.place.outputs.folder.iterdir()] == [FILE_BYTES]
+    assert [file.stat().st_size for file in bench.workdir.outputs.folder.iterdir()] == [FILE_BYTES]
     assert (await bench.call(sh("yes", timeout_seconds=0.1))).brief == "timed out"
 
 
@@ -180,11 +181,11 @@ async def test_a_background_process_that_fails_says_so(bench):
 
 async def test_a_background_command_lasts_as_long_as_its_children(bench):
     await read_until(bench, await bench.text(sh("sleep 999 & echo pid $!", background=True)), "pid")
-    assert bench.place.processes.running == 1
+    assert bench.workdir.processes.running == 1
     assert survivors(bench)
 
-    await bench.place.processes.close()
+    await bench.workdir.processes.close()
 
     assert not survivors(bench)
-    assert bench.place.processes.running == 0
+    assert bench.workdir.processes.running == 0
     assert "proc-2" in await bench.text(sh("true", background=True))

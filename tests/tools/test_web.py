@@ -11,16 +11,16 @@ from PIL import Image
 from blitz.words import Verdict
 from blitzd.core.effects import Passage
 from blitzd.core.errors import ToolError
-from blitzd.core.kit import Kit
 from blitzd.formats.html import page_markdown
 from blitzd.settings.schema import Settings, Web
-from blitzd.tools.base import Circumstances, Scope
+from blitzd.tools.base import ToolConfig
 from blitzd.tools.web_fetch import WebFetch
 from blitzd.tools.web_search import WebSearch
 from blitzd.web.engines import Engine
 from blitzd.web.fetching import fetch
 from blitzd.web.guard import Guard
 from tests.support.site import LocalSite
+from tests.support.tools import tool_context
 
 PDF = b"""%PDF-1.4
 1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj
@@ -46,10 +46,10 @@ def named(_):
 @pytest.fixture
 def use(bench):
     async def use(tool, env=None, **settings):
-        given = Circumstances(Settings(web=Web(**settings)), Mock(shell=Mock(env=env or {})), Mock())
-        place = replace(bench.place, kit=Kit(given))
-        tool.effects(place)
-        return await tool.run(Scope(place, Mock(), passage=named))
+        given = ToolConfig(Settings(web=Web(**settings)), Mock(caller=Mock(env=env or {})), Mock())
+        context = replace(tool_context(bench.workdir, config=given), passage=named)
+        tool.effects(context)
+        return await tool.run(context)
 
     return use
 

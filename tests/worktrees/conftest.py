@@ -9,20 +9,29 @@ from pathlib import Path
 import pytest
 
 from blitz.paths import Home
+from blitz.v1 import types_pb2
 from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.run_service_pb2 import NewWorktree
-from blitz.v1.types_pb2 import Caller
+from blitzd.core.caller import Caller
+from blitzd.core.clock import Clock
+from blitzd.core.concurrency import Busy
+from blitzd.drivers.merge import Merge
 from blitzd.rpc.worktrees import WorktreeService
-from blitzd.runs.committing import Committer
-from blitzd.runs.inbox import Inbox
-from blitzd.runs.install_consent import InstallConsent
-from blitzd.runs.merging import Merger
-from blitzd.runs.verifying import Verifier
-from blitzd.runs.workbench import Workbenches
-from blitzd.runs.worktrees import Worktrees
+from blitzd.runs.admission import Admission
+from blitzd.runs.budget import Budget
+from blitzd.runs.config import Preparer
+from blitzd.runs.lifecycle import Drivers
+from blitzd.runs.scheduler import Scheduler
+from blitzd.runs.slots import Timekeeper
+from blitzd.sessions.sessions import Sessions
 from blitzd.store.store import Store
-from blitzd.system.workspace import Shell
-from blitzd.system.worktrees.environment import environment_for
+from blitzd.web.browser.pool import BrowserPool
+from blitzd.worktrees.committing import Committer
+from blitzd.worktrees.environment import environment_for
+from blitzd.worktrees.landing import Merger
+from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.verifying import Verifier
+from blitzd.worktrees.workbench import WorktreeShells
 
 RECENT_GIT = Path(sys.prefix, "recent-git/bin")
 """Where `.ci/run` installs one."""
@@ -52,12 +61,17 @@ class Shop:
             git add .; git commit -qm first""")
 
     def open(self, store):
-        """No run is ever logged here, so no model writes a message and nobody is asked."""
-        self.worktrees = Worktrees(self.home, store)
-        workbenches = Workbenches(self.home, InstallConsent(self.home, Inbox(store)))
-        self.committer = Committer(self.worktrees, store.queries, workbenches, None)
-        merger = Merger(self.worktrees, store.queries, self.committer, Verifier(self.worktrees, workbenches))
-        self.service = WorktreeService(self.worktrees, merger)
+        """The only runs here are merges, so no model writes a message and nobody is asked."""
+        self.worktrees, shells, drivers = Worktrees(self.home, store), WorktreeShells(self.home), Drivers()
+        self.committer = Committer(self.worktrees, store.queries, shells, None)
+        merger = Merger(self.worktrees, store.queries, self.committer, Verifier(self.worktrees, shells))
+        scheduler = Scheduler(store, Budget(), Timekeeper(Clock(), store.live_runs, keep_awake=False), Busy())
+        sessions = Sessions(store, self.home, BrowserPool(self.home))
+        admission = Admission(
+            store, sessions, scheduler, Preparer(self.home, None, None, self.worktrees), drivers
+        )
+        drivers.add(Merge(admission, self.worktrees, merger))
+        self.service = WorktreeService(self.worktrees, merger, store, admission, None)
 
     def sh(self, command, within=None):
         """In the user's checkout, or in a worktree."""
@@ -70,7 +84,7 @@ class Shop:
         )
 
     def shell(self, directory=None):
-        return Shell.of(Caller(directory=str(directory or self.root), env=self.env))
+        return Caller.of(types_pb2.Caller(directory=str(directory or self.root), env=self.env))
 
     async def plan(self, hint="fix", *, directory=None, within=None, **asked):
         shell = self.shell(directory)
@@ -94,7 +108,7 @@ class Shop:
 
     async def call(self, method, **fields):
         request = getattr(pb, f"{method}Request")(
-            caller=Caller(directory=str(self.root), env=self.env), **fields
+            caller=types_pb2.Caller(directory=str(self.root), env=self.env), **fields
         )
         return await getattr(self.service, method)(request, None)
 

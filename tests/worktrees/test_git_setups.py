@@ -3,7 +3,7 @@
 import pytest
 
 from blitz.errors import ConflictError
-from blitzd.system.worktrees import folders
+from blitzd.worktrees import folders
 
 ADD_SUBMODULE = """git config --global protocol.file.allow always; git init -q ~/lib
 git -C ~/lib commit -qm first --allow-empty; git submodule -q add "file://$HOME/lib" lib

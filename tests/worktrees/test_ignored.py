@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from blitz.errors import ConflictError
-from blitzd.system.worktrees import ignored
+from blitzd.worktrees import ignored
 
 
 @pytest.fixture(autouse=True)

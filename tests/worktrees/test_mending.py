@@ -10,9 +10,9 @@ import pytest
 
 from blitz.errors import BlitzError, ConflictError
 from blitzd.store.store import Store
-from blitzd.system.worktrees.intents import Step
-from blitzd.system.worktrees.merging import scratch_checkout
-from blitzd.system.worktrees.worktree import Worktree
+from blitzd.worktrees.merging import scratch_checkout
+from blitzd.worktrees.recovery import Step
+from blitzd.worktrees.worktree import Worktree
 from tests.soak.soak import until
 
 _GIT = """#!/bin/sh

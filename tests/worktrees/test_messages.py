@@ -1,6 +1,6 @@
 import pytest
 
-from blitzd.system.worktrees.messages import Style, from_reply, plain_message
+from blitzd.worktrees.messages import Style, from_reply, plain_message
 
 PLAIN, TYPED = Style(["Add the cart"]), Style(["feat: add the cart", "fix(cart): round", "Release 1"])
 FILES = {"cart.py": "M", "tests/test_cart.py": "A"}

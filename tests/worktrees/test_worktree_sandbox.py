@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from blitz.v1.types_pb2 import Checkout
-from blitzd.system.sandbox.backend import find_backend
-from blitzd.system.worktrees.folders import folder_of
-from blitzd.system.worktrees.link import WorktreeLink
+from blitzd.sandbox.backend import find_backend
+from blitzd.worktrees.folders import folder_of
+from blitzd.worktrees.link import WorktreeLink
 from tests.system.conftest import Box
 from tests.worktrees.test_git_setups import ADD_SUBMODULE, init_again
 

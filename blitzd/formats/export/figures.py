@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
 
 from blitzd.formats.export.manuscript import Span
-from blitzd.system.pictures import MOST_PIXELS, as_seen
+from blitzd.formats.pictures import MAX_PIXELS, as_seen
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
 # 300 to the inch, down a page.
-_LONGEST_SIDE = 2800
+_MAX_SIDE = 2800
 _POINTS_A_PIXEL = 0.75
 _SVG_ZOOM = 3
 _SVG_PAGE = b"""#set page(width: auto, height: auto, margin: 0pt, fill: none)
@@ -43,7 +43,7 @@ def figures_of(images: Mapping[str, bytes]) -> tuple[dict[str, Figure], dict[str
             is_svg = content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
             figures[source] = _figure(_drawn(content), _SVG_ZOOM) if is_svg else _figure(content, 1)
         except Image.DecompressionBombError:
-            faults[source] = f"it has more than {MOST_PIXELS // 10**6} million pixels"
+            faults[source] = f"it has more than {MAX_PIXELS // 10**6} million pixels"
         except _LinkedError:
             faults[source] = "the SVG draws on other files"
         except (OSError, SyntaxError, ValueError, RuntimeError, LookupError):
@@ -59,12 +59,12 @@ def _figure(content: bytes, zoom: int) -> Figure:
     from PIL import Image
 
     with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
-        if opened.width * opened.height > MOST_PIXELS:
+        if opened.width * opened.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         kind = "JPEG" if opened.format in ("JPEG", "MPO") else "PNG"
         image = as_seen(opened)
     width, height = (side * _POINTS_A_PIXEL / zoom for side in image.size)
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.thumbnail((_MAX_SIDE, _MAX_SIDE))
     image.save(saved := io.BytesIO(), kind, quality=90, icc_profile=None)
     return Figure(saved.getvalue(), width, height)
 

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from markdown_it.tree import SyntaxTreeNode as Node
 
 # As many levels as a Word list has.
-MOST_DEPTH = 9
-MOST_COLUMNS = 20
+MAX_DEPTH = 9
+MAX_COLUMNS = 20
 
 # XML can hold none of these, even where an entity spelled it.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ufffe\uffff]")
@@ -60,8 +60,8 @@ class _Reader:
         self.manuscript = manuscript
 
     def blocks(self, parent: "Node", depth: int) -> list[Block]:
-        if depth > MOST_DEPTH:
-            raise ToolError(f"Lists and quotes nest more than {MOST_DEPTH} deep{_at(parent)}. Flatten them.")
+        if depth > MAX_DEPTH:
+            raise ToolError(f"Lists and quotes nest more than {MAX_DEPTH} deep{_at(parent)}. Flatten them.")
         blocks = (self._block(node, depth) for node in parent.children)
         return [block for block in blocks if block != Paragraph([])]
 
@@ -86,8 +86,8 @@ class _Reader:
 
     def _table(self, node: "Node") -> Table:
         rows = [row.children for part in node.children for row in part.children]
-        if len(rows[0]) > MOST_COLUMNS:
-            raise ToolError(f"The table{_at(node)} has more than {MOST_COLUMNS} columns. Split it.")
+        if len(rows[0]) > MAX_COLUMNS:
+            raise ToolError(f"The table{_at(node)} has more than {MAX_COLUMNS} columns. Split it.")
         sides = [str(cell.attrs.get("style", "start")).removeprefix("text-align:") for cell in rows[0]]
         return Table(cast(list[Alignment], sides), [[self._spans(cell) for cell in row] for row in rows])
 

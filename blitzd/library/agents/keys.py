@@ -15,7 +15,7 @@ from blitzd.library.front_matter import Entry, UnreadableError
 from blitzd.library.validation import AnyMode, by_key, snake_case, validated
 from blitzd.settings.schema import AnyCase, Count, Duration, ModelSettings, Table
 
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 SYNONYMS = {"default_model": "model", "allowed_tools": "tools", "agency": "agency_level"}
 # Other products' keys that grant and withhold nothing.
 _COSMETIC = {"color", "emoji", "icon", "version", "author", "license", "category", "tags", "examples"}
@@ -110,7 +110,7 @@ def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
     found = by_key(known, source, canonical)
     # A bare `tools:` is an empty list, not an omitted one.
     given = {key: entry for key, entry in found.items() if entry.value is not None or key == "tools"}
-    return validated(Keys, given, source), warnings[:_MOST_WARNINGS]
+    return validated(Keys, given, source), warnings[:_MAX_WARNINGS]
 
 
 @lru_cache(maxsize=256)

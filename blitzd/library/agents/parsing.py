@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from blitz.text import one_line, sendable
-from blitzd.core.files import digest
+from blitzd.fs.files import digest
 from blitzd.library.agents.agent import Agent, CustomTool
 from blitzd.library.agents.keys import Keys, ToolKeys, is_key, read_keys
 from blitzd.library.agents.tool_lists import forbidden, granted

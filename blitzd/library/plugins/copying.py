@@ -7,8 +7,8 @@ from pathlib import Path
 
 from blitz.errors import UsageError
 from blitz.text import sendable
-from blitzd.core.files import open_regular
-from blitzd.library.plugins.records import ROOT_VARIABLE
+from blitzd.fs.files import open_regular
+from blitzd.library.installed_plugins import ROOT_VARIABLE
 
 MAX_BYTES = 100 * 2**20
 MAX_ENTRIES = 10_000

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from blitz.errors import BlitzError, UsageError
 from blitz.text import one_line
-from blitzd.system.programs import find_program
-from blitzd.system.workspace import Shell
-from blitzd.system.worktrees.git import Git, without_redirects
+from blitzd.core.caller import Caller
+from blitzd.fs.paths import find_program
+from blitzd.process.git import Git, without_redirects
 
 _SECONDS = 120
 _PROTOCOLS = ("https", "http", "ssh", "git", "file")
@@ -37,11 +37,11 @@ def without_credentials(url: str) -> str:
     return _CREDENTIALS.sub("", url)
 
 
-async def fetch(url: str, ref: str, folder: Path, shell: Shell) -> str:
+async def fetch(url: str, ref: str, folder: Path, caller: Caller) -> str:
     """Check one commit out in an empty folder, and return its id."""
     if ref and not _REF.fullmatch(ref):
         raise UsageError(f"bad ref {one_line(ref, 70)!r}. Give a branch, a tag or a full commit id.")
-    git = await _git(folder, shell)
+    git = await _git(folder, caller)
     await git.raw("init", "-q", "--template=")
     git = await git.without_scripts(keep_known=False)
     shown = without_credentials(url)
@@ -61,12 +61,12 @@ async def fetch(url: str, ref: str, folder: Path, shell: Shell) -> str:
     return await git.text("rev-parse", "HEAD")
 
 
-async def _git(folder: Path, shell: Shell) -> Git:
-    path = [each for each in shell.env.get("PATH", os.defpath).split(":") if each.startswith("/")]
-    program = await asyncio.to_thread(find_program, "git", path, shell.workspace)
+async def _git(folder: Path, caller: Caller) -> Git:
+    path = [each for each in caller.env.get("PATH", os.defpath).split(":") if each.startswith("/")]
+    program = await asyncio.to_thread(find_program, "git", path, caller.workspace)
     if not (program := program or await asyncio.to_thread(find_program, "git", ["/usr/bin"], folder)):
         raise UsageError("git is not on PATH. Install it, or install the plugin from a folder.")
-    kept = without_redirects(shell.env)
+    kept = without_redirects(caller.env)
     git = Git(program, folder, folder, kept | _UNATTENDED | {"PATH": ":".join(path)})
     # The user's own taste in line ends would break a plugin's scripts.
     return replace(git, settings=(*git.settings, "core.autocrlf=false"))

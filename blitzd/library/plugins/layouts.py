@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from blitz.errors import UsageError
 from blitz.text import one_line, sendable
+from blitzd.library.installed_plugins import ROOT_VARIABLE, Layout
 from blitzd.library.plugins.manifests import MANIFEST, MARKETPLACE, Entry, Manifest, inside, read_json
-from blitzd.library.plugins.records import ROOT_VARIABLE, Layout
 
 Item = TypeVar("Item")
 

@@ -9,23 +9,23 @@ from pathlib import Path
 from blitz.errors import UsageError
 from blitz.text import one_line, sendable
 from blitz.v1.plugin_service_pb2 import InstallPluginRequest
-from blitzd.core.files import digest
+from blitzd.core.caller import Caller
+from blitzd.fs.files import digest
+from blitzd.library.installed_plugins import Record
 from blitzd.library.plugins.copying import copy_plugin
 from blitzd.library.plugins.fetching import fetch, is_git_url, without_credentials
 from blitzd.library.plugins.layouts import read_layout
 from blitzd.library.plugins.manifests import MANIFEST, Manifest, choose, read_as
-from blitzd.library.plugins.records import Record
 from blitzd.library.validation import NAME_RULE, as_name, is_name
-from blitzd.system.workspace import Shell
 
 
-async def stage(request: InstallPluginRequest, shell: Shell, place: Path) -> tuple[str, Record]:
+async def stage(request: InstallPluginRequest, caller: Caller, place: Path) -> tuple[str, Record]:
     """Put the plugin in the empty folder `place`, under its name. Returns that name and its record."""
-    source, is_folder = await asyncio.to_thread(_locate, request.source, shell)
+    source, is_folder = await asyncio.to_thread(_locate, request.source, caller)
     top, commit, download = Path(source), "", place / ".download"
     if request.ref or not is_folder:
         await asyncio.to_thread(download.mkdir)
-        top, commit = download, await fetch(source, request.ref, download, shell)
+        top, commit = download, await fetch(source, request.ref, download, caller)
     shown = sendable(without_credentials(source))
     try:
         name, record = await asyncio.to_thread(_copy, request, shown, top, place)
@@ -36,8 +36,8 @@ async def stage(request: InstallPluginRequest, shell: Shell, place: Path) -> tup
     return name, record
 
 
-def _locate(typed: str, shell: Shell) -> tuple[str, bool]:
-    path = shell.path(sendable(typed))
+def _locate(typed: str, caller: Caller) -> tuple[str, bool]:
+    path = caller.path(sendable(typed))
     if typed and os.path.isdir(path):  # noqa: PTH112  # Path.is_dir raises for a name that is too long.
         return os.path.realpath(path), True
     if is_git_url(typed):

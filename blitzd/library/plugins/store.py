@@ -11,8 +11,8 @@ from blitz.errors import BlitzError, ConflictError, NotFoundError
 from blitz.paths import Home
 from blitz.text import one_line
 from blitz.v1 import plugin_service_pb2 as pb
-from blitzd.core.files import write_atomically
-from blitzd.library.plugins.records import (
+from blitzd.fs.files import write_atomically
+from blitzd.library.installed_plugins import (
     DamagedError,
     Record,
     copies_folder,

@@ -6,19 +6,18 @@ from pathlib import Path
 from blitz.paths import Home
 from blitz.text import sendable
 from blitz.v1 import plugin_service_pb2 as pb
-from blitzd.core.files import digest, open_regular
+from blitzd.fs.files import digest, open_regular
 from blitzd.library.agents.agent import Agent
 from blitzd.library.agents.grants import grants_of
 from blitzd.library.agents.parsing import parse_foreign
 from blitzd.library.cache import Broken, FileCache
-from blitzd.library.plugins.records import Plugin, Record, plugin_of
-from blitzd.library.searching import markdown_files
-from blitzd.library.skills.folders import SkillFolder, skill_files
-from blitzd.library.skills.skill import Skill, parse_skill
+from blitzd.library.discovery import SkillFolder, markdown_files, skill_files
+from blitzd.library.installed_plugins import Plugin, Record, plugin_of
+from blitzd.library.skills import Skill, parse_skill
 from blitzd.settings.trust import digest_of, grant_of
 
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".zsh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".ps1"}
-_MOST_SCRIPTS = 20
+_MAX_SCRIPTS = 20
 
 
 def survey(home: Home, name: str, record: Record) -> pb.Plugin:
@@ -78,8 +77,8 @@ def _add_scripts(shown: pb.Plugin, plugin: Plugin, skills: set[Path]) -> None:
         if _is_script(path, name := _within(owner, path)):
             by_owner.setdefault(owner, []).append(name)
     for owner, scripts in by_owner.items():
-        if len(scripts) > _MOST_SCRIPTS:
-            scripts[_MOST_SCRIPTS:] = [f"and {len(scripts) - _MOST_SCRIPTS} more"]
+        if len(scripts) > _MAX_SCRIPTS:
+            scripts[_MAX_SCRIPTS:] = [f"and {len(scripts) - _MAX_SCRIPTS} more"]
         shown.grants.append(grant_of(f"{_within(plugin.root, owner)}/", "scripts for skills", scripts))
 
 

@@ -10,8 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from blitz.durations import parse_duration
-from blitz.text import one_line
+from blitz.text import one_line, parse_duration
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -23,7 +22,7 @@ _NICKNAMES = {
     "@annually": "0 0 1 1 *",
 }
 _FORMS = "Write five cron fields like `0 9 * * 1-5`, `@daily` or `every 2h`"
-_LONGEST_SECONDS = 366 * 86400
+_MAX_SECONDS = 366 * 86400
 _SYSTEM_ZONE = Path("/etc/localtime")
 
 
@@ -43,7 +42,7 @@ class Schedule:
                 seconds = parse_duration(f"1{every[1]}" if every[1].isalpha() else every[1])
             except ValueError:
                 raise _not_one(text) from None
-            if not 1 <= seconds <= _LONGEST_SECONDS:
+            if not 1 <= seconds <= _MAX_SECONDS:
                 raise ValueError("an interval must be from a second to a year")
             return cls(seconds=seconds)
         cron = _NICKNAMES.get(words, words)

@@ -10,15 +10,15 @@ from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitz.v1.permission_service_pb2 import Grant
 from blitz.words import Mode
-from blitzd.core.files import digest
+from blitzd.core.caller import Caller
+from blitzd.fs.files import digest
 from blitzd.library.agents.grants import is_scripted
+from blitzd.library.discovery import links_to_other_data, markdown_files
 from blitzd.library.front_matter import UnreadableError, decode, read_bytes
-from blitzd.library.searching import links_to_other_data, markdown_files
 from blitzd.library.validation import NAME_RULE, as_name, is_name
 from blitzd.library.workers.keys import WorkerKeys, read_worker_keys
 from blitzd.settings.layers import load_settings
 from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of
-from blitzd.system.workspace import Shell
 
 FOLDER = Path(".agents/workers")
 DEFAULT_MODE = Mode.ACCEPT_EDITS
@@ -73,9 +73,9 @@ def _parse(workspace: Path, name: str, paths: list[Path]) -> WorkerFile:
     return WorkerFile(name, source, version, keys, prompt)
 
 
-def as_trusted(worker: WorkerFile, home: Home, shell: Shell) -> WorkerFile:
+def as_trusted(worker: WorkerFile, home: Home, caller: Caller) -> WorkerFile:
     """Less what takes a trust that it does not have. Raises UsageError for bad settings."""
-    withheld = list(dict.fromkeys(each.key for each in _grants_of(worker, home, shell) if not each.trusted))
+    withheld = list(dict.fromkeys(each.key for each in _grants_of(worker, home, caller) if not each.trusted))
     if not withheld:
         return worker
     keys = worker.keys.model_copy(update={key: WorkerKeys.model_fields[key].default for key in withheld})
@@ -83,17 +83,17 @@ def as_trusted(worker: WorkerFile, home: Home, shell: Shell) -> WorkerFile:
     return replace(worker, keys=keys, warnings=(warning,))
 
 
-def worker_grants(home: Home, shell: Shell) -> list[Grant]:
+def worker_grants(home: Home, caller: Caller) -> list[Grant]:
     """What the project's workers ask for that takes trust."""
     grants: list[Grant] = []
-    for name, paths in worker_paths(shell.workspace).items():
+    for name, paths in worker_paths(caller.workspace).items():
         with suppress(UnreadableError):
-            grants += _grants_of(_parse(shell.workspace, name, paths), home, shell)
+            grants += _grants_of(_parse(caller.workspace, name, paths), home, caller)
     return grants
 
 
-def _grants_of(worker: WorkerFile, home: Home, shell: Shell) -> list[Grant]:
-    keys, general = worker.keys, load_settings(home, shell.workspace, shell.env).settings.blitz
+def _grants_of(worker: WorkerFile, home: Home, caller: Caller) -> list[Grant]:
+    keys, general = worker.keys, load_settings(home, caller.workspace, caller.env).settings.blitz
     usual_mode = general.permission_mode or DEFAULT_MODE
     loosens = {
         "permission_mode": keys.permission_mode and keys.permission_mode.is_looser_than(usual_mode),
@@ -108,5 +108,5 @@ def _grants_of(worker: WorkerFile, home: Home, shell: Shell) -> list[Grant]:
     grants = [grant_of(worker.source, key, value) for key, value in asked]
     for grant in grants:
         grant.unless.extend([*(f"ask {rule}" for rule in keys.ask), *(f"deny {rule}" for rule in keys.deny)])
-    TrustFile(home, shell.workspace).mark_trusted(grants)
+    TrustFile(home, caller.workspace).mark_trusted(grants)
     return grants

@@ -8,8 +8,7 @@ from blitzd.core.model import Prompt, Usage
 from blitzd.models.direct_route.wire import Reader, Wire, Writer, encoded, members
 from blitzd.models.history import CACHE_MARK, system_messages
 from blitzd.models.route import CallPiece, Json, Piece
-from blitzd.models.target import Target
-from blitzd.models.tuning import NO_EFFORT, Tuning, tuning
+from blitzd.models.target import NO_EFFORT, Target, Tuning, tuning
 
 _MARKED_END = b"," + members(CACHE_MARK) + b"}"
 # A history that holds calls is refused unless some tool is defined.

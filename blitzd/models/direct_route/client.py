@@ -25,7 +25,7 @@ _LAST_BYTES_SECONDS = 0.25
 _QUICK_SECONDS = 0.003
 _QUICK_READS = 16
 _GATHER_SECONDS = 0.01
-_MOST_ERROR_BYTES = 2**16
+_MAX_ERROR_BYTES = 2**16
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"blitz/{__version__}"}
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.ConnectionTimeoutError)
 
@@ -165,7 +165,7 @@ async def _refusal(response: aiohttp.ClientResponse) -> RouteError:
         )
     data = b""
     with suppress(aiohttp.ClientError, OSError):
-        while len(data) < _MOST_ERROR_BYTES and (more := await response.content.read(_MOST_ERROR_BYTES)):
+        while len(data) < _MAX_ERROR_BYTES and (more := await response.content.read(_MAX_ERROR_BYTES)):
             data += more
     return http_error(status, data.decode(errors="replace"), headers)
 

@@ -7,8 +7,7 @@ from blitzd.core.model import Prompt, Usage
 from blitzd.models.direct_route.wire import Reader, Wire, Writer, encoded, members
 from blitzd.models.history import chat_tool, system_messages
 from blitzd.models.route import CallPiece, Json
-from blitzd.models.target import Target
-from blitzd.models.tuning import tuning
+from blitzd.models.target import Target, tuning
 
 # These refuse `max_tokens`, which is the only name that many other servers know.
 _REASONING_MODEL = re.compile(r"(^|[/:])(o\d($|[-:])|gpt-[5-9](?!\d))")

@@ -1,4 +1,4 @@
-"""One model's calls, made by the daemon itself."""
+"""The route on which the daemon makes a model's calls itself, and which models take it."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -7,17 +7,56 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from blitzd.core.model import AssistantMessage, ChatMessage, Prompt
-from blitzd.models.direct_route.events import Events
-from blitzd.models.direct_route.wire import Reader, Wire, Writer
+from blitzd.models.direct_route.anthropic_messages import messages_wire
+from blitzd.models.direct_route.openai_chat import chat_wire
+from blitzd.models.direct_route.wire import Events, Reader, Wire, Writer
 from blitzd.models.route import ErrorKind, Piece, RouteError
 from blitzd.models.target import Target
 
 if TYPE_CHECKING:
     from blitzd.models.direct_route.client import Client
 
+
+_ADDRESSES = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com/v1",
+    "groq": "https://api.groq.com/openai/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+    "xai": "https://api.x.ai/v1",
+    # These have no address until they are given one.
+    "hosted_vllm": "",
+    "lm_studio": "",
+}
+
+
 # More than this takes milliseconds to encode.
-_MOST_ON_THE_LOOP = 2**17
+_MAX_ON_THE_LOOP = 2**17
 _MESSAGE_OVERHEAD = 1000
+
+
+# JOINED: Which models the direct route reaches, and where.
+
+
+def direct_wire(target: Target) -> Wire | None:
+    """None leaves the model to litellm."""
+    endpoint = target.endpoint
+    if endpoint.settings.route == "litellm" or endpoint.dialect not in _ADDRESSES:
+        return None
+    base_url = endpoint.base_url or _ADDRESSES[endpoint.dialect]
+    if endpoint.dialect == "anthropic":
+        return messages_wire(target, base_url)
+    if endpoint.custom or not (target.may_need_responses or _needs_translating(target)):
+        return chat_wire(target, base_url)
+    return None
+
+
+def _needs_translating(target: Target) -> bool:
+    """OpenAI's followers differ in how thinking is set, model by model, and in how a cache is marked."""
+    thinking_is_set = target.settings.effort is not None or target.settings.thinking_budget is not None
+    return target.endpoint.dialect != "openai" and (thinking_is_set or target.speaks_anthropic)
+
+
+# JOINED: One model's calls, made by the daemon itself.
 
 
 class LazyClient:
@@ -63,7 +102,7 @@ class DirectRoute:
             unwritten = writer.unwritten(prompt)
         if writer is None or unwritten is None:
             writer, unwritten = self._wire.writer(self._target), prompt.messages
-        heavy = sum(map(_weight, unwritten)) > _MOST_ON_THE_LOOP
+        heavy = sum(map(_weight, unwritten)) > _MAX_ON_THE_LOOP
         body = await asyncio.to_thread(writer.write, prompt) if heavy else writer.write(prompt)
         if lasting:
             self._writer = writer

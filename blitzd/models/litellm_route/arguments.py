@@ -1,12 +1,10 @@
 """The arguments of one call to litellm."""
 
 from blitzd.core.model import Prompt
-from blitzd.models.credentials import Credential
-from blitzd.models.endpoints import OLLAMA, Endpoint
 from blitzd.models.history import chat_messages, chat_tool
+from blitzd.models.providers import OLLAMA, Credential, Endpoint
 from blitzd.models.route import Json
-from blitzd.models.target import Target
-from blitzd.models.tuning import tuning
+from blitzd.models.target import Target, tuning
 
 
 def call_arguments(target: Target, prompt: Prompt) -> Json:

@@ -7,13 +7,12 @@ from typing import Any
 import litellm
 
 from blitzd.core.model import Usage
-from blitzd.models.endpoints import OLLAMA
 from blitzd.models.litellm_route.diagnosis import diagnose
-from blitzd.models.reply_builder import EARLY_ENDS
+from blitzd.models.providers import OLLAMA
+from blitzd.models.replies import EARLY_ENDS, SignedReasoning
 from blitzd.models.route import CallPiece, ErrorKind, Json, Piece, RouteError
-from blitzd.models.signed import SignedReasoning
 
-_MOST_AUDIO_BYTES = 32 * 1024 * 1024
+_MAX_AUDIO_BYTES = 32 * 1024 * 1024
 
 
 async def prepare() -> None:
@@ -68,8 +67,8 @@ async def speak(arguments: Json) -> bytes:
     except Exception as error:
         raise diagnose(error) from None
     audio: bytes = response.content
-    if len(audio) > _MOST_AUDIO_BYTES:
-        raise RouteError(ErrorKind.BROKEN, f"it is past the limit of {_MOST_AUDIO_BYTES >> 20} MiB")
+    if len(audio) > _MAX_AUDIO_BYTES:
+        raise RouteError(ErrorKind.BROKEN, f"it is past the limit of {_MAX_AUDIO_BYTES >> 20} MiB")
     return audio
 
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 
 from blitzd.models.failures import redact
-from blitzd.system.process_marks import marked
+from blitzd.process.tree import marked
 
 log = logging.getLogger(__name__)
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 
 from blitzd.policy.shell.options import Flags, Options, Parsed, Words
+from blitzd.policy.shell.parser import parse_line
+from blitzd.sandbox.git import Switching
 
 _HARMLESS_GLOBALS = "no-pager no-optional-locks literal-pathspecs no-replace-objects no-lazy-fetch no-advice"
 GLOBALS = Options(
@@ -20,6 +22,30 @@ _NEUTRAL = (
     r"--|-n?\d*|--(oneline|graph|all|decorate|reverse|cached|staged|follow|first-parent|(no-)?merges"
     r"|(no-)?color|format|pretty|date|since|until|author|grep|max-count|abbrev-commit|diff-filter)(=.*)?"
 )
+
+
+_NAMES_ONLY = (
+    "rev-parse rev-list ls-files ls-tree merge-base describe name-rev shortlog show-ref for-each-ref "
+    "check-ignore check-attr count-objects cherry version"
+)
+_CONTENT = "status log diff show blame annotate cat-file diff-tree diff-index diff-files range-diff"
+
+
+_SWITCHES = {
+    "checkout",
+    "switch",
+    "merge",
+    "pull",
+    "rebase",
+    "reset",
+    "cherry-pick",
+    "revert",
+    "bisect",
+    "am",
+}
+_RECORDS = {"commit", "add", "stash"}
+_BRIEF = {"git", "cd", "echo", "printf", "true", "cat", "head", "tail", "ls", "grep", "sed", "touch", "tee"}
+_MAX_TARGETS = 8
 
 
 def _lists(options: Options, *, patterns_with: str) -> Callable[[Words], bool]:
@@ -67,11 +93,6 @@ def _only(pattern: str, words: Words) -> bool:
     return all(re.fullmatch(pattern, word.text) for word in words if word.may_start_with("-"))
 
 
-_NAMES_ONLY = (
-    "rev-parse rev-list ls-files ls-tree merge-base describe name-rev shortlog show-ref for-each-ref "
-    "check-ignore check-attr count-objects cherry version"
-)
-_CONTENT = "status log diff show blame annotate cat-file diff-tree diff-index diff-files range-diff"
 _READS_IF: dict[str, Callable[[Words], bool]] = {
     **dict.fromkeys(f"{_NAMES_ONLY} {_CONTENT}".split(), lambda words: True),
     "grep": Flags("O").absent_from,
@@ -137,3 +158,21 @@ def _may_be_blob(text: str) -> bool:
 
 def _first_format(words: Words) -> str:
     return next((word.text for word in words if word.text not in ("--cached", "--staged")), "")
+
+
+# JOINED: Whether a command line has git change the files to another commit's.
+
+
+def switching_in(line: str) -> Switching | None:
+    if not re.search(r"\bgit\b", line):
+        return None
+    parsed = parse_line(line)
+    targets: list[str] = []
+    switches = commits_after = False
+    for words in ([word.text for word in part.arguments] for part in parsed.parts if part.name == "git"):
+        commits_after |= switches and not _RECORDS.isdisjoint(words)
+        if verb := next((word for word in words if word in _SWITCHES), None):
+            switches = True
+            targets += (word for word in words[words.index(verb) + 1 :] if not re.match(r"-.", word))
+    is_brief = not parsed.unclear and all(part.passive or part.name in _BRIEF for part in parsed.parts)
+    return Switching(line, targets[:_MAX_TARGETS], is_brief, commits_after) if switches else None

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Callable
 
-from blitzd.policy.shell import git, sed
-from blitzd.policy.shell.builtins import is_plain
+from blitzd.policy.shell import git
 from blitzd.policy.shell.model import Part
 from blitzd.policy.shell.options import Flags, Options, Words
+from blitzd.policy.shell.parser import is_plain
+
+_OPTIONS = Options("nErsuze:", "quiet silent regexp-extended expression=")
+
 
 _Check = Callable[[Words], bool]
 
@@ -27,6 +30,47 @@ _TOOLCHAINS = re.compile(
     r"|git|bash|docker|curl|sed|awk|tar|sqlite3|psql"
 )
 _FIND_ACTIONS = re.compile(r"-(delete|exec|execdir|ok|okdir|fls|fprint.*)")
+
+_RECURSIVE = Flags("rRdf", "recursive dereference-recursive directories")
+_BEYOND_IF: dict[str, _Check] = {
+    **dict.fromkeys(("grep", "egrep", "fgrep"), _RECURSIVE.may_be_in),
+    # Given a file that lists files, these print its lines in their errors.
+    **dict.fromkeys(_SUMS.split(), Flags("c", "check").may_be_in),
+    **dict.fromkeys(("wc", "du", "sort"), Flags(long="files0-from").may_be_in),
+    "find": lambda words: any(word.text == "-files0-from" for word in words),
+    "file": Flags("fmM", "files-from magic-file").may_be_in,
+    "tree": Flags(long="fromfile fromtabfile infofile hintro houtro").may_be_in,
+    "jq": lambda words: any(re.search(r"\b(import|include)\b|^-\w*f|^--from-file", w.text) for w in words),
+    "strings": lambda words: any(word.text.startswith("@") for word in words),
+    "rg": lambda words: [word.text for word in words[:1]] != ["--files"],
+    # Only the file system could tell that an operand is no folder.
+    "diff": lambda words: True,
+    "git": git.prints_content,
+}
+
+
+# JOINED: The sed commands that only print.
+
+
+def _regex(delimiter: str) -> str:
+    # Versions of sed disagree on whether a delimiter in brackets ends the expression.
+    brackets = rf"\[\^?+(?:\[:\w+:\]|[^{delimiter}\[\]\n])++\]"
+    return rf"(?:[^{delimiter}\\\[\n]|\\[^c\n]|{brackets})*+"
+
+
+_ADDRESS = rf"(?:[+~]?\d++(?:~\d++)?|\$|/{_regex('/')}/I?)"
+_SUBSTITUTE = "|".join(rf"s[{d}]{_regex(d)}[{d}](?:[^{d}\\\n]|\\.)*+[{d}][gpiI\d]*+" for d in "/|#,@")
+_ACTION = rf"(?:[pPdDqnNlhHgGx=]|{_SUBSTITUTE})(?= *+(?:[;}}\n]|\Z))"
+_COMMAND = rf"(?:{_ADDRESS}(?:, *{_ADDRESS})?)? *+!? *+(?:\{{|{_ACTION})"
+_SCRIPT = re.compile(rf"(?:[ ;}}\n]|{_COMMAND})*+", re.ASCII)
+
+
+def only_prints(words: Words) -> bool:
+    parsed = _OPTIONS.parse(words)
+    if parsed is None or any(word.may_start_with("-") for word in parsed.operands):
+        return False
+    scripts = parsed.values("e expression") or parsed.operands[:1]
+    return all(script.literal and _SCRIPT.fullmatch(script.text) for script in scripts)
 
 
 def _find(words: Words) -> bool:
@@ -62,25 +106,8 @@ _READS_IF: dict[str, _Check] = {
     "command": lambda words: bool(words) and words[0].text in ("-v", "-V"),
     "date": _operands(Options("uRd:r:", "utc iso-8601 rfc-3339= date="), _formats),
     "find": _find,
-    "sed": sed.only_prints,
+    "sed": only_prints,
     "git": git.only_reads,
-}
-
-_RECURSIVE = Flags("rRdf", "recursive dereference-recursive directories")
-_BEYOND_IF: dict[str, _Check] = {
-    **dict.fromkeys(("grep", "egrep", "fgrep"), _RECURSIVE.may_be_in),
-    # Given a file that lists files, these print its lines in their errors.
-    **dict.fromkeys(_SUMS.split(), Flags("c", "check").may_be_in),
-    **dict.fromkeys(("wc", "du", "sort"), Flags(long="files0-from").may_be_in),
-    "find": lambda words: any(word.text == "-files0-from" for word in words),
-    "file": Flags("fmM", "files-from magic-file").may_be_in,
-    "tree": Flags(long="fromfile fromtabfile infofile hintro houtro").may_be_in,
-    "jq": lambda words: any(re.search(r"\b(import|include)\b|^-\w*f|^--from-file", w.text) for w in words),
-    "strings": lambda words: any(word.text.startswith("@") for word in words),
-    "rg": lambda words: [word.text for word in words[:1]] != ["--files"],
-    # Only the file system could tell that an operand is no folder.
-    "diff": lambda words: True,
-    "git": git.prints_content,
 }
 
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from blitzd.policy.shell.builtins import SOMEWHERE
-from blitzd.policy.shell.model import Part, Word
+from blitzd.policy.shell.model import SOMEWHERE, Part, Word
 from blitzd.policy.shell.options import Options, Words
 
 _SUPPLIED = Word("(its input)", False)

@@ -1,18 +1,114 @@
 """Changes to files, worked out in memory and then made all or not at all."""
 
+import codecs
 import os
+import re
 import stat
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from blitz.text import sendable
 from blitz.v1.events_pb2 import FileVersion
 from blitzd.core.errors import ToolError
-from blitzd.core.files import digest, open_regular
-from blitzd.system.place import Place
-from blitzd.system.transaction import Transaction
-from blitzd.tools.support.wording import missing
+from blitzd.fs.files import Transaction, digest, open_regular
+from blitzd.sandbox.workdir import Workdir
+from blitzd.tools.base import missing
+
+BOM = "\ufeff"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SHOWN_AS_UNKNOWN = re.compile("[\x00\udc80-\udcff\ufffd]")
+
 
 EDIT_BYTES = 32 * 1024 * 1024
+
+
+# JOINED: A file as the model sees it, and the way back from there to its bytes.
+
+
+class Document:
+    """`text` holds every byte but the BOM. `view` is `text` as shown: LF for CRLF, U+FFFD for a bad byte."""
+
+    def __init__(self, content: bytes) -> None:
+        self.bom = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
+        body = content[len(self.bom) :]
+        self.text = body.decode(errors="surrogateescape")
+        # `sendable` would take most of the time, and few files need it.
+        is_sendable = b"\0" not in body and self.text.encode(errors="ignore") == body
+        self.view = (self.text if is_sendable else sendable(self.text)).replace("\r\n", "\n")
+        self._crlfs = len(self.text) - len(self.view)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """The lines of `view`, without their ends. The last is what follows the final line end."""
+        return self.view.split("\n")
+
+    @cached_property
+    def usual_end(self) -> str:
+        return "\r\n" if self._crlfs and self._crlfs * 2 > self.view.count("\n") else "\n"
+
+    @cached_property
+    def uses_tabs(self) -> bool:
+        return "\n\t" in self.view
+
+    def end_near(self, offset: int) -> str:
+        """The end of the line that holds this offset of `text`."""
+        if not self._crlfs:
+            return "\n"
+        newline = self.text.find("\n", offset, offset + 10_000)
+        if newline < 0:
+            return self.usual_end
+        return "\r\n" if self.text[newline - 1 : newline] == "\r" else "\n"
+
+    def text_offsets(self, view_offsets: Iterable[int]) -> Iterator[int]:
+        """Where each of these rising offsets of `view` is in `text`."""
+        hidden, crlf = 0, self.text.find("\r\n")
+        for offset in view_offsets:
+            while 0 <= crlf < offset + hidden:
+                hidden, crlf = hidden + 1, self.text.find("\r\n", crlf + 2)
+            yield offset + hidden
+
+    def line_numbers(self, view_offsets: Iterable[int]) -> Iterator[int]:
+        """The line, from 1, of each of these rising offsets."""
+        number, last = 1, 0
+        for offset in view_offsets:
+            number, last = number + self.view.count("\n", last, offset), offset
+            yield number
+
+    def encode(self, text: str) -> bytes:
+        """The content of the file once it holds `text`."""
+        return self.bom + (text.removeprefix(BOM) if self.bom else text).encode(errors="surrogateescape")
+
+
+def storable(text: str) -> str:
+    """Text from a model, whose lone surrogates would pass for bad bytes of the file."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines with their ends. Unlike `str.splitlines`, only LF ends one."""
+    *whole, rest = text.split("\n")
+    return [line + "\n" for line in whole] + ([rest] if rest else [])
+
+
+def end_of(line: str) -> str:
+    if line.endswith("\r\n"):
+        return "\r\n"
+    return "\n" if line.endswith("\n") else ""
+
+
+def count_lines(content: bytes) -> int:
+    is_unfinished = content and not content.endswith(b"\n")
+    return content.count(b"\n") + (1 if is_unfinished else 0)
+
+
+def restore_bytes(new: str, original: str) -> str:
+    """Put back the bytes of `original` that the model saw as U+FFFD, if it has repeated them all."""
+    pieces = new.split("\ufffd")
+    if len(pieces) == 1 or len(unknown := _SHOWN_AS_UNKNOWN.findall(original)) != len(pieces) - 1:
+        return new
+    return "".join(piece + byte for piece, byte in zip(pieces, [*unknown, ""], strict=True))
 
 
 @dataclass
@@ -39,10 +135,10 @@ class Change:
 
 
 class Draft:
-    """Paths are those of `Place.resolve_writable`. Every method may block."""
+    """Paths are those of `Workdir.resolve_writable`. Every method may block."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, workdir: Workdir) -> None:
+        self.workdir = workdir
         self._files: dict[Path, Change] = {}
 
     @property
@@ -62,12 +158,12 @@ class Draft:
 
     def read(self, path: Path) -> bytes:
         """With its secrets masked, as the model has seen it and so quotes it."""
-        return self.place.secrets.masked_content(self._content(path))
+        return self.workdir.secrets.masked_content(self._content(path))
 
     def _content(self, path: Path) -> bytes:
         content = self._file(path).after
         if content is None:
-            raise missing(self.place, path)
+            raise missing(self.workdir, path)
         return content
 
     def edit(self, path: Path, content: bytes) -> None:
@@ -75,7 +171,9 @@ class Draft:
         if len(content) > EDIT_BYTES:
             raise self._too_large(path)
         file = self._file(path)
-        file.after = self.place.secrets.unmasked_content(content, file.after or file.before or b"", file.name)
+        file.after = self.workdir.secrets.unmasked_content(
+            content, file.after or file.before or b"", file.name
+        )
 
     def overwrite(self, path: Path, content: bytes) -> None:
         self._refuse_if_outdated(path)
@@ -115,8 +213,8 @@ class Draft:
 
     def _file(self, path: Path) -> Change:
         if path not in self._files:
-            name, content = self.place.relative(path), self._load(path)
-            seen = self.place.seen.get(name)
+            name, content = self.workdir.relative(path), self._load(path)
+            seen = self.workdir.seen.get(name)
             outdated = seen if content is not None and seen not in (None, digest(content)) else None
             self._files[path] = Change(path, name, content, content, outdated)
         return self._files[path]
@@ -127,7 +225,7 @@ class Draft:
         if not path.exists():
             return None
         if path.is_dir():
-            raise ToolError(f"{self.place.relative(path)} is a folder; name a file inside it.")
+            raise ToolError(f"{self.workdir.relative(path)} is a folder; name a file inside it.")
         if path.stat().st_size > EDIT_BYTES:
             raise self._too_large(path)
         with open_regular(path) as file:
@@ -139,7 +237,7 @@ class Draft:
             raise ToolError(f"{file.name} has changed since you last read it. Read it again first.")
 
     def _too_large(self, path: Path) -> ToolError:
-        name = self.place.relative(path)
+        name = self.workdir.relative(path)
         return ToolError(
             f"{name} is past the {EDIT_BYTES >> 20} MiB limit of file tools. Use a command instead."
         )

@@ -1,19 +1,196 @@
-"""Replacing quoted text in a file, and no byte more."""
+"""Finding the text that a model quoted, and replacing it and no byte more."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 
 from blitz.text import sendable
 from blitzd.core.errors import ToolError
-from blitzd.tools.editing.alignment import gaps
-from blitzd.tools.editing.document import BOM, Document, end_of, restore_bytes, split_lines, storable
-from blitzd.tools.editing.matching import Match, find_matches
-from blitzd.tools.editing.nearest import show_nearest
-from blitzd.tools.support.wording import line_numbers
+from blitzd.tools.base import clip, line_numbers, numbered
+from blitzd.tools.editing.diffs import gaps
+from blitzd.tools.editing.draft import BOM, Document, end_of, restore_bytes, split_lines, storable
+
+_COMPARED_CHARACTERS = 2000
+_PROBES_OF_A_KIND = 5
+_HITS_OF_A_PROBE = 20
+_MARGIN = 200
+_LINES_SHOWN = 30
+_MIN_LIKENESS = 0.25
+
+
+_TAB_WIDTHS = (4, 2, 8, 3)
+_SCALES = (1, 2, 0.5)
+
 
 _COUNTED_MATCHES = 100
-_MOST_REPLACEMENTS = 100_000
+_MAX_REPLACEMENTS = 100_000
+
+
+# JOINED: After a miss, the part of a file that the model most likely meant.
+
+
+def show_nearest(document: Document, quoted: str) -> str:
+    """A sentence and numbered lines. It costs a few plain searches, whatever the size of the file."""
+    quoted, view = quoted[:_COMPARED_CHARACTERS], document.view
+    starts = {
+        max(0, at - quoted.index(probe))
+        for probe in _probes(quoted)
+        for at in islice(occurrences(view, probe), _HITS_OF_A_PROBE)
+    }
+    wanted = _trigrams(quoted)
+    shared = {start: len(wanted & _trigrams(view[start : start + len(quoted)])) for start in sorted(starts)}
+    best = max(shared, key=shared.__getitem__, default=None)
+    if best is None or shared[best] < len(wanted) * _MIN_LIKENESS:
+        return "Nothing in the file is like it; read the file again."
+    earliest, end = max(0, best - _MARGIN), best + len(quoted)
+    start = view.rfind("\n", earliest, best) + 1 or earliest
+    stop = view.find("\n", end, end + _MARGIN)
+    lines = view[start : stop if stop >= 0 else end + _MARGIN].removesuffix("\n").split("\n")[:_LINES_SHOWN]
+    shown = (numbered(n, clip(line, 1000)) for n, line in enumerate(lines, view.count("\n", 0, start) + 1))
+    return "The nearest text is:\n" + "\n".join(shown)
+
+
+def _probes(quoted: str) -> list[str]:
+    """Parts that may have been quoted rightly: long lines, long words, and halves of those words."""
+    lines = _longest([line.strip() for line in quoted.split("\n")])
+    words = _longest(re.findall(r"\w+", quoted))
+    halves = _longest([half for word in words for half in (word[: len(word) // 2], word[len(word) // 2 :])])
+    return list(dict.fromkeys(lines + words + halves))
+
+
+def _longest(parts: list[str]) -> list[str]:
+    distinct = dict.fromkeys(part for part in parts if len(part) > 1)
+    return sorted(distinct, key=len, reverse=True)[:_PROBES_OF_A_KIND]
+
+
+def _trigrams(text: str) -> set[str]:
+    bare = "".join(text.split())
+    return {bare[i : i + 3] for i in range(max(1, len(bare) - 2))}
+
+
+# JOINED: Carrying a model's indentation over into a file's.
+
+
+def indent_of(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+@dataclass(frozen=True)
+class Reindent:
+    """The file's indentation is `scale` times the model's, plus `shift` columns."""
+
+    known: Mapping[str, str]
+    tab_width: int
+    scale: float
+    shift: float
+    tabs: bool
+
+    def __call__(self, line: str) -> str:
+        if not line.strip("\r\n"):
+            return line
+        indent = indent_of(line)
+        return self.known.get(indent, self._convert(indent)) + line[len(indent) :]
+
+    def _convert(self, indent: str) -> str:
+        width = max(0, int(len(indent.expandtabs(self.tab_width)) * self.scale + self.shift))
+        tabs, spaces = divmod(width, self.tab_width) if self.tabs else (0, width)
+        return "\t" * tabs + " " * spaces
+
+
+def learn_indentation(pairs: Iterable[tuple[str, str]], file_uses_tabs: bool) -> Reindent | None:
+    """From lines as the model wrote them and as the file has them. None if they nest differently."""
+    indents = sorted({(indent_of(config), indent_of(real)) for config, real in pairs if real.strip()})
+    sample = "".join(real for _, real in indents)
+    tabs = "\t" in sample if sample else file_uses_tabs
+    fits = []
+    for scale in _SCALES:
+        for width in _TAB_WIDTHS:
+            shifts = {
+                len(real.expandtabs(width)) - scale * len(config.expandtabs(width))
+                for config, real in indents
+            }
+            if len(shifts) <= 1:
+                fits.append(Reindent(dict(indents), width, scale, min(shifts, default=0), tabs))
+    return min(fits, key=lambda fit: (fit.scale != 1, fit.shift != 0), default=None)
+
+
+# JOINED: Finding the text that a model quoted.
+
+
+@dataclass(frozen=True)
+class Match:
+    """A span of a document's view, with as many line ends in it as the quoted text."""
+
+    start: int
+    end: int
+    reindent: Reindent | None = None
+    starts_line: bool = False
+    """The span holds the indentation of its first line."""
+
+
+def occurrences(text: str, needle: str) -> Iterator[int]:
+    """Overlapping ones too, since they make a match ambiguous."""
+    at = text.find(needle)
+    while at >= 0:
+        yield at
+        at = text.find(needle, at + 1)
+
+
+def find_matches(document: Document, quoted: str) -> Iterator[Match]:
+    """Exact matches; if there are none, those that differ only in the blanks around lines."""
+    if quoted in document.view:
+        return (Match(at, at + len(quoted)) for at in occurrences(document.view, quoted))
+    return _loose_matches(document, quoted.split("\n"))
+
+
+def _loose_matches(document: Document, quoted: list[str]) -> Iterator[Match]:
+    longest = max((line.strip(" \t") for line in quoted), key=len)
+    if not longest or longest not in document.view:
+        return
+    bare = "\n".join(line.strip(" \t") for line in document.lines)
+    starts = [0, *accumulate(len(line) + 1 for line in document.lines)]
+    row = last = row_start = 0
+    for at in occurrences(bare, "\n".join(line.strip(" \t") for line in quoted)):
+        row += bare.count("\n", last, at)
+        row_start, last = bare.rfind("\n", last, at) + 1 or row_start, at
+        if match := _loose_match(document, quoted, starts, row, at - row_start):
+            yield match
+
+
+def _loose_match(
+    document: Document, quoted: list[str], starts: list[int], row: int, column: int
+) -> Match | None:
+    """`column` counts from the end of the line's indentation."""
+    real = document.lines[row : row + len(quoted)]
+    first, last = quoted[0], quoted[-1]
+    indented = bool(first.strip() and indent_of(first))
+    end = _end_column(last, real[-1], column if len(quoted) == 1 else 0)
+    if end is None or (indented and column):
+        return None
+    pairs = [(config, line) for config, line in zip(quoted[1:], real[1:], strict=True) if config]
+    starts_line = bool(first.strip()) and not column
+    reindent = learn_indentation([(first, real[0]), *pairs], document.uses_tabs) if starts_line else None
+    if not reindent and not indented:
+        # Models often start to quote after the first line's indentation.
+        starts_line, reindent = False, learn_indentation(pairs, document.uses_tabs)
+    if not reindent:
+        return None
+    start = 0 if starts_line else min(len(indent_of(real[0])) + column, len(real[0]))
+    return Match(starts[row] + start, starts[row + len(quoted) - 1] + end, reindent, starts_line)
+
+
+def _end_column(quoted: str, real: str, column: int) -> int | None:
+    words = quoted.strip(" \t")
+    if not words:
+        return len(indent_of(real)) if quoted else 0
+    end = len(indent_of(real)) + column + len(words)
+    if quoted.endswith((" ", "\t")):
+        return None if real[end:].strip() else len(real)
+    return end
+
+
+# JOINED: Replacing quoted text in a file, and no byte more.
 
 
 @dataclass(frozen=True)
@@ -48,16 +225,14 @@ def _choose(document: Document, old: str, everywhere: bool) -> list[Match]:
         raise ToolError("The text to find is empty. To insert, quote a line next to the spot and repeat it.")
     found = find_matches(document, old)
     matches = list(
-        islice(_without_overlaps(found), _MOST_REPLACEMENTS + 1)
+        islice(_without_overlaps(found), _MAX_REPLACEMENTS + 1)
         if everywhere
         else islice(found, _COUNTED_MATCHES)
     )
     if not matches:
         raise ToolError(f"The text is not in the file. {show_nearest(document, old)}")
-    if len(matches) > _MOST_REPLACEMENTS:
-        raise ToolError(
-            f"The text matches more than {_MOST_REPLACEMENTS:,} times. Use a command such as sed."
-        )
+    if len(matches) > _MAX_REPLACEMENTS:
+        raise ToolError(f"The text matches more than {_MAX_REPLACEMENTS:,} times. Use a command such as sed.")
     if len(matches) > 1 and not everywhere:
         times = f"{len(matches)} or more" if len(matches) == _COUNTED_MATCHES else len(matches)
         where = line_numbers(list(document.line_numbers(match.start for match in matches)))

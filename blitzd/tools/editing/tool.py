@@ -2,18 +2,70 @@
 
 import asyncio
 from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
+from blitz.text import count
 from blitzd.core.errors import ToolError
-from blitzd.core.person import Preview
-from blitzd.system.place import Place
-from blitzd.system.worktrees import ignored
-from blitzd.tools.base import Interrupted, Result, Scope, Tool, finish_write
+from blitzd.core.interfaces import Preview
+from blitzd.lsp.comparing import Edit, introduced
+from blitzd.lsp.languages import Language, languages
+from blitzd.lsp.launching import ServerSpec
+from blitzd.lsp.text import text_of
+from blitzd.tools.base import Interrupted, Result, Tool, ToolContext, finish_write
 from blitzd.tools.editing.diffs import Diff, unified
 from blitzd.tools.editing.draft import Change, Draft
-from blitzd.tools.editing.new_errors import with_new_errors
+from blitzd.tools.lsp import LspResults
+
+_WAIT_SECONDS = 5
+_MAX_SHOWN = 10
+
 
 _PREVIEW_CHARACTERS = 256 * 1024
 _RESULT_CHARACTERS = 64 * 1024
+
+
+# JOINED: Adding to an edit's result the errors that it made, if a language server is running.
+
+
+async def with_new_errors(result: Result, draft: Draft, context: ToolContext) -> Result:
+    if not context.services.lsp.serves(context.workdir.root):
+        return result
+    known = list(languages(context.services.config.settings.lsp))
+    edits: dict[str, dict[Path, Edit]] = {}
+    for file in draft.changes:
+        language = next((each for each in known if each.covers(file.path)), None)
+        before = text_of(file.before or b"")
+        after = None if file.after is None else text_of(file.after)
+        if language and before is not None and not context.is_private(file.path):
+            edits.setdefault(language.name, {})[file.path] = Edit(before, after)
+    reports = await asyncio.gather(
+        *(_report(each, edits[each.name], context) for each in known if each.name in edits)
+    )
+    return replace(result, text="\n".join(filter(None, [result.text, *reports])))
+
+
+async def _report(language: Language, edits: dict[Path, Edit], context: ToolContext) -> str:
+    workdir, pool = context.workdir, context.services.lsp
+    if not (spec := ServerSpec.of(language, workdir)):
+        return ""
+    try:
+        if not pool.is_running(spec):
+            return ""
+        with pool.lend(spec, workdir.origin or workdir.root) as server:
+            seconds = min(_WAIT_SECONDS, language.entry.timeout)
+            found = await server.use(partial(introduced, edits=edits), seconds, may_start=False)
+    except (ToolError, OSError):
+        return f"[{spec.program} could not check this edit. Ask lsp for diagnostics.]"
+    errors = [(path, each) for path in found if not context.is_private(path) for each in found[path]]
+    if not errors:
+        return ""
+    results = LspResults(context)
+    lines = await asyncio.to_thread(lambda: [results.problem(*each) for each in errors[:_MAX_SHOWN]])
+    if len(errors) > len(lines):
+        lines.append(f"[{len(errors) - len(lines):,} more.]")
+    return "\n".join([f"This edit introduced {count(len(errors), 'error')}:", *lines])
 
 
 class WritingTool(Tool):
@@ -23,14 +75,14 @@ class WritingTool(Tool):
     def plan(self, draft: Draft) -> str:
         """Make the changes in `draft`, and say what was done. Runs in a thread."""
 
-    async def preview(self, place: Place) -> Preview:
-        return await asyncio.to_thread(self._preview, Draft(place))
+    async def preview(self, context: ToolContext) -> Preview:
+        return await asyncio.to_thread(self._preview, Draft(context.workdir))
 
-    async def run(self, scope: Scope) -> Result:
-        draft = Draft(scope.place)
-        result = await finish_write(lambda: self._write(draft, scope.approved))
+    async def run(self, context: ToolContext) -> Result:
+        draft = Draft(context.workdir)
+        result = await finish_write(lambda: self._write(draft, context.approved))
         try:
-            return await with_new_errors(result, draft, scope)
+            return await with_new_errors(result, draft, context)
         except asyncio.CancelledError:
             raise Interrupted(result, completed=True) from None
 
@@ -49,8 +101,8 @@ class WritingTool(Tool):
                 "The files changed while this waited for approval, so nothing was written. Read them again."
             )
         diff = self._whole_diff(draft, _RESULT_CHARACTERS)
-        if link := draft.place.worktree:
-            ignored.note_by_hand(link.agents, [file.path for file in draft.changes])
+        if link := draft.workdir.worktree:
+            link.note_written([file.path for file in draft.changes])
         draft.commit()
         lines += [
             f"{file.name} has other changes since you last read it."
@@ -59,7 +111,7 @@ class WritingTool(Tool):
         ]
         brief = f"+{diff.added} -{diff.removed}"
         return Result(
-            "\n".join(lines), brief, diff=draft.place.secrets.masked(diff.text), files=draft.versions()
+            "\n".join(lines), brief, diff=draft.workdir.secrets.masked(diff.text), files=draft.versions()
         )
 
     def _shown(self, draft: Draft) -> Preview:

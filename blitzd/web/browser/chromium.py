@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from blitzd.core.errors import ToolError
-from blitzd.system.programs import find_program
+from blitzd.fs.paths import find_program
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "microsoft-edge")
 _APPLICATIONS = ("Chromium", "Google Chrome", "Microsoft Edge")

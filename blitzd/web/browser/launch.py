@@ -13,7 +13,7 @@ from typing import Any
 from playwright.async_api import Browser, BrowserType, CDPSession, Error, async_playwright
 
 from blitzd.core.errors import ToolError
-from blitzd.system.process_marks import marked
+from blitzd.process.tree import marked
 from blitzd.web.browser.proxy import PageProxy
 from blitzd.web.browser.tabs import Tabs, cause_of
 

@@ -9,8 +9,8 @@ from asyncio import StreamReader, StreamWriter
 from pathlib import Path
 from subprocess import DEVNULL
 
-from blitzd.system.command import spawn
-from blitzd.system.sandbox.job import OfflineNetwork
+from blitzd.process.command import spawn
+from blitzd.sandbox.policy import OfflineNetwork
 
 _BATCH = 24
 # A socket stays in the network where it was made, whoever holds it.

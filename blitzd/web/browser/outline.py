@@ -7,15 +7,15 @@ from blitz.text import sendable
 from blitzd.core.errors import ToolError
 
 _PART_BYTES = 16_000
-_MOST_CHARACTERS = 2_000_000
+_MAX_CHARACTERS = 2_000_000
 _LINE_CHARACTERS = 3000
 _NOISE = re.compile(r" \[(?:cursor=pointer|active)\]")
 
 
 def lines_of(snapshot: str) -> list[str]:
-    lines = _NOISE.sub("", sendable(snapshot[:_MOST_CHARACTERS])).splitlines()
-    if len(snapshot) > _MOST_CHARACTERS:
-        lines.append(f"[The page is cut at {_MOST_CHARACTERS:,} characters. Read one element with `target`.]")
+    lines = _NOISE.sub("", sendable(snapshot[:_MAX_CHARACTERS])).splitlines()
+    if len(snapshot) > _MAX_CHARACTERS:
+        lines.append(f"[The page is cut at {_MAX_CHARACTERS:,} characters. Read one element with `target`.]")
     return [
         line[at : at + _LINE_CHARACTERS] for line in lines for at in range(0, len(line), _LINE_CHARACTERS)
     ]

@@ -3,7 +3,7 @@
 import asyncio
 
 from blitz.paths import Home
-from blitzd.system.waiting import to_the_end
+from blitzd.core.concurrency import uncancellable
 from blitzd.web.browser.session import SessionBrowser
 from blitzd.web.guard import Guard, Resolver, look_up
 
@@ -34,7 +34,7 @@ class BrowserPool:
         """Return when its processes are gone."""
         self._start_closing(session)
         if closing := self._closing.get(session):
-            await to_the_end(closing)
+            await uncancellable(closing)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self.end, {*self._open, *self._closing}))

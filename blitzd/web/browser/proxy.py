@@ -10,7 +10,7 @@ from blitz.words import Verdict
 from blitzd.core.effects import Passage, Visit
 from blitzd.core.errors import ToolError
 from blitzd.core.sites import Site, is_public
-from blitzd.system.sandbox.proxy import Proxy, Request, Route
+from blitzd.sandbox.proxy import Proxy, Request, Route
 from blitzd.web.browser.loopback import SandboxLoopback
 from blitzd.web.browser.message_log import MessageLog
 from blitzd.web.guard import Guard

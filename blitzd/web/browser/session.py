@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from blitzd.core.concurrency import uncancellable
 from blitzd.core.sites import Site
-from blitzd.system.sandbox.bubblewrap import Bubblewrap
-from blitzd.system.sandbox.sandbox import Sandbox
-from blitzd.system.waiting import to_the_end
+from blitzd.sandbox.bubblewrap import Bubblewrap
+from blitzd.sandbox.sandbox import Sandbox
 from blitzd.web.browser.loopback import SandboxLoopback
 from blitzd.web.browser.proxy import PageProxy
 from blitzd.web.guard import Guard
@@ -53,7 +53,7 @@ class SessionBrowser:
         await self.proxy.listen()
         # Cut short, Playwright would leave its driver running.
         starting = self._stack.enter_async_context(launched(program, path, self._folder, self.proxy))
-        self.tabs = await to_the_end(starting)
+        self.tabs = await uncancellable(starting)
         return self.tabs
 
     @asynccontextmanager
@@ -77,7 +77,7 @@ class SessionBrowser:
         await self._stack.aclose()
 
     async def _join_loopback(self, sandbox: Sandbox | None) -> None:
-        if sandbox and isinstance(sandbox.backend, Bubblewrap) and sandbox.walls.network != "on":
+        if sandbox and isinstance(sandbox.backend, Bubblewrap) and sandbox.policy.network != "on":
             network, loopback = await sandbox.session.offline(sandbox.backend), self.proxy.loopback
             if loopback and loopback.network is network:
                 return

@@ -23,7 +23,7 @@ from blitzd.core.errors import ToolError
 from blitzd.web.browser import outline
 from blitzd.web.browser.message_log import MessageLog
 
-_MOST_TABS = 5
+_MAX_TABS = 5
 _ACT_SECONDS = 5
 _SETTLE_SECONDS = 2
 _QUIET_SECONDS = 0.15
@@ -213,8 +213,8 @@ class Tabs:
             "download", lambda it: self._notes.add(f"The download of {it.suggested_filename} was refused.")
         )
         page.on("filechooser", lambda _: self._notes.add("The page asked for a file, and got none."))
-        if len(self._context.pages) > _MOST_TABS:
-            self._notes.add(f"A popup was closed, since {_MOST_TABS} pages are open.")
+        if len(self._context.pages) > _MAX_TABS:
+            self._notes.add(f"A popup was closed, since {_MAX_TABS} pages are open.")
             with suppress(Error):
                 await page.close()
         elif len(self._context.pages) > 1 and page.url.startswith(("http", "blob:")):

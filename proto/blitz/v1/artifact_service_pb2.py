@@ -25,13 +25,17 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62litz/v1/artifact_service.proto\x12\x08\x62litz.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n\x08\x41rtifact\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12\x0e\n\x06sha256\x18\x05 \x01(\t\x12\x0b\n\x03run\x18\x06 \x01(\t\x12\x11\n\tworkspace\x18\x07 \x01(\t\x12.\n\ncreated_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"0\n\x14ListArtifactsRequest\x12\x10\n\x03run\x18\x01 \x01(\tH\x00\x88\x01\x01\x42\x06\n\x04_run\">\n\x15ListArtifactsResponse\x12%\n\tartifacts\x18\x01 \x03(\x0b\x32\x12.blitz.v1.Artifact\"0\n\x12GetArtifactRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\"L\n\x13GetArtifactResponse\x12$\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x12.blitz.v1.Artifact\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"%\n\x16\x44\x65leteArtifactsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"@\n\x17\x44\x65leteArtifactsResponse\x12%\n\tartifacts\x18\x01 \x03(\x0b\x32\x12.blitz.v1.Artifact2\x89\x02\n\x0f\x41rtifactService\x12R\n\rListArtifacts\x12\x1e.blitz.v1.ListArtifactsRequest\x1a\x1f.blitz.v1.ListArtifactsResponse0\x01\x12J\n\x0bGetArtifact\x12\x1c.blitz.v1.GetArtifactRequest\x1a\x1d.blitz.v1.GetArtifactResponse\x12V\n\x0f\x44\x65leteArtifacts\x12 .blitz.v1.DeleteArtifactsRequest\x1a!.blitz.v1.DeleteArtifactsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62litz/v1/artifact_service.proto\x12\x08\x62litz.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n\x08\x41rtifact\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12\x0e\n\x06sha256\x18\x05 \x01(\t\x12\x0b\n\x03run\x18\x06 \x01(\t\x12\x11\n\tworkspace\x18\x07 \x01(\t\x12.\n\ncreated_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"0\n\x14ListArtifactsRequest\x12\x10\n\x03run\x18\x01 \x01(\tH\x00\x88\x01\x01\x42\x06\n\x04_run\">\n\x15ListArtifactsResponse\x12%\n\tartifacts\x18\x01 \x03(\x0b\x32\x12.blitz.v1.Artifact\"0\n\x12GetArtifactRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\"L\n\x13GetArtifactResponse\x12$\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x12.blitz.v1.Artifact\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"%\n\x16\x44\x65leteArtifactsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"@\n\x17\x44\x65leteArtifactsResponse\x12%\n\tartifacts\x18\x01 \x03(\x0b\x32\x12.blitz.v1.Artifact2\x93\x02\n\x0f\x41rtifactService\x12W\n\rListArtifacts\x12\x1e.blitz.v1.ListArtifactsRequest\x1a\x1f.blitz.v1.ListArtifactsResponse\"\x03\x90\x02\x01\x30\x01\x12O\n\x0bGetArtifact\x12\x1c.blitz.v1.GetArtifactRequest\x1a\x1d.blitz.v1.GetArtifactResponse\"\x03\x90\x02\x01\x12V\n\x0f\x44\x65leteArtifacts\x12 .blitz.v1.DeleteArtifactsRequest\x1a!.blitz.v1.DeleteArtifactsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.artifact_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_ARTIFACTSERVICE'].methods_by_name['ListArtifacts']._loaded_options = None
+  _globals['_ARTIFACTSERVICE'].methods_by_name['ListArtifacts']._serialized_options = b'\220\002\001'
+  _globals['_ARTIFACTSERVICE'].methods_by_name['GetArtifact']._loaded_options = None
+  _globals['_ARTIFACTSERVICE'].methods_by_name['GetArtifact']._serialized_options = b'\220\002\001'
   _globals['_ARTIFACT']._serialized_start=79
   _globals['_ARTIFACT']._serialized_end=239
   _globals['_LISTARTIFACTSREQUEST']._serialized_start=241
@@ -47,5 +51,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DELETEARTIFACTSRESPONSE']._serialized_start=522
   _globals['_DELETEARTIFACTSRESPONSE']._serialized_end=586
   _globals['_ARTIFACTSERVICE']._serialized_start=589
-  _globals['_ARTIFACTSERVICE']._serialized_end=854
+  _globals['_ARTIFACTSERVICE']._serialized_end=864
 # @@protoc_insertion_point(module_scope)

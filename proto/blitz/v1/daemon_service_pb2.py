@@ -26,13 +26,21 @@ from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62litz/v1/daemon_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n\x10GetStatusRequest\"\xf7\x01\n\x11GetStatusResponse\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06socket\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12.\n\nstarted_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\ton_demand\x18\x06 \x01(\x08\x12\x11\n\tlive_runs\x18\x07 \x01(\x05\x12\x15\n\ropen_requests\x18\x08 \x01(\x05\x12\x14\n\x07stalled\x18\t \x01(\tH\x00\x88\x01\x01\x12\x17\n\x0f\x65nabled_workers\x18\n \x01(\x05\x42\n\n\x08_stalled\"\x1f\n\x0cGreetRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\"B\n\rGreetResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0b\n\x03pid\x18\x02 \x01(\x05\x12\x13\n\x0bwanted_keys\x18\x03 \x03(\t\" \n\x10OfferKeysRequest\x12\x0c\n\x04keys\x18\x01 \x03(\t\"\x13\n\x11OfferKeysResponse\"\"\n\x0fShutdownRequest\x12\x0f\n\x07restart\x18\x01 \x01(\x08\" \n\x10ShutdownResponse\x12\x0c\n\x04runs\x18\x01 \x03(\t\"3\n\x0f\x44iagnoseRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\"7\n\x10\x44iagnoseResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Finding\"W\n\x07\x46inding\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x13\n\x06remedy\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_remedy2\xdb\x02\n\rDaemonService\x12\x44\n\tGetStatus\x12\x1a.blitz.v1.GetStatusRequest\x1a\x1b.blitz.v1.GetStatusResponse\x12\x38\n\x05Greet\x12\x16.blitz.v1.GreetRequest\x1a\x17.blitz.v1.GreetResponse\x12\x44\n\tOfferKeys\x12\x1a.blitz.v1.OfferKeysRequest\x1a\x1b.blitz.v1.OfferKeysResponse\x12\x41\n\x08Shutdown\x12\x19.blitz.v1.ShutdownRequest\x1a\x1a.blitz.v1.ShutdownResponse\x12\x41\n\x08\x44iagnose\x12\x19.blitz.v1.DiagnoseRequest\x1a\x1a.blitz.v1.DiagnoseResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62litz/v1/daemon_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n\x10GetStatusRequest\"\xf7\x01\n\x11GetStatusResponse\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06socket\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12.\n\nstarted_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\ton_demand\x18\x06 \x01(\x08\x12\x11\n\tlive_runs\x18\x07 \x01(\x05\x12\x15\n\ropen_requests\x18\x08 \x01(\x05\x12\x14\n\x07stalled\x18\t \x01(\tH\x00\x88\x01\x01\x12\x17\n\x0f\x65nabled_workers\x18\n \x01(\x05\x42\n\n\x08_stalled\"\x1f\n\x0cGreetRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\"B\n\rGreetResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0b\n\x03pid\x18\x02 \x01(\x05\x12\x13\n\x0bwanted_keys\x18\x03 \x03(\t\" \n\x10OfferKeysRequest\x12\x0c\n\x04keys\x18\x01 \x03(\t\"\x13\n\x11OfferKeysResponse\"\"\n\x0fShutdownRequest\x12\x0f\n\x07restart\x18\x01 \x01(\x08\" \n\x10ShutdownResponse\x12\x0c\n\x04runs\x18\x01 \x03(\t\"3\n\x0f\x44iagnoseRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\"7\n\x10\x44iagnoseResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Finding\"W\n\x07\x46inding\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x13\n\x06remedy\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_remedy2\xef\x02\n\rDaemonService\x12I\n\tGetStatus\x12\x1a.blitz.v1.GetStatusRequest\x1a\x1b.blitz.v1.GetStatusResponse\"\x03\x90\x02\x01\x12=\n\x05Greet\x12\x16.blitz.v1.GreetRequest\x1a\x17.blitz.v1.GreetResponse\"\x03\x90\x02\x02\x12I\n\tOfferKeys\x12\x1a.blitz.v1.OfferKeysRequest\x1a\x1b.blitz.v1.OfferKeysResponse\"\x03\x90\x02\x02\x12\x41\n\x08Shutdown\x12\x19.blitz.v1.ShutdownRequest\x1a\x1a.blitz.v1.ShutdownResponse\x12\x46\n\x08\x44iagnose\x12\x19.blitz.v1.DiagnoseRequest\x1a\x1a.blitz.v1.DiagnoseResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.daemon_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_DAEMONSERVICE'].methods_by_name['GetStatus']._loaded_options = None
+  _globals['_DAEMONSERVICE'].methods_by_name['GetStatus']._serialized_options = b'\220\002\001'
+  _globals['_DAEMONSERVICE'].methods_by_name['Greet']._loaded_options = None
+  _globals['_DAEMONSERVICE'].methods_by_name['Greet']._serialized_options = b'\220\002\002'
+  _globals['_DAEMONSERVICE'].methods_by_name['OfferKeys']._loaded_options = None
+  _globals['_DAEMONSERVICE'].methods_by_name['OfferKeys']._serialized_options = b'\220\002\002'
+  _globals['_DAEMONSERVICE'].methods_by_name['Diagnose']._loaded_options = None
+  _globals['_DAEMONSERVICE'].methods_by_name['Diagnose']._serialized_options = b'\220\002\001'
   _globals['_GETSTATUSREQUEST']._serialized_start=98
   _globals['_GETSTATUSREQUEST']._serialized_end=116
   _globals['_GETSTATUSRESPONSE']._serialized_start=119
@@ -56,5 +64,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FINDING']._serialized_start=704
   _globals['_FINDING']._serialized_end=791
   _globals['_DAEMONSERVICE']._serialized_start=794
-  _globals['_DAEMONSERVICE']._serialized_end=1141
+  _globals['_DAEMONSERVICE']._serialized_end=1161
 # @@protoc_insertion_point(module_scope)

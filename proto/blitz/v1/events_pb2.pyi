@@ -3,7 +3,9 @@
 isort:skip_file
 The events of a session's log. They are stored as they are sent, so this is the storage format too."""
 
+from blitz.v1 import run_spec_pb2 as _run_spec_pb2
 from blitz.v1 import types_pb2 as _types_pb2
+from blitz.v1 import worktree_service_pb2 as _worktree_service_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -69,6 +71,10 @@ class Event(_message.Message):
     RUN_RECOVERED_FIELD_NUMBER: _builtins.int
     CHOICES_CHANGED_FIELD_NUMBER: _builtins.int
     CHANGES_RECORDED_FIELD_NUMBER: _builtins.int
+    RUN_RESUMED_FIELD_NUMBER: _builtins.int
+    RESOLVER_STARTED_FIELD_NUMBER: _builtins.int
+    MERGE_LANDING_FIELD_NUMBER: _builtins.int
+    MERGE_ENDED_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -147,6 +153,14 @@ class Event(_message.Message):
     def choices_changed(self) -> Global___ChoicesChanged: ...
     @_builtins.property
     def changes_recorded(self) -> Global___ChangesRecorded: ...
+    @_builtins.property
+    def run_resumed(self) -> Global___RunResumed: ...
+    @_builtins.property
+    def resolver_started(self) -> Global___ResolverStarted: ...
+    @_builtins.property
+    def merge_landing(self) -> Global___MergeLanding: ...
+    @_builtins.property
+    def merge_ended(self) -> Global___MergeEnded: ...
     def __init__(
         self,
         *,
@@ -190,16 +204,20 @@ class Event(_message.Message):
         run_recovered: Global___RunRecovered | None = ...,
         choices_changed: Global___ChoicesChanged | None = ...,
         changes_recorded: Global___ChangesRecorded | None = ...,
+        run_resumed: Global___RunResumed | None = ...,
+        resolver_started: Global___ResolverStarted | None = ...,
+        merge_landing: Global___MergeLanding | None = ...,
+        merge_ended: Global___MergeEnded | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded", "run_resumed", "resolver_started", "merge_landing", "merge_ended"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -429,6 +447,7 @@ class RunCreated(_message.Message):
     BEST_OF_FIELD_NUMBER: _builtins.int
     COMPACT_FIELD_NUMBER: _builtins.int
     WORKER_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     directory: _builtins.str
     """The caller's directory."""
@@ -443,6 +462,10 @@ class RunCreated(_message.Message):
     """It only compacts the context, and its prompt is not queued."""
     worker: _builtins.str
     """The worker that it is a run of."""
+    @_builtins.property
+    def spec(self) -> _run_spec_pb2.RunSpec:
+        """All that was asked for. The directory, after, best_of, compact and worker above are copied from it."""
+
     def __init__(
         self,
         *,
@@ -454,10 +477,11 @@ class RunCreated(_message.Message):
         best_of: _builtins.int | None = ...,
         compact: _builtins.bool = ...,
         worker: _builtins.str | None = ...,
+        spec: _run_spec_pb2.RunSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "_worker", b"_worker", "after", b"after", "best_of", b"best_of", "parent", b"parent", "root", b"root", "worker", b"worker"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "_worker", b"_worker", "after", b"after", "best_of", b"best_of", "parent", b"parent", "root", b"root", "spec", b"spec", "worker", b"worker"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "_worker", b"_worker", "after", b"after", "best_of", b"best_of", "compact", b"compact", "directory", b"directory", "parent", b"parent", "prompt", b"prompt", "root", b"root", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_parent", b"_parent", "_root", b"_root", "_worker", b"_worker", "after", b"after", "best_of", b"best_of", "compact", b"compact", "directory", b"directory", "parent", b"parent", "prompt", b"prompt", "root", b"root", "spec", b"spec", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -483,8 +507,32 @@ class RunCreated(_message.Message):
 Global___RunCreated: _TypeAlias = RunCreated  # noqa: Y015
 
 @_typing.final
+class RunResumed(_message.Message):
+    """An ended run goes on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def spec(self) -> _run_spec_pb2.RunSpec:
+        """Its spec from here on."""
+
+    def __init__(
+        self,
+        *,
+        spec: _run_spec_pb2.RunSpec | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunResumed: _TypeAlias = RunResumed  # noqa: Y015
+
+@_typing.final
 class RunConfigured(_message.Message):
-    """What a run works with from here on. Logged when it starts and each time that it is resumed."""
+    """What a run's spec comes to, given the settings and the session. Logged when it starts and each time that it is resumed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1664,6 +1712,87 @@ class AttemptsCompared(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AttemptsCompared: _TypeAlias = AttemptsCompared  # noqa: Y015
+
+@_typing.final
+class ResolverStarted(_message.Message):
+    """A merge has handed its conflicts to a run of the worktree's agent, and waits for that."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    AFTER_SEQ_FIELD_NUMBER: _builtins.int
+    CONFLICTS_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    after_seq: _builtins.int
+    """Watch that run's session from here to see all of it."""
+    @_builtins.property
+    def conflicts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        after_seq: _builtins.int = ...,
+        conflicts: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "conflicts", b"conflicts", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResolverStarted: _TypeAlias = ResolverStarted  # noqa: Y015
+
+@_typing.final
+class MergeLanding(_message.Message):
+    """A merge is about to move the user's branch. It can't be stopped any more."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def outcome(self) -> _worktree_service_pb2.MergeWorktreeResponse:
+        """As it will be once the branch has moved."""
+
+    def __init__(
+        self,
+        *,
+        outcome: _worktree_service_pb2.MergeWorktreeResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergeLanding: _TypeAlias = MergeLanding  # noqa: Y015
+
+@_typing.final
+class MergeEnded(_message.Message):
+    """How a merge went. Its run ends next. A merge that is stopped has none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    ERROR_STATUS_FIELD_NUMBER: _builtins.int
+    error_status: _builtins.str
+    """The name of that error's gRPC status."""
+    @_builtins.property
+    def outcome(self) -> _worktree_service_pb2.MergeWorktreeResponse:
+        """Unset after an error, which is then the run's."""
+
+    def __init__(
+        self,
+        *,
+        outcome: _worktree_service_pb2.MergeWorktreeResponse | None = ...,
+        error_status: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error_status", b"error_status", "outcome", b"outcome"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergeEnded: _TypeAlias = MergeEnded  # noqa: Y015
 
 @_typing.final
 class RequestOpened(_message.Message):

@@ -26,13 +26,17 @@ from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62litz/v1/memory_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x01\n\x04Note\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x16\n\tworkspace\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x03run\x18\x04 \x01(\tH\x01\x88\x01\x01\x12.\n\nupdated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x0c\n\n_workspaceB\x06\n\x04_run\"C\n\x10ListNotesRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\r\n\x05query\x18\x02 \x01(\t\"2\n\x11ListNotesResponse\x12\x1d\n\x05notes\x18\x01 \x03(\x0b\x32\x0e.blitz.v1.Note\"S\n\x0e\x41\x64\x64NoteRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x11\n\tuser_wide\x18\x03 \x01(\x08\"@\n\x0f\x41\x64\x64NoteResponse\x12\x1c\n\x04note\x18\x01 \x01(\x0b\x32\x0e.blitz.v1.Note\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\"C\n\x12\x44\x65leteNotesRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0b\n\x03ids\x18\x02 \x03(\t\"4\n\x13\x44\x65leteNotesResponse\x12\x1d\n\x05notes\x18\x01 \x03(\x0b\x32\x0e.blitz.v1.Note2\xe3\x01\n\rMemoryService\x12\x46\n\tListNotes\x12\x1a.blitz.v1.ListNotesRequest\x1a\x1b.blitz.v1.ListNotesResponse0\x01\x12>\n\x07\x41\x64\x64Note\x12\x18.blitz.v1.AddNoteRequest\x1a\x19.blitz.v1.AddNoteResponse\x12J\n\x0b\x44\x65leteNotes\x12\x1c.blitz.v1.DeleteNotesRequest\x1a\x1d.blitz.v1.DeleteNotesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62litz/v1/memory_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x01\n\x04Note\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x16\n\tworkspace\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x03run\x18\x04 \x01(\tH\x01\x88\x01\x01\x12.\n\nupdated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x0c\n\n_workspaceB\x06\n\x04_run\"C\n\x10ListNotesRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\r\n\x05query\x18\x02 \x01(\t\"2\n\x11ListNotesResponse\x12\x1d\n\x05notes\x18\x01 \x03(\x0b\x32\x0e.blitz.v1.Note\"S\n\x0e\x41\x64\x64NoteRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x11\n\tuser_wide\x18\x03 \x01(\x08\"@\n\x0f\x41\x64\x64NoteResponse\x12\x1c\n\x04note\x18\x01 \x01(\x0b\x32\x0e.blitz.v1.Note\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\"C\n\x12\x44\x65leteNotesRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0b\n\x03ids\x18\x02 \x03(\t\"4\n\x13\x44\x65leteNotesResponse\x12\x1d\n\x05notes\x18\x01 \x03(\x0b\x32\x0e.blitz.v1.Note2\xed\x01\n\rMemoryService\x12K\n\tListNotes\x12\x1a.blitz.v1.ListNotesRequest\x1a\x1b.blitz.v1.ListNotesResponse\"\x03\x90\x02\x01\x30\x01\x12\x43\n\x07\x41\x64\x64Note\x12\x18.blitz.v1.AddNoteRequest\x1a\x19.blitz.v1.AddNoteResponse\"\x03\x90\x02\x02\x12J\n\x0b\x44\x65leteNotes\x12\x1c.blitz.v1.DeleteNotesRequest\x1a\x1d.blitz.v1.DeleteNotesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.memory_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['ListNotes']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['ListNotes']._serialized_options = b'\220\002\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['AddNote']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['AddNote']._serialized_options = b'\220\002\002'
   _globals['_NOTE']._serialized_start=99
   _globals['_NOTE']._serialized_end=243
   _globals['_LISTNOTESREQUEST']._serialized_start=245
@@ -48,5 +52,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DELETENOTESRESPONSE']._serialized_start=586
   _globals['_DELETENOTESRESPONSE']._serialized_end=638
   _globals['_MEMORYSERVICE']._serialized_start=641
-  _globals['_MEMORYSERVICE']._serialized_end=868
+  _globals['_MEMORYSERVICE']._serialized_end=878
 # @@protoc_insertion_point(module_scope)

@@ -25,13 +25,17 @@ _sym_db = _symbol_database.Default()
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62litz/v1/settings_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"T\n\x07Setting\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\r\n\x05layer\x18\x03 \x01(\t\x12\x13\n\x06source\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_source\"P\n\x12GetSettingsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x10\n\x03key\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x06\n\x04_key\"L\n\x13GetSettingsResponse\x12#\n\x08settings\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Setting\x12\x10\n\x08warnings\x18\x02 \x03(\t\"o\n\x11SetSettingRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\x05value\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05layer\x18\x04 \x01(\tB\x08\n\x06_value\"J\n\x12SetSettingResponse\x12\"\n\x07setting\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Setting\x12\x10\n\x08warnings\x18\x02 \x03(\t2\xa6\x01\n\x0fSettingsService\x12J\n\x0bGetSettings\x12\x1c.blitz.v1.GetSettingsRequest\x1a\x1d.blitz.v1.GetSettingsResponse\x12G\n\nSetSetting\x12\x1b.blitz.v1.SetSettingRequest\x1a\x1c.blitz.v1.SetSettingResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62litz/v1/settings_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"T\n\x07Setting\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\r\n\x05layer\x18\x03 \x01(\t\x12\x13\n\x06source\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_source\"P\n\x12GetSettingsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x10\n\x03key\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x06\n\x04_key\"L\n\x13GetSettingsResponse\x12#\n\x08settings\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Setting\x12\x10\n\x08warnings\x18\x02 \x03(\t\"o\n\x11SetSettingRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\x05value\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05layer\x18\x04 \x01(\tB\x08\n\x06_value\"J\n\x12SetSettingResponse\x12\"\n\x07setting\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Setting\x12\x10\n\x08warnings\x18\x02 \x03(\t2\xb0\x01\n\x0fSettingsService\x12O\n\x0bGetSettings\x12\x1c.blitz.v1.GetSettingsRequest\x1a\x1d.blitz.v1.GetSettingsResponse\"\x03\x90\x02\x01\x12L\n\nSetSetting\x12\x1b.blitz.v1.SetSettingRequest\x1a\x1c.blitz.v1.SetSettingResponse\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.settings_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_SETTINGSSERVICE'].methods_by_name['GetSettings']._loaded_options = None
+  _globals['_SETTINGSSERVICE'].methods_by_name['GetSettings']._serialized_options = b'\220\002\001'
+  _globals['_SETTINGSSERVICE'].methods_by_name['SetSetting']._loaded_options = None
+  _globals['_SETTINGSSERVICE'].methods_by_name['SetSetting']._serialized_options = b'\220\002\002'
   _globals['_SETTING']._serialized_start=67
   _globals['_SETTING']._serialized_end=151
   _globals['_GETSETTINGSREQUEST']._serialized_start=153
@@ -43,5 +47,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SETSETTINGRESPONSE']._serialized_start=426
   _globals['_SETSETTINGRESPONSE']._serialized_end=500
   _globals['_SETTINGSSERVICE']._serialized_start=503
-  _globals['_SETTINGSSERVICE']._serialized_end=669
+  _globals['_SETTINGSSERVICE']._serialized_end=679
 # @@protoc_insertion_point(module_scope)

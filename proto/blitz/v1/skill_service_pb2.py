@@ -25,13 +25,21 @@ _sym_db = _symbol_database.Default()
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62litz/v1/skill_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xa7\x01\n\x05Skill\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x11\n\tdirectory\x18\x04 \x01(\t\x12\x17\n\x0fmodel_invocable\x18\x05 \x01(\x08\x12\x16\n\x0euser_invocable\x18\x06 \x01(\x08\x12\x15\n\rargument_hint\x18\x07 \x01(\t\x12\x10\n\x08warnings\x18\x08 \x03(\t\"Z\n\nSkillCheck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x12\n\x05\x65rror\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08warnings\x18\x04 \x03(\tB\x08\n\x06_error\"5\n\x11ListSkillsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\"G\n\x12ListSkillsResponse\x12\x1f\n\x06skills\x18\x01 \x03(\x0b\x32\x0f.blitz.v1.Skill\x12\x10\n\x08warnings\x18\x02 \x03(\t\"A\n\x0fGetSkillRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\"k\n\x10GetSkillResponse\x12\x1e\n\x05skill\x18\x01 \x01(\x0b\x32\x0f.blitz.v1.Skill\x12\x14\n\x0cinstructions\x18\x02 \x01(\t\x12\r\n\x05\x66iles\x18\x03 \x03(\t\x12\x12\n\nmore_files\x18\x04 \x01(\x08\"G\n\x12\x43heckSkillsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0f\n\x07targets\x18\x02 \x03(\t\";\n\x13\x43heckSkillsResponse\x12$\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x14.blitz.v1.SkillCheck\"W\n\x12\x45xpandSkillRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\"#\n\x13\x45xpandSkillResponse\x12\x0c\n\x04text\x18\x01 \x01(\t2\xb2\x02\n\x0cSkillService\x12G\n\nListSkills\x12\x1b.blitz.v1.ListSkillsRequest\x1a\x1c.blitz.v1.ListSkillsResponse\x12\x41\n\x08GetSkill\x12\x19.blitz.v1.GetSkillRequest\x1a\x1a.blitz.v1.GetSkillResponse\x12J\n\x0b\x43heckSkills\x12\x1c.blitz.v1.CheckSkillsRequest\x1a\x1d.blitz.v1.CheckSkillsResponse\x12J\n\x0b\x45xpandSkill\x12\x1c.blitz.v1.ExpandSkillRequest\x1a\x1d.blitz.v1.ExpandSkillResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62litz/v1/skill_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xa7\x01\n\x05Skill\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x11\n\tdirectory\x18\x04 \x01(\t\x12\x17\n\x0fmodel_invocable\x18\x05 \x01(\x08\x12\x16\n\x0euser_invocable\x18\x06 \x01(\x08\x12\x15\n\rargument_hint\x18\x07 \x01(\t\x12\x10\n\x08warnings\x18\x08 \x03(\t\"Z\n\nSkillCheck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x12\n\x05\x65rror\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08warnings\x18\x04 \x03(\tB\x08\n\x06_error\"5\n\x11ListSkillsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\"G\n\x12ListSkillsResponse\x12\x1f\n\x06skills\x18\x01 \x03(\x0b\x32\x0f.blitz.v1.Skill\x12\x10\n\x08warnings\x18\x02 \x03(\t\"A\n\x0fGetSkillRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\"k\n\x10GetSkillResponse\x12\x1e\n\x05skill\x18\x01 \x01(\x0b\x32\x0f.blitz.v1.Skill\x12\x14\n\x0cinstructions\x18\x02 \x01(\t\x12\r\n\x05\x66iles\x18\x03 \x03(\t\x12\x12\n\nmore_files\x18\x04 \x01(\x08\"G\n\x12\x43heckSkillsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0f\n\x07targets\x18\x02 \x03(\t\";\n\x13\x43heckSkillsResponse\x12$\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x14.blitz.v1.SkillCheck\"W\n\x12\x45xpandSkillRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\"#\n\x13\x45xpandSkillResponse\x12\x0c\n\x04text\x18\x01 \x01(\t2\xc6\x02\n\x0cSkillService\x12L\n\nListSkills\x12\x1b.blitz.v1.ListSkillsRequest\x1a\x1c.blitz.v1.ListSkillsResponse\"\x03\x90\x02\x01\x12\x46\n\x08GetSkill\x12\x19.blitz.v1.GetSkillRequest\x1a\x1a.blitz.v1.GetSkillResponse\"\x03\x90\x02\x01\x12O\n\x0b\x43heckSkills\x12\x1c.blitz.v1.CheckSkillsRequest\x1a\x1d.blitz.v1.CheckSkillsResponse\"\x03\x90\x02\x01\x12O\n\x0b\x45xpandSkill\x12\x1c.blitz.v1.ExpandSkillRequest\x1a\x1d.blitz.v1.ExpandSkillResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.skill_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_SKILLSERVICE'].methods_by_name['ListSkills']._loaded_options = None
+  _globals['_SKILLSERVICE'].methods_by_name['ListSkills']._serialized_options = b'\220\002\001'
+  _globals['_SKILLSERVICE'].methods_by_name['GetSkill']._loaded_options = None
+  _globals['_SKILLSERVICE'].methods_by_name['GetSkill']._serialized_options = b'\220\002\001'
+  _globals['_SKILLSERVICE'].methods_by_name['CheckSkills']._loaded_options = None
+  _globals['_SKILLSERVICE'].methods_by_name['CheckSkills']._serialized_options = b'\220\002\001'
+  _globals['_SKILLSERVICE'].methods_by_name['ExpandSkill']._loaded_options = None
+  _globals['_SKILLSERVICE'].methods_by_name['ExpandSkill']._serialized_options = b'\220\002\001'
   _globals['_SKILL']._serialized_start=65
   _globals['_SKILL']._serialized_end=232
   _globals['_SKILLCHECK']._serialized_start=234
@@ -53,5 +61,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXPANDSKILLRESPONSE']._serialized_start=853
   _globals['_EXPANDSKILLRESPONSE']._serialized_end=888
   _globals['_SKILLSERVICE']._serialized_start=891
-  _globals['_SKILLSERVICE']._serialized_end=1197
+  _globals['_SKILLSERVICE']._serialized_end=1217
 # @@protoc_insertion_point(module_scope)

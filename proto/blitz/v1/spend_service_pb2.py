@@ -24,13 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62litz/v1/spend_service.proto\x12\x08\x62litz.v1\"\xdb\x01\n\x05Spend\x12\x0b\n\x03\x64\x61y\x18\x01 \x01(\t\x12\x11\n\tworkspace\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x05 \x01(\x03\x12\x16\n\x0eunpriced_calls\x18\x06 \x01(\x03\x12\x14\n\x0cinput_tokens\x18\x07 \x01(\x03\x12\x15\n\rcached_tokens\x18\x08 \x01(\x03\x12\x15\n\routput_tokens\x18\t \x01(\x03\x12\x10\n\x08\x63ost_usd\x18\n \x01(\x01\x12\x17\n\x0funconfirmed_usd\x18\x0b \x01(\x01\" \n\x10ListSpendRequest\x12\x0c\n\x04\x64\x61ys\x18\x01 \x01(\x05\"3\n\x11ListSpendResponse\x12\x1e\n\x05spend\x18\x01 \x03(\x0b\x32\x0f.blitz.v1.Spend2T\n\x0cSpendService\x12\x44\n\tListSpend\x12\x1a.blitz.v1.ListSpendRequest\x1a\x1b.blitz.v1.ListSpendResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62litz/v1/spend_service.proto\x12\x08\x62litz.v1\"\xdb\x01\n\x05Spend\x12\x0b\n\x03\x64\x61y\x18\x01 \x01(\t\x12\x11\n\tworkspace\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x05 \x01(\x03\x12\x16\n\x0eunpriced_calls\x18\x06 \x01(\x03\x12\x14\n\x0cinput_tokens\x18\x07 \x01(\x03\x12\x15\n\rcached_tokens\x18\x08 \x01(\x03\x12\x15\n\routput_tokens\x18\t \x01(\x03\x12\x10\n\x08\x63ost_usd\x18\n \x01(\x01\x12\x17\n\x0funconfirmed_usd\x18\x0b \x01(\x01\" \n\x10ListSpendRequest\x12\x0c\n\x04\x64\x61ys\x18\x01 \x01(\x05\"3\n\x11ListSpendResponse\x12\x1e\n\x05spend\x18\x01 \x03(\x0b\x32\x0f.blitz.v1.Spend2Y\n\x0cSpendService\x12I\n\tListSpend\x12\x1a.blitz.v1.ListSpendRequest\x1a\x1b.blitz.v1.ListSpendResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.spend_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_SPENDSERVICE'].methods_by_name['ListSpend']._loaded_options = None
+  _globals['_SPENDSERVICE'].methods_by_name['ListSpend']._serialized_options = b'\220\002\001'
   _globals['_SPEND']._serialized_start=43
   _globals['_SPEND']._serialized_end=262
   _globals['_LISTSPENDREQUEST']._serialized_start=264
@@ -38,5 +40,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTSPENDRESPONSE']._serialized_start=298
   _globals['_LISTSPENDRESPONSE']._serialized_end=349
   _globals['_SPENDSERVICE']._serialized_start=351
-  _globals['_SPENDSERVICE']._serialized_end=435
+  _globals['_SPENDSERVICE']._serialized_end=440
 # @@protoc_insertion_point(module_scope)

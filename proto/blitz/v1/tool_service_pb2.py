@@ -25,13 +25,15 @@ _sym_db = _symbol_database.Default()
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62litz/v1/tool_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"l\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x11\n\tavailable\x18\x03 \x01(\x08\x12\x14\n\x07missing\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0c\n\x04held\x18\x05 \x01(\x08\x42\n\n\x08_missing\"R\n\x10ListToolsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x12\n\x05\x61gent\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x08\n\x06_agent\"A\n\x11ListToolsResponse\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1d\n\x05tools\x18\x02 \x03(\x0b\x32\x0e.blitz.v1.Tool2S\n\x0bToolService\x12\x44\n\tListTools\x12\x1a.blitz.v1.ListToolsRequest\x1a\x1b.blitz.v1.ListToolsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62litz/v1/tool_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"l\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x11\n\tavailable\x18\x03 \x01(\x08\x12\x14\n\x07missing\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0c\n\x04held\x18\x05 \x01(\x08\x42\n\n\x08_missing\"R\n\x10ListToolsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x12\n\x05\x61gent\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x08\n\x06_agent\"A\n\x11ListToolsResponse\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1d\n\x05tools\x18\x02 \x03(\x0b\x32\x0e.blitz.v1.Tool2X\n\x0bToolService\x12I\n\tListTools\x12\x1a.blitz.v1.ListToolsRequest\x1a\x1b.blitz.v1.ListToolsResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.tool_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_TOOLSERVICE'].methods_by_name['ListTools']._loaded_options = None
+  _globals['_TOOLSERVICE'].methods_by_name['ListTools']._serialized_options = b'\220\002\001'
   _globals['_TOOL']._serialized_start=63
   _globals['_TOOL']._serialized_end=171
   _globals['_LISTTOOLSREQUEST']._serialized_start=173
@@ -39,5 +41,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTTOOLSRESPONSE']._serialized_start=257
   _globals['_LISTTOOLSRESPONSE']._serialized_end=322
   _globals['_TOOLSERVICE']._serialized_start=324
-  _globals['_TOOLSERVICE']._serialized_end=407
+  _globals['_TOOLSERVICE']._serialized_end=412
 # @@protoc_insertion_point(module_scope)

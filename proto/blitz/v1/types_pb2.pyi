@@ -258,8 +258,9 @@ class Run(_message.Message):
     PREPARED_FIELD_NUMBER: _builtins.int
     LOSSES_FIELD_NUMBER: _builtins.int
     UNDOABLE_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """"run-N" or "task-N"."""
+    """"run-N", "task-N" or "merge-N"."""
     session: _builtins.str
     parent: _builtins.str
     """The run that started this one."""
@@ -269,7 +270,7 @@ class Run(_message.Message):
     """queued, running or waiting; at the end done, limited, failed or stopped."""
     reason: _builtins.str
     """waiting: approval, question, tasks, budget, credentials, provider.
-    limited: max_turns, timeout, max_cost. failed: model, loop, check, setup, dependency, internal.
+    limited: max_turns, timeout, max_cost. failed: model, loop, check, setup, dependency, merge, internal.
     stopped: user, parent.
     """
     error: _builtins.str
@@ -322,6 +323,8 @@ class Run(_message.Message):
     """What was installed in its worktree, what is missing there, and how the tests are run, in words."""
     undoable: _builtins.bool
     """It changed more than a build's output: files, ignored or not, or git's refs or index."""
+    kind: _builtins.str
+    """The kind of work: converse, compact, delegate, best_of or merge."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -398,10 +401,11 @@ class Run(_message.Message):
         prepared: _builtins.str | None = ...,
         losses: _abc.Iterable[_builtins.str] | None = ...,
         undoable: _builtins.bool = ...,
+        kind: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "prepared", b"prepared", "reason", b"reason", "result", b"result", "root", b"root", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "limits", b"limits", "losses", b"losses", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prepared", b"prepared", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undoable", b"undoable", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "kind", b"kind", "limits", b"limits", "losses", b"losses", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prepared", b"prepared", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undoable", b"undoable", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015

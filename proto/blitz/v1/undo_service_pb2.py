@@ -26,13 +26,15 @@ from blitz.v1 import events_pb2 as blitz_dot_v1_dot_events__pb2
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62litz/v1/undo_service.proto\x12\x08\x62litz.v1\x1a\x15\x62litz/v1/events.proto\x1a\x14\x62litz/v1/types.proto\"K\n\x0f\x44iffWorkRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0f\n\x02id\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x05\n\x03_id\" \n\x10\x44iffWorkResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\"[\n\x0eUndoRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0f\n\x02id\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x42\x05\n\x03_id\"\xc4\x01\n\x0fUndoRunResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x11\n\tdirectory\x18\x02 \x01(\t\x12\x0c\n\x04redo\x18\x03 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12%\n\x05\x66iles\x18\x05 \x03(\x0b\x32\x16.blitz.v1.RestoredFile\x12\x13\n\x0btotal_files\x18\x06 \x01(\x05\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12$\n\x04refs\x18\x08 \x03(\x0b\x32\x16.blitz.v1.RestoredFile2\x92\x01\n\x0bUndoService\x12>\n\x07UndoRun\x12\x18.blitz.v1.UndoRunRequest\x1a\x19.blitz.v1.UndoRunResponse\x12\x43\n\x08\x44iffWork\x12\x19.blitz.v1.DiffWorkRequest\x1a\x1a.blitz.v1.DiffWorkResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62litz/v1/undo_service.proto\x12\x08\x62litz.v1\x1a\x15\x62litz/v1/events.proto\x1a\x14\x62litz/v1/types.proto\"K\n\x0f\x44iffWorkRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0f\n\x02id\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x05\n\x03_id\" \n\x10\x44iffWorkResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\"[\n\x0eUndoRunRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0f\n\x02id\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x42\x05\n\x03_id\"\xc4\x01\n\x0fUndoRunResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x11\n\tdirectory\x18\x02 \x01(\t\x12\x0c\n\x04redo\x18\x03 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12%\n\x05\x66iles\x18\x05 \x03(\x0b\x32\x16.blitz.v1.RestoredFile\x12\x13\n\x0btotal_files\x18\x06 \x01(\x05\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12$\n\x04refs\x18\x08 \x03(\x0b\x32\x16.blitz.v1.RestoredFile2\x97\x01\n\x0bUndoService\x12>\n\x07UndoRun\x12\x18.blitz.v1.UndoRunRequest\x1a\x19.blitz.v1.UndoRunResponse\x12H\n\x08\x44iffWork\x12\x19.blitz.v1.DiffWorkRequest\x1a\x1a.blitz.v1.DiffWorkResponse\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.undo_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_UNDOSERVICE'].methods_by_name['DiffWork']._loaded_options = None
+  _globals['_UNDOSERVICE'].methods_by_name['DiffWork']._serialized_options = b'\220\002\001'
   _globals['_DIFFWORKREQUEST']._serialized_start=86
   _globals['_DIFFWORKREQUEST']._serialized_end=161
   _globals['_DIFFWORKRESPONSE']._serialized_start=163
@@ -42,5 +44,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_UNDORUNRESPONSE']._serialized_start=291
   _globals['_UNDORUNRESPONSE']._serialized_end=487
   _globals['_UNDOSERVICE']._serialized_start=490
-  _globals['_UNDOSERVICE']._serialized_end=636
+  _globals['_UNDOSERVICE']._serialized_end=641
 # @@protoc_insertion_point(module_scope)

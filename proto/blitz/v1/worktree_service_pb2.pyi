@@ -212,6 +212,71 @@ class DiffWorktreeResponse(_message.Message):
 Global___DiffWorktreeResponse: _TypeAlias = DiffWorktreeResponse  # noqa: Y015
 
 @_typing.final
+class StartMergeRequest(_message.Message):
+    """As MergeWorktreeRequest, but for `resolve`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    SQUASH_FIELD_NUMBER: _builtins.int
+    RESOLVE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    squash: _builtins.bool
+    resolve: _builtins.bool
+    """On a conflict, have the worktree's agent resolve it, and then merge."""
+    message: _builtins.str
+    force: _builtins.bool
+    idempotency_key: _builtins.str
+    @_builtins.property
+    def caller(self) -> _types_pb2.Caller: ...
+    def __init__(
+        self,
+        *,
+        caller: _types_pb2.Caller | None = ...,
+        name: _builtins.str = ...,
+        squash: _builtins.bool = ...,
+        resolve: _builtins.bool = ...,
+        message: _builtins.str | None = ...,
+        force: _builtins.bool = ...,
+        idempotency_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "force", b"force", "idempotency_key", b"idempotency_key", "message", b"message", "name", b"name", "resolve", b"resolve", "squash", b"squash"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
+    _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__message) -> _WhichOneofReturnType__message | None: ...
+
+Global___StartMergeRequest: _TypeAlias = StartMergeRequest  # noqa: Y015
+
+@_typing.final
+class StartMergeResponse(_message.Message):
+    """The merge's run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def run(self) -> _types_pb2.Run: ...
+    def __init__(
+        self,
+        *,
+        run: _types_pb2.Run | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartMergeResponse: _TypeAlias = StartMergeResponse  # noqa: Y015
+
+@_typing.final
 class MergeWorktreeRequest(_message.Message):
     """What to merge, and how."""
 

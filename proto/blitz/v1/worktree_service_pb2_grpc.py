@@ -45,6 +45,11 @@ class WorktreeServiceStub:
                 request_serializer=blitz_dot_v1_dot_worktree__service__pb2.DiffWorktreeRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_worktree__service__pb2.DiffWorktreeResponse.FromString,
                 _registered_method=True)
+        self.StartMerge = channel.unary_unary(
+                '/blitz.v1.WorktreeService/StartMerge',
+                request_serializer=blitz_dot_v1_dot_worktree__service__pb2.StartMergeRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_worktree__service__pb2.StartMergeResponse.FromString,
+                _registered_method=True)
         self.MergeWorktree = channel.unary_unary(
                 '/blitz.v1.WorktreeService/MergeWorktree',
                 request_serializer=blitz_dot_v1_dot_worktree__service__pb2.MergeWorktreeRequest.SerializeToString,
@@ -85,8 +90,16 @@ class WorktreeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StartMerge(self, request, context):
+        """Starts a run that merges it into the caller's current branch, all or nothing. Merges into one branch take
+        turns. Watch and stop it as any run; its MergeEnded event says how it went.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def MergeWorktree(self, request, context):
-        """Into the caller's current branch, all or nothing.
+        """Starts such a run, and waits for its end.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -125,6 +138,11 @@ def add_WorktreeServiceServicer_to_server(servicer, server):
                     servicer.DiffWorktree,
                     request_deserializer=blitz_dot_v1_dot_worktree__service__pb2.DiffWorktreeRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_worktree__service__pb2.DiffWorktreeResponse.SerializeToString,
+            ),
+            'StartMerge': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartMerge,
+                    request_deserializer=blitz_dot_v1_dot_worktree__service__pb2.StartMergeRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_worktree__service__pb2.StartMergeResponse.SerializeToString,
             ),
             'MergeWorktree': grpc.unary_unary_rpc_method_handler(
                     servicer.MergeWorktree,
@@ -202,6 +220,33 @@ class WorktreeService:
             '/blitz.v1.WorktreeService/DiffWorktree',
             blitz_dot_v1_dot_worktree__service__pb2.DiffWorktreeRequest.SerializeToString,
             blitz_dot_v1_dot_worktree__service__pb2.DiffWorktreeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartMerge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.WorktreeService/StartMerge',
+            blitz_dot_v1_dot_worktree__service__pb2.StartMergeRequest.SerializeToString,
+            blitz_dot_v1_dot_worktree__service__pb2.StartMergeResponse.FromString,
             options,
             channel_credentials,
             insecure,

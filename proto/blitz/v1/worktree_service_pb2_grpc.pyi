@@ -37,8 +37,12 @@ class WorktreeServiceStub:
     """Those of the caller's repository; outside any, all."""
     DiffWorktree: _grpc.UnaryStreamMultiCallable[_worktree_service_pb2.DiffWorktreeRequest, _worktree_service_pb2.DiffWorktreeResponse]
     """All that the caller's branch would gain: commits, edits and untracked files, in parts."""
+    StartMerge: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.StartMergeRequest, _worktree_service_pb2.StartMergeResponse]
+    """Starts a run that merges it into the caller's current branch, all or nothing. Merges into one branch take
+    turns. Watch and stop it as any run; its MergeEnded event says how it went.
+    """
     MergeWorktree: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.MergeWorktreeRequest, _worktree_service_pb2.MergeWorktreeResponse]
-    """Into the caller's current branch, all or nothing."""
+    """Starts such a run, and waits for its end."""
     PushWorktree: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.PushWorktreeRequest, _worktree_service_pb2.PushWorktreeResponse]
     """Commits what is left, and pushes the branch."""
     RemoveWorktree: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.RemoveWorktreeRequest, _worktree_service_pb2.RemoveWorktreeResponse]
@@ -55,8 +59,12 @@ class WorktreeServiceAsyncStub(WorktreeServiceStub):
     """Those of the caller's repository; outside any, all."""
     DiffWorktree: _aio.UnaryStreamMultiCallable[_worktree_service_pb2.DiffWorktreeRequest, _worktree_service_pb2.DiffWorktreeResponse]  # type: ignore[assignment]
     """All that the caller's branch would gain: commits, edits and untracked files, in parts."""
+    StartMerge: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.StartMergeRequest, _worktree_service_pb2.StartMergeResponse]  # type: ignore[assignment]
+    """Starts a run that merges it into the caller's current branch, all or nothing. Merges into one branch take
+    turns. Watch and stop it as any run; its MergeEnded event says how it went.
+    """
     MergeWorktree: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.MergeWorktreeRequest, _worktree_service_pb2.MergeWorktreeResponse]  # type: ignore[assignment]
-    """Into the caller's current branch, all or nothing."""
+    """Starts such a run, and waits for its end."""
     PushWorktree: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.PushWorktreeRequest, _worktree_service_pb2.PushWorktreeResponse]  # type: ignore[assignment]
     """Commits what is left, and pushes the branch."""
     RemoveWorktree: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.RemoveWorktreeRequest, _worktree_service_pb2.RemoveWorktreeResponse]  # type: ignore[assignment]
@@ -84,12 +92,22 @@ class WorktreeServiceServicer(metaclass=_abc_1.ABCMeta):
         """All that the caller's branch would gain: commits, edits and untracked files, in parts."""
 
     @_abc_1.abstractmethod
+    def StartMerge(
+        self,
+        request: _worktree_service_pb2.StartMergeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worktree_service_pb2.StartMergeResponse, _abc.Awaitable[_worktree_service_pb2.StartMergeResponse]]:
+        """Starts a run that merges it into the caller's current branch, all or nothing. Merges into one branch take
+        turns. Watch and stop it as any run; its MergeEnded event says how it went.
+        """
+
+    @_abc_1.abstractmethod
     def MergeWorktree(
         self,
         request: _worktree_service_pb2.MergeWorktreeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_worktree_service_pb2.MergeWorktreeResponse, _abc.Awaitable[_worktree_service_pb2.MergeWorktreeResponse]]:
-        """Into the caller's current branch, all or nothing."""
+        """Starts such a run, and waits for its end."""
 
     @_abc_1.abstractmethod
     def PushWorktree(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from blitzd.core.errors import ToolError
-from blitzd.tools.editing.document import Document, end_of, restore_bytes, split_lines
+from blitzd.tools.editing.draft import Document, end_of, restore_bytes, split_lines
 from blitzd.tools.editing.patches.locating import Locator, Spot
 from blitzd.tools.editing.patches.model import Hunk
 

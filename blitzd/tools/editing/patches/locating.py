@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 from blitz.text import sendable
 from blitzd.core.errors import ToolError
-from blitzd.tools.editing.document import BOM, Document
-from blitzd.tools.editing.indentation import Reindent, learn_indentation
-from blitzd.tools.editing.matching import occurrences
-from blitzd.tools.editing.nearest import show_nearest
+from blitzd.tools.base import line_numbers
+from blitzd.tools.editing.draft import BOM, Document
 from blitzd.tools.editing.patches.model import Hunk
-from blitzd.tools.support.wording import line_numbers
+from blitzd.tools.editing.replacing import Reindent, learn_indentation, occurrences, show_nearest
 
 _NEAR_ROWS = 5
 

@@ -3,7 +3,7 @@
 import re
 
 from blitzd.core.errors import ToolError
-from blitzd.tools.editing.document import storable
+from blitzd.tools.editing.draft import storable
 from blitzd.tools.editing.patches.envelope import parse_envelope
 from blitzd.tools.editing.patches.model import FilePatch
 from blitzd.tools.editing.patches.unified import parse_unified

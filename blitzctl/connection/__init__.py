@@ -1,0 +1,1 @@
+"""Reaching the daemon: starting it, calling it, and reconnecting."""

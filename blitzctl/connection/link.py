@@ -1,0 +1,248 @@
+"""Reaching a daemon: waiting for it or starting it, greeting it, and replacing one that is older."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from blitz import __version__, transport
+
+# isort: split
+import grpc
+
+from blitz.errors import BlitzError, ConflictError, StalledError, UnavailableError, UsageError, error_type
+from blitz.paths import Home
+from blitz.v1 import daemon_service_pb2 as pb
+from blitz.v1.daemon_service_pb2_grpc import DaemonServiceStub
+from blitzctl.connection import launcher
+from blitzctl.connection.reconnecting import Outage
+from blitzctl.render.text import warn
+
+CHANNEL_OPTIONS = [
+    *transport.OPTIONS,
+    ("grpc.default_authority", "localhost"),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 100),
+    # Or a new channel would inherit the last one's wait to reconnect.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Or the window would grow, and megabytes pile up for a reader that has stalled.
+    ("grpc.http2.bdp_probe", 0),
+]
+
+_ANSWER_SECONDS = 20
+_DROPS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+
+def stall_of(error: grpc.RpcError) -> str | None:
+    """Why the daemon can't store anything for now, if that is the error."""
+    return error.details() if error.code().name == StalledError.status else None
+
+
+def _translated(error: grpc.RpcError) -> BlitzError:
+    if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+        return BlitzError("the daemon is older than this command. Run `blitz daemon restart`.")
+    return error_type(error.code().name)(error.details())
+
+
+def _is_drop(error: grpc.RpcError) -> bool:
+    return error.code() in _DROPS or (error.details() or "").startswith("Stream removed")
+
+
+class Link:
+    def __init__(self, home: Home | None, *, autostart: bool) -> None:
+        forwarded = None if home else os.environ.get("BLITZ_SOCKET")
+        self.home = home or Home.from_env()
+        self.socket = Path(forwarded).absolute() if forwarded else self.home.socket
+        self.is_local = not forwarded
+        """The socket is the home's own, and not $BLITZ_SOCKET."""
+        self.channel = grpc.insecure_channel(transport.address(self.socket), CHANNEL_OPTIONS)
+        self.closed = False
+        self.closing = threading.Lock()
+        """Hold it to make a stub. That registers methods with a channel, and gRPC crashes on a closed one."""
+        self.warn: Callable[[str], None] = warn
+        """Told of trouble that a watch outwaits."""
+        self.announce: Callable[[str], None] = lambda news: print(news, file=sys.stderr)
+        """Told when an older daemon is replaced."""
+        self.env: Mapping[str, str] = {}
+        """Where to look, besides this process's environment, for keys that a new daemon wants."""
+        self._daemon = DaemonServiceStub(self.channel)
+        self._autostart = self._may_replace = autostart and self.is_local
+        self._greeted: tuple[int, int] | None = None
+        self._attached = False
+        """It knew the daemon before any `blitz daemon stop`, so it must not undo one."""
+
+    def close(self) -> None:
+        with self.closing:
+            self.closed = True
+        self.channel.close()
+
+    def reach(self, outage: Outage) -> None:
+        """Returns once a daemon listens that has been greeted."""
+        while not self.attempt(outage):
+            time.sleep(outage.pause())
+
+    def attempt(self, outage: Outage) -> bool:
+        """One try at `reach`. It blocks while it starts or replaces a daemon."""
+        self.refuse_if_closed()
+        try:
+            with self.unless_closed():
+                return self._try_to_reach(outage)
+        except grpc.RpcError as error:
+            self.note_drop(error)
+        return False
+
+    @contextmanager
+    def unless_closed(self) -> Iterator[None]:
+        """gRPC refuses a call with a ValueError if another thread has just closed the channel."""
+        try:
+            yield
+        except ValueError:
+            self.refuse_if_closed()
+            raise
+
+    def refuse_if_closed(self) -> None:
+        if self.closed:
+            raise UnavailableError("the connection to the daemon is closed.") from None
+
+    def note_drop(self, error: grpc.RpcError) -> None:
+        """Any error but a lost connection is raised, as one of `blitz.errors`."""
+        if not _is_drop(error):
+            raise _translated(error) from None
+        self._greeted = None
+
+    def stop(self) -> list[str]:
+        """Stop the daemon, wait until it is gone, and return the runs that this parked."""
+        self._refuse_elsewhere()
+        if not self.home.lock.exists():
+            return []
+        with launcher.start_lock(self.home):
+            # For a supervisor that is between two daemons.
+            self.home.stopped.touch()
+            return self._shut_down(restart=False)
+
+    def restart(self, start: Callable[[], None] | None = None) -> None:
+        """Have another daemon follow this one: by `start`, or as any client would start it."""
+        self._refuse_elsewhere()
+        with launcher.start_lock(self.home):
+            found = self._present()
+            if found and _is_older(__version__, found.version):
+                raise ConflictError(
+                    f"the daemon is version {found.version}, and this command only {__version__}. "
+                    "Use the newer Blitz, or run `blitz daemon stop` first."
+                )
+            self._shut_down(restart=True)
+            try:
+                if start:
+                    return start()
+            except BlitzError:
+                if found:
+                    launcher.start_daemon(self.home, through_unit=False)
+                raise
+            return launcher.start_daemon(self.home)
+
+    def _try_to_reach(self, outage: Outage) -> bool:
+        if not (launcher.is_listening(self.socket) or self._bring_up(outage)):
+            return False
+        # Each daemon makes the socket anew, whereas gRPC would connect to the next without a word.
+        try:
+            found = self.socket.stat()
+        except FileNotFoundError:
+            return False
+        stamp = found.st_ino, found.st_mtime_ns
+        if self._greeted == stamp:
+            return True
+        greeting = self._greet()
+        self._attached |= not self.home.stopped.exists()
+        if self._may_replace and _is_older(greeting.version, __version__):
+            self._replace()
+            return False
+        if greeting.wanted_keys:
+            self._offer_keys(set(greeting.wanted_keys))
+        self._greeted = stamp
+        return True
+
+    def _bring_up(self, outage: Outage) -> bool:
+        """Start a daemon, or else see that one is worth waiting for."""
+        home = self.home
+        if self._autostart:
+            with launcher.start_lock(home):
+                launcher.start_daemon(home, unless_stopped=self._attached)
+            return True
+        if not self.is_local:
+            if not outage.began:
+                raise UnavailableError(
+                    f"no daemon listens on {self.socket}. Check BLITZ_SOCKET, or unset it."
+                )
+        elif outage.began:
+            launcher.refuse_if_stopped(home)
+        elif not (launcher.is_alive(home) or launcher.is_supervised(home)):
+            raise UnavailableError("the daemon is not running. Start it with `blitz daemon start`.")
+        return False
+
+    def _greet(self) -> pb.GreetResponse:
+        return self._daemon.Greet(pb.GreetRequest(version=__version__), timeout=_ANSWER_SECONDS)
+
+    def _offer_keys(self, wanted: set[str]) -> None:
+        from blitz.fingerprints import fingerprint
+
+        values = [*os.environ.values(), *self.env.values()]
+        if keys := {value for value in values if fingerprint(value) in wanted}:
+            self._daemon.OfferKeys(pb.OfferKeysRequest(keys=keys), timeout=_ANSWER_SECONDS)
+
+    def _replace(self) -> None:
+        # Held throughout, so that no older client starts its own in between.
+        with launcher.start_lock(self.home):
+            for through_unit in (True, False):
+                found = self._present()
+                if found is None or not _is_older(found.version, __version__):
+                    return
+                self.announce(
+                    f"Replacing the daemon, version {found.version}, with {__version__}."
+                    if through_unit
+                    else "The installed unit runs an older Blitz. To mend that: blitz daemon install"
+                )
+                self._shut_down(restart=True)
+                launcher.start_daemon(self.home, through_unit=through_unit)
+        # It is as new as this install can make it.
+        self._may_replace = False
+
+    def _present(self) -> pb.GreetResponse | None:
+        """The daemon that holds the home, once it answers."""
+        outage = Outage()
+        while launcher.is_alive(self.home):
+            with suppress(grpc.RpcError):
+                if launcher.is_listening(self.socket):
+                    return self._greet()
+            time.sleep(outage.pause())
+        return None
+
+    def _shut_down(self, *, restart: bool) -> list[str]:
+        outage = Outage()
+        while found := self._present():
+            try:
+                parked = self._daemon.Shutdown(
+                    pb.ShutdownRequest(restart=restart), timeout=_ANSWER_SECONDS
+                ).runs
+            except grpc.RpcError:
+                time.sleep(outage.pause())
+                continue
+            launcher.wait_until_gone(self.home, found.pid)
+            return list(parked)
+        return []
+
+    def _refuse_elsewhere(self) -> None:
+        if not self.is_local:
+            raise UsageError("BLITZ_SOCKET names a daemon elsewhere. Manage it there, or unset the variable.")
+
+
+def _is_older(version: str, than: str) -> bool:
+    if version == than:
+        return False
+    # Slow to load, and rarely needed.
+    from packaging.version import Version
+
+    return Version(version) < Version(than)

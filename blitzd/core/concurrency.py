@@ -1,0 +1,122 @@
+"""Small tools for concurrent work: locks by key, a thread pool, a count of users, and uncancellable steps."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import ParamSpec, TypeVar
+from weakref import WeakSet, WeakValueDictionary
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+_pools: WeakSet["Threads"] = WeakSet()
+
+
+_T = TypeVar("_T")
+
+
+# JOINED: A lock for each of many things.
+
+
+class KeyedLocks:
+    """`async with locks[key]`. A lock exists only while someone holds it or waits for it."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def __getitem__(self, key: str) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())
+
+
+# JOINED: A pool of threads that can shrink again.
+
+
+class Threads(ThreadPoolExecutor):
+    """It hands its work to a plain pool, which `dismiss_threads` replaces. Use it from the event loop.
+
+    So a child that dies with the thread that started it, as a sandbox does, must not be started here.
+    """
+
+    def __init__(self, most: int, name: str) -> None:
+        # The event loop takes no other kind of executor for its default.
+        super().__init__(1)
+        self._new_pool = partial(ThreadPoolExecutor, most, name)
+        self._pool = self._new_pool()
+        _pools.add(self)
+
+    def submit(
+        self, work: Callable[Arguments, Value], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Future[Value]:
+        return self._pool.submit(work, *args, **kwargs)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        _pools.discard(self)
+        self._pool.shutdown(wait, cancel_futures=cancel_futures)
+
+    def dismiss(self) -> None:
+        self._pool.shutdown(wait=False)
+        self._pool = self._new_pool()
+
+
+def dismiss_threads() -> None:
+    """Each thread of every pool ends once it has no work left."""
+    for pool in _pools:
+        pool.dismiss()
+
+
+# JOINED: Whether anything is using the daemon.
+
+
+class Busy:
+    """A use only notes the time. Those who wait look at that when theirs is up, and not at each use."""
+
+    def __init__(self) -> None:
+        self._users = 0
+        self._last_change = time.monotonic()
+        self._changed = asyncio.Event()
+
+    def enter(self) -> None:
+        self._count(1)
+
+    def leave(self) -> None:
+        self._count(-1)
+
+    async def until_change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+    async def until_quiet_for(self, seconds: float) -> None:
+        """No use has begun or ended for so long. Some may be going on."""
+        while (left := self._last_change + seconds - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+
+    async def until_idle_for(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        await self.until_quiet_for(seconds)
+        while self._users:
+            await self.until_change()
+            await self.until_quiet_for(seconds)
+
+    def _count(self, users: int) -> None:
+        self._users += users
+        self._last_change = time.monotonic()
+        self._changed.set()
+
+
+# JOINED: Waiting for work that must not be left half done.
+
+
+async def uncancellable(work: Awaitable[_T]) -> _T:
+    """Await `work`. A cancellation takes effect only once it has ended."""
+    task = asyncio.ensure_future(work)
+    cancellation = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation from (None if task.cancelled() else task.exception())
+    return task.result()

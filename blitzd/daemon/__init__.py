@@ -1,0 +1,1 @@
+"""The blitzd process: its start, its supervisor, its wiring and its idling."""

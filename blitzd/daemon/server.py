@@ -1,0 +1,212 @@
+"""Wires the daemon's parts together, and serves until it is told to stop."""
+
+import asyncio
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from blitz import __version__, transport
+from blitz.errors import BlitzError
+from blitz.paths import Home
+from blitzd.core.clock import Clock
+from blitzd.core.concurrency import Busy, Threads
+from blitzd.daemon.idle import IdleCleanup
+from blitzd.drivers.best_of import BestOf
+from blitzd.drivers.compact import Compact
+from blitzd.drivers.converse import Converse
+from blitzd.drivers.delegate import Delegate
+from blitzd.drivers.merge import Merge
+from blitzd.fs.files import record_drafts_in
+from blitzd.library.catalogue import Library
+from blitzd.lsp.pool import LspPool
+from blitzd.mcp.pool import McpPool
+from blitzd.models.registry import Models
+from blitzd.rpc.agents import AgentService
+from blitzd.rpc.artifacts import ArtifactService
+from blitzd.rpc.calls import Idempotency, Interceptor
+from blitzd.rpc.daemon import DaemonService
+from blitzd.rpc.mcp import McpService
+from blitzd.rpc.memory import MemoryService
+from blitzd.rpc.models import ModelService
+from blitzd.rpc.permissions import PermissionService
+from blitzd.rpc.plugins import PluginService
+from blitzd.rpc.requests import RequestService
+from blitzd.rpc.runs import RunService
+from blitzd.rpc.search import SearchService
+from blitzd.rpc.sessions import SessionService
+from blitzd.rpc.settings import SettingsService
+from blitzd.rpc.skills import SkillService
+from blitzd.rpc.spend import SpendService
+from blitzd.rpc.tools import ToolService
+from blitzd.rpc.undo import UndoService
+from blitzd.rpc.workers import WorkerService
+from blitzd.rpc.worktrees import WorktreeService
+from blitzd.runs.admission import Admission
+from blitzd.runs.budget import Budget
+from blitzd.runs.checkouts import Checkouts
+from blitzd.runs.commit_messages import ModelMessageWriter
+from blitzd.runs.config import Preparer
+from blitzd.runs.inbox import Inbox
+from blitzd.runs.install_consent import InstallConsent
+from blitzd.runs.lifecycle import Drivers
+from blitzd.runs.loops import LoopBuilder
+from blitzd.runs.recovery import CrashLoopGuard, Recovery
+from blitzd.runs.scheduler import Scheduler
+from blitzd.runs.session_choices import SessionChoices
+from blitzd.runs.slots import Timekeeper
+from blitzd.search.searcher import Searcher
+from blitzd.sessions.sessions import Sessions
+from blitzd.settings.keys import KeyStore, WantedKeys
+from blitzd.settings.layers import load_user_settings
+from blitzd.store.store import Store
+from blitzd.store.usage import read_spend
+from blitzd.undo.recorder import Snapshots
+from blitzd.undo.undoer import Undoer
+from blitzd.web.browser.pool import BrowserPool
+from blitzd.workers.registry import Workers
+from blitzd.workers.starting import Starter
+from blitzd.worktrees.committing import Committer
+from blitzd.worktrees.landing import Merger
+from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.verifying import Verifier
+from blitzd.worktrees.workbench import WorktreeShells
+
+logger = logging.getLogger(__name__)
+
+# Time for watchers to be sent the last events.
+_GRACE_SECONDS = 0.5
+_THREADS = 128
+
+
+async def serve(
+    home: Home, *, on_demand: bool, on_ready: Callable[[], None], after_crash: bool = False
+) -> None:
+    """`after_crash`: the last daemon died of a fault of its own, and was not killed."""
+    settings = load_user_settings(home).settings
+    stop, busy, wanted_keys = asyncio.Event(), Busy(), WantedKeys()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    # The default pool is so small that one run's searches would hold up every other call.
+    asyncio.get_running_loop().set_default_executor(Threads(_THREADS, "worker"))
+
+    record_drafts_in(home.root / "drafts")
+    store = await Store.open(home.database)
+    keys, clock = KeyStore(home), Clock(is_held_up=lambda: store.database.stall.done())
+    models, library, budget = Models(keys, clock), Library(home), Budget()
+    mcp, lsp, browsers, searcher = McpPool(home), LspPool(home), BrowserPool(home), Searcher(home, store)
+    sessions, inbox, idempotency = Sessions(store, home, browsers), Inbox(store), Idempotency(store.queries)
+    snapshots, consent = Snapshots(home), InstallConsent(home, inbox)
+    undoer = Undoer(store.queries, sessions.hold, snapshots)
+
+    worktrees, shells = Worktrees(home, store), WorktreeShells(home)
+    committer = Committer(worktrees, store.queries, shells, ModelMessageWriter(models, sessions, budget))
+    verifier = Verifier(worktrees, shells)
+    merger = Merger(worktrees, store.queries, committer, verifier)
+
+    timekeeper = Timekeeper(clock, store.live_runs, keep_awake=settings.daemon.keep_awake)
+    scheduler, preparer = (
+        Scheduler(store, budget, timekeeper, busy),
+        Preparer(home, models, library, worktrees),
+    )
+    drivers = Drivers()
+    admission = Admission(store, sessions, scheduler, preparer, drivers)
+    workers = Workers(Starter(home, admission), busy, wanted_keys, keys)
+
+    checkouts = Checkouts(home, worktrees, sessions, committer, inbox, consent)
+    loops = LoopBuilder(home, store, scheduler, inbox, budget, snapshots, models, lsp, browsers, searcher)
+    converse = Converse(admission, checkouts, loops, mcp, inbox, verifier)
+    # The first that takes a run gets it, and `converse` takes any.
+    drivers.add(Merge(admission, worktrees, merger))
+    drivers.add(Compact(converse))
+    drivers.add(BestOf(admission, worktrees))
+    drivers.add(Delegate(converse))
+    drivers.add(converse)
+
+    server = grpc.aio.server(
+        interceptors=[Interceptor(busy, wanted_keys, store.database)], options=transport.OPTIONS
+    )
+    await _offer(
+        server,
+        AgentService(home, library, models, store),
+        ArtifactService(home, store),
+        DaemonService(home, library, scheduler, workers, inbox, models, wanted_keys, stop, on_demand),
+        McpService(home, mcp),
+        MemoryService(store),
+        ModelService(home, models, keys, wanted_keys),
+        PermissionService(home, library, consent),
+        PluginService(home, library),
+        RequestService(home, store.queries, inbox, idempotency),
+        RunService(store, sessions, scheduler, admission, workers, idempotency),
+        SearchService(home, searcher),
+        SessionService(store, sessions, SessionChoices(sessions, scheduler, preparer), idempotency),
+        SettingsService(home),
+        SkillService(home, library),
+        SpendService(store.database),
+        ToolService(home, library),
+        UndoService(store, sessions, undoer, worktrees),
+        WorkerService(workers, store.queries, idempotency),
+        WorktreeService(worktrees, merger, store, admission, idempotency),
+    )
+
+    async with AsyncExitStack() as closing:
+        for part in (store.database, models, mcp, lsp, browsers, searcher, sessions):
+            closing.push_async_callback(part.close)
+        await worktrees.recover()
+        await undoer.recover()
+        budget.charge(
+            sum(row.cost_usd + row.unconfirmed_usd for row in await read_spend(store.database, days=1))
+        )
+        closing.push_async_callback(server.stop, _GRACE_SECONDS)
+        closing.push_async_callback(scheduler.close, settings.daemon.stop_timeout)
+        guard = CrashLoopGuard(store.live_runs)
+        recovery = Recovery(
+            store, sessions, scheduler, preparer, drivers, inbox, wanted_keys, keys, guard, settings
+        )
+        await recovery.recover(after_crash=after_crash)
+        closing.callback(workers.close)
+        await workers.open()
+        home.stopped.unlink(missing_ok=True)
+        await _listen(server, home)
+        logger.info("blitzd %s listens on %s", __version__, home.socket)
+        on_ready()
+        cleanup = IdleCleanup(busy, store.database, sessions)
+        closing.callback(asyncio.create_task(cleanup.between_uses()).cancel)
+
+        reasons: list[asyncio.Future[Any]] = [asyncio.create_task(stop.wait()), store.database.broken]
+        if on_demand:
+            reasons.append(asyncio.create_task(busy.until_idle_for(settings.daemon.idle_timeout)))
+        await asyncio.wait(reasons, return_when=asyncio.FIRST_COMPLETED)
+        logger.info("blitzd is stopping")
+        store.database.wind_down()
+    if store.database.broken.done():
+        raise store.database.broken.result()
+
+
+async def _offer(server: grpc.aio.Server, *servicers: object) -> None:
+    """Each is named as its service is. Health and reflection come with them."""
+    checks, names = health.aio.HealthServicer(), []
+    for servicer in servicers:
+        kind = type(servicer)
+        stubs = sys.modules[kind.__bases__[0].__module__]
+        getattr(stubs, f"add_{kind.__name__}Servicer_to_server")(servicer, server)
+        names.append(f"blitz.v1.{kind.__name__}")
+        await checks.set(names[-1], health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+
+
+async def _listen(server: grpc.aio.Server, home: Home) -> None:
+    try:
+        server.add_insecure_port(transport.address(home.socket))
+    except RuntimeError as error:
+        raise BlitzError(f"can't listen on {home.socket}. Put BLITZ_HOME on a local disk.") from error
+    home.socket.chmod(0o600)
+    await server.start()

@@ -1,0 +1,111 @@
+"""The plugins that are installed. Each is a record, which names a copy of its files."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from blitz.errors import ConflictError
+from blitz.paths import Home
+from blitz.text import sendable
+from blitzd.fs.files import open_regular
+
+ROOT_VARIABLE = "${CLAUDE_PLUGIN_ROOT}"
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    root: Path
+    agent_folders: Sequence[Path] = ()
+    """Each holds agent files, or is one."""
+    skill_folders: Sequence[Path] = ()
+    """Each holds skills, or is one."""
+    mcp_servers: Sequence[tuple[Path, Mapping[str, object]]] = ()
+    """Each file that defines servers, with its entries by name, as under `mcpServers` in .mcp.json."""
+
+
+class Layout(BaseModel):
+    """What a plugin's files said when it was installed. Paths are relative to its root."""
+
+    version: str = ""
+    description: str = ""
+    agents: list[str] = []
+    skills: list[str] = []
+    servers: dict[str, dict[str, Any]] = {}
+    """By the file that defines them."""
+    unused: list[str] = []
+
+
+class Record(BaseModel):
+    """To write it is the one step that installs, updates, enables or disables a plugin."""
+
+    enabled: bool = False
+    source: str
+    ref: str = ""
+    commit: str = ""
+    fingerprint: str
+    """Of the files and the layout, to tell an update that changes nothing."""
+    current: str = Field(pattern=r"^[0-9a-f]+$")
+    previous: str = ""
+    """The copy before the last update, which a live run may still be using."""
+    layout: Layout
+
+
+class DamagedError(ConflictError):
+    def __init__(self, name: str, cause: str) -> None:
+        remedy = f"Install it again, or remove it: blitz plugins rm {name}"
+        super().__init__(sendable(f"the plugin {name} is not used, since {cause}. {remedy}"))
+
+
+def read_plugins(home: Home) -> tuple[list[Plugin], list[str]]:
+    """Those that are enabled, by name, and a warning for each that is left out as damaged. It blocks."""
+    plugins, warnings = [], []
+    for name in installed_names(home):
+        try:
+            if (record := read_record(home, name)).enabled:
+                plugins.append(plugin_of(home, name, record))
+        except DamagedError as error:
+            warnings.append(str(error))
+    return plugins, warnings
+
+
+def enabled_plugins(home: Home) -> list[Plugin]:
+    return read_plugins(home)[0]
+
+
+def installed_names(home: Home) -> list[str]:
+    return sorted(path.stem for path in (home.root / "plugins").glob("*.json"))
+
+
+def record_path(home: Home, name: str) -> Path:
+    return home.root / "plugins" / f"{name}.json"
+
+
+def copies_folder(home: Home) -> Path:
+    return home.root / "plugins" / "copies"
+
+
+def read_record(home: Home, name: str) -> Record:
+    try:
+        with open_regular(record_path(home, name)) as file:
+            return Record.model_validate_json(file.read())
+    except (OSError, ValueError) as error:
+        raise DamagedError(name, f"{record_path(home, name)} can't be read") from error
+
+
+def plugin_of(home: Home, name: str, record: Record) -> Plugin:
+    root, layout = copies_folder(home) / record.current / name, record.layout
+    agents, skills = [root / path for path in layout.agents], [root / path for path in layout.skills]
+    for path in (root, *agents, *skills):
+        try:
+            path.stat()
+        except (OSError, ValueError) as error:
+            raise DamagedError(name, f"{path} can't be read") from error
+    # Replaced in the JSON text, which reaches every string at any depth.
+    escaped_root = json.dumps(str(root))[1:-1]
+    servers = json.loads(json.dumps(layout.servers).replace(ROOT_VARIABLE, escaped_root))
+    return Plugin(name, root, agents, skills, [(root / file, entries) for file, entries in servers.items()])

@@ -1,0 +1,198 @@
+"""Skills, in the open Agent Skills format: reading one, and what a model is told of them."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from blitz.text import one_line, sendable
+from blitzd.library.cache import Broken
+from blitzd.library.front_matter import Entry, UnreadableError, decode, split
+from blitzd.library.validation import by_key, snake_case
+
+SKILL_FILE = "skill.md"
+
+_MAX_NAME = 64
+_MAX_DESCRIPTION = 1024
+_WELL_FORMED_NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
+_FLAG = TypeAdapter(bool)
+_READ = ("name", "description", "argument_hint", "disable_model_invocation", "user_invocable")
+_PASSED_OVER = """
+    license compatibility metadata allowed_tools version author tags when_to_use model context agent hooks
+    disallowed_tools arguments effort background paths shell
+""".split()  # noqa: SIM905
+
+
+_ROSTER_BYTES = 5000
+_MAX_FILES = 50
+_MAX_FOLDERS = 200
+_UNLISTED = ("node_modules", "__pycache__")
+# `$ARGUMENTS[0]` is one argument, which the model can pick from the user's message.
+_PLACEHOLDER = re.compile(r"\$ARGUMENTS\b(?!\[\d+\])|\$\{CLAUDE_SKILL_DIR\}")
+
+
+# JOINED: Skills: folders of instructions and files, in the open Agent Skills format.
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    path: Path
+    """Its SKILL.md, where it was found."""
+    body: str = field(repr=False)
+    body_line: int
+    argument_hint: str = ""
+    for_model: bool = True
+    for_user: bool = True
+    warnings: tuple[str, ...] = ()
+    folder: Path = Path()
+    """With links resolved."""
+    opens: Path | None = None
+    """The real folder to make readable for it, which many skills share. None if it holds too much."""
+    plugin_root: Path | None = None
+
+
+def parse_skill(content: bytes, path: Path) -> Skill | Broken:
+    try:
+        return _parse(content, path, sendable(str(path)))
+    except UnreadableError as error:
+        return Broken(as_skill_name(path.parent.name), path, str(error))
+
+
+def as_skill_name(written: str) -> str:
+    """A word that can be typed after a slash."""
+    return "-".join(re.findall(r"[\w-]+", unicodedata.normalize("NFC", written).lower()))
+
+
+def _is_key(written: str) -> bool:
+    return snake_case(written) in (*_READ, *_PASSED_OVER)
+
+
+def _parse(content: bytes, path: Path, source: str) -> Skill:
+    text = decode(content, source)
+    entries, body = split(text, source, _is_key)
+    read = (entry for entry in entries if snake_case(entry.key) in _READ and entry.value is not None)
+    found = by_key(read, source, snake_case)
+    name, name_warnings = _name(found.get("name"), path, source)
+    description, warnings = _description(found.get("description"), body, source)
+    return Skill(
+        name=name,
+        description=description,
+        path=path,
+        body=body,
+        body_line=text.rstrip().count("\n") - body.count("\n") + 1,
+        argument_hint=_hint(found.get("argument_hint")),
+        for_model=not _flag(found.get("disable_model_invocation"), source, otherwise=False),
+        for_user=_flag(found.get("user_invocable"), source, otherwise=True),
+        warnings=(*name_warnings, *warnings),
+    )
+
+
+def _name(entry: Entry | None, path: Path, source: str) -> tuple[str, list[str]]:
+    folder = unicodedata.normalize("NFC", sendable(path.parent.name))
+    written = unicodedata.normalize("NFC", _text(entry, source)) or folder
+    name, line = as_skill_name(written), entry.line if entry else 1
+    if not 0 < len(name) <= _MAX_NAME:
+        raise UnreadableError(source, line, "bad name: write 1 to 64 lower-case letters, digits and hyphens")
+    if entry is None:
+        return name, [f"{source}:1: it has no name, so it goes by its folder's."]
+    if name != folder:
+        return name, [f"{source}:{line}: its name, {name}, is not its folder's. Make them the same."]
+    if name != written:
+        return name, [f"{source}:{line}: its name is read as {name}. Write it so."]
+    if not _WELL_FORMED_NAME.fullmatch(name):
+        return name, [f"{source}:{line}: other products may refuse its name. Part words by single hyphens."]
+    return name, []
+
+
+def _description(entry: Entry | None, body: str, source: str) -> tuple[str, list[str]]:
+    written, line = " ".join(_text(entry, source).split()), entry.line if entry else 1
+    if len(written) > _MAX_DESCRIPTION:
+        warning = f"{source}:{line}: the description is cut to 1,024 characters. Shorten it."
+        return one_line(written, _MAX_DESCRIPTION), [warning]
+    if written:
+        return written, []
+    if not body:
+        raise UnreadableError(source, line, "it has no description and no instructions. Write both")
+    warning = f"{source}:{line}: it has no description, so its first line stands in. Say when to use it."
+    return one_line(body.lstrip("# ").partition("\n")[0], 200), [warning]
+
+
+def _text(entry: Entry | None, source: str) -> str:
+    if entry and not isinstance(entry.value, str):
+        raise UnreadableError(source, entry.line, f"{entry.key} must be text. Put it in quotes")
+    return str(entry.value).strip() if entry else ""
+
+
+def _hint(entry: Entry | None) -> str:
+    value = entry.value if entry else ""
+    # YAML takes the usual `[file]` for a list.
+    hint = f"[{', '.join(map(str, value))}]" if isinstance(value, list) else str(value)
+    return one_line(sendable(hint), 80)
+
+
+def _flag(entry: Entry | None, source: str, *, otherwise: bool) -> bool:
+    if entry is None:
+        return otherwise
+    try:
+        return _FLAG.validate_python(entry.value)
+    except ValidationError:
+        raise UnreadableError(source, entry.line, f"{entry.key} must be true or false") from None
+
+
+# JOINED: What a model is told of skills.
+
+
+def roster_lines(skills: Sequence[Skill]) -> list[str]:
+    """A line for each of the first, so that the prompt stays small however many there are."""
+    lines, size = [], 0
+    for skill in skills:
+        line = f"- {skill.name}: {one_line(skill.description, 400)}"
+        size += len(line.encode()) + 1
+        if size > _ROSTER_BYTES:
+            break
+        lines.append(line)
+    return lines
+
+
+def files_of(folder: Path) -> tuple[list[str], bool]:
+    """The first of a skill's other files, and whether there are more. It blocks."""
+    files = list(islice(_files(folder), _MAX_FILES + 1))
+    return files[:_MAX_FILES], len(files) > _MAX_FILES
+
+
+def heading(skill: Skill, folder: Path) -> str:
+    files, more = files_of(folder)
+    lines = [f"# The skill {skill.name}", f"Its folder, which its paths are relative to: {folder}"]
+    if files:
+        names = ", ".join(one_line(name, 100) for name in files)
+        lines.append(f"Its files: {names}, and more" if more else f"Its files: {names}")
+    return sendable("\n".join(lines))
+
+
+def instructions(skill: Skill, folder: Path, arguments: str | None = None) -> str:
+    values = {"${CLAUDE_SKILL_DIR}": str(folder)}
+    if arguments is not None:
+        values["$ARGUMENTS"] = arguments
+    return sendable(_PLACEHOLDER.sub(lambda found: values.get(found[0], found[0]), skill.body))
+
+
+def invocation(skill: Skill, arguments: str) -> str:
+    """What follows a person's `/NAME ARGUMENTS` in their message. It blocks."""
+    parts = [heading(skill, skill.folder), instructions(skill, skill.folder, arguments)]
+    return "\n\n".join(["Follow this skill, which is already loaded.", *parts])
+
+
+def _files(top: Path) -> Iterator[str]:
+    for folder, folders, files in islice(os.walk(top), _MAX_FOLDERS):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _UNLISTED)
+        for name in sorted(files):
+            path = str(Path(folder, name).relative_to(top))
+            if not name.startswith(".") and path.lower() != SKILL_FILE:
+                yield sendable(path)

@@ -1,1 +1,0 @@
-"""Skills: finding and reading them, and what a model is told of them."""

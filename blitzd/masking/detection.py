@@ -1,0 +1,290 @@
+"""Finding the files that may hold secrets, and the secret values in them. It blocks."""
+
+import codecs
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from blitzd.fs.files import open_regular
+from blitzd.masking.environment import looks_secret
+
+_SECRET_FILE = re.compile(
+    r"""
+    \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
+    | \.npmrc | \.yarnrc\.yml | \.pypirc | \.netrc | \.pgpass
+    | auth\.json | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
+    | (.*[._-])?(secrets?|credentials?)([._-].*)? | .*(service[_-]?account|adminsdk).*\.json
+    | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# These mostly hold other things, so only what is plainly a secret counts in them.
+_SETTINGS_FILE = re.compile(
+    r"""
+    (.*[._-])?
+    (local|override|private|(?<!\.)config|(app)?settings|application|database|compose|env|keys?|tokens?)
+    ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|sh|fish)
+    | .+\.tfstate(\.backup)? | (.*\.)?kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
+    | \.(bashrc|zshrc|zshenv|(z|bash_)?profile)(\.local)?
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?($|[._-])", re.IGNORECASE)
+_NOT_IN_USE = re.compile(rf"{_TEMPLATE.pattern}|(^|[._-])(test|spec)s?[._-]", re.IGNORECASE)
+_SECRET_FOLDERS = {"secrets", ".secrets"}
+# Other people's code and made-up keys, in great numbers.
+_SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
+_MAX_FOLDERS = 20_000
+# A later look checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
+# does not grow with the repository.
+_FOLDERS_PER_LOOK = 256
+# File times move in ticks, so a change just after a look may leave the time as it was.
+_TICK_NS = 20_000_000
+
+_Stamp = tuple[int, int, int]
+
+
+_MAX_BYTES = 256 * 1024
+# The value is only looked ahead at, so that settings inside it, as in a connection string, are found too.
+_SETTING = re.compile(
+    r"""
+    (?P<opening> ^[ \t#;-]* (?:(?:export|set|declare\ -x)[ \t]+)? )?
+    (?<![\w.]) (?P<name>[A-Za-z_][\w.-]{0,127}) ["']? [ \t]* (?P<sign>=>|[:?]?=|:) [ \t]*
+    (?= (?P<quote>"{3}|'{3}|["'`]) (?P<quoted>(?:\\[\s\S]|(?!(?P=quote))[^\\])*+) (?P=quote) (?![\w"'])
+      | [|>][+-]?\n (?P<block> (?P<indent>[ ]+).* (?:\n(?P=indent).*)* )
+      | (?P<bare>(?(opening).*|[^\s;&,"']{0,512})) )
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+# Maven's elements, and NuGet's pairs of attributes.
+_XML_SETTING = re.compile(r'<([\w.-]+)>([^<\n]+)</|key="([\w.-]+)"\s+value="([^"\n]+)"')
+_NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
+_PGPASS_PASSWORD = re.compile(r"^(?:[^:\n]*:){4}(.+)", re.MULTILINE)
+_AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
+_PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
+_MADE_UP = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
+_URL_LOGIN = re.compile(r"""://(?:[^/\s:@"']*:([^/\s"']+)|([\w-]{20,}))@""")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.*?)-----END", re.DOTALL)
+_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
+_SECRET_NAME = re.compile(r"(^|_)(SALT|PEPPER|PW|PIN|MNEMONIC)$")
+# These tell of a secret, or are published.
+_PUBLIC_NAME = re.compile(
+    r"""(^|_)(PUBLIC|PUBLISHABLE)_ | (^|_)(ID|NAME|USER|USERNAME|EMAIL|TYPE|HOST|DOMAIN|PORT|PATH|FILE|DIR|TTL
+    |SECONDS|MINUTES|DAYS|EXPIRY|EXPIRES(_IN)?|TIMEOUT|LENGTH|SIZE|ALGORITHM|HEADER|PREFIX|PROVIDER|MODE|METHOD
+    |ENABLED|REGION|VERSION|SHA|COMMIT|DIGEST|IMAGE)$""",
+    re.VERBOSE,
+)
+_NO_SECRET = re.compile(
+    r"(?i:true|false|yes|no|on|off|null|none|[01])|\W*|\$[A-Z_]+|\$[{(].*[})]|\{\s*[\"{].*|\[.*\]|<.*>"
+    r"|(~|\.{1,2})/.*|(/[a-z_.][\w.-]*){2,}|[\w./-]+\.(json|pem|key)|-----.*-----",
+    re.DOTALL,
+)
+_CODE = re.compile(r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cpp|exs?|tf|md|rst|html)$")
+
+
+# JOINED: Finding the files that may hold secrets, and noticing when one is made or changed. It blocks.
+
+
+def is_template(name: str) -> bool:
+    return bool(_TEMPLATE.search(name))
+
+
+def is_secret_file(path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    is_named = _SECRET_FILE.fullmatch(name) or folder.rpartition("/")[2] in _SECRET_FOLDERS
+    return bool(is_named) and not is_template(name)
+
+
+def may_hold_secrets(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return is_secret_file(path) or bool(_SETTINGS_FILE.fullmatch(name) and not _NOT_IN_USE.search(name))
+
+
+class SecretFiles:
+    def __init__(self) -> None:
+        self._files: dict[str, _Stamp | None] = {}
+        self._folders: dict[str, _Stamp | None] = {}
+        self._unlisted: deque[str] = deque()
+        self._shallow: list[str] = []
+        self._deep: deque[str] = deque()
+
+    def add_tree(self, root: Path) -> None:
+        self._unlisted.append(str(root))
+        self._files.setdefault(f"{root}/.git/config", None)
+
+    def add_folder(self, folder: Path) -> None:
+        """Only the files that are directly in it now."""
+        self._list(str(folder))
+
+    def add_file(self, path: Path) -> None:
+        if may_hold_secrets(str(path)):
+            self._files.setdefault(str(path), None)
+
+    def changed(self) -> Iterator[Path]:
+        """The files that are new, or that have changed since the last call."""
+        due = [*self._shallow, *islice(self._deep, _FOLDERS_PER_LOOK)]
+        self._deep.rotate(-_FOLDERS_PER_LOOK)
+        for folder in due:
+            if _has_changed(folder, self._folders):
+                self._unlisted += self._list(folder)
+        while self._unlisted and len(self._folders) < _MAX_FOLDERS:
+            if (folder := self._unlisted.popleft()) not in self._folders:
+                (self._shallow if len(self._shallow) < _FOLDERS_PER_LOOK else self._deep).append(folder)
+                _has_changed(folder, self._folders)
+                self._unlisted += self._list(folder)
+        self._unlisted.clear()
+        return (Path(file) for file in self._files if _has_changed(file, self._files))
+
+    def _list(self, folder: str) -> list[str]:
+        """Note its secret files, and return its folders."""
+        folders, files = [], []
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.path]
+                elif may_hold_secrets(entry.path):
+                    files.append(entry.path)
+        # In order, so that a value has the same marker in each run.
+        for file in sorted(files):
+            self._files.setdefault(file, None)
+        return sorted(folders)
+
+
+def _has_changed(path: str, stamps: dict[str, _Stamp | None]) -> bool:
+    try:
+        found = os.stat(path)  # noqa: PTH116
+    except OSError:
+        stamps[path] = None
+        return False
+    stamp, before = (found.st_ino, found.st_ctime_ns, found.st_size), stamps.get(path)
+    stamps[path] = None if abs(time.time_ns() - found.st_ctime_ns) < _TICK_NS else stamp
+    return stamp != before
+
+
+# JOINED: Which values in a file or a variable are secret.
+# JOINED: A format's own parser won't do: a value is needed as the file spells it, also in a line that is
+# JOINED: commented out.
+
+
+@dataclass(frozen=True)
+class Secret:
+    name: str
+    value: str
+    """One line of it."""
+
+
+def secrets_in_file(path: Path) -> Iterator[Secret]:
+    try:
+        with open_regular(path) as file:
+            content = file.read(_MAX_BYTES)
+    except OSError:
+        return
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
+    for secret in secrets_in_text(str(path), text):
+        yield secret
+        if is_wide:
+            # As a command's output shows UTF-16.
+            yield Secret(secret.name, "\ufffd".join(secret.value))
+
+
+def secrets_in_text(path: str, text: str) -> Iterator[Secret]:
+    file_name = path.rpartition("/")[2]
+    if not (is_secret_file(path) or path.endswith("/.git/config")):
+        yield from plain_secrets(text)
+        return
+    if _CODE.search(file_name) and not _RANDOM.search(text):
+        return
+    for secret in _candidates(file_name, text):
+        # In source code such as credentials.py, what follows `token =` is mostly an expression.
+        if not _CODE.search(file_name) or (_RANDOM.search(secret.value) and "(" not in secret.value):
+            yield secret
+
+
+def plain_secrets(text: str) -> Iterator[Secret]:
+    """Among settings or code, where it takes both a secret's name and a secret's looks."""
+    for setting in _SETTING.finditer(text):
+        name, value = setting["name"], _value_of(setting)
+        if "://" in value:
+            yield from (each for each in _logins(name, value) if _MADE_UP.fullmatch(each.value))
+        elif _MADE_UP.fullmatch(value) and _is_named(name):
+            is_literal = setting["quoted"] or not re.fullmatch(r"[a-z_]+\d?([._][a-z_]+\d?)*[,;]?", value)
+            if _RANDOM.search(value) or (is_literal and _PASSWORD_NAME.search(name)):
+                yield from secrets_in_setting(name, value)
+    yield from _private_keys("private-key", text)
+
+
+def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:
+    words, is_named = _words(name), _is_named(name)
+    is_public = _PUBLIC_NAME.search(words) and not re.search("SECRET(_ID|_KEY)?$|PASSWORD$", words)
+    if "PRIVATE KEY" in value:
+        yield from _private_keys(name, value)
+    elif re.match(r"[\w+:]+://", value):
+        # The rest of an address is what the model needs to work with it.
+        yield from _logins(name, value)
+        path = value.partition("://")[2].partition("/")[2]
+        yield from (Secret(name, part) for part in re.findall(r"[\w-]+", path) if _RANDOM.search(part))
+    elif header := _AUTHORIZATION.fullmatch(value):
+        yield Secret(name, header[1])
+    elif is_named and not is_public and re.fullmatch(r"\[.*\]|\$\{\w+:?-.*\}", value):
+        # A list of keys, or a variable's default.
+        parts = re.findall(r"\w[\w.+/=-]*", value)
+        yield from (Secret(name, part) for part in parts if _RANDOM.search(part))
+    elif not _NO_SECRET.fullmatch(value):
+        is_token = not re.search(r"[\s;]|=[^=]", value) and (looks_secret("", value) or _RANDOM.search(value))
+        if (is_named or is_token) and not is_public:
+            yield from (Secret(name, line.strip()) for line in value.splitlines() if line.strip())
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
+
+
+def _is_named(name: str) -> bool:
+    return looks_secret(words := _words(name), "") or bool(_SECRET_NAME.search(words))
+
+
+def _candidates(file_name: str, text: str) -> Iterator[Secret]:
+    if file_name == ".pgpass":
+        yield from (Secret("password", value) for value in _PGPASS_PASSWORD.findall(text))
+        return
+    if file_name.lower().endswith((".xml", ".config")):
+        for element, content, key, value in _XML_SETTING.findall(text):
+            yield from secrets_in_setting(element or key, (content or value).strip())
+        return
+    for setting in _SETTING.finditer(text):
+        yield from secrets_in_setting(setting["name"], _value_of(setting))
+    yield from _private_keys(file_name, text)
+    yield from _logins("password", text)
+    if file_name == ".netrc":
+        yield from (Secret("password", value) for value in _NETRC_PASSWORD.findall(text))
+    if re.fullmatch(r"[^\s=:#]{8,}=*", text.strip()):
+        # The file is the value, as with Docker's secrets and Rails' master.key.
+        yield Secret(file_name, text.strip())
+
+
+def _value_of(setting: re.Match[str]) -> str:
+    if (bare := setting["bare"]) is None:
+        return setting["quoted"] or setting["block"] or ""
+    if setting["opening"] is not None:
+        return re.split(r"(?:^|\s)#(?:\s|$)|\s#", bare)[0].strip().strip("\"'")
+    # Inside another value, a colon is more likely part of an address.
+    return "" if setting["sign"] == ":" else bare
+
+
+def _logins(name: str, text: str) -> Iterator[Secret]:
+    for password, token in _URL_LOGIN.findall(text):
+        if not _NO_SECRET.fullmatch(password or token):
+            yield Secret(name, password or token)
+
+
+def _private_keys(name: str, text: str) -> Iterator[Secret]:
+    for body in _PRIVATE_KEY.findall(text):
+        lines = re.split(r"\s|\\+[rn]", body)
+        yield from (Secret(name, line) for line in lines if re.fullmatch(r"[A-Za-z0-9+/=]{8,}", line))

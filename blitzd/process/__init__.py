@@ -1,0 +1,1 @@
+"""Child processes: running them, reading their output, limiting and ending them."""

@@ -1,0 +1,430 @@
+"""The life of every run: queued, running or waiting, and then stopped, parked or ended."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from blitz.errors import ConflictError, NotFoundError
+from blitz.text import format_duration, one_line, sendable
+from blitz.v1.events_pb2 import RequestClosed, RunEnded, RunStateChanged
+from blitz.v1.run_spec_pb2 import RunSpec
+from blitz.v1.types_pb2 import Run
+from blitz.words import ENDED, Outcome, Reason, Sender, State
+from blitzd.agent.tool_calls import interrupted
+from blitzd.core.caller import Caller
+from blitzd.core.errors import RunEndError
+from blitzd.core.events import Body, body_of
+from blitzd.core.model import ModelError
+from blitzd.runs.config import RunConfig
+from blitzd.runs.slots import Slots, Ticket, Timekeeper
+from blitzd.runs.tree import RunNode
+from blitzd.sessions.sessions import Session
+from blitzd.settings.schema import Settings
+from blitzd.store.feed import watch_runs
+from blitzd.store.journal import RunLog
+from blitzd.store.store import Store
+from blitzd.undo.calls import log_other_changes
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What admission must know of a kind of work before a run of it starts."""
+
+    name: str
+    uses_agent: bool = True
+    """It needs a `RunConfig`: an agent, a model and tools."""
+    queues_prompt: bool = True
+    """Its prompt is a message for the model."""
+    only_delegates: bool = False
+    """Its tasks do all the work, so it needs no worktree and its own model reads nothing."""
+    no_messages: str = ""
+    """Why it can't be sent a message, if it can't. `{run}` stands for its id."""
+    id_prefix: Literal["run", "merge"] = "run"
+
+    def require_steerable(self, run: str) -> None:
+        if self.no_messages:
+            raise ConflictError(self.no_messages.format(run=run))
+
+
+class Driver(Protocol):
+    """One kind of work. It reads its next step from the log, so it can be started again at any point."""
+
+    @property
+    def kind(self) -> Kind: ...
+
+    def takes(self, spec: RunSpec, prompt: str) -> bool:
+        """Whether a new run is of this kind."""
+        ...
+
+    async def work(self, run: "LiveRun") -> RunEnded:
+        """It may raise RunEndError, and is cancelled to stop or park the run.
+
+        It is called again if a message is still unread when it returns.
+        """
+        ...
+
+
+class Drivers(dict[str, Driver]):
+    """By kind, in the order in which they are asked to take a run."""
+
+    def add(self, driver: Driver) -> None:
+        self[driver.kind.name] = driver
+
+    def choose(self, spec: RunSpec, prompt: str) -> Driver:
+        return next(driver for driver in self.values() if driver.takes(spec, prompt))
+
+
+class Activity:
+    """Whether a live run is queued, running or waiting. Its slot and its clock follow from that."""
+
+    def __init__(
+        self,
+        log: RunLog,
+        slots: Slots,
+        ticket: Ticket,
+        timekeeper: Timekeeper,
+        on_timeout: Callable[[], None],
+    ) -> None:
+        self.ticket = ticket
+        self.parking = False
+        self._timekeeper = timekeeper
+        self._steps = 0
+        self._at_rest = asyncio.Event()
+        self._log = log
+        self._slots = slots
+        self._on_timeout = on_timeout
+        self._turn: asyncio.Future[None] | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._worked = log.journal.records.runs.get(log.id, Run()).worked_seconds
+        self._working_since: float | None = None
+        self._ended = False
+        self._wait_counts = False
+        self._parent: Activity | None = None
+        self._tasks: set[Activity] = set()
+
+    def adopt(self, task: "Activity") -> None:
+        """A wait for tasks is working time only while one of them works."""
+        if task._parent:
+            task._parent._tasks.discard(task)
+        task._parent = self
+        self._tasks.add(task)
+
+    def queue(self) -> None:
+        """Be queued, without yet asking for a slot."""
+        self._enter(State.QUEUED)
+
+    def pause(self, reason: Reason) -> None:
+        self._enter(State.WAITING, reason)
+        self._slots.release(self.ticket)
+
+    def proceed(self) -> None:
+        """Ask to run. Await `running` before doing any work."""
+        self._turn = self._slots.request(self.ticket)
+        self._enter(State.RUNNING if self._turn.done() else State.QUEUED)
+
+    async def running(self) -> None:
+        if self._turn and self._log.run.state == State.QUEUED:
+            await self._turn
+            self._enter(State.RUNNING)
+
+    async def wait(self, reason: Reason, until: Awaitable[object], *, counts: bool = False) -> None:
+        """`counts`: as working time. A wait that other runs have caused is a queue, and does not."""
+        self._wait_counts = counts
+        self.pause(reason)
+        await until
+        self.proceed()
+        await self.running()
+
+    def take_over(self, worked_seconds: float) -> None:
+        """Go on from what an earlier daemon last noted."""
+        self._worked = max(self._worked, worked_seconds)
+        self._retime()
+
+    @asynccontextmanager
+    async def step(self) -> AsyncIterator[None]:
+        await self.ready()
+        self._steps += 1
+        try:
+            yield
+        finally:
+            self._steps -= 1
+            if self.parking and not self._steps:
+                self._at_rest.set()
+
+    async def ready(self) -> None:
+        """Wait until it may work. A run that was recovered while it waited asks for its slot only now."""
+        if self._log.run.state == State.WAITING and not self.parking:
+            self.proceed()
+        await self.running()
+        if self.parking:
+            await asyncio.Event().wait()
+
+    def park(self) -> asyncio.Event:
+        """Begin no more steps. The event is set once those under way have finished."""
+        self.parking = True
+        if not self._steps:
+            self._at_rest.set()
+        return self._at_rest
+
+    def end(self) -> float:
+        """Stop its clock, and return its working time. It holds its slot until `leave`."""
+        self._ended = True
+        if self._parent:
+            self._parent._tasks.discard(self)
+        self._retime()
+        return self._worked
+
+    def leave(self) -> None:
+        self._slots.release(self.ticket)
+
+    @property
+    def _is_working(self) -> bool:
+        run = self._log.run
+        if self._ended or run.state != State.WAITING:
+            return run.state == State.RUNNING and not self._ended
+        if run.reason == Reason.TASKS:
+            return any(task._is_working for task in self._tasks)
+        return run.reason == Reason.PROVIDER and self._wait_counts
+
+    def _enter(self, state: State, reason: Reason | None = None) -> None:
+        self._stop_clock()
+        if (state, reason or "") != (self._log.run.state, self._log.run.reason):
+            self._log.append(RunStateChanged(state=state, reason=reason, worked_seconds=self._worked))
+        self._retime()
+
+    def _retime(self) -> None:
+        self._stop_clock()
+        if self._is_working:
+            self._timekeeper.start(self._log.id, self._worked_by_now)
+            self._working_since = self._timekeeper.clock.now()
+            self._watch_limit()
+        if self._parent:
+            self._parent._retime()
+
+    def _watch_limit(self) -> None:
+        """The alarm comes early if the daemon was frozen meanwhile, and is then set again."""
+        limits = self._log.run.limits
+        if limits.HasField("timeout_seconds"):
+            left = limits.timeout_seconds - self._worked_by_now()
+            ring = self._watch_limit if left > 0 else self._on_timeout
+            self._alarm = asyncio.get_running_loop().call_later(left, ring)
+
+    def _worked_by_now(self) -> float:
+        if self._working_since is None:
+            return self._worked
+        return round(self._worked + self._timekeeper.clock.now() - self._working_since, 6)
+
+    def _stop_clock(self) -> None:
+        self._worked, self._working_since = self._worked_by_now(), None
+        self._timekeeper.stop(self._log.id)
+        if self._alarm:
+            self._alarm.cancel()
+
+
+@dataclass(eq=False)
+class LiveRun:
+    """One run from the queue to its end, and all that its driver is given."""
+
+    node: RunNode
+    spec: RunSpec
+    driver: Driver
+    caller: Caller
+    settings: Settings
+    log: RunLog
+    _store: Store
+    _below: Callable[[], Sequence["LiveRun"]]
+    """Gives the live runs below this one."""
+    activity: Activity = field(init=False)
+    prepared: RunConfig | None = None
+    """None for a kind that uses no agent, and while a recovered run waits to be taken up."""
+    ending: RunEnded | None = None
+    """Set once it is certain that the run will do no more work."""
+    _is_stoppable: bool = True
+
+    @property
+    def id(self) -> str:
+        return self.node.id
+
+    @property
+    def session(self) -> Session:
+        return self.node.session
+
+    @property
+    def record(self) -> Run:
+        """The run as clients see it."""
+        return self.log.run
+
+    @property
+    def config(self) -> RunConfig:
+        assert self.prepared, "this kind of work uses no agent"
+        return self.prepared
+
+    @property
+    def dependency(self) -> str:
+        """The run that it still has to wait for, if any."""
+        return "" if self.session.progress.has_left_queue else self.spec.after
+
+    async def prompt(self) -> str:
+        await self.log.journal.flush()
+        return (await self._store.queries.run(self.id)).prompt
+
+    async def history(self) -> list[Body]:
+        """What it has logged since it was started or resumed. Restarts of the daemon make no difference."""
+        await self.log.journal.flush()
+        events = self._store.queries.whole_log(self.session.id, self.session.progress.started_seq)
+        return [body async for event in events if event.run == self.id and (body := body_of(event))]
+
+    async def until_ended(self, other: str) -> Run | None:
+        """Another run as it ended. None if it has been deleted."""
+        ended = None
+        with suppress(NotFoundError):
+            async with aclosing(watch_runs(self._store.queries, self._store.feed, [other])) as changes:
+                async for run in changes:
+                    ended = run if run.state in ENDED else None
+        return ended
+
+    def pass_point_of_no_return(self) -> None:
+        """From now on a stop waits for the driver's own end, so that the run's state tells what happened."""
+        self._is_stoppable = False
+
+    def join_queue(self) -> None:
+        if self.dependency:
+            self.activity.queue()
+        else:
+            self.activity.proceed()
+
+    def start(self, first: Callable[[], Awaitable[None]] | None = None) -> None:
+        """`first` is done before any work, and can be stopped and parked as that can."""
+        self._working = asyncio.ensure_future(self._work(first))
+        self.task = asyncio.create_task(self._see_through(), name=self.id)
+
+    def interrupt(self, ending: RunEnded) -> None:
+        """End it, with every task below it."""
+        if self.ending is None and self._is_stoppable:
+            self._decide(ending)
+            self._working.cancel()
+        for task in self._below():
+            task.interrupt(ending_below(ending))
+
+    def park(self, seconds: float) -> None:
+        """Leave it for the next daemon, once its calls have finished or had so long."""
+
+        async def cut_off(at_rest: asyncio.Event) -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(at_rest.wait(), seconds)
+            if self.ending is None:
+                self._working.cancel()
+
+        if self.ending is None:
+            self._parking = asyncio.create_task(cut_off(self.activity.park()))
+
+    async def ended(self) -> None:
+        await asyncio.shield(self.task)
+
+    def time_out(self) -> None:
+        error = f"It worked for all of its {format_duration(self.record.limits.timeout_seconds)}."
+        self.interrupt(RunEnded(state=State.LIMITED, reason=Reason.TIMEOUT, error=error))
+
+    async def _work(self, first: Callable[[], Awaitable[None]] | None = None) -> RunEnded:
+        if first:
+            await first()
+        if after := self.dependency:
+            fate = ended.state if (ended := await self.until_ended(after)) else "has been deleted"
+            if fate != State.DONE:
+                error = f"{after}, which it was to follow, is not done: {fate}."
+                raise RunEndError(State.FAILED, Reason.DEPENDENCY, error)
+            self.activity.proceed()
+        await self.activity.running()
+        return await self.driver.work(self)
+
+    async def _see_through(self) -> None:
+        session = self.session
+        # The work is a task of its own, so that an interruption can't cut the tidying short.
+        await asyncio.wait([self._working])
+        while (ending := self._outcome()) is None:
+            if self.activity.parking:
+                self._store.live_runs.note_time({self.node.id: self.activity.end()})
+                return
+            self._working = asyncio.ensure_future(self._work())
+            await asyncio.wait([self._working])
+        self._decide(ending)
+        ending.worked_seconds = self.activity.end()
+        try:
+            await self._end_tasks(ending)
+            goes_on = self.spec.interactive and ending.state != State.STOPPED
+            if not (goes_on and session.processes.running):
+                await session.release(but_browser=goes_on)
+            if recorder := session.recorder:
+                await log_other_changes(recorder, self.log, goes_on=bool(session.processes.running))
+                recorder.end_run()
+        finally:
+            with session.journal.transaction():
+                stored = _log_end(session, self.log, ending)
+                self.activity.leave()
+            await stored
+
+    def _decide(self, ending: RunEnded) -> None:
+        # Tidying takes time, and a crash during it must not bring the run back to life.
+        self.ending = ending
+        # A run that is done finds that out again from its log, and leaves a conversation's tasks be.
+        if ending.state != State.DONE:
+            self._store.live_runs.note_ending(self.node.id, ending)
+
+    def _outcome(self) -> RunEnded | None:
+        """None if it is parked, or a message came in just as the model finished."""
+        if self._working.cancelled():
+            return self.ending or (None if self.activity.parking else _ending_for(None))
+        # Taken even if its end is decided, or asyncio would log it as unseen.
+        error = self._working.exception()
+        if self.ending or error:
+            return self.ending or _ending_for(error)
+        return None if self.node.session.transcript.undelivered else self._working.result()
+
+    async def _end_tasks(self, ending: RunEnded) -> None:
+        """Only the background tasks of a conversation outlive it."""
+        for task in self._below():
+            is_awaited_here = task.spec.awaited and task.node.parent is self.node
+            if is_awaited_here or not self.spec.interactive:
+                task.interrupt(ending_below(ending))
+        await asyncio.gather(*(task.ended() for task in self._below() if task.ending), return_exceptions=True)
+
+
+def ending_below(ending: RunEnded) -> RunEnded:
+    """How a task ends when a run above it does."""
+    if ending.reason == Reason.MAX_COST:
+        return RunEnded(
+            state=State.LIMITED,
+            reason=Reason.MAX_COST,
+            error=ending.error,
+            capped_by=ending.capped_by or None,
+        )
+    return RunEnded(state=State.STOPPED, reason=Reason.PARENT)
+
+
+def _log_end(session: Session, log: RunLog, ending: RunEnded) -> asyncio.Future[None]:
+    """Log a run's end, together with whatever it leaves open."""
+    logger.info("%s %s %s", log.id, ending.state, ending.reason)
+    if session.transcript.said:
+        ending.result = session.transcript.said
+    ending.worked_seconds = max(ending.worked_seconds, log.run.worked_seconds)
+    ending.unread_messages = sum(m.sender == Sender.USER for m in session.transcript.undelivered.values())
+    requests = log.journal.records.open_requests
+    withdrawn = [RequestClosed(request=request, outcome=Outcome.WITHDRAWN) for request in requests]
+    return log.append(*withdrawn, *interrupted(session.transcript), ending)
+
+
+def _ending_for(error: BaseException | None) -> RunEnded:
+    match error:
+        case RunEndError():
+            return RunEnded(state=error.state, reason=error.reason, error=str(error))
+        case ModelError():
+            return RunEnded(state=State.FAILED, reason=Reason.MODEL, error=sendable(str(error)))
+    logger.error("a run failed", exc_info=error)
+    cause = one_line(sendable(f"{type(error).__name__}: {error}"), 200)
+    message = f"a fault in Blitz ended it ({cause}). See `blitz daemon logs`."
+    return RunEnded(state=State.FAILED, reason=Reason.INTERNAL, error=message)

@@ -1,1 +1,0 @@
-"""Carrying on with the runs that an earlier daemon left live."""

@@ -1,0 +1,174 @@
+"""Choosing a run's agent, its models and its tools."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from blitz.errors import UsageError
+from blitz.v1.run_spec_pb2 import RunSpec
+from blitz.v1.types_pb2 import Choices
+from blitz.words import Effort, Mode
+from blitzd.core.caller import Caller
+from blitzd.core.errors import word_of
+from blitzd.core.model import KeySource, Model, ModelInfo
+from blitzd.library.agents.agent import BUILT_IN, Agent
+from blitzd.library.catalogue import Catalogue
+from blitzd.models.registry import Models
+from blitzd.models.short_names import full_name
+from blitzd.runs.spec import MAX_DEPTH, Inherited
+from blitzd.settings.schema import Settings
+from blitzd.tools.base import Tool, ToolConfig
+from blitzd.tools.custom import CustomCall
+from blitzd.tools.delegation import InvokeAgent, ListAgents, agent_as_tool
+from blitzd.tools.dialogue import ExitPlanMode
+from blitzd.tools.equipment import as_active, equip, lacks_among, skill_aids
+from blitzd.tools.registry import DELEGATION, OPTIONAL, TOOLS
+from blitzd.tools.shell import RunShellCommand
+from blitzd.tools.skills import ActivateSkill
+
+_MAX_AGENT_TOOLS = 40
+_MAX_SKILL_WARNINGS = 5
+_DEFAULT_AGENT = "blitz"
+SMALL_WINDOW = 16_384
+"""A model with no more tokens than this gets only the core tools."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    spec: RunSpec
+    caller: Caller
+    inherited: Inherited
+    chosen: Choices
+    settings: Settings
+    catalogue: Catalogue
+    models: Models
+    notices: list[str] = field(default_factory=list)
+    sources: list[KeySource] = field(default_factory=list)
+    """Of every model that it has chosen."""
+
+    def agent(self) -> Agent:
+        if self.inherited.pinned_agent:
+            return self.inherited.pinned_agent
+        name = (self.chosen.agent or self.settings.blitz.default_agent).lower()
+        if (
+            name == self.inherited.last_agent
+            and not self.spec.choices.agent
+            and name not in self.catalogue.files
+        ):
+            self.notices.append(f"The file of the agent {name} is gone, so the session carries on as blitz.")
+            name = _DEFAULT_AGENT
+        return self.catalogue.require(name)
+
+    @property
+    def session_model(self) -> str | None:
+        return self.chosen.model or self.inherited.mandate.model or self.settings.blitz.default_model
+
+    async def model(self, agent: Agent) -> Model:
+        """A pin, then --model, then the agent's own, then the session's."""
+        if self.inherited.pinned_agent:
+            return self._taken(await self._open(self.inherited.model, agent))
+        pinned = self.catalogue.pins.get(agent.name)
+        if pinned and self.spec.choices.model and not self.inherited.mandate.depth:
+            self.notices.append(
+                f"{agent.name} is pinned to {pinned} here. To undo that: blitz agent unpin {agent.name}"
+            )
+        if own := pinned or (None if self.chosen.model else agent.model):
+            try:
+                model = await self._open(await full_name(own), agent)
+            except UsageError as error:
+                self.notices.append(f"{agent.name} runs on the session's model, not on {own}: {error}")
+            else:
+                return self._taken(model)
+        return self._taken(await self._open(self.session_model or self.inherited.model, agent))
+
+    async def summarizer(self, agent: Agent, otherwise: Model) -> Model:
+        """An agent's file may come from someone who has other keys."""
+        if own := agent.summarizer_model:
+            try:
+                model = await self._open_helper(own)
+            except UsageError as error:
+                self.notices.append(f"{agent.name} goes without its summarizer_model, {own}: {error}")
+            else:
+                return self._taken(model)
+        return await self.helper(self.settings.blitz.summarizer_model, otherwise)
+
+    async def helper(self, name: str | None, otherwise: Model) -> Model:
+        """The model for summaries or reviews."""
+        return otherwise if name is None else self._taken(await self._open_helper(name))
+
+    def tools(self, agent: Agent, model: Model, mode: Mode) -> list[type[Tool]]:
+        mandate = self.inherited.mandate
+        # The skills that its file names are as much its own as its prompt is.
+        own: list[type[Tool]] = [ActivateSkill] if agent.skills else []
+        if not mandate.depth:
+            tools = self._as_active(agent, equip(agent, TOOLS))
+            self.notices.extend(self.catalogue.skills.warnings[:_MAX_SKILL_WARNINGS])
+        else:
+            tools = equip(agent, [tool for tool in TOOLS if tool.name in mandate.inherited])
+            tools = [tool for tool in tools if tool in own or self._is_mandated(tool)]
+        given = ToolConfig(self.settings, self.catalogue, agent)
+        if agent.source != BUILT_IN and agent.tools:
+            lacking = lacks_among((tool for tool in tools if tool in OPTIONAL), given)
+            self.notices.extend(
+                f"{agent.name} goes without {names}: {lack}" for lack, names in lacking.items()
+            )
+        tools = [tool for tool in tools if not tool.lacks(given)]
+        if model.info.context_window <= SMALL_WINDOW:
+            kept = [*own, ExitPlanMode] if mode is Mode.PLAN else own
+            tools = [tool for tool in tools if tool.core or issubclass(tool, CustomCall) or tool in kept]
+        return [*tools, *skill_aids(given, tools)]
+
+    def _as_active(self, agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
+        extra: list[type[Tool]] = []
+        if self.settings.agents.as_tools and InvokeAgent in tools:
+            others = [other for other in self.catalogue.agents.values() if other.name != agent.name]
+            if len(others) > _MAX_AGENT_TOOLS:
+                self.notices.append(f"Only the first {_MAX_AGENT_TOOLS} agents are offered as tools.")
+            offered = (agent_as_tool(other.name, other.description) for other in others[:_MAX_AGENT_TOOLS])
+            extra += {tool.name: tool for tool in offered}.values()
+        return [*as_active(agent, tools), *extra]
+
+    def _is_mandated(self, tool: type[Tool]) -> bool:
+        mandate = self.inherited.mandate
+        if tool is ExitPlanMode:
+            return False
+        if tool in DELEGATION and (mandate.depth >= MAX_DEPTH or tool not in (InvokeAgent, ListAgents)):
+            return False
+        if issubclass(tool, CustomCall):
+            # It is a command by another name.
+            return RunShellCommand.name in mandate.tools and not mandate.commands
+        return tool.name in mandate.tools
+
+    async def _open(self, name: str | None, agent: Agent) -> Model:
+        caller = self.caller
+        effort = word_of(Effort, self.chosen.effort) if self.chosen.effort else None
+        return await self.models.open(
+            name,
+            self.settings,
+            caller.env,
+            caller.directory,
+            effort,
+            agent.model_settings,
+            agent.max_context_tokens,
+        )
+
+    async def _open_helper(self, name: str) -> Model:
+        caller = self.caller
+        return await self.models.open(await full_name(name), self.settings, caller.env, caller.directory)
+
+    def _taken(self, model: Model) -> Model:
+        if (
+            self.inherited.capped
+            or self.spec.limits.HasField("max_cost_usd")
+            or self.settings.blitz.max_daily_cost_usd
+        ):
+            _require_price(model.info)
+        self.sources.extend(model.info.sources)
+        return model
+
+
+def _require_price(model: ModelInfo) -> None:
+    if model.price is None:
+        raise UsageError(
+            f"a cost cap can't hold, because the price of {model.name} is unknown. Set input_per_mtok and "
+            f'output_per_mtok under [pricing."{model.name}"] in config.toml.'
+        )

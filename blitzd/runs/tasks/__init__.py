@@ -1,1 +1,0 @@
-"""Runs that other runs start: delegation, @name and best-of."""

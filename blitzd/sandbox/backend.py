@@ -1,0 +1,80 @@
+"""Finding this machine's sandbox, by running it."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from blitzd.fs.paths import find_program, real
+from blitzd.sandbox import remedies
+from blitzd.sandbox.bubblewrap import Bubblewrap, SetupError
+from blitzd.sandbox.policy import Job, Layout, Right
+from blitzd.sandbox.seatbelt import Seatbelt
+
+Backend = Bubblewrap | Seatbelt
+
+_SYSTEM_FOLDERS = ["/usr/bin", "/bin", "/usr/sbin", "/sbin", "/run/current-system/sw/bin"]
+_proven: dict[Backend, Backend] = {}
+
+
+class SandboxUnavailableError(Exception):
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        """One sentence."""
+        self.remedy = remedy
+        """How to get the sandbox, perhaps in several lines."""
+
+
+async def find_backend(env: Mapping[str, str], workspace: Path) -> Backend:
+    """Raises SandboxUnavailableError. A failure is tried again, since the user may have mended it."""
+    found = await asyncio.to_thread(_installed, env, workspace)
+    if found not in _proven:
+        _proven[found] = await _working(found)
+    return _proven[found]
+
+
+def _installed(env: Mapping[str, str], workspace: Path) -> Backend:
+    if sys.platform == "darwin":
+        return Seatbelt()
+    path = os.get_exec_path(env)
+    bwrap = find_program("bwrap", path, workspace)
+    if bwrap is None:
+        raise SandboxUnavailableError(*remedies.not_installed("bubblewrap", "bubblewrap"))
+    nsenter = find_program("nsenter", path + _SYSTEM_FOLDERS, workspace)
+    if nsenter is None:
+        raise SandboxUnavailableError(*remedies.not_installed("nsenter", "util-linux"))
+    return Bubblewrap(bwrap, nsenter)
+
+
+async def _working(backend: Backend) -> Backend:
+    try:
+        await _try(backend)
+    except OSError as error:
+        complaint = " ".join((error.complaint if isinstance(error, SetupError) else str(error)).split())
+        if isinstance(backend, Seatbelt):
+            raise SandboxUnavailableError(*remedies.seatbelt_failed(complaint)) from None
+        if backend.forbids_namespaces and "Unknown option --disable-userns" in complaint:
+            return await _working(replace(backend, forbids_namespaces=False))
+        raise SandboxUnavailableError(*remedies.bubblewrap_failed(backend.bwrap, complaint)) from None
+    return backend
+
+
+async def _try(backend: Backend) -> None:
+    with (
+        contextlib.closing(await backend.go_offline()) as offline,
+        tempfile.TemporaryDirectory(prefix="blitz-trial-") as name,
+        tempfile.TemporaryFile() as output,
+    ):
+        folder = real(Path(name))
+        layout = Layout(folder, folder, {folder: Right.WRITE})
+        process = await backend.start(
+            Job(["/bin/sh", "-c", ":"], {}, layout, offline), output.fileno(), "BLITZ_TRIAL"
+        )
+        if status := await process.wait():
+            output.seek(0)
+            raise OSError(output.read().decode(errors="replace") or f"exit {status}")

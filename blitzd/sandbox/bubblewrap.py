@@ -1,0 +1,389 @@
+"""The sandbox on Linux."""
+
+import asyncio
+import contextlib
+import errno
+import functools
+import os
+import re
+import signal
+import socket
+import stat
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import IO, ClassVar
+
+from blitzd.fs.paths import inside, inside_any, kind, links_on_the_way, path_of, real, real_paths
+from blitzd.process.command import Process, spawn
+from blitzd.sandbox.policy import Job, Layout, OfflineNetwork, Right, by_depth, deepest, movable_parents
+from blitzd.sandbox.traps import Act, Traps
+
+TEMP = Path("/tmp")
+_NEEDED = ["/etc/resolv.conf", "/run/current-system", "/run/opengl-driver"]
+_NEEDED_BY = ("HOME", "PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH")
+_Step = tuple[str | Path, ...]
+
+
+_NAMED_BY = ("SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST")
+# Bound in another network namespace, these are missing from the kernel's list.
+_IN_HOME = (".docker/run/docker.sock", ".docker/desktop/docker.sock", ".rd/docker.sock")
+
+
+_RETRIES = 8
+_FIRST_FREE_PORT = 1024
+_SETUP_SECONDS = 60
+# Until this runs, stderr is the launcher's own, which tells a sandbox that failed from a command that did.
+_ANNOUNCE = r'printf "\0" >&2; exec "$@" 2>&1'
+# Importing `socket` would double the time that this takes.
+_HAND_OVER = """
+import _socket as socket, posix, sys
+forwarded = []
+for port in sys.argv[1:]:
+    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        try:
+            each = socket.socket(family)
+            each.bind((address, int(port)))
+        except OSError:
+            if family == socket.AF_INET:
+                raise
+        else:
+            each.listen()
+            forwarded.append(each)
+listener = socket.socket()
+listener.bind(("127.0.0.1", 0))
+listener.listen()
+namespaces = [posix.open("/proc/self/ns/" + name, posix.O_RDONLY) for name in ("user", "net")]
+descriptors = [listener.fileno(), *namespaces, *(each.fileno() for each in forwarded)]
+descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in descriptors)
+socket.socket(fileno=1).sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)])
+posix.write(2, bytes(1))
+posix._exit(0)
+"""
+# Bubblewrap reports a signal as 128 plus its number. Programs use the other such codes as their own.
+_FATAL = {
+    signal.SIGILL,
+    signal.SIGABRT,
+    signal.SIGBUS,
+    signal.SIGFPE,
+    signal.SIGKILL,
+    signal.SIGSEGV,
+    signal.SIGTERM,
+}
+
+_traps_work: dict["Bubblewrap", bool] = {}
+
+
+# JOINED: A layout as bubblewrap's mounts.
+
+
+class _Cover(Enum):
+    TEMP = auto()
+    EMPTY = auto()
+
+
+_Mounts = dict[Path, Right | _Cover]
+
+
+def mount_arguments(layout: Layout, env: Mapping[str, str], sockets: Iterable[Path]) -> list[str]:
+    """Blocks. It holds only for now, since nothing can be mounted on a path that has gone."""
+    rights = {path: right for path, right in layout.rights.items() if kind(path)}
+    needed = [*_NEEDED, *(part for name in _NEEDED_BY for part in env.get(name, "").split(":"))]
+    mounts, links = _with_covers(rights, [path_of(path) for path in needed if path.startswith("/")], env)
+    for path in sockets:
+        if deepest(mounts, path) in (Right.READ, Right.WRITE, None):
+            mounts[path] = Right.NONE
+    mounts = {
+        path: mount
+        for path, mount in by_depth(mounts).items()
+        if path == path.parent or mount is not (deepest(mounts, path.parent) or Right.READ)
+    }
+    pins = movable_parents(rights, rights)
+    steps: list[_Step] = [("--bind" if mounts.pop(Path("/"), None) is Right.WRITE else "--ro-bind", "/", "/")]
+    steps += [("--dev", "/dev"), ("--proc", "/proc")]
+    if os.geteuid() == 0:
+        # Root can write much of /proc, such as the kernel's settings, without any capability.
+        steps.append(("--remount-ro", "/proc"))
+    seals: list[_Step] = []
+    for path, mount in mounts.items():
+        if mount is _Cover.TEMP:
+            _clear_mount_points(layout.temp, path, mounts)
+            steps.append(("--bind", layout.temp, path))
+        elif mount is Right.WRITE:
+            steps += _writable(path, [pin for pin in pins if inside(pin, path) and pin != path])
+        elif mount is Right.READ:
+            steps.append(_readable(path, layout))
+        elif kind(path) != stat.S_IFDIR:
+            steps.append(_mask(path))
+        else:
+            openings = [below for below in mounts if below != path and inside(below, path)]
+            steps.append(("--tmpfs", path))
+            if openings and inside(path, layout.workspace):
+                steps += _stand_ins(path, openings)
+            # Bundlers and test runners list each folder above the project.
+            is_on_the_way = layout.workspace in openings or (openings and path in layout.private)
+            can_list = mount is _Cover.EMPTY or is_on_the_way
+            closed = "111" if openings else "000"
+            seals += [("--chmod", "555" if can_list else closed, path), ("--remount-ro", path)]
+    steps += [("--symlink", link.readlink(), link) for link in links]
+    return [str(word) for step in (*steps, *seals) for word in step]
+
+
+def _with_covers(
+    rights: Mapping[Path, Right], needed: list[Path], env: Mapping[str, str]
+) -> tuple[_Mounts, list[Path]]:
+    """Replace /tmp and the folders of sockets, and bring back what is needed of them: mounts, and links."""
+    temp = real(TEMP)
+    runtime = map(path_of, ("/run", "/var/run", env.get("XDG_RUNTIME_DIR", "")))
+    folders = real_paths(folder for folder in runtime if folder.is_absolute())
+    mounts: _Mounts = {
+        folder: _Cover.EMPTY
+        for folder in folders
+        if kind(folder) == stat.S_IFDIR and folder.name and deepest(rights, folder) is None
+    }
+    mounts |= rights
+    if mounts.get(temp) not in (Right.READ, Right.WRITE):
+        mounts[temp] = _Cover.TEMP
+    resolved = dict(zip(needed, real_paths(needed), strict=True))
+    targets = [target for target in resolved.values() if kind(target)]
+    for path in (*targets, *(path for path, cover in mounts.items() if cover is not Right.NONE)):
+        if path != temp and inside(path, temp) and mounts[temp] is _Cover.TEMP:
+            mounts.setdefault(temp / path.parts[len(temp.parts)], Right.READ)
+    for path in targets:
+        if deepest(mounts, path) is _Cover.EMPTY:
+            mounts.setdefault(path, Right.READ)
+    links = {link for path in needed if path != resolved[path] for link in links_on_the_way(path)}
+    return mounts, [link for link in links if deepest(mounts, link) is _Cover.EMPTY]
+
+
+def _readable(path: Path, layout: Layout) -> _Step:
+    if inside_any(path, layout.private) and kind(path) == stat.S_IFLNK:
+        return ("--symlink", path.readlink(), path)
+    return ("--ro-bind", path, path)
+
+
+def _writable(folder: Path, pins: list[Path]) -> list[_Step]:
+    # A mount point can't be renamed, even when a later mount lies over it. Left on top, it would also stop
+    # files from being renamed across it, as `git mv` does.
+    bind = ("--bind", folder, folder)
+    return [bind, *(("--ro-bind", pin, pin) for pin in pins), bind] if pins else [bind]
+
+
+def _mask(file: Path) -> _Step:
+    # A device can't be opened on this mount, so reading fails instead of finding an empty file.
+    return ("--ro-bind", os.devnull, file)
+
+
+def _stand_ins(folder: Path, openings: list[Path]) -> Iterator[_Step]:
+    """A hidden folder that must let paths through would make git think that its other entries are gone."""
+    for entry in folder.iterdir():
+        if entry in openings:
+            continue
+        if any(inside(opening, entry) for opening in openings):
+            yield from _stand_ins(entry, openings)
+        else:
+            yield ("--perms", "000", "--dir", entry) if kind(entry) == stat.S_IFDIR else _mask(entry)
+
+
+def _clear_mount_points(temp: Path, seen_as: Path, mounts: _Mounts) -> None:
+    """Bubblewrap would follow a link that an earlier command left where it is about to mount."""
+    for path in mounts:
+        if path.parent == seen_as and kind(temp / path.name) == stat.S_IFLNK:
+            (temp / path.name).unlink()
+
+
+# JOINED: The Unix sockets of other programs. A read-only mount does not stop a command from connecting to
+# JOINED: one.
+
+
+def outside_sockets(layout: Layout, env: Mapping[str, str]) -> set[Path]:
+    """All that can be found, but for the workspace's own and those that the user opened by name."""
+    named = [env.get(name, "").removeprefix("unix://") for name in _NAMED_BY]
+    named += [f"{env['HOME']}/{name}" for name in _IN_HOME if "HOME" in env]
+    found = _sockets(named) | {path for path in _sockets(_bound()) if not inside(path, layout.workspace)}
+    closed = {path for path in found if layout.rights.get(path, Right.NONE) is Right.NONE}
+    return closed | _sockets([env.get("BLITZ_SOCKET", "")])
+
+
+def remaining(sockets: set[Path]) -> set[Path]:
+    return {path for path in sockets if kind(path) == stat.S_IFSOCK}
+
+
+def _bound() -> list[str]:
+    table = os.fsdecode(Path("/proc/net/unix").read_bytes())
+    return re.findall(r"^(?:\S+ +){7}(/.*)$", table, re.MULTILINE)
+
+
+def _sockets(names: list[str]) -> set[Path]:
+    paths = (real(Path(name)) for name in set(names) if name.startswith("/") and os.path.exists(name))  # noqa: PTH110
+    return {path for path in paths if kind(path) == stat.S_IFSOCK and not _is_anothers(path)}
+
+
+def _is_anothers(path: Path) -> bool:
+    """Root sees into other users' private folders. Its sandbox can neither connect nor mount there."""
+    with suppress(OSError):
+        folders = (folder.stat() for folder in path.parents) if os.geteuid() == 0 else ()
+        return any(each.st_uid and not each.st_mode & (stat.S_IXGRP | stat.S_IXOTH) for each in folders)
+    return False
+
+
+class SetupError(OSError):
+    def __init__(self, complaint: str) -> None:
+        super().__init__(f"The sandbox could not start: {complaint}")
+        self.complaint = complaint
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    bwrap: str
+    nsenter: str
+    forbids_namespaces: bool = True
+    """From a mount namespace of its own, a command could rename what is pinned. It takes version 0.8."""
+
+    name: ClassVar[str] = "bubblewrap"
+    own_processes: ClassVar[int] = 1
+    walls_only_what_exists: ClassVar[bool] = True
+
+    def temp_inside(self, temp: Path) -> Path:
+        return TEMP
+
+    def exit_code(self, status: int) -> int:
+        return 128 - status if status - 128 in _FATAL else status
+
+    async def go_offline(self, ports: Sequence[int] = ()) -> OfflineNetwork:
+        # Under Ubuntu's AppArmor rules, only bwrap may make namespaces. With --dev it would nest a second
+        # user namespace, which would not own the network.
+        helper = [str(real(Path(sys.executable))), "-I", "-S", "-c", _HAND_OVER, *map(str, ports)]
+        options = ["--unshare-user", "--unshare-net", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
+        if any(port < _FIRST_FREE_PORT for port in ports):
+            options += ["--cap-add", "CAP_NET_BIND_SERVICE"]
+        libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            await (await _launch([self.bwrap, *options, *helper], libraries, theirs.fileno())).wait()
+            ours.setblocking(False)
+            descriptors = socket.recv_fds(ours, 1, 3 + 2 * len(ports))[1]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        listener, user, net, *forwarded = descriptors
+        namespaces = {"user": os.fdopen(user, "rb", 0), "net": os.fdopen(net, "rb", 0)}
+        return OfflineNetwork(
+            socket.socket(fileno=listener), namespaces, [socket.socket(fileno=each) for each in forwarded]
+        )
+
+    async def start(self, job: Job, output: int, mark: str) -> Process:
+        listed = functools.cache(lambda: outside_sockets(job.layout, job.env))
+
+        async def attempt() -> Process:
+            # A socket may go between being listed and being covered. A new list would bring new such ones.
+            with await asyncio.to_thread(lambda: self._options(job, remaining(listed()))) as options:
+                return await self._spawn(job, options.fileno(), output, mark)
+
+        for _ in range(_RETRIES):
+            with contextlib.suppress(SetupError, FileNotFoundError):
+                return await attempt()
+        return await attempt()
+
+    async def _spawn(self, job: Job, options: int, output: int, mark: str) -> Process:
+        namespaces = (
+            {name: file.fileno() for name, file in job.offline.namespaces.items()} if job.offline else {}
+        )
+        joins = [f"--{name}=/proc/self/fd/{descriptor}" for name, descriptor in namespaces.items()]
+        argv = [self.nsenter, "--preserve-credentials", *joins, "--"] if joins else []
+        # With -p, the announcing shell reads no start-up file.
+        argv += [self.bwrap, "--args", str(options), "--", job.argv[0], "-pc", _ANNOUNCE, "blitz", *job.argv]
+        # These programs run outside, so they get neither the command's variables nor its folder.
+        return await _launch(argv, {mark: "1"}, output, [options, *namespaces.values(), *job.keep], job.traps)
+
+    def _options(self, job: Job, sockets: set[Path]) -> IO[bytes]:
+        """In a file, because every user can read a command line, and these hold the environment."""
+        options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+        if self.forbids_namespaces:
+            options.append("--disable-userns")
+        options += mount_arguments(job.layout, job.env, sockets)
+        options += ["--chdir", str(job.layout.workspace)]
+        for name, value in job.env.items():
+            options += ["--setenv", name, value]
+        return _file_of(options)
+
+
+async def can_trap(backend: object) -> bool:
+    """It takes Linux 5.9, a bubblewrap that is not setuid, and no container that traps calls itself."""
+    if not isinstance(backend, Bubblewrap):
+        return False
+    if backend not in _traps_work:
+        # A full disk says nothing about the next try.
+        with contextlib.suppress(OSError):
+            _traps_work[backend] = _release() >= (5, 9) and await _try_traps(backend)
+    return _traps_work.get(backend, False)
+
+
+class _Trial(list[str]):
+    def before(self, act: Act, path: str, target: str = "") -> None:
+        self.append(path)
+
+    def settle(self) -> bool:
+        return False
+
+
+async def _try_traps(backend: Bubblewrap) -> bool:
+    with tempfile.TemporaryDirectory(prefix="blitz-trial-") as name, tempfile.TemporaryFile() as output:
+        folder, seen = real(Path(name)), _Trial()
+        job = Job(
+            ["/bin/sh", "-c", ": > trial"],
+            {},
+            Layout(folder, folder, {folder: Right.WRITE}),
+            None,
+            (),
+            Traps(seen),
+        )
+        try:
+            await (await backend.start(job, output.fileno(), "BLITZ_TRIAL")).wait()
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.EAGAIN):
+                raise
+        return str(folder / "trial") in seen and (folder / "trial").exists()
+
+
+def _release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
+def _file_of(options: Sequence[str]) -> IO[bytes]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
+    file.seek(0)
+    return file
+
+
+async def _launch(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    output: int,
+    keep: Sequence[int] = (),
+    traps: Traps | None = None,
+) -> Process:
+    """Return once the inside has announced itself with a NUL on stderr."""
+    loop = asyncio.get_running_loop()
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    with ours:
+        with theirs:
+            start = traps.spawn if traps else spawn
+            process: Process = await start(argv, Path("/"), env, output, theirs.fileno(), keep)
+        said = b""
+        try:
+            async with asyncio.timeout(_SETUP_SECONDS):
+                while b"\0" not in said and (more := await loop.sock_recv(ours, 4096)):
+                    said += more
+        except TimeoutError:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise TimeoutError(f"The sandbox was not ready after {_SETUP_SECONDS} seconds.") from None
+    if b"\0" not in said:
+        status = await process.wait()
+        raise SetupError(said.decode(errors="replace").strip() or f"exit {status}")
+    return process

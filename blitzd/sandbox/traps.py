@@ -1,0 +1,287 @@
+"""Hearing of each change that a command is about to make to a file, in time to keep what is there. For Linux.
+
+A seccomp filter holds the command's system call until a thread of the daemon has answered. If the daemon
+dies, those calls fail. It guards against accidents: a program that races its own arguments can get past.
+"""
+
+import asyncio
+import contextlib
+import ctypes
+import errno
+import fcntl
+import logging
+import os
+import re
+import select
+import struct
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from blitzd.core.concurrency import uncancellable
+from blitzd.process.tree import marked
+from blitzd.sandbox import seccomp
+
+logger = logging.getLogger(__name__)
+
+QUIET_MS = 20
+"""By then a call that was let through has been made."""
+
+
+class Act(Enum):
+    WRITE = auto()
+    """To the file in place, or to a new one."""
+    REMOVE = auto()
+    MOVE = auto()
+    EXCHANGE = auto()
+    LINK = auto()
+    """Or any other way to make a name that fails if the name is taken."""
+    CHMOD = auto()
+    MKDIR = auto()
+
+
+class RefusedWriteError(Exception):
+    """The message is for the model."""
+
+
+class WriteObserver(Protocol):
+    """Called in the thread that answers the command."""
+
+    def before(self, act: Act, path: str, target: str = "") -> None:
+        """The paths are real. `target` is where a move leads. Raises RefusedWriteError."""
+
+    def settle(self) -> bool:
+        """Called at each pause, and now and then if there is none. Says whether to call again."""
+
+
+class _Call(NamedTuple):
+    """The positions of a system call's arguments. A path is a folder's descriptor and a name."""
+
+    act: Act
+    path: tuple[int | None, int | None]
+    target: tuple[int | None, int] | None = None
+    flags: int | None = None
+
+
+_CALLS = {
+    "open": _Call(Act.WRITE, (None, 0), flags=1),
+    "openat": _Call(Act.WRITE, (0, 1), flags=2),
+    "openat2": _Call(Act.WRITE, (0, 1)),
+    "creat": _Call(Act.WRITE, (None, 0)),
+    "truncate": _Call(Act.WRITE, (None, 0)),
+    "truncate64": _Call(Act.WRITE, (None, 0)),
+    "unlink": _Call(Act.REMOVE, (None, 0)),
+    "rmdir": _Call(Act.REMOVE, (None, 0)),
+    "unlinkat": _Call(Act.REMOVE, (0, 1)),
+    "rename": _Call(Act.MOVE, (None, 0), (None, 1)),
+    "renameat": _Call(Act.MOVE, (0, 1), (2, 3)),
+    "renameat2": _Call(Act.MOVE, (0, 1), (2, 3)),
+    "link": _Call(Act.LINK, (None, 1)),
+    "linkat": _Call(Act.LINK, (2, 3)),
+    "symlink": _Call(Act.LINK, (None, 1)),
+    "symlinkat": _Call(Act.LINK, (1, 2)),
+    "mkdir": _Call(Act.MKDIR, (None, 0)),
+    "mkdirat": _Call(Act.MKDIR, (0, 1)),
+    "chmod": _Call(Act.CHMOD, (None, 0)),
+    "fchmod": _Call(Act.CHMOD, (0, None)),
+    "fchmodat": _Call(Act.CHMOD, (0, 1)),
+    "fchmodat2": _Call(Act.CHMOD, (0, 1)),
+}
+_OPENS = frozenset((name, call.flags) for name, call in _CALLS.items() if call.flags is not None)
+_ONLY_NEW = os.O_CREAT | os.O_EXCL
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_CONTINUE = _WAKE_ON_SAME_CORE = 1
+_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+
+_MAX_PATH = 4096
+_MAX_LINKS = 40
+_SETTLE_EVERY_MS, _MAX_LAST_SETTLES = 250, 50
+_NO_FILE = re.compile(rb"/(dev(?!/shm/)|proc|sys|newroot)/")
+_OWN_LINK = re.compile(rb"/(?:dev|proc/self|proc/thread-self)/(fd/\d+|cwd|root)(?:/(.*))?", re.DOTALL)
+_STREAMS = {b"/dev/stdin": b"/dev/fd/0", b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
+
+
+class TrappedProcess:
+    """A process that has the filter, as all that it starts will."""
+
+    def __init__(self, pid: int, ended: Future[int]) -> None:
+        self.pid = pid
+        self._ended = ended
+
+    @property
+    def returncode(self) -> int | None:
+        return self._ended.result() if self._ended.done() else None
+
+    async def wait(self) -> int:
+        return await asyncio.shield(asyncio.wrap_future(self._ended))
+
+
+class Traps:
+    """For one command. Its threads end just after the last of the command's processes."""
+
+    def __init__(self, observer: WriteObserver) -> None:
+        self.refusals: list[str] = []
+        self._observer = observer
+
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        stdout: int,
+        stderr: int,
+        keep: Sequence[int],
+    ) -> TrappedProcess:
+        """As `command.spawn`. Raises OSError."""
+        started: Future[int] = Future()
+        ended: Future[int] = Future()
+
+        listening: Future[int | None] = Future()
+
+        def start() -> None:
+            # A filter binds only the thread that installs it, and that thread's children.
+            try:
+                with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+                    listening.set_result(seccomp.install(_OPENS))
+                    process = subprocess.Popen(
+                        argv,
+                        cwd=cwd,
+                        env=marked(env),
+                        stdin=nothing,
+                        stdout=stdout,
+                        stderr=stderr,
+                        pass_fds=keep,
+                        start_new_session=True,
+                    )
+            except Exception as error:
+                if not listening.done():
+                    listening.set_result(None)
+                started.set_exception(error)
+                return
+            started.set_result(process.pid)
+            ended.set_result(process.wait())
+
+        threading.Thread(target=self._serve, args=[listening], name="traps", daemon=True).start()
+        threading.Thread(target=start, name="trapped", daemon=True).start()
+        return TrappedProcess(await uncancellable(asyncio.wrap_future(started)), ended)
+
+    def _serve(self, listening: Future[int | None]) -> None:
+        if (listener := listening.result()) is None:
+            return
+        try:
+            with contextlib.suppress(OSError):
+                fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
+            poll, quiet, due = select.poll(), None, time.monotonic() + _SETTLE_EVERY_MS / 1000
+            poll.register(listener, select.POLLIN)
+            while not (events := poll.poll(quiet)) or events[0][1] & select.POLLIN:
+                if not events or time.monotonic() > due:
+                    quiet = _SETTLE_EVERY_MS if self._settle() else None
+                    due = time.monotonic() + _SETTLE_EVERY_MS / 1000
+                if events:
+                    self._answer(listener)
+                    quiet = QUIET_MS
+        finally:
+            os.close(listener)
+        # What a background process has changed may not be recorded for hours.
+        for _ in range(_MAX_LAST_SETTLES if quiet else 0):
+            time.sleep(QUIET_MS / 1000)
+            if not self._settle():
+                break
+
+    def _settle(self) -> bool:
+        try:
+            return self._observer.settle()
+        except Exception:
+            logger.exception("can't note how a command has left its files")
+            return False
+
+    def _answer(self, listener: int) -> None:
+        # Either fails if the caller has been interrupted or killed meanwhile.
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(listener, _RECEIVE, received := bytearray(_NOTIFICATION.size))
+            ticket, pid, _, number, abi, _, *arguments = _NOTIFICATION.unpack(received)
+            refusal = self._tell(pid, seccomp.call_names()[abi][number], arguments)
+            fcntl.ioctl(
+                listener, _SEND, bytearray(_RESPONSE.pack(ticket, 0, -refusal, 0 if refusal else _CONTINUE))
+            )
+
+    def _tell(self, pid: int, name: str, arguments: Sequence[int]) -> int:
+        """The error to fail the call with, or 0."""
+        try:
+            if change := _change_of(pid, name, arguments):
+                self._observer.before(*change)
+        except RefusedWriteError as refusal:
+            self.refusals[1:] = [str(refusal)]
+            return errno.EPERM
+        except Exception:
+            logger.exception("can't follow a call of %s", name)
+            return errno.EIO
+        return 0
+
+
+def _change_of(pid: int, name: str, arguments: Sequence[int]) -> tuple[Act, str, str] | None:
+    call = _CALLS[name]
+    act = Act.EXCHANGE if name == "renameat2" and arguments[4] & _RENAME_EXCHANGE else call.act
+    if call.flags and arguments[call.flags] & _ONLY_NEW == _ONLY_NEW:
+        act = Act.LINK
+
+    def path_at(folder: int | None, text: int | None) -> str:
+        descriptor = _AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value
+        given = b"" if text is None else seccomp.memory(pid, arguments[text], _MAX_PATH).partition(b"\0")[0]
+        return _resolve(pid, descriptor, given, follow=act in (Act.WRITE, Act.CHMOD))
+
+    try:
+        if (
+            name == "openat2"
+            and not int.from_bytes(seccomp.memory(pid, arguments[2], 8), "little") & seccomp.WRITES
+        ):
+            return None
+        path = path_at(*call.path)
+        return (act, path, path_at(*call.target) if call.target else "") if path else None
+    except OSError as error:
+        if error.errno == errno.EPERM:
+            raise RefusedWriteError(
+                "a program hid what it was about to change, so undo could not keep it."
+            ) from None
+        # The call itself is about to fail in the same way.
+        return None
+
+
+def _resolve(pid: int, folder: int, given: bytes, *, follow: bool) -> str:
+    """The real path that a process means. Empty for a device or the like."""
+    start = b"root" if given.startswith(b"/") else b"cwd" if folder == _AT_FDCWD else b"fd/%d" % folder
+    if own := _OWN_LINK.fullmatch(_STREAMS.get(given, given)):
+        start, given = own[1], own[2] or b""
+    elif _NO_FILE.match(given):
+        return ""
+    path = (b"/proc/%d/%s/%s" % (pid, start, given)).rstrip(b"/")
+    if not given:
+        return str(Path(os.fsdecode(path)).readlink())
+    for _ in range(_MAX_LINKS):
+        parent, _, name = path.rpartition(b"/")
+        if name in (b".", b".."):
+            parent, name = path, b""
+        descriptor = os.open(parent, os.O_PATH | os.O_DIRECTORY)
+        try:
+            found = os.path.join(os.readlink(b"/proc/self/fd/%d" % descriptor), name).rstrip(b"/")  # noqa: PTH115, PTH118
+            target = _link_target(name, descriptor) if follow and name else None
+        finally:
+            os.close(descriptor)
+        if target is None:
+            return os.fsdecode(found)
+        path = (b"/proc/%d/root" % pid if target.startswith(b"/") else parent) + b"/" + target.rstrip(b"/")
+    return ""
+
+
+def _link_target(name: bytes, folder: int) -> bytes | None:
+    try:
+        return os.readlink(name, dir_fd=folder)
+    except OSError:
+        return None

@@ -1,0 +1,1 @@
+"""The loaded sessions, and the folds over their logs."""

@@ -1,1 +1,0 @@
-"""The machine: workspaces, files and processes."""

@@ -1,1 +1,0 @@
-"""What calls changed in a checkout, kept so that it can be put back."""

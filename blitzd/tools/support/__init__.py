@@ -1,1 +1,0 @@
-"""Parts of the tools that read, search and export, and the wording that all tools share."""

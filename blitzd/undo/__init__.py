@@ -1,0 +1,1 @@
+"""Recording what runs change, and taking it back."""

@@ -1,0 +1,366 @@
+"""What undo stores: the old content of files, within a limit, and the log of a session's changes."""
+
+import json
+import os
+import secrets
+import stat
+import threading
+import zlib
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from blitzd.fs.cloning import clone
+from blitzd.undo.changes import (
+    Change,
+    GitChange,
+    GoneError,
+    Snapshot,
+    State,
+    blob_id,
+    decode_state,
+    encode_state,
+    is_built,
+    is_object,
+)
+from blitzd.undo.tree import Tree, is_file, mode_of
+
+MAX_HASHED_BYTES = 4 * 2**20
+_MAX_HASHED_IN_FORMAT_4 = 32 * 2**20
+
+Signature = tuple[int, ...] | None
+"""What changes with a file's content or mode. None where there is no file."""
+
+BLOCK_BYTES = 4096
+"""About what a file takes on disk beyond its content."""
+
+_SLACK = 16
+
+
+# JOINED: The content that undo needs, and keeping that within its limit. Every method may block.
+# JOINED: A small file is one compressed blob, named by its hash. Any other is a hard link if the file is
+# JOINED: being
+# JOINED: deleted, and else a copy, which shares its blocks where the file system can.
+
+
+class Archive:
+    def __init__(self, folder: Path) -> None:
+        self._main, self._spare = folder / "archive", folder / "spare"
+        self._added = 0
+        """About how many bytes were written since the last trim."""
+        self._trimmed_to: int | None = None
+        self._trimming = threading.Lock()
+
+    def keep(self, content: bytes, *, spare: bool = False, sync: bool = False) -> str:
+        """`spare`: it is the first to go when room is needed."""
+        blob = blob_id(content)
+        if not sync and self.renew(blob, spare=spare):
+            return blob
+        draft = self._draft(spare)
+        with draft.open("wb") as file:
+            self._added += file.write(zlib.compress(content, 1)) + BLOCK_BYTES
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(draft.with_name(blob))
+        return blob
+
+    def keep_file(
+        self, tree: Tree, path: str, found: os.stat_result, *, link: bool, spare: bool
+    ) -> tuple[State, int]:
+        """With how many bytes of the disk that took up. Only `link` a file that nothing will write again."""
+        name, is_linked = self._name_for(found)
+        if is_linked and not link:
+            self.unshare(tree, path, found)
+        if is_linked:
+            self.renew(name, spare=spare)
+            return State.unhashed(found, name), 0
+        draft, took = self._draft(spare), 0
+        try:
+            if not (link and tree.link_out(path, draft)):
+                with tree.opened(path) as source:
+                    took = 0 if clone(source, draft) else disk_bytes(found)
+                os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
+            draft.replace(draft.with_name(name))
+        finally:
+            draft.unlink(missing_ok=True)
+        self._added += disk_bytes(found)
+        return State.unhashed(found, name), took
+
+    def unshare(self, tree: Tree, path: str, found: os.stat_result) -> bool:
+        """Before a write in place: if the archive has a link to this file, make that a copy."""
+        name, is_linked = self._name_for(found)
+        if kept := is_linked and self._find(name):
+            draft = self._draft(kept.parent == self._spare)
+            try:
+                with tree.opened(path) as source:
+                    clone(source, draft)
+                os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
+                draft.replace(kept)
+            finally:
+                draft.unlink(missing_ok=True)
+        return bool(is_linked)
+
+    def renew(self, name: str, *, spare: bool) -> bool:
+        """Count what is stored under this name as new, and if not `spare` as needed. False if it is gone."""
+        if (path := self._find(name)) is None:
+            return False
+        with suppress(FileNotFoundError):
+            if not spare and path.parent == self._spare:
+                self._main.mkdir(mode=0o700, exist_ok=True)
+                path.replace(self._main / name)
+            elif "-" not in name:
+                os.utime(path)
+            return True
+        return False
+
+    def names(self) -> set[str]:
+        """Of all that is stored."""
+        shelves = filter(Path.is_dir, (self._main, self._spare))
+        return {name for shelf in shelves for name in os.listdir(shelf)}  # noqa: PTH208
+
+    def read(self, blob: str) -> bytes:
+        with suppress(FileNotFoundError, zlib.error):
+            content = zlib.decompress((self._find(blob) or self._main / blob).read_bytes())
+            if blob_id(content) == blob:
+                return content
+        raise GoneError
+
+    def file_of(self, state: State, *, is_immutable: bool = False) -> Path:
+        """Raises GoneError, also if a write through another link has changed it."""
+        path = self._find(state.copy) if state.copy else None
+        if path and (is_immutable or State.unhashed(path.lstat()).content == state.content):
+            return path
+        raise GoneError
+
+    def keep_snapshot(self, snapshot: Snapshot) -> str:
+        """Its id, for the log."""
+        return self.keep(snapshot.encode())
+
+    def read_snapshot(self, blob: str) -> Snapshot:
+        return Snapshot.decode(self.read(blob))
+
+    def trim(self, limit: int, pinned: Container[str]) -> None:
+        """Delete the spare and then the oldest, until the rest fit.
+
+        Measuring is slow, so this leaves some room free and does nothing until that may be used up.
+        """
+        slack = limit // _SLACK
+        with self._trimming:
+            if self._added < slack and limit == self._trimmed_to:
+                return
+            self._added, self._trimmed_to, room = 0, limit, limit - slack
+            for folder in (self._main, self._spare):
+                files = sorted(
+                    _files_in(folder), key=lambda file: (file[0] not in pinned, -file[1].st_ctime_ns)
+                )
+                for name, found in files:
+                    # A link to a file that is still in use takes no room.
+                    room -= disk_bytes(found) if found.st_nlink == 1 else 0
+                    if room < 0 and name not in pinned:
+                        (folder / name).unlink(missing_ok=True)
+
+    def _name_for(self, found: os.stat_result) -> tuple[str, bool]:
+        """That of a link to this file, or else a free one, and which it is. Inodes are used again."""
+        names = (f"{State.unhashed(found).content}-{found.st_ino}-{number}" for number in count())
+        while path := self._find(name := next(names)):
+            if os.path.samestat(path.lstat(), found):
+                return name, True
+        return name, False
+
+    def _find(self, name: str) -> Path | None:
+        return next((path for path in (self._main / name, self._spare / name) if os.path.lexists(path)), None)
+
+    def _draft(self, spare: bool) -> Path:
+        folder = self._spare if spare else self._main
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder / f"draft{secrets.token_hex(6)}"
+
+
+def disk_bytes(found: os.stat_result) -> int:
+    return max(found.st_blocks * 512, BLOCK_BYTES)
+
+
+def _files_in(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                yield entry.name, entry.stat(follow_symlinks=False)
+
+
+# JOINED: What a session's work has replaced since its last snapshot. Each entry is on disk before the change
+# JOINED: is.
+
+
+@dataclass
+class Touched:
+    before: State | None
+    signature: Signature = None
+    """As the command last set about changing it, or as it left it once `is_settled`."""
+    at: float = 0
+    """When it last set about that, by the monotonic clock."""
+    is_settled: bool = False
+    after: State | None = None
+
+
+@dataclass
+class UndoLog:
+    """A fold over its own file, so that the next daemon can finish the snapshot. Its methods block."""
+
+    folder: Path
+    header: dict[str, Any]
+    """The run, its checkout, and what git needs of the environment."""
+    touched: dict[str, Touched] = field(default_factory=dict)
+    closed: list[Change] = field(default_factory=list)
+    """Changes to files that someone else has edited since, and the command then touched again."""
+    folders: dict[str, int] = field(default_factory=dict)
+    refs: dict[str, str] | None = None
+    """As they were before the changes to `touched_refs`."""
+    touched_refs: set[str] = field(default_factory=set)
+    """The names of git's files that hold them."""
+    settled_refs: list[GitChange] = field(default_factory=list)
+    """Earlier changes, noted as soon as git had made them."""
+    index: list[State | None] = field(default_factory=list)
+    """As it was before a change, then after it, and so on. The last change may have no end yet."""
+    scan: str = ""
+    """The archive's blob with every file's state, for work that no trap follows."""
+    path: Path | None = None
+    _descriptor: int | None = None
+
+    @classmethod
+    def left_in(cls, folder: Path) -> Iterator["UndoLog"]:
+        for path in sorted(folder.glob("*"), key=lambda each: each.stat().st_mtime_ns):
+            log = cls(folder, {}, path=path)
+            # The last line may be cut off, and then its change was never made.
+            with suppress(ValueError):
+                for line in path.read_bytes().splitlines():
+                    log._apply(*json.loads(line))
+            yield log
+
+    def add(self, kind: str, *values: Any) -> None:
+        """Raises OSError."""
+        if self._descriptor is None:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path = self.folder / secrets.token_hex(8)
+            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            self._write("header", self.header)
+        values = tuple(encode_state(value) if isinstance(value, State) else value for value in values)
+        self._write(kind, *values)
+        self._apply(kind, *values)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def discard(self) -> None:
+        """Once its snapshot is in the session's log."""
+        self.close()
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+    def _write(self, *values: Any) -> None:
+        assert self._descriptor is not None
+        line = f"{json.dumps(values)}\n".encode()
+        while line:
+            line = line[os.write(self._descriptor, line) :]
+
+    def _apply(self, kind: str, *values: Any) -> None:
+        if kind in ("header", "refs", "scan"):
+            setattr(self, kind, values[0])
+        elif kind == "before":
+            name, state = values
+            if earlier := self.touched.get(name):
+                self.closed.append(Change(name, earlier.before, earlier.after, is_shared=True))
+            self.touched[name] = Touched(decode_state(state))
+        elif kind == "after":
+            touched = self.touched[values[0]]
+            touched.is_settled, touched.after = True, decode_state(values[1])
+        elif kind == "again":
+            self.touched[values[0]].is_settled = False
+        elif kind == "folder":
+            self.folders.setdefault(*values)
+        elif kind == "ref":
+            self.touched_refs.add(values[0])
+        elif kind == "index":
+            state = decode_state(values[0])
+            # That is no change, or one that goes on from the last.
+            self.index = self.index[:-1] if self.index[-1:] == [state] else [*self.index, state]
+        elif kind == "settled refs":
+            changes = [GitChange(*each) for each in values[0]]
+            self.settled_refs += changes
+            refs = (self.refs or {}) | {change.name: change.after for change in changes}
+            self.refs = {name: value for name, value in refs.items() if value}
+            self.touched_refs.clear()
+
+
+# JOINED: Taking a file's state, and keeping its content so that it can be brought back. Every method may
+# JOINED: block.
+
+
+def signature(found: os.stat_result | None) -> Signature:
+    return (
+        (found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns) if found and is_file(found) else None
+    )
+
+
+@dataclass(frozen=True)
+class States:
+    tree: Tree
+    archive: Archive
+
+    def now(self, path: str, found: os.stat_result | None) -> State | None:
+        """Small content is kept as spare, for taking a change out of a file that someone goes on to edit."""
+        if found is None or not is_file(found):
+            return None
+        if not self._is_hashed(path, found):
+            return State.unhashed(found)
+        return State(mode_of(found), self.archive.keep(self.tree.read(path, found), spare=True))
+
+    def keep(
+        self, path: str, found: os.stat_result, *, link: bool, spare: bool, sync: bool = False
+    ) -> tuple[State, int]:
+        """With how many bytes of the disk that took up. Raises OSError."""
+        if self._is_hashed(path, found):
+            blob = self.archive.keep(self.tree.read(path, found), spare=spare, sync=sync)
+            return State(mode_of(found), blob), disk_bytes(found)
+        # Another link may yet be written through, unless it is from a package manager's store.
+        link = is_object(path) or (link and (found.st_nlink == 1 or is_built(path)))
+        return self.archive.keep_file(self.tree, path, found, link=link, spare=spare)
+
+    def is_now(self, path: str, state: State | None) -> bool:
+        found = self.tree.stat(path)
+        if found is None or not is_file(found) or state is None:
+            return state is None and (found is None or not is_file(found))
+        if not state.is_hashed:
+            return State.unhashed(found) == state
+        is_alike = mode_of(found) == state.mode and found.st_size <= _MAX_HASHED_IN_FORMAT_4
+        return is_alike and blob_id(self.tree.read(path, found)) == state.content
+
+    def can_restore(self, path: str, state: State) -> bool:
+        try:
+            _ = self.archive.read(state.content) if state.is_hashed else self._copy_of(path, state)
+        except GoneError:
+            return False
+        return True
+
+    def put(self, path: str, state: State | None) -> None:
+        if state is None:
+            self.tree.remove(path)
+        elif state.is_hashed:
+            self.tree.write(path, state.mode, self.archive.read(state.content))
+        else:
+            self.tree.write_from(path, state.mode, self._copy_of(path, state), link=True)
+
+    def _copy_of(self, path: str, state: State) -> Path:
+        # Git gives an object a new time whenever it would write it again.
+        return self.archive.file_of(state, is_immutable=is_object(path))
+
+    def _is_hashed(self, path: str, found: os.stat_result) -> bool:
+        if stat.S_ISLNK(found.st_mode):
+            return True
+        is_small = found.st_size <= MAX_HASHED_BYTES and bool(found.st_mode & stat.S_IRUSR)
+        return is_small and not is_built(path) and not is_object(path)

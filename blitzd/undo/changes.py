@@ -1,0 +1,247 @@
+"""The types of snapshots: what a path is, a file's state, and a change from one state to another."""
+
+import hashlib
+import json
+import os
+import re
+import stat
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, Self, TypeVar
+
+from blitzd.fs.git_folders import git_folders
+from blitzd.fs.paths import real
+
+_INSTALLED = (
+    r"node_modules|__pycache__|\.venv|\.tox|\.nox|\.gradle|\.next|\.turbo|\.build|\.dart_tool|\.terraform"
+    r"|\.(pytest|mypy|ruff)_cache|site-packages"
+)
+_CACHE = re.compile(rf"(^|/)({_INSTALLED}|target/(debug|release))(/|$)")
+_BUILT = re.compile(rf"(^|/)({_INSTALLED}|target|build|dist|coverage)/")
+_TRANSIENT = re.compile(
+    r".*\.lock|(.*/)?(tmp_\w+|\.tmp-[^/]*)|packed-refs\.new|gc\.(pid|log)|(FETCH|ORIG)_HEAD|COMMIT_EDITMSG"
+)
+_REFS = re.compile(r"HEAD|packed-refs|refs/.*|reftable/.*|logs/refs/stash")
+_ONLY_GROWS = re.compile(r"config|(objects|lfs|logs)/.*|sharedindex\..*")
+
+
+LINK = stat.S_IFLNK | 0o777
+NO_FOLDER = 0
+"""The mode of a folder that is not there."""
+
+
+# JOINED: What a path is to undo: a person's file, a build's, or one of git's own.
+
+
+class Role(Enum):
+    FILE = auto()
+    REFS = auto()
+    """Undo goes by the refs that git reads from these, since it can store the same refs in many ways."""
+    INDEX = auto()
+    STORE = auto()
+    """Git's objects and logs. Undo brings back what was deleted, and takes nothing away."""
+    TRANSIENT = auto()
+
+
+@dataclass(frozen=True)
+class Roles:
+    root: Path
+    own: Path | None
+    """The checkout's git directory. None outside a repository."""
+    common: Path | None
+
+    @classmethod
+    def of(cls, root: Path, *, had_git_folder: bool = False) -> Self:
+        """`had_git_folder`: take it for a repository even if a command has deleted its `.git`."""
+        with suppress(OSError):
+            own, common = map(real, git_folders(root))
+            if own.is_dir():
+                return cls(root, own, common)
+        return cls(root, root / ".git", root / ".git") if had_git_folder else cls(root, None, None)
+
+    def name_of(self, path: str) -> str | None:
+        """As a `Change` has it. None for a path that is neither the checkout's nor its repository's."""
+        if path.startswith(top := f"{self.root}/".replace("//", "/")):
+            return path[len(top) :]
+        return path if self.common and path.startswith(f"{self.common}/") else None
+
+    def in_git(self, name: str) -> str | None:
+        """The name within the repository's git directory."""
+        if not name.startswith(self._git_prefixes):
+            return None
+        return next((name[len(prefix) :] for prefix in self._git_prefixes if name.startswith(prefix)), None)
+
+    def role(self, name: str) -> Role:
+        if (inner := self.in_git(name)) is None:
+            return Role.TRANSIENT if name.endswith(".lock") and is_gits(name) else Role.FILE
+        is_own = name.startswith(self._git_prefixes[0])
+        plain = inner.removesuffix(".lock")
+        if _REFS.fullmatch(plain) and (is_own or plain != "HEAD"):
+            return Role.REFS
+        if plain == "index" and is_own:
+            return Role.INDEX
+        if _TRANSIENT.fullmatch(inner):
+            return Role.TRANSIENT
+        return Role.STORE if _ONLY_GROWS.fullmatch(inner) else Role.FILE
+
+    @cached_property
+    def _git_prefixes(self) -> tuple[str, ...]:
+        folders = filter(None, (self.own, self.common))
+        return tuple(
+            f"{each.relative_to(self.root) if each.is_relative_to(self.root) else each}/" for each in folders
+        )
+
+
+def is_cache(name: str) -> bool:
+    """Installed packages and tools' caches, which nobody writes by hand."""
+    return bool(_CACHE.search(name))
+
+
+def is_built(name: str) -> bool:
+    """In such a cache, or in a folder where builds put their output. These are the first to make room."""
+    return bool(_BUILT.search(name)) and not is_gits(name)
+
+
+def output_folder(name: str) -> str:
+    """The folder for whose name this file counts as built."""
+    return name[: found.end()] if (found := _BUILT.search(name)) else ""
+
+
+def is_object(name: str) -> bool:
+    """Git never writes one of these in place."""
+    return bool(re.search(r"\.git/(.*/)?objects/(pack/pack-|[0-9a-f]{2}/)", name))
+
+
+def is_gits(name: str) -> bool:
+    """In the git directory of the checkout or of a repository inside it."""
+    return name.startswith("/") or "/.git/" in f"/{name}"
+
+
+# JOINED: The words of snapshots: a file's state, a change from one to another, and all that a call changed.
+
+
+class SnapshotError(Exception):
+    """A snapshot can't be taken or used. The message says why, in a few words."""
+
+
+class GoneError(Exception):
+    """Something that was kept has since made room for newer things."""
+
+
+@dataclass(frozen=True)
+class State:
+    mode: int
+    """As in `st_mode`, with the type: a regular file or a link."""
+    content: str
+    """Git's blob id. For a large file or a build's, which would be slow to hash: its size and time."""
+    copy: str = field(default="", compare=False)
+    """For the latter, the name of the archive's copy, if it has one."""
+
+    @classmethod
+    def unhashed(cls, found: os.stat_result, copy: str = "") -> Self:
+        return cls(found.st_mode, f"{found.st_size}-{found.st_mtime_ns}", copy)
+
+    @property
+    def is_hashed(self) -> bool:
+        return "-" not in self.content
+
+    @property
+    def stored_as(self) -> str:
+        return self.content if self.is_hashed else self.copy
+
+
+class Change(NamedTuple):
+    path: str
+    """Relative to the checkout, or absolute for a git directory outside it."""
+    before: State | None
+    """None where there is no file."""
+    after: State | None
+    is_ignored: bool = False
+    """By git, or it is git's own. Programs change such files, so a later change is no reason to refuse."""
+    is_shared: bool = False
+    """Someone else went on to edit it during the call."""
+
+
+class GitChange(NamedTuple):
+    name: str
+    """A ref, HEAD, or `index:` and a path."""
+    before: str
+    """Empty where there is none."""
+    after: str
+
+
+_AnyChange = TypeVar("_AnyChange", Change, GitChange)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    files: Sequence[Change] = ()
+    folders: dict[str, int] = field(default_factory=dict)
+    """The earlier mode of each that was made, removed or given another."""
+    git: Sequence[GitChange] = ()
+    pack: str = ""
+    """The archive's blob with the commits that no ref leads to any more."""
+    present_folders: dict[str, int] = field(default_factory=dict)
+    """Only in the steps of an undo: the modes that `folders` take the place of."""
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.folders or self.git)
+
+    def for_redo(self) -> "Snapshot":
+        """What these steps of an undo have changed."""
+        return Snapshot(self.files, self.present_folders, self.git)
+
+    def encode(self) -> bytes:
+        files = [
+            [each.path, encode_state(each.before), encode_state(each.after), *each[3:]] for each in self.files
+        ]
+        return json.dumps({**vars(self), "files": files}).encode()
+
+    @classmethod
+    def decode(cls, stored: bytes) -> Self:
+        parts = json.loads(stored)
+        # Up to format 4, a snapshot is its list of files.
+        parts = {"files": parts} if isinstance(parts, list) else parts
+        files = [
+            Change(path, decode_state(old), decode_state(new), *more)
+            for path, old, new, *more in parts["files"]
+        ]
+        git = [GitChange(*each) for each in parts.get("git", ())]
+        if "folders" not in parts:
+            made = (above for each in files if each.before is None for above in folders_above(each.path))
+            parts["folders"] = dict.fromkeys(made, NO_FOLDER)
+        return cls(files, parts["folders"], git, parts.get("pack", ""), parts.get("present_folders", {}))
+
+
+def folders_above(path: str) -> list[str]:
+    """The nearest first."""
+    return [str(above) for above in PurePosixPath(path).parents[:-1]]
+
+
+def encode_state(state: State | None) -> list[object] | None:
+    return [state.mode, state.content, state.copy] if state else None
+
+
+def decode_state(stored: Sequence[Any] | None) -> State | None:
+    return State(*stored) if stored else None
+
+
+def blob_id(content: bytes) -> str:
+    """Git's name for this content."""
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+
+
+def joined_by_name(changes: Iterable[_AnyChange]) -> dict[str, list[_AnyChange]]:
+    """Each file's or ref's changes in order, joined wherever nobody else changed it between them."""
+    by_name: dict[str, list[_AnyChange]] = {}
+    for change in changes:
+        earlier = by_name.setdefault(change[0], [])
+        if earlier and earlier[-1].after == change.before:
+            change = change._replace(before=earlier.pop().before)
+        if change.before != change.after:
+            earlier.append(change)
+    return {name: each for name, each in by_name.items() if each}

@@ -1,0 +1,356 @@
+"""Recording each session's changes as snapshots."""
+
+import logging
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from weakref import WeakSet
+
+from blitz.paths import Home
+from blitz.text import one_line, sendable
+from blitzd.core.concurrency import KeyedLocks
+from blitzd.fs.git_folders import CONFIG_VARIABLES
+from blitzd.sandbox.traps import Act, RefusedWriteError
+from blitzd.settings.schema import Undo
+from blitzd.undo.archive import MAX_HASHED_BYTES, Archive, Signature, States, UndoLog, disk_bytes, signature
+from blitzd.undo.changes import (
+    Change,
+    GitChange,
+    GoneError,
+    Role,
+    Roles,
+    Snapshot,
+    SnapshotError,
+    State,
+    is_built,
+    is_cache,
+    is_gits,
+)
+from blitzd.undo.refs import ALL_REFS, Repository, differences, is_broken, joined, ref_changes
+from blitzd.undo.scanning import Scanner
+from blitzd.undo.tree import Tree
+from blitzd.undo.watching import Watch
+
+logger = logging.getLogger(__name__)
+
+_ASK = 'If the user wants that, run it with access: "host", which they must approve.'
+
+
+# JOINED: One session's snapshots: each holds what its work has changed since the last.
+
+
+@dataclass(frozen=True)
+class Recorded:
+    snapshot: str = ""
+    """Empty if nothing changed."""
+    listed: Sequence[Change] = ()
+    """The changes that a person would call the run's: not a build's, and not git's own."""
+    losses: Sequence[str] = ()
+    """Files that were changed, and that undo can't bring back."""
+    matters: bool = False
+    """More than a build's files have changed."""
+    warning: str = ""
+    confirm: Callable[[], None] = lambda: None
+    """To call once this is in the session's log."""
+
+
+@dataclass(eq=False)
+class Recorder:
+    """A `WriteObserver`. Its methods block."""
+
+    archive: Archive
+    folder: Path
+    root: Path
+    env: Mapping[str, str]
+    trim: Callable[[], None]
+    room: Callable[[], int]
+    """How many more bytes the live runs may pin."""
+    run: str = ""
+    lists_ignored: bool = True
+    pinned: set[str] = field(default_factory=set)
+    """What the live run needs in the archive."""
+    pinned_bytes: int = 0
+    _made: dict[str, State | None] = field(default_factory=dict)
+    """Each file as the live run last left it."""
+    _copies: dict[tuple[str, Signature], State] = field(default_factory=dict)
+    """Of files opened for writing. A database is opened that way for every query."""
+    _lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def __post_init__(self) -> None:
+        self._states = States(Tree(self.root), self.archive)
+        self._begin()
+
+    @property
+    def has_news(self) -> bool:
+        return self._watch.log.path is not None
+
+    @property
+    def needed(self) -> set[str]:
+        """What no trim may take."""
+        return self.pinned | {state.copy for state in list(self._watch.log.index) if state}
+
+    def begin_run(self, run: str) -> None:
+        with self._lock:
+            self.run = self._watch.log.header["run"] = run
+            if self._watch.log.path:
+                self._watch.log.add("header", self._watch.log.header)
+
+    def end_run(self) -> None:
+        with self._lock:
+            self.pinned, self.pinned_bytes, self._made, self._copies = set(), 0, {}, {}
+
+    def before(self, act: Act, path: str, target: str = "") -> None:
+        roles = self._watch.roles
+        name, other = roles.name_of(path), roles.name_of(target)
+        if not (name or other):
+            return
+        with self._lock:
+            try:
+                self._watch.before(act, name, other)
+                moves = {
+                    Act.MOVE: [(path, name, other)],
+                    Act.EXCHANGE: [(path, name, other), (target, other, name)],
+                }
+                for source, old, new in moves.get(act, ()):
+                    if (found := self._states.tree.stat(source)) and stat.S_ISDIR(found.st_mode):
+                        self._watch.before_moving_folder(source, old, new)
+            except (OSError, SnapshotError) as error:
+                why = error.strerror if isinstance(error, OSError) else error
+                raise RefusedWriteError(
+                    f"undo could not keep {name or other} ({why}), so it was not changed. {_ASK}"
+                ) from None
+
+    def settle(self) -> bool:
+        with self._lock:
+            return self._watch.settle()
+
+    def scan(self, *, is_approved: bool) -> str:
+        """Before work that no trap follows. Returns any warning. Raises RefusedWriteError unless approved."""
+        with self._lock:
+            try:
+                if not self._watch.log.scan:
+                    blob, needed = self._scanner.keep_all(self.room(), is_approved=is_approved)
+                    self.pinned |= needed
+                    self._watch.log.add("scan", blob)
+                if self._watch.roles.own:
+                    self._watch.git.note_refs(ALL_REFS)
+                    self._watch.git.note_index()
+            except (OSError, SnapshotError) as error:
+                if not is_approved:
+                    raise RefusedWriteError(
+                        f"undo can't cover a command in {self.root}: {_cause(error)}. {_ASK}"
+                    ) from None
+                return f"`blitz undo` won't cover this call: {_cause(error)}."
+        return ""
+
+    def record(self, *, goes_on: bool = False) -> Recorded:
+        """Never raises. `goes_on`: a background process may still be changing files."""
+        with self._lock:
+            watch = self._watch
+            watch.log.close()
+            self._begin(had_git_folder=watch.log.header["has_git_folder"])
+            if not watch.log.path:
+                return Recorded()
+            try:
+                recorded = self._snapshot_of(watch.log, watch)
+                if goes_on:
+                    self._carry_on(watch)
+            except Exception as error:
+                return Recorded(
+                    warning=f"`blitz undo` may not cover this: {_cause(error)}.", confirm=watch.log.discard
+                )
+        with suppress(OSError):
+            self.trim()
+        return recorded
+
+    def finish(self, log: UndoLog) -> Recorded:
+        """The snapshot of a log that an earlier daemon left."""
+        self._begin(had_git_folder=log.header["has_git_folder"])
+        return self._snapshot_of(log, self._watch)
+
+    def _snapshot_of(self, log: UndoLog, watch: Watch) -> Recorded:
+        roles, tree, folders = watch.roles, self._states.tree, dict(log.folders)
+        with tree.entering(folders):
+            changes = [*log.closed, *filter(None, (self._change(name, log) for name in log.touched))]
+        if log.scan:
+            scanned, gone = self._scanner.compare(log.scan)
+            changes += [change for change in scanned if change.path not in log.touched]
+            folders = gone | folders
+        changes = [each for each in changes if each.before != each.after and _counts(each, roles)]
+        changes = _with_ignored(sorted(changes, key=lambda change: change.path), watch)
+        folders = {name: mode for name, mode in folders.items() if tree.folder_mode(name) != mode}
+        git, pack = self._git_changes(log, watch.repository)
+        losses = [each.path for each in changes if log.scan and not self._secure(each)]
+        self._made |= {change.path: change.after for change in changes}
+        snapshot = Snapshot(changes, folders, git, pack)
+        blob = self.archive.keep_snapshot(snapshot) if snapshot else ""
+        self.pinned |= {blob, pack}
+        listed = [each for each in changes if self._is_listed(each)]
+        return Recorded(
+            blob, listed, losses, bool(listed or git or any(map(_is_persons, changes))), confirm=log.discard
+        )
+
+    @property
+    def _scanner(self) -> Scanner:
+        return Scanner(self._states, self._watch.roles, self.folder / "listings")
+
+    def _begin(self, *, had_git_folder: bool = False) -> None:
+        roles = Roles.of(self.root, had_git_folder=had_git_folder)
+        header = {
+            "run": self.run,
+            "root": str(self.root),
+            "env": {name: self.env[name] for name in ("PATH", *CONFIG_VARIABLES) if name in self.env},
+            "has_git_folder": roles.own == self.root / ".git",
+        }
+        log = UndoLog(self.folder / "logs", header)
+        self._watch = Watch(log, self._states, roles, Repository(roles, self.env), self._keep)
+
+    def _carry_on(self, earlier: Watch) -> None:
+        if earlier.log.scan:
+            self.scan(is_approved=True)
+        for name in (name for name in earlier.log.touched if not is_built(name)):
+            with suppress(OSError, RefusedWriteError):
+                if earlier.is_being_written(name, self._states.tree.stat(name)):
+                    self._watch.before(Act.WRITE, name)
+
+    def _keep(self, name: str, found: os.stat_result, act: Act) -> State:
+        if copy := self._copies.get((name, signature(found))):
+            return copy
+        # Undo goes back to before the run, so it can do without what the run itself has written.
+        is_own = name in self._made and self._states.is_now(name, self._made[name])
+        is_spare, stays = is_own or self._watch.is_rebuildable(name), act in (Act.MOVE, Act.CHMOD)
+        fits = stays or disk_bytes(found) <= self.room()
+        if is_spare and (not fits or (is_own and found.st_size > MAX_HASHED_BYTES)):
+            return State.unhashed(found)
+        if not fits:
+            raise RefusedWriteError(
+                f"undo has no room to keep {name} (see undo.max_mib), so it was not changed. {_ASK}"
+            )
+        # A server that has a deleted file open would go on writing to the link.
+        is_at_risk = act is Act.REMOVE and not is_spare and found.st_size > MAX_HASHED_BYTES
+        link = act is not Act.WRITE and not (is_at_risk and self._watch.is_being_written(name, found))
+        try:
+            state, took = self._states.keep(name, found, link=link, spare=is_spare)
+        except OSError:
+            if is_spare:
+                return State.unhashed(found)
+            raise
+        if not is_spare and state.stored_as not in self.pinned:
+            self.pinned.add(state.stored_as)
+            self.pinned_bytes += took if stays else disk_bytes(found)
+            if not (link or state.is_hashed):
+                self._copies[name, signature(found)] = state
+        return state
+
+    def _change(self, name: str, log: UndoLog) -> Change | None:
+        touched = log.touched[name]
+        try:
+            found = self._states.tree.stat(name)
+            if touched.is_settled:
+                return Change(
+                    name, touched.before, touched.after, is_shared=signature(found) != touched.signature
+                )
+            return Change(name, touched.before, self._states.now(name, found))
+        except OSError:
+            return Change(name, touched.before, None)
+
+    def _git_changes(self, log: UndoLog, repository: Repository) -> tuple[list[GitChange], str]:
+        def entries(state: State | None) -> dict[str, str]:
+            return repository.index(self.archive.file_of(state), log.refs) if state else {}
+
+        changes, pack = [], b""
+        if log.refs is not None:
+            now = repository.refs()
+            touched = {ALL_REFS} if is_broken(now) else log.touched_refs
+            changes = joined([*log.settled_refs, *ref_changes(log.refs, now, touched)])
+            pack = repository.pack_of_lost(changes, now)
+        found = self._states.tree.stat(f"{repository.roles.own}/index") if log.index else None
+        for at in range(0, len(log.index), 2):
+            before, *after = log.index[at : at + 2]
+            # The files matter more, if a trim after a kill has taken these.
+            with suppress(GoneError):
+                if after:
+                    changes += differences(entries(before), entries(after[0]))
+                elif before != (found and State.unhashed(found)):
+                    changes += differences(entries(before), repository.index(refs=log.refs))
+        return changes, self.archive.keep(pack) if pack else ""
+
+    def _secure(self, change: Change) -> bool:
+        """What a scan kept as spare is needed now. False if it is lost."""
+        if change.before is None:
+            return True
+        self.archive.renew(change.before.stored_as, spare=self._watch.is_rebuildable(change.path))
+        return self._states.can_restore(change.path, change.before)
+
+    def _is_listed(self, change: Change) -> bool:
+        return not change.is_ignored or (
+            self.lists_ignored and change.before is not None and _is_persons(change)
+        )
+
+
+def _is_persons(change: Change) -> bool:
+    return not (is_gits(change.path) or is_built(change.path))
+
+
+def _counts(change: Change, roles: Roles) -> bool:
+    return roles.role(change.path) is Role.FILE or change.before is not None
+
+
+def _with_ignored(changes: Sequence[Change], watch: Watch) -> list[Change]:
+    def is_known(path: str) -> bool:
+        return is_cache(path) or is_gits(path)
+
+    asked = [change.path for change in changes if not is_known(change.path)]
+    ignored = watch.repository.ignored(asked) if watch.roles.own else set(filter(is_built, asked))
+    return [each._replace(is_ignored=is_known(each.path) or each.path in ignored) for each in changes]
+
+
+def _cause(error: Exception) -> str:
+    if not isinstance(error, OSError | SnapshotError | GoneError):
+        logger.error("a snapshot failed", exc_info=error)
+    return one_line(sendable(str(error)), 200)
+
+
+# JOINED: The daemon's snapshots.
+
+
+class Snapshots:
+    def __init__(self, home: Home) -> None:
+        self.folder = home.root / "snapshots"
+        self.archive = Archive(self.folder)
+        self.undoing = KeyedLocks()
+        """By checkout."""
+        self._recorders: WeakSet[Recorder] = WeakSet()
+        self._limit = Undo().max_mib * 2**20
+
+    def recorder(self, root: Path, env: Mapping[str, str]) -> Recorder:
+        recorder = Recorder(self.archive, self.folder, root, env, self._trim, self._room)
+        self._recorders.add(recorder)
+        return recorder
+
+    def configure(self, settings: Undo) -> None:
+        self._limit = settings.max_mib * 2**20
+
+    def left_unfinished(self) -> Iterator[tuple[str, Recorded]]:
+        """What runs had changed, and not yet logged, when the last daemon died. It blocks."""
+        # Up to format 4, a cache of each checkout's files was kept here.
+        shutil.rmtree(self.folder / "checkouts", ignore_errors=True)
+        for log in UndoLog.left_in(self.folder / "logs"):
+            if log.header and Path(log.header["root"]).is_dir():
+                yield (
+                    log.header["run"],
+                    self.recorder(Path(log.header["root"]), log.header["env"]).finish(log),
+                )
+            else:
+                log.discard()
+
+    def _room(self) -> int:
+        return self._limit - sum(recorder.pinned_bytes for recorder in list(self._recorders))
+
+    def _trim(self) -> None:
+        self.archive.trim(self._limit, set().union(*(recorder.needed for recorder in list(self._recorders))))

@@ -1,0 +1,181 @@
+"""A worker's stored record, and the runs that are started from its file."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
+from blitz.paths import Home
+from blitz.v1.events_pb2 import MessageQueued
+from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.run_spec_pb2 import RunSpec
+from blitz.v1.types_pb2 import Check, Choices, Limits
+from blitz.words import ENDED, Sender, State
+from blitzd.core.caller import Caller
+from blitzd.core.model import KeySource
+from blitzd.library.workers.schedules import Schedule, zone_named
+from blitzd.library.workers.worker import DEFAULT_MODE, WorkerFile, as_trusted, read_worker
+from blitzd.runs.admission import Admission, Admitted, Submission
+from blitzd.runs.config import RunConfig
+from blitzd.runs.lifecycle import LiveRun
+from blitzd.runs.messages import PreparedMessage
+from blitzd.runs.notifier import notify
+from blitzd.runs.saved import SavedEnvironment
+from blitzd.runs.spec import Inherited
+from blitzd.settings.layers import load_settings, load_user_settings
+from blitzd.store.workers import write_worker
+
+logger = logging.getLogger(__name__)
+
+
+# JOINED: What the daemon remembers of a worker. It is stored, so it only grows.
+
+
+class Enabled(BaseModel):
+    """What was enabled, and by which shell."""
+
+    source: str
+    version: str
+    schedule: str
+    timezone: str | None
+    environment: SavedEnvironment
+    due: float = 0
+    """In seconds since 1970. It also names the run that is owed for it."""
+    failure: str | None = None
+    """Why no run started when one was last due."""
+
+    @property
+    def needs(self) -> list[KeySource]:
+        """A stored key is read afresh by each run, so that it can be replaced."""
+        return [each for each in self.environment.needs if not each.stored]
+
+    def next_after(self, moment: float) -> float:
+        try:
+            return Schedule.parse(self.schedule).after(moment, zone_named(self.timezone))
+        except ValueError as error:
+            raise UsageError(f"{error}. Name one in {self.source}, like `timezone: Asia/Tokyo`.") from None
+
+
+class Record(BaseModel):
+    workspace: Path
+    name: str
+    enabled: Enabled | None = None
+    last_run: str | None = None
+
+
+# JOINED: From a worker's file to a run.
+
+
+@dataclass(frozen=True)
+class Starter:
+    home: Home
+    admission: Admission
+
+    def live(self, record: Record) -> LiveRun | None:
+        """Recovered and resumed runs are here too, so this alone decides what would overlap."""
+        for runner in self.admission.scheduler:
+            run = runner.log.run
+            if (run.worker, run.workspace) == (record.name, str(record.workspace)) and run.state not in ENDED:
+                return runner
+        return None
+
+    async def rehearse(self, worker: WorkerFile, caller: Caller) -> RunConfig:
+        """What a run would be given. Raises what would keep one from starting."""
+        preparer = self.admission.preparer
+        worker = await asyncio.to_thread(as_trusted, worker, self.home, caller)
+        config = await preparer.prepare(_spec(worker), _at_top(caller), worker.prompt, Inherited())
+        preparer.worktrees.abandon(config.configured.checkout)
+        config.warnings.extend(worker.warnings)
+        return config
+
+    async def start(self, record: Record, caller: Caller, key: str) -> Admitted:
+        """The caller holds the worker's lock, and saves the record."""
+        worker = await asyncio.to_thread(lambda: as_trusted(read_as_enabled(record), self.home, caller))
+        await self._drop_unchanged_worktree(record, caller)
+        # An @ in a project's text attaches nothing, since that would read a file past the gate.
+        prompt = PreparedMessage(MessageQueued(sender=Sender.USER, text=worker.prompt), worker.warnings)
+        admitted = await self.admission.start(Submission(_spec(worker), _at_top(caller), prompt, key))
+        record.last_run = admitted.run
+        return admitted
+
+    async def report_held(self, record: Record, caller: Caller, failure: str) -> None:
+        command = await asyncio.to_thread(_notify_command, self.home, caller)
+        facts = {"event": "held", "run": "", "state": "held", "workspace": str(record.workspace)}
+        notify(command, caller, facts | {"message": f"The worker {record.name} can't start: {failure}"})
+
+    async def _drop_unchanged_worktree(self, record: Record, caller: Caller) -> None:
+        """Its last run's. Nobody is there to prune, and a checkout an hour would fill the disk."""
+        worktrees = self.admission.preparer.worktrees
+        run = await self.admission.store.queries.find_run(record.last_run) if record.last_run else None
+        entry = await worktrees.table.at(run.worktree) if run and run.state == State.DONE else None
+        # One that a person has gone on in is theirs.
+        if not entry or entry.run != record.last_run:
+            return
+        try:
+            async with worktrees.finder.idle(entry, caller) as found:
+                if found.record.empty and not found.record.ignored_files:
+                    await worktrees.remove(found)
+                    if ref := found.record.build_output_ref:
+                        logger.info("the build output of %s is saved at %s", entry.run, ref)
+        except (BlitzError, OSError) as error:
+            logger.warning("the worktree of %s stays: %s", entry.run, error)
+
+    async def save(self, record: Record) -> None:
+        database = self.admission.store.database
+        await write_worker(
+            database, str(record.workspace), record.name, record.model_dump_json(exclude_unset=True)
+        )
+
+
+def read_as_enabled(record: Record) -> WorkerFile:
+    """Its file, which must be the one that was enabled, if any was. It blocks."""
+    name, enabled = record.name, record.enabled
+    if enabled is None:
+        return read_worker(record.workspace, name)
+    if not record.workspace.is_dir():
+        raise ConflictError(
+            f"its workspace is gone. Restore it, or `blitz workers disable {name} --dir {record.workspace}`."
+        )
+    try:
+        worker = read_worker(record.workspace, name)
+    except NotFoundError:
+        raise ConflictError(
+            f"{enabled.source} is gone. Restore it, or run `blitz workers disable {name}`."
+        ) from None
+    if worker.version != enabled.version:
+        raise ConflictError(
+            f"{worker.source} has changed since it was enabled. Read it, then `blitz workers enable {name}`."
+        )
+    return worker
+
+
+def _notify_command(home: Home, caller: Caller) -> str | None:
+    """Bad settings may be the very thing to tell of."""
+    with suppress(BlitzError):
+        return load_settings(home, caller.workspace, caller.env).settings.blitz.notify
+    with suppress(BlitzError):
+        return load_user_settings(home).settings.blitz.notify
+    return None
+
+
+def _at_top(caller: Caller) -> Caller:
+    return replace(caller, directory=caller.workspace)
+
+
+def _spec(worker: WorkerFile) -> RunSpec:
+    keys = worker.keys
+    return RunSpec(
+        choices=Choices(
+            **keys.model_dump(include={"agent", "model", "permission_mode", "allow", "ask", "deny"})
+        ),
+        limits=Limits(max_turns=keys.max_turns, timeout_seconds=keys.timeout, max_cost_usd=keys.max_cost_usd),
+        background=True,
+        default_mode=DEFAULT_MODE,
+        worktree=NewWorktree(base=keys.base) if keys.worktree else None,
+        check=Check(command=keys.check) if keys.check else None,
+        worker=worker.name,
+    )

@@ -1,0 +1,91 @@
+"""The commands that the daemon itself runs in the sandbox: checks, set-up and hooks."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from blitz.text import one_line, sendable
+from blitz.v1.events_pb2 import CommandFinished, CommandStarted, MessageQueued
+from blitz.v1.types_pb2 import Check
+from blitz.words import Access, Reason, Sender, State
+from blitzd.core.errors import RunEndError, ToolError
+from blitzd.core.interfaces import StepControl
+from blitzd.sandbox.workdir import Workdir
+from blitzd.store.journal import RunLog
+from blitzd.tools.base import Interrupted
+from blitzd.tools.shell import run_to_end
+
+Purpose = Literal["check", "setup", "hook"]
+RunLogged = Callable[[str, Callable[[], Awaitable[CommandFinished]]], Awaitable[CommandFinished]]
+"""Runs a check, given its command and how to run it, and logs that if there is a log."""
+
+DEFAULT_ATTEMPTS = 3
+
+_TRAILER = re.compile(r"\[(exit \d+\]|Sandbox: |Timed out|killed by)|npm error (A complete log|Log files)")
+
+
+async def run_command(
+    workdir: Workdir, purpose: Purpose, line: str, seconds: float, access: Access
+) -> CommandFinished:
+    await asyncio.to_thread(workdir.secrets.refresh)
+    try:
+        result = await run_to_end(workdir, line, seconds, access=access)
+    except (ToolError, OSError) as error:
+        return CommandFinished(
+            purpose=purpose, command=line, brief="could not start", output=sendable(str(error))
+        )
+    output = sendable(await asyncio.to_thread(workdir.secrets.for_model, result.text))
+    return CommandFinished(
+        purpose=purpose, command=line, passed=not result.failed, brief=result.brief, output=output
+    )
+
+
+async def run_logged(
+    log: RunLog,
+    steps: StepControl,
+    purpose: Purpose,
+    shown: str,
+    run: Callable[[], Awaitable[CommandFinished]],
+) -> CommandFinished:
+    """One that the daemon's end cuts off is run again by the next."""
+    async with steps.step():
+        await log.append(CommandStarted(purpose=purpose, command=shown))
+        try:
+            ran = await run()
+        except Interrupted as cut:
+            if not steps.parking:
+                output = sendable(cut.result.text)
+                log.append(
+                    CommandFinished(purpose=purpose, command=shown, brief="interrupted", output=output)
+                )
+            raise asyncio.CancelledError from None
+        log.append(ran)
+        return ran
+
+
+def is_missing_program(ran: CommandFinished) -> bool:
+    return ran.brief == "exit 127"
+
+
+def last_words(ran: CommandFinished) -> str:
+    lines = [line for line in ran.output.splitlines() if line.strip() and not _TRAILER.match(line)]
+    return f"({ran.brief}): {one_line(lines[-1], 200)}" if lines else f"({ran.brief})."
+
+
+def answer_to_failure(check: Check | None, ran: CommandFinished, failures: int) -> MessageQueued:
+    """What goes back to the agent. Ends the run once that has been done often enough."""
+    is_hook = ran.purpose == "hook"
+    if failures > (check.attempts if check and check.HasField("attempts") else DEFAULT_ATTEMPTS):
+        what = f"the project's {ran.command} hook" if is_hook else f"the check `{one_line(ran.command, 80)}`"
+        raise RunEndError(State.FAILED, Reason.CHECK, f"{what} failed {last_words(ran)}")
+    if is_hook:
+        failure = f"the project's {ran.command} hook refuses your work. Mend that, without changing the hook"
+    else:
+        failure = (
+            f"the user's check, `{ran.command}`, failed. Find the cause and mend it, "
+            "without weakening the check or its tests"
+        )
+    return MessageQueued(
+        sender=Sender.BLITZ, text=f"You are not finished: {failure}. Its output:\n\n{ran.output}"
+    )

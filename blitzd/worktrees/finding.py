@@ -1,0 +1,141 @@
+"""Finding the worktrees that a caller means, and how each of them stands."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
+from blitz.paths import Home
+from blitz.text import one_line, sendable
+from blitz.v1 import worktree_service_pb2 as pb
+from blitzd.core.caller import Caller
+from blitzd.core.concurrency import KeyedLocks
+from blitzd.process.git import Git
+from blitzd.store.queries import Queries
+from blitzd.store.worktrees import Entry, WorktreeTable
+from blitzd.worktrees import ignored
+from blitzd.worktrees.folders import folder_of
+from blitzd.worktrees.worktree import Work, Worktree
+
+_MAX_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class Found:
+    worktree: Worktree
+    work: Work
+    record: pb.Worktree
+    at_stake: ignored.AtStake
+
+
+@dataclass(frozen=True)
+class Finder:
+    home: Home
+    table: WorktreeTable
+    queries: Queries
+    locks: KeyedLocks
+
+    async def in_reach(self, caller: Caller) -> list[Entry]:
+        entries = await self.table.all()
+        if here := await self._repository(caller):
+            return [entry for entry in entries if self._is_of(entry, here)]
+        return entries
+
+    async def named(self, name: str, caller: Caller) -> Entry:
+        reach = await self.in_reach(caller)
+        named = [entry for entry in reach if name in (entry.checkout.name, entry.checkout.branch)]
+        if len(named) > 1:
+            raise UsageError(f"several repositories have a worktree {name}. Change to the one you mean.")
+        if named:
+            return named[0]
+        path = next((entry.checkout.path for entry in reach if entry.run == name), None)
+        with suppress(NotFoundError):
+            path = (await self.queries.run(name)).worktree or path
+            if not path:
+                raise ConflictError(f"{name} has no worktree. See `blitz worktrees list`.")
+        if path and (entry := await self.table.at(path)):
+            return entry
+        what = f"the worktree of {name} is removed, or not made yet" if path else f"no worktree {name}"
+        raise NotFoundError(f"{one_line(what, 160)}. See `blitz worktrees list`.")
+
+    @asynccontextmanager
+    async def idle(self, entry: Entry, caller: Caller) -> AsyncIterator[Found]:
+        """No run can start in it meanwhile."""
+        name, path = entry.checkout.name, entry.checkout.path
+        async with self.locks[path]:
+            now = await self.table.at(path)
+            if now is None:
+                raise NotFoundError(f"{name} has just been removed. See `blitz worktrees list`.")
+            if run := await self._live_run(now):
+                raise ConflictError(f"{run} is still working in {name}. Wait for it, or `blitz stop {run}`.")
+            yield await self._look_at(now, caller)
+
+    async def branch_of(self, caller: Caller) -> str:
+        """The branch that the caller's checkout is on. Empty if there is none."""
+        here = await self._repository(caller)
+        return ((here and await here.maybe("symbolic-ref", "-q", "HEAD")) or "").removeprefix("refs/heads/")
+
+    async def _live_run(self, entry: Entry) -> str | None:
+        """Its latest, one that is queued to work there, or one that was started from inside it."""
+        for live in await self.queries.live_runs():
+            run = await self.queries.find_run(live)
+            if live == entry.run or (
+                run and run.agent and (run.worktree or run.workspace) == entry.checkout.path
+            ):
+                return live
+        return None
+
+    async def record(self, entry: Entry, caller: Caller) -> pb.Worktree:
+        try:
+            record = (await self._look_at(entry, caller)).record
+        except BlitzError as error:
+            record = _bare_record(entry)
+            record.error = sendable(str(error))
+        record.live = await self._live_run(entry) is not None
+        return record
+
+    async def _look_at(self, entry: Entry, caller: Caller) -> Found:
+        worktree = await self.open(entry, caller)
+        work = await worktree.work()
+        standing, record = await worktree.standing(work), _bare_record(entry)
+        changes = standing.changes
+        record.total_files, record.added, record.removed = len(changes.files), changes.added, changes.removed
+        record.empty, record.merged = standing.empty, standing.merged
+        record.missing = worktree.git is None
+        if work.obstacle:
+            record.error = work.obstacle
+        at_stake = (
+            await ignored.at_stake(worktree.agents, work.tree) if worktree.agents else ignored.AtStake()
+        )
+        record.ignored_files.extend(map(sendable, at_stake.work[:_MAX_LISTED]))
+        record.other_refs.extend(map(sendable, await worktree.other_work(work)))
+        if not await self.queries.is_live(entry.run):
+            await self.table.settle(
+                record.path,
+                record.merged or (record.empty and not (record.ignored_files or record.other_refs)),
+            )
+        return Found(worktree, work, record, at_stake)
+
+    async def open(self, entry: Entry, caller: Caller) -> Worktree:
+        """From the caller's checkout, if that is of the same repository."""
+        here = await self._repository(caller)
+        repository = here if here and self._is_of(entry, here) else None
+        return await Worktree.open(entry.checkout, caller.env, repository)
+
+    def _is_of(self, entry: Entry, repository: Git) -> bool:
+        return Path(entry.checkout.path).parent == folder_of(self.home, repository.common)
+
+    async def _repository(self, caller: Caller) -> Git | None:
+        """For a caller inside a worktree, the checkout that this was made from."""
+        inside = await self.table.at(str(caller.workspace))
+        with suppress(UsageError):
+            return await Git.open(Path(inside.checkout.workspace) if inside else caller.workspace, caller.env)
+        return None
+
+
+def _bare_record(entry: Entry) -> pb.Worktree:
+    own = entry.checkout
+    return pb.Worktree(
+        name=own.name, path=own.path, branch=own.branch, run=entry.run, workspace=own.workspace, base=own.base
+    )

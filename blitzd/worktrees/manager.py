@@ -1,0 +1,288 @@
+"""The worktrees of runs: planned at admission, made when the run starts, and kept until removed."""
+
+import asyncio
+import logging
+import re
+import unicodedata
+from collections.abc import AsyncIterator, Container, Mapping
+from contextlib import asynccontextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from blitz.errors import ConflictError, UsageError
+from blitz.paths import Home
+from blitz.text import one_line, sendable
+from blitz.v1.run_service_pb2 import NewWorktree
+from blitz.v1.types_pb2 import Checkout
+from blitzd.core.caller import Caller
+from blitzd.core.concurrency import KeyedLocks
+from blitzd.process.git import Git, join_paths
+from blitzd.store.store import Store
+from blitzd.store.worktrees import WorktreeTable
+from blitzd.worktrees import commits, folders, ignored, making
+from blitzd.worktrees.agent_repository import AgentRepository
+from blitzd.worktrees.changes import Changes
+from blitzd.worktrees.finding import Finder, Found
+from blitzd.worktrees.recovery import Intent, Intents, Step, recover_intent
+from blitzd.worktrees.worktree import REMOVED, Worktree
+
+_NAME = re.compile(r"(?!.*\.\.|.*\.lock$|.*\.$)[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
+_ID = re.compile(r"(run|task|merge|s)-\d+")
+_FILLERS = {"a", "an", "the", "please", "to", "of", "in", "for", "and", "that", "this", "is"}
+
+
+logger = logging.getLogger(__name__)
+
+CHECK_PREFIX = "check-"
+"""Of the folders in the home that hold the output of a merge's check."""
+
+_BRANCHES = "refs/heads/blitz/"
+_LEFT_BEHIND = "Your uncommitted changes are not in the worktree. To bring them, add --include-changes."
+
+
+# JOINED: What is settled before a worktree is made: its name, and what to warn of.
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name) or _ID.fullmatch(name):
+        raise UsageError(
+            f"{one_line(name, 90)!r} can't name a worktree. Use letters, digits, dashes, dots and "
+            "underscores, as in fix-cart, and nothing that looks like a run's id."
+        )
+
+
+def slug(hint: str) -> str:
+    plain = unicodedata.normalize("NFKD", hint[:400]).encode("ascii", "ignore").decode().lower()
+    words = [word for word in re.findall(r"[a-z0-9]+", plain) if word not in _FILLERS]
+    return "-".join(words[:4])[:32].rstrip("-") or "work"
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """`taken` is in lower case, since some file systems tell no case apart."""
+    if _ID.fullmatch(name) or _ID.fullmatch(f"{name}-2"):
+        name += "-work"
+    tries = (name if n == 1 else f"{name}-{n}" for n in count(1))
+    return next(each for each in tries if each.lower() not in taken)
+
+
+async def has_uncommitted_work(git: Git) -> bool:
+    status = git.with_env(GIT_OPTIONAL_LOCKS="0")
+    return bool(await status.raw("status", "--porcelain", "--ignore-submodules=dirty", "-unormal"))
+
+
+class Worktrees:
+    def __init__(self, home: Home, store: Store) -> None:
+        self.table = WorktreeTable(store.database, store.feed)
+        self.locks = KeyedLocks()
+        """By path. Held while a worktree is made, merged or removed."""
+        self.finder = Finder(home, self.table, store.queries, self.locks)
+        self.intents = Intents(home.root / "intents")
+        self._home = home
+        self._queries = store.queries
+        self._planned: dict[Path, str] = {}
+
+    async def plan(
+        self,
+        caller: Caller,
+        asked: NewWorktree,
+        hint: str,
+        *,
+        within: Checkout | None = None,
+        for_worker: bool = False,
+    ) -> tuple[Checkout, list[str]]:
+        """Choose a name and a base, with warnings. The name is held until `ensure` or `abandon`."""
+        source = await self._source(caller, within)
+        git = source.repository if source else await Git.open(caller.workspace, caller.env)
+        start = asked.base or "HEAD"
+        if source and re.match(r"(HEAD|@)($|[~^])", start):
+            start = re.sub("HEAD|@", (await source.work()).parents[0], start, count=1)
+        base = await git.commit_of(start)
+        if base is None and asked.base:
+            raise UsageError(f"--base {asked.base} is no branch, tag or commit here. See `git branch -a`.")
+        if base is None:
+            raise UsageError(f"{git.tree} has no commit to cut a worktree from. Make a first commit.")
+        if await git.commit_of(_BRANCHES.rstrip("/")):
+            raise ConflictError("your branch `blitz` rules out branches under blitz/. Rename it.")
+        # A worker always starts from a commit, and has no such flag.
+        is_told = not (asked.include_changes or for_worker)
+        warnings = (
+            [_LEFT_BEHIND] if is_told and await has_uncommitted_work((source and source.git) or git) else []
+        )
+        name, path = await self._reserve(git, asked, hint)
+        checkout = Checkout(
+            workspace=str(git.tree), name=name, path=str(path), branch=f"blitz/{name}", base=base
+        )
+        return checkout, warnings
+
+    async def recover(self) -> None:
+        """Finish or take back what an earlier daemon left half done."""
+        await self.table.fill_in_checks()
+        for note in self.intents.left():
+            try:
+                await recover_intent(Intent.model_validate_json(note.read_bytes()), self.table)
+            except Exception:
+                logger.exception("can't mend what %s describes", note)
+            # Kept for a later start, it could undo work that is done meanwhile.
+            with suppress(OSError):
+                note.unlink()
+        for folder in self._home.root.glob(f"{CHECK_PREFIX}*"):
+            with suppress(OSError):
+                await asyncio.to_thread(folders.delete, folder)
+
+    def hold(self, checkout: Checkout) -> None:
+        """Keep the name of one that an earlier daemon planned."""
+        self._planned[Path(checkout.path)] = checkout.name
+
+    def abandon(self, checkout: Checkout) -> None:
+        self._planned.pop(Path(checkout.path), None)
+
+    async def ensure(
+        self,
+        checkout: Checkout,
+        caller: Caller,
+        *,
+        run: str,
+        check: str | None = None,
+        include_changes: bool = False,
+        after: Checkout | None = None,
+    ) -> tuple[Checkout, bool]:
+        """Make it or rebuild it if need be. Returns it with its true base, and whether its folder is new.
+
+        `after` is the worktree whose last commit it is to start from.
+        With no `check` command, it keeps the one that it has.
+        """
+        async with self.locks[checkout.path], self._releasing(checkout):
+            path, known = Path(checkout.path), await self.table.at(checkout.path)
+            git = await Git.open(Path(checkout.workspace), caller.env)
+            checkout = Checkout.FromString((known.checkout if known else checkout).SerializeToString())
+            if not known:
+                await self._refuse_if_reused(checkout)
+            is_there = await asyncio.to_thread(path.exists) and (known or await making.is_whole(git, path))
+            worktree = Worktree(checkout, git, None)
+            if is_there:
+                if after and not known:
+                    checkout.base = await git.commit_of(worktree.ref) or checkout.base
+                await self.table.record(checkout, run, check)
+                return checkout, not known
+            source = await self.git_at(caller) if include_changes and not known else None
+            step = Step(
+                kind="rebuild" if known else "make", cuts_branch=not await git.commit_of(worktree.ref)
+            )
+            async with self.intents.during(worktree, step):
+                await self._make(git, checkout, source, None if known else after)
+                await self.table.record(checkout, run, check)
+            return checkout, True
+
+    async def remove(self, found: Found) -> None:
+        """Its last state stays at its `removed_ref`. The caller holds its lock."""
+        worktree, at_stake = found.worktree, found.at_stake
+        if at_stake.unsavable and not found.work.obstacle:
+            raise ConflictError(
+                f"{worktree.checkout.name} has ignored files that git can't keep, since they are in another "
+                f"repository or come to over {ignored.MAX_SAVED_MIB} MiB: "
+                f"{one_line(sendable(', '.join(at_stake.unsavable)), 200)}. "
+                f"Move them out of {worktree.checkout.path}, or delete them."
+            )
+        await worktree.save(found.work, at_stake.work)
+        if at_stake.build_output:
+            await worktree.save_build_output(at_stake.build_output)
+            found.record.build_output_ref = worktree.built_ref
+        async with self.intents.during(worktree, Step(kind="remove")):
+            await worktree.discard()
+            await self.table.forget(worktree.checkout.path)
+
+    async def changes(self, checkout: Checkout, env: Mapping[str, str]) -> Changes:
+        """Commits, edits and untracked files, against the base."""
+        worktree = await self.open(checkout, env)
+        standing = await worktree.standing(await worktree.work(), own=True)
+        await self.table.settle(checkout.path, standing.empty or standing.merged)
+        return standing.changes
+
+    async def diff(self, checkout: Checkout, env: Mapping[str, str], *, own: bool = False) -> str:
+        return await (await self.open(checkout, env)).diff(own=own)
+
+    async def open(self, checkout: Checkout, env: Mapping[str, str]) -> Worktree:
+        known = await self.table.at(checkout.path)
+        return await Worktree.open(known.checkout if known else checkout, env)
+
+    async def git_at(self, caller: Caller) -> Git:
+        """On the files of the caller's checkout, which may be a worktree."""
+        source = await self._source(caller, None)
+        return (source.git or source.repository) if source else await Git.open(caller.workspace, caller.env)
+
+    @asynccontextmanager
+    async def _releasing(self, checkout: Checkout) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            self.abandon(checkout)
+
+    async def _source(self, caller: Caller, within: Checkout | None) -> Worktree | None:
+        """The worktree that the caller works in, if any."""
+        if within is None and (entry := await self.table.at(str(caller.workspace))):
+            within = entry.checkout
+        return await Worktree.open(within, caller.env) if within else None
+
+    async def _reserve(self, git: Git, asked: NewWorktree, hint: str) -> tuple[str, Path]:
+        folder = folders.folder_of(self._home, git.common)
+        # A plan that is made meanwhile leaves `_planned`, and may be too late for the reads below.
+        held = dict(self._planned)
+        refs = (await git.text("for-each-ref", "--format=%(refname)", _BRANCHES, REMOVED)).lower().split()
+        held |= {Path(checkout.path): checkout.name for checkout, _ in await self.table.all()}
+        present = await asyncio.to_thread(lambda: list(folder.glob("*")))
+        held |= self._planned
+        names = {name.lower() for path, name in held.items() if path.parent == folder}
+        names |= {ref.split("/")[3] for ref in refs if ref.startswith(_BRANCHES)}
+        # A removed worktree keeps its path, by which its session can rebuild it.
+        leaves = {path.name.lower() for path in (*held, *present) if path.parent == folder}
+        leaves |= {ref.removeprefix(REMOVED) for ref in refs}
+        if asked.name:
+            check_name(asked.name)
+            if asked.name.lower() in names:
+                raise ConflictError(
+                    f"the worktree or branch blitz/{asked.name} exists. Choose another name, or go on "
+                    "there with `blitz send`; see `blitz worktrees list`."
+                )
+        name = asked.name or unused(slug(hint), names | leaves)
+        path = folder / unused(name, leaves)
+        self._planned[path] = name
+        return name, path
+
+    async def _refuse_if_reused(self, checkout: Checkout) -> None:
+        for other, run in await self.table.all():
+            if other.name == checkout.name and Path(other.path).parent == Path(checkout.path).parent:
+                raise ConflictError(f"the worktree {other.name} now belongs to {run}. Start a new run.")
+
+    async def _make(self, git: Git, checkout: Checkout, source: Git | None, after: Checkout | None) -> None:
+        """Corrects `checkout.base`."""
+        worktree, path = Worktree(checkout, git, None), Path(checkout.path)
+        has_branch = await git.commit_of(worktree.ref)
+        start = await git.commit_of(worktree.removed_ref)
+        if start:
+            source, head = None, await git.commit_of("HEAD")
+            if (
+                head
+                and not has_branch
+                and await commits.contains(git, await worktree.as_target(head, start), start)
+            ):
+                start = checkout.base = head
+        elif after:
+            checkout.base = (await (await self.open(after, git.env)).work()).parents[0]
+        agents = await making.make_on_branch(
+            git, path, checkout.branch, start or checkout.base, changes_of=source
+        )
+        is_backup = start and not has_branch and await commits.is_trial(git, start)
+        if is_backup and not await git.commit_of(f"{start}^2"):
+            # That work is uncommitted again, so that a merge gives it a message and an author.
+            agents.set_ref(worktree.ref, await git.commit_of(f"{start}^"))
+            await agents.publish()
+            await _unstage_ignored(agents)
+
+
+async def _unstage_ignored(agents: AgentRepository) -> None:
+    """Ignored files that were saved with a worktree come back in its index, where a merge would take them."""
+    git = agents.git
+    added = await git.paths("diff-index", "--cached", "--name-only", "--diff-filter=A", "HEAD")
+    if paths := set(added).intersection(await git.paths("ls-files", "-c", "--ignored", "--exclude-standard")):
+        ignored.note_restored(agents, paths)
+        await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(paths))
