@@ -1,9 +1,10 @@
-"""Small tools for concurrent work: locks by key, a thread pool, a count of users, and uncancellable steps."""
+"""Tools for concurrent work: locks by key, a thread pool, uncancellable steps, and a clock of waking time."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import ParamSpec, TypeVar
 from weakref import WeakSet, WeakValueDictionary
@@ -15,6 +16,14 @@ _pools: WeakSet["Threads"] = WeakSet()
 
 
 _T = TypeVar("_T")
+
+
+TICK_SECONDS = 0.25
+_FROZEN_SECONDS = 1.0
+
+
+# JOINED: Small tools for concurrent work: locks by key, a thread pool, a count of users, and uncancellable
+# JOINED: steps.
 
 
 # JOINED: A lock for each of many things.
@@ -120,3 +129,40 @@ async def uncancellable(work: Awaitable[_T]) -> _T:
     if cancellation:
         raise cancellation from (None if task.cancelled() else task.exception())
     return task.result()
+
+
+# JOINED: Time as the daemon has had it: without what passed while it was frozen or the machine slept.
+
+
+class Clock:
+    """It must be read at every tick for as long as it matters, since it takes a longer gap for a freeze."""
+
+    def __init__(self, is_held_up: Callable[[], bool] = lambda: False) -> None:
+        """`is_held_up`: no run can work just now."""
+        self._is_held_up = is_held_up
+        self._awake = 0.0
+        self._sleepers: set[Callable[[], None]] = set()
+        self.wind()
+
+    def wind(self) -> None:
+        """Start again after a time in which nobody read it."""
+        self._last, self._last_on_wall = time.monotonic(), time.time()
+
+    def now(self) -> float:
+        # The monotonic clock stands still while the machine sleeps, but not under SIGSTOP.
+        gap, gap_on_wall = time.monotonic() - self._last, time.time() - self._last_on_wall
+        self.wind()
+        if not self._is_held_up():
+            self._awake += gap if gap < _FROZEN_SECONDS else TICK_SECONDS
+        if max(gap, gap_on_wall) >= _FROZEN_SECONDS:
+            for wake in self._sleepers:
+                wake()
+        return self._awake
+
+    @contextmanager
+    def on_waking(self, wake: Callable[[], None]) -> Iterator[None]:
+        self._sleepers.add(wake)
+        try:
+            yield
+        finally:
+            self._sleepers.remove(wake)

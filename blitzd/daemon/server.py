@@ -1,11 +1,14 @@
-"""Wires the daemon's parts together, and serves until it is told to stop."""
+"""Wires the daemon's parts together, serves until it is told to stop, and frees memory when it is idle."""
 
 import asyncio
+import ctypes
+import gc
 import logging
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -15,9 +18,7 @@ from grpc_reflection.v1alpha import reflection
 from blitz import __version__, transport
 from blitz.errors import BlitzError
 from blitz.paths import Home
-from blitzd.core.clock import Clock
-from blitzd.core.concurrency import Busy, Threads
-from blitzd.daemon.idle import IdleCleanup
+from blitzd.core.concurrency import Busy, Clock, Threads, dismiss_threads
 from blitzd.drivers.best_of import BestOf
 from blitzd.drivers.compact import Compact
 from blitzd.drivers.converse import Converse
@@ -65,8 +66,9 @@ from blitzd.search.searcher import Searcher
 from blitzd.sessions.sessions import Sessions
 from blitzd.settings.keys import KeyStore, WantedKeys
 from blitzd.settings.layers import load_user_settings
+from blitzd.store.database import Database
 from blitzd.store.store import Store
-from blitzd.store.usage import read_spend
+from blitzd.store.tables import read_spend
 from blitzd.undo.recorder import Snapshots
 from blitzd.undo.undoer import Undoer
 from blitzd.web.browser.pool import BrowserPool
@@ -80,9 +82,56 @@ from blitzd.worktrees.workbench import WorktreeShells
 
 logger = logging.getLogger(__name__)
 
+_PAUSE_SECONDS = 2
+# Longer than a person takes to write the next prompt.
+_LONG_PAUSE_SECONDS = 600
+
+
 # Time for watchers to be sent the last events.
 _GRACE_SECONDS = 0.5
 _THREADS = 128
+
+
+# JOINED: What a daemon lets go of when nothing has happened for a while.
+
+
+@dataclass(frozen=True)
+class IdleCleanup:
+    busy: Busy
+    database: Database
+    sessions: Sessions
+
+    async def between_uses(self) -> None:
+        """For ever. After the long pause it sets no timer until the next use."""
+        while True:
+            await self.busy.until_quiet_for(_PAUSE_SECONDS)
+            await self._let_go(conversations=False)
+            try:
+                async with asyncio.timeout(_LONG_PAUSE_SECONDS):
+                    await self.busy.until_change()
+            except TimeoutError:
+                # A use may have come in the very turn in which the time ran out.
+                await self.busy.until_quiet_for(_PAUSE_SECONDS)
+                await self._let_go(conversations=True)
+                await self.busy.until_change()
+
+    async def _let_go(self, *, conversations: bool) -> None:
+        # A database that is locked or damaged says so to whoever uses it next.
+        with suppress(Exception):
+            await self.database.shrink()
+        loaded = self.sessions.loaded
+        self.sessions.let_go(conversations=conversations)
+        dismiss_threads()
+        # The parts of a run refer to each other, and an idle program never collects by itself.
+        gc.collect()
+        # glibc keeps what is freed. Other C libraries lack this call.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
+        if self.sessions.loaded < loaded:
+            logger.info("at rest, with %d sessions in memory", self.sessions.loaded)
+
+
+# JOINED: Wires the daemon's parts together, and serves until it is told to stop.
 
 
 async def serve(
@@ -123,12 +172,11 @@ async def serve(
     checkouts = Checkouts(home, worktrees, sessions, committer, inbox, consent)
     loops = LoopBuilder(home, store, scheduler, inbox, budget, snapshots, models, lsp, browsers, searcher)
     converse = Converse(admission, checkouts, loops, mcp, inbox, verifier)
-    # The first that takes a run gets it, and `converse` takes any.
-    drivers.add(Merge(admission, worktrees, merger))
-    drivers.add(Compact(converse))
-    drivers.add(BestOf(admission, worktrees))
-    drivers.add(Delegate(converse))
-    drivers.add(converse)
+    drivers.add(Merge(admission, worktrees, merger), when=lambda spec, _: spec.HasField("merge"))
+    drivers.add(Compact(converse), when=lambda spec, _: spec.compact)
+    drivers.add(BestOf(admission, worktrees), when=lambda spec, _: spec.best_of)
+    drivers.add(Delegate(converse), when=lambda spec, _: spec.delegate_to)
+    drivers.add(converse, when=lambda *_: True)
 
     server = grpc.aio.server(
         interceptors=[Interceptor(busy, wanted_keys, store.database)], options=transport.OPTIONS

@@ -63,9 +63,6 @@ class BestOf:
     admission: Admission
     worktrees: Worktrees
 
-    def takes(self, spec: RunSpec, prompt: str) -> bool:
-        return bool(spec.best_of)
-
     async def work(self, run: LiveRun) -> RunEnded:
         return await _Comparison(run, RunTasks(run, run.config, self.admission), self.worktrees).work()
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from blitz.v1.events_pb2 import MessagesDelivered, Notice, RunEnded
-from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.words import Sender, State
 from blitzd.agent.transcript import COMPACTED_TOPIC
 from blitzd.drivers.converse import Converse
@@ -18,9 +17,6 @@ class Compact:
     kind = Kind("compact", queues_prompt=False)
 
     converse: Converse
-
-    def takes(self, spec: RunSpec, prompt: str) -> bool:
-        return spec.compact
 
     async def work(self, run: LiveRun) -> RunEnded:
         """If a person has sent a message meanwhile, it goes on as a conversation."""

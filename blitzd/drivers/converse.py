@@ -8,7 +8,6 @@ from functools import partial
 from blitz.errors import BlitzError
 from blitz.text import one_line
 from blitz.v1.events_pb2 import CommandFinished, Notice, RunEnded, ToolStarted
-from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.words import Access, Agency, Level, Mode, Reason, Sender, State
 from blitzd.agent.guards import asks_something
 from blitzd.core.effects import Execute
@@ -42,9 +41,6 @@ class Converse:
     mcp: McpPool
     inbox: Inbox
     verifier: Verifier
-
-    def takes(self, spec: RunSpec, prompt: str) -> bool:
-        return True
 
     async def work(self, run: LiveRun) -> RunEnded:
         async with self.ready(run) as (checkout, tasks):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from blitz.v1.events_pb2 import MessageQueued, MessagesDelivered, ModelReplied, RunEnded
-from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Run
 from blitz.words import Reason, Sender, State
 from blitzd.core.errors import RunEndError, ToolError
@@ -21,9 +20,6 @@ class Delegate:
     kind = Kind("delegate")
 
     converse: Converse
-
-    def takes(self, spec: RunSpec, prompt: str) -> bool:
-        return bool(spec.delegate_to)
 
     async def work(self, run: LiveRun) -> RunEnded:
         """The session's own model reads any later message, and mends a failed check."""

@@ -9,7 +9,6 @@ from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
 from blitz.text import sendable
 from blitz.v1.events_pb2 import MergeEnded, MergeLanding, MessageQueued, ResolverStarted, RunEnded
 from blitz.v1.run_service_pb2 import SendMessageRequest
-from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.worktree_service_pb2 import MergeWorktreeResponse
 from blitz.words import Reason, Sender, State
 from blitzd.core.concurrency import uncancellable
@@ -39,9 +38,6 @@ class Merge:
     admission: Admission
     worktrees: Worktrees
     merger: Merger
-
-    def takes(self, spec: RunSpec, prompt: str) -> bool:
-        return spec.HasField("merge")
 
     async def work(self, run: LiveRun) -> RunEnded:
         history = await run.history()

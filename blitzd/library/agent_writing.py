@@ -20,8 +20,7 @@ from blitzd.library.discovery import (
     reserved_names,
     user_folder,
 )
-from blitzd.library.front_matter import MAX_BYTES, decode, read_bytes
-from blitzd.library.validation import NAME_RULE, is_name
+from blitzd.library.front_matter import MAX_BYTES, NAME_RULE, decode, is_name, read_bytes
 
 
 def free_path(catalogue: Catalogue, name: str, *, project: bool) -> Path:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from blitz.text import sendable
-from blitzd.library.front_matter import UnreadableError, read_bytes
-from blitzd.library.validation import as_name
+from blitzd.library.front_matter import UnreadableError, as_name, read_bytes
 
 Parsed = TypeVar("Parsed")
 

@@ -14,11 +14,9 @@ from blitz.paths import Home
 from blitzd.fs.files import write_atomically
 from blitzd.fs.paths import real
 from blitzd.library.agents.agent import CustomTool
-from blitzd.library.agents.keys import ToolKeys
-from blitzd.library.agents.parsing import custom_tool_of
+from blitzd.library.agents.parsing import ToolKeys, custom_tool_of
 from blitzd.library.cache import Broken, FileCache
-from blitzd.library.front_matter import UnreadableError, decode, yaml_entries
-from blitzd.library.validation import by_key, snake_case, validated
+from blitzd.library.front_matter import UnreadableError, by_key, decode, snake_case, validated, yaml_entries
 
 DEFINITION = "tool.yaml"
 

@@ -12,8 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from blitz.text import one_line, sendable
 from blitzd.library.cache import Broken
-from blitzd.library.front_matter import Entry, UnreadableError, decode, split
-from blitzd.library.validation import by_key, snake_case
+from blitzd.library.front_matter import Entry, UnreadableError, by_key, decode, snake_case, split
 
 SKILL_FILE = "skill.md"
 

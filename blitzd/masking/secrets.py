@@ -11,13 +11,13 @@ from blitzd.core.errors import ToolError
 from blitzd.masking.detection import (
     Secret,
     SecretFiles,
+    looks_secret,
     may_hold_secrets,
     plain_secrets,
     secrets_in_file,
     secrets_in_setting,
     secrets_in_text,
 )
-from blitzd.masking.environment import looks_secret
 
 MARKER = re.compile(r"\[masked:[\w.#-]+\]")
 

@@ -13,8 +13,8 @@ from blitz.text import one_line, sendable
 from blitz.v1.permission_service_pb2 import Grant
 from blitz.words import MCP_SERVERS_VARIABLE, Layer
 from blitzd.core.caller import Caller
+from blitzd.library.front_matter import json_object
 from blitzd.library.installed_plugins import enabled_plugins
-from blitzd.library.validation import json_object
 from blitzd.mcp.names import server_name
 from blitzd.mcp.server import PLUGIN_DATA, PROJECT_DIR, Entry, Server, target_of
 from blitzd.settings.files import SERVERS, normalize_name, read_text

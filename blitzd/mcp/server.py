@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BeforeValidator, ConfigDict, model_validator
 
 from blitz.text import sendable
-from blitzd.masking.environment import looks_secret
+from blitzd.masking.detection import looks_secret
 from blitzd.settings.schema import AnyCase, Duration, Table, Texts
 
 PROJECT_DIR = "CLAUDE_PROJECT_DIR"

@@ -13,7 +13,7 @@ from blitz.text import sendable
 from blitz.v1 import model_service_pb2
 from blitz.v1.events_pb2 import Delta
 from blitz.words import Effort
-from blitzd.core.clock import Clock
+from blitzd.core.concurrency import Clock
 from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
 from blitzd.models.catalog import Catalog
 from blitzd.models.direct_route.route import DirectRoute, LazyClient, direct_wire

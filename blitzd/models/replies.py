@@ -9,7 +9,7 @@ from typing import Any
 
 from blitz.text import format_duration, sendable
 from blitz.v1.events_pb2 import ToolCall
-from blitzd.core.clock import Clock
+from blitzd.core.concurrency import Clock
 from blitzd.core.model import Failure, Finish, ModelError, Reply, Usage
 from blitzd.models.providers import Endpoint
 from blitzd.models.route import CallPiece, ErrorKind, Json, Piece, RouteError

@@ -15,7 +15,7 @@ from blitz.words import MCP_SERVERS_VARIABLE, SandboxState, Verdict
 from blitzd.core.caller import Caller
 from blitzd.core.rules import Rule
 from blitzd.library.agents.agent import Agent
-from blitzd.masking.environment import command_environment
+from blitzd.masking.detection import command_environment
 from blitzd.mcp.server import Server
 from blitzd.mcp.site import ServerContext
 from blitzd.policy.gate import Gate

@@ -17,7 +17,7 @@ from blitzd.library import agent_writing
 from blitzd.library.agent_checks import changes, examine, persona_warnings
 from blitzd.library.agents.agent import BUILT_IN, Agent
 from blitzd.library.agents.amending import as_text, changes_of
-from blitzd.library.agents.keys import canonical, is_key
+from blitzd.library.agents.parsing import canonical, is_key
 from blitzd.library.cache import Broken
 from blitzd.library.catalogue import Catalogue, Library, set_pin
 from blitzd.library.front_matter import decode, split
@@ -27,8 +27,8 @@ from blitzd.models.short_names import full_name
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
 from blitzd.store.store import Store
-from blitzd.store.usage import text_of, versions_of
-from blitzd.tools.equipment import as_active, equip, tool_warnings
+from blitzd.store.tables import text_of, versions_of
+from blitzd.tools.registry import as_active, equip, tool_warnings
 
 
 @dataclass(frozen=True)

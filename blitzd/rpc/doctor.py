@@ -22,8 +22,7 @@ from blitzd.settings.schema import Settings
 from blitzd.store import backups
 from blitzd.store.database import Database
 from blitzd.tools.base import ToolConfig
-from blitzd.tools.equipment import lacks_among
-from blitzd.tools.registry import OPTIONAL
+from blitzd.tools.registry import OPTIONAL, lacks_among
 
 _OLDEST_GIT = (2, 38)
 _LOW_DISK_BYTES = 512 * 2**20

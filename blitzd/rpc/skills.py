@@ -15,9 +15,8 @@ from blitz.v1 import types_pb2
 from blitz.v1.skill_service_pb2_grpc import SkillServiceServicer
 from blitzd.core.caller import Caller
 from blitzd.library.cache import Broken
-from blitzd.library.catalogue import Library
+from blitzd.library.catalogue import Library, SkillSet
 from blitzd.library.discovery import SkillFolder
-from blitzd.library.skill_set import SkillSet
 from blitzd.library.skills import SKILL_FILE, Skill, as_skill_name, files_of, invocation
 from blitzd.rpc.calls import Context
 

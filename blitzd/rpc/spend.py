@@ -6,7 +6,7 @@ from blitz.v1 import spend_service_pb2 as pb
 from blitz.v1.spend_service_pb2_grpc import SpendServiceServicer
 from blitzd.rpc.calls import Context
 from blitzd.store.database import Database
-from blitzd.store.usage import read_spend
+from blitzd.store.tables import read_spend
 
 
 @dataclass(frozen=True)

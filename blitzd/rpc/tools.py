@@ -12,8 +12,7 @@ from blitzd.library.catalogue import Library
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
 from blitzd.tools.base import ToolConfig
-from blitzd.tools.equipment import as_active, equip
-from blitzd.tools.registry import TOOLS
+from blitzd.tools.registry import TOOLS, as_active, equip
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from blitzd.runs.admission import Admission, Submission
 from blitzd.runs.messages import PreparedMessage
 from blitzd.store.feed import watch_runs
 from blitzd.store.store import Store
-from blitzd.store.worktrees import Entry
+from blitzd.store.tables import Entry
 from blitzd.worktrees.finding import Finder
 from blitzd.worktrees.landing import Merger
 from blitzd.worktrees.manager import Worktrees

@@ -25,7 +25,7 @@ from blitzd.runs.spec import Inherited
 from blitzd.runs.tree import RunNode, find_node, is_capped
 from blitzd.sessions.sessions import Session, Sessions
 from blitzd.store.store import Store
-from blitzd.store.usage import record_use
+from blitzd.store.tables import record_use
 
 logger = logging.getLogger(__name__)
 

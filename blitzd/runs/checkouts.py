@@ -20,7 +20,7 @@ from blitzd.runs.lifecycle import LiveRun
 from blitzd.runs.tree import RunNode, find_node
 from blitzd.sandbox.workdir import Workdir
 from blitzd.sessions.sessions import Sessions
-from blitzd.tools.equipment import readable_folders
+from blitzd.tools.registry import readable_folders
 from blitzd.worktrees.agent_repository import AgentRepository
 from blitzd.worktrees.checks import run_command, run_logged
 from blitzd.worktrees.committing import Committer

@@ -33,8 +33,7 @@ from blitzd.sessions.folds import merge_choices
 from blitzd.settings.layers import LayeredSettings, load_settings
 from blitzd.settings.schema import Settings
 from blitzd.tools.base import Tool, ToolConfig
-from blitzd.tools.equipment import tool_warnings
-from blitzd.tools.registry import TOOLS
+from blitzd.tools.registry import TOOLS, tool_warnings
 from blitzd.worktrees.dependencies.commands import find_test_command
 from blitzd.worktrees.dependencies.projects import find_projects, manifests_of
 from blitzd.worktrees.manager import Worktrees

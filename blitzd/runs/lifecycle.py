@@ -57,10 +57,6 @@ class Driver(Protocol):
     @property
     def kind(self) -> Kind: ...
 
-    def takes(self, spec: RunSpec, prompt: str) -> bool:
-        """Whether a new run is of this kind."""
-        ...
-
     async def work(self, run: "LiveRun") -> RunEnded:
         """It may raise RunEndError, and is cancelled to stop or park the run.
 
@@ -69,14 +65,19 @@ class Driver(Protocol):
         ...
 
 
-class Drivers(dict[str, Driver]):
-    """By kind, in the order in which they are asked to take a run."""
+class Drivers:
+    def __init__(self) -> None:
+        self._drivers: dict[str, tuple[Driver, Callable[[RunSpec, str], object]]] = {}
 
-    def add(self, driver: Driver) -> None:
-        self[driver.kind.name] = driver
+    def __getitem__(self, kind: str) -> Driver:
+        return self._drivers[kind][0]
+
+    def add(self, driver: Driver, when: Callable[[RunSpec, str], object]) -> None:
+        """`when` is given a new run's spec and prompt. The first driver for which it is true gets the run."""
+        self._drivers[driver.kind.name] = driver, when
 
     def choose(self, spec: RunSpec, prompt: str) -> Driver:
-        return next(driver for driver in self.values() if driver.takes(spec, prompt))
+        return next(driver for driver, when in self._drivers.values() if when(spec, prompt))
 
 
 class Activity:

@@ -32,11 +32,10 @@ from blitzd.sandbox.workdir import require_root
 from blitzd.sessions.sessions import Session, Sessions
 from blitzd.settings.keys import KeyStore, WantedKeys
 from blitzd.settings.schema import Settings
-from blitzd.store.live_runs import LeftOver, LiveRuns
 from blitzd.store.store import Store
+from blitzd.store.tables import LeftOver, LiveRuns
 from blitzd.tools.delegation import report_of
-from blitzd.tools.equipment import lacks_among
-from blitzd.tools.registry import OPTIONAL
+from blitzd.tools.registry import OPTIONAL, lacks_among
 
 MAX_STRIKES = 3
 _SECONDS_ALONE = 10

@@ -13,7 +13,7 @@ from blitz.fingerprints import fingerprint
 from blitzd.core.caller import Caller
 from blitzd.core.model import KeySource
 from blitzd.library.agents.agent import Agent
-from blitzd.masking.environment import looks_secret, without
+from blitzd.masking.detection import looks_secret, without
 from blitzd.policy.run_policy import secret_variables
 from blitzd.runs.config import RunConfig
 from blitzd.settings.keys import KeyClaim, KeyStore

@@ -20,8 +20,7 @@ from blitzd.tools.base import Tool, ToolConfig
 from blitzd.tools.custom import CustomCall
 from blitzd.tools.delegation import InvokeAgent, ListAgents, agent_as_tool
 from blitzd.tools.dialogue import ExitPlanMode
-from blitzd.tools.equipment import as_active, equip, lacks_among, skill_aids
-from blitzd.tools.registry import DELEGATION, OPTIONAL, TOOLS
+from blitzd.tools.registry import DELEGATION, OPTIONAL, TOOLS, as_active, equip, lacks_among, skill_aids
 from blitzd.tools.shell import RunShellCommand
 from blitzd.tools.skills import ActivateSkill
 

@@ -7,9 +7,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import count
 
-from blitzd.core.clock import TICK_SECONDS, Clock
+from blitzd.core.concurrency import TICK_SECONDS, Clock
 from blitzd.process.awake import kept_awake
-from blitzd.store.live_runs import LiveRuns
+from blitzd.store.tables import LiveRuns
 
 DAEMON = "the daemon"
 

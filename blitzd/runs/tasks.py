@@ -22,9 +22,8 @@ from blitzd.runs.lifecycle import LiveRun
 from blitzd.runs.messages import PreparedMessage
 from blitzd.runs.spec import MAX_DEPTH, Inherited
 from blitzd.runs.tree import is_capped
-from blitzd.tools.equipment import hand_out
 from blitzd.tools.mcp import handed_down
-from blitzd.tools.registry import TOOLS
+from blitzd.tools.registry import TOOLS, hand_out
 from blitzd.tools.shell import RunShellCommand
 
 _MAX_TASKS_IN_TREE = 100

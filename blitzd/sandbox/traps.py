@@ -1,8 +1,4 @@
-"""Hearing of each change that a command is about to make to a file, in time to keep what is there. For Linux.
-
-A seccomp filter holds the command's system call until a thread of the daemon has answered. If the daemon
-dies, those calls fail. It guards against accidents: a program that races its own arguments can get past.
-"""
+"""Seccomp traps: hearing of each change that a command is about to make to a file, before it is made."""
 
 import asyncio
 import contextlib
@@ -11,6 +7,7 @@ import errno
 import fcntl
 import logging
 import os
+import platform
 import re
 import select
 import struct
@@ -20,17 +17,154 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from blitzd.core.concurrency import uncancellable
 from blitzd.process.tree import marked
-from blitzd.sandbox import seccomp
+
+FlagPositions = frozenset[tuple[str, int]]
+"""The calls that are held only if they open for writing, each with the argument that says so."""
+
+WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+_EVERYWHERE = "openat2=437 fchmodat2=452"
+_32_BIT = (
+    "open=5 creat=8 link=9 unlink=10 chmod=15 rename=38 rmdir=40 symlink=83 truncate=92 fchmod=94 "
+    "truncate64=193 mkdir=39"
+)
+# By machine: the number of `seccomp`, and for each ABI that it runs, those of the calls to hold.
+_MACHINES = {
+    "x86_64": (
+        317,
+        {
+            0xC000003E: "open=2 truncate=76 rename=82 rmdir=84 creat=85 link=86 unlink=87 symlink=88 "
+            "chmod=90 fchmod=91 openat=257 unlinkat=263 renameat=264 linkat=265 symlinkat=266 fchmodat=268 "
+            "renameat2=316 mkdir=83 mkdirat=258",
+            0x40000003: f"{_32_BIT} openat=295 unlinkat=301 renameat=302 linkat=303 symlinkat=304 "
+            "fchmodat=306 renameat2=353 mkdirat=296",
+        },
+    ),
+    "aarch64": (
+        277,
+        {
+            0xC00000B7: "unlinkat=35 symlinkat=36 linkat=37 renameat=38 truncate=45 fchmod=52 fchmodat=53 "
+            "openat=56 renameat2=276 mkdirat=34",
+            0x40000028: f"{_32_BIT} openat=322 unlinkat=328 renameat=329 linkat=330 symlinkat=331 "
+            "fchmodat=333 renameat2=382 mkdirat=323",
+        },
+    ),
+}
+_IO_URING_SETUP = 425
+
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
+_PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
+_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
+_PAGE = 4096
+
 
 logger = logging.getLogger(__name__)
 
 QUIET_MS = 20
 """By then a call that was let through has been made."""
+_ONLY_NEW = os.O_CREAT | os.O_EXCL
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_CONTINUE = _WAKE_ON_SAME_CORE = 1
+_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+
+_MAX_PATH = 4096
+_MAX_LINKS = 40
+_SETTLE_EVERY_MS, _MAX_LAST_SETTLES = 250, 50
+_NO_FILE = re.compile(rb"/(dev(?!/shm/)|proc|sys|newroot)/")
+_OWN_LINK = re.compile(rb"/(?:dev|proc/self|proc/thread-self)/(fd/\d+|cwd|root)(?:/(.*))?", re.DOTALL)
+_STREAMS = {b"/dev/stdin": b"/dev/fd/0", b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
+
+
+# JOINED: The seccomp filter that holds a process's changes to files, and reading what such a call was given.
+
+
+def memory(pid: int, address: int, size: int) -> bytes:
+    """Up to the first page that is not mapped."""
+    buffer, first = ctypes.create_string_buffer(size), min(size, _PAGE - address % _PAGE)
+    ours, theirs = (
+        struct.pack("PN", ctypes.addressof(buffer), size),
+        struct.pack("PNPN", address, first, address + first, size - first),
+    )
+    if (
+        read := _libc().process_vm_readv(
+            pid, ours, ctypes.c_ulong(1), theirs, ctypes.c_ulong(2), ctypes.c_ulong(0)
+        )
+    ) < 0:
+        raise _last_error()
+    return buffer.raw[:read]
+
+
+def install(opens: FlagPositions) -> int:
+    """Returns the descriptor on which the calls arrive."""
+    if platform.machine() not in _MACHINES:
+        raise OSError(errno.ENOSYS, "no table of this machine's system calls")
+    libc, steps = _libc(), ctypes.create_string_buffer(_program(opens))
+    program = struct.pack("HP", len(_program(opens)) // 8, ctypes.addressof(steps))
+    libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    # The first keeps a signal from failing a call that is being answered. It takes Linux 5.19.
+    for flags in (_SPEC_ALLOW | _NEW_LISTENER | _WAIT_KILLABLE, _SPEC_ALLOW | _NEW_LISTENER):
+        words = map(ctypes.c_long, (_MACHINES[platform.machine()][0], _SET_MODE_FILTER, flags))
+        if (listener := libc.syscall(*words, program)) >= 0:
+            return int(listener)
+    raise _last_error()
+
+
+@cache
+def call_names() -> dict[int, dict[int, str]]:
+    return {
+        abi: {
+            int(number): name
+            for name, number in (each.split("=") for each in f"{calls} {_EVERYWHERE}".split())
+        }
+        for abi, calls in _MACHINES[platform.machine()][1].items()
+    }
+
+
+@cache
+def _program(opens: FlagPositions) -> bytes:
+    """In classic BPF, where a step is a code, how far to jump if true and if false, and a number."""
+    steps = []
+    for abi, names in call_names().items():
+        # Work that is handed to io_uring would pass no filter. Programs do without it.
+        block = [(_LOAD, 0, 0, 0), (_IF_EQUAL, 0, 1, _IO_URING_SETUP), (_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
+        for number, name in names.items():
+            verdict = [(_RETURN, 0, 0, _NOTIFY)]
+            if (flags := dict(opens).get(name)) is not None:
+                verdict = [
+                    (_LOAD, 0, 0, 16 + 8 * flags),
+                    (_IF_ANY_BIT, 0, 1, WRITES),
+                    *verdict,
+                    (_RETURN, 0, 0, _ALLOW),
+                ]
+            block += [(_IF_EQUAL, 0, len(verdict), number), *verdict]
+        steps += [(_LOAD, 0, 0, 4), (_IF_EQUAL, 0, len(block) + 1, abi), *block, (_RETURN, 0, 0, _ALLOW)]
+    return b"".join(struct.pack("HBBI", *step) for step in [*steps, (_RETURN, 0, 0, _FAIL | errno.ENOSYS)])
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _last_error() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+# JOINED: Hearing of each change that a command is about to make to a file, in time to keep what is there. For
+# JOINED: Linux.
+# JOINED: A seccomp filter holds the command's system call until a thread of the daemon has answered. If the
+# JOINED: daemon
+# JOINED: dies, those calls fail. It guards against accidents: a program that races its own arguments can get
+# JOINED: past.
 
 
 class Act(Enum):
@@ -93,19 +227,6 @@ _CALLS = {
     "fchmodat2": _Call(Act.CHMOD, (0, 1)),
 }
 _OPENS = frozenset((name, call.flags) for name, call in _CALLS.items() if call.flags is not None)
-_ONLY_NEW = os.O_CREAT | os.O_EXCL
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
-_CONTINUE = _WAKE_ON_SAME_CORE = 1
-_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
-
-_MAX_PATH = 4096
-_MAX_LINKS = 40
-_SETTLE_EVERY_MS, _MAX_LAST_SETTLES = 250, 50
-_NO_FILE = re.compile(rb"/(dev(?!/shm/)|proc|sys|newroot)/")
-_OWN_LINK = re.compile(rb"/(?:dev|proc/self|proc/thread-self)/(fd/\d+|cwd|root)(?:/(.*))?", re.DOTALL)
-_STREAMS = {b"/dev/stdin": b"/dev/fd/0", b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
 
 
 class TrappedProcess:
@@ -149,7 +270,7 @@ class Traps:
             # A filter binds only the thread that installs it, and that thread's children.
             try:
                 with open(os.devnull, "rb") as nothing:  # noqa: PTH123
-                    listening.set_result(seccomp.install(_OPENS))
+                    listening.set_result(install(_OPENS))
                     process = subprocess.Popen(
                         argv,
                         cwd=cwd,
@@ -207,7 +328,7 @@ class Traps:
         with contextlib.suppress(OSError):
             fcntl.ioctl(listener, _RECEIVE, received := bytearray(_NOTIFICATION.size))
             ticket, pid, _, number, abi, _, *arguments = _NOTIFICATION.unpack(received)
-            refusal = self._tell(pid, seccomp.call_names()[abi][number], arguments)
+            refusal = self._tell(pid, call_names()[abi][number], arguments)
             fcntl.ioctl(
                 listener, _SEND, bytearray(_RESPONSE.pack(ticket, 0, -refusal, 0 if refusal else _CONTINUE))
             )
@@ -234,14 +355,11 @@ def _change_of(pid: int, name: str, arguments: Sequence[int]) -> tuple[Act, str,
 
     def path_at(folder: int | None, text: int | None) -> str:
         descriptor = _AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value
-        given = b"" if text is None else seccomp.memory(pid, arguments[text], _MAX_PATH).partition(b"\0")[0]
+        given = b"" if text is None else memory(pid, arguments[text], _MAX_PATH).partition(b"\0")[0]
         return _resolve(pid, descriptor, given, follow=act in (Act.WRITE, Act.CHMOD))
 
     try:
-        if (
-            name == "openat2"
-            and not int.from_bytes(seccomp.memory(pid, arguments[2], 8), "little") & seccomp.WRITES
-        ):
+        if name == "openat2" and not int.from_bytes(memory(pid, arguments[2], 8), "little") & WRITES:
             return None
         path = path_at(*call.path)
         return (act, path, path_at(*call.target) if call.target else "") if path else None

@@ -7,59 +7,14 @@ from dataclasses import dataclass
 from typing import Protocol, TypeGuard, TypeVar
 
 from blitz.v1.events_pb2 import Event, UsageRecorded
-from blitz.v1.types_pb2 import Request, Run, Session
+from blitz.v1.types_pb2 import Run
 from blitzd.core.events import Body, body_of, make_event
 from blitzd.store.database import Database, Statement
 from blitzd.store.feed import Draft, Feed
-from blitzd.store.records import Record, Records
-from blitzd.store.usage import spend_row
-
-_TABLES = {Session: "sessions", Run: "runs", Request: "requests"}
-
+from blitzd.store.records import Record, Records, record_row, rewrite_row
+from blitzd.store.tables import spend_row
 
 # JOINED: The statements that store events and keep their indexes in step.
-
-
-def record_row(record: Record) -> Statement:
-    """The record itself is the last of its values."""
-    data = record.SerializeToString()
-    match record:
-        case Session():
-            return (
-                """INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-                SET name = excluded.name, updated = excluded.updated, record = excluded.record""",
-                (
-                    record.id,
-                    record.name or None,
-                    record.parent or None,
-                    record.workspace,
-                    record.updated_at.ToMicroseconds(),
-                    data,
-                ),
-            )
-        case Run():
-            return (
-                """INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-                SET ended = excluded.ended, record = excluded.record""",
-                (
-                    record.id,
-                    record.session,
-                    record.root or None,
-                    record.ended_at.ToMicroseconds() or None,
-                    data,
-                ),
-            )
-        case Request():
-            return (
-                """INSERT INTO requests VALUES (NULL, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-                SET outcome = excluded.outcome, record = excluded.record""",
-                (record.id, record.session, record.outcome or None, data),
-            )
-
-
-def rewrite_row(record: Record, data: object) -> Statement:
-    """For a record whose other columns stand. To set one, even to its old value, writes its indexes too."""
-    return f"UPDATE {_TABLES[type(record)]} SET record = ? WHERE id = ?", (data, record.id)
 
 
 def event_row(event: Event, idempotency_key: str) -> Statement:

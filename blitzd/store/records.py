@@ -8,8 +8,10 @@ from blitz.v1.types_pb2 import Checkout, Request, Run, Session
 from blitz.words import CallStatus
 from blitzd.core.events import Body, body_of
 from blitzd.core.model import NOT_A_TURN
+from blitzd.store.database import Statement
 
 Record = Session | Run | Request
+_TABLES = {Session: "sessions", Run: "runs", Request: "requests"}
 
 
 class Records:
@@ -204,3 +206,45 @@ def _add_cost(record: Run | Session, usage: ev.UsageRecorded) -> None:
         record.cost_usd = round(record.cost_usd + usage.cost_usd, 10)
     else:
         record.ClearField("cost_usd")
+
+
+def record_row(record: Record) -> Statement:
+    """The record itself is the last of its values."""
+    data = record.SerializeToString()
+    match record:
+        case Session():
+            return (
+                """INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                SET name = excluded.name, updated = excluded.updated, record = excluded.record""",
+                (
+                    record.id,
+                    record.name or None,
+                    record.parent or None,
+                    record.workspace,
+                    record.updated_at.ToMicroseconds(),
+                    data,
+                ),
+            )
+        case Run():
+            return (
+                """INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                SET ended = excluded.ended, record = excluded.record""",
+                (
+                    record.id,
+                    record.session,
+                    record.root or None,
+                    record.ended_at.ToMicroseconds() or None,
+                    data,
+                ),
+            )
+        case Request():
+            return (
+                """INSERT INTO requests VALUES (NULL, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                SET outcome = excluded.outcome, record = excluded.record""",
+                (record.id, record.session, record.outcome or None, data),
+            )
+
+
+def rewrite_row(record: Record, data: object) -> Statement:
+    """For a record whose other columns stand. To set one, even to its old value, writes its indexes too."""
+    return f"UPDATE {_TABLES[type(record)]} SET record = ? WHERE id = ?", (data, record.id)

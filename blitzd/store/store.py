@@ -14,8 +14,8 @@ from blitz.paths import Home
 from blitzd.store.database import Database
 from blitzd.store.feed import Feed
 from blitzd.store.journal import Journal
-from blitzd.store.live_runs import LiveRuns
 from blitzd.store.queries import Queries
+from blitzd.store.tables import LiveRuns
 
 Kind = Literal["s", "run", "task", "merge", "req", "note", "art"]
 

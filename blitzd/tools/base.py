@@ -21,7 +21,7 @@ from blitz.v1.types_pb2 import Run
 from blitz.words import Verdict
 from blitzd.core.concurrency import uncancellable
 from blitzd.core.effects import Effect, Passage, Visit
-from blitzd.core.errors import ToolError
+from blitzd.core.errors import Extra, ToolError, lack_of
 from blitzd.core.events import Body
 from blitzd.core.interfaces import Person, Preview, TaskManager, ToolBudget
 from blitzd.core.model import ModelInfo
@@ -135,6 +135,8 @@ class Tool(BaseModel, ABC):
     name: ClassVar[str]
     read_only: ClassVar[bool] = False
     """No call of it changes anything. So its calls may overlap, be repeated, and need no snapshot."""
+    extra: ClassVar[Extra | None] = None
+    """The optional part of the distribution that it needs."""
     core: ClassVar[bool] = False
     """It is offered even to a model with a small window."""
     in_plan_mode: ClassVar[Literal["yes", "no", "read-only"]] = "yes"
@@ -147,7 +149,7 @@ class Tool(BaseModel, ABC):
     @classmethod
     def lacks(cls, config: ToolConfig) -> str | None:
         """Why it can't be offered, and how to get it. It may look at the disk, but only briefly."""
-        return None
+        return cls.extra and lack_of(cls.extra)
 
     @abstractmethod
     def summary(self) -> str:

@@ -15,7 +15,7 @@ from blitzd.core.interfaces import Preview
 from blitzd.core.sites import Site
 from blitzd.formats.pictures import picture
 from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext
-from blitzd.tools.web_fetch import site_of
+from blitzd.tools.web import site_of
 from blitzd.web.browser.chromium import find_chromium
 from blitzd.web.browser.session import SessionBrowser
 from blitzd.web.framing import framed

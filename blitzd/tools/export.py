@@ -15,7 +15,7 @@ from pydantic import Field
 
 from blitz.text import count, one_line
 from blitzd.core.effects import Effect, Read, Write
-from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
 from blitzd.formats.export.manuscript import Exported, Manuscript
 from blitzd.formats.export.parsing import parse
@@ -25,7 +25,7 @@ from blitzd.fs.files import digest, is_binary, open_regular
 from blitzd.library.front_matter import UnreadableError, split
 from blitzd.process.child_process import in_child_process
 from blitzd.sandbox.workdir import Workdir
-from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext, finish_write, missing
+from blitzd.tools.base import Result, Tool, ToolContext, finish_write, missing
 from blitzd.tools.editing.draft import Draft
 
 MARKDOWN_BYTES = 2**20
@@ -120,16 +120,13 @@ def _words(value: object) -> str:
 
 class _Export(Tool):
     in_plan_mode = "no"
+    extra = "documents"
     suffix: ClassVar[str]
     signature: ClassVar[bytes]
     """What a file of this kind starts with."""
 
     path: str = Field(description="The Markdown file")
     output: str
-
-    @classmethod
-    def lacks(cls, config: ToolConfig) -> str | None:
-        return lack_of("documents")
 
     @abstractmethod
     async def make(self, manuscript: Manuscript, images: Mapping[str, bytes]) -> Exported: ...

@@ -4,11 +4,11 @@ from typing import Literal
 
 from blitz.text import count, one_line
 from blitzd.core.effects import Effect, Write
-from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.errors import ToolError
 from blitzd.formats.notebook import Cell, Notebook, NotebookError, is_notebook, joined
 from blitzd.formats.notebook_view import cell_lines, unfolded
 from blitzd.fs.files import digest
-from blitzd.tools.base import ToolConfig, ToolContext
+from blitzd.tools.base import ToolContext
 from blitzd.tools.editing.diffs import Diff, unified
 from blitzd.tools.editing.draft import Change, Document, Draft, split_lines, storable
 from blitzd.tools.editing.tool import WritingTool
@@ -20,6 +20,7 @@ class NotebookEdit(WritingTool):
     """Edit a .ipynb cell, by id or number (from 1). insert goes after it (0: first; none: last)."""
 
     name = "notebook_edit"
+    extra = "notebooks"
 
     path: str
     action: Literal["replace", "insert", "delete"]
@@ -28,10 +29,6 @@ class NotebookEdit(WritingTool):
     number: int | None = None
     source: str | None = None
     cell_type: Literal["code", "markdown", "raw"] | None = None
-
-    @classmethod
-    def lacks(cls, config: ToolConfig) -> str | None:
-        return lack_of("notebooks")
 
     def summary(self) -> str:
         return self.path

@@ -1,18 +1,25 @@
-"""Every tool, by name."""
+"""Every tool by name, and which of them an agent holds."""
 
 import json
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from pathlib import Path
 
 from pydantic import ValidationError
 
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ToolCall
 from blitzd.core.errors import ToolError
+from blitzd.fs.paths import real
+from blitzd.library.agents.agent import Agent
 from blitzd.library.agents.tool_lists import ALIASES
+from blitzd.library.saved_tools import tools_folder
+from blitzd.library.skills import roster_lines
 from blitzd.mcp.names import is_mcp
 from blitzd.tools.apply_patch import ApplyPatch
-from blitzd.tools.base import Tool
+from blitzd.tools.base import Tool, ToolConfig
 from blitzd.tools.browser import Browser
+from blitzd.tools.custom import custom_tool
 from blitzd.tools.delegation import InvokeAgent, ListAgents, ListTasks, StopTask, TaskOutput
 from blitzd.tools.dialogue import AskUserQuestion, ExitPlanMode, Todo
 from blitzd.tools.export import ExportDocx, ExportPdf
@@ -29,11 +36,10 @@ from blitzd.tools.publish_artifacts import PublishArtifacts
 from blitzd.tools.read_file import ReadFile
 from blitzd.tools.search_workspace import SearchWorkspace
 from blitzd.tools.shell import ManageBackgroundProcess, RunShellCommand
-from blitzd.tools.skills import ActivateSkill, ListOrSearchSkills, RunSkillScript
+from blitzd.tools.skills import ActivateSkill, ListOrSearchSkills, ReadSkillFile, RunSkillScript
 from blitzd.tools.universal_constructor import UniversalConstructor
 from blitzd.tools.view import ViewDocument, ViewImage, ViewMedia
-from blitzd.tools.web_fetch import WebFetch
-from blitzd.tools.web_search import WebSearch
+from blitzd.tools.web import WebFetch, WebSearch
 
 WORKSPACE: list[type[Tool]] = [
     ReadFile,
@@ -93,6 +99,9 @@ BY_NAME: dict[str, list[type[Tool]]] = {
 """What each name or group in an agent file stands for."""
 
 
+# JOINED: Every tool, by name.
+
+
 def tools_named(names: Iterable[str]) -> set[type[Tool]]:
     return {tool for name in names for tool in BY_NAME.get(name, [])}
 
@@ -127,3 +136,99 @@ def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors())
         raise ToolError(f"Nothing was run. {'; '.join(faults)}.") from error
+
+
+# JOINED: Which tools an agent holds.
+
+
+def equip(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
+    """Its tools in the registry's order, then the custom ones."""
+    if agent.tools is None:
+        held = set(inherited) - {*DELEGATION, Todo, ExitPlanMode}
+    else:
+        held = tools_named(agent.tools)
+    if agent.skills:
+        held.add(ActivateSkill)
+    custom = [custom_tool(tool) for tool in agent.custom_tools if not is_reserved(tool.name)]
+    forbidden = tools_named(agent.disallowed_tools)
+    if RunShellCommand in forbidden and agent.tools is None:
+        # Whoever forbids the shell does not expect to inherit another way to run code.
+        forbidden |= {RunSkillScript, UniversalConstructor}
+    held = _with_delegation(held - forbidden) - forbidden
+    named = {tool.name.lower(): tool for tool in custom}
+    for name in agent.disallowed_tools:
+        named.pop(name.lower(), None)
+    return [*(tool for tool in TOOLS if tool in held), *named.values()]
+
+
+def as_active(agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
+    """With those that come with being the active agent, unless it has no tools at all."""
+    more: list[type[Tool]] = [Todo, ExitPlanMode] if tools else []
+    forbidden = tools_named(agent.disallowed_tools)
+    return [*tools, *(tool for tool in more if tool not in tools and tool not in forbidden)]
+
+
+def lacks_among(tools: Iterable[type[Tool]], config: ToolConfig) -> dict[str, str]:
+    """Each thing that is missing, with the names of the tools that need it."""
+    names: dict[str, list[str]] = {}
+    for tool in tools:
+        if lack := tool.lacks(config):
+            names.setdefault(lack, []).append(tool.name)
+    return {lack: ", ".join(each) for lack, each in names.items()}
+
+
+def hand_out(agent: Agent) -> list[type[Tool]]:
+    """What its delegates may hold beyond its own tools."""
+    if agent.delegate_tools == ("all",):
+        return list(TOOLS)
+    named = _with_delegation(tools_named(agent.delegate_tools))
+    return [tool for tool in TOOLS if tool in named]
+
+
+def tool_warnings(agent: Agent) -> list[str]:
+    own = {tool.name.lower() for tool in agent.custom_tools}
+    listed = dict.fromkeys([*(agent.tools or ()), *agent.delegate_tools, *agent.disallowed_tools])
+    strange = [name for name in listed if not (is_known(name) or name == "all" or name.lower() in own)]
+    problems = [_unknown(name) for name in strange]
+    problems += [
+        f"a custom tool, {tool.name}, whose name is reserved. Rename it."
+        for tool in agent.custom_tools
+        if is_reserved(tool.name)
+    ]
+    return [f"The agent {agent.name} lists {problem}" for problem in problems]
+
+
+def _with_delegation(tools: set[type[Tool]]) -> set[type[Tool]]:
+    return tools.union(DELEGATION) if InvokeAgent in tools else tools
+
+
+def _unknown(name: str) -> str:
+    nearest = get_close_matches(name.lower()[:60], BY_NAME, 1, 0.75)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    return f"an unknown tool, {one_line(name, 60)}.{hint}"
+
+
+def readable_folders(config: ToolConfig, held: Sequence[type[Tool]]) -> list[Path]:
+    """The real folders of a run's skills and custom tools. It blocks."""
+    skills = config.catalogue.skills.of(config.agent) if held else []
+    # An agent that names its skills opens only those.
+    folders = [(s.plugin_root or s.folder) if config.agent.skills else s.opens for s in skills if s.opens]
+    if UniversalConstructor in held or any(tool.folder for tool in config.agent.custom_tools):
+        folders.append(real(tools_folder(config.catalogue.home)))
+    file = config.catalogue.files.get(config.agent.name)
+    if file and file.folder.plugin:
+        plugins = config.catalogue.plugins
+        folders += [real(plugin.root) for plugin in plugins if plugin.name == file.folder.plugin]
+    return list(dict.fromkeys(filter(None, folders)))
+
+
+def skill_aids(config: ToolConfig, held: Sequence[type[Tool]]) -> list[type[Tool]]:
+    """What an agent that can activate skills needs besides, to find them all and to read their files."""
+    if ActivateSkill not in held:
+        return []
+    aids: list[type[Tool]] = [] if ReadFile in held else [ReadSkillFile]
+    offered = config.catalogue.skills.offered_to(config.agent)
+    may_add = ListOrSearchSkills not in held and ListOrSearchSkills.name not in config.agent.disallowed_tools
+    if may_add and len(roster_lines(offered)) < len(offered):
+        aids.append(ListOrSearchSkills)
+    return aids

@@ -15,7 +15,7 @@ from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
 from blitzd.fs.files import open_regular
 from blitzd.fs.paths import real
-from blitzd.library.skill_set import nearest
+from blitzd.library.catalogue import nearest
 from blitzd.library.skills import Skill, as_skill_name, files_of, heading, instructions
 from blitzd.sandbox.workdir import Workdir
 from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext, best_first, page

@@ -16,12 +16,11 @@ from blitzd.core.effects import Effect, Keep
 from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
 from blitzd.library import saved_tools
-from blitzd.library.agents.keys import ToolKeys
-from blitzd.library.agents.parsing import custom_tool_of
+from blitzd.library.agents.parsing import ToolKeys, custom_tool_of
 from blitzd.library.agents.tool_lists import our_name
 from blitzd.library.cache import Broken, FileCache
+from blitzd.library.front_matter import cause_of
 from blitzd.library.saved_tools import DEFINITION, read_saved
-from blitzd.library.validation import cause_of
 from blitzd.sandbox.workdir import check_line
 from blitzd.tools.base import Result, Tool, ToolContext
 from blitzd.tools.custom import custom_tool

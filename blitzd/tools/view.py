@@ -7,10 +7,10 @@ from pydantic import Field
 
 from blitz.media import VIEWERS, kind_of, type_of
 from blitzd.core.effects import Effect, Read
-from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.errors import ToolError
 from blitzd.core.model import MEDIA_NOUNS, ModelInfo, media_room, media_size
 from blitzd.formats.media_file import MediaFile, Shown
-from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext, missing
+from blitzd.tools.base import Result, Tool, ToolContext, missing
 
 _PAGES = re.compile(r"\s*([1-9]\d{0,6})\s*(?:(-)\s*(\d{1,7})?\s*)?")
 
@@ -58,14 +58,11 @@ class ViewDocument(_View):
     """Read a PDF or a Word (.docx) file. A long one comes some pages at a time."""
 
     name = "view_document"
+    extra = "documents"
 
     pages: str | None = Field(
         default=None, coerce_numbers_to_str=True, description='Such as "3", "3-7" or "8-"'
     )
-
-    @classmethod
-    def lacks(cls, config: ToolConfig) -> str | None:
-        return lack_of("documents")
 
     def summary(self) -> str:
         return f"{self.path}:{self.pages}" if self.pages else self.path

@@ -16,7 +16,7 @@ from blitzd.runs.admission import Admitted
 from blitzd.runs.config import RunConfig
 from blitzd.runs.saved import SavedEnvironment
 from blitzd.settings.keys import KeyStore, WantedKeys
-from blitzd.store.workers import read_workers
+from blitzd.store.tables import read_workers
 from blitzd.workers.starting import Enabled, Record, Starter, read_as_enabled
 from blitzd.workers.timer import WorkerTimer
 

@@ -27,7 +27,7 @@ from blitzd.runs.notifier import notify
 from blitzd.runs.saved import SavedEnvironment
 from blitzd.runs.spec import Inherited
 from blitzd.settings.layers import load_settings, load_user_settings
-from blitzd.store.workers import write_worker
+from blitzd.store.tables import write_worker
 
 logger = logging.getLogger(__name__)
 

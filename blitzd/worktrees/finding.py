@@ -13,7 +13,7 @@ from blitzd.core.caller import Caller
 from blitzd.core.concurrency import KeyedLocks
 from blitzd.process.git import Git
 from blitzd.store.queries import Queries
-from blitzd.store.worktrees import Entry, WorktreeTable
+from blitzd.store.tables import Entry, WorktreeTable
 from blitzd.worktrees import ignored
 from blitzd.worktrees.folders import folder_of
 from blitzd.worktrees.worktree import Work, Worktree

@@ -13,7 +13,7 @@ from blitz.v1.worktree_service_pb2 import (
 )
 from blitzd.core.caller import Caller
 from blitzd.store.queries import Queries
-from blitzd.store.worktrees import CheckResult
+from blitzd.store.tables import CheckResult
 from blitzd.worktrees.changes import forced_dependencies
 from blitzd.worktrees.checks import RunLogged
 from blitzd.worktrees.commits import MergeRecord

@@ -18,7 +18,7 @@ from blitzd.core.caller import Caller
 from blitzd.core.concurrency import KeyedLocks
 from blitzd.process.git import Git, join_paths
 from blitzd.store.store import Store
-from blitzd.store.worktrees import WorktreeTable
+from blitzd.store.tables import WorktreeTable
 from blitzd.worktrees import commits, folders, ignored, making
 from blitzd.worktrees.agent_repository import AgentRepository
 from blitzd.worktrees.changes import Changes

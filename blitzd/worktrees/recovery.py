@@ -15,7 +15,7 @@ from blitz.v1.types_pb2 import Checkout
 from blitzd.core.concurrency import uncancellable
 from blitzd.fs.git_folders import CONFIG_VARIABLES
 from blitzd.process.git import Git
-from blitzd.store.worktrees import WorktreeTable
+from blitzd.store.tables import WorktreeTable
 from blitzd.worktrees import commits, folders, making, merging
 from blitzd.worktrees.commits import MergeRecord
 from blitzd.worktrees.interrupted import Before, FastForward

@@ -11,7 +11,7 @@ from blitz.v1.events_pb2 import CommandFinished, Notice
 from blitz.words import Level
 from blitzd.core.caller import Caller
 from blitzd.store.journal import RunLog
-from blitzd.store.worktrees import CheckResult
+from blitzd.store.tables import CheckResult
 from blitzd.worktrees import changes, ignored
 from blitzd.worktrees.checks import RunLogged
 from blitzd.worktrees.manager import Worktrees

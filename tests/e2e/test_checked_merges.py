@@ -16,7 +16,7 @@ from blitz.v1.types_pb2 import Check, Run
 from blitz.v1.worktree_service_pb2 import ListWorktreesRequest, MergeWorktreeRequest
 from blitzd.store.schema import MIGRATIONS
 from blitzd.store.store import Store
-from blitzd.store.worktrees import CheckResult
+from blitzd.store.tables import CheckResult
 from blitzd.worktrees.manager import Worktrees
 from tests.support.blitz import sandbox_works
 from tests.support.replies import call, calls, hang, say

@@ -3,8 +3,7 @@ import pytest
 from blitz.paths import Home
 from blitzd.core.caller import Caller
 from blitzd.library.catalogue import Library
-from blitzd.tools.equipment import equip
-from blitzd.tools.registry import TOOLS
+from blitzd.tools.registry import TOOLS, equip
 
 
 class Disk:

@@ -6,7 +6,7 @@ import pytest
 from blitz.errors import UsageError
 from blitzd.library.agents import parsing
 from blitzd.settings.trust import TrustFile
-from blitzd.tools.equipment import tool_warnings
+from blitzd.tools.registry import tool_warnings
 
 PROJECT = "shop/.agents/agents"
 WEAKEST_FIRST = [

@@ -10,8 +10,7 @@ from blitzd.library.saved_tools import delete_tool, save_tool
 from blitzd.process.command import Processes
 from blitzd.process.output import Outputs
 from blitzd.sandbox.workdir import Workdir
-from blitzd.tools.equipment import equip, tool_warnings
-from blitzd.tools.registry import parse_call
+from blitzd.tools.registry import equip, parse_call, tool_warnings
 from tests.support.tools import tool_context
 
 ECHO = """

@@ -2,8 +2,7 @@ import pytest
 
 from blitz.errors import UsageError
 from blitzd.models.short_names import full_name
-from blitzd.tools.equipment import hand_out, tool_warnings
-from blitzd.tools.registry import DELEGATION, TOOLS
+from blitzd.tools.registry import DELEGATION, TOOLS, hand_out, tool_warnings
 
 CLAUDE = "user/.claude/agents"
 CLEAN = "---\ndescription: Prüft die Übersicht\ntools: [grep]\n---\nLook.\n\nReport.\n"

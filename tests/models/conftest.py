@@ -7,7 +7,7 @@ import pytest
 import pytest_asyncio
 
 from blitz.paths import Home
-from blitzd.core.clock import Clock
+from blitzd.core.concurrency import Clock
 from blitzd.models.registry import Models
 from blitzd.settings.keys import KeyStore
 from tests.support.model_server import ModelServer

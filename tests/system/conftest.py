@@ -13,7 +13,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from blitzd.masking.environment import command_environment
+from blitzd.masking.detection import command_environment
 from blitzd.process.command import Processes
 from blitzd.process.output import Outputs
 from blitzd.process.watchdog import DEFAULT_LIMITS

@@ -1,6 +1,6 @@
 import pytest
 
-from blitzd.masking.environment import command_environment
+from blitzd.masking.detection import command_environment
 
 
 @pytest.mark.parametrize(

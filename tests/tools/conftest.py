@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from blitzd.core.errors import ToolError
-from blitzd.masking.environment import command_environment
+from blitzd.masking.detection import command_environment
 from blitzd.process.command import Processes
 from blitzd.process.output import Outputs
 from blitzd.sandbox.workdir import Workdir

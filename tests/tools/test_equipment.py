@@ -3,8 +3,8 @@ from unittest.mock import Mock
 from blitzd.library.agents.agent import CustomTool
 from blitzd.tools.custom import custom_tool
 from blitzd.tools.dialogue import ExitPlanMode
-from blitzd.tools.equipment import as_active
 from blitzd.tools.read_file import ReadFile
+from blitzd.tools.registry import as_active
 
 
 def test_forbidding_a_group_also_takes_what_comes_with_being_active():

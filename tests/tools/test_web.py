@@ -14,8 +14,7 @@ from blitzd.core.errors import ToolError
 from blitzd.formats.html import page_markdown
 from blitzd.settings.schema import Settings, Web
 from blitzd.tools.base import ToolConfig
-from blitzd.tools.web_fetch import WebFetch
-from blitzd.tools.web_search import WebSearch
+from blitzd.tools.web import WebFetch, WebSearch
 from blitzd.web.engines import Engine
 from blitzd.web.fetching import fetch
 from blitzd.web.guard import Guard

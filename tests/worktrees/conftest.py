@@ -13,8 +13,7 @@ from blitz.v1 import types_pb2
 from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitzd.core.caller import Caller
-from blitzd.core.clock import Clock
-from blitzd.core.concurrency import Busy
+from blitzd.core.concurrency import Busy, Clock
 from blitzd.drivers.merge import Merge
 from blitzd.rpc.worktrees import WorktreeService
 from blitzd.runs.admission import Admission
@@ -70,7 +69,7 @@ class Shop:
         admission = Admission(
             store, sessions, scheduler, Preparer(self.home, None, None, self.worktrees), drivers
         )
-        drivers.add(Merge(admission, self.worktrees, merger))
+        drivers.add(Merge(admission, self.worktrees, merger), when=lambda *_: True)
         self.service = WorktreeService(self.worktrees, merger, store, admission, None)
 
     def sh(self, command, within=None):

@@ -10,7 +10,7 @@ from typing import Any
 
 from blitz.errors import UsageError
 from blitz.text import one_line
-from blitzd.library.agents.keys import KNOWN, SYNONYMS, canonical, is_key
+from blitzd.library.agents.parsing import KNOWN, SYNONYMS, canonical, is_key
 from blitzd.library.agents.tool_lists import split_list
 from blitzd.library.front_matter import Entry, UnreadableError, decode, has_front_matter, split
 

@@ -9,8 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from blitz.errors import UsageError
 from blitz.text import one_line
-from blitzd.library.front_matter import UnreadableError, decode, read_bytes
-from blitzd.library.validation import json_object
+from blitzd.library.front_matter import UnreadableError, decode, json_object, read_bytes
 
 MANIFEST = ".claude-plugin/plugin.json"
 MARKETPLACE = ".claude-plugin/marketplace.json"

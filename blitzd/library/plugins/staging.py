@@ -11,12 +11,12 @@ from blitz.text import one_line, sendable
 from blitz.v1.plugin_service_pb2 import InstallPluginRequest
 from blitzd.core.caller import Caller
 from blitzd.fs.files import digest
+from blitzd.library.front_matter import NAME_RULE, as_name, is_name
 from blitzd.library.installed_plugins import Record
 from blitzd.library.plugins.copying import copy_plugin
 from blitzd.library.plugins.fetching import fetch, is_git_url, without_credentials
 from blitzd.library.plugins.layouts import read_layout
 from blitzd.library.plugins.manifests import MANIFEST, Manifest, choose, read_as
-from blitzd.library.validation import NAME_RULE, as_name, is_name
 
 
 async def stage(request: InstallPluginRequest, caller: Caller, place: Path) -> tuple[str, Record]:

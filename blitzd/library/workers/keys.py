@@ -10,10 +10,17 @@ from pydantic import AfterValidator, BeforeValidator
 
 from blitz.text import one_line
 from blitzd.core.rules import LIMITS
-from blitzd.library.agents.keys import canonical
+from blitzd.library.agents.parsing import canonical
 from blitzd.library.agents.tool_lists import entries_of
-from blitzd.library.front_matter import Entry, UnreadableError, front_and_body, yaml_entries
-from blitzd.library.validation import AnyMode, by_key, validated
+from blitzd.library.front_matter import (
+    AnyMode,
+    Entry,
+    UnreadableError,
+    by_key,
+    front_and_body,
+    validated,
+    yaml_entries,
+)
 from blitzd.library.workers.schedules import Schedule, zone_name
 from blitzd.settings.schema import Cap, Count, Duration, Rules, StricterRules, Table
 

@@ -14,8 +14,7 @@ from blitzd.core.caller import Caller
 from blitzd.fs.files import digest
 from blitzd.library.agents.grants import is_scripted
 from blitzd.library.discovery import links_to_other_data, markdown_files
-from blitzd.library.front_matter import UnreadableError, decode, read_bytes
-from blitzd.library.validation import NAME_RULE, as_name, is_name
+from blitzd.library.front_matter import NAME_RULE, UnreadableError, as_name, decode, is_name, read_bytes
 from blitzd.library.workers.keys import WorkerKeys, read_worker_keys
 from blitzd.settings.layers import load_settings
 from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of

@@ -1,4 +1,4 @@
-"""`web_fetch`: reading a URL, a page at a time."""
+"""`web_fetch` and `web_search`."""
 
 import asyncio
 from pathlib import Path
@@ -6,19 +6,27 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from blitzd.core.effects import Effect, Visit
-from blitzd.core.errors import ToolError, lack_of
+from blitz.text import count, one_line
+from blitzd.core.effects import Effect, SearchWeb, Visit
+from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
 from blitzd.core.sites import Site
 from blitzd.sandbox.workdir import Workdir
 from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext
 from blitzd.web.content import readable
+from blitzd.web.engines import Engine
 from blitzd.web.fetching import fetch
 from blitzd.web.framing import framed
 from blitzd.web.guard import Guard
 from blitzd.web.paging import Fetched, kept_at
 
 _MAX_URL_CHARS = 4000
+
+
+_MAX_QUERY_CHARS = 400
+
+
+# JOINED: `web_fetch`: reading a URL, a page at a time.
 
 
 def site_of(url: str) -> Site:
@@ -35,14 +43,11 @@ class WebFetch(Tool):
     """Read a URL: a page's main content as Markdown, text, JSON, a PDF or an image. Runs no scripts."""
 
     name = "web_fetch"
+    extra = "web"
     read_only = True
 
     url: str
     page: int = Field(1, description="Of a long result, from 1")
-
-    @classmethod
-    def lacks(cls, config: ToolConfig) -> str | None:
-        return lack_of("web")
 
     def summary(self) -> str:
         return self.url if self.page == 1 else f"{self.url} (page {self.page})"
@@ -92,3 +97,54 @@ class WebFetch(Tool):
         where = f"page {self.page} of {len(pages)}"
         onward = f" Call again with page={self.page + 1}, or grep {file}." if self.page < len(pages) else ""
         return Result(f"{text}\n[This is {where}.{onward}]", where)
+
+
+# JOINED: `web_search`: asking the user's search engine.
+
+
+class WebSearch(Tool):
+    """Search the web. Gives titles, URLs and excerpts; fetch a page before you rely on it."""
+
+    name = "web_search"
+    read_only = True
+
+    query: str
+
+    @classmethod
+    def lacks(cls, config: ToolConfig) -> str | None:
+        try:
+            Engine.chosen(config.settings.web, config.catalogue.caller.env)
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def summary(self) -> str:
+        return self.query
+
+    def effects(self, context: ToolContext) -> list[Effect]:
+        if not 0 < len(self.query.strip()) <= _MAX_QUERY_CHARS:
+            raise ToolError(f"A query takes 1 to {_MAX_QUERY_CHARS} characters.")
+        return [SearchWeb(_engine(context).site)]
+
+    async def preview(self, context: ToolContext) -> Preview:
+        return Preview(f"Search {_engine(context).site} for: {self.query}", "command")
+
+    async def run(self, context: ToolContext) -> Result:
+        config, engine = context.services.config, _engine(context)
+        hits = await engine.search(
+            self.query.strip(), config.catalogue.caller.env, config.settings.web.timeout
+        )
+        if not hits:
+            return Result(
+                f"Nothing was found for {one_line(self.query, 100)}. Try other words.", "no results"
+            )
+        listed = (f"{n}. {hit.title}\n{hit.url}\n{hit.excerpt}".strip() for n, hit in enumerate(hits, 1))
+        return Result(framed(f"a search with {engine.name}", "\n\n".join(listed)), count(len(hits), "result"))
+
+
+def _engine(context: ToolContext) -> Engine:
+    config = context.services.config
+    try:
+        return Engine.chosen(config.settings.web, config.catalogue.caller.env)
+    except ValueError as error:
+        raise ToolError(f"The web can't be searched: {error}.") from None

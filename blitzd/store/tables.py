@@ -1,0 +1,242 @@
+"""The small tables beside the log: live runs, worktrees, workers, spend and agents' versions."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple
+
+from blitz.v1.events_pb2 import RunEnded, UsageRecorded
+from blitz.v1.spend_service_pb2 import Spend
+from blitz.v1.types_pb2 import Checkout, Run
+from blitz.words import Reason, State
+from blitzd.core.events import now
+from blitzd.store.database import Database, Statement
+from blitzd.store.feed import Feed
+from blitzd.store.records import record_row
+
+_KEYS = ("day", "workspace", "agent", "model")
+_SUMS = (
+    "calls",
+    "unpriced_calls",
+    "input_tokens",
+    "cached_tokens",
+    "output_tokens",
+    "cost_usd",
+    "unconfirmed_usd",
+)
+_COLUMNS = ", ".join(_KEYS + _SUMS)
+_ADD = f"""INSERT INTO spend ({_COLUMNS}) VALUES ({", ".join("?" for _ in _KEYS + _SUMS)})
+    ON CONFLICT ({", ".join(_KEYS)}) DO UPDATE SET {", ".join(f"{s} = {s} + excluded.{s}" for s in _SUMS)}"""
+
+
+_SELECT = "SELECT path, workspace, name, branch, base, run FROM worktrees"
+# The row is made anew, since its rowid orders the list. A result holds for as long as its command does.
+_RECORD = """
+    INSERT OR REPLACE INTO worktrees
+    SELECT ?1, ?2, ?3, ?4, ?5, ?6, 0, coalesce(?7, check_command, ''),
+        coalesce(check_tree, ''), coalesce(check_passed, 0), coalesce(check_output, '')
+    FROM (SELECT 1) LEFT JOIN worktrees ON path = ?1 AND coalesce(?7, check_command) = check_command
+"""
+
+
+# JOINED: What is kept of a run for as long as it is live, beside its log.
+
+
+@dataclass(frozen=True)
+class LeftOver:
+    run: str
+    saved: str | None
+    """None if it was started by a version that kept none, or comes from a backup."""
+    worked_seconds: float
+    ending: RunEnded | None
+    strikes: int
+
+
+class LiveRuns:
+    def __init__(self, database: Database) -> None:
+        self._write = database.write
+        self._read = database.read
+
+    def add(self, run: str, saved: str) -> None:
+        self._write(("INSERT OR REPLACE INTO live_runs (run, saved) VALUES (?, ?)", (run, saved)))
+
+    def note_time(self, worked: Mapping[str, float]) -> None:
+        sql = "UPDATE live_runs SET worked_seconds = ? WHERE run = ?"
+        self._write(*((sql, (seconds, run)) for run, seconds in worked.items()))
+
+    def note_ending(self, run: str, ending: RunEnded) -> None:
+        self._write(("UPDATE live_runs SET ending = ? WHERE run = ?", (ending.SerializeToString(), run)))
+
+    async def put_on_trial(self, run: str, *, alone: bool) -> None:
+        sql = "UPDATE live_runs SET on_trial = (run = ?1) WHERE run = ?1 OR (?2 AND strikes)"
+        await self._write((sql, (run, alone)))
+
+    def acquit(self, run: str) -> None:
+        self._write(("UPDATE live_runs SET on_trial = 0, strikes = 0 WHERE run = ?", (run,)))
+
+    async def left_over(self, *, after_crash: bool) -> list[LeftOver]:
+        """Every run that an earlier daemon left live. After a crash, those on trial get a strike."""
+        await self._write(
+            ("UPDATE live_runs SET strikes = strikes + ?, on_trial = 0 WHERE on_trial", (after_crash,))
+        )
+        rows = await self._read(
+            """SELECT id, saved, worked_seconds, ending, strikes FROM runs LEFT JOIN live_runs ON run = id
+            WHERE ended IS NULL ORDER BY live_runs.rowid, position"""
+        )
+        return [
+            LeftOver(run, saved, worked or 0, ending and RunEnded.FromString(ending), strikes or 0)
+            for run, saved, worked, ending, strikes in rows
+        ]
+
+    async def write_off(self, run_id: str, error: str) -> Run:
+        """List a run as failed whose log can't be read, and so can't be added to."""
+        [(record,)] = await self._read("SELECT record FROM runs WHERE id = ?", run_id)
+        run = Run.FromString(record)
+        run.MergeFrom(Run(state=State.FAILED, reason=Reason.INTERNAL, error=error, ended_at=now()))
+        await self._write(
+            record_row(run),
+            (
+                "UPDATE requests SET outcome = 'withdrawn' WHERE session = ? AND outcome IS NULL",
+                (run.session,),
+            ),
+            ("DELETE FROM live_runs WHERE run = ?", (run_id,)),
+        )
+        return run
+
+
+# JOINED: What runs have used, which outlives their sessions: the cost of calls, and versions of agent files.
+
+
+# JOINED: The running totals of what calls to models have cost.
+
+
+def spend_row(run: Run, usage: UsageRecorded) -> Statement:
+    key = date.today().isoformat(), run.workspace, run.agent, usage.model
+    tokens = usage.input_tokens, usage.cached_tokens, usage.output_tokens
+    return _ADD, (*key, 1, not usage.HasField("cost_usd"), *tokens, usage.cost_usd, usage.unconfirmed_usd)
+
+
+async def read_spend(database: Database, days: int) -> list[Spend]:
+    """So many days up to and with today, or for 0 all."""
+    first = date.fromordinal(max(date.today().toordinal() - days + 1, 1)) if days > 0 else date.min
+    rows = await database.read(
+        f"SELECT {_COLUMNS} FROM spend WHERE day >= ? ORDER BY day DESC", first.isoformat()
+    )
+    return [Spend(**dict(zip(_KEYS + _SUMS, row, strict=True))) for row in rows]
+
+
+# JOINED: The versions of agent files that runs have used.
+
+
+class Version(NamedTuple):
+    version: str
+    source: str
+    first_used: int
+    """In nanoseconds since 1970, as is `last_used`."""
+    last_used: int
+    last_run: str
+
+
+def record_use(database: Database, *, name: str, version: str, source: str, text: str, run: str) -> None:
+    """Queue the write."""
+    now = time.time_ns()
+    statement = """INSERT INTO agent_versions VALUES (?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (name, version, source)
+        DO UPDATE SET last_used = excluded.last_used, last_run = excluded.last_run"""
+    database.write((statement, (name, version, source, now, now, run, text)))
+
+
+async def versions_of(database: Database, name: str) -> list[Version]:
+    """The last to be used comes first."""
+    rows = await database.read(
+        """SELECT version, source, first_used, last_used, last_run FROM agent_versions
+        WHERE name = ? ORDER BY last_used DESC""",
+        name,
+    )
+    return [Version(*row) for row in rows]
+
+
+async def text_of(database: Database, name: str, version: str) -> str:
+    rows = await database.read(
+        "SELECT text FROM agent_versions WHERE name = ? AND version = ?", name, version
+    )
+    return str(rows[0][0])
+
+
+# JOINED: What is kept of the workers that are enabled, or have run.
+
+
+async def read_workers(database: Database) -> list[str]:
+    return [record for (record,) in await database.read("SELECT record FROM workers")]
+
+
+async def write_worker(database: Database, workspace: str, name: str, record: str) -> None:
+    await database.write(("INSERT OR REPLACE INTO workers VALUES (?, ?, ?)", (workspace, name, record)))
+
+
+# JOINED: The worktrees that Blitz has made and not removed.
+
+
+class Entry(NamedTuple):
+    checkout: Checkout
+    run: str
+    """The latest to work in it."""
+
+
+class CheckResult(NamedTuple):
+    command: str = ""
+    """Empty if the worktree has no check."""
+    tree: str = ""
+    """The git tree that it ran on. Empty if none is known."""
+    passed: bool = False
+    output: str = ""
+    """The end of a failure's."""
+
+
+class WorktreeTable:
+    def __init__(self, database: Database, feed: Feed) -> None:
+        self._database = database
+        self._feed = feed
+
+    async def all(self) -> list[Entry]:
+        """The last to be worked in comes first."""
+        return await self._entries(f"{_SELECT} ORDER BY rowid DESC")
+
+    async def at(self, path: str) -> Entry | None:
+        return next(iter(await self._entries(f"{_SELECT} WHERE path = ?", path)), None)
+
+    async def record(self, checkout: Checkout, run: str, check: str | None = None) -> None:
+        """With no `check` command, it keeps the one that it has."""
+        row = (checkout.path, checkout.workspace, checkout.name, checkout.branch, checkout.base, run, check)
+        await self._database.write((_RECORD, row))
+
+    async def check(self, path: str) -> CheckResult:
+        sql = "SELECT check_command, check_tree, check_passed, check_output FROM worktrees WHERE path = ?"
+        for command, tree, passed, output in await self._database.read(sql, path):
+            return CheckResult(command or "", tree, bool(passed), output)
+        return CheckResult()
+
+    async def record_check(self, path: str, result: CheckResult) -> None:
+        columns = "check_command = ?, check_tree = ?, check_passed = ?, check_output = ?"
+        await self._database.write((f"UPDATE worktrees SET {columns} WHERE path = ?", (*result, path)))
+
+    async def fill_in_checks(self) -> None:
+        """The part of a migration that SQL can't do, since a run's record is a protobuf message."""
+        sql = "SELECT path, record FROM worktrees LEFT JOIN runs ON id = run WHERE check_command IS NULL"
+        for path, record in await self._database.read(sql):
+            await self.record_check(path, CheckResult(Run.FromString(record or b"").check.command))
+
+    async def settle(self, path: str, settled: bool) -> None:
+        await self._database.write(("UPDATE worktrees SET settled = ? WHERE path = ?", (settled, path)))
+        self._feed.wake_lists()
+
+    async def forget(self, path: str) -> None:
+        await self._database.write(("DELETE FROM worktrees WHERE path = ?", (path,)))
+        self._feed.wake_lists()
+
+    async def _entries(self, sql: str, *parameters: object) -> list[Entry]:
+        return [
+            Entry(Checkout(path=path, workspace=workspace, name=name, branch=branch, base=base), run)
+            for path, workspace, name, branch, base, run in await self._database.read(sql, *parameters)
+        ]
