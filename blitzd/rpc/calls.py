@@ -50,17 +50,16 @@ _PART_BYTES = 2**20
 _MAX_STATUS_BYTES = 2000
 
 
-# JOINED: What a caller is told when the database is held up, or was damaged.
-
-
 class Stalls:
+    """Tells callers when the database is held up or was damaged, in place of letting them hang."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._untold = backups.untold(database.path)
 
     @asynccontextmanager
     async def around(self, path: str) -> AsyncIterator[None]:
-        """`path` is a call's, as gRPC has it."""
+        """Guard one call. `path` is its method's, as in `/blitz.v1.RunService/GetRun`."""
         method = descriptor_pool.Default().FindMethodByName(path[1:].replace("/", "."))
         if method.containing_service.name in _UNSTALLED_SERVICES:
             yield
@@ -125,9 +124,6 @@ def _stalled(obstacle: str, fate: str) -> BlitzError:
     return StalledError(f"{obstacle} {_STILL} {fate}".strip())
 
 
-# JOINED: What all calls share: errors as statuses, idempotency, and long lists in parts.
-
-
 class Interceptor(grpc.aio.ServerInterceptor):
     """Counts each call as a use of the daemon, and turns its errors into statuses."""
 
@@ -190,7 +186,7 @@ class Idempotency:
 
     @asynccontextmanager
     async def earlier(self, idempotency_key: str) -> AsyncIterator[Event | None]:
-        """The event that a call with this key already made, if any. Its twin waits meanwhile."""
+        """The event that a call with this key already made, if any. A second call with the key waits meanwhile."""
         if not idempotency_key:
             yield None
             return

@@ -25,7 +25,7 @@ _DAY = "the day"
 @dataclass(frozen=True)
 class Cap:
     owner: str
-    """The run that set it, or the day."""
+    """The id of the run that set the cap, or `_DAY` for the daily one."""
     usd: float
     charged_usd: float
 
@@ -79,7 +79,7 @@ class Budget:
         # What the others have reserved is mostly more than they will spend.
         if any(cap.owner in self._reserved for cap in tight):
             return None
-        # The outermost first, since it ends the most.
+        # The outermost cap first, since meeting that one ends the most runs.
         for cap in reversed(tight):
             left = self._left(cap) - input_usd
             if left < min(tokens, _MIN_USEFUL_TOKENS) * token_usd or not token_usd:
@@ -96,7 +96,7 @@ class Budget:
 
     @contextmanager
     def holding(self, node: RunNode, usd: float) -> Iterator[None]:
-        """Under every run above the call, since one may be given a cap meanwhile."""
+        """Reserve `usd` under the day and every run above the call, since any may be given a cap meanwhile."""
         owners = [_DAY, node.id, *(ancestor.id for ancestor in node.ancestors())]
         for owner in owners:
             self._reserved.setdefault(owner, []).append(usd)
@@ -117,10 +117,6 @@ class Budget:
         return cap.usd - cap.charged_usd - sum(self._reserved.get(cap.owner, ()))
 
 
-# JOINED: What a run waits for before a call to a model: a provider that is cooling down, and room in the
-# JOINED: budget.
-
-
 class Cooldowns:
     """A rate limit that one run meets holds back every run on that account."""
 
@@ -137,6 +133,8 @@ class Cooldowns:
 
 @dataclass(frozen=True)
 class RunMeter:
+    """Holds a call to a model until its provider has cooled down and the budget has room."""
+
     node: RunNode
     activity: Activity
     budget: Budget
@@ -165,7 +163,7 @@ class RunMeter:
     async def _try(
         self, model: ModelInfo, most_input_tokens: int, most_audio_tokens: int
     ) -> Allowance | None:
-        """None after a wait, since anything may have changed by then."""
+        """The call's allowance. None after a wait, since the caps may have changed by then."""
         await self.activity.ready()
         if seconds := self.cooldowns.seconds_left(model.account):
             await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds))
@@ -186,11 +184,10 @@ class RunMeter:
         return allowance
 
 
-# JOINED: Paying, within the caps, for a call that a tool makes.
-
-
 @dataclass(frozen=True)
 class RunToolBudget(ToolBudget):
+    """Pays, within the caps, for a call to a model that a tool makes."""
+
     node: RunNode
     log: RunLog
     budget: Budget

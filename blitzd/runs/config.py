@@ -52,7 +52,7 @@ _SETUP_EVERYWHERE = (
 async def _choose_check(
     spec: RunSpec, caller: Caller, inherited: Inherited, settings: Settings, mode: Mode
 ) -> tuple[Check | None, str]:
-    """With a sentence that says which, if the caller did not spell it out."""
+    """The run's check, and a sentence that names it if the caller did not spell it out."""
     if inherited.continues:
         return inherited.check, ""
     check, origin = spec.check if spec.HasField("check") else inherited.check, ""
@@ -83,9 +83,6 @@ async def _find_check(caller: Caller) -> str:
     raise UsageError(f"--check auto found no test command in {root}. Name one, such as --check 'pytest -q'.")
 
 
-# JOINED: Turning what a caller asked for into all that a run needs. Nothing is logged until this succeeds.
-
-
 @dataclass(frozen=True)
 class RunConfig:
     """What a spec comes to for a run that uses an agent."""
@@ -109,10 +106,10 @@ class RunConfig:
     policy: RunPolicy
     tools: Sequence[type[Tool]]
     servers: Sequence[Server]
-    """Their tools join the others only inside the run."""
+    """The MCP servers. Their tools join `tools` only inside the run."""
     warnings: list[str] = field(repr=False)
     check_choice: str = ""
-    """Says which check it has, if the caller did not spell that out."""
+    """A sentence that names the check, if the caller did not spell that out."""
     has_new_worktree: bool = False
     """Its worktree has been planned, and that one's name is held until it is made or abandoned."""
     may_ask_to_install: bool = False

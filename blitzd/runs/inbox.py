@@ -125,7 +125,7 @@ def _checked(request: Request, outcome: str, text: str) -> str:
 
 @dataclass(frozen=True)
 class InboxPerson:
-    """The person, as one tool call reaches them."""
+    """The `Person` that one tool call asks, by way of the inbox."""
 
     inbox: Inbox
     run: LiveRun

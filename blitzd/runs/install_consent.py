@@ -19,7 +19,7 @@ _WHY = "the project's packages need {}, and it is not trusted. A yes holds for a
 class _Question:
     person: InboxPerson
     answer: asyncio.Future[bool | None]
-    """None if the run that asked was stopped first."""
+    """Whether the install may go ahead. None if the run that asked was stopped first."""
 
 
 class InstallConsent:

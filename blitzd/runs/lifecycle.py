@@ -116,7 +116,7 @@ class Activity:
         self._tasks.add(task)
 
     def queue(self) -> None:
-        """Be queued, without yet asking for a slot."""
+        """Log the state `queued`, without yet asking for a slot."""
         self._enter(State.QUEUED)
 
     def pause(self, reason: Reason) -> None:
@@ -134,7 +134,7 @@ class Activity:
             self._enter(State.RUNNING)
 
     async def wait(self, reason: Reason, until: Awaitable[object], *, counts: bool = False) -> None:
-        """`counts`: as working time. A wait that other runs have caused is a queue, and does not."""
+        """Give up the slot until `until` is done. `counts`: the wait is working time, towards the timeout."""
         self._wait_counts = counts
         self.pause(reason)
         await until
@@ -142,12 +142,13 @@ class Activity:
         await self.running()
 
     def take_over(self, worked_seconds: float) -> None:
-        """Go on from what an earlier daemon last noted."""
+        """Go on from the working time that an earlier daemon last stored."""
         self._worked = max(self._worked, worked_seconds)
         self._retime()
 
     @asynccontextmanager
     async def step(self) -> AsyncIterator[None]:
+        """A piece of work that a daemon which is leaving gives time to finish."""
         await self.ready()
         self._steps += 1
         try:
@@ -305,7 +306,7 @@ class LiveRun:
         self.task = asyncio.create_task(self._see_through(), name=self.id)
 
     def interrupt(self, ending: RunEnded) -> None:
-        """End it, with every task below it."""
+        """End the run, with every task below it."""
         if self.ending is None and self._is_stoppable:
             self._decide(ending)
             self._working.cancel()
@@ -313,7 +314,7 @@ class LiveRun:
             task.interrupt(ending_below(ending))
 
     def park(self, seconds: float) -> None:
-        """Leave it for the next daemon, once its calls have finished or had so long."""
+        """Leave the run for the next daemon, once its calls have finished or had `seconds` to."""
 
         async def cut_off(at_rest: asyncio.Event) -> None:
             with suppress(TimeoutError):
@@ -377,7 +378,7 @@ class LiveRun:
             self._store.live_runs.note_ending(self.node.id, ending)
 
     def _outcome(self) -> RunEnded | None:
-        """None if it is parked, or a message came in just as the model finished."""
+        """How the run ends. None if it is parked, or a message came in just as the driver finished."""
         if self._working.cancelled():
             return self.ending or (None if self.activity.parking else _ending_for(None))
         # Taken even if its end is decided, or asyncio would log it as unseen.

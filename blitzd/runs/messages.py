@@ -45,9 +45,6 @@ _PUNCTUATION = ".,;:!?)]'"
 _ADDRESS = re.compile(r"\s*@([\w.-]*\w)[,:]?(?:\s+|\Z)")
 
 
-# JOINED: Pictures, documents and recordings that a person attaches to a message.
-
-
 async def attach_media(media_file: MediaFile, reader: ModelInfo | None) -> tuple[Attachment, list[str]]:
     """With any warning. Raises ToolError or OSError."""
     match kind_of(media_file.media_type):
@@ -92,9 +89,6 @@ def fit_media(attachments: list[Attachment], model: ModelInfo) -> tuple[list[Att
         left = without_media(UserMessage(each.text, each.media), why_not)
         fitted.append(Attachment(path=each.path, text=left.text, digest=each.digest, media=left.media))
     return fitted, warnings
-
-
-# JOINED: Files that a message names as @path.
 
 
 def attach_mentions(text: str, caller: Caller) -> tuple[list[Attachment | MediaFile], list[str]]:
@@ -148,9 +142,6 @@ def _attach(path: Path, workspace: Path) -> tuple[Attachment | MediaFile, str]:
     if len(content) > _MAX_BYTES:
         return Attachment(path=shown, text=f"{text}\n[Cut here, at 256 KiB.]"), "was cut to its first 256 KiB"
     return Attachment(path=shown, text=text, digest=digest(content)), ""
-
-
-# JOINED: From what a person writes and attaches to the message that is logged.
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Notifier:
     node: RunNode
     caller: Caller
     command: str | None
-    """The user's own. Empty for none, and None for the desktop's."""
+    """The user's notify command. Empty for no notifications, and None for the desktop's."""
 
     def __call__(self, body: Body) -> None:
         run = self.node.run
@@ -62,7 +62,7 @@ class Notifier:
         # Whoever watches a foreground run has seen it already.
         if self.command or self.node.root.run.background:
             facts |= {"run": run.id, "state": run.state, "workspace": run.workspace}
-            # Once this is stored, so is what it tells of.
+            # Sent only once the event that it tells of is stored.
             notify(self.command, self.caller, facts, after=self.node.session.journal.flush)
 
 

@@ -46,12 +46,11 @@ logger = logging.getLogger(__name__)
 _PROCESSES_GONE = "Blitz was restarted, so none of your background processes runs. Start any that you need."
 
 
-# JOINED: Finding the run whose recovery crashes the daemon, without blaming those that were recovered with
-# JOINED: it.
-
-
 class CrashLoopGuard:
-    """A recovered run is on trial until it makes a step. Those that have a strike take turns."""
+    """Finds the run whose recovery crashes the daemon, without blaming those recovered with it.
+
+    A run is on trial until it makes a step, and a crash meanwhile is a strike. Runs with a strike take turns.
+    """
 
     def __init__(self, live: LiveRuns) -> None:
         self._live = live
@@ -60,7 +59,7 @@ class CrashLoopGuard:
 
     @asynccontextmanager
     async def trial(self, node: RunNode, *, suspect: bool) -> AsyncIterator[None]:
-        """The trial lasts beyond the block."""
+        """Put the run on trial. That lasts beyond the block, until the run makes a step."""
         async with AsyncExitStack() as turn:
             if suspect:
                 await turn.enter_async_context(self._turn)
@@ -111,10 +110,10 @@ class Recovery:
     keys: KeyStore
     crash_guard: CrashLoopGuard
     settings: Settings
-    """The user's own, for a run whose workspace's can't be read."""
+    """The user's own settings, for a run whose workspace's settings can't be read."""
 
     async def recover(self, *, after_crash: bool) -> None:
-        """Returns once each is live again. What is slow, or may fail, happens in the run's own task."""
+        """Returns once each run is live again. What is slow, or may fail, happens in the run's own task."""
         found: dict[str, _LeftRun] = {}
         for row in await self.store.live_runs.left_over(after_crash=after_crash):
             try:

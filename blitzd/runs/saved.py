@@ -23,12 +23,11 @@ from blitzd.settings.schema import Settings
 _MIN_SECRET = 12
 
 
-# JOINED: A caller's environment as it can be stored: with no secret, but with what to know each by again.
-
-
 class SavedEnvironment(BaseModel):
+    """A caller's environment with no secret in it, but with a fingerprint to know each by again."""
+
     env: Mapping[str, str] = {}
-    """The caller's, less its secrets."""
+    """The variables that are not secret."""
     needs: list[KeySource] = []
     """The secrets that its models can't do without."""
     spares: list[KeySource] = []
@@ -51,10 +50,10 @@ class SavedEnvironment(BaseModel):
 
 
 class SavedRun(SavedEnvironment):
-    """It is stored, so it only grows."""
+    """Stored as JSON, so fields may be added and never renamed."""
 
     agent: Agent = Agent("")
-    """Less its text, since the log has the prompt that was made of that."""
+    """The run's agent without its text, since the log has the prompt that was made of that."""
 
     @classmethod
     def of(cls, caller: Caller, settings: Settings, config: RunConfig | None) -> Self:
@@ -65,7 +64,7 @@ class SavedRun(SavedEnvironment):
 
 
 def _secret_names(env: Mapping[str, str], named: set[str], sources: Sequence[KeySource]) -> set[str]:
-    """Those that look secret, and any other that holds a copy of one."""
+    """The variables that look secret, and any other that holds a copy of one."""
     secret = {name for name, value in env.items() if value and (name in named or looks_secret(name, value))}
     values = [env[name].strip() for name in secret]
     # The path of a key's file is part of many an innocent variable.
@@ -76,9 +75,6 @@ def _secret_names(env: Mapping[str, str], named: set[str], sources: Sequence[Key
         for name, value in env.items()
         if any(each in value for each in copied) or (stored and fingerprint(value) in stored)
     }
-
-
-# JOINED: Getting back the keys that a recovered run began with.
 
 
 async def regain(

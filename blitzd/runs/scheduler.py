@@ -89,7 +89,7 @@ class Scheduler:
         await self.stop_task(run, ending)
 
     async def close(self, seconds: float) -> None:
-        """Park every run. Calls that are under way get so long to finish."""
+        """Park every run. Calls that are under way get `seconds` to finish."""
         self._closing = True
         for live in self:
             live.park(seconds)

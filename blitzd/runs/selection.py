@@ -42,7 +42,7 @@ class Selection:
     models: Models
     notices: list[str] = field(default_factory=list)
     sources: list[KeySource] = field(default_factory=list)
-    """Of every model that it has chosen."""
+    """Where the keys of all the chosen models come from."""
 
     def agent(self) -> Agent:
         if self.inherited.pinned_agent:
@@ -80,7 +80,7 @@ class Selection:
         return self._taken(await self._open(self.session_model or self.inherited.model, agent))
 
     async def summarizer(self, agent: Agent, otherwise: Model) -> Model:
-        """An agent's file may come from someone who has other keys."""
+        """The agent's own summarizer if that opens. Its file may come from someone who has other keys."""
         if own := agent.summarizer_model:
             try:
                 model = await self._open_helper(own)
@@ -133,7 +133,7 @@ class Selection:
         if tool in DELEGATION and (mandate.depth >= MAX_DEPTH or tool not in (InvokeAgent, ListAgents)):
             return False
         if issubclass(tool, CustomCall):
-            # It is a command by another name.
+            # A custom tool runs a command, so it takes the right to run any.
             return RunShellCommand.name in mandate.tools and not mandate.commands
         return tool.name in mandate.tools
 

@@ -90,7 +90,7 @@ def _reminder(log: RunLog, mode: Mode, *, can_leave: bool) -> list[Body]:
 
 
 def _changes(asked: Choices, config: RunConfig) -> list[Body]:
-    """What was asked for, as it was understood."""
+    """The events that record these choices, with the model's name and the mode as they were resolved."""
     kept = Choices(**{field.name: value for field, value in asked.ListFields()})
     kept.ClearField("permission_mode")
     if kept.model:

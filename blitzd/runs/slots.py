@@ -14,11 +14,8 @@ from blitzd.store.tables import LiveRuns
 DAEMON = "the daemon"
 
 
-# So a crash forgives a run at most a second of its working time.
+# Working time is stored each second, so a crash loses no more than that.
 _TICKS_TO_A_NOTE = 4
-
-
-# JOINED: The queues of background work.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +24,7 @@ class Ticket:
 
     rank: int
     pools: Mapping[str, int]
-    """Where it needs a slot, each with its limit: the daemon, a session, both or neither."""
+    """Pool that it needs a slot in -> that pool's size. A pool is the daemon, a session or a spec's queue."""
 
 
 class Slots:
@@ -67,10 +64,9 @@ class Slots:
                 self._waiting.pop(ticket).set_result(None)
 
 
-# JOINED: Ticking the clock, noting working time and keeping the machine awake, but only while some run works.
-
-
 class Timekeeper:
+    """Ticks the clock, stores working time and keeps the machine awake, but only while some run works."""
+
     def __init__(self, clock: Clock, live: LiveRuns, *, keep_awake: bool) -> None:
         self.clock = clock
         self._live = live

@@ -87,7 +87,7 @@ def _limits(config: RunConfig, agent: Agent, background: bool) -> Limits:
 
 
 def _mandate(config: RunConfig, by_person: bool) -> Mandate:
-    """A person who names an agent is not bound by the active agent's tools."""
+    """The rights to hand to a task. If a person named its agent, the parent's own tools are no limit."""
     own = config.mandate
     extra = [tool.name for tool in (TOOLS if by_person else hand_out(config.agent))]
     held = [tool.name for tool in config.tools if tool.is_handed_down]

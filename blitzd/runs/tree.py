@@ -18,18 +18,15 @@ _REPORT_CHARS = 24_000
 _PROGRESS_CHARS = 4000
 
 
-# JOINED: A run's place in its tree.
-
-
 @dataclass(frozen=True)
 class RunNode:
-    """It keeps the sessions above it loaded, so that what a task does reaches their logs at once."""
+    """A run in its tree. It keeps the sessions above loaded, so that a task's events reach them at once."""
 
     session: Session
     id: str
     parent: "RunNode | None" = None
     origin: str = ""
-    """As in TaskStarted."""
+    """What in its parent started it, as in TaskStarted."""
 
     @property
     def run(self) -> Run:
@@ -67,11 +64,10 @@ async def find_node(run_id: str, sessions: Sessions) -> RunNode:
         return RunNode(session, run_id, parent)
 
 
-# JOINED: Passing what a task does up to the runs above it. Each relayed event commits with its original.
-
-
 @dataclass(frozen=True)
 class Relay:
+    """Copies a task's events into the logs of the runs above it. Each copy commits with its original."""
+
     node: RunNode
 
     def __call__(self, body: Body) -> None:

@@ -75,7 +75,7 @@ class Sessions:
         self._home = home
         # A session stays in memory for as long as a run, a call or its processes' timer refers to it.
         self._loaded: WeakValueDictionary[str, Session] = WeakValueDictionary()
-        # Or each prompt of a conversation would fold its whole log again.
+        # The last few stay loaded, or each prompt of a conversation would fold its whole log again.
         self._recent: deque[Session] = deque(maxlen=_KEPT_LOADED)
         self._locks = KeyedLocks()
         self._names = KeyedLocks()
@@ -108,7 +108,7 @@ class Sessions:
 
     @asynccontextmanager
     async def free_name(self, name: str | None, taker: str | None = None) -> AsyncIterator[None]:
-        """As `claim`, for a name that must be nobody else's."""
+        """Hold a name as `claim` does. Raises ConflictError if a session other than `taker` has it."""
         async with nullcontext() if name is None else self.claim(name) as owner:
             if owner not in (None, taker):
                 raise ConflictError(

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 from blitz import __version__
+from blitz.v1.events_pb2 import Event
 from blitz.v1.session_service_pb2 import ForkSessionRequest
 from blitzd.runs.saved import SavedRun
 from blitzd.store import opening
@@ -54,6 +55,12 @@ async def test_a_database_of_each_version_opens_whole(version, tmp_path):
     opening.prepare(migrated)
     with closing(sqlite3.connect(migrated)) as database:
         [(saved,)] = database.execute("SELECT saved FROM live_runs")
+        rows = database.execute("SELECT event FROM events WHERE type = 'run_created'")
+        specs = [Event.FromString(event).run_created.spec for (event,) in rows]
+    assert {spec.kind for spec in specs} >= {"converse", "compact", "best_of"}
+    assert all(
+        spec.kind and spec.directory and (spec.HasField("worktree") or not spec.best_of) for spec in specs
+    )
     assert SavedRun.model_validate_json(saved).env["BLITZ_MODEL"] == "test/m"
 
     installation.start()
