@@ -6,7 +6,7 @@ with Client() as blitz:
     print(blitz.run("Describe this project").result)
 """
 
-# Every `blitz` command imports this file, so its names load on first use. That goes for `typing` too.
+# Every `blitz` command imports this file, so the exports load on first use, and `typing` is not imported.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from blitz.errors import (

@@ -12,7 +12,7 @@ _CODES: dict[str, int] = {State.DONE: DONE, State.LIMITED: LIMITED, State.STOPPE
 
 
 def exit_code(run: Run) -> int:
-    """For a run that has not ended, as for one that failed."""
+    """The exit code for a run's state. A run that has not ended counts as failed."""
     return NEEDS_PERSON if run.state == State.DONE and run.needs_person else _CODES.get(run.state, FAILED)
 
 

@@ -20,7 +20,7 @@ from blitzctl.render.text import Buffer, Format, Writer, hint, out, print_error,
 from blitzctl.render.transcript import JsonLines, Transcript, View
 
 if TYPE_CHECKING:
-    from blitzctl.chat.opening import Opening
+    from blitzctl.chat.opening import ChatTarget
     from blitzctl.chat.status import Status
     from blitzctl.connection.client import Client
 
@@ -31,11 +31,11 @@ class Terminal:
     display: TextIO
 
 
-def find_terminal(*, stdin_is_spent: bool = False) -> Terminal | None:
-    """Where a person can see and type, if there is such a person."""
+def find_terminal(*, stdin_consumed: bool = False) -> Terminal | None:
+    """The terminal to interact on, or None if there is none or this is a background job."""
     display = next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None)
     try:
-        keyboard = open("/dev/tty") if stdin_is_spent else sys.stdin  # noqa: PTH123, SIM115
+        keyboard = open("/dev/tty") if stdin_consumed else sys.stdin  # noqa: PTH123, SIM115
     except OSError:
         return None
     if display is None or not keyboard.isatty():
@@ -67,8 +67,8 @@ def follow_plainly(client: "Client", watch: WatchSessionRequest, view: View, buf
     return ended
 
 
-def converse(opening: "Opening", terminal: Terminal, *, attached: bool = False) -> "Status":
-    """Hold the chat in that session, and return when the person leaves, with the terminal as it was.
+def open_chat(target: "ChatTarget", terminal: Terminal, *, attached: bool = False) -> "Status":
+    """Run the chat in that session. Returns when the person leaves, with the terminal restored.
 
     `attached`: the person came to look at a run, so Ctrl+C leaves and does not stop it.
     """
@@ -76,10 +76,10 @@ def converse(opening: "Opening", terminal: Terminal, *, attached: bool = False) 
     from blitzctl.chat.screen import Screen
     from blitzctl.chat.transcript import ChatTranscript
 
-    screen = Screen(terminal.keyboard, terminal.display, opening.client.home)
+    screen = Screen(terminal.keyboard, terminal.display, target.client.home)
     writer = screen.writer(sys.stdout)
     transcript = ChatTranscript(writer, writer, screen.width)
-    return run_chat(opening, screen, transcript, transcript, owns_run=not attached)
+    return run_chat(target, screen, transcript, transcript, owns_run=not attached)
 
 
 @dataclass(frozen=True)
@@ -91,10 +91,10 @@ class Foreground:
     output_format: Format
     terminal: Terminal | None
     advises: bool = True
-    """Say what to type next."""
+    """Print a hint on what to do next, once the run ends."""
 
     def work(self, begin: Callable[[], StartRunResponse | ResumeRunResponse]) -> int:
-        """Returns the exit code. Ctrl+C stops the run; any other way of leaving does not."""
+        """Start and follow the run, and return its exit code. Ctrl+C stops it; leaving otherwise does not."""
         client, run = self.client, None
         try:
             with interrupt_deferred():
@@ -123,16 +123,16 @@ class Foreground:
             transcript = Transcript(buffer.writer(sys.stderr), answers, framed=False)
             return follow_plainly(self.client, watch, self._view(to_stdout, transcript), buffer)
         from blitzctl.chat.app import run_chat
-        from blitzctl.chat.opening import Opening
+        from blitzctl.chat.opening import ChatTarget
         from blitzctl.chat.screen import Screen
         from blitzctl.chat.transcript import ChatTranscript
 
-        opening = Opening(self.client, self.caller, session)
+        target = ChatTarget(self.client, self.caller, session)
         screen = Screen(self.terminal.keyboard, self.terminal.display, self.client.home)
         above = screen.writer(sys.stdout)
         progress = screen.writer(self.terminal.display)
         shown = ChatTranscript(progress, above if self._streams_text else None, screen.width, framed=False)
-        return run_chat(opening, screen, shown, self._view(above, shown), owns_run=True, only=watch).final
+        return run_chat(target, screen, shown, self._view(above, shown), owns_run=True, only=watch).final
 
     def _view(self, to_stdout: Writer, for_people: View) -> View:
         return JsonLines(to_stdout, for_people) if self.output_format == "stream-json" else for_people

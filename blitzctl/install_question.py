@@ -1,4 +1,4 @@
-"""The one question that a background run may have at its start, put while the person is still there."""
+"""Asks whether a background run may install packages, before `blitz --bg` returns."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 _LATER = "If its packages need the network, it asks once: blitz inbox. To allow that now: blitz trust"
 
 
-def stay_for_question(client: "Client", run: Run, *, stdin_is_spent: bool) -> None:
+def ask_about_install(client: "Client", run: Run, *, stdin_consumed: bool) -> None:
     """Return once the run's worktree is ready or the question is answered. Ctrl+C leaves it to the inbox."""
-    terminal = find_terminal(stdin_is_spent=stdin_is_spent)
+    terminal = find_terminal(stdin_consumed=stdin_consumed)
     if terminal is None or run.state == State.QUEUED:
         hint(_LATER)
         return
@@ -51,7 +51,7 @@ def _question_of(client: "Client", run: str, has_attempts: bool) -> Request | No
 
 
 def _open_in_project(client: "Client", run: str) -> Request | None:
-    """Another run of the project may have asked first."""
+    """The workspace's pending install request, which another run may have opened first."""
     workspace = client.call(client.runs.GetRun, GetRunRequest(id=run)).run.workspace
     parts = client.stream(client.requests.ListRequests, ListRequestsRequest())
     requests = [request for part in parts for request in part.requests]

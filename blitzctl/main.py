@@ -16,7 +16,7 @@ from blitz.errors import BlitzError, UsageError
 from blitz.text import sendable
 from blitzctl.render.text import print_error
 
-# Each command's module and name in blitzctl.commands. Only the one that runs is imported.
+# Command -> "module:function" in blitzctl.commands. Only the module that runs is imported.
 _COMMANDS = {
     "run": "prompt:run",
     "agents": "runs:agents",
@@ -85,8 +85,8 @@ class Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if place := _COMMANDS.get(ALIASES.get(cmd_name, cmd_name)):
-            module, _, name = place.partition(":")
+        if location := _COMMANDS.get(ALIASES.get(cmd_name, cmd_name)):
+            module, _, name = location.partition(":")
             command: click.Command = getattr(import_module(f"blitzctl.commands.{module}"), name)
             return command
         return None
@@ -98,7 +98,7 @@ class Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def with_command(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """What is meant by arguments that name no command."""
+        """Put the implied command in front of arguments that name none."""
         if args and not args[0].startswith("-") and not ctx.resilient_parsing:
             _refuse_typo(args[0], ctx)
             return args
@@ -209,6 +209,6 @@ def _main(program: Commands) -> NoReturn:
         cause = error.strerror or str(error)
         print_error(f"{os.fsdecode(error.filename)}: {cause}." if error.filename else f"{cause}.")
         code = 1
-    # Or Python would take every module apart on its way out.
+    # Otherwise Python would spend time collecting every module at exit.
     gc.freeze()
     sys.exit(code or 0)

@@ -1,4 +1,4 @@
-"""A session as a person works in it, from the chat or an editor."""
+"""The operations on a session that the chat and editors share."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -23,20 +23,20 @@ class Prompt:
     """Appended as data: an @ in it attaches nothing."""
     uploads: Sequence[runs.Upload] = ()
     may_steer: bool = True
-    """If not, it needs a run of its own, and is refused while one is live."""
+    """If False, the prompt needs a run of its own, and is refused while one is live."""
 
 
 @dataclass(frozen=True)
 class Sent:
     run: Run
     started: bool
-    """It started that run, and did not steer it."""
+    """True if the message started the run, False if it steered a live one."""
     after_seq: int
-    """The message is in the first events after this one."""
+    """The seq of the session's last event before the message was logged."""
 
 
 class SessionHandle:
-    """With no `id`, the session is created once there is something to keep in it."""
+    """A client's current session. With no `id`, one is created once there is something to keep in it."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class SessionHandle:
         id: str | None = None,
         flags: runs.StartRunRequest | None = None,
     ) -> None:
-        """`flags` are the command line's. They go to the first run from here, and to each new session's."""
+        """`flags`, from the command line, apply to the first run and to each new session's first run."""
         self.client = client
         self.caller = caller
         self.id = id
@@ -75,7 +75,7 @@ class SessionHandle:
         return (await self.client.call(self.client.runs.StopRun, runs.StopRunRequest(id=run))).run
 
     async def create(self, choices: Choices | None = None, name: str | None = None) -> None:
-        """Go to a new session, which has these choices over those of the flags."""
+        """Create a session and switch to it. `choices` override those of the flags."""
         request = sessions.CreateSessionRequest(
             caller=self.caller, name=name, choices=self.flags.choices, idempotency_key=new_key()
         )
@@ -103,14 +103,14 @@ class SessionHandle:
         return (await self.client.call(self.client.sessions.GetSession, request)).session
 
     async def own_runs(self) -> list[Run]:
-        """Newest first."""
+        """The session's runs, newest first."""
         return await self._list(runs.ListRunsRequest(session=self.id))
 
     async def tasks(self) -> list[Run]:
         return await self._list(runs.ListRunsRequest(tasks_of=self.id))
 
     async def agents(self) -> Sequence[Agent]:
-        """Those that it could work with."""
+        """The agents that are available to this caller."""
         return (
             await self.client.call(self.client.agents.ListAgents, ListAgentsRequest(caller=self.caller))
         ).agents
@@ -142,7 +142,7 @@ class SessionHandle:
         request.ClearField("target")
         if self.id:
             request.session = self.id
-            # The session has them already, and the person may have changed them since.
+            # The session has these choices already, and the person may have changed them since.
             request.ClearField("choices")
         started = await self.client.call(self.client.runs.StartRun, request)
         self.id = started.run.session
@@ -161,9 +161,9 @@ class Usage:
     """What a session has used, from its events."""
 
     cost_usd: float | None = 0
-    """With its tasks', and without what a fork copied. None once a price is unknown."""
+    """Includes tasks, but not what a fork copied. None once any price is unknown."""
     context_tokens: int = 0
-    """As the provider last counted them. 0 before any reply, and after a compaction."""
+    """The context's size as the provider last counted it. 0 before any reply, and after a compaction."""
     _copied_through: int = 0
 
     def add(self, event: Event) -> None:

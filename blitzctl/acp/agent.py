@@ -24,7 +24,7 @@ from blitzctl.acp.view import View
 from blitzctl.connection.aio import AsyncClient
 from blitzctl.connection.caller import new_key, this_caller
 
-Given = ParamSpec("Given")
+Params = ParamSpec("Params")
 Result = TypeVar("Result")
 Servers = Sequence[Any] | None
 
@@ -46,7 +46,7 @@ _CAPABILITIES = schema.AgentCapabilities(
 
 
 async def serve() -> None:
-    """Until the editor closes stdin."""
+    """Serve the protocol on stdin and stdout until the editor closes stdin."""
     reader, writer = await stdio_streams(limit=DEFAULT_STDIO_BUFFER_LIMIT_BYTES)
     bridge = Bridge()
     with redirect_stdout(sys.stderr):
@@ -57,11 +57,11 @@ async def serve() -> None:
             await bridge.close()
 
 
-def _request(method: Callable[Given, Awaitable[Result]]) -> Callable[Given, Coroutine[Any, Any, Result]]:
-    """For a method of Bridge. Its errors get the protocol's codes, and Blitz's message."""
+def _request(method: Callable[Params, Awaitable[Result]]) -> Callable[Params, Coroutine[Any, Any, Result]]:
+    """Decorate a Bridge method: require `initialize` first, and map Blitz's errors to protocol errors."""
 
     @wraps(method)
-    async def handle(*args: Given.args, **kwargs: Given.kwargs) -> Result:
+    async def handle(*args: Params.args, **kwargs: Params.kwargs) -> Result:
         if not cast(Bridge, args[0]).is_initialized:
             raise RequestError(RequestError.invalid_request().code, "send initialize first.")
         try:
@@ -107,8 +107,10 @@ class Bridge:
     async def new_session(self, cwd: str, mcp_servers: Servers = None, **_: Any) -> schema.NewSessionResponse:
         request = pb.CreateSessionRequest(caller=_caller(cwd), idempotency_key=new_key())
         async with AsyncClient() as client:
-            made = (await client.call(client.sessions.CreateSession, request)).session
-        return schema.NewSessionResponse(session_id=made.id, **await self._open(made.id, cwd, mcp_servers))
+            created = (await client.call(client.sessions.CreateSession, request)).session
+        return schema.NewSessionResponse(
+            session_id=created.id, **await self._open(created.id, cwd, mcp_servers)
+        )
 
     @_request
     async def load_session(
@@ -129,8 +131,10 @@ class Bridge:
         _check_cwd(cwd)
         request = pb.ForkSessionRequest(id=sendable(session_id), idempotency_key=new_key())
         async with AsyncClient() as client:
-            made = (await client.call(client.sessions.ForkSession, request)).session
-        return schema.ForkSessionResponse(session_id=made.id, **await self._open(made.id, cwd, mcp_servers))
+            created = (await client.call(client.sessions.ForkSession, request)).session
+        return schema.ForkSessionResponse(
+            session_id=created.id, **await self._open(created.id, cwd, mcp_servers)
+        )
 
     @_request
     async def list_sessions(
@@ -152,7 +156,7 @@ class Bridge:
             )
             for part in parts
             for session in part.sessions
-            if here is None or _is_of(session, here)
+            if here is None or _is_in_workspace(session, here)
         ]
         return schema.ListSessionsResponse(sessions=found)
 
@@ -184,7 +188,7 @@ class Bridge:
         return self._sessions[name]
 
     async def _open(self, name: str, cwd: str, servers: Servers, *, replay: bool = False) -> dict[str, Any]:
-        """Returns what each response that opens a session holds."""
+        """Open the session. Returns the fields that the new, load, resume and fork responses share."""
         caller, request = _caller(cwd), pb.GetSessionRequest(id=sendable(name))
         async with AsyncClient() as client:
             found = (await client.call(client.sessions.GetSession, request)).session
@@ -212,6 +216,6 @@ def _caller(cwd: str) -> Caller:
     return this_caller(Path(cwd))
 
 
-def _is_of(session: Session, folder: Path) -> bool:
+def _is_in_workspace(session: Session, folder: Path) -> bool:
     workspace = Path(session.workspace)
     return folder == workspace or (folder.is_relative_to(workspace) and (workspace / ".git").exists())

@@ -29,7 +29,7 @@ def read_prompt(blocks: Sequence[object]) -> Prompt:
         if upload := _upload(block, label.strip("[]")):
             uploads.append(upload)
         attached[label] = upload.name if upload else _attachment(block)
-    # An editor may attach the open file to any prompt, and that is no argument of a command.
+    # An editor may attach the open file to any prompt, and that must not become a /command's argument.
     typed = [index for index, piece in enumerate(pieces) if piece.strip() and piece not in attached]
     command = _joined(pieces[typed[0] : typed[-1] + 1]) if typed else ""
     text = command if command_name(command) else _joined(pieces)
@@ -38,7 +38,7 @@ def read_prompt(blocks: Sequence[object]) -> Prompt:
 
 
 def _joined(pieces: Sequence[str]) -> str:
-    """With a line break wherever two words would run together."""
+    """Concatenate the pieces, with a line break wherever two words would run together."""
     text = ""
     for piece in pieces:
         text += f"\n{piece}" if text[-1:].strip() and piece[:1].strip() else piece
@@ -46,17 +46,17 @@ def _joined(pieces: Sequence[str]) -> str:
 
 
 def _upload(block: object, label: str) -> Upload | None:
-    """None unless it is a picture, a document or a recording."""
+    """The block as an upload, or None unless it is an image, a document, audio or video."""
     match block:
         case schema.ImageContentBlock() | schema.AudioContentBlock():
             return Upload(name=label, media_type=sendable(block.mime_type), data=_decoded(block.data, label))
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as blob):
-            name = sendable(_place(blob.uri))
+            name = sendable(_label(blob.uri))
             if media_type := type_of(name, sendable(blob.mime_type or "")):
                 return Upload(name=name, media_type=media_type, data=_decoded(blob.blob, name))
         case schema.ResourceContentBlock() if block.uri.startswith("file:///"):
             path = sendable(unquote(urlsplit(block.uri).path))
-            # By its name alone: editors declare TypeScript to be video.
+            # Ignore the declared media type: editors declare TypeScript to be video.
             if type_of(path):
                 return Upload(name=path, path=path)
     return None
@@ -72,19 +72,19 @@ def _decoded(data: str, name: str) -> bytes:
 def _attachment(block: object) -> str:
     match block:
         case schema.ResourceContentBlock():
-            return f"{_place(block.uri)} (a link: its content is not included)"
+            return f"{_label(block.uri)} (a link: its content is not included)"
         case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
-            return f"{_place(file.uri)}\n{fenced(file.text)}"
+            return f"{_label(file.uri)}\n{fenced(file.text)}"
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as blob):
             with suppress(ValueError):
-                return f"{_place(blob.uri)}\n{fenced(b64decode(blob.blob).decode('utf-8-sig'))}"
+                return f"{_label(blob.uri)}\n{fenced(b64decode(blob.blob).decode('utf-8-sig'))}"
             raise UsageError(
-                f"{_place(blob.uri)} is neither text nor media that Blitz knows. Send the prompt without it."
+                f"{_label(blob.uri)} is neither text nor media that Blitz knows. Send the prompt without it."
             )
     raise UsageError("Blitz does not know this kind of content. Send the prompt without it.")
 
 
-def _place(uri: str) -> str:
+def _label(uri: str) -> str:
     if not uri.startswith("file:///"):
         return uri
     parts = urlsplit(uri)

@@ -75,9 +75,9 @@ def label_of(request: Request, *, is_own: bool) -> str:
 
 
 def for_dialog(request: Request, call_id: str, root: Path, *, is_own: bool) -> schema.ToolCallUpdate:
-    """All that a person needs to see before answering."""
+    """The request as a tool call for a permission dialog, with its diff or command and its reason."""
     text = request.detail or request.summary
-    # Markdown can hide words from whoever approves them. Only a plan is meant to be read that way.
+    # Markdown can hide words from whoever approves them, so everything but a plan is fenced.
     content: list[Content] = [text_content(text if request.tool == "exit_plan_mode" else fenced(text))]
     locations = None
     if request.detail_format == "diff":

@@ -1,4 +1,4 @@
-"""Putting one approval or question to the person in the editor."""
+"""The editor's dialogs for approvals and questions."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -22,7 +22,7 @@ class Dialogs:
     has_forms: bool
 
     async def ask(self, request: Request, call: schema.ToolCallUpdate) -> Answer | None:
-        """None if the dialog was dismissed. An answer with no outcome is still to be typed."""
+        """None if the dialog was dismissed. An answer with no outcome means that the user will type one."""
         if request.kind != RequestKind.QUESTION:
             return await self._choose(call, _verdicts(request))
         if self.has_forms:

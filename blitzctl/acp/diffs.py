@@ -37,7 +37,7 @@ def read_diff(diff: str, root: Path) -> tuple[list[Content], list[schema.ToolCal
             was = None if before == _NO_FILE else old
             content.append(schema.FileEditToolCallContent(path=path, old_text=was, new_text=new))
         elif line:
-            # A change of mode, a binary file, or word that the diff is cut short.
+            # A mode change, a binary file, or a note that the diff is truncated.
             content.append(text_content(escaped(line)))
     return content, [schema.ToolCallLocation(path=name, line=line) for name, line in first_lines.items()]
 

@@ -1,4 +1,4 @@
-"""Keeping the editor up with a session's log, whichever client writes to it and whichever daemon."""
+"""Streams a session's log to the editor, whichever client writes to it, and across daemon restarts."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
@@ -21,12 +21,12 @@ _POLL_SECONDS = 0.25
 @dataclass
 class Follower:
     session: SessionHandle
-    """Its client lasts, and so never undoes a `blitz daemon stop`."""
+    """Has a long-lived client, which never restarts a daemon after `blitz daemon stop`."""
     view: View
     requests: PendingRequests
     turns: Turns
     pause: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held while a message is sent, so that it is known as the editor's own before its event is shown."""
+    """Held while a message is sent, so that it is marked as the editor's own before its event is shown."""
     _last_error: str = ""
 
     async def replay(self) -> None:
@@ -53,7 +53,7 @@ class Follower:
                 await self._give_up(error)
                 if isinstance(error, NotFoundError):
                     return
-            # A daemon that is away has no way to tell of its return.
+            # Poll, since nothing announces that the daemon is back.
             await asyncio.sleep(_POLL_SECONDS)
             while not client.is_up():
                 await asyncio.sleep(_POLL_SECONDS)
@@ -83,7 +83,7 @@ class Follower:
         if caught_up:
             self.requests.open_dialogs()
         if any(map(view.options_changed_by, events)):
-            # The next prompt reports what is wrong.
+            # Any error here is reported by the next prompt.
             with suppress(BlitzError):
                 await view.show_options(await read_options(self.session))
         await view.show_usage()

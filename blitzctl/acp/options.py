@@ -45,7 +45,7 @@ class Options:
 
     @property
     def modes(self) -> schema.SessionModeState:
-        """The older form of the first option."""
+        """The `mode` config option in the protocol's older form, session modes."""
         modes = [schema.SessionMode(id=mode, name=mode, description=does) for mode, does in _MODES.items()]
         return schema.SessionModeState(current_mode_id=self.outlook.permission_mode, available_modes=modes)
 

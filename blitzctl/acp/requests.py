@@ -1,4 +1,4 @@
-"""Keeping the editor's dialogs in step with the requests that wait. The log alone says which do."""
+"""Opens and closes the editor's dialogs to match the pending requests in the session's log."""
 
 import asyncio
 from collections.abc import Callable
@@ -31,9 +31,9 @@ class PendingRequests:
     view: View
     dialogs: Dialogs
     end_turn: Callable[[], None]
-    """Most editors let a person type only between turns."""
+    """Ends the editor's turn, since most editors let a person type only between turns."""
     to_type: list[str] = field(default_factory=list)
-    """The questions that the person's next messages answer."""
+    """Ids of the questions that the person's next messages answer."""
     _asking: dict[str, asyncio.Task[None]] = field(default_factory=dict)
 
     def open_dialogs(self) -> None:
@@ -48,7 +48,7 @@ class PendingRequests:
         self.to_type = [name for name in self.to_type if name in self._asking]
 
     async def take_typed(self, text: str) -> bool:
-        """Whether a question waited, and this has answered it."""
+        """Answer the next pending question with `text`. False if there is none, or it was already closed."""
         pending = (each.request for each in self.view.translator.requests.values())
         questions = [request.id for request in pending if request.kind == RequestKind.QUESTION]
         if (name := next(iter(self.to_type or questions), None)) is None:
@@ -89,7 +89,7 @@ class PendingRequests:
             how = f"`blitz approve {request.id}` or `blitz deny {request.id}`"
             await self.view.say(f"{request.id} still waits. Stop the turn, or use {how}.")
             return
-        # A question that is no call's is the reply that has just been shown.
+        # A question with no tool call is the model's last reply, which the editor has just shown.
         is_shown = not request.call and request.run == self.view.translator.live_run
         asked = (
             "" if is_shown else f"{escaped(request.agent)} · {request.run} asks:\n\n{fenced(request.summary)}"

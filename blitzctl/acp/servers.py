@@ -8,7 +8,7 @@ from blitz.words import MCP_SERVERS_VARIABLE
 
 
 def server_variables(servers: Sequence[Any]) -> dict[str, str]:
-    """They go in the caller's environment, where the daemon keeps secrets out of its store."""
+    """The servers as a variable of the caller's environment, whose secrets the daemon does not store."""
     entries = {server.name: _entry(server) for server in servers}
     return {MCP_SERVERS_VARIABLE: json.dumps({"mcpServers": entries})} if entries else {}
 

@@ -1,4 +1,4 @@
-"""One session that an editor has open, and what its person does in it."""
+"""One session that an editor has open: its prompts, cancels and option changes."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -33,7 +33,7 @@ class OpenSession:
         self._following: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        """Replay the past now, and follow once the request that is being handled has its response."""
+        """Replay the log now, and follow it once the editor's current request has been answered."""
         await self._follower.replay()
         self._view.muted = False
         warnings = []
@@ -47,7 +47,7 @@ class OpenSession:
         self._following = asyncio.create_task(self._follow(request, warnings))
 
     async def close(self) -> None:
-        """Its runs go on."""
+        """Stop following the session. Its runs go on."""
         if self._following:
             self._following.cancel()
         self._requests.close_dialogs(every=True)
@@ -90,7 +90,7 @@ class OpenSession:
         return options
 
     async def _follow(self, request: asyncio.Task[object], warnings: Sequence[str]) -> None:
-        # Editors drop what they are told of a session before they have its id.
+        # Editors drop updates for a session whose id they have not yet been sent.
         await asyncio.wait([request])
         with suppress(ConnectionError):
             await self._view.send(await available_commands(self._session))
@@ -100,7 +100,7 @@ class OpenSession:
 
     async def _send(self, session: SessionHandle, prompt: Prompt) -> Turn | None:
         view, translator = self._view, self._view.translator
-        # An answer is only text, so what has media goes as a message.
+        # An answer can hold only text, so a prompt with media is sent as a message.
         may_answer = not command_name(prompt.text) and not prompt.uploads
         if may_answer and await self._requests.take_typed(f"{prompt.text}\n\n{prompt.input}"):
             return self._turn(translator.live_run, translator.seq)
@@ -110,7 +110,7 @@ class OpenSession:
         if output.diff:
             await view.say(fenced(output.diff, "diff"))
         if output.sent is None:
-            # A pin changes the model, and is in no session's log.
+            # Reread the options: /pin_model changes the model, but logs no event.
             with suppress(BlitzError):
                 await view.show_options(await read_options(session))
             return None
@@ -123,6 +123,6 @@ class OpenSession:
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[SessionHandle]:
-        """For what the person does. The client is new, so like a command it starts a stopped daemon."""
+        """A handle for one user action. Its client is new, so like a command it starts a stopped daemon."""
         async with AsyncClient() as client:
             yield SessionHandle(client, self._session.caller, self._session.id)

@@ -41,9 +41,9 @@ class Turns:
 
 
 def ending_of(end: RunEnded, last_finish: str) -> Ending:
-    """An end for which the protocol has no true word is an error.
+    """The protocol's stop reason for a run's end, or an error if none fits.
 
-    Its `refusal` would say that the turn is dropped from the conversation, but a session keeps every turn.
+    `refusal` is never used: it means that the turn is dropped, but a session keeps every turn.
     """
     if end.state == State.DONE:
         return "end_turn"

@@ -59,7 +59,7 @@ class Translator:
     usage: Usage = field(default_factory=Usage)
     requests: dict[str, Pending] = field(default_factory=dict)
     own_messages: set[int | str] = field(default_factory=set)
-    """What the editor has shown by itself: the message after each such seq, or that closes such a request."""
+    """Messages that the editor showed itself: the seq before each, or the id of the request it answers."""
     _own_is_next: bool = False
     _has_title: bool = False
     _text: str = ""
@@ -80,7 +80,7 @@ class Translator:
             yield from part(body, event)
 
     def aside(self, markdown: str) -> schema.AgentMessageChunk:
-        """Blitz's own words, set apart for editors that run all chunks together."""
+        """A notice from Blitz, padded with blank lines for editors that run all chunks together."""
         text = schema.TextContentBlock(text=f"\n\n{markdown}\n\n")
         return schema.AgentMessageChunk(content=text, message_id=self._next_id())
 
@@ -102,27 +102,29 @@ class Translator:
     def _of_reply(self, body: object, event: ev.Event) -> Iterator[Update]:
         match body:
             case ev.Delta():
-                yield from self._more(body.text, body.reasoning)
+                yield from self._reply_chunks(body.text, body.reasoning)
             case ev.ModelReplied():
                 if not body.text.startswith(self._text):
-                    yield from self._void()
-                yield from self._more(body.text[len(self._text) :], body.reasoning[len(self._thought) :])
+                    yield from self._discard_reply()
+                yield from self._reply_chunks(
+                    body.text[len(self._text) :], body.reasoning[len(self._thought) :]
+                )
                 self._text, self._thought, self.last_finish = "", "", body.finish
                 yield from (calls.requested(call, self.root) for call in body.calls)
             case ev.ModelRetried():
-                yield from self._void()
+                yield from self._discard_reply()
                 yield self.aside(
                     escaped(f"{body.error} Trying again in {format_duration(body.delay_seconds)}.")
                 )
             case ev.RunRecovered():
-                yield from self._void()
+                yield from self._discard_reply()
                 yield self.aside(f"The daemon was restarted, and {event.run} goes on.")
             case ev.RunEnded():
                 self._text = self._thought = ""
                 if body.state != State.DONE:
                     yield self.aside(escaped(f"{event.run} {state_of(body)[0]}. {body.error}", 2000))
 
-    def _more(self, text: str, thought: str) -> Iterator[Update]:
+    def _reply_chunks(self, text: str, thought: str) -> Iterator[Update]:
         if not (self._text or self._thought):
             self._reply_id = self._next_id()
         self._text += text
@@ -136,8 +138,8 @@ class Translator:
                 content=schema.TextContentBlock(text=text), message_id=self._reply_id
             )
 
-    def _void(self) -> Iterator[Update]:
-        # The protocol can't take text back.
+    def _discard_reply(self) -> Iterator[Update]:
+        # The protocol can't retract streamed text, so say that it does not count.
         if self._text:
             yield self.aside(_BROKE_OFF)
         self._text = self._thought = ""
@@ -225,11 +227,11 @@ class Translator:
             case ev.SessionRenamed():
                 self._has_title = True
                 yield schema.SessionInfoUpdate(title=body.name)
-            case _ if text := _news(body):
+            case _ if text := _notice_text(body):
                 yield self.aside(escaped(text, 2000))
 
 
-def _news(body: object) -> str:
+def _notice_text(body: object) -> str:
     match body:
         case ev.Notice():
             return body.text

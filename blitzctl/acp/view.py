@@ -14,7 +14,7 @@ from blitzctl.acp.updates import Translator, Update
 class View:
     editor: Editor
     session: str
-    """As the editor named it."""
+    """The session's id or name, as the editor gave it."""
     muted: bool = False
     translator: Translator = field(default_factory=Translator)
     options: Options | None = None

@@ -1,4 +1,4 @@
-"""What the board asks of the daemon. None of it holds up the screen, and a failure is only a notice."""
+"""The board's calls to the daemon. They run in the background, and a failure shows as a notice."""
 
 import asyncio
 import sys
@@ -76,7 +76,7 @@ class Actions:
     def attach(self, run: str) -> None:
         async def visit() -> None:
             async with in_terminal():
-                # -P, or a folder named blitzctl in the current one would be run.
+                # Without -P, a blitzctl folder in the current directory would be run.
                 command = ["-P", "-m", "blitzctl", "attach", run]
                 await (await asyncio.create_subprocess_exec(sys.executable, *command)).wait()
                 self._board.note_drawn(None)

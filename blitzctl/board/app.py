@@ -37,11 +37,11 @@ _IDLE_SECONDS = 15
 def show_board(client: Client, overviews: Overviews) -> None:
     async def show() -> None:
         async with AsyncClient.beside(client) as api, aclosing(overviews.stream(api)) as changes:
-            # Before the screen is taken over, so that trouble in reaching the daemon reads as it always does.
+            # Connect before going full screen, so that a connection error prints as usual.
             view = _View(api, Board(await anext(changes)))
             await view.app.run_async(pre_run=lambda: view.start(changes))
 
-    # That is how it ends when the person quits, or the terminal is closed.
+    # The app raises EOFError when the person quits, or the terminal is closed.
     with suppress(EOFError):
         asyncio.run(show())
 
@@ -80,7 +80,7 @@ class _View:
                 self._board.update(overview)
                 self.app.invalidate()
         except Exception as error:
-            # An attached chat has the terminal until it ends.
+            # Wait for any attached chat to give the terminal back.
             async with in_terminal():
                 leave(error)
 
@@ -94,18 +94,18 @@ class _View:
         return _fragments("\x1b[0m\n".join(lines))
 
     def _last_line(self) -> StyleAndTextTuples:
-        self._offered = not self._board.unread_for
+        self._offered = not self._board.reading_time_left
         return _fragments(screen.last_line(self._board, self.app.output.get_size().columns))
 
     def _plan_redraw(self, app: Application[None]) -> None:
-        """For when time alone changes the screen: a request starts to take keys, or an age goes up."""
+        """Schedule the next redraw that time alone causes: a request starts to take keys, or an age rises."""
         board = self._board
         shown = [row.run for row in board.rows[board.top : board.top + board.page]]
         has_young_run = any(time.time() - run.created_at.seconds <= 60 for run in shown)
         selects_live_run = board.run and not board.run.HasField("ended_at")
         wait = 1 - time.time() % 1 if has_young_run or selects_live_run else _IDLE_SECONDS
         if board.request and not board.mode and not self._offered:
-            wait = min(wait, board.unread_for)
+            wait = min(wait, board.reading_time_left)
         if self._timer:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(wait, app.invalidate)

@@ -60,7 +60,7 @@ class Keys:
         self._board.notice, mode = "", self._board.mode
         act()
         if self._board.mode is not mode:
-            # Or the second y of a confirmed stop could approve, if no screen is drawn in between.
+            # Otherwise a repeated y after confirming a stop could approve a request before any redraw.
             self._board.note_drawn(None)
 
     def _step(self, rows: int) -> None:
@@ -122,7 +122,7 @@ class Keys:
         if request is None:
             elsewhere = " Tab goes to one that does." if self._board.overview.requests else ""
             self._say(f"No selected run asks for anything.{elsewhere}")
-        elif self._board.unread_for:
+        elif self._board.reading_time_left:
             # The wait starts again, so that a key held down approves nothing.
             self._board.note_drawn(None)
             self._say(f"{request.id} has only just appeared. Read it, then press the key again.")

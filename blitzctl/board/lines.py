@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from blitz.text import one_line
 from blitzctl.board.overview import Overview
 from blitzctl.render.json import as_dict
-from blitzctl.render.runs import NO_RUNS, cost_of, place_of, state_of
+from blitzctl.render.runs import NO_RUNS, cost_of, state_of, workspace_label
 from blitzctl.render.text import hint, out, paint, safe
 
 
@@ -34,7 +34,9 @@ def _objects(before: Overview, now: Overview) -> Iterator[str]:
 def _lines(before: Overview, now: Overview) -> Iterator[str]:
     for run in reversed(now.runs.values()):
         if run.id not in before.runs or state_of(run) != state_of(before.runs[run.id]):
-            facts = " · ".join(["", run.agent or run.kind, cost_of(run), place_of(run.workspace), run.prompt])
+            facts = " · ".join(
+                ["", run.agent or run.kind, cost_of(run), workspace_label(run.workspace), run.prompt]
+            )
             yield f"{run.id} {paint(*state_of(run))}{safe(facts)}"
     for request in now.requests.values():
         if request.id not in before.requests:

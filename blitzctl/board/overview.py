@@ -17,12 +17,12 @@ class Overview:
     """Oldest first."""
 
     def requests_of(self, run: Run) -> list[Request]:
-        """Its own and its tasks'."""
+        """The pending requests of the run and its tasks."""
         return [request for request in self.requests.values() if request.run in (run.id, *run.tasks)]
 
 
 class Overviews:
-    """Iterate it, or `stream` it on an event loop."""
+    """Yields an Overview at each change. Iterate it, or `stream` it on an event loop."""
 
     def __init__(self, client: Client, everything: bool) -> None:
         self._client = client
@@ -32,25 +32,25 @@ class Overviews:
         self._listing: Listing | None = None
 
     def __iter__(self) -> Iterator[Overview]:
-        for news in self._client.stream(self._client.runs.WatchOverview, self._request):
-            if overview := self._take(news):
+        for response in self._client.stream(self._client.runs.WatchOverview, self._request):
+            if overview := self._take(response):
                 yield overview
 
     async def stream(self, client: AsyncClient) -> AsyncGenerator[Overview]:
-        async for news in client.stream(client.runs.WatchOverview, self._request):
-            if overview := self._take(news):
+        async for response in client.stream(client.runs.WatchOverview, self._request):
+            if overview := self._take(response):
                 yield overview
 
-    def _take(self, news: WatchOverviewResponse) -> Overview | None:
-        """A stream that is reopened begins anew, so its first listing sweeps out whatever went meanwhile."""
-        self._runs |= {run.id: run for run in news.runs}
-        self._requests |= {request.id: request for request in news.requests}
-        if news.HasField("listing"):
-            self._listing = news.listing
+    def _take(self, response: WatchOverviewResponse) -> Overview | None:
+        """Apply one response. Each listing drops what it leaves out, even what went while disconnected."""
+        self._runs |= {run.id: run for run in response.runs}
+        self._requests |= {request.id: request for request in response.requests}
+        if response.HasField("listing"):
+            self._listing = response.listing
         if self._listing is None:
             return None
         runs = {name: self._runs[name] for name in self._listing.runs}
         requests = {name: self._requests[name] for name in self._listing.requests}
-        if news.HasField("listing"):
+        if response.HasField("listing"):
             self._runs, self._requests = dict(runs), dict(requests)
         return Overview(runs, requests)

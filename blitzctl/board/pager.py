@@ -1,4 +1,4 @@
-"""Painted text, wrapped so that none of it is hidden, and a place in it."""
+"""A scrollable view of painted text, wrapped so that none of it is hidden."""
 
 import re
 from collections.abc import Iterator
@@ -34,8 +34,8 @@ class Pager:
         self.scroll(pages * max(self._height - 1, 1))
 
     @property
-    def place(self) -> str:
-        """Empty if all of it shows."""
+    def position(self) -> str:
+        """A label such as `lines 1-20 of 45`. Empty if all the text fits."""
         if len(self._rows) <= self._height:
             return ""
         return f"lines {self._top + 1}-{self._top + self._height} of {len(self._rows):,}"

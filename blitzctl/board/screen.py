@@ -13,7 +13,7 @@ from blitzctl.render.table import fit
 from blitzctl.render.text import paint
 
 _POINTER = "> "
-_FEWEST_ROWS = 5
+_MIN_ROWS = 5
 
 
 def body(board: Board, width: int, height: int) -> list[str]:
@@ -24,9 +24,9 @@ def body(board: Board, width: int, height: int) -> list[str]:
     height -= len(notice)
     if isinstance(board.mode, Diffing):
         view = board.mode.pager.view(width, height - 1)
-        lines = [_rule(width, f"diff of {board.mode.run}", board.mode.pager.place), *view]
+        lines = [_rule(width, f"diff of {board.mode.run}", board.mode.pager.position), *view]
     elif board.rows:
-        pane = _pane(board, width, height - 2 - min(len(board.rows), _FEWEST_ROWS, max(height // 4, 1)))
+        pane = _pane(board, width, height - 2 - min(len(board.rows), _MIN_ROWS, max(height // 4, 1)))
         lines = _filled(_list(board, width, height - len(pane)), height - len(pane)) + pane
     else:
         lines = [NO_RUNS, paint("Or try `blitz demo`. Runs from any terminal show here at once.", "dim")]
@@ -44,7 +44,7 @@ def last_line(board: Board, width: int) -> str:
             return _keys(width, "↑↓ scroll", "PgUp/PgDn page", "Home/End jump", "q back")
     if board.run is None:
         return _keys(width, "↑↓ select", "q quit") if board.rows else _keys(width, "q quit")
-    keys = _answer_keys(board.request) if board.request and not board.unread_for else []
+    keys = _answer_keys(board.request) if board.request and not board.reading_time_left else []
     keys += ["Enter attach", "d diff"]
     if board.run.state not in ENDED:
         keys.append("x stop")
@@ -98,7 +98,7 @@ def _pane(board: Board, width: int, most: int) -> list[str]:
     board.note_drawn(None if board.mode else request)
     view = pager.view(width, min(pager.length(width), most - 1))
     more = f"first of {len(board.requests)} requests" if len(board.requests) > 1 else ""
-    return [_rule(width, more, pager.place and f"{pager.place}, PgUp/PgDn"), *view]
+    return [_rule(width, more, pager.position and f"{pager.position}, PgUp/PgDn"), *view]
 
 
 def _about(run: Run, width: int) -> list[str]:
@@ -109,7 +109,7 @@ def _about(run: Run, width: int) -> list[str]:
 
 
 def _notice(board: Board, width: int) -> list[str]:
-    """An error's remedy is at its end, so it may take more than a line."""
+    """The notice, wrapped to at most three rows, because an error's remedy comes at its end."""
     rows = [""]
     for word in board.notice.split(" "):
         longer = f"{rows[-1]} {word}".lstrip(" ")
@@ -126,7 +126,7 @@ def _rule(width: int, *labels: str) -> str:
 
 
 def _keys(width: int, *keys: str) -> str:
-    """As many as fit."""
+    """A line with as many of the key hints as fit."""
     line = ""
     for key, _, meaning in (each.partition(" ") for each in keys):
         more = f"{line}{'  ' if line else ''}{paint(key, 'bold')} {paint(meaning, 'dim')}"

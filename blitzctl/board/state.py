@@ -20,7 +20,7 @@ class Stopping:
 
 @dataclass(frozen=True)
 class Typing:
-    """Keeps its request, even one that closes, or the rest of the words would be taken for keys."""
+    """Typing an answer. The mode outlasts a request that closes, or further letters would act as keys."""
 
     request: Request
     outcome: str
@@ -36,7 +36,7 @@ class Board:
     def __init__(self, overview: Overview) -> None:
         self.mode: Stopping | Typing | Diffing | None = None
         self.notice = ""
-        """Painted."""
+        """Painted text, shown above the key hints."""
         self.selected: str | None = None
         self.index = self.top = 0
         self.page = 1
@@ -53,7 +53,7 @@ class Board:
         if self.selected in overview.runs:
             self.index = [row.run.id for row in self.rows].index(self.selected)
         elif self.selected:
-            # To select its neighbour would hand that a key that was meant for this one.
+            # Select nothing, or a key that was meant for this run would act on its neighbour.
             self.notice, self.selected = paint(f"{self.selected} has left the list.", "dim"), None
         elif was_empty:
             self.move(0)
@@ -65,9 +65,9 @@ class Board:
 
     def move_to_next_request(self) -> None:
         asking = {request.run for request in self.overview.requests.values()}
-        places = [index for index, row in enumerate(self.rows) if row.run.id in asking]
-        if places:
-            self.move(next((index for index in places if index > self.index), places[0]) - self.index)
+        indexes = [index for index, row in enumerate(self.rows) if row.run.id in asking]
+        if indexes:
+            self.move(next((index for index in indexes if index > self.index), indexes[0]) - self.index)
 
     @property
     def run(self) -> Run | None:
@@ -93,14 +93,14 @@ class Board:
         return self._pane[1]
 
     def note_drawn(self, request: Request | None) -> None:
-        """The screen now offers this request to the keys, or none."""
+        """Record which request is on screen, and since when. None restarts the reading delay."""
         if request is None:
             self._drawn = None
         elif self._drawn is None or self._drawn[0] != request.id:
             self._drawn = request.id, time.monotonic()
 
     @property
-    def unread_for(self) -> float:
+    def reading_time_left(self) -> float:
         """Seconds until the request has been on the screen long enough to take a key."""
         request = self.request
         if request is None or self._drawn is None or self._drawn[0] != request.id:

@@ -18,7 +18,7 @@ _DENIAL = re.compile(r"no?|n\s+(?P<after>.+)|(?P<whole>no\b.+)", re.IGNORECASE |
 
 
 def answer_prompts(request: Request) -> list[str]:
-    """The longest first."""
+    """Wordings of the prompt for a request, longest first, so that the caller can pick one that fits."""
     if request.kind == RequestKind.QUESTION:
         choose = "a number or " if request.options else ""
         return [
@@ -36,7 +36,7 @@ def is_verdict(line: str) -> bool:
 
 
 def read_answer(request: Request, line: str) -> AnswerRequestRequest | None:
-    """None if the line is no answer, and so a message."""
+    """The answer that the line gives, or None if it is an ordinary message."""
     if request.kind == RequestKind.QUESTION:
         return AnswerRequestRequest(outcome=Outcome.ANSWERED, text=line)
     if line.lower() in _APPROVALS:

@@ -1,4 +1,4 @@
-"""The chat: what becomes of each line that the person sends."""
+"""The chat: its key bindings, and the handling of each line that the person sends."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -18,7 +18,7 @@ from blitz.words import Mode
 from blitzctl.chat.completion import ChatCompleter
 from blitzctl.chat.follower import Follower
 from blitzctl.chat.leaving import Leaving
-from blitzctl.chat.opening import Opening
+from blitzctl.chat.opening import ChatTarget
 from blitzctl.chat.requests import RequestPrompt
 from blitzctl.chat.screen import Frame, Screen
 from blitzctl.chat.status import Status
@@ -27,7 +27,7 @@ from blitzctl.connection.aio import AsyncClient
 from blitzctl.connection.caller import new_key
 from blitzctl.render.diffs import painted_diff
 from blitzctl.render.markdown import painted_markdown
-from blitzctl.render.runs import place_of
+from blitzctl.render.runs import workspace_label
 from blitzctl.render.text import error_text, paint, warning
 from blitzctl.render.transcript import View
 from blitzctl.session import Prompt, SessionHandle
@@ -38,16 +38,12 @@ HELP = (
     "Alt+Enter adds a line, @ names a file or an agent, Shift+Tab changes the mode, "
     "Esc stops the run, Ctrl+J goes to the next request, and Ctrl+D leaves."
 )
-
-
 _NEXT_MODE: dict[str, Mode] = {Mode.DEFAULT: Mode.ACCEPT_EDITS, Mode.ACCEPT_EDITS: Mode.PLAN}
 _MAX_TODO_ROWS = 6
 
 
-# JOINED: What each key does. Those that are not named here edit the line as in a shell.
-
-
-def bind(screen: Screen, chat: "Chat") -> None:
+def _bind_keys(screen: Screen, chat: "Chat") -> None:
+    """Keys that are not bound here edit the line as in a shell."""
     line, add, requests, leaving = screen.input, screen.keys.add, chat.requests, chat.leaving
     empty = Condition(lambda: not line.text)
     asking = Condition(lambda: leaving.asking)
@@ -74,7 +70,7 @@ def bind(screen: Screen, chat: "Chat") -> None:
     add("tab", filter=empty)(lambda _: requests.ask_for_reason())
     add("s-tab", filter=~has_completions)(lambda _: chat.cycle_mode())
     add("escape")(lambda _: line.cancel_completion() if line.complete_state else chat.escape())
-    # Or Alt with a key that has no use would read as Esc, and stop the run.
+    # Otherwise Alt with an unbound key would read as Esc, and stop the run.
     add("escape", Keys.Any)(lambda _: None)
     add("c-c")(lambda _: chat.interrupt())
     add(Keys.SIGINT)(lambda _: chat.interrupt())
@@ -97,7 +93,7 @@ _OWN_COMMANDS = [
 
 
 def run_chat(
-    opening: Opening,
+    target: ChatTarget,
     screen: Screen,
     transcript: ChatTranscript,
     view: View,
@@ -105,14 +101,14 @@ def run_chat(
     owns_run: bool,
     only: WatchSessionRequest | None = None,
 ) -> Status:
-    """Returns when the person leaves, or with `only`, when that stream ends.
+    """Run the chat until the person leaves or, with `only`, until that watch ends.
 
     `owns_run`: Ctrl+C stops a live run, and does not just leave.
     """
 
     async def run() -> Status:
-        async with AsyncClient.beside(opening.client) as client:
-            session = SessionHandle(client, opening.caller, opening.session, opening.flags)
+        async with AsyncClient.beside(target.client) as client:
+            session = SessionHandle(client, target.caller, target.session, target.flags)
             return await Chat(session, screen, transcript, view, owns_run, only).run()
 
     return asyncio.run(run())
@@ -145,7 +141,7 @@ class Chat:
         self.leaving = Leaving(lambda: self._status.live_work, self._queue_stop, screen.close)
         session.client.link.warn = lambda text: transcript.tell_wrapped(warning(text))
         screen.input.completer = ChatCompleter(session, self._commands)
-        bind(screen, self)
+        _bind_keys(screen, self)
 
     @property
     def _status(self) -> Status:
@@ -210,7 +206,7 @@ class Chat:
 
     def _start(self) -> None:
         if not self._only:
-            where = self._session.id or place_of(self._session.caller.directory)
+            where = self._session.id or workspace_label(self._session.caller.directory)
             facts = f" {__version__} · {where} · /help lists the commands and keys"
             self._transcript.tell_wrapped(paint("Blitz", "bold") + paint(facts, "dim"))
         self._follower.start(self._only)
@@ -233,7 +229,7 @@ class Chat:
         self._screen.refresh()
 
     def _queue(self, work: Callable[[], Awaitable[object]]) -> None:
-        """What the person asks for is done one thing at a time, in the order asked."""
+        """Run `work` in the background, after everything that was queued before it."""
 
         async def take_turn() -> None:
             async with self._in_order:
@@ -263,7 +259,7 @@ class Chat:
             except BlitzError:
                 self._follower.follow()
                 if name and not is_built_in:
-                    # A skill's line would have come back in the message that it sends.
+                    # Echo the line. Had a skill been found, its message would have shown it.
                     self._transcript.tell_typed(line)
                 elif not name and not self._screen.input.text:
                     self._screen.input.insert_text(line)

@@ -20,9 +20,9 @@ from blitzctl.session import SessionHandle
 from blitzctl.slash.command import Command
 from blitzctl.slash.skills import skill_commands
 
-Found = TypeVar("Found")
+Item = TypeVar("Item")
 
-_FRESH_SECONDS = 5
+_CACHE_SECONDS = 5
 _MAX_OFFERED = 100
 _COMMAND = re.compile(r"/([\w-]*)(?: +(.*))?")
 _MENTION = re.compile(r'(?<![^\s(\[])@(?:"([^"\n]*)|([^\s"]*))\Z')
@@ -36,7 +36,7 @@ class ChatCompleter(Completer):
         self._cache: dict[str, tuple[float, Sequence[Any]]] = {}
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
-        """Required, though a Buffer calls only the other."""
+        """Abstract in Completer, though a Buffer calls only `get_completions_async`."""
         return ()
 
     async def get_completions_async(
@@ -80,11 +80,11 @@ class ChatCompleter(Completer):
         return [Completion(_mention_of(path), -length, safe(path)) for path in paths]
 
     async def _cached(
-        self, key: str, find: Callable[[SessionHandle], Awaitable[Sequence[Found]]]
-    ) -> Sequence[Found]:
-        """Empty if it can't be found."""
-        if key not in self._cache or time.monotonic() - self._cache[key][0] > _FRESH_SECONDS:
-            found: Sequence[Found] = ()
+        self, key: str, find: Callable[[SessionHandle], Awaitable[Sequence[Item]]]
+    ) -> Sequence[Item]:
+        """The result of `find`, cached for a few seconds. Empty if it fails."""
+        if key not in self._cache or time.monotonic() - self._cache[key][0] > _CACHE_SECONDS:
+            found: Sequence[Item] = ()
             with suppress(BlitzError, OSError, subprocess.TimeoutExpired):
                 found = await find(self._session)
             self._cache[key] = time.monotonic(), found
@@ -92,7 +92,7 @@ class ChatCompleter(Completer):
 
 
 async def _folder(session: SessionHandle) -> list[Path]:
-    """Where the daemon looks for a file that is named: in the session's worktree, once it has one."""
+    """The folder that the daemon resolves @files in: inside the session's worktree, once it has one."""
     here = Path(session.caller.directory).resolve()
     worktree = (await session.outlook()).worktree if session.id else ""
     if worktree and (there := worktree / here.relative_to(find_workspace(here))).is_dir():
@@ -101,7 +101,7 @@ async def _folder(session: SessionHandle) -> list[Path]:
 
 
 def _matching_paths(folder: Path, files: Sequence[str], start: str) -> list[str]:
-    """Those that begin so, and then the shortest that have it anywhere."""
+    """The paths that begin with `start`, and then the shortest that contain it."""
     anywhere = [path for path in files if start.lower() in path.lower()] if start else []
     paths = dict.fromkeys([*_entries(folder, start), *sorted(anywhere, key=len)[:_MAX_OFFERED]])
     return list(paths)[:_MAX_OFFERED]

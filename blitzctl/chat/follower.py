@@ -39,7 +39,7 @@ class Follower:
         self._on_change = on_change
         self._watching: asyncio.Task[None] | None = None
         self._replay: deque[Event] | None = None
-        """The last of the past, until all of it has come."""
+        """The latest stored events, buffered until the stream has caught up. None once they are shown."""
         self._previous_session: str | None = None
         self._outlook_is_stale = asyncio.Event()
 
@@ -48,7 +48,7 @@ class Follower:
         self.follow(only)
 
     def follow(self, only: WatchSessionRequest | None = None) -> None:
-        """The handle's session from its start, unless that is followed already."""
+        """Follow the handle's current session from its start, unless it is followed already."""
         self._outlook_is_stale.set()
         session = self._session.id
         if session == self.status.session:
@@ -106,7 +106,7 @@ class Follower:
             self._on_change()
 
     def _is_on_screen(self, event: Event) -> bool:
-        """Whether a fork copied it from the session that the person has just left."""
+        """Whether a fork copied the event from the session that the person has just left."""
         return self.status.fork.session == self._previous_session and self.status.is_copy(event)
 
     def _show_replay(self, events: deque[Event]) -> None:

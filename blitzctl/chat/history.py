@@ -12,7 +12,7 @@ _MAX_RECALLED = 1000
 
 
 class PrivateHistory(FileHistory):
-    """A file that can't be read or written costs the history, and never a message."""
+    """Ignores read and write errors, so that a broken history file never loses a message."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

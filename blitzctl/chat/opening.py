@@ -1,4 +1,4 @@
-"""Where a chat begins: the session that its flags choose."""
+"""Finds or creates the session that a chat opens, from the command line's flags."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,21 +13,21 @@ from blitzctl.connection.client import Client
 
 
 @dataclass(frozen=True)
-class Opening:
+class ChatTarget:
     client: Client
     caller: Caller
     session: str | None = None
     flags: StartRunRequest = field(default_factory=StartRunRequest)
 
 
-def opening_for(client: Client, flags: StartRunRequest) -> Opening:
+def resolve_target(client: Client, flags: StartRunRequest) -> ChatTarget:
     session = _chosen(client, flags)
     if session and flags.choices.ListFields():
         request = pb.ConfigureSessionRequest(
             caller=flags.caller, id=session, choices=flags.choices, idempotency_key=new_key()
         )
         client.call(client.sessions.ConfigureSession, request)
-    return Opening(client, flags.caller, session, flags)
+    return ChatTarget(client, flags.caller, session, flags)
 
 
 def _chosen(client: Client, flags: StartRunRequest) -> str | None:

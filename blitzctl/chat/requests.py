@@ -1,7 +1,7 @@
-"""The one request that is before the person, and whether what they type is meant for it.
+"""The request that the chat is showing, and whether a typed line is an answer to it.
 
 A request takes answers only once it has been on screen for a moment with the keyboard still and the line
-empty. Only a line begun after that can answer it, so no key typed ahead does, nor a message in the making.
+empty. Only a line begun after that can answer it, so type-ahead and half-written messages never do.
 An answer needs Enter, since a pause after the "y" of "you" looks just like a lone key.
 """
 
@@ -39,12 +39,12 @@ class RequestPrompt:
         self.giving_reason = False
         self._ready = False
         self._line_is_for = ""
-        """The request that was ready when the line was begun."""
+        """Id of the request that was ready when the input line was begun."""
         self._was_empty = True
         self._first_row = 0
         self._sent = ""
         self._missed: RequestClosed | None = None
-        """The request on screen, if someone else closed it."""
+        """How the request on screen was closed, if someone else closed it."""
         self._timer: asyncio.TimerHandle | None = None
         screen.input.on_text_changed += lambda _: self._on_typing()
 
@@ -62,7 +62,7 @@ class RequestPrompt:
             self._present(self._waiting[(self._waiting.index(self.request) + 1) % len(self._waiting)])
 
     def reopen(self) -> None:
-        """The answer was not taken."""
+        """Accept an answer again, after the last one failed to reach the request."""
         self._sent = ""
         self._wait_for_stillness()
 
@@ -70,7 +70,7 @@ class RequestPrompt:
         self.giving_reason = self._ready
 
     def take(self, line: str, *, run_is_live: bool) -> bool:
-        """Whether the line was meant for a request, and so is no message."""
+        """Handle a line that was meant for a request. False if it is an ordinary message."""
         request, missed, self._missed = self.request, self._missed, None
         if request and self.giving_reason:
             self._answer(request, AnswerRequestRequest(outcome=Outcome.DENIED, text=line))
@@ -90,7 +90,7 @@ class RequestPrompt:
         if (request := self.request) is None:
             return []
         width = self._screen.width()
-        since = self._transcript.rows_told - self._first_row + len(self._transcript.tail())
+        since = self._transcript.rows_printed - self._first_row + len(self._transcript.tail())
         notes = []
         if since + _LIVE_ROWS > self._screen.height():
             notes.append("scroll up for all of it")
@@ -120,7 +120,7 @@ class RequestPrompt:
         is_plan = request.detail_format == "markdown"
         plan = painted_markdown(request.detail, self._screen.width() - 4) if is_plan else ""
         text = request_text(request, painted_detail=plan)
-        self._first_row = self._transcript.rows_told
+        self._first_row = self._transcript.rows_printed
         self._transcript.previewed = request.detail
         self._transcript.tell(text, "request")
         self._wait_for_stillness()

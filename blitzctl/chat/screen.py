@@ -40,12 +40,12 @@ _MENU = Style.from_dict(
 
 @dataclass(frozen=True)
 class Frame:
-    """Painted rows. Where there are too many above, the first are left out."""
+    """The painted rows around the input. If `above` does not fit, its first rows are left out."""
 
     above: list[str] = field(default_factory=list)
     below: str = ""
     animated: bool = False
-    """It changes with time alone."""
+    """Redraw on a timer, for the spinner."""
 
 
 class _Output(Vt100_Output):
@@ -105,7 +105,7 @@ class Screen:
         return self._output.get_size().rows
 
     def writer(self, stream: TextIO) -> Writer:
-        """Prints whole lines above the live rows."""
+        """A writer that prints whole lines above the live rows, or straight to a redirected `stream`."""
         on_screen = os.path.sameopenfile(stream.fileno(), self._display.fileno())
 
         def print_above(painted: str) -> None:
@@ -118,7 +118,7 @@ class Screen:
         return print_above
 
     def refresh(self) -> None:
-        """Soon. A frame costs far more than an event, so a stream's events share one. Keys don't wait."""
+        """Schedule a redraw, throttled since a frame costs far more than an event. Keys redraw at once."""
         if (wait := self._drawn_at + _FRAME_SECONDS - time.monotonic()) > 0:
             self._draw_in(wait)
         else:
@@ -132,7 +132,7 @@ class Screen:
             self.app.exit(exception=error or EOFError)
 
     async def run(self, compose: Callable[[], Frame], on_start: Callable[[], None]) -> None:
-        """Until `close`, or the terminal goes away."""
+        """Run the screen until `close` is called, or the terminal goes away."""
         self._compose = compose
         asyncio.get_running_loop().set_exception_handler(self._on_failure)
         try:

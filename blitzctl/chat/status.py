@@ -28,11 +28,11 @@ class Status:
         self.session = session
         self.live_run: str | None = None
         self.last_end: Run | None = None
-        """As much of the last run to end as its exit code depends on."""
+        """The last run to end, with only the fields that its exit code needs."""
         self.final: Run | None = None
-        """The whole run, once a stream that waits for its end is over."""
+        """The run's full record, set when an `until_end` watch finishes."""
         self.requests: dict[str, Request] = {}
-        """Those that wait, of the session's own and its tasks', oldest first."""
+        """Pending requests of the session's runs and their tasks, by id, oldest first."""
         self.mode = ""
         self.seq = 0
         self.fork = ev.Fork()
@@ -49,7 +49,7 @@ class Status:
         return [*([self.live_run] if self.live_run else []), *self._tasks]
 
     def is_copy(self, event: ev.Event) -> bool:
-        """Whether a fork brought it from another session."""
+        """Whether a fork copied the event from another session."""
         return 0 < event.seq <= self.fork.through_seq
 
     def apply(self, event: ev.Event) -> None:
@@ -88,7 +88,7 @@ class Status:
                 self._tasks.pop(body.task, None)
 
     def expect(self, run: str) -> None:
-        """A run has been started whose events are still on their way."""
+        """Show a run that has just been started as live, before its events arrive."""
         self.live_run, self._since, self._doing = run, time.time(), "thinking"
 
     def take_outlook(self, outlook: Outlook) -> None:
@@ -105,7 +105,7 @@ class Status:
         return f"{paint(_SPINNER[int(now * 10) % len(_SPINNER)], 'cyan')} {doing}{paint(after, 'dim')}"
 
     def line(self, width: int) -> str:
-        """What does not fit is shortened, and then left out, the least urgent first."""
+        """The status line. Fields that don't fit are shortened and then dropped, least urgent first."""
         if not self._model:
             return ""
         context, cost = self._context(), self._usage.cost_usd
@@ -132,7 +132,7 @@ class Status:
         tokens = self._usage.context_tokens or self._outlook.context_tokens
         return f"{tokens / max(self._outlook.context_budget, 1):.0%} context"
 
-    def farewell(self) -> str:
+    def exit_hint(self) -> str:
         live = self.live_work
         going = f"{', '.join(live)} {'goes' if len(live) == 1 else 'go'} on. " if live else ""
         return f"{going}To come back: blitz attach {self.session}"

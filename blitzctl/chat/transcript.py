@@ -1,4 +1,4 @@
-"""A session's events as the chat tells them: Markdown, a line for each call, and short diffs."""
+"""A session's events as the chat prints them: Markdown, a line for each call, and short diffs."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ class ChatTranscript:
         """The `kind` of what was printed last."""
         self._expecting_prompt = False
         self._todo: Sequence[ev.TodoItem] = ()
-        self.rows_told = 0
+        self.rows_printed = 0
         """About how many rows have been printed."""
         self.previewed = ""
         """The diff that the person last saw in a request, which need not be shown again."""
@@ -68,14 +68,14 @@ class ChatTranscript:
                 self._other(body, event.run)
 
     def tell(self, text: str, kind: str = "step") -> None:
-        """Print painted text, with a blank line where one kind of thing gives way to another."""
+        """Print painted text, after a blank line if its `kind` differs from the last or is a block."""
         self._print(self._progress, f"{self._gap(kind)}{text}\n")
 
     def tell_wrapped(self, text: str, kind: str = "note") -> None:
         self.tell(self._wrapped(text), kind)
 
     def forget(self) -> None:
-        """Drop what is unfinished, on leaving for another session."""
+        """Drop the unfinished reply and the todo list, on switching to another session."""
         self._markdown, self._streamed, self._todo = MarkdownStream(self._width), [], ()
 
     def tell_typed(self, text: str) -> None:
@@ -106,7 +106,7 @@ class ChatTranscript:
     def _print(self, writer: Writer, text: str) -> None:
         columns = self._width() + 1
         widths = (cell_len(row.expandtabs()) for row in click.unstyle(text).split("\n")[:-1])
-        self.rows_told += sum(max(width - 1, 0) // columns + 1 for width in widths)
+        self.rows_printed += sum(max(width - 1, 0) // columns + 1 for width in widths)
         writer(text)
 
     def _gap(self, kind: str) -> str:
@@ -114,7 +114,7 @@ class ChatTranscript:
         return "\n" if last and (last != kind or kind not in ("step", "reply")) else ""
 
     def _wrapped(self, text: str, margin: str = "") -> str:
-        """Broken between words, with `margin` before each row but the first."""
+        """The text wrapped between words, with `margin` before each row but the first."""
         whole = Text.from_ansi(text)
         width = self._width()
         rows = [whole] if whole.cell_len <= width else wrapped(whole, width - len(margin))

@@ -1,4 +1,4 @@
-"""`acp`."""
+"""The `acp` command, which serves an editor."""
 
 import os
 import stat

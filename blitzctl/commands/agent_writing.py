@@ -65,7 +65,7 @@ def create(
     client = connect()
     request = pb.CreateAgentRequest(caller=caller, name=name, project=project)
     if job or by_questions:
-        # With no draft this only checks the name. One that is taken should cost no typing and no model call.
+        # With no draft this only checks the name, so that a taken name wastes no typing and no model call.
         client.call(client.agents.CreateAgent, request)
     if job:
         if code := _run_agent_creator(caller, name, job):

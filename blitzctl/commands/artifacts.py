@@ -1,4 +1,4 @@
-"""`artifacts`."""
+"""The `artifacts` commands, for the files that runs publish."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from blitz.errors import UsageError
 from blitz.v1 import artifact_service_pb2 as pb
 from blitzctl.commands.common import complete_runs, completer, connect, examples, json_option
 from blitzctl.render.json import print_json, report
-from blitzctl.render.runs import age_of, place_of
+from blitzctl.render.runs import age_of, workspace_label
 from blitzctl.render.table import print_table
 from blitzctl.render.text import say
 
@@ -41,7 +41,10 @@ def list_(run: str | None, as_json: bool) -> None:
     elif found:
         print_table(
             ["ID", "RUN", "AGE", "SIZE", "WHERE", "FILE"],
-            ([a.id, a.run, age_of(a.created_at), _size(a), place_of(a.workspace), a.path] for a in found),
+            (
+                [a.id, a.run, age_of(a.created_at), _size(a), workspace_label(a.workspace), a.path]
+                for a in found
+            ),
             dispensable=["WHERE", "AGE"],
         )
     else:

@@ -26,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def _caller_in(context: click.Context, parameter: click.Parameter, directory: Path | None) -> "Caller | None":
     if context.resilient_parsing:
-        return None  # Only the words are wanted, and no command will run.
+        return None  # Click is only parsing, as for shell completion, and no command will run.
     from blitzctl.connection.caller import this_caller
 
     return this_caller(directory)
@@ -71,7 +71,7 @@ def examples(*lines: str) -> str:
 
 
 def one_of(name: str, flags: dict[str, str]) -> Callable[[Function], Function]:
-    """Flags that exclude each other. The command gets the word of the one that was given, or None."""
+    """Mutually exclusive flags. The command's parameter `name` gets the given flag's name, or None."""
 
     def only_one(context: click.Context, parameter: click.Parameter, given: bool) -> None:
         earlier = context.params.setdefault(name, None)

@@ -1,4 +1,4 @@
-"""`config`."""
+"""The `config` commands, which read and write settings."""
 
 import json
 from typing import Any

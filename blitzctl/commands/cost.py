@@ -1,4 +1,4 @@
-"""`cost`."""
+"""The `cost` command, which reports spending."""
 
 from collections.abc import Sequence
 from typing import Any

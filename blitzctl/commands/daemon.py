@@ -1,4 +1,4 @@
-"""`daemon`, and the `status` at a glance."""
+"""The `daemon` commands, and `status`."""
 
 import json
 import sys
@@ -147,7 +147,7 @@ def uninstall(as_json: bool) -> None:
             hint(str(error))
         unit.path.unlink()
         if now.live_runs or now.enabled_workers:
-            # They go on in a daemon on demand.
+            # Start an on-demand daemon, so that the runs and workers go on.
             _started(client.home)
         said = f"Removed {unit.path}. {_NOT_NEEDED}"
     report({"path": str(unit.path), "installed": False}, said, as_json)
@@ -155,7 +155,7 @@ def uninstall(as_json: bool) -> None:
 
 def _started(home: Home | None = None) -> "Client":
     client = connect(home)
-    # Any call starts it.
+    # Any call starts the daemon.
     _status_of(client)
     return client
 
@@ -165,7 +165,7 @@ def _status_of(client: "Client") -> GetStatusResponse:
 
 
 def _print_status(client: "Client", as_json: bool) -> bool:
-    """Whether the daemon is running."""
+    """Print the status, and return whether the daemon is running."""
     if not client.is_up():
         if as_json:
             unknown = dict.fromkeys(to_json(GetStatusResponse()))

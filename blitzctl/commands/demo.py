@@ -1,4 +1,4 @@
-"""`demo`."""
+"""The `demo` command, which plays a whole job in a scratch repository."""
 
 import os
 import shlex
@@ -62,7 +62,7 @@ def demo(model: str | None) -> int:
 
 @dataclass
 class _Demo:
-    """Types the commands that a person would."""
+    """Runs the `blitz` commands that a person would type."""
 
     project: Path
     env: dict[str, str]

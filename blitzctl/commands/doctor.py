@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""The `doctor` command, which checks the installation."""
 
 from collections.abc import Iterator
 

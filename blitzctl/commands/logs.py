@@ -11,7 +11,7 @@ from blitz.v1.types_pb2 import Run
 from blitzctl.commands.common import connect, examples, run_argument
 from blitzctl.connection.caller import this_caller
 from blitzctl.exits import exit_code
-from blitzctl.following import converse, find_terminal, follow_plainly
+from blitzctl.following import find_terminal, follow_plainly, open_chat
 from blitzctl.render.text import Buffer, hint
 from blitzctl.render.transcript import JsonLines, Transcript
 
@@ -36,11 +36,11 @@ def attach(reference: str, as_json: bool) -> int:
     if terminal is None:
         watch = WatchSessionRequest(id=run.id, follow=True, until_end=True)
         return exit_code(_print(client, watch, as_json))
-    from blitzctl.chat.opening import Opening
+    from blitzctl.chat.opening import ChatTarget
 
-    status = converse(Opening(client, this_caller(), run.session), terminal, attached=True)
+    status = open_chat(ChatTarget(client, this_caller(), run.session), terminal, attached=True)
     if status.live_work:
-        hint(status.farewell())
+        hint(status.exit_hint())
     return exit_code(status.last_end) if status.last_end and not status.live_run else 0
 
 

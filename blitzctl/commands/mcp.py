@@ -1,4 +1,4 @@
-"""`mcp`."""
+"""The `mcp` commands, which list, add and remove MCP servers."""
 
 import json
 from collections.abc import Iterable, Sequence

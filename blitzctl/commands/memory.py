@@ -1,4 +1,4 @@
-"""`memory`."""
+"""The `memory` commands, for the notes that agents recall."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -88,7 +88,7 @@ def _notes(client: "Client", caller: Caller, query: str) -> list[pb.Note]:
 
 
 def _entry(note: pb.Note) -> str:
-    """A table would cut the text, and a person must be able to read all that an agent saved."""
+    """A note in full. A table would cut the text, and a person must be able to read all that was saved."""
     scope = "this workspace" if note.workspace else "user-wide"
     about = f"{scope}, by {note.run or 'you'}, {age_of(note.updated_at)} ago"
     text = paint(note.text).replace("\n", "\n  ")

@@ -1,4 +1,4 @@
-"""`plugins`."""
+"""The `plugins` commands, which install, enable and remove plugins."""
 
 import sys
 import textwrap

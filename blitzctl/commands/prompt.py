@@ -23,7 +23,7 @@ from blitzctl.commands.common import (
     run_argument,
     stdin_has_data,
 )
-from blitzctl.commands.run_options import PlaceFlags, RunCommand, RunFlags, place_options, run_options
+from blitzctl.commands.run_options import RunCommand, RunFlags, StartFlags, run_options, start_options
 from blitzctl.connection.caller import new_key, this_caller
 from blitzctl.render.json import print_json
 from blitzctl.render.runs import model_label
@@ -54,7 +54,7 @@ _STILL_ASKS: dict[str, str] = {
 )
 @click.argument("words", metavar="[PROMPT] [-]", nargs=-1)
 @run_options
-@place_options
+@start_options
 @dir_option
 @click.option("-c", "--continue", "latest", is_flag=True, help="In this workspace's latest session.")
 @click.option("--resume", "session", metavar="ID", shell_complete=complete_sessions, help="In that session.")
@@ -66,7 +66,7 @@ def run(
     latest: bool,
     session: str | None,
     conversation: str | None,
-    where: PlaceFlags,
+    start_flags: StartFlags,
 ) -> int:
     """Work a prompt to its end. `blitz PROMPT` is short for this.
 
@@ -74,7 +74,7 @@ def run(
     """
     if [latest, session is not None, conversation is not None].count(True) > 1:
         raise UsageError("--continue, --resume and --conversation each choose a session. Give only one.")
-    _refuse_stray_words(words, flags, where)
+    _refuse_stray_words(words, flags, start_flags)
     prompt, data = _read_prompt(words) if words else ("", "")
     request = StartRunRequest(
         caller=caller,
@@ -85,8 +85,8 @@ def run(
         background=flags.background,
         idempotency_key=new_key(),
     )
-    request.MergeFrom(where.request(flags.models))
-    if len(flags.models) > 1 and not where.best_of:
+    request.MergeFrom(start_flags.request(flags.models))
+    if len(flags.models) > 1 and not start_flags.best_of:
         raise UsageError("several models are for --best-of. Add that, or give one.")
     if session is not None:
         request.session = session
@@ -100,10 +100,10 @@ def run(
     if "-" not in words and stdin_has_data():
         warn('stdin is not read. To append it to the prompt, add a -: blitz "PROMPT" -')
     if flags.background:
-        return _hand_off(client, request, flags.format, stdin_is_spent="-" in words)
+        return _start_in_background(client, request, flags.format, stdin_consumed="-" in words)
     from blitzctl.following import Foreground, find_terminal
 
-    terminal = find_terminal(stdin_is_spent="-" in words)
+    terminal = find_terminal(stdin_consumed="-" in words)
     request.no_input = terminal is None
     start = partial(client.call, client.runs.StartRun, request)
     return Foreground(client, request.caller, flags.format, terminal).work(start)
@@ -167,7 +167,7 @@ def resume(reference: str, flags: RunFlags) -> int:
 
 
 def _read_prompt(words: Sequence[str]) -> tuple[str, str]:
-    """The prompt, and the data that follows it."""
+    """The prompt, and the data from stdin to append to it."""
     match words:
         case ["-"]:
             return _read_stdin(), ""
@@ -178,13 +178,13 @@ def _read_prompt(words: Sequence[str]) -> tuple[str, str]:
     raise UsageError(f'put the prompt in quotes: "{" ".join(words)[:200]}".')
 
 
-def _refuse_stray_words(words: Sequence[str], flags: RunFlags, where: PlaceFlags) -> None:
+def _refuse_stray_words(words: Sequence[str], flags: RunFlags, start_flags: StartFlags) -> None:
     """A word that was meant for a flag must not be sent as the prompt."""
     if flags.timeout and len(words) == 1 and _is_unit(words[0]):
         raise UsageError(
             f"is {words[0]} the unit of --timeout? Quote the two together, or leave out the space."
         )
-    if len(words) == 2 and words[1] != "-" and where.worktree == "" and " " not in words[0]:
+    if len(words) == 2 and words[1] != "-" and start_flags.worktree == "" and " " not in words[0]:
         raise UsageError(f"to name the worktree, write --worktree={words[0]}. Put the prompt in quotes.")
 
 
@@ -201,17 +201,17 @@ def _read_stdin() -> str:
     )
 
 
-def _hand_off(
-    client: "Client", request: StartRunRequest, output_format: Format, *, stdin_is_spent: bool
+def _start_in_background(
+    client: "Client", request: StartRunRequest, output_format: Format, *, stdin_consumed: bool
 ) -> int:
     started = client.call(client.runs.StartRun, request)
     announce(started.run, started.warnings, output_format)
     if started.run.check.command not in ("", request.check.command) and output_format != "json":
         hint(f"Its check is `{started.run.check.command}`.")
     if started.may_ask_to_install:
-        from blitzctl.install_question import stay_for_question
+        from blitzctl.install_question import ask_about_install
 
-        stay_for_question(client, started.run, stdin_is_spent=stdin_is_spent)
+        ask_about_install(client, started.run, stdin_consumed=stdin_consumed)
     return 0
 
 
@@ -237,16 +237,16 @@ def _still_asks(run: Run) -> str:
 
 
 def _chat(request: StartRunRequest, flags: RunFlags) -> int:
-    from blitzctl.following import converse, find_terminal
+    from blitzctl.following import find_terminal, open_chat
 
     terminal = find_terminal()
     if terminal is None or flags.background or flags.format != "text":
         raise UsageError(
             'there is no prompt. Give one in quotes, `blitz "PROMPT"`, or read stdin with `blitz -`.'
         )
-    from blitzctl.chat.opening import opening_for
+    from blitzctl.chat.opening import resolve_target
 
-    status = converse(opening_for(connect(), request), terminal)
+    status = open_chat(resolve_target(connect(), request), terminal)
     if status.session and (status.last_end or status.live_work):
-        hint(status.farewell())
+        hint(status.exit_hint())
     return 0

@@ -11,7 +11,7 @@ from blitzctl.commands.common import complete_requests, connect, examples, json_
 from blitzctl.connection.caller import new_key
 from blitzctl.render.json import print_json, report
 from blitzctl.render.requests import how_to_answer, request_text
-from blitzctl.render.runs import age_of, place_of
+from blitzctl.render.runs import age_of, workspace_label
 from blitzctl.render.text import hint, out, paint, say
 
 _LINES_IN_LIST = 20
@@ -95,6 +95,6 @@ def _close(answer: AnswerRequestRequest, as_json: bool) -> None:
 
 
 def _entry(request: Request, max_lines: int | None = None) -> str:
-    where = f"in {place_of(request.workspace)}, {age_of(request.created_at)} ago"
+    where = f"in {workspace_label(request.workspace)}, {age_of(request.created_at)} ago"
     foot = paint(f"{where}: {request.outcome or how_to_answer(request)}", "dim")
     return f"{request_text(request, max_lines)}\n  {foot}"

@@ -1,4 +1,4 @@
-"""The flags of a run: those that `run` and `resume` share, and those that say where a new run works."""
+"""The flags of a run: those that `run` and `resume` share, and those that only a new run takes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -68,7 +68,7 @@ _RUN_OPTIONS = [
     ),
     click.option("--json", "as_json", is_flag=True, help="The same as --output-format json."),
 ]
-_PLACE_OPTIONS = [
+_START_OPTIONS = [
     click.option("--worktree", metavar="[=NAME]", help="Work in a git worktree of its own, on blitz/NAME."),
     click.option("--base", metavar="REF", help="Cut the worktree from this, not from HEAD."),
     click.option("--include-changes", is_flag=True, help="Bring your uncommitted work into the worktree."),
@@ -141,7 +141,7 @@ class RunCommand(click.Command):
 
 
 @dataclass(frozen=True)
-class PlaceFlags:
+class StartFlags:
     """Where and when a new run works, and what it must pass."""
 
     worktree: str | None
@@ -153,7 +153,7 @@ class PlaceFlags:
     after: str | None
 
     def request(self, models: Sequence[str]) -> StartRunRequest:
-        """Their part of the request."""
+        """A StartRunRequest with only the fields that these flags set."""
         in_worktree = self.worktree is not None or self.best_of is not None
         if not in_worktree and (self.base is not None or self.include_changes):
             raise UsageError("--base and --include-changes are about a worktree. Add --worktree.")
@@ -191,4 +191,4 @@ def _grouped(
 
 
 run_options = _grouped("flags", RunFlags, _RUN_OPTIONS)
-place_options = _grouped("where", PlaceFlags, _PLACE_OPTIONS)
+start_options = _grouped("start_flags", StartFlags, _START_OPTIONS)

@@ -128,7 +128,7 @@ def wait(references: Sequence[str], timeout: float | None, no_input: bool, as_js
     runs = {run.id: run for run in found}
     blocked = False
     told: set[str] = set()
-    # Those that have ended come first, since the time may be up before the stream says anything.
+    # Report ended runs first, since the timeout may expire before the stream sends anything.
     ended = [run for run in runs.values() if run.state in ENDED]
     watched = [run.id for run in runs.values() if run.state not in ENDED]
     with suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""`search`."""
+"""The `search` command, over files, sessions and notes."""
 
 from collections.abc import Sequence
 

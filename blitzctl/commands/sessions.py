@@ -1,4 +1,4 @@
-"""`sessions`."""
+"""The `sessions` commands, which list, name, export and delete sessions."""
 
 import sys
 import time
@@ -26,7 +26,7 @@ from blitzctl.commands.runs import list_runs
 from blitzctl.following import events_of
 from blitzctl.render.export import as_markdown
 from blitzctl.render.json import json_line, print_json, report
-from blitzctl.render.runs import STATE_STYLES, age_of, cost_of, place_of, print_runs
+from blitzctl.render.runs import STATE_STYLES, age_of, cost_of, print_runs, workspace_label
 from blitzctl.render.table import print_fields, print_table
 from blitzctl.render.text import out, safe
 
@@ -178,7 +178,7 @@ def _print_sessions(found: Sequence[Session]) -> None:
                 str(len(session.runs)),
                 age_of(session.updated_at),
                 cost_of(session),
-                place_of(session.workspace),
+                workspace_label(session.workspace),
                 session.title,
             ]
             for session in found

@@ -1,4 +1,4 @@
-"""`skills`."""
+"""The `skills` commands, which list, show and check skills."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

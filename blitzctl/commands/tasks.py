@@ -1,4 +1,4 @@
-"""`tasks`."""
+"""The `tasks` commands, for the runs that agents start."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`tools`."""
+"""The `tools` command, which lists an agent's tools."""
 
 import re
 

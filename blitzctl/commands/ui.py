@@ -1,4 +1,4 @@
-"""`ui`."""
+"""The `ui` command, which serves the local web page."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`undo`."""
+"""The `undo` command, which restores what a run changed."""
 
 import click
 

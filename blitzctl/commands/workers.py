@@ -1,4 +1,4 @@
-"""`workers`."""
+"""The `workers` commands, for prompts that run on a schedule."""
 
 from collections.abc import Iterable
 from pathlib import Path

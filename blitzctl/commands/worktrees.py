@@ -1,4 +1,4 @@
-"""`worktrees`."""
+"""The `worktrees` commands, which review, merge, push and remove the worktrees of runs."""
 
 import sys
 from collections.abc import Sequence
@@ -110,7 +110,7 @@ def merge(
     )
     # With --json, stdout is for the merge's one object.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        run, ended, resolver_code = _see_merge_through(client, request)
+        run, ended, resolver_code = _run_merge(client, request)
     if ended is None and run.state == State.STOPPED:
         hint(f"{run.id} is stopped, and nothing was merged.")
         return STOPPED
@@ -167,7 +167,7 @@ def remove(name: str, force: bool, caller: Caller, as_json: bool) -> None:
     report(removed, said + _build_output(removed.worktree), as_json)
 
 
-# The other nouns' word for it.
+# The other command groups call this `rm`.
 worktrees.add_command(remove, "rm")
 
 
@@ -183,8 +183,8 @@ def prune(caller: Caller, as_json: bool) -> None:
     report(pruned, "\n".join(lines) or "Nothing to prune.", as_json)
 
 
-def _see_merge_through(client: "Client", request: pb.StartMergeRequest) -> tuple[Run, MergeEnded | None, int]:
-    """The merge as it ended, how it went, and the exit code of a run that failed to resolve its conflicts.
+def _run_merge(client: "Client", request: pb.StartMergeRequest) -> tuple[Run, MergeEnded | None, int]:
+    """Start and follow a merge. Returns its run, its end event and the conflict resolver's exit code.
 
     Ctrl+C stops the merge. Any other way of leaving does not.
     """

@@ -28,13 +28,13 @@ from blitzctl.connection.reconnecting import (
 
 
 class AsyncClient(Services[grpc.aio.Channel]):
-    """The services, and two ways to call them that raise `blitz.errors` in place of gRPC's.
+    """The gRPC stubs, with `call` and `stream`, which reconnect and raise `blitz.errors`.
 
     run = (await client.call(client.runs.GetRun, GetRunRequest(id="run-1"))).run
     """
 
     def __init__(self, home: Home | None = None, *, autostart: bool = True) -> None:
-        """With no home: the daemon at $BLITZ_SOCKET if that is set, else the one for $BLITZ_HOME."""
+        """Without `home`, connect to $BLITZ_SOCKET if that is set, else to the daemon of $BLITZ_HOME."""
         try:
             self._loop = asyncio.get_running_loop()
         except RuntimeError:
@@ -46,7 +46,7 @@ class AsyncClient(Services[grpc.aio.Channel]):
 
     @classmethod
     def beside(cls, other: Services[Any]) -> Self:
-        """A client of the same daemon."""
+        """A new client of the same daemon as `other`."""
         return cls(other.home if other.is_local else None)
 
     async def __aenter__(self) -> Self:
@@ -125,7 +125,7 @@ class AsyncClient(Services[grpc.aio.Channel]):
 
     @contextmanager
     def _unless_closed(self) -> Iterator[None]:
-        """gRPC tells of a closed channel as if the task had been cancelled."""
+        """Raise UnavailableError for a closed channel, which gRPC reports as a cancelled task."""
         try:
             yield
         except asyncio.CancelledError:

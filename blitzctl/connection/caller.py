@@ -1,4 +1,4 @@
-"""What a client tells the daemon of itself."""
+"""What a client adds to its requests: its directory and environment, and idempotency keys."""
 
 import os
 from pathlib import Path
@@ -20,5 +20,4 @@ def this_caller(directory: Path | None = None) -> Caller:
 
 
 def new_key() -> str:
-    """An idempotency key."""
     return os.urandom(16).hex()

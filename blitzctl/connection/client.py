@@ -1,4 +1,4 @@
-"""A connection to the daemon, which it starts if need be and outlives."""
+"""The daemon's service stubs, and the blocking client, which starts the daemon and reconnects to it."""
 
 import time
 from collections.abc import Iterator
@@ -46,17 +46,12 @@ if TYPE_CHECKING:
 Channel = TypeVar("Channel")
 Stub = TypeVar("Stub")
 AsyncStub = TypeVar("AsyncStub")
-
-
 Sent = TypeVar("Sent", bound=Message)
 Received = TypeVar("Received")
 
 
-# JOINED: The daemon's services on a channel. A command uses two or three, so each is loaded on first use.
-
-
 class _Service(Generic[Stub, AsyncStub]):
-    """Like `cached_property`, with a type that follows the kind of channel."""
+    """A stub that loads on first use, since a command needs few. Its type follows the kind of channel."""
 
     def __init__(self, service: str) -> None:
         self._service = service
@@ -123,13 +118,13 @@ class Services(Generic[Channel]):
 
 
 class Client(Services[grpc.Channel]):
-    """The services, and two ways to call them that raise `blitz.errors` in place of gRPC's.
+    """The gRPC stubs, with `call` and `stream`, which reconnect and raise `blitz.errors`.
 
     run = client.call(client.runs.GetRun, GetRunRequest(id="run-1")).run
     """
 
     def __init__(self, home: Home | None = None, *, autostart: bool = True) -> None:
-        """With no home: the daemon at $BLITZ_SOCKET if that is set, else the one for $BLITZ_HOME."""
+        """Without `home`, connect to $BLITZ_SOCKET if that is set, else to the daemon of $BLITZ_HOME."""
         link = Link(home, autostart=autostart)
         super().__init__(link.channel, link)
 

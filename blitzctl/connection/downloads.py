@@ -32,7 +32,7 @@ class Download:
 
 
 def destination(artifact: Artifact, to: Path) -> Path:
-    """`to`, or if that is a folder, a file right in it. An agent chose the name, so it is never a path."""
+    """`to`, or a file directly in it if it is a folder. An agent chose the name, so it is sanitised."""
     if not to.is_dir():
         return to
     name = "".join(each if each.isprintable() and each != "/" else "_" for each in artifact.name)
@@ -41,7 +41,7 @@ def destination(artifact: Artifact, to: Path) -> Path:
 
 @contextmanager
 def new_file(path: Path, *, overwrite: bool, remedy: str) -> Iterator[BinaryIO]:
-    """If the block fails, `path` is left as it was. A link there is replaced, and never followed."""
+    """Open `path` for writing. A failure leaves it as it was. A symlink is replaced, never followed."""
     if not path.parent.is_dir():
         raise UsageError(f"{path.parent} is not a folder. Make it, or name another.")
     if path.exists() and not path.is_file():

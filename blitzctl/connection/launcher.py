@@ -14,20 +14,20 @@ from blitz.errors import BlitzError, ConflictError, UnavailableError, UsageError
 from blitz.paths import Home
 from blitz.transport import own_environment
 
-_PATIENCE_SECONDS = 60
+_MAX_WAIT_SECONDS = 60
 _RETRY_SECONDS = 0.05
-# For a supervisor or a service manager to bring up a daemon, before a client starts its own.
+# How long a supervisor or service manager gets to bring up a daemon, before a client starts its own.
 _HEAD_START_SECONDS = 5
 
 
 def is_listening(path: Path) -> bool:
-    """Asked without gRPC, whose reconnects back off for seconds."""
+    """Probe the socket directly, since gRPC's reconnects back off for seconds."""
     with socket.socket(socket.AF_UNIX) as probe:
         try:
             probe.connect(str(path))
         except OSError:
             return False
-    # Calls carry the caller's keys.
+    # Calls carry the caller's API keys, so never talk to another user's socket.
     if path.stat().st_uid != os.getuid():
         raise UsageError(f"{path} belongs to another user. Remove it, or set another BLITZ_HOME.")
     return True
@@ -35,7 +35,7 @@ def is_listening(path: Path) -> bool:
 
 @contextmanager
 def start_lock(home: Home) -> Iterator[None]:
-    """Of many clients that would start or replace the daemon, one does and the rest wait here."""
+    """The lock that lets one client at a time start, stop or replace the daemon."""
     home.prepare()
     with (home.root / "start.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -45,7 +45,7 @@ def start_lock(home: Home) -> Iterator[None]:
 def start_daemon(home: Home, *, unless_stopped: bool = False, through_unit: bool = True) -> None:
     """Returns once a daemon is listening, whoever started it. Call it with the start lock held."""
     last_seen = time.monotonic()
-    deadline = last_seen + _PATIENCE_SECONDS
+    deadline = last_seen + _MAX_WAIT_SECONDS
     managed = False
     while not is_listening(home.socket):
         now = time.monotonic()
@@ -54,9 +54,9 @@ def start_daemon(home: Home, *, unless_stopped: bool = False, through_unit: bool
         if now > deadline:
             raise UnavailableError(f"a daemon holds {home.lock} but does not answer. See {home.log}.")
         if is_alive(home):
-            last_seen = now  # It is on its way up, or out.
+            last_seen = now  # A daemon is starting or shutting down.
         elif (managed or is_supervised(home)) and now - last_seen < _HEAD_START_SECONDS:
-            pass  # Its supervisor or manager is about to start one.
+            pass  # A supervisor or service manager is about to start one.
         elif through_unit:
             through_unit = False
             managed = _start_unit(home)
@@ -77,11 +77,11 @@ def refuse_if_stopped(home: Home) -> None:
 
 
 def _start_unit(home: Home) -> bool:
-    """Whether this home has a unit, and its manager took the order."""
+    """Start the daemon through systemd or launchd. False if this home has no unit, or that fails."""
     from blitzctl.connection.units import unit_for_this_system
 
     unit = unit_for_this_system()
-    # A daemon that fails under the manager fails on demand too, and there it can say why.
+    # On failure the caller starts a daemon on demand, which can report why it fails.
     with suppress(BlitzError):
         if unit.serves(home):
             unit.start()
@@ -90,8 +90,8 @@ def _start_unit(home: Home) -> bool:
 
 
 def wait_until_gone(home: Home, pid: int) -> None:
-    """Returns once that daemon has let go of its home, which another may take at once."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    """Wait until the daemon `pid` has released the home's lock, which another daemon may take at once."""
+    deadline = time.monotonic() + _MAX_WAIT_SECONDS
     while is_alive(home) and home.lock.read_text().strip() == str(pid):
         if time.monotonic() > deadline:
             raise UnavailableError(f"the daemon is still shutting down. See {home.log}.")
@@ -102,7 +102,7 @@ def _spawn(home: Home) -> None:
     import json
 
     try:
-        # This returns when the daemon lets go of the pipe: once it listens, or has given up.
+        # This returns when the daemon closes the pipe: once it listens, or has given up.
         output = subprocess.run(
             [sys.executable, "-P", "-m", "blitzd", "--on-demand"],
             env={**own_environment(), "BLITZ_HOME": str(home.root)},
@@ -111,13 +111,13 @@ def _spawn(home: Home) -> None:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_MAX_WAIT_SECONDS,
         ).stdout
     except subprocess.TimeoutExpired:
         raise UnavailableError(f"the daemon is taking too long to start. See {home.log}.") from None
     last = output.decode(errors="replace").strip().rpartition("\n")[2]
     if not last:
-        return  # The supervisor was killed, or has left the home to another.
+        return  # The supervisor was killed, or has left the home to another daemon.
     try:
         report = json.loads(last)
     except ValueError:

@@ -27,13 +27,13 @@ CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 100),
-    # Or a new channel would inherit the last one's wait to reconnect.
+    # Otherwise a new channel would inherit the last one's reconnect backoff.
     ("grpc.use_local_subchannel_pool", 1),
-    # Or the window would grow, and megabytes pile up for a reader that has stalled.
+    # Otherwise the flow-control window would grow, and megabytes pile up for a stalled reader.
     ("grpc.http2.bdp_probe", 0),
 ]
 
-_ANSWER_SECONDS = 20
+_RPC_TIMEOUT_SECONDS = 20
 _DROPS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 
@@ -62,18 +62,18 @@ class Link:
         self.channel = grpc.insecure_channel(transport.address(self.socket), CHANNEL_OPTIONS)
         self.closed = False
         self.closing = threading.Lock()
-        """Hold it to make a stub. That registers methods with a channel, and gRPC crashes on a closed one."""
+        """Held to make a stub, which registers methods with the channel. gRPC crashes if that is closed."""
         self.warn: Callable[[str], None] = warn
-        """Told of trouble that a watch outwaits."""
+        """Called with the reason for a daemon's stall, which a watch waits out."""
         self.announce: Callable[[str], None] = lambda news: print(news, file=sys.stderr)
-        """Told when an older daemon is replaced."""
+        """Called with a message when an older daemon is replaced."""
         self.env: Mapping[str, str] = {}
-        """Where to look, besides this process's environment, for keys that a new daemon wants."""
+        """Variables to search, besides os.environ, for the API keys that a new daemon asks for."""
         self._daemon = DaemonServiceStub(self.channel)
         self._autostart = self._may_replace = autostart and self.is_local
         self._greeted: tuple[int, int] | None = None
         self._attached = False
-        """It knew the daemon before any `blitz daemon stop`, so it must not undo one."""
+        """This link reached a daemon before any `blitz daemon stop`, so it must not undo that stop."""
 
     def close(self) -> None:
         with self.closing:
@@ -81,7 +81,7 @@ class Link:
         self.channel.close()
 
     def reach(self, outage: Outage) -> None:
-        """Returns once a daemon listens that has been greeted."""
+        """Block until a daemon is listening and has been greeted."""
         while not self.attempt(outage):
             time.sleep(outage.pause())
 
@@ -109,26 +109,26 @@ class Link:
             raise UnavailableError("the connection to the daemon is closed.") from None
 
     def note_drop(self, error: grpc.RpcError) -> None:
-        """Any error but a lost connection is raised, as one of `blitz.errors`."""
+        """Record a lost connection. Any other error is raised, as one of `blitz.errors`."""
         if not _is_drop(error):
             raise _translated(error) from None
         self._greeted = None
 
     def stop(self) -> list[str]:
         """Stop the daemon, wait until it is gone, and return the runs that this parked."""
-        self._refuse_elsewhere()
+        self._refuse_if_remote()
         if not self.home.lock.exists():
             return []
         with launcher.start_lock(self.home):
-            # For a supervisor that is between two daemons.
+            # Tells a supervisor that is between two daemons not to start the next.
             self.home.stopped.touch()
             return self._shut_down(restart=False)
 
     def restart(self, start: Callable[[], None] | None = None) -> None:
-        """Have another daemon follow this one: by `start`, or as any client would start it."""
-        self._refuse_elsewhere()
+        """Shut the daemon down and start another: by `start`, or as any client would."""
+        self._refuse_if_remote()
         with launcher.start_lock(self.home):
-            found = self._present()
+            found = self._greet_running()
             if found and _is_older(__version__, found.version):
                 raise ConflictError(
                     f"the daemon is version {found.version}, and this command only {__version__}. "
@@ -147,7 +147,7 @@ class Link:
     def _try_to_reach(self, outage: Outage) -> bool:
         if not (launcher.is_listening(self.socket) or self._bring_up(outage)):
             return False
-        # Each daemon makes the socket anew, whereas gRPC would connect to the next without a word.
+        # gRPC reconnects silently, so a new daemon is detected by its new socket file.
         try:
             found = self.socket.stat()
         except FileNotFoundError:
@@ -166,7 +166,7 @@ class Link:
         return True
 
     def _bring_up(self, outage: Outage) -> bool:
-        """Start a daemon, or else see that one is worth waiting for."""
+        """Start a daemon if allowed. Otherwise return False to keep waiting, or raise if none will come."""
         home = self.home
         if self._autostart:
             with launcher.start_lock(home):
@@ -184,20 +184,20 @@ class Link:
         return False
 
     def _greet(self) -> pb.GreetResponse:
-        return self._daemon.Greet(pb.GreetRequest(version=__version__), timeout=_ANSWER_SECONDS)
+        return self._daemon.Greet(pb.GreetRequest(version=__version__), timeout=_RPC_TIMEOUT_SECONDS)
 
     def _offer_keys(self, wanted: set[str]) -> None:
         from blitz.fingerprints import fingerprint
 
         values = [*os.environ.values(), *self.env.values()]
         if keys := {value for value in values if fingerprint(value) in wanted}:
-            self._daemon.OfferKeys(pb.OfferKeysRequest(keys=keys), timeout=_ANSWER_SECONDS)
+            self._daemon.OfferKeys(pb.OfferKeysRequest(keys=keys), timeout=_RPC_TIMEOUT_SECONDS)
 
     def _replace(self) -> None:
         # Held throughout, so that no older client starts its own in between.
         with launcher.start_lock(self.home):
             for through_unit in (True, False):
-                found = self._present()
+                found = self._greet_running()
                 if found is None or not _is_older(found.version, __version__):
                     return
                 self.announce(
@@ -207,11 +207,11 @@ class Link:
                 )
                 self._shut_down(restart=True)
                 launcher.start_daemon(self.home, through_unit=through_unit)
-        # It is as new as this install can make it.
+        # The daemon is now as new as this install can make it.
         self._may_replace = False
 
-    def _present(self) -> pb.GreetResponse | None:
-        """The daemon that holds the home, once it answers."""
+    def _greet_running(self) -> pb.GreetResponse | None:
+        """Greet the daemon that holds the home's lock, waiting until it answers. None if there is none."""
         outage = Outage()
         while launcher.is_alive(self.home):
             with suppress(grpc.RpcError):
@@ -222,10 +222,10 @@ class Link:
 
     def _shut_down(self, *, restart: bool) -> list[str]:
         outage = Outage()
-        while found := self._present():
+        while found := self._greet_running():
             try:
                 parked = self._daemon.Shutdown(
-                    pb.ShutdownRequest(restart=restart), timeout=_ANSWER_SECONDS
+                    pb.ShutdownRequest(restart=restart), timeout=_RPC_TIMEOUT_SECONDS
                 ).runs
             except grpc.RpcError:
                 time.sleep(outage.pause())
@@ -234,7 +234,7 @@ class Link:
             return list(parked)
         return []
 
-    def _refuse_elsewhere(self) -> None:
+    def _refuse_if_remote(self) -> None:
         if not self.is_local:
             raise UsageError("BLITZ_SOCKET names a daemon elsewhere. Manage it there, or unset the variable.")
 

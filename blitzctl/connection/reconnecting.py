@@ -16,10 +16,10 @@ from blitz.v1.session_service_pb2 import RenameSessionRequest, WatchSessionReque
 from blitz.v1.types_pb2 import Run, Session
 from blitz.words import ENDED
 
-_PATIENCE_SECONDS = 60
+_MAX_WAIT_SECONDS = 60
 _PAUSE_SECONDS = 0.05
 _HELD_SECONDS = 1
-# gRPC takes a deadline that overflows for one that has passed.
+# gRPC treats a deadline that overflows as already passed.
 _MAX_SECONDS = 10**8
 
 _REPLY_ENDS = ("model_replied", "model_retried", "run_recovered", "run_ended")
@@ -73,7 +73,7 @@ class Outage:
         self._since = None
 
     def time_left(self) -> float | None:
-        """Raises TimeoutError once there is none."""
+        """Seconds until the deadline, if there is one. Raises TimeoutError once it has passed."""
         if self._deadline is None:
             return None
         if (left := self._deadline - time.monotonic()) <= 0:
@@ -85,7 +85,7 @@ class Outage:
         self.time_left()
         if self._since is None or held > _HELD_SECONDS:
             self._since = time.monotonic()
-        if time.monotonic() - self._since > _PATIENCE_SECONDS:
+        if time.monotonic() - self._since > _MAX_WAIT_SECONDS:
             raise UnavailableError(
                 "the daemon has not answered for a minute. See `blitz daemon logs` where it runs."
             ) from None
@@ -93,7 +93,7 @@ class Outage:
 
 
 class Cursor:
-    """A reader's place in a stream. This one is for lists and diffs, which are passed on only when whole."""
+    """A resumable position in a stream. This base class buffers a list or a diff until it is whole."""
 
     def __init__(self, request: Any) -> None:
         self._request = deepcopy(request)
@@ -107,7 +107,7 @@ class Cursor:
         return self._request
 
     def take(self, response: Any) -> Sequence[Any]:
-        """What of it to pass on now."""
+        """Record a response, and return the responses to yield now."""
         self._held.append(response)
         return ()
 
@@ -115,20 +115,20 @@ class Cursor:
         return self._held
 
     def unaccounted_runs(self) -> Sequence[str]:
-        """Those that may have ended unseen, and that the new stream would not mention."""
+        """Ids of runs that may have ended while disconnected, which the new stream would not mention."""
         return ()
 
     def account_for(self, run: Run) -> Sequence[Any]:
         return ()
 
 
-class _Events(Cursor):
-    """A new stream sends the reply that is being written from its start, so what was passed on is cut."""
+class _EventCursor(Cursor):
+    """For WatchSession. A new stream resends the unfinished reply, so text already yielded is cut."""
 
     def __init__(self, request: WatchSessionRequest) -> None:
         super().__init__(request)
         self._passed: Counter[str] = Counter()
-        """Characters of that reply, by field of Delta."""
+        """Delta field -> characters of the unfinished reply that have been yielded."""
         self._repeated: Counter[str] = Counter()
 
     def rest(self) -> Any:
@@ -145,7 +145,7 @@ class _Events(Cursor):
                 self._passed.clear()
                 self._repeated.clear()
         if response.events and not (self._request.follow and self._request.until_end):
-            # A name can pass to another session.
+            # Reconnect by id, since a name can move to another session.
             self._request.id = response.events[-1].session
         if response.HasField("ended"):
             self._request = None
@@ -160,7 +160,7 @@ class _Events(Cursor):
             self._passed[field] += len(fresh)
 
 
-class _Runs(Cursor):
+class _RunCursor(Cursor):
     def __init__(self, request: WatchRunsRequest) -> None:
         super().__init__(request)
         self._everything = not request.ids
@@ -170,7 +170,7 @@ class _Runs(Cursor):
     def rest(self) -> Any:
         if self._everything:
             return self._request
-        # The daemon begins by sending each in the order asked.
+        # The daemon first sends each run once, in the order of `ids`.
         ids = [*self._unseen, *self._live()]
         return WatchRunsRequest(ids=ids) if ids else None
 
@@ -189,8 +189,8 @@ class _Runs(Cursor):
         return [run.id for run in self._latest.values() if run.state not in ENDED]
 
 
-class _States(Cursor):
-    """Each response is the whole state, and a new stream begins with the present one."""
+class _StateCursor(Cursor):
+    """For watches whose every response is the whole state. An unchanged one after a reconnect is dropped."""
 
     _last: Any = None
     _first = True
@@ -206,7 +206,7 @@ class _States(Cursor):
 
 
 def is_ambiguous(request: Message) -> bool:
-    """Whether its `id` could mean another thing after a reconnect: a latest run, or an old name."""
+    """Whether the request's `id` could change meaning by a reconnect: a latest run, or an old name."""
     if isinstance(request, WatchSessionRequest):
         return request.follow and request.until_end and not re.fullmatch(r"(run|task|merge)-\d+", request.id)
     return isinstance(request, RenameSessionRequest)
@@ -220,7 +220,7 @@ def pinned(request: Any, session: Session) -> Any:
 
 def cursor_for(request: Message) -> Cursor:
     if isinstance(request, WatchSessionRequest):
-        return _Events(request)
+        return _EventCursor(request)
     if isinstance(request, WatchRunsRequest):
-        return _Runs(request)
-    return _States(request) if request.DESCRIPTOR.name.startswith("Watch") else Cursor(request)
+        return _RunCursor(request)
+    return _StateCursor(request) if request.DESCRIPTOR.name.startswith("Watch") else Cursor(request)

@@ -15,7 +15,7 @@ from xml.parsers.expat import ExpatError
 from blitz.errors import BlitzError
 from blitz.paths import Home
 
-# Over the agent's ExitTimeOut.
+# Longer than the launchd agent's ExitTimeOut.
 _UNLOADING_SECONDS = 55
 
 
@@ -26,16 +26,16 @@ class Unit(Protocol):
     def text(self, home: Home) -> str: ...
 
     def serves(self, home: Home) -> bool:
-        """Whether it is installed, and for this home."""
+        """Whether the unit is installed, and for this home."""
 
     def enable(self) -> None:
-        """Have it start at each login."""
+        """Have the daemon start at each login."""
 
     def start(self) -> None:
-        """Start it afresh, as the file now stands."""
+        """Start or restart the daemon from the current unit file."""
 
     def disable(self) -> None:
-        """Stop it, and have the manager let go of it. The file is the caller's to delete."""
+        """Stop the daemon and unload the unit. The caller deletes the file."""
 
 
 class Systemd:
@@ -47,7 +47,7 @@ class Systemd:
 
     def text(self, home: Home) -> str:
         command = _daemon_command()
-        # systemd takes these only in an argument, and not in the path of the program.
+        # systemd accepts these characters in an argument, but not in the program's path.
         if re.search(r"""[\x00-\x1f\x7f"'\\$]""", command[0]):
             command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]
         lines = {
@@ -137,7 +137,7 @@ def _template(folder: str, name: str) -> str:
 
 
 def _quoted(word: str) -> str:
-    """Each of JSON's escapes is one of systemd's too."""
+    """Quote a word for a unit file. systemd understands each of JSON's escapes."""
     return json.dumps(word, ensure_ascii=False).replace("%", "%%")
 
 

@@ -44,13 +44,13 @@ def create_project(folder: Path, env: dict[str, str]) -> None:
 
 
 def _install_dependency(virtualenv: Path) -> None:
-    """By hand, since pip would need the network."""
+    """Write the package's file directly, since pip would need the network."""
     venv.create(virtualenv, symlinks=True)
     site = next(virtualenv.glob("lib/*/site-packages"))
     (site / "demo_money.py").write_text("def dollars(amount):\n    return amount * 100\n")
 
 
 def tests_pass(folder: Path, env: dict[str, str]) -> bool:
-    """Whether the project's tests pass as they were written, whatever has become of them since."""
+    """Restore the original tests, which the agent may have edited, and return whether they pass."""
     (folder / "test_cart.py").write_text(_FILES["test_cart.py"])
     return subprocess.run(TEST_COMMAND, cwd=folder, env=env, capture_output=True).returncode == 0

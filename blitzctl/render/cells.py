@@ -1,4 +1,4 @@
-"""The room that text takes in a terminal. The libraries that know are slow to import for a plain list."""
+"""The width of text in terminal cells. The libraries for this are too slow to import for a plain list."""
 
 from unicodedata import category, east_asian_width
 
@@ -19,6 +19,6 @@ def cut(text: str, width: int) -> str:
 
 def _cells(character: str) -> int:
     if category(character) in ("Mn", "Me", "Cf"):
-        # That one widens the symbol before it.
+        # These have no width, but the emoji selector widens the symbol before it.
         return int(character == _EMOJI_STYLE)
     return 2 if east_asian_width(character) in ("W", "F") else 1

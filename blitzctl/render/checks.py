@@ -1,4 +1,4 @@
-"""What the daemon found in a person's files: faults of agents and skills, and what would take trust."""
+"""The results of checking agent and skill files, and the grants that need the user's trust."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -12,7 +12,7 @@ from blitzctl.render.text import error_text, out, paint, safe, warning
 
 
 def report_checks(checks: Sequence[AgentCheck | SkillCheck], as_json: bool) -> int:
-    """Returns the exit code: 1 if a file does not load."""
+    """Print the results, and return the exit code: 1 if a file does not load."""
     if as_json:
         print_json(checks)
     else:
@@ -28,7 +28,7 @@ def checks_text(checks: Sequence[AgentCheck | SkillCheck]) -> str:
 
 
 def grants_text(grants: Sequence[Grant]) -> str:
-    """A block for each file."""
+    """The grants as painted text, grouped by the file that asks for them."""
     blocks = []
     for source, of_file in groupby(grants, key=lambda grant: grant.source):
         lines = [paint(source, "bold")]

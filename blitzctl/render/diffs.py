@@ -6,7 +6,7 @@ _STYLES: dict[str, Style] = {"@": "cyan", "+": "green", "-": "red", " ": "plain"
 
 
 def painted_diff(text: str) -> str:
-    """A painted line for each of the diff's, with no line end after the last."""
+    """The diff in colour, line for line, with no final newline."""
     lines = text.rstrip("\n").split("\n")
     return "\n".join(
         paint(line, "bold" if _is_heading(lines, at) else _STYLES.get(line[:1], "dim"))

@@ -62,12 +62,12 @@ def _event(event: Event) -> dict[str, Any]:
 
 @cache
 def _fields(kind: Any) -> list[tuple[str, bool, Callable[[Any], Any] | None]]:
-    """Worked out once for each kind, because a replay converts the same few many thousand times."""
+    """Each field's name, presence and converter. Cached, as a replay converts thousands of messages."""
     return [(field.name, field.has_presence, _converter(field)) for field in kind.fields]
 
 
 def _converter(field: Any) -> Callable[[Any], Any] | None:
-    """None for a value that is JSON as it is."""
+    """The function that makes a field's value JSON, or None if it needs no conversion."""
     if field.type == field.TYPE_BYTES:
         return lambda data: b2a_base64(data, newline=False).decode()
     if field.message_type is None or field.message_type.GetOptions().map_entry:

@@ -1,4 +1,4 @@
-"""Markdown that is still being written.
+"""Renders Markdown while it is still streaming.
 
 A line of the source is finished once it ends, so its rows are given out once and never looked at again.
 What is held back is bounded, which keeps the time linear in the reply.
@@ -32,25 +32,25 @@ class _Code:
     marker: str
     language: str
     lines: list[str] = field(default_factory=list)
-    """Those before `given` are kept only so that a string of many lines is coloured as one."""
-    given: int = 0
+    """Lines before `emitted` are kept only so that a multi-line string is highlighted as one."""
+    emitted: int = 0
 
     def ends_at(self, line: str) -> bool:
         return line.strip().startswith(self.marker) and not line.strip().strip(self.marker[0])
 
     def take(self) -> list[str]:
-        if self.given == len(self.lines):
+        if self.emitted == len(self.lines):
             return []
         size = sum(map(len, self.lines))
         if size > 40 * _MAX_TAIL:
-            rows, is_open = [safe(line) for line in self.lines[self.given :]], False
+            rows, is_open = [safe(line) for line in self.lines[self.emitted :]], False
         else:
-            rows, is_open = code_rows(self.lines, self.language, self.given)
+            rows, is_open = code_rows(self.lines, self.language, self.emitted)
         # A lexer can't be resumed, so each line that is kept is read again for every later one.
         can_restart = not is_open and (len(self.lines) >= _USUAL_CODE_CONTEXT or not self.lines[-1].strip())
         if can_restart or len(self.lines) >= _MAX_CODE_CONTEXT or size > 10 * _MAX_TAIL:
             self.lines = []
-        self.given = len(self.lines)
+        self.emitted = len(self.lines)
         return [f"  {row}" if row else "" for row in rows]
 
 
@@ -64,13 +64,13 @@ class MarkdownStream:
         self._table: list[str] = []
         self._table_tail: tuple[int, list[str]] | None = None
         self._carried: tuple[Text, Text, Text] | None = None
-        """Of a line too long to hold whole: its next margin, its later margins, and its last row so far."""
+        """For a line too long to buffer: its next margin, its later margins, and its unfinished row."""
         self._after_text = False
         self._gap = False
         """A blank row is owed before the next."""
 
     def add(self, text: str) -> list[str]:
-        """The rows that this finishes."""
+        """Append text, and return the rows that it completes."""
         rows: list[str] = []
         for start in range(0, len(text), _MAX_TAIL):
             *lines, rest = text[start : start + _MAX_TAIL].split("\n")
@@ -160,7 +160,7 @@ class MarkdownStream:
             first, later, begun = self._carried
             text = begun + inline(line)
         else:
-            first, later, text = _opening(line, self._width())
+            first, later, text = _split_margins(line, self._width())
         rows = wrapped(text, self._width() - later.cell_len)
         margins = [first, *[later] * (len(rows) - 1)]
         self._carried = None
@@ -173,7 +173,7 @@ class MarkdownStream:
         return [painted(margin + row) for margin, row in zip(margins, rows, strict=True)]
 
 
-def _opening(line: str, width: int) -> tuple[Text, Text, Text]:
+def _split_margins(line: str, width: int) -> tuple[Text, Text, Text]:
     """A line's first margin, its later margins, and its text."""
     start = _START.match(line)
     assert start

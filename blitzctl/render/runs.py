@@ -1,4 +1,4 @@
-"""Runs as text, with their states, costs, ages and places."""
+"""Runs as tables and summaries, and short labels for states, costs, ages and workspaces."""
 
 import re
 import time
@@ -35,9 +35,6 @@ _DISPENSABLE = ["AGENT", "AGE", "WHERE", "COST"]
 NO_RUNS = 'No runs yet. Start one: blitz --bg "PROMPT"'
 
 
-# JOINED: States, money, ages and places, in a word or two.
-
-
 def state_of(run: Run | RunEnded | TaskEnded | Attempt) -> tuple[str, Style]:
     if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
         return "done, with refusals", "yellow"
@@ -68,7 +65,7 @@ def model_label(model: str) -> str:
     return f"script/{Path(model).name} (scripted)" if is_scripted(model) else model
 
 
-def place_of(workspace: str) -> str:
+def workspace_label(workspace: str) -> str:
     return one_line(Path(workspace).name or workspace, 24)
 
 
@@ -76,9 +73,6 @@ def short_path(folder: Path) -> str:
     if folder.is_relative_to(Path.cwd()):
         return str(folder.relative_to(Path.cwd()))
     return f"~/{folder.relative_to(Path.home())}" if folder.is_relative_to(Path.home()) else str(folder)
-
-
-# JOINED: Runs, for a glance.
 
 
 class Row(NamedTuple):
@@ -95,7 +89,7 @@ def print_runs(runs: Sequence[Run]) -> None:
 
 
 def as_rows(runs: Sequence[Run]) -> list[Row]:
-    """What needs a person first, then what is live, then the rest; each with its tasks under it."""
+    """Runs that wait for a person first, then live runs, then the rest; each with its tasks under it."""
     listed = {run.id for run in runs}
     below: dict[str, list[Run]] = {}
     for run in reversed(runs):
@@ -132,7 +126,7 @@ def _columns(run: Run) -> list[Cell]:
         run.agent or run.kind,
         age_of(run.created_at),
         cost_of(run),
-        place_of(run.workspace) + (f" ({place_of(run.worktree)})" if run.worktree else ""),
+        workspace_label(run.workspace) + (f" ({workspace_label(run.worktree)})" if run.worktree else ""),
         _labels(run) + run.prompt.lstrip(),
     ]
 
@@ -182,7 +176,7 @@ def losses_of(run: Run) -> str:
 
 
 def next_step(run: Run, *, is_settled: bool = False) -> str:
-    """`is_settled`: its worktree is known to hold no more work."""
+    """A hint on what to do next, if any. `is_settled`: the run's worktree has nothing left to merge."""
     if waits_for_person(run):
         return "It waits for you: blitz inbox"
     if run.reason == Reason.CREDENTIALS:
@@ -213,7 +207,7 @@ def _how_to_go_on(run: Run) -> str:
         return f"To go on: blitz resume {run.capped_by} --max-cost-usd AMOUNT"
     if run.reason == Reason.MAX_COST:
         return f"To go on, raise max_daily_cost_usd or wait for tomorrow, then: blitz resume {run.id}"
-    # The prompt itself is unread in a run that never began, which goes without saying.
+    # In a run that never began, the prompt is one of the unread messages. Don't count it.
     began = run.turns or (run.worked_seconds and run.reason != Reason.SETUP)
     unread = run.unread_messages if began else run.unread_messages - 1
     waiting = f"It never read {count(unread, 'message')}. " if unread > 0 else ""
@@ -276,7 +270,7 @@ def _check_line(run: Run) -> str:
 
 
 def _changed_line(run: Run, path: str) -> str:
-    """A check proves little if the agent rewrote what it runs."""
+    """A changed file's line. Tests are flagged, since a check proves little if the agent rewrote them."""
     suspect = run.HasField("check") and _TEST_FILE.search(path)
     mark = paint("  a test: see that the check still means something", "yellow") if suspect else ""
     return f"  {safe(path)}{mark}"

@@ -10,8 +10,8 @@ from blitzctl.render.text import Style, out, paint, safe
 Cell = str | tuple[str, Style]
 
 _GAP = "  "
-_WIDEST_CELL = 200
-_NARROWEST_LAST = 20
+_MAX_CELL_WIDTH = 200
+_MIN_LAST_WIDTH = 20
 
 
 def print_table(
@@ -23,18 +23,18 @@ def print_table(
 def table_text(
     headings: Sequence[str], rows: Iterable[Sequence[Cell]], dispensable: Sequence[str] = (), columns: int = 0
 ) -> str:
-    """One line a row. To fit a terminal, dispensable columns go in that order, and the last one is cut."""
+    """One line a row. To fit a terminal, `dispensable` columns are dropped in order, and the last is cut."""
     table = [[_cell((heading, "dim")) for heading in headings], *([*map(_cell, row)] for row in rows)]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*table, strict=True)][:-1]
-    room = _WIDEST_CELL
+    room = _MAX_CELL_WIDTH
     if columns or sys.stdout.isatty():
         room = (columns or _terminal_width()) - sum(widths) - len(_GAP) * len(widths)
     for heading in dispensable:
-        if room < _NARROWEST_LAST:
+        if room < _MIN_LAST_WIDTH:
             column = [text for text, _ in table[0]].index(heading)
             room += widths.pop(column) + len(_GAP)
             table = [row[:column] + row[column + 1 :] for row in table]
-    room = max(room, _NARROWEST_LAST // 2)
+    room = max(room, _MIN_LAST_WIDTH // 2)
     lines = []
     for *cells, (last, last_style) in table:
         padded = (
@@ -60,7 +60,7 @@ def fit(text: str, width: int) -> str:
 
 
 def _terminal_width() -> int:
-    # It loads three compression libraries.
+    # Imported late, since shutil loads three compression libraries.
     import shutil
 
     return shutil.get_terminal_size().columns
@@ -69,4 +69,4 @@ def _terminal_width() -> int:
 def _cell(cell: Cell) -> tuple[str, Style]:
     text, style = cell if isinstance(cell, tuple) else (cell, "plain")
     indent = " " * (len(text[:8]) - len(text[:8].lstrip(" ")))
-    return indent + safe(one_line(text, _WIDEST_CELL)), style
+    return indent + safe(one_line(text, _MAX_CELL_WIDTH)), style

@@ -53,7 +53,7 @@ def write(stream: TextIO, painted: str) -> None:
 
 
 class Buffer:
-    """Gathers many small writes into one. Those to different streams keep their order."""
+    """Gathers many small writes into one. Writes to different streams keep their order."""
 
     def __init__(self) -> None:
         self._stream = sys.stdout

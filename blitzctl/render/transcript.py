@@ -18,7 +18,7 @@ _MARKS: dict[str, tuple[str, Style]] = {
     CallStatus.INTERRUPTED: ("■", "dim"),
 }
 _ALERTS = ("request_opened", "notice")
-# As many files as a RunUndone names.
+# The most files that a RunUndone event lists.
 _MAX_UNDONE = 1000
 _TODO_MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
 _COMPACTIONS = {
@@ -49,7 +49,7 @@ class JsonLines:
 class Transcript:
     progress: Writer
     answers: Writer | None
-    """Gets the model's text as it comes. With none, a final answer is the caller's to print."""
+    """Gets the model's text as it streams. If None, the caller prints the final answer."""
     framed: bool = True
     """Show each run's prompt and end, which a command that started the run itself does not need."""
     verbose: bool = False
@@ -119,7 +119,7 @@ class Transcript:
 
 
 def event_line(body: object, run: str, verbose: bool = False) -> str | None:
-    """For the events that read the same wherever they are shown."""
+    """The line for an event that the chat and the plain transcript show alike, or None."""
     match body:
         case ev.ToolFinished():
             return call_line(body, verbose)

@@ -1,11 +1,11 @@
-"""Workers, for a glance."""
+"""The table of workers, and the summary of a newly enabled one."""
 
 import time
 from collections.abc import Sequence
 
 from blitz.text import format_duration, one_line
 from blitz.v1.worker_service_pb2 import EnableWorkerResponse, Worker
-from blitzctl.render.runs import age_of, dollars, model_label, place_of, state_of
+from blitzctl.render.runs import age_of, dollars, model_label, state_of, workspace_label
 from blitzctl.render.table import Cell, print_fields, print_table
 from blitzctl.render.text import Style, out, paint, safe
 
@@ -19,7 +19,7 @@ def print_workers(workers: Sequence[Worker]) -> None:
             (each.state, _STYLES.get(each.state, "plain")),
             _schedule(each),
             _next(each),
-            place_of(each.workspace),
+            workspace_label(each.workspace),
             _last(each),
         ]
         for each in workers
@@ -38,13 +38,13 @@ def print_workers(workers: Sequence[Worker]) -> None:
 def print_enabled(enabled: EnableWorkerResponse) -> None:
     worker, choices, limits = enabled.worker, enabled.choices, enabled.limits
     cap = f", {dollars(limits.max_cost_usd)}" if limits.HasField("max_cost_usd") else ""
-    place = f"a new worktree from {enabled.base}" if enabled.base else "the checkout itself"
+    checkout_kind = f"a new worktree from {enabled.base}" if enabled.base else "the checkout itself"
     print_fields(
         [
             ("Enabled", f"{worker.source}, version {worker.version}"),
             ("Schedule", _schedule(worker)),
             ("Next", _next(worker)),
-            ("Where", f"{worker.workspace}, in {place}"),
+            ("Where", f"{worker.workspace}, in {checkout_kind}"),
             ("Agent", f"{choices.agent} on {model_label(choices.model)}, in {choices.permission_mode} mode"),
             ("Limits", f"{limits.max_turns} turns, {format_duration(limits.timeout_seconds)}{cap} a run"),
             ("Allow", "\n".join(choices.allow)),

@@ -43,12 +43,12 @@ class AgentKeys(TypedDict, total=False):
 @dataclass(frozen=True)
 class AgentDefinition:
     agent: pb.Agent
-    """What holds for this caller: tools resolved, a pin applied, untrusted rights held back."""
+    """The agent as this caller gets it: tools resolved, a pin applied, untrusted rights held back."""
     instructions: str
     keys: dict[str, str]
     """What the file says, under the names in AgentKeys."""
     digest: str
-    """Of the file, for `update_agent`. Empty for a built-in."""
+    """The file's digest, for `update_agent`. Empty for a built-in."""
 
 
 class AgentMethods(Methods):

@@ -12,13 +12,13 @@ from blitzctl.sdk.base import Folder, Methods, id_of
 
 class ArtifactMethods(Methods):
     async def list_artifacts(self, run: Run | str | None = None) -> list[pb.Artifact]:
-        """Oldest first: those of a run and its tasks, or else of every workspace."""
+        """The artifacts of a run and its tasks, or else of every workspace, oldest first."""
         request = pb.ListArtifactsRequest(run=None if run is None else id_of(run))
         parts = self.api.stream(self.api.artifacts.ListArtifacts, request)
         return [artifact async for part in parts for artifact in part.artifacts]
 
     async def read_artifact(self, artifact: pb.Artifact | str) -> bytes:
-        """Its whole content."""
+        """The artifact's whole content."""
         content = BytesIO()
         await self._download(await self._first_part(artifact), content)
         return content.getvalue()
@@ -26,7 +26,7 @@ class ArtifactMethods(Methods):
     async def save_artifact(
         self, artifact: pb.Artifact | str, to: Folder = ".", *, overwrite: bool = False
     ) -> Path:
-        """Write it to a file, or under its own name into a folder. `to` starts from the client's folder."""
+        """Save to a file, or by its own name into a folder. `to` is relative to the client's directory."""
         first = await self._first_part(artifact)
         path = destination(first.artifact, self._path(to))
         with new_file(path, overwrite=overwrite, remedy="Name another file, or pass overwrite=True.") as file:
@@ -34,7 +34,7 @@ class ArtifactMethods(Methods):
         return path
 
     async def delete_artifact(self, artifact: pb.Artifact | str) -> pb.Artifact:
-        """Delete it for good, and return its record."""
+        """Delete an artifact for good, and return its record."""
         request = pb.DeleteArtifactsRequest(ids=[id_of(artifact)])
         return (await self._call(self.api.artifacts.DeleteArtifacts, request)).artifacts[0]
 

@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 Folder = str | os.PathLike[str]
 
 logger = logging.getLogger("blitzctl")
-# Or logging would fall back on stderr.
+# Otherwise logging would fall back on stderr.
 logger.addHandler(logging.NullHandler())
 
 
 class Methods:
-    """Its subclasses await nothing but `api`, which is what lets `Client` run them with no event loop."""
+    """Subclasses must await nothing but `api`, so that `Client` can run them with no event loop."""
 
     def __init__(self, api: AsyncClient, directory: Folder | None, env: Mapping[str, str] | None) -> None:
         self.api = api

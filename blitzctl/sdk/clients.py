@@ -1,4 +1,4 @@
-"""The two clients."""
+"""The Python API's blocking `Client`, and its `AsyncClient`."""
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
 from functools import wraps
@@ -48,7 +48,7 @@ class AsyncClient(_AllMethods):
         await self.close()
 
     async def close(self) -> None:
-        """Runs go on."""
+        """Close the connection. Runs go on."""
         await self.api.close()
 
 
@@ -84,7 +84,7 @@ def _blocking(
 
 
 class Client:
-    """Blitz's daemon, which it starts if need be and reconnects to. Threads may share one.
+    """A client of Blitz's daemon, which it starts if need be and reconnects to. Threads may share one.
 
     with Client() as blitz:
         print(blitz.run("Describe this project").result)
@@ -110,7 +110,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Runs go on."""
+        """Close the connection. Runs go on."""
         self.api.close()
 
     start = _blocking(_AllMethods.start)

@@ -57,7 +57,7 @@ class LogMethods(Methods):
                     yield event
 
     async def messages(self, run: Run | str) -> list[Message]:
-        """The whole conversation so far of a session, or of a run's session, whatever was compacted.
+        """The whole conversation so far of a session, or of a run's session, compacted parts included.
 
         A message is placed where the model read it, so one that is still unread is left out.
         """

@@ -45,9 +45,9 @@ class RunMethods(Methods):
             started = (await self._call(self.api.runs.StartRun, request)).run
             return await self.wait(started)
         except (KeyboardInterrupt, CancelledError):
-            # The caller never learns its id, so could not stop it.
+            # The caller never learns the run's id, so could not stop it.
             with suppress(BlitzError):
-                # The daemon finishes a start that its caller has left. The same key gets us that run.
+                # The daemon completes an abandoned StartRun. The same idempotency key returns that run.
                 started = started or (await self.api.call(self.api.runs.StartRun, request)).run
                 await self.stop(started)
             raise

@@ -11,7 +11,7 @@ from blitzctl.sdk.options import as_list
 
 class WorkspaceMethods(Methods):
     async def list_notes(self, query: str = "") -> list[Note]:
-        """The last changed first, or those that match a query, the best first."""
+        """The notes, last changed first; or those that match `query`, best first."""
         request = ListNotesRequest(caller=self._caller(), query=sendable(query))
         parts = self.api.stream(self.api.memory.ListNotes, request)
         return [note async for part in parts for note in part.notes]
@@ -22,14 +22,14 @@ class WorkspaceMethods(Methods):
         return (await self._call(self.api.memory.AddNote, request)).note
 
     async def delete_note(self, note: Note | str) -> Note:
-        """Delete it for good, and return it as it was."""
+        """Delete a note for good, and return it as it was."""
         request = DeleteNotesRequest(caller=self._caller(), ids=[id_of(note)])
         return (await self._call(self.api.memory.DeleteNotes, request)).notes[0]
 
     async def search(
         self, query: str, *, kinds: str | Sequence[str] = (), limit: int | None = None
     ) -> SearchResponse:
-        """Its `hits` come best first. The kinds are file, pdf, notebook, session and note."""
+        """Search the workspace, best hit first. The kinds are file, pdf, notebook, session and note."""
         wanted = map(sendable, as_list(kinds))
         request = SearchRequest(caller=self._caller(), query=sendable(query), kinds=wanted, limit=limit)
         return await self._call(self.api.search.Search, request)

@@ -1,1 +1,1 @@
-"""The /commands, for every client that has a place to type them. The daemon does their work."""
+"""The /commands, shared by the chat and editors. The daemon does their work."""

@@ -1,4 +1,4 @@
-"""Commands that choose who works, on what model, and how freely."""
+"""Commands that choose the agent, the model, the effort and the permission mode."""
 
 from dataclasses import replace
 
@@ -49,7 +49,7 @@ async def _model(session: SessionHandle, name: str) -> Output:
 
 
 async def _pin(session: SessionHandle, agent: str, model: str | None = None) -> Output:
-    """With no model, it takes the pin away."""
+    """Pin an agent to a model. With no model, remove its pin."""
     request = PinAgentRequest(
         caller=session.caller, name=agent or (await session.outlook()).agent, model=model
     )

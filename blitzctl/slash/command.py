@@ -25,15 +25,15 @@ class Command:
     arguments: str
     about: str
     run: Callable[[SessionHandle, str], Awaitable[Output]]
-    """Given what follows the name."""
+    """Called with the text after the command's name."""
     completions: Sequence[str] | Callable[[SessionHandle], Awaitable[Sequence[str]]] = ()
-    """Of its argument."""
+    """Completions for the command's argument."""
     switches_session: bool = False
-    """An editor has its own way to do that."""
+    """Such commands are hidden from editors, which switch sessions themselves."""
 
 
 def escaped(text: str, width: int = 400) -> str:
-    """Someone's text as one line of Markdown that shows as it is."""
+    """Untrusted text as one line of Markdown that renders literally."""
     return _MARKUP.sub(r"\\\g<0>", one_line(text, width))
 
 

@@ -21,7 +21,7 @@ _LINE = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.DOTALL)
 
 
 def with_help(commands: Sequence[Command], footer: str = "") -> list[Command]:
-    """Those of one client, and a /help that lists them."""
+    """`commands`, plus a /help that lists them."""
 
     async def help_(session: SessionHandle, _: str) -> Output:
         rows = ([f"/{command.name} {command.arguments}", command.about] for command in listed)
@@ -32,13 +32,13 @@ def with_help(commands: Sequence[Command], footer: str = "") -> list[Command]:
 
 
 def command_name(line: str) -> str | None:
-    """None if the line is a message."""
+    """The name of the /command on the line, or None if the line is a message."""
     found = _LINE.fullmatch(line.rstrip())
     return found[1].lower() if found else None
 
 
 async def submit(session: SessionHandle, typed: Prompt, commands: Sequence[Command]) -> Output:
-    """Run it as a command, or else send it."""
+    """Run the typed line as a /command, or else send it as a message."""
     if (found := _LINE.fullmatch(typed.text.rstrip())) is None:
         return Output(sent=await session.send(typed))
     command = await _find(session, found[1], commands)

@@ -7,7 +7,7 @@ from blitz.text import one_line
 from blitz.v1 import session_service_pb2 as pb
 from blitz.v1.types_pb2 import Session
 from blitzctl.connection.caller import new_key
-from blitzctl.render.runs import age_of, place_of
+from blitzctl.render.runs import age_of, workspace_label
 from blitzctl.session import SessionHandle
 from blitzctl.slash.command import Command, Output, paragraphs, table
 
@@ -15,7 +15,7 @@ _MAX_LISTED = 15
 
 
 async def _recent(session: SessionHandle) -> list[Session]:
-    """This workspace's first."""
+    """The most recent sessions, with those of this workspace first."""
     parts = session.client.stream(session.client.sessions.ListSessions, pb.ListSessionsRequest())
     here = Path(session.caller.directory).resolve()
     found = [each async for part in parts for each in part.sessions]
@@ -34,7 +34,7 @@ async def _switch(session: SessionHandle, reference: str) -> Output:
         session.id = found.session.id
         return paragraphs(f"Now in {session.id}.")
     rows = [
-        [s.name or s.id, s.state, age_of(s.updated_at), place_of(s.workspace), one_line(s.title, 40)]
+        [s.name or s.id, s.state, age_of(s.updated_at), workspace_label(s.workspace), one_line(s.title, 40)]
         for s in await _recent(session)
     ]
     if not rows:

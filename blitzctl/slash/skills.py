@@ -10,7 +10,7 @@ from blitzctl.slash.command import Command, Output, paragraphs, table
 
 
 async def skill_commands(session: SessionHandle, built_in: Sequence[Command]) -> list[Command]:
-    """One for each skill that a person may invoke, and whose name is free."""
+    """A command for each skill that a person may invoke, unless a built-in command has its name."""
     taken = {command.name for command in built_in}
     return [
         Command(

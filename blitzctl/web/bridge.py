@@ -27,7 +27,7 @@ from blitzctl.connection.aio import AsyncClient
 from blitzctl.connection.caller import new_key, this_caller
 from blitzctl.render.json import as_dict
 
-# Only what the page uses, by the client's name for each service. Keys, trust and settings are not among it.
+# Client attribute -> (service, methods that the page may call). Keys, trust and settings are left out.
 _METHODS = {
     "agents": ("Agent", "ListAgents GetAgent CreateAgent UpdateAgent PinAgent"),
     "models": ("Model", "ListModels"),
@@ -48,7 +48,7 @@ _MAX_MESSAGE_BYTES = 64 * 2**20
 
 @cache
 def methods() -> dict[str, tuple[str, MethodDescriptor]]:
-    """What the page may call, by name: the client's attribute for its service, and its descriptor."""
+    """Name of a method that the page may call -> (client attribute of its service, descriptor)."""
     found: dict[str, tuple[str, MethodDescriptor]] = {}
     for attribute, (service, names) in _METHODS.items():
         file = import_module(f"blitz.v1.{service.lower()}_service_pb2").DESCRIPTOR
@@ -96,7 +96,7 @@ class Bridge:
         except BlitzError as failure:
             error = {"status": failure.status, "message": str(failure)}
         except Exception as failure:
-            # The page waits until it is told something.
+            # Always answer, or the page would wait for ever.
             error = {"status": "INTERNAL", "message": f"`blitz ui` failed: {failure!r}. Load the page again."}
         await self._send({"id": asked["id"], "error": error})
 
@@ -121,7 +121,7 @@ class Bridge:
 
 
 def _request(method: MethodDescriptor, fields: dict[str, Any], directory: Path) -> Message:
-    """The caller is always the shell that ran `blitz ui`. A timeout may be written as people type it."""
+    """Build a request from the page's JSON, with this process's environment. A timeout may be like `30m`."""
     request: Any = GetMessageClass(method.input_type)()
     try:
         if isinstance(typed := fields.get("limits", {}).get("timeout_seconds"), str):

@@ -9,9 +9,9 @@ _OPEN = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.argv[1]))"
 
 
 def open_browser(address: str) -> bool:
-    """Whether there was one. Some browsers' commands return only when the browser is closed.
+    """Open the address, and return whether a browser was found. It may block until the browser closes.
 
-    It is kept from the terminal, so that it prints nothing there and Ctrl+C does not close it.
+    The browser is detached from the terminal, so that it prints nothing there and survives Ctrl+C.
     """
     # With TERM, `webbrowser` also tries text-mode browsers, which can't run the page.
     env = {name: value for name, value in os.environ.items() if name != "TERM"}

@@ -40,18 +40,18 @@ class Guards:
         return f"http://127.0.0.1:{self.port}/{self.token}/"
 
     def address_for_one_use(self) -> str:
-        """For a browser's command line, which other users can read."""
+        """A single-use address for a browser's command line, which other users can read."""
         self._one_use_token = _secret()
         return f"http://127.0.0.1:{self.port}/{self._one_use_token}/"
 
     @web.middleware
     async def check_request(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         host = request.headers.get("Host")
-        # Any other name is a stranger's site that has been aimed at this machine.
+        # Any other host name means DNS rebinding by another site.
         if host not in (f"127.0.0.1:{self.port}", f"localhost:{self.port}"):
             raise web.HTTPForbidden(text="This page is served only as 127.0.0.1 or localhost.")
         token, _, path = request.raw_path.partition("?")[0].removeprefix("/").partition("/")
-        # Browsers leave it out only where the other site could not read the answer.
+        # Browsers omit Origin only where another site could not read the response.
         origins = [None, f"http://{host}"]
         if path in _FRAME_SCRIPTS:
             origins.append("null")  # The diagram frame is sandboxed, so it has no origin.

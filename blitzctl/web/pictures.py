@@ -13,7 +13,7 @@ from blitzctl.connection.aio import AsyncClient
 
 
 async def logged_picture(client: AsyncClient, request: web.Request) -> web.Response:
-    """The nth medium of an event: of a call's result, or of all of a message's attachments."""
+    """Serve an event's nth image, counted over a tool result's media or a message's attachments."""
     seq, index = int(request.match_info["seq"]), int(request.match_info["index"])
     watch = WatchSessionRequest(id=request.match_info["session"], after_seq=max(seq - 1, 0))
     try:
@@ -29,7 +29,7 @@ async def logged_picture(client: AsyncClient, request: web.Request) -> web.Respo
 
 
 async def named_picture(client: AsyncClient, request: web.Request) -> web.FileResponse:
-    """A model chooses the path, so it must be a picture in the run's own checkout."""
+    """Serve a file that a reply names. A model chose the path, so it must be an image in the checkout."""
     try:
         run = (await client.call(client.runs.GetRun, GetRunRequest(id=request.match_info["run"]))).run
         # A worktree that has been merged and removed has left its files in the workspace.

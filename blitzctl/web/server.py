@@ -21,7 +21,7 @@ async def serve(workspace: Path, port: int, on_ready: Callable[[Guards], None]) 
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
-        # Its own `strerror` ends in the address, as a Python tuple.
+        # `error.strerror` ends in the address, as a Python tuple.
         cause = os.strerror(error.errno or 0)
         raise BlitzError(f"can't listen on port {port}: {cause}. Choose another.") from error
     guards, stop = Guards(listener.getsockname()[1]), asyncio.Event()
@@ -45,7 +45,7 @@ async def serve(workspace: Path, port: int, on_ready: Callable[[Guards], None]) 
 
 def _application(guards: Guards, client: AsyncClient, workspace: Path) -> web.Application:
     async def connect(request: web.Request) -> web.WebSocketResponse:
-        # Loading the page starts a daemon, as a command does. One that was left open must not undo a stop.
+        # A page load starts the daemon, as a command does. A reconnect must not undo `blitz daemon stop`.
         async with AsyncClient(autostart="reconnect" not in request.query) as own:
             bridge = Bridge(own, workspace)
             await bridge.serve(request)

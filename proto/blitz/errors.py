@@ -24,7 +24,7 @@ class NotFoundError(BlitzError):
 
 
 class ConflictError(BlitzError):
-    """The thing exists, but its state does not allow this."""
+    """The run, session or other resource exists, but its state does not allow the request."""
 
     status = "FAILED_PRECONDITION"
 

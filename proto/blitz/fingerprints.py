@@ -1,4 +1,4 @@
-"""How a key is known without being stored or shown."""
+"""Short hashes that identify an API key without storing or showing it."""
 
 import hashlib
 

@@ -12,7 +12,7 @@ VIEWERS = {
     "audio": "view_media",
     "video": "view_media",
 }
-"""The tool for each kind."""
+"""Kind of media -> the tool that views it."""
 
 # Not the system's table, which differs between machines and takes TypeScript for video.
 _TYPES = {
@@ -35,7 +35,7 @@ _ALIASES = {"audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav", "audio/wave":
 
 
 def type_of(name: str, declared: str = "") -> str:
-    """The media type of a file, or nothing if it is of no kind that can be shown."""
+    """The media type of a file, or "" if a model can't be shown it."""
     declared = declared.partition(";")[0].strip().lower()
     if kind_of(declared):
         return _ALIASES.get(declared, declared)
@@ -43,7 +43,7 @@ def type_of(name: str, declared: str = "") -> str:
 
 
 def kind_of(media_type: str) -> str:
-    """A key of VIEWERS, or nothing."""
+    """The key of VIEWERS for a media type, or ""."""
     family = media_type.partition("/")[0]
     if family in ("image", "audio", "video") and not media_type.endswith("+xml"):
         return family

@@ -51,17 +51,17 @@ class Home:
 
     @property
     def processes(self) -> Path:
-        """What the daemon has running, for the next one to end."""
+        """Records of the daemon's child processes, so that the next daemon can kill any orphans."""
         return self.root / "processes"
 
     @property
     def stopped(self) -> Path:
-        """There from `blitz daemon stop` until the next start, to tell attached clients to leave it down."""
+        """Exists from `blitz daemon stop` to the next start, so that attached clients don't undo the stop."""
         return self.root / "stopped"
 
     @property
     def socket(self) -> Path:
-        """Alone in its folder, so that a sandbox can cover it."""
+        """The daemon's socket. It is alone in its folder, so that a sandbox can hide it."""
         usual = self.root / "run" / "blitzd.sock"
         if len(bytes(usual)) <= _MAX_SOCKET_PATH:
             return usual
@@ -99,7 +99,7 @@ def make_private(folder: Path) -> None:
 
 
 def _digest(path: Path) -> str:
-    # Few commands need it, and it is slow to load.
+    # Few commands need hashlib, and it is slow to load.
     import hashlib
 
     return hashlib.sha256(bytes(path)).hexdigest()[:12]

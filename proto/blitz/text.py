@@ -5,8 +5,6 @@ import re
 from collections.abc import Sequence
 
 _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
-
-
 _UNITS = {
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
     **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
@@ -16,9 +14,6 @@ _UNITS = {
 }
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _PART = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
-
-
-# JOINED: Text that can be stored and sent.
 
 
 def sendable(text: str) -> str:
@@ -35,9 +30,6 @@ def one_line(text: str, width: int) -> str:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
-
-
-# JOINED: Durations as people type and read them.
 
 
 def parse_duration(text: str) -> float:
@@ -68,6 +60,6 @@ def format_duration(seconds: float) -> str:
 
 
 def some_of(paths: Sequence[str], most: int = 20) -> str:
-    """As a list in a sentence: `a, b and 3 more`."""
+    """The first `most` paths as a list for a sentence: `a, b and 3 more`."""
     names = ", ".join(one_line(sendable(path), 200) for path in paths[:most])
     return names + (f" and {len(paths) - most} more" if len(paths) > most else "")

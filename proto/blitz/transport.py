@@ -1,4 +1,4 @@
-"""gRPC as both ends need it. Import this before anything else that imports grpc."""
+"""gRPC settings that clients and the daemon share. Import this before anything else that imports grpc."""
 
 import os
 from pathlib import Path

@@ -3,11 +3,11 @@
 from enum import StrEnum
 
 READING_TOOLS = ("read_file", "list_files", "glob", "grep")
-"""What a new agent holds unless it is given others."""
+"""The default tools of a new agent."""
 
 
 MCP_SERVERS_VARIABLE = "BLITZ_MCP_SERVERS"
-"""In a caller's environment: more servers, in the form of .mcp.json. The whole of it is kept as a secret."""
+"""A caller's variable that holds extra MCP servers, in the form of .mcp.json. Its value is kept secret."""
 
 
 class State(StrEnum):
@@ -72,7 +72,7 @@ class Verdict(StrEnum):
 
 
 class Decider(StrEnum):
-    """What stands behind a verdict."""
+    """Who or what gave a verdict."""
 
     RULE = "rule"
     MODE = "mode"
