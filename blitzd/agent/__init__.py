@@ -1,1 +1,1 @@
-"""The loop that works a run, and the model's context."""
+"""The agent loop, and the model's context."""

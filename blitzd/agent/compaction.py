@@ -1,4 +1,4 @@
-"""Making room in the context, by the mildest means that is enough."""
+"""Compacting the context: drop old outputs, then summarize, then trim, until there is enough room."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ from blitzd.core.errors import RunEndError
 from blitzd.core.model import AssistantMessage, Model, ModelError, ModelInfo, Prompt, ToolMessage, UserMessage
 from blitzd.store.journal import RunLog
 
-# Shares of the budget. Compacting goes well below where it starts, since each time spoils the prompt cache.
+# Shares of the input budget. Compaction goes well below its trigger, since each one spoils the prompt cache.
 _WARN = 0.7
 _COMPACT = 0.8
 _ENOUGH = 0.6
@@ -79,14 +79,14 @@ class Compactor:
             if self.model.window_is_known:
                 message = _too_long("the prompt, instructions and tools", self._fixed_tokens, self.model)
                 raise RunEndError(State.FAILED, Reason.MODEL, message)
-        elif tokens >= self._mark(_COMPACT, budget):
+        elif tokens >= self._threshold(_COMPACT, budget):
             await self._compact(budget)
         elif not self.transcript.warned_of_size:
             text = f"The context is {tokens / budget:.0%} full. Older parts will soon be compacted."
             await self.log.append(Notice(level=Level.WARNING, text=text, topic=CONTEXT_TOPIC))
 
     async def summarize_all(self, keep: str) -> None:
-        """At a person's wish. `keep` is what they said that the summary must hold."""
+        """Compact at the user's request. `keep` is what they said that the summary must hold."""
         before, through = self._context.tokens, self.log.journal.seq
         text = "There is nothing to compact yet."
         if any(map(_is_reply, self._context.entries)):
@@ -109,15 +109,15 @@ class Compactor:
 
     @property
     def _fixed_tokens(self) -> int:
-        """What no compaction can take away."""
+        """The tokens that no compaction can remove: the system prompt, the tools and this run's task."""
         task = size_of(entry for entry in self._context.entries if entry.task_of == self.log.id)
         return round((self._context.preamble_size + task) / BYTES_PER_TOKEN)
 
     def _room_bytes(self, budget: int) -> float:
         return max(budget - self._fixed_tokens, _MIN_ROOM_TOKENS) * BYTES_PER_TOKEN
 
-    def _mark(self, share: float, budget: int) -> float:
-        """That share of the budget; but where the fixed part is large, a point in the room that it leaves."""
+    def _threshold(self, share: float, budget: int) -> float:
+        """A threshold in tokens: `share` of the budget, or higher if the fixed tokens take much of it."""
         fixed = self._fixed_tokens
         return max(share * budget, fixed + share**2 * (budget - fixed))
 
@@ -126,12 +126,12 @@ class Compactor:
         through = self._end_of_old(room_bytes * _RECENT)
         await self._apply(ContextCompacted(method=Method.DROP_OUTPUTS, through_seq=through))
         old = [entry for entry in self._context.entries if entry.seq <= through]
-        if self._context.tokens >= self._mark(_ENOUGH, budget) and any(map(_is_reply, old)):
+        if self._context.tokens >= self._threshold(_ENOUGH, budget) and any(map(_is_reply, old)):
             summary = await self._summarize(old, max_chars=int(room_bytes * _SUMMARY))
             how = ContextCompacted(method=Method.SUMMARIZE, through_seq=through, summary=summary)
             await self.log.append(how)
-        if self._context.tokens >= self._mark(_COMPACT, budget):
-            await self._apply(self._trim_to(self._mark(_COMPACT, budget)))
+        if self._context.tokens >= self._threshold(_COMPACT, budget):
+            await self._apply(self._trim_to(self._threshold(_COMPACT, budget)))
 
     async def _apply(self, how: ContextCompacted) -> None:
         if self._size_after(how) < self._context.size:
@@ -167,9 +167,11 @@ class Compactor:
     async def _ask_for_summary(self, entries: list[Entry], keep: str = "") -> str:
         system = _SUMMARIZER + (f"\n\nThe user asks that the notes keep this: {keep}" if keep else "")
         room = int(input_budget(self.summarizer.info) * _COMPACT * BYTES_PER_TOKEN) - len(system)
-        told = without_middle("\n\n".join(without_middle(_told(entry), room // 4) for entry in entries), room)
-        prompt = Prompt(system, [UserMessage(told)], [], self.summarizer.info.max_tokens)
-        reply = await self.client.ask(self.summarizer, prompt, "summary", len((system + told).encode()))
+        history = without_middle(
+            "\n\n".join(without_middle(_as_text(entry), room // 4) for entry in entries), room
+        )
+        prompt = Prompt(system, [UserMessage(history)], [], self.summarizer.info.max_tokens)
+        reply = await self.client.ask(self.summarizer, prompt, "summary", len((system + history).encode()))
         return reply.text.strip()
 
     async def _summarize(self, entries: list[Entry], max_chars: int) -> str:
@@ -180,7 +182,7 @@ class Compactor:
         if not summary:
             text = f"The history was trimmed, because no summary could be had: {fault}"
             await self.log.append(Notice(level=Level.WARNING, text=text))
-            summary = "\n".join(one_line(_told(entry), 200) for entry in entries)
+            summary = "\n".join(one_line(_as_text(entry), 200) for entry in entries)
         return without_middle(summary, max_chars)
 
 
@@ -188,7 +190,7 @@ def _is_reply(entry: Entry) -> bool:
     return isinstance(entry.message, AssistantMessage)
 
 
-def _told(entry: Entry) -> str:
+def _as_text(entry: Entry) -> str:
     if isinstance(message := entry.message, AssistantMessage):
         calls = "".join(f"\n{call.tool}({call.arguments})" for call in message.calls)
         return f"AGENT: {message.text}{calls}"

@@ -1,4 +1,4 @@
-"""The loop. It keeps nothing: each step is read off the log, so starting and resuming are the same."""
+"""The agent loop. It has no state: each step is read from the log, so starting and resuming are the same."""
 
 from dataclasses import dataclass
 
@@ -69,6 +69,6 @@ class Loop:
         for number, call in enumerate(replied.calls, start=1):
             call.id = f"call_{self.transcript.replies + 1}_{number}"
         stored = self.log.append(replied)
-        # The gate can judge its calls meanwhile, since none runs before its own start is stored.
+        # The gate can judge the calls during the write, since no call runs before its own start is stored.
         if not replied.calls:
             await stored

@@ -1,4 +1,4 @@
-"""Calling a model: within the budget, on the record, and again if it fails."""
+"""Calling a model: reserving budget, logging usage, and retrying failures."""
 
 import asyncio
 import random
@@ -38,7 +38,7 @@ class ModelClient:
     steps: StepControl
     max_retries: int
     outwaits: bool
-    """Nobody is waiting at a terminal, so it never gives up on a failure that may pass."""
+    """Wait out an outage and never give up on a transient failure, since nobody is waiting at a terminal."""
 
     async def ask(self, model: Model, prompt: Prompt, purpose: Purpose, most_input_tokens: int) -> Reply:
         """Raises ModelError once there is no point in trying again.
@@ -60,7 +60,7 @@ class ModelClient:
                 self.log.append(ModelRetried(error=str(error), attempt=attempt, delay_seconds=delay))
                 if attempt == self.max_retries + 1:
                     self.log.append(Notice(level=Level.WARNING, text=_OUTAGE))
-                # A reply that breaks off is billed, so the run's timeout must bound those.
+                # A reply that breaks off is billed, so waits after one count towards the run's timeout.
                 counts = error.failure is Failure.CUT or not self._is_outage(error, attempt)
                 await self.meter.back_off(model.info, error, delay, counts=counts)
 
@@ -103,7 +103,7 @@ def may_be_billed(error: BaseException, allowed: Allowance) -> bool:
 def usage_of(
     model: ModelInfo, purpose: Purpose, allowed: Allowance, reply: Reply | None = None
 ) -> UsageRecorded:
-    """A call whose tokens were never reported counts at its worst."""
+    """The usage event of a call. If its tokens were never reported, it counts at its worst-case cost."""
     usage = reply.usage if reply else Usage()
     return UsageRecorded(
         model=model.name,

@@ -38,7 +38,6 @@ _AGENCY = {
     ),
 }
 
-
 _MAX_NAMED_AGENTS = 20
 
 _AS_TASK = (
@@ -69,7 +68,7 @@ class SystemPrompt:
             _AS_TASK if self.is_task else "",
             self.delegates if InvokeAgent in self.tools else "",
             self._skills() if ActivateSkill in self.tools else "",
-            _surroundings(self.caller) if self.tools else "",
+            _environment_section(self.caller) if self.tools else "",
             self.arrangements,
             self.sandbox if RunShellCommand in self.tools else "",
         ]
@@ -105,7 +104,7 @@ def arrangements(checkout: Checkout | None, check: Check | None) -> str:
 
 
 def delegates_section(own: Agent, agents: Iterable[Agent]) -> str:
-    """Names a bounded number, so that the prompt stays small however many there are."""
+    """Names a bounded number of agents, so that the prompt stays small however many there are."""
     others = [agent for agent in agents if agent is not own]
     lines = [f"- {agent.name}: {one_line(agent.description, 200)}" for agent in others[:_MAX_NAMED_AGENTS]]
     if len(others) > _MAX_NAMED_AGENTS:
@@ -114,15 +113,15 @@ def delegates_section(own: Agent, agents: Iterable[Agent]) -> str:
 
 
 def mode_reminder(before: str, now: Mode, *, can_leave: bool) -> str | None:
-    """A message, and no part of the system prompt, since the mode changes within a session."""
+    """Sent as a message, not in the system prompt, since the mode changes within a session."""
     if now is Mode.PLAN:
         leaving = " If the request calls for changes, work out a plan and present it with `exit_plan_mode`."
         return "You are in plan mode: read and think, but change nothing." + (leaving if can_leave else "")
     return "Plan mode is over. You may now make changes." if before == Mode.PLAN else None
 
 
-def _surroundings(caller: Caller) -> str:
-    # A worktree that is yet to be made is one too.
+def _environment_section(caller: Caller) -> str:
+    # A workspace that does not exist is a worktree that is yet to be made.
     is_git = (caller.workspace / ".git").exists() or not caller.workspace.exists()
     kind = "a git repository" if is_git else "not a git repository"
     lines = [f"Workspace: {caller.workspace} ({kind}). Paths are relative to it, and commands start there."]

@@ -31,14 +31,13 @@ from blitzd.undo.recorder import Recorder
 logger = logging.getLogger(__name__)
 
 _SUMMARY_WIDTH = 200
-_AT_ONCE = 8
-
-
-# JOINED: Getting a call cleared: by the gate, and if that is not enough by the reviewer or a person.
+_MAX_CONCURRENT_READS = 8
 
 
 @dataclass(frozen=True)
 class Approver:
+    """Gets a call approved: by the gate, or failing that by the reviewer or a person."""
+
     log: RunLog
     workdir: Workdir
     services: ToolServices
@@ -49,7 +48,7 @@ class Approver:
     reviewer: Reviewer
 
     async def clear(self, call: ToolStarted, tool: Tool) -> ToolContext:
-        """What the call may reach. Raises RefusedError. Each decision is logged on the way."""
+        """Get the call approved and return its context, or raise RefusedError. Logs each decision."""
         mode = Mode(self.log.run.permission_mode)
         context = self._context(call)
         person = context.person
@@ -78,7 +77,7 @@ class Approver:
         )
 
     async def is_read_only(self, tool: Tool) -> bool:
-        """Nothing is logged, and nobody is asked."""
+        """Whether the gate finds that the call changes nothing. Logs nothing, and asks nobody."""
         mode = Mode(self.log.run.permission_mode)
         return (await self._judge(tool, self._context(ToolStarted()), mode))[1].is_read_only
 
@@ -92,7 +91,7 @@ class Approver:
             effects = tool.effects(context)
             if any(isinstance(effect, Execute | UseServer) for effect in effects):
                 refuse_markers(repr(tool))
-            # Before the call too, since it may print a file and then remove it.
+            # Look for secrets before the call too, since it may print a file and then remove it.
             self.workdir.secrets.refresh(each.path for each in effects if isinstance(each, Read | Write))
             return effects, gate.judge(tool.name, effects, mode)
 
@@ -116,7 +115,7 @@ class ToolRunner:
     steps: StepControl
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
-        """In order, but with reads that stand side by side run together."""
+        """Run the calls in order, except that consecutive reads run concurrently."""
         while calls:
             batch = await self._next_batch(calls)
             calls = calls[len(batch) :]
@@ -127,9 +126,9 @@ class ToolRunner:
                     tasks.create_task(self._execute(*ready))
 
     async def _next_batch(self, calls: Sequence[ToolCall]) -> Sequence[ToolCall]:
-        """The reads at the start of `calls`, or else the first alone."""
+        """The reads at the start of `calls`, or else the first call alone."""
         reads = 0
-        for call in calls[:_AT_ONCE] if len(calls) > 1 else ():
+        for call in calls[:_MAX_CONCURRENT_READS] if len(calls) > 1 else ():
             if not await self._is_read(call):
                 break
             reads += 1
@@ -140,13 +139,13 @@ class ToolRunner:
             tool = parse_call(call, self.tools)
             return tool.read_only or (tool.overlaps_if_read_only() and await self.approver.is_read_only(tool))
         except Exception:
-            # It fails again when it is cleared, and the model is told then.
+            # The call fails again in `_clear`, which tells the model.
             return False
 
     async def _clear(self, call: ToolCall) -> tuple[ToolStarted, Tool, ToolContext] | None:
         """The call, ready to run; or None, with its result logged."""
         if (cut := self.transcript.started.get(call.id)) and not cut.repeatable:
-            await self.log.append(_unknown(cut))
+            await self.log.append(_outcome_unknown(cut))
             return None
         require_root(self.approver.workdir.root)
         started = ToolStarted(call=call.id, tool=call.tool)
@@ -163,9 +162,9 @@ class ToolRunner:
     async def _execute(self, started: ToolStarted, tool: Tool, context: ToolContext) -> None:
         started.repeatable = tool.is_repeatable(context)
         async with nullcontext() if tool.waits else self.steps.step():
-            await self._make(started, tool, context)
+            await self._run_and_record(started, tool, context)
 
-    async def _make(self, started: ToolStarted, tool: Tool, context: ToolContext) -> None:
+    async def _run_and_record(self, started: ToolStarted, tool: Tool, context: ToolContext) -> None:
         snapshot = CallSnapshot(self.recorder, context.workdir)
         try:
             await snapshot.begin(tool, context)
@@ -180,7 +179,7 @@ class ToolRunner:
                 await uncancellable(self._record(started, cut.result, snapshot, completed=cut.completed))
             raise asyncio.CancelledError from None
         except asyncio.CancelledError:
-            await uncancellable(self._record_cut(started, snapshot))
+            await uncancellable(self._record_cancelled(started, snapshot))
             raise
         except Exception as error:
             await uncancellable(self._record_error(started, error, snapshot))
@@ -208,9 +207,9 @@ class ToolRunner:
     async def _record_error(self, started: ToolStarted, error: Exception, snapshot: CallSnapshot) -> None:
         await snapshot.end(self.log, await self._failed(started, error))
 
-    async def _record_cut(self, started: ToolStarted, snapshot: CallSnapshot) -> None:
+    async def _record_cancelled(self, started: ToolStarted, snapshot: CallSnapshot) -> None:
         """Unless the call changed something, its result is left to the run's end."""
-        await snapshot.end(self.log, _unknown(started), only_if_changed=True)
+        await snapshot.end(self.log, _outcome_unknown(started), only_if_changed=True)
 
     async def _failed(self, started: ToolStarted, error: Exception) -> ToolFinished:
         match error:
@@ -230,11 +229,11 @@ class ToolRunner:
 
 
 def interrupted(transcript: Transcript) -> list[ToolFinished]:
-    """A result for each call that will now never get its own."""
+    """An `interrupted` result for each call that has no result, when its run ends."""
     results = []
     for call in transcript.unanswered.values():
         if started := transcript.started.get(call.id):
-            results.append(_unknown(started))
+            results.append(_outcome_unknown(started))
         else:
             output = "The run was interrupted before this call, so it did not run."
             unstarted = ToolStarted(call=call.id, tool=call.tool)
@@ -242,7 +241,7 @@ def interrupted(transcript: Transcript) -> list[ToolFinished]:
     return results
 
 
-def _unknown(started: ToolStarted) -> ToolFinished:
+def _outcome_unknown(started: ToolStarted) -> ToolFinished:
     output = "This call was interrupted, and its outcome is unknown. Check before you repeat it."
     return _finished(started, CallStatus.INTERRUPTED, output, "interrupted")
 

@@ -25,25 +25,20 @@ from blitzd.core.model import (
 BYTES_PER_TOKEN = 3.5
 
 _DROPPED = "[This output was dropped to save room. Make the call again if you need it.]"
-_UNSHOWN = "[What it showed was dropped to save room.]"
+_MEDIA_DROPPED = "[What it showed was dropped to save room.]"
 _FRAMING_BYTES = 32
-
 
 _MAX_CYCLE = 3
 _REMEMBERED_TURNS = 32
 
 # A call that took this long was waiting for something, and may fairly be made again.
-_PATIENT_SECONDS = 20
+_LONG_CALL_SECONDS = 20
 
-# The ends of an output tell it from another; the middle of a long one names the file that holds it.
+# Outputs are compared by their ends, since the middle of a long one names the file that holds it.
 _COMPARED_CHARS = 8192
-
 
 CONTEXT_TOPIC = "context"
 COMPACTED_TOPIC = "compacted"
-
-
-# JOINED: The messages that the model sees, and how many tokens they are.
 
 
 class Method(StrEnum):
@@ -55,10 +50,10 @@ class Method(StrEnum):
 @dataclass
 class Entry:
     seq: int
-    """The event that brought it into the context."""
+    """The seq of the event that brought the message into the context."""
     message: ChatMessage
     task_of: str = ""
-    """The run whose task this is, if the user wrote it. No compaction touches it during that run."""
+    """If the user wrote the message, the id of its run. No compaction touches it during that run."""
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -72,6 +67,8 @@ class Entry:
 
 
 class Context:
+    """The messages that the model sees, and how many tokens they take."""
+
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.preamble_size = 0
@@ -80,7 +77,7 @@ class Context:
         self._counted = (0, 0)
         """The provider's latest count of tokens, and the size of what it counted."""
         self._dropped_size = 0
-        """Since that count."""
+        """The bytes of output dropped since that count."""
 
     @property
     def size(self) -> int:
@@ -88,12 +85,12 @@ class Context:
 
     @property
     def tokens(self) -> int:
-        """An estimate."""
+        """An estimate, from the provider's latest count and the bytes added or removed since."""
         return self.tokens_at(self.size)
 
     @property
     def most_tokens(self) -> int:
-        """A bound: no token is shorter than a byte, and what was dropped may have been very few."""
+        """An upper bound: each new byte may be a token, and what was dropped may have been few tokens."""
         counted, counted_size = self._counted
         return counted + max(self.size + self._dropped_size - counted_size, 0)
 
@@ -110,7 +107,7 @@ class Context:
         self._dropped_size = 0
 
     def messages(self) -> list[ChatMessage]:
-        """Messages of the user's that follow each other are joined, as some chat templates demand."""
+        """The messages to send. Consecutive user messages are joined, as some chat templates demand."""
         messages: list[ChatMessage] = []
         for entry in self.entries:
             message = entry.message
@@ -170,7 +167,7 @@ def _trimmed(entry: Entry, max_chars: int) -> Entry:
     if isinstance(message, AssistantMessage):
         message = replace(message, calls=[_trimmed_call(call, max_chars) for call in message.calls])
     elif media_size(message.media) > max_chars:
-        message = without_media(message, lambda _: _UNSHOWN)
+        message = without_media(message, lambda _: _MEDIA_DROPPED)
     return replace(entry, message=replace(message, text=without_middle(message.text, max_chars)))
 
 
@@ -181,11 +178,8 @@ def _trimmed_call(call: ToolCall, max_chars: int) -> ToolCall:
     return ToolCall(id=call.id, tool=call.tool, provider_id=call.provider_id, arguments=arguments)
 
 
-# JOINED: Noticing that a model goes round in circles.
-
-
 class Repeats:
-    """A fold that keeps a signature of each recent turn: its calls together with their results."""
+    """Detects a model that loops. A fold that keeps a signature of each recent turn's calls and results."""
 
     def __init__(self) -> None:
         self._turns: deque[set[int]] = deque(maxlen=_REMEMBERED_TURNS)
@@ -217,7 +211,7 @@ class Repeats:
                 took = event.time.seconds - self._started.get(body.call, event.time.seconds)
                 ends = body.output[:_COMPARED_CHARS], body.output[-_COMPARED_CHARS:]
                 signature = hash((self._calls[body.call], ends, *(each.data for each in body.media)))
-                self._turns[-1].add(event.seq if body.polled or took >= _PATIENT_SECONDS else signature)
+                self._turns[-1].add(event.seq if body.polled or took >= _LONG_CALL_SECONDS else signature)
 
 
 def _canonical(arguments: str) -> str:
@@ -225,9 +219,6 @@ def _canonical(arguments: str) -> str:
         return json.dumps(json.loads(arguments), sort_keys=True)
     except (ValueError, RecursionError):
         return arguments
-
-
-# JOINED: Where a conversation stands, as a fold over its log. The loop reads its next step from this.
 
 
 class Transcript:
@@ -245,11 +236,11 @@ class Transcript:
         """Replies in a row that held neither a call nor a whole answer."""
         self.failed_checks = 0
         self.check: ev.CommandFinished | None = None
-        """The check of the answer that stands."""
+        """The result of the check command for the current answer."""
         self.hooks: ev.CommandFinished | None = None
-        """What the project's hooks said of it."""
+        """The result of the project's hooks for the current answer."""
         self.request = ev.MessageQueued()
-        """The last message of the user's to be delivered."""
+        """The last user message that was delivered."""
         self.said = ""
         """The last thing that the model said in this run."""
         self.relayed = False

@@ -24,12 +24,10 @@ from blitzd.policy.shell.read_only import is_read_only, names_files, reads_beyon
 
 _PLAIN_NAME = re.compile(r"[!-~]([ -~]*[!-~])?")
 
-
-# Past these, which file a word names counts as unknown. They keep the work linear in the line's length.
+# Past these limits, the file that a word names counts as unknown. They keep the work linear in line length.
 _MAX_FOLDERS = 8
 _MAX_WORDS = 1000
 _MAX_PATH = 1024
-
 
 _GIT_HANDLES_NAMES = {"add", "check-ignore", "commit", "ls-files", "status"}
 _HANDLE_NAMES = {"find", "ls", "test", "[", "stat", "rsync"}
@@ -40,11 +38,8 @@ _PROTECTED_NAME = re.compile(
 )
 
 
-# JOINED: The smallest things that the gate judges. A call makes one claim or many.
-
-
 class Need(Enum):
-    """What a claim takes. The gate's table has a row for each."""
+    """The permission that a claim needs. The gate's `_PASSES_IN` says which modes grant it unasked."""
 
     NOTHING = auto()
     CHANGE = auto()
@@ -57,7 +52,7 @@ class Need(Enum):
     NO_SANDBOX = auto()
     """A command where there is no sandbox."""
     INSTALL = auto()
-    """Code that runs in other workspaces will hold."""
+    """Saving code that runs in other workspaces could execute."""
     PERSON = auto()
     NEVER = auto()
 
@@ -67,15 +62,15 @@ class Claim:
     subject: str
     need: Need
     why: str = ""
-    """For a claim that needs a person, or can never be granted."""
+    """The reason to show, if the claim needs a person or can never be granted."""
     caught_by: Callable[[Rule], Match] = lambda _: Match.NO
     allowed_by: Callable[[Rule], bool] = lambda _: False
     narrow_rule: str | None = None
-    """The least that an allow rule for it would have to say."""
+    """The narrowest allow rule that would grant the claim."""
     incidental: bool = False
-    """It is only a word that may name a file, and is there for rules to catch."""
+    """The claim is only for a word that may name a file, and exists so that rules can catch it."""
     reads: bool = False
-    """Plan mode does not refuse it, though it takes what it takes in the default mode."""
+    """Plan mode treats the claim as the default mode does, and does not refuse it."""
 
 
 def read_claim(path: Path, path_policy: PathPolicy) -> Claim:
@@ -140,13 +135,12 @@ def _catching(kinds: tuple[str, ...], path: Path, path_policy: PathPolicy) -> Ca
     return lambda rule: Match.of(rule.name in kinds and path_policy.covers(rule, path, generously=True))
 
 
-# JOINED: Which files the words of a command line may name.
-
-
 class LinePaths:
+    """Works out which files the words of a command line may name."""
+
     def __init__(self, line: Line, path_policy: PathPolicy) -> None:
         self._line = line
-        self._bounds = path_policy
+        self._path_policy = path_policy
         self._folders = self._possible_folders()
         self._words_left = _MAX_WORDS
 
@@ -161,7 +155,7 @@ class LinePaths:
         return [real(folder / name) for name in sorted(names) for folder in self._folders or [Path("/")]]
 
     def are_in_workspace(self, paths: list[Path] | None) -> bool:
-        path_policy = self._bounds
+        path_policy = self._path_policy
         return paths is not None and all(
             p.is_relative_to(path_policy.workspace) and not path_policy.is_hidden(p) for p in paths
         )
@@ -173,7 +167,7 @@ class LinePaths:
         if part.program == "git":
             # Git runs what a repository's config says, and an agent can write one in any other folder.
             elsewhere = self._line.folders or any(word.text.startswith("-") for word in part.words[1:2])
-            if elsewhere or not (self._bounds.workspace / ".git").exists():
+            if elsewhere or not (self._path_policy.workspace / ".git").exists():
                 return False
         elif reads_beyond_arguments(part):
             return False
@@ -181,13 +175,15 @@ class LinePaths:
         return all(map(self.are_in_workspace, [self._folders, *map(self.of, words)]))
 
     def _is_agents_program(self, name: str) -> bool:
-        found = shutil.which(name, path=self._bounds.path_variable)
+        found = shutil.which(name, path=self._path_policy.path_variable)
         forms = (Path(found), real(Path(found))) if found else ()
-        return any(not form.is_absolute() or form.is_relative_to(self._bounds.workspace) for form in forms)
+        return any(
+            not form.is_absolute() or form.is_relative_to(self._path_policy.workspace) for form in forms
+        )
 
     def _possible_folders(self) -> list[Path] | None:
         """Each folder that some part may run in, since any `cd` may fail or be skipped. None if unknown."""
-        folders = [self._bounds.workspace]
+        folders = [self._path_policy.workspace]
         for target in self._line.folders:
             if not target.literal or len(folders) > _MAX_FOLDERS:
                 return None
@@ -195,20 +191,19 @@ class LinePaths:
         return folders
 
 
-# JOINED: The claims that a command line makes: one for each part, redirect and file that it names.
-
-
 class CommandLine:
+    """Makes a command line's claims: one for each part, each redirect and each file that it names."""
+
     def __init__(self, execute: Execute, path_policy: PathPolicy) -> None:
         self._execute = execute
-        self._bounds = path_policy
+        self._path_policy = path_policy
         self._line = parse_line(execute.command)
         self._contained = path_policy.sandboxed and execute.access is not Access.HOST
         self._need = Need.CHANGE if path_policy.sandboxed else Need.NO_SANDBOX
         self._paths = LinePaths(self._line, path_policy)
 
     def claims(self) -> Iterator[Claim]:
-        line, path_policy = self._line, self._bounds
+        line, path_policy = self._line, self._path_policy
         online = self._contained and self._execute.access is Access.NETWORK
         if path_policy.sandboxed and not self._contained:
             yield Claim(self._execute.command, Need.PERSON, "it would run outside the sandbox")
@@ -232,7 +227,7 @@ class CommandLine:
             yield from self._redirected(redirect)
 
     def _is_harmless(self, part: Part) -> bool:
-        return is_read_only(part) and (self._bounds.sandboxed or self._paths.stays_in_workspace(part))
+        return is_read_only(part) and (self._path_policy.sandboxed or self._paths.stays_in_workspace(part))
 
     def _named_files(self, part: Part) -> Iterator[Claim]:
         writes = not is_read_only(part)
@@ -243,34 +238,34 @@ class CommandLine:
                 # As in `git show HEAD:notes/plan.md`, which reads git's own copy.
                 paths += self._paths.of(replace(word, text=word.text.rpartition(":")[2])) or ()
             unknown |= paths is None
-            # It may well be a pattern or a name to leave out, as in `--exclude=.env`.
-            aside = _only_handles_names(part) or word.text.startswith("-")
+            # The word may well be a pattern or a name to leave out, as in `--exclude=.env`.
+            name_only = _only_handles_names(part) or word.text.startswith("-")
             for path in paths or ():
-                yield self._mention(path, may_write=writes, aside=aside)
+                yield self._mention(path, may_write=writes, name_only=name_only)
         if unknown:
             kinds = ("read", "write") if writes else ("read",)
             yield Claim(
-                _spelled(part),
+                _command_text(part),
                 Need.NOTHING,
                 caught_by=lambda rule: self._might_catch(rule, kinds),
                 incidental=True,
             )
 
-    def _mention(self, path: Path, *, may_write: bool, aside: bool) -> Claim:
-        path_policy = self._bounds
+    def _mention(self, path: Path, *, may_write: bool, name_only: bool) -> Claim:
+        path_policy = self._path_policy
 
         def caught_by(rule: Rule) -> Match:
             strength = {"read": Match.YES, "write": Match.MAYBE if may_write else Match.NO}.get(rule.name)
-            if not strength or not rule.pattern or (aside and self._is_enforced(rule)):
+            if not strength or not rule.pattern or (name_only and self._is_enforced(rule)):
                 return Match.NO
             return strength if path_policy.covers(rule, path, generously=True) else Match.NO
 
-        if may_write and not (aside and self._contained) and path_policy.is_protected(path):
+        if may_write and not (name_only and self._contained) and path_policy.is_protected(path):
             return replace(write_claim(path, path_policy), caught_by=caught_by)
         return Claim(path_policy.shown(path), Need.NOTHING, caught_by=caught_by, incidental=True)
 
     def _might_create_protected(self, harmless: Sequence[bool]) -> Iterator[Claim]:
-        """The sandbox can't wall what does not exist yet, so any sign of it in the line asks."""
+        """The sandbox can't protect a path that does not exist yet, so a line that mentions one must ask."""
         signs = Counter(_PROTECTED_NAME.findall(self._execute.command))
         for part, is_harmless in zip(self._line.parts, harmless, strict=True):
             if (part.name == "git" and _only_handles_names(part)) or (
@@ -278,12 +273,12 @@ class CommandLine:
             ):
                 signs -= Counter(name for word in part.words for name in _PROTECTED_NAME.findall(word.text))
         for name in signs:
-            paths = [path for path in self._bounds.protected if name.lower() in path.parts]
+            paths = [path for path in self._path_policy.protected if name.lower() in path.parts]
             if not (self._contained and all(map(os.path.lexists, paths))):
                 yield Claim(name, Need.PERSON, f"{name} sets what agents may do")
 
     def _redirected(self, redirect: Redirect) -> Iterator[Claim]:
-        target, path_policy = redirect.target, self._bounds
+        target, path_policy = redirect.target, self._path_policy
         paths = self._paths.of(target)
         contained_read = not redirect.writes and (
             path_policy.sandboxed or self._paths.are_in_workspace(paths)
@@ -305,7 +300,7 @@ class CommandLine:
         return Match.MAYBE if rule.name in kinds and unenforced else Match.NO
 
     def _is_enforced(self, rule: Rule) -> bool:
-        return self._contained and rule in self._bounds.walled
+        return self._contained and rule in self._path_policy.enforced_denials
 
     def _might_catch_anything(self, rule: Rule) -> Match:
         if rule.name != "shell":
@@ -327,7 +322,7 @@ def _part_claim(part: Part, need: Need) -> Claim:
     narrow_rule = None
     if need is not Need.NOTHING and (pattern := narrow_pattern(part)):
         narrow_rule = f"shell({pattern}) offline" if need is Need.CHANGE else f"shell({pattern})"
-    return Claim(_spelled(part), need, "", caught_by, allowed_by, narrow_rule)
+    return Claim(_command_text(part), need, "", caught_by, allowed_by, narrow_rule)
 
 
 def _only_handles_names(part: Part) -> bool:
@@ -343,6 +338,6 @@ def _also_by_any_command(claim: Claim) -> Claim:
     return replace(claim, allowed_by=lambda rule: _covers_any_command(rule) or claim.allowed_by(rule))
 
 
-def _spelled(part: Part) -> str:
+def _command_text(part: Part) -> str:
     words = (shlex.quote(word.text) if word.literal else word.text for word in part.words)
     return " ".join([*part.assignments, *words])

@@ -59,7 +59,7 @@ class Judgement:
 
     @property
     def decision(self) -> Decision:
-        """The strictest of the parts; and of those, the one that says the most."""
+        """The strictest decision of the parts. In a tie, the most informative."""
 
         def weight(part: tuple[Claim, Decision]) -> tuple[int, bool, bool]:
             claim, decision = part
@@ -86,7 +86,7 @@ class Judgement:
 
     @property
     def is_reviewable(self) -> bool:
-        """Only the network or a server stands in its way. A reviewer never overrules a rule or a guard."""
+        """Whether it asks only for the network or a server. A reviewer never overrules a rule or guard."""
         return all(
             claim.need in (Need.NETWORK, Need.SERVER) and decision.by == Decider.MODE
             for claim, decision in self._asking
@@ -94,7 +94,7 @@ class Judgement:
 
     @property
     def narrow_rules(self) -> list[str]:
-        """The allow rules under which it would not have asked. Empty if there are no such rules."""
+        """The allow rules under which the call would not have asked. Empty if there are no such rules."""
         rules = [
             claim.narrow_rule if decision.by == Decider.MODE else None for claim, decision in self._asking
         ]
@@ -109,8 +109,8 @@ class Judgement:
 class Gate:
     path_policy: PathPolicy
     rules: Sequence[Rule]
-    held_to: Sequence[Sequence[Rule]] = ()
-    """Each list is the commands that an agent's file gives it. A command must fit one rule of each."""
+    command_allowlists: Sequence[Sequence[Rule]] = ()
+    """Command allowlists, from the agent's file and its mandate. A command must fit one rule of each list."""
 
     def judge(self, tool: str, effects: Sequence[Effect], mode: Mode) -> Judgement:
         claims = [claim for effect in effects for claim in self._claims(effect, mode)]
@@ -119,14 +119,14 @@ class Gate:
         return Judgement([(c, self._decide(c, tool, mode)) for c in claims or [Claim(tool, Need.NOTHING)]])
 
     def is_private(self, path: Path) -> bool:
-        """Whether reading this file would not simply pass."""
+        """Whether reading this file would be denied or would need approval."""
         claim = read_claim(path, self.path_policy)
         stricter = (rule for rule in self.rules if rule.verdict is not Verdict.ALLOW)
         return claim.need is Need.NEVER or any(claim.caught_by(rule) for rule in stricter)
 
     def is_denied(self, name: str) -> bool:
         """Whether a rule denies reading this path in the workspace."""
-        # It is asked of each line of a search, and most runs have no such rule.
+        # This runs for each line of a search, and most runs have no such rule.
         rules = [r for r in self.rules if r.verdict is Verdict.DENY and r.name == "read"]
         return bool(rules) and any(
             map(read_claim(self.path_policy.workspace / name, self.path_policy).caught_by, rules)
@@ -161,19 +161,19 @@ class Gate:
         if claim.need is Need.NEVER:
             return _decision(claim, Verdict.DENY, Decider.GUARD, claim.why)
         if tool == _SHELL_TOOL and not claim.incidental:
-            for rules in self.held_to:
+            for rules in self.command_allowlists:
                 if not any(map(claim.allowed_by, rules)):
                     only = ", ".join(rule.pattern or "" for rule in rules)
                     return _decision(claim, Verdict.DENY, Decider.GUARD, f"this agent may run only: {only}")
         if mode is Mode.PLAN and claim.need is not Need.NOTHING and not claim.reads:
             return _decision(claim, Verdict.DENY, Decider.MODE, "plan mode allows only reading")
-        decision = self._short_of_denial(claim, tool, mode, denying)
+        decision = self._ask_or_allow(claim, tool, mode, denying)
         if mode is Mode.DONT_ASK and decision.verdict == Verdict.ASK:
             why = "no rule allows it" if decision.by == Decider.MODE else decision.reason
             decision.verdict, decision.reason = Verdict.DENY, f"{why}, and dont-ask mode never asks"
         return decision
 
-    def _short_of_denial(self, claim: Claim, tool: str, mode: Mode, might_deny: Rule | None) -> Decision:
+    def _ask_or_allow(self, claim: Claim, tool: str, mode: Mode, might_deny: Rule | None) -> Decision:
         if claim.need is Need.PERSON:
             return _decision(claim, Verdict.ASK, Decider.GUARD, claim.why)
         if might_deny:

@@ -22,11 +22,10 @@ from blitzd.sandbox.private import PrivateFolders, find_private
 from blitzd.settings.claude_code import PROJECT_FILES
 from blitzd.settings.schema import Sandbox
 
-_WILD = set("*?[{")
+_WILDCARDS = set("*?[{")
 
 Listing = tuple[list[str], list[str]]
-"""The names in a folder, and those of them that are folders."""
-
+"""The names in a folder, and the subset that are folders."""
 
 PROTECTED = (
     ".blitz",
@@ -37,18 +36,15 @@ PROTECTED = (
     ".mcp.json",
     *PROJECT_FILES,
 )
-"""What in a project gives agents their rights. Writing these always takes a person."""
+"""The paths in a project that give agents their rights. Writing them always needs a person's approval."""
 
-# Each is a mount. A rule that covers more, or takes longer to survey, is left to the gate, which then asks.
-_MAX_WALLS_FOR_RULE = 200
+# Each path costs a mount. A rule that covers more, or is slower to list, is left to the gate, which asks.
+_MAX_PATHS_PER_RULE = 200
 _MAX_WALK_SECONDS = 3
 _BUILD_FILE = re.compile(
     r"node_modules|\.?venv|vendor|__pycache__|\.(next|nuxt|turbo|gradle|cache)|target|build|dist|coverage"
     r"|.+[.-]lock(b|\.json|\.yaml)?|go\.sum"
 )
-
-
-# JOINED: Paths as rules name them.
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ class PathPattern:
         return glob is None or any(glob.matches("/".join(names[:n])) for n in range(1, len(names) + 1))
 
     def existing(self, deadline: float, listing: Callable[[str], Listing]) -> Iterator[Path]:
-        """The outermost paths that it covers now, with links resolved. May raise TimeoutError.
+        """The outermost paths that the pattern covers now, with links resolved. May raise TimeoutError.
 
         `listing` is `list_folder`, with a cache where many patterns search one tree.
         """
@@ -92,13 +88,13 @@ class PathPattern:
 
     @cached_property
     def _anchored(self) -> tuple[Path, str]:
-        """The folder that the pattern names outright, and the pattern from there."""
+        """The pattern's leading folder with no wildcards, and the rest of the pattern."""
         text = self.text.removesuffix("/**").rstrip("/") or "/"
         if "/" not in text and text not in ("~", ".") and not self.text.endswith("/**"):
             return self.workspace, text
         start = self.user_home if text.partition("/")[0] == "~" else self.workspace
         parts = Path(text.removeprefix("~").lstrip("/") if start is self.user_home else text).parts
-        fixed = next((n for n, part in enumerate(parts) if _WILD & set(part)), len(parts))
+        fixed = next((n for n, part in enumerate(parts) if _WILDCARDS & set(part)), len(parts))
         rest = "/".join([".", *parts[fixed:]]) if parts[fixed:] else ""
         return real(start.joinpath(*parts[:fixed])), rest
 
@@ -122,17 +118,16 @@ def list_folder(folder: str) -> Listing:
     return sorted(found), sorted(name for name, is_folder in found.items() if is_folder)
 
 
-def is_within(path: Path, places: Iterable[Path]) -> bool:
-    """In any letter case, since macOS takes any."""
+def is_within(path: Path, roots: Iterable[Path]) -> bool:
+    """Whether `path` is or lies under one of `roots`. Ignores case, as macOS does."""
     inner = f"{path}/".casefold()
-    return any(inner.startswith(f"{place}/".casefold()) for place in places)
-
-
-# JOINED: Where a run's calls take place, and what holds there whatever the rules and the mode.
+    return any(inner.startswith(f"{root}/".casefold()) for root in roots)
 
 
 @dataclass(frozen=True)
 class PathPolicy:
+    """The paths and network that a run may reach, whatever its mode."""
+
     workspace: Path
     user_home: Path
     path_variable: str
@@ -145,7 +140,7 @@ class PathPolicy:
     protected: Sequence[Path]
     sandboxed: bool
     network: Literal["ask", "on", "off"] | Sequence[str]
-    walled: Mapping[Rule, Sequence[Path]]
+    enforced_denials: Mapping[Rule, Sequence[Path]]
     """The deny rules that the sandbox enforces, each with the paths that it covered when the run began."""
     ports: Sequence[int] = ()
     private: PrivateFolders = field(default_factory=PrivateFolders)
@@ -153,10 +148,12 @@ class PathPolicy:
 
     @property
     def sandbox_policy(self) -> SandboxPolicy:
-        """The same bounds, for the sandbox to enforce."""
+        """The same limits, in the form that the sandbox enforces."""
 
         def denied(kind: str) -> list[Path]:
-            return [path for rule, paths in self.walled.items() if rule.name == kind for path in paths]
+            return [
+                path for rule, paths in self.enforced_denials.items() if rule.name == kind for path in paths
+            ]
 
         return SandboxPolicy(
             workspace=self.workspace,
@@ -172,12 +169,10 @@ class PathPolicy:
     def is_hidden(self, path: Path) -> bool:
         # A workspace can itself lie in a hidden folder.
         near = [
-            place
-            for place in self.hidden
-            if not is_within(self.workspace, [place]) or place == self.workspace
+            root for root in self.hidden if not is_within(self.workspace, [root]) or root == self.workspace
         ]
-        places = near if path.is_relative_to(self.workspace) else self.hidden
-        return is_within(path, places) and not is_within(path, self.readable)
+        roots = near if path.is_relative_to(self.workspace) else self.hidden
+        return is_within(path, roots) and not is_within(path, self.readable)
 
     def is_protected(self, path: Path) -> bool:
         return is_within(path, self.protected)
@@ -190,7 +185,7 @@ class PathPolicy:
         if self._patterns[rule.pattern].covers(path, any_case=generously):
             return True
         # What a covered link leads to is covered too.
-        return generously and is_within(path, self.walled.get(rule, ()))
+        return generously and is_within(path, self.enforced_denials.get(rule, ()))
 
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path)
@@ -205,14 +200,14 @@ def survey(
     sandboxed: bool,
     origin: Path | None = None,
 ) -> PathPolicy:
-    """Look at the disk and work out the bounds. `own` are the folders of Blitz's own state.
+    """Build a PathPolicy from the settings and the disk. `own` are the folders of Blitz's own state.
 
     `origin` is the user's checkout, which commands in a worktree of it can read.
     """
     checkouts = list(dict.fromkeys([caller.workspace, origin or caller.workspace]))
 
     def paths(typed: Sequence[str]) -> list[Path]:
-        # Links stay unresolved: one that a command made must not open what it leads to.
+        # Links stay unresolved: a link that a command made must not grant access to its target.
         full = (caller.path(each) if each.startswith("~") else caller.workspace / each for each in typed)
         return [Path(os.path.normpath(path)) for path in full]
 
@@ -226,7 +221,7 @@ def survey(
         protected=list({form: None for path in paths(PROTECTED) for form in (path, real(path))}),
         sandboxed=sandboxed,
         network=settings.network,
-        walled=_covered_paths(rules, checkouts, caller.user_home),
+        enforced_denials=_covered_paths(rules, checkouts, caller.user_home),
         ports=sorted(set(settings.ports)),
         private=find_private(checkouts, caller.user_home, caller.env) if sandboxed else PrivateFolders(),
     )
@@ -240,25 +235,27 @@ def _covered_paths(
     for rule in rules:
         if rule.verdict is Verdict.DENY and rule.name in ("read", "write"):
             text = rule.pattern or "."
-            # The user's checkout is read-only to a worktree's commands as it is.
+            # The user's checkout is already read-only to a worktree's commands.
             roots = checkouts if rule.name == "read" and not text.startswith(("/", "~/")) else checkouts[:1]
             with suppress(TimeoutError):
                 found = [
                     list(
                         islice(
                             PathPattern(text, root, user_home).existing(deadline, listing),
-                            _MAX_WALLS_FOR_RULE + 1,
+                            _MAX_PATHS_PER_RULE + 1,
                         )
                     )
                     for root in roots
                 ]
-                if all(len(paths) <= _MAX_WALLS_FOR_RULE for paths in found):
-                    covered[rule] = [path for paths in found for path in paths if _is_walled(rule, path)]
+                if all(len(paths) <= _MAX_PATHS_PER_RULE for paths in found):
+                    covered[rule] = [
+                        path for paths in found for path in paths if _sandbox_enforces(rule, path)
+                    ]
     return covered
 
 
-def _is_walled(rule: Rule, path: Path) -> bool:
-    """Claude Code's users deny these to save tokens, and their builds still need them."""
+def _sandbox_enforces(rule: Rule, path: Path) -> bool:
+    """Claude Code's users deny reading build files and templates to save tokens, but builds need them."""
     if rule.name != "read" or not rule.source.endswith(".json"):
         return True
     return not (_BUILD_FILE.fullmatch(path.name) or (is_template(path.name) and path.is_file()))

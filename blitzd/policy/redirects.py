@@ -23,7 +23,7 @@ class RedirectGate:
         gate = replace(self.gate, rules=[*self.gate.rules, *self.remembered])
         decision = gate.judge(self.tool, [visit], self.mode).decision
         verdict = Verdict(decision.verdict)
-        # As text, so that an approval holds from http to https.
+        # Sites are compared as text, so that an approval holds across a redirect from http to https.
         approved = {str(each.site) for each in self.cleared if isinstance(each, Visit)}
         if verdict is Verdict.ASK and str(visit.site) in approved:
             verdict = Verdict.ALLOW

@@ -67,7 +67,7 @@ class RunPolicy:
 
     @property
     def description(self) -> str:
-        """What the model needs to know."""
+        """The sandbox, described for the system prompt."""
         if not self.backend:
             return "Commands have no sandbox, so leave out `access`."
         network = self.gate.path_policy.network
@@ -92,19 +92,19 @@ async def load_policy(
 ) -> RunPolicy:
     settings = layered.settings.sandbox
     rules = [*_chosen_rules(chosen), *layered.rules]
-    held_to: list[Sequence[str]] = [each.patterns for each in mandate.commands] if mandate else []
+    allowlists: list[Sequence[str]] = [each.patterns for each in mandate.commands] if mandate else []
     if agent:
         rules += [parse_rule(text, Verdict.DENY, agent.source) for text in agent.denied]
-        held_to += [] if agent.commands is None else [agent.commands]
+        allowlists += [] if agent.commands is None else [agent.commands]
     backend, trouble = None, None
     if chosen.sandbox if chosen.HasField("sandbox") else settings.enabled:
         try:
             backend = await find_backend(caller.env, caller.workspace)
         except SandboxUnavailableError as error:
             trouble = error
-    # Tried now, since a trial on a disk that has filled up meanwhile would fail.
+    # Probe now, since the probe would fail later if the disk filled up meanwhile.
     await can_trap(backend)
-    commands = [[Rule(Verdict.ALLOW, "shell", pattern, "") for pattern in each] for each in held_to]
+    commands = [[Rule(Verdict.ALLOW, "shell", pattern, "") for pattern in each] for each in allowlists]
     own = [home.root, home.socket.parent]
 
     def survey_at(root: Path, origin: Path | None = None) -> PathPolicy:
@@ -137,7 +137,7 @@ def _chosen_rules(chosen: Choices) -> list[Rule]:
 
 
 def secret_variables(settings: Settings, servers: Sequence[Server]) -> set[str]:
-    """Those that are secret whatever they look like."""
+    """The names of the environment variables that count as secret whatever their values look like."""
     of_servers = (name for server in servers for name in server.secret_variables)
     return {*settings.key_variables, *of_servers, MCP_SERVERS_VARIABLE}
 
@@ -155,7 +155,7 @@ def scrubbed_environment(
 def server_context(
     policy: RunPolicy, caller: Caller, settings: Settings, servers: Sequence[Server]
 ) -> ServerContext:
-    """Agents share a server, so it gets nothing that only one agent's commands may see."""
+    """Agents share an MCP server, so the server gets no variable that only one agent's commands may see."""
     scrubbed = scrubbed_environment(caller, settings, servers=servers)
     return ServerContext(
         caller.workspace,

@@ -1,4 +1,4 @@
-"""What it takes to visit a site."""
+"""The claims for visiting a site and for searching the web."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from blitzd.policy.shell.patterns import Match
 def web_claim(effect: Visit | SearchWeb, path_policy: PathPolicy, rules: Sequence[Rule]) -> Claim:
     if isinstance(effect, Visit):
         return _visit_claim(effect, path_policy, rules)
-    # The user chose the engine, so it may be local; and leave to search is no leave to fetch from its host.
+    # The user chose the engine, so it may be local. Allowing a search does not allow fetching from its host.
     naming = Rule(Verdict.ALLOW, "web", str(effect.engine), "")
     return replace(_visit_claim(Visit(effect.engine), path_policy, [naming]), narrow_rule="web_search")
 
@@ -41,13 +41,13 @@ def _visit_claim(visit: Visit, path_policy: PathPolicy, rules: Sequence[Rule]) -
         why,
         caught_by=lambda rule: Match.of(fits(rule)),
         allowed_by=fits,
-        # Whoever approves a name is not told where it leads.
+        # `public`, because a person who approves a host name is not told which address it resolves to.
         narrow_rule=f"web({site}) public",
         reads=visit.reads,
     )
 
 
 def is_named(site: Site, rules: Sequence[Rule]) -> bool:
-    """Whether an allow rule names the very host, which opens it wherever it leads."""
+    """Whether an allow rule names this exact host, which permits it even at a private address."""
     allowing = (rule for rule in rules if rule.verdict is Verdict.ALLOW and rule.name == "web")
     return any(SitePattern.parse(rule.pattern or "*").names(site) for rule in allowing if not rule.public)

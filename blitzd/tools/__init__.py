@@ -1,5 +1,4 @@
 """What an agent can do. A file is named for its tool, or for a family whose members its first line lists.
 
-`base`, `registry` and `equipment` say what a tool is, which there are and who holds them.
-The subpackages hold no tool.
+`base` defines a tool, and `registry` lists the tools and says which an agent holds. `editing` has no tool.
 """

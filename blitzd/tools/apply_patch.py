@@ -51,7 +51,7 @@ class ApplyPatch(WritingTool):
 
 
 def _paths(workdir: Workdir, file: FilePatch) -> tuple[Path | None, Path | None]:
-    """An edit goes through a link; a deletion or a move is of the link itself."""
+    """An edit follows a symlink; a deletion or a move acts on the link itself."""
     follow = file.source == file.target
     source = workdir.resolve_writable(file.source, follow=follow) if file.source is not None else None
     return source, workdir.resolve_writable(file.target) if file.target is not None else None

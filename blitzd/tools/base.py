@@ -1,4 +1,4 @@
-"""What every tool has in common."""
+"""The `Tool` base class, a call's context and result, and helpers that several tools share."""
 
 import asyncio
 import difflib
@@ -37,15 +37,14 @@ from blitzd.store.artifacts import Publisher
 from blitzd.store.notes import Notes
 from blitzd.web.browser.pool import BrowserPool
 
-_NUMBERS_SHOWN = 10
+_MAX_NUMBERS_SHOWN = 10
 
-
-_QUERY_CHARACTERS = 1000
+_MAX_QUERY_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
 class ToolConfig:
-    """What decides whether a tool's feature is on."""
+    """The settings, catalogue and agent that decide whether a tool is available."""
 
     settings: Settings
     catalogue: Catalogue
@@ -73,20 +72,20 @@ class ToolServices:
 
 @dataclass(frozen=True)
 class ToolContext:
-    """All that one call of a tool can reach. The fields with defaults are set once the gate has passed it."""
+    """All that one tool call can reach. The fields with defaults are set once the gate allows the call."""
 
     workdir: Workdir
     services: ToolServices
     person: Person
     call: str = ""
     read_only: bool = False
-    """The gate passed the call only because it changes nothing, so the sandbox holds it to that."""
+    """The gate found that the call changes nothing, so the sandbox enforces that."""
     is_private: Callable[[Path], bool] = lambda _: False
     """Whether a search of a folder must leave this file out."""
     approved: Preview | None = None
-    """What a person was shown, if one approved the call."""
+    """The preview that the call was approved on, if it needed approval."""
     passage: Callable[[Visit], Passage] = lambda _: Passage(Verdict.DENY, "no gate has judged it")
-    """Whether the call may go on to a site, as after a redirect. Nobody is asked."""
+    """Judges a further site that the call reaches, as after a redirect. Never asks a person."""
 
 
 @dataclass(frozen=True)
@@ -101,11 +100,11 @@ class Result:
     events: Sequence[Body] = ()
     """Logged together with the result."""
     polled: bool = False
-    """It waited on something that is still going, so making it again is no loop."""
+    """The call waited on something that is still running, so repeating the call is not a loop."""
     process: str | None = None
-    """The background process that it started."""
+    """The id of the background process that the call started."""
     media: Sequence[Media] = ()
-    """Shown to the model with the text, if it takes that kind."""
+    """Shown to the model with the text, if the model accepts that kind of media."""
 
 
 class Interrupted(asyncio.CancelledError):
@@ -117,7 +116,7 @@ class Interrupted(asyncio.CancelledError):
 
 
 async def finish_write(write: Callable[[], Result]) -> Result:
-    """Run it in a thread. A cancellation waits for its end, and then still tells what was written."""
+    """Run `write` in a thread. If cancelled, wait for it, then raise Interrupted with its result."""
     writing = asyncio.ensure_future(asyncio.to_thread(write))
     try:
         return await uncancellable(writing)
@@ -134,21 +133,21 @@ class Tool(BaseModel, ABC):
 
     name: ClassVar[str]
     read_only: ClassVar[bool] = False
-    """No call of it changes anything. So its calls may overlap, be repeated, and need no snapshot."""
+    """No call of this tool changes anything, so its calls may overlap, be repeated, and need no snapshot."""
     extra: ClassVar[Extra | None] = None
-    """The optional part of the distribution that it needs."""
+    """The optional dependencies that the tool needs."""
     core: ClassVar[bool] = False
-    """It is offered even to a model with a small window."""
+    """The tool is offered even to a model with a small context window."""
     in_plan_mode: ClassVar[Literal["yes", "no", "read-only"]] = "yes"
-    """For listings. It is the gate that decides."""
+    """Only for listings. The gate decides what runs in plan mode."""
     waits: ClassVar[bool] = False
-    """It only waits for a person or a task, and made again it takes up the same wait."""
+    """The tool only waits for a person or a task, and a repeated call resumes the same wait."""
     is_handed_down: ClassVar[bool] = True
     """False for a stand-in with another tool's name, which gives a parent no right to delegate that tool."""
 
     @classmethod
     def lacks(cls, config: ToolConfig) -> str | None:
-        """Why it can't be offered, and how to get it. It may look at the disk, but only briefly."""
+        """Why the tool is unavailable, and how to get it. May look at the disk, but only briefly."""
         return cls.extra and lack_of(cls.extra)
 
     @abstractmethod
@@ -157,23 +156,23 @@ class Tool(BaseModel, ABC):
 
     @abstractmethod
     def effects(self, context: ToolContext) -> list[Effect]:
-        """What the call would do. Raises ToolError for a path that is out of bounds."""
+        """What the call would do. Raises ToolError for a path that tools may not reach."""
 
     async def preview(self, context: ToolContext) -> Preview:
-        """What to show a person who must approve it. Raises ToolError if the call is bound to fail."""
+        """What to show the person who must approve the call. Raises ToolError if the call is sure to fail."""
         return Preview(self.summary(), "command")
 
     def overlaps_if_read_only(self) -> bool:
-        """Whether it may run beside other reads, if the gate finds that it changes nothing."""
+        """Whether the call may run beside other reads, if the gate finds that it changes nothing."""
         return False
 
     def is_repeatable(self, context: ToolContext) -> bool:
-        """Whether to make it again if the daemon dies during it."""
+        """Whether to repeat the call if the daemon dies during it."""
         return self.read_only or self.waits or context.read_only
 
     @abstractmethod
     async def run(self, context: ToolContext) -> Result:
-        """Do it, or raise ToolError. An OSError is reported to the model too."""
+        """Carry out the call, or raise ToolError. An OSError is reported to the model too."""
 
     @classmethod
     def spec(cls) -> ToolSpec:
@@ -224,9 +223,6 @@ def _inline(node: Any, definitions: dict[str, Any]) -> Any:
     return {key: _inline(value, definitions) for key, value in merged.items() if not key.startswith("$")}
 
 
-# JOINED: Phrases that several tools share.
-
-
 def numbered(number: int, line: str) -> str:
     return f"{number}\t{line}"
 
@@ -237,8 +233,8 @@ def clip(line: str, width: int) -> str:
 
 def line_numbers(numbers: Sequence[int]) -> str:
     distinct = list(dict.fromkeys(numbers))
-    listed = ", ".join(map(str, distinct[:_NUMBERS_SHOWN])) + (
-        ", …" if len(distinct) > _NUMBERS_SHOWN else ""
+    listed = ", ".join(map(str, distinct[:_MAX_NUMBERS_SHOWN])) + (
+        ", …" if len(distinct) > _MAX_NUMBERS_SHOWN else ""
     )
     return f"line {listed}" if len(distinct) == 1 else f"lines {listed}"
 
@@ -255,13 +251,13 @@ def page(lines: Iterable[str]) -> list[str]:
 
 
 def missing(workdir: Workdir, path: Path) -> ToolError:
-    """The error for a path that doesn't exist, with the nearest one that does."""
-    near = _near(workdir, path)
+    """The error for a path that doesn't exist. Suggests the most similar path that does."""
+    near = _closest_path(workdir, path)
     hint = f"Did you mean {workdir.relative(near)}?" if near else "Find it with glob."
     return ToolError(f"{workdir.relative(path)} does not exist. {hint}")
 
 
-def _near(workdir: Workdir, path: Path) -> Path | None:
+def _closest_path(workdir: Workdir, path: Path) -> Path | None:
     if not path.is_relative_to(workdir.root):
         return None
     near = workdir.root
@@ -276,12 +272,9 @@ def _near(workdir: Workdir, path: Path) -> Path | None:
     return near
 
 
-# JOINED: Finding agents or skills by words.
-
-
 def best_first(query: str, entries: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    """Of these names and descriptions, those that hold a word of the query. With no word, all of them."""
-    words = set(re.findall(r"\w+", query[:_QUERY_CHARACTERS].casefold()))
+    """The (name, description) pairs that match a word of the query. An empty query matches every pair."""
+    words = set(re.findall(r"\w+", query[:_MAX_QUERY_CHARACTERS].casefold()))
 
     def score(entry: tuple[str, str]) -> int:
         name, description = entry[0], entry[1].casefold()

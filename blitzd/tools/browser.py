@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _NO_PAGE = "No page is open: it failed to load, or the browser was idle or crashed. Use the action `open`."
 _PING_SECONDS = 30
 _SPARE_SECONDS = 5
-_NEEDS = {"open": ["url"], "click": ["target"], "type": ["target", "text"]}
+_REQUIRED_FIELDS = {"open": ["url"], "click": ["target"], "type": ["target", "text"]}
 
 
 class Browser(Tool):
@@ -50,7 +50,7 @@ class Browser(Tool):
         if lack := lack_of("browser"):
             return lack
         try:
-            _program(config)
+            _chromium_path(config)
         except ToolError as error:
             return str(error)
         return None
@@ -60,24 +60,24 @@ class Browser(Tool):
         return " ".join(filter(None, [self.action, subject]))
 
     def effects(self, context: ToolContext) -> list[Effect]:
-        if missing := [name for name in _NEEDS.get(self.action, []) if getattr(self, name) is None]:
+        if missing := [name for name in _REQUIRED_FIELDS.get(self.action, []) if getattr(self, name) is None]:
             raise ToolError(f"{self.action} needs `{missing[0]}`.")
         if self.action == "open":
             return [Visit(self._site)]
         if self.url:
             raise ToolError(f"{self.action} works on the current page and takes no `url`. Use `open` first.")
-        return [Visit(_current(context), reads=False)] if self._acts else []
+        return [Visit(_current_site(context), reads=False)] if self._interacts else []
 
     async def preview(self, context: ToolContext) -> Preview:
         words = [self.summary()]
-        if self._acts and (browser := _browser(context)) and browser.tabs:
+        if self._interacts and (browser := _browser(context)) and browser.tabs:
             words += [browser.tabs.describe(self.target or ""), f"on {browser.tabs.url}"]
         if self.action == "type":
             words += [f"text: {self.text}", "then Enter" if self.submit else ""]
         return Preview("\n".join(filter(None, words)), "command")
 
     def is_repeatable(self, context: ToolContext) -> bool:
-        return not self._acts
+        return not self._interacts
 
     async def run(self, context: ToolContext) -> Result:
         workdir = context.workdir
@@ -95,7 +95,7 @@ class Browser(Tool):
         return replace(result, text=framed("the browser", "\n".join([result.text, *notes])))
 
     @property
-    def _acts(self) -> bool:
+    def _interacts(self) -> bool:
         return self.action in ("click", "type")
 
     @property
@@ -107,7 +107,7 @@ class Browser(Tool):
         return site_of(self._address)
 
     async def _live_browser(self, context: ToolContext, guard: Guard) -> SessionBrowser:
-        """The session's own. Only `open` replaces one that is gone."""
+        """The session's browser. Only `open` replaces a browser that is gone."""
         browser = _browser(context)
         async with asyncio.timeout(_PING_SECONDS):
             if browser and await browser.is_alive():
@@ -117,13 +117,13 @@ class Browser(Tool):
         return await context.services.browsers.add(context.services.run.session, guard)
 
     async def _attempt(self, browser: SessionBrowser, context: ToolContext) -> Result:
-        """A failure is a result too, since the notes often say why."""
+        """Returns a failure as a result, so that `run` can add the proxy's notes, which often say why."""
         config = context.services.config
         seconds, path = config.settings.web.timeout, os.pathsep.join(os.get_exec_path(context.workdir.env))
         try:
             await self._admit(browser, context)
-            tabs = browser.tabs or await browser.start(_program(config), path)
-            return await asyncio.wait_for(self._do(tabs, seconds), seconds + _SPARE_SECONDS)
+            tabs = browser.tabs or await browser.start(_chromium_path(config), path)
+            return await asyncio.wait_for(self._perform(tabs, seconds), seconds + _SPARE_SECONDS)
         except ToolError as error:
             return Result(str(error), one_line(str(error), 80), failed=True)
 
@@ -133,10 +133,13 @@ class Browser(Tool):
                 await browser.proxy.approve(self._site, self._address.partition(":")[0].lower())
             except BarredError as error:
                 raise ToolError(f"It can't be opened: {error}.") from None
-        elif self._acts and context.passage(Visit(_current(context), reads=False)).verdict != Verdict.ALLOW:
+        elif (
+            self._interacts
+            and context.passage(Visit(_current_site(context), reads=False)).verdict != Verdict.ALLOW
+        ):
             raise ToolError("The page went to another host while the call waited. Read it, and try again.")
 
-    async def _do(self, tabs: "Tabs", seconds: float) -> Result:
+    async def _perform(self, tabs: "Tabs", seconds: float) -> Result:
         match self.action:
             case "open":
                 text = await tabs.open(self._address, seconds)
@@ -160,7 +163,7 @@ class Browser(Tool):
         return Result(text, one_line(text.partition("\n")[0], 80))
 
 
-def _program(config: ToolConfig) -> str:
+def _chromium_path(config: ToolConfig) -> str:
     caller = config.catalogue.caller
     return find_chromium(config.settings.web.chromium, caller.env, caller.workspace)
 
@@ -169,7 +172,7 @@ def _browser(context: ToolContext) -> SessionBrowser | None:
     return context.services.browsers.find(context.services.run.session)
 
 
-def _current(context: ToolContext) -> Site:
+def _current_site(context: ToolContext) -> Site:
     if (browser := _browser(context)) and (site := browser.site):
         return site
     raise ToolError(_NO_PAGE)

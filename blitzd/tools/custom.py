@@ -1,4 +1,4 @@
-"""Tools that an agent file defines or that were saved: a command that gets its arguments on stdin."""
+"""Custom tools, from an agent file or saved by the user: commands that get their arguments on stdin."""
 
 import json
 import shlex
@@ -32,9 +32,9 @@ class CustomCall(Tool):
 
     @model_validator(mode="before")
     @classmethod
-    def _checked(cls, config: Any) -> dict[str, str]:
-        _validate(config, cls.definition)
-        return {"arguments": json.dumps(config, ensure_ascii=False, allow_nan=False)}
+    def _checked(cls, arguments: Any) -> dict[str, str]:
+        _validate(arguments, cls.definition)
+        return {"arguments": json.dumps(arguments, ensure_ascii=False, allow_nan=False)}
 
     @classmethod
     def spec(cls) -> ToolSpec:

@@ -18,7 +18,7 @@ _PROMPT = "The whole job and what to report back. It sees nothing of this conver
 
 
 def report_of(task: Run, result: str, parents_worktree: str) -> str:
-    """A task's end, as its parent is told of it."""
+    """The text that tells a parent how its task ended."""
     sentences = [f"{task.id} ({task.agent}) ended {_state(task)}.", task.error]
     if task.changed_files:
         sentences.append(f"It changed {', '.join(task.changed_files[:50])}.")
@@ -77,8 +77,8 @@ class _Invocation(Tool):
         return Preview(self.prompt, "markdown")
 
     async def run(self, context: ToolContext) -> Result:
-        team = context.services.tasks
-        task = await team.start(
+        tasks = context.services.tasks
+        task = await tasks.start(
             self.agent(),
             self.prompt,
             origin=context.call,
@@ -86,9 +86,9 @@ class _Invocation(Tool):
             isolated=None if self.isolation is None else self.isolation == "worktree",
         )
         if task.background:
-            told = f"Started {task.id}. You will be told when it ends, so don't poll it."
-            return Result(told, f"{task.id} {task.state}")
-        return _outcome(await team.wait(task.id, None), context)
+            text = f"Started {task.id}. You will be told when it ends, so don't poll it."
+            return Result(text, f"{task.id} {task.state}")
+        return _outcome(await tasks.wait(task.id, None), context)
 
 
 class InvokeAgent(_Invocation):
@@ -151,14 +151,14 @@ class TaskOutput(Tool):
         return []
 
     async def run(self, context: ToolContext) -> Result:
-        team = context.services.tasks
-        task = await team.wait(self.task_id, min(self.wait_seconds or 0, _MAX_WAIT_SECONDS))
+        tasks = context.services.tasks
+        task = await tasks.wait(self.task_id, min(self.wait_seconds or 0, _MAX_WAIT_SECONDS))
         if task.state in ENDED:
             return _outcome(task, context)
-        told = (
+        text = (
             f"{task.id} is {_state(task)}, after {count(task.turns, 'turn')}. You will be told when it ends."
         )
-        return Result(told, _state(task), polled=bool(self.wait_seconds))
+        return Result(text, _state(task), polled=bool(self.wait_seconds))
 
 
 class StopTask(Tool):
@@ -175,12 +175,12 @@ class StopTask(Tool):
         return []
 
     async def run(self, context: ToolContext) -> Result:
-        team = context.services.tasks
-        task = await team.stop(self.task_id)
+        tasks = context.services.tasks
+        task = await tasks.stop(self.task_id)
         return Result(
             report_of(task, task.result, str(context.workdir.root)),
             _state(task),
-            events=team.take_report(task.id),
+            events=tasks.take_report(task.id),
         )
 
 

@@ -30,20 +30,16 @@ from blitzd.tools.editing.draft import Draft
 
 MARKDOWN_BYTES = 2**20
 IMAGE_BYTES = 64 * 2**20
-"""Of all a document's images together."""
+"""The limit for all of a document's images together."""
 
 _SHOWN_KEYS = ("title", "author", "date")
-
 
 _PARSING_SECONDS, _WRITING_SECONDS = 30, 120
 _FAULTS_SHOWN = 20
 
 
-# JOINED: What an export reads: the Markdown file and its images. Every function blocks.
-
-
 def read_markdown(workdir: Workdir, path: Path) -> tuple[str, dict[str, str], list[str]]:
-    """The body, what is shown of the front matter, and notes."""
+    """The body, the front matter to show, and notes for the model. Blocks on the disk."""
     name = workdir.relative(path)
     if not path.exists():
         raise missing(workdir, path)
@@ -64,7 +60,7 @@ def read_markdown(workdir: Workdir, path: Path) -> tuple[str, dict[str, str], li
         return text, {}, [f"The opening --- was set as a rule, not read as front matter: {error}"]
     if not entries:
         return text, {}, []
-    front = {entry.key.lower(): _words(entry.value) for entry in entries}
+    front = {entry.key.lower(): _as_text(entry.value) for entry in entries}
     # Blank lines keep the numbers in errors true.
     above = text.rstrip().count("\n") - body.count("\n")
     return "\n" * above + body, {key: front[key] for key in _SHOWN_KEYS if front.get(key)}, []
@@ -73,7 +69,7 @@ def read_markdown(workdir: Workdir, path: Path) -> tuple[str, dict[str, str], li
 def read_images(
     context: ToolContext, folder: Path, sources: Iterable[str]
 ) -> tuple[dict[str, bytes], dict[str, str]]:
-    """The content of each that may be read, and why each of the rest was not."""
+    """Returns (source -> content, source -> why it was not read). Blocks on the disk."""
     images, faults, room = {}, {}, IMAGE_BYTES
     for source in dict.fromkeys(sources):
         try:
@@ -93,12 +89,12 @@ def _image(context: ToolContext, folder: Path, source: str, room: int) -> bytes:
     if re.match(r"[a-zA-Z][\w+.-]*:|//", source):
         raise ValueError("images are never fetched. Save it in the workspace, and give its path")
     workdir = context.workdir
-    config = folder / unquote(re.split("[?#]", source)[0])
-    if source.startswith("/") and not config.is_relative_to(workdir.root):
+    location = folder / unquote(re.split("[?#]", source)[0])
+    if source.startswith("/") and not location.is_relative_to(workdir.root):
         # As on GitHub, where `/` is the top of the repository.
-        config = workdir.root / config.relative_to(config.anchor)
+        location = workdir.root / location.relative_to(location.anchor)
     try:
-        path = workdir.resolve(str(config))
+        path = workdir.resolve(str(location))
     except ToolError:
         raise ValueError("it is outside the workspace") from None
     if context.is_private(path):
@@ -110,11 +106,11 @@ def _image(context: ToolContext, folder: Path, source: str, room: int) -> bytes:
     return content
 
 
-def _words(value: object) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_words, value))
+        return ", ".join(map(_as_text, value))
     if isinstance(value, dict):
-        return _words(value.get("name"))
+        return _as_text(value.get("name"))
     return "" if value is None else " ".join(str(value).split())
 
 

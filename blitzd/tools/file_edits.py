@@ -59,7 +59,7 @@ class ReplaceInFile(_OneFile):
         if done.content == before:
             raise ToolError("That would change nothing: new_text is the same as the text that it replaces.")
         draft.edit(target, done.content)
-        where = f"in {done.places:,} places, from line" if done.places > 1 else "at line"
+        where = f"in {done.count:,} places, from line" if done.count > 1 else "at line"
         note = " old_text differed in whitespace; the file's indentation was kept." if done.loosely else ""
         return f"Edited {self.path} {where} {done.first_line}.{note}"
 

@@ -72,7 +72,7 @@ class GenerateAudio(Tool):
         return PurePath(self.output).suffix.lower().removeprefix(".")
 
     def _check(self, workdir: Workdir) -> bool:
-        """Fail before anything is paid. Returns whether the file exists."""
+        """Validate the call before the provider is paid. Returns whether the output file exists."""
         if self._format not in _FORMATS:
             raise ToolError(f"{self.output} names no audio format. End it in .{', .'.join(_FORMATS)}.")
         if not self.text.strip():

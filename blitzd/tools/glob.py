@@ -44,7 +44,7 @@ class Glob(Tool):
         return Result("\n".join([*shown, note]), f"{len(shown)}+ files")
 
     def _split(self, workdir: Workdir) -> tuple[Path, str]:
-        """The folder that the pattern names outright, and the pattern from there."""
+        """Split the pattern into its leading folder with no wildcards, and the rest."""
         if "/" not in self.pattern:
             return workdir.root, self.pattern
         segments = self.pattern.removeprefix(f"{workdir.root}/").split("/")

@@ -29,7 +29,7 @@ _MAX_REPEATS = 100_000
 _COUNTED_REPEAT = regex.compile(r"(?<!\\[xN])\{(\d{1,12})")
 _BLOCK_CHARACTERS = 64 * 1024
 _MAX_LINE_CHARACTERS = 16 * 2**20
-# With these, a pattern could mean something else, or take far longer, in a block of lines than in one.
+# A pattern with these constructs could match differently, or far more slowly, in a block than in one line.
 _NEEDS_SINGLE_LINES = regex.compile(r"\(\?(?!i\)|i?:|P?<\w)|\\[AZzWD]|\[\^|[*+?}]\+")
 
 
@@ -100,11 +100,11 @@ class Grep(Tool):
 
 
 class _Search:
-    """`run` blocks. `hits` grows meanwhile, to one more than is shown, and is of use after a timeout too."""
+    """One search. `run` blocks, and fills `hits` up to one more than is shown. The hits survive a timeout."""
 
     def __init__(self, pattern: str) -> None:
         self.hits: list[tuple[str, int, str]] = []
-        """Each is a file, a line's number and that line."""
+        """(file, line number, line)"""
         self.deadline = time.monotonic() + _SECONDS
         self._pattern = pattern
         self._skips_blocks = not _NEEDS_SINGLE_LINES.search(pattern)
@@ -146,7 +146,7 @@ def _compile(pattern: str) -> "regex.Pattern[str]":
 
 
 def _blocks(path: Path) -> Iterator[str]:
-    """A text file as blocks of whole lines. A binary or unreadable one has none."""
+    """A text file as blocks of whole lines. Yields nothing for a binary or unreadable file."""
     with suppress(OSError), open_regular(path) as raw:
         if is_binary(raw.read(8192)):
             return

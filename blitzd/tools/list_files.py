@@ -62,6 +62,6 @@ class ListFiles(Tool):
 
 
 def _levels(top: Path, folder: Path, depth: int, limit: int) -> list[Entry]:
-    """Up to one entry more than `limit`."""
+    """The entries down to `depth`: at most `limit` + 1, so that the caller can tell an overflow."""
     deepest = len(folder.relative_to(top).parts) + depth
     return list(islice(walk(top, folder, lambda path: path.count("/") < deepest), limit + 1))

@@ -26,27 +26,24 @@ from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext, clip, missi
 
 _MAX_SHOWN = 200
 _WIDTH = 200
-_HOLDERS_OF_LOCALS = ("function", "method", "constructor")
-
-
-_T = TypeVar("_T")
-
+_FUNCTION_KINDS = ("function", "method", "constructor")
 _HOVER_CHARACTERS = 4000
 _ENTRIES_SAMPLED = 5000
 _UNFINISHED = "\n[The server has not finished loading the project, so this may be incomplete.]"
 
-
-# JOINED: What a language server found, as the model is shown it. All of it may block.
+_T = TypeVar("_T")
 
 
 class LspResults:
+    """Formats a language server's answers for the model. Every method may block on the disk."""
+
     def __init__(self, context: ToolContext) -> None:
-        self._scope = context
+        self._context = context
         self._lines = cache(lambda path: dict(enumerate((read_text(path) or "").split("\n"))))
 
     def is_private(self, uri: str) -> bool:
         path = path_of(uri)
-        return bool(path and any(map(self._scope.is_private, {path, real(path)})))
+        return bool(path and any(map(self._context.is_private, {path, real(path)})))
 
     def locations(self, found: Iterable[Location]) -> Result:
         ordered = sorted(set(found), key=lambda each: (each.uri, each.line))
@@ -59,7 +56,7 @@ class LspResults:
         return _listed((self._located(each.uri, each.line) for each in shown), len(shown), "symbol")
 
     def outline(self, path: Path, found: Iterable[Symbol], query: str) -> Result:
-        name = self._scope.workdir.relative(path)
+        name = self._context.workdir.relative(path)
         lines = [
             f"{name}:{each.line + 1}: {'  ' * depth}{each.noun} {one_line(each.name, _WIDTH)}"
             for depth, each in _nested(found, 0)
@@ -75,13 +72,13 @@ class LspResults:
 
     def problem(self, path: Path, found: Diagnostic) -> str:
         said = one_line(sendable(found.message), 2 * _WIDTH)
-        where = f"{self._scope.workdir.relative(path)}:{found.line + 1}"
+        where = f"{self._context.workdir.relative(path)}:{found.line + 1}"
         return f"{where}: {found.level}: {said}\n    {self._source(path, found.line)}".rstrip()
 
     def _located(self, uri: str, line: int) -> str:
         path = path_of(uri)
-        where = f"{self._scope.workdir.relative(path) if path else one_line(uri, _WIDTH)}:{line + 1}"
-        if not path or not _is_inside(uri, self._scope.workdir.root):
+        where = f"{self._context.workdir.relative(path) if path else one_line(uri, _WIDTH)}:{line + 1}"
+        if not path or not _is_inside(uri, self._context.workdir.root):
             return f"{where} (outside the workspace)"
         if self.is_private(uri):
             return f"{where} (a rule covers it)"
@@ -99,7 +96,7 @@ def _is_inside(uri: str, folder: Path) -> bool:
 def _nested(symbols: Iterable[Symbol], depth: int) -> Iterator[tuple[int, Symbol]]:
     for each in sorted(symbols, key=lambda each: each.line):
         yield depth, each
-        hides_variables = each.noun in _HOLDERS_OF_LOCALS
+        hides_variables = each.noun in _FUNCTION_KINDS
         inner = (child for child in each.children or [] if not (hides_variables and child.noun == "variable"))
         yield from _nested(inner, depth + 1)
 
@@ -139,14 +136,14 @@ class Lsp(Tool):
     def effects(self, context: ToolContext) -> list[Effect]:
         target = context.workdir.resolve(self.path)
         try:
-            starts = self._starts(context, target)
+            starts = self._start_commands(context, target)
         except ToolError:
             # `run` says what is wrong, once the gate has allowed a look at the path.
             starts = []
         return [Read(target), *map(Execute, starts)]
 
     async def preview(self, context: ToolContext) -> Preview:
-        starts = await asyncio.to_thread(self._starts, context, context.workdir.resolve(self.path))
+        starts = await asyncio.to_thread(self._start_commands, context, context.workdir.resolve(self.path))
         return Preview("\n".join(starts) or self.summary(), "command")
 
     async def run(self, context: ToolContext) -> Result:
@@ -171,13 +168,13 @@ class Lsp(Tool):
 
         return await _use(context, servers[0][0], ask)
 
-    def _starts(self, context: ToolContext, target: Path) -> list[str]:
-        """The command lines that this call must be cleared for."""
+    def _start_commands(self, context: ToolContext, target: Path) -> list[str]:
+        """The command lines of the servers that this call would start and that the gate must allow."""
         specs = [spec for spec, _ in self._servers(context, target) if not spec.starts_freely]
         return [shlex.join(each.argv) for each in specs if not context.services.lsp.is_running(each)]
 
     def _servers(self, context: ToolContext, target: Path) -> list[tuple[ServerSpec, Path]]:
-        """Each with a file of its language."""
+        """The servers for `target`, each paired with a file in its language."""
         known = list(languages(context.services.config.settings.lsp))
         if not target.exists():
             raise missing(context.workdir, target)
@@ -263,7 +260,7 @@ async def _locate(session: Session, what: str, params: dict[str, Any]) -> list[L
 
 async def _use(context: ToolContext, spec: ServerSpec, work: Callable[[Session], Awaitable[_T]]) -> _T:
     workdir, language = context.workdir, spec.language
-    # If it was running when the call was judged, starting it was not.
+    # A read-only call was judged while the server ran, so the gate never allowed starting the server.
     may_start = spec.starts_freely or not context.read_only
     with context.services.lsp.lend(spec, workdir.origin or workdir.root) as server:
         try:

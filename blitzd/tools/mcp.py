@@ -33,8 +33,8 @@ class ServerCall(Tool):
 
     @model_validator(mode="before")
     @classmethod
-    def _whole(cls, config: Any) -> dict[str, Any]:
-        return {"arguments": config}
+    def _whole(cls, arguments: Any) -> dict[str, Any]:
+        return {"arguments": arguments}
 
     @classmethod
     def spec(cls) -> ToolSpec:
@@ -53,7 +53,7 @@ class ServerCall(Tool):
         return Preview(f"{self.connection.server.name}/{self.offered.name} {arguments}", "command")
 
     def is_repeatable(self, context: ToolContext) -> bool:
-        # That it only reads is merely the server's word.
+        # Only the server claims that the tool is read-only.
         return False
 
     async def run(self, context: ToolContext) -> Result:
@@ -127,7 +127,7 @@ class ListMcpResources(ResourceCall):
         try:
             templates = [] if self.cursor else (await client.list_resource_templates()).resource_templates
         except MCPError:
-            # A server need not have them.
+            # A server need not support templates.
             templates = []
         found += [(each.uri_template, f"(template) {each.description or each.name}") for each in templates]
         more = [f"There are more. Pass cursor: {json.dumps(page.next_cursor)}"] if page.next_cursor else []
@@ -178,7 +178,7 @@ def resource_tool(kind: type[Tool], on: Sequence[Connection]) -> type[Tool]:
 
 
 def handed_down(tools: Sequence[type[Tool]]) -> list[str]:
-    """The names by which a mandate passes on the resource tools among these."""
+    """The names under which a mandate passes on the MCP resource tools in `tools`."""
     held = (tool for tool in tools if issubclass(tool, ResourceCall))
     return [resource_name(server, tool.name) for tool in held for server in tool.connections]
 

@@ -40,13 +40,13 @@ class Remember(Tool):
         return self.text
 
     def effects(self, context: ToolContext) -> list[Effect]:
-        with _explained():
+        with _as_tool_errors():
             cleaned(self.text)
         return [Keep("a user-wide note")] if self.user_wide else []
 
     async def preview(self, context: ToolContext) -> Preview:
         where = "every workspace" if self.user_wide else "this workspace"
-        return _shown((f"Remember in {where}", self.text))
+        return _preview((f"Remember in {where}", self.text))
 
     async def run(self, context: ToolContext) -> Result:
         note, is_new = await context.services.notes.add(self.text, user_wide=self.user_wide)
@@ -68,7 +68,7 @@ class GetMemory(Tool):
         return []
 
     async def run(self, context: ToolContext) -> Result:
-        with _explained():
+        with _as_tool_errors():
             note = context.services.notes.get(self.id)
         return Result(_line(note, note.text))
 
@@ -103,7 +103,7 @@ class _Change(Tool):
         return self.id
 
     def effects(self, context: ToolContext) -> list[Effect]:
-        with _explained():
+        with _as_tool_errors():
             note = context.services.notes.get_in_thread(self.id)
         return [] if note.workspace else [Keep(f"the user-wide {note.id}")]
 
@@ -119,13 +119,13 @@ class UpdateMemory(_Change):
     text: str
 
     async def preview(self, context: ToolContext) -> Preview:
-        with _explained():
+        with _as_tool_errors():
             old = context.services.notes.get(self.id)
-            return _shown((f"Replace {_label(old)}", old.text), ("With", cleaned(self.text)))
+            return _preview((f"Replace {_label(old)}", old.text), ("With", cleaned(self.text)))
 
     async def run(self, context: ToolContext) -> Result:
         notes = context.services.notes
-        with _explained():
+        with _as_tool_errors():
             old = notes.get(self.id)
             await notes.update(old, self.text)
         return Result(f"Updated. It was {_line(old, old.text)}", brief="updated")
@@ -137,12 +137,12 @@ class DeleteMemory(_Change):
     name = "delete_memory"
 
     async def preview(self, context: ToolContext) -> Preview:
-        with _explained():
+        with _as_tool_errors():
             old = context.services.notes.get(self.id)
-        return _shown((f"Delete {_label(old)}", old.text))
+        return _preview((f"Delete {_label(old)}", old.text))
 
     async def run(self, context: ToolContext) -> Result:
-        with _explained():
+        with _as_tool_errors():
             [old] = await context.services.notes.delete([self.id])
         return Result(f"Deleted {_line(old, old.text)}", brief="deleted")
 
@@ -151,7 +151,7 @@ MEMORY: list[type[Tool]] = [Remember, GetMemory, SearchMemories, UpdateMemory, D
 
 
 def notes_summary(notes: Notes) -> str:
-    """What a new session is told. The two scopes take turns, so that neither crowds the other out."""
+    """Notes for a new session. Workspace and user-wide ones alternate, so neither crowds the other out."""
     scopes = [notes.newest(_DIGEST_NOTES + 1, user_wide=user_wide) for user_wide in (False, True)]
     lines: list[str] = []
     size = 0
@@ -165,8 +165,8 @@ def notes_summary(notes: Notes) -> str:
     return "\n".join([_DIGEST_FRAME, *lines]) if lines else ""
 
 
-def _shown(*parts: tuple[str, str]) -> Preview:
-    """Each text is a block of code, so that no markup in it can hide a part from the person."""
+def _preview(*parts: tuple[str, str]) -> Preview:
+    """Previews each text as a code block, so that no markup can hide a part of it from the person."""
     blocks = (f"{heading}:\n\n{indent(text, '    ')}" for heading, text in parts)
     return Preview("\n\n".join(blocks), "markdown")
 
@@ -176,12 +176,12 @@ def _label(note: Note) -> str:
 
 
 def _line(note: Note, text: str) -> str:
-    """Quoted, so that a note can pass neither for another nor for a tag of Blitz's."""
+    """The text is JSON-quoted, so that a note can't pose as another note or as a tag of Blitz's."""
     return f"{_label(note)}: " + json.dumps(text, ensure_ascii=False).replace("<", "\\u003c")
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_tool_errors() -> Iterator[None]:
     try:
         yield
     except NotFoundError as error:

@@ -127,7 +127,7 @@ def _content(kind: str, source: str) -> Cell:
 
 
 def _as_cells(content: bytes | None) -> bytes | None:
-    """With no numbers, which an insertion would change all the way down."""
+    """A notebook as text to diff. Cells are not numbered, since an insertion would renumber the rest."""
     if not content:
         return content
     return "".join(

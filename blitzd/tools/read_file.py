@@ -27,13 +27,12 @@ _WIDTH = 2000
 _CHUNK_BYTES = 256 * 1024
 
 
-# JOINED: Reading lines in bounded memory, however long the file or the line.
-
-
 class LineReader:
+    """Reads lines in bounded memory, however long the file or the line."""
+
     def __init__(self, file: BinaryIO) -> None:
         self.number = 0
-        """Of the last line that was read or skipped."""
+        """The number of the last line that was read or skipped."""
         self._file = file
         if file.read(3) != codecs.BOM_UTF8:
             file.seek(0)
@@ -93,7 +92,7 @@ class ReadFile(Tool):
             raise ToolError(f"{self.path} is a folder. Use list_files.")
         size = target.stat().st_size
         kind, is_text = kind_of(type_of(target.name)), holds_text(target)
-        # A PDF can look like text. A picture that does is a pointer of Git LFS, or some such.
+        # A PDF can look like text. A media file that looks like text is a Git LFS pointer or the like.
         if kind == "pdf" or (kind and not is_text):
             raise ToolError(f"{self.path} is not text. Use {VIEWERS[kind]}.")
         if not is_text:
@@ -105,7 +104,7 @@ class ReadFile(Tool):
             if size > EDIT_BYTES or not (is_inside or is_notebook(target)):
                 note = _as_text(f"it is over {EDIT_BYTES >> 20} MiB") if is_notebook(target) else ""
                 return Result(*self._page(file, None, note))
-            # One read serves both, so that the digest is of what the model is shown.
+            # One read serves the digest and the page, so that the digest is of what the model is shown.
             content = file.read()
         versions = [FileVersion(path=workdir.relative(target), digest=digest(content))] if is_inside else []
         shown, note = _as_cells(content) if is_notebook(target) else (content, "")

@@ -70,11 +70,11 @@ OPTIONAL: list[type[Tool]] = [
     ExportDocx,
     GenerateAudio,
 ]
-"""Those that may need an extra, a program or a setting."""
+"""The tools that may need an extra, a program or a setting."""
 
 DELEGATION: list[type[Tool]] = [ListAgents, InvokeAgent, ListTasks, TaskOutput, StopTask]
 
-# This is the order in which models are told of them. It must be stable for prompt caches to hit.
+# Models are told of the tools in this order. It must be stable for prompt caches to hit.
 TOOLS: list[type[Tool]] = [
     *WORKSPACE,
     *OPTIONAL,
@@ -99,9 +99,6 @@ BY_NAME: dict[str, list[type[Tool]]] = {
 """What each name or group in an agent file stands for."""
 
 
-# JOINED: Every tool, by name.
-
-
 def tools_named(names: Iterable[str]) -> set[type[Tool]]:
     return {tool for name in names for tool in BY_NAME.get(name, [])}
 
@@ -116,10 +113,10 @@ def is_reserved(name: str) -> bool:
 
 
 def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:
-    """The model's call as a checked one. Raises ToolError."""
+    """Validate the model's call against the tools that the agent holds. Raises ToolError."""
     by_name = {tool.name: tool for tool in held}
-    meant = by_name.get(ALIASES.get(call.tool, call.tool))
-    if meant is None:
+    tool_class = by_name.get(ALIASES.get(call.tool, call.tool))
+    if tool_class is None:
         names = ", ".join(by_name) or "none"
         raise ToolError(f"There is no tool {one_line(call.tool, 60)!r}. Your tools: {names}.")
     try:
@@ -132,17 +129,14 @@ def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:
             "If your reply was cut off, send less at a time."
         ) from error
     try:
-        return meant.model_validate(arguments)
+        return tool_class.model_validate(arguments)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors())
         raise ToolError(f"Nothing was run. {'; '.join(faults)}.") from error
 
 
-# JOINED: Which tools an agent holds.
-
-
 def equip(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
-    """Its tools in the registry's order, then the custom ones."""
+    """The agent's built-in tools in the registry's order, then its custom tools."""
     if agent.tools is None:
         held = set(inherited) - {*DELEGATION, Todo, ExitPlanMode}
     else:
@@ -162,14 +156,14 @@ def equip(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
 
 
 def as_active(agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
-    """With those that come with being the active agent, unless it has no tools at all."""
+    """Add `todo` and `exit_plan_mode`, which the active agent gets unless it has no tools at all."""
     more: list[type[Tool]] = [Todo, ExitPlanMode] if tools else []
     forbidden = tools_named(agent.disallowed_tools)
     return [*tools, *(tool for tool in more if tool not in tools and tool not in forbidden)]
 
 
 def lacks_among(tools: Iterable[type[Tool]], config: ToolConfig) -> dict[str, str]:
-    """Each thing that is missing, with the names of the tools that need it."""
+    """What is missing -> the names of the tools that need it."""
     names: dict[str, list[str]] = {}
     for tool in tools:
         if lack := tool.lacks(config):
@@ -178,7 +172,7 @@ def lacks_among(tools: Iterable[type[Tool]], config: ToolConfig) -> dict[str, st
 
 
 def hand_out(agent: Agent) -> list[type[Tool]]:
-    """What its delegates may hold beyond its own tools."""
+    """The tools that the agent's delegates may hold beyond the agent's own."""
     if agent.delegate_tools == ("all",):
         return list(TOOLS)
     named = _with_delegation(tools_named(agent.delegate_tools))
@@ -188,8 +182,8 @@ def hand_out(agent: Agent) -> list[type[Tool]]:
 def tool_warnings(agent: Agent) -> list[str]:
     own = {tool.name.lower() for tool in agent.custom_tools}
     listed = dict.fromkeys([*(agent.tools or ()), *agent.delegate_tools, *agent.disallowed_tools])
-    strange = [name for name in listed if not (is_known(name) or name == "all" or name.lower() in own)]
-    problems = [_unknown(name) for name in strange]
+    unknown = [name for name in listed if not (is_known(name) or name == "all" or name.lower() in own)]
+    problems = [_unknown(name) for name in unknown]
     problems += [
         f"a custom tool, {tool.name}, whose name is reserved. Rename it."
         for tool in agent.custom_tools
@@ -209,7 +203,7 @@ def _unknown(name: str) -> str:
 
 
 def readable_folders(config: ToolConfig, held: Sequence[type[Tool]]) -> list[Path]:
-    """The real folders of a run's skills and custom tools. It blocks."""
+    """The real folders of a run's skills, custom tools and plugin. Reads the disk: call it in a thread."""
     skills = config.catalogue.skills.of(config.agent) if held else []
     # An agent that names its skills opens only those.
     folders = [(s.plugin_root or s.folder) if config.agent.skills else s.opens for s in skills if s.opens]
@@ -223,7 +217,7 @@ def readable_folders(config: ToolConfig, held: Sequence[type[Tool]]) -> list[Pat
 
 
 def skill_aids(config: ToolConfig, held: Sequence[type[Tool]]) -> list[type[Tool]]:
-    """What an agent that can activate skills needs besides, to find them all and to read their files."""
+    """The further tools that an agent with `activate_skill` needs to find all skills and read their files."""
     if ActivateSkill not in held:
         return []
     aids: list[type[Tool]] = [] if ReadFile in held else [ReadSkillFile]

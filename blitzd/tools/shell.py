@@ -20,7 +20,7 @@ from blitzd.tools.base import Interrupted, Result, Tool, ToolContext
 _FIRST_OUTPUT_SECONDS = 1.0
 _MORE_OUTPUT_SECONDS = 0.2
 _MAX_WAIT_SECONDS = 600
-# Searching so little takes less time than a change of thread.
+# Scanning output this short for sandbox hints takes less time than switching threads.
 _SHORT_OUTPUT = 4096
 _WAITS = re.compile(r"\b(sleep|wait)\b")
 _TIMED_OUT = "timed out"
@@ -59,11 +59,11 @@ class RunShellCommand(Tool):
         return [Execute(self.command, Access(self.access))]
 
     def overlaps_if_read_only(self) -> bool:
-        # What follows a wait is meant to come after it.
+        # Calls that follow a `sleep` or `wait` are meant to run after it.
         return not (self.background or _WAITS.search(self.command))
 
     def is_repeatable(self, context: ToolContext) -> bool:
-        # Made again, a wait would start from nothing. The model can judge whether it is still wanted.
+        # A repeated wait would start from zero. The model can judge whether it is still wanted.
         return context.read_only and self.overlaps_if_read_only()
 
     async def run(self, context: ToolContext) -> Result:
@@ -88,7 +88,7 @@ class RunShellCommand(Tool):
 async def run_to_end(
     workdir: Workdir, line: str, seconds: float, *, access: Access, read_only: bool = False
 ) -> Result:
-    """Raises Interrupted if it is cancelled, once the command's processes are gone."""
+    """Run a command in the foreground. If cancelled, raises Interrupted once its processes are gone."""
     command = start_command(
         workdir, line, workdir.limits, access=access, read_only=read_only, switching=switching_in(line)
     )

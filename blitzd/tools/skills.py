@@ -22,7 +22,7 @@ from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext, best_first,
 from blitzd.tools.read_file import ReadFile
 from blitzd.tools.shell import RunShellCommand
 
-_NONE = "it has no skill. Put one in .agents/skills/NAME/SKILL.md"
+_NO_SKILLS = "it has no skill. Put one in .agents/skills/NAME/SKILL.md"
 _MAX_LISTED = 40
 _INTERPRETERS = {
     ".py": "python3",
@@ -42,7 +42,7 @@ class _OfferingTool(Tool):
 
     @classmethod
     def lacks(cls, config: ToolConfig) -> str | None:
-        return None if config.catalogue.skills.offered_to(config.agent) else _NONE
+        return None if config.catalogue.skills.offered_to(config.agent) else _NO_SKILLS
 
 
 class ListOrSearchSkills(_OfferingTool):
@@ -59,7 +59,7 @@ class ListOrSearchSkills(_OfferingTool):
         return []
 
     async def run(self, context: ToolContext) -> Result:
-        offered = ((skill.name, skill.description) for skill in _held(context) if skill.for_model)
+        offered = ((skill.name, skill.description) for skill in _agent_skills(context) if skill.for_model)
         found = best_first(self.query, offered)
         lines = page(f"{name}: {description}" for name, description in found[:_MAX_LISTED])
         if len(lines) < len(found):
@@ -93,7 +93,7 @@ class ActivateSkill(_OfferingTool):
         return Result("\n".join(shown), count(len(body), "line"))
 
     def _chosen(self, context: ToolContext) -> Skill:
-        return _named(self.skill, [skill for skill in _held(context) if skill.for_model])
+        return _named(self.skill, [skill for skill in _agent_skills(context) if skill.for_model])
 
 
 class RunSkillScript(Tool):
@@ -110,7 +110,7 @@ class RunSkillScript(Tool):
 
     @classmethod
     def lacks(cls, config: ToolConfig) -> str | None:
-        return None if config.catalogue.skills.of(config.agent) else _NONE
+        return None if config.catalogue.skills.of(config.agent) else _NO_SKILLS
 
     def summary(self) -> str:
         return f"{self.skill}: {shlex.join([self.script, *self.args])}"
@@ -125,7 +125,7 @@ class RunSkillScript(Tool):
         return await (await asyncio.to_thread(self._command, context)).run(context)
 
     def _file(self, context: ToolContext) -> Path:
-        skill = _named(self.skill, _held(context))
+        skill = _named(self.skill, _agent_skills(context))
         folder = _folder(skill, context.workdir)
         file = context.workdir.resolve(str(folder / self.script))
         if not (file.is_relative_to(skill.plugin_root or folder) and file.is_file()):
@@ -150,7 +150,7 @@ class ReadSkillFile(ReadFile):
 
     def effects(self, context: ToolContext) -> list[Effect]:
         target = context.workdir.resolve(self.path)
-        folders = (_folder(skill, context.workdir) for skill in _held(context) if skill.opens)
+        folders = (_folder(skill, context.workdir) for skill in _agent_skills(context) if skill.opens)
         if not any(map(target.is_relative_to, folders)):
             raise ToolError(
                 f"{self.path} is in none of your skills. Begin with the folder that activate_skill names."
@@ -158,7 +158,7 @@ class ReadSkillFile(ReadFile):
         return [Read(target)]
 
 
-def _held(context: ToolContext) -> list[Skill]:
+def _agent_skills(context: ToolContext) -> list[Skill]:
     config = context.services.config
     return config.catalogue.skills.of(config.agent)
 
@@ -172,7 +172,7 @@ def _named(name: str, skills: Sequence[Skill]) -> Skill:
 
 
 def _folder(skill: Skill, workdir: Workdir) -> Path:
-    """A worktree's own copy, if it has one: a script may find the project by where it lies itself."""
+    """The skill's folder, preferring a worktree's copy: a script may find the project from its own path."""
     if workdir.origin and workdir.origin != workdir.root and skill.folder.is_relative_to(workdir.origin):
         copy = workdir.root / skill.folder.relative_to(workdir.origin)
         if real(copy) == copy and (copy / skill.path.name).is_file():
@@ -181,7 +181,7 @@ def _folder(skill: Skill, workdir: Workdir) -> Path:
 
 
 def _interpreter(script: Path) -> list[str]:
-    """The words before the script. Archives and editors often lose the executable bit."""
+    """The command to put before the script's path. Archives and editors often lose the executable bit."""
     with open_regular(script) as file:
         first = file.readline(256)
     shebang = first.decode("utf-8-sig", errors="replace")

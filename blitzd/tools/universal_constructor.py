@@ -25,12 +25,12 @@ from blitzd.sandbox.workdir import check_line
 from blitzd.tools.base import Result, Tool, ToolContext
 from blitzd.tools.custom import custom_tool
 
-# A person is shown all of it.
+# Small, because the person who approves a tool is shown all of it.
 _MAX_BYTES = 64 * 1024
 _MAX_FILES = 20
 _FILE_NAME = re.compile(r"\w[\w.-]{0,99}(/\w[\w.-]{0,99}){0,4}", re.ASCII)
 
-# Some providers refuse an object with no fixed keys, so these are asked for as text. Either form is taken.
+# Some providers refuse an object with no fixed keys, so the schema asks for JSON text. A dict works too.
 _JsonText = Annotated[str, BeforeValidator(lambda v: json.dumps(v) if isinstance(v, dict) else v)]
 
 
@@ -119,7 +119,7 @@ class UniversalConstructor(Tool):
         return {DEFINITION: self._checked()[1], **self._scripts()}
 
     def _checked(self) -> tuple[ToolKeys, str]:
-        """The definition, and its text."""
+        """The validated definition, and the text of its file."""
         name = self.tool
         if not saved_tools.is_tool_name(name):
             raise ToolError("Give a name of up to 64 lower-case letters, digits, _ and -, a letter first.")
@@ -163,9 +163,9 @@ def _bounded(text: str) -> str:
     return text
 
 
-def _object(what: str, config: str) -> dict[str, Any]:
+def _object(what: str, text: str) -> dict[str, Any]:
     try:
-        value = json.loads(config or "{}")
+        value = json.loads(text or "{}")
         json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise ToolError(f"{what} is not valid JSON: {error}.") from error
@@ -179,7 +179,7 @@ def _shown(files: dict[str, str]) -> list[str]:
 
 
 def _listing(context: ToolContext) -> Result:
-    # Read afresh, since this run may have saved one.
+    # Read afresh, since this run may have saved a tool.
     tools = read_saved(_home(context), FileCache()).values()
     lines = [t.error if isinstance(t, Broken) else f"{t.name} ({t.folder}): {t.description}" for t in tools]
     return Result("\n".join(lines) or "No tool is saved.", count(len(lines), "tool"))

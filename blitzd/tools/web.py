@@ -22,15 +22,11 @@ from blitzd.web.paging import Fetched, kept_at
 
 _MAX_URL_CHARS = 4000
 
-
 _MAX_QUERY_CHARS = 400
 
 
-# JOINED: `web_fetch`: reading a URL, a page at a time.
-
-
 def site_of(url: str) -> Site:
-    """Raises ToolError."""
+    """The URL's site. Raises ToolError for a URL that can't be used."""
     try:
         if len(url) > _MAX_URL_CHARS or not url.isprintable():
             raise ValueError(f"it must be one line of at most {_MAX_URL_CHARS} characters")
@@ -97,9 +93,6 @@ class WebFetch(Tool):
         where = f"page {self.page} of {len(pages)}"
         onward = f" Call again with page={self.page + 1}, or grep {file}." if self.page < len(pages) else ""
         return Result(f"{text}\n[This is {where}.{onward}]", where)
-
-
-# JOINED: `web_search`: asking the user's search engine.
 
 
 class WebSearch(Tool):

@@ -1,4 +1,4 @@
-"""What git's command lines mean."""
+"""Git's command lines: which only read, which print the content of files, and which switch commits."""
 
 import re
 from collections.abc import Callable
@@ -14,7 +14,7 @@ GLOBALS = Options(
     "glob-pathspecs noglob-pathspecs icase-pathspecs version help",
 )
 
-_ACTING = Flags(long="output ext-diff textconv filters show-signature open-files-in-pager help")
+_SIDE_EFFECT_FLAGS = Flags(long="output ext-diff textconv filters show-signature open-files-in-pager help")
 _LISTING = "list contains no-contains merged no-merged points-at= sort= format= color no-color column"
 # Options of log, diff and show with which no line of a file is printed.
 _SUMMARY = r"--(stat|shortstat|numstat|name-only|name-status|no-patch|quiet)(=.*)?|-s"
@@ -23,13 +23,11 @@ _NEUTRAL = (
     r"|(no-)?color|format|pretty|date|since|until|author|grep|max-count|abbrev-commit|diff-filter)(=.*)?"
 )
 
-
 _NAMES_ONLY = (
     "rev-parse rev-list ls-files ls-tree merge-base describe name-rev shortlog show-ref for-each-ref "
     "check-ignore check-attr count-objects cherry version"
 )
 _CONTENT = "status log diff show blame annotate cat-file diff-tree diff-index diff-files range-diff"
-
 
 _SWITCHES = {
     "checkout",
@@ -61,7 +59,7 @@ def _lists(options: Options, *, patterns_with: str) -> Callable[[Words], bool]:
 
 
 def _verb(*verbs: str, bare: bool = False) -> Callable[[Words], bool]:
-    """`bare` is the answer where no verb is given."""
+    """Checks that the first word is one of `verbs`. `bare` is the result if there are no words."""
     return lambda words: (words[0].literal and words[0].text in verbs) if words else bare
 
 
@@ -128,7 +126,7 @@ def only_reads(words: Words) -> bool:
         return False
     subcommand, *rest = parsed.operands
     check = _READS_IF.get(subcommand.text)
-    return check is not None and check(rest) and _ACTING.absent_from(rest)
+    return check is not None and check(rest) and _SIDE_EFFECT_FLAGS.absent_from(rest)
 
 
 def prints_content(words: Words) -> bool:
@@ -160,10 +158,8 @@ def _first_format(words: Words) -> str:
     return next((word.text for word in words if word.text not in ("--cached", "--staged")), "")
 
 
-# JOINED: Whether a command line has git change the files to another commit's.
-
-
 def switching_in(line: str) -> Switching | None:
+    """How the line has git change the files to another commit's, or None if it does not."""
     if not re.search(r"\bgit\b", line):
         return None
     parsed = parse_line(line)

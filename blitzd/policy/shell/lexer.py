@@ -1,4 +1,8 @@
-"""Cuts a command line into words, operators and here-documents, as bash does."""
+"""Cuts a command line into words, operators and here-documents, as bash does.
+
+tree-sitter-bash can't be trusted with this step. It joins a line that begins with a backslash to the one
+before, merges neighbouring backticks, misses those in here-documents, and gives arguments to redirects.
+"""
 
 import re
 from collections.abc import Callable
@@ -11,7 +15,6 @@ KEYWORDS = frozenset(
     | {"case", "esac", "select", "function", "coproc"}
 )
 
-
 _WORD_END = r"[ \t\n;&|()]|[<>](?!\()|\\\n[ \t]"
 _NUMBER = r"\$[?#$]|\$\(\([0-9 +*/%-]+\)\)"
 _VARIABLE = r"\$(?:[A-Za-z_]\w*|[0-9@*!-])"
@@ -21,24 +24,19 @@ _BRACED = (
     r"(?::\d+(?::\d+)?|(?::?[-+]|[#%/^,])(?:[\w ./*?:,@%#=+^~-]|\$\w)*+)?\}"
 )
 _C_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
-# Over a word's unquoted characters. Each may find more than bash would expand, never less.
+# These match a word's unquoted characters. Each may find more than bash would expand, never less.
 _BRACES = re.compile(r"\{(?=(?>.*?(?:,|\.\.)).*\})", re.DOTALL)
 _PATTERN = re.compile(rf"[*?]|\[(?=.*\])|{_BRACES.pattern}", re.DOTALL)
 _TILDE = re.compile(r"~|\w+\+?=(?:.*:)?~", re.DOTALL)
 _MAX_BRACKETS = 32
 
-
 _DELIMITER = re.compile(r"""\\?[\w.-]+|'[\w. -]+'|"[\w. -]+\"""")
 _PARENTHESIS_OR_QUOTED = re.compile(r"""\\.|'[^']*'|"[^"]*"|`[^`]*`|[()]""", re.DOTALL)
-
 
 _GAP = r"(?:[ \t]|(?<=[ \t\n])\\\n|\\\n(?=[ \t]))++"
 _REDIRECT = r"&>>?|(\d*+)(<<<|<<-?|<>|[<>]&|>>|>\||[<>](?!\())"
 _OPERATOR = r"&&|\|\||\|&|;;&?|;&|[;&|()\n]"
 _STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr")
-
-
-# JOINED: A position in a text that is being scanned.
 
 
 @dataclass
@@ -62,9 +60,6 @@ class Cursor:
     def take_one(self) -> str:
         self.at += 1
         return self.text[self.at - 1]
-
-
-# JOINED: The pieces that a line is cut into.
 
 
 @dataclass
@@ -92,11 +87,8 @@ Script = list[Phrase | str]
 """Phrases, with the operators and keywords between them."""
 
 
-# JOINED: Reads one word as bash does: its quotes, escapes and expansions.
-
-
 Scan = Callable[[Cursor, bool], Script]
-"""Scans commands: up to a closing parenthesis if told to, else to the end."""
+"""Scans commands: up to a closing parenthesis if the flag is set, else to the end."""
 
 
 class WordReader:
@@ -222,12 +214,9 @@ class WordReader:
         return Word(source, False, start=min(starts, key=len), single=not pattern)
 
 
-# JOINED: Here-documents.
-
-
 @dataclass(frozen=True)
 class Heredoc:
-    """One whose text is still to come, after the end of the line."""
+    """A here-document whose body is still to be read, after the end of the current line."""
 
     phrase: Phrase
     source: str
@@ -267,13 +256,6 @@ def _may_end_early(body: str, delimiter: str) -> bool:
         if depth < 0:
             return True
     return False
-
-
-# JOINED: Cuts a line into phrases, operators and keywords.
-# JOINED: tree-sitter-bash can't be trusted with this step. It joins a line that begins with a backslash to
-# JOINED: the one
-# JOINED: before, merges neighbouring backticks, misses those in here-documents, and gives arguments to
-# JOINED: redirects.
 
 
 def scan(cursor: Cursor, in_substitution: bool = False) -> Script:
@@ -376,7 +358,7 @@ class _Scanner:
         return isinstance(last, str) and last not in ("for", "case", "in")
 
     def _at_pipeline(self) -> bool:
-        """Only here is `time` a keyword, and not a program."""
+        """Whether a pipeline starts here. Only there is `time` a keyword, and not a program."""
         last = next((token for token in reversed(self._script) if token != "\n"), None)
         return self._at_command() and last not in ("|", "|&")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 _MAX_DEPTH = 24
 _MAX_STEPS = 20_000
-_CHARACTERS_A_STEP = 32
+_CHARACTERS_PER_STEP = 32
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Word:
     literal: bool
     """False if it depends on an expansion, or on what xargs or find supplies."""
     start: str = field(default="", compare=False)
-    """How every word begins that a non-literal one may become."""
+    """The known prefix of every word that a non-literal word may expand to."""
     single: bool = field(default=False, compare=False)
     """A non-literal word may become any number of words, unless this is set."""
 
@@ -41,9 +41,9 @@ class Part:
     words: tuple[Word, ...]
     """Never empty. The first is the program, and is literal."""
     assignments: tuple[str, ...] = ()
-    """Each NAME=value that applies to it, less the plainly harmless ones."""
+    """Each NAME=value that applies to the command, except the plainly harmless ones."""
     passive: bool = False
-    """It only carries another part that is also listed, as `timeout 5 X` does."""
+    """The command only wraps another part that is also listed, as `timeout 5 X` does."""
 
     @property
     def program(self) -> str:
@@ -69,20 +69,19 @@ class Redirect:
 class Line:
     parts: tuple[Part, ...]
     redirects: tuple[Redirect, ...]
-    """Those to files: no duplications, here-documents or /dev/null."""
+    """Only redirects to or from files: no duplications, here-documents or /dev/null."""
     folders: tuple[Word, ...]
-    """Each folder that it may move to, in order."""
+    """Each folder that the line may change to, in order."""
     unclear: str | None
-    """Why it may do more than the rest says. `parts` still lists all that could be found."""
+    """Why the line may do more than the other fields say. `parts` still lists all that could be found."""
     hides_commands: bool = False
-    """Its own text may run a command that is not among the parts. What a script file runs does not count."""
-
-
-# JOINED: What has been learnt of a line so far.
+    """The line's text may run a command that is not in `parts`. What a script file runs does not count."""
 
 
 @dataclass
 class Findings:
+    """A `Line` under construction, with the limits on the parser's work."""
+
     parts: list[Part] = field(default_factory=list)
     redirects: list[Redirect] = field(default_factory=list)
     folders: list[Word] = field(default_factory=list)
@@ -96,18 +95,18 @@ class Findings:
         self.hides_commands |= hides_commands
 
     def afford(self, steps: int = 1) -> bool:
-        """Counts work, and says whether to go on with it."""
+        """Count `steps` of work. False once the limit is passed."""
         self._steps += steps
         if self._steps > _MAX_STEPS:
             self.doubt("it is too long to follow")
         return self._steps <= _MAX_STEPS
 
     def afford_reading(self, text: str) -> bool:
-        return self.afford(len(text) // _CHARACTERS_A_STEP)
+        return self.afford(len(text) // _CHARACTERS_PER_STEP)
 
     @contextmanager
     def deeper(self) -> Iterator[bool]:
-        """Counts a level of nesting, and says whether to enter it."""
+        """Count a level of nesting. Yields False if it is too deep to enter."""
         self._depth += 1
         if self._depth > _MAX_DEPTH:
             self.doubt("it is nested too deeply to follow")
@@ -120,4 +119,4 @@ class Findings:
         )
 
 
-SOMEWHERE = Word("(another folder)", False)
+UNKNOWN_FOLDER = Word("(another folder)", False)

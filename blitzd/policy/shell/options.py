@@ -1,4 +1,4 @@
-"""Two ways to judge a program's options: by those that are known, and by those to avoid."""
+"""Two ways to judge a program's options: an allowlist (`Options`) and a denylist (`Flags`)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,9 +26,9 @@ class Options:
     """The known options, in the manner of getopt."""
 
     short: str = ""
-    """Letters. A colon follows one that takes a value."""
+    """Letters. A colon follows each letter that takes a value."""
     long: str = ""
-    """Names. `=` follows one that takes a value; any other may still have one attached."""
+    """Names. `=` follows each name that takes a value; any other may still have a value attached."""
 
     def parse(self, words: Words) -> Parsed | None:
         """Reads up to the first operand. None if an option is unknown, or might be."""

@@ -10,9 +10,9 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from blitzd.policy.shell.lexer import KEYWORDS, Cursor, Phrase, Script, scan
-from blitzd.policy.shell.model import SOMEWHERE, Findings, Line, Part, Word
+from blitzd.policy.shell.model import UNKNOWN_FOLDER, Findings, Line, Part, Word
 from blitzd.policy.shell.options import Options, Words
-from blitzd.policy.shell.wrappers import carried_by
+from blitzd.policy.shell.wrappers import wrapped_by
 
 _HARMLESS = re.compile(
     # In some other encodings a backslash can be the second half of a character.
@@ -24,9 +24,8 @@ _HARMLESS = re.compile(
     re.ASCII,
 )
 # By convention the names that bash and other programs heed are in capitals. These are the exceptions.
-_HEEDED = re.compile(r".*_proxy|(npm|yarn|pnpm)_.*|histchars|auto_resume")
-_PRIVATE = re.compile(r"_?[a-z]\w*|[A-Z]|FILES?|DIR|OUT|MSG|COUNT|RESULT|STATUS|RC", re.ASCII)
-
+_READ_BY_PROGRAMS = re.compile(r".*_proxy|(npm|yarn|pnpm)_.*|histchars|auto_resume")
+_LOCAL_VARIABLE = re.compile(r"_?[a-z]\w*|[A-Z]|FILES?|DIR|OUT|MSG|COUNT|RESULT|STATUS|RC", re.ASCII)
 
 _NEVER_PLAIN = (
     {"source", ".", "alias", "unalias", "trap", "shopt", "enable", "hash", "bind", "fc", "history"}
@@ -36,8 +35,7 @@ _NEVER_PLAIN = (
 _SETTINGS = re.compile(r"( [-+][euxv]+| [-+][euxv]*o (pipefail|errexit|nounset|xtrace))+")
 _EVALUATING = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v", "-R"}
 
-
-# The parser's memory grows with the square of a pipeline's length, and its time with that of an error's.
+# tree-sitter's memory grows with the square of a pipeline's length, and its time with that of an error's.
 _MAX_TOKENS = 2000
 _MAX_PIPES = 200
 
@@ -49,11 +47,7 @@ _STRUCTURES = (
     | {"if_statement", "elif_clause", "else_clause", "case_statement", "case_item"}
 )
 
-
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=", re.ASCII)
-
-
-# JOINED: Which variables a line may set without changing what its commands do.
 
 
 def is_harmless(assignment: Word) -> bool:
@@ -61,12 +55,9 @@ def is_harmless(assignment: Word) -> bool:
     return assignment.literal and _HARMLESS.fullmatch(assignment.text) is not None
 
 
-def is_private(name: str) -> bool:
+def is_local_variable(name: str) -> bool:
     """Whether only the line itself would read this variable, so long as it isn't exported."""
-    return _PRIVATE.fullmatch(name) is not None and not _HEEDED.fullmatch(name.lower())
-
-
-# JOINED: The shell's own commands, some of which change what later ones mean, or evaluate their arguments.
+    return _LOCAL_VARIABLE.fullmatch(name) is not None and not _READ_BY_PROGRAMS.fullmatch(name.lower())
 
 
 def _test(words: Words) -> bool:
@@ -96,7 +87,9 @@ def _printf(words: Words) -> bool:
 def _names(options: Options) -> Callable[[Words], bool]:
     def check(words: Words) -> bool:
         parsed = options.parse(words)
-        return parsed is not None and all(word.literal and is_private(word.text) for word in parsed.operands)
+        return parsed is not None and all(
+            word.literal and is_local_variable(word.text) for word in parsed.operands
+        )
 
     return check
 
@@ -127,12 +120,9 @@ def folder_entered(part: Part) -> Word | None:
     parsed = Options("L" if part.program == "cd" else "").parse(part.arguments)
     operands = parsed.operands if parsed else part.arguments
     if len(operands) != 1 or part.program == "popd" or part.assignments:
-        return SOMEWHERE
+        return UNKNOWN_FOLDER
     target = operands[0]
     return Word(target.text, False) if target.text.startswith(("-", "+")) else target
-
-
-# JOINED: Finds the role of each phrase, by parsing the line's outline with tree-sitter-bash.
 
 
 class Role(Enum):
@@ -148,7 +138,7 @@ class Use:
 
 
 def uses(script: Script, found: Findings) -> list[tuple[Phrase, Use]]:
-    """Each phrase with its use. One whose use can't be told counts as a command."""
+    """Each phrase's use, from tree-sitter's parse of the outline. An unknown use counts as a command."""
     outline, offsets = _outline(script)
     known: dict[int, Use] = {}
     if len(script) > _MAX_TOKENS or outline.count("|") > _MAX_PIPES or not found.afford(len(outline)):
@@ -165,7 +155,7 @@ def uses(script: Script, found: Findings) -> list[tuple[Phrase, Use]]:
 
 
 def _outline(script: Script) -> tuple[str, list[tuple[int, Phrase]]]:
-    """The script with `w` for each phrase, and where each of those is."""
+    """The script with `w` for each phrase, and the offset of each phrase in that text."""
     outline, offsets = "", []
     for before, token in zip(["\n", *script], script, strict=False):
         if isinstance(token, str):
@@ -202,12 +192,9 @@ def _role(node: Node, parent: Node) -> Role | None:
     return None
 
 
-# JOINED: Finds everything that a command line may run. What isn't positively understood makes it unclear.
-
-
 def parse_line(line: str) -> Line:
     found = Findings()
-    # bash marks quoting with two of these, and mishandles them in places.
+    # bash uses \x01 and \x7f to mark quoting internally, and sometimes mishandles them in input.
     if re.search("[\0\x01\x7f]", line):
         found.doubt("it has a control character")
     _Walk(found).text(line)
@@ -265,7 +252,7 @@ class _Walk:
             self.found.doubt("a program's name comes from an expansion")
             return
         part = Part(tuple(words), self.assignments)
-        # Behind `time`, bash would take these as syntax. It takes `a[ ]=1` so anywhere.
+        # After `time`, bash would read these words as syntax. It reads `a[ ]=1` as syntax anywhere.
         if part.program in KEYWORDS or re.match(r"-|\w+(\[|\+?=)", part.program):
             self.found.doubt("its syntax is wrong or unusual")
         if not is_plain(part):
@@ -278,21 +265,21 @@ class _Walk:
         self._add(part)
 
     def _add(self, part: Part) -> None:
-        carried = carried_by(part)
-        if carried.unclear:
-            self.found.doubt(carried.unclear)
-        for folder in carried.folders:
+        wrapped = wrapped_by(part)
+        if wrapped.unclear:
+            self.found.doubt(wrapped.unclear)
+        for folder in wrapped.folders:
             self._enters(folder)
         parts, at = self.found.parts, len(self.found.parts)
         parts.append(part)
-        inner = self._with(carried.assignments)
+        inner = self._with(wrapped.assignments)
         with self.found.deeper() as allowed:
-            for words in carried.commands if allowed else ():
+            for words in wrapped.commands if allowed else ():
                 inner._command(words)
-            if allowed and carried.script:
-                inner.text(carried.script)
-        # Given by a path, it may be any program at all.
-        if carried.passive and len(parts) > at + 1 and part.program == part.name:
+            if allowed and wrapped.script:
+                inner.text(wrapped.script)
+        # A wrapper that is named by a path may be any program at all.
+        if wrapped.passive and len(parts) > at + 1 and part.program == part.name:
             parts[at] = replace(part, passive=True)
 
     def _with(self, assignments: Words) -> "_Walk":
@@ -300,7 +287,7 @@ class _Walk:
         return replace(self, assignments=self.assignments + added)
 
     def _sets(self, name: str) -> None:
-        if not is_private(name):
+        if not is_local_variable(name):
             self.found.doubt(
                 "it sets a variable that can change what later commands do", hides_commands=False
             )

@@ -10,7 +10,7 @@ from blitzd.policy.shell import git
 from blitzd.policy.shell.model import Part, Word
 from blitzd.policy.shell.options import Words
 
-# Their long options begin with one dash.
+# These programs' long options begin with one dash.
 _UNCLUSTERED = {"find", "go", "java", "gcc", "clang", "terraform", "openssl", "xcodebuild"}
 _FORCE = {"-f", "--force"}
 _SYNONYMS = {
@@ -24,15 +24,11 @@ _SYNONYMS = {
     "git commit": [{"-n", "--no-verify"}],
 }
 
-
 ANY = "*"
 # Stands for an escaped star, since no argument can hold it.
 _STAR = "\0"
 
-
-__all__ = ["Match", "allows", "catches", "narrow_pattern"]
-
-# Whoever approves one of these once is unlikely to mind its other arguments.
+# A person who approves one of these commands once is unlikely to mind it with other arguments.
 _ROUTINE = re.compile(
     r"((uv|poetry) run )?(python3? -m )?(pytest|unittest|mypy|pyright|ruff (check|format)|black|flake8)"
     r"|(npx )?(jest|vitest|tsc|eslint|prettier)"
@@ -43,9 +39,6 @@ _ROUTINE = re.compile(
     r"|git (add|commit|mv|switch|merge|cherry-pick|revert)"
 )
 _MAX_ROUTINE = 6
-
-
-# JOINED: Generous matching, for deny and ask rules: a command is caught however it is spelled.
 
 
 class Match(IntEnum):
@@ -62,10 +55,11 @@ class Match(IntEnum):
 class _Arguments:
     flags: list[str] = field(default_factory=list)
     operands: list[str] = field(default_factory=list)
-    """With the values of options."""
+    """Includes the values of options."""
 
 
 def catches(pattern: str, part: Part) -> Match:
+    """Generous matching, for deny and ask rules: a command is caught however it is spelled."""
     program, *wanted = without_assignments(split(pattern)) or [ANY]
     name = program.rpartition("/")[2].lower()
     # The base name of `scripts/*` would be every program.
@@ -92,8 +86,8 @@ def _git(wanted: list[str], words: Words) -> Match:
 
 
 def _arguments(command: str, wanted: list[str], words: Words) -> Match:
-    asked = _sorted(command, [text for text in wanted if text != ANY])
-    given = _sorted(command, [word.text for word in words])
+    asked = _classify(command, [text for text in wanted if text != ANY])
+    given = _classify(command, [word.text for word in words])
     result = Match.YES
     if not all(_has_flag(command, flag, given.flags) for flag in asked.flags):
         result = Match.MAYBE if any(word.may_hide_option for word in words) else Match.NO
@@ -105,7 +99,7 @@ def _arguments(command: str, wanted: list[str], words: Words) -> Match:
     return min(result, Match.MAYBE if present else Match.NO)
 
 
-def _sorted(command: str, texts: list[str]) -> _Arguments:
+def _classify(command: str, texts: list[str]) -> _Arguments:
     found = _Arguments()
     for text in texts:
         if text in ("-", "--") or not text.startswith("-"):
@@ -143,12 +137,6 @@ def _may_hold(word: Word, wanted: str) -> bool:
     return any(_same(wanted, value) for value in values if value)
 
 
-# JOINED: Matches a command against what is inside a rule's `caller(...)`.
-
-
-# JOINED: The words of a pattern.
-
-
 def split(pattern: str) -> list[str]:
     return shlex.split(re.sub(r"\\.", lambda m: _STAR if m[0] == r"\*" else m[0], pattern, flags=re.DOTALL))
 
@@ -177,7 +165,7 @@ def without_assignments(words: list[str]) -> list[str]:
 
 
 def allows(pattern: str, part: Part) -> bool:
-    """Strict, for allow rules: word for word."""
+    """Strict matching, for allow rules: word for word."""
     words = split(pattern)
     command = without_assignments(words)
     assignments = words[: len(words) - len(command)]

@@ -8,9 +8,6 @@ from blitzd.policy.shell.model import Part
 from blitzd.policy.shell.options import Flags, Options, Words
 from blitzd.policy.shell.parser import is_plain
 
-_OPTIONS = Options("nErsuze:", "quiet silent regexp-extended expression=")
-
-
 _Check = Callable[[Words], bool]
 
 # With any arguments, these only read.
@@ -49,28 +46,26 @@ _BEYOND_IF: dict[str, _Check] = {
 }
 
 
-# JOINED: The sed commands that only print.
-
-
-def _regex(delimiter: str) -> str:
+def _sed_regex(delimiter: str) -> str:
     # Versions of sed disagree on whether a delimiter in brackets ends the expression.
     brackets = rf"\[\^?+(?:\[:\w+:\]|[^{delimiter}\[\]\n])++\]"
     return rf"(?:[^{delimiter}\\\[\n]|\\[^c\n]|{brackets})*+"
 
 
-_ADDRESS = rf"(?:[+~]?\d++(?:~\d++)?|\$|/{_regex('/')}/I?)"
-_SUBSTITUTE = "|".join(rf"s[{d}]{_regex(d)}[{d}](?:[^{d}\\\n]|\\.)*+[{d}][gpiI\d]*+" for d in "/|#,@")
-_ACTION = rf"(?:[pPdDqnNlhHgGx=]|{_SUBSTITUTE})(?= *+(?:[;}}\n]|\Z))"
-_COMMAND = rf"(?:{_ADDRESS}(?:, *{_ADDRESS})?)? *+!? *+(?:\{{|{_ACTION})"
-_SCRIPT = re.compile(rf"(?:[ ;}}\n]|{_COMMAND})*+", re.ASCII)
+_SED_OPTIONS = Options("nErsuze:", "quiet silent regexp-extended expression=")
+_SED_ADDRESS = rf"(?:[+~]?\d++(?:~\d++)?|\$|/{_sed_regex('/')}/I?)"
+_SED_SUBSTITUTE = "|".join(rf"s[{d}]{_sed_regex(d)}[{d}](?:[^{d}\\\n]|\\.)*+[{d}][gpiI\d]*+" for d in "/|#,@")
+_SED_ACTION = rf"(?:[pPdDqnNlhHgGx=]|{_SED_SUBSTITUTE})(?= *+(?:[;}}\n]|\Z))"
+_SED_COMMAND = rf"(?:{_SED_ADDRESS}(?:, *{_SED_ADDRESS})?)? *+!? *+(?:\{{|{_SED_ACTION})"
+_SED_SCRIPT = re.compile(rf"(?:[ ;}}\n]|{_SED_COMMAND})*+", re.ASCII)
 
 
-def only_prints(words: Words) -> bool:
-    parsed = _OPTIONS.parse(words)
+def _sed_only_prints(words: Words) -> bool:
+    parsed = _SED_OPTIONS.parse(words)
     if parsed is None or any(word.may_start_with("-") for word in parsed.operands):
         return False
     scripts = parsed.values("e expression") or parsed.operands[:1]
-    return all(script.literal and _SCRIPT.fullmatch(script.text) for script in scripts)
+    return all(script.literal and _SED_SCRIPT.fullmatch(script.text) for script in scripts)
 
 
 def _find(words: Words) -> bool:
@@ -106,13 +101,13 @@ _READS_IF: dict[str, _Check] = {
     "command": lambda words: bool(words) and words[0].text in ("-v", "-V"),
     "date": _operands(Options("uRd:r:", "utc iso-8601 rfc-3339= date="), _formats),
     "find": _find,
-    "sed": only_prints,
+    "sed": _sed_only_prints,
     "git": git.only_reads,
 }
 
 
 def is_read_only(part: Part) -> bool:
-    """Whether that holds whatever its non-literal words turn out to be."""
+    """Whether the command only reads, whatever its non-literal words expand to."""
     if part.assignments or not is_plain(part):
         return False
     check = _READS_IF.get(part.program)
@@ -120,7 +115,7 @@ def is_read_only(part: Part) -> bool:
 
 
 def reads_beyond_arguments(part: Part) -> bool:
-    """Whether it may print the content of files that its words don't name outright."""
+    """Whether the command may print the content of files that its words don't name outright."""
     if not names_files(part):
         return False
     if not is_read_only(part):
@@ -133,7 +128,7 @@ def reads_beyond_arguments(part: Part) -> bool:
 
 
 def names_files(part: Part) -> bool:
-    """False if none of its words is ever a file that it reads or writes."""
+    """False if none of the command's words is ever a file that it reads or writes."""
     return not (part.passive or part.program in _NO_FILES.split() or _asks_version(part))
 
 

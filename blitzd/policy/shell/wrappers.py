@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from blitzd.policy.shell.model import SOMEWHERE, Part, Word
+from blitzd.policy.shell.model import UNKNOWN_FOLDER, Part, Word
 from blitzd.policy.shell.options import Options, Words
 
 _SUPPLIED = Word("(its input)", False)
 
 
 @dataclass(frozen=True)
-class Carried:
+class Wrapped:
     commands: list[Words] = field(default_factory=list)
     script: str | None = None
     assignments: Words = ()
@@ -20,38 +20,38 @@ class Carried:
     unclear: str | None = None
 
 
-def carried_by(part: Part) -> Carried:
+def wrapped_by(part: Part) -> Wrapped:
     unwrap = _WRAPPERS.get(part.name)
     if unwrap is None or part.arguments == (Word("--version", True),):
-        return Carried()
-    return unwrap(part.arguments) or Carried(unclear=f"it isn't plain what {part.name} would run")
+        return Wrapped()
+    return unwrap(part.arguments) or Wrapped(unclear=f"it isn't plain what {part.name} would run")
 
 
-_Unwrap = Callable[[Words], Carried | None]
+_Unwrap = Callable[[Words], Wrapped | None]
 
 
 def _prefix(options: Options, *, skip: int = 0, passive: bool = True) -> _Unwrap:
-    def unwrap(words: Words) -> Carried | None:
+    def unwrap(words: Words) -> Wrapped | None:
         parsed = options.parse(words)
         if parsed is None or any(word.may_split for word in parsed.operands[:skip]):
             return None
-        return Carried([parsed.operands[skip:]], passive=passive)
+        return Wrapped([parsed.operands[skip:]], passive=passive)
 
     return unwrap
 
 
-def _command(words: Words) -> Carried | None:
-    return Carried() if words and words[0].text in ("-v", "-V") else _prefix(Options("p"))(words)
+def _command(words: Words) -> Wrapped | None:
+    return Wrapped() if words and words[0].text in ("-v", "-V") else _prefix(Options("p"))(words)
 
 
 def _with_environment(options: Options, *, passive: bool) -> _Unwrap:
-    def unwrap(words: Words) -> Carried | None:
+    def unwrap(words: Words) -> Wrapped | None:
         parsed = options.parse(words)
         if parsed is None:
             return None
         rest = parsed.operands
         count = next((at for at, word in enumerate(rest) if not _is_assignment(word)), len(rest))
-        return Carried(
+        return Wrapped(
             [rest[count:]],
             assignments=rest[:count],
             folders=parsed.values("C chdir")[-1:],
@@ -65,7 +65,7 @@ def _is_assignment(word: Word) -> bool:
     return not word.may_split and "=" in (word.text if word.literal else word.start)
 
 
-def _xargs(words: Words) -> Carried | None:
+def _xargs(words: Words) -> Wrapped | None:
     long = "null no-run-if-empty verbose max-args= max-procs= delimiter="
     parsed = Options("0rtxI:L:n:P:s:d:E:", long).parse(words)
     if parsed is None or not all(mark.literal for mark in parsed.values("I")):
@@ -75,14 +75,14 @@ def _xargs(words: Words) -> Carried | None:
         command = _filled(command, mark.text)
     # A later -L or -n cancels -I.
     appends = not parsed.has("I") or parsed.has("L n max-args")
-    return Carried([[*command, _SUPPLIED] if appends else command])
+    return Wrapped([[*command, _SUPPLIED] if appends else command])
 
 
 def _filled(words: Words, mark: str) -> list[Word]:
     return [Word(word.text, False) if mark in word.text or not word.literal else word for word in words]
 
 
-def _find(words: Words) -> Carried:
+def _find(words: Words) -> Wrapped:
     commands: list[Words] = []
     begin = None
     for at, word in enumerate(words):
@@ -96,20 +96,20 @@ def _find(words: Words) -> Carried:
     moves = any(word.text in ("-execdir", "-okdir") for word in words)
     hides = any(word.may_hide_option and (word.may_split or commands) for word in words)
     unclear = "an expansion could give find a command to run" if hides else None
-    return Carried(commands, folders=[SOMEWHERE] if moves else [], passive=False, unclear=unclear)
+    return Wrapped(commands, folders=[UNKNOWN_FOLDER] if moves else [], passive=False, unclear=unclear)
 
 
-def _eval(words: Words) -> Carried | None:
+def _eval(words: Words) -> Wrapped | None:
     parsed = Options().parse(words)
     if parsed is None or not all(word.literal for word in words):
         return None
-    return Carried(script=" ".join(word.text for word in parsed.operands))
+    return Wrapped(script=" ".join(word.text for word in parsed.operands))
 
 
 def _shell(*, differs_at: str | None = None) -> _Unwrap:
-    """`differs_at` finds the syntax that this shell may read otherwise than bash."""
+    """`differs_at` is a regex for syntax that this shell may read differently from bash."""
 
-    def unwrap(words: Words) -> Carried | None:
+    def unwrap(words: Words) -> Wrapped | None:
         parsed = Options("ceuxvnlo:", "norc noprofile login").parse(words)
         if parsed is None or not parsed.operands or any(v.text != "pipefail" for v in parsed.values("o")):
             return None
@@ -117,10 +117,10 @@ def _shell(*, differs_at: str | None = None) -> _Unwrap:
         if not first.literal or first.text.startswith(("-", "+")):
             return None
         if not parsed.has("c"):
-            return None if re.search(r"(^|/)(dev|proc|fd)/|stdin$", first.text) else Carried()
+            return None if re.search(r"(^|/)(dev|proc|fd)/|stdin$", first.text) else Wrapped()
         differs = differs_at is not None and re.search(differs_at, first.text)
         unclear = "it has a script for a shell other than bash" if differs else None
-        return Carried(script=first.text, passive=not parsed.has("l login"), unclear=unclear)
+        return Wrapped(script=first.text, passive=not parsed.has("l login"), unclear=unclear)
 
     return unwrap
 

@@ -1,4 +1,4 @@
-"""Which lines differ between two texts, and that as a unified diff."""
+"""Line diffs, and their unified form. This is patience diff: `difflib` takes quadratic time or worse."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -10,24 +10,18 @@ from blitzd.fs.files import is_binary
 from blitzd.tools.base import clip
 from blitzd.tools.editing.draft import split_lines
 
-_DEPTH = 4
+_MAX_DEPTH = 4
+_CONTEXT = 3
+_LINE_WIDTH = 10_000
 
 Gap = tuple[range, range]
 """Lines of the old text, and the lines of the new that take their place. Either may be empty."""
 
 
-_CONTEXT = 3
-_LINE_WIDTH = 10_000
-
-
-# JOINED: Which lines differ between two texts. This is patience diff: `difflib` takes quadratic time or
-# JOINED: worse.
-
-
 def gaps(old: Sequence[str], new: Sequence[str]) -> list[Gap]:
-    """In order. Every line outside them is the same in both."""
+    """The ranges of lines that differ, in order. Every other line is the same in both texts."""
     joined: list[Gap] = []
-    for a, b in _gaps(old, new, range(len(old)), range(len(new)), _DEPTH):
+    for a, b in _gaps(old, new, range(len(old)), range(len(new)), _MAX_DEPTH):
         if joined and joined[-1][0].stop == a.start:
             joined[-1] = range(joined[-1][0].start, a.stop), range(joined[-1][1].start, b.stop)
         else:
@@ -36,9 +30,9 @@ def gaps(old: Sequence[str], new: Sequence[str]) -> list[Gap]:
 
 
 def _gaps(old: Sequence[str], new: Sequence[str], a: range, b: range, depth: int) -> Iterator[Gap]:
-    start = _shared(old, new, a, b)
+    start = _common_prefix_length(old, new, a, b)
     a, b = a[start:], b[start:]
-    end = _shared(old, new, a[::-1], b[::-1])
+    end = _common_prefix_length(old, new, a[::-1], b[::-1])
     a, b = range(a.start, a.stop - end), range(b.start, b.stop - end)
     anchors = _anchors(old, new, a, b) if depth and a and b else []
     if anchors:
@@ -53,7 +47,7 @@ def _gaps(old: Sequence[str], new: Sequence[str], a: range, b: range, depth: int
         yield a, b
 
 
-def _shared(old: Sequence[str], new: Sequence[str], a: range, b: range) -> int:
+def _common_prefix_length(old: Sequence[str], new: Sequence[str], a: range, b: range) -> int:
     differing = (n for n, (i, j) in enumerate(zip(a, b, strict=False)) if old[i] != new[j])
     return next(differing, min(len(a), len(b)))
 
@@ -76,9 +70,6 @@ def _anchors(old: Sequence[str], new: Sequence[str], a: range, b: range) -> list
     return series[::-1]
 
 
-# JOINED: Unified diffs, for people to read.
-
-
 @dataclass(frozen=True)
 class Diff:
     text: str
@@ -87,7 +78,7 @@ class Diff:
 
 
 def unified(name: str, before: bytes | None, after: bytes | None, limit: int) -> Diff:
-    """None stands for no file. The text stops near `limit` characters; the counts are always whole."""
+    """None stands for no file. The text stops near `limit` characters; the counts cover the whole diff."""
     old_name = "/dev/null" if before is None else f"a/{name}"
     new_name = "/dev/null" if after is None else f"b/{name}"
     header = f"--- {old_name}\n+++ {new_name}\n"

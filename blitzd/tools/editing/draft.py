@@ -1,4 +1,4 @@
-"""Changes to files, worked out in memory and then made all or not at all."""
+"""Files as the model sees them, and drafts: changes worked out in memory, then written all or not at all."""
 
 import codecs
 import os
@@ -20,11 +20,7 @@ BOM = "\ufeff"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SHOWN_AS_UNKNOWN = re.compile("[\x00\udc80-\udcff\ufffd]")
 
-
 EDIT_BYTES = 32 * 1024 * 1024
-
-
-# JOINED: A file as the model sees it, and the way back from there to its bytes.
 
 
 class Document:
@@ -53,7 +49,7 @@ class Document:
         return "\n\t" in self.view
 
     def end_near(self, offset: int) -> str:
-        """The end of the line that holds this offset of `text`."""
+        """The line ending (LF or CRLF) of the line at this offset of `text`."""
         if not self._crlfs:
             return "\n"
         newline = self.text.find("\n", offset, offset + 10_000)
@@ -62,7 +58,7 @@ class Document:
         return "\r\n" if self.text[newline - 1 : newline] == "\r" else "\n"
 
     def text_offsets(self, view_offsets: Iterable[int]) -> Iterator[int]:
-        """Where each of these rising offsets of `view` is in `text`."""
+        """Convert ascending offsets in `view` to offsets in `text`."""
         hidden, crlf = 0, self.text.find("\r\n")
         for offset in view_offsets:
             while 0 <= crlf < offset + hidden:
@@ -70,7 +66,7 @@ class Document:
             yield offset + hidden
 
     def line_numbers(self, view_offsets: Iterable[int]) -> Iterator[int]:
-        """The line, from 1, of each of these rising offsets."""
+        """Convert ascending offsets in `view` to line numbers, from 1."""
         number, last = 1, 0
         for offset in view_offsets:
             number, last = number + self.view.count("\n", last, offset), offset
@@ -82,12 +78,12 @@ class Document:
 
 
 def storable(text: str) -> str:
-    """Text from a model, whose lone surrogates would pass for bad bytes of the file."""
+    """Replace lone surrogates in a model's text, which would be mistaken for the file's undecodable bytes."""
     return _SURROGATE.sub("\ufffd", text)
 
 
 def split_lines(text: str) -> list[str]:
-    """Lines with their ends. Unlike `str.splitlines`, only LF ends one."""
+    """Lines with their endings. Unlike `str.splitlines`, only LF ends a line."""
     *whole, rest = text.split("\n")
     return [line + "\n" for line in whole] + ([rest] if rest else [])
 
@@ -104,7 +100,7 @@ def count_lines(content: bytes) -> int:
 
 
 def restore_bytes(new: str, original: str) -> str:
-    """Put back the bytes of `original` that the model saw as U+FFFD, if it has repeated them all."""
+    """Put back the bytes of `original` that the model saw as U+FFFD, if `new` has as many U+FFFD."""
     pieces = new.split("\ufffd")
     if len(pieces) == 1 or len(unknown := _SHOWN_AS_UNKNOWN.findall(original)) != len(pieces) - 1:
         return new
@@ -116,10 +112,10 @@ class Change:
     path: Path
     name: str
     before: bytes | None
-    """None where there is no file. For a link, where it points."""
+    """None if there is no file. For a symlink, its target."""
     after: bytes | None
     outdated: str | None
-    """If the file changed since the agent saw it: the digest that it saw."""
+    """The digest that the agent last saw, if the file has changed since."""
     mode: int | None = None
     origin: Path | None = None
     """The file that is moved here."""
@@ -135,7 +131,7 @@ class Change:
 
 
 class Draft:
-    """Paths are those of `Workdir.resolve_writable`. Every method may block."""
+    """Pending changes to files. Paths must come from `Workdir.resolve_writable`. Every method may block."""
 
     def __init__(self, workdir: Workdir) -> None:
         self.workdir = workdir
@@ -157,7 +153,7 @@ class Draft:
         return self._file(path).after is not None
 
     def read(self, path: Path) -> bytes:
-        """With its secrets masked, as the model has seen it and so quotes it."""
+        """The file's content with secrets masked, which is how the model has seen it and will quote it."""
         return self.workdir.secrets.masked_content(self._content(path))
 
     def _content(self, path: Path) -> bytes:

@@ -12,36 +12,31 @@ from blitzd.tools.editing.diffs import gaps
 from blitzd.tools.editing.draft import BOM, Document, end_of, restore_bytes, split_lines, storable
 
 _COMPARED_CHARACTERS = 2000
-_PROBES_OF_A_KIND = 5
-_HITS_OF_A_PROBE = 20
+_PROBES_PER_KIND = 5
+_HITS_PER_PROBE = 20
 _MARGIN = 200
 _LINES_SHOWN = 30
-_MIN_LIKENESS = 0.25
-
+_MIN_SIMILARITY = 0.25
 
 _TAB_WIDTHS = (4, 2, 8, 3)
 _SCALES = (1, 2, 0.5)
-
 
 _COUNTED_MATCHES = 100
 _MAX_REPLACEMENTS = 100_000
 
 
-# JOINED: After a miss, the part of a file that the model most likely meant.
-
-
 def show_nearest(document: Document, quoted: str) -> str:
-    """A sentence and numbered lines. It costs a few plain searches, whatever the size of the file."""
+    """The numbered lines most like `quoted`, after a miss. Costs a few plain searches in any size of file."""
     quoted, view = quoted[:_COMPARED_CHARACTERS], document.view
     starts = {
         max(0, at - quoted.index(probe))
         for probe in _probes(quoted)
-        for at in islice(occurrences(view, probe), _HITS_OF_A_PROBE)
+        for at in islice(occurrences(view, probe), _HITS_PER_PROBE)
     }
     wanted = _trigrams(quoted)
     shared = {start: len(wanted & _trigrams(view[start : start + len(quoted)])) for start in sorted(starts)}
     best = max(shared, key=shared.__getitem__, default=None)
-    if best is None or shared[best] < len(wanted) * _MIN_LIKENESS:
+    if best is None or shared[best] < len(wanted) * _MIN_SIMILARITY:
         return "Nothing in the file is like it; read the file again."
     earliest, end = max(0, best - _MARGIN), best + len(quoted)
     start = view.rfind("\n", earliest, best) + 1 or earliest
@@ -52,7 +47,7 @@ def show_nearest(document: Document, quoted: str) -> str:
 
 
 def _probes(quoted: str) -> list[str]:
-    """Parts that may have been quoted rightly: long lines, long words, and halves of those words."""
+    """Substrings that the model may have got right: long lines, long words, and halves of those words."""
     lines = _longest([line.strip() for line in quoted.split("\n")])
     words = _longest(re.findall(r"\w+", quoted))
     halves = _longest([half for word in words for half in (word[: len(word) // 2], word[len(word) // 2 :])])
@@ -61,15 +56,12 @@ def _probes(quoted: str) -> list[str]:
 
 def _longest(parts: list[str]) -> list[str]:
     distinct = dict.fromkeys(part for part in parts if len(part) > 1)
-    return sorted(distinct, key=len, reverse=True)[:_PROBES_OF_A_KIND]
+    return sorted(distinct, key=len, reverse=True)[:_PROBES_PER_KIND]
 
 
 def _trigrams(text: str) -> set[str]:
     bare = "".join(text.split())
     return {bare[i : i + 3] for i in range(max(1, len(bare) - 2))}
-
-
-# JOINED: Carrying a model's indentation over into a file's.
 
 
 def indent_of(line: str) -> str:
@@ -99,23 +91,19 @@ class Reindent:
 
 
 def learn_indentation(pairs: Iterable[tuple[str, str]], file_uses_tabs: bool) -> Reindent | None:
-    """From lines as the model wrote them and as the file has them. None if they nest differently."""
-    indents = sorted({(indent_of(config), indent_of(real)) for config, real in pairs if real.strip()})
+    """Infer a Reindent from (model's line, file's line) pairs. None if the two nest differently."""
+    indents = sorted({(indent_of(quote), indent_of(real)) for quote, real in pairs if real.strip()})
     sample = "".join(real for _, real in indents)
     tabs = "\t" in sample if sample else file_uses_tabs
     fits = []
     for scale in _SCALES:
         for width in _TAB_WIDTHS:
             shifts = {
-                len(real.expandtabs(width)) - scale * len(config.expandtabs(width))
-                for config, real in indents
+                len(real.expandtabs(width)) - scale * len(quote.expandtabs(width)) for quote, real in indents
             }
             if len(shifts) <= 1:
                 fits.append(Reindent(dict(indents), width, scale, min(shifts, default=0), tabs))
     return min(fits, key=lambda fit: (fit.scale != 1, fit.shift != 0), default=None)
-
-
-# JOINED: Finding the text that a model quoted.
 
 
 @dataclass(frozen=True)
@@ -130,7 +118,7 @@ class Match:
 
 
 def occurrences(text: str, needle: str) -> Iterator[int]:
-    """Overlapping ones too, since they make a match ambiguous."""
+    """Each offset of `needle`, including overlaps, since those make a match ambiguous."""
     at = text.find(needle)
     while at >= 0:
         yield at
@@ -138,7 +126,7 @@ def occurrences(text: str, needle: str) -> Iterator[int]:
 
 
 def find_matches(document: Document, quoted: str) -> Iterator[Match]:
-    """Exact matches; if there are none, those that differ only in the blanks around lines."""
+    """Exact matches; or if there are none, matches that differ only in the whitespace around lines."""
     if quoted in document.view:
         return (Match(at, at + len(quoted)) for at in occurrences(document.view, quoted))
     return _loose_matches(document, quoted.split("\n"))
@@ -168,7 +156,7 @@ def _loose_match(
     end = _end_column(last, real[-1], column if len(quoted) == 1 else 0)
     if end is None or (indented and column):
         return None
-    pairs = [(config, line) for config, line in zip(quoted[1:], real[1:], strict=True) if config]
+    pairs = [(quote, line) for quote, line in zip(quoted[1:], real[1:], strict=True) if quote]
     starts_line = bool(first.strip()) and not column
     reindent = learn_indentation([(first, real[0]), *pairs], document.uses_tabs) if starts_line else None
     if not reindent and not indented:
@@ -190,13 +178,10 @@ def _end_column(quoted: str, real: str, column: int) -> int | None:
     return end
 
 
-# JOINED: Replacing quoted text in a file, and no byte more.
-
-
 @dataclass(frozen=True)
 class Replaced:
     content: bytes
-    places: int
+    count: int
     first_line: int
     loosely: bool
 
@@ -252,7 +237,7 @@ def _without_overlaps(matches: Iterable[Match]) -> Iterator[Match]:
 
 
 class _Rewrite:
-    """Writes the new text in the original's manner. Lines that the model only repeated stay as they are."""
+    """Writes new text with the file's indentation and line endings. Lines only repeated keep their bytes."""
 
     def __init__(self, old: str, new: str) -> None:
         self._new = split_lines(new)

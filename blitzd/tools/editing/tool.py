@@ -1,4 +1,4 @@
-"""What the tools that write files have in common."""
+"""`WritingTool`, the base of the tools that edit files, and the report of errors that an edit introduced."""
 
 import asyncio
 from abc import abstractmethod
@@ -21,15 +21,12 @@ from blitzd.tools.lsp import LspResults
 _WAIT_SECONDS = 5
 _MAX_SHOWN = 10
 
-
 _PREVIEW_CHARACTERS = 256 * 1024
 _RESULT_CHARACTERS = 64 * 1024
 
 
-# JOINED: Adding to an edit's result the errors that it made, if a language server is running.
-
-
 async def with_new_errors(result: Result, draft: Draft, context: ToolContext) -> Result:
+    """Append the errors that the edit introduced, if a language server is already running."""
     if not context.services.lsp.serves(context.workdir.root):
         return result
     known = list(languages(context.services.config.settings.lsp))

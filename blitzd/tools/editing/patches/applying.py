@@ -6,7 +6,7 @@ from itertools import groupby
 
 from blitzd.core.errors import ToolError
 from blitzd.tools.editing.draft import Document, end_of, restore_bytes, split_lines
-from blitzd.tools.editing.patches.locating import Locator, Spot
+from blitzd.tools.editing.patches.locating import HunkMatch, Locator
 from blitzd.tools.editing.patches.model import Hunk
 
 
@@ -45,19 +45,19 @@ def _all_splices(document: Document, hunks: Sequence[Hunk]) -> Iterator[_Splice]
             raise ToolError(f"Hunk {number} does not apply. {error}") from None
 
 
-def _splices(hunk: Hunk, spot: Spot) -> Iterator[_Splice]:
-    row = spot.row
+def _splices(hunk: Hunk, match: HunkMatch) -> Iterator[_Splice]:
+    row = match.row
     for is_context, group in groupby(hunk.lines, key=lambda line: line[0] == " "):
         run = list(group)
         added = [line[1:] for line in run if line[0] == "+"]
         stop = row + len(run) - len(added)
         if not is_context:
-            yield _Splice(row, stop, list(map(spot.reindent or str, added)))
+            yield _Splice(row, stop, list(map(match.reindent or str, added)))
         row = stop
 
 
 def _written(splice: _Splice, lines: list[str]) -> str:
-    """Each added line ends as the line that it replaces, or else as its neighbour."""
+    """Each added line takes the line ending of the line that it replaces, or else of its neighbour."""
     replaced = lines[splice.start : splice.stop]
     templates = replaced or lines[max(0, splice.start - 1) : max(1, splice.start)] or ["\n"]
     ends = (end_of(templates[min(n, len(templates) - 1)]) for n in range(len(splice.added)))

@@ -24,7 +24,7 @@ def parse_envelope(lines: list[str]) -> list[FilePatch]:
             action, path = header.groups()
             files.append(FilePatch(None if action == "Add" else path, None if action == "Delete" else path))
             inside = True
-        elif (inside and not _take(files[-1], line)) or (begun and not inside and bare):
+        elif (inside and not _add_line(files[-1], line)) or (begun and not inside and bare):
             raise ToolError(
                 f"Line {number} of the patch is out of place: `{one_line(line, 80)}`. A file starts with "
                 "`*** Add File:`, `*** Update File:` or `*** Delete File:`; "
@@ -35,8 +35,8 @@ def parse_envelope(lines: list[str]) -> list[FilePatch]:
     return files
 
 
-def _take(file: FilePatch, line: str) -> bool:
-    """False if the line means nothing here."""
+def _add_line(file: FilePatch, line: str) -> bool:
+    """Add one line of the patch to `file`. False if the line is not valid here."""
     if line.startswith(_MOVE) and file.source and file.target:
         file.target = line.removeprefix(_MOVE).strip()
         return True

@@ -14,13 +14,13 @@ _NEAR_ROWS = 5
 
 
 @dataclass(frozen=True)
-class Spot:
+class HunkMatch:
     row: int
     reindent: Reindent | None = None
 
 
 class Locator:
-    """Give it a file's hunks in the order of the patch: each is looked for after the last."""
+    """Locates one file's hunks. Pass them in patch order: each search starts after the previous hunk."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -29,16 +29,16 @@ class Locator:
         self._cursor = 0
         self._drift = 0
 
-    def locate(self, hunk: Hunk) -> Spot:
+    def locate(self, hunk: Hunk) -> HunkMatch:
         old = [sendable(line) for line in hunk.old]
         if old and self._document.bom:
             old[0] = old[0].removeprefix(BOM)
         anchor = self._anchor(hunk.anchors)
-        spot = self._place(hunk, old, anchor) if old else Spot(self._insertion_row(hunk, anchor))
-        self._cursor = spot.row + len(old)
+        match = self._best_match(hunk, old, anchor) if old else HunkMatch(self._insertion_row(hunk, anchor))
+        self._cursor = match.row + len(old)
         if hunk.stated_row is not None:
-            self._drift = spot.row - hunk.stated_row
-        return spot
+            self._drift = match.row - hunk.stated_row
+        return match
 
     def _anchor(self, anchors: list[str]) -> int | None:
         row = None
@@ -56,33 +56,35 @@ class Locator:
             return len(self._lines)
         return min(hunk.stated_row or 0, len(self._lines)) if anchor is None else anchor + 1
 
-    def _place(self, hunk: Hunk, old: list[str], anchor: int | None) -> Spot:
+    def _best_match(self, hunk: Hunk, old: list[str], anchor: int | None) -> HunkMatch:
         stated = hunk.stated_row
         if stated is not None and not hunk.at_end:
             for row in (stated + self._drift, stated):
                 if row >= self._cursor and self._lines[row : row + len(old)] == old:
-                    return Spot(row)
-        spots = self._spots(old, anchor or 0)
+                    return HunkMatch(row)
+        matches = self._matches(old, anchor or 0)
         if hunk.at_end:
-            spots = [spot for spot in spots if spot.row + len(old) == len(self._lines)] or spots
-        spots = [spot for spot in spots if spot.row >= self._cursor] or spots
+            matches = [match for match in matches if match.row + len(old) == len(self._lines)] or matches
+        matches = [match for match in matches if match.row >= self._cursor] or matches
         if stated is not None:
-            spots = [spot for spot in spots if abs(spot.row - stated - self._drift) <= _NEAR_ROWS] or spots
-        if not spots:
+            matches = [
+                match for match in matches if abs(match.row - stated - self._drift) <= _NEAR_ROWS
+            ] or matches
+        if not matches:
             nearest = show_nearest(self._document, "\n".join(old))
             after = " after its @@ line" if anchor else ""
             raise ToolError(f"Its lines are not in the file{after}. {nearest}")
-        if len(spots) > 1 and anchor is None:
-            where = line_numbers([spot.row + 1 for spot in spots])
+        if len(matches) > 1 and anchor is None:
+            where = line_numbers([match.row + 1 for match in matches])
             raise ToolError(f"It matches at {where}. Give it more lines of context.")
-        return spots[0]
+        return matches[0]
 
-    def _spots(self, old: list[str], first_row: int) -> list[Spot]:
+    def _matches(self, old: list[str], first_row: int) -> list[HunkMatch]:
         for form in (str, str.rstrip):
-            if spots := [Spot(row) for row in self._rows(old, form) if row >= first_row]:
-                return spots
+            if matches := [HunkMatch(row) for row in self._rows(old, form) if row >= first_row]:
+                return matches
         fits = ((row, self._reindent(old, row)) for row in self._rows(old, str.strip) if row >= first_row)
-        return [Spot(row, reindent) for row, reindent in fits if reindent]
+        return [HunkMatch(row, reindent) for row, reindent in fits if reindent]
 
     def _reindent(self, old: list[str], row: int) -> Reindent | None:
         pairs = zip(old, self._lines[row : row + len(old)], strict=True)

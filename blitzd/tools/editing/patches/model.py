@@ -8,14 +8,14 @@ class Hunk:
     lines: list[str] = field(default_factory=list)
     """Each starts with ` `, `-` or `+`. A final CR stands for CRLF."""
     stated_row: int | None = None
-    """Where the patch says that it starts, from 0. Models often get this wrong."""
+    """The row, from 0, where the patch says that the hunk starts. Models often get this wrong."""
     anchors: list[str] = field(default_factory=list)
-    """Lines that come before it, in this order."""
+    """The text of its `@@` lines, which must occur in the file before the hunk, in this order."""
     at_end: bool = False
     final_newline: bool | None = None
     """Whether the file is to end with a line end, if the hunk says."""
     loose_blanks: int = 0
-    """How many of the last lines had no sign, and may be mere spacing in the patch."""
+    """How many trailing lines had no prefix, and so may be mere spacing in the patch."""
 
     def add(self, line: str) -> None:
         """Models and editors drop the space that marks an empty line as context."""
