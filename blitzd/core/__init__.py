@@ -1,1 +1,1 @@
-"""The words that the daemon's parts share."""
+"""The types, protocols and small utilities that the daemon's parts share."""

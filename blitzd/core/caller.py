@@ -1,4 +1,4 @@
-"""The shell that a call came from, and its workspace."""
+"""The directory and environment that a call came from, and its workspace."""
 
 import errno
 import os
@@ -50,7 +50,7 @@ class Caller:
 
 
 def require_access(folder: Path) -> None:
-    """Raises UsageError if the daemon may not list it. macOS may hold the call while it asks the user."""
+    """Raises UsageError if the daemon may not list `folder`. macOS may block this while it asks the user."""
     try:
         os.scandir(folder).close()
     except PermissionError as error:

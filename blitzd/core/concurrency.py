@@ -1,4 +1,4 @@
-"""Tools for concurrent work: locks by key, a thread pool, uncancellable steps, and a clock of waking time."""
+"""Locks by key, a thread pool, an activity tracker, uncancellable steps, and a clock of waking time."""
 
 import asyncio
 import time
@@ -14,19 +14,10 @@ Value = TypeVar("Value")
 
 _pools: WeakSet["Threads"] = WeakSet()
 
-
 _T = TypeVar("_T")
-
 
 TICK_SECONDS = 0.25
 _FROZEN_SECONDS = 1.0
-
-
-# JOINED: Small tools for concurrent work: locks by key, a thread pool, a count of users, and uncancellable
-# JOINED: steps.
-
-
-# JOINED: A lock for each of many things.
 
 
 class KeyedLocks:
@@ -39,19 +30,16 @@ class KeyedLocks:
         return self._locks.setdefault(key, asyncio.Lock())
 
 
-# JOINED: A pool of threads that can shrink again.
-
-
 class Threads(ThreadPoolExecutor):
-    """It hands its work to a plain pool, which `dismiss_threads` replaces. Use it from the event loop.
+    """A thread pool that `dismiss_threads` can shrink, by replacing its inner pool. Use it from the loop.
 
-    So a child that dies with the thread that started it, as a sandbox does, must not be started here.
+    Don't start a child here that dies with the thread that started it, as a sandbox does.
     """
 
-    def __init__(self, most: int, name: str) -> None:
+    def __init__(self, max_workers: int, name: str) -> None:
         # The event loop takes no other kind of executor for its default.
         super().__init__(1)
-        self._new_pool = partial(ThreadPoolExecutor, most, name)
+        self._new_pool = partial(ThreadPoolExecutor, max_workers, name)
         self._pool = self._new_pool()
         _pools.add(self)
 
@@ -75,11 +63,8 @@ def dismiss_threads() -> None:
         pool.dismiss()
 
 
-# JOINED: Whether anything is using the daemon.
-
-
 class Busy:
-    """A use only notes the time. Those who wait look at that when theirs is up, and not at each use."""
+    """Tracks whether anything is using the daemon. Waiters wake on their own timers, not at each use."""
 
     def __init__(self) -> None:
         self._users = 0
@@ -97,7 +82,7 @@ class Busy:
         await self._changed.wait()
 
     async def until_quiet_for(self, seconds: float) -> None:
-        """No use has begun or ended for so long. Some may be going on."""
+        """Wait until no use has begun or ended for `seconds`. Some may still be going on."""
         while (left := self._last_change + seconds - time.monotonic()) > 0:
             await asyncio.sleep(left)
 
@@ -114,9 +99,6 @@ class Busy:
         self._changed.set()
 
 
-# JOINED: Waiting for work that must not be left half done.
-
-
 async def uncancellable(work: Awaitable[_T]) -> _T:
     """Await `work`. A cancellation takes effect only once it has ended."""
     task = asyncio.ensure_future(work)
@@ -131,21 +113,21 @@ async def uncancellable(work: Awaitable[_T]) -> _T:
     return task.result()
 
 
-# JOINED: Time as the daemon has had it: without what passed while it was frozen or the machine slept.
-
-
 class Clock:
-    """It must be read at every tick for as long as it matters, since it takes a longer gap for a freeze."""
+    """Counts seconds, less the time that the daemon was frozen or the machine slept.
+
+    Read it every `TICK_SECONDS` while it matters: a gap of a second or more is taken for a freeze.
+    """
 
     def __init__(self, is_held_up: Callable[[], bool] = lambda: False) -> None:
-        """`is_held_up`: no run can work just now."""
+        """The clock also stands still while `is_held_up()`, when no run can work."""
         self._is_held_up = is_held_up
         self._awake = 0.0
         self._sleepers: set[Callable[[], None]] = set()
         self.wind()
 
     def wind(self) -> None:
-        """Start again after a time in which nobody read it."""
+        """Resume after a time in which nobody read the clock, without counting that time."""
         self._last, self._last_on_wall = time.monotonic(), time.time()
 
     def now(self) -> float:

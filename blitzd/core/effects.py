@@ -56,9 +56,9 @@ class UseServer:
     server: str
     tool: str
     reads: bool
-    """It changes nothing, by the server's word or the protocol's."""
+    """The call changes nothing, according to the server or the protocol."""
     only_lists: bool = False
-    """It sends the server nothing of the model's making but a cursor."""
+    """The call sends the server nothing that the model wrote, except a cursor."""
     shown_as: str = ""
     """The tool's part of its full name, which may have been cut or had characters replaced."""
 
@@ -69,7 +69,7 @@ class Visit:
 
     site: Site
     reads: bool = True
-    """It only loads pages, and neither clicks nor types."""
+    """The call only loads pages, and neither clicks nor types."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class SearchWeb:
 
 @dataclass(frozen=True)
 class Passage:
-    """The gate's word on a site that a running call comes to, with nobody asked."""
+    """The gate's verdict on a site that a running call reaches, as by a redirect. Nobody is asked."""
 
     verdict: Verdict
     reason: str

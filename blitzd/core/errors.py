@@ -1,4 +1,4 @@
-"""Errors that stay inside the daemon, and the wording of common ones."""
+"""Errors that stay inside the daemon, and the wording of common ones. `blitz.errors` has those for people."""
 
 from enum import StrEnum
 from importlib.util import find_spec
@@ -20,11 +20,7 @@ _MODULES: dict[Extra, tuple[str, ...]] = {
     "web": ("trafilatura", "pypdfium2", "w3lib"),
 }
 
-
 Word = TypeVar("Word", bound=StrEnum)
-
-
-# JOINED: Errors that stay inside the daemon. Those that reach a person are in `blitz.errors`.
 
 
 class ToolError(Exception):
@@ -48,20 +44,15 @@ class RunEndError(Exception):
         self.reason = reason
 
 
-# JOINED: The optional parts of the distribution.
-
-
 def lack_of(extra: Extra) -> str | None:
-    """How to get the extra, unless it is installed. Nothing of it is imported."""
+    """A message on how to get the extra, or None if it is installed. None of its modules is imported."""
     if all(map(find_spec, _MODULES[extra])):
         return None
     return f"the extra `{extra}` is not installed. {GET_EXTRAS}"
 
 
-# JOINED: Reading the words that clients send.
-
-
 def word_of(kind: type[Word], text: str) -> Word:
+    """The member of `kind` that a client named. Raises UsageError."""
     try:
         return kind(text)
     except ValueError:

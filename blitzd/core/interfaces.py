@@ -13,9 +13,6 @@ from blitzd.core.model import ModelError, ModelInfo
 PreviewFormat = Literal["command", "diff", "markdown"]
 
 
-# JOINED: The budget and the providers' patience, for the parts that sit below the scheduler.
-
-
 @dataclass(frozen=True)
 class Allowance:
     max_tokens: int
@@ -31,7 +28,7 @@ class Meter(Protocol):
         ...
 
     async def back_off(self, model: ModelInfo, error: ModelError, seconds: float, *, counts: bool) -> None:
-        """`counts`: as working time."""
+        """Wait `seconds` after a failed call. `counts`: whether the wait counts as working time."""
         ...
 
 
@@ -47,21 +44,15 @@ class ToolBudget(ABC):
         """Make the call inside the block. Raises UnpricedError, or ToolError if a cap has no room."""
 
 
-# JOINED: When a run may work, for the parts that sit below the scheduler.
-
-
 class StepControl(Protocol):
     @property
     def parking(self) -> bool:
-        """The daemon is leaving. What is cancelled now is left for the next one, and has not ended."""
+        """The daemon is exiting. What is cancelled now has not ended, and is left for the next daemon."""
         ...
 
     def step(self) -> AbstractAsyncContextManager[None]:
-        """Wait until the run may work. A daemon that is leaving gives the block time to finish."""
+        """Wait until the run may work. A daemon that is exiting gives the block time to finish."""
         ...
-
-
-# JOINED: Asking a person, for the parts that sit below the inbox.
 
 
 @dataclass(frozen=True)
@@ -76,42 +67,39 @@ class Person(Protocol):
     """The person behind one tool call. Asking raises RefusedError if nobody is there."""
 
     def earlier(self) -> tuple[Preview, Decision] | None:
-        """What they were shown and what they decided, if that was before a restart."""
+        """What the person was shown and decided, if they answered before a restart."""
         ...
 
     async def approve(self, preview: Preview, reason: str, rules: Sequence[str]) -> Decision:
-        """Allow or deny. `rules` are what they may have remembered."""
+        """Ask the person to allow or deny. `rules` are the rules that they can choose to remember."""
         ...
 
     async def answer(self, question: str, options: Sequence[str]) -> str:
-        """Raises RefusedError if they decline to."""
+        """Raises RefusedError if the person declines to answer."""
         ...
-
-
-# JOINED: Delegation, for the parts that sit below the scheduler.
 
 
 class TaskManager(Protocol):
     """The agents that a run can delegate to, and its session's tasks. Methods raise ToolError."""
 
     def agents(self) -> Sequence[tuple[str, str]]:
-        """Each one's name and description."""
+        """Each agent's name and description."""
         ...
 
     async def start(
         self, agent: str, prompt: str, *, origin: str, background: bool | None, isolated: bool | None = None
     ) -> Run:
-        """What is None is as the agent's file says. One `origin` starts one task, however often it asks."""
+        """Options that are None come from the agent's file. Repeats with one `origin` start one task."""
         ...
 
     async def tasks(self) -> Sequence[Run]: ...
 
     async def wait(self, task: str, seconds: float | None) -> Run:
-        """The task once it has ended, or as it is after so long."""
+        """The task once it has ended, or as it is after `seconds`."""
         ...
 
     async def stop(self, task: str) -> Run: ...
 
     def take_report(self, task: str) -> Sequence[Body]:
-        """What to log with a result that tells of a task's end, so that the end is not told twice."""
+        """The events to log with a result that reports a task's end, so that it isn't reported twice."""
         ...

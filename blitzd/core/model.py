@@ -10,16 +10,13 @@ from blitz.v1.events_pb2 import Delta, Media, ToolCall, ToolSpec
 
 MEDIA_NOUNS = {"image": "pictures", "pdf": "PDFs", "audio": "audio", "video": "video"}
 REQUEST_BYTES = 14 * 2**20
-"""Of all media in one request. In base64 it stays under the 20 MB that Gemini takes."""
+"""The limit on all media in one request. In base64 it stays under the 20 MB that Gemini takes."""
 
-# Media counts as so many bytes of text, which is also more tokens than nearly any model makes of it.
+# Media is sized in bytes of text. These sizes make more tokens than nearly any model charges.
 PICTURE_SIZE = 6000
 _SECOND_SIZES = {"audio": 130, "video": 1100}
 # Gemini's rate, which is the highest.
 _AUDIO_TOKENS_A_SECOND = 32
-
-
-# JOINED: What the loop needs of a model, whatever its provider.
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class UserMessage:
 
 @dataclass(frozen=True)
 class AssistantMessage:
-    """A past reply. Its `provider_state` and its calls' `provider_id` are for `model` alone."""
+    """A past reply. Its `provider_state` and its calls' `provider_id` may be sent only to `model`."""
 
     model: str
     text: str
@@ -61,7 +58,7 @@ class Prompt:
     tools: Sequence[ToolSpec]
     max_tokens: int
     turn: int = 0
-    """The replies that the session has had, counting those compacted away."""
+    """How many replies the session has had, including those compacted away."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class Usage:
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     audio_tokens: int = 0
-    """Of the input. Includes `cached_audio_tokens`."""
+    """The part of `input_tokens` that is audio. Includes `cached_audio_tokens`."""
     cached_audio_tokens: int = 0
 
 
@@ -99,7 +96,7 @@ class Reply:
     provider_state: str = ""
     usage: Usage = Usage()
     warnings: Sequence[str] = ()
-    """For a person: what the provider refused, and the call was made again without."""
+    """For a person: what the provider refused, so that the call was retried without it."""
 
 
 @dataclass(frozen=True)
@@ -111,9 +108,9 @@ class Price:
     cache_read: float
     cache_write: float
     long_context: "tuple[int, Price] | None" = None
-    """The price of a request with more than so many input tokens."""
+    """(threshold, the price of a request with more input tokens than that)."""
     audio: float = 0
-    """Of input that is audio, where that costs more than text."""
+    """The price of audio input, where that costs more than text."""
 
     @property
     def audio_surcharge(self) -> float:
@@ -143,7 +140,7 @@ class KeySource:
     """Something that was read to reach a model: a key, an address, a proxy."""
 
     variable: str
-    """For a stored key, the one that could stand in for it, if any."""
+    """The environment variable. For a stored key, the variable that could replace it, if any."""
     fingerprint: str
     stored: bool = False
 
@@ -198,10 +195,7 @@ class Model(Protocol):
         ...
 
 
-# JOINED: How much room media takes, and what stands in for it.
-
-
-Showing = TypeVar("Showing", bound=UserMessage | ToolMessage)
+_WithMedia = TypeVar("_WithMedia", bound=UserMessage | ToolMessage)
 
 
 def media_size(media: Iterable[Media]) -> int:
@@ -223,7 +217,7 @@ def media_in(prompt: Prompt) -> Iterator[Media]:
 
 
 def most_audio_tokens(prompt: Prompt, model: ModelInfo) -> int:
-    """A video's sound is billed as audio too."""
+    """An upper bound on the prompt's audio tokens. A video's sound is billed as audio too."""
     seconds = sum(each.seconds for each in media_in(prompt) if kind_of(each.media_type) in model.input_media)
     return seconds * _AUDIO_TOKENS_A_SECOND
 
@@ -233,8 +227,8 @@ def media_room(model: ModelInfo) -> int:
     return 2 * model.context_window
 
 
-def without_media(message: Showing, why: Callable[[Media], str | None]) -> Showing:
-    """`why` gives the reason to leave a file out. Its text then stands in for it, or else that reason."""
+def without_media(message: _WithMedia, why: Callable[[Media], str | None]) -> _WithMedia:
+    """Drop the media for which `why` gives a reason. The file's text stands in for it, or else the reason."""
     kept: list[Media] = []
     notes: list[str] = []
     for each in message.media:

@@ -34,9 +34,9 @@ class Rule:
     pattern: str | None
     source: str
     offline: bool = False
-    """It allows a command only in the sandbox, and not with the network."""
+    """The rule allows a command only in the sandbox, and without the network."""
     public: bool = False
-    """It allows a host only while that leads to public addresses."""
+    """The rule allows a host only while it resolves to public addresses."""
 
     @classmethod
     def parse(cls, text: str, verdict: Verdict, source: str) -> Self:

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class SearchKind(StrEnum):
-    """Indexes hold each by its position, so a change here takes a new version of them."""
+    """Indexes store a kind as its position here, so a change needs a new index version."""
 
     FILE = "file"
     PDF = "pdf"

@@ -23,7 +23,7 @@ class Site:
     @classmethod
     def at(cls, host: str, port: int) -> Self:
         """Raises ValueError."""
-        return cls(_usual(host), port)
+        return cls(_canonical(host), port)
 
     @classmethod
     def of(cls, url: str) -> Self:
@@ -39,7 +39,7 @@ class Site:
 
     @property
     def is_plainly_local(self) -> bool:
-        """As far as can be told with no look-up."""
+        """Whether the host is local, as far as can be told with no DNS look-up."""
         with suppress(ValueError):
             return not is_public(self.host)
         return self.host.rpartition(".")[2] == "localhost"
@@ -51,7 +51,7 @@ class Site:
 
 @dataclass(frozen=True)
 class SitePattern:
-    """A host, `*.` and a name for what is under it, or `*`. With no `:port` it stands for every port."""
+    """A host, `*.NAME` for its subdomains, or `*`. With no `:port` it matches every port."""
 
     host: str
     port: int | None
@@ -61,7 +61,7 @@ class SitePattern:
         """Raises ValueError."""
         if form := _PATTERN.fullmatch(text.lower()):
             with suppress(ValueError):
-                host = "*" if form[2] == "*" else (form[1] or "") + _usual(form[2].strip("[]"))
+                host = "*" if form[2] == "*" else (form[1] or "") + _canonical(form[2].strip("[]"))
                 return cls(host, None if form[3] in (None, "*") else int(form[3]))
         raise ValueError("name a host with no path, like a.example, *.a.example or localhost:3000")
 
@@ -74,7 +74,7 @@ class SitePattern:
 
 
 def is_public(address: str) -> bool:
-    """Raises ValueError for a name."""
+    """Raises ValueError for a host name, as opposed to an IP address."""
     parsed = ipaddress.ip_address(address)
     if isinstance(parsed, ipaddress.IPv6Address):
         if parsed in _NAT64:
@@ -86,7 +86,7 @@ def is_public(address: str) -> bool:
     return parsed.is_global and not parsed.is_multicast and not parsed.is_reserved
 
 
-def _usual(host: str) -> str:
+def _canonical(host: str) -> str:
     if ":" in host:
         address = ipaddress.IPv6Address(host)
         return str(address.ipv4_mapped or address)

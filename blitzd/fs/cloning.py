@@ -1,4 +1,4 @@
-"""Copying a file so that it shares the original's blocks, where the file system can. It blocks."""
+"""Copying a file so that it shares the original's blocks, where the file system can. Call it in a thread."""
 
 import ctypes
 import errno
@@ -25,7 +25,7 @@ def clone(source: int, copy: Path) -> bool:
 
 
 def copy_into(source: int, target: int) -> bool:
-    """`target` is new. Holes are skipped, so a sparse file stays small."""
+    """Copy into a new file, skipping holes. Returns whether the two share their blocks."""
     if sys.platform == "linux":
         with suppress(OSError):
             fcntl.ioctl(target, _FICLONE, source)

@@ -18,17 +18,13 @@ from blitzd.core.errors import ToolError
 _ASIDE = "aside-"
 
 _records: list[Path] = []
-"""The daemon's folder for them, once it has one."""
-
+"""The folder where the daemon records its drafts. Empty until `record_drafts_in` is called."""
 
 _SNIFF_BYTES = 8192
 
 
-# JOINED: Temporary files beside a user's own. Each is on record first, so that none outlasts a kill.
-
-
 def record_drafts_in(folder: Path) -> None:
-    """First clear away those that the last daemon left, and put back what it had set aside."""
+    """Record drafts in `folder` from now on. First delete the last daemon's, and restore its originals."""
     for record in folder.glob("*"):
         with suppress(OSError):
             original, name = record.readlink(), record.name.removeprefix(_ASIDE)
@@ -43,7 +39,10 @@ def record_drafts_in(folder: Path) -> None:
 
 @contextmanager
 def draft_beside(path: Path, *, holds_original: bool = False) -> Iterator[Path]:
-    """A free name in the same folder. What has it at the end is deleted, but not an original on failure."""
+    """A temporary name beside `path`, recorded first so that the next daemon can clean up after a kill.
+
+    The file at that name is deleted at the end, unless it `holds_original` and the block failed.
+    """
     draft = path.with_name(f".blitz-{secrets.token_hex(6)}.tmp")
     records = [folder / f"{_ASIDE if holds_original else ''}{draft.name}" for folder in _records]
     with suppress(OSError):
@@ -131,10 +130,9 @@ def _overwrite(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
-# JOINED: Several changes to files, undone together if one of them fails.
-
-
 class Transaction:
+    """Several changes to files, undone together if one of them fails."""
+
     def __init__(self) -> None:
         self._undo: list[tuple[Path, Callable[[], object]]] = []
         self._aside = ExitStack()
@@ -157,7 +155,7 @@ class Transaction:
         self._aside.close()
 
     def set_aside(self, path: Path) -> Path:
-        """Delete a file. Until the end it is only renamed, so that it can come back with its links."""
+        """Delete a file. It is only renamed until the transaction ends, so it can return with its links."""
         aside = self._aside.enter_context(draft_beside(path, holds_original=True))
         self._rename(path, aside)
         return aside
@@ -172,7 +170,7 @@ class Transaction:
         self._make_folder(path.parent)
         before = path.read_bytes() if path.exists() else None
         if content != before:
-            # Noted first, because a write in place can fail halfway.
+            # The undo is noted first, because a write in place can fail halfway.
             self._undo.append((path, partial(_restore, path, before)))
             write_atomically(path, content)
         if mode is not None:

@@ -1,4 +1,7 @@
-"""Where git keeps a checkout's records and settings, found without running git."""
+"""Where git keeps a checkout's records and settings, read from disk. Call these in a thread.
+
+Asking git would cost a process for each submodule, before each command.
+"""
 
 import os
 import re
@@ -17,7 +20,6 @@ CONFIG_VARIABLES = (
 )
 """What git needs to find the user's settings. No secret is among them."""
 
-
 _MAX_FILES = 50
 _LINE = re.compile(
     r"""^[ \t]* (?: \[ (?P<section>[\w-]+) (?:"(?:\\.|[^"\\\n])*"|[^]"\n])* \] [ \t]* )?
@@ -26,11 +28,8 @@ _LINE = re.compile(
 )
 
 
-# JOINED: Where git keeps the records of a checkout, found without running git. This blocks.
-
-
 def git_folders(root: Path) -> tuple[Path, Path]:
-    """The checkout's own, and the one that all worktrees of its repository share. Raises OSError."""
+    """The checkout's own git folder, and the one that its repository's worktrees share. Raises OSError."""
     own = root / ".git"
     if own.is_file():
         own = root / _line_of(own).removeprefix("gitdir: ")
@@ -50,12 +49,8 @@ def _line_of(path: Path) -> str:
         return os.fsdecode(file.readline(8192).partition(b"\0")[0].rstrip(b"\r\n"))
 
 
-# JOINED: The few of git's settings that decide what must be kept from commands.
-# JOINED: They are read here because asking git would cost a process for each submodule of each command.
-
-
 class GitConfig:
-    """Every value in some files and in all that they include, under whatever condition."""
+    """Every value in some config files and in all that they include, whatever an include's condition."""
 
     def __init__(self, files: Iterable[Path], home: Path) -> None:
         self.files = list(files)
@@ -79,8 +74,8 @@ class GitConfig:
         return self._home / value[2:] if value.startswith("~/") else base / value
 
 
-def shared_files(home: Path, env: Mapping[str, str]) -> list[Path]:
-    """The system's and the user's, which hold for every repository."""
+def global_config_files(home: Path, env: Mapping[str, str]) -> list[Path]:
+    """The system's and the user's config files, which apply to every repository."""
     config = Path(env.get("XDG_CONFIG_HOME") or home / ".config")
     named = [Path(env[name]) for name in ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL") if name in env]
     return [Path("/etc/gitconfig"), home / ".gitconfig", config / "git/config", *named]

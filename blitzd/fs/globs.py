@@ -11,7 +11,7 @@ _MAX_ALTERNATIVES = 256
 
 
 class GlobPattern:
-    """A pattern with no slash matches a name at any depth. A leading `!` turns it around."""
+    """A pattern with no slash matches a name at any depth. A leading `!` negates it."""
 
     def __init__(self, pattern: str) -> None:
         self._negated = pattern.startswith("!")
@@ -23,7 +23,7 @@ class GlobPattern:
 
     @cached_property
     def last_names(self) -> re.Pattern[str]:
-        """Matches the last name of every path that this does, and is far quicker to try."""
+        """A quick prefilter: it matches the last name of every path that the whole pattern matches."""
         ends = ["*"] if self._negated else [segments[-1] for segments in self._alternatives]
         return re.compile("|".join(f"{translate(end)}|{re.escape(end)}" for end in ends))
 
@@ -67,7 +67,7 @@ def path_matches(segments: list[str], names: list[str]) -> bool:
 
 
 def _reached(segments: list[str], names: list[str]) -> set[int]:
-    """How many segments can have been used up once all of `names` are."""
+    """Each count of `segments` that can have been consumed by matching all of `names`."""
     states = _skip_stars(segments, {0})
     for name in names:
         live = [n for n in states if n < len(segments) and _fits(name, segments[n])]

@@ -1,4 +1,8 @@
-"""Paths that a sandboxed command may have arranged to mislead: looking at them and changing them safely."""
+"""Reading and changing paths that a sandboxed command may have arranged to mislead.
+
+The functions that change files run outside the sandbox while commands may be moving things, so they follow
+no link.
+"""
 
 import contextlib
 import functools
@@ -14,13 +18,9 @@ _MAX_LINKS = 40
 _TEXT_BYTES = 1024 * 1024
 
 path_of = functools.lru_cache(1024)(Path)
-"""Each command looks at much the same paths, and making one costs more than looking at it."""
-
+"""A cached `Path()`: each command looks at much the same paths, and building one costs more than a stat."""
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-
-
-# JOINED: Looking at paths that a command may have arranged to mislead.
 
 
 def real(path: Path) -> Path:
@@ -28,7 +28,7 @@ def real(path: Path) -> Path:
 
 
 def real_paths(paths: Iterable[Path]) -> list[Path]:
-    """For a long list, which is resolved before each command: each shared folder is looked at once."""
+    """`real` for a long list, as is resolved before each command. Each shared folder is looked at once."""
 
     @functools.cache
     def resolve(path: str) -> str:
@@ -65,7 +65,7 @@ def may_exist(path: Path) -> bool:
 
 
 def links_on_the_way(path: Path) -> list[Path]:
-    """Where each link lies that is followed to resolve `path`."""
+    """The links that are followed to resolve `path`."""
     links: list[Path] = []
     here, ahead = path_of("/"), list(path.parts)
     while ahead and len(links) < _MAX_LINKS:
@@ -80,7 +80,7 @@ def links_on_the_way(path: Path) -> list[Path]:
 
 
 def small_text(path: Path) -> str:
-    """Empty for what can't be read, and for a pipe or device put in a file's place."""
+    """A file's first MiB as text. Empty if it can't be read, or is a pipe or device."""
     try:
         if not path.is_file():
             return ""
@@ -90,12 +90,8 @@ def small_text(path: Path) -> str:
         return ""
 
 
-# JOINED: Changing files in a folder that sandboxed commands can write.
-# JOINED: This runs outside the sandbox while other commands may be moving things, so it follows no link.
-
-
 def unlock(folder: Path) -> None:
-    """A command may have taken the owner's rights away, to keep what it planted from being removed."""
+    """Give the owner full access. A command may have taken it away, to protect what it planted."""
     # Python raises the other two where the system can't change a mode without following a link.
     with contextlib.suppress(OSError, NotImplementedError, ValueError), _opened(folder.parent) as parent:
         mode = os.lstat(folder.name, dir_fd=parent).st_mode
@@ -159,11 +155,8 @@ def _opened(folder: Path, *, make: bool = False) -> Iterator[int]:
         yield descriptor
 
 
-# JOINED: Finding programs for Blitz's own use.
-
-
 def find_program(name: str, folders: Iterable[str], workspace: Path) -> str | None:
-    """The first in these folders that is not in the workspace, where an agent could have written it."""
+    """The first `name` in `folders` that is outside the workspace, where an agent could have written it."""
     for folder in folders:
         found = shutil.which(name, path=folder) if folder.startswith("/") else None
         forms = (Path(os.path.realpath(form)) for form in (folder, found or folder))

@@ -27,9 +27,6 @@ _CLASSES = {
 }
 
 
-# JOINED: The rules of one `.gitignore` file.
-
-
 @dataclass(frozen=True)
 class _Rule:
     segments: list[str]
@@ -40,7 +37,7 @@ class _Rule:
 
 class IgnoreFile:
     def __init__(self, path: Path, depth: int) -> None:
-        """`depth` is how many folders below the root its rules start."""
+        """The rules of one `.gitignore`, which apply from `depth` folders below the root."""
         self._depth = depth
         text = ""
         # Git too passes over a file that it can't read.
@@ -49,7 +46,7 @@ class IgnoreFile:
         self._last_first = [rule for line in reversed(text.splitlines()) if (rule := _parse(line))]
 
     def ignores(self, names: list[str], is_folder: bool) -> bool | None:
-        """For a path from the root, whose folders have been judged already. None if no rule speaks of it."""
+        """Whether a path from the root is ignored, its folders being judged already. None if no rule fits."""
         name = names[-1]
         for rule in self._last_first:
             fits = rule.name.match(name) and (is_folder or not rule.only_folders)
@@ -71,13 +68,10 @@ def _parse(line: str) -> _Rule | None:
     return _Rule(segments, name, only_folders=line.endswith("/"), ignores=not line.startswith("!"))
 
 
-# JOINED: Going through a workspace's files as git sees them: `.git` and what is ignored are left out.
-
-
 @dataclass(frozen=True)
 class Entry:
     path: str
-    """Relative to the root. A folder's ends with a slash."""
+    """Relative to the root. A folder's path ends with a slash."""
     is_link: bool
 
     @property
@@ -107,7 +101,7 @@ def walk(root: Path, folder: Path, enter: Callable[[str], bool] = lambda _: True
 
 
 def _children(root: Path, prefix: str, rules: list[IgnoreFile]) -> list[tuple[Entry, list[IgnoreFile]]]:
-    """In reverse order, ready for a stack."""
+    """A folder's entries with their ignore rules, in reverse order, ready for a stack."""
     with os.scandir(root / prefix) as scan:
         found = sorted(scan, key=lambda each: each.name, reverse=True)
     if any(each.name == ".gitignore" and not each.is_symlink() for each in found):

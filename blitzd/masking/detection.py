@@ -1,4 +1,8 @@
-"""Which variables, files and values are secret. What reads files here blocks."""
+"""Which variables, files and values are secret, and the scrubbed environment of commands.
+
+Values are found by pattern and not by each format's parser: they are needed as the file spells them, even in
+a line that is commented out. Call whatever reads files here in a thread.
+"""
 
 import codecs
 import os
@@ -48,7 +52,6 @@ _SECRET_VALUE = re.compile(
     re.VERBOSE,
 )
 
-
 _SECRET_FILE = re.compile(
     r"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
@@ -59,7 +62,7 @@ _SECRET_FILE = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-# These mostly hold other things, so only what is plainly a secret counts in them.
+# Files that mostly hold other settings, so only obvious secrets count in them.
 _SETTINGS_FILE = re.compile(
     r"""
     (.*[._-])?
@@ -76,14 +79,13 @@ _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
 _MAX_FOLDERS = 20_000
-# A later look checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
+# A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
 # does not grow with the repository.
-_FOLDERS_PER_LOOK = 256
-# File times move in ticks, so a change just after a look may leave the time as it was.
+_FOLDERS_PER_SCAN = 256
+# File times move in ticks, so a change just after a scan may leave the time as it was.
 _TICK_NS = 20_000_000
 
 _Stamp = tuple[int, int, int]
-
 
 _MAX_BYTES = 256 * 1024
 # The value is only looked ahead at, so that settings inside it, as in a connection string, are found too.
@@ -103,12 +105,12 @@ _NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
 _PGPASS_PASSWORD = re.compile(r"^(?:[^:\n]*:){4}(.+)", re.MULTILINE)
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
-_MADE_UP = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
+_PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
 _URL_LOGIN = re.compile(r"""://(?:[^/\s:@"']*:([^/\s"']+)|([\w-]{20,}))@""")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.*?)-----END", re.DOTALL)
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
 _SECRET_NAME = re.compile(r"(^|_)(SALT|PEPPER|PW|PIN|MNEMONIC)$")
-# These tell of a secret, or are published.
+# Names of settings that only describe a secret, or that are published.
 _PUBLIC_NAME = re.compile(
     r"""(^|_)(PUBLIC|PUBLISHABLE)_ | (^|_)(ID|NAME|USER|USERNAME|EMAIL|TYPE|HOST|DOMAIN|PORT|PATH|FILE|DIR|TTL
     |SECONDS|MINUTES|DAYS|EXPIRY|EXPIRES(_IN)?|TIMEOUT|LENGTH|SIZE|ALGORITHM|HEADER|PREFIX|PROVIDER|MODE|METHOD
@@ -123,14 +125,13 @@ _NO_SECRET = re.compile(
 _CODE = re.compile(r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cpp|exs?|tf|md|rst|html)$")
 
 
-# JOINED: The environment of commands: the caller's, less its secrets, and set so that nothing waits for a
-# JOINED: person.
-
-
 def command_environment(
     caller: Mapping[str, str], *, secrets: Collection[str] = (), allow: Collection[str] = ()
 ) -> dict[str, str]:
-    """Drops the variables named in `secrets` and those that look secret, but for those in `allow`."""
+    """The caller's environment, set so that nothing waits for a person.
+
+    Variables that are in `secrets` or look secret are dropped, unless they are in `allow`.
+    """
     dropped = {
         name
         for name, value in caller.items()
@@ -141,7 +142,7 @@ def command_environment(
 
 def without(env: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
     if any(name.startswith("GIT_CONFIG_VALUE_") for name in names):
-        # Git refuses to run when one of the values that this counts is missing.
+        # Git refuses to run if a value that GIT_CONFIG_COUNT counts is missing.
         names = {*names, "GIT_CONFIG_COUNT"}
     return {name: value for name, value in env.items() if name not in names}
 
@@ -150,12 +151,6 @@ def looks_secret(name: str, value: str) -> bool:
     return bool(
         (_SECRET_VARIABLE.search(name) and not _INNOCENT_NAME.fullmatch(name)) or _SECRET_VALUE.search(value)
     )
-
-
-# JOINED: Finding the files that may hold secrets, and the secret values in them. It blocks.
-
-
-# JOINED: Finding the files that may hold secrets, and noticing when one is made or changed. It blocks.
 
 
 def is_template(name: str) -> bool:
@@ -174,6 +169,8 @@ def may_hold_secrets(path: str) -> bool:
 
 
 class SecretFiles:
+    """Finds the files that may hold secrets, and notices when one is made or changed."""
+
     def __init__(self) -> None:
         self._files: dict[str, _Stamp | None] = {}
         self._folders: dict[str, _Stamp | None] = {}
@@ -186,7 +183,7 @@ class SecretFiles:
         self._files.setdefault(f"{root}/.git/config", None)
 
     def add_folder(self, folder: Path) -> None:
-        """Only the files that are directly in it now."""
+        """Watch only the files that are directly in `folder` now."""
         self._list(str(folder))
 
     def add_file(self, path: Path) -> None:
@@ -195,21 +192,21 @@ class SecretFiles:
 
     def changed(self) -> Iterator[Path]:
         """The files that are new, or that have changed since the last call."""
-        due = [*self._shallow, *islice(self._deep, _FOLDERS_PER_LOOK)]
-        self._deep.rotate(-_FOLDERS_PER_LOOK)
+        due = [*self._shallow, *islice(self._deep, _FOLDERS_PER_SCAN)]
+        self._deep.rotate(-_FOLDERS_PER_SCAN)
         for folder in due:
             if _has_changed(folder, self._folders):
                 self._unlisted += self._list(folder)
         while self._unlisted and len(self._folders) < _MAX_FOLDERS:
             if (folder := self._unlisted.popleft()) not in self._folders:
-                (self._shallow if len(self._shallow) < _FOLDERS_PER_LOOK else self._deep).append(folder)
+                (self._shallow if len(self._shallow) < _FOLDERS_PER_SCAN else self._deep).append(folder)
                 _has_changed(folder, self._folders)
                 self._unlisted += self._list(folder)
         self._unlisted.clear()
         return (Path(file) for file in self._files if _has_changed(file, self._files))
 
     def _list(self, folder: str) -> list[str]:
-        """Note its secret files, and return its folders."""
+        """Note the folder's secret files, and return its subfolders."""
         folders, files = [], []
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
@@ -234,16 +231,11 @@ def _has_changed(path: str, stamps: dict[str, _Stamp | None]) -> bool:
     return stamp != before
 
 
-# JOINED: Which values in a file or a variable are secret.
-# JOINED: A format's own parser won't do: a value is needed as the file spells it, also in a line that is
-# JOINED: commented out.
-
-
 @dataclass(frozen=True)
 class Secret:
     name: str
     value: str
-    """One line of it."""
+    """A single line. A value of several lines makes several secrets."""
 
 
 def secrets_in_file(path: Path) -> Iterator[Secret]:
@@ -264,7 +256,7 @@ def secrets_in_file(path: Path) -> Iterator[Secret]:
 def secrets_in_text(path: str, text: str) -> Iterator[Secret]:
     file_name = path.rpartition("/")[2]
     if not (is_secret_file(path) or path.endswith("/.git/config")):
-        yield from plain_secrets(text)
+        yield from obvious_secrets(text)
         return
     if _CODE.search(file_name) and not _RANDOM.search(text):
         return
@@ -274,13 +266,13 @@ def secrets_in_text(path: str, text: str) -> Iterator[Secret]:
             yield secret
 
 
-def plain_secrets(text: str) -> Iterator[Secret]:
-    """Among settings or code, where it takes both a secret's name and a secret's looks."""
+def obvious_secrets(text: str) -> Iterator[Secret]:
+    """The secrets in ordinary settings or code, where both the name and the value must look secret."""
     for setting in _SETTING.finditer(text):
         name, value = setting["name"], _value_of(setting)
         if "://" in value:
-            yield from (each for each in _logins(name, value) if _MADE_UP.fullmatch(each.value))
-        elif _MADE_UP.fullmatch(value) and _is_named(name):
+            yield from (each for each in _logins(name, value) if _PASSWORD_LIKE.fullmatch(each.value))
+        elif _PASSWORD_LIKE.fullmatch(value) and _is_secret_name(name):
             is_literal = setting["quoted"] or not re.fullmatch(r"[a-z_]+\d?([._][a-z_]+\d?)*[,;]?", value)
             if _RANDOM.search(value) or (is_literal and _PASSWORD_NAME.search(name)):
                 yield from secrets_in_setting(name, value)
@@ -288,7 +280,7 @@ def plain_secrets(text: str) -> Iterator[Secret]:
 
 
 def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:
-    words, is_named = _words(name), _is_named(name)
+    words, is_named = _words(name), _is_secret_name(name)
     is_public = _PUBLIC_NAME.search(words) and not re.search("SECRET(_ID|_KEY)?$|PASSWORD$", words)
     if "PRIVATE KEY" in value:
         yield from _private_keys(name, value)
@@ -313,7 +305,7 @@ def _words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
 
 
-def _is_named(name: str) -> bool:
+def _is_secret_name(name: str) -> bool:
     return looks_secret(words := _words(name), "") or bool(_SECRET_NAME.search(words))
 
 

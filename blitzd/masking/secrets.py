@@ -13,7 +13,7 @@ from blitzd.masking.detection import (
     SecretFiles,
     looks_secret,
     may_hold_secrets,
-    plain_secrets,
+    obvious_secrets,
     secrets_in_file,
     secrets_in_setting,
     secrets_in_text,
@@ -23,13 +23,12 @@ MARKER = re.compile(r"\[masked:[\w.#-]+\]")
 
 # Values like these turn up in code by chance, so they are masked only beside their names.
 _ORDINARY = re.compile(r".{,7}|\d{,11}|(?=.{,19}$)([A-Z]?[a-z]+[ _.-]?|[A-Z]+[_-]?){1,19}+")
-# What all keys of a kind begin with, as code that checks them does.
+# The prefix that all keys of a kind share. Code that checks keys holds it too, so it isn't secret.
 _COMMON_START = re.compile(r"eyJ[\w-]+\.|([a-z]+\d{,2}[_-])*")
 _MIN_PART = 12
 _BLOCK = _MIN_PART // 2
 _LONG_WORD = re.compile(rf"\S{{{_MIN_PART},}}")
 _MIN_CLIPPED = 4
-
 
 _HEADER = re.compile(
     r"""^diff\ (?: --git\ "?\w/(.+?)"?\ "?\w/(.+?)"?
@@ -48,23 +47,19 @@ _LEFT_OUT = "[Left out: a rule denies reading this file.]\n"
 _MAX_PATH = 300
 _BODY = re.compile(r"(?:(?:[-+@\\ ]|index |new |old |deleted |(?:dis)?similarity |rename |copy ).*\n?|\n)*+")
 
-
 _REMEMBERED_WORKSPACES = 64
 _REMEMBERED_PATHS = 1024
 _VARIABLE = re.compile(r"^(?:export )?[A-Z][A-Z\d_]*=.*", re.MULTILINE)
 
 
-# JOINED: Putting markers in the place of secret values.
-
-
 class Mask:
     def __init__(self) -> None:
         self._markers: dict[str, str] = {}
-        """Value -> marker, for the values that are masked wherever they are."""
+        """Value -> marker, for the values that are masked wherever they appear."""
         self._named: dict[Secret, str] = {}
-        """The markers of those that are masked only beside their names."""
+        """Secret -> marker, for ordinary-looking values, which are masked only beside their names."""
         self._blocks: dict[str, list[tuple[str, int]]] = {}
-        """A few characters -> each value that has them, and where. Any long part of a value holds a block."""
+        """A few characters -> (value, offset) wherever they occur. Any long part of a value holds a block."""
         self._uses: Counter[str] = Counter()
 
     def add(self, secret: Secret) -> None:
@@ -100,7 +95,7 @@ class Mask:
         return text, values
 
     def parts(self, text: str) -> str:
-        """`text` with what is left of values that were cut, wrapped or escaped masked too."""
+        """`text` with the fragments of values masked, as are left by cutting, wrapping or escaping."""
         pieces, done = [], 0
         for start, end, value in sorted([*self._long_parts(text), *self._clipped(text)]):
             if start >= done:
@@ -114,14 +109,16 @@ class Mask:
             for at in range(word.start(), word.end() - _BLOCK + 1):
                 for value, offset in self._blocks.get(text[at : at + _BLOCK], ()) if at >= done else ():
                     own = _own_start(value)
-                    before = _shared(text[max(at - offset + own, 0) : at][::-1], value[own:offset][::-1])
-                    after = _shared(text[at : at + len(value) - offset], value[offset:])
+                    before = _common_prefix(
+                        text[max(at - offset + own, 0) : at][::-1], value[own:offset][::-1]
+                    )
+                    after = _common_prefix(text[at : at + len(value) - offset], value[offset:])
                     if before + after >= _MIN_PART:
                         done = at + after
                         yield at - before, done, value
 
     def _clipped(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """Tools put an ellipsis where they cut a line, and there even a short part is known for one."""
+        """Starts of values just before an ellipsis. Tools cut lines there, so even a short start counts."""
         for cut in re.finditer("…", text) if self._markers else ():
             end = cut.start()
             for value in self._markers:
@@ -143,17 +140,14 @@ def _own_start(value: str) -> int:
     return start.end() if start else 0
 
 
-def _shared(one: str, other: str) -> int:
-    """The length of their common start."""
+def _common_prefix(one: str, other: str) -> int:
+    """The length of the common prefix."""
     pairs = zip(one, other, strict=False)
     return next((n for n, (a, b) in enumerate(pairs) if a != b), min(len(one), len(other)))
 
 
-# JOINED: Git's diffs and matches in a program's output. They show git's own copies, which no sandbox hides.
-
-
 class DeniedDiffFilter:
-    """Leaves out the diffs of denied files, from text that may come in pieces."""
+    """Leaves out the diffs of denied files, which git prints from copies that no sandbox hides."""
 
     def __init__(self, is_denied: Callable[[str], bool], command: str = "") -> None:
         self._is_denied = is_denied
@@ -177,14 +171,14 @@ class DeniedDiffFilter:
 
 
 def diffed_files(text: str) -> Iterator[tuple[str, str]]:
-    """The path of each, and its old and new lines without their signs."""
+    """For each file in a diff: its path, and its old and new lines without their signs."""
     for header in _HEADER.finditer(text):
         hunks = text[header.end() : _end_of_body(text, header.end())].partition("\n@@")[2]
         yield header[header.lastindex or 0], "\n".join(line[1:] for line in hunks.split("\n")[1:])
 
 
 def shown_files(command: str) -> list[str]:
-    """The paths in such as `git show HEAD~:.env`."""
+    """The paths that a command such as `git show HEAD~:.env` prints."""
     return _GIT_BLOB.findall(command)
 
 
@@ -193,7 +187,7 @@ class GrepOutput:
 
     def __init__(self, command: str) -> None:
         self._is_grep = bool(_GIT_GREP.search(command))
-        # A line of context has one of the other signs after its path, and so may a file's name.
+        # After the path, a line of context has `-` or `=` in place of `:`. A file's name may hold those too.
         self._sign = re.compile(r"(?<=.)[:=-]" if _WITH_CONTEXT.search(command) else r"(?<=.):")
 
     def without_denied(self, text: str, is_denied: Callable[[str], bool]) -> str:
@@ -205,13 +199,13 @@ class GrepOutput:
         return re.sub(r".+\n?", shown, text) if self._is_grep else text
 
     def matched_files(self, text: str) -> Iterator[tuple[str, str]]:
-        """What may be the path of each line, and the file's own line."""
+        """For each line of output: every path that it may start with, and the matched text after that."""
         for line in text.splitlines() if self._is_grep else ():
             for head, path in self._starts(line):
                 yield path, re.sub(r"^\d+[:=-]", "", line[len(head) :])
 
     def _starts(self, line: str) -> Iterator[tuple[str, str]]:
-        """Each way to read its start as `PATH:` or `REVISION:PATH:`, with that path."""
+        """Each way to read the line's start as `PATH:` or `REVISION:PATH:`, as (that start, the path)."""
         first, colon, rest = line[:_MAX_PATH].partition(":")
         for before, field in (("", first + colon), (first + colon, "".join(rest.partition(":")[:2]))):
             for end in self._sign.finditer(field):
@@ -223,17 +217,14 @@ def _end_of_body(text: str, start: int, form: re.Pattern[str] = _BODY) -> int:
     return body.end() if body else start
 
 
-# JOINED: The secrets that one run may come across, and text as its model may see it.
-
-
 @lru_cache(_REMEMBERED_WORKSPACES)
 def _mask_of(workspace: Path) -> tuple[Mask, threading.Lock]:
-    """In memory only. A copy of a key may outlive its file, and a marker must keep its meaning."""
+    """One in-memory mask a workspace: a copy of a key may outlive its file, and markers must stay stable."""
     return Mask(), threading.Lock()
 
 
 class Secrets:
-    """A value stays masked once it has been seen, even if its file is gone. Every method blocks."""
+    """A value stays masked once seen, even if its file is gone. Call the methods in a thread."""
 
     def __init__(
         self,
@@ -246,17 +237,17 @@ class Secrets:
     ) -> None:
         """`trees` are searched at any depth, and `folders` at the top. `is_denied` takes a path in a diff.
 
-        All that are made for one `workspace` share the values that they have met.
+        Instances for the same `workspace` share the values that they have found.
         """
-        self._files, self._looking = SecretFiles(), threading.Lock()
+        self._files, self._scan_lock = SecretFiles(), threading.Lock()
         self._mask, self._lock = _mask_of(workspace) if workspace else (Mask(), threading.Lock())
         self._folders, self._env, self._is_denied = folders, env or {}, is_denied
         for tree in trees:
             self._files.add_tree(tree)
 
     def refresh(self, named: Iterable[Path] = ()) -> None:
-        """Read the secret files that are new or changed, with any of `named`, wherever those are."""
-        with self._looking:
+        """Read the secret files that are new or changed, including any among `named`, wherever they are."""
+        with self._scan_lock:
             for folder in self._folders:
                 self._files.add_folder(folder)
             for path in named:
@@ -275,7 +266,7 @@ class Secrets:
             return self._mask.parts(text)
 
     def stream_filter(self, command: str = "") -> Callable[[str], str]:
-        """For each piece of one program's output, before any of it is cut or saved."""
+        """A filter for each chunk of one program's output, to apply before any of it is cut or saved."""
         is_denied = lru_cache(_REMEMBERED_PATHS)(self._is_denied)
         diffs, grep = DeniedDiffFilter(is_denied, command), GrepOutput(command)
         shows_secrets = any(map(may_hold_secrets, shown_files(command)))
@@ -288,23 +279,23 @@ class Secrets:
             if shows_secrets:
                 # The command may print other things too, such as code.
                 old.append((".env", "\n".join(_VARIABLE.findall(text))))
-                self._learn(list(plain_secrets(text)))
+                self._learn(list(obvious_secrets(text)))
             self._learn([each for path, lines in old for each in secrets_in_text(path, lines)])
             return self.masked(text)
 
         return feed
 
     def masked(self, text: str) -> str:
-        """Only whole values that are known by now."""
+        """Mask only whole values that are already known. No file is read."""
         with self._lock:
             return self._mask.whole(text)[0]
 
     def masked_content(self, content: bytes) -> bytes:
-        """A file as edits quote it. `unmasked_content` is the way back."""
+        """A file's content as the model quotes it in edits. `unmasked_content` is the inverse."""
         return self.masked(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def unmasked_content(self, edited: bytes, original: bytes, name: str) -> bytes:
-        """With the values that `original` holds for its markers. Raises ToolError for any other marker."""
+        """`edited` with the values from `original` for its markers. Raises ToolError for other markers."""
         if b"[masked:" not in edited:
             return edited
         before = original.decode(errors="surrogateescape")
@@ -331,7 +322,7 @@ class Secrets:
 
 
 def refuse_markers(arguments: str) -> None:
-    """For a program, which would take a marker for the value and might store it. Raises ToolError."""
+    """Raise ToolError if a program's arguments hold a marker, which it might store as the real value."""
     if marker := MARKER.search(arguments):
         raise ToolError(
             f"{marker[0]} stands for a secret and is not its value, so nothing was run. Have the program "

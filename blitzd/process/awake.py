@@ -25,7 +25,7 @@ _INHIBITORS = (
 
 @asynccontextmanager
 async def kept_awake() -> AsyncIterator[None]:
-    """Where the system has no way to, nothing happens."""
+    """Inhibit idle sleep during the block. Does nothing on a system with no inhibitor."""
     holding = asyncio.create_task(_hold())
     try:
         yield
@@ -39,7 +39,7 @@ async def _hold() -> None:
         if not (program := shutil.which(name)):
             continue
         try:
-            # It lasts until its input closes, so it can't outlive the daemon.
+            # `cat` runs until its input closes, so the inhibitor can't outlive the daemon.
             process = await asyncio.create_subprocess_exec(
                 program, *options, "cat", stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
             )

@@ -8,7 +8,7 @@ from blitzd.core.errors import ToolError
 
 
 def main() -> None:
-    # Libraries print.
+    # Libraries print to stdout, so the answer goes to a copy of it and the rest goes to stderr.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     try:

@@ -19,14 +19,10 @@ from blitzd.process.watchdog import Breach, Watchdog
 # Time for the likes of `> >(tee log)`, which end by themselves just after the shell.
 _SETTLE_SECONDS = 0.1
 
-
 # macOS refuses a soft limit over this, whatever the hard one is.
 DAEMON_OPEN_FILES = 10240
 # select() can't take a higher descriptor, and programs that use it count on the limit to keep those away.
 _SELECT_LIMIT = 1024
-
-
-# JOINED: One running command, from its start until the last of its processes is gone.
 
 
 class Process(Protocol):
@@ -44,7 +40,7 @@ class Launch(Protocol):
 
     @property
     def own_processes(self) -> int:
-        """How many it keeps beside the command's, until those are gone."""
+        """How many helper processes run beside the command's own, until those are gone."""
 
     async def start(self, output: int, mark: str) -> Process:
         """With `output` as stdout and stderr, and the variable `mark` set. Raises OSError."""
@@ -53,7 +49,7 @@ class Launch(Protocol):
         """Clean up once all the processes are gone, and return the command's exit code."""
 
     def explain(self, output: str, *, failed: bool) -> list[str]:
-        """Notes for the model, if the output of a failure points at the way it was launched."""
+        """Notes for the model, if the output suggests that the command failed for how it was launched."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class PlainLaunch:
     cwd: Path
     env: Mapping[str, str]
     keep: Sequence[int] = ()
-    """Descriptors that it inherits."""
+    """File descriptors that the command inherits."""
     own_processes = 0
 
     async def start(self, output: int, mark: str) -> Process:
@@ -76,9 +72,9 @@ class PlainLaunch:
 
 
 class Command:
-    """Starts at once, in a session of its own, with no input and with stderr merged into stdout.
+    """A running command. It starts at once, in its own session, with no input and stderr merged into stdout.
 
-    What the program leaves running is ended when it exits; in the `background`, that counts as the command.
+    Children that outlive the program are ended. With `background`, the command lasts as long as they do.
     """
 
     def __init__(
@@ -91,25 +87,25 @@ class Command:
         """Negative for a signal."""
         self.stopped = False
         self.left_children = False
-        self._patience = math.inf if background else _SETTLE_SECONDS
+        self._wait_for_children = math.inf if background else _SETTLE_SECONDS
         self._watchdog = watchdog
         self._stop = asyncio.Event()
-        self._life = asyncio.create_task(self._live(launch))
+        self._task = asyncio.create_task(self._run_watched(launch))
 
     @property
     def running(self) -> bool:
-        return not self._life.done()
+        return not self._task.done()
 
     @property
     def breach(self) -> Breach | None:
-        """The limit that ended it, if one did."""
+        """The limit that ended the command, if any."""
         return None if self.running else self._watchdog.breach
 
     async def wait(self, seconds: float) -> None:
-        """Until it ends, or for `seconds`. Raises OSError if it could not start."""
-        await asyncio.wait([self._life], timeout=seconds)
+        """Wait until the command ends, or for `seconds`. Raises OSError if it could not start."""
+        await asyncio.wait([self._task], timeout=seconds)
         if not self.running:
-            self._life.result()
+            self._task.result()
 
     async def wait_for_output(self, seconds: float) -> None:
         await _first_of(self.wait(seconds), self.output.news.wait())
@@ -118,9 +114,9 @@ class Command:
         """Return when all its processes are gone, even if the caller is cancelled meanwhile."""
         if self.running:
             self._stop.set()
-            await uncancellable(asyncio.wait([self._life]))
+            await uncancellable(asyncio.wait([self._task]))
 
-    async def _live(self, launch: Launch) -> None:
+    async def _run_watched(self, launch: Launch) -> None:
         async with self._watchdog:
             await self._run(launch)
 
@@ -135,7 +131,7 @@ class Command:
         async def run_its_course() -> None:
             nonlocal exited, gone
             await process.wait()
-            gone = await processes.gone_within(self._patience)
+            gone = await processes.gone_within(self._wait_for_children)
             exited = True
             self.left_children = processes.size > launch.own_processes
 
@@ -157,7 +153,7 @@ class Command:
 async def spawn(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdout: int, stderr: int, keep: Sequence[int] = ()
 ) -> asyncio.subprocess.Process:
-    """In a session of its own, so that it has no terminal. It inherits the descriptors in `keep`."""
+    """Start a process in its own session, so with no terminal. It inherits the descriptors in `keep`."""
     return await asyncio.create_subprocess_exec(
         *argv,
         cwd=cwd,
@@ -171,7 +167,7 @@ async def spawn(
 
 
 async def _start(launch: Launch, mark: str) -> tuple[Process, int]:
-    # A pipe of our own, because with asyncio's `wait` would last as long as any child holds it.
+    # Our own pipe: with one of asyncio's, `wait` would last as long as any child holds it open.
     read_end, write_end = os.pipe()
     try:
         process = await launch.start(write_end, mark)
@@ -194,10 +190,9 @@ async def _first_of(*waits: Coroutine[Any, Any, object]) -> None:
         task.result()
 
 
-# JOINED: A session's background processes.
-
-
 class Processes:
+    """A session's background commands."""
+
     def __init__(self) -> None:
         self._commands: dict[str, Command] = {}
 
@@ -207,7 +202,7 @@ class Processes:
 
     @property
     def by_id(self) -> Mapping[str, Command]:
-        """Those that have ended too, since their last output may be unread."""
+        """Includes commands that have ended, since their last output may be unread."""
         return self._commands
 
     def add(self, command: Command) -> str:
@@ -220,10 +215,9 @@ class Processes:
         await uncancellable(asyncio.gather(*(command.stop() for command in self._commands.values())))
 
 
-# JOINED: The limit on open files: a high one for the daemon, and the usual one for commands.
-
-
 class OpenFilesLimit:
+    """The limit on open files: a high one for the daemon, and the usual one for commands."""
+
     def __init__(self) -> None:
         self._for_commands: int | None = None
 
@@ -245,4 +239,4 @@ class OpenFilesLimit:
 
 
 open_files = OpenFilesLimit()
-"""One for the process, as the limit is."""
+"""Global, because the limit belongs to the whole daemon process."""

@@ -20,7 +20,7 @@ LOCATING_VARIABLES = frozenset(
     f"GIT_{name}"
     for name in ("DIR", "COMMON_DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "NAMESPACE", "PREFIX")
 )
-"""They would send git to the caller's checkout, whichever it is run in."""
+"""Variables that would send git to the caller's checkout, whichever folder git runs in."""
 
 _INDEX = "GIT_INDEX_FILE"
 _ALTERNATES = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
@@ -67,7 +67,7 @@ class Git:
 
     @classmethod
     async def open(cls, tree: Path, env: Mapping[str, str]) -> Self:
-        """For a checkout of the user's. It runs their filters and merge drivers, but no hook."""
+        """Git in the user's own checkout. It runs their filters and merge drivers, but no hook."""
         folders = [folder for folder in env.get("PATH", os.defpath).split(":") if folder.startswith("/")]
         program = await asyncio.to_thread(find_program, "git", [*folders, "/usr/bin"], tree)
         if not program:
@@ -84,13 +84,13 @@ class Git:
         return await replace(git, common=common).at(tree, folder)._switch_off(_HOOKS)
 
     def at(self, tree: Path, folder: Path) -> Self:
-        """In another checkout of this repository, whose own git folder is `folder`."""
+        """Git in another checkout of this repository, whose own git folder is `folder`."""
         pins = {"GIT_DIR": str(folder), "GIT_COMMON_DIR": str(self.common), "GIT_WORK_TREE": str(tree)}
         kept = {name: value for name, value in self.env.items() if name not in (_INDEX, _ALTERNATES)}
         return replace(self, tree=tree, env=kept | pins)
 
     def with_files_of(self, folder: Path) -> Self:
-        """With the index of another git directory, and with its objects besides this one's."""
+        """Git with the index of the git folder `folder`, and with that folder's objects as alternates."""
         objects = str(folder / "objects").replace("\\", "\\\\").replace('"', '\\"')
         return self.with_env(**{_INDEX: str(folder / "index"), _ALTERNATES: f'"{objects}"'})
 
@@ -98,7 +98,7 @@ class Git:
         return replace(self, env={**self.env, **variables})
 
     async def without_scripts(self, *, keep_known: bool = True) -> Self:
-        """For a checkout of an agent's: no hook or merge driver, and no filter but the known ones."""
+        """Git for an agent's checkout: no hook or merge driver, and no filter but LFS and git-crypt."""
         return await self._switch_off(_SCRIPTS, keep_known=keep_known)
 
     async def _switch_off(self, keys: str, *, keep_known: bool = False) -> Self:
@@ -128,7 +128,7 @@ class Git:
 
     @property
     def own_excludes(self) -> Path:
-        """In a worktree of Blitz's: the patterns of its dependencies, which never enter git."""
+        """In a Blitz worktree, the file of patterns for its dependencies, which never enter git."""
         return self.folder / "dependencies"
 
     async def run(self, *args: str, input: str | Path = "") -> Outcome:
@@ -150,7 +150,7 @@ class Git:
         try:
             out, err = await process.communicate(None if isinstance(input, Path) else os.fsencode(input))
         except asyncio.CancelledError:
-            # Asked this way, git removes its lock files. Its helpers must end too, or they hold the pipes.
+            # On SIGTERM git removes its lock files. Its helpers must end too, or they hold the pipes.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGTERM)
             await process.wait()
@@ -192,5 +192,5 @@ def join_paths(paths: Iterable[str]) -> str:
 
 
 def without_redirects(env: Mapping[str, str]) -> dict[str, str]:
-    """Less what points git elsewhere. With GIT_CONFIG, `git config` would not show what git goes by."""
+    """`env` less what points git elsewhere. GIT_CONFIG would make `git config` read a different file."""
     return {name: value for name, value in env.items() if name not in (*LOCATING_VARIABLES, "GIT_CONFIG")}

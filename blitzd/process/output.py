@@ -18,7 +18,6 @@ _CONTROL = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _MAX_ESCAPE = 4096
 _MAX_HELD_LINE = 16 * 1024
 
-
 END_BYTES = 16 * 1024
 RESULT_BYTES = 2 * END_BYTES
 FILE_BYTES = 64 * 1024 * 1024
@@ -28,17 +27,13 @@ _MASK_NOTE = (
     "and the file tools keep a value whose marker you leave in its file.]"
 )
 
-
 _CHUNK_BYTES = 64 * 1024
-_LITTLE_BYTES = 4096
+_INLINE_BYTES = 4096
 _LARGEST_PIPE = 1024 * 1024
 
 
-# JOINED: Turning what a program prints into the plain text that a terminal would be left showing.
-
-
 class PlainText:
-    """A filter for a stream. It holds back an unfinished line, which may yet be drawn over."""
+    """Turns a stream into the text that a terminal would show. It holds back a line that may be redrawn."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -50,7 +45,7 @@ class PlainText:
         return bool(self._line.strip())
 
     def feed(self, data: bytes) -> str:
-        """No data means the end of the stream."""
+        """Empty `data` means the end of the stream."""
         text = self._line + self._without_escapes(self._decoder.decode(data, final=not data))
         done, newline, line = text.rpartition("\n")
         if "\r" in done:
@@ -75,9 +70,6 @@ def _last_drawn(line: str) -> str:
     return line.rstrip("\r").rpartition("\r")[2]
 
 
-# JOINED: Output for a model: its secrets are masked and, if it is long, a file keeps all but its ends.
-
-
 class Outputs:
     """The folder of a session's long outputs. It is created on first need."""
 
@@ -96,7 +88,7 @@ class Outputs:
         text = self.secrets.for_model(text)
         if MARKER.search(text):
             text += f"\n{_MASK_NOTE}"
-        # The room for notes lets a result through that a tool has already cut to size.
+        # The room for notes lets through a result that a tool has already cut to size.
         limit = RESULT_BYTES + _NOTES_BYTES
         if len(text) <= limit and len(sendable(text).encode()) <= limit:
             return text
@@ -107,7 +99,7 @@ class Outputs:
 
 
 class Spool:
-    """Takes any amount of text in bounded memory and disk. `write` blocks."""
+    """Takes any amount of text in bounded memory and disk. `write` may block on the disk."""
 
     def __init__(self, path: Path, mask: Callable[[str], str]) -> None:
         self._path = path
@@ -142,7 +134,7 @@ class Spool:
         self._head, self._tail, self._taken = b"", b"", self._total
         if not left_out:
             return (head + tail).decode()
-        note = f"[{left_out:,} bytes left out. {self._whereabouts()}]"
+        note = f"[{left_out:,} bytes left out. {self._where_saved()}]"
         return f"{head.decode(errors='ignore')}\n{note}\n{tail.decode(errors='ignore')}"
 
     def _save(self) -> None:
@@ -155,23 +147,22 @@ class Spool:
             # A full disk is when the end of a command's output matters most.
             self._failure = error
 
-    def _whereabouts(self) -> str:
+    def _where_saved(self) -> str:
         if self._failure:
             return f"They could not be saved: {self._failure.strerror}."
         part = "whole output is" if self._saved == self._total else f"first {FILE_BYTES >> 20} MiB are"
         return f"The {part} in {self._path}; use grep or read_file on it."
 
 
-# JOINED: Reading a command's output as it comes.
-
-
 class Capture:
+    """Reads a command's output into a `Spool` as it comes."""
+
     def __init__(self, spool: Spool) -> None:
         self.news = asyncio.Event()
         """Set while there is output that nobody has taken."""
         self._spool = spool
         self._plain = PlainText()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._wake = asyncio.Event()
         self._finishing = False
         self._bytes = 0
@@ -202,7 +193,7 @@ class Capture:
 
     async def take(self) -> str:
         """The output since the last call, cut to the size of a result."""
-        async with self._turn:
+        async with self._lock:
             if self._plain.holds_text:
                 await self._write(self._plain.flush, 0)
             self.news.clear()
@@ -220,15 +211,15 @@ class Capture:
             loop.remove_reader(pipe)
 
     async def _keep(self, data: bytes) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._write(lambda: self._plain.feed(data), len(data))
             if self._spool.has_news or self._plain.holds_text:
                 self.news.set()
 
     async def _write(self, text: Callable[[], str], more_bytes: int) -> None:
-        """Most commands print little, which reaches no file and takes less time than a change of thread."""
+        """Small output is written inline: it reaches no file, and takes less time than a switch of thread."""
         self._bytes += more_bytes
-        if self._bytes <= _LITTLE_BYTES:
+        if self._bytes <= _INLINE_BYTES:
             self._spool.write(text())
         else:
             await asyncio.to_thread(lambda: self._spool.write(text()))

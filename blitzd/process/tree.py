@@ -19,18 +19,13 @@ GIT_SUFFIX = "+git"
 PROCESS_ERRORS = (psutil.Error, OSError, SystemError)
 """What reading a process can raise. On macOS psutil raises SystemError for one that is ending."""
 
-
 _GRACE_SECONDS = 2.0
 _KILL_SECONDS = 5.0
 _SWEEPS = 4
 
 
-# JOINED: Making the daemon's processes findable by its successor: by a mark, and by pid and start time.
-# JOINED: A child that inherits the daemon's environment has the mark already.
-
-
 def marked(env: Mapping[str, str], *, git: bool = False) -> dict[str, str]:
-    """`env` for a child that must not outlive the daemon. The daemon's own `git` gets time to finish."""
+    """`env` with the mark by which the next daemon finds leftover children. `git` gets time to finish."""
     mark = os.environ.get(MARK)
     if not mark:
         return dict(env)
@@ -38,13 +33,13 @@ def marked(env: Mapping[str, str], *, git: bool = False) -> dict[str, str]:
 
 
 def birth(process: psutil.Process) -> int:
-    """When it started, in hundredths of a second that no change of the clock moves."""
+    """The process's start time, in hundredths of a second, unaffected by changes of the clock."""
     # Linux counts from the boot, whose time psutil works out from the wall clock.
     return round((process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)) * 100)
 
 
-class Register:
-    """An empty file named PID-BIRTH for each process. None is synced: they all end with the machine."""
+class ProcessRegister:
+    """An empty file named PID-BIRTH for each child, for the next daemon. No fsync: a reboot ends them all."""
 
     def __init__(self) -> None:
         self.folder: Path | None = None
@@ -58,11 +53,8 @@ class Register:
         return None
 
 
-register = Register()
-"""One for the process, as its children are."""
-
-
-# JOINED: Finding and ending every process that a command started.
+register = ProcessRegister()
+"""Global, because children belong to the whole daemon process."""
 
 
 class ProcessTree:
@@ -73,42 +65,42 @@ class ProcessTree:
 
     def __init__(self, max_size: int = sys.maxsize) -> None:
         self.overflowed = False
-        """Whether it ever had more than `max_size` processes. No more than that are looked for at once."""
+        """Whether the tree ever had more than `max_size` processes. A scan stops adding members past that."""
         self._max_size = max_size
         self.mark = f"BLITZ_COMMAND_{secrets.token_hex(6).upper()}"
         self.leader: int | None = None
         self._leader_ended = False
         # Only processes newer than the command are examined, and each of them once.
-        self._strangers = set(psutil.pids())
+        self._unrelated = set(psutil.pids())
         self._members: dict[int, psutil.Process] = {}
-        # Children that no member has waited for. They are no members, but each keeps a pid.
+        # Children that no member has reaped. They aren't members, but each uses up a pid.
         self._zombies: set[int] = set()
         self._entries: dict[int, Path | None] = {}
         # A cancelled wait leaves its thread running.
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def follow(self, leader: int) -> None:
         self.leader = leader
         self._entries[leader] = register.enter(leader)
 
     def forget(self) -> None:
-        """Take them off the register, once they are gone."""
+        """Take the processes off the register. Call it once they are gone."""
         for pid in list(self._entries):
-            self._strike(pid)
+            self._unregister(pid)
 
-    def _strike(self, pid: int) -> None:
+    def _unregister(self, pid: int) -> None:
         if entry := self._entries.pop(pid, None):
             with contextlib.suppress(OSError):
                 entry.unlink()
 
     @property
     def size(self) -> int:
-        """As of the last look."""
+        """As of the last call of `living`."""
         return len(self._members)
 
     @property
     def members(self) -> list[psutil.Process]:
-        """As of the last look."""
+        """As of the last call of `living`."""
         return list(self._members.values())
 
     async def gone_within(self, seconds: float) -> bool:
@@ -123,14 +115,14 @@ class ProcessTree:
         return True
 
     async def end(self) -> None:
-        """Return once all are gone, or have proved to be beyond this user's signals."""
+        """Terminate the processes. Returns once all are gone, or have proved beyond this user's signals."""
         # SIGTERM comes first so that git, for one, can remove its lock files.
         await asyncio.to_thread(self._signal, signal.SIGTERM)
         if not await self.gone_within(_GRACE_SECONDS):
             await self.kill()
 
     async def kill(self) -> None:
-        """`end`, with no grace."""
+        """Like `end`, with no grace period."""
         deadline = time.monotonic() + _KILL_SECONDS
         while time.monotonic() < deadline:
             self._kill_groups()
@@ -139,7 +131,7 @@ class ProcessTree:
                 return
 
     def _kill_groups(self) -> None:
-        """No fork outruns a signal to its group. The leader's has the init of a sandbox, and so all of it."""
+        """No fork outruns a signal to its group. The leader's group has a sandbox's init, which ends all."""
         leaders = {self.leader, *self._members}
         for process in self.members:
             with contextlib.suppress(*PROCESS_ERRORS):
@@ -153,8 +145,8 @@ class ProcessTree:
                 process.send_signal(number)
 
     def living(self) -> list[psutil.Process]:
-        """Looks afresh. Call it in a thread."""
-        with self._turn:
+        """Scan the machine's processes for the current members. Call it in a thread."""
+        with self._lock:
             # A process may fork and exit between the listing and its examination.
             for _ in range(_SWEEPS):
                 if not self._sweep():
@@ -164,20 +156,20 @@ class ProcessTree:
     def _sweep(self) -> bool:
         """Bring the members up to date, and say whether any process came or went."""
         pids = set(psutil.pids())
-        self._strangers &= pids
+        self._unrelated &= pids
         self._zombies &= pids
         if self._leader_ended and self.leader in pids:
-            # The number has been given out again, and now names a stranger's session.
+            # The pid has been reused, and now names an unrelated session.
             self.leader = None
         self._leader_ended |= self.leader not in pids
         ended = [pid for pid, process in self._members.items() if not is_alive(process)]
         for pid in ended:
             del self._members[pid]
             if pid != self.leader:
-                self._strike(pid)
-            self._strangers.add(pid)
+                self._unregister(pid)
+            self._unrelated.add(pid)
             self._zombies |= {pid} & pids
-        newcomers = pids - self._strangers - self._members.keys()
+        newcomers = pids - self._unrelated - self._members.keys()
         for pid in sorted(newcomers):
             if len(self._members) > self._max_size:
                 # A fork bomb makes them faster than they can be examined.
@@ -196,7 +188,7 @@ class ProcessTree:
                 self._members[pid] = process
                 self._entries[pid] = self._entries.get(pid) or register.enter(pid)
                 return
-        self._strangers.add(pid)
+        self._unrelated.add(pid)
 
     def _marked(self, process: psutil.Process) -> bool:
         # In the middle of `exec`, a process shows an empty environment.

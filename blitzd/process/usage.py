@@ -19,16 +19,11 @@ from blitzd.process.tree import PROCESS_ERRORS
 BLOCK_BYTES = 512
 """The unit of `st_blocks`."""
 
-
 # An empty file takes an inode, and a disk can run out of those too.
 _MIN_ENTRY_BYTES = 4096
 _FEW_ENTRIES = 200
-# About 50 times what it takes to look at one.
+# About 50 times what it takes to stat one entry.
 _REST_SECONDS_PER_ENTRY = 0.0003
-
-
-# JOINED: Measuring what processes use. Call these in a thread. A process that can't be read counts for
-# JOINED: nothing.
 
 
 @dataclass
@@ -50,7 +45,7 @@ class Usage:
 
 
 def measure(processes: Sequence[psutil.Process], *, sandboxed: bool) -> Usage:
-    """Cheap, and errs high on memory: see `exact_memory`."""
+    """Cheap, and errs high on memory: see `exact_memory`. A process that can't be read counts as zero."""
     usage = Usage()
     if sys.platform != "linux":
         for process in processes:
@@ -71,7 +66,7 @@ def measure(processes: Sequence[psutil.Process], *, sandboxed: bool) -> Usage:
 
 
 def exact_memory(processes: Sequence[psutil.Process], usage: Usage) -> int:
-    """With a page that forked processes share counted once. The kernel walks every page for this."""
+    """Memory, counting once each page that forked processes share. Slow: the kernel walks every page."""
     if sys.platform != "linux":
         return usage.memory
     exact = Usage(memory_files=usage.memory_files)
@@ -85,7 +80,7 @@ def exact_memory(processes: Sequence[psutil.Process], usage: Usage) -> int:
 
 
 def bytes_written(processes: Sequence[psutil.Process]) -> int:
-    """To any disk, by these and by the children that they have waited for. Only Linux tells."""
+    """Bytes written to any disk by the processes and the children that they have reaped. 0 but on Linux."""
     return sum(_numbers(process.pid, "io").get("write_bytes", 0) for process in processes)
 
 
@@ -119,7 +114,7 @@ def _add_nameless_files(usage: Usage, pid: int, seen: set[tuple[int, int]]) -> N
 
 
 def _own_shm_bytes(processes: Sequence[psutil.Process]) -> int:
-    """The sandbox's /dev, with /dev/shm in it, is a tmpfs of its own. Its launcher sees the machine's."""
+    """Bytes in the sandbox's /dev, a tmpfs that holds /dev/shm. The launcher process sees the machine's."""
     machines = Path("/dev").stat().st_dev
     for process in processes:
         with suppress(OSError):
@@ -130,10 +125,6 @@ def _own_shm_bytes(processes: Sequence[psutil.Process]) -> int:
     return 0
 
 
-# JOINED: The size of a session's temp folder, and clearing it of what a runaway command wrote. All of it
-# JOINED: blocks.
-
-
 class TempFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -141,7 +132,7 @@ class TempFolder:
         self._walked = 0.0
 
     def size(self, limit: int) -> int:
-        """Exact if over `limit`. A folder of many files is walked only if it may be, or now and then."""
+        """Bytes, exact if over `limit`. A large folder is walked only if it may be over, or now and then."""
         free = free_bytes(self.path)
         # It has grown by no more than the disk has lost, unless something else was deleted meanwhile.
         may_be_over = self._bytes + max(self._free - free, 0) > limit
@@ -190,7 +181,7 @@ class TempFolder:
 
 
 def free_bytes(path: Path) -> int:
-    """On the disk where `path` is, or would be made."""
+    """Free bytes on the disk where `path` is, or would be made."""
     try:
         return shutil.disk_usage(path).free
     except OSError:

@@ -24,7 +24,7 @@ from blitzd.settings import schema
 
 LOW_DISK_BYTES = 2 * 2**30
 MAX_THREADS_PER_PROCESS = 8
-"""On average, of `max_processes`. Threads use up the same ids as processes."""
+"""On average, for each of `max_processes`. Threads use up the same ids as processes."""
 
 _FIRST_PAUSE_SECONDS = 0.1
 _PAUSE_SECONDS = 0.25
@@ -65,12 +65,12 @@ class SharedTemp:
     folder: TempFolder
     users: list["Watchdog"] = field(default_factory=list)
     last_good_size: int = 0
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
     def culprit(self, size: int) -> "Watchdog":
-        """The one caught already, or whose writes account for the growth. Or else a guess.
+        """The command to blame: one already caught, or whose writes account for the growth, or else a guess.
 
-        What a command wrote can't be read once it has ended, so one that just has comes before the newest.
+        An ended command's writes can't be read, so the guess prefers one that just ended to the newest.
         """
         growth = max(size - self.last_good_size, 0)
 
@@ -85,7 +85,7 @@ _temps: WeakKeyDictionary[object, SharedTemp] = WeakKeyDictionary()
 
 
 def shared_temp(session: object, path: Path) -> SharedTemp:
-    """It lasts as long as `session`."""
+    """The session's `SharedTemp`, which lasts as long as `session`."""
     return _temps.setdefault(session, SharedTemp(TempFolder(path)))
 
 
@@ -103,16 +103,16 @@ class Watchdog:
         self._last_seen: tuple[usage.Usage, int] | None = None
         self._last_change = time.monotonic()
         self._written = 0
-        """As of the last look that found the temp folder within its limit."""
+        """Bytes written, as of the last check that found the temp folder within its limit."""
         self._before_low_disk: tuple[int, int] | None = None
-        """Bytes free and bytes written, at the first look or the last that found the disk roomy."""
+        """(bytes free, bytes written) at the first check, or at the last that found enough free space."""
 
     async def __aenter__(self) -> None:
         if self._temp:
             self._temp.users.append(self)
 
     async def __aexit__(self, *error: object) -> None:
-        """A last look, since a command can fill the temp folder and exit between two."""
+        """Check once more, since a command can fill the temp folder and exit between two checks."""
         if self.processes.overflowed:
             self.breach = self.breach or self._too_many_processes()
         if self._temp:
@@ -123,21 +123,21 @@ class Watchdog:
         pause = _FIRST_PAUSE_SECONDS
         while not self.breach:
             await asyncio.sleep(pause)
-            cost = await asyncio.to_thread(self._look)
+            cost = await asyncio.to_thread(self._check)
             pause = min(max(_PAUSE_SECONDS, cost * _PAUSE_PER_CPU_SECOND), _MAX_PAUSE_SECONDS)
             if time.monotonic() - self._last_change > _QUIET_AFTER_SECONDS:
                 pause = _MAX_PAUSE_SECONDS
         await self.processes.kill()
 
     def recent_writes(self) -> int | None:
-        """Bytes, since the temp folder was last within its limit. None if the command has ended."""
+        """Bytes written since the temp folder was last within its limit. None if the command has ended."""
         if self.processes.leader is None:
             return 0
         members = self.processes.living()
         return usage.bytes_written(members) - self._written if members else None
 
     def _leave(self, temp: SharedTemp) -> None:
-        with temp.turn:
+        with temp.lock:
             try:
                 self.breach = self.breach or self._check_temp(temp, 0, 0)
                 if self.filled_temp:
@@ -145,8 +145,8 @@ class Watchdog:
             finally:
                 temp.users.remove(self)
 
-    def _look(self) -> float:
-        """Returns the CPU time that it took."""
+    def _check(self) -> float:
+        """Check the limits once. Returns the CPU time that the check took."""
         began = time.thread_time()
         if breach := self._find_breach():
             self.breach = self.breach or breach
@@ -167,7 +167,7 @@ class Watchdog:
         if (used, written) != self._last_seen:
             self._last_seen, self._last_change = (used, written), time.monotonic()
         if self._temp:
-            with self._temp.turn:
+            with self._temp.lock:
                 # A cancelled `watch` leaves its thread running.
                 if self in self._temp.users and (
                     breach := self._check_temp(self._temp, used.deleted_files, written)
@@ -199,7 +199,7 @@ class Watchdog:
         return _over("temp space", what, "max_temp_mib", cleared)
 
     def _check_disk(self, written: int) -> Breach | None:
-        """For writes anywhere else: the workspace, or outside the sandbox the machine's own temp folder."""
+        """Catches other writes: to the workspace or, outside the sandbox, to the machine's temp folder."""
         free = free_bytes(self._home)
         if free >= LOW_DISK_BYTES or self._before_low_disk is None:
             self._before_low_disk = free, written
@@ -207,7 +207,7 @@ class Watchdog:
         return _disk_full(free) if lost > free and own * 2 > lost else None
 
     def _make_expendable(self, members: Sequence[psutil.Process]) -> None:
-        """If memory runs out all the same, Linux kills these before the daemon or the user's programs."""
+        """If memory runs out anyway, Linux kills `members` before the daemon or the user's programs."""
         pids = {process.pid for process in members}
         for pid in pids - self._expendable:
             with suppress(OSError), Path(f"/proc/{pid}/oom_score_adj").open("r+") as file:

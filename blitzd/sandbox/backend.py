@@ -1,4 +1,4 @@
-"""Finding this machine's sandbox, by running it."""
+"""Finding this machine's sandbox backend, and proving it with a trial run."""
 
 import asyncio
 import contextlib
@@ -12,13 +12,13 @@ from pathlib import Path
 from blitzd.fs.paths import find_program, real
 from blitzd.sandbox import remedies
 from blitzd.sandbox.bubblewrap import Bubblewrap, SetupError
-from blitzd.sandbox.policy import Job, Layout, Right
+from blitzd.sandbox.policy import Layout, PathAccess, SandboxJob
 from blitzd.sandbox.seatbelt import Seatbelt
 
 Backend = Bubblewrap | Seatbelt
 
 _SYSTEM_FOLDERS = ["/usr/bin", "/bin", "/usr/sbin", "/sbin", "/run/current-system/sw/bin"]
-_proven: dict[Backend, Backend] = {}
+_tested_backends: dict[Backend, Backend] = {}
 
 
 class SandboxUnavailableError(Exception):
@@ -31,11 +31,11 @@ class SandboxUnavailableError(Exception):
 
 
 async def find_backend(env: Mapping[str, str], workspace: Path) -> Backend:
-    """Raises SandboxUnavailableError. A failure is tried again, since the user may have mended it."""
+    """Raises SandboxUnavailableError. Only success is cached, since the user may fix a failure."""
     found = await asyncio.to_thread(_installed, env, workspace)
-    if found not in _proven:
-        _proven[found] = await _working(found)
-    return _proven[found]
+    if found not in _tested_backends:
+        _tested_backends[found] = await _working(found)
+    return _tested_backends[found]
 
 
 def _installed(env: Mapping[str, str], workspace: Path) -> Backend:
@@ -53,7 +53,7 @@ def _installed(env: Mapping[str, str], workspace: Path) -> Backend:
 
 async def _working(backend: Backend) -> Backend:
     try:
-        await _try(backend)
+        await _trial_run(backend)
     except OSError as error:
         complaint = " ".join((error.complaint if isinstance(error, SetupError) else str(error)).split())
         if isinstance(backend, Seatbelt):
@@ -64,16 +64,16 @@ async def _working(backend: Backend) -> Backend:
     return backend
 
 
-async def _try(backend: Backend) -> None:
+async def _trial_run(backend: Backend) -> None:
     with (
         contextlib.closing(await backend.go_offline()) as offline,
         tempfile.TemporaryDirectory(prefix="blitz-trial-") as name,
         tempfile.TemporaryFile() as output,
     ):
         folder = real(Path(name))
-        layout = Layout(folder, folder, {folder: Right.WRITE})
+        layout = Layout(folder, folder, {folder: PathAccess.WRITE})
         process = await backend.start(
-            Job(["/bin/sh", "-c", ":"], {}, layout, offline), output.fileno(), "BLITZ_TRIAL"
+            SandboxJob(["/bin/sh", "-c", ":"], {}, layout, offline), output.fileno(), "BLITZ_TRIAL"
         )
         if status := await process.wait():
             output.seek(0)

@@ -20,26 +20,32 @@ from typing import IO, ClassVar
 
 from blitzd.fs.paths import inside, inside_any, kind, links_on_the_way, path_of, real, real_paths
 from blitzd.process.command import Process, spawn
-from blitzd.sandbox.policy import Job, Layout, OfflineNetwork, Right, by_depth, deepest, movable_parents
+from blitzd.sandbox.policy import (
+    Layout,
+    OfflineNetwork,
+    PathAccess,
+    SandboxJob,
+    by_depth,
+    deepest,
+    movable_parents,
+)
 from blitzd.sandbox.traps import Act, Traps
 
 TEMP = Path("/tmp")
 _NEEDED = ["/etc/resolv.conf", "/run/current-system", "/run/opengl-driver"]
-_NEEDED_BY = ("HOME", "PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH")
+_NEEDED_VARIABLES = ("HOME", "PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH")
 _Step = tuple[str | Path, ...]
 
-
-_NAMED_BY = ("SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST")
-# Bound in another network namespace, these are missing from the kernel's list.
-_IN_HOME = (".docker/run/docker.sock", ".docker/desktop/docker.sock", ".rd/docker.sock")
-
+_SOCKET_VARIABLES = ("SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST")
+# Docker binds these sockets in another network namespace, so /proc/net/unix doesn't list them.
+_SOCKETS_IN_HOME = (".docker/run/docker.sock", ".docker/desktop/docker.sock", ".rd/docker.sock")
 
 _RETRIES = 8
 _FIRST_FREE_PORT = 1024
 _SETUP_SECONDS = 60
 # Until this runs, stderr is the launcher's own, which tells a sandbox that failed from a command that did.
 _ANNOUNCE = r'printf "\0" >&2; exec "$@" 2>&1'
-# Importing `socket` would double the time that this takes.
+# Passes a new network's listeners and namespaces to the daemon. Importing `socket` would double its time.
 _HAND_OVER = """
 import _socket as socket, posix, sys
 forwarded = []
@@ -78,32 +84,31 @@ _FATAL = {
 _traps_work: dict["Bubblewrap", bool] = {}
 
 
-# JOINED: A layout as bubblewrap's mounts.
-
-
 class _Cover(Enum):
     TEMP = auto()
     EMPTY = auto()
 
 
-_Mounts = dict[Path, Right | _Cover]
+_Mounts = dict[Path, PathAccess | _Cover]
 
 
 def mount_arguments(layout: Layout, env: Mapping[str, str], sockets: Iterable[Path]) -> list[str]:
-    """Blocks. It holds only for now, since nothing can be mounted on a path that has gone."""
+    """Reads the disk. Use the result at once, since nothing can be mounted on a path that has since gone."""
     rights = {path: right for path, right in layout.rights.items() if kind(path)}
-    needed = [*_NEEDED, *(part for name in _NEEDED_BY for part in env.get(name, "").split(":"))]
+    needed = [*_NEEDED, *(part for name in _NEEDED_VARIABLES for part in env.get(name, "").split(":"))]
     mounts, links = _with_covers(rights, [path_of(path) for path in needed if path.startswith("/")], env)
     for path in sockets:
-        if deepest(mounts, path) in (Right.READ, Right.WRITE, None):
-            mounts[path] = Right.NONE
+        if deepest(mounts, path) in (PathAccess.READ, PathAccess.WRITE, None):
+            mounts[path] = PathAccess.NONE
     mounts = {
         path: mount
         for path, mount in by_depth(mounts).items()
-        if path == path.parent or mount is not (deepest(mounts, path.parent) or Right.READ)
+        if path == path.parent or mount is not (deepest(mounts, path.parent) or PathAccess.READ)
     }
     pins = movable_parents(rights, rights)
-    steps: list[_Step] = [("--bind" if mounts.pop(Path("/"), None) is Right.WRITE else "--ro-bind", "/", "/")]
+    steps: list[_Step] = [
+        ("--bind" if mounts.pop(Path("/"), None) is PathAccess.WRITE else "--ro-bind", "/", "/")
+    ]
     steps += [("--dev", "/dev"), ("--proc", "/proc")]
     if os.geteuid() == 0:
         # Root can write much of /proc, such as the kernel's settings, without any capability.
@@ -113,9 +118,9 @@ def mount_arguments(layout: Layout, env: Mapping[str, str], sockets: Iterable[Pa
         if mount is _Cover.TEMP:
             _clear_mount_points(layout.temp, path, mounts)
             steps.append(("--bind", layout.temp, path))
-        elif mount is Right.WRITE:
+        elif mount is PathAccess.WRITE:
             steps += _writable(path, [pin for pin in pins if inside(pin, path) and pin != path])
-        elif mount is Right.READ:
+        elif mount is PathAccess.READ:
             steps.append(_readable(path, layout))
         elif kind(path) != stat.S_IFDIR:
             steps.append(_mask(path))
@@ -134,9 +139,9 @@ def mount_arguments(layout: Layout, env: Mapping[str, str], sockets: Iterable[Pa
 
 
 def _with_covers(
-    rights: Mapping[Path, Right], needed: list[Path], env: Mapping[str, str]
+    rights: Mapping[Path, PathAccess], needed: list[Path], env: Mapping[str, str]
 ) -> tuple[_Mounts, list[Path]]:
-    """Replace /tmp and the folders of sockets, and bring back what is needed of them: mounts, and links."""
+    """The mounts that cover /tmp and /run but keep the `needed` paths in them, and the links to recreate."""
     temp = real(TEMP)
     runtime = map(path_of, ("/run", "/var/run", env.get("XDG_RUNTIME_DIR", "")))
     folders = real_paths(folder for folder in runtime if folder.is_absolute())
@@ -146,16 +151,16 @@ def _with_covers(
         if kind(folder) == stat.S_IFDIR and folder.name and deepest(rights, folder) is None
     }
     mounts |= rights
-    if mounts.get(temp) not in (Right.READ, Right.WRITE):
+    if mounts.get(temp) not in (PathAccess.READ, PathAccess.WRITE):
         mounts[temp] = _Cover.TEMP
     resolved = dict(zip(needed, real_paths(needed), strict=True))
     targets = [target for target in resolved.values() if kind(target)]
-    for path in (*targets, *(path for path, cover in mounts.items() if cover is not Right.NONE)):
+    for path in (*targets, *(path for path, cover in mounts.items() if cover is not PathAccess.NONE)):
         if path != temp and inside(path, temp) and mounts[temp] is _Cover.TEMP:
-            mounts.setdefault(temp / path.parts[len(temp.parts)], Right.READ)
+            mounts.setdefault(temp / path.parts[len(temp.parts)], PathAccess.READ)
     for path in targets:
         if deepest(mounts, path) is _Cover.EMPTY:
-            mounts.setdefault(path, Right.READ)
+            mounts.setdefault(path, PathAccess.READ)
     links = {link for path in needed if path != resolved[path] for link in links_on_the_way(path)}
     return mounts, [link for link in links if deepest(mounts, link) is _Cover.EMPTY]
 
@@ -167,8 +172,8 @@ def _readable(path: Path, layout: Layout) -> _Step:
 
 
 def _writable(folder: Path, pins: list[Path]) -> list[_Step]:
-    # A mount point can't be renamed, even when a later mount lies over it. Left on top, it would also stop
-    # files from being renamed across it, as `git mv` does.
+    # A mount point can't be renamed, even under a later mount. The second bind covers the pins, which would
+    # otherwise stop files from being renamed across them, as `git mv` does.
     bind = ("--bind", folder, folder)
     return [bind, *(("--ro-bind", pin, pin) for pin in pins), bind] if pins else [bind]
 
@@ -179,7 +184,7 @@ def _mask(file: Path) -> _Step:
 
 
 def _stand_ins(folder: Path, openings: list[Path]) -> Iterator[_Step]:
-    """A hidden folder that must let paths through would make git think that its other entries are gone."""
+    """Unreadable stand-ins for a hidden folder's entries, so that git doesn't take them for deleted."""
     for entry in folder.iterdir():
         if entry in openings:
             continue
@@ -196,35 +201,36 @@ def _clear_mount_points(temp: Path, seen_as: Path, mounts: _Mounts) -> None:
             (temp / path.name).unlink()
 
 
-# JOINED: The Unix sockets of other programs. A read-only mount does not stop a command from connecting to
-# JOINED: one.
-
-
 def outside_sockets(layout: Layout, env: Mapping[str, str]) -> set[Path]:
-    """All that can be found, but for the workspace's own and those that the user opened by name."""
-    named = [env.get(name, "").removeprefix("unix://") for name in _NAMED_BY]
-    named += [f"{env['HOME']}/{name}" for name in _IN_HOME if "HOME" in env]
-    found = _sockets(named) | {path for path in _sockets(_bound()) if not inside(path, layout.workspace)}
-    closed = {path for path in found if layout.rights.get(path, Right.NONE) is Right.NONE}
+    """The Unix sockets to mask, since a read-only mount doesn't stop a command from connecting to one.
+
+    The workspace's own sockets, and those that the user opened by name, are left out.
+    """
+    named = [env.get(name, "").removeprefix("unix://") for name in _SOCKET_VARIABLES]
+    named += [f"{env['HOME']}/{name}" for name in _SOCKETS_IN_HOME if "HOME" in env]
+    found = _sockets(named) | {
+        path for path in _sockets(_bound_sockets()) if not inside(path, layout.workspace)
+    }
+    closed = {path for path in found if layout.rights.get(path, PathAccess.NONE) is PathAccess.NONE}
     return closed | _sockets([env.get("BLITZ_SOCKET", "")])
 
 
-def remaining(sockets: set[Path]) -> set[Path]:
+def _still_existing(sockets: set[Path]) -> set[Path]:
     return {path for path in sockets if kind(path) == stat.S_IFSOCK}
 
 
-def _bound() -> list[str]:
+def _bound_sockets() -> list[str]:
     table = os.fsdecode(Path("/proc/net/unix").read_bytes())
     return re.findall(r"^(?:\S+ +){7}(/.*)$", table, re.MULTILINE)
 
 
 def _sockets(names: list[str]) -> set[Path]:
     paths = (real(Path(name)) for name in set(names) if name.startswith("/") and os.path.exists(name))  # noqa: PTH110
-    return {path for path in paths if kind(path) == stat.S_IFSOCK and not _is_anothers(path)}
+    return {path for path in paths if kind(path) == stat.S_IFSOCK and not _is_other_users(path)}
 
 
-def _is_anothers(path: Path) -> bool:
-    """Root sees into other users' private folders. Its sandbox can neither connect nor mount there."""
+def _is_other_users(path: Path) -> bool:
+    """Whether `path` is in another user's private folder, which root sees but its sandbox can't mount in."""
     with suppress(OSError):
         folders = (folder.stat() for folder in path.parents) if os.geteuid() == 0 else ()
         return any(each.st_uid and not each.st_mode & (stat.S_IXGRP | stat.S_IXOTH) for each in folders)
@@ -242,11 +248,11 @@ class Bubblewrap:
     bwrap: str
     nsenter: str
     forbids_namespaces: bool = True
-    """From a mount namespace of its own, a command could rename what is pinned. It takes version 0.8."""
+    """In its own mount namespace a command could rename pinned folders. Needs bubblewrap 0.8."""
 
     name: ClassVar[str] = "bubblewrap"
     own_processes: ClassVar[int] = 1
-    walls_only_what_exists: ClassVar[bool] = True
+    guards_only_existing_paths: ClassVar[bool] = True
 
     def temp_inside(self, temp: Path) -> Path:
         return TEMP
@@ -275,12 +281,12 @@ class Bubblewrap:
             socket.socket(fileno=listener), namespaces, [socket.socket(fileno=each) for each in forwarded]
         )
 
-    async def start(self, job: Job, output: int, mark: str) -> Process:
+    async def start(self, job: SandboxJob, output: int, mark: str) -> Process:
         listed = functools.cache(lambda: outside_sockets(job.layout, job.env))
 
         async def attempt() -> Process:
-            # A socket may go between being listed and being covered. A new list would bring new such ones.
-            with await asyncio.to_thread(lambda: self._options(job, remaining(listed()))) as options:
+            # A socket may vanish before it is masked. Retries only shrink the list, or they would race anew.
+            with await asyncio.to_thread(lambda: self._options(job, _still_existing(listed()))) as options:
                 return await self._spawn(job, options.fileno(), output, mark)
 
         for _ in range(_RETRIES):
@@ -288,7 +294,7 @@ class Bubblewrap:
                 return await attempt()
         return await attempt()
 
-    async def _spawn(self, job: Job, options: int, output: int, mark: str) -> Process:
+    async def _spawn(self, job: SandboxJob, options: int, output: int, mark: str) -> Process:
         namespaces = (
             {name: file.fileno() for name, file in job.offline.namespaces.items()} if job.offline else {}
         )
@@ -296,11 +302,11 @@ class Bubblewrap:
         argv = [self.nsenter, "--preserve-credentials", *joins, "--"] if joins else []
         # With -p, the announcing shell reads no start-up file.
         argv += [self.bwrap, "--args", str(options), "--", job.argv[0], "-pc", _ANNOUNCE, "blitz", *job.argv]
-        # These programs run outside, so they get neither the command's variables nor its folder.
+        # nsenter and bwrap run outside the sandbox, so they get neither the command's variables nor its cwd.
         return await _launch(argv, {mark: "1"}, output, [options, *namespaces.values(), *job.keep], job.traps)
 
-    def _options(self, job: Job, sockets: set[Path]) -> IO[bytes]:
-        """In a file, because every user can read a command line, and these hold the environment."""
+    def _options(self, job: SandboxJob, sockets: set[Path]) -> IO[bytes]:
+        """The options go in a file: they hold the environment, and every user can read a command line."""
         options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
         if self.forbids_namespaces:
             options.append("--disable-userns")
@@ -312,17 +318,17 @@ class Bubblewrap:
 
 
 async def can_trap(backend: object) -> bool:
-    """It takes Linux 5.9, a bubblewrap that is not setuid, and no container that traps calls itself."""
+    """Traps need Linux 5.9, a bubblewrap that is not setuid, and no container that traps calls itself."""
     if not isinstance(backend, Bubblewrap):
         return False
     if backend not in _traps_work:
-        # A full disk says nothing about the next try.
+        # A failure such as a full disk is not cached: it says nothing about the next try.
         with contextlib.suppress(OSError):
-            _traps_work[backend] = _release() >= (5, 9) and await _try_traps(backend)
+            _traps_work[backend] = _kernel_version() >= (5, 9) and await _try_traps(backend)
     return _traps_work.get(backend, False)
 
 
-class _Trial(list[str]):
+class _TrialObserver(list[str]):
     def before(self, act: Act, path: str, target: str = "") -> None:
         self.append(path)
 
@@ -332,11 +338,11 @@ class _Trial(list[str]):
 
 async def _try_traps(backend: Bubblewrap) -> bool:
     with tempfile.TemporaryDirectory(prefix="blitz-trial-") as name, tempfile.TemporaryFile() as output:
-        folder, seen = real(Path(name)), _Trial()
-        job = Job(
+        folder, seen = real(Path(name)), _TrialObserver()
+        job = SandboxJob(
             ["/bin/sh", "-c", ": > trial"],
             {},
-            Layout(folder, folder, {folder: Right.WRITE}),
+            Layout(folder, folder, {folder: PathAccess.WRITE}),
             None,
             (),
             Traps(seen),
@@ -349,7 +355,7 @@ async def _try_traps(backend: Bubblewrap) -> bool:
         return str(folder / "trial") in seen and (folder / "trial").exists()
 
 
-def _release() -> tuple[int, ...]:
+def _kernel_version() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
@@ -367,7 +373,7 @@ async def _launch(
     keep: Sequence[int] = (),
     traps: Traps | None = None,
 ) -> Process:
-    """Return once the inside has announced itself with a NUL on stderr."""
+    """Return once the program in the sandbox has announced itself with a NUL on stderr."""
     loop = asyncio.get_running_loop()
     ours, theirs = socket.socketpair()
     ours.setblocking(False)

@@ -19,13 +19,12 @@ from blitzd.sandbox.traps import Act, RefusedWriteError, WriteObserver
 USES_PNPM = "pnpm_config_package_import_method"
 """Set in a worktree that has a pnpm project, wherever that is."""
 
-
 _CLOCK_OF_FILES = 5
 """Linux's CLOCK_REALTIME_COARSE."""
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _STATX = struct.Struct("=I76xqI164x")
 
-# Each of these is searched for in a path within its cache, with a slash in front.
+# The patterns below are matched against a path relative to its cache, with a leading slash.
 _UNPACKED = re.compile(r"^/((src|checkouts)/[^/]+/[^/]+|archive-v\d+/[^/]+|.*?[^/]@v\d[^/]*)(?=/)")
 """A package's own folder, where even a new file would change what is built."""
 _HARMLESS = re.compile(r"/\.lock$|/__pycache__(/|$)")
@@ -39,10 +38,7 @@ _BOOKKEEPING = re.compile(
     r"|/(maven-metadata[^/]*|_remote\.repositories|resolver-status\.properties)$"
     r"|(index|registry|telemetry|metadata)\.(json|db)$|\.npm$"
 )
-"""What a package manager writes again as it goes."""
-
-
-# JOINED: The caches of package managers, which an install must be able to write.
+"""Indexes and metadata, which a package manager rewrites as it goes."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +46,9 @@ class _Cache:
     variable: str
     default: str
     parts: tuple[str, ...] = (".",)
-    """Only these are opened, where the folder also holds programs or settings."""
+    """The subfolders to make writable, where the folder also holds programs or settings."""
     locks: tuple[str, ...] = ()
-    """Files beside them. A tool that can't open these goes on without, and races with itself."""
+    """Lock files beside the parts. A tool that can't open them goes on unlocked, and races with itself."""
 
 
 _CACHES = (
@@ -77,7 +73,7 @@ _CACHES = (
 def package_caches(
     workspace: Path, home: Path, env: Mapping[str, str], spare: Path, allowed: Callable[[Path], bool]
 ) -> tuple[list[Path], dict[str, str]]:
-    """The folders to open, and the variables that send the tools which have none to `spare`."""
+    """The cache folders to make writable, and variables that send a tool with no usable cache to `spare`."""
 
     def usable(folder: Path) -> bool:
         if not folder.is_absolute() or not kind(folder):
@@ -100,7 +96,7 @@ def package_caches(
         else:
             root = path_of(spare, cache.variable.lower())
         variables[cache.variable] = str(root)
-    # Before version 11, pnpm goes by this name, which npm warns about.
+    # Before version 11, pnpm reads npm_config_store_dir, which npm warns about.
     has_pnpm = USES_PNPM in env or (workspace / "pnpm-lock.yaml").exists()
     if has_pnpm and "pnpm_config_store_dir" in variables:
         variables["npm_config_store_dir"] = variables["pnpm_config_store_dir"]
@@ -117,8 +113,8 @@ def package_caches(
     return [*folders, *filter(usable, others)], variables
 
 
-def holding_packages(folders: Sequence[Path], variables: Mapping[str, str]) -> list[Path]:
-    """Those of the opened folders, or their parts, that are not a tool's own working space."""
+def package_folders(folders: Sequence[Path], variables: Mapping[str, str]) -> list[Path]:
+    """The cache folders, or their parts, that hold packages and are not a tool's own working space."""
     gradle, ccache = (Path(variables.get(name, "/-")) for name in ("GRADLE_USER_HOME", "CCACHE_DIR"))
     kept = [each for each in folders if each.name not in ("_logs", "_npx") and gradle != each.parent]
     if gradle / "caches" in folders:
@@ -137,9 +133,9 @@ def pre_commit_database(env: Mapping[str, str]) -> Path:
 
 
 def seed_pre_commit(env: Mapping[str, str], folder: Path) -> None:
-    """Start a home for pre-commit from which it finds the user's hooks.
+    """Seed `folder` as a pre-commit home that finds the hooks that the user has fetched.
 
-    Theirs stays read-only, since it holds programs that their own commits run outside the sandbox.
+    The user's own pre-commit home stays read-only: their commits run its programs outside the sandbox.
     """
     with contextlib.suppress(OSError):
         if not kind(folder / "db.db"):
@@ -156,19 +152,15 @@ def _bases(home: Path, env: Mapping[str, str]) -> dict[str, Path]:
 
 
 def _made(part: Path, *, is_file: bool = False) -> Path:
-    # The tool would make it beside the part that it has, but can't from inside.
+    # The tool would create this part on first need, but can't from inside the sandbox.
     with contextlib.suppress(OSError):
         part.touch(exist_ok=False) if is_file else part.mkdir()
     return part
 
 
-# JOINED: Letting a command add to the package caches that all projects share, and change nothing that is in
-# JOINED: them.
-
-
 @dataclass(frozen=True)
 class CacheGuard:
-    """A `WriteObserver` for one command. Other changes are passed on to `rest`."""
+    """Refuses one command's changes to cached packages. It passes what it allows on to `rest`."""
 
     folders: Sequence[str]
     rest: WriteObserver | None
@@ -207,7 +199,7 @@ class CacheGuard:
         return self._is_old(path)
 
     def _is_old(self, path: str) -> bool:
-        # The time of the last change also moves with a `touch` or a new link.
+        # Birth time is preferred, because ctime also moves with a `touch` or a new link.
         return (found := _stat(path)) is not None and (_birth_ns(path) or found.st_ctime_ns) < self._since
 
 

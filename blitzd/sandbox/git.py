@@ -12,27 +12,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from blitzd.fs import paths
-from blitzd.fs.git_folders import GitConfig, git_folders, shared_files
+from blitzd.fs.git_folders import GitConfig, git_folders, global_config_files
 from blitzd.fs.paths import find_program, inside, inside_any, kind, real, small_text
 from blitzd.process.tree import marked
 
 _GITS_OWN = {"objects", "refs", "logs", "hooks", "info", "lfs", "worktrees", "modules"}
 _WORKTREE_CONFIG = "extensions.worktreeconfig"
 
-
 _MAX_FILES = 1000
 _MAX_BYTES = 16 * 1024 * 1024
 _SECONDS = 60
 
 _Entry = tuple[int, str]
-"""A mode and a blob."""
-
-
-# JOINED: Letting commands commit, but plant nothing that the user's own git would run.
+"""A file's mode and blob id, as in git's index or a tree."""
 
 
 class GitGuard:
-    """What one command may write of the workspace's repository, its worktrees and submodules. It blocks."""
+    """What one command may write of the repository, its worktrees and submodules. Call it in a thread."""
 
     def __init__(self, workspace: Path, home: Path, env: Mapping[str, str]) -> None:
         self.writable: list[Path] = []
@@ -47,17 +43,17 @@ class GitGuard:
         if self._store:
             self.writable.append(self._store)
 
-    def guard(self, *, agents_own: bool = False) -> None:
-        """Find what is to be frozen. A command that can write nothing needs none of it.
+    def guard(self, *, agents_repository: bool = False) -> None:
+        """Fill `frozen`. A read-only command doesn't need this.
 
-        `agents_own`: the repository is a worktree's, whose config and hooks the user's git never sees.
+        `agents_repository`: it belongs to a worktree, so the user's git never sees its config or hooks.
         """
         workspace = self._workspace
         if kind(workspace / ".git") == stat.S_IFREG:
             self.frozen.append(workspace / ".git")
         self.frozen += self._shared.files
-        if self._store and agents_own:
-            # Something frozen inside it keeps the folder itself from being replaced.
+        if self._store and agents_repository:
+            # A frozen file inside the git folder keeps the folder itself from being replaced.
             self.frozen.append(self._store / "objects/info/alternates")
             for module in self._folders(self._store / "modules"):
                 self._guard_submodules(module)
@@ -71,10 +67,10 @@ class GitGuard:
         """Undo what no mount can prevent: a new file, and the replacement of a link."""
         for store in self._stores:
             paths.unlock(store)
-            # It would send git to another folder for its hooks and config.
+            # A `commondir` file would send git to another folder for its hooks and config.
             paths.remove(store / "commondir")
         for path, store in self._unwanted.items():
-            # The user's own git turns the extension on when it makes this file.
+            # When the user's own git makes a config.worktree, it also turns the extension on.
             if kind(path) and not GitConfig([store / "config"], self._home).has(_WORKTREE_CONFIG):
                 paths.remove(path)
         for link, target in self._links.items():
@@ -82,10 +78,10 @@ class GitGuard:
 
     @cached_property
     def _shared(self) -> GitConfig:
-        return GitConfig(shared_files(self._home, self._env), self._home)
+        return GitConfig(global_config_files(self._home, self._env), self._home)
 
     def _own_store(self) -> Path | None:
-        """The folder with the objects. A command can write a `.git` file, so its target must point back."""
+        """The git folder with the objects. A `.git` file can be forged, so its target must point back."""
         entry = self._workspace / ".git"
         if kind(real(entry)) == stat.S_IFDIR:
             return real(entry) if self._is_writable(entry) else None
@@ -165,15 +161,8 @@ def _named_in(file: Path, prefix: str = "") -> Path | None:
     return real(file.parent / text.removeprefix(prefix)) if text and text.startswith(prefix) else None
 
 
-# JOINED: Letting git switch the files that commands can't write, such as an agent's file.
-# JOINED: Git would skip such a file and carry on, and the next `git commit -a` would revert it. So the file
-# JOINED: follows
-# JOINED: HEAD, but only to a version from the user's own history. All of this blocks.
-
-
 class _File(NamedTuple):
     mode: int
-    """As git has it."""
     content: bytes
 
 
@@ -183,34 +172,41 @@ class Switching:
 
     line: str
     targets: Sequence[str]
-    """The words after each of git's commands that change the files to another commit's."""
+    """The arguments of the line's git commands that check out another commit's files."""
     is_brief: bool
-    """It runs only git and small utilities."""
+    """The line runs only git and small utilities."""
     commits_after: bool
 
 
 @dataclass
-class Switch:
-    """Around one command."""
+class SwitchGuard:
+    """Lets git switch files that commands can't write, such as an agent's file, during one command.
+
+    Git would skip such a file and carry on, and the next `git commit -a` would revert it. So the file
+    follows HEAD, but only to a version from the user's own history. Call the methods in a thread.
+    """
 
     workspace: Path
     guarded: Sequence[Path]
     """What commands can't write in the workspace, outside git's own folder."""
     env: Mapping[str, str]
     users_commits: set[str]
-    """Tips of the history that no agent of this session has written. It is filled on first need."""
-    put_back: Path
-    """Where to keep what is taken out of a guarded file, in case a person wrote it."""
+    """Tips of the history that no agent of this session has written. Filled on first need."""
+    backup_folder: Path
+    """The folder that keeps content reverted from a guarded file, in case a person wrote it."""
     notes: list[str] = field(default_factory=list)
     _head: str = ""
     _saved: dict[str, _File] = field(default_factory=dict)
     _staged: dict[str, _Entry] = field(default_factory=dict)
     _thawed: Sequence[Path] = ()
 
-    def begin(self, thaw: Sequence[Path], switching: Switching | None, *, is_agents: bool) -> Sequence[Path]:
-        """Returns those of `thaw` that the command may write. Raises OSError for one that can't be whole.
+    def begin(
+        self, thaw: Sequence[Path], switching: Switching | None, *, agents_repository: bool
+    ) -> Sequence[Path]:
+        """Returns the paths of `thaw` that the command may write.
 
-        In the user's checkout they are live, and a person may edit them, so only a brief command may.
+        In the user's checkout a person may be editing those files, so only a brief command gets them.
+        Raises OSError if the command would commit after a switch that leaves a guarded file behind.
         """
         self._head = self._git("rev-parse", "-q", "--verify", "HEAD").decode().strip()
         if not self.users_commits:
@@ -218,7 +214,7 @@ class Switch:
         if not (switching and self._head):
             return []
         names_any = any(Path(name).parts[0] in switching.line for name in self._names)
-        if (is_agents or switching.is_brief) and not names_any and self._save(thaw):
+        if (agents_repository or switching.is_brief) and not names_any and self._save(thaw):
             self._thawed, self._staged = thaw, self._index()
         elif switching.commits_after and (name := self._first_switched(switching.targets)):
             raise OSError(
@@ -273,7 +269,7 @@ class Switch:
         if was_clean and _is_same(now, self._blob(staged)) and self._is_users(name, staged):
             return
         if now:
-            paths.write(self.put_back / name, now.content)
+            paths.write(self.backup_folder / name, now.content)
         self._put(name, before)
         self.notes.append(f"commands can't change {name}, so it was put back. Leave it out of your commits.")
 
@@ -344,7 +340,7 @@ class Switch:
             paths.write(path, file.content, stat.S_IMODE(file.mode))
 
     def _git(self, *args: str, input: str = "") -> bytes:
-        """Only commands that read objects, refs and the index, and so run nothing that a config names."""
+        """Only for commands that read objects, refs and the index: they run nothing that a config names."""
         program = find_program("git", os.get_exec_path(self.env), self.workspace)
         try:
             own, common = git_folders(self.workspace)
@@ -360,7 +356,7 @@ class Switch:
 
 
 def in_work_tree(paths: Iterable[Path], workspace: Path) -> list[Path]:
-    """Those that exist among the workspace's own files."""
+    """The `paths` that exist in the workspace, outside `.git`."""
     near = (path for path in paths if inside(path, workspace) and path != workspace)
     return [
         path for path in dict.fromkeys(near) if ".git" not in path.relative_to(workspace).parts and kind(path)
@@ -368,7 +364,7 @@ def in_work_tree(paths: Iterable[Path], workspace: Path) -> list[Path]:
 
 
 def _is_same(one: _File | None, other: _File | None) -> bool:
-    """But for line endings, which git may convert."""
+    """Ignores line endings, which git may convert."""
     if one is None or other is None:
         return one is other
     texts = [file.content.replace(b"\r\n", b"\n") for file in (one, other)]

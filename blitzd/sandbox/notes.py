@@ -1,4 +1,4 @@
-"""Telling the model which wall a failed command probably met, and what to do about it."""
+"""Telling the model which sandbox restriction a failed command probably hit, and what to do about it."""
 
 import os
 import re
@@ -43,8 +43,8 @@ _NO_NETWORK = re.compile(
 )
 
 
-def is_unmistakable(output: str) -> bool:
-    """Whether a wall was met even though the command, or the pipe that it ended with, succeeded."""
+def shows_blocked_write(output: str) -> bool:
+    """Whether the output shows a blocked write even though the command, or its pipeline, succeeded."""
     return bool(re.search(r"[:\]] read-only file system", output, re.IGNORECASE))
 
 

@@ -1,4 +1,4 @@
-"""What a run's commands may write, see and reach, and that as a right for each path."""
+"""What a run's commands may write, read and reach, and the per-path layout that backends build from it."""
 
 import os
 import re
@@ -35,28 +35,24 @@ _IN_LIBRARY = """
     Keychains, Cookies, Safari, Mail, Messages, Application Support/Google/Chrome,
     Application Support/Firefox, Application Support/BraveSoftware, Application Support/Microsoft Edge
 """
-_NAMED_BY = """
+_PATH_VARIABLES = """
     GNUPGHOME PASSWORD_STORE_DIR NETRC KUBECONFIG GH_CONFIG_DIR CLOUDSDK_CONFIG AZURE_CONFIG_DIR
     AWS_SHARED_CREDENTIALS_FILE GOOGLE_APPLICATION_CREDENTIALS HISTFILE XAUTHORITY
 """
-# These mostly hold plain settings, such as a mirror's address, that installs need.
-_PERHAPS = (".npmrc", ".yarnrc.yml")
+# Hidden only if they hold a login: most have plain settings that installs need, such as a mirror's address.
+_MAY_HOLD_LOGIN = (".npmrc", ".yarnrc.yml")
 _LOGIN = re.compile(r"(_auth|_authToken|_password|npmAuth\w+)\s*[=:]\s*(?!\"?\$\{)\S")
-
 
 _T = TypeVar("_T")
 
 
-# JOINED: What a run's commands may write, see and reach.
-
-
 @dataclass(frozen=True)
 class SandboxPolicy:
-    """Paths are absolute, and need not exist. Where they nest, the deepest decides."""
+    """Paths are absolute, and need not exist. Where paths nest, the deepest one decides."""
 
     workspace: Path
     writable: Sequence[Path]
-    """Besides the workspace, the temp folder, package caches and what git needs."""
+    """In addition to the workspace, the temp folder, package caches and what git needs."""
     readable: Sequence[Path]
     """Open for reading, though hidden or under something hidden."""
     hidden: Sequence[Path]
@@ -64,19 +60,22 @@ class SandboxPolicy:
     """Read-only though inside something writable. Git's hooks and config always are."""
     network: Literal["ask", "on", "off"] | Sequence[str]
     ports: Sequence[int] = ()
-    """Those of the machine's loopback that offline commands reach."""
+    """Ports on the machine's loopback that offline commands may reach."""
     private: PrivateFolders = field(default_factory=PrivateFolders)
-    """Closed but for what the other fields open. What it opens itself is never anything hidden."""
+    """Unreadable, except for what the other fields open. Its own openings never expose a hidden path."""
 
 
 def credential_paths(user_home: Path, env: Mapping[str, str]) -> list[Path]:
     """Where keys, logins and histories are usually kept."""
     named = (
-        Path(part) for name in _NAMED_BY.split() for part in env.get(name, "").split(":") if part[:1] == "/"
+        Path(part)
+        for name in _PATH_VARIABLES.split()
+        for part in env.get(name, "").split(":")
+        if part[:1] == "/"
     )
     return [
         *_usual_paths(user_home, env.get("XDG_CONFIG_HOME", "")),
-        *(user_home / name for name in _PERHAPS if _LOGIN.search(small_text(user_home / name))),
+        *(user_home / name for name in _MAY_HOLD_LOGIN if _LOGIN.search(small_text(user_home / name))),
         # A variable is often set to /dev/null to switch its file off.
         *(path for path in named if not path.is_relative_to("/dev")),
     ]
@@ -93,10 +92,7 @@ def _usual_paths(user_home: Path, config_home: str) -> list[Path]:
     return [path for path in dict.fromkeys(paths) if path.is_absolute() and not path.is_relative_to("/dev")]
 
 
-# JOINED: The walls of one command, as a right for each path. Both backends build on it.
-
-
-class Right(Enum):
+class PathAccess(Enum):
     WRITE = auto()
     READ = auto()
     NONE = auto()
@@ -106,40 +102,40 @@ class Right(Enum):
 class Layout:
     workspace: Path
     temp: Path
-    rights: Mapping[Path, Right]
-    """By real path, shallowest first. The deepest decides, and what is under none can be read."""
+    rights: Mapping[Path, PathAccess]
+    """Real path -> access, shallowest first. The deepest rule decides; a path under no rule is readable."""
     private: Sequence[Path] = ()
-    """Those of the closed paths that hold the user's other files. A link in one can have a right too."""
+    """The closed folders that hold the user's other files. A link inside them can have its own rule."""
 
 
 def lay_out(policy: SandboxPolicy, temp: Path, *, read_only: bool) -> Layout:
-    """`policy` must by now hold what git and the package managers need."""
+    """`policy` must already include the paths that git and the package managers need."""
     roots = [policy.workspace, real(temp), *map(real, policy.writable)]
     opened = [policy.workspace, *_not_redirected(policy.writable, roots)]
-    rights = dict.fromkeys(opened, Right.READ if read_only else Right.WRITE)
+    rights = dict.fromkeys(opened, PathAccess.READ if read_only else PathAccess.WRITE)
     hidden = real_paths(policy.hidden)
-    rights |= dict.fromkeys(hidden, Right.NONE)
+    rights |= dict.fromkeys(hidden, PathAccess.NONE)
     readable = _not_redirected(policy.readable, roots)
     for path in readable:
-        if deepest(rights, path) is not Right.WRITE:
-            rights[path] = Right.READ
+        if deepest(rights, path) is not PathAccess.WRITE:
+            rights[path] = PathAccess.READ
     frozen = real_paths(policy.frozen)
     for path in (*frozen, *filter(None, map(_closed_parent, frozen + hidden))):
-        if deepest(rights, path) is Right.WRITE:
-            rights[path] = Right.READ
+        if deepest(rights, path) is PathAccess.WRITE:
+            rights[path] = PathAccess.READ
     decided = [*opened, *readable, *hidden]
-    for paths, right in ((policy.private.closed, Right.NONE), (policy.private.opened, Right.READ)):
+    for paths, right in ((policy.private.closed, PathAccess.NONE), (policy.private.opened, PathAccess.READ)):
         rights |= {path: right for path in paths if not inside_any(path, decided)}
     return Layout(policy.workspace, real(temp), by_depth(rights), policy.private.closed)
 
 
 def deepest(rules: Mapping[Path, _T], path: Path) -> _T | None:
-    return next((rules[up] for up in _upwards(path) if up in rules), None)
+    return next((rules[up] for up in _self_and_parents(path) if up in rules), None)
 
 
 @lru_cache(1024)
-def _upwards(path: Path) -> tuple[Path, ...]:
-    """Each command asks about much the same paths, and making them is most of the cost."""
+def _self_and_parents(path: Path) -> tuple[Path, ...]:
+    """Cached: each command asks about much the same paths, and building them is most of the cost."""
     return path, *path.parents
 
 
@@ -147,21 +143,21 @@ def by_depth(rules: Mapping[Path, _T]) -> dict[Path, _T]:
     return dict(sorted(rules.items(), key=lambda rule: len(rule[0].parts)))
 
 
-def movable_parents(rights: Mapping[Path, Right], paths: Iterable[Path]) -> list[Path]:
+def movable_parents(rights: Mapping[Path, PathAccess], paths: Iterable[Path]) -> list[Path]:
     """The folders whose renaming would take one of `paths` from under its rule."""
-    parents = dict.fromkeys(parent for path in paths for parent in reversed(_upwards(path)[1:]))
-    return [parent for parent in parents if deepest(rights, parent.parent) is Right.WRITE]
+    parents = dict.fromkeys(parent for path in paths for parent in reversed(_self_and_parents(path)[1:]))
+    return [parent for parent in parents if deepest(rights, parent.parent) is PathAccess.WRITE]
 
 
 def _not_redirected(paths: Sequence[Path], writable: Sequence[Path]) -> list[Path]:
-    """A link where commands can write could have been aimed anywhere, so it opens nothing."""
+    """The real paths, less any reached through a link that commands can write and so could aim anywhere."""
     return [
         real(path) for path in paths if not any(inside_any(link, writable) for link in links_on_the_way(path))
     ]
 
 
 def _closed_parent(path: Path) -> Path | None:
-    """A folder whose mode keeps `path` from being mounted on. Left writable, it could be opened again."""
+    """The folder whose mode blocks a mount on `path`. If it stayed writable, a command could unlock it."""
     try:
         path.lstat()
     except PermissionError:
@@ -171,17 +167,14 @@ def _closed_parent(path: Path) -> Path | None:
     return None
 
 
-# JOINED: What a backend is given to run.
-
-
 @dataclass(frozen=True)
 class OfflineNetwork:
     listener: socket.socket
-    """On its loopback, for the proxy."""
+    """The proxy's socket, on this network's loopback."""
     namespaces: Mapping[str, BinaryIO]
-    """By the name of nsenter's option. They last as long as they are open or in use."""
+    """nsenter's option name -> namespace file. A namespace lasts while it is open or in use."""
     forwarded: Sequence[socket.socket] = ()
-    """On its loopback, each at a port that is to lead to the same one on the machine's."""
+    """Listeners on this network's loopback, each forwarded to the same port on the machine's."""
 
     def close(self) -> None:
         for listener in (self.listener, *self.forwarded):
@@ -191,13 +184,15 @@ class OfflineNetwork:
 
 
 @dataclass(frozen=True)
-class Job:
+class SandboxJob:
+    """What a backend is given to run."""
+
     argv: Sequence[str]
-    """It begins with a shell."""
+    """`argv[0]` is a shell."""
     env: Mapping[str, str]
     layout: Layout
     offline: OfflineNetwork | None
     """None for the host's network."""
     keep: Sequence[int] = ()
-    """Descriptors that it inherits."""
+    """File descriptors that the command inherits."""
     traps: Traps | None = None

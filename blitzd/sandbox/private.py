@@ -1,4 +1,7 @@
-"""The user's other projects and documents, which commands can't read, and the toolchains that they can."""
+"""The user's other projects and documents, which commands can't read, and the toolchains that they can.
+
+Everything here reads the disk. Call it in a thread.
+"""
 
 import os
 import re
@@ -8,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from blitzd.fs.git_folders import GitConfig, git_folders, shared_files
+from blitzd.fs.git_folders import GitConfig, git_folders, global_config_files
 from blitzd.fs.paths import inside, inside_any, kind, links_on_the_way, real, real_paths, small_text
 
 _IN_HOME = """
@@ -23,8 +26,8 @@ _INHERITED = """
     global.json Directory.Build.props
 """
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
-# These say where the user has been or keeps things, and not where a tool is.
-_NOT_A_TOOLS = re.compile(r"_|PATH|(OLD)?PWD|CDPATH|.*_CWD|XDG_\w+_DIR|(DIRENV|BLITZ|VSCODE)_\w+")
+# Variables that say where the user has been or keeps things, and not where a tool is.
+_NOT_TOOL_VARIABLE = re.compile(r"_|PATH|(OLD)?PWD|CDPATH|.*_CWD|XDG_\w+_DIR|(DIRENV|BLITZ|VSCODE)_\w+")
 _GIT_PATHS = ("core.hookspath", "core.excludesfile", "core.attributesfile", "commit.template")
 _MANIFESTS = """
     package.json pnpm-workspace.yaml pyproject.toml setup.py requirements.txt requirements-dev.txt Cargo.toml
@@ -35,32 +38,28 @@ _DECLARED_PATH = re.compile(r"""(?:(?<![\w./])\.\./|(?:file:|link:|=> |path ?= ?
 _MAX_DEPENDENCIES = 50
 _MAX_ENTRIES = 100
 
-
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
 _DOCUMENTS_IN_LIBRARY = ("Mobile Documents", "CloudStorage", "Containers", "Group Containers")
 _DOCUMENTS = ("Desktop", "Documents", "Downloads")
-# Programs are installed anywhere in these.
+# Programs may be installed anywhere under these folders.
 _SYSTEM_TREES = """
     /usr /opt /etc /bin /sbin /lib /lib64 /nix /gnu /snap /run /dev /proc /sys /System /Library /Applications
     /private/etc /private/var/folders
 """
 _SYSTEM_FOLDERS = "/ /tmp /var /var/lib /var/tmp /private /private/tmp /private/var /private/var/tmp"
-# Each is a mount. With more, it may take fewer to close the whole home and open its dotfiles.
+# Each closed entry costs a mount. Past this many, it may be cheaper to close the home and open its dotfiles.
 _MAX_HOME_ENTRIES = 32
 
 
-# JOINED: What builds need outside the workspace, wherever the user keeps it. It blocks.
-
-
 def toolchain_paths(checkouts: Sequence[Path], home: Path, env: Mapping[str, str]) -> Iterator[Path]:
-    """They need not exist, and links are not resolved."""
+    """What builds need outside the workspace. The paths need not exist, and links are not resolved."""
     yield from (home / name for name in _IN_HOME.split())
     yield from (each for each in entries(home) if _is_environment(each))
     yield from _dotfile_links(home)
-    # Under WSL it leads to a mounted volume.
+    # Under WSL this is a link into a mounted volume.
     yield Path("/etc/resolv.conf")
     for name, value in env.items():
-        if not _NOT_A_TOOLS.fullmatch(name):
+        if not _NOT_TOOL_VARIABLE.fullmatch(name):
             named = (Path(part) for part in value.split(":") if part.startswith("/"))
             yield from (path for path in named if not _holds_projects(path))
     programs = [Path(part) for part in env.get("PATH", "").split(":") if part.startswith("/")]
@@ -86,16 +85,18 @@ def entries(folder: Path) -> list[Path]:
         return []
 
 
-def _has(folder: Path, names: str) -> bool:
+def _has_any(folder: Path, names: str) -> bool:
     return any(os.access(f"{folder}/{name}", os.F_OK) for name in names.split())
 
 
 def _is_environment(folder: Path) -> bool:
-    return _has(folder, "conda-meta pyvenv.cfg")
+    return _has_any(folder, "conda-meta pyvenv.cfg")
 
 
 def _holds_projects(folder: Path) -> bool:
-    return not _has(folder, ".git bin") and any(_has(each, ".git") for each in entries(folder)[:_MAX_ENTRIES])
+    return not _has_any(folder, ".git bin") and any(
+        _has_any(each, ".git") for each in entries(folder)[:_MAX_ENTRIES]
+    )
 
 
 def _linked_in(checkout: Path) -> Iterator[Path]:
@@ -105,7 +106,7 @@ def _linked_in(checkout: Path) -> Iterator[Path]:
     )
     for each in entries(checkout / "node_modules"):
         packages = entries(each) if each.name.startswith("@") else [each]
-        yield from (link for link in filter(os.path.islink, packages) if _has(link, "package.json"))
+        yield from (link for link in filter(os.path.islink, packages) if _has_any(link, "package.json"))
 
 
 def _is_env_file(path: Path) -> bool:
@@ -113,7 +114,7 @@ def _is_env_file(path: Path) -> bool:
 
 
 def _installation(programs: Path) -> Iterator[Path]:
-    """A folder of programs, and the one around it that has their libraries."""
+    """A folder of programs, and the enclosing folders that hold their libraries."""
     yield programs
     if programs.name in _PROGRAM_FOLDERS:
         yield programs.parent
@@ -121,7 +122,7 @@ def _installation(programs: Path) -> Iterator[Path]:
 
 
 def _dotfile_links(home: Path) -> Iterator[Path]:
-    """Dotfile managers link these to a repository such as ~/dotfiles."""
+    """The dotfiles that are links, as dotfile managers make to a repository such as ~/dotfiles."""
     found = [each for each in entries(home) if each.name.startswith(".")]
     for folder in (
         ".config",
@@ -138,30 +139,30 @@ def _dotfile_links(home: Path) -> Iterator[Path]:
 
 
 def _virtualenv_paths(prefix: Path) -> Iterator[Path]:
-    """Its base interpreter, and the packages that are installed in it as editable."""
+    """A virtualenv, its base interpreter, and the sources of its editable packages."""
     if not (base := re.search(r"(?m)^home *= *(/.*)$", small_text(prefix / "pyvenv.cfg"))):
         return
     yield prefix
     for programs in (Path(base[1]), real(prefix / "bin/python").parent):
-        if _has(programs, "python python3"):
+        if _has_any(programs, "python python3"):
             yield from _installation(programs)
     for record in prefix.glob("lib/python*/site-packages/*.dist-info/direct_url.json"):
         source = re.search(r'"file://(/[^"]+)"', text := small_text(record))
         if (
             source
             and '"editable"' in text
-            and _has(folder := Path(source[1].replace("%20", " ")), _MANIFESTS)
+            and _has_any(folder := Path(source[1].replace("%20", " ")), _MANIFESTS)
         ):
             yield folder
 
 
 def _git_paths(checkout: Path, home: Path, env: Mapping[str, str]) -> Iterator[Path]:
-    files = shared_files(home, env)
+    files = global_config_files(home, env)
     with suppress(OSError):
         common = git_folders(checkout)[1]
         files.append(common / "config")
         for line in small_text(common / "objects/info/alternates").splitlines():
-            if (borrowed := common / "objects" / line).name == "objects" and _has(borrowed, "pack"):
+            if (borrowed := common / "objects" / line).name == "objects" and _has_any(borrowed, "pack"):
                 yield borrowed
     config = GitConfig(files, home)
     yield from config.files
@@ -169,28 +170,25 @@ def _git_paths(checkout: Path, home: Path, env: Mapping[str, str]) -> Iterator[P
 
 
 def _path_dependencies(checkout: Path) -> list[Path]:
-    """The packages that its manifests name by path, and those that theirs do."""
+    """The packages outside the checkout that its manifests name by path, transitively."""
     packages = [checkout]
     for package in packages:
         for manifest in _MANIFESTS.split():
             for found in _DECLARED_PATH.finditer(small_text(package / manifest)):
                 path = real(package / (found[0] if found[0].startswith("..") else found[1]))
                 is_new = path not in packages and not inside(path, checkout)
-                if is_new and len(packages) <= _MAX_DEPENDENCIES and _has(path, _MANIFESTS):
+                if is_new and len(packages) <= _MAX_DEPENDENCIES and _has_any(path, _MANIFESTS):
                     packages.append(path)
     return packages[1:]
 
 
-# JOINED: The user's other projects and documents, which commands can't read. It blocks.
-
-
 @dataclass(frozen=True)
 class PrivateFolders:
-    """Real paths. Where they nest, the deepest decides."""
+    """Real paths. Where paths nest, the deepest one decides."""
 
     closed: Sequence[Path] = ()
     opened: Sequence[Path] = ()
-    """Toolchains inside what is closed, and the links that lead to them."""
+    """Toolchains inside the closed folders, and the links that lead to them."""
 
     def hides(self, path: Path) -> bool:
         nearest = next((up for up in (path, *path.parents) if up in self.closed or up in self.opened), None)
@@ -198,7 +196,7 @@ class PrivateFolders:
 
 
 def find_private(checkouts: Sequence[Path], user_home: Path, env: Mapping[str, str]) -> PrivateFolders:
-    """`checkouts` are the workspace and, for a worktree, the user's own."""
+    """`checkouts` are the workspace and, if that is a worktree, the user's main checkout."""
     home = real(user_home)
     in_home, dotfiles = _in_home(home)
     elsewhere = [path for path in real_paths(map(Path, _HOMES_AND_VOLUMES)) if path != home and entries(path)]
@@ -221,7 +219,7 @@ def find_private(checkouts: Sequence[Path], user_home: Path, env: Mapping[str, s
 
 
 def _in_home(home: Path) -> tuple[list[Path], list[Path]]:
-    """What to close, and what to open in it."""
+    """The paths to close in the home folder, and the dotfiles to reopen if the whole home is closed."""
     if _is_system(home):
         return [], []
     found = entries(home)
@@ -237,7 +235,7 @@ def _in_home(home: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _around(checkout: Path, home: Path) -> Iterator[Path]:
-    """The outermost folder above it that is the user's; and in those that are not, the other repositories."""
+    """The user's outermost folder above the checkout, and other repositories in the folders above that."""
     for parent in reversed(checkout.parents):
         in_dot_folder = inside(parent, home) and str(parent.relative_to(home)).startswith(".")
         if parent == home or (inside(home, parent) and inside(checkout, home)):

@@ -1,4 +1,4 @@
-"""The ways out of an offline network: an HTTP proxy for the user's listed hosts, and forwarded ports."""
+"""The ways out of an offline network or a browser: an HTTP proxy that checks hosts, and forwarded ports."""
 
 import asyncio
 import contextlib
@@ -19,23 +19,19 @@ _MAX_CONNECTIONS = 256
 _CHUNK_BYTES = 64 * 1024
 _NOT_FORWARDED = ("host:", "connection:", "keep-alive:", "proxy-")
 
-
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-
-
-# JOINED: The ways out of an offline network or a browser: an HTTP proxy with a check, and forwarded ports.
 
 
 @dataclass(frozen=True)
 class Route:
     addresses: Sequence[str]
-    """Those that were checked. The name is not looked up again."""
+    """The addresses that passed the check. The host name is not looked up again."""
     proxy: str | None = None
-    """A proxy of the user's, to go through instead."""
+    """The URL of the user's own proxy, to go through instead."""
 
 
 Check = Callable[[str, int, str], Awaitable[Route]]
-"""Given a host, a port and a scheme. It refuses by raising ToolError."""
+"""(host, port, scheme) -> route. It refuses by raising ToolError."""
 
 
 class RefusalError(Exception):
@@ -76,7 +72,7 @@ class _Server(ABC):
 
 
 class PortForwarder(_Server):
-    """Joins each connection to one port of the machine's loopback."""
+    """Forwards each connection to one port on the machine's loopback."""
 
     def __init__(self, port: int) -> None:
         super().__init__()
@@ -85,17 +81,17 @@ class PortForwarder(_Server):
     async def _handle(self, reader: StreamReader, writer: StreamWriter) -> None:
         for address in ("127.0.0.1", "::1"):
             try:
-                far_reader, far_writer = await asyncio.open_connection(address, self._port)
+                upstream_reader, upstream_writer = await asyncio.open_connection(address, self._port)
             except OSError:
                 continue
-            with contextlib.closing(far_writer):
-                await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+            with contextlib.closing(upstream_writer):
+                await asyncio.gather(_copy(reader, upstream_writer), _copy(upstream_reader, writer))
             return
 
 
 class Proxy(_Server):
     def __init__(self, check: Check, login: str = "") -> None:
-        """A login, `USER:PASSWORD`, is for a listener that other users of the machine can reach."""
+        """`login`, as `USER:PASSWORD`, protects a listener that other users of the machine can reach."""
         super().__init__()
         self._login = login
         self._check = check
@@ -103,22 +99,22 @@ class Proxy(_Server):
     async def _handle(self, reader: StreamReader, writer: StreamWriter) -> None:
         try:
             request = await _request(reader)
-            if self._login and not request.shows(self._login):
+            if self._login and not request.has_login(self._login):
                 raise RefusalError(
                     407, "Proxy Authentication Required", 'Proxy-Authenticate: Basic realm="Blitz"\r\n'
                 )
-            route, far_reader, far_writer = await self._connect(request)
+            route, upstream_reader, upstream_writer = await self._connect(request)
         except RefusalError as refusal:
             writer.write(refusal.response)
             return
-        with contextlib.closing(far_writer):
+        with contextlib.closing(upstream_writer):
             if route.proxy or request.method != "CONNECT":
-                far_writer.write(request.head(route.proxy))
+                upstream_writer.write(request.head(route.proxy))
             else:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            sending = asyncio.create_task(_copy(reader, far_writer))
+            sending = asyncio.create_task(_copy(reader, upstream_writer))
             try:
-                await _copy(far_reader, writer)
+                await _copy(upstream_reader, writer)
             finally:
                 sending.cancel()
 
@@ -150,7 +146,7 @@ class Request:
     host: str
     port: int
 
-    def shows(self, login: str) -> bool:
+    def has_login(self, login: str) -> bool:
         wanted = b"Basic " + b64encode(login.encode())
         given = (header.partition(":") for header in self.headers)
         return any(
@@ -159,7 +155,7 @@ class Request:
         )
 
     def head(self, proxy: str | None) -> bytes:
-        """What to send on: to the host, or to a further proxy."""
+        """The request line and headers to forward, to the host or to an upstream proxy."""
         url, authority = self.url, self.url.netloc.rpartition("@")[2]
         target = (url.path or "/") + (f"?{url.query}" if url.query else "")
         lines = [f"Host: {authority}"]
@@ -200,11 +196,8 @@ async def _copy(reader: StreamReader, writer: StreamWriter) -> None:
         writer.close()
 
 
-# JOINED: The hosts that the user's list lets through.
-
-
 class HostListProxy(Proxy):
-    """The proxy of a session's commands."""
+    """The proxy of a session's commands. It lets through only the hosts on the user's list."""
 
     def __init__(self) -> None:
         super().__init__(self._route)
@@ -213,7 +206,7 @@ class HostListProxy(Proxy):
         self.last_refused = ""
 
     async def _route(self, host: str, port: int, _scheme: str) -> Route:
-        # Before the look-up, which would itself carry the name out.
+        # Checked before the DNS look-up, which could itself leak data in the name.
         if not listed(self.hosts, host, port):
             self.refusals += 1
             self.last_refused = f"{host}:{port}"
@@ -235,7 +228,7 @@ def listed(hosts: Sequence[str], host: str, port: int) -> bool:
 
 
 def may_lead_to(host: str, address: str) -> bool:
-    """Whoever answers for a listed name must not aim it at this machine, or at a cloud's metadata."""
+    """A listed name's DNS must not point it at this machine, or at a cloud's metadata service."""
     parsed = ipaddress.ip_address(address)
     parsed = getattr(parsed, "ipv4_mapped", None) or parsed
     return host in (address, "localhost") or not (
@@ -243,8 +236,8 @@ def may_lead_to(host: str, address: str) -> bool:
     )
 
 
-def own_names(hosts: Sequence[str]) -> list[str]:
-    """The names that mean the session's own loopback. One that is listed means the host's."""
+def no_proxy_names(hosts: Sequence[str]) -> list[str]:
+    """The loopback names that bypass the proxy. A name in `hosts` means the machine's loopback instead."""
     taken = {name for name, _ in map(_parse, hosts)}
     return [name for name in _LOOPBACK if name not in taken]
 

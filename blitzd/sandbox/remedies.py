@@ -27,7 +27,7 @@ sudo apparmor_parser -r /etc/apparmor.d/blitz-bwrap"""
 _CONTAINER = """\
 Start the container with these options, or turn the sandbox off if the container is wall enough:
 --security-opt seccomp=unconfined --security-opt apparmor={profile} --security-opt systempaths=unconfined"""
-# The restriction is on whatever has no profile, so `apparmor=unconfined` would bring the container under it.
+# AppArmor restricts whatever has no profile, which would include a container with `apparmor=unconfined`.
 _HOST_APPARMOR = """\
 The host's AppArmor restricts user namespaces. On the host, load a profile that allows them:
 

@@ -14,14 +14,14 @@ from blitzd.sandbox.backend import Backend
 from blitzd.sandbox.bubblewrap import can_trap
 from blitzd.sandbox.caches import (
     CacheGuard,
-    holding_packages,
     package_caches,
+    package_folders,
     pre_commit_database,
     seed_pre_commit,
 )
-from blitzd.sandbox.git import GitGuard, Switch, Switching, in_work_tree
-from blitzd.sandbox.policy import Job, Layout, OfflineNetwork, SandboxPolicy, lay_out
-from blitzd.sandbox.proxy import HostListProxy, PortForwarder, own_names
+from blitzd.sandbox.git import GitGuard, SwitchGuard, Switching, in_work_tree
+from blitzd.sandbox.policy import Layout, OfflineNetwork, SandboxJob, SandboxPolicy, lay_out
+from blitzd.sandbox.proxy import HostListProxy, PortForwarder, no_proxy_names
 from blitzd.sandbox.traps import Traps, WriteObserver
 
 _MAX_SWITCH_NOTES = 5
@@ -35,9 +35,6 @@ _PROXY_VARIABLES = (
 )
 
 
-# JOINED: What a session's commands share.
-
-
 class SandboxSession:
     """A session's temp folder and its offline network, each made on first need."""
 
@@ -45,17 +42,17 @@ class SandboxSession:
         self.temp = temp
         self.proxy = HostListProxy()
         self.observer: WriteObserver | None = None
-        """It is told of what commands are about to change, where the system can trap that."""
+        """Told of each change that a command is about to make, where the system can trap that."""
         self.users_commits: set[str] = set()
-        """Tips of history that the user made, or fetched. See `Switch`."""
+        """Tips of history that the user made or fetched. See `SwitchGuard`."""
         self._forwarders: list[PortForwarder] = []
         self._offline: OfflineNetwork | None = None
         self._ports: Sequence[int] = ()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def offline(self, backend: Backend, ports: Sequence[int] = ()) -> OfflineNetwork:
-        """Other ports than last time take a new network."""
-        async with self._turn:
+        """The session's offline network. It is replaced if `ports` differs from the last call's."""
+        async with self._lock:
             if tuple(ports) != self._ports:
                 await self._close()
             if self._offline is None:
@@ -67,8 +64,8 @@ class SandboxSession:
             return self._offline
 
     async def close(self) -> None:
-        """It can be used again, with a new network. The temp folder stays."""
-        async with self._turn:
+        """Close the network. The temp folder stays, and the next command makes a new network."""
+        async with self._lock:
             await self._close()
 
     async def _close(self) -> None:
@@ -77,9 +74,6 @@ class SandboxSession:
                 await server.close()
             self._offline.close()
             self._offline, self._forwarders = None, []
-
-
-# JOINED: The sandbox of one run.
 
 
 @dataclass(frozen=True)
@@ -91,9 +85,6 @@ class Sandbox:
     def online(self, access: Access) -> bool:
         """Whether a command inside has the host's network."""
         return self.policy.network == "on" or (self.policy.network == "ask" and access is Access.NETWORK)
-
-
-# JOINED: Launching one command in the sandbox, and tidying up after it.
 
 
 class SandboxedLaunch:
@@ -111,10 +102,10 @@ class SandboxedLaunch:
         agents_repository: bool = False,
         switching: Switching | None = None,
     ) -> None:
-        """`agents_repository`: in a worktree's own."""
+        """`agents_repository`: the command runs in a worktree that has a git repository of its own."""
         self._agents_repository = agents_repository
         self._switching = switching
-        self._switch: Switch | None = None
+        self._switch: SwitchGuard | None = None
         self._traps: Traps | None = None
         self._caches: list[str] = []
         self.own_processes = sandbox.backend.own_processes
@@ -138,7 +129,7 @@ class SandboxedLaunch:
         if (sandbox_session.observer or self._caches) and not self._read_only and await can_trap(backend):
             self._traps = Traps(CacheGuard(self._caches, sandbox_session.observer))
         return await backend.start(
-            Job(self._argv, env, layout, offline, self._keep, self._traps), output, mark
+            SandboxJob(self._argv, env, layout, offline, self._keep, self._traps), output, mark
         )
 
     async def finish(self, status: int | None) -> int | None:
@@ -149,8 +140,8 @@ class SandboxedLaunch:
     def explain(self, output: str, *, failed: bool) -> list[str]:
         policy, proxy = self._sandbox.policy, self._sandbox.session.proxy
         refused = proxy.last_refused if proxy.refusals > self._earlier_refusals else ""
-        about_files = failed or refused or notes.is_unmistakable(output)
-        # A pipe hides an install's failure, but a command that only reads has merely shown such words.
+        about_files = failed or refused or notes.shows_blocked_write(output)
+        # A pipe can hide an install's failure. A read-only command that succeeded only printed such text.
         about_network = not self._online and (failed or refused or not self._read_only)
         found = [
             notes.about_files(output, policy, read_only=self._read_only) if about_files else None,
@@ -167,7 +158,7 @@ class SandboxedLaunch:
             self._switch.end(has_fetched=self._online)
 
     def _still_frozen(self, policy: SandboxPolicy, git: GitGuard) -> list[Path]:
-        """All that is frozen, less what git may switch in this command."""
+        """The frozen paths, less those that git may rewrite while this command switches branches."""
         frozen, workspace = [*policy.frozen, *git.frozen], policy.workspace
         if (
             self._read_only
@@ -176,28 +167,28 @@ class SandboxedLaunch:
         ):
             return frozen
         session, hidden = self._sandbox.session, in_work_tree(policy.hidden, workspace)
-        self._switch = Switch(
+        self._switch = SwitchGuard(
             workspace, guarded, self._env, session.users_commits, real(session.temp) / "put-back"
         )
         thaw = [path for path in in_work_tree(frozen, workspace) if not inside_any(path, hidden)]
-        thawed = self._switch.begin(thaw, self._switching, is_agents=self._agents_repository)
+        thawed = self._switch.begin(thaw, self._switching, agents_repository=self._agents_repository)
         return [path for path in frozen if path not in thawed]
 
     def _prepare(self) -> tuple[Layout, dict[str, str]]:
         policy, temp = self._sandbox.policy, self._sandbox.session.temp
-        # A workspace that is gone is reported as it would be outside.
+        # Raises for a missing workspace, with the same error as outside the sandbox.
         policy.workspace.stat()
         temp.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A command may have locked the next one out.
+        # An earlier command may have changed the folder's mode.
         temp.chmod(0o700)
         seen_as = self._sandbox.backend.temp_inside(temp)
         home = Path(self._env.get("HOME") or Path.home())
         git = GitGuard(policy.workspace, home, self._env)
         if not self._read_only:
-            git.guard(agents_own=self._agents_repository)
+            git.guard(agents_repository=self._agents_repository)
             self._git_guard = git
-        if self._sandbox.backend.walls_only_what_exists:
-            # Most of the usual places for credentials are not there, and each would be looked at thrice.
+        if self._sandbox.backend.guards_only_existing_paths:
+            # Most of the usual credential paths don't exist, and each would be looked up three times.
             policy = replace(policy, hidden=list(filter(may_exist, policy.hidden)))
         closed = real_paths([*policy.hidden, *policy.frozen])
         caches, variables = package_caches(
@@ -205,7 +196,7 @@ class SandboxedLaunch:
         )
         opened = real_paths([policy.workspace, *policy.writable])
         self._caches = [
-            str(each) for each in holding_packages(caches, variables) if not inside_any(each, opened)
+            str(each) for each in package_folders(caches, variables) if not inside_any(each, opened)
         ]
         policy = replace(
             policy,
@@ -236,11 +227,11 @@ def _git_setting(env: Mapping[str, str], key: str, value: str) -> dict[str, str]
 def _offline_environment(
     env: Mapping[str, str], offline: OfflineNetwork, hosts: Sequence[str]
 ) -> dict[str, str]:
-    """The caller's proxy is out of reach, and would take requests to the session's own servers with it."""
+    """Drops the caller's proxy, which is out of reach and would swallow requests to the session's servers."""
     kept = {name: value for name, value in env.items() if name.lower() not in _PROXY_VARIABLES}
     if not hosts:
         # `uv run` would ask the index about what is in its cache, and fail.
         return kept | {"UV_OFFLINE": "1"}
     address = f"http://127.0.0.1:{offline.listener.getsockname()[1]}"
-    ours = {"http_proxy": address, "https_proxy": address, "no_proxy": ",".join(own_names(hosts))}
+    ours = {"http_proxy": address, "https_proxy": address, "no_proxy": ",".join(no_proxy_names(hosts))}
     return kept | ours | {name.upper(): value for name, value in ours.items()} | {"NODE_USE_ENV_PROXY": "1"}

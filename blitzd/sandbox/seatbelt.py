@@ -13,12 +13,11 @@ from typing import ClassVar
 
 from blitzd.fs.paths import inside_any, real
 from blitzd.process.command import spawn
-from blitzd.sandbox.policy import Job, Layout, OfflineNetwork, Right, by_depth, movable_parents
+from blitzd.sandbox.policy import Layout, OfflineNetwork, PathAccess, SandboxJob, by_depth, movable_parents
 
 # _CS_DARWIN_USER_TEMP_DIR and _CS_DARWIN_USER_CACHE_DIR, for which Python has no names.
 _CONFSTR_NAMES = (65537, 65538)
 _PREFIX = "blitz-session-"
-
 
 # Another process's arguments and environment are open to whoever may read either the sysctl kern.procargs2 or
 # that process's info, and `deny default` doesn't cover the second. Bash 3.2 puts here-documents in /var/tmp,
@@ -87,19 +86,13 @@ _ONLINE = """\
   (global-name "com.apple.SystemConfiguration.configd")
   (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
 _RULES = {
-    Right.WRITE: "(allow file-read* file-write* (subpath {0}))",
-    Right.READ: "(allow file-read* (subpath {0}))\n(deny file-write* (subpath {0}))",
-    Right.NONE: "(deny file-read* file-write* (subpath {0}))",
+    PathAccess.WRITE: "(allow file-read* file-write* (subpath {0}))",
+    PathAccess.READ: "(allow file-read* (subpath {0}))\n(deny file-write* (subpath {0}))",
+    PathAccess.NONE: "(deny file-read* file-write* (subpath {0}))",
 }
 _SOCKETS = """\
 ({1} network-bind network-inbound (local unix-socket (subpath {0})))
 ({1} network-outbound (remote unix-socket (subpath {0})))"""
-
-
-# JOINED: Leading macOS's per-user temp and cache folders into the session's temp folder.
-# JOINED: `mktemp`, Java, Swift and clang ask the system for those, and ignore $TMPDIR. To open them to
-# JOINED: commands would
-# JOINED: let a command delete what every other program keeps there.
 
 
 def user_folders() -> list[Path]:
@@ -112,7 +105,11 @@ def user_folders() -> list[Path]:
 
 
 def redirect(folders: Sequence[Path], temp: Path) -> dict[str, str]:
-    """Link a name in each of `folders` to `temp`, and return the variables that send programs there."""
+    """Link a name in each of `folders` to `temp`, and return the variables that send programs there.
+
+    `mktemp`, Java, Swift and clang ignore $TMPDIR and use macOS's per-user temp and cache folders. If those
+    were writable, a command could delete what every other program keeps there.
+    """
     name = _PREFIX + hashlib.sha256(bytes(temp)).hexdigest()[:12]
     for folder in folders:
         with suppress(OSError):
@@ -129,7 +126,7 @@ def redirect(folders: Sequence[Path], temp: Path) -> dict[str, str]:
 class Seatbelt:
     name: ClassVar[str] = "Seatbelt"
     own_processes: ClassVar[int] = 0
-    walls_only_what_exists: ClassVar[bool] = False
+    guards_only_existing_paths: ClassVar[bool] = False
 
     def temp_inside(self, temp: Path) -> Path:
         return real(temp)
@@ -141,7 +138,7 @@ class Seatbelt:
         """The loopback is the machine's own, so no port needs forwarding."""
         return OfflineNetwork(socket.create_server(("127.0.0.1", 0)), {})
 
-    async def start(self, job: Job, output: int, mark: str) -> Process:
+    async def start(self, job: SandboxJob, output: int, mark: str) -> Process:
         online = job.offline is None
         # An offline command has a proxy only if it may reach some hosts.
         text, parameters = profile(job.layout, online=online, proxied="https_proxy" in job.env)
@@ -160,23 +157,23 @@ def java_on_loopback(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def profile(layout: Layout, *, online: bool, proxied: bool = False) -> tuple[str, dict[str, Path]]:
-    """The text, in which the last matching rule decides, and its parameters. No path is in the text."""
+    """The profile's text, where the last matching rule decides, and its parameters, which hold all paths."""
     names: dict[Path, str] = {}
 
     def parameter(path: Path) -> str:
         return f'(param "{names.setdefault(path, f"P{len(names)}")}")'
 
-    rights = by_depth({**layout.rights, layout.temp: Right.WRITE})
+    rights = by_depth({**layout.rights, layout.temp: PathAccess.WRITE})
     lines = [_BASE, _SYSCTLS, _ONLINE if online else _OFFLINE, *([_TLS] if online or proxied else [])]
     for path, right in rights.items():
         lines.append(_RULES[right].format(parameter(path)))
         if inside_any(path, [layout.workspace, layout.temp]):
-            lines.append(_SOCKETS.format(parameter(path), "allow" if right is Right.WRITE else "deny"))
-    opened = [path for path, right in rights.items() if right is not Right.NONE]
+            lines.append(_SOCKETS.format(parameter(path), "allow" if right is PathAccess.WRITE else "deny"))
+    opened = [path for path, right in rights.items() if right is not PathAccess.NONE]
     # Resolving a path looks at each folder on the way, hidden or not.
     for parent in dict.fromkeys(parent for path in opened for parent in path.parents):
         lines.append(f"(allow file-read-metadata (literal {parameter(parent)}))")
-    roots = [path for path, right in rights.items() if right is Right.WRITE]
+    roots = [path for path, right in rights.items() if right is PathAccess.WRITE]
     for pinned in (*roots, *movable_parents(rights, rights)):
         lines.append(f"(deny file-write-unlink (literal {parameter(pinned)}))")
     return "\n".join(lines), {name: path for path, name in names.items()}

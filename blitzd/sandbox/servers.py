@@ -1,4 +1,4 @@
-"""Stdio servers in the sandbox: one's process, and the pool in which runs share them."""
+"""Stdio servers (MCP and LSP): running one's process, and the pool in which runs share them."""
 
 import asyncio
 import os
@@ -27,9 +27,8 @@ _EXIT_SECONDS = 0.5
 # A launch gives its program no input and one output, so the protocol's pipes come in beside those.
 _PLUMBING = 'cd -- "$1" && shift && exec -- "$@" <&{0} >&{1} {0}<&- {1}>&-'
 
-
-# These tell one terminal from the next, and would keep their runs from sharing a server.
-_OF_THE_TERMINAL = re.compile(
+# Variables that differ between terminals, and would keep their runs from sharing a server.
+_TERMINAL_VARIABLE = re.compile(
     r"""
     _ | (OLD)?PWD | SHLVL | COLUMNS | LINES | STY | WINDOW(ID)? | TTY | SECURITYSESSIONID
     | SSH_(TTY|CLIENT|CONNECTION) | XDG_SESSION_ID | WT_SESSION | SHELL_(PID|SESSION_ID)
@@ -40,11 +39,8 @@ _OF_THE_TERMINAL = re.compile(
 )
 
 
-# JOINED: A stdio server's process, from its start until the last of its children is gone.
-
-
 class Tail:
-    """The end of what a server has said outside the protocol. It is kept only in memory."""
+    """The end of what a server has printed outside the protocol. It is kept only in memory."""
 
     def __init__(self) -> None:
         self._kept = b""
@@ -54,7 +50,7 @@ class Tail:
 
     @property
     def text(self) -> str:
-        return self._kept.decode(errors="replace")
+        return self._kept.decode(server_stderr="replace")
 
 
 @dataclass(frozen=True)
@@ -67,24 +63,31 @@ class Pipes:
 async def piped(
     prepare: Callable[[SandboxSession, Ends], Launch], temp: Path, tail: Tail, limits: ResourceLimits
 ) -> AsyncIterator[Pipes]:
-    """`prepare` runs in a thread. Raises OSError. A server over a limit is killed, and `tail` says so."""
+    """Run a server. Raises OSError. One over a limit is killed, and `tail` says so.
+
+    `prepare` runs in a thread.
+    """
     loop, sandbox_session = asyncio.get_running_loop(), SandboxSession(temp)
     async with AsyncExitStack() as closing:
         closing.push_async_callback(sandbox_session.close)
         with ExitStack() as theirs:
-            (given, to_stdin), (from_stdout, answers), (from_stderr, errors) = os.pipe(), os.pipe(), os.pipe()
-            for descriptor in (given, answers, errors):
+            (server_stdin, to_stdin), (from_stdout, server_stdout), (from_stderr, server_stderr) = (
+                os.pipe(),
+                os.pipe(),
+                os.pipe(),
+            )
+            for descriptor in (server_stdin, server_stdout, server_stderr):
                 theirs.callback(os.close, descriptor)
             stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(to_stdin, "wb", 0))
             closing.callback(stdin.close)
             stdout, stderr = await _reader(from_stdout, closing), await _reader(from_stderr, closing)
-            launch = await asyncio.to_thread(prepare, sandbox_session, (given, answers))
+            launch = await asyncio.to_thread(prepare, sandbox_session, (server_stdin, server_stdout))
             own_temp = shared_temp(sandbox_session, temp) if isinstance(launch, SandboxedLaunch) else None
             watchdog = Watchdog(limits, temp, own_temp)
             processes = watchdog.processes
-            closing.callback(_tell_of_breach, watchdog, tail)
+            closing.callback(_report_breach, watchdog, tail)
             await closing.enter_async_context(watchdog)
-            starting = asyncio.ensure_future(launch.start(errors, processes.mark))
+            starting = asyncio.ensure_future(launch.start(server_stderr, processes.mark))
             closing.push_async_callback(
                 lambda: uncancellable(_end(launch, processes, starting, stdin, listening))
             )
@@ -105,7 +108,7 @@ def with_pipes(
     return [bash, "-pc", _PLUMBING.format(*pipes), "blitz", str(cwd), *argv]
 
 
-def _tell_of_breach(watchdog: Watchdog, tail: Tail) -> None:
+def _report_breach(watchdog: Watchdog, tail: Tail) -> None:
     if watchdog.breach:
         tail.add(f"\n{watchdog.breach.explanation}".encode())
 
@@ -131,7 +134,7 @@ async def _end(
     stdin: asyncio.WriteTransport,
     listening: asyncio.Task[None],
 ) -> None:
-    # The protocol's way to ask a server to leave.
+    # Closing stdin is the protocol's way to ask a server to exit.
     stdin.close()
     if not starting.exception():
         process = starting.result()
@@ -144,11 +147,8 @@ async def _end(
         await asyncio.wait_for(listening, _EXIT_SECONDS)
 
 
-# JOINED: Servers that runs share, and that stay for a while after their last use.
-
-
 def of_any_terminal(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not _OF_THE_TERMINAL.fullmatch(name)}
+    return {name: value for name, value in env.items() if not _TERMINAL_VARIABLE.fullmatch(name)}
 
 
 class _Closable(Protocol):
@@ -167,7 +167,7 @@ class ServerPool(Generic[_T]):
 
     @contextmanager
     def lend(self, key: str, make: Callable[[], _T], idle_seconds: float) -> Iterator[_T]:
-        """It is closed once nobody has had it for so long."""
+        """The server for `key`, made if need be. It is closed once it has been unused for `idle_seconds`."""
         if key not in self.held:
             self.held[key] = make()
         if timer := self._timers.pop(key, None):

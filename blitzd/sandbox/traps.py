@@ -1,4 +1,8 @@
-"""Seccomp traps: hearing of each change that a command is about to make to a file, before it is made."""
+"""Seccomp traps, on Linux: hearing of each change that a command is about to make to a file.
+
+A filter holds the command's system call until a thread of the daemon has answered. If the daemon dies,
+those calls fail. This guards against accidents: a program that races its own arguments can get past.
+"""
 
 import asyncio
 import contextlib
@@ -25,16 +29,16 @@ from blitzd.core.concurrency import uncancellable
 from blitzd.process.tree import marked
 
 FlagPositions = frozenset[tuple[str, int]]
-"""The calls that are held only if they open for writing, each with the argument that says so."""
+"""(system call, index of its flags argument), for the calls that are held only if they open for writing."""
 
 WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
-_EVERYWHERE = "openat2=437 fchmodat2=452"
+_ON_EVERY_ABI = "openat2=437 fchmodat2=452"
 _32_BIT = (
     "open=5 creat=8 link=9 unlink=10 chmod=15 rename=38 rmdir=40 symlink=83 truncate=92 fchmod=94 "
     "truncate64=193 mkdir=39"
 )
-# By machine: the number of `seccomp`, and for each ABI that it runs, those of the calls to hold.
+# Machine -> (the number of `seccomp`, ABI -> the numbers of the system calls to hold).
 _MACHINES = {
     "x86_64": (
         317,
@@ -64,11 +68,10 @@ _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
 _PAGE = 4096
 
-
 logger = logging.getLogger(__name__)
 
 QUIET_MS = 20
-"""By then a call that was let through has been made."""
+"""After this long, a system call that was let through can be taken as done."""
 _ONLY_NEW = os.O_CREAT | os.O_EXCL
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -84,11 +87,8 @@ _OWN_LINK = re.compile(rb"/(?:dev|proc/self|proc/thread-self)/(fd/\d+|cwd|root)(
 _STREAMS = {b"/dev/stdin": b"/dev/fd/0", b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
 
 
-# JOINED: The seccomp filter that holds a process's changes to files, and reading what such a call was given.
-
-
-def memory(pid: int, address: int, size: int) -> bytes:
-    """Up to the first page that is not mapped."""
+def _read_memory(pid: int, address: int, size: int) -> bytes:
+    """Read another process's memory, up to the first page that is not mapped."""
     buffer, first = ctypes.create_string_buffer(size), min(size, _PAGE - address % _PAGE)
     ours, theirs = (
         struct.pack("PN", ctypes.addressof(buffer), size),
@@ -103,14 +103,14 @@ def memory(pid: int, address: int, size: int) -> bytes:
     return buffer.raw[:read]
 
 
-def install(opens: FlagPositions) -> int:
-    """Returns the descriptor on which the calls arrive."""
+def _install_filter(opens: FlagPositions) -> int:
+    """Install the filter on this thread. Returns the descriptor on which held calls arrive."""
     if platform.machine() not in _MACHINES:
         raise OSError(errno.ENOSYS, "no table of this machine's system calls")
     libc, steps = _libc(), ctypes.create_string_buffer(_program(opens))
     program = struct.pack("HP", len(_program(opens)) // 8, ctypes.addressof(steps))
     libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    # The first keeps a signal from failing a call that is being answered. It takes Linux 5.19.
+    # _WAIT_KILLABLE keeps a signal from failing a call that is being answered. It needs Linux 5.19.
     for flags in (_SPEC_ALLOW | _NEW_LISTENER | _WAIT_KILLABLE, _SPEC_ALLOW | _NEW_LISTENER):
         words = map(ctypes.c_long, (_MACHINES[platform.machine()][0], _SET_MODE_FILTER, flags))
         if (listener := libc.syscall(*words, program)) >= 0:
@@ -123,7 +123,7 @@ def call_names() -> dict[int, dict[int, str]]:
     return {
         abi: {
             int(number): name
-            for name, number in (each.split("=") for each in f"{calls} {_EVERYWHERE}".split())
+            for name, number in (each.split("=") for each in f"{calls} {_ON_EVERY_ABI}".split())
         }
         for abi, calls in _MACHINES[platform.machine()][1].items()
     }
@@ -131,7 +131,7 @@ def call_names() -> dict[int, dict[int, str]]:
 
 @cache
 def _program(opens: FlagPositions) -> bytes:
-    """In classic BPF, where a step is a code, how far to jump if true and if false, and a number."""
+    """The filter in classic BPF. An instruction is (opcode, jump if true, jump if false, operand)."""
     steps = []
     for abi, names in call_names().items():
         # Work that is handed to io_uring would pass no filter. Programs do without it.
@@ -159,22 +159,14 @@ def _last_error() -> OSError:
     return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-# JOINED: Hearing of each change that a command is about to make to a file, in time to keep what is there. For
-# JOINED: Linux.
-# JOINED: A seccomp filter holds the command's system call until a thread of the daemon has answered. If the
-# JOINED: daemon
-# JOINED: dies, those calls fail. It guards against accidents: a program that races its own arguments can get
-# JOINED: past.
-
-
 class Act(Enum):
     WRITE = auto()
-    """To the file in place, or to a new one."""
+    """Write a file in place, or create one."""
     REMOVE = auto()
     MOVE = auto()
     EXCHANGE = auto()
     LINK = auto()
-    """Or any other way to make a name that fails if the name is taken."""
+    """A link, or any other way to create a name that fails if the name is taken."""
     CHMOD = auto()
     MKDIR = auto()
 
@@ -190,7 +182,7 @@ class WriteObserver(Protocol):
         """The paths are real. `target` is where a move leads. Raises RefusedWriteError."""
 
     def settle(self) -> bool:
-        """Called at each pause, and now and then if there is none. Says whether to call again."""
+        """Called when the command pauses, and periodically if it doesn't. Returns whether to call again."""
 
 
 class _Call(NamedTuple):
@@ -230,7 +222,7 @@ _OPENS = frozenset((name, call.flags) for name, call in _CALLS.items() if call.f
 
 
 class TrappedProcess:
-    """A process that has the filter, as all that it starts will."""
+    """A process under the seccomp filter, which all its children inherit."""
 
     def __init__(self, pid: int, ended: Future[int]) -> None:
         self.pid = pid
@@ -245,7 +237,7 @@ class TrappedProcess:
 
 
 class Traps:
-    """For one command. Its threads end just after the last of the command's processes."""
+    """The traps of one command. Their threads end just after the last of the command's processes."""
 
     def __init__(self, observer: WriteObserver) -> None:
         self.refusals: list[str] = []
@@ -270,7 +262,7 @@ class Traps:
             # A filter binds only the thread that installs it, and that thread's children.
             try:
                 with open(os.devnull, "rb") as nothing:  # noqa: PTH123
-                    listening.set_result(install(_OPENS))
+                    listening.set_result(_install_filter(_OPENS))
                     process = subprocess.Popen(
                         argv,
                         cwd=cwd,
@@ -310,7 +302,7 @@ class Traps:
                     quiet = QUIET_MS
         finally:
             os.close(listener)
-        # What a background process has changed may not be recorded for hours.
+        # Settle now: a background process's changes may not be recorded for hours.
         for _ in range(_MAX_LAST_SETTLES if quiet else 0):
             time.sleep(QUIET_MS / 1000)
             if not self._settle():
@@ -324,17 +316,17 @@ class Traps:
             return False
 
     def _answer(self, listener: int) -> None:
-        # Either fails if the caller has been interrupted or killed meanwhile.
+        # Either ioctl fails if the trapped process has been interrupted or killed meanwhile.
         with contextlib.suppress(OSError):
             fcntl.ioctl(listener, _RECEIVE, received := bytearray(_NOTIFICATION.size))
             ticket, pid, _, number, abi, _, *arguments = _NOTIFICATION.unpack(received)
-            refusal = self._tell(pid, call_names()[abi][number], arguments)
+            refusal = self._notify(pid, call_names()[abi][number], arguments)
             fcntl.ioctl(
                 listener, _SEND, bytearray(_RESPONSE.pack(ticket, 0, -refusal, 0 if refusal else _CONTINUE))
             )
 
-    def _tell(self, pid: int, name: str, arguments: Sequence[int]) -> int:
-        """The error to fail the call with, or 0."""
+    def _notify(self, pid: int, name: str, arguments: Sequence[int]) -> int:
+        """Tell the observer of a call. Returns the errno to fail the call with, or 0."""
         try:
             if change := _change_of(pid, name, arguments):
                 self._observer.before(*change)
@@ -355,11 +347,11 @@ def _change_of(pid: int, name: str, arguments: Sequence[int]) -> tuple[Act, str,
 
     def path_at(folder: int | None, text: int | None) -> str:
         descriptor = _AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value
-        given = b"" if text is None else memory(pid, arguments[text], _MAX_PATH).partition(b"\0")[0]
+        given = b"" if text is None else _read_memory(pid, arguments[text], _MAX_PATH).partition(b"\0")[0]
         return _resolve(pid, descriptor, given, follow=act in (Act.WRITE, Act.CHMOD))
 
     try:
-        if name == "openat2" and not int.from_bytes(memory(pid, arguments[2], 8), "little") & WRITES:
+        if name == "openat2" and not int.from_bytes(_read_memory(pid, arguments[2], 8), "little") & WRITES:
             return None
         path = path_at(*call.path)
         return (act, path, path_at(*call.target) if call.target else "") if path else None

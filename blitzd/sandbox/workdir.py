@@ -40,7 +40,7 @@ class Workdir:
     """The environment of commands, already scrubbed."""
     outputs: Outputs
     processes: Processes
-    """The session's. They outlive the run."""
+    """The session's background processes, which outlive the run."""
     seen: Mapping[str, str]
     """The digest of each file as the agent last saw it, by relative path."""
     shell_timeout: float
@@ -81,7 +81,7 @@ class Workdir:
         return sendable(str(path.relative_to(self.root) if path.is_relative_to(self.root) else path))
 
     def top(self, folder: Path) -> Path:
-        """Where the ignore rules for a resolved folder begin."""
+        """The folder where ignore rules begin, for the resolved `folder`."""
         return self.root if folder.is_relative_to(self.root) else folder
 
     def program(self, name: str) -> str | None:
@@ -126,13 +126,10 @@ def _real(path: Path) -> Path:
 
 
 def _name_on_disk(folder: Path, shown: str) -> str:
-    """A name that isn't UTF-8 is shown with U+FFFD, and comes back that way."""
+    """The real name for `shown`. A name that isn't UTF-8 is shown with U+FFFD, and comes back that way."""
     names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
     alike = [name for name in names if sendable(name) == shown]
     return alike[0] if len(alike) == 1 else shown
-
-
-# JOINED: The one way in which an agent's command line becomes a process.
 
 
 def check_line(line: str) -> None:
@@ -160,13 +157,13 @@ def start_command(
     background: bool = False,
     switching: Switching | None = None,
 ) -> Command:
-    """The caller must see it end, stop it, or hand it to `workdir.processes`.
+    """Start an agent's command line. Wait for the result, stop it, or add it to `workdir.processes`.
 
     In the sandbox, a `read_only` command can write only the temp folder.
     """
     check_line(line)
     # No other shell will do: the gate has judged the line as bash reads it.
-    argv, link = open_files.lowered_for([workdir.bash, "-c", "--", line]), workdir.worktree
+    argv, worktree = open_files.lowered_for([workdir.bash, "-c", "--", line]), workdir.worktree
     launch: Launch = PlainLaunch(argv, workdir.root, workdir.env)
     temp = None
     if workdir.sandbox and access is not Access.HOST:
@@ -177,10 +174,10 @@ def start_command(
             workdir.env,
             access,
             read_only=read_only,
-            agents_repository=bool(link),
+            agents_repository=bool(worktree),
             switching=switching,
         )
-    if link:
-        launch = link.wrap(launch, unseal=access is not Access.HOST and not background)
+    if worktree:
+        launch = worktree.wrap(launch, unseal=access is not Access.HOST and not background)
     watchdog = Watchdog(limits, workdir.outputs.folder, temp)
     return Command(line, launch, workdir.outputs.spool(line), watchdog, background=background)
