@@ -1,1 +1,1 @@
-"""The blitzd process: its start, its supervisor, its wiring and its idling."""
+"""The blitzd process: start-up, its supervisor, the wiring of its parts, and cleanup when idle."""

@@ -23,7 +23,7 @@ from blitzd.daemon import supervisor
 
 logger = logging.getLogger(__name__)
 
-# A client that looks whether the lock is held holds it for a moment itself.
+# A client that tests whether the lock is held holds it for a moment itself, so the daemon retries.
 _LOCK_SECONDS = 0.5
 
 
@@ -65,7 +65,7 @@ def main(on_demand: bool, supervised: bool) -> None:
 
 
 def _become_supervisor(home: Home) -> NoReturn:
-    # Forked so that it is no child of the client, which may live on, or be ended with all its children.
+    # Fork, so that the supervisor is no child of the client, which may live on or be killed with its tree.
     if os.fork():
         os._exit(0)
     os.setsid()
@@ -76,7 +76,7 @@ def _become_supervisor(home: Home) -> NoReturn:
 
 
 class _Daemon:
-    """One daemon, from taking the home until it exits."""
+    """One daemon process, from taking the lock on BLITZ_HOME until it exits."""
 
     def __init__(self, home: Home, supervised: bool) -> None:
         self._home = home
@@ -84,7 +84,7 @@ class _Daemon:
         self._notify_socket = os.environ.pop("NOTIFY_SOCKET", None)
         self._under_launchd = os.environ.get("XPC_SERVICE_NAME") == "dev.blitz.blitzd"
         self._starts = home.root / "starts"
-        """Has a byte for each start in a row, under systemd or launchd, that has died with no word."""
+        """A file with one byte for each start in a row that died silently under systemd or launchd."""
         self._ready = False
         self._crash_file: int | None = None
 
@@ -104,7 +104,7 @@ class _Daemon:
         elif self._notify_socket or self._under_launchd:
             self._count_start()
 
-        # Imports make no garbage.
+        # Imports make no garbage, so collecting during them only slows the start.
         gc.disable()
         # Imported late: the transport must be set up before grpc loads, and a supervisor needs neither.
         import asyncio
@@ -132,21 +132,21 @@ class _Daemon:
                 os.write(self._crash_file, f"{type(error).__name__}\n".encode())
 
     def exit_code(self, error: BlitzError) -> int:
-        """Tells whatever restarts the daemon whether a restart could help."""
-        may_pass = self._ready or isinstance(error, UnavailableError)
+        """The exit code that tells the supervisor or service manager whether a restart could help."""
+        is_temporary = self._ready or isinstance(error, UnavailableError)
         if self._supervised or self._notify_socket:
-            return supervisor.NOT_NOW if may_pass else supervisor.NO_RESTART
+            return supervisor.TEMPORARY_FAILURE if is_temporary else supervisor.NO_RESTART
         # launchd knows only success and failure.
-        return 0 if self._under_launchd and not may_pass else error.exit_code
+        return 0 if self._under_launchd and not is_temporary else error.exit_code
 
     def forget_starts(self) -> None:
-        # One that never held the lock would be wiping out the count of the one that does.
+        # A daemon that never got the lock must not erase the count of the daemon that holds it.
         if self._crash_file is not None:
             with suppress(OSError):
                 self._starts.unlink()
 
     def _count_start(self) -> None:
-        """A manager's own limit would also count kills of a working daemon, and starts during a stall."""
+        """Stop a crash loop. A service manager's limit would also count kills, and starts during a stall."""
         with suppress(OSError), self._starts.open("ab", buffering=0) as file:
             if (failed := file.tell()) >= supervisor.MAX_FAILED_STARTS:
                 raise ConflictError(
@@ -166,12 +166,12 @@ class _Daemon:
 def _tune_python() -> None:
     import asyncio
 
-    # What has been imported stays for good, and need not be walked at each collection.
+    # Imported modules live for good, so collections need not walk them.
     gc.freeze()
     gc.enable()
     if sys.version_info < (3, 12) and sys.platform == "linux":
-        # In place of a thread for each child. Later Pythons choose this by themselves.
-        # A build for old systems, such as conda's, lacks the call.
+        # Saves a thread for each child process. Later Pythons choose this watcher by themselves.
+        # A build for old systems, such as conda's, lacks pidfd_open.
         with suppress(OSError, AttributeError):
             os.close(os.pidfd_open(os.getpid()))
             asyncio.set_child_watcher(asyncio.PidfdChildWatcher())
@@ -183,7 +183,7 @@ def _exit_now(code: int) -> NoReturn:
 
 
 def _lock(home: Home) -> None:
-    """The descriptor is never closed, so the lock lasts exactly as long as the process."""
+    """Take the daemon's lock. The descriptor is never closed, so the lock lasts as long as the process."""
     descriptor = os.open(home.lock, os.O_CREAT | os.O_RDWR, 0o600)
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
@@ -193,7 +193,7 @@ def _lock(home: Home) -> None:
         if time.monotonic() > deadline:
             raise ConflictError(f"a daemon is already running for {home.root}. See `blitz daemon status`.")
         time.sleep(0.01)
-    # Written over the last one, which takes no new room on a full disk.
+    # The pid is written over the old pid, which takes no new room on a full disk.
     os.ftruncate(descriptor, os.write(descriptor, f"{os.getpid()}\n".encode()))
 
 
@@ -214,7 +214,7 @@ def _tell_client(status: str, message: str = "") -> None:
 
 
 def _hide_pipe() -> None:
-    """The supervisor reads our output to its end, which a child that inherited it would put off."""
+    """Keep children from inheriting our stdout, since the supervisor reads that pipe until it closes."""
     sys.stdout = os.fdopen(os.dup(1), "w")
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
@@ -232,5 +232,5 @@ def _tell_systemd(address: str) -> None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
             manager.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
     except OSError as error:
-        # The variable may be a leftover in the shell that started us.
+        # NOTIFY_SOCKET may be a leftover in the shell that started us.
         logger.warning("can't tell systemd at %s that blitzd is ready: %s", address, error)

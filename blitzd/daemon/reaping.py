@@ -21,21 +21,21 @@ _GIT_SECONDS = 5.0
 _TERM_SECONDS = 2.0
 _KILL_SECONDS = 5.0
 _GENERATIONS = 8
-# In hundredths of a second. So soon after a process began, its pid has not been given out again.
+# In hundredths of a second. This soon after a process began, its pid can't have been reused.
 _SAME_SESSION_WITHIN = 3000
 
 
 def take_over(home: Home) -> None:
-    """Reap, then mark this daemon's children in turn. Call it with the home's lock held."""
+    """End the last daemon's processes, then mark this daemon's children. Call it with the lock held."""
     os.environ.pop(MARK, None)
-    # Records from before a reboot, or copied from another home, name strangers.
+    # Records from before a reboot, or copied from another home, would name unrelated processes.
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8] if sys.platform == "linux" else ""
-    scope = f"{boot}-{home.root.stat().st_ino}-"
+    prefix = f"{boot}-{home.root.stat().st_ino}-"
     for folder in list(home.processes.glob("*")):
-        if folder.name.startswith(scope):
+        if folder.name.startswith(prefix):
             _reap(_Orphans(folder))
         shutil.rmtree(folder, ignore_errors=True)
-    os.environ[MARK] = mark = scope + secrets.token_hex(6)
+    os.environ[MARK] = mark = prefix + secrets.token_hex(6)
     register.folder = home.processes / mark
     try:
         register.folder.mkdir(parents=True)
@@ -53,18 +53,18 @@ class _Orphans:
         self._spared = {os.getpid(), os.getppid()}
         self._found: set[psutil.Process] = set()
         self.gits: set[psutil.Process] = set()
-        """Those that are the daemon's own git."""
+        """The dead daemon's own git processes, which get time to finish."""
 
     def living(self) -> list[psutil.Process]:
-        # Each look finds one more generation, and what was in the middle of `exec` during the last.
-        self._look()
+        # Each scan finds one more generation, and any process that was in `exec` during the last scan.
+        self._scan()
         for _ in range(_GENERATIONS):
-            if not self._look():
+            if not self._scan():
                 break
         return [process for process in self._found if is_alive(process)]
 
-    def _look(self) -> bool:
-        """Whether it found any more."""
+    def _scan(self) -> bool:
+        """Scan all processes. Returns whether more orphans were found."""
         known = {process.pid for process in self._found if process.is_running()}
         before = len(self._found)
         for pid in sorted(set(psutil.pids()) - known - self._spared):
@@ -86,7 +86,7 @@ class _Orphans:
             return True
         if process.pid in self._births:
             return birth(process) == self._births[process.pid]
-        # The leader of its session was in the register, and has exited.
+        # The process's session leader was in the register, and has exited.
         return (
             session in self._births
             and not _exists(session)
@@ -133,7 +133,7 @@ def _exists(pid: int) -> bool:
 
 
 def _is_a_daemon(process: psutil.Process) -> bool:
-    """A command may have started one, for this home or another."""
+    """Whether it is a blitzd or a supervisor, which a command may have started for any home."""
     try:
         program, *words = process.cmdline() or [""]
     except (psutil.AccessDenied, SystemError):

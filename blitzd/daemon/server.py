@@ -85,38 +85,35 @@ logger = logging.getLogger(__name__)
 _PAUSE_SECONDS = 2
 # Longer than a person takes to write the next prompt.
 _LONG_PAUSE_SECONDS = 600
-
-
 # Time for watchers to be sent the last events.
 _GRACE_SECONDS = 0.5
 _THREADS = 128
 
 
-# JOINED: What a daemon lets go of when nothing has happened for a while.
-
-
 @dataclass(frozen=True)
 class IdleCleanup:
+    """Frees memory when nothing has happened for a while."""
+
     busy: Busy
     database: Database
     sessions: Sessions
 
-    async def between_uses(self) -> None:
-        """For ever. After the long pause it sets no timer until the next use."""
+    async def run(self) -> None:
+        """Free memory after each pause, for ever. After the long pause, no timer is set until a use."""
         while True:
             await self.busy.until_quiet_for(_PAUSE_SECONDS)
-            await self._let_go(conversations=False)
+            await self._free_memory(conversations=False)
             try:
                 async with asyncio.timeout(_LONG_PAUSE_SECONDS):
                     await self.busy.until_change()
             except TimeoutError:
-                # A use may have come in the very turn in which the time ran out.
+                # A use may have come in the same turn of the event loop as the timeout.
                 await self.busy.until_quiet_for(_PAUSE_SECONDS)
-                await self._let_go(conversations=True)
+                await self._free_memory(conversations=True)
                 await self.busy.until_change()
 
-    async def _let_go(self, *, conversations: bool) -> None:
-        # A database that is locked or damaged says so to whoever uses it next.
+    async def _free_memory(self, *, conversations: bool) -> None:
+        # A locked or damaged database is reported by the next call that uses it.
         with suppress(Exception):
             await self.database.shrink()
         loaded = self.sessions.loaded
@@ -124,20 +121,17 @@ class IdleCleanup:
         dismiss_threads()
         # The parts of a run refer to each other, and an idle program never collects by itself.
         gc.collect()
-        # glibc keeps what is freed. Other C libraries lack this call.
+        # glibc keeps freed memory until it is trimmed. Other C libraries lack this call.
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
         if self.sessions.loaded < loaded:
             logger.info("at rest, with %d sessions in memory", self.sessions.loaded)
 
 
-# JOINED: Wires the daemon's parts together, and serves until it is told to stop.
-
-
 async def serve(
     home: Home, *, on_demand: bool, on_ready: Callable[[], None], after_crash: bool = False
 ) -> None:
-    """`after_crash`: the last daemon died of a fault of its own, and was not killed."""
+    """Run the daemon. `after_crash`: the last daemon died of its own fault, and was not killed."""
     settings = load_user_settings(home).settings
     stop, busy, wanted_keys = asyncio.Event(), Busy(), WantedKeys()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -181,7 +175,7 @@ async def serve(
     server = grpc.aio.server(
         interceptors=[Interceptor(busy, wanted_keys, store.database)], options=transport.OPTIONS
     )
-    await _offer(
+    await _add_services(
         server,
         AgentService(home, library, models, store),
         ArtifactService(home, store),
@@ -226,7 +220,7 @@ async def serve(
         logger.info("blitzd %s listens on %s", __version__, home.socket)
         on_ready()
         cleanup = IdleCleanup(busy, store.database, sessions)
-        closing.callback(asyncio.create_task(cleanup.between_uses()).cancel)
+        closing.callback(asyncio.create_task(cleanup.run()).cancel)
 
         reasons: list[asyncio.Future[Any]] = [asyncio.create_task(stop.wait()), store.database.broken]
         if on_demand:
@@ -238,8 +232,8 @@ async def serve(
         raise store.database.broken.result()
 
 
-async def _offer(server: grpc.aio.Server, *servicers: object) -> None:
-    """Each is named as its service is. Health and reflection come with them."""
+async def _add_services(server: grpc.aio.Server, *servicers: object) -> None:
+    """Register the servicers, each named as its gRPC service is, and the health and reflection services."""
     checks, names = health.aio.HealthServicer(), []
     for servicer in servicers:
         kind = type(servicer)

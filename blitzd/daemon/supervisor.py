@@ -13,8 +13,8 @@ import time
 
 NO_RESTART = 2
 """The daemon's exit code when a restart would not mend its error."""
-NOT_NOW = 75
-"""Its exit code for trouble that may pass, such as a full disk."""
+TEMPORARY_FAILURE = 75
+"""The daemon's exit code for trouble that may pass, such as a full disk."""
 MAX_FAILED_STARTS = 20
 """Well over the three crashes that it takes to give up on a run that causes them."""
 READY = b'"status": "OK"'
@@ -27,7 +27,7 @@ _MAX_PAUSE = 30
 
 
 def supervise(lock: str, presence: str, stopped: str, command: list[str]) -> None:
-    """`presence` is the file by whose lock clients know that a supervisor lives."""
+    """`presence` is a file that the supervisor keeps locked, so that clients can tell it is alive."""
     # Not SIG_IGN, which every command would inherit.
     signal.signal(signal.SIGHUP, lambda *_: None)
     fcntl.flock(os.open(presence, os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_SH)
@@ -46,7 +46,7 @@ def supervise(lock: str, presence: str, stopped: str, command: list[str]) -> Non
                 kills = crashes = 0
         elif not killed:
             _tell_client(output or f"exit status {code}".encode())
-            if code != NOT_NOW:
+            if code != TEMPORARY_FAILURE:
                 failed_starts += 1
         if code in (0, NO_RESTART) or failed_starts == MAX_FAILED_STARTS:
             return
@@ -61,7 +61,7 @@ def supervise(lock: str, presence: str, stopped: str, command: list[str]) -> Non
 
 
 def _start(command: list[str]) -> tuple[int, bytes]:
-    """The daemon's pid, and all that it says until it is ready or dead."""
+    """Start the daemon. Returns its pid, and all its output until it is ready or dead."""
     ours, theirs = os.pipe()
     outputs = [(os.POSIX_SPAWN_DUP2, theirs, 1), (os.POSIX_SPAWN_DUP2, theirs, 2)]
     pid = os.posix_spawn(command[0], command, os.environ, file_actions=outputs)
@@ -71,7 +71,7 @@ def _start(command: list[str]) -> tuple[int, bytes]:
 
 
 def _tell_client(output: bytes) -> None:
-    """The client that started us reads until we let go of its pipe. Later output goes nowhere."""
+    """Write to the client that started us and close its pipe, which it waits on. Later output is lost."""
     try:
         os.write(1, output)
     except OSError:
@@ -83,12 +83,12 @@ def _tell_client(output: bytes) -> None:
 
 
 def _pause(deaths: int, longest: float) -> float:
-    """None after the first death, then one step, which doubles each time."""
+    """Seconds before a restart: none after the first death, then one step, which doubles each time."""
     return min(_STEP_SECONDS * (1 << min(deaths - 1, 15)), longest) if deaths else 0
 
 
 def _still_wanted_after(seconds: float, lock: str, stopped: str, known: tuple[str | None, ...]) -> bool:
-    """Not once a pid that isn't `known` has taken the lock: that daemon has a supervisor of its own."""
+    """Wait, and say whether to restart: not after a stop, nor if another supervisor's daemon has the lock."""
     deadline = time.monotonic() + seconds
     while _holder(lock) in known and not os.path.exists(stopped) and os.path.isdir(os.path.dirname(lock)):
         if time.monotonic() >= deadline:

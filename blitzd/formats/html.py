@@ -51,7 +51,7 @@ def page_markdown(html: str, url: str) -> str:
 
 
 def _mark_as_code(block: Any) -> None:
-    """With emphasis or a link in it, trafilatura takes code for prose, and escapes it."""
+    """Make a <pre> plain code: trafilatura takes code with emphasis or links for prose, and escapes it."""
     from lxml import etree
 
     for line in block.xpath(".//div[not(.//div or .//br)]"):
@@ -66,7 +66,7 @@ def _mark_as_code(block: Any) -> None:
 
 
 def _links(tree: Any, url: str) -> dict[str, str]:
-    """Makes each link absolute. Gives the words of those that lead to other pages, the menus' last."""
+    """Make the tree's links absolute. Returns URL -> text of the links to other pages, menu links last."""
     base = url
     with suppress(ValueError):
         base = urljoin(url, tree.xpath("string(//base/@href)"))

@@ -11,7 +11,7 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def items(text: str, start: int) -> list[slice]:
-    """Where the items are of the array that opens at `start`. `text` must be valid JSON."""
+    """The spans of the items of the array that opens at `start`. `text` must be valid JSON."""
     found, end = [], start + 1
     while (gap := _PUNCTUATION.match(text, end)) and text[gap.end()] not in "]}":
         _, end = _decode(text, gap.end())
@@ -20,7 +20,7 @@ def items(text: str, start: int) -> list[slice]:
 
 
 def members(text: str, start: int) -> dict[str, slice]:
-    """Where the values are of the object that opens at `start`."""
+    """Key -> span of its value, for the object that opens at `start`."""
     found = items(text, start)
     return {json.loads(text[key]): value for key, value in zip(found[::2], found[1::2], strict=True)}
 
@@ -31,13 +31,13 @@ def spliced(text: str, where: slice, new: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """How a text that holds an object is written."""
+    """The whitespace and escaping style of a JSON text."""
 
     line_end: str
     """Empty if all is on one line."""
     indent: str
     space: str
-    """After a colon."""
+    """What follows a colon."""
     only_ascii: bool
 
     @classmethod

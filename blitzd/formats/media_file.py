@@ -1,4 +1,4 @@
-"""Making a picture, a document or a recording ready for a model. Each raises ToolError or OSError."""
+"""Preparing a picture, a document or a recording for a model. Methods raise ToolError or OSError."""
 
 import asyncio
 from collections.abc import Sequence
@@ -80,17 +80,17 @@ class MediaFile:
         media.name = one_line(sendable(Path(self.name).name), 200)
         return media
 
-    def _require_within(self, most: int, remedy: str) -> None:
+    def _require_within(self, max_bytes: int, remedy: str) -> None:
         if isinstance(self.source, bytes):
             size = len(self.source)
         else:
             with open_regular(self.source) as file:
                 size = file.seek(0, 2)
-        if size > most:
-            raise ToolError(f"It is over {most >> 20} MiB. {remedy}")
+        if size > max_bytes:
+            raise ToolError(f"It is over {max_bytes >> 20} MiB. {remedy}")
 
-    async def _read(self, most: int, remedy: str) -> bytes:
-        await asyncio.to_thread(self._require_within, most, remedy)
+    async def _read(self, max_bytes: int, remedy: str) -> bytes:
+        await asyncio.to_thread(self._require_within, max_bytes, remedy)
         if isinstance(self.source, bytes):
             return self.source
         return await asyncio.to_thread(self.source.read_bytes)

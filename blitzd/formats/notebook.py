@@ -17,7 +17,7 @@ _FIRST_MINOR_WITH_IDS = 5
 
 
 class NotebookError(Exception):
-    """Says what is wrong, as a clause."""
+    """The message is a clause that says what is wrong with the file."""
 
 
 def is_notebook(path: Path) -> bool:
@@ -25,7 +25,7 @@ def is_notebook(path: Path) -> bool:
 
 
 def joined(text: object) -> str:
-    """The format lets any text be a string or a list of lines."""
+    """A notebook's text as one string. The format allows a string or a list of lines."""
     return "".join(map(str, text)) if isinstance(text, list) else str(text or "")
 
 
@@ -37,7 +37,7 @@ class Notebook:
 
     @classmethod
     def parse(cls, content: bytes) -> "Notebook":
-        """Raises NotebookError. It takes much that the schema would not, as Jupyter does."""
+        """Raises NotebookError. Like Jupyter, it accepts much that the schema would reject."""
         try:
             text = content.decode("utf-8-sig")
             whole = json.loads(text)
@@ -66,31 +66,31 @@ class Notebook:
 
     def replacing(self, index: int, cell: Cell) -> str:
         text, layout, old = self.text, Layout.of(self.text), self.cells[index]
-        place = self._places()[1][index]
+        span = self._cell_spans()[1][index]
         if cell.keys() != old.keys():
-            return spliced(text, place, layout.write(dict(sorted(cell.items())), _CELL_DEPTH))
-        for key, value in reversed(members(text, place.start).items()):
+            return spliced(text, span, layout.write(dict(sorted(cell.items())), _CELL_DEPTH))
+        for key, value in reversed(members(text, span.start).items()):
             if cell[key] != old[key]:
                 text = spliced(text, value, layout.write(cell[key], _CELL_DEPTH + 1))
         return text
 
     def inserting(self, index: int, cell: Cell) -> str:
-        layout, (array, places) = Layout.of(self.text), self._places()
-        if not places:
+        layout, (array, spans) = Layout.of(self.text), self._cell_spans()
+        if not spans:
             return spliced(self.text, array, layout.write([cell], _CELL_DEPTH - 1))
         written, comma = layout.write(cell, _CELL_DEPTH), layout.comma_at(_CELL_DEPTH)
-        at, new = (places[index - 1].stop, comma + written) if index else (places[0].start, written + comma)
+        at, new = (spans[index - 1].stop, comma + written) if index else (spans[0].start, written + comma)
         return spliced(self.text, slice(at, at), new)
 
     def deleting(self, index: int) -> str:
-        array, places = self._places()
-        if len(places) == 1:
+        array, spans = self._cell_spans()
+        if len(spans) == 1:
             return spliced(self.text, array, "[]")
         if index:
-            return spliced(self.text, slice(places[index - 1].stop, places[index].stop), "")
-        return spliced(self.text, slice(places[0].start, places[1].start), "")
+            return spliced(self.text, slice(spans[index - 1].stop, spans[index].stop), "")
+        return spliced(self.text, slice(spans[0].start, spans[1].start), "")
 
-    def _places(self) -> tuple[slice, list[slice]]:
+    def _cell_spans(self) -> tuple[slice, list[slice]]:
         array = members(self.text, self.text.index("{"))["cells"]
         return array, items(self.text, array.start)
 

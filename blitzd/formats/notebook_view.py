@@ -28,21 +28,21 @@ def cell_lines(cell: Cell, number: int | None = None) -> Iterator[str]:
         yield sendable(f"[attached: {one_line(', '.join(attached), _OUTPUT_WIDTH)}]")
     if isinstance(outputs := cell.get("outputs"), list) and outputs:
         yield "[output]"
-        yield from _bounded([line for output in outputs for line in _output_lines(output)])
+        yield from _truncated([line for output in outputs for line in _output_lines(output)])
 
 
 def unfolded(source: str, old: Cell) -> str:
-    """Put back the embedded pictures of `old` whose stand-ins `source` repeats."""
+    """Put back the embedded pictures of the cell `old` wherever `source` repeats their placeholders."""
     for data in _EMBEDDED.findall(joined(old["source"])):
-        source = source.replace(_stand_in(data), data)
+        source = source.replace(_placeholder(data), data)
     return source
 
 
 def _folded(text: str) -> str:
-    return _EMBEDDED.sub(lambda found: _stand_in(found[0]), text)
+    return _EMBEDDED.sub(lambda found: _placeholder(found[0]), text)
 
 
-def _stand_in(data: str) -> str:
+def _placeholder(data: str) -> str:
     return f"[data {digest(data.encode())[:8]}]"
 
 
@@ -61,7 +61,7 @@ def _output_lines(output: object) -> list[str]:
 
 
 def _display(data: dict[str, Any]) -> str:
-    """One result comes in several forms. Of those that are text, one is enough."""
+    """A result comes in several media types. Shows the best text type, and names the non-text types."""
     texts = [joined(data[kind]) for kind in _READABLE if kind in data]
     others = [
         f"[{'picture' if kind.startswith('image/') else 'not shown'}: {kind}]"
@@ -71,8 +71,8 @@ def _display(data: dict[str, Any]) -> str:
     return "\n".join([*texts[:1], *others])
 
 
-def _bounded(lines: list[str]) -> Iterator[str]:
-    """Both ends, since an error comes last."""
+def _truncated(lines: list[str]) -> Iterator[str]:
+    """Shorten long output. Both ends are kept, since an error comes last."""
     if (extra := len(lines) - _OUTPUT_LINES) > 1:
         lines = [*lines[: _OUTPUT_LINES // 2], f"[{extra:,} lines left out]", *lines[-_OUTPUT_LINES // 2 :]]
     return (line if len(line) <= _OUTPUT_WIDTH else f"{line[:_OUTPUT_WIDTH]}…" for line in lines)

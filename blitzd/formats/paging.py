@@ -1,8 +1,8 @@
-"""Cutting a text that has no pages of its own."""
+"""Splitting a text into pages by size."""
 
 
 def split_pages(text: str, page_bytes: int, spare_bytes: int) -> list[str]:
-    """They add up to the text. Each ends with a line, if that leaves it at most `spare_bytes` short."""
+    """Pages that join up to the text. Each ends at a newline, if that costs at most `spare_bytes`."""
     data, start, pages = text.encode(), 0, []
     while len(data) - start > page_bytes:
         limit = start + page_bytes

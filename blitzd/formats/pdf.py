@@ -7,8 +7,8 @@ from blitz.text import sendable
 from blitzd.core.errors import ToolError
 
 
-def pdf_text(source: Path | bytes, first: int = 1, most_chars: int = 2**22) -> tuple[list[str], int]:
-    """The pages from `first` on, until they hold so much, and the number of all.
+def pdf_text(source: Path | bytes, first: int = 1, max_chars: int = 2**22) -> tuple[list[str], int]:
+    """The text of the pages from `first` on, until it reaches `max_chars`, and the total page count.
 
     Call it through `in_child_process`.
     """
@@ -19,13 +19,13 @@ def pdf_text(source: Path | bytes, first: int = 1, most_chars: int = 2**22) -> t
         with closing(pypdfium2.PdfDocument(source)) as document:
             for index in range(first - 1, len(document)):
                 if document.get_formtype():
-                    # What a form was filled in with is text only once its page is flat, and loaded anew.
+                    # A form's filled-in values count as text only once the page is flattened and reloaded.
                     with closing(document[index]) as page:
                         pypdfium2.raw.FPDFPage_Flatten(page, pypdfium2.raw.FLAT_NORMALDISPLAY)
                 with closing(document[index]) as page:
                     pages.append(sendable(page.get_textpage().get_text_bounded().replace("\r\n", "\n")))
                 size += len(pages[-1])
-                if size >= most_chars:
+                if size >= max_chars:
                     break
             return pages, len(document)
     except pypdfium2.PdfiumError as error:

@@ -22,19 +22,19 @@ class Excerpt:
     last: int
     total: int
     media: tuple[bytes, ...] = ()
-    """Each a serialized Media, which unlike the message can be pickled."""
+    """Serialized Media messages, since the messages themselves can't be pickled."""
 
 
 def pdf_excerpt(
     source: Path | bytes, first: int, last: int | None, input_media: frozenset[str], room: int
 ) -> Excerpt:
-    """From `first` on, as many pages as fit. `room` is as `media_size` counts."""
-    texts, total = pdf_text(source, first, most_chars=2**17)
+    """As many pages from `first` on as fit in `room`, which is in the units of `media_size`."""
+    texts, total = pdf_text(source, first, max_chars=2**17)
     if not texts:
         raise ToolError(f"It ends at page {total}.")
     pages = {n: text.strip() for n, text in enumerate(texts, first) if last is None or n <= last}
     native = _as_pdf(source, pages, total, room) if "pdf" in input_media else None
-    return native or _as_text(source, pages, total, room, sees="image" in input_media)
+    return native or _as_text(source, pages, total, room, takes_images="image" in input_media)
 
 
 def _as_pdf(source: Path | bytes, pages: dict[int, str], total: int, room: int) -> Excerpt | None:
@@ -44,7 +44,7 @@ def _as_pdf(source: Path | bytes, pages: dict[int, str], total: int, room: int) 
     numbers = _fitting(sizes, room)[:_MAX_PAGES]
     with pypdfium2.PdfDocument(source) as document:
         while numbers:
-            # A copy even of the whole, since providers refuse an encrypted file that opens with no password.
+            # Copy even a whole file: providers refuse an encrypted PDF, even one that needs no password.
             with pypdfium2.PdfDocument.new() as copy:
                 copy.import_pages(document, [number - 1 for number in numbers])
                 copy.save(saved := io.BytesIO())
@@ -57,17 +57,21 @@ def _as_pdf(source: Path | bytes, pages: dict[int, str], total: int, room: int) 
     return None
 
 
-def _as_text(source: Path | bytes, pages: dict[int, str], total: int, room: int, *, sees: bool) -> Excerpt:
+def _as_text(
+    source: Path | bytes, pages: dict[int, str], total: int, room: int, *, takes_images: bool
+) -> Excerpt:
     blank = (
-        "[It has no text, so it is shown as a picture.]" if sees else "[It has no text, and may be a scan.]"
+        "[It has no text, so it is shown as a picture.]"
+        if takes_images
+        else "[It has no text, and may be a scan.]"
     )
     texts = {number: _headed(number, text or blank) for number, text in pages.items()}
     numbers = _fitting({n: len(text.encode()) + 2 for n, text in texts.items()}, min(room, TEXT_BYTES))
-    scans = [number for number in numbers if sees and not pages[number]]
-    most = min(max(room // PICTURE_SIZE, 1), MAX_PICTURES)
-    if len(scans) > most:
-        numbers = numbers[: numbers.index(scans[most])]
-    pictures = tuple(_drawn(source, number).SerializeToString() for number in scans[:most])
+    scans = [number for number in numbers if takes_images and not pages[number]]
+    max_pictures = min(max(room // PICTURE_SIZE, 1), MAX_PICTURES)
+    if len(scans) > max_pictures:
+        numbers = numbers[: numbers.index(scans[max_pictures])]
+    pictures = tuple(_render_page(source, number).SerializeToString() for number in scans[:max_pictures])
     return Excerpt("\n\n".join(texts[number] for number in numbers), numbers[-1], total, pictures)
 
 
@@ -86,7 +90,7 @@ def _headed(number: int, text: str) -> str:
     return f"[Page {number}]\n{text}"
 
 
-def _drawn(source: Path | bytes, number: int) -> Media:
+def _render_page(source: Path | bytes, number: int) -> Media:
     import pypdfium2
 
     with pypdfium2.PdfDocument(source) as document:

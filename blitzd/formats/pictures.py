@@ -21,11 +21,11 @@ MAX_PICTURES = 10
 
 
 def picture(content: bytes) -> Media:
-    """Raises ValueError, with a cause that can follow a colon. It blocks."""
+    """Convert an image for a model. Blocks. Raises ValueError, with a cause that can follow a colon."""
     # Slow to import, and most sessions hold no picture.
     from PIL import Image, ImageFile
 
-    # As browsers do. It also forgives a bad checksum on metadata, which real files have.
+    # Accept truncated files, as browsers do, and bad checksums on metadata, which real files have.
     ImageFile.LOAD_TRUNCATED_IMAGES = True
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
@@ -33,7 +33,7 @@ def picture(content: bytes) -> Media:
                 raise Image.DecompressionBombError
             opened.draft(None, (MAX_SIDE, MAX_SIDE))
             is_photo = opened.format == "JPEG"
-            image = as_seen(opened)
+            image = upright_rgb(opened)
     except Image.DecompressionBombError:
         raise ValueError(f"it has more than {MAX_PIXELS // 10**6} million pixels") from None
     except (OSError, SyntaxError, ValueError):
@@ -50,14 +50,14 @@ def picture(content: bytes) -> Media:
     return Media(media_type="image/jpeg", data=lossy.getvalue(), width=image.width, height=image.height)
 
 
-def as_seen(image: "Image") -> "Image":
-    """Upright, and in eight bits of RGB or RGBA."""
+def upright_rgb(image: "Image") -> "Image":
+    """The image turned upright, in 8-bit RGB or RGBA."""
     from PIL import ImageOps
 
-    # It turns the picture first, and only then trips over a tag of the wrong type.
+    # Pillow turns the image first, and only then fails on an EXIF tag of the wrong type.
     with suppress(TypeError, struct.error):
         ImageOps.exif_transpose(image, in_place=True)
-    # Converting alone would clip a deeper grey, as of a scan or a depth map, to all white or all black.
+    # Converting alone would clip 16- or 32-bit grey, as in a scan or a depth map, to white or black.
     if image.mode.startswith(("I", "F")):
         deep = image.convert("F")
         low, high = cast(tuple[float, float], deep.getextrema())
@@ -67,11 +67,11 @@ def as_seen(image: "Image") -> "Image":
 
 
 def fitted(media: Sequence[Media]) -> tuple[list[Media], list[str]]:
-    """Those that can be shown, and a note on each of the rest. It blocks."""
+    """The media that a model can be shown, and a note on each of the rest. Call it in a thread."""
     kept, notes = [], []
     for each in media[:MAX_PICTURES]:
         try:
-            # What has been measured has been made to fit.
+            # Media that has a width, pages or a length was already converted.
             kept.append(each if each.width or each.pages or each.seconds else picture(each.data))
         except ValueError as error:
             notes.append(f"[Something of type {one_line(each.media_type, 60)} is not shown: {error}.]")

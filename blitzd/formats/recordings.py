@@ -6,7 +6,7 @@ import math
 from blitzd.core.errors import ToolError
 
 SUFFIXES = {"audio/wav": "wav", "audio/mpeg": "mp3", "video/mp4": "mp4", "video/quicktime": "mp4"}
-"""The types that every provider of their kind takes, and how each is laid out."""
+"""Media type -> suffix for tinytag, for the types that every provider of audio or video takes."""
 
 
 def seconds_of(content: bytes, media_type: str) -> int:

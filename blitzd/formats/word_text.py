@@ -13,12 +13,12 @@ from blitzd.formats.paging import split_pages
 
 _MAX_UNPACKED_BYTES = 500 * 2**20
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-# What was deleted or moved away, and the second copy of a drawing that is kept for old versions of Word.
+# Deleted or moved text, and the second copy of a drawing that is kept for old versions of Word.
 _UNSEEN = ("del", "moveFrom", "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback")
 
 
 def word_pages(source: Path | bytes, page_bytes: int) -> list[str]:
-    """Word lays out pages only on screen, so these are cut by size."""
+    """The text in pages. A Word file has no page layout of its own, so they are cut by size."""
     import docx
 
     file = io.BytesIO(source) if isinstance(source, bytes) else str(source)
@@ -36,7 +36,7 @@ def word_pages(source: Path | bytes, page_bytes: int) -> list[str]:
 
 
 def _lines(holder: Any, styles: Mapping[str, str]) -> Iterator[str]:
-    """From the XML, since python-docx's objects skip tracked insertions, content controls and text boxes."""
+    """Reads the XML, since python-docx's objects skip tracked insertions, content controls and text boxes."""
     for block in _outermost(holder, "p", "tbl"):
         if block.tag == f"{_W}tbl":
             for row in _outermost(block, "tr"):

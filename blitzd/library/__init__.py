@@ -1,1 +1,1 @@
-"""What people write for agents: agent files and instructions."""
+"""The files that people write for agents: agents, skills, tools, plugins, workers and instructions."""

@@ -1,4 +1,4 @@
-"""Finding the agent files that a person asks about, now and as they change."""
+"""Finding the agent files that a person asks to have checked, and watching them for changes."""
 
 import asyncio
 import os
@@ -18,12 +18,12 @@ from blitzd.library.discovery import BUILT_INS, OTHER_PRODUCTS, agent_folders, m
 from blitzd.library.front_matter import UnreadableError, read_bytes
 from blitzd.library.installed_plugins import enabled_plugins
 
-# No event tells of a folder that is yet to be made, of a link's target, or of trust.
-_LOOK_AGAIN_MS = 2000
+# Poll too: no file event reports a folder yet to be made, a link's target, or a change of trust.
+_POLL_MS = 2000
 
 
 def examine(catalogue: Catalogue, targets: Sequence[str]) -> list[Agent | Broken]:
-    """Each target is an agent's name, a file or a folder. With none: all but the built-ins."""
+    """Load the targets: agent names, files or folders. With no target, every agent but the built-ins."""
     if not targets:
         return [*(each for each in catalogue.agents.values() if each.source != BUILT_IN), *catalogue.skipped]
     found = (each for target in targets for each in _examine(catalogue, target))
@@ -43,7 +43,7 @@ async def changes(home: Home, caller: Caller, targets: Sequence[str]) -> AsyncGe
     yield
     while True:
         paths = watched()
-        events = awatch(*paths, watch_filter=None, rust_timeout=_LOOK_AGAIN_MS, yield_on_timeout=True)
+        events = awatch(*paths, watch_filter=None, rust_timeout=_POLL_MS, yield_on_timeout=True)
         try:
             async with aclosing(events):
                 async for _ in events:
@@ -52,7 +52,7 @@ async def changes(home: Home, caller: Caller, targets: Sequence[str]) -> AsyncGe
                         break
         except (OSError, RuntimeError, ExceptionGroup):
             # A folder has gone, or the system has no watches left.
-            await asyncio.sleep(_LOOK_AGAIN_MS / 1000)
+            await asyncio.sleep(_POLL_MS / 1000)
             yield
 
 

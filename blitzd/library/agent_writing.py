@@ -1,4 +1,4 @@
-"""Creating and changing agent files. What would not load is never written."""
+"""Creating and changing agent files. A file that would not load is never written."""
 
 import os
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from blitzd.library.front_matter import MAX_BYTES, NAME_RULE, decode, is_name, r
 
 
 def free_path(catalogue: Catalogue, name: str, *, project: bool) -> Path:
-    """Where a new agent of this name goes. Raises an error if it would replace or hide another."""
+    """The path for a new agent of this name. Raises an error if it would replace or hide another agent."""
     if not is_name(name):
         raise UsageError(f"bad name {one_line(name, 70)!r}: {NAME_RULE}.")
     if only_built_ins(catalogue.caller):
@@ -55,7 +55,7 @@ def create(path: Path, draft: AgentDraft) -> None:
 
 
 def adopt(catalogue: Catalogue, name: str, *, project: bool) -> None:
-    """Take up a file that a model wrote in the project, moving it to the user's folder unless `project`."""
+    """Check a file that a model wrote in the project. Unless `project`, move it to the user's folder."""
     file = catalogue.files.get(name)
     if file is None or file.folder.path != project_folder(catalogue.caller).path:
         raise NotFoundError(f"no agent {one_line(name, 80)} was written in .agents/agents. Try again.")
@@ -93,7 +93,7 @@ def refuse_if_plugins(file: AgentFile) -> None:
 
 
 def update(catalogue: Catalogue, name: str, content: bytes, seen: str) -> str:
-    """Returns the name that the agent now has."""
+    """Replace the agent's file if its digest is still `seen`. Returns the agent's name, which may be new."""
     file, before = editable(catalogue, name)
     refuse_if_plugins(file)
     if digest(before) != seen:

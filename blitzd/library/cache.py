@@ -1,4 +1,4 @@
-"""Parsed files, kept until they change."""
+"""Parsed files, cached until they change."""
 
 import threading
 import time
@@ -14,8 +14,8 @@ from blitzd.library.front_matter import UnreadableError, as_name, read_bytes
 Parsed = TypeVar("Parsed")
 
 _MAX_BYTES = 32 * 2**20
-_BYTES_AN_ENTRY = 2048
-# Some file systems keep times so coarsely that a second edit this soon would leave the same stamp.
+_BYTES_PER_ENTRY = 2048
+# Some file systems keep times so coarsely that a second edit this soon would not change them.
 _SETTLED_NS = 2 * 10**9
 
 
@@ -29,7 +29,7 @@ class Broken:
 
 
 @dataclass(frozen=True)
-class _Kept(Generic[Parsed]):
+class _CacheEntry(Generic[Parsed]):
     stamp: tuple[int, ...] | None
     content: bytes
     parsed: Parsed
@@ -37,39 +37,39 @@ class _Kept(Generic[Parsed]):
 
 class FileCache(Generic[Parsed]):
     def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[Path, object], _Kept[Parsed]] = OrderedDict()
+        self._entries: OrderedDict[tuple[Path, object], _CacheEntry[Parsed]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
 
     def load(self, path: Path, parse: Callable[[bytes, Path], Parsed]) -> Parsed | Broken:
         stamp = _stamp(path)
-        kept = self._kept.get((path, parse))
-        if not (kept and stamp and kept.stamp == stamp):
+        entry = self._entries.get((path, parse))
+        if not (entry and stamp and entry.stamp == stamp):
             try:
                 content = read_bytes(path)
             except UnreadableError as error:
                 return Broken(as_name(sendable(path.stem)), path, str(error))
-            parsed = kept.parsed if kept and kept.content == content else parse(content, path)
-            kept = _Kept(stamp, content, parsed)
-        self._keep((path, parse), kept)
-        return kept.parsed
+            parsed = entry.parsed if entry and entry.content == content else parse(content, path)
+            entry = _CacheEntry(stamp, content, parsed)
+        self._store((path, parse), entry)
+        return entry.parsed
 
-    def _keep(self, key: tuple[Path, object], kept: _Kept[Parsed]) -> None:
+    def _store(self, key: tuple[Path, object], entry: _CacheEntry[Parsed]) -> None:
         with self._lock:
-            if earlier := self._kept.pop(key, None):
+            if earlier := self._entries.pop(key, None):
                 self._bytes -= _size(earlier)
-            self._kept[key] = kept
-            self._bytes += _size(kept)
+            self._entries[key] = entry
+            self._bytes += _size(entry)
             while self._bytes > _MAX_BYTES:
-                self._bytes -= _size(self._kept.popitem(last=False)[1])
+                self._bytes -= _size(self._entries.popitem(last=False)[1])
 
 
-def _size(kept: _Kept[Parsed]) -> int:
-    return _BYTES_AN_ENTRY + len(kept.content)
+def _size(entry: _CacheEntry[Parsed]) -> int:
+    return _BYTES_PER_ENTRY + len(entry.content)
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
-    """What changes when the file does. None if that can't be relied on."""
+    """The stat fields that change when the file does. None if the file is missing or too new to tell."""
     try:
         found = path.stat()
     except OSError:

@@ -36,19 +36,14 @@ from blitzd.library.skills import SKILL_FILE, Skill, as_skill_name, parse_skill
 from blitzd.sandbox.policy import credential_paths
 from blitzd.settings.trust import TrustFile
 
-_changing = threading.Lock()
-
-
 _BUILT_IN_FOLDER = Folder(BUILT_INS)
-
-
-# JOINED: The skills that one caller has, by precedence.
+_pins_lock = threading.Lock()
 
 
 @dataclass
 class SkillSet:
     by_name: dict[str, Skill] = field(default_factory=dict)
-    """Strongest first."""
+    """In order of precedence, highest first."""
     skipped: list[Broken] = field(default_factory=list)
 
     @property
@@ -67,7 +62,7 @@ class SkillSet:
         )
 
     def of(self, agent: Agent) -> list[Skill]:
-        """Those that its `skills` key names, or else all."""
+        """The skills that the agent's `skills` key names, or all skills if it names none."""
         names = dict.fromkeys(map(as_skill_name, agent.skills)) or self.by_name
         return [self.by_name[name] for name in names if name in self.by_name]
 
@@ -92,11 +87,11 @@ def nearest(name: str, names: Sequence[str]) -> str:
 def read_skills(
     folders: Sequence[SkillFolder], home: Home, caller: Caller, cache: FileCache[Skill | Broken]
 ) -> SkillSet:
-    """It blocks."""
+    """Reads the skills in `folders` from disk. Call it in a thread."""
     found = SkillSet()
     if not folders:
         return found
-    guarded, tops = _guarded_paths(home, caller), list(_tops(folders))
+    guarded, tops = _guarded_paths(home, caller), list(_shared_folders(folders))
     holders: dict[str, tuple[SkillFolder, Path]] = {}
     for folder in folders:
         for path in skill_files(folder):
@@ -106,14 +101,14 @@ def read_skills(
             parsed = cache.load(path, parse_skill)
             if isinstance(parsed, Broken):
                 parsed = replace(parsed, name=as_skill_name(path.parent.name))
-            # A broken file holds its name too, or a typo would bring a weaker folder's skill in its place.
+            # A broken file keeps its name too, or a typo would bring in a lower folder's skill instead.
             holder, first = holders.setdefault(parsed.name, (folder, path))
             if isinstance(parsed, Broken):
                 found.skipped.append(parsed)
             elif first is path:
                 own = _own_folder(path)
                 root = folder.within if folder.is_plugin else None
-                # One of `tops` if it can be, since each folder that is opened may cost every command a mount.
+                # Prefer a shared folder, since each readable folder may cost every command a mount.
                 opens = next((top for top in (*tops, own) if inside(own, top) and top not in guarded), None)
                 found.by_name[parsed.name] = replace(parsed, folder=own, opens=opens, plugin_root=root)
             elif holder is folder:
@@ -122,17 +117,17 @@ def read_skills(
     return found
 
 
-def _tops(folders: Sequence[SkillFolder]) -> Iterator[Path]:
-    """The real folders that can each be made readable for all the skills in them."""
+def _shared_folders(folders: Sequence[SkillFolder]) -> Iterator[Path]:
+    """The real folders that can each be made readable once, for all the skills inside."""
     for folder in folders:
         top = folder.within if folder.is_plugin and folder.within else real(folder.path)
-        # A project's link to someone else's folder must not widen what the skills in that folder open.
+        # A project's link to an outside folder must not make that whole folder readable.
         if folder.within is None or inside(top, folder.within):
             yield top
 
 
 def _guarded_paths(home: Home, caller: Caller) -> set[Path]:
-    """What a skill never opens, because it would open the workspace, Blitz's state or a credential too."""
+    """Folders never made readable for a skill: they hold the workspace, Blitz's state or a credential."""
     kept = [caller.workspace, caller.user_home, home.root, home.socket.parent]
     paths = real_paths([*kept, *credential_paths(caller.user_home, caller.env)])
     parents = {path.parent for path in paths}
@@ -140,16 +135,13 @@ def _guarded_paths(home: Home, caller: Caller) -> set[Path]:
 
 
 def _own_folder(file: Path) -> Path:
-    """A manager of dotfiles links each file of a skill, and not its folder."""
+    """The skill's real folder. Dotfile managers link each file of a skill, and not its folder."""
     target = real(file)
     return target.parent if target.name.lower() == SKILL_FILE else real(file.parent)
 
 
-# JOINED: The models that the user has pinned agents to, in one workspace.
-
-
 def read_pins(home: Home, workspace: Path) -> dict[str, str]:
-    path = _path(home, workspace)
+    path = _pins_path(home, workspace)
     try:
         return {name: str(model) for name, model in json.loads(path.read_bytes()).items()}
     except FileNotFoundError:
@@ -159,9 +151,9 @@ def read_pins(home: Home, workspace: Path) -> dict[str, str]:
 
 
 def set_pin(home: Home, workspace: Path, agent: str, model: str | None) -> str | None:
-    """Pin, or with None unpin. Returns the earlier pin."""
-    path = _path(home, workspace)
-    with _changing:
+    """Pin the agent to a model in this workspace, or with None unpin it. Returns the earlier pin."""
+    path = _pins_path(home, workspace)
+    with _pins_lock:
         pins = read_pins(home, workspace)
         earlier = pins.pop(agent, None)
         if model:
@@ -174,14 +166,12 @@ def set_pin(home: Home, workspace: Path, agent: str, model: str | None) -> str |
     return earlier
 
 
-def _path(home: Home, workspace: Path) -> Path:
+def _pins_path(home: Home, workspace: Path) -> Path:
     return home.workspace(workspace) / "pins.json"
 
 
-# JOINED: Personas: a tone for an agent, each in `personas/NAME.md`.
-
-
 def read_persona(name: str, home: Home, caller: Caller) -> str:
+    """The text of `personas/NAME.md`, which sets an agent's tone."""
     files = {
         path.stem.lower(): path
         for root in (BUILT_INS, home.root, caller.workspace / ".agents")
@@ -191,9 +181,6 @@ def read_persona(name: str, home: Home, caller: Caller) -> str:
     if not (path := files.get(name.strip().lower())):
         raise UsageError(f"no persona {one_line(name, 80)}. Choose from: {', '.join(sorted(files))}.")
     return front_and_body(decode(read_bytes(path), str(path)), str(path))[1]
-
-
-# JOINED: The agents and skills that one caller has: every folder's files, by precedence and trust.
 
 
 @dataclass(frozen=True)
@@ -209,10 +196,10 @@ class Catalogue:
     agents: dict[str, Agent] = field(default_factory=dict)
     """In the order in which to name them to a model."""
     skipped: list[Broken] = field(default_factory=list)
-    unsearched: list[str] = field(default_factory=list)
+    search_warnings: list[str] = field(default_factory=list)
     """A warning for each folder or plugin that could not be read."""
     files: dict[str, AgentFile] = field(default_factory=dict)
-    """The strongest file for each name, readable or not."""
+    """Agent name -> the file of highest precedence, whether or not it loads."""
     grants: list[Grant] = field(default_factory=list)
     pins: dict[str, str] = field(default_factory=dict)
     plugins: Sequence[Plugin] = ()
@@ -221,7 +208,7 @@ class Catalogue:
 
     @property
     def warnings(self) -> list[str]:
-        return [*(f"skipped {each.error}" for each in self.skipped), *map(sendable, self.unsearched)]
+        return [*(f"skipped {each.error}" for each in self.skipped), *map(sendable, self.search_warnings)]
 
     def require(self, name: str) -> Agent:
         wanted = name.strip().lower()
@@ -238,7 +225,7 @@ class Catalogue:
         return [each for each in self.skipped if name in (each.name, each.path.stem.lower())]
 
     def completed(self, agent: Agent) -> Agent:
-        """With the saved tools that it lists, and a warning for each of them and of its skills that fails."""
+        """The agent with the saved tools that it lists, and a warning for each tool or skill that fails."""
         own = {tool.name.lower() for tool in agent.custom_tools}
         listed = dict.fromkeys(name.lower() for name in agent.tools or ())
         saved = [self.saved[name] for name in listed if name in self.saved and name not in own]
@@ -263,13 +250,13 @@ class Library:
         self._tools: FileCache[CustomTool | Broken] = FileCache()
 
     def read(self, caller: Caller) -> Catalogue:
-        """The files as they are now. It blocks."""
+        """Reads the caller's agents, skills and saved tools from disk. Call it in a thread."""
         home = self._home
         plugins, warnings = read_plugins(home)
         found = Catalogue(
             home,
             caller,
-            unsearched=warnings,
+            search_warnings=warnings,
             pins=read_pins(home, caller.workspace),
             plugins=plugins,
             skills=read_skills(skill_folders(home, caller, plugins), home, caller, self._skills),
@@ -285,13 +272,13 @@ class Library:
         return found
 
     def skills(self, caller: Caller, only: Sequence[SkillFolder] = ()) -> SkillSet:
-        """It blocks."""
+        """Reads the caller's skills from disk. Call it in a thread."""
         folders = only or skill_folders(self._home, caller, enabled_plugins(self._home))
         return read_skills(folders, self._home, caller, self._skills)
 
     def _parsed(self, folder: Folder, found: Catalogue) -> Iterator[tuple[Path, Agent | Broken]]:
         paths, warnings = markdown_files(folder.path)
-        found.unsearched += warnings
+        found.search_warnings += warnings
         for path in paths:
             if folder.project and links_to_other_data(path, found.caller.workspace):
                 error = sendable(f"{path}: it links out of the workspace, to no Markdown file.")
@@ -312,7 +299,7 @@ def _built_ins() -> dict[Path, Agent]:
 
 
 def _add(found: Catalogue, file: AgentFile, parsed: Agent | Broken) -> None:
-    # A broken file holds its name too, or a typo would bring a weaker folder's agent in its place.
+    # A broken file keeps its name too, or a typo would bring in a lower folder's agent instead.
     holder = found.files.setdefault(parsed.name, file)
     if isinstance(parsed, Broken):
         found.skipped.append(parsed)
@@ -327,7 +314,7 @@ def _add(found: Catalogue, file: AgentFile, parsed: Agent | Broken) -> None:
 def _with_rights(agent: Agent, folder: Folder, found: Catalogue) -> Agent:
     if not folder.project:
         return replace(agent, may_loosen=True)
-    # With no grant there is nothing that the user could have trusted.
+    # An agent with no grants can't have been trusted, so it may loosen nothing.
     if not (grants := grants_of(agent)):
         return agent
     found.grants += grants
@@ -336,5 +323,5 @@ def _with_rights(agent: Agent, folder: Folder, found: Catalogue) -> Agent:
 
 
 def _rank(folder: Folder) -> tuple[bool, ...]:
-    """The project's, the user's, the built-ins, and then those written for other products."""
+    """Sort key: the project's agents, the user's, the built-ins, then other products' agents."""
     return folder.foreign, folder is _BUILT_IN_FOLDER, not folder.project

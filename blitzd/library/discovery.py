@@ -14,19 +14,13 @@ from blitzd.library.cache import Broken
 from blitzd.library.installed_plugins import Plugin
 from blitzd.library.skills import SKILL_FILE, as_skill_name
 
-_MAX_ENTRIES = 20_000
-
-
 BUILT_INS = Path(__file__).parent / "agents/builtin"
 OTHER_PRODUCTS = (".polyglot", ".claude")
 
-
+_MAX_ENTRIES = 20_000
 _MAX_FOLDERS = 5000
-_DEEPEST = 4
+_MAX_SKILL_DEPTH = 4
 _SHARED = (".agents", ".claude")
-
-
-# JOINED: Finding Markdown files in folders that anyone may have written.
 
 
 def markdown_files(root: Path) -> tuple[list[Path], list[str]]:
@@ -68,14 +62,11 @@ def _search(root: Path) -> tuple[list[Path], list[str]]:
 
 
 def links_to_other_data(path: Path, workspace: Path) -> bool:
-    """A cloned repository could link to a private key, and so have it sent to the model."""
+    """Whether it links to a non-Markdown file outside the workspace, as a clone might to a private key."""
     if not path.is_symlink():
         return False
     target = Path(os.path.realpath(path))
     return target.suffix.lower() != ".md" and not target.is_relative_to(workspace)
-
-
-# JOINED: Where agent files are kept.
 
 
 @dataclass(frozen=True)
@@ -83,7 +74,7 @@ class Folder:
     path: Path
     project: bool = False
     foreign: bool = False
-    """Another product's, where an omitted `tools` means `inherit`."""
+    """Whether it is another product's folder, where an omitted `tools` means `inherit`."""
     plugin: str = ""
     """The plugin that it belongs to, if any."""
 
@@ -101,11 +92,11 @@ def only_built_ins(caller: Caller) -> bool:
 
 
 def agent_folders(home: Home, caller: Caller, plugins: Sequence[Plugin]) -> list[Folder]:
-    """Strongest first."""
+    """The folders to search for agents, highest precedence first."""
     if only_built_ins(caller):
         return []
     distinct: dict[str, Folder] = {}
-    # A folder with two names, as when the workspace is the home folder, counts under the first.
+    # A folder with two paths, as when the workspace is the home folder, counts under the first.
     for folder in (
         user_folder(home),
         *(Folder(caller.user_home / name / "agents", foreign=True) for name in OTHER_PRODUCTS),
@@ -124,21 +115,18 @@ def reserved_names() -> set[str]:
     return {path.stem for path in BUILT_INS.glob("*.md")}
 
 
-# JOINED: Where skills are kept.
-
-
 @dataclass(frozen=True)
 class SkillFolder:
-    """It holds skills, or is one."""
+    """A folder that holds skills, or is itself a skill."""
 
     path: Path
     within: Path | None = None
-    """What its links may not leave, since someone else wrote it: the workspace, or the plugin."""
+    """The workspace or plugin that its links may not leave. None for the user's own folders."""
     is_plugin: bool = False
 
 
 def skill_folders(home: Home, caller: Caller, plugins: Sequence[Plugin]) -> list[SkillFolder]:
-    """Those that exist, strongest first."""
+    """The skill folders that exist, highest precedence first."""
     own = [home.root / "skills", *(caller.user_home / name / "skills" for name in _SHARED)]
     users = [SkillFolder(path) for path in own if os.path.lexists(path)]
     projects = [
@@ -155,7 +143,7 @@ def skill_folders(home: Home, caller: Caller, plugins: Sequence[Plugin]) -> list
 
 
 def skill_files(top: SkillFolder) -> Iterator[Path | Broken]:
-    """Each SKILL.md, the shallowest first. A skill's own folders are not searched."""
+    """Each SKILL.md, the shallowest first. A skill's own subfolders are not searched."""
     waiting, seen = deque([(top.path, 0)]), set()
     while waiting:
         folder, depth = waiting.popleft()
@@ -176,7 +164,7 @@ def skill_files(top: SkillFolder) -> Iterator[Path | Broken]:
             continue
         if name := next((entry.name for entry in entries if entry.name.lower() == SKILL_FILE), None):
             yield _checked(folder / name, top)
-        elif depth < _DEEPEST:
+        elif depth < _MAX_SKILL_DEPTH:
             waiting += [(folder / entry.name, depth + 1) for entry in entries if _may_hold_skills(entry)]
 
 

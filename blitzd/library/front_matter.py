@@ -1,4 +1,4 @@
-"""Reading and checking what people write: YAML front matter, JSON and names."""
+"""Reading and checking hand-written files: YAML front matter, JSON and names."""
 
 import json
 import re
@@ -18,6 +18,7 @@ from blitz.words import Mode
 from blitzd.fs.files import open_regular
 
 MAX_BYTES = 2**20
+NAME_RULE = "a name is up to 64 lower-case letters, digits, -, _ and ., and starts with a letter or digit"
 
 _MAX_DEPTH = 40
 _MAX_VALUES = 20_000
@@ -29,16 +30,9 @@ _PROSE = re.compile(
 )
 _BLOCK_SCALAR = re.compile(r"\s*[|>][+-]?")
 _KEY = re.compile(r"\s*[\"']?([\w-]+)[\"']?\s*:")
-
-
-NAME_RULE = "a name is up to 64 lower-case letters, digits, -, _ and ., and starts with a letter or digit"
-
-Shape = TypeVar("Shape", bound=BaseModel)
-
 _CLAUDE_MODES = {"bypass-permissions": Mode.BYPASS, "manual": Mode.DEFAULT}
 
-
-# JOINED: The YAML at the top of a Markdown file, as people really write it.
+Shape = TypeVar("Shape", bound=BaseModel)
 
 
 class UnreadableError(UsageError):
@@ -56,7 +50,7 @@ class Entry:
 
 
 def read_bytes(path: Path) -> bytes:
-    """At most one byte more than `decode` accepts."""
+    """Read at most one byte more than `decode` accepts, so that `decode` can refuse a larger file."""
     try:
         with open_regular(path) as file:
             return file.read(MAX_BYTES + 1)
@@ -65,7 +59,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(content: bytes, source: str) -> str:
-    """The text, with no trace of how an editor saved it."""
+    """The file's text, without a BOM, CRLF endings or trailing spaces."""
     if len(content) > MAX_BYTES:
         raise UnreadableError(source, None, "it is over the limit of 1 MiB. Shorten it")
     try:
@@ -89,7 +83,7 @@ def split(text: str, source: str, is_key: Callable[[str], bool]) -> tuple[list[E
 
 
 def front_and_body(text: str, source: str) -> tuple[str, str]:
-    """The front matter begins with blank lines, so that YAML counts its lines as the file does."""
+    """The front matter and the body. The former is padded so that YAML's line numbers match the file's."""
     if not (opening := _OPENING.match(text)):
         return "", text.strip()
     above = opening[0].count("\n")
@@ -104,7 +98,7 @@ def yaml_entries(front: str, source: str, is_key: Callable[[str], bool]) -> list
     try:
         return _entries(_with_prose_quoted(front, is_key), source)
     except yaml.MarkedYAMLError as error:
-        # The context of a fault in a block is the whole block, which would always be the first line.
+        # For an error in a block, the context mark is the block's start, which is always the first line.
         is_in_block = isinstance(error, yaml.parser.ParserError) and "block" in (error.context or "")
         mark = error.problem_mark if is_in_block else error.context_mark or error.problem_mark
         line = mark.line + 1 if mark else None
@@ -132,13 +126,13 @@ def _value(node: yaml.Node) -> object:
     try:
         return yaml.constructor.SafeConstructor().construct_document(node)
     except (ValueError, LookupError, AttributeError, TypeError) as error:
-        # PyYAML lets these through for a date such as 2025-13-01, and for a tag that does not fit its text.
+        # PyYAML raises these for a date such as 2025-13-01, and for a tag that does not fit its text.
         problem = "a number, date or tagged value is malformed. Put it in quotes"
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from error
 
 
 def _refuse_bombs(front: str, source: str) -> None:
-    """Measure it as it would be with its aliases spelled out, before anything is built."""
+    """Refuse YAML that would be too large or deep with its aliases expanded, before anything is built."""
     total = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
@@ -149,7 +143,7 @@ def _refuse_bombs(front: str, source: str) -> None:
             sizes[event.anchor] = 1 + len(event.value) // 100
             total += sizes[event.anchor]
         elif isinstance(event, yaml.CollectionStartEvent):
-            # Until it closes, an alias of it would hold itself.
+            # An alias of a collection that is still open would be recursive, so it counts as too large.
             sizes[event.anchor] = _MAX_VALUES
             opened.append((event.anchor, total))
             total += 1
@@ -162,7 +156,7 @@ def _refuse_bombs(front: str, source: str) -> None:
 
 
 def _with_prose_quoted(front: str, is_key: Callable[[str], bool]) -> str:
-    """Each line keeps its number. No line that may be a key is taken for prose, even an indented one."""
+    """Quote prose values, keeping line numbers. A line that may be a key, even indented, ends the prose."""
 
     def has_key(line: str) -> bool:
         key = _KEY.match(line)
@@ -184,14 +178,11 @@ def _with_prose_quoted(front: str, is_key: Callable[[str], bool]) -> str:
 
 
 def _is_quoted(words: str) -> bool:
-    """Whether it is one well-formed YAML string in quotes."""
+    """Whether the text is exactly one well-formed quoted YAML string."""
     with suppress(yaml.YAMLError, UnicodeError):
-        # The marks of the stream's start and end, and the string: any more, and it is something else.
+        # Three tokens: the stream's start, the string and the stream's end.
         return words.startswith(("'", '"')) and len(list(islice(yaml.scan(words, _LOADER), 4))) == 3
     return False
-
-
-# JOINED: Checking what people write: names, JSON, and the entries of any file's front matter.
 
 
 def is_name(name: str) -> bool:
@@ -218,7 +209,7 @@ AnyMode = Annotated[Mode | None, BeforeValidator(_mode)]
 
 
 def json_object(text: str, source: str) -> dict[str, Any]:
-    """Empty for a blank text. Raises UnreadableError."""
+    """Parse a JSON object. A blank text gives {}. Raises UnreadableError."""
     try:
         found = json.loads(text) if text.strip() else {}
         # Written out and read again, so that no escape leaves a lone surrogate in a name or a value.
@@ -234,7 +225,7 @@ def json_object(text: str, source: str) -> dict[str, Any]:
 
 
 def by_key(entries: Iterable[Entry], source: str, key_of: Callable[[str], str]) -> dict[str, Entry]:
-    """Raises UnreadableError for a key that is there twice, in any spelling."""
+    """Index the entries by key. Raises UnreadableError for a key that is there twice, in any spelling."""
     found: dict[str, Entry] = {}
     for entry in entries:
         key = key_of(entry.key)

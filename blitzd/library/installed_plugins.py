@@ -1,4 +1,4 @@
-"""The plugins that are installed. Each is a record, which names a copy of its files."""
+"""The installed plugins. Each has a JSON record, which names a copy of the plugin's files."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -21,9 +21,9 @@ class Plugin:
     name: str
     root: Path
     agent_folders: Sequence[Path] = ()
-    """Each holds agent files, or is one."""
+    """Each is a folder of agent files, or a single agent file."""
     skill_folders: Sequence[Path] = ()
-    """Each holds skills, or is one."""
+    """Each is a folder of skills, or a single skill's folder."""
     mcp_servers: Sequence[tuple[Path, Mapping[str, object]]] = ()
     """Each file that defines servers, with its entries by name, as under `mcpServers` in .mcp.json."""
 
@@ -36,19 +36,19 @@ class Layout(BaseModel):
     agents: list[str] = []
     skills: list[str] = []
     servers: dict[str, dict[str, Any]] = {}
-    """By the file that defines them."""
+    """The defining file -> server name -> MCP server definition."""
     unused: list[str] = []
 
 
 class Record(BaseModel):
-    """To write it is the one step that installs, updates, enables or disables a plugin."""
+    """A plugin's stored state. Writing it is the one step that installs, updates, enables or disables."""
 
     enabled: bool = False
     source: str
     ref: str = ""
     commit: str = ""
     fingerprint: str
-    """Of the files and the layout, to tell an update that changes nothing."""
+    """A hash of the files and the layout, to recognise an update that changes nothing."""
     current: str = Field(pattern=r"^[0-9a-f]+$")
     previous: str = ""
     """The copy before the last update, which a live run may still be using."""
@@ -62,7 +62,7 @@ class DamagedError(ConflictError):
 
 
 def read_plugins(home: Home) -> tuple[list[Plugin], list[str]]:
-    """Those that are enabled, by name, and a warning for each that is left out as damaged. It blocks."""
+    """The enabled plugins, sorted by name, and a warning for each damaged one. Call it in a thread."""
     plugins, warnings = [], []
     for name in installed_names(home):
         try:

@@ -22,7 +22,7 @@ DEFINITION = "tool.yaml"
 
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 _VERSIONS = ".versions"
-_changing = threading.Lock()
+_write_lock = threading.Lock()
 
 
 def is_tool_name(name: str) -> bool:
@@ -34,7 +34,7 @@ def tools_folder(home: Home) -> Path:
 
 
 def saved_files(home: Home) -> dict[str, Path]:
-    """The definition of each tool, by name."""
+    """Tool name -> path of its tool.yaml."""
     files = sorted(tools_folder(home).glob(f"*/{DEFINITION}"))
     return {file.parent.name: file for file in files if is_tool_name(file.parent.name)}
 
@@ -69,44 +69,44 @@ def write_files(folder: Path, files: Mapping[str, str]) -> None:
 
 
 def save_tool(home: Home, name: str, files: Mapping[str, str]) -> None:
-    """A tool's folder is a link, since only a link can be replaced in one step."""
-    place = tools_folder(home) / name
-    with _changing:
-        version = _new_version(place)
+    """Write a new version and switch the tool's link to it. Only a link can be replaced in one step."""
+    tool_path = tools_folder(home) / name
+    with _write_lock:
+        version = _new_version(tool_path)
         try:
             write_files(version, files)
             link = version.with_name(f"{version.name}.link")
-            link.symlink_to(version.relative_to(place.parent))
-            earlier = _set_aside(place)
-            link.replace(place)
+            link.symlink_to(version.relative_to(tool_path.parent))
+            earlier = _set_aside(tool_path)
+            link.replace(tool_path)
         except OSError:
             shutil.rmtree(version, ignore_errors=True)
             raise
-        _drop_versions(place, but=[version, earlier])
+        _drop_versions(tool_path, but=[version, earlier])
 
 
 def delete_tool(home: Home, name: str) -> None:
-    place = tools_folder(home) / name
-    with _changing:
-        earlier = _set_aside(place)
-        place.unlink(missing_ok=True)
-        _drop_versions(place, but=[earlier])
+    tool_path = tools_folder(home) / name
+    with _write_lock:
+        earlier = _set_aside(tool_path)
+        tool_path.unlink(missing_ok=True)
+        _drop_versions(tool_path, but=[earlier])
 
 
-def _new_version(place: Path) -> Path:
-    versions = place.parent / _VERSIONS
+def _new_version(tool_path: Path) -> Path:
+    versions = tool_path.parent / _VERSIONS
     versions.mkdir(parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=f"{place.name}.", dir=versions))
+    return Path(tempfile.mkdtemp(prefix=f"{tool_path.name}.", dir=versions))
 
 
-def _set_aside(place: Path) -> Path:
-    """Where its files stay. A person may have written them, and no undo reaches here."""
-    if place.is_dir() and not place.is_symlink():
-        return place.replace(_new_version(place))
-    return real(place)
+def _set_aside(tool_path: Path) -> Path:
+    """Keep the tool's present files and return their folder: a person may have written them, with no undo."""
+    if tool_path.is_dir() and not tool_path.is_symlink():
+        return tool_path.replace(_new_version(tool_path))
+    return real(tool_path)
 
 
-def _drop_versions(place: Path, but: Sequence[Path]) -> None:
-    for version in (place.parent / _VERSIONS).glob(f"{place.name}.*"):
+def _drop_versions(tool_path: Path, but: Sequence[Path]) -> None:
+    for version in (tool_path.parent / _VERSIONS).glob(f"{tool_path.name}.*"):
         if version.name not in [kept.name for kept in but]:
             shutil.rmtree(version, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Skills, in the open Agent Skills format: reading one, and what a model is told of them."""
+"""Skills, in the open Agent Skills format: parsing them, and presenting them to a model."""
 
 import os
 import re
@@ -20,22 +20,17 @@ _MAX_NAME = 64
 _MAX_DESCRIPTION = 1024
 _WELL_FORMED_NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
 _FLAG = TypeAdapter(bool)
-_READ = ("name", "description", "argument_hint", "disable_model_invocation", "user_invocable")
-_PASSED_OVER = """
+_USED_KEYS = ("name", "description", "argument_hint", "disable_model_invocation", "user_invocable")
+_IGNORED_KEYS = """
     license compatibility metadata allowed_tools version author tags when_to_use model context agent hooks
     disallowed_tools arguments effort background paths shell
 """.split()  # noqa: SIM905
-
-
 _ROSTER_BYTES = 5000
 _MAX_FILES = 50
 _MAX_FOLDERS = 200
 _UNLISTED = ("node_modules", "__pycache__")
-# `$ARGUMENTS[0]` is one argument, which the model can pick from the user's message.
+# `$ARGUMENTS[0]` is left as it is: the model can pick one argument from the user's message.
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\b(?!\[\d+\])|\$\{CLAUDE_SKILL_DIR\}")
-
-
-# JOINED: Skills: folders of instructions and files, in the open Agent Skills format.
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,7 @@ class Skill:
     name: str
     description: str
     path: Path
-    """Its SKILL.md, where it was found."""
+    """Its SKILL.md, with links unresolved."""
     body: str = field(repr=False)
     body_line: int
     argument_hint: str = ""
@@ -51,9 +46,9 @@ class Skill:
     for_user: bool = True
     warnings: tuple[str, ...] = ()
     folder: Path = Path()
-    """With links resolved."""
+    """Its folder, with links resolved."""
     opens: Path | None = None
-    """The real folder to make readable for it, which many skills share. None if it holds too much."""
+    """The folder to make readable for it, often shared by many skills. None if that would expose too much."""
     plugin_root: Path | None = None
 
 
@@ -65,18 +60,18 @@ def parse_skill(content: bytes, path: Path) -> Skill | Broken:
 
 
 def as_skill_name(written: str) -> str:
-    """A word that can be typed after a slash."""
+    """The name as one word that can be typed after a slash."""
     return "-".join(re.findall(r"[\w-]+", unicodedata.normalize("NFC", written).lower()))
 
 
 def _is_key(written: str) -> bool:
-    return snake_case(written) in (*_READ, *_PASSED_OVER)
+    return snake_case(written) in (*_USED_KEYS, *_IGNORED_KEYS)
 
 
 def _parse(content: bytes, path: Path, source: str) -> Skill:
     text = decode(content, source)
     entries, body = split(text, source, _is_key)
-    read = (entry for entry in entries if snake_case(entry.key) in _READ and entry.value is not None)
+    read = (entry for entry in entries if snake_case(entry.key) in _USED_KEYS and entry.value is not None)
     found = by_key(read, source, snake_case)
     name, name_warnings = _name(found.get("name"), path, source)
     description, warnings = _description(found.get("description"), body, source)
@@ -145,11 +140,8 @@ def _flag(entry: Entry | None, source: str, *, otherwise: bool) -> bool:
         raise UnreadableError(source, entry.line, f"{entry.key} must be true or false") from None
 
 
-# JOINED: What a model is told of skills.
-
-
 def roster_lines(skills: Sequence[Skill]) -> list[str]:
-    """A line for each of the first, so that the prompt stays small however many there are."""
+    """A line for each skill until the size limit, so that the prompt stays small however many there are."""
     lines, size = [], 0
     for skill in skills:
         line = f"- {skill.name}: {one_line(skill.description, 400)}"
@@ -161,7 +153,7 @@ def roster_lines(skills: Sequence[Skill]) -> list[str]:
 
 
 def files_of(folder: Path) -> tuple[list[str], bool]:
-    """The first of a skill's other files, and whether there are more. It blocks."""
+    """The first of a skill's files besides SKILL.md, and whether there are more. Call it in a thread."""
     files = list(islice(_files(folder), _MAX_FILES + 1))
     return files[:_MAX_FILES], len(files) > _MAX_FILES
 
@@ -183,7 +175,7 @@ def instructions(skill: Skill, folder: Path, arguments: str | None = None) -> st
 
 
 def invocation(skill: Skill, arguments: str) -> str:
-    """What follows a person's `/NAME ARGUMENTS` in their message. It blocks."""
+    """The text that is appended to a person's `/NAME ARGUMENTS` message. Call it in a thread."""
     parts = [heading(skill, skill.folder), instructions(skill, skill.folder, arguments)]
     return "\n\n".join(["Follow this skill, which is already loaded.", *parts])
 

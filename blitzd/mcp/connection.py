@@ -1,4 +1,4 @@
-"""One server, which is started when it is asked for something and is not running."""
+"""The connection to one MCP server, which is started on the first request and again after it exits."""
 
 import asyncio
 import importlib
@@ -23,12 +23,12 @@ logger = logging.getLogger(__name__)
 
 Answer = TypeVar("Answer")
 
-# A server that hung as it started is left alone for so long, or it would hold up each run and task in turn.
+# A server that hung at start-up is not retried for this long, or it would delay each run and task in turn.
 _RETRY_SECONDS = 60
 _CLOSE_SECONDS = 3
 _TAIL_LINES = 6
 _TAIL_CHARS = 800
-# Node and Java print the cause first, and these lines would push it out of the tail.
+# Node and Java print the cause first, and their stack frames would push it out of the tail.
 _STACK_FRAME = re.compile(r"^[ \t]+at .*", re.MULTILINE)
 _IN_SANDBOX = (
     "It runs in the sandbox, which hides /tmp and your logins. If it needs more, name the path in "
@@ -40,22 +40,22 @@ _OUTSIDE_CHECKOUT = (
 
 
 class ServerError(ToolError):
-    """It can be shown: it holds none of the server's secrets."""
+    """An MCP server's failure. The message is safe to show: the server's secrets are redacted."""
 
 
 class _Session:
     """One start of a server. The SDK's client must be entered and left by the same task."""
 
-    def __init__(self, server: Server, site: ServerContext, temp: Path) -> None:
+    def __init__(self, server: Server, context: ServerContext, temp: Path) -> None:
         self.client: Client | None = None
         self.fault = ""
         self.hung_at: float | None = None
         self.tail = Tail()
         self.settled = asyncio.Event()
-        """It is ready, or has gone."""
+        """Set once the server is ready, or has gone."""
         self.over = asyncio.Event()
-        """It has gone, or is to go."""
-        self.task = asyncio.create_task(self._run(server, site, temp))
+        """Set once the server has gone, or should be ended."""
+        self.task = asyncio.create_task(self._run(server, context, temp))
 
     @property
     def hung_lately(self) -> bool:
@@ -67,16 +67,16 @@ class _Session:
             self.task.cancel()
         await asyncio.wait([self.task])
 
-    async def _run(self, server: Server, site: ServerContext, temp: Path) -> None:
+    async def _run(self, server: Server, context: ServerContext, temp: Path) -> None:
         seconds = server.entry.startup_timeout
-        # Set once the SDK is imported, since that time is not the server's.
+        # The deadline is set after the SDK is imported, so that the import does not count against it.
         limit = asyncio.timeout(None)
         try:
             transports = await asyncio.to_thread(importlib.import_module, "blitzd.mcp.transports")
             now = asyncio.get_running_loop().time
             async with limit:
                 limit.reschedule(now() + seconds)
-                async with transports.opened(server, site, temp, self.tail, self.over) as self.client:
+                async with transports.opened(server, context, temp, self.tail, self.over) as self.client:
                     limit.reschedule(None)
                     logger.info("the MCP server %s has started", server.name)
                     self.settled.set()
@@ -96,9 +96,9 @@ class _Session:
 
 
 class Connection:
-    def __init__(self, server: Server, site: ServerContext, temp: Path) -> None:
+    def __init__(self, server: Server, context: ServerContext, temp: Path) -> None:
         self.server = server
-        self.site = site
+        self.context = context
         self.pending = 0
         """How many requests wait for an answer."""
         self._temp = temp
@@ -109,7 +109,7 @@ class Connection:
         return bool(self._session and self._session.client and not self._session.over.is_set())
 
     async def ask(self, request: Callable[["Client"], Awaitable[Answer]], seconds: float) -> Answer:
-        """Raises ServerError. A request that may have reached the server is never sent again."""
+        """Send a request. Raises ServerError. One that may have reached the server is never resent."""
         session, client = await self._started()
         from blitzd.mcp.transports import SessionNotFoundError
 
@@ -135,7 +135,7 @@ class Connection:
         if self._session and self._session.over.is_set():
             await asyncio.wait([self._session.task])
         if self._session is None or (self._session.task.done() and not self._session.hung_lately):
-            self._session = _Session(self.server, self.site, self._temp)
+            self._session = _Session(self.server, self.context, self._temp)
         session = self._session
         await session.settled.wait()
         if session.client is None:
@@ -148,7 +148,7 @@ class Connection:
         advice = []
         if has_exited and not (entry.cwd or self.server.plugin_root):
             advice.append(_OUTSIDE_CHECKOUT)
-        if self.site.confines(self.server):
+        if self.context.confines(self.server):
             advice.append(_IN_SANDBOX)
         why = "it exited" if has_exited else session.fault
         return self._error(f"did not start: {why}", session, " ".join(advice))

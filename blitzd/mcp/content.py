@@ -1,4 +1,4 @@
-"""What a server answers, as text and images."""
+"""An MCP server's results, as text and images."""
 
 import base64
 import json
@@ -34,7 +34,7 @@ class Content:
             else:
                 self._add_bytes(block.data, block.mime_type)
         structured = result.structured_content
-        # Most servers send the same as text too: as JSON, or bare where the SDK has wrapped a string.
+        # Most servers repeat structured content as text: as JSON, or bare if the SDK wrapped a string.
         is_repeated = any(map(_looks_like_json, self.texts)) or structured == {
             "result": "\n".join(self.texts)
         }

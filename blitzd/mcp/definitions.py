@@ -1,4 +1,4 @@
-"""The servers that one caller has."""
+"""Reading one caller's MCP servers from settings, .mcp.json, plugins and the editor."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -30,7 +30,7 @@ _WRAPPER_KEY = re.compile(r"(mcp_?)?servers")
 
 
 @dataclass(frozen=True)
-class _Written:
+class _RawDefinition:
     """A definition that has not been checked."""
 
     name: str
@@ -38,15 +38,15 @@ class _Written:
     value: object
     line: int | None = None
     is_own: bool = False
-    """It is in the user's own settings."""
+    """Whether it is in the user's own settings."""
     is_local: bool = False
-    """It was written, or trusted, for this workspace alone."""
+    """Whether it was written, or trusted, for this workspace alone."""
     is_json: bool = True
     plugin_root: str = ""
 
 
 @dataclass(frozen=True)
-class Unused:
+class UnusedServer:
     name: str
     source: str
     status: str
@@ -57,11 +57,11 @@ class Unused:
 @dataclass
 class Definitions:
     servers: list[Server] = field(default_factory=list)
-    """Those that can be started, by name."""
-    unused: list[Unused] = field(default_factory=list)
+    """The servers that can be started, sorted by name."""
+    unused: list[UnusedServer] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def add(self, written: _Written, env: Mapping[str, str]) -> None:
+    def add(self, written: _RawDefinition, env: Mapping[str, str]) -> None:
         name = server_name(written.name)
         where = f"{written.source}:{written.line}" if written.line else written.source
         try:
@@ -74,7 +74,7 @@ class Definitions:
                     f"{where}: the MCP server {name} has an unknown key, {key}." for key in unknown
                 ]
             if not entry.is_on:
-                self.unused.append(Unused(name, written.source, "disabled"))
+                self.unused.append(UnusedServer(name, written.source, "disabled"))
                 return
             if not (entry.sandbox or written.is_own):
                 entry = entry.model_copy(update={"sandbox": True})
@@ -83,12 +83,12 @@ class Definitions:
                 )
             self.servers.append(_server(name, written, entry, env))
         except ValueError as error:
-            self.unused.append(Unused(name, written.source, "invalid", str(error)))
+            self.unused.append(UnusedServer(name, written.source, "invalid", str(error)))
             self.warnings.append(f"{where}: skipped the MCP server {name}: {error}.")
 
 
 def read_definitions(home: Home, caller: Caller, layered: LayeredSettings) -> Definitions:
-    """It blocks. What is wrong in a definition is a warning."""
+    """Reads the definitions from disk. Call it in a thread. A bad definition becomes a warning."""
     found = Definitions()
     try:
         project = _from_project(caller.workspace)
@@ -108,7 +108,7 @@ def read_definitions(home: Home, caller: Caller, layered: LayeredSettings) -> De
     strongest = {server_name(each.name).lower(): each for each in weakest_first}
     for name in sorted(strongest):
         found.add(strongest[name], caller.env)
-    found.unused += [Unused(server_name(each.name), each.source, "untrusted") for each in withheld]
+    found.unused += [UnusedServer(server_name(each.name), each.source, "untrusted") for each in withheld]
     if withheld:
         names = one_line(", ".join(each.name for each in withheld), 200)
         found.warnings.append(f"{withheld[0].source}: skipped {names}, {WHY_WITHHELD}")
@@ -116,16 +116,16 @@ def read_definitions(home: Home, caller: Caller, layered: LayeredSettings) -> De
 
 
 def server_grants(home: Home, caller: Caller) -> list[Grant]:
-    """What the project's .mcp.json asks for. It blocks."""
+    """The grants that the project's .mcp.json needs. Call it in a thread."""
     try:
         return [_grant(each, TrustFile(home, caller.workspace)) for each in _from_project(caller.workspace)]
     except UsageError:
-        # Such a file grants nothing, and each run says why.
+        # An unreadable file grants nothing, and each run warns of it.
         return []
 
 
 def check_entry(value: object) -> None:
-    """Raises ValueError."""
+    """Raises ValueError if the value is not a valid server definition."""
     entry, unknown = _entry(value)
     if unknown:
         raise ValueError(f"it has an unknown key, {unknown[0]}")
@@ -148,7 +148,7 @@ def _entry(value: object, *, is_json: bool = False) -> tuple[Entry, list[str]]:
 
 
 def _cause(error: ValidationError) -> str:
-    """Never with the value, which may be a secret."""
+    """The first validation error in words, without the value, which may be a secret."""
     first = error.errors()[0]
     why = first["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
     key = one_line(sendable(".".join(map(str, first["loc"]))), 60)
@@ -157,10 +157,10 @@ def _cause(error: ValidationError) -> str:
     return f"{key}: {why}" if key else why
 
 
-def _server(name: str, written: _Written, entry: Entry, env: Mapping[str, str]) -> Server:
+def _server(name: str, written: _RawDefinition, entry: Entry, env: Mapping[str, str]) -> Server:
     secrets = {each: env[each] for each in entry.secret_variables(env)}
     if entry.command:
-        # They stand for themselves until `launch`, which knows the run's checkout.
+        # These variables stay unexpanded until `launch`, which knows the run's checkout.
         later = [PROJECT_DIR, PLUGIN_DATA] if written.plugin_root else [PROJECT_DIR]
         env = {**env, **{each: f"${{{each}}}" for each in later}}
     try:
@@ -178,40 +178,40 @@ def _check_url(url: str) -> None:
         raise ValueError("its url must start with http:// or https://")
 
 
-def _from_settings(layered: LayeredSettings) -> Iterator[_Written]:
+def _from_settings(layered: LayeredSettings) -> Iterator[_RawDefinition]:
     for name, value in layered.settings.mcp.servers.items():
         key = next(key for key in layered.origins if key[:2] == SERVERS and key[-1].strip() == name)
         layer, source = layered.origins[key]
         is_own, is_local = layer is not Layer.PROJECT, layer is not Layer.USER
-        yield _Written(name, source, value, is_own=is_own, is_local=is_local, is_json=False)
+        yield _RawDefinition(name, source, value, is_own=is_own, is_local=is_local, is_json=False)
 
 
-def _from_plugins(home: Home) -> Iterator[_Written]:
+def _from_plugins(home: Home) -> Iterator[_RawDefinition]:
     for plugin in enabled_plugins(home):
         for path, entries in plugin.mcp_servers:
             for name, value in entries.items():
-                yield _Written(name, str(path), value, plugin_root=str(plugin.root))
+                yield _RawDefinition(name, str(path), value, plugin_root=str(plugin.root))
 
 
-def _from_editor(env: Mapping[str, str], warnings: list[str]) -> list[_Written]:
+def _from_editor(env: Mapping[str, str], warnings: list[str]) -> list[_RawDefinition]:
     try:
         entries = _entries(env.get(MCP_SERVERS_VARIABLE, ""), MCP_SERVERS_VARIABLE)
     except UsageError as error:
         warnings.append(str(error))
         return []
-    return [_Written(name, EDITOR, value) for name, value in entries.items()]
+    return [_RawDefinition(name, EDITOR, value) for name, value in entries.items()]
 
 
-def _from_project(workspace: Path) -> list[_Written]:
+def _from_project(workspace: Path) -> list[_RawDefinition]:
     path = workspace / ".mcp.json"
     text = read_text(path)
 
     def line_of(name: str) -> int | None:
-        place = re.search(rf'"{re.escape(name)}"\s*:', text)
-        return text.count("\n", 0, place.start()) + 1 if place else None
+        match = re.search(rf'"{re.escape(name)}"\s*:', text)
+        return text.count("\n", 0, match.start()) + 1 if match else None
 
     return [
-        _Written(name, str(path), value, line_of(name), is_local=True)
+        _RawDefinition(name, str(path), value, line_of(name), is_local=True)
         for name, value in _entries(text, str(path)).items()
     ]
 
@@ -228,7 +228,7 @@ def _entries(text: str, source: str) -> dict[str, object]:
     return entries
 
 
-def _grant(written: _Written, trust: TrustFile) -> Grant:
+def _grant(written: _RawDefinition, trust: TrustFile) -> Grant:
     grant = grant_of(written.source, f"mcpServers.{written.name}", written.value)
     trust.mark_trusted([grant])
     return grant

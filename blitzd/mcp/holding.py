@@ -1,4 +1,4 @@
-"""Which of the servers' tools one agent holds."""
+"""Which MCP tools one agent may use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ RESOURCE_TOOLS = ("list_mcp_resources", "read_mcp_resource")
 
 
 def patterns_in(names: Sequence[str]) -> list[str]:
-    """What a list of an agent's file says of MCP."""
+    """The MCP tool patterns that a list of tool names amounts to."""
     if "all" in names:
         return [EVERY_TOOL]
     return [*filter(is_mcp, names), *(resource_name("*", name) for name in RESOURCE_TOOLS if name in names)]
@@ -25,12 +25,12 @@ class Holding:
     mandate: Mandate
 
     def needs(self, server: Server) -> bool:
-        """Whether it may hold any of its tools, which is known without starting it."""
+        """Whether the agent may use any tool of the server. This is known without starting the server."""
         refused = _patterns_for(server, self.agent.disallowed_tools)
         return any(not covers(refused, pattern) for pattern in self._patterns(server))
 
     def holds(self, server: Server, *names: str) -> bool:
-        """`names` are the spellings of one tool's full name."""
+        """Whether the agent may use a tool. `names` are the spellings of that tool's full name."""
         granted, refused = self._patterns(server), _patterns_for(server, self.agent.disallowed_tools)
         return any(covers(granted, name) for name in names) and not any(covers(refused, n) for n in names)
 
@@ -51,6 +51,6 @@ class Holding:
 def _patterns_for(server: Server, names: Sequence[str]) -> list[str]:
     if not server.plugin_root:
         return patterns_in(names)
-    # What Claude Code calls a plugin's server, and so what the plugin's agents call it.
+    # Claude Code's name for a plugin's server, which the plugin's agents use.
     alias = f"plugin_{Path(server.plugin_root).name.replace('.', '_')}_{server.name}"
     return [with_server_renamed(pattern, alias, server.name) for pattern in patterns_in(names)]

@@ -1,4 +1,4 @@
-"""What servers and their tools are called, and the patterns by which agents hold them."""
+"""The names of MCP servers and tools, and the patterns by which agents are given them."""
 
 import hashlib
 import re
@@ -14,7 +14,7 @@ _MAX_SERVER = 32
 
 
 def server_name(written: str) -> str:
-    """It never holds `__`, so a full name parts in only one way."""
+    """A server's name as used in tool names. It never holds `__`, so a full name splits in only one way."""
     name = re.sub(r"[^A-Za-z0-9-]+", "_", written).strip("_")
     return name if 0 < len(name) <= _MAX_SERVER else _hashed(name, written, _MAX_SERVER)
 
@@ -24,19 +24,19 @@ def is_same_server(one: str, other: str) -> bool:
 
 
 def full_name(server: str, tool: str, taken: Collection[str] = ()) -> str:
-    """A name that providers accept. `taken` is in lower case, as rules are."""
+    """A tool's `mcp__SERVER__TOOL` name, as providers accept it. `taken` is in lower case, as rules are."""
     name = f"{PREFIX}{server}__{re.sub(r'[^A-Za-z0-9_-]', '_', tool)}"
     is_fit = len(name) <= _MAX_NAME and name.lower() not in taken
     return name if is_fit else _hashed(name, tool, _MAX_NAME)
 
 
 def resource_name(server: str, tool: str) -> str:
-    """Stands for one of Blitz's resource tools on one server. No real tool's name holds a colon."""
+    """The name by which patterns match a resource tool on one server. No real tool's name holds a colon."""
     return f"{PREFIX}{server}__:{tool}"
 
 
 def common(these: Iterable[str], those: Collection[str]) -> list[str]:
-    """Patterns for what both lists cover. Names that are not MCP's are passed over."""
+    """The intersection of two lists of patterns. Names that are not MCP names are ignored."""
     found = []
     for (server, tool), (other_server, other_tool) in product(_parts_of_each(these), _parts_of_each(those)):
         parts = _narrower(server, other_server), _narrower(tool, other_tool)
@@ -69,14 +69,14 @@ def _parts_of_each(names: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def _narrower(one: str, other: str) -> str:
-    """Empty if neither covers the other."""
+    """The pattern that the other pattern covers. Empty if neither covers the other."""
     if _fits(one, other):
         return one
     return other if _fits(other, one) else ""
 
 
 def _fits(text: str, pattern: str) -> bool:
-    """Only `*` is wild, so that a pattern which fits another covers no more than that one."""
+    """Only `*` is a wildcard, so a pattern that matches another pattern covers all that the other does."""
     return fnmatchcase(text.lower(), re.sub(r"[?[]", r"[\g<0>]", pattern.lower()))
 
 

@@ -1,4 +1,4 @@
-"""What a server offers."""
+"""Asking an MCP server which tools it has, and whether it has resources."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ _MAX_DESCRIPTION_CHARS = 2000
 @dataclass(frozen=True)
 class Offered:
     name: str
-    """As the server knows it."""
+    """The server's own name for the tool."""
     full_name: str
     description: str
     parameters: str
@@ -35,7 +35,7 @@ class Offered:
 @dataclass(frozen=True)
 class Offer:
     tools: Sequence[Offered] = ()
-    """By name, so that their order does not depend on the server's."""
+    """Sorted by name, so that their order does not depend on the server's."""
     has_resources: bool = False
     warnings: list[str] = field(default_factory=list)
     failure: str = ""
@@ -52,9 +52,9 @@ _latest: WeakKeyDictionary[Connection, Offer] = WeakKeyDictionary()
 
 
 async def offer_of(connection: Connection) -> Offer:
-    """Starts it if need be. It is asked afresh each time, since its tools may change."""
+    """List a server's tools, starting it if need be. It is asked each time, since its tools may change."""
     if connection.pending and connection in _latest:
-        # Many a server answers nothing while it works on another run's call.
+        # Many servers answer nothing while they work on another run's call.
         return _latest[connection]
     try:
         answer = await _ask(connection)
@@ -75,14 +75,14 @@ async def _ask(connection: Connection) -> _Answer:
     except ServerError:
         if connection.pending or not was_running:
             raise
-    # It has hung since, or is remote and has been restarted.
+    # The running server has hung, or is remote and was restarted, so connect again.
     await connection.close()
     return await connection.ask(_read_pages, seconds)
 
 
 async def _read_pages(client: "Client") -> _Answer:
     has_resources = client.server_capabilities.resources is not None
-    # One that declares neither is still asked, since some servers declare nothing.
+    # A server that declares neither tools nor resources is still asked, since some declare nothing.
     if has_resources and client.server_capabilities.tools is None:
         return _Answer([], has_resources)
     tools: list[Tool] = []

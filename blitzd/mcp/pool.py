@@ -1,4 +1,4 @@
-"""The connections that are open. Runs that would start the very same server share it."""
+"""The open MCP connections. Runs that would start an identical server share one connection."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,31 +20,33 @@ class McpPool:
 
     @contextmanager
     def lend(
-        self, servers: Sequence[Server], site: ServerContext, idle_seconds: float
+        self, servers: Sequence[Server], context: ServerContext, idle_seconds: float
     ) -> Iterator[list[Connection]]:
-        """None is started yet. Each is ended once nobody has had it for so long."""
-        # They last, so that npx and uvx find what they have downloaded there.
-        temps = self._home.workspace(site.workspace) / "mcp"
-        with ExitStack() as loans:
-            lent = []
+        """A connection to each server, started on first use, and closed once unused for `idle_seconds`."""
+        # These temp folders persist, so that npx and uvx find what they have downloaded there.
+        temps = self._home.workspace(context.workspace) / "mcp"
+        with ExitStack() as stack:
+            connections = []
             for server in servers:
-                make = partial(Connection, server, site, temps / server.name)
-                lent.append(loans.enter_context(self._connections.lend(site.key(server), make, idle_seconds)))
-            yield lent
+                make = partial(Connection, server, context, temps / server.name)
+                connections.append(
+                    stack.enter_context(self._connections.lend(context.key(server), make, idle_seconds))
+                )
+            yield connections
 
     def keep_only(self, servers: Sequence[Server], workspace: Path) -> None:
         """End the workspace's unused servers whose definitions have changed, or whose worktrees have gone."""
 
         def is_outdated(connection: Connection) -> bool:
-            server, site = connection.server, connection.site
+            server, context = connection.server, connection.context
             has_changed = server.source != EDITOR and server not in servers
-            return site.workspace == workspace and (has_changed or not site.root.exists())
+            return context.workspace == workspace and (has_changed or not context.root.exists())
 
         self._connections.drop_unused(is_outdated)
 
     def is_running(self, server: Server, workspace: Path) -> bool:
         return any(
-            each.server == server and each.site.workspace == workspace and each.is_running
+            each.server == server and each.context.workspace == workspace and each.is_running
             for each in self._connections.held.values()
         )
 

@@ -1,4 +1,4 @@
-"""A server's schema for a tool, made fit for providers. One that they refuse would fail the run."""
+"""Adapting an MCP tool's schema for providers, since a schema that they refuse would fail the run."""
 
 import json
 import re
@@ -14,14 +14,14 @@ _NAMED_SCHEMAS = ("properties", "$defs", "definitions")
 
 @lru_cache(512)
 def fitted_schema(written: str) -> str:
-    """From JSON to JSON. It blocks. Raises ValueError."""
+    """Adapt a schema, from JSON text to JSON text. Call it in a thread. Raises ValueError."""
     from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 
     if len(written) > _MAX_BYTES:
         raise ValueError(f"its schema is over {_MAX_BYTES >> 10} KiB")
     try:
         schema = _as_object(_modern(json.loads(written)))
-        # Patterns are JavaScript's, so they are left for the server to judge.
+        # Regular expressions are in JavaScript's dialect, so they are left for the server to check.
         Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
     except (SchemaError, RecursionError, AttributeError, TypeError):
         raise ValueError("its schema is not valid") from None
@@ -31,7 +31,7 @@ def fitted_schema(written: str) -> str:
 
 
 def _modern(node: Any) -> Any:
-    """Without what only older drafts allow, and with the `items` that OpenAI demands of an array."""
+    """The schema without what only older drafts allow, and with the `items` that OpenAI needs in an array."""
     if isinstance(node, list):
         return [*map(_modern, node)]
     if not isinstance(node, dict):
@@ -51,7 +51,7 @@ def _modern(node: Any) -> Any:
 
 
 def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
-    """Providers take no choice at the top, so its branches are merged."""
+    """Providers take no anyOf, oneOf or allOf at the top level, so the branches' properties are merged."""
     properties = schema.get("properties", {})
     for key in _CHOICES:
         for branch in schema.get(key, ()):

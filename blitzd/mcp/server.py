@@ -18,11 +18,11 @@ PLUGIN_DATA = "CLAUDE_PLUGIN_DATA"
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _URL = re.compile(r"\w+://\S+")
-# A shorter value turns up in other text by chance.
+# A shorter secret is not redacted, since it would turn up in other text by chance.
 _MIN_SECRET = 6
 _MIN_TOKEN = 12
 _TOKEN_IN_PATH = re.compile(r"(?=.*\d).{20,}")
-# To blank a password such as `postgres`, or the path of a key's file, would garble what a server answers.
+# Redacting a password such as `postgres`, or the path of a key file, would garble a server's answers.
 _ORDINARY = re.compile(r"[a-z]{,11}|(/[\w .-]+){2,}")
 
 
@@ -35,7 +35,7 @@ Transport = Literal["stdio", "http", "streamable-http", "streamablehttp", "sse"]
 
 
 class Entry(Table):
-    """As it is written, in any of the files."""
+    """A server's definition, as written in any file."""
 
     model_config = ConfigDict(str_strip_whitespace=False, defer_build=True)
 
@@ -66,7 +66,7 @@ class Entry(Table):
         return self.enabled and not self.disabled
 
     def texts(self) -> Iterator[tuple[str, str]]:
-        """Each text that may hold a variable, after the name or flag that says what it is."""
+        """(label, text) for each text that may hold a variable. The label is its key or flag, if any."""
         yield from (("", text) for text in (self.command, self.cwd, self.url))
         for before, word in zip(("", *self.args), self.args, strict=False):
             name, equals, value = word.partition("=")
@@ -78,7 +78,7 @@ class Entry(Table):
         yield from self.headers.items()
 
     def filled(self, env: Mapping[str, str]) -> Self:
-        """With its variables replaced. Raises KeyError for one that is not set."""
+        """A copy with its variables expanded. Raises KeyError for a variable that is not set."""
 
         def value(variable: re.Match[str]) -> str:
             name, default = variable.groups()
@@ -87,7 +87,7 @@ class Entry(Table):
         return self.mapped(lambda text: _VARIABLE.sub(value, text))
 
     def mapped(self, fill: Callable[[str], str]) -> Self:
-        """With `fill` applied to each text that may hold a variable."""
+        """A copy with `fill` applied to each text that may hold a variable."""
         return self.model_copy(
             update={
                 **{name: fill(getattr(self, name)).strip() for name in ("command", "cwd", "url")},
@@ -98,10 +98,10 @@ class Entry(Table):
         )
 
     def secret_variables(self, env: Mapping[str, str]) -> set[str]:
-        """Those of `env` that it uses, and that are secret by their own look or by where it puts them."""
+        """The variables of `env` that the entry uses, and that look secret or stand where a secret goes."""
 
         def is_secret(name: str, label: str, text: str) -> bool:
-            # Not the $HOME of a key's path, nor the $USER beside a password.
+            # Not the $HOME in a key's path, nor the $USER beside a password.
             could_be = len(env[name]) >= _MIN_TOKEN and not env[name].startswith("/")
             return looks_secret(name, env[name]) or (could_be and name in "".join(_secrets_in(label, text)))
 
@@ -140,9 +140,9 @@ class Server:
     source: str
     """The file that defines it, or the editor."""
     entry: Entry = field(repr=False)
-    """With its variables filled in, but for PROJECT_DIR and PLUGIN_DATA, which depend on the run."""
+    """Its variables are expanded, except PROJECT_DIR and PLUGIN_DATA, which depend on the run."""
     target: str
-    """Its command or URL, fit to be shown."""
+    """Its command or URL, with secrets redacted."""
     secret_variables: Mapping[str, str] = field(repr=False)
     plugin_root: str = ""
 
@@ -154,14 +154,14 @@ class Server:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        """The longest first, since one may hold another."""
+        """The secrets to redact, longest first, since one may contain another."""
         every = self.entry.secrets().union(self.secret_variables.values())
         distinctive = (each for each in every if len(each) >= _MIN_SECRET and not _ORDINARY.fullmatch(each))
         return sorted(distinctive, key=len, reverse=True)
 
 
 def target_of(entry: Entry) -> str:
-    """Its command or URL as it is written, less anything that may be a secret."""
+    """The entry's command or URL as written, with anything that may be a secret redacted."""
     text = entry.url or " ".join([entry.command, *entry.args])
     for secret in sorted(entry.model_copy(update={"env": {}, "headers": {}}).secrets(), key=len):
         if not _VARIABLE.fullmatch(secret):

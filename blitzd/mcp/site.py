@@ -17,11 +17,11 @@ from blitzd.sandbox.servers import of_any_terminal
 class ServerContext:
     workspace: Path
     sandbox_policy: SandboxPolicy
-    """Their workspace is the checkout, which may be a worktree."""
+    """The run's policy. Its `workspace` is the run's checkout, which may be a worktree."""
     backend: Backend | None
     command_env: Mapping[str, str] = field(repr=False)
     caller_env: Mapping[str, str] = field(repr=False)
-    """For the proxy and the certificates."""
+    """Read for the proxy and certificate variables."""
     limits: ResourceLimits = DEFAULT_LIMITS
 
     @property
@@ -29,8 +29,8 @@ class ServerContext:
         return self.sandbox_policy.workspace
 
     @property
-    def server_walls(self) -> SandboxPolicy:
-        """The user chose the server, and its scripts and data may be in any of their folders."""
+    def server_policy(self) -> SandboxPolicy:
+        """The policy without private folders: the user chose the server, whose files may be anywhere."""
         return replace(self.sandbox_policy, private=PrivateFolders())
 
     @property
@@ -41,7 +41,7 @@ class ServerContext:
         return bool(self.backend and server.entry.command and server.entry.sandbox)
 
     def key(self, server: Server) -> str:
-        """The same for all runs that would start the very same server. Raises OSError."""
+        """The pool's key, equal for all runs that would start an identical server. Raises OSError."""
         parts: list[object] = [
             self.workspace,
             server.name,
@@ -54,7 +54,7 @@ class ServerContext:
             parts += [
                 self.root,
                 self.root.stat().st_ino,
-                self.confines(server) and self.server_walls,
+                self.confines(server) and self.server_policy,
                 self.limits,
             ]
         return hashlib.sha256(repr(parts).encode()).hexdigest()

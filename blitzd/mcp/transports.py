@@ -28,29 +28,31 @@ from blitzd.sandbox.servers import MAX_MESSAGE_BYTES, Pipes, Tail, piped
 
 __all__ = ["ConnectionClosedError", "MCPError", "SessionNotFoundError", "opened"]
 
-# They log URLs and what servers say, and either may hold a secret.
+# These libraries log URLs and servers' messages, and either may hold a secret.
 for _name in ("mcp", "client", "httpx2", "httpcore2"):
     logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
 
 
 @asynccontextmanager
 async def opened(
-    server: Server, site: ServerContext, temp: Path, tail: Tail, lost: asyncio.Event
+    server: Server, server_context: ServerContext, temp: Path, tail: Tail, lost: asyncio.Event
 ) -> AsyncIterator[Client]:
-    """`lost` is set if its process stops listening, or it forgets the session."""
+    """A connected client. `lost` is set if the server's output ends, or the server forgets the session."""
     entry = server.entry
 
     async def roots(context: ClientRequestContext) -> ListRootsResult:
-        return ListRootsResult(roots=[Root(uri=FileUrl(site.root.as_uri()), name=site.workspace.name)])
+        return ListRootsResult(
+            roots=[Root(uri=FileUrl(server_context.root.as_uri()), name=server_context.workspace.name)]
+        )
 
     async with AsyncExitStack() as closing:
         if entry.command:
             pipes = await closing.enter_async_context(
-                piped(partial(launch, server, site), temp, tail, site.limits)
+                piped(partial(launch, server, server_context), temp, tail, server_context.limits)
             )
             transport = _stdio(pipes, tail, lost)
         else:
-            http = await asyncio.to_thread(_http_client, server, site, tail, lost)
+            http = await asyncio.to_thread(_http_client, server, server_context, tail, lost)
             if entry.type == "sse":
                 transport = sse_client(
                     entry.url,
@@ -66,7 +68,7 @@ async def opened(
             transport,
             client_info=Implementation(name="blitz", version=__version__),
             mode="legacy" if entry.type == "sse" else "auto",
-            # A server with a URL is shared between checkouts, and has no business with local paths.
+            # A server with a URL is shared between checkouts, and must not be told local paths.
             list_roots_callback=roots if entry.command else None,
             validate_tool_results=False,
             cache=None,
@@ -74,13 +76,15 @@ async def opened(
         yield await closing.enter_async_context(client)
 
 
-def _http_client(server: Server, site: ServerContext, tail: Tail, lost: asyncio.Event) -> httpx2.AsyncClient:
+def _http_client(
+    server: Server, server_context: ServerContext, tail: Tail, lost: asyncio.Event
+) -> httpx2.AsyncClient:
     async def note_refusal(response: httpx2.Response) -> None:
         request = response.request
         # The protocol says 404 for a session that is gone, but many a restarted server says 400.
         if (response.status_code, request.method) == (400, "POST") and "mcp-session-id" in request.headers:
             lost.set()
-        # The SDK's error leaves the status out. It meets 400 and 405 in the ordinary course.
+        # The SDK's error leaves the status out. 400 and 405 also occur in normal use.
         if response.is_error and response.status_code not in (400, 405):
             advice = " Give it a key in `headers`." if response.status_code == 401 else ""
             tail.add(f"HTTP {response.status_code} {response.reason_phrase}.{advice}\n".encode())
@@ -89,15 +93,15 @@ def _http_client(server: Server, site: ServerContext, tail: Tail, lost: asyncio.
         headers=dict(server.entry.headers),
         timeout=httpx2.Timeout(server.entry.startup_timeout, read=None),
         trust_env=False,
-        proxy=proxy_for(server.entry.url, site.caller_env),
-        verify=tls_context(trust_of(site.caller_env)),
+        proxy=proxy_for(server.entry.url, server_context.caller_env),
+        verify=tls_context(trust_of(server_context.caller_env)),
         event_hooks={"response": [note_refusal]},
     )
 
 
 @asynccontextmanager
 async def _stdio(pipes: Pipes, tail: Tail, lost: asyncio.Event) -> AsyncIterator[Any]:
-    """The SDK's own would start the process itself, outside the sandbox and the daemon's register."""
+    """The stdio transport. The SDK's would start the process itself, unsandboxed and unregistered."""
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
 

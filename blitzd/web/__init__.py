@@ -1,1 +1,1 @@
-"""Reaching the web, within the rules."""
+"""Fetching, searching and browsing the web, within the permission rules."""

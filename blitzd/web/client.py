@@ -18,7 +18,7 @@ _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Blitz)", "Accept-Encoding": 
 
 
 class _Pinned(AbstractResolver):
-    """A second look-up could get another answer than the one that was checked."""
+    """Resolves to the addresses that were checked, since a second look-up could give others."""
 
     def __init__(self, addresses: Sequence[str]) -> None:
         self._addresses = addresses
@@ -41,7 +41,7 @@ class _Pinned(AbstractResolver):
 
 
 async def exchange(request: Request, route: Route, tls: ssl.SSLContext | None) -> Reply:
-    """Errors name the site alone, since an address or a proxy's may hold a password."""
+    """Send the request. Errors name only the site, since the URL or the proxy's may hold a password."""
     site = request.site
     resolver = _Pinned(route.addresses) if route.addresses and not route.proxy else aiohttp.ThreadedResolver()
     through = " through the proxy" if route.proxy else ""
@@ -82,7 +82,7 @@ async def exchange(request: Request, route: Route, tls: ssl.SSLContext | None) -
 
 
 def _address(request: Request) -> URL:
-    """With its escapes as they were given. yarl would undo some, which breaks a signed address."""
+    """The URL with its escapes as given. yarl would undo some, which breaks a signed URL."""
     parts = urlsplit(request.url)
     root = URL(request.url).with_host(request.site.host).with_path("")
     target = quote(f"{parts.path}?{parts.query}", safe="%!$&'()*+,/:;=?@[]", errors="surrogateescape")

@@ -16,7 +16,7 @@ _HTML = ("text/html", "application/xhtml+xml")
 
 
 async def readable(url: str, reply: Reply) -> str | Media:
-    """Raises ToolError."""
+    """The reply's body as text or as a picture. Raises ToolError."""
     kind, body = reply.media_type, reply.body
     if kind == "application/pdf" or body.startswith(b"%PDF-"):
         return await _pdf(body)
@@ -38,7 +38,7 @@ async def readable(url: str, reply: Reply) -> str | Media:
 def _decoded(reply: Reply, *, is_markup: bool) -> str:
     from w3lib.encoding import html_to_unicode
 
-    # Only markup can declare its own.
+    # Only markup can declare its own charset.
     charset = reply.charset or (None if is_markup else "utf-8")
     _, text = html_to_unicode(charset and f"{reply.media_type}; charset={charset}", reply.body)
     if "\0" in text[:8192] and not is_markup:

@@ -40,9 +40,9 @@ class Engine:
 
     @classmethod
     def chosen(cls, web: Web, env: Mapping[str, str]) -> Self:
-        """Raises ValueError, with what is missing and how to get it."""
+        """The engine that the settings and environment select. Raises ValueError, with the remedy."""
         candidates = [name for name, variable in _VARIABLES.items() if env.get(variable, "").strip()]
-        # An address with no engine named is a SearXNG's, so that no key goes there by accident.
+        # A URL with no engine named is taken for SearXNG, so that no key is sent there by accident.
         if web.search_url:
             candidates.insert(0, "searxng")
         if not (web.search or candidates):
@@ -65,7 +65,7 @@ class Engine:
     async def search(self, query: str, env: Mapping[str, str], seconds: float) -> list[Hit]:
         """Raises ToolError."""
         if self.name == "brave" and len(query.split()) > _MAX_BRAVE_WORDS:
-            # It would answer 422, as it does for a bad key.
+            # Brave would answer 422, as it does for a bad key.
             raise ToolError(f"brave takes at most {_MAX_BRAVE_WORDS} words. Use fewer.")
         request = self._request(sendable(query), env.get(self.key_variable, "").strip())
         scheme = urlsplit(self.url).scheme
@@ -73,7 +73,7 @@ class Engine:
         async with within(seconds):
             reply = await send(request, Route((), proxy), env)
         if reply.status != 200:
-            # Its own words are left out, since they may repeat the key.
+            # The engine's own message is left out, since it may repeat the key.
             raise ToolError(f"{self.name} answered HTTP {reply.status}. {self._remedy(reply.status)}")
         try:
             return self._hits(reply)
@@ -100,10 +100,10 @@ class Engine:
         if not results and answer.get("unresponsive_engines"):
             raise ToolError("searxng found nothing, and some of its engines did not answer. Try again later.")
 
-        def text(value: str | None, most: int) -> str:
+        def text(value: str | None, max_chars: int) -> str:
             if is_brave and value:
                 value = html.unescape(_EMPHASIS.sub("", value))
-            return one_line(value or "", most)
+            return one_line(value or "", max_chars)
 
         excerpt = "description" if is_brave else "content"
         linked = [each for each in results if each.get("url")]

@@ -1,4 +1,4 @@
-"""Getting what is at an address, with every hop put to the guard."""
+"""Fetching a URL, with each redirect checked by the guard."""
 
 import asyncio
 import ssl
@@ -22,10 +22,10 @@ _ACCEPT = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 
 
 async def fetch(url: str, guard: Guard, seconds: float) -> tuple[str, Reply]:
-    """The address that answered in the end, and its answer. Raises ToolError."""
+    """The final URL after redirects, and its reply. Raises ToolError."""
     async with within(seconds):
         for hop in range(_MAX_REDIRECTS + 1):
-            site, route = await _cleared(url, guard, is_redirect=hop > 0)
+            site, route = await _checked_route(url, guard, is_redirect=hop > 0)
             reply = await send(Request(site, url, _ACCEPT), route, guard.environment)
             if 200 <= reply.status < 300:
                 return url, reply
@@ -38,7 +38,7 @@ async def fetch(url: str, guard: Guard, seconds: float) -> tuple[str, Reply]:
     raise ToolError(f"It redirects more than {_MAX_REDIRECTS} times. Try another source.")
 
 
-async def _cleared(url: str, guard: Guard, *, is_redirect: bool) -> tuple[Site, Route]:
+async def _checked_route(url: str, guard: Guard, *, is_redirect: bool) -> tuple[Site, Route]:
     lead = f"It redirects to {one_line(url, 2000)} , which was" if is_redirect else "It was"
     try:
         site = Site.of(url)
@@ -65,7 +65,7 @@ async def send(request: Request, route: Route, environment: Mapping[str, str]) -
         import_module("blitzd.web.client")
         if not any(url.lower().startswith("https:") for url in (request.url, route.proxy or "")):
             return None
-        # SSL_VERIFY=false and a client's certificate are for the user's model server, not for strangers.
+        # SSL_VERIFY=false and a client certificate are for the user's model server, not for other sites.
         bundle = trust_of(environment)[0] or trust_of({**environment, "SSL_VERIFY": ""})[0]
         return tls_context((bundle, ""))
 

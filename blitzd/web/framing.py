@@ -1,4 +1,4 @@
-"""Strangers' text, set apart from Blitz's own words."""
+"""Marking text from the web as data, apart from Blitz's own words."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Where a running call may connect: by the gate's word, and by where a name really leads."""
+"""Where a running tool call may connect, by the gate's verdict and by the addresses that a host has."""
 
 import asyncio
 import socket
@@ -33,13 +33,13 @@ async def look_up(host: str) -> Sequence[str]:
 class Guard:
     passage: Callable[[Visit], Passage]
     environment: Mapping[str, str]
-    """The caller's, for its proxy variables."""
+    """The caller's environment, for its proxy variables."""
     resolver: Resolver = look_up
 
     async def route(self, site: Site, scheme: str = "https") -> Route:
-        """How to reach it. Raises BarredError, or ToolError if it can't be reached."""
+        """The checked addresses and proxy for a site. Raises BarredError, or ToolError if unreachable."""
         passage = self.passage(Visit(site))
-        # Before the look-up, which would itself carry the name out.
+        # Checked before the DNS look-up, which could itself leak data in the name.
         if passage.verdict is not Verdict.ALLOW:
             raise BarredError(passage.reason, could_ask=passage.verdict is Verdict.ASK)
         proxy = None if site.is_plainly_local else caller_proxy(site, scheme, self.environment)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from blitzd.core.sites import Site
 
 MAX_BYTES = 20 * 2**20
-"""Of a body, once it is decompressed."""
+"""The limit on a reply's body, after decompression."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Request:
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     json: object = None
-    """With it, the request is a POST."""
+    """A JSON body, which makes the request a POST."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Long texts in pages, kept with the session's long outputs, so that a later page needs no request."""
+"""Fetched texts, split into pages and saved with the session, so that a later page needs no request."""
 
 import hashlib
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _PAGE_BYTES = 24 * 1024
 @dataclass(frozen=True)
 class Fetched:
     url: str
-    """Where it came from, after redirects."""
+    """The final URL, after redirects."""
     text: str
 
     @classmethod

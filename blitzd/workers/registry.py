@@ -20,8 +20,6 @@ from blitzd.store.tables import read_workers
 from blitzd.workers.starting import Enabled, Record, Starter, read_as_enabled
 from blitzd.workers.timer import WorkerTimer
 
-# JOINED: The workers that the daemon knows, and the timers of those that are enabled.
-
 
 class Workers:
     def __init__(self, starter: Starter, busy: Busy, wanted_keys: WantedKeys, keys: KeyStore) -> None:
@@ -35,12 +33,12 @@ class Workers:
         self._wanted_keys = wanted_keys
 
     async def open(self) -> None:
-        """After recovery, so that a run that was live counts as live."""
+        """Load the records and start their timers. Call it after recovery, so that live runs are known."""
         for stored in await read_workers(self.starter.admission.store.database):
             record = Record.model_validate_json(stored)
             self._records[record.workspace, record.name] = record
             if record.enabled:
-                self._begin(record, record.enabled, None)
+                self._start_timer(record, record.enabled, None)
 
     def close(self) -> None:
         for task in self._tasks.values():
@@ -51,7 +49,7 @@ class Workers:
 
     async def enable(self, caller: Caller, name: str) -> tuple[WorkerFile, RunConfig]:
         worker = await asyncio.to_thread(read_worker, caller.workspace, name)
-        config = await self.starter.rehearse(worker, caller)
+        config = await self.starter.dry_run(worker, caller)
         new = Enabled(
             source=worker.source,
             version=worker.version,
@@ -63,15 +61,15 @@ class Workers:
         async with self._hold(caller.workspace, name) as record:
             if (old := record.enabled) and (old.schedule, old.timezone) == (new.schedule, new.timezone):
                 new.due = old.due
-            self._end(record)
+            self._stop_timer(record)
             record.enabled = new
-            self._begin(record, new, caller.env)
+            self._start_timer(record, new, caller.env)
             await self.starter.save(record)
         return worker, config
 
     async def disable(self, workspace: Path, name: str) -> None:
         async with self._hold(workspace, name) as record:
-            self._end(record)
+            self._stop_timer(record)
             record.enabled = None
             await self.starter.save(record)
 
@@ -83,7 +81,7 @@ class Workers:
 
     @asynccontextmanager
     async def alone(self, workspace: Path, name: str) -> AsyncIterator[Record]:
-        """No run of this worker is live, and nobody else can start one."""
+        """Hold the worker's lock, so that nobody else starts a run. Raises ConflictError if a run is live."""
         async with self._hold(workspace, name) as record:
             if live := self.starter.live(record):
                 run = live.node.id
@@ -100,19 +98,16 @@ class Workers:
     def _lock(self, workspace: Path, name: str) -> asyncio.Lock:
         return self._locks[f"{workspace}/{name}"]
 
-    def _begin(self, record: Record, enabled: Enabled, env: Mapping[str, str] | None) -> None:
+    def _start_timer(self, record: Record, enabled: Enabled, env: Mapping[str, str] | None) -> None:
         which = record.workspace, record.name
         self.timers[which] = timer = WorkerTimer(record, enabled, self._lock(*which), self.starter, env)
         self._tasks[which] = asyncio.create_task(timer.work(self._wanted_keys, self.keys))
         self._busy.enter()
 
-    def _end(self, record: Record) -> None:
+    def _stop_timer(self, record: Record) -> None:
         if self.timers.pop(which := (record.workspace, record.name), None):
             self._tasks.pop(which).cancel()
             self._busy.leave()
-
-
-# JOINED: Workers as clients see them.
 
 
 async def list_workers(workers: Workers, caller: Caller) -> list[Worker]:

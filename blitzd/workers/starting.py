@@ -32,11 +32,8 @@ from blitzd.store.tables import write_worker
 logger = logging.getLogger(__name__)
 
 
-# JOINED: What the daemon remembers of a worker. It is stored, so it only grows.
-
-
 class Enabled(BaseModel):
-    """What was enabled, and by which shell."""
+    """The version of the file that was enabled, and the environment of the caller who enabled it."""
 
     source: str
     version: str
@@ -44,13 +41,13 @@ class Enabled(BaseModel):
     timezone: str | None
     environment: SavedEnvironment
     due: float = 0
-    """In seconds since 1970. It also names the run that is owed for it."""
+    """When the next run is due, in seconds since 1970. It is also part of that run's idempotency key."""
     failure: str | None = None
     """Why no run started when one was last due."""
 
     @property
     def needs(self) -> list[KeySource]:
-        """A stored key is read afresh by each run, so that it can be replaced."""
+        """The keys needed from the environment. Each run reads stored keys afresh, so they can change."""
         return [each for each in self.environment.needs if not each.stored]
 
     def next_after(self, moment: float) -> float:
@@ -61,13 +58,12 @@ class Enabled(BaseModel):
 
 
 class Record(BaseModel):
+    """What the daemon remembers of a worker. It is stored, so fields may only be added."""
+
     workspace: Path
     name: str
     enabled: Enabled | None = None
     last_run: str | None = None
-
-
-# JOINED: From a worker's file to a run.
 
 
 @dataclass(frozen=True)
@@ -76,29 +72,31 @@ class Starter:
     admission: Admission
 
     def live(self, record: Record) -> LiveRun | None:
-        """Recovered and resumed runs are here too, so this alone decides what would overlap."""
+        """The worker's live run. The scheduler has recovered and resumed runs too, so none is missed."""
         for runner in self.admission.scheduler:
             run = runner.log.run
             if (run.worker, run.workspace) == (record.name, str(record.workspace)) and run.state not in ENDED:
                 return runner
         return None
 
-    async def rehearse(self, worker: WorkerFile, caller: Caller) -> RunConfig:
-        """What a run would be given. Raises what would keep one from starting."""
+    async def dry_run(self, worker: WorkerFile, caller: Caller) -> RunConfig:
+        """The RunConfig that a run would get, without starting one. Raises any error that a start would."""
         preparer = self.admission.preparer
         worker = await asyncio.to_thread(as_trusted, worker, self.home, caller)
-        config = await preparer.prepare(_spec(worker), _at_top(caller), worker.prompt, Inherited())
+        config = await preparer.prepare(_spec(worker), _at_workspace_root(caller), worker.prompt, Inherited())
         preparer.worktrees.abandon(config.configured.checkout)
         config.warnings.extend(worker.warnings)
         return config
 
     async def start(self, record: Record, caller: Caller, key: str) -> Admitted:
-        """The caller holds the worker's lock, and saves the record."""
+        """Start a run. Call it with the worker's lock held, and save the record afterwards."""
         worker = await asyncio.to_thread(lambda: as_trusted(read_as_enabled(record), self.home, caller))
         await self._drop_unchanged_worktree(record, caller)
-        # An @ in a project's text attaches nothing, since that would read a file past the gate.
+        # An @file in a worker's prompt is not attached, since that would read a file without the gate.
         prompt = PreparedMessage(MessageQueued(sender=Sender.USER, text=worker.prompt), worker.warnings)
-        admitted = await self.admission.start(Submission(_spec(worker), _at_top(caller), prompt, key))
+        admitted = await self.admission.start(
+            Submission(_spec(worker), _at_workspace_root(caller), prompt, key)
+        )
         record.last_run = admitted.run
         return admitted
 
@@ -108,11 +106,11 @@ class Starter:
         notify(command, caller, facts | {"message": f"The worker {record.name} can't start: {failure}"})
 
     async def _drop_unchanged_worktree(self, record: Record, caller: Caller) -> None:
-        """Its last run's. Nobody is there to prune, and a checkout an hour would fill the disk."""
+        """Remove the last run's worktree if it has no changes, or a checkout an hour would fill the disk."""
         worktrees = self.admission.preparer.worktrees
         run = await self.admission.store.queries.find_run(record.last_run) if record.last_run else None
         entry = await worktrees.table.at(run.worktree) if run and run.state == State.DONE else None
-        # One that a person has gone on in is theirs.
+        # Keep a worktree that a later run has used: a person has carried on there.
         if not entry or entry.run != record.last_run:
             return
         try:
@@ -132,7 +130,7 @@ class Starter:
 
 
 def read_as_enabled(record: Record) -> WorkerFile:
-    """Its file, which must be the one that was enabled, if any was. It blocks."""
+    """Read the worker's file, which must match the enabled version, if any. Call it in a thread."""
     name, enabled = record.name, record.enabled
     if enabled is None:
         return read_worker(record.workspace, name)
@@ -154,7 +152,7 @@ def read_as_enabled(record: Record) -> WorkerFile:
 
 
 def _notify_command(home: Home, caller: Caller) -> str | None:
-    """Bad settings may be the very thing to tell of."""
+    """The notify command. Falls back to the user's settings, since bad settings may be the failure."""
     with suppress(BlitzError):
         return load_settings(home, caller.workspace, caller.env).settings.blitz.notify
     with suppress(BlitzError):
@@ -162,7 +160,7 @@ def _notify_command(home: Home, caller: Caller) -> str | None:
     return None
 
 
-def _at_top(caller: Caller) -> Caller:
+def _at_workspace_root(caller: Caller) -> Caller:
     return replace(caller, directory=caller.workspace)
 
 

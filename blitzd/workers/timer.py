@@ -1,4 +1,4 @@
-"""One enabled worker, from each time that it is due to the next."""
+"""The timer of one enabled worker, which starts a run each time that the worker is due."""
 
 import asyncio
 import logging
@@ -14,20 +14,16 @@ from blitzd.runs.saved import regain
 from blitzd.settings.keys import KeyClaim, KeyStore, WantedKeys
 from blitzd.workers.starting import Enabled, Record, Starter
 
-# The event loop's clock stands still while the machine sleeps, and takes no notice when the time is set.
+# Sleep in short steps: the event loop's clock stops while the machine sleeps, and ignores clock changes.
 _MAX_NAP_SECONDS = 20
 
-
 logger = logging.getLogger(__name__)
-
-
-# JOINED: Waiting for a time on the wall clock.
 
 
 async def until_due(
     due: float, next_after: Callable[[float], float], wall: Callable[[], float] = time.time
 ) -> float:
-    """Returns the time that has come. That is an earlier one than `due` if the clock was set back."""
+    """Sleep until `due` on the wall clock. Returns the due time, which is earlier if the clock went back."""
     while (now := wall()) < due:
         due = min(due, next_after(now))
         await asyncio.sleep(min(due - now, _MAX_NAP_SECONDS))
@@ -41,9 +37,9 @@ class WorkerTimer:
     lock: asyncio.Lock
     starter: Starter
     env: Mapping[str, str] | None = field(repr=False)
-    """The enabling caller's, secrets and all. None after a restart."""
+    """The environment of the caller who enabled the worker, with its secrets. None after a restart."""
     hold: str | None = None
-    """What it waits for, apart from its time and its last run."""
+    """Why the worker is held, as when it lacks a key."""
     _reporting: asyncio.Task[None] | None = None
 
     async def work(self, wanted_keys: WantedKeys, keys: KeyStore) -> None:
@@ -52,7 +48,7 @@ class WorkerTimer:
         try:
             with wanted_keys.claim({each.fingerprint for each in wanted}) as claim:
                 while True:
-                    # Sought ahead of time, so that a lack can be seen and mended before it costs a run.
+                    # Look for keys ahead of time, so that a missing key can be supplied before a run is due.
                     await self._environment(claim, keys)
                     enabled.due = await until_due(enabled.due, enabled.next_after)
                     await self._take_turn(await self._environment(claim, keys))
@@ -61,7 +57,7 @@ class WorkerTimer:
 
     async def _take_turn(self, env: Mapping[str, str]) -> None:
         record, enabled, starter = self.record, self.enabled, self.starter
-        # The run and this key are stored as one, so after a crash it tells whether the run is still owed.
+        # The run is stored with this key, so after a crash the key tells whether the run had started.
         key = f"worker {record.workspace} {record.name} {enabled.due}"
         while True:
             async with self.lock:
@@ -107,7 +103,7 @@ class WorkerTimer:
         self._reporting = self._reporting or asyncio.create_task(self._report_when_due(self.hold))
 
     async def _report_when_due(self, hold: str) -> None:
-        """Not before, since the next client to call may well bring the key."""
+        """Notify of the hold only once a run is due, since the next client may well bring the key."""
         await until_due(self.enabled.due, self.enabled.next_after)
         workspace = self.record.workspace
         caller = Caller(workspace, workspace, self.enabled.environment.env)

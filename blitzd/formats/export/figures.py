@@ -1,4 +1,4 @@
-"""Images, in a form that both writers take."""
+"""Images, converted to a form that both the PDF and the Word writer take."""
 
 import io
 from collections.abc import Mapping
@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
 
 from blitzd.formats.export.manuscript import Span
-from blitzd.formats.pictures import MAX_PIXELS, as_seen
+from blitzd.formats.pictures import MAX_PIXELS, upright_rgb
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
-# 300 to the inch, down a page.
+# 300 pixels to the inch, for the height of a page.
 _MAX_SIDE = 2800
-_POINTS_A_PIXEL = 0.75
+_POINTS_PER_PIXEL = 0.75
 _SVG_ZOOM = 3
 _SVG_PAGE = b"""#set page(width: auto, height: auto, margin: 0pt, fill: none)
 #context {
@@ -34,14 +34,14 @@ class Figure:
 
 
 def figures_of(images: Mapping[str, bytes]) -> tuple[dict[str, Figure], dict[str, str]]:
-    """Those that can be drawn, and what is wrong with each of the rest."""
+    """The figures that can be drawn, and the error of each other image, both by source."""
     from PIL import Image
 
     figures, faults = {}, {}
     for source, content in images.items():
         try:
             is_svg = content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
-            figures[source] = _figure(_drawn(content), _SVG_ZOOM) if is_svg else _figure(content, 1)
+            figures[source] = _figure(_rasterize(content), _SVG_ZOOM) if is_svg else _figure(content, 1)
         except Image.DecompressionBombError:
             faults[source] = f"it has more than {MAX_PIXELS // 10**6} million pixels"
         except _LinkedError:
@@ -51,7 +51,7 @@ def figures_of(images: Mapping[str, bytes]) -> tuple[dict[str, Figure], dict[str
     return figures, faults
 
 
-def stand_in(image: Span) -> Span:
+def placeholder(image: Span) -> Span:
     return Span(f"[{image.text or 'image'}]", image.marks | {"em"}, image.link)
 
 
@@ -62,8 +62,8 @@ def _figure(content: bytes, zoom: int) -> Figure:
         if opened.width * opened.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         kind = "JPEG" if opened.format in ("JPEG", "MPO") else "PNG"
-        image = as_seen(opened)
-    width, height = (side * _POINTS_A_PIXEL / zoom for side in image.size)
+        image = upright_rgb(opened)
+    width, height = (side * _POINTS_PER_PIXEL / zoom for side in image.size)
     image.thumbnail((_MAX_SIDE, _MAX_SIDE))
     image.save(saved := io.BytesIO(), kind, quality=90, icc_profile=None)
     return Figure(saved.getvalue(), width, height)
@@ -73,7 +73,7 @@ class _LinkedError(Exception):
     pass
 
 
-def _drawn(svg: bytes) -> bytes:
+def _rasterize(svg: bytes) -> bytes:
     import typst
 
     for element in ElementTree.fromstring(svg).iter():

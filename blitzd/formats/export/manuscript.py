@@ -1,4 +1,4 @@
-"""A document as both writers see it."""
+"""The document model that the PDF and Word writers share."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import Literal
 Alignment = Literal["start", "left", "center", "right"]
 
 WIDTH, HEIGHT = 451, 640
-"""The room on a page, in points."""
+"""The size of a page's text area, in points."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Span:
     text: str
     """A newline breaks the line. For an image, its alt text."""
     marks: frozenset[str] = frozenset()
-    """Of `strong`, `em`, `s` and `code`."""
+    """Any of `strong`, `em`, `s` and `code`."""
     link: str = ""
     """An address, or `#` and a heading's anchor."""
     image: str | None = None
@@ -49,21 +49,21 @@ class Quote:
 class Item:
     blocks: list["Block"]
     done: bool | None
-    """None unless it is a task."""
+    """Whether its checkbox is ticked. None if it has no checkbox."""
 
 
 @dataclass(frozen=True)
 class Listing:
     items: list[Item]
     start: int | None
-    """None for bullets."""
+    """The first item's number. None for bullets."""
 
 
 @dataclass(frozen=True)
 class Table:
     alignments: list[Alignment]
     rows: list[list[list[Span]]]
-    """The first is the header."""
+    """The first row is the header."""
 
     @property
     def text_size(self) -> int:
@@ -85,11 +85,11 @@ Block = Paragraph | Heading | Code | Quote | Listing | Table | Rule
 @dataclass
 class Manuscript:
     front: dict[str, str]
-    """What the front matter has of `title`, `author` and `date`."""
+    """The front matter's `title`, `author` and `date`, where present."""
     blocks: list[Block] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
     anchors: dict[str, int] = field(default_factory=dict)
-    """The number of each heading."""
+    """Heading anchor -> the heading's index."""
 
     @property
     def title(self) -> str:
@@ -105,7 +105,7 @@ class Manuscript:
 class Exported:
     content: bytes
     image_faults: dict[str, str]
-    """What is wrong with each image that was left out."""
+    """Image source -> why the image was left out."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -127,6 +127,6 @@ def words_of(block: Block) -> str:
 
 
 def is_rtl(text: str, otherwise: bool = False) -> bool:
-    """Unicode's rule: the first letter decides."""
+    """Whether the text runs right to left. By Unicode's rule, the first letter decides."""
     kinds = map(unicodedata.bidirectional, text)
     return next((kind != "L" for kind in kinds if kind in ("L", "R", "AL")), otherwise)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 MAX_DEPTH = 9
 MAX_COLUMNS = 20
 
-# XML can hold none of these, even where an entity spelled it.
+# XML can hold none of these characters, even if the source spelled one as an entity.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ufffe\uffff]")
 _TASK = re.compile(r"\[([ xX])\](\s+|$)")
 _BREAKING_TAG = re.compile("p|div|li|tr|summary|dt|dd|pre|h[1-6]")
@@ -46,9 +46,9 @@ def parse(text: str, front: dict[str, str]) -> Manuscript:
     from markdown_it import MarkdownIt
     from markdown_it.tree import SyntaxTreeNode
 
-    # Past `maxNesting` it drops text without a word, so that must lie beyond our own limit.
+    # Past `maxNesting` the parser silently drops text, so it must be higher than MAX_DEPTH.
     parser = MarkdownIt("commonmark", {"maxNesting": 50}).enable(["table", "strikethrough"])
-    # It would leave `file:` links and SVG data as raw text. `_destination` picks the links that are live.
+    # The default leaves `file:` links and SVG data as raw text. `_destination` picks the live links.
     parser.validateLink = lambda url: True  # type: ignore[method-assign]
     reader = _Reader(Manuscript({key: _clean(value) for key, value in front.items()}))
     reader.manuscript.blocks = reader.blocks(SyntaxTreeNode(parser.parse(text)), 0)
@@ -97,7 +97,7 @@ class _Reader:
         return [span for span in spans if span.text or span.image is not None]
 
     def _anchor(self, title: str) -> str:
-        """As GitHub makes them."""
+        """Register a unique anchor for a heading, spelled as on GitHub."""
         anchor = stem = "#" + re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
         repeats = 0
         while anchor in self.manuscript.anchors:
@@ -130,7 +130,7 @@ def _inline(node: "Node", style: Span) -> Iterator[Span]:
 
 
 def _destination(href: str) -> str:
-    """A link to a file would lead nowhere once the document is sent on."""
+    """A link's target. Empty for a link to a file, which would lead nowhere once the document is sent on."""
     if href.startswith("#"):
         return unquote(href).lower()
     return href if href.lower().startswith(("http://", "https://", "mailto:", "tel:")) else ""
@@ -145,7 +145,7 @@ def _item(blocks: list[Block]) -> Item:
 
 
 class _Html(HTMLParser):
-    """Keeps the words, line breaks and images. What only looks like a tag, as in `List<T>`, stays text."""
+    """Keeps the text, line breaks and images of HTML. What only looks like a tag, as `List<T>`, stays."""
 
     def __init__(self, style: Span) -> None:
         super().__init__()

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from blitzd.core.errors import ToolError
-from blitzd.formats.export.figures import Figure, figures_of, stand_in
+from blitzd.formats.export.figures import Figure, figures_of, placeholder
 from blitzd.formats.export.manuscript import (
     HEIGHT,
     WIDTH,
@@ -140,7 +140,7 @@ class _TypstWriter:
             self.files[name] = figure.content
             made = f'picture("{name}", {width:.2f}pt, {_string(span.text)})'
         else:
-            return self._span(stand_in(span), long_word)
+            return self._span(placeholder(span), long_word)
         for mark in sorted(span.marks & _MARKS.keys()):
             made = f"{_MARKS[mark]}({made})"
         if span.link in self._manuscript.anchors:
@@ -161,7 +161,7 @@ def _array(values: Iterable[str]) -> str:
 
 
 def _pieces(text: str, long_word: int) -> list[str]:
-    """Cut where an overlong word may break. Scripts that join their letters are left whole."""
+    """Split the text where an overlong word may break. Scripts that join their letters are left whole."""
     words = re.finditer(f"[!-~\u00c0-\u024f\u0370-\u0482]{{{long_word + 1},}}", text)
     step = min(long_word, 8)
     cuts = [cut for word in words for cut in range(word.start() + step, word.end() - 1, step)]
@@ -169,14 +169,14 @@ def _pieces(text: str, long_word: int) -> list[str]:
 
 
 def _cjk_region(text: str) -> str:
-    """The same ideograph is drawn differently in each."""
+    """The region whose CJK fonts to prefer, since each region draws the same ideograph differently."""
     if re.search("[ぁ-ヺ]", text):
         return "JP"
     return "KR" if re.search("[가-힣]", text) else "SC"
 
 
 def _without_glyphs(compiler: Any, look: str, text: str) -> list[str]:
-    """Typst draws a box without a warning, but for PDF/A it names the text. So set each one alone."""
+    """The characters that no font has. Typst names them only for PDF/A, so compile a probe as PDF/A."""
     import typst
 
     characters = sorted(c for c in set(text) if not c.isascii() and unicodedata.category(c)[0] != "Z")

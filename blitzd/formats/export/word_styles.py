@@ -63,11 +63,11 @@ class Numbering:
     def __init__(self, document: Any) -> None:
         self._root = document.part.numbering_part.element
         self._first = self._root.num_lst[0]
-        # Above the template's own.
+        # List ids start above the template's own.
         self._last = 100
 
     def new(self, start: int | None, level: int, indent: int, marker: str = "") -> int:
-        """A definition to each list, which is the one way to restart that every reader honours."""
+        """Define a list and return its id. Only a new definition restarts the count in every reader."""
         self._last += 1
         levels = [
             element(

@@ -12,7 +12,7 @@ from docx.oxml.ns import qn
 from docx.shared import Pt
 from docx.text.paragraph import Paragraph as WordParagraph
 
-from blitzd.formats.export.figures import Figure, stand_in
+from blitzd.formats.export.figures import Figure, placeholder
 from blitzd.formats.export.manuscript import (
     HEIGHT,
     WIDTH,
@@ -37,7 +37,7 @@ _BOXES = {True: "☑", False: "☐", None: ""}
 
 
 @dataclass(frozen=True)
-class _Within:
+class _BlockContext:
     style: str = "Normal"
     indent: int = 0
     lists: int = 0
@@ -50,7 +50,7 @@ class WordWriter:
         self._manuscript = manuscript
         self._figures = figures
         self._numbering = Numbering(document)
-        # python-docx searches all styles, or the whole body, each time that it is asked for these.
+        # Cached, since python-docx searches all styles, or the whole body, on each request for these.
         self._style_id = cache(lambda name: document.styles[name].style_id)
         self._end = document.element.body.sectPr
 
@@ -58,10 +58,10 @@ class WordWriter:
         manuscript = self._manuscript
         for style, text in (("Title", manuscript.front.get("title")), ("Subtitle", manuscript.byline)):
             if text:
-                self._paragraph([Span(text)], _Within(style))
-        self._blocks(manuscript.blocks, _Within())
+                self._paragraph([Span(text)], _BlockContext(style))
+        self._blocks(manuscript.blocks, _BlockContext())
 
-    def _blocks(self, blocks: list[Block], outer: _Within) -> None:
+    def _blocks(self, blocks: list[Block], outer: _BlockContext) -> None:
         for block in blocks:
             within = replace(outer, rtl=is_rtl(words_of(block), outer.rtl))
             match block:
@@ -73,7 +73,7 @@ class WordWriter:
                     made._p.append(element("bookmarkStart", id=number, name=f"_h{number}"))
                     made._p.append(element("bookmarkEnd", id=number))
                 case Code():
-                    self._paragraph([], _Within("Code", within.indent)).add_run(block.text)
+                    self._paragraph([], _BlockContext("Code", within.indent)).add_run(block.text)
                 case Quote():
                     self._blocks(block.blocks, replace(within, style="Quote", indent=within.indent + INDENT))
                 case Listing():
@@ -83,7 +83,7 @@ class WordWriter:
                 case _:
                     self._paragraph([], replace(within, style="Rule"))
 
-    def _listing(self, listing: Listing, outer: _Within) -> None:
+    def _listing(self, listing: Listing, outer: _BlockContext) -> None:
         within = replace(outer, indent=outer.indent + INDENT, lists=outer.lists + 1)
         is_bulleted = listing.start is None
         style = "List Bullet" if is_bulleted else "List Number"
@@ -102,7 +102,7 @@ class WordWriter:
             numbered.get_or_add_ilvl().val, numbered.get_or_add_numId().val = outer.lists, number(box)
             self._blocks(rest, within)
 
-    def _table(self, table: Table, within: _Within) -> None:
+    def _table(self, table: Table, within: _BlockContext) -> None:
         made = self._document.add_table(0, len(table.alignments), "Table Grid")
         made.autofit = False
         if within.rtl:
@@ -120,7 +120,7 @@ class WordWriter:
                 paragraph = cell.paragraphs[0]
                 style = "Table Text" if index else "Table Heading"
                 rtl = is_rtl(plain(spans), within.rtl)
-                self._fill(paragraph, spans, _Within(style, rtl=rtl), max(width - 11, 6))
+                self._fill(paragraph, spans, _BlockContext(style, rtl=rtl), max(width - 11, 6))
                 if side != "start":
                     # In a right-to-left paragraph, Word's "left" is the right.
                     mirrored = {"left": "right", "right": "left"}.get(side, side) if rtl else side
@@ -132,17 +132,17 @@ class WordWriter:
         if table.text_size < 10:
             for run in made._tbl.iter(qn("w:r")):
                 run.get_or_add_rPr().sz_val = Pt(table.text_size)
-        # Word joins tables that touch, and sets text hard against one.
-        self._paragraph([], _Within("No Spacing"))
+        # An empty paragraph, since Word joins tables that touch and leaves no gap after a table.
+        self._paragraph([], _BlockContext("No Spacing"))
 
-    def _paragraph(self, spans: list[Span], within: _Within) -> Any:
+    def _paragraph(self, spans: list[Span], within: _BlockContext) -> Any:
         self._end.addprevious(empty := element("p"))
         made = WordParagraph(empty, self._document)
         within = replace(within, rtl=is_rtl(plain(spans), within.rtl))
         self._fill(made, spans, within, WIDTH - within.indent)
         return made
 
-    def _fill(self, paragraph: Any, spans: list[Span], within: _Within, width: float) -> None:
+    def _fill(self, paragraph: Any, spans: list[Span], within: _BlockContext, width: float) -> None:
         paragraph._p.style = self._style_id(within.style)
         if within.indent:
             paragraph.paragraph_format.left_indent = Pt(within.indent)
@@ -158,7 +158,7 @@ class WordWriter:
                 # LibreOffice would add a margin of its own.
                 shape._inline.attrib.update({"distL": "0", "distR": "0"})
             else:
-                runs = self._runs(paragraph, span if span.image is None else stand_in(span))
+                runs = self._runs(paragraph, span if span.image is None else placeholder(span))
             if (link := self._link(span.link)) is not None:
                 paragraph._p.append(link)
                 for run in runs:
@@ -196,7 +196,7 @@ class WordWriter:
 
 
 def _widths(table: Table, room: float) -> list[float]:
-    """In points. A narrow column gets what it needs, and the wide ones share the rest."""
+    """Column widths in points. A narrow column gets what it needs, and the wide ones share the rest."""
     needs = [
         max(120 if any(span.image for span in cell) else 18 + 6.5 * len(plain(cell)) for cell in column)
         for column in zip(*table.rows, strict=True)

@@ -1,1 +1,1 @@
-"""Agent files: finding, reading, trusting and changing them."""
+"""Agent files: parsing, trusting and changing them."""

@@ -32,9 +32,9 @@ class Agent:
     """A hash of `text`, which is the same however an editor saved the file."""
     prompt: str = field(default="", repr=False)
     tools: tuple[str, ...] | None = ()
-    """Names and groups. None: the caller's."""
+    """Names of tools and tool groups. None: inherit the parent's tools."""
     commands: tuple[str, ...] | None = None
-    """The shell patterns that run_shell_command is held to. None: any."""
+    """The shell patterns that run_shell_command is limited to. None: any command."""
     disallowed_tools: tuple[str, ...] = ()
     denied: tuple[str, ...] = ()
     """Deny rules, from the entries of `disallowed_tools` that have a pattern."""
@@ -46,7 +46,7 @@ class Agent:
     max_turns: int | None = None
     background: bool = False
     isolation: bool = False
-    """As a delegate it gets a worktree of its own."""
+    """Whether it gets a worktree of its own when it runs as a task."""
     model_settings: ModelSettings = field(default_factory=ModelSettings)
     persona: str | None = None
     skills: tuple[str, ...] = ()
@@ -55,5 +55,5 @@ class Agent:
     env_allowlist: tuple[str, ...] = ()
     custom_tools: tuple[CustomTool, ...] = ()
     may_loosen: bool = False
-    """It is the user's own file, or the user has trusted what it asks for."""
+    """Whether it may loosen limits: the file is the user's own, or the user has trusted its grants."""
     warnings: tuple[str, ...] = ()

@@ -10,27 +10,27 @@ from typing import Any
 
 from blitz.errors import UsageError
 from blitz.text import one_line
-from blitzd.library.agents.parsing import KNOWN, SYNONYMS, canonical, is_key
+from blitzd.library.agents.parsing import KNOWN_KEYS, SYNONYMS, canonical, is_key
 from blitzd.library.agents.tool_lists import split_list
 from blitzd.library.front_matter import Entry, UnreadableError, decode, has_front_matter, split
 
 Value = str | list[str] | None
 """None removes the key."""
 
-SETTABLE = [key for key in KNOWN if key not in (*SYNONYMS, "name", "custom_tools")]
+SETTABLE = [key for key in KNOWN_KEYS if key not in (*SYNONYMS, "name", "custom_tools")]
 
 _LISTS = ("tools", "disallowed_tools", "delegate_tools", "skills", "env_allowlist")
 _PROSE = ("description", "display_name")
 _LINE = re.compile(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+")
 _NO_VALUE = re.compile(r"#|\s*$")
-# Only those that YAML writes back exactly as they were typed.
+# Only the flags and numbers that YAML writes back exactly as they were typed.
 _FLAG_OR_NUMBER = re.compile(r"true|false|(0|[1-9]\d{0,17})(\.\d{0,3}[1-9]|\.0)?")
-# Not the turns of an example, which descriptions often hold.
+# A `key: value` line, but not the `user:` and `assistant:` turns of an example in a description.
 _SIMPLE_KEY = re.compile(r"(?!user:|assistant:)[a-z][\w-]*: [^:]*$")
 
 
 def as_text(value: object) -> str:
-    """A key's value for a form's field."""
+    """A key's value as the text of a form field."""
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -55,11 +55,11 @@ def amended(content: bytes, source: str, changes: Mapping[str, Value], instructi
     wanted = {key: value for key, value in changes.items() if not _holds(before, key, value)}
     if instructions is not None:
         instructions = decode(instructions.encode(), "the instructions").strip()
-    # Prose that is not valid YAML takes in the lines after it, so a change nearby may need it quoted.
+    # Prose that is not valid YAML swallows the lines after it, so the second try rewrites it quoted.
     prose = {key: as_text(before[key]) for key in _PROSE if before.get(key)}
     for rewritten in (wanted, prose | wanted):
         file = _File(content, source)
-        # With no front matter above them, instructions that begin so would be read as some.
+        # With no front matter above them, instructions that begin with --- would be read as front matter.
         if rewritten or (instructions or "").startswith("---"):
             file.set_keys(entries, rewritten)
         if instructions not in (None, body):
@@ -69,13 +69,13 @@ def amended(content: bytes, source: str, changes: Mapping[str, Value], instructi
             kept = all(after.get(key) == value for key, value in before.items() if key not in wanted)
             if kept and all(_holds(after, key, value) for key, value in wanted.items()):
                 return file.content
-    # If it has grown too large, that is the better thing to say.
+    # If the file has grown too large, raise that error instead.
     decode(file.content, source)
     raise UsageError(f"that change would disturb other keys of {source}. Make it with `blitz agent edit`.")
 
 
 class _File:
-    """Its lines are numbered as `decode` numbers them, and each keeps its own end."""
+    """An agent file being edited. Lines are numbered as `decode` numbers them, and keep their endings."""
 
     def __init__(self, content: bytes, source: str) -> None:
         text = content.decode()
@@ -104,7 +104,7 @@ class _File:
         for key, value in changes.items():
             if key not in present and value is not None:
                 head[-1:-1] = self._lines(textwrap.indent(_entry(key, value, ""), indent))
-        # From the bottom up, so that the numbers of the lines above hold.
+        # From the bottom up, so that the line numbers above stay valid.
         for entry, start, end in reversed(list(zip(entries, starts, ends, strict=False))):
             if (key := canonical(entry.key)) in changes:
                 while end > start + 1 and _is_apart(head[end - 1].removeprefix(indent), key):
@@ -154,7 +154,7 @@ def _holds(values: Mapping[str, object], key: str, value: Value) -> bool:
 
 def _entry(spelling: str, value: str | list[str], old: str) -> str:
     """One key as YAML, with the comments and style of its `old` lines if those are YAML."""
-    # It keeps comments, which PyYAML can't, but is too slow to import and to parse with at each prompt.
+    # ruamel keeps comments, which PyYAML can't, but it is too slow to use for each prompt.
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
@@ -189,7 +189,7 @@ def _styled(value: str | list[str], old: Any, *, is_prose: bool) -> object:
     if not (value and isinstance(old, CommentedSeq)):
         old = CommentedSeq()
         old.fa.set_flow_style()
-    # Comments are held by position, and each must follow its item.
+    # ruamel stores comments by index, so move each comment to its item's new index.
     comments = {str(old[n]): comment for n, comment in old.ca.items.items()}
     old.ca.items.clear()
     while old:

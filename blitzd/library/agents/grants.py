@@ -31,7 +31,7 @@ def grants_of(agent: Agent) -> list[Grant]:
 
 
 def held_back(agent: Agent, grants: list[Grant]) -> Agent:
-    """Its mode and its turns stay, since whether they loosen anything depends on the run."""
+    """The agent without its untrusted grants. Its mode and max_turns stay, since each run judges those."""
     keys = ", ".join(dict.fromkeys(grant.key for grant in grants))
     return replace(
         agent,
@@ -51,5 +51,5 @@ def _as_written(tool: CustomTool) -> dict[str, object]:
 
 
 def is_scripted(model: str | None) -> bool:
-    """Such a model takes trust, since its script is a list of commands to run."""
+    """Whether it is a scripted model, which needs trust because its script lists commands to run."""
     return (model or "").lower().startswith("script/")

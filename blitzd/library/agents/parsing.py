@@ -35,23 +35,17 @@ from blitzd.settings.schema import AnyCase, Count, Duration, ModelSettings, Tabl
 
 _MAX_WARNINGS = 10
 SYNONYMS = {"default_model": "model", "allowed_tools": "tools", "agency": "agency_level"}
-# Other products' keys that grant and withhold nothing.
+# Other products' keys that have no effect on rights, and so are ignored without a warning.
 _COSMETIC = {"color", "emoji", "icon", "version", "author", "license", "category", "tags", "examples"}
-# Claude Code's keys that do something there and nothing here, and so get a warning.
+# Claude Code's keys that have an effect there but not here, and so get a warning.
 _UNSUPPORTED = {"hooks", "mcp_servers", "memory", "initial_prompt"}
-# To pass over a misspelling of one of these could give more rights than were asked for.
+# A misspelling of these keys is an error, since ignoring it could give more rights than were meant.
 _RESTRICTING = ("tools", "allowed_tools", "disallowed_tools", "permission_mode")
-
-
-Words = Annotated[tuple[str, ...], BeforeValidator(split_list)]
-
-
 _EVERYTHING = {"inherit", "all", "*"}
 _NAME_LINE = re.compile(r"^name: *[\"']?([\w. -]+)", re.MULTILINE)
 _NOTES = {"readme", "license", "changelog", "contributing", "agents", "claude"}
 
-
-# JOINED: The keys of an agent file, with their types and other spellings.
+Words = Annotated[tuple[str, ...], BeforeValidator(split_list)]
 
 
 def canonical(written: str) -> str:
@@ -107,16 +101,16 @@ class Keys(ModelSettings):
     custom_tools: tuple[ToolKeys, ...] = ()
 
 
-# A window is a fact of the model, not a choice of the agent's.
-KNOWN = [key for key in (*Keys.model_fields, *SYNONYMS) if key not in ("context_window", "input_media")]
+# The context window and input media are facts of the model, which an agent can't set.
+KNOWN_KEYS = [key for key in (*Keys.model_fields, *SYNONYMS) if key not in ("context_window", "input_media")]
 
 
 def is_key(written: str) -> bool:
     key = snake_case(written[:60])
     if key == "examples":
-        # Many a description has a line that begins so.
+        # Descriptions often have a line that begins with "Examples:".
         return False
-    return key in KNOWN or key in _COSMETIC or key in _UNSUPPORTED or _nearest(key) in _RESTRICTING
+    return key in KNOWN_KEYS or key in _COSMETIC or key in _UNSUPPORTED or _nearest(key) in _RESTRICTING
 
 
 def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
@@ -124,7 +118,7 @@ def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
     known, warnings = [], []
     for entry in entries:
         key = canonical(entry.key)
-        if key in KNOWN:
+        if key in KNOWN_KEYS:
             known.append(entry)
         elif key not in _COSMETIC:
             meant = _nearest(key[:60])
@@ -141,14 +135,11 @@ def read_keys(entries: Sequence[Entry], source: str) -> tuple[Keys, list[str]]:
 
 @lru_cache(maxsize=256)
 def _nearest(key: str) -> str | None:
-    return next(iter(get_close_matches(key, KNOWN, 1, 0.8)), None)
-
-
-# JOINED: From the text of an agent file to an Agent.
+    return next(iter(get_close_matches(key, KNOWN_KEYS, 1, 0.8)), None)
 
 
 def parse_file(content: bytes, path: Path, *, foreign: bool) -> Agent | Broken | None:
-    """None for a README or the like."""
+    """Parse an agent file. None for a README or the like."""
     text = ""
     is_note = path.name.lower().partition(".")[0] in _NOTES
     try:
@@ -158,13 +149,13 @@ def parse_file(content: bytes, path: Path, *, foreign: bool) -> Agent | Broken |
         return None if is_note and not text else Broken(_likely_name(text, path), path, str(error))
 
 
-# Made once, since FileCache keeps a file's results apart by the function that parsed it.
+# Made once, since FileCache keys its entries by the parse function.
 parse_own = partial(parse_file, foreign=False)
 parse_foreign = partial(parse_file, foreign=True)
 
 
 def parse_agent(text: str, path: Path, *, foreign: bool) -> Agent:
-    """The agent with all that it asks for. Raises UnreadableError."""
+    """Parse an agent, with no regard to trust. Raises UnreadableError."""
     source = sendable(str(path))
     if foreign and not has_front_matter(text):
         raise UnreadableError(source, 1, "it has no front matter. Begin it with a line of ---")

@@ -1,4 +1,4 @@
-"""Lists of tools as Blitz's files and other products' write them."""
+"""Parsing the tool lists of agent files, in Blitz's spelling and other products'."""
 
 import re
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ _FOREIGN = {
     "listmcpresourcestool": "list_mcp_resources",
     "readmcpresourcetool": "read_mcp_resource",
 }
-# Any other word is unknown, and is reported as it was written.
+# Tool names with no underscore. Any other such word is unknown, and is reported as it was written.
 _ONE_WORD = {"glob", "grep", "todo", "lsp", "browser", "remember", "workspace", "memory", "inherit", "all"}
 _SHELL = "run_shell_command"
 # Whoever forbids Edit or Write does not expect another tool to do the same work.
@@ -62,18 +62,18 @@ _PATTERN = re.compile(r"""(?:"[^"]*"|'[^']*'|\{[^{}]*\}|[^,])+""")
 
 
 def split_list(value: object) -> list[str]:
-    """Each of its entries, once."""
+    """The list's entries, without duplicates."""
     return list(dict.fromkeys(entries_of(value)))
 
 
 def entries_of(value: object) -> list[str]:
-    """The entries of a list or a string, parted by commas or spaces outside brackets."""
+    """The entries of a list or a string, split at commas or spaces outside brackets."""
     if value is None:
         return []
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
         raise ValueError("it must be a list of names")
-    # YAML parts `[Bash(a, b)]` at the comma, so the items are joined and parted afresh.
+    # YAML splits `[Bash(a, b)]` at the comma, so the items are joined and split again.
     text = sendable(", ".join(map(str, items)))
     entries, start, depth = [], 0, 0
     for mark in _BRACKET_OR_SEPARATOR.finditer(text):
@@ -96,7 +96,7 @@ def our_name(written: str) -> str:
 
 
 def granted(entries: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...] | None, list[str]]:
-    """The names, the patterns that commands are held to, and why any entry grants nothing."""
+    """The tool names, the shell patterns that commands are limited to, and warnings on useless entries."""
     names, commands, problems = [], [], []
     any_command = False
     for entry in entries:
@@ -115,7 +115,7 @@ def granted(entries: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...] | 
 
 
 def forbidden(entries: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names, and the deny rules. A pattern that makes no rule takes the whole tool away."""
+    """The tool names and the deny rules. A pattern that makes no rule takes the whole tool away."""
     names: list[str] = []
     denied: list[str] = []
     for entry in entries:

@@ -1,1 +1,1 @@
-"""Plugins: the records of those that are installed, and fetching, copying and keeping them."""
+"""Installing plugins: fetching, checking, copying and recording them."""

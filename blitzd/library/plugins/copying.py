@@ -16,7 +16,7 @@ _REMEDY = "Install a folder that holds only the plugin."
 
 
 def copy_plugin(root: Path, top: Path, target: Path) -> str:
-    """Returns a hash of the files. Links may lead anywhere in `top`, which holds `root`."""
+    """Copy `root` to `target`, and return a hash of the files. Links may lead anywhere in `top`."""
     files, seen = _entries(root, top), hashlib.sha256()
     target.mkdir()
     for name, found in files:
@@ -38,7 +38,7 @@ def copy_plugin(root: Path, top: Path, target: Path) -> str:
 
 
 def _entries(root: Path, top: Path) -> list[tuple[Path, os.stat_result]]:
-    """Each folder comes before what it holds. All is checked before anything is written."""
+    """List and check all entries before anything is written. Each folder comes before its contents."""
     entries: list[tuple[Path, os.stat_result]] = []
     waiting, size = [root], 0
     while waiting:

@@ -15,7 +15,7 @@ from blitzd.process.git import Git, without_redirects
 _SECONDS = 120
 _PROTOCOLS = ("https", "http", "ssh", "git", "file")
 _URL = re.compile(rf"({'|'.join(_PROTOCOLS)})://[^-].*|(\w[\w.-]*@)?\w[\w.-]*:(?!:|//).+")
-# No more than a name: git would take a leading - or +, a colon or a star as an instruction.
+# A plain ref name only: git would take a leading - or +, a colon or a star as an instruction.
 _REF = re.compile(r"\w[\w./+@-]*")
 _CREDENTIALS = re.compile(r"(?<=http://)[^/]*@|(?<=https://)[^/]*@")
 _UNATTENDED = {
@@ -68,5 +68,5 @@ async def _git(folder: Path, caller: Caller) -> Git:
         raise UsageError("git is not on PATH. Install it, or install the plugin from a folder.")
     kept = without_redirects(caller.env)
     git = Git(program, folder, folder, kept | _UNATTENDED | {"PATH": ":".join(path)})
-    # The user's own taste in line ends would break a plugin's scripts.
+    # The user's own line-ending setting could break a plugin's scripts.
     return replace(git, settings=(*git.settings, "core.autocrlf=false"))

@@ -12,7 +12,7 @@ from blitzd.library.plugins.manifests import MANIFEST, MARKETPLACE, Entry, Manif
 
 Item = TypeVar("Item")
 
-# Each part's key in a manifest, and its usual place.
+# The parts that Blitz does not use: manifest key -> usual path.
 _UNUSED = {
     "commands": "commands",
     "hooks": "hooks",
@@ -30,7 +30,7 @@ _UNUSED = {
 
 
 def read_layout(root: Path, manifest: Manifest, entry: Entry, *, shared: bool) -> Layout:
-    """`shared`: the root is a marketplace's, whose other plugins have their skills there too."""
+    """Find a plugin's parts. `shared`: `root` is a marketplace's, and holds other plugins' skills too."""
     present = {path.name.lower(): path.name for path in root.iterdir()}
 
     def usual(name: str) -> list[str]:
@@ -51,7 +51,7 @@ def read_layout(root: Path, manifest: Manifest, entry: Entry, *, shared: bool) -
         agents=_outermost(agents),
         skills=_outermost(skills),
         servers=_servers(root, usual(".mcp.json"), manifest, entry),
-        unused=[key for key, place in _UNUSED.items() if key in keys or place in present],
+        unused=[key for key, path_name in _UNUSED.items() if key in keys or path_name in present],
     )
     if not (layout.agents or layout.skills or layout.servers):
         only = f", only {', '.join(layout.unused)}, which Blitz does not use" if layout.unused else ""
@@ -74,7 +74,7 @@ def _paths(root: Path, written: Iterable[str]) -> list[str]:
 
 
 def _outermost(paths: Sequence[str]) -> list[str]:
-    """So that no file is loaded twice."""
+    """The paths that lie inside no other, so that no file is loaded twice."""
     named = dict.fromkeys(paths)
     return [path for path in named if not any(str(above) in named for above in Path(path).parents)]
 

@@ -47,7 +47,7 @@ class _Marketplace(BaseModel):
 
 
 def inside(root: Path, written: str) -> Path:
-    """The path that a plugin's file names, which may not exist."""
+    """Resolve a path written in a plugin's file, and refuse one that leaves `root`. It may not exist."""
     path = Path(os.path.normpath(root / written))
     if "\0" in written or not path.is_relative_to(root):
         raise UsageError(f"{one_line(written, 200)} leads out of the plugin. Keep its paths inside it.")
@@ -70,7 +70,7 @@ def read_as(shape: type[Shape], root: Path, file: str) -> Shape:
 
 
 def choose(top: Path, wanted: str) -> tuple[Path, Entry]:
-    """The folder of the plugin that is meant, and what a marketplace at `top` says of it."""
+    """The folder of the wanted plugin, and its entry if `top` is a marketplace."""
     if not os.path.lexists(top / MARKETPLACE):
         if wanted:
             raise UsageError(f"it has no {MARKETPLACE}, so there is nothing to pick. Leave out --plugin.")
@@ -85,9 +85,9 @@ def choose(top: Path, wanted: str) -> tuple[Path, Entry]:
     if not isinstance(entry.source, str) or "://" in entry.source:
         where = one_line(json.dumps(entry.source), 400)
         raise UsageError(f"{entry.name} is kept elsewhere: {where}. Install it from there.")
-    # Marketplaces that have a base differ on whether their sources repeat it.
-    places = (inside(top, str(Path(base, entry.source))) for base in (market.metadata.base, "."))
-    if not (root := next(filter(os.path.isdir, places), None)):
+    # Marketplaces with a pluginRoot differ on whether their sources repeat it, so try both.
+    candidates = (inside(top, str(Path(base, entry.source))) for base in (market.metadata.base, "."))
+    if not (root := next(filter(os.path.isdir, candidates), None)):
         raise UsageError(
             f"{MARKETPLACE} puts {entry.name} in {entry.source}, which is no folder. Correct it."
         )

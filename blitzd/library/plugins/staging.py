@@ -19,16 +19,16 @@ from blitzd.library.plugins.layouts import read_layout
 from blitzd.library.plugins.manifests import MANIFEST, Manifest, choose, read_as
 
 
-async def stage(request: InstallPluginRequest, caller: Caller, place: Path) -> tuple[str, Record]:
-    """Put the plugin in the empty folder `place`, under its name. Returns that name and its record."""
+async def stage(request: InstallPluginRequest, caller: Caller, folder: Path) -> tuple[str, Record]:
+    """Copy the plugin into the empty `folder`, under its name. Returns that name and its record."""
     source, is_folder = await asyncio.to_thread(_locate, request.source, caller)
-    top, commit, download = Path(source), "", place / ".download"
+    top, commit, download = Path(source), "", folder / ".download"
     if request.ref or not is_folder:
         await asyncio.to_thread(download.mkdir)
         top, commit = download, await fetch(source, request.ref, download, caller)
     shown = sendable(without_credentials(source))
     try:
-        name, record = await asyncio.to_thread(_copy, request, shown, top, place)
+        name, record = await asyncio.to_thread(_copy, request, shown, top, folder)
     except UsageError as error:
         raise UsageError(f"can't install {shown}: {error}") from error
     await asyncio.to_thread(shutil.rmtree, download, ignore_errors=True)
@@ -48,7 +48,7 @@ def _locate(typed: str, caller: Caller) -> tuple[str, bool]:
     )
 
 
-def _copy(request: InstallPluginRequest, source: str, top: Path, place: Path) -> tuple[str, Record]:
+def _copy(request: InstallPluginRequest, source: str, top: Path, folder: Path) -> tuple[str, Record]:
     top = top.resolve()
     root, entry = choose(top, request.plugin)
     manifest = read_as(Manifest, root, MANIFEST)
@@ -57,6 +57,6 @@ def _copy(request: InstallPluginRequest, source: str, top: Path, place: Path) ->
     if not is_name(name := as_name(written)):
         raise UsageError(f"bad name {one_line(written, 70)!r}: {NAME_RULE}. Give it another with --name.")
     layout = read_layout(root, manifest, entry, shared=root == top)
-    files = copy_plugin(root, top, place / name)
+    files = copy_plugin(root, top, folder / name)
     fingerprint = digest(f"{files} {layout.model_dump_json()}".encode())
-    return name, Record(source=source, fingerprint=fingerprint, current=place.name, layout=layout)
+    return name, Record(source=source, fingerprint=fingerprint, current=folder.name, layout=layout)

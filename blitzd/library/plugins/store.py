@@ -41,18 +41,18 @@ class PluginStore:
     def reserve(self) -> Path:
         """An empty folder for a new copy. `release` removes it, unless a record names it by then."""
         with self._lock:
-            place = copies_folder(self._home) / secrets.token_hex(4)
-            place.mkdir(parents=True)
-            self._reserved.add(place.name)
-            return place
+            folder = copies_folder(self._home) / secrets.token_hex(4)
+            folder.mkdir(parents=True)
+            self._reserved.add(folder.name)
+            return folder
 
-    def release(self, place: Path) -> None:
+    def release(self, folder: Path) -> None:
         with self._lock:
-            self._reserved.discard(place.name)
+            self._reserved.discard(folder.name)
             self._sweep()
 
     def add(self, name: str, record: Record) -> pb.InstallPluginResponse:
-        """Install or update it. One that can run code is left disabled, unless nothing has changed."""
+        """Install or update a plugin. If it can run code, it is left disabled unless nothing changed."""
         with self._lock:
             shown, old = survey(self._home, name, record), None
             with suppress(DamagedError):
@@ -116,7 +116,7 @@ class PluginStore:
         return name
 
     def _sweep(self) -> None:
-        """Remove the copies that nothing names, such as one that a crash left half made."""
+        """Remove the copies that no record names, such as one that a crash left half made."""
         copies, needed = copies_folder(self._home), set(self._reserved)
         for name in installed_names(self._home):
             try:
@@ -124,6 +124,6 @@ class PluginStore:
                 needed |= {record.current, record.previous}
             except DamagedError:
                 needed |= {path.parent.name for path in copies.glob("*/*") if path.name == name}
-        for place in copies.glob("*"):
-            if place.name not in needed:
-                shutil.rmtree(place, ignore_errors=True)
+        for folder in copies.glob("*"):
+            if folder.name not in needed:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""What an installed plugin holds, and which of that can run code."""
+"""What an installed plugin holds, and which of its parts can run code."""
 
 import os
 from pathlib import Path
@@ -21,7 +21,7 @@ _MAX_SCRIPTS = 20
 
 
 def survey(home: Home, name: str, record: Record) -> pb.Plugin:
-    """As its files now are. Raises DamagedError."""
+    """Describe the plugin from its files as they now are. Raises DamagedError."""
     plugin = plugin_of(home, name, record)
     shown = pb.Plugin(
         name=name,
@@ -70,7 +70,7 @@ def _add_skills(shown: pb.Plugin, plugin: Plugin) -> None:
 
 
 def _add_scripts(shown: pb.Plugin, plugin: Plugin, skills: set[Path]) -> None:
-    """A skill can run a script from anywhere in its plugin."""
+    """Add grants for the plugin's scripts, wherever they are, since a skill can run any of them."""
     by_owner: dict[Path, list[str]] = {}
     for path in sorted(plugin.root.rglob("*")):
         owner = next((above for above in path.parents if above in skills), plugin.root)

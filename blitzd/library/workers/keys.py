@@ -34,7 +34,7 @@ def _schedule(text: str) -> str:
 
 
 def _rules(value: object) -> list[str]:
-    """A list is parted at spaces too, so a word such as `offline` is joined to its rule again."""
+    """Parse a list of rules. Lists split at spaces too, so a word such as `offline` rejoins its rule."""
     rules: list[str] = []
     for entry in entries_of(value):
         if entry in LIMITS and rules:

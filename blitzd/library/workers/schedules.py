@@ -60,7 +60,7 @@ class Schedule:
         if not self.cron:
             return moment + self.seconds
         times = (each.timestamp() for each in CronSim(self.cron, datetime.fromtimestamp(moment, zone)))
-        # From within the second pass of a repeated hour, cronsim first names a time in the first.
+        # In the second pass of an hour that daylight saving repeats, cronsim starts in the first pass.
         return next(each for each in times if each > moment)
 
 
@@ -82,7 +82,7 @@ def zone_named(name: str | None) -> tzinfo:
 
 
 def zone_name(written: str) -> str:
-    """In its usual spelling. Raises ValueError."""
+    """The time zone's name in its usual spelling. Raises ValueError."""
     if name := _zone_names().get(written.lower().replace(" ", "_")):
         return name
     raise ValueError(f"there is no zone {one_line(written, 60)}. Write one like Europe/Berlin or UTC")
@@ -90,5 +90,5 @@ def zone_name(written: str) -> str:
 
 @cache
 def _zone_names() -> dict[str, str]:
-    """Listing them opens each zone's file."""
+    """Lower-case name -> time zone name. Cached, since listing the zones opens each zone's file."""
     return {name.lower(): name for name in available_timezones()}

@@ -1,4 +1,4 @@
-"""A workspace's worker files, and what they may ask for only once they are trusted. All of it blocks."""
+"""A workspace's worker files, and which of their keys need trust. Call the readers in a thread."""
 
 import unicodedata
 from contextlib import suppress
@@ -35,7 +35,7 @@ class WorkerFile:
 
 
 def worker_name(written: str) -> str:
-    """From its file's name, or from what a person typed."""
+    """A worker's name, from its file's name or from what a person typed."""
     return sendable(as_name(written.lower().removesuffix(".md")))
 
 
@@ -48,7 +48,7 @@ def worker_paths(workspace: Path) -> dict[str, list[Path]]:
 
 
 def read_worker(workspace: Path, name: str) -> WorkerFile:
-    """With all that it asks for. Raises NotFoundError and UnreadableError."""
+    """Read a worker's file, with no regard to trust. Raises NotFoundError and UnreadableError."""
     if not (paths := worker_paths(workspace).get(name)):
         shown = one_line(name, 70)
         raise NotFoundError(
@@ -73,7 +73,7 @@ def _parse(workspace: Path, name: str, paths: list[Path]) -> WorkerFile:
 
 
 def as_trusted(worker: WorkerFile, home: Home, caller: Caller) -> WorkerFile:
-    """Less what takes a trust that it does not have. Raises UsageError for bad settings."""
+    """The worker with its untrusted keys reset to their defaults. Raises UsageError for bad settings."""
     withheld = list(dict.fromkeys(each.key for each in _grants_of(worker, home, caller) if not each.trusted))
     if not withheld:
         return worker
@@ -83,7 +83,7 @@ def as_trusted(worker: WorkerFile, home: Home, caller: Caller) -> WorkerFile:
 
 
 def worker_grants(home: Home, caller: Caller) -> list[Grant]:
-    """What the project's workers ask for that takes trust."""
+    """The grants that the project's workers need the user to trust."""
     grants: list[Grant] = []
     for name, paths in worker_paths(caller.workspace).items():
         with suppress(UnreadableError):
@@ -99,7 +99,7 @@ def _grants_of(worker: WorkerFile, home: Home, caller: Caller) -> list[Grant]:
         "max_turns": (keys.max_turns or 0) > general.max_turns,
         "timeout": (keys.timeout or 0) > general.background_run_timeout,
         "model": is_scripted(keys.model),
-        # A check is a command that passes no gate.
+        # The check command runs without passing the gate.
         "check": keys.check,
     }
     asked = [*keys.model_dump(include={key for key, does in loosens.items() if does}).items()]

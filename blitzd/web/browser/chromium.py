@@ -25,11 +25,13 @@ def find_chromium(setting: str | None, env: Mapping[str, str], workspace: Path) 
         if found:
             return found
         raise ToolError(f"[web] chromium is {setting}, which is no program. Give the browser's full path")
-    places = [(name, path) for name in _NAMES]
+    candidates = [(name, path) for name in _NAMES]
     if sys.platform == "darwin":
         folders = [Path("/Applications"), home / "Applications"]
-        places += [(app, [f"{each}/{app}.app/Contents/MacOS" for each in folders]) for app in _APPLICATIONS]
-    for name, folders_of_name in places:
+        candidates += [
+            (app, [f"{each}/{app}.app/Contents/MacOS" for each in folders]) for app in _APPLICATIONS
+        ]
+    for name, folders_of_name in candidates:
         if found := find_program(name, folders_of_name, workspace):
             return found
     raise ToolError("no Chromium or Chrome is on the PATH. Install one, or give its path in [web] chromium")

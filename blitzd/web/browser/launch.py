@@ -23,7 +23,7 @@ _SWITCHES = [
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--disable-quic",
-    # A look-up would carry a name out. The proxy makes those that are allowed.
+    # A DNS look-up could leak data in a name. The proxy looks up the names that are allowed.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     # Autofill reports each form through the page's own proxy. Chromium refuses this port without trying it.
     "--autofill-server-url=https://127.0.0.1:1/",
@@ -42,11 +42,11 @@ _NO_BLANK_POPUPS = """(() => {
 
 @asynccontextmanager
 async def launched(program: str, path: str, folder: Path, proxy: PageProxy) -> AsyncIterator[Tabs]:
-    """`folder` stands in for the user's home. The profile is a temporary one, which Playwright removes."""
+    """Start Chromium with `folder` as its $HOME. The profile is temporary, and Playwright removes it."""
     async with AsyncExitStack() as stack:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         stack.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
-        # Chromium's own calls home get a proxy that is bound and never listens.
+        # Chromium's own background requests get a dead proxy: a port that is bound but never listens.
         nowhere = stack.enter_context(socket.socket())
         nowhere.bind(("127.0.0.1", 0))
         # The driver ends Chromium when its input closes, as it also does when the daemon is killed.
@@ -56,7 +56,7 @@ async def launched(program: str, path: str, folder: Path, proxy: PageProxy) -> A
             browser = await _start(playwright.chromium, program, env, nowhere, proxy.notes.add)
             devtools = await browser.new_browser_cdp_session()
             devtools.on("Fetch.requestPaused", partial(_judge, devtools, proxy))
-            # Playwright's own routing is not shown redirects.
+            # Intercept through DevTools, since Playwright's own routing does not see redirects.
             await devtools.send("Fetch.enable", {"patterns": [{"resourceType": "Document"}]})
             context = await browser.new_context(
                 proxy={
@@ -101,7 +101,7 @@ async def _start(
 
 
 async def _judge(devtools: CDPSession, proxy: PageProxy, paused: dict[str, Any]) -> None:
-    """Hold a tab to the hosts that it may show. A frame inside it is the proxy's to judge."""
+    """Allow or abort a tab's navigation, by its host. The proxy judges the frames inside a tab."""
     request, tab = {"requestId": paused["requestId"]}, {"targetId": paused["frameId"]}
     with suppress(Error):
         targets = (await devtools.send("Target.getTargets"))["targetInfos"]
@@ -109,7 +109,7 @@ async def _judge(devtools: CDPSession, proxy: PageProxy, paused: dict[str, Any])
         if not found or proxy.may_show(paused["request"]["url"]):
             await devtools.send("Fetch.continueRequest", request)
             return
-        # Any other reason would put an error page in place of the one that is shown.
+        # Any other errorReason would replace the current page with an error page.
         await devtools.send("Fetch.failRequest", request | {"errorReason": "Aborted"})
         if not found[0]["url"]:
             await devtools.send("Target.closeTarget", tab)

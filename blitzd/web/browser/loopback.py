@@ -1,4 +1,4 @@
-"""Reaching the servers that a session's commands run in the sandbox, whose loopback is its own on Linux."""
+"""Connecting to servers in the sandbox, which on Linux has a loopback interface of its own."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from blitzd.process.command import spawn
 from blitzd.sandbox.policy import OfflineNetwork
 
 _BATCH = 24
-# A socket stays in the network where it was made, whoever holds it.
+# A socket stays in the network namespace where it was made, so a helper in there makes them for us.
 _HAND_OVER = f"""
 import socket, sys
 made = [socket.socket(int(sys.argv[1])) for _ in range({_BATCH})]
@@ -26,10 +26,10 @@ class SandboxLoopback:
         self.network = network
         self._nsenter = nsenter
         self._spare: dict[int, list[socket.socket]] = {socket.AF_INET: [], socket.AF_INET6: []}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def connect(self, port: int) -> tuple[StreamReader, StreamWriter] | None:
-        """None if nothing listens there."""
+        """Connect to a port inside the sandbox. None if nothing listens there."""
         for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
             with contextlib.suppress(OSError), contextlib.ExitStack() as unless_connected:
                 made = unless_connected.enter_context(await self._socket(family))
@@ -44,7 +44,7 @@ class SandboxLoopback:
                 spare.pop().close()
 
     async def _socket(self, family: int) -> socket.socket:
-        async with self._turn:
+        async with self._lock:
             if not (self._spare[family] or self.network.namespaces["net"].closed):
                 self._spare[family] = await self._batch(family)
             if not self._spare[family]:

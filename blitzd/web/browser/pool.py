@@ -22,7 +22,7 @@ class BrowserPool:
         return self._open.get(session)
 
     async def add(self, session: str, guard: Guard) -> SessionBrowser:
-        """In place of any that the session had."""
+        """Make a browser for the session, ending any that it had."""
         await self.end(session)
         folder = self._home.session(session) / "browser"
         browser = self._open[session] = SessionBrowser(
@@ -31,7 +31,7 @@ class BrowserPool:
         return browser
 
     async def end(self, session: str) -> None:
-        """Return when its processes are gone."""
+        """End the session's browser, and return when its processes are gone."""
         self._start_closing(session)
         if closing := self._closing.get(session):
             await uncancellable(closing)

@@ -1,4 +1,4 @@
-"""The proxy that every connection of a page goes through, and the judge of where a tab may go."""
+"""The proxy that all of a page's connections go through. It also decides where a tab may navigate."""
 
 import secrets
 import socket
@@ -20,11 +20,11 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 class PageProxy(Proxy):
     def __init__(self, guard: Guard) -> None:
-        # Other users, and on macOS the sandbox's commands, can connect to the port too.
+        # A password, since other users, and on macOS sandboxed commands, can connect to the port too.
         self.user, self.password = "blitz", secrets.token_hex(16)
         super().__init__(self._route, f"{self.user}:{self.password}")
         self.guard = guard
-        """That of the latest call."""
+        """The guard of the latest tool call."""
         self.loopback: SandboxLoopback | None = None
         self.notes = MessageLog(15, 300)
         self.port = 0
@@ -42,7 +42,7 @@ class PageProxy(Proxy):
             self.loopback.close()
 
     async def approve(self, site: Site, scheme: str) -> None:
-        """Take note of a site that the gate has cleared. Raises ToolError if the guard bars it."""
+        """Record a site that the gate has allowed. Raises ToolError if the guard blocks it."""
         await self.guard.route(site, scheme)
         self._opened.add(str(site))
 
@@ -66,7 +66,7 @@ class PageProxy(Proxy):
         passage = self._tab_passage(visit)
         if passage.verdict is not Verdict.ASK or passage.by_rule:
             return passage
-        # An agent can write a local page, and with it could send anything anywhere.
+        # An agent can write a local page, whose requests could then send any data anywhere.
         if self._has_been_local:
             return replace(passage, reason=f"after a local page it takes the allow rule web({visit.site})")
         return replace(passage, verdict=Verdict.ALLOW)

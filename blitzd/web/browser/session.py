@@ -34,7 +34,7 @@ class SessionBrowser:
 
     @property
     def site(self) -> Site | None:
-        """That of the current page. A blank popup has its opener's."""
+        """The site of the current page. A blank popup has its opener's site."""
         for url in reversed(self.tabs.urls if self.tabs else []):
             try:
                 return Site.of(url.removeprefix("blob:"))
@@ -51,14 +51,14 @@ class SessionBrowser:
         from blitzd.web.browser.launch import launched
 
         await self.proxy.listen()
-        # Cut short, Playwright would leave its driver running.
+        # If it were cancelled while starting, Playwright would leave its driver running.
         starting = self._stack.enter_async_context(launched(program, path, self._folder, self.proxy))
         self.tabs = await uncancellable(starting)
         return self.tabs
 
     @asynccontextmanager
     async def in_use(self, guard: Guard, sandbox: Sandbox | None) -> AsyncIterator[None]:
-        """For one call, whose rules hold until the next."""
+        """Suspend the idle timer for one tool call, whose guard stays in force until the next call."""
         if self._timer:
             self._timer.cancel()
         try:

@@ -1,4 +1,4 @@
-"""The pages of one browser, and what a model does with the newest."""
+"""The pages of one browser, and a model's actions on the newest page."""
 
 import asyncio
 import re
@@ -70,7 +70,7 @@ class Tabs:
         return [page.url for page in self._context.pages]
 
     def describe(self, target: str) -> str:
-        """The line of the latest outline that a reference stands for, for a person who must approve."""
+        """The outline's line for an element reference, to show to a person who must approve the call."""
         reference = _REFERENCE.fullmatch(target.strip())
         lines = (line for line in self._outline_lines if reference and f"[ref={reference[1]}]" in line)
         return one_line(next(lines, "").lstrip(" -"), 200)
@@ -93,14 +93,14 @@ class Tabs:
             if target:
                 element = await self._find(target)
                 lines = outline.lines_of(await element.aria_snapshot(mode="ai", timeout=0))
-                # Only the references of the latest snapshot can be used.
+                # Only the latest snapshot's references work, so take one of the whole page again.
                 await self._outline()
             else:
                 lines = await self._outline()
             return await self._titled(outline.part_of(lines, part))
 
     async def click(self, target: str) -> str:
-        # If Playwright waited for the next page, a slow one would pass for a click that was not made.
+        # If Playwright waited for the next page, a slow page would look like a failed click.
         return await self._act(target, lambda it: it.click(timeout=_ACT_SECONDS * 1000, no_wait_after=True))
 
     async def type(self, target: str, text: str, *, submit: bool) -> str:
@@ -158,7 +158,7 @@ class Tabs:
         except Error:
             if not reference:
                 raise
-            # Its frame is gone.
+            # The element's frame is gone.
             count = 0
         if count != 1:
             raise ToolError(
@@ -167,7 +167,7 @@ class Tabs:
         return found
 
     async def _outline(self) -> list[str]:
-        # The call as a whole has a time limit, at which a frozen page's browser is ended.
+        # No timeout here: the tool call has its own, at which a frozen page's browser is ended.
         page = self._page
         self._outline_lines = outline.lines_of(await page.aria_snapshot(mode="ai", timeout=0))
         self._outlined = page
@@ -178,7 +178,7 @@ class Tabs:
         return f"{title or 'Untitled'} ({one_line(self._page.url, 500)})\n{text}".rstrip()
 
     async def _settle(self) -> None:
-        """Wait for any next page, and then a little for it to stop loading things, which some never do."""
+        """Wait for any navigation, then briefly for requests to stop, which on some pages they never do."""
         deadline = time.monotonic() + _SETTLE_SECONDS
         while True:
             self._was_active = False
@@ -234,23 +234,23 @@ class Tabs:
 
 
 async def _go(page: Page, url: str, seconds: float) -> Response | None:
-    """After a failure, it leaves nothing behind that would break the next call."""
+    """Navigate to the URL. A failure leaves nothing behind that would break the next call."""
     try:
         return await page.goto(url, wait_until="domcontentloaded", timeout=seconds * 1000)
     except PlaywrightTimeoutError:
-        # It is frozen, or would go on waiting.
+        # The page is frozen, or would go on waiting.
         await page.close()
         raise
     except Error as error:
         if _SHOWS_ERROR_PAGE.search(error.message):
-            # Chromium goes there a moment later, which would interrupt another `goto`.
+            # Chromium loads its error page a moment later, which would interrupt another `goto`.
             with suppress(Error):
                 await page.wait_for_event("load", timeout=_ACT_SECONDS * 1000)
         raise
 
 
 def cause_of(error: Error) -> str:
-    """Playwright's first line, less the name of its method, and what its log says was in the way."""
+    """Playwright's first line without the method's name, plus the obstacle that its call log names."""
     first = re.sub(r"^\w+\.\w+: (Error: )?", "", error.message.partition("\n")[0]).rstrip(".")
     return one_line(sendable(": ".join([first, *_OBSTACLE.findall(error.message)[-1:]])), 500) + "."
 
