@@ -32,7 +32,7 @@ MAX_HASHED_BYTES = 4 * 2**20
 _MAX_HASHED_IN_FORMAT_4 = 32 * 2**20
 
 Signature = tuple[int, ...] | None
-"""What changes with a file's content or mode. None where there is no file."""
+"""A file's mode, inode, size and mtime, to tell that it changed. None where there is no file."""
 
 BLOCK_BYTES = 4096
 """About what a file takes on disk beyond its content."""
@@ -40,13 +40,13 @@ BLOCK_BYTES = 4096
 _SLACK = 16
 
 
-# JOINED: The content that undo needs, and keeping that within its limit. Every method may block.
-# JOINED: A small file is one compressed blob, named by its hash. Any other is a hard link if the file is
-# JOINED: being
-# JOINED: deleted, and else a copy, which shares its blocks where the file system can.
-
-
 class Archive:
+    """Stores the content that undo needs, within a size limit. Every method may block.
+
+    A small file is one compressed blob, named by its hash. Any other file is a hard link if it is being
+    deleted, and else a copy, which shares its blocks where the file system can.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._main, self._spare = folder / "archive", folder / "spare"
         self._added = 0
@@ -55,7 +55,7 @@ class Archive:
         self._trimming = threading.Lock()
 
     def keep(self, content: bytes, *, spare: bool = False, sync: bool = False) -> str:
-        """`spare`: it is the first to go when room is needed."""
+        """Store a blob and return its id. A `spare` blob is the first to go when room is needed."""
         blob = blob_id(content)
         if not sync and self.renew(blob, spare=spare):
             return blob
@@ -69,43 +69,43 @@ class Archive:
         return blob
 
     def keep_file(
-        self, tree: Tree, path: str, found: os.stat_result, *, link: bool, spare: bool
+        self, tree: Tree, path: str, info: os.stat_result, *, link: bool, spare: bool
     ) -> tuple[State, int]:
-        """With how many bytes of the disk that took up. Only `link` a file that nothing will write again."""
-        name, is_linked = self._name_for(found)
+        """The kept file's state and the disk bytes used. Only `link` a file that nothing will write again."""
+        name, is_linked = self._name_for(info)
         if is_linked and not link:
-            self.unshare(tree, path, found)
+            self.unshare(tree, path, info)
         if is_linked:
             self.renew(name, spare=spare)
-            return State.unhashed(found, name), 0
+            return State.unhashed(info, name), 0
         draft, took = self._draft(spare), 0
         try:
             if not (link and tree.link_out(path, draft)):
                 with tree.opened(path) as source:
-                    took = 0 if clone(source, draft) else disk_bytes(found)
-                os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
+                    took = 0 if clone(source, draft) else disk_bytes(info)
+                os.utime(draft, ns=(info.st_atime_ns, info.st_mtime_ns))
             draft.replace(draft.with_name(name))
         finally:
             draft.unlink(missing_ok=True)
-        self._added += disk_bytes(found)
-        return State.unhashed(found, name), took
+        self._added += disk_bytes(info)
+        return State.unhashed(info, name), took
 
-    def unshare(self, tree: Tree, path: str, found: os.stat_result) -> bool:
+    def unshare(self, tree: Tree, path: str, info: os.stat_result) -> bool:
         """Before a write in place: if the archive has a link to this file, make that a copy."""
-        name, is_linked = self._name_for(found)
+        name, is_linked = self._name_for(info)
         if kept := is_linked and self._find(name):
             draft = self._draft(kept.parent == self._spare)
             try:
                 with tree.opened(path) as source:
                     clone(source, draft)
-                os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
+                os.utime(draft, ns=(info.st_atime_ns, info.st_mtime_ns))
                 draft.replace(kept)
             finally:
                 draft.unlink(missing_ok=True)
         return bool(is_linked)
 
     def renew(self, name: str, *, spare: bool) -> bool:
-        """Count what is stored under this name as new, and if not `spare` as needed. False if it is gone."""
+        """Mark an entry as recently used and, unless `spare`, as needed. False if the entry is gone."""
         if (path := self._find(name)) is None:
             return False
         with suppress(FileNotFoundError):
@@ -118,9 +118,8 @@ class Archive:
         return False
 
     def names(self) -> set[str]:
-        """Of all that is stored."""
-        shelves = filter(Path.is_dir, (self._main, self._spare))
-        return {name for shelf in shelves for name in os.listdir(shelf)}  # noqa: PTH208
+        folders = filter(Path.is_dir, (self._main, self._spare))
+        return {name for folder in folders for name in os.listdir(folder)}  # noqa: PTH208
 
     def read(self, blob: str) -> bytes:
         with suppress(FileNotFoundError, zlib.error):
@@ -130,23 +129,22 @@ class Archive:
         raise GoneError
 
     def file_of(self, state: State, *, is_immutable: bool = False) -> Path:
-        """Raises GoneError, also if a write through another link has changed it."""
+        """The path of a state's copy. Raises GoneError if the copy is trimmed, or changed through a link."""
         path = self._find(state.copy) if state.copy else None
         if path and (is_immutable or State.unhashed(path.lstat()).content == state.content):
             return path
         raise GoneError
 
     def keep_snapshot(self, snapshot: Snapshot) -> str:
-        """Its id, for the log."""
         return self.keep(snapshot.encode())
 
     def read_snapshot(self, blob: str) -> Snapshot:
         return Snapshot.decode(self.read(blob))
 
     def trim(self, limit: int, pinned: Container[str]) -> None:
-        """Delete the spare and then the oldest, until the rest fit.
+        """Delete spare entries and then the oldest, until the rest fit in `limit`.
 
-        Measuring is slow, so this leaves some room free and does nothing until that may be used up.
+        Measuring is slow, so a trim leaves some room free, and the next waits until that room may be used up.
         """
         slack = limit // _SLACK
         with self._trimming:
@@ -157,17 +155,17 @@ class Archive:
                 files = sorted(
                     _files_in(folder), key=lambda file: (file[0] not in pinned, -file[1].st_ctime_ns)
                 )
-                for name, found in files:
+                for name, info in files:
                     # A link to a file that is still in use takes no room.
-                    room -= disk_bytes(found) if found.st_nlink == 1 else 0
+                    room -= disk_bytes(info) if info.st_nlink == 1 else 0
                     if room < 0 and name not in pinned:
                         (folder / name).unlink(missing_ok=True)
 
-    def _name_for(self, found: os.stat_result) -> tuple[str, bool]:
-        """That of a link to this file, or else a free one, and which it is. Inodes are used again."""
-        names = (f"{State.unhashed(found).content}-{found.st_ino}-{number}" for number in count())
+    def _name_for(self, info: os.stat_result) -> tuple[str, bool]:
+        """The name of the archive's link to a file and True, or a free name and False. Inodes get reused."""
+        names = (f"{State.unhashed(info).content}-{info.st_ino}-{number}" for number in count())
         while path := self._find(name := next(names)):
-            if os.path.samestat(path.lstat(), found):
+            if os.path.samestat(path.lstat(), info):
                 return name, True
         return name, False
 
@@ -180,8 +178,8 @@ class Archive:
         return folder / f"draft{secrets.token_hex(6)}"
 
 
-def disk_bytes(found: os.stat_result) -> int:
-    return max(found.st_blocks * 512, BLOCK_BYTES)
+def disk_bytes(info: os.stat_result) -> int:
+    return max(info.st_blocks * 512, BLOCK_BYTES)
 
 
 def _files_in(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
@@ -191,40 +189,39 @@ def _files_in(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
                 yield entry.name, entry.stat(follow_symlinks=False)
 
 
-# JOINED: What a session's work has replaced since its last snapshot. Each entry is on disk before the change
-# JOINED: is.
-
-
 @dataclass
-class Touched:
+class TouchedFile:
     before: State | None
     signature: Signature = None
-    """As the command last set about changing it, or as it left it once `is_settled`."""
+    """The file's signature just before the latest write or, once `is_settled`, after that write."""
     at: float = 0
-    """When it last set about that, by the monotonic clock."""
+    """When the latest write began, by the monotonic clock."""
     is_settled: bool = False
     after: State | None = None
 
 
 @dataclass
 class UndoLog:
-    """A fold over its own file, so that the next daemon can finish the snapshot. Its methods block."""
+    """A write-ahead log of what a session has replaced since its last snapshot. Its methods block.
+
+    The fields are a fold over the log's file, so that the next daemon can finish the snapshot.
+    """
 
     folder: Path
     header: dict[str, Any]
     """The run, its checkout, and what git needs of the environment."""
-    touched: dict[str, Touched] = field(default_factory=dict)
+    touched: dict[str, TouchedFile] = field(default_factory=dict)
     closed: list[Change] = field(default_factory=list)
     """Changes to files that someone else has edited since, and the command then touched again."""
     folders: dict[str, int] = field(default_factory=dict)
     refs: dict[str, str] | None = None
-    """As they were before the changes to `touched_refs`."""
+    """The refs as they were before the changes to `touched_refs`."""
     touched_refs: set[str] = field(default_factory=set)
-    """The names of git's files that hold them."""
+    """The ref files that the command has touched, by their names in the git directory."""
     settled_refs: list[GitChange] = field(default_factory=list)
-    """Earlier changes, noted as soon as git had made them."""
+    """Earlier changes to refs, noted as soon as git had made them."""
     index: list[State | None] = field(default_factory=list)
-    """As it was before a change, then after it, and so on. The last change may have no end yet."""
+    """Git's index before a change, then after it, and so on. The last change may have no end yet."""
     scan: str = ""
     """The archive's blob with every file's state, for work that no trap follows."""
     path: Path | None = None
@@ -257,7 +254,7 @@ class UndoLog:
             self._descriptor = None
 
     def discard(self) -> None:
-        """Once its snapshot is in the session's log."""
+        """Delete the log's file. Call it once the snapshot is in the session's log."""
         self.close()
         if self.path:
             self.path.unlink(missing_ok=True)
@@ -275,7 +272,7 @@ class UndoLog:
             name, state = values
             if earlier := self.touched.get(name):
                 self.closed.append(Change(name, earlier.before, earlier.after, is_shared=True))
-            self.touched[name] = Touched(decode_state(state))
+            self.touched[name] = TouchedFile(decode_state(state))
         elif kind == "after":
             touched = self.touched[values[0]]
             touched.is_settled, touched.after = True, decode_state(values[1])
@@ -287,7 +284,7 @@ class UndoLog:
             self.touched_refs.add(values[0])
         elif kind == "index":
             state = decode_state(values[0])
-            # That is no change, or one that goes on from the last.
+            # The same state twice in a row is no change, or a change that continues the previous one.
             self.index = self.index[:-1] if self.index[-1:] == [state] else [*self.index, state]
         elif kind == "settled refs":
             changes = [GitChange(*each) for each in values[0]]
@@ -297,48 +294,44 @@ class UndoLog:
             self.touched_refs.clear()
 
 
-# JOINED: Taking a file's state, and keeping its content so that it can be brought back. Every method may
-# JOINED: block.
-
-
-def signature(found: os.stat_result | None) -> Signature:
-    return (
-        (found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns) if found and is_file(found) else None
-    )
+def signature(info: os.stat_result | None) -> Signature:
+    return (info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns) if info and is_file(info) else None
 
 
 @dataclass(frozen=True)
-class States:
+class FileStates:
+    """Reads, keeps and restores the states of a checkout's files. Every method may block."""
+
     tree: Tree
     archive: Archive
 
-    def now(self, path: str, found: os.stat_result | None) -> State | None:
-        """Small content is kept as spare, for taking a change out of a file that someone goes on to edit."""
-        if found is None or not is_file(found):
+    def now(self, path: str, info: os.stat_result | None) -> State | None:
+        """A file's present state. Small content is kept as spare, for a three-way undo after later edits."""
+        if info is None or not is_file(info):
             return None
-        if not self._is_hashed(path, found):
-            return State.unhashed(found)
-        return State(mode_of(found), self.archive.keep(self.tree.read(path, found), spare=True))
+        if not self._is_hashed(path, info):
+            return State.unhashed(info)
+        return State(mode_of(info), self.archive.keep(self.tree.read(path, info), spare=True))
 
     def keep(
-        self, path: str, found: os.stat_result, *, link: bool, spare: bool, sync: bool = False
+        self, path: str, info: os.stat_result, *, link: bool, spare: bool, sync: bool = False
     ) -> tuple[State, int]:
-        """With how many bytes of the disk that took up. Raises OSError."""
-        if self._is_hashed(path, found):
-            blob = self.archive.keep(self.tree.read(path, found), spare=spare, sync=sync)
-            return State(mode_of(found), blob), disk_bytes(found)
+        """Archive a file. Returns its state and the disk bytes used. Raises OSError."""
+        if self._is_hashed(path, info):
+            blob = self.archive.keep(self.tree.read(path, info), spare=spare, sync=sync)
+            return State(mode_of(info), blob), disk_bytes(info)
         # Another link may yet be written through, unless it is from a package manager's store.
-        link = is_object(path) or (link and (found.st_nlink == 1 or is_built(path)))
-        return self.archive.keep_file(self.tree, path, found, link=link, spare=spare)
+        link = is_object(path) or (link and (info.st_nlink == 1 or is_built(path)))
+        return self.archive.keep_file(self.tree, path, info, link=link, spare=spare)
 
     def is_now(self, path: str, state: State | None) -> bool:
-        found = self.tree.stat(path)
-        if found is None or not is_file(found) or state is None:
-            return state is None and (found is None or not is_file(found))
+        info = self.tree.stat(path)
+        if info is None or not is_file(info) or state is None:
+            return state is None and (info is None or not is_file(info))
         if not state.is_hashed:
-            return State.unhashed(found) == state
-        is_alike = mode_of(found) == state.mode and found.st_size <= _MAX_HASHED_IN_FORMAT_4
-        return is_alike and blob_id(self.tree.read(path, found)) == state.content
+            return State.unhashed(info) == state
+        is_alike = mode_of(info) == state.mode and info.st_size <= _MAX_HASHED_IN_FORMAT_4
+        return is_alike and blob_id(self.tree.read(path, info)) == state.content
 
     def can_restore(self, path: str, state: State) -> bool:
         try:
@@ -356,11 +349,11 @@ class States:
             self.tree.write_from(path, state.mode, self._copy_of(path, state), link=True)
 
     def _copy_of(self, path: str, state: State) -> Path:
-        # Git gives an object a new time whenever it would write it again.
+        # Git updates an object's mtime whenever it would write the object again.
         return self.archive.file_of(state, is_immutable=is_object(path))
 
-    def _is_hashed(self, path: str, found: os.stat_result) -> bool:
-        if stat.S_ISLNK(found.st_mode):
+    def _is_hashed(self, path: str, info: os.stat_result) -> bool:
+        if stat.S_ISLNK(info.st_mode):
             return True
-        is_small = found.st_size <= MAX_HASHED_BYTES and bool(found.st_mode & stat.S_IRUSR)
+        is_small = info.st_size <= MAX_HASHED_BYTES and bool(info.st_mode & stat.S_IRUSR)
         return is_small and not is_built(path) and not is_object(path)

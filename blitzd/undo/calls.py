@@ -18,7 +18,7 @@ from blitzd.sandbox.traps import Act, RefusedWriteError
 from blitzd.sandbox.workdir import Workdir
 from blitzd.store.journal import RunLog
 from blitzd.tools.base import Tool, ToolContext
-from blitzd.undo.recorder import Recorded, Recorder
+from blitzd.undo.recorder import Recorder, Recording
 
 _MAX_LISTED = 1000
 
@@ -64,7 +64,7 @@ class CallSnapshot:
         self, log: RunLog, finished: ToolFinished, *more: Body, only_if_changed: bool = False
     ) -> None:
         """Log the result, with what the call changed."""
-        recorded = Recorded()
+        recorded = Recording()
         if self.recorder and self._may_change:
             recorded = await _record(self.recorder, goes_on=bool(self.workdir.processes.running))
         if recorded.snapshot or not only_if_changed:
@@ -74,24 +74,24 @@ class CallSnapshot:
 
 
 async def log_other_changes(recorder: Recorder, log: RunLog, *, goes_on: bool = False) -> None:
-    """Those that no call's result holds, as a background process's or a check's."""
-    if recorder.has_news:
+    """Log the changes that no call's result holds, such as a background process's or a check's."""
+    if recorder.has_changes:
         await log_changes(await _record(recorder, goes_on=goes_on), log)
 
 
-async def log_changes(recorded: Recorded, log: RunLog) -> None:
+async def log_changes(recorded: Recording, log: RunLog) -> None:
     _describe(recorded, event := ChangesRecorded())
     if bodies := [*([event] if recorded.snapshot else []), *_notices(recorded)]:
         await log.append(*bodies)
     recorded.confirm()
 
 
-async def _record(recorder: Recorder, *, goes_on: bool) -> Recorded:
+async def _record(recorder: Recorder, *, goes_on: bool) -> Recording:
     return await asyncio.wrap_future(_threads.submit(recorder.record, goes_on=goes_on))
 
 
-def _describe(recorded: Recorded, event: ToolFinished | ChangesRecorded) -> None:
-    event.snapshot, event.undoable = recorded.snapshot, recorded.matters
+def _describe(recorded: Recording, event: ToolFinished | ChangesRecorded) -> None:
+    event.snapshot, event.undoable = recorded.snapshot, recorded.is_undoable
     event.losses.extend(map(sendable, recorded.losses[:_MAX_LISTED]))
     listed = {file.path for file in event.files}
     for change in recorded.listed[:_MAX_LISTED]:
@@ -101,7 +101,7 @@ def _describe(recorded: Recorded, event: ToolFinished | ChangesRecorded) -> None
             event.files.append(FileVersion(path=name, digest=digest, changed=True, unseen=True))
 
 
-def _notices(recorded: Recorded, *more: str) -> list[Notice]:
+def _notices(recorded: Recording, *more: str) -> list[Notice]:
     lost = one_line(sendable(", ".join(recorded.losses)), 200)
     texts = [recorded.warning, lost and f"`blitz undo` can't bring back {lost}.", *more]
     return [Notice(level=Level.WARNING, text=text) for text in texts if text]

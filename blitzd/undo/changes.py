@@ -28,19 +28,15 @@ _TRANSIENT = re.compile(
 _REFS = re.compile(r"HEAD|packed-refs|refs/.*|reftable/.*|logs/refs/stash")
 _ONLY_GROWS = re.compile(r"config|(objects|lfs|logs)/.*|sharedindex\..*")
 
-
 LINK = stat.S_IFLNK | 0o777
 NO_FOLDER = 0
 """The mode of a folder that is not there."""
 
 
-# JOINED: What a path is to undo: a person's file, a build's, or one of git's own.
-
-
 class Role(Enum):
     FILE = auto()
     REFS = auto()
-    """Undo goes by the refs that git reads from these, since it can store the same refs in many ways."""
+    """Ref files. Undo goes by the refs that git reads, since git can store the same refs in many ways."""
     INDEX = auto()
     STORE = auto()
     """Git's objects and logs. Undo brings back what was deleted, and takes nothing away."""
@@ -49,6 +45,8 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Roles:
+    """Tells what a path is to undo: an ordinary file, or one of git's own."""
+
     root: Path
     own: Path | None
     """The checkout's git directory. None outside a repository."""
@@ -56,7 +54,7 @@ class Roles:
 
     @classmethod
     def of(cls, root: Path, *, had_git_folder: bool = False) -> Self:
-        """`had_git_folder`: take it for a repository even if a command has deleted its `.git`."""
+        """`had_git_folder`: treat `root` as a repository even if a command has deleted its `.git`."""
         with suppress(OSError):
             own, common = map(real, git_folders(root))
             if own.is_dir():
@@ -64,7 +62,7 @@ class Roles:
         return cls(root, root / ".git", root / ".git") if had_git_folder else cls(root, None, None)
 
     def name_of(self, path: str) -> str | None:
-        """As a `Change` has it. None for a path that is neither the checkout's nor its repository's."""
+        """An absolute path as `Change.path` spells it. None if outside the checkout and its repository."""
         if path.startswith(top := f"{self.root}/".replace("//", "/")):
             return path[len(top) :]
         return path if self.common and path.startswith(f"{self.common}/") else None
@@ -77,7 +75,7 @@ class Roles:
 
     def role(self, name: str) -> Role:
         if (inner := self.in_git(name)) is None:
-            return Role.TRANSIENT if name.endswith(".lock") and is_gits(name) else Role.FILE
+            return Role.TRANSIENT if name.endswith(".lock") and in_git_dir(name) else Role.FILE
         is_own = name.startswith(self._git_prefixes[0])
         plain = inner.removesuffix(".lock")
         if _REFS.fullmatch(plain) and (is_own or plain != "HEAD"):
@@ -102,26 +100,23 @@ def is_cache(name: str) -> bool:
 
 
 def is_built(name: str) -> bool:
-    """In such a cache, or in a folder where builds put their output. These are the first to make room."""
-    return bool(_BUILT.search(name)) and not is_gits(name)
+    """Whether a file is in a cache or a build's output folder. The archive drops such files first."""
+    return bool(_BUILT.search(name)) and not in_git_dir(name)
 
 
 def output_folder(name: str) -> str:
-    """The folder for whose name this file counts as built."""
-    return name[: found.end()] if (found := _BUILT.search(name)) else ""
+    """The folder that makes a file count as built, such as `web/dist/`. Empty if there is none."""
+    return name[: match.end()] if (match := _BUILT.search(name)) else ""
 
 
 def is_object(name: str) -> bool:
-    """Git never writes one of these in place."""
+    """Whether a file is a loose git object or a pack, which git never writes in place."""
     return bool(re.search(r"\.git/(.*/)?objects/(pack/pack-|[0-9a-f]{2}/)", name))
 
 
-def is_gits(name: str) -> bool:
-    """In the git directory of the checkout or of a repository inside it."""
+def in_git_dir(name: str) -> bool:
+    """Whether a file is in the git directory of the checkout or of a repository inside it."""
     return name.startswith("/") or "/.git/" in f"/{name}"
-
-
-# JOINED: The words of snapshots: a file's state, a change from one to another, and all that a call changed.
 
 
 class SnapshotError(Exception):
@@ -129,7 +124,7 @@ class SnapshotError(Exception):
 
 
 class GoneError(Exception):
-    """Something that was kept has since made room for newer things."""
+    """The content has been trimmed from the archive."""
 
 
 @dataclass(frozen=True)
@@ -137,13 +132,13 @@ class State:
     mode: int
     """As in `st_mode`, with the type: a regular file or a link."""
     content: str
-    """Git's blob id. For a large file or a build's, which would be slow to hash: its size and time."""
+    """Git's blob id. For a large or built file, which would be slow to hash: its size and mtime."""
     copy: str = field(default="", compare=False)
-    """For the latter, the name of the archive's copy, if it has one."""
+    """For an unhashed file, the name of the archive's copy, if there is one."""
 
     @classmethod
-    def unhashed(cls, found: os.stat_result, copy: str = "") -> Self:
-        return cls(found.st_mode, f"{found.st_size}-{found.st_mtime_ns}", copy)
+    def unhashed(cls, info: os.stat_result, copy: str = "") -> Self:
+        return cls(info.st_mode, f"{info.st_size}-{info.st_mtime_ns}", copy)
 
     @property
     def is_hashed(self) -> bool:
@@ -161,16 +156,16 @@ class Change(NamedTuple):
     """None where there is no file."""
     after: State | None
     is_ignored: bool = False
-    """By git, or it is git's own. Programs change such files, so a later change is no reason to refuse."""
+    """Git ignores or owns the file. Programs change such files, so a later change does not stop an undo."""
     is_shared: bool = False
-    """Someone else went on to edit it during the call."""
+    """Someone else went on to edit the file during the call."""
 
 
 class GitChange(NamedTuple):
     name: str
     """A ref, HEAD, or `index:` and a path."""
     before: str
-    """Empty where there is none."""
+    """Empty where the ref or the index entry did not exist."""
     after: str
 
 
@@ -181,12 +176,12 @@ _AnyChange = TypeVar("_AnyChange", Change, GitChange)
 class Snapshot:
     files: Sequence[Change] = ()
     folders: dict[str, int] = field(default_factory=dict)
-    """The earlier mode of each that was made, removed or given another."""
+    """Folder -> its earlier mode, for each folder that was made, removed or given another mode."""
     git: Sequence[GitChange] = ()
     pack: str = ""
     """The archive's blob with the commits that no ref leads to any more."""
     present_folders: dict[str, int] = field(default_factory=dict)
-    """Only in the steps of an undo: the modes that `folders` take the place of."""
+    """Only in the steps of an undo: folder -> its mode before the undo."""
 
     def __bool__(self) -> bool:
         return bool(self.files or self.folders or self.git)
@@ -218,7 +213,7 @@ class Snapshot:
 
 
 def folders_above(path: str) -> list[str]:
-    """The nearest first."""
+    """A path's parent folders, the nearest first."""
     return [str(above) for above in PurePosixPath(path).parents[:-1]]
 
 

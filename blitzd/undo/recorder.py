@@ -17,7 +17,15 @@ from blitzd.core.concurrency import KeyedLocks
 from blitzd.fs.git_folders import CONFIG_VARIABLES
 from blitzd.sandbox.traps import Act, RefusedWriteError
 from blitzd.settings.schema import Undo
-from blitzd.undo.archive import MAX_HASHED_BYTES, Archive, Signature, States, UndoLog, disk_bytes, signature
+from blitzd.undo.archive import (
+    MAX_HASHED_BYTES,
+    Archive,
+    FileStates,
+    Signature,
+    UndoLog,
+    disk_bytes,
+    signature,
+)
 from blitzd.undo.changes import (
     Change,
     GitChange,
@@ -27,41 +35,38 @@ from blitzd.undo.changes import (
     Snapshot,
     SnapshotError,
     State,
+    in_git_dir,
     is_built,
     is_cache,
-    is_gits,
 )
 from blitzd.undo.refs import ALL_REFS, Repository, differences, is_broken, joined, ref_changes
 from blitzd.undo.scanning import Scanner
 from blitzd.undo.tree import Tree
-from blitzd.undo.watching import Watch
+from blitzd.undo.watching import WriteWatcher
 
 logger = logging.getLogger(__name__)
 
-_ASK = 'If the user wants that, run it with access: "host", which they must approve.'
-
-
-# JOINED: One session's snapshots: each holds what its work has changed since the last.
+_REMEDY = 'If the user wants that, run it with access: "host", which they must approve.'
 
 
 @dataclass(frozen=True)
-class Recorded:
+class Recording:
     snapshot: str = ""
     """Empty if nothing changed."""
     listed: Sequence[Change] = ()
     """The changes that a person would call the run's: not a build's, and not git's own."""
     losses: Sequence[str] = ()
     """Files that were changed, and that undo can't bring back."""
-    matters: bool = False
+    is_undoable: bool = False
     """More than a build's files have changed."""
     warning: str = ""
     confirm: Callable[[], None] = lambda: None
-    """To call once this is in the session's log."""
+    """Call this once the snapshot is in the session's log."""
 
 
 @dataclass(eq=False)
 class Recorder:
-    """A `WriteObserver`. Its methods block."""
+    """A `WriteObserver` that records a snapshot of each of a session's steps. Its methods block."""
 
     archive: Archive
     folder: Path
@@ -73,25 +78,25 @@ class Recorder:
     run: str = ""
     lists_ignored: bool = True
     pinned: set[str] = field(default_factory=set)
-    """What the live run needs in the archive."""
+    """The archive entries that the live run needs."""
     pinned_bytes: int = 0
     _made: dict[str, State | None] = field(default_factory=dict)
     """Each file as the live run last left it."""
     _copies: dict[tuple[str, Signature], State] = field(default_factory=dict)
-    """Of files opened for writing. A database is opened that way for every query."""
+    """The kept copies of files opened for writing. A database is opened that way for every query."""
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def __post_init__(self) -> None:
-        self._states = States(Tree(self.root), self.archive)
+        self._states = FileStates(Tree(self.root), self.archive)
         self._begin()
 
     @property
-    def has_news(self) -> bool:
+    def has_changes(self) -> bool:
         return self._watch.log.path is not None
 
     @property
     def needed(self) -> set[str]:
-        """What no trim may take."""
+        """The archive entries that no trim may delete."""
         return self.pinned | {state.copy for state in list(self._watch.log.index) if state}
 
     def begin_run(self, run: str) -> None:
@@ -117,12 +122,12 @@ class Recorder:
                     Act.EXCHANGE: [(path, name, other), (target, other, name)],
                 }
                 for source, old, new in moves.get(act, ()):
-                    if (found := self._states.tree.stat(source)) and stat.S_ISDIR(found.st_mode):
+                    if (info := self._states.tree.stat(source)) and stat.S_ISDIR(info.st_mode):
                         self._watch.before_moving_folder(source, old, new)
             except (OSError, SnapshotError) as error:
                 why = error.strerror if isinstance(error, OSError) else error
                 raise RefusedWriteError(
-                    f"undo could not keep {name or other} ({why}), so it was not changed. {_ASK}"
+                    f"undo could not keep {name or other} ({why}), so it was not changed. {_REMEDY}"
                 ) from None
 
     def settle(self) -> bool:
@@ -130,7 +135,7 @@ class Recorder:
             return self._watch.settle()
 
     def scan(self, *, is_approved: bool) -> str:
-        """Before work that no trap follows. Returns any warning. Raises RefusedWriteError unless approved."""
+        """Keep all files before untrapped work. On failure: a warning if approved, else RefusedWriteError."""
         with self._lock:
             try:
                 if not self._watch.log.scan:
@@ -143,56 +148,56 @@ class Recorder:
             except (OSError, SnapshotError) as error:
                 if not is_approved:
                     raise RefusedWriteError(
-                        f"undo can't cover a command in {self.root}: {_cause(error)}. {_ASK}"
+                        f"undo can't cover a command in {self.root}: {_cause(error)}. {_REMEDY}"
                     ) from None
                 return f"`blitz undo` won't cover this call: {_cause(error)}."
         return ""
 
-    def record(self, *, goes_on: bool = False) -> Recorded:
-        """Never raises. `goes_on`: a background process may still be changing files."""
+    def record(self, *, goes_on: bool = False) -> Recording:
+        """Snapshot the changes so far. Never raises. `goes_on`: a background process may still be writing."""
         with self._lock:
             watch = self._watch
             watch.log.close()
             self._begin(had_git_folder=watch.log.header["has_git_folder"])
             if not watch.log.path:
-                return Recorded()
+                return Recording()
             try:
                 recorded = self._snapshot_of(watch.log, watch)
                 if goes_on:
-                    self._carry_on(watch)
+                    self._keep_watching(watch)
             except Exception as error:
-                return Recorded(
+                return Recording(
                     warning=f"`blitz undo` may not cover this: {_cause(error)}.", confirm=watch.log.discard
                 )
         with suppress(OSError):
             self.trim()
         return recorded
 
-    def finish(self, log: UndoLog) -> Recorded:
+    def finish(self, log: UndoLog) -> Recording:
         """The snapshot of a log that an earlier daemon left."""
         self._begin(had_git_folder=log.header["has_git_folder"])
         return self._snapshot_of(log, self._watch)
 
-    def _snapshot_of(self, log: UndoLog, watch: Watch) -> Recorded:
+    def _snapshot_of(self, log: UndoLog, watch: WriteWatcher) -> Recording:
         roles, tree, folders = watch.roles, self._states.tree, dict(log.folders)
-        with tree.entering(folders):
+        with tree.made_readable(folders):
             changes = [*log.closed, *filter(None, (self._change(name, log) for name in log.touched))]
         if log.scan:
             scanned, gone = self._scanner.compare(log.scan)
             changes += [change for change in scanned if change.path not in log.touched]
             folders = gone | folders
-        changes = [each for each in changes if each.before != each.after and _counts(each, roles)]
+        changes = [each for each in changes if each.before != each.after and _is_recorded(each, roles)]
         changes = _with_ignored(sorted(changes, key=lambda change: change.path), watch)
         folders = {name: mode for name, mode in folders.items() if tree.folder_mode(name) != mode}
         git, pack = self._git_changes(log, watch.repository)
-        losses = [each.path for each in changes if log.scan and not self._secure(each)]
+        losses = [each.path for each in changes if log.scan and not self._retain(each)]
         self._made |= {change.path: change.after for change in changes}
         snapshot = Snapshot(changes, folders, git, pack)
         blob = self.archive.keep_snapshot(snapshot) if snapshot else ""
         self.pinned |= {blob, pack}
         listed = [each for each in changes if self._is_listed(each)]
-        return Recorded(
-            blob, listed, losses, bool(listed or git or any(map(_is_persons, changes))), confirm=log.discard
+        return Recording(
+            blob, listed, losses, bool(listed or git or any(map(_is_user_file, changes))), confirm=log.discard
         )
 
     @property
@@ -208,9 +213,9 @@ class Recorder:
             "has_git_folder": roles.own == self.root / ".git",
         }
         log = UndoLog(self.folder / "logs", header)
-        self._watch = Watch(log, self._states, roles, Repository(roles, self.env), self._keep)
+        self._watch = WriteWatcher(log, self._states, roles, Repository(roles, self.env), self._keep)
 
-    def _carry_on(self, earlier: Watch) -> None:
+    def _keep_watching(self, earlier: WriteWatcher) -> None:
         if earlier.log.scan:
             self.scan(is_approved=True)
         for name in (name for name in earlier.log.touched if not is_built(name)):
@@ -218,44 +223,44 @@ class Recorder:
                 if earlier.is_being_written(name, self._states.tree.stat(name)):
                     self._watch.before(Act.WRITE, name)
 
-    def _keep(self, name: str, found: os.stat_result, act: Act) -> State:
-        if copy := self._copies.get((name, signature(found))):
+    def _keep(self, name: str, info: os.stat_result, act: Act) -> State:
+        if copy := self._copies.get((name, signature(info))):
             return copy
-        # Undo goes back to before the run, so it can do without what the run itself has written.
+        # Undo goes back to before the run, so it does not need content that the run itself wrote.
         is_own = name in self._made and self._states.is_now(name, self._made[name])
         is_spare, stays = is_own or self._watch.is_rebuildable(name), act in (Act.MOVE, Act.CHMOD)
-        fits = stays or disk_bytes(found) <= self.room()
-        if is_spare and (not fits or (is_own and found.st_size > MAX_HASHED_BYTES)):
-            return State.unhashed(found)
+        fits = stays or disk_bytes(info) <= self.room()
+        if is_spare and (not fits or (is_own and info.st_size > MAX_HASHED_BYTES)):
+            return State.unhashed(info)
         if not fits:
             raise RefusedWriteError(
-                f"undo has no room to keep {name} (see undo.max_mib), so it was not changed. {_ASK}"
+                f"undo has no room to keep {name} (see undo.max_mib), so it was not changed. {_REMEDY}"
             )
         # A server that has a deleted file open would go on writing to the link.
-        is_at_risk = act is Act.REMOVE and not is_spare and found.st_size > MAX_HASHED_BYTES
-        link = act is not Act.WRITE and not (is_at_risk and self._watch.is_being_written(name, found))
+        is_at_risk = act is Act.REMOVE and not is_spare and info.st_size > MAX_HASHED_BYTES
+        link = act is not Act.WRITE and not (is_at_risk and self._watch.is_being_written(name, info))
         try:
-            state, took = self._states.keep(name, found, link=link, spare=is_spare)
+            state, took = self._states.keep(name, info, link=link, spare=is_spare)
         except OSError:
             if is_spare:
-                return State.unhashed(found)
+                return State.unhashed(info)
             raise
         if not is_spare and state.stored_as not in self.pinned:
             self.pinned.add(state.stored_as)
-            self.pinned_bytes += took if stays else disk_bytes(found)
+            self.pinned_bytes += took if stays else disk_bytes(info)
             if not (link or state.is_hashed):
-                self._copies[name, signature(found)] = state
+                self._copies[name, signature(info)] = state
         return state
 
     def _change(self, name: str, log: UndoLog) -> Change | None:
         touched = log.touched[name]
         try:
-            found = self._states.tree.stat(name)
+            info = self._states.tree.stat(name)
             if touched.is_settled:
                 return Change(
-                    name, touched.before, touched.after, is_shared=signature(found) != touched.signature
+                    name, touched.before, touched.after, is_shared=signature(info) != touched.signature
                 )
-            return Change(name, touched.before, self._states.now(name, found))
+            return Change(name, touched.before, self._states.now(name, info))
         except OSError:
             return Change(name, touched.before, None)
 
@@ -269,19 +274,19 @@ class Recorder:
             touched = {ALL_REFS} if is_broken(now) else log.touched_refs
             changes = joined([*log.settled_refs, *ref_changes(log.refs, now, touched)])
             pack = repository.pack_of_lost(changes, now)
-        found = self._states.tree.stat(f"{repository.roles.own}/index") if log.index else None
+        info = self._states.tree.stat(f"{repository.roles.own}/index") if log.index else None
         for at in range(0, len(log.index), 2):
             before, *after = log.index[at : at + 2]
-            # The files matter more, if a trim after a kill has taken these.
+            # A trim after a kill may have deleted these copies of the index. The files matter more, so go on.
             with suppress(GoneError):
                 if after:
                     changes += differences(entries(before), entries(after[0]))
-                elif before != (found and State.unhashed(found)):
+                elif before != (info and State.unhashed(info)):
                     changes += differences(entries(before), repository.index(refs=log.refs))
         return changes, self.archive.keep(pack) if pack else ""
 
-    def _secure(self, change: Change) -> bool:
-        """What a scan kept as spare is needed now. False if it is lost."""
+    def _retain(self, change: Change) -> bool:
+        """Mark as needed the old content that a scan kept as spare. False if that content is lost."""
         if change.before is None:
             return True
         self.archive.renew(change.before.stored_as, spare=self._watch.is_rebuildable(change.path))
@@ -289,21 +294,21 @@ class Recorder:
 
     def _is_listed(self, change: Change) -> bool:
         return not change.is_ignored or (
-            self.lists_ignored and change.before is not None and _is_persons(change)
+            self.lists_ignored and change.before is not None and _is_user_file(change)
         )
 
 
-def _is_persons(change: Change) -> bool:
-    return not (is_gits(change.path) or is_built(change.path))
+def _is_user_file(change: Change) -> bool:
+    return not (in_git_dir(change.path) or is_built(change.path))
 
 
-def _counts(change: Change, roles: Roles) -> bool:
+def _is_recorded(change: Change, roles: Roles) -> bool:
     return roles.role(change.path) is Role.FILE or change.before is not None
 
 
-def _with_ignored(changes: Sequence[Change], watch: Watch) -> list[Change]:
+def _with_ignored(changes: Sequence[Change], watch: WriteWatcher) -> list[Change]:
     def is_known(path: str) -> bool:
-        return is_cache(path) or is_gits(path)
+        return is_cache(path) or in_git_dir(path)
 
     asked = [change.path for change in changes if not is_known(change.path)]
     ignored = watch.repository.ignored(asked) if watch.roles.own else set(filter(is_built, asked))
@@ -316,15 +321,14 @@ def _cause(error: Exception) -> str:
     return one_line(sendable(str(error)), 200)
 
 
-# JOINED: The daemon's snapshots.
-
-
 class Snapshots:
+    """The daemon's one archive, and the recorders that share its size limit."""
+
     def __init__(self, home: Home) -> None:
         self.folder = home.root / "snapshots"
         self.archive = Archive(self.folder)
         self.undoing = KeyedLocks()
-        """By checkout."""
+        """A lock for each checkout, held during an undo."""
         self._recorders: WeakSet[Recorder] = WeakSet()
         self._limit = Undo().max_mib * 2**20
 
@@ -336,8 +340,8 @@ class Snapshots:
     def configure(self, settings: Undo) -> None:
         self._limit = settings.max_mib * 2**20
 
-    def left_unfinished(self) -> Iterator[tuple[str, Recorded]]:
-        """What runs had changed, and not yet logged, when the last daemon died. It blocks."""
+    def left_unfinished(self) -> Iterator[tuple[str, Recording]]:
+        """Each run's changes that were not yet logged when the last daemon died. Call it in a thread."""
         # Up to format 4, a cache of each checkout's files was kept here.
         shutil.rmtree(self.folder / "checkouts", ignore_errors=True)
         for log in UndoLog.left_in(self.folder / "logs"):

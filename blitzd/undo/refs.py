@@ -12,11 +12,13 @@ from blitzd.fs import paths
 from blitzd.fs.git_folders import CONFIG_VARIABLES
 from blitzd.fs.paths import find_program
 from blitzd.process.tree import marked
-from blitzd.undo.archive import States, UndoLog
+from blitzd.undo.archive import FileStates, UndoLog
 from blitzd.undo.changes import GitChange, Roles, SnapshotError, joined_by_name
 
 STASH = "refs/stash"
 INDEX = "index:"
+ALL_REFS = "*"
+"""In `UndoLog.touched_refs`, stands for a change that may be to any ref."""
 TIMEOUT_SECONDS = 60
 
 _MAX_PACK_BYTES = 256 * 2**20
@@ -34,13 +36,6 @@ _OWN_VARIABLES = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_RE
 _BLITZ = {"GIT_COMMITTER_NAME": "Blitz", "GIT_COMMITTER_EMAIL": "blitz@localhost"}
 
 
-ALL_REFS = "*"
-"""Stands among the touched files for a change that may be to any ref."""
-
-
-# JOINED: A repository's refs, stash and index: reading them, and putting them back. Every method may block.
-
-
 def git_program(env: Mapping[str, str], root: Path) -> str:
     if program := find_program("git", os.get_exec_path(env), root):
         return program
@@ -49,54 +44,54 @@ def git_program(env: Mapping[str, str], root: Path) -> str:
 
 @dataclass(frozen=True)
 class Repository:
-    """It runs only git's plumbing, and no hook or filter."""
+    """Reads and restores refs and the index with git's plumbing, so no hook or filter runs. Methods block."""
 
     roles: Roles
     env: Mapping[str, str]
 
     def refs(self) -> dict[str, str]:
-        """With HEAD, and the stash as a line for each entry. Empty if git can't read the repository."""
-        listed = self._maybe("for-each-ref", "--format=%(refname) %(objectname) %(symref)")
+        """Ref -> value, with HEAD and a line for each stash entry. Empty if git can't read the repository."""
+        listed = self._output("for-each-ref", "--format=%(refname) %(objectname) %(symref)")
         refs = {
             name: f"ref: {target[0]}" if target else value
             for name, value, *target in map(str.split, listed.splitlines())
         }
-        if branch := self._maybe("symbolic-ref", "-q", "HEAD").strip():
+        if branch := self._output("symbolic-ref", "-q", "HEAD").strip():
             refs["HEAD"] = f"ref: {branch}"
-        elif commit := self._maybe("rev-parse", "-q", "--verify", "HEAD").strip():
+        elif commit := self._output("rev-parse", "-q", "--verify", "HEAD").strip():
             refs["HEAD"] = commit
         if STASH in refs:
-            refs[STASH] = self._maybe("log", "-g", "--format=%H %gs", STASH, "--") or refs[STASH] + _UNLISTED
+            refs[STASH] = self._output("log", "-g", "--format=%H %gs", STASH, "--") or refs[STASH] + _UNLISTED
         return refs
 
     def index(self, file: Path | None = None, refs: Mapping[str, str] | None = None) -> dict[str, str]:
         """Each path's entries, as `update-index --index-info` takes them.
 
-        A repository that is broken by now can't say which hash it used, and its earlier `refs` can.
+        A broken repository can't say which hash it used, so its earlier `refs` tell that.
         """
         entries: dict[str, str] = {}
         file = file or Path(f"{self.roles.own}/index")
-        listed = self._maybe("ls-files", "-z", "--stage", index=file)
+        listed = self._output("ls-files", "-z", "--stage", index=file)
         if not listed and file.exists():
             is_sha256 = any(_SHA256.fullmatch(value) for value in (refs or {}).values())
             with tempfile.TemporaryDirectory() as folder:
                 empty = Repository(Roles(self.roles.root, Path(folder), Path(folder)), self.env)
-                empty._maybe("init", "--template=", f"--object-format={'sha256' if is_sha256 else 'sha1'}")
-                listed = empty._maybe("ls-files", "-z", "--stage", index=file)
-        for about, _, path in (row.partition("\t") for row in listed.split("\0") if row):
-            entries[INDEX + path] = f"{entries.get(INDEX + path, '')}{about}\n"
+                empty._output("init", "--template=", f"--object-format={'sha256' if is_sha256 else 'sha1'}")
+                listed = empty._output("ls-files", "-z", "--stage", index=file)
+        for entry, _, path in (row.partition("\t") for row in listed.split("\0") if row):
+            entries[INDEX + path] = f"{entries.get(INDEX + path, '')}{entry}\n"
         return entries
 
     def ignored(self, paths: Iterable[str]) -> set[str]:
         asked = "".join(f"./{path}\0" for path in paths)
-        said = self._run(["check-ignore", "-z", "--stdin"], os.fsencode(asked)).stdout if asked else b""
-        return {path.removeprefix("./") for path in os.fsdecode(said).split("\0")}
+        output = self._run(["check-ignore", "-z", "--stdin"], os.fsencode(asked)).stdout if asked else b""
+        return {path.removeprefix("./") for path in os.fsdecode(output).split("\0")}
 
     def tracks_any_in(self, folder: str) -> bool:
-        return bool(self._maybe("ls-files", "--", f":(literal){folder}"))
+        return bool(self._output("ls-files", "--", f":(literal){folder}"))
 
     def pack_of_lost(self, changes: Sequence[GitChange], refs: Mapping[str, str]) -> bytes:
-        """The commits that these changes have left to the next `git gc`."""
+        """A pack of the commits that these changes left unreachable, which the next `git gc` may delete."""
         lost = {
             each
             for change in changes
@@ -115,8 +110,8 @@ class Repository:
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self._run(["merge-base", "--is-ancestor", older, newer]).returncode == 0
 
-    def mend(self, packs: Iterable[bytes]) -> None:
-        """Make it one that git can use again, with these objects."""
+    def repair(self, packs: Iterable[bytes]) -> None:
+        """Make the repository usable by git again, and unpack `packs` into it."""
         own, common = self.roles.own, self.roles.common
         assert own
         assert common
@@ -130,40 +125,40 @@ class Repository:
                 own / "HEAD", b"ref: refs/heads/.invalid\n" if is_reftable else b"ref: refs/heads/main\n"
             )
         for pack in packs:
-            self._must("unpack-objects", "-q", input=pack)
+            self._run_checked("unpack-objects", "-q", input=pack)
 
     def put(self, changes: Sequence[GitChange]) -> None:
-        """Give each its `after`. Doing that twice does no harm. Raises SnapshotError."""
+        """Set each ref or index entry to its `after`. Safe to repeat. Raises SnapshotError."""
         entries = [change for change in changes if change.name.startswith(INDEX)]
         # Deletions first, since `a/b` may be taking the place of `a`.
         for name, _, value in sorted(set(changes).difference(entries), key=lambda change: bool(change.after)):
             if name == STASH:
                 self._put_stash(value)
             elif value.startswith("ref: "):
-                self._must("symbolic-ref", "-m", "blitz undo", name, value.removeprefix("ref: "))
+                self._run_checked("symbolic-ref", "-m", "blitz undo", name, value.removeprefix("ref: "))
             elif value:
-                self._must("update-ref", "--no-deref", "-m", "blitz undo", name, value)
+                self._run_checked("update-ref", "--no-deref", "-m", "blitz undo", name, value)
             elif name != "HEAD":
-                self._must("update-ref", "--no-deref", "-d", name)
+                self._run_checked("update-ref", "--no-deref", "-d", name)
         if entries:
             width = len(next(each.before or each.after for each in entries).split()[1])
             rows = (
-                f"{about}\t{name.removeprefix(INDEX)}\0"
+                f"{entry}\t{name.removeprefix(INDEX)}\0"
                 for name, _, value in entries
-                for about in (f"0 {'0' * width} 0", *value.splitlines())
+                for entry in (f"0 {'0' * width} 0", *value.splitlines())
             )
-            self._must("update-index", "-z", "--index-info", input=os.fsencode("".join(rows)))
+            self._run_checked("update-index", "-z", "--index-info", input=os.fsencode("".join(rows)))
 
     def _put_stash(self, entries: str) -> None:
-        self._must("update-ref", "-d", STASH)
+        self._run_checked("update-ref", "-d", STASH)
         for commit, _, message in (entry.partition(" ") for entry in reversed(entries.splitlines())):
-            self._must("update-ref", "--create-reflog", "-m", message or "stash", STASH, commit)
+            self._run_checked("update-ref", "--create-reflog", "-m", message or "stash", STASH, commit)
 
-    def _maybe(self, *args: str, index: Path | None = None) -> str:
+    def _output(self, *args: str, index: Path | None = None) -> str:
         ran = self._run(args, index=index)
         return "" if ran.returncode else os.fsdecode(ran.stdout)
 
-    def _must(self, *args: str, input: bytes = b"") -> None:
+    def _run_checked(self, *args: str, input: bytes = b"") -> None:
         if (ran := self._run(args, input)).returncode:
             raise SnapshotError(f"git said: {' '.join(ran.stderr.decode(errors='replace').split())}")
 
@@ -194,12 +189,12 @@ class Repository:
         """Git 2.54 and later also run hooks that are named in the config."""
         if command not in ("update-ref", "symbolic-ref", "update-index"):
             return []
-        keys = self._maybe("config", "--name-only", "--get-regexp", r"^hook\..*\.event$").splitlines()
+        keys = self._output("config", "--name-only", "--get-regexp", r"^hook\..*\.event$").splitlines()
         return [word for key in keys for word in ("-c", f"{key.removesuffix('.event')}.enabled=false")]
 
 
 def is_broken(refs: Mapping[str, str]) -> bool:
-    """Git could not read all of them."""
+    """Whether git failed to read some of the refs."""
     return refs.get(STASH, "").endswith(_UNLISTED) or not any(name.startswith("refs/") for name in refs)
 
 
@@ -212,21 +207,21 @@ def _objects(value: str) -> list[str]:
     return [] if value.startswith("ref: ") else [line.split()[0] for line in value.splitlines()]
 
 
-# JOINED: Telling a command's changes to refs and the index from those that others make meanwhile. It blocks.
-# JOINED: Git holds a lock file while it changes either. Once that is gone, the change is whole and can be
-# JOINED: noted.
-
-
 @dataclass
-class GitWatch:
+class GitWatcher:
+    """Tells a command's changes to refs and the index from those that others make meanwhile. Methods block.
+
+    Git holds a lock file while it changes either. Once the lock is gone, the change is whole and is noted.
+    """
+
     log: UndoLog
-    states: States
+    states: FileStates
     repository: Repository
     _locks: set[str] = field(default_factory=set)
-    _is_by_hand: bool = False
+    _took_no_lock: bool = False
     """A change took no lock, so nothing tells when it is over."""
     _has_paused: bool = False
-    """Since the refs were read."""
+    """The command has paused since the refs were read, so others may have moved them."""
 
     def before_ref(self, name: str) -> None:
         inner = self.repository.roles.in_git(name) or ""
@@ -256,8 +251,8 @@ class GitWatch:
             self._log_index()
 
     def settle(self) -> bool:
-        """Says whether git is still at work."""
-        if self._is_by_hand or self.log.scan:
+        """Log the changes that git has finished. Returns whether git still holds a lock."""
+        if self._took_no_lock or self.log.scan:
             return False
         if any(map(self.states.tree.stat, self._locks)):
             return True
@@ -277,21 +272,21 @@ class GitWatch:
         """Says whether the change is made under the file's lock."""
         self._locks.add(lock := f"{name.removesuffix('.lock')}.lock")
         is_locked = is_taking or self.states.tree.stat(lock) is not None
-        self._is_by_hand |= not is_locked
+        self._took_no_lock |= not is_locked
         return is_locked
 
     def _log_index(self) -> None:
         tree, name = self.states.tree, f"{self.repository.roles.own}/index"
-        found = tree.stat(name)
+        info = tree.stat(name)
         # Git replaces an index, and never writes one in place.
-        kept = found and self.states.archive.keep_file(tree, name, found, link=True, spare=True)
+        kept = info and self.states.archive.keep_file(tree, name, info, link=True, spare=True)
         self.log.add("index", kept[0] if kept else None)
 
 
 def ref_changes(
     before: Mapping[str, str], now: Mapping[str, str], touched: Container[str]
 ) -> list[GitChange]:
-    """Git locks a ref's own file even to change a packed one. Any other was changed by someone else."""
+    """The changes to refs whose files the command touched. Git locks that file even for a packed ref."""
 
     def files_of(ref: str) -> list[str]:
         return [

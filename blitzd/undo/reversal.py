@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from blitzd.undo.archive import Archive, States
+from blitzd.undo.archive import Archive, FileStates
 from blitzd.undo.changes import (
     NO_FOLDER,
     Change,
@@ -21,8 +21,8 @@ from blitzd.undo.changes import (
     Snapshot,
     State,
     folders_above,
+    in_git_dir,
     is_built,
-    is_gits,
     is_object,
     joined_by_name,
 )
@@ -30,19 +30,14 @@ from blitzd.undo.refs import INDEX, STASH, TIMEOUT_SECONDS, Repository, git_prog
 from blitzd.undo.tree import Tree, is_file
 
 _KEPT = "refs/blitz/undone/"
-
-
 _NESTED_OBJECT = re.compile(r"(.*\.git(/modules/.+?)?)/objects/")
 _NESTED_HEAD = re.compile(r"(.+\.git|.*\.git/modules/.+)/HEAD")
-
-
-# JOINED: Working out what takes back changes to refs, the stash and the index. It blocks.
 
 
 def git_steps(
     history: Sequence[GitChange], repository: Repository, label: str, *, keeps_commits: bool
 ) -> tuple[list[GitChange], list[str]]:
-    """The steps back, and warnings. What someone else has changed since stays as they left it."""
+    """The steps that take back changes to refs and the index, and warnings. Others' later changes stay."""
     if repository.roles.own is None:
         return [], ["The repository is gone, so its branches were not restored."]
     now = repository.refs()
@@ -54,7 +49,7 @@ def git_steps(
     steps, warnings, staying = [], [], set()
     for name, changes in by_name.items():
         present = now.get(name, "")
-        earlier, is_whole = _back(name, changes, present)
+        earlier, is_whole = _value_without(name, changes, present)
         is_ref = name.startswith("refs/") and name != STASH
         if is_ref and not is_whole:
             staying.add(name)
@@ -75,8 +70,8 @@ def git_steps(
     return steps, warnings
 
 
-def _back(name: str, changes: Sequence[GitChange], value: str) -> tuple[str, bool]:
-    """Its value without these changes, and whether all could be taken out."""
+def _value_without(name: str, changes: Sequence[GitChange], value: str) -> tuple[str, bool]:
+    """A ref's or index entry's value without these changes, and whether all could be taken out."""
     for change in reversed(changes):
         if name == STASH:
             old, new = change.before.splitlines(keepends=True), change.after.splitlines(keepends=True)
@@ -93,7 +88,7 @@ def _back(name: str, changes: Sequence[GitChange], value: str) -> tuple[str, boo
 def _stays(
     name: str, earlier: str, present: str, now: Mapping[str, str], repository: Repository, keeps_commits: bool
 ) -> bool:
-    """What was fetched stays, and so do commits that have been pushed or may have been merged."""
+    """Whether a ref is left alone: it was fetched, or its new commits were pushed or may have been merged."""
     if not present or present == earlier or present.startswith("ref: "):
         return False
     if name.startswith("refs/remotes/"):
@@ -106,9 +101,6 @@ def _stays(
     return is_shared and bool(earlier) and repository.is_ancestor(earlier, present)
 
 
-# JOINED: Working out what takes changes back, and doing it all or not at all. Every method may block.
-
-
 class EditedError(Exception):
     """Going back would overwrite what someone else did to these paths."""
 
@@ -118,11 +110,13 @@ class EditedError(Exception):
 
 @dataclass
 class Reversal:
+    """One undo in one checkout: `plan`, `prepare`, then `apply`. Every method may block."""
+
     root: Path
     archive: Archive
     env: Mapping[str, str]
     label: str = "undo"
-    """Names what is put beside a file or a branch that can't be put back in place."""
+    """Goes into the name of the backup of a file or a branch that can't be put back in place."""
     keeps_commits: bool = False
     """A branch that has only gained commits stays as it is."""
     warnings: list[str] = field(default_factory=list)
@@ -130,7 +124,7 @@ class Reversal:
 
     def __post_init__(self) -> None:
         self._tree, self._roles = Tree(self.root), Roles.of(self.root)
-        self._states = States(self._tree, self.archive)
+        self._states = FileStates(self._tree, self.archive)
 
     @cached_property
     def _repository(self) -> Repository:
@@ -138,10 +132,10 @@ class Reversal:
 
     def plan(self, history: Sequence[Snapshot]) -> Snapshot:
         """The steps back, each from the present state. Changes nothing. Raises EditedError or GoneError."""
-        with self._tree.entering({name for each in history for name in each.folders}) as closed:
-            return self._plan(history, closed)
+        with self._tree.made_readable({name for each in history for name in each.folders}) as unreadable:
+            return self._plan(history, unreadable)
 
-    def _plan(self, history: Sequence[Snapshot], closed: Mapping[str, int]) -> Snapshot:
+    def _plan(self, history: Sequence[Snapshot], unreadable: Mapping[str, int]) -> Snapshot:
         if any(name.startswith(".git/") and mode for each in history for name, mode in each.folders.items()):
             self._roles = Roles.of(self.root, had_git_folder=True)
         steps: list[Change] = []
@@ -164,7 +158,7 @@ class Reversal:
             edited += (path for path in self._in_the_way(step.path) if path not in removed)
         if edited:
             raise EditedError(*sorted(set(edited)))
-        folders, present = self._folders_for(history, steps, in_use, closed)
+        folders, present = self._folders_for(history, steps, in_use, unreadable)
         self._packs = [each.pack for each in history if each.pack]
         git: list[GitChange] = []
         if changes_to_git := [change for each in history for change in each.git]:
@@ -175,11 +169,11 @@ class Reversal:
         return Snapshot(steps, folders, git, present_folders=present)
 
     def prepare(self, plan: Snapshot) -> Snapshot:
-        """Keep what the steps will replace, so that they can be taken back in their turn."""
-        with self._tree.entering(plan.folders):
+        """Archive the content that the steps will replace, so that the undo can be redone."""
+        with self._tree.made_readable(plan.folders):
             steps = [self._prepared(step) for step in plan.files]
         if plan.git and self._roles.own:
-            self._repository.mend(self._readable_packs())
+            self._repository.repair(self._readable_packs())
         return replace(plan, files=steps)
 
     def apply(self, prepared: Snapshot) -> None:
@@ -210,9 +204,9 @@ class Reversal:
     def _prepared(self, step: Change) -> Change:
         if not self._states.is_now(step.path, step.before):
             raise EditedError(step.path)
-        if step.before and (found := self._tree.stat(step.path)):
+        if step.before and (info := self._tree.stat(step.path)):
             is_spare = is_built(step.path)
-            kept, _ = self._states.keep(step.path, found, link=True, spare=is_spare, sync=not is_spare)
+            kept, _ = self._states.keep(step.path, info, link=True, spare=is_spare, sync=not is_spare)
             return step._replace(before=kept)
         return step
 
@@ -226,20 +220,20 @@ class Reversal:
         history: Sequence[Snapshot],
         steps: Sequence[Change],
         in_use: tuple[str, ...],
-        closed: Mapping[str, int],
+        unreadable: Mapping[str, int],
     ) -> tuple[dict[str, int], dict[str, int]]:
-        """The modes to end with and the present ones, where they differ or a step needs the folder opened."""
+        """The folders' final modes and their present ones, where they differ or a step needs write access."""
         earlier = {name: mode for each in reversed(history) for name, mode in each.folders.items()}
-        holding = {step.path.rpartition("/")[0] for step in steps} - {""}
+        parents = {step.path.rpartition("/")[0] for step in steps} - {""}
         folders, present = {}, {}
-        for name in sorted({*earlier, *holding}):
-            now = closed.get(name) or self._tree.folder_mode(name)
+        for name in sorted({*earlier, *parents}):
+            now = unreadable.get(name) or self._tree.folder_mode(name)
             mode = earlier.get(name, now)
             # Git may rely on an empty folder among those that undo leaves to it.
             is_left = name.startswith(in_use) or self._roles.role(f"{name}/") is not Role.FILE
             if mode == NO_FOLDER and is_left:
                 continue
-            if mode != now or (name in holding and now and now & stat.S_IRWXU != stat.S_IRWXU):
+            if mode != now or (name in parents and now and now & stat.S_IRWXU != stat.S_IRWXU):
                 folders[name], present[name] = mode, now
         return folders, present
 
@@ -250,7 +244,7 @@ class Reversal:
                     self._tree.make_folder(name, mode | stat.S_IRWXU)
 
     def _put_folders(self, modes: Mapping[str, int], replaced: Mapping[str, int]) -> None:
-        """One that should go, and holds someone else's files, stays as it was."""
+        """Set folder modes. A folder that should go stays as it was if it holds someone else's files."""
         for name, mode in sorted(modes.items(), reverse=True):
             if mode == NO_FOLDER:
                 with suppress(OSError):
@@ -262,7 +256,7 @@ class Reversal:
     def _restore_rest(self, prepared: Snapshot) -> None:
         self._put_folders(prepared.folders, prepared.present_folders)
         if prepared.git and self._roles.own:
-            self._repository.mend([])
+            self._repository.repair([])
             self._repository.put(prepared.git)
 
     def _readable_packs(self) -> Iterator[bytes]:
@@ -273,13 +267,13 @@ class Reversal:
     def _repositories_in_use(self, steps: Sequence[Change]) -> tuple[str, ...]:
         """The git directories that these steps would delete, and that someone has since stored objects in."""
         removed = {step.path for step in steps if step.after is None}
-        folders = sorted(found[1] for path in removed if (found := _NESTED_HEAD.fullmatch(path)))
+        folders = sorted(match[1] for path in removed if (match := _NESTED_HEAD.fullmatch(path)))
         in_use = [
             folder
             for folder in folders
             if any(
-                is_object(name) and is_file(found) and name not in removed
-                for name, found in self._tree.walk(f"{folder}/objects")
+                is_object(name) and is_file(info) and name not in removed
+                for name, info in self._tree.walk(f"{folder}/objects")
             )
         ]
         self.warnings += (f"{folder} has gained commits since, so it stays." for folder in in_use)
@@ -298,7 +292,7 @@ class Reversal:
         except EditedError:
             if not last.is_ignored:
                 raise
-        if first.before is None or is_built(first.path) or is_gits(first.path):
+        if first.before is None or is_built(first.path) or in_git_dir(first.path):
             return []
         aside = f"{first.path}.before-{self.label}"
         self.warnings.append(f"{first.path} has changed since, so its earlier content is in {aside}.")
@@ -338,7 +332,7 @@ class Reversal:
         return State(before.mode if state.mode == after.mode else state.mode, self.archive.keep(merge.stdout))
 
     def _restorable(self, steps: Sequence[Change]) -> list[Change]:
-        """A file that was never kept, or a build's that has made room, does not hold up the others."""
+        """The steps whose content is still kept. Only a missing small source file raises GoneError."""
         can_restore = self._states.can_restore
         gone = {step.path: step for step in steps if step.after and not can_restore(step.path, step.after)}
         if any(step.after and step.after.is_hashed and not is_built(path) for path, step in gone.items()):
@@ -354,21 +348,21 @@ class Reversal:
     def _in_the_way(self, path: str) -> list[str]:
         """What would have to go for a file to be written here."""
         for above in reversed(folders_above(path)):
-            if (found := self._tree.stat(above)) and not stat.S_ISDIR(found.st_mode):
+            if (info := self._tree.stat(above)) and not stat.S_ISDIR(info.st_mode):
                 return [above]
-        found = self._tree.stat(path)
-        if found is None or is_file(found):
+        info = self._tree.stat(path)
+        if info is None or is_file(info):
             return []
-        if not stat.S_ISDIR(found.st_mode):
+        if not stat.S_ISDIR(info.st_mode):
             return [path]
-        return [name for name, about in self._tree.walk(path) if not stat.S_ISDIR(about.st_mode)]
+        return [name for name, inner in self._tree.walk(path) if not stat.S_ISDIR(inner.st_mode)]
 
 
 def _sparing_objects(steps: Sequence[Change]) -> list[Change]:
-    """Later commits in a nested repository may need its new objects, unless it goes altogether."""
+    """Keep a nested repository's new objects, which later commits may need, unless all of it goes."""
     removed = {step.path for step in steps if step.after is None}
     return [
         step
         for step in steps
-        if step.after or not (found := _NESTED_OBJECT.match(step.path)) or f"{found[1]}/HEAD" in removed
+        if step.after or not (match := _NESTED_OBJECT.match(step.path)) or f"{match[1]}/HEAD" in removed
     ]

@@ -25,7 +25,7 @@ class Tree:
 
     def stat(self, path: str) -> os.stat_result | None:
         try:
-            with self._beside(path) as (folder, name):
+            with self._open_parent(path) as (folder, name):
                 return os.stat(name, dir_fd=folder, follow_symlinks=False)
         except OSError as error:
             if error.errno in _NOT_THERE:
@@ -34,18 +34,18 @@ class Tree:
 
     def folder_mode(self, path: str) -> int:
         with suppress(OSError):
-            if (found := self.stat(path)) and stat.S_ISDIR(found.st_mode):
-                return found.st_mode
+            if (info := self.stat(path)) and stat.S_ISDIR(info.st_mode):
+                return info.st_mode
         return NO_FOLDER
 
     @contextmanager
-    def entering(self, folders: Iterable[str]) -> Iterator[dict[str, int]]:
-        """Open for a while those that a `chmod` has closed to their owner. Gives their true modes."""
+    def made_readable(self, folders: Iterable[str]) -> Iterator[dict[str, int]]:
+        """Make readable for a while the folders that their owner can't enter. Yields their true modes."""
         closed: dict[str, int] = {}
         try:
             for name in sorted(folders):
                 with suppress(OSError):
-                    if is_closed(mode := self.folder_mode(name)):
+                    if is_unreadable(mode := self.folder_mode(name)):
                         self.make_folder(name, mode | _ENTER)
                         closed[name] = mode
             yield closed
@@ -54,17 +54,17 @@ class Tree:
                 with suppress(OSError):
                     self.make_folder(name, mode)
 
-    def read(self, path: str, found: os.stat_result) -> bytes:
+    def read(self, path: str, info: os.stat_result) -> bytes:
         """A file's content, or where a link leads."""
-        if stat.S_ISLNK(found.st_mode):
-            with self._beside(path) as (folder, name):
+        if stat.S_ISLNK(info.st_mode):
+            with self._open_parent(path) as (folder, name):
                 return os.fsencode(os.readlink(name, dir_fd=folder))
         with self.opened(path) as descriptor, open(descriptor, "rb", closefd=False) as file:
             return file.read()
 
     @contextmanager
     def opened(self, path: str) -> Iterator[int]:
-        with self._beside(path) as (folder, name):
+        with self._open_parent(path) as (folder, name):
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
             yield descriptor
@@ -74,7 +74,7 @@ class Tree:
     def walk(
         self, path: str, skips: Callable[[str], bool] = lambda _: False
     ) -> Iterator[tuple[str, os.stat_result]]:
-        """Everything below a folder, which is the root if empty. A folder that `skips` is not entered."""
+        """Everything below a folder ("" is the root). A folder for which `skips` is true is not entered."""
         entries = []
         with suppress(OSError), os.scandir(self.root / path) as listing:
             entries = list(listing)
@@ -88,8 +88,8 @@ class Tree:
                 yield from self.walk(name, skips)
 
     def link_out(self, path: str, link: Path) -> bool:
-        """False where the file system or the file's owner allows no such link."""
-        with suppress(OSError), self._beside(path) as (folder, name):
+        """Hard-link a file to `link`. False where the file system or the file's owner does not allow that."""
+        with suppress(OSError), self._open_parent(path) as (folder, name):
             os.link(name, link, src_dir_fd=folder, follow_symlinks=False)
             return True
         return False
@@ -106,7 +106,7 @@ class Tree:
                 os.fsync(file.fileno())
 
     def write_from(self, path: str, mode: int, source: Path, *, link: bool) -> None:
-        """It gets the source's time too."""
+        """Replace a file with a copy of `source`, or a hard link to it. The file gets the source's mtime."""
         with self._replacing(path) as (folder, draft):
             with suppress(OSError):
                 if link and source.stat().st_nlink == 1:
@@ -114,40 +114,40 @@ class Tree:
                     os.link(source, draft, dst_dir_fd=folder)
                     return
             with source.open("rb") as original, os.fdopen(_new_file(folder, draft), "wb") as file:
-                found = os.fstat(original.fileno())
+                info = os.fstat(original.fileno())
                 copy_into(original.fileno(), file.fileno())
                 os.fchmod(file.fileno(), stat.S_IMODE(mode))
-                os.utime(file.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
+                os.utime(file.fileno(), ns=(info.st_atime_ns, info.st_mtime_ns))
 
     def make_folder(self, path: str, mode: int) -> None:
-        with self._beside(path, create=True) as (folder, name):
+        with self._open_parent(path, create=True) as (folder, name):
             with suppress(FileExistsError):
                 os.mkdir(name, dir_fd=folder)
             if stat.S_ISDIR(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
                 os.chmod(name, stat.S_IMODE(mode), dir_fd=folder)
 
     def remove(self, path: str) -> None:
-        with self._beside(path) as (folder, name):
+        with self._open_parent(path) as (folder, name):
             os.unlink(name, dir_fd=folder)
 
     def remove_folder(self, path: str) -> None:
-        with self._beside(path) as (folder, name):
+        with self._open_parent(path) as (folder, name):
             os.rmdir(name, dir_fd=folder)
 
     @contextmanager
     def _replacing(self, path: str) -> Iterator[tuple[int, str]]:
-        """The open folder, and the name of a draft to make in it. That then takes the path's place."""
-        with self._beside(path, create=True) as (folder, name), draft_beside(self.root / path) as draft:
+        """Yields the parent's descriptor and a name for a draft in it. The draft then replaces `path`."""
+        with self._open_parent(path, create=True) as (folder, name), draft_beside(self.root / path) as draft:
             yield folder, draft.name
-            if (found := self.stat(path)) and stat.S_ISDIR(found.st_mode):
+            if (info := self.stat(path)) and stat.S_ISDIR(info.st_mode):
                 for empty, _ in reversed(list(self.walk(path))):
                     self.remove_folder(empty)
                 os.rmdir(name, dir_fd=folder)
             os.replace(draft.name, name, src_dir_fd=folder, dst_dir_fd=folder)
 
     @contextmanager
-    def _beside(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
-        """The open folder that holds a path, and the name in it."""
+    def _open_parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        """Yields the descriptor of a path's parent folder, and the path's last name."""
         *steps, name = path.lstrip("/").split("/")
         folder = os.open("/" if path.startswith("/") else self.root, _FOLDER)
         try:
@@ -162,17 +162,16 @@ class Tree:
             os.close(folder)
 
 
-def is_file(found: os.stat_result) -> bool:
-    return stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)
+def is_file(info: os.stat_result) -> bool:
+    return stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
 
 
-def is_closed(mode: int) -> bool:
-    """A folder that its owner can't look into."""
+def is_unreadable(mode: int) -> bool:
     return stat.S_ISDIR(mode) and mode & _ENTER != _ENTER
 
 
-def mode_of(found: os.stat_result) -> int:
-    return LINK if stat.S_ISLNK(found.st_mode) else found.st_mode
+def mode_of(info: os.stat_result) -> int:
+    return LINK if stat.S_ISLNK(info.st_mode) else info.st_mode
 
 
 def _new_file(folder: int, name: str) -> int:

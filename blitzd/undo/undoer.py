@@ -1,4 +1,4 @@
-"""Taking back what a run did to files and refs, and taking that back."""
+"""Undoing and redoing what a run did to files and refs."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ from blitzd.process.command import Processes
 from blitzd.store.journal import Journal, RunLog
 from blitzd.store.queries import Queries
 from blitzd.undo.calls import log_changes, log_other_changes
-from blitzd.undo.changes import Change, GitChange, GoneError, Snapshot, SnapshotError, is_built, is_gits
+from blitzd.undo.changes import Change, GitChange, GoneError, Snapshot, SnapshotError, in_git_dir, is_built
 from blitzd.undo.recorder import Recorder, Snapshots
 from blitzd.undo.refs import INDEX
 from blitzd.undo.reversal import EditedError, Reversal
@@ -40,7 +40,7 @@ class _Intent(BaseModel):
     run: str
     redo: bool
     steps: str
-    """Their snapshot."""
+    """The id of the snapshot that holds the undo's steps."""
     env: dict[str, str]
 
 
@@ -136,24 +136,24 @@ class Undoer:
                 await self._log(session, run.id, steps, intent.redo)
 
     async def _events(self, run: Run) -> list[ev.Event]:
-        """Those that hold a snapshot, of a run and of its tasks in the same checkout, in order."""
+        """The events that hold a snapshot, of a run and of its tasks in the same checkout, in order."""
         tasks = [task async for task in self.queries.tasks(run.id)]
         runs = [run, *(task for task in tasks if _folder_of(task) == _folder_of(run))]
         if live := next((each.id for each in runs if each.state not in ENDED), None):
             raise ConflictError(f"{live} is still live. Stop it first: `blitz stop {live}`.")
         ids = {each.id for each in runs}
-        found = [
+        events = [
             event
             for session in {each.session for each in runs}
             async for event in self.queries.whole_log(session)
             if event.run in ids and _snapshot_in(event)
         ]
-        return sorted(found, key=lambda event: event.time.ToNanoseconds())
+        return sorted(events, key=lambda event: event.time.ToNanoseconds())
 
     def _reverse(
         self, run: Run, history: Sequence[str], reversal: Reversal, note: Path | None, redo: bool
     ) -> Snapshot:
-        """With no `note` to write, it only plans."""
+        """Plan the undo and apply it, with its intent written to `note`. With no `note`, only plan."""
         archive = self.snapshots.archive
         if run.changed_files and not history:
             raise ConflictError(
@@ -202,7 +202,7 @@ class Undoer:
         journal = session.journal
         with journal.transaction():
             stored = journal.append(undone, ev.MessageQueued(sender=Sender.BLITZ, text=text), run=run)
-            # Left in the queue, it would be withdrawn along with a stopped run's unread messages.
+            # Left in the queue, the message would be withdrawn along with a stopped run's unread messages.
             if not session.live_run:
                 stored = journal.append(ev.MessagesDelivered(messages=[journal.seq]), run=run)
         await stored
@@ -212,15 +212,15 @@ def _to_take_back(run: str, events: Sequence[ev.Event]) -> tuple[list[str], bool
     """The snapshots to reverse, and whether that is a redo."""
     if events and events[-1].run == run and events[-1].HasField("run_undone"):
         return [events[-1].run_undone.snapshot], not events[-1].run_undone.redo
-    standing: list[str] = []
+    applied: list[str] = []
     undone: list[str] = []
     for event in events:
         match body := body_of(event):
             case ev.RunUndone() if event.run == run:
-                standing, undone = (undone, []) if body.redo else ([], standing)
+                applied, undone = (undone, []) if body.redo else ([], applied)
             case ev.RunUndone() | ev.ToolFinished() | ev.ChangesRecorded():
-                standing.append(body.snapshot)
-    return standing, False
+                applied.append(body.snapshot)
+    return applied, False
 
 
 def _snapshot_in(event: ev.Event) -> str:
@@ -232,8 +232,8 @@ def _folder_of(run: Run) -> str:
 
 
 def _restored_files(steps: Snapshot) -> list[ev.RestoredFile]:
-    """A person's own first, and none of git's."""
-    shown = (step for step in steps.files if not is_gits(step.path))
+    """The files to report: source files ahead of built ones, and none of git's own."""
+    shown = (step for step in steps.files if not in_git_dir(step.path))
     return [_described(step.path, step) for step in sorted(shown, key=lambda step: is_built(step.path))]
 
 

@@ -22,21 +22,23 @@ from blitzd.fs import paths
 from blitzd.fs.paths import kind, small_text
 from blitzd.process.git import Git
 from blitzd.worktrees import borrowing, commits, folders, hooks
-from blitzd.worktrees.borrowing import Loan, config_text, read_refs
+from blitzd.worktrees.borrowing import Mirror, config_text, read_refs
 
 _SEALED = (
     b"# Written by Blitz, for git outside the sandbox. The agent's commands have a config of their own.\n"
 )
 _OBJECT_ID = re.compile(r"[0-9a-f]{40,64}")
-# What git keeps in a worktree's record about the work in it. The record's other files are about the record.
+# The files in a worktree's record that hold the state of its work. The others describe the record.
 _WORK_STATE = re.compile(r"index|sharedindex\..*|[A-Z_]+_(HEAD|MSG|MODE)|BISECT_.*|rebase-.*|sequencer")
 _OTHER_HEADS = ("AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
 _REWOUND = "rewound"
 """A file in the record: a ref, and the commit to put it back at. It outlasts a crash."""
 
-_turns = KeyedLocks()
+_locks = KeyedLocks()
 _rewinding: set[Path] = set()
+unsealed_commands: Counter[Path] = Counter()
+"""Git directory -> how many running commands use the agent's config there."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,16 @@ class AgentRepository:
 
     @property
     def record(self) -> Path:
-        """In the user's repository, where commands can't write."""
+        """Git's record of the worktree. It is in the user's repository, where commands can't write."""
         return self.git.folder
 
     @property
-    def loan(self) -> Loan:
-        return Loan(self.repository, self.folder, self.record / "loan")
+    def mirror(self) -> Mirror:
+        return Mirror(self.repository, self.folder, self.record / "loan")
 
     async def create_if_missing(self) -> None:
-        """In the place of a linked worktree's `.git` file, or of a folder that a command has emptied."""
-        async with _turns[str(self.folder)]:
+        """Make the git directory, in place of a linked worktree's `.git` file or of an emptied folder."""
+        async with _locks[str(self.folder)]:
             if kind(self.folder) != stat.S_IFDIR or not kind(self.folder / "HEAD"):
                 await self._create()
             self._end_rewind()
@@ -86,8 +88,8 @@ class AgentRepository:
         )
         await hooks.write_for_user(self.repository, self.git.tree, self.ref, self.record / "hooks")
         # The user's signing keys are out of the sandbox's reach. A merge signs the agent's commits.
-        agents = [*settings, *inside, ("commit.gpgsign", "false"), ("tag.gpgsign", "false")]
-        agents += await commits.missing_identity(linked)
+        agent_settings = [*settings, *inside, ("commit.gpgsign", "false"), ("tag.gpgsign", "false")]
+        agent_settings += await commits.missing_identity(linked)
 
         def write() -> None:
             folders.delete(draft)
@@ -100,7 +102,7 @@ class AgentRepository:
                     paths.write(draft / name, f"{commit}\n".encode())
             for source in (self.git.common / "info/attributes", self.record / "info/sparse-checkout"):
                 (draft / "info" / source.name).write_bytes(os.fsencode(small_text(source)))
-            paths.write(self.record / "agent-config", config_text(agents))
+            paths.write(self.record / "agent-config", config_text(agent_settings))
             paths.write(self.record / "sealed-config", _SEALED + config_text([*settings, *outside]))
             shutil.copyfile(self.record / "sealed-config", draft / "config")
 
@@ -113,7 +115,7 @@ class AgentRepository:
             self.exclude([])
 
         await asyncio.to_thread(write)
-        await Loan(self.repository, draft, self.loan.ledger).renew(but=self.ref)
+        await Mirror(self.repository, draft, self.mirror.ledger).renew(but=self.ref)
         await asyncio.to_thread(swap)
         if self.ref and on_branch != self.ref:
             await linked.raw("symbolic-ref", "HEAD", self.ref)
@@ -130,7 +132,7 @@ class AgentRepository:
             with contextlib.suppress(OSError):
                 paths.write(self.record / "agent-config", paths.read(self.folder / "config"))
         paths.write(self.folder / "config", (self.record / "sealed-config").read_bytes())
-        # It would send git to another folder for its hooks and config.
+        # A `commondir` file would send git to another folder for its hooks and config.
         paths.remove(self.folder / "commondir")
 
     @property
@@ -138,7 +140,7 @@ class AgentRepository:
         return os.fsencode(small_text(self.folder / "config")).startswith(_SEALED)
 
     def exclude(self, patterns: Sequence[str]) -> None:
-        """Have git ignore these here, for Blitz and for the agent alike."""
+        """Have git ignore `patterns` in this worktree, for Blitz and for the agent alike."""
         own = self.git.own_excludes
         lines = dict.fromkeys([*small_text(own).splitlines(), *patterns])
         paths.write(own, os.fsencode("".join(f"{line}\n" for line in lines)))
@@ -163,7 +165,7 @@ class AgentRepository:
 
     @contextlib.contextmanager
     def rewound_to(self, commit: str) -> Iterator[None]:
-        """Have the agent's git see HEAD at an earlier commit. Blitz itself still sees where it was."""
+        """Have the agent's git see HEAD at an earlier commit. `resolve` still gives the true tip."""
         name = small_text(self.folder / "HEAD").strip().partition("ref: ")[2] or "HEAD"
         if ".." in name or not (tip := self.resolve(name)) or tip == commit:
             yield
@@ -190,15 +192,15 @@ class AgentRepository:
             *map(str, loose),
             *read_refs(self.folder / "packed-refs"),
         } - {self.ref}
-        copied = self.loan.copied_refs()
+        copied = self.mirror.copied_refs()
         found = {name: self.resolve(name) for name in sorted(names) if name.startswith("refs/heads/")}
         stashes = re.findall(r"(?m)^\w+ ([0-9a-f]{40,64}) ", small_text(self.folder / "logs/refs/stash"))
         found |= {f"refs/stash/{number}": commit for number, commit in enumerate(reversed(stashes))}
         return {name: commit for name, commit in found.items() if commit and commit != copied.get(name)}
 
     async def publish(self) -> None:
-        """Put the user's copy of the branch at the agent's HEAD or, if that has left it, at the branch."""
-        async with _turns[str(self.folder)]:
+        """Move the user's copy of the branch to the agent's HEAD or, if HEAD is elsewhere, to its branch."""
+        async with _locks[str(self.folder)]:
             head, branch = self.resolve("HEAD"), self.resolve(self.ref)
             follows = head and (branch in (None, head) or await self.git.is_ancestor(branch or head, head))
             tip = head if follows else branch
@@ -208,7 +210,7 @@ class AgentRepository:
 
     async def advance(self, tip: str) -> None:
         """Put the branch, in both repositories, at a commit that matches the files."""
-        async with _turns[str(self.folder)]:
+        async with _locks[str(self.folder)]:
             self.set_ref(self.ref, tip)
             self.set_ref("HEAD", f"ref: {self.ref}")
             await self.repository.raw("update-ref", "--no-deref", self.ref, tip)
@@ -237,18 +239,14 @@ def _copy_large_files(source: Path, store: Path) -> None:
         copy = store / path.relative_to(source)
         if not copy.exists() and kind(path) == stat.S_IFREG:
             with path.open("rb") as file:
-                is_true = hashlib.file_digest(file, "sha256").hexdigest() == path.name
-            if is_true:
+                is_intact = hashlib.file_digest(file, "sha256").hexdigest() == path.name
+            if is_intact:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy.with_suffix(".part"))
                 copy.with_suffix(".part").rename(copy)
 
 
-unsealed_commands: Counter[Path] = Counter()
-"""Git directory -> the running commands that use the agent's config there."""
-
-
 def seal_if_idle(agents: AgentRepository) -> None:
-    """A daemon that died during a command has left the agent's config in place."""
+    """Seal the config unless a command uses it. A daemon that died during a command left it unsealed."""
     if not unsealed_commands[agents.folder] and not agents.is_sealed:
         agents.seal()

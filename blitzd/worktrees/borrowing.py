@@ -16,12 +16,12 @@ Setting = tuple[str, str]
 
 COPIED_REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/replace")
 
-# These describe the lender's own folder, or are already resolved.
+# These keys describe the lender's own folder, or are already resolved.
 _NOT_COPIED = re.compile(
     r"include(if)?\..*|extensions\.(?!objectformat|partialclone).*|maintenance\..*|lfs\.storage"
     r"|core\.(repositoryformatversion|bare|worktree|splitindex|fsmonitor|hookspath|logallrefupdates)"
 )
-# The user's global file may set these only for repositories under some folder, which a worktree is not in.
+# The user's global config may set these only for repositories under a folder that a worktree is not in.
 _PERSONAL = re.compile(r"(user|author|committer|core|commit|gpg)\..*")
 _OWN: list[Setting] = [
     ("core.repositoryformatversion", "1"),
@@ -32,12 +32,12 @@ _OWN: list[Setting] = [
     ("gc.auto", "0"),
     ("maintenance.auto", "false"),
 ]
-_NAME_BRANCHES = ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name")
+_BRANCH_POINTERS = ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name")
 _OBJECT = re.compile(r"pack/pack-[0-9a-f]+\.(pack|idx|promisor)|[0-9a-f]{2}/[0-9a-f]{38,}")
 
 
 async def settings_of(lender: Git) -> list[Setting]:
-    """What a borrower's config needs, for git to act there as it does in the lender."""
+    """The config that makes git act in a borrower as it does in the lender."""
     fields = (await lender.raw("config", "--list", "--show-scope", "-z")).split("\0")
     settings = []
     for scope, entry in zip(fields[::2], fields[1::2], strict=False):
@@ -60,8 +60,8 @@ def config_text(settings: Iterable[Setting]) -> bytes:
 
 
 @dataclass(frozen=True)
-class Loan:
-    """It only ever writes files: git itself would go by the borrower's config, which an agent can write."""
+class Mirror:
+    """Keeps a borrower up to date by writing files. Git would read its config, which an agent can write."""
 
     lender: Git
     borrower: Path
@@ -70,7 +70,7 @@ class Loan:
     """Inside the lender's git directory: links to its objects, and the list of refs that were copied."""
 
     async def renew(self, but: str = "") -> None:
-        """Bring over the lender's new objects, and each ref but `but` that the borrower has not moved."""
+        """Bring over the lender's new objects, and each ref that the borrower has not moved, except `but`."""
         listed = await self.lender.text("for-each-ref", "--format=%(objectname) %(refname)", *COPIED_REFS)
         refs = {name: commit for name, commit in parse_refs(listed).items() if name != but}
         await asyncio.to_thread(self._link_objects)
@@ -80,7 +80,7 @@ class Loan:
         return read_refs(self.ledger / "refs")
 
     def _link_objects(self) -> None:
-        """An alternate alone would lose to the lender's `git gc` what only the borrower still uses."""
+        """Hard-link the objects, or the lender's `git gc` would delete those that only the borrower uses."""
         objects, kept = self.lender.common / "objects", self.ledger / "objects"
         (kept / "pack").mkdir(parents=True, exist_ok=True)
         for name in _object_files(objects) - _object_files(kept):
@@ -95,7 +95,7 @@ class Loan:
         # A ref that the borrower moves becomes a file of its own, which hides the packed one.
         earlier, packed = self.copied_refs(), self.borrower / "packed-refs"
         # A branch that moved under the borrower's files would make them a revert of what it gained.
-        in_use = {name for file in _NAME_BRANCHES for name in _branch_in(self.borrower / file)}
+        in_use = {name for file in _BRANCH_POINTERS for name in _branch_in(self.borrower / file)}
         own = {
             name: commit
             for name, commit in read_refs(packed).items()
@@ -107,7 +107,7 @@ class Loan:
 
 
 def create_folders(folder: Path, head: str, settings: Sequence[Setting]) -> None:
-    """An empty git directory."""
+    """Make an empty git directory."""
     for name in ("objects/pack", "refs/heads", "refs/tags", "hooks", "info"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     (folder / "config").write_bytes(config_text(settings))
@@ -115,7 +115,7 @@ def create_folders(folder: Path, head: str, settings: Sequence[Setting]) -> None
 
 
 def parse_refs(text: str) -> dict[str, str]:
-    """Lines of an object's id and a ref's name, as in `packed-refs`."""
+    """Ref -> object id, from text in the format of `packed-refs`."""
     return {name: commit for commit, name in re.findall(r"^([0-9a-f]{40,64}) (\S+)$", text, re.MULTILINE)}
 
 

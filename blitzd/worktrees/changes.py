@@ -1,7 +1,6 @@
 """A checkout's files as a git tree, taken without touching its index."""
 
 import asyncio
-import contextlib
 import json
 import os
 import re
@@ -17,24 +16,15 @@ from blitzd.fs import paths
 from blitzd.process.git import Git, join_paths, split_paths
 
 _LEFTOVERS = "check-leftovers"
-"""A file in git's record of a worktree: path -> ctime, as JSON."""
-
-
+"""A file in git's record of a worktree: path -> ctime, as JSON, of each file that a check left."""
 _SUBMODULE_MODE = "160000"
 _COUNTED = re.compile(r"(\d+|-)\t(\d+|-)\t(?:\0[^\0]+\0)?([^\0]+)\0")
-
-
-# Past this a command line may be too long, and nearly all that has changed is among them anyway.
+# With more paths a command line may be too long, and they cover nearly all that has changed anyway.
 _MAX_PATHS = 2000
 
 
-# JOINED: The untracked files that a check has left in a worktree, such as its report. They are not the
-# JOINED: agent's work.
-# JOINED: Each stays out of the worktree's tree until somebody changes it or stages it.
-
-
-def untouched(git: Git) -> set[str]:
-    """This blocks."""
+def check_leftovers(git: Git) -> set[str]:
+    """The untracked files that a check left, such as its report, and that nobody has edited. This blocks."""
     try:
         noted: dict[str, int] = json.loads((git.folder / _LEFTOVERS).read_bytes())
     except (OSError, ValueError):
@@ -43,8 +33,10 @@ def untouched(git: Git) -> set[str]:
 
 
 def note_leftovers(git: Git, names: Iterable[str]) -> None:
-    """Keep the untracked files that a check made out of the work, until somebody edits them. This blocks."""
-    paths.write(git.folder / _LEFTOVERS, json.dumps(_ctimes(git.tree, [*untouched(git), *names])).encode())
+    """Keep the files that a check made out of the work, until somebody edits or stages them. This blocks."""
+    paths.write(
+        git.folder / _LEFTOVERS, json.dumps(_ctimes(git.tree, [*check_leftovers(git), *names])).encode()
+    )
 
 
 def _ctimes(tree: Path, paths: Iterable[str]) -> dict[str, int]:
@@ -63,7 +55,7 @@ class Changes:
 
 
 async def snapshot(git: Git, ignored: Sequence[str] = ()) -> str:
-    """`ignored`: files to take in although git ignores them."""
+    """The id of a tree with the checkout's files. `ignored`: files to include although git ignores them."""
     with tempfile.TemporaryDirectory(prefix="blitz-index-") as folder:
         index = Path(folder, "index")
         await asyncio.to_thread(_copy_index, git.index, index)
@@ -72,7 +64,7 @@ async def snapshot(git: Git, ignored: Sequence[str] = ()) -> str:
             await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(forced))
         # `git add` would run git in each nested repository, under a config that an agent wrote.
         paths = [path for path in await _unrecorded(git, "--modified") if not path.endswith("/")]
-        if left := await asyncio.to_thread(untouched, git):
+        if left := await asyncio.to_thread(check_leftovers, git):
             left.difference_update(await git.paths("ls-files"))
             paths = [path for path in paths if path not in left]
         paths += ignored
@@ -92,7 +84,7 @@ async def nested_work(git: Git, base: str) -> list[str]:
 
 
 async def submodules_of(git: Git) -> dict[str, str]:
-    """The commit of each, by its path."""
+    """Submodule path -> commit."""
     entries = (entry.partition("\t") for entry in await git.paths("ls-files", "--stage"))
     return {path: about.split()[1] for about, _, path in entries if about.startswith(_SUBMODULE_MODE)}
 
@@ -122,7 +114,7 @@ async def forced_dependencies(git: Git) -> list[str]:
 
 
 async def git_inside(outer: Git, path: str) -> Git | None:
-    """In a submodule or a nested repository, whose config an agent may have written."""
+    """A `Git` for a submodule or a nested repository. It runs no scripts: an agent may have set them."""
     tree = outer.tree / path
     folder = await outer.maybe("rev-parse", "--resolve-git-dir", str(tree / ".git"))
     if not folder:
@@ -149,8 +141,8 @@ async def _has_own_work(outer: Git, path: str, base: str) -> bool:
 
 
 def _copy_index(index: Path, copy: Path) -> None:
-    # With its time, by which git knows the entries whose own times can't be trusted.
-    with contextlib.suppress(FileNotFoundError):
+    # Keep the mtime: git uses it to find the index entries whose own times can't be trusted.
+    with suppress(FileNotFoundError):
         shutil.copy2(index, copy)
 
 
@@ -164,9 +156,6 @@ def _is_gone(file: Path) -> bool:
     if not os.path.lexists(file) or os.path.realpath(file.parent) != str(file.parent):
         return True
     return file.is_dir() and not file.is_symlink() and not (file / ".git").exists()
-
-
-# JOINED: What is not yet committed in a checkout.
 
 
 async def uncommitted_diff(git: Git, only: Sequence[str] = ()) -> str:

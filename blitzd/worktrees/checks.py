@@ -48,7 +48,7 @@ async def run_logged(
     shown: str,
     run: Callable[[], Awaitable[CommandFinished]],
 ) -> CommandFinished:
-    """One that the daemon's end cuts off is run again by the next."""
+    """Run a command and log its start and end. If the daemon parks the run, the next daemon repeats it."""
     async with steps.step():
         await log.append(CommandStarted(purpose=purpose, command=shown))
         try:
@@ -68,17 +68,17 @@ def is_missing_program(ran: CommandFinished) -> bool:
     return ran.brief == "exit 127"
 
 
-def last_words(ran: CommandFinished) -> str:
+def failure_summary(ran: CommandFinished) -> str:
     lines = [line for line in ran.output.splitlines() if line.strip() and not _TRAILER.match(line)]
     return f"({ran.brief}): {one_line(lines[-1], 200)}" if lines else f"({ran.brief})."
 
 
 def answer_to_failure(check: Check | None, ran: CommandFinished, failures: int) -> MessageQueued:
-    """What goes back to the agent. Ends the run once that has been done often enough."""
+    """The message that tells the agent of a failed check or hook. Raises RunEndError after too many."""
     is_hook = ran.purpose == "hook"
     if failures > (check.attempts if check and check.HasField("attempts") else DEFAULT_ATTEMPTS):
         what = f"the project's {ran.command} hook" if is_hook else f"the check `{one_line(ran.command, 80)}`"
-        raise RunEndError(State.FAILED, Reason.CHECK, f"{what} failed {last_words(ran)}")
+        raise RunEndError(State.FAILED, Reason.CHECK, f"{what} failed {failure_summary(ran)}")
     if is_hook:
         failure = f"the project's {ran.command} hook refuses your work. Mend that, without changing the hook"
     else:

@@ -16,7 +16,7 @@ _EVENTS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 
 
 async def hooks_of(worktree: Worktree) -> Hooks | None:
-    """None if the project has none for commits."""
+    """A worktree's hooks. None if the project has no commit hooks."""
     if (agents := worktree.agents) is None:
         if await user_has_any(worktree.repository):
             raise ConflictError(
@@ -36,7 +36,7 @@ class HookRunner:
     seconds: float
 
     async def judge_work(self, *, keeps_commits: bool = True) -> CommandFinished:
-        """All of it as one change, so `--no-verify` gains nothing. What a hook rewrites is kept."""
+        """Run the hooks on all the work as one change, so `--no-verify` gains nothing. Their edits stay."""
         worktree, work = self.worktree, await self.worktree.work()
         since, ran = (
             await worktree.since(work),
@@ -57,7 +57,7 @@ class HookRunner:
         return ran
 
     async def judge_message(self, message: str) -> tuple[CommandFinished, str]:
-        """With the message as the hooks left it, since they may add a trailer or a ticket's number."""
+        """Run the message hooks. Also returns the message, to which they may add a trailer or a ticket."""
         file = self.workdir.root / MESSAGE_FILE
         paths.write(file, f"{message}\n".encode())
         ran = await self._run("commit-msg", self.hooks.on_message())

@@ -13,18 +13,13 @@ _BLITZ = {"NAME": "Blitz", "EMAIL": "blitz@localhost"}
 _MAX_CANDIDATES = 20
 _MAX_PATHS = 50
 _TRIAL = "Uncommitted work"
-
-
-MERGED = "refs/blitz/merged/"
-"""By the name of the worktree's folder."""
-
 _REVERTED = re.compile(r"^This reverts commit ([0-9a-f]{4,})", re.MULTILINE)
 
+MERGED = "refs/blitz/merged/"
+"""Where each worktree's `MergeRecord` is kept, by the name of the worktree's folder."""
 
-# JOINED: Making commits and merges as objects alone: no branch moves, and no file changes.
 
-
-class Merged(NamedTuple):
+class MergedTree(NamedTuple):
     tree: str
     """With markers, where there are conflicts."""
     conflicts: list[str]
@@ -71,7 +66,7 @@ async def missing_identity(git: Git) -> list[tuple[str, str]]:
 
 
 async def trial_commit(git: Git, tree: str, parents: Sequence[str], message: str = _TRIAL) -> str:
-    """One to ask git questions about, or to keep as a backup. It can't fail for want of a key."""
+    """A throwaway commit, for queries or as a backup. It is unsigned, so it can't fail for want of a key."""
     git = _as_blitz(git, *_ROLES)
     return await git.text("commit-tree", "--no-gpg-sign", *_flags(parents), "-m", message, tree)
 
@@ -80,15 +75,15 @@ async def is_trial(git: Git, commit: str) -> bool:
     return await git.text("log", "-1", "--no-show-signature", "--format=%an %s", commit) == f"Blitz {_TRIAL}"
 
 
-async def merge_trees(git: Git, ours: str, theirs: str) -> Merged:
+async def merge_trees(git: Git, ours: str, theirs: str) -> MergedTree:
     merged = await git.run("merge-tree", "--write-tree", "--no-messages", "-z", ours, theirs)
     if merged.code > 1 or not merged.out:
         raise GitError(f"git can't merge these ({merged.complaint}). It takes git 2.38 and a shared history.")
     tree, *stages = split_paths(merged.out)
     if merged.code and not stages:
-        # Some conflicts are of no one file.
-        return Merged(tree, ["(renamed folders)"], [])
-    return Merged(tree, paths_of(stages), stages)
+        # Some conflicts belong to no single file.
+        return MergedTree(tree, ["(renamed folders)"], [])
+    return MergedTree(tree, paths_of(stages), stages)
 
 
 def paths_of(stages: Sequence[str]) -> list[str]:
@@ -132,17 +127,16 @@ def _flags(parents: Sequence[str]) -> list[str]:
     return [word for parent in parents for word in ("-p", parent)]
 
 
-# JOINED: The record of a worktree's last merge. After a squash, git's history alone does not show it.
-
-
 @dataclass(frozen=True)
 class MergeRecord:
+    """A worktree's last merge. After a squash, git's history alone does not show that merge."""
+
     commit: str
-    """What the user's branch moved to."""
+    """The commit that the user's branch moved to."""
     tip: str
-    """The work that it took in."""
+    """The worktree's commit that was merged."""
     run: str
-    """The latest to have worked there by then."""
+    """The latest run to have worked in the worktree by then."""
 
     @classmethod
     async def read(cls, git: Git, ref: str) -> Self | None:
@@ -157,7 +151,7 @@ class MergeRecord:
         await git.raw("update-ref", "--no-deref", ref, record)
 
     async def graft(self, git: Git, target: str, tip: str) -> str:
-        """`target` as it would be had the squash been a merge, for working out what `tip` adds to it."""
+        """`target` as it would be had the squash been a merge, for working out what `tip` adds."""
         if (
             await git.is_ancestor(self.tip, target)
             or await git.is_ancestor(self.commit, tip)
@@ -172,12 +166,12 @@ class MergeRecord:
         options = ("-z", "--topo-order", "--no-show-signature", "--format=%H %h %B")
         log = await git.raw("log", *options, "--grep=This reverts commit", f"{self.commit}..{head}", "--")
         undone: tuple[str, ...] = ()
-        standing = []
+        in_effect = []
         for entry in filter(None, log.split("\0")):
             commit, short, message = entry.split(" ", 2)
             if not commit.startswith(undone):
                 reverted = tuple(_REVERTED.findall(message))
                 undone += reverted
                 if any(each.startswith(reverted) for each in own):
-                    standing.append(short)
-        return standing
+                    in_effect.append(short)
+        return in_effect

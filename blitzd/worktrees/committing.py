@@ -39,11 +39,13 @@ NO_SANDBOX = "The project's hooks were not run, since there is no sandbox to run
 
 @dataclass(frozen=True)
 class Brief:
+    """What a model is told so that it can write a commit message."""
+
     recent: Sequence[str]
     requests: Sequence[str]
     diff: str
     refusal: str = ""
-    """An earlier try, and what the project's hook said of it."""
+    """An earlier attempt at the message, and what the project's hook said of it."""
 
     def text(self, context_window: int) -> str:
         whole = [message[:_MAX_EXAMPLE_CHARS] for message in self.recent[:_WHOLE_EXAMPLES]]
@@ -62,26 +64,26 @@ class Brief:
 
 class MessageWriter(Protocol):
     async def write(self, run: str, brief: Brief, caller: Caller, settings: Settings) -> str:
-        """A commit message from that run's model. Empty if there is none to be had."""
+        """A commit message from the run's model. Empty if the model gives none."""
         ...
 
 
 @dataclass
-class Commits:
-    """Those of one merge or push."""
+class CommitBuilder:
+    """Makes the commits of one merge or push."""
 
     worktree: Worktree
     shell: WorktreeShell
     hooks: HookRunner | None
     writer: MessageWriter
     runs: Sequence[Run]
-    """Those that have worked there since the last merge, the latest first."""
+    """The runs that have worked in the worktree since its last merge, the latest first."""
     chosen: str | None
     """The user's own message."""
     _messages: dict[tuple[str, str], str] = field(default_factory=dict)
 
     async def pass_hooks(self, *, keeps_commits: bool = True) -> None:
-        """They may rewrite files. Raises ConflictError."""
+        """Run the project's hooks, which may rewrite files. Raises ConflictError if one refuses."""
         if self.hooks and not (ran := await self.hooks.judge_work(keeps_commits=keeps_commits)).passed:
             run = self.runs[0].id if self.runs else "RUN"
             raise self._refusal(
@@ -107,14 +109,14 @@ class Commits:
             paths.write(self.worktree.agents.record / _DESCRIBED, self.runs[0].id.encode())
 
     async def message(self, old: str, new: str, runs: Sequence[Run] = ()) -> str:
-        """For the change between two trees. Raises ConflictError if the project's hook takes none."""
+        """The message for the change between two trees. Raises ConflictError if the hook accepts none."""
         key = await self.worktree.repository.tree_of(old), new
         if key not in self._messages:
             self._messages[key] = await self._message(*key, runs or self.runs)
         return self._messages[key]
 
     async def merge_message(self, head: str, work: Work, tip: str) -> str:
-        """For a merge commit. It speaks of all that the branch gains."""
+        """The message for a merge commit, which describes all that the branch gains."""
         git = self.worktree.repository
         gained = (await git.text("rev-list", "--no-merges", f"{head}..{tip}")).split()
         if len(gained) == 1 and not self.chosen:
@@ -136,7 +138,7 @@ class Commits:
         git, shell = self.worktree.repository, self.shell
         fields = (await git.raw("diff-tree", "-z", "-r", "--name-status", old, new)).split("\0")
         files, style = dict(zip(fields[1::2], fields[::2], strict=False)), await Style.of(git)
-        # A run that changed none of these was a question, and later ones are follow-ups such as "try again".
+        # A run that changed none of the files was a question. Later runs are follow-ups, like "try again".
         authors = [run for run in runs if files.keys() & run.changed_files]
         prompts = [run.prompt for run in reversed(authors or runs)]
         brief = Brief(style.recent, prompts, await self._diff(old, new, files))
@@ -155,7 +157,7 @@ class Commits:
         return message
 
     async def _diff(self, old: str, new: str, files: Mapping[str, str]) -> str:
-        """Of the files that the model may read, with the long lock files last."""
+        """The diff of the files that the model may read. Lock files are the first to be left out."""
         git, root = (
             self.worktree.repository.with_env(GIT_LITERAL_PATHSPECS="1"),
             Path(self.worktree.checkout.path),
@@ -193,7 +195,7 @@ class Committer:
         message: str | None = None,
         *,
         with_hooks: bool = True,
-    ) -> AsyncIterator[Commits]:
+    ) -> AsyncIterator[CommitBuilder]:
         """The caller holds the worktree's lock."""
         async with self.shells.open(caller, worktree.checkout, worktree.agents) as shell:
             runner, hooks = None, await hooks_of(worktree) if with_hooks else None
@@ -203,16 +205,16 @@ class Committer:
                 runner = HookRunner(
                     worktree, hooks, await shell.workdir(), shell.settings.tools.check_timeout
                 )
-            yield Commits(worktree, shell, runner, self.writer, await self._runs(worktree), message)
+            yield CommitBuilder(worktree, shell, runner, self.writer, await self._runs(worktree), message)
 
-    async def advance(self, commits: Commits, tip: str) -> None:
+    async def advance(self, commits: CommitBuilder, tip: str) -> None:
         """Put the worktree's branch at a commit of its work. The caller holds its lock."""
         async with self.worktrees.intents.during(commits.worktree, Step(kind="commit")):
             await commits.worktree.advance(tip)
         commits.note_committed()
 
     async def commit_for_follower(self, checkout: Checkout, caller: Caller) -> None:
-        """So that a run can be cut from this worktree's branch."""
+        """Commit a worktree's work, so that another run can be cut from its branch."""
         async with self.worktrees.locks[checkout.path]:
             if (worktree := await self.worktrees.open(checkout, caller.env)).agents:
                 async with self.open(worktree, caller, []) as commits:

@@ -1,6 +1,6 @@
-"""The caller's environment, with paths in the main checkout relocated to a worktree. It blocks.
+"""The caller's environment, with paths in the main checkout relocated to a worktree. Everything here blocks.
 
-Python is never run to ask it: its virtualenv may be one that an agent could write.
+Python is never run to ask for its paths, since an agent may be able to write to its virtualenv.
 """
 
 import ast
@@ -27,10 +27,10 @@ _SETUPTOOLS_MAPPING = re.compile(r"^MAPPING\b.*?= *(\{.*\})$", re.MULTILINE)
 
 
 class Activation(BaseModel):
-    """What the dependencies that Blitz put in a worktree need of the environment. It is stored."""
+    """The environment that a worktree's dependencies need. It is stored in git's record of the worktree."""
 
     virtualenv: str = ""
-    """The one whose programs come first on PATH."""
+    """The virtualenv whose programs come first on PATH."""
     variables: dict[str, str] = {}
 
     @classmethod
@@ -56,7 +56,7 @@ class _Relocation:
         return self.tree / found.relative_to(self.workspace) if found.is_relative_to(self.workspace) else None
 
     def search_path(self, original: str) -> list[str]:
-        """Each original stays, after its relocated entry, for what git lacks, such as installed tools."""
+        """Each entry follows its relocated twin, to find what git lacks, such as installed tools."""
         entries = original.split(":") if original else []
         return [str(each) for entry in entries for each in (self.of(entry), entry) if each is not None]
 
@@ -68,7 +68,7 @@ def environment_for(agents: AgentRepository, env: Mapping[str, str]) -> dict[str
     if activation.virtualenv:
         env["PATH"] = f"{activation.virtualenv}/bin:{env.get('PATH', os.defpath)}"
     changed = {name: value for name, value in env.items() if name not in LOCATING_VARIABLES}
-    # A hard link from uv's cache would be one to the user's installed copy too.
+    # A hard link from uv's cache would share its inode with the user's installed copy too.
     changed |= {"PWD": str(tree), "UV_LINK_MODE": "clone" if sys.platform == "darwin" else "copy"}
     if _shares_cargo_builds(env):
         changed["CARGO_TARGET_DIR"] = str(agents.folder / "cargo-target")
@@ -86,7 +86,7 @@ def environment_for(agents: AgentRepository, env: Mapping[str, str]) -> dict[str
 
 
 def _shares_cargo_builds(env: Mapping[str, str]) -> bool:
-    """A folder for all of the user's builds is read-only, and holds the checkout's code."""
+    """Whether Cargo has one target folder for all builds. It is read-only, and holds the checkout's code."""
     config = Path(env.get("CARGO_HOME") or f"{env.get('HOME', '')}/.cargo", "config.toml")
     named = env.get("CARGO_TARGET_DIR") or env.get("CARGO_BUILD_TARGET_DIR") or ""
     return named.startswith("/") or bool(re.search(r"(?m)^\s*(build\.)?target-dir\s*=", small_text(config)))
@@ -108,7 +108,7 @@ def _site_folders(env: Mapping[str, str]) -> list[Path]:
 
 
 def _inactive_roots(relocation: _Relocation) -> list[str]:
-    """A command may name a virtualenv of the main checkout by its path. Most never do, so none is refused."""
+    """Editable roots of the checkout's inactive virtualenvs. Few commands use one, so errors are ignored."""
     roots: list[str] = []
     for config in sorted(relocation.workspace.glob("*/pyvenv.cfg")):
         for site in config.parent.glob("lib/python*/site-packages"):

@@ -1,4 +1,4 @@
-"""Finding the worktrees that a caller means, and how each of them stands."""
+"""Finding the worktrees that a caller names, and the status of each."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -22,11 +22,11 @@ _MAX_LISTED = 1000
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundWorktree:
     worktree: Worktree
     work: Work
     record: pb.Worktree
-    at_stake: ignored.AtStake
+    at_stake: ignored.UnsavedFiles
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Finder:
         raise NotFoundError(f"{one_line(what, 160)}. See `blitz worktrees list`.")
 
     @asynccontextmanager
-    async def idle(self, entry: Entry, caller: Caller) -> AsyncIterator[Found]:
-        """No run can start in it meanwhile."""
+    async def idle(self, entry: Entry, caller: Caller) -> AsyncIterator[FoundWorktree]:
+        """Lock and inspect a worktree that has no live run. No run can start there meanwhile."""
         name, path = entry.checkout.name, entry.checkout.path
         async with self.locks[path]:
             now = await self.table.at(path)
@@ -69,7 +69,7 @@ class Finder:
                 raise NotFoundError(f"{name} has just been removed. See `blitz worktrees list`.")
             if run := await self._live_run(now):
                 raise ConflictError(f"{run} is still working in {name}. Wait for it, or `blitz stop {run}`.")
-            yield await self._look_at(now, caller)
+            yield await self._inspect(now, caller)
 
     async def branch_of(self, caller: Caller) -> str:
         """The branch that the caller's checkout is on. Empty if there is none."""
@@ -77,7 +77,7 @@ class Finder:
         return ((here and await here.maybe("symbolic-ref", "-q", "HEAD")) or "").removeprefix("refs/heads/")
 
     async def _live_run(self, entry: Entry) -> str | None:
-        """Its latest, one that is queued to work there, or one that was started from inside it."""
+        """A live run that is the worktree's latest, is queued to work there, or was started inside it."""
         for live in await self.queries.live_runs():
             run = await self.queries.find_run(live)
             if live == entry.run or (
@@ -88,25 +88,25 @@ class Finder:
 
     async def record(self, entry: Entry, caller: Caller) -> pb.Worktree:
         try:
-            record = (await self._look_at(entry, caller)).record
+            record = (await self._inspect(entry, caller)).record
         except BlitzError as error:
             record = _bare_record(entry)
             record.error = sendable(str(error))
         record.live = await self._live_run(entry) is not None
         return record
 
-    async def _look_at(self, entry: Entry, caller: Caller) -> Found:
+    async def _inspect(self, entry: Entry, caller: Caller) -> FoundWorktree:
         worktree = await self.open(entry, caller)
         work = await worktree.work()
-        standing, record = await worktree.standing(work), _bare_record(entry)
-        changes = standing.changes
+        status, record = await worktree.status(work), _bare_record(entry)
+        changes = status.changes
         record.total_files, record.added, record.removed = len(changes.files), changes.added, changes.removed
-        record.empty, record.merged = standing.empty, standing.merged
+        record.empty, record.merged = status.empty, status.merged
         record.missing = worktree.git is None
         if work.obstacle:
             record.error = work.obstacle
         at_stake = (
-            await ignored.at_stake(worktree.agents, work.tree) if worktree.agents else ignored.AtStake()
+            await ignored.at_stake(worktree.agents, work.tree) if worktree.agents else ignored.UnsavedFiles()
         )
         record.ignored_files.extend(map(sendable, at_stake.work[:_MAX_LISTED]))
         record.other_refs.extend(map(sendable, await worktree.other_work(work)))
@@ -115,10 +115,10 @@ class Finder:
                 record.path,
                 record.merged or (record.empty and not (record.ignored_files or record.other_refs)),
             )
-        return Found(worktree, work, record, at_stake)
+        return FoundWorktree(worktree, work, record, at_stake)
 
     async def open(self, entry: Entry, caller: Caller) -> Worktree:
-        """From the caller's checkout, if that is of the same repository."""
+        """Open a worktree from the caller's checkout, if that belongs to the same repository."""
         here = await self._repository(caller)
         repository = here if here and self._is_of(entry, here) else None
         return await Worktree.open(entry.checkout, caller.env, repository)
@@ -127,7 +127,7 @@ class Finder:
         return Path(entry.checkout.path).parent == folder_of(self.home, repository.common)
 
     async def _repository(self, caller: Caller) -> Git | None:
-        """For a caller inside a worktree, the checkout that this was made from."""
+        """The caller's checkout or, for a caller inside a worktree, the checkout that it was made from."""
         inside = await self.table.at(str(caller.workspace))
         with suppress(UsageError):
             return await Git.open(Path(inside.checkout.workspace) if inside else caller.workspace, caller.env)

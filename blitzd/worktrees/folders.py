@@ -20,7 +20,7 @@ def folder_of(home: Home, common: Path) -> Path:
 
 
 def record_of(common: Path, tree: Path) -> Path | None:
-    """Found from the repository's side, since the tree's own `.git` file is in an agent's folder."""
+    """Git's record of a worktree. Found from the repository's side, since an agent can write the tree."""
     for pointer in common.glob("worktrees/*/gitdir"):
         if real((pointer.parent / small_text(pointer).strip()).parent) == real(tree):
             return pointer.parent
@@ -33,7 +33,7 @@ def git_draft_of(tree: Path) -> Path:
 
 
 def clear_leftovers(common: Path, tree: Path, refs: Iterable[str]) -> None:
-    """What a git that was killed leaves of a worktree of ours: locks, and a record that points nowhere."""
+    """Delete what a killed git leaves of a worktree: locks, and a record that points nowhere."""
     record = record_of(common, tree)
     locks = [common / f"{ref}.lock" for ref in refs]
     if record:
@@ -49,7 +49,7 @@ def clear_leftovers(common: Path, tree: Path, refs: Iterable[str]) -> None:
 
 
 def delete_at_once(tree: Path) -> None:
-    """It is whole or gone at every moment, so half of it is never taken for an agent's work."""
+    """Rename a folder and then delete it, so that a half-deleted one is never taken for an agent's work."""
     doomed = tree.with_name(f"_deleting-{tree.name}")
     delete(doomed)
     with contextlib.suppress(FileNotFoundError):

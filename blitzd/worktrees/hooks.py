@@ -31,14 +31,14 @@ unset $(git rev-parse --local-env-vars)
 
 
 async def agents_setting(repository: Git) -> list[Setting]:
-    """The `core.hooksPath` that finds the project's hooks in a worktree, if it takes one."""
+    """The `core.hooksPath` setting that finds the project's hooks in a worktree. Empty for the default."""
     users = await _folder(repository)
     is_default = users == repository.common / "hooks"
     return [] if is_default else [("core.hookspath", str(_within(users, repository.tree) or users))]
 
 
 async def write_for_user(repository: Git, tree: Path, ref: str, folder: Path) -> None:
-    """Hooks for a person's own git in a worktree: their checkout's, and one that keeps `ref` current."""
+    """Write the hooks for the user's git in a worktree: their checkout's, and one that publishes `ref`."""
     users = await _folder(repository)
     found = await asyncio.to_thread(lambda: [hook for hook in users.glob("*") if not hook.suffix])
     scripts = {
@@ -86,7 +86,7 @@ async def copy(repository: Git, tree: Path) -> None:
 
 @dataclass(frozen=True)
 class Hooks:
-    """Those of a worktree. They may be an agent's own work, so only the sandbox runs these commands."""
+    """A worktree's hooks. An agent may have written them, so only the sandbox runs these commands."""
 
     folder: Path
     configured: Sequence[str]
@@ -94,7 +94,7 @@ class Hooks:
 
     @classmethod
     async def of(cls, repository: Git, tree: Path, agents_config: Path) -> Self:
-        """The user's, whatever the agent has made of them. If they have none, any that set-up installed."""
+        """The user's hooks, copied afresh over the agent's edits. If there are none, any from set-up."""
         await copy(repository, tree)
         users = await _folder(repository)
         listed = await repository.maybe("config", "--get-regexp", r"^hook\..*\.event$") or ""

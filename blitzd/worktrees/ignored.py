@@ -1,6 +1,6 @@
-"""What has been written in a worktree that no merge would take, since git ignores it.
+"""The files written in a worktree that no merge would take, since git ignores them.
 
-A file counts if it has changed since the worktree was prepared. Its ctime tells, which no command can set.
+A file counts if its ctime, which no command can set, is later than when the worktree was prepared.
 """
 
 import asyncio
@@ -26,10 +26,10 @@ MAX_SAVED_MIB = 50
 
 _RESTORED = "restored"
 """A file in git's record of a worktree: the ignored files that came back when it was rebuilt."""
-_BY_HAND = "written-by-tools"
-"""Another: the files that a file tool wrote. No build makes those again, whatever folder they are in."""
+_TOOL_WRITES = "written-by-tools"
+"""A file in the same record: the files that a file tool wrote. No build remakes those, in any folder."""
 
-# Tools make these again by themselves, from the sources.
+# Tools remake these caches from the sources.
 _CACHE = re.compile(
     r"__pycache__|.*\.py[co]|\.(pytest|mypy|ruff|import_linter|grimp)_cache|\.(hypothesis|tox|nox)"
     r"|\.coverage(\..*)?|\.(cache|vite|vite-temp|turbo|parcel-cache|nyc_output|next|nuxt|svelte-kit|gradle)"
@@ -45,7 +45,7 @@ _BUILD_OUTPUT = re.compile(
 
 
 @dataclass
-class Ignored:
+class IgnoredFiles:
     files: list[str] = field(default_factory=list)
     dependencies: list[str] = field(default_factory=list)
     """A changed file for each folder of installed packages that has any."""
@@ -70,17 +70,17 @@ class Ignored:
 
 
 @dataclass(frozen=True)
-class AtStake:
-    """What would go with a worktree's folder, and is nowhere else."""
+class UnsavedFiles:
+    """The files that exist nowhere else, and would be lost with a worktree's folder."""
 
     work: Sequence[str] = ()
     build_output: Sequence[str] = ()
     unsavable: Sequence[str] = ()
-    """Why some can't be put in git: repositories, or else the largest files."""
+    """What git can't keep: nested repositories, and the largest files once the total is over the limit."""
 
 
-async def written(agents: AgentRepository, tree: str, *, with_dependencies: bool = True) -> Ignored:
-    """`tree` is the worktree's work. Looking through the dependencies takes a while."""
+async def written(agents: AgentRepository, tree: str, *, with_dependencies: bool = True) -> IgnoredFiles:
+    """The ignored files outside `tree`, the worktree's work. Looking through the dependencies is slow."""
     git = agents.git
     with tempfile.TemporaryDirectory(prefix="blitz-index-") as folder:
         git = git.with_env(GIT_INDEX_FILE=str(Path(folder, "index")))
@@ -99,8 +99,8 @@ async def written(agents: AgentRepository, tree: str, *, with_dependencies: bool
     found, nested = await asyncio.to_thread(lambda: (search.among(outside), search.among(in_submodules)))
     found.repositories += [*nested.files, *nested.repositories]
     found.dependencies += nested.dependencies
-    by_hand = await asyncio.to_thread(_by_hand_among, agents, outside)
-    found.files = list(dict.fromkeys([*found.files, *sorted(by_hand.difference(found.dependencies))]))
+    tool_writes = await asyncio.to_thread(_tool_writes_among, agents, outside)
+    found.files = list(dict.fromkeys([*found.files, *sorted(tool_writes.difference(found.dependencies))]))
     # The tag is in lower case for `--assume-unchanged`, and S for `--skip-worktree`.
     unwatched = [each[2:] for each in await agents.git.paths("ls-files", "-v") if each[0] in "hsS"]
     found.hidden = (await asyncio.to_thread(search.among, unwatched)).files
@@ -109,23 +109,23 @@ async def written(agents: AgentRepository, tree: str, *, with_dependencies: bool
     return found
 
 
-async def at_stake(agents: AgentRepository, tree: str) -> AtStake:
+async def at_stake(agents: AgentRepository, tree: str) -> UnsavedFiles:
     found = await written(agents, tree, with_dependencies=False)
-    return await asyncio.to_thread(_weigh, found, agents)
+    return await asyncio.to_thread(_classify_unsaved, found, agents)
 
 
 def note_restored(agents: AgentRepository, names: Collection[str]) -> None:
-    """They are the agent's, although they were there before the worktree was prepared."""
+    """Count restored files as the agent's, although they are older than the worktree's preparation."""
     paths.write(agents.record / _RESTORED, os.fsencode(join_paths(names)))
-    note_by_hand(agents, [agents.git.tree / name for name in names])
+    note_tool_writes(agents, [agents.git.tree / name for name in names])
 
 
-def note_by_hand(agents: AgentRepository, files: Collection[Path]) -> None:
-    """This blocks."""
+def note_tool_writes(agents: AgentRepository, files: Collection[Path]) -> None:
+    """Note the files that a file tool wrote. This blocks."""
     tree = agents.git.tree
     paths = [str(file.relative_to(tree)) for file in files if file.is_relative_to(tree)]
     # Appended, since a run and its tasks may write at once.
-    with (agents.record / _BY_HAND).open("ab") as note:
+    with (agents.record / _TOOL_WRITES).open("ab") as note:
         note.write(os.fsencode(join_paths(paths)))
 
 
@@ -136,12 +136,12 @@ def _noted(agents: AgentRepository, name: str) -> set[str]:
         return set()
 
 
-def _by_hand_among(agents: AgentRepository, untracked: Collection[str]) -> set[str]:
-    """Less any in a nested repository. A folder in `untracked` ends with a slash."""
+def _tool_writes_among(agents: AgentRepository, untracked: Collection[str]) -> set[str]:
+    """The tool-written files in `untracked`, outside nested repositories. A folder there ends with `/`."""
     tree, tops = agents.git.tree, {path.removesuffix("/") for path in untracked}
     return {
         path
-        for path in _noted(agents, _BY_HAND)
+        for path in _noted(agents, _TOOL_WRITES)
         if not tops.isdisjoint(map(str, (Path(path), *Path(path).parents)))
         and real(tree / path) == real(tree) / path
         and kind(tree / path) == stat.S_IFREG
@@ -150,7 +150,7 @@ def _by_hand_among(agents: AgentRepository, untracked: Collection[str]) -> set[s
 
 
 async def _nested(git: Git) -> list[str]:
-    """What is untracked in its submodules, at any depth."""
+    """The untracked paths in a checkout's submodules, at any depth."""
     found = []
     for path in await submodules_of(git) if (git.tree / ".gitmodules").exists() else ():
         if inside := await git_inside(git, path):
@@ -161,7 +161,7 @@ async def _nested(git: Git) -> list[str]:
 
 @dataclass(frozen=True)
 class _Search:
-    """It blocks, and follows no link."""
+    """Finds the files that changed after `since_ns`. It follows no link, and its methods block."""
 
     tree: Path
     since_ns: int
@@ -169,21 +169,21 @@ class _Search:
     restored: Collection[str]
     with_dependencies: bool
 
-    def among(self, paths: Sequence[str]) -> Ignored:
-        found, left = Ignored(), [path.removesuffix("/") for path in reversed(paths)]
-        while left:
-            path = left.pop()
+    def among(self, paths: Sequence[str]) -> IgnoredFiles:
+        found, pending = IgnoredFiles(), [path.removesuffix("/") for path in reversed(paths)]
+        while pending:
+            path = pending.pop()
             with suppress(FileNotFoundError, NotADirectoryError):
-                left += reversed(self._sort(path, found))
+                pending += reversed(self._classify(path, found))
         return found
 
-    def _sort(self, path: str, found: Ignored) -> list[str]:
-        """Adds it to what is found, or returns the paths in it."""
+    def _classify(self, path: str, found: IgnoredFiles) -> list[str]:
+        """Add a path to `found` or, for a folder to search, return the paths in it."""
         file = self.tree / path
         if self._is_cache(file):
             return []
-        about = file.lstat()
-        is_folder = stat.S_ISDIR(about.st_mode)
+        info = file.lstat()
+        is_folder = stat.S_ISDIR(info.st_mode)
         if is_folder and not os.access(file, os.R_OK | os.X_OK):
             paths.unlock(file)
         if path in self.installed or file.name in ("node_modules", ".venv") or kind(file / "pyvenv.cfg"):
@@ -194,10 +194,10 @@ class _Search:
                 found.repositories.append(f"{path}/")
         elif is_folder and not kind(file / "CACHEDIR.TAG"):
             names = sorted(entry.name for entry in file.iterdir())
-            if not names and about.st_ctime_ns > self.since_ns:
+            if not names and info.st_ctime_ns > self.since_ns:
                 found.empty_folders.append(f"{path}/")
             return [f"{path}/{name}" for name in names]
-        elif is_file(about) and (about.st_ctime_ns > self.since_ns or path in self.restored):
+        elif is_file(info) and (info.st_ctime_ns > self.since_ns or path in self.restored):
             found.files.append(path)
         return []
 
@@ -207,21 +207,21 @@ class _Search:
         return bool(_CACHE.fullmatch(file.name))
 
     def _changed_in(self, path: str) -> Iterator[str]:
-        left = [path]
-        while left:
-            path = left.pop()
+        pending = [path]
+        while pending:
+            path = pending.pop()
             name, file = path.rpartition("/")[2], f"{self.tree}/{path}"
             if _CACHE.fullmatch(name) or _BOOKKEEPING.fullmatch(name):
                 continue
             with suppress(OSError):
-                about = os.lstat(file)
-                if stat.S_ISDIR(about.st_mode):
-                    left += [f"{path}/{entry.name}" for entry in os.scandir(file)]
-                elif about.st_ctime_ns > self.since_ns:
+                info = os.lstat(file)
+                if stat.S_ISDIR(info.st_mode):
+                    pending += [f"{path}/{entry.name}" for entry in os.scandir(file)]
+                elif info.st_ctime_ns > self.since_ns:
                     yield path
 
 
-def _weigh(found: Ignored, agents: AgentRepository) -> AtStake:
+def _classify_unsaved(found: IgnoredFiles, agents: AgentRepository) -> UnsavedFiles:
     tree, checkout, sizes = agents.git.tree, agents.repository.tree, {}
     for path in found.files:
         with suppress(FileNotFoundError):
@@ -233,9 +233,9 @@ def _weigh(found: Ignored, agents: AgentRepository) -> AtStake:
             break
         unsavable.append(path)
         total -= sizes[path]
-    work = {*unsavable, *_noted(agents, _BY_HAND)}
+    work = {*unsavable, *_noted(agents, _TOOL_WRITES)}
     output = {path for path in sizes if _BUILD_OUTPUT.search(path) and path not in work}
-    return AtStake(
+    return UnsavedFiles(
         [*found.repositories, *(path for path in sizes if path not in output)], sorted(output), unsavable
     )
 

@@ -32,12 +32,12 @@ _NO_FILE = ("000000", "160000")
 _CLOCK_SLACK_SECONDS = 2
 
 
-class Before(BaseModel):
-    """The checkout as it was when git began."""
+class PreMergeState(BaseModel):
+    """The user's checkout as it was when git began the fast-forward."""
 
     time: float = 0
     edited: list[str] = []
-    """Those of the merge's paths that the user had changed, made or deleted."""
+    """The merge's paths that the user had changed, made or deleted."""
 
 
 class _Change(NamedTuple):
@@ -65,8 +65,8 @@ class FastForward:
 
         return await asyncio.to_thread(lambda: [change.path for change in changes if is_edited(change)])
 
-    def clear_locks(self, before: Before) -> None:
-        """Those of a git that was killed. A git of the user's may hold one by now. This blocks."""
+    def clear_locks(self, before: PreMergeState) -> None:
+        """Delete a killed git's locks, but none that a git of the user's may hold by now. This blocks."""
         git = self.git
         own = ("index", "HEAD", "ORIG_HEAD", "AUTO_MERGE", "reftable/tables.list")
         shared = (f"refs/heads/{self.branch}", "packed-refs", "reftable/tables.list")
@@ -77,8 +77,8 @@ class FastForward:
                 if written >= since and not _has_live_git(git.tree, since, written + _CLOCK_SLACK_SECONDS):
                     lock.unlink()
 
-    async def finish_or_take_back(self, before: Before) -> bool:
-        """Whether the branch has the new commit."""
+    async def finish_or_take_back(self, before: PreMergeState) -> bool:
+        """Returns whether the branch has the new commit."""
         git, ref = self.git, f"refs/heads/{self.branch}"
         if await git.is_ancestor(self.new, ref):
             return True
@@ -91,7 +91,7 @@ class FastForward:
         await self.take_back(before)
         return False
 
-    async def take_back(self, before: Before) -> None:
+    async def take_back(self, before: PreMergeState) -> None:
         git, changes = self.git, await self._changes()
         # What the user has staged or committed is theirs, and a sparse checkout has no file for the rest.
         theirs = {*before.edited, *await git.paths("diff-index", "--cached", "--name-only", self.old)}
@@ -119,10 +119,10 @@ class FastForward:
 
 @dataclass(frozen=True)
 class _Rollback:
-    """It touches only a file that holds just what git wrote, so the user's later edits stay."""
+    """Takes back a partial checkout. Only files that hold what git wrote are touched, so later edits stay."""
 
     git: Git
-    """With an index of its own, which holds the old side of each change."""
+    """Has an index of its own, which holds the old side of each change."""
     changes: Sequence[_Change]
     drafts: Path
     unwritten: Collection[str]
@@ -137,7 +137,7 @@ class _Rollback:
 
     async def run(self, commit: str) -> None:
         tree = self.git.tree
-        # These come first, since they are known by where they stand among the written ones.
+        # Torn files come first, since they are recognised by their position among the written files.
         await self._restore(await self._torn(commit))
         await self._restore([each for each in self.changes if each.path in self.written])
         await asyncio.to_thread(
@@ -146,7 +146,7 @@ class _Rollback:
         await self._restore([each for each in self.changes if not each.new and not kind(tree / each.path)])
 
     async def _torn(self, commit: str) -> list[_Change]:
-        """Git unlinks a file, and then writes it. So the one that it died on is missing or cut short."""
+        """The files that git died on. It unlinks a file and then writes it, so they are missing or short."""
         writes = [each for each in self.changes if each.new]
         start = max((n + 1 for n, each in enumerate(writes) if each.path in self.written), default=0)
         torn = []
@@ -189,7 +189,7 @@ class _Rollback:
 
 
 async def _matching(git: Git, entries: dict[str, str]) -> set[str]:
-    """The paths whose files hold their entries, after any filter."""
+    """The paths whose files match their index entries, after any filter."""
     listed = join_paths(f"{entry}\t{path}" for path, entry in entries.items())
     await git.raw("update-index", "-z", "--index-info", input=listed)
     await git.run("update-index", "-q", "--refresh")
@@ -226,7 +226,7 @@ def _remove_empty_folders(tree: Path, paths: Iterable[str]) -> None:
 
 
 def _has_live_git(tree: Path, earliest: float, latest: float) -> bool:
-    """One that works in this checkout, and was started between these times."""
+    """Whether a git process that started between the two times is running in this checkout."""
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError, SystemError):
             is_candidate = process.name() == "git" and earliest <= process.create_time() <= latest

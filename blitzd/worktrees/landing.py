@@ -17,8 +17,8 @@ from blitzd.store.tables import CheckResult
 from blitzd.worktrees.changes import forced_dependencies
 from blitzd.worktrees.checks import RunLogged
 from blitzd.worktrees.commits import MergeRecord
-from blitzd.worktrees.committing import Commits, Committer
-from blitzd.worktrees.finding import Found
+from blitzd.worktrees.committing import CommitBuilder, Committer
+from blitzd.worktrees.finding import FoundWorktree
 from blitzd.worktrees.manager import Worktrees
 from blitzd.worktrees.merging import Merge
 from blitzd.worktrees.recovery import Step
@@ -35,7 +35,7 @@ markers is binary, or was deleted or renamed on one side: see `git status`, and 
 
 @dataclass(frozen=True)
 class MergeHooks:
-    """How a merge keeps its run's log."""
+    """The callbacks through which a merge writes to its run's log."""
 
     run_check: RunLogged
     before_landing: Callable[[MergeWorktreeResponse], Awaitable[None]]
@@ -50,7 +50,7 @@ class Merger:
     verifier: Verifier
 
     async def merge(
-        self, found: Found, caller: Caller, asked: MergeSpec, hooks: MergeHooks
+        self, found: FoundWorktree, caller: Caller, asked: MergeSpec, hooks: MergeHooks
     ) -> MergeWorktreeResponse:
         """The caller holds the worktree's lock."""
         merge = await Merge.work_out(found.worktree)
@@ -83,7 +83,9 @@ class Merger:
             response.resolve_prompt = _RESOLVE.format(target=merge.branch, files=files)
         return response
 
-    async def push(self, found: Found, caller: Caller, asked: PushWorktreeRequest) -> PushWorktreeResponse:
+    async def push(
+        self, found: FoundWorktree, caller: Caller, asked: PushWorktreeRequest
+    ) -> PushWorktreeResponse:
         """The caller holds the worktree's lock."""
         worktree, record = found.worktree, found.record
         if not asked.force and (failed := await self._failure(worktree, found.work.tree)):
@@ -110,7 +112,7 @@ class Merger:
     async def _commit(
         self,
         planned: Merge,
-        commits: Commits,
+        commits: CommitBuilder,
         caller: Caller,
         asked: MergeSpec,
         response: MergeWorktreeResponse,
@@ -178,7 +180,7 @@ class Merger:
         await self.worktrees.table.settle(record.path, True)
 
     async def _failure(self, worktree: Worktree, tree: str) -> CheckResult | None:
-        """Known beforehand, it spares the hooks and the model's commit message."""
+        """A failed check on this very tree. Knowing it early saves running the hooks and asking the model."""
         known = await self.verifier.known(worktree, tree)
         return known if known and not known.passed else None
 
@@ -205,7 +207,7 @@ class Merger:
             f"`{check.command}` fails {where}. Nothing changed. {remedy}, or merge it anyway with --force."
         )
 
-    async def _push_refusal(self, check: CheckResult, found: Found) -> ConflictError:
+    async def _push_refusal(self, check: CheckResult, found: FoundWorktree) -> ConflictError:
         remedy = await self._remedy(found.record.run, found.worktree, "fix the check")
         return ConflictError(
             f"`{check.command}` fails on the work in {found.record.name}, so nothing was pushed. {remedy}, "

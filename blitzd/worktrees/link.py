@@ -1,4 +1,4 @@
-"""What passes between the user's repository and a worktree's own, around each command there."""
+"""Keeping the user's repository and a worktree's own in step, around each command in the worktree."""
 
 import asyncio
 import contextlib
@@ -21,29 +21,29 @@ logger = logging.getLogger(__name__)
 class WorktreeLink:
     agents: AgentRepository
     users_commits: set[str]
-    """The session's, which gains the tip of each ref that is copied from the user's."""
+    """The session's set of the user's commits. It gains the tip of each ref that is copied."""
     _users_refs: object = None
     """The state of the user's refs when they were last copied."""
     _published: object = None
 
     @property
     def readable(self) -> list[Path]:
-        """What the worktree borrows from: objects, hooks, and the programs that those name."""
+        """The folders that the worktree borrows from: for objects, hooks, and the programs that hooks run."""
         return [self.agents.repository.tree, self.agents.repository.common]
 
     def wrap(self, launch: Launch, *, unseal: bool) -> Launch:
         return InWorktree(launch, self, unseal)
 
     def note_written(self, files: Sequence[Path]) -> None:
-        ignored.note_by_hand(self.agents, files)
+        ignored.note_tool_writes(self.agents, files)
 
     async def before_command(self, *, unseal: bool) -> None:
         agents = self.agents
         try:
             await agents.create_if_missing()
             if (now := await asyncio.to_thread(_state_of_refs, agents.repository.common)) != self._users_refs:
-                await agents.loan.renew(but=agents.ref)
-                self._users_refs, copied = now, agents.loan.copied_refs()
+                await agents.mirror.renew(but=agents.ref)
+                self._users_refs, copied = now, agents.mirror.copied_refs()
                 self.users_commits.update(tip for name, tip in copied.items() if "/blitz/" not in name)
         except (BlitzError, OSError) as error:
             logger.warning("can't copy the refs of %s: %s", agents.repository.tree, error)
@@ -79,7 +79,7 @@ class InWorktree:
     launch: Launch
     link: WorktreeLink
     unseal: bool
-    """False outside the sandbox, and in the background, beside which the user's own git may run for hours."""
+    """False outside the sandbox, and for a background command, since the user may run git meanwhile."""
 
     @property
     def own_processes(self) -> int:

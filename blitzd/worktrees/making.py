@@ -11,32 +11,28 @@ from blitzd.fs.paths import real, small_text
 from blitzd.process.git import Git, join_paths, split_paths
 from blitzd.worktrees import borrowing, folders
 from blitzd.worktrees.agent_repository import AgentRepository, seal_if_idle
-from blitzd.worktrees.borrowing import Loan
+from blitzd.worktrees.borrowing import Mirror
 from blitzd.worktrees.changes import snapshot, submodules_of
 
-_WHOLE = "made-by-blitz"
-"""A file in git's record of a worktree, written as the last step of making it, and once more when
-it has its dependencies."""
+_COMPLETE = "made-by-blitz"
+"""A file in git's record of a worktree. Written last when making it, and again once it has dependencies."""
 _UNPREPARED = "unprepared"
 _INCLUDE_FILE = ".worktreeinclude"
 
 # Git fails on meeting the record of a worktree that is half made or half removed.
-_records = KeyedLocks()
+_record_locks = KeyedLocks()
 
 
-# JOINED: Filling a worktree's submodules from those of the user's checkout, without the network.
+async def fill_submodules(source: Git, git: Git) -> None:
+    """Fill submodules from the user's checkout, offline. One whose commit the checkout lacks stays empty."""
+    await _fill_submodules(source, git, git.folder / "submodule-loans")
 
 
-async def fill(source: Git, git: Git) -> None:
-    """Each gets a git directory of its own. One whose commit the checkout lacks stays empty."""
-    await _fill(source, git, git.folder / "submodule-loans")
-
-
-async def empty_ones(git: Git) -> list[str]:
+async def empty_submodules(git: Git) -> list[str]:
     return [path for path in await submodules_of(git) if not (git.tree / path / ".git").exists()]
 
 
-async def _fill(source: Git, git: Git, ledgers: Path) -> None:
+async def _fill_submodules(source: Git, git: Git, ledgers: Path) -> None:
     for path, commit in (await submodules_of(git)).items():
         original, tree = source.tree / path, git.tree / path
         found = await source.maybe("rev-parse", "--resolve-git-dir", str(original / ".git"))
@@ -47,21 +43,18 @@ async def _fill(source: Git, git: Git, ledgers: Path) -> None:
             continue
         folder, ledger = tree / ".git", ledgers / hashlib.sha256(bytes(tree)).hexdigest()[:12]
         await asyncio.to_thread(borrowing.create_folders, folder, commit, await borrowing.settings_of(lender))
-        await Loan(lender, folder, ledger).renew()
+        await Mirror(lender, folder, ledger).renew()
         inside = await _in_repository(git, tree, folder)
         await inside.raw("read-tree", "--reset", "-u", "HEAD")
-        await _fill(lender, inside, ledgers)
+        await _fill_submodules(lender, inside, ledgers)
 
 
 async def _in_repository(outer: Git, tree: Path, folder: Path) -> Git:
     return await replace(outer, common=folder).at(tree, folder).without_scripts()
 
 
-# JOINED: Making a worktree's folder, and taking it away.
-
-
 async def enter(repository: Git, path: Path, ref: str) -> AgentRepository | None:
-    """None if the worktree's folder is gone. A mere linked worktree gets its git directory now."""
+    """A worktree's repository, or None if its folder is gone. A plain linked worktree gets one now."""
     if not await asyncio.to_thread(path.exists):
         return None
     git = (await _linked(repository, path)).with_files_of(path / ".git")
@@ -83,21 +76,21 @@ async def _linked(repository: Git, path: Path) -> Git:
     return await repository.at(path, record).without_scripts()
 
 
-async def is_whole(repository: Git, path: Path) -> bool:
+async def is_complete(repository: Git, path: Path) -> bool:
     record = await asyncio.to_thread(folders.record_of, repository.common, path)
-    return record is not None and await asyncio.to_thread((record / _WHOLE).exists)
+    return record is not None and await asyncio.to_thread((record / _COMPLETE).exists)
 
 
 def mark_prepared(agents: AgentRepository) -> None:
-    """Only the first time counts, since by a later one an agent may have worked there."""
-    if small_text(agents.record / _WHOLE) == _UNPREPARED:
-        (agents.record / _WHOLE).write_text("prepared")
+    """Note the time. Only the first call counts, since by a later one an agent may have worked there."""
+    if small_text(agents.record / _COMPLETE) == _UNPREPARED:
+        (agents.record / _COMPLETE).write_text("prepared")
 
 
 def prepared_at(agents: AgentRepository) -> int:
-    """In nanoseconds. Whatever has changed in the worktree since then, Blitz did not put there."""
+    """When the worktree was prepared, in nanoseconds. No later change in it is Blitz's."""
     try:
-        return (agents.record / _WHOLE).stat().st_mtime_ns
+        return (agents.record / _COMPLETE).stat().st_mtime_ns
     except FileNotFoundError:
         return 0
 
@@ -107,7 +100,7 @@ async def make(
 ) -> AgentRepository:
     """Check out `start`, a commit or the branch of `ref`, in place of whatever is at `path`."""
     await unmake(repository, path)
-    async with _records[str(repository.common)]:
+    async with _record_locks[str(repository.common)]:
         await repository.raw("worktree", "add", "--quiet", "--no-checkout", str(path), start)
     git = await _linked(repository, path)
     await git.raw("read-tree", "--reset", "-u", "HEAD")
@@ -116,9 +109,9 @@ async def make(
     try:
         await _bring_included(repository, git)
         if (path / ".gitmodules").exists():
-            await fill(repository, git)
+            await fill_submodules(repository, git)
         agents = await enter(repository, path, ref)
-        await asyncio.to_thread((git.folder / _WHOLE).write_text, _UNPREPARED)
+        await asyncio.to_thread((git.folder / _COMPLETE).write_text, _UNPREPARED)
     except OSError as error:
         raise BlitzError(f"can't fill {path}: {error}. Mend that, or {_INCLUDE_FILE}.") from error
     assert agents
@@ -128,7 +121,7 @@ async def make(
 async def make_on_branch(
     repository: Git, path: Path, branch: str, start: str, *, changes_of: Git | None
 ) -> AgentRepository:
-    """A branch that is missing is cut at `start`, and does not outlive a failure."""
+    """Make a worktree on a branch. A missing branch is cut at `start`, and deleted again on failure."""
     ref = f"refs/heads/{branch}"
     is_new = not await repository.commit_of(ref)
 
@@ -152,7 +145,7 @@ async def unmake(repository: Git, path: Path) -> None:
     try:
         await asyncio.to_thread(folders.delete_at_once, path)
         await asyncio.to_thread(folders.delete, folders.git_draft_of(path))
-        async with _records[str(repository.common)]:
+        async with _record_locks[str(repository.common)]:
             if record := await asyncio.to_thread(folders.record_of, repository.common, path):
                 await asyncio.to_thread(folders.delete, record)
     except OSError as error:
@@ -160,8 +153,8 @@ async def unmake(repository: Git, path: Path) -> None:
 
 
 async def delete_branch(repository: Git, branch: str) -> None:
-    """Unless the user has it checked out."""
-    async with _records[str(repository.common)]:
+    """Delete a branch, unless the user has it checked out."""
+    async with _record_locks[str(repository.common)]:
         await repository.run("branch", "-D", branch)
 
 

@@ -22,25 +22,21 @@ from blitzd.store.tables import WorktreeTable
 from blitzd.worktrees import commits, folders, ignored, making
 from blitzd.worktrees.agent_repository import AgentRepository
 from blitzd.worktrees.changes import Changes
-from blitzd.worktrees.finding import Finder, Found
+from blitzd.worktrees.finding import Finder, FoundWorktree
 from blitzd.worktrees.recovery import Intent, Intents, Step, recover_intent
 from blitzd.worktrees.worktree import REMOVED, Worktree
+
+logger = logging.getLogger(__name__)
 
 _NAME = re.compile(r"(?!.*\.\.|.*\.lock$|.*\.$)[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
 _ID = re.compile(r"(run|task|merge|s)-\d+")
 _FILLERS = {"a", "an", "the", "please", "to", "of", "in", "for", "and", "that", "this", "is"}
 
-
-logger = logging.getLogger(__name__)
-
 CHECK_PREFIX = "check-"
-"""Of the folders in the home that hold the output of a merge's check."""
+"""The prefix of the folders in Blitz's home that hold the output of a merge's check."""
 
 _BRANCHES = "refs/heads/blitz/"
 _LEFT_BEHIND = "Your uncommitted changes are not in the worktree. To bring them, add --include-changes."
-
-
-# JOINED: What is settled before a worktree is made: its name, and what to warn of.
 
 
 def check_name(name: str) -> None:
@@ -58,7 +54,7 @@ def slug(hint: str) -> str:
 
 
 def unused(name: str, taken: Container[str]) -> str:
-    """`taken` is in lower case, since some file systems tell no case apart."""
+    """`name`, numbered if it is taken. `taken` is in lower case, since some file systems ignore case."""
     if _ID.fullmatch(name) or _ID.fullmatch(f"{name}-2"):
         name += "-work"
     tries = (name if n == 1 else f"{name}-{n}" for n in count(1))
@@ -74,7 +70,7 @@ class Worktrees:
     def __init__(self, home: Home, store: Store) -> None:
         self.table = WorktreeTable(store.database, store.feed)
         self.locks = KeyedLocks()
-        """By path. Held while a worktree is made, merged or removed."""
+        """A lock for each worktree's path, held while the worktree is made, merged or removed."""
         self.finder = Finder(home, self.table, store.queries, self.locks)
         self.intents = Intents(home.root / "intents")
         self._home = home
@@ -104,9 +100,11 @@ class Worktrees:
         if await git.commit_of(_BRANCHES.rstrip("/")):
             raise ConflictError("your branch `blitz` rules out branches under blitz/. Rename it.")
         # A worker always starts from a commit, and has no such flag.
-        is_told = not (asked.include_changes or for_worker)
+        should_warn = not (asked.include_changes or for_worker)
         warnings = (
-            [_LEFT_BEHIND] if is_told and await has_uncommitted_work((source and source.git) or git) else []
+            [_LEFT_BEHIND]
+            if should_warn and await has_uncommitted_work((source and source.git) or git)
+            else []
         )
         name, path = await self._reserve(git, asked, hint)
         checkout = Checkout(
@@ -122,7 +120,7 @@ class Worktrees:
                 await recover_intent(Intent.model_validate_json(note.read_bytes()), self.table)
             except Exception:
                 logger.exception("can't mend what %s describes", note)
-            # Kept for a later start, it could undo work that is done meanwhile.
+            # If the note were kept for a later start, it could undo work that is done meanwhile.
             with suppress(OSError):
                 note.unlink()
         for folder in self._home.root.glob(f"{CHECK_PREFIX}*"):
@@ -130,7 +128,7 @@ class Worktrees:
                 await asyncio.to_thread(folders.delete, folder)
 
     def hold(self, checkout: Checkout) -> None:
-        """Keep the name of one that an earlier daemon planned."""
+        """Reserve the name of a worktree that an earlier daemon planned."""
         self._planned[Path(checkout.path)] = checkout.name
 
     def abandon(self, checkout: Checkout) -> None:
@@ -146,10 +144,9 @@ class Worktrees:
         include_changes: bool = False,
         after: Checkout | None = None,
     ) -> tuple[Checkout, bool]:
-        """Make it or rebuild it if need be. Returns it with its true base, and whether its folder is new.
+        """Make or rebuild a missing worktree. Returns it with its true base, and whether its folder is new.
 
-        `after` is the worktree whose last commit it is to start from.
-        With no `check` command, it keeps the one that it has.
+        `after` is the worktree whose last commit it starts from. With no `check`, it keeps its present one.
         """
         async with self.locks[checkout.path], self._releasing(checkout):
             path, known = Path(checkout.path), await self.table.at(checkout.path)
@@ -157,7 +154,7 @@ class Worktrees:
             checkout = Checkout.FromString((known.checkout if known else checkout).SerializeToString())
             if not known:
                 await self._refuse_if_reused(checkout)
-            is_there = await asyncio.to_thread(path.exists) and (known or await making.is_whole(git, path))
+            is_there = await asyncio.to_thread(path.exists) and (known or await making.is_complete(git, path))
             worktree = Worktree(checkout, git, None)
             if is_there:
                 if after and not known:
@@ -173,8 +170,8 @@ class Worktrees:
                 await self.table.record(checkout, run, check)
             return checkout, True
 
-    async def remove(self, found: Found) -> None:
-        """Its last state stays at its `removed_ref`. The caller holds its lock."""
+    async def remove(self, found: FoundWorktree) -> None:
+        """Remove a worktree, keeping its last state at `removed_ref`. The caller holds its lock."""
         worktree, at_stake = found.worktree, found.at_stake
         if at_stake.unsavable and not found.work.obstacle:
             raise ConflictError(
@@ -194,9 +191,9 @@ class Worktrees:
     async def changes(self, checkout: Checkout, env: Mapping[str, str]) -> Changes:
         """Commits, edits and untracked files, against the base."""
         worktree = await self.open(checkout, env)
-        standing = await worktree.standing(await worktree.work(), own=True)
-        await self.table.settle(checkout.path, standing.empty or standing.merged)
-        return standing.changes
+        status = await worktree.status(await worktree.work(), own=True)
+        await self.table.settle(checkout.path, status.empty or status.merged)
+        return status.changes
 
     async def diff(self, checkout: Checkout, env: Mapping[str, str], *, own: bool = False) -> str:
         return await (await self.open(checkout, env)).diff(own=own)
@@ -206,7 +203,7 @@ class Worktrees:
         return await Worktree.open(known.checkout if known else checkout, env)
 
     async def git_at(self, caller: Caller) -> Git:
-        """On the files of the caller's checkout, which may be a worktree."""
+        """A `Git` on the files of the caller's checkout, which may be a worktree."""
         source = await self._source(caller, None)
         return (source.git or source.repository) if source else await Git.open(caller.workspace, caller.env)
 
@@ -225,7 +222,7 @@ class Worktrees:
 
     async def _reserve(self, git: Git, asked: NewWorktree, hint: str) -> tuple[str, Path]:
         folder = folders.folder_of(self._home, git.common)
-        # A plan that is made meanwhile leaves `_planned`, and may be too late for the reads below.
+        # A worktree that is made meanwhile leaves `_planned`, and may be too late for the reads below.
         held = dict(self._planned)
         refs = (await git.text("for-each-ref", "--format=%(refname)", _BRANCHES, REMOVED)).lower().split()
         held |= {Path(checkout.path): checkout.name for checkout, _ in await self.table.all()}
@@ -254,7 +251,7 @@ class Worktrees:
                 raise ConflictError(f"the worktree {other.name} now belongs to {run}. Start a new run.")
 
     async def _make(self, git: Git, checkout: Checkout, source: Git | None, after: Checkout | None) -> None:
-        """Corrects `checkout.base`."""
+        """Make the worktree's folder and branch, and correct `checkout.base` in place."""
         worktree, path = Worktree(checkout, git, None), Path(checkout.path)
         has_branch = await git.commit_of(worktree.ref)
         start = await git.commit_of(worktree.removed_ref)
@@ -273,7 +270,7 @@ class Worktrees:
         )
         is_backup = start and not has_branch and await commits.is_trial(git, start)
         if is_backup and not await git.commit_of(f"{start}^2"):
-            # That work is uncommitted again, so that a merge gives it a message and an author.
+            # Make the backup's work uncommitted again, so that a merge gives it a message and an author.
             agents.set_ref(worktree.ref, await git.commit_of(f"{start}^"))
             await agents.publish()
             await _unstage_ignored(agents)

@@ -18,8 +18,8 @@ from blitzd.process.git import Git, join_paths
 from blitzd.worktrees import commits, making
 from blitzd.worktrees.agent_repository import AgentRepository
 from blitzd.worktrees.changes import Changes, changes_between
-from blitzd.worktrees.commits import Merged, MergeRecord
-from blitzd.worktrees.interrupted import Before, FastForward
+from blitzd.worktrees.commits import MergedTree, MergeRecord
+from blitzd.worktrees.interrupted import FastForward, PreMergeState
 from blitzd.worktrees.worktree import Work, Worktree
 
 logger = logging.getLogger(__name__)
@@ -33,13 +33,13 @@ _MARKER = r"^(<{7,} refs/heads/blitz/|>{7,} [0-9a-f]{40})"
 
 @dataclass(frozen=True)
 class Merge:
-    """Into the checkout that the worktree was opened from."""
+    """A merge of a worktree into the checkout that the worktree was opened from."""
 
     worktree: Worktree
     work: Work
     branch: str
     head: str
-    result: Merged
+    result: MergedTree
 
     @classmethod
     async def work_out(cls, worktree: Worktree) -> Self:
@@ -49,7 +49,7 @@ class Merge:
             raise ConflictError(work.obstacle)
         if worktree.agents:
             # For a person who goes there to resolve a conflict by hand.
-            await worktree.agents.loan.renew(but=worktree.ref)
+            await worktree.agents.mirror.renew(but=worktree.ref)
         tip = await worktree.trial_tip(work)
         result = await commits.merge_trees(git, await worktree.as_target(head, tip), tip)
         if result.tree == await git.tree_of(head):
@@ -76,15 +76,15 @@ class Merge:
         return await changes_between(self._git, self.head, self.result.tree)
 
     async def brings_other_commits(self) -> bool:
-        """It was cut from a commit that the user's branch does not have."""
+        """Whether the worktree was cut from a commit that the user's branch does not have."""
         return not await self._git.is_ancestor(self.worktree.checkout.base, self.head)
 
     async def commit(self, parents: Sequence[str], message: str) -> str:
         """The merged tree as a commit, on no branch yet."""
         return await commits.commit(self._git, self.result.tree, parents, message)
 
-    async def prepare(self, merge_record: MergeRecord) -> Before:
-        """The last look before `apply`. It returns what it takes to mend a merge that is cut off."""
+    async def prepare(self, merge_record: MergeRecord) -> PreMergeState:
+        """Make the last checks before `apply`. Returns the state needed to mend a merge that is cut off."""
         if await _target(self._git, self.worktree.checkout) != (self.branch, self.head):
             raise ConflictError(f"{self.branch} moved meanwhile, so nothing was merged. Merge again.")
         if await self.worktree.work() != self.work:
@@ -99,9 +99,9 @@ class Merge:
                 "deleted. Commit or restore that, then merge again."
             )
         edited = await self._fast_forward(merge_record).edited_paths()
-        return Before(time=time.time(), edited=edited)
+        return PreMergeState(time=time.time(), edited=edited)
 
-    async def apply(self, merge_record: MergeRecord, before: Before) -> None:
+    async def apply(self, merge_record: MergeRecord, before: PreMergeState) -> None:
         logger.info(
             "moving %s in %s from %s to %s", self.branch, self._git.tree, self.head, merge_record.commit
         )
@@ -122,9 +122,9 @@ class Merge:
     def _fast_forward(self, merge_record: MergeRecord) -> FastForward:
         return FastForward(self._git, self.branch, self.head, merge_record.commit)
 
-    async def _move(self, merge_record: MergeRecord, before: Before) -> None:
+    async def _move(self, merge_record: MergeRecord, before: PreMergeState) -> None:
         git = self._git.with_env(LC_ALL="C", GIT_REFLOG_ACTION=f"merge {self.worktree.checkout.branch}")
-        # Written one at a time, at most one file can be left half written.
+        # With one worker, at most one file can be left half written.
         git = replace(git, settings=(*git.settings, "checkout.workers=1"))
         safely = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash")
         moved = await git.run("merge", "--quiet", *safely, merge_record.commit)
@@ -159,7 +159,7 @@ async def scratch_checkout(worktree: Worktree, commit: str) -> AsyncIterator[Age
         await uncancellable(making.unmake(worktree.repository, path))
 
 
-async def leave_marked(agents: AgentRepository, marked: Merged, head: str) -> None:
+async def leave_marked(agents: AgentRepository, marked: MergedTree, head: str) -> None:
     """Put a worktree in the state that `git merge` leaves when it meets conflicts."""
     git = agents.git
     await git.raw("read-tree", "--reset", "-u", marked.tree)
@@ -173,7 +173,7 @@ async def leave_marked(agents: AgentRepository, marked: Merged, head: str) -> No
     agents.set_ref(_AS_LEFT, marked.tree)
     agents.set_ref("MERGE_HEAD", head)
     # Nothing but the agent's index refers to the marked files, and the user's `git gc` does not see that.
-    await agents.loan.renew(but=agents.ref)
+    await agents.mirror.renew(but=agents.ref)
 
 
 async def _refuse_if_reverted(worktree: Worktree, head: str) -> None:

@@ -35,7 +35,7 @@ _VERBS = {"A": "Add", "M": "Change", "T": "Change", "D": "Remove"}
 @dataclass(frozen=True)
 class Style:
     recent: Sequence[str]
-    """The messages of the latest commits, but for merges."""
+    """The messages of the latest commits, except merges."""
 
     @classmethod
     async def of(cls, git: Git) -> Self:

@@ -17,7 +17,7 @@ from blitzd.worktrees.dependencies.projects import read_json, table
 _SECONDS = 120
 _MISSING = 97
 _MAX_PROBES = 8
-# With these, a program may be optional, or be defined by the line itself.
+# With these constructs, a program may be optional, or be defined by the line itself.
 _BRANCHES = re.compile(r"\|\||\(\)|\bPATH=|(^|[;&|(\n])\s*(if|case|for|while|until|function|alias|eval)\s")
 _LEADING_CDS = re.compile(r"""[\s(]*((?:cd\s+(?:'[^']*'|[^\s;&|$`"']+)\s*(?:&&|;)\s*)*)""")
 _CHANGES_PROGRAMS = {"source", ".", "export", "install", "sync", "activate", "add"}
@@ -30,11 +30,14 @@ _PYTHON_RUNNERS = {"pytest", "tox", "nox", "mypy", "ruff", "coverage", "nose2"}
 class _Probe(NamedTuple):
     name: str
     command: str
-    """It exits with _MISSING if there is no such program."""
+    """Exits with _MISSING if there is no such program."""
 
 
 async def missing_program(workdir: Workdir, check: str, prompt: str) -> str | None:
-    """The check is not run, since it may be slow. What the prompt names, the agent may be meant to write."""
+    """A program that the check needs and can't find. Only probes run, since the check may be slow.
+
+    A script that the prompt names is not probed, since the agent may be meant to write it.
+    """
     for probe in list(_probes(check, workdir.root, prompt))[:_MAX_PROBES]:
         ran = await run_command(workdir, "check", probe.command, _SECONDS, Access.SANDBOX)
         if ran.brief == f"exit {_MISSING}":
@@ -72,7 +75,7 @@ def _first_probes(part: Part, folder: Path, prompt: str) -> Iterator[_Probe]:
 
 
 def _inner_probes(words: Sequence[str], folder: Path) -> Iterator[_Probe]:
-    """For the program that a runner would start."""
+    """Probes for the program that a runner, such as `uv run`, would start."""
     match words:
         case ["uv" | "poetry", "run", *rest] | ["pnpm", "exec", *rest]:
             flags = list(takewhile(_BARE_FLAG.fullmatch, rest))

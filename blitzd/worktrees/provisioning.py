@@ -19,7 +19,7 @@ from blitzd.settings.schema import Settings
 from blitzd.settings.trust import TrustFile
 from blitzd.worktrees import folders, making
 from blitzd.worktrees.agent_repository import AgentRepository
-from blitzd.worktrees.checks import is_missing_program, last_words
+from blitzd.worktrees.checks import failure_summary, is_missing_program
 from blitzd.worktrees.dependencies.commands import find_test_command, in_folder
 from blitzd.worktrees.dependencies.copying import copy_installed
 from blitzd.worktrees.dependencies.installed import Installed, installed_in
@@ -29,7 +29,7 @@ from blitzd.worktrees.environment import Activation
 
 RunSetup = Callable[[str, Access], Awaitable[CommandFinished]]
 MayInstall = Callable[[Access, str, bool], Awaitable[bool]]
-"""Given an install's access and its command, and whether it is worth a question."""
+"""Whether an install may run, given its access, its command, and whether it is worth asking the user."""
 
 _FOLDER_NAMES = ("node_modules", ".venv")
 _MAX_NAMED = 4
@@ -44,7 +44,7 @@ class SetupError(BlitzError):
 
 
 class MissingPackagesError(SetupError):
-    """A package manager could not install them."""
+    """A package manager could not install the packages that the check needs."""
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Provisioner:
     agents: AgentRepository
     settings: Settings
     env: Mapping[str, str]
-    """The caller's, not yet moved to the worktree."""
+    """The caller's environment, not yet relocated to the worktree."""
     check: str
     run: RunSetup
     may_install: MayInstall
@@ -67,24 +67,24 @@ class Provisioner:
         return self.agents.git.tree
 
     async def provide(self, other_sources: Sequence[Path] = ()) -> str:
-        """Says what was prepared, what is lacking, and how the tests are run. Raises SetupError."""
+        """Returns a note of what was prepared, what is lacking, and how to test. Raises SetupError."""
         git, sources = self.agents.git, [self.agents.repository.tree, *other_sources]
         projects = await asyncio.to_thread(find_projects, await manifests_of(git), [self._tree, sources[0]])
         await self._keep_out_of_git(projects)
         if line := self.settings.worktrees.setup:
             if not (ran := await self.run(line, Access.NETWORK)).passed:
-                raise SetupError(f"the set-up command failed {last_words(ran)}", ran.output)
+                raise SetupError(f"the set-up command failed {failure_summary(ran)}", ran.output)
             self._done.append(f"ran `{one_line(line, 80)}`")
         else:
             planner = Planner(self._tree, sources, self.env, self.check, self._differs)
             for step in await asyncio.to_thread(planner.steps, projects):
                 await self._take(step)
-        if (self._tree / ".gitmodules").exists() and (empty := await making.empty_ones(git)):
+        if (self._tree / ".gitmodules").exists() and (empty := await making.empty_submodules(git)):
             self._lacks.append(f"the submodules {_listed(empty)}, which the user's checkout lacks too")
         making.mark_prepared(self.agents)
-        return await asyncio.to_thread(self._account, projects)
+        return await asyncio.to_thread(self._summary, projects)
 
-    def _account(self, projects: Sequence[Project]) -> str:
+    def _summary(self, projects: Sequence[Project]) -> str:
         sentences = [f"Blitz {_listed(self._done, '; ')}."] if self._done else []
         sentences += [f"Missing: {_listed(self._lacks, '; ')}."] if self._lacks else []
         # The system prompt names the check.
@@ -93,12 +93,12 @@ class Provisioner:
         return sendable(" ".join(sentences))
 
     def _differs(self, source: Path, name: Path) -> bool:
-        """A lock file that git lacks is taken from the source."""
+        """Whether the worktree's file differs from the source's. False if missing: it will be copied."""
         ours, theirs = self._tree / name, source / name
         return ours.is_file() and not (theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False))
 
     async def _keep_out_of_git(self, projects: Sequence[Project]) -> None:
-        """Without a final slash, a pattern covers a link too. Some projects track such folders."""
+        """Have git ignore untracked package folders. With no final slash, a pattern covers a link too."""
         packages = [folder for project in projects for folder in (project.folder, *project.members)]
         for name in _FOLDER_NAMES:
             tracked = await self.agents.git.paths(
@@ -162,7 +162,7 @@ class Provisioner:
         self._exclude(list(map(Path, wanted)))
 
     async def _install(self, step: Step, *, has_copy: bool) -> None:
-        """From the cache if that will do, and else with the network if that is allowed."""
+        """Install from the cache if that will do, and else with the network if that is allowed."""
         assert step.install
         project, ran = step.project, None
         offline, online = (
@@ -182,12 +182,12 @@ class Provisioner:
                 self._done.append(f"{did} packages{where} ({project.manager})")
             return
         if has_copy and project.manager == "uv":
-            # Each `uv run` would fail as this did.
+            # Each `uv run` would sync, and fail as this install did.
             self._activate(UV_NO_SYNC="1")
         if has_copy and not step.is_needed:
             return
         if ran and ((ran.command == online and access is Access.NETWORK) or is_missing_program(ran)):
-            why = f"`{one_line(ran.command, 80)}` failed {last_words(ran)}"
+            why = f"`{one_line(ran.command, 80)}` failed {failure_summary(ran)}"
         else:
             why = f"`{one_line(online, 80)}` may not use the network here. To allow it: blitz trust"
         is_withheld = self.withheld and installed_in(self.withheld, project)

@@ -18,13 +18,10 @@ from blitzd.process.git import Git
 from blitzd.store.tables import WorktreeTable
 from blitzd.worktrees import commits, folders, making, merging
 from blitzd.worktrees.commits import MergeRecord
-from blitzd.worktrees.interrupted import Before, FastForward
+from blitzd.worktrees.interrupted import FastForward, PreMergeState
 from blitzd.worktrees.worktree import Worktree
 
 _MAKING = ("make", "rebuild", "check")
-
-
-# JOINED: A note on disk for each piece of git work that takes several steps, kept for as long as it takes.
 
 
 class Step(BaseModel):
@@ -33,22 +30,24 @@ class Step(BaseModel):
     target: str = ""
     """The user's branch."""
     head: str = ""
-    """Where that stood."""
+    """The commit that the user's branch was at."""
     tip: str = ""
     """The commit of the worktree's work, on top of which conflicts are handed over."""
     merge_record: MergeRecord | None = None
-    before: Before = Before()
+    before: PreMergeState = PreMergeState()
 
 
 class Intent(BaseModel):
     step: Step
     checkout: dict[str, str]
     repository: str
-    """The checkout that it was done from."""
+    """The checkout that the step was run from."""
     env: dict[str, str]
 
 
 class Intents:
+    """A note on disk for each `Step` that is under way."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -93,16 +92,14 @@ def _sync(path: Path) -> None:
             os.close(descriptor)
 
 
-# JOINED: Finishing or taking back the git work that a dead daemon had begun. Each step can be done twice.
-
-
 async def recover_intent(intent: Intent, table: WorktreeTable) -> None:
+    """Finish or take back a step that a dead daemon had begun. Safe to repeat."""
     step, checkout = intent.step, Checkout(**intent.checkout)
     path = merging.scratch_of(checkout) if step.kind == "check" else Path(checkout.path)
     if step.kind == "make" and await table.at(checkout.path):
         return
     if step.kind in _MAKING:
-        # Nobody has worked there. This comes first, since the repository may be out of reach.
+        # Nobody has worked in the folder. Delete it first, since the repository may be out of reach.
         await asyncio.to_thread(folders.delete, path)
     git = await Git.open(Path(intent.repository), intent.env)
     bare = Worktree(checkout, git, None)
@@ -145,7 +142,7 @@ async def _finish_merge(worktree: Worktree, merge_record: MergeRecord) -> None:
 
 
 async def _finish_handing_over(worktree: Worktree, step: Step) -> None:
-    """Only if the files hold just the markers. Otherwise it is taken back, and merging starts afresh."""
+    """Finish if the files hold exactly the marked merge. Otherwise take it back, so merging starts afresh."""
     if not (agents := worktree.agents):
         return
     theirs = await worktree.as_target(step.head, worktree.ref)
@@ -153,4 +150,6 @@ async def _finish_handing_over(worktree: Worktree, step: Step) -> None:
     if (await worktree.work()).tree == marked.tree:
         await merging.leave_marked(agents, marked, step.head)
     elif agents.resolve("HEAD") == step.tip:
-        await FastForward(agents.git, worktree.checkout.branch, step.tip, marked.tree).take_back(Before())
+        await FastForward(agents.git, worktree.checkout.branch, step.tip, marked.tree).take_back(
+            PreMergeState()
+        )

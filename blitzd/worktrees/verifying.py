@@ -35,7 +35,7 @@ class Verifier:
     shells: WorktreeShells
 
     async def known(self, worktree: Worktree, tree: str) -> CheckResult | None:
-        """The result of its check on this very tree, if there is one."""
+        """The stored result of the worktree's check on this very tree, if there is one."""
         check = await self.worktrees.table.check(worktree.checkout.path)
         return check if check.command and check.tree == tree else None
 
@@ -50,8 +50,10 @@ class Verifier:
         check = await self.worktrees.table.check(path)
         if not check.command or check.tree == tree:
             return check if check.command and not check.passed else None
-        spoilt = worktree.agents and (await ignored.written(worktree.agents, work.tree)).dependencies
-        run = partial(self._in_scratch, worktree, commit, check.command, caller, None, is_spoilt=bool(spoilt))
+        changed = worktree.agents and (await ignored.written(worktree.agents, work.tree)).dependencies
+        run = partial(
+            self._in_scratch, worktree, commit, check.command, caller, None, packages_changed=bool(changed)
+        )
         ran = await logged(check.command, run)
         result = _result(ran, check.command, tree)
         if ran.passed:
@@ -65,19 +67,22 @@ class Verifier:
         log: RunLog,
         run: Callable[[], Awaitable[CommandFinished]],
     ) -> CommandFinished:
-        """`run` runs the check in the worktree. A pass that ignored files may explain is not enough."""
+        """Run the check with `run`. If ignored files may explain a pass, check again without them."""
         assert worktree.agents
         ran = None
         try:
             before = await worktree.work()
-            # Now, since what the check itself writes it would also write in a clean checkout.
+            # Look before the check runs, since what it writes it would also write in a clean checkout.
             suspects = await ignored.written(worktree.agents, before.tree)
             ran = await run()
             after = await _without_leftovers(worktree, before, log)
             # A check that rewrites files has not passed on what it leaves.
             tree = after.tree if after.tree == before.tree or not ran.passed else ""
             if ran.passed and suspects.all and not after.obstacle:
-                ran, tree = await self._again(worktree, after, ran.command, config, suspects), after.tree
+                ran, tree = (
+                    await self._recheck_clean(worktree, after, ran.command, config, suspects),
+                    after.tree,
+                )
             result = _result(ran, ran.command, "" if after.obstacle else tree)
             await self.worktrees.table.record_check(worktree.checkout.path, result)
         except (BlitzError, OSError) as error:
@@ -87,11 +92,18 @@ class Verifier:
             await self.worktrees.table.record_check(worktree.checkout.path, _result(ran, ran.command, ""))
         return ran
 
-    async def _again(
-        self, worktree: Worktree, work: Work, command: str, config: ShellConfig, suspects: ignored.Ignored
+    async def _recheck_clean(
+        self,
+        worktree: Worktree,
+        work: Work,
+        command: str,
+        config: ShellConfig,
+        suspects: ignored.IgnoredFiles,
     ) -> CommandFinished:
-        commit, is_spoilt = await worktree.trial_tip(work), bool(suspects.dependencies)
-        ran = await self._in_scratch(worktree, commit, command, config.caller, config, is_spoilt=is_spoilt)
+        commit, packages_changed = await worktree.trial_tip(work), bool(suspects.dependencies)
+        ran = await self._in_scratch(
+            worktree, commit, command, config.caller, config, packages_changed=packages_changed
+        )
         if not ran.passed:
             ran.output = f"{ran.output}\n\n{_NEEDS_IGNORED.format(files=some_of(suspects.all))}"
         return ran
@@ -104,9 +116,9 @@ class Verifier:
         caller: Caller,
         config: ShellConfig | None,
         *,
-        is_spoilt: bool,
+        packages_changed: bool,
     ) -> CommandFinished:
-        """`is_spoilt`: the worktree's packages were changed, so they are copied only as a last resort."""
+        """Run the check in a scratch checkout. Changed packages are copied there only as a last resort."""
 
         async def attempt(*, borrows: bool) -> CommandFinished:
             async with (
@@ -119,9 +131,9 @@ class Verifier:
 
         try:
             try:
-                return await attempt(borrows=not is_spoilt)
+                return await attempt(borrows=not packages_changed)
             except MissingPackagesError:
-                if not is_spoilt:
+                if not packages_changed:
                     raise
                 return await attempt(borrows=True)
         except SetupError as error:

@@ -46,7 +46,7 @@ class ShellConfig(Protocol):
 class WorktreeShell:
     caller: Caller
     env: Mapping[str, str]
-    """For commands, so with no secret in it."""
+    """The environment for commands, with no secret in it."""
     settings: Settings
     policy: RunPolicy
     agents: AgentRepository | None
@@ -54,7 +54,7 @@ class WorktreeShell:
     outputs: Outputs
 
     async def workdir(self) -> Workdir:
-        """With the environment as it now is, which installing may change."""
+        """A `Workdir` with the present environment, which an install may change."""
         assert self.agents
         env = await asyncio.to_thread(environment_for, self.agents, self.env)
         link = WorktreeLink(self.agents, self.sandbox_session.users_commits)
@@ -75,7 +75,7 @@ class WorktreeShells:
         agents: AgentRepository | None,
         config: ShellConfig | None = None,
     ) -> AsyncIterator[WorktreeShell]:
-        """With the `config` of a run, it has that run's settings and policy."""
+        """Open a shell with the settings and policy of a run's `config`, or else of the workspace."""
         if config:
             settings, policy = config.settings, config.policy
         else:
@@ -114,7 +114,7 @@ class WorktreeShells:
     ) -> CommandFinished:
         """Run the check in a scratch checkout of the worktree `merged`. Raises SetupError.
 
-        `borrows`: it may get a copy of the packages that are installed in that worktree.
+        `borrows`: the scratch checkout may get a copy of the packages installed in that worktree.
         """
         async with self.open(caller, merged, scratch, config) as shell:
             settings = shell.settings

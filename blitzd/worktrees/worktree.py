@@ -34,18 +34,18 @@ class Work:
 
     tree: str
     parents: list[str]
-    """Its HEAD, and the other side of a merge that is under way."""
+    """The worktree's HEAD, and the other side of a merge that is under way."""
     committed: bool
     obstacle: str | None = None
-    """Why one commit can't hold all of it, with the remedy."""
+    """Why one commit can't hold all of the work, with the remedy."""
 
 
 @dataclass(frozen=True)
-class Standing:
+class WorktreeStatus:
     changes: Changes
     empty: bool
     merged: bool
-    """Into the HEAD of the checkout that it was opened from. An empty one is not."""
+    """Merged into the HEAD of the checkout that the worktree was opened from. False if it is empty."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Worktree:
     checkout: Checkout
     repository: Git
     agents: AgentRepository | None
-    """None if its folder is gone, which leaves what was committed."""
+    """The worktree's own repository. None if its folder is gone, which leaves what was committed."""
 
     @classmethod
     async def open(cls, checkout: Checkout, env: Mapping[str, str], repository: Git | None = None) -> Self:
@@ -111,15 +111,15 @@ class Worktree:
             )
         return Work(tree, parents, parents == [head] and tree == await git.tree_of(head), obstacle)
 
-    async def standing(self, work: Work, *, own: bool = False) -> Standing:
-        """Its changes are all that the user's branch would gain or, with `own`, only the agent's."""
+    async def status(self, work: Work, *, own: bool = False) -> WorktreeStatus:
+        """`changes` is all that the user's branch would gain or, with `own`, only the agent's work."""
         since = await self.since(work)
         sides = (since, work.tree) if own else await self._gain(work, since)
         changes = await changes_between(self.repository, *sides)
         if work.obstacle:
-            return Standing(changes, empty=False, merged=False)
+            return WorktreeStatus(changes, empty=False, merged=False)
         empty = work.tree == await self.repository.tree_of(since)
-        return Standing(changes, empty, merged=not empty and await self._is_taken_in(work))
+        return WorktreeStatus(changes, empty, merged=not empty and await self._is_merged(work))
 
     async def diff(self, *, stat: bool = False, own: bool = False) -> str:
         work = await self.work()
@@ -129,7 +129,7 @@ class Worktree:
         return sendable(await self.repository.raw("diff-tree", "-r", "-M", form, *sides))
 
     async def _gain(self, work: Work, since: str) -> tuple[str, str]:
-        """Two sides to compare. A merge also brings the commits that it was cut from, if they are new."""
+        """The two sides of a diff of what a merge would bring, including new commits that it was cut from."""
         git, own = self.repository, (since, work.tree)
         if await git.is_ancestor(since, "HEAD") or work.tree == await git.tree_of(since):
             return own
@@ -144,7 +144,7 @@ class Worktree:
             return fork, work.tree
         return own if merged.tree == await git.tree_of(head) else (head, merged.tree)
 
-    async def _is_taken_in(self, work: Work) -> bool:
+    async def _is_merged(self, work: Work) -> bool:
         head = await self.repository.commit_of("HEAD")
         if not head or await self._is_own_target():
             return False
@@ -157,7 +157,7 @@ class Worktree:
         return await record.graft(self.repository, head, tip) if record else head
 
     async def since(self, work: Work) -> str:
-        """The base, or if there is work on top of a later commit that the user's branch has, that one."""
+        """Where the unmerged work begins: the base, or a later commit that the user's branch also has."""
         git, base = self.repository, self.checkout.base
         if work.parents == [base] or not (head := await git.commit_of("HEAD")):
             return base
@@ -190,11 +190,11 @@ class Worktree:
             await self.repository.raw("update-ref", "--no-deref", self.ref, tip)
 
     async def push(self) -> tuple[str, str]:
-        """The remote, and what it said, such as where to open a pull request."""
+        """Push the branch. Returns the remote, and what it said, such as where to open a pull request."""
         git, remote = self.repository, await self.remote()
         large_files = await git.maybe("config", "lfs.storage") or "lfs"
         if await asyncio.to_thread((git.common / large_files / "objects").exists):
-            # This is the work of a hook, and those are off.
+            # Git LFS normally pushes from a hook, and hooks are off.
             await git.raw("lfs", "push", remote, self.checkout.branch)
         pushed = await git.run("push", "--set-upstream", "--", remote, f"{self.ref}:{self.ref}")
         if pushed.code:
@@ -208,7 +208,7 @@ class Worktree:
         return remote, sendable("\n".join(filter(None, map(str.strip, said))))
 
     async def save(self, work: Work, ignored: Sequence[str] = ()) -> None:
-        """Keep its last state at `removed_ref`, with these ignored files."""
+        """Keep the worktree's last state at `removed_ref`, with these ignored files."""
         if work.obstacle:
             raise ConflictError(work.obstacle)
         if ignored and self.agents:
@@ -220,7 +220,7 @@ class Worktree:
             await self.repository.raw("update-ref", f"{self.kept_refs}{name}", commit)
 
     async def save_build_output(self, paths: Sequence[str]) -> None:
-        """At `built_ref`, on top of what an earlier removal left there."""
+        """Keep build output at `built_ref`, on top of what an earlier removal left there."""
         assert self.agents
         git, tree = self.repository, await snapshot(self.agents.git, paths)
         await self.agents.export(tree)
@@ -246,7 +246,7 @@ class Worktree:
         await self._expire_built()
 
     async def _expire_built(self) -> None:
-        """Nearly every run leaves some, so the repository would grow without end."""
+        """Delete old build output. Nearly every run leaves some, so the repository would grow without end."""
         git = self.repository
         listed = await git.text("for-each-ref", "--format=%(refname) %(committerdate:unix)", BUILT)
         for ref, saved_at in map(str.split, listed.splitlines()):
@@ -266,7 +266,7 @@ class Worktree:
                 continue
             record = await MergeRecord.read(git, MERGED + name)
             if record and await git.is_ancestor(record.commit, "HEAD"):
-                # Both or neither, and neither if the worktree held anything after that merge.
+                # Both refs change or neither, and neither if the worktree held anything after that merge.
                 steps = f"update {REMOVED}{name} {record.commit} {record.tip}\ndelete {MERGED}{name}\n"
                 await git.run("update-ref", "--no-deref", "--stdin", input=steps)
 

@@ -18,7 +18,7 @@ _PYTEST_SIGNS = ("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "*require
 
 @dataclass(frozen=True)
 class Install:
-    """Each runs in the project's folder, and leaves its lock file as it is."""
+    """An install's two commands. Each runs in the project's folder, and leaves its lock file as it is."""
 
     offline: str
     online: str
@@ -29,7 +29,7 @@ class Install:
 
 
 def install_command(project: Project, tree: Path, check: str, *, over: str | None) -> Install | None:
-    """None if there is nothing to install. `over` is the copy that it is to bring up to date, if any."""
+    """None if there is nothing to install. `over` names the copied folder to bring up to date, if any."""
     folder = tree / project.folder
     match project.ecosystem:
         case Ecosystem.PYTHON:
@@ -52,7 +52,7 @@ def requirement_files(folder: Path) -> list[str]:
 
 
 def find_test_command(projects: Sequence[Project], tree: Path, directory: Path = Path()) -> str | None:
-    """To run at the repository's top. For the projects nearest to `directory`, or else the main ones."""
+    """The test command, run at the repository's top, for the projects at `directory` or the main ones."""
     commands = [(p, command) for p in projects if (command := _test_command(p, tree))]
     around = [(p, command) for p, command in commands if directory.is_relative_to(p.folder)]
     deepest = max((len(p.folder.parts) for p, _ in around), default=0)
@@ -88,7 +88,7 @@ def _node_install(project: Project, folder: Path, over: str | None) -> Install |
             return Install(f"YARN_ENABLE_NETWORK=0 {command}", command)
         case "yarn":
             return Install.of(f"yarn install {'--frozen-lockfile' if project.lock else '--no-lockfile'}")
-    # `npm ci` would throw the copy away, and the cache may lack what that holds.
+    # `npm ci` would throw the copy away, and the cache may lack packages that the copy holds.
     return Install.of("npm ci" if project.lock and not over else "npm install --no-save")
 
 
@@ -127,7 +127,7 @@ def _pip_install(wanted: str, needs: str, over: str | None, named: str | None) -
         line = f"if [ -e {venv}/bin/pip ]; then {pip}; else {uv}; fi"
         return Install(f"export PIP_NO_INDEX=1; {line}", line)
     line = f"python3 -m venv {venv} && {pip} || {{ rm -rf {venv}; exit 1; }}"
-    # Conda's or the system's Python may have it all.
+    # Conda's or the system's Python may already have every requirement.
     has_all = "" if named else f"python3 -m pip install -q --dry-run {needs} 2> /dev/null && exit; "
     return Install(f"export PIP_NO_INDEX=1 PIP_BREAK_SYSTEM_PACKAGES=1; {has_all}{line}", line)
 

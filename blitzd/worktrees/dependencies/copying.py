@@ -29,7 +29,7 @@ from blitzd.worktrees.dependencies.projects import read_json
 _CP = ["cp", "-c", "-R", "-p"] if sys.platform == "darwin" else ["cp", "-a", "--reflink=auto"]
 # Build tools keep the checkout's compiled code here.
 _CACHES = (".cache", ".vite", ".vite-temp", ".tmp")
-_HOLD_PATHS = re.compile(
+_FILES_WITH_PATHS = re.compile(
     r"(^|/)\.bin/[^/]+$|^\.pnpm-workspace-state.*|^\.modules\.yaml$"
     r"|^bin/[^/]+$|site-packages/([^/]+\.(pth|egg-link)|_[^/]*editable[^/]*\.py|[^/]+/direct_url\.json)$"
 )
@@ -41,7 +41,7 @@ _MAX_SHEBANG_BYTES = 127
 
 
 async def copy_installed(installed: Installed, checkout: Path, tree: Path) -> bool:
-    """It appears whole or not at all. False if the worktree has that path already, as when git tracks it."""
+    """Copy packages in, all or nothing. False if the worktree has that path, as when git tracks it."""
     target = tree / installed.name
     if os.path.lexists(target) or real(target.parent) != target.parent:
         return False
@@ -58,7 +58,7 @@ async def copy_installed(installed: Installed, checkout: Path, tree: Path) -> bo
 
 
 async def _copy(source: Path, copy: Path) -> None:
-    """The folder that holds the packages is shared out, since one `cp` keeps only one core busy."""
+    """Copy a folder, splitting its packages among several `cp`s, since one keeps only one core busy."""
     if not source.is_dir():
         return await _run_cp([source], copy.parent)
     found = (path for pattern in _PACKAGE_FOLDERS for path in source.glob(pattern) if real(path) == path)
@@ -73,7 +73,7 @@ async def _copy(source: Path, copy: Path) -> None:
         for failure in filter(None, await asyncio.gather(*copiers, return_exceptions=True)):
             raise failure
     for folder in levels:
-        # npm trusts its record of the folder only if that is the newer.
+        # npm trusts its record of the folder only if the record is newer than the folder.
         shutil.copystat(folder, copy / folder.relative_to(source))
     return None
 
@@ -110,18 +110,18 @@ class _Relocation:
         for name, is_link in _files_in(str(copy), ""):
             if is_link:
                 self._mend_link(copy / name, name)
-            elif _HOLD_PATHS.search(name):
+            elif _FILES_WITH_PATHS.search(name):
                 self._mend_text(copy / name)
         for origin in copy.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
             self._link_own_package(origin)
 
     def _link_own_package(self, origin: Path) -> None:
-        """`pip install .` has copied the checkout's code."""
+        """Replace the copy of the project's code that `pip install .` made with links to the worktree's."""
         source = Path(unquote(str(read_json(origin).get("url")).removeprefix("file://")))
         if not source.is_relative_to(self.tree):
             return
         files = [line.rsplit(",", 2)[0] for line in small_text(origin.with_name("RECORD")).splitlines()]
-        # A package with an extension module would lose that.
+        # Linking a package that has an extension module would lose the module.
         built = {name.split("/")[0] for name in files if name.endswith(".so")}
         for top_name in {name.split("/")[0] for name in files if name.endswith(".py")} - {"..", *built}:
             for code in (source / "src" / top_name, source / top_name):
@@ -138,7 +138,7 @@ class _Relocation:
             or os.path.lexists(new)
             or "node_modules" in new.parts
         ):
-            # Git lacks it, as it would an interpreter that is kept in the checkout.
+            # The worktree lacks the target, such as an interpreter that is kept untracked in the checkout.
             new = target
         if Path(os.path.normpath((self.tree / self.installed.name / name).parent / old)) != new:
             paths.link(link, new)
@@ -177,7 +177,7 @@ class _Relocation:
     def _moves(self) -> dict[bytes, bytes]:
         new = self.tree / self.installed.name
         moves = {self.checkout: self.tree, self.installed.source: new}
-        # The path by which it was made may go through a link, or be where the checkout used to be.
+        # The path that a virtualenv was made at may go through a link, or be where the checkout once was.
         activation = small_text(self.installed.source / "bin/activate")
         if made_at := re.search(
             r"""^\s*(?:export )?VIRTUAL_ENV=['"]?(/[^'"\n]+)""", activation, re.MULTILINE
@@ -190,7 +190,7 @@ class _Relocation:
 
 
 def _files_in(folder: str, prefix: str) -> Iterator[tuple[str, bool]]:
-    """The relative name of each, and whether it is a link."""
+    """Each file's relative name, and whether it is a link."""
     with os.scandir(folder) as listing:
         entries = list(listing)
     for entry in entries:

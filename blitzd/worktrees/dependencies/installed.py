@@ -13,7 +13,7 @@ from blitzd.worktrees.dependencies.projects import Ecosystem, Project, read_toml
 
 _PLUG_AND_PLAY = (".pnp.cjs", ".pnp.loader.mjs", ".yarn/cache", ".yarn/unplugged", ".yarn/install-state.gz")
 # Each manager writes one of these as it finishes.
-_RECEIPTS = (".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml")
+_INSTALL_MARKERS = (".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml")
 _SAME_INSTALL_SECONDS = 1
 
 
@@ -22,7 +22,7 @@ class Installed:
     source: Path
     """A real path, perhaps outside the checkout."""
     name: Path
-    """Where it belongs, relative to the repository's top."""
+    """Where the copy belongs, relative to the repository's top."""
 
     @property
     def is_virtualenv(self) -> bool:
@@ -43,11 +43,11 @@ def installed_in(checkout: Path, project: Project) -> list[Installed]:
 
 
 def virtualenv_elsewhere(checkout: Path, project: Project, env: Mapping[str, str]) -> list[Installed]:
-    """One outside the checkout that the project would use: Poetry's, uv's or the active one."""
+    """At most one virtualenv outside the checkout that the project uses: Poetry's, uv's or the active one."""
     named = [env.get("UV_PROJECT_ENVIRONMENT", "") if project.manager == "uv" else env.get("VIRTUAL_ENV", "")]
     candidates = [Path(name) for name in named if name.startswith("/")]
     if project.manager == "poetry":
-        candidates += _poetrys(checkout / project.folder, env)
+        candidates += _poetry_virtualenvs(checkout / project.folder, env)
     found = (Installed(real(path), project.folder / ".venv") for path in candidates)
     return [each for each in found if each.is_virtualenv and not each.source.is_relative_to(checkout)][:1]
 
@@ -55,9 +55,9 @@ def virtualenv_elsewhere(checkout: Path, project: Project, env: Mapping[str, str
 def is_behind(installed: list[Installed], lock: Path) -> bool:
     """Whether the lock file has been written since the install, as by a pull or a merge."""
     folders = [each.source for each in installed]
-    receipts = [folder / name for folder in folders for name in _RECEIPTS if (folder / name).exists()]
-    receipts += [site for folder in folders for site in folder.glob("lib/*/site-packages")]
-    last = max(path.stat().st_mtime for path in receipts or folders)
+    markers = [folder / name for folder in folders for name in _INSTALL_MARKERS if (folder / name).exists()]
+    markers += [site for folder in folders for site in folder.glob("lib/*/site-packages")]
+    last = max(path.stat().st_mtime for path in markers or folders)
     return lock.exists() and lock.stat().st_mtime > last + _SAME_INSTALL_SECONDS
 
 
@@ -76,8 +76,8 @@ def _candidates(checkout: Path, project: Project) -> Iterator[Path]:
             yield project.folder / "vendor"
 
 
-def _poetrys(folder: Path, env: Mapping[str, str]) -> list[Path]:
-    """The last to be changed first. Poetry names each after a hash of the project's path."""
+def _poetry_virtualenvs(folder: Path, env: Mapping[str, str]) -> list[Path]:
+    """Poetry's virtualenvs for a project, the newest first. Their names hold a hash of the project's path."""
     home = Path(env.get("HOME") or Path.home())
     digest = base64.urlsafe_b64encode(hashlib.sha256(os.fsencode(folder)).digest()).decode()[:8]
     configs = [folder / "poetry.toml", home / ".config/pypoetry/config.toml"]

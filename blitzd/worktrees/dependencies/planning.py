@@ -23,12 +23,12 @@ class Step:
     copies: Sequence[Installed]
     install: Install | None
     is_needed: bool
-    """The work is likely to fail without the install, so it is worth a question."""
+    """The work is likely to fail without the install, so it is worth asking the user."""
 
 
 @dataclass(frozen=True)
 class Planner:
-    """It blocks."""
+    """Plans the `Step`s that give a new checkout its dependencies. Its methods block."""
 
     tree: Path
     sources: Sequence[Path]
@@ -36,7 +36,7 @@ class Planner:
     env: Mapping[str, str]
     check: str
     differs: Callable[[Path, Path], bool]
-    """Given a source and a relative path: whether the new checkout's file is another than the source's."""
+    """Given a source and a relative path: whether the new checkout's file differs from the source's."""
 
     def steps(self, projects: Sequence[Project]) -> list[Step]:
         # A folder with no manifest can still have a virtualenv, or packages that were installed by hand.

@@ -38,7 +38,7 @@ _PATHSPECS = (
     "*package.json",
     "*go.mod",
 )
-# Where a folder has several, the first decides.
+# Where a folder has several lock files, the first decides, unless the manifest names a manager.
 _LOCKS = {
     Ecosystem.PYTHON: {"uv.lock": "uv", "poetry.lock": "poetry"},
     Ecosystem.NODE: {
@@ -75,7 +75,7 @@ class Project:
     """Relative to the repository's top."""
     lock: str | None
     members: Sequence[Path] = ()
-    """The packages below it that have no lock file of their own."""
+    """The packages below `folder` that have no lock file of their own."""
 
     @property
     def is_auxiliary(self) -> bool:
@@ -93,7 +93,7 @@ async def manifests_of(git: Git) -> list[Path]:
 
 
 def find_projects(manifests: Iterable[Path], checkouts: Sequence[Path]) -> list[Project]:
-    """The outermost first. The first checkout has the manifests. Any may have a lock file."""
+    """The projects, outermost first. The first checkout has the manifests. Any may have a lock file."""
     manifests = sorted(manifests, key=lambda path: (len(path.parts), path))
     found = [
         project
@@ -141,7 +141,7 @@ def _grouped(ecosystem: Ecosystem, folders: Sequence[Path], checkouts: Sequence[
 
 
 def _manager(ecosystem: Ecosystem, folder: Path, checkouts: Sequence[Path]) -> tuple[str, str | None]:
-    """With the name of its lock file."""
+    """A folder's package manager, and the name of its lock file."""
     declared = ""
     if ecosystem is Ecosystem.NODE:
         declared = str(read_json(checkouts[0] / folder / "package.json").get("packageManager", ""))
