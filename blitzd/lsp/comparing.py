@@ -1,4 +1,4 @@
-"""Telling the errors that an edit made from those that were there."""
+"""Finding the errors that an edit introduced, by comparing diagnostics before and after it."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ class Edit:
 
 
 async def introduced(session: Session, edits: Mapping[Path, Edit]) -> dict[Path, list[Diagnostic]]:
-    """In the edited files, and in the others that are open. The edits are on disk already."""
+    """The new errors in the edited files and in other open ones. The edits are on disk already."""
     documents = session.documents
     await session.catch_up({path: edit.before for path, edit in edits.items()})
     paths = [
@@ -39,15 +39,15 @@ async def introduced(session: Session, edits: Mapping[Path, Edit]) -> dict[Path,
 class _Error:
     diagnostic: Diagnostic
     gist: str
-    """The message without its numbers, which may be those of lines."""
+    """The message without its digits, since it may quote line numbers that the edit moved."""
     source_line: str
     lines_below: int
 
 
-_Likeness = Callable[[_Error], object]
+_MatchKey = Callable[[_Error], object]
 
 # From the surest sign that two errors are the same one to the weakest.
-_LIKENESSES: list[_Likeness] = [
+_MATCH_KEYS: list[_MatchKey] = [
     lambda error: (error.gist, error.source_line, error.diagnostic.line),
     lambda error: (error.gist, error.source_line, error.lines_below),
     lambda error: (error.gist, error.source_line),
@@ -65,16 +65,16 @@ def _errors(found: list[Diagnostic], text: str) -> list[_Error]:
 
 
 def _new(old: list[_Error], new: list[_Error]) -> list[Diagnostic]:
-    for likeness in _LIKENESSES:
-        old, new = _unmatched(old, new, likeness), _unmatched(new, old, likeness)
+    for key in _MATCH_KEYS:
+        old, new = _unmatched(old, new, key), _unmatched(new, old, key)
     return [error.diagnostic for error in new]
 
 
-def _unmatched(these: list[_Error], those: list[_Error], likeness: _Likeness) -> list[_Error]:
-    """Each of `those` matches at most one of `these`."""
-    partners, left = Counter(map(likeness, those)), []
-    for error in these:
-        partners[likeness(error)] -= 1
-        if partners[likeness(error)] < 0:
+def _unmatched(errors: list[_Error], others: list[_Error], key: _MatchKey) -> list[_Error]:
+    """The `errors` with no match in `others`. Each of `others` matches at most one."""
+    partners, left = Counter(map(key, others)), []
+    for error in errors:
+        partners[key(error)] -= 1
+        if partners[key(error)] < 0:
             left.append(error)
     return left

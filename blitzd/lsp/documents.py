@@ -45,32 +45,36 @@ class OpenDocuments:
         self, root: Path, language: Language, notify: Callable[[str, object], None], start: Stamps
     ) -> None:
         self.opened: dict[Path, Document] = {}
-        """The one that was used last comes last."""
+        """Ordered from least to most recently used."""
         self._root, self._language, self._notify, self._stamps = root, language, notify, start
         self._versions = itertools.count(1)
 
     async def catch_up(self, texts: Mapping[Path, str]) -> bool:
-        """Report what has changed on disk, and open these. Return whether files came or went."""
+        """Report changes on disk, and open `texts`. Return whether any file was created or deleted."""
         others = [path for path in self.opened if path not in texts]
         old = self._stamps
         new, on_disk = await asyncio.to_thread(
-            lambda: (stamps(self._root, self._language), {path: _unless_a_link(path) for path in others})
+            lambda: (stamps(self._root, self._language), {path: _read_unless_link(path) for path in others})
         )
         self._stamps = new
-        kinds = {name: _CHANGED if name in old else _CREATED for name in new if new[name] != old.get(name)}
-        kinds |= dict.fromkeys(old.keys() - new.keys(), _DELETED)
+        change_types = {
+            name: _CHANGED if name in old else _CREATED for name in new if new[name] != old.get(name)
+        }
+        change_types |= dict.fromkeys(old.keys() - new.keys(), _DELETED)
         for path, text in {**on_disk, **texts}.items():
             self.show(path, text)
         for path in list(self.opened)[: -max(_MAX_OPEN, len(texts))]:
             self.show(path, None)
-        if kinds:
-            changes = [{"uri": (self._root / name).as_uri(), "type": kind} for name, kind in kinds.items()]
+        if change_types:
+            changes = [
+                {"uri": (self._root / name).as_uri(), "type": kind} for name, kind in change_types.items()
+            ]
             self._notify("workspace/didChangeWatchedFiles", {"changes": changes})
             self._outdate_diagnostics()
         return new.keys() != old.keys()
 
     def show(self, path: Path, text: str | None) -> None:
-        """Have the server take this for the file's text. None leaves it to the disk."""
+        """Send the server this text for the file. None closes the file, so the server reads the disk."""
         document = {"uri": path.as_uri()}
         opened = self.opened.pop(path, None)
         if text is None:
@@ -101,6 +105,6 @@ class OpenDocuments:
             opened.is_current = False
 
 
-def _unless_a_link(path: Path) -> str | None:
-    """One that has become a link may lead to what the sandbox hides."""
+def _read_unless_link(path: Path) -> str | None:
+    """A file that has become a symlink may point to something that the sandbox hides."""
     return read_text(path) if path.resolve() == path else None

@@ -22,7 +22,7 @@ _EXTENSIONS = {
     "zig": [".zig"],
     "shellscript": [".sh", ".bash"],
 }
-# The best first.
+# Language -> server commands, in order of preference.
 _SERVERS = {
     "python": [
         "basedpyright-langserver --stdio",
@@ -41,14 +41,14 @@ _SERVERS = {
     "zig": ["zls"],
     "shellscript": ["bash-language-server start"],
 }
-_DIALECTS = {
+_LANGUAGE_IDS = {
     ".tsx": "typescriptreact",
     ".jsx": "javascriptreact",
     **dict.fromkeys((".js", ".mjs", ".cjs"), "javascript"),
     **dict.fromkeys((".cc", ".cpp", ".cxx", ".hh", ".hpp", ".hxx"), "cpp"),
 }
 _OPTIONS = {
-    # Its second, quicker server answers from one file alone while the project loads.
+    # Its syntax server is off because that answers from one file alone while the project loads.
     "typescript-language-server": {
         "disableAutomaticTypingAcquisition": True,
         "tsserver": {"useSyntaxServer": "never"},
@@ -64,18 +64,18 @@ class Language:
 
     @property
     def extensions(self) -> list[str]:
-        given = self.entry.extensions or _EXTENSIONS.get(self.name, [])
-        return ["." + each.lower().lstrip("*.") for each in given]
+        extensions = self.entry.extensions or _EXTENSIONS.get(self.name, [])
+        return ["." + each.lower().lstrip("*.") for each in extensions]
 
     def covers(self, path: Path | str) -> bool:
         return str(path).lower().endswith(tuple(self.extensions))
 
     def id_of(self, path: Path) -> str:
         """The protocol's name for the language of this file."""
-        return _DIALECTS.get(path.suffix.lower(), self.name)
+        return _LANGUAGE_IDS.get(path.suffix.lower(), self.name)
 
     def command(self, env: Mapping[str, str], root: Path) -> list[str] | None:
-        """That of the first of its servers that is installed."""
+        """The argv of the language's first server that is installed."""
         for program, *args in self._commands:
             if program.startswith("~/"):
                 program = env.get("HOME", "~") + program[1:]
@@ -110,7 +110,7 @@ class Language:
 
 
 def languages(settings: Mapping[str, LanguageServer]) -> Iterator[Language]:
-    """Those that are on. The ones in settings come first, so that they can take over an extension."""
+    """The enabled languages. Those in the settings come first, so they can take over an extension."""
     entries = {name.lower(): entry for name, entry in settings.items()}
     for name in dict.fromkeys([*entries, *_SERVERS]):
         if (entry := entries.get(name, _UNSET)).enabled:

@@ -1,4 +1,4 @@
-"""How a language server becomes a process."""
+"""A language server's command, environment and sandbox."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -17,8 +17,8 @@ from blitzd.sandbox.sandbox import Sandbox, SandboxedLaunch, SandboxSession
 from blitzd.sandbox.servers import Ends, of_any_terminal, with_pipes
 from blitzd.sandbox.workdir import Workdir
 
-# Where compilers write, which is otherwise in the workspace or in a cache that is read-only here.
-_SCRATCH = ("XDG_CACHE_HOME", "GOCACHE", "CARGO_TARGET_DIR")
+# Pointed at the temp folder, since the workspace and the usual caches are read-only to a server.
+_CACHE_VARIABLES = ("XDG_CACHE_HOME", "GOCACHE", "CARGO_TARGET_DIR")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ServerSpec:
     env: Mapping[str, str] = field(repr=False)
     policy: tuple[Backend, SandboxPolicy] | None
     starts_freely: bool
-    """It is confined, and is not the project's own program. Starting any other is judged as a command."""
+    """Sandboxed, and not the project's own program. Starting any other server is gated like a command."""
     limits: ResourceLimits = DEFAULT_LIMITS
 
     @classmethod
@@ -43,15 +43,15 @@ class ServerSpec:
             for top in (workdir.root, workdir.origin or workdir.root)
         )
         policy = None
-        if box := workdir.sandbox:
-            # Runs share a server, so it is shown nothing that belongs to one of them.
+        if sandbox := workdir.sandbox:
+            # Runs share a server, so it can't read any one run's own folders.
             own = (workdir.outputs.folder, *workdir.readable)
-            readable = [path for path in box.policy.readable if path not in own]
+            readable = [path for path in sandbox.policy.readable if path not in own]
             # The user's own server may have its scripts and libraries in any of their folders.
-            private = PrivateFolders() if is_the_users else box.policy.private
+            private = PrivateFolders() if is_the_users else sandbox.policy.private
             policy = (
-                box.backend,
-                replace(box.policy, readable=readable, network="off", private=private),
+                sandbox.backend,
+                replace(sandbox.policy, readable=readable, network="off", private=private),
             )
         env = of_any_terminal(workdir.env)
         return cls(language, argv, workdir.root, env, policy, bool(policy) and is_the_users, workdir.limits)
@@ -73,5 +73,5 @@ class ServerSpec:
             return PlainLaunch(argv, self.root, self.env, pipes)
         sandbox = Sandbox(*self.policy, sandbox_session)
         temp = sandbox.backend.temp_inside(sandbox_session.temp)
-        env = {**self.env, **{name: str(temp / name.lower()) for name in _SCRATCH}}
+        env = {**self.env, **{name: str(temp / name.lower()) for name in _CACHE_VARIABLES}}
         return SandboxedLaunch(sandbox, argv, env, Access.SANDBOX, read_only=True, keep=pipes)

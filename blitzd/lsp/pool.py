@@ -15,9 +15,9 @@ class LspPool:
         self._servers = ServerPool[Server]()
 
     def lend(self, spec: ServerSpec, workspace: Path) -> AbstractContextManager[Server]:
-        """It may not be started yet. `workspace` is the repository's own checkout."""
+        """The server, which may not have started yet. `workspace` is the user's checkout."""
         self._servers.drop_unused(lambda server: not server.spec.root.exists())
-        # It lasts, so that a server finds its index and what it has compiled.
+        # This folder persists, so that a restarted server finds its index and build output.
         temp = self._home.workspace(workspace) / "lsp" / spec.program
         return self._servers.lend(spec.key, lambda: Server(spec, temp), spec.language.entry.idle_timeout)
 

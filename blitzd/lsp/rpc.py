@@ -16,12 +16,12 @@ from pygls.protocol import JsonRPCProtocol
 from blitzd.core.errors import ToolError
 from blitzd.sandbox.servers import Pipes
 
-# It would write every message, and so the user's files, to the daemon's log.
+# pygls would write every message, and so the user's files, to the daemon's log.
 logging.getLogger("pygls").setLevel(logging.CRITICAL)
 
 # ContentModified and ServerCancelled.
-_ASK_AGAIN = (-32801, -32802)
-_AGAIN_SECONDS = 0.1
+_RETRY_CODES = (-32801, -32802)
+_RETRY_SECONDS = 0.1
 
 
 class _Protocol(JsonRPCProtocol):
@@ -34,14 +34,14 @@ class _Protocol(JsonRPCProtocol):
 
 class JsonRpc:
     def __init__(self, handlers: Mapping[str, Callable[[Any], Any]]) -> None:
-        """A request that has no handler is answered with an error. This blocks."""
+        """Call it in a thread. A server's request that has no handler is answered with an error."""
         client = JsonRPCClient(_Protocol, get_converter)
         for method, handler in handlers.items():
             client.feature(method)(_as_function(handler))
         self._protocol = client.protocol
 
     def attach(self, pipes: Pipes) -> asyncio.Task[None]:
-        """The task ends when the server does."""
+        """Start reading the server's messages. The returned task ends when the server does."""
         self._protocol.set_writer(cast(Any, pipes.stdin))
         return asyncio.create_task(self._listen(pipes.stdout))
 
@@ -53,9 +53,9 @@ class JsonRpc:
             try:
                 return await self._protocol.send_request_async(method, params)
             except JsonRpcException as error:
-                if error.code not in _ASK_AGAIN:
+                if error.code not in _RETRY_CODES:
                     raise ToolError(f"The language server refused {method}: {error.message[:500]}") from None
-            await asyncio.sleep(_AGAIN_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def _listen(self, stdout: asyncio.StreamReader) -> None:
         with suppress(EOFError, ValueError):

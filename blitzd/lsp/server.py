@@ -1,4 +1,4 @@
-"""One language server, started on need and again after it has died."""
+"""One language server, started on demand and restarted after it dies."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,7 +13,7 @@ from blitzd.sandbox.servers import Tail, piped
 
 _T = TypeVar("_T")
 
-# After so many timeouts in a row it is taken to be stuck, and is ended.
+# After this many timeouts in a row, the server counts as stuck and is ended.
 _MAX_TIMEOUTS = 3
 
 
@@ -26,7 +26,7 @@ class Server:
         self._ready = asyncio.Event()
         self._session: Session | None = None
         self._task: asyncio.Task[str] | None = None
-        """It lasts as long as the process, and returns why that ended."""
+        """Runs as long as the server's process, and returns why the process ended."""
 
     @property
     def is_running(self) -> bool:
@@ -34,11 +34,11 @@ class Server:
 
     @property
     def is_busy(self) -> bool:
-        """Whether it reports work in progress, such as indexing."""
+        """Whether the server reports work in progress, such as indexing."""
         return bool(self._session and self._session.is_busy)
 
     async def use(self, work: Callable[[Session], Awaitable[_T]], seconds: float, *, may_start: bool) -> _T:
-        """One at a time, since each sets what the server sees. Raises ToolError or TimeoutError."""
+        """Run `work` alone, since it sets what the server sees. Raises ToolError or TimeoutError."""
         try:
             async with asyncio.timeout(seconds):
                 result = await self._use(work, may_start)
@@ -81,13 +81,13 @@ class Server:
     async def _when_ready(self, work: Callable[[Session], Awaitable[_T]]) -> _T:
         await self._ready.wait()
         if self._session is None:
-            # It has ended meanwhile. `_use` learns why from its task, and cancels this one.
+            # The server ended meanwhile. `_use` learns why from `_task`, and cancels this wait.
             return await asyncio.Future[_T]()
         try:
             return await work(self._session)
         except (ValueError, TypeError, AttributeError) as error:
-            said = one_line(str(error), 200)
-            raise ToolError(f"The answer of {self.spec.program} can't be read: {said}. Use grep.") from None
+            reason = one_line(str(error), 200)
+            raise ToolError(f"The answer of {self.spec.program} can't be read: {reason}. Use grep.") from None
 
     async def _run(self) -> str:
         tail, cause = Tail(), ""
@@ -99,8 +99,8 @@ class Server:
             cause = str(error)
         except (LookupError, TypeError, AttributeError):
             cause = "its first answer is not that of a language server"
-        said = one_line(cause or tail.text[-600:], 600).rstrip(".") or "it gave no reason"
-        return f"{self.spec.program} ended: {said}. The next call starts it again; grep works without it."
+        reason = one_line(cause or tail.text[-600:], 600).rstrip(".") or "it gave no reason"
+        return f"{self.spec.program} ended: {reason}. The next call starts it again; grep works without it."
 
     async def _serve(self, session: Session, listening: asyncio.Task[None]) -> None:
         initializing = asyncio.create_task(session.initialize())

@@ -38,7 +38,7 @@ _CAPABILITIES = {
 
 
 class Session:
-    """Making one blocks. Its waits have no limit but the caller's."""
+    """The constructor walks the workspace, so call it in a thread. Callers must set their own timeout."""
 
     def __init__(self, spec: ServerSpec) -> None:
         # pygls is an extra, and slow to import.
@@ -51,11 +51,11 @@ class Session:
         """Whether diagnostics can be asked for. Otherwise the server publishes them when it likes."""
         self._has_versions = False
         self._working: dict[object, float] = {}
-        """What the server is busy with, and until when that is waited for."""
+        """Progress token -> the loop time at which to stop waiting for that work."""
         self._changed = asyncio.Event()
         self.rpc = JsonRpc(
             {
-                "workspace/configuration": lambda asked: list(map(self._setting, asked["items"])),
+                "workspace/configuration": lambda params: list(map(self._setting, params["items"])),
                 "workspace/workspaceFolders": lambda _: self._folders,
                 "workspace/applyEdit": lambda _: {"applied": False},
                 "workspace/diagnostic/refresh": lambda _: None,
@@ -63,8 +63,12 @@ class Session:
                 "window/workDoneProgress/create": lambda _: None,
                 "client/registerCapability": self._register,
                 "client/unregisterCapability": lambda _: None,
-                "$/progress": lambda note: self._set_working(note["token"], note["value"]["kind"] != "end"),
-                "experimental/serverStatus": lambda note: self._set_working(_LOADING, not note["quiescent"]),
+                "$/progress": lambda params: self._set_working(
+                    params["token"], params["value"]["kind"] != "end"
+                ),
+                "experimental/serverStatus": lambda params: self._set_working(
+                    _LOADING, not params["quiescent"]
+                ),
                 "textDocument/publishDiagnostics": self._note_diagnostics,
             }
         )
@@ -78,7 +82,7 @@ class Session:
 
     async def initialize(self) -> None:
         params = {
-            # In the sandbox ours means nothing, and a server leaves if it can't see that process.
+            # The daemon's pid is not visible in the sandbox, and a server exits if it can't see it.
             "processId": None,
             "clientInfo": {"name": "Blitz"},
             "rootUri": self._folders[0]["uri"],
@@ -88,13 +92,13 @@ class Session:
         }
         answer = await self.rpc.ask("initialize", params)
         self._can_pull |= bool(answer["capabilities"].get("diagnosticProvider"))
-        # Until it has loaded the project it answers every question with nothing.
+        # rust-analyzer gives empty answers until it has loaded the project.
         self._set_working(_LOADING, (answer.get("serverInfo") or {}).get("name") == "rust-analyzer")
         self.rpc.notify("initialized", {})
         await asyncio.sleep(_RESCAN_SECONDS)
 
     async def catch_up(self, texts: Mapping[Path, str]) -> None:
-        """Return when the server knows the files as they are, has these open, and is ready."""
+        """Wait until the server has heard of changes on disk, has `texts` open, and is ready."""
         if await self.documents.catch_up(texts):
             await asyncio.sleep(_RESCAN_SECONDS)
         await self._until(lambda: _LOADING not in self._working)
@@ -115,7 +119,7 @@ class Session:
             if not document.awaits_diagnostics:
                 self.documents.send_again(path)
             await self._until_published(document)
-        # It may have registered for pulling meanwhile.
+        # The server may have registered for pull diagnostics meanwhile.
         return await self._diagnose(path) if self._can_pull else document.published or []
 
     async def _until_published(self, document: Document) -> None:
@@ -141,8 +145,8 @@ class Session:
             value = value.get(name) if isinstance(value, dict) else None
         return value
 
-    def _register(self, asked: dict[str, Any]) -> None:
-        self._can_pull |= any(each["method"] == _PULL for each in asked["registrations"])
+    def _register(self, params: dict[str, Any]) -> None:
+        self._can_pull |= any(each["method"] == _PULL for each in params["registrations"])
         self._changed.set()
 
     def _set_working(self, token: object, is_working: bool) -> None:
@@ -152,11 +156,11 @@ class Session:
             self._working.pop(token, None)
         self._changed.set()
 
-    def _note_diagnostics(self, note: dict[str, Any]) -> None:
-        path, version = path_of(note["uri"]), note.get("version")
+    def _note_diagnostics(self, params: dict[str, Any]) -> None:
+        path, version = path_of(params["uri"]), params.get("version")
         document = self.documents.opened.get(path) if path else None
         if document and version in (None, document.version):
             self._has_versions |= version is not None
-            document.published = list(map(Diagnostic.model_validate, note["diagnostics"]))
+            document.published = list(map(Diagnostic.model_validate, params["diagnostics"]))
             document.awaits_diagnostics = False
             self._changed.set()

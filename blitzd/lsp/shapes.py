@@ -1,4 +1,4 @@
-"""The parts of servers' answers that are read. Whatever else a server sends can't spoil them."""
+"""The fields that Blitz reads of LSP responses. Other fields are ignored, so they can't fail validation."""
 
 import os
 from pathlib import Path
@@ -27,7 +27,7 @@ def path_of(uri: str) -> Path | None:
 class Location(BaseModel, frozen=True):
     uri: str = Field(validation_alias=AliasChoices("uri", "targetUri"))
     line: int = _line_of("range", "targetSelectionRange")
-    """From 0, as in all of these."""
+    """Zero-based, like every `line` in this module."""
 
 
 class Symbol(BaseModel):

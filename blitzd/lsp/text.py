@@ -1,4 +1,4 @@
-"""A file's text as servers are given it, and places in it."""
+"""A file's text as it is sent to language servers, and positions in that text."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ MAX_BYTES = 4 * 2**20
 
 
 def text_of(content: bytes) -> str | None:
-    """None for what is no source file. A lone CR would end a line for a server, and for no other tool."""
+    """None for a binary or huge file. A lone CR becomes a space, since only servers end a line there."""
     if len(content) > MAX_BYTES or is_binary(content):
         return None
     return content.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", " ")
@@ -25,7 +25,7 @@ def read_text(path: Path) -> str | None:
 
 
 def position(text: str, line: int, symbol: str, column: int | None) -> dict[str, int]:
-    """The protocol's form of a place that is given from 1, by a name on the line or else by a column."""
+    """The LSP position of `symbol`, or else of `column`, on `line`. Both numbers start at 1."""
     lines = text.removesuffix("\n").split("\n")
     if line > len(lines):
         raise ToolError(f"The file ends at line {len(lines)}. Read it again.")
@@ -40,7 +40,7 @@ def position(text: str, line: int, symbol: str, column: int | None) -> dict[str,
 def _find(lines: list[str], line: int, symbol: str, near: int) -> int:
     """The index in the line of the match that is nearest to the index `near`."""
     pattern = re.compile(rf"(?<!\w){re.escape(symbol)}(?!\w)")
-    # Of `cart.total`, it is `total` that is meant.
+    # For a dotted name such as `cart.total`, point at the last part.
     last = max((word.start() for word in re.finditer(r"\w+", symbol)), default=0)
     if starts := [match.start() for match in pattern.finditer(lines[line - 1])]:
         return min(starts, key=lambda start: abs(start - near)) + last

@@ -1,4 +1,4 @@
-"""The models that a caller can choose from, and the one that it gets unasked."""
+"""The models that a caller can choose from, and the caller's default model."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ class Catalog:
         return self._settings.blitz.default_model or next(keyed, None)
 
     def models(self, *, everything: bool, containing: str) -> list[Model]:
-        """Those that the settings name, and those of the table that can use tools."""
+        """The models that the settings name, and those in litellm's table that can use tools."""
         settings, default = self._settings, self.default
         named = {
             *settings.pricing,

@@ -1,4 +1,4 @@
-"""What a failed call means for the loop, in a sentence for a person."""
+"""Turning a RouteError into a ModelError: whether to retry, and a message with no secrets in it."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ _MEANINGS = {
     ErrorKind.BROKEN: (Failure.CUT, "the reply from {who} broke off"),
     ErrorKind.UNSENDABLE: (Failure.FATAL, "can't call {model}"),
 }
-_TEMPORARY = {408, 409, 425}
+_TEMPORARY_STATUSES = {408, 409, 425}
 # Providers echo a refused key with only its middle starred out.
 _STARRED = re.compile(r"[\w-]*\*{3,}[\w-]*")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+(?=@)")
@@ -29,7 +29,7 @@ def secrets_in(environment: Mapping[str, str]) -> Iterator[str]:
 
 def redact(text: str, secrets: Iterable[str | None]) -> str:
     for secret in filter(None, secrets):
-        # A stand-in such as "x" must not eat the words around it.
+        # A placeholder key such as "x" is replaced only where it is a whole word.
         text = re.sub(re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b", "[key]", text)
     return _URL_PASSWORD.sub("[key]", _STARRED.sub("[key]", text[:4000]))
 
@@ -50,6 +50,6 @@ def explain(error: RouteError, model: str, endpoint: Endpoint, credential: Crede
     if error.status == 429:
         message = f"{who} is limiting requests{why}"
         return ModelError(Failure.TEMPORARY, message, error.retry_after, rate_limited=True)
-    if error.status in _TEMPORARY or error.status >= 500:
+    if error.status in _TEMPORARY_STATUSES or error.status >= 500:
         return ModelError(Failure.TEMPORARY, f"{who} failed{why}", error.retry_after)
     return ModelError(Failure.FATAL, f"{who} rejected the request{why}")

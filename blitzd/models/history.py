@@ -28,60 +28,55 @@ from blitzd.core.model import (
 from blitzd.models.route import ErrorKind, Json, RouteError
 
 _REFUSING_STATUSES = (400, 404, 415, 422, 500)
-# The rarest first, since a refusal often goes on to list what the server does take.
-_NAMES_KIND = {
+# How an error names each kind of media. The rarest first, since errors often list the accepted kinds too.
+_KIND_PATTERNS = {
     "video": "video",
     "audio": "audio",
     "pdf": r"pdf|documents?\b|\bfile",
     "image": r"image|\bvision",
 }
-_NAMES_ANY_KIND = re.compile(r"image|\bvision|modal|content.{0,20}type|part type", re.IGNORECASE)
+_ANY_KIND_PATTERN = re.compile(r"image|\bvision|modal|content.{0,20}type|part type", re.IGNORECASE)
 _TOO_MANY = re.compile(
     r"too many|number of (images|documents)|(at most|up to|more than) [1-9]", re.IGNORECASE
 )
 # Anthropic's limit for one request.
 _MAX_PAGES = 100
 
-
 RESTART_FIELD = "restarts_thinking"
 
-# The mark comes first, so that finding it takes no parsing.
+# RESTART_FIELD is the first key of a `provider_state`, so that finding it takes no parsing.
 _MARKED_START = f'{{"{RESTART_FIELD}"'
-_REFUSAL = re.compile(
+_THINKING_REFUSAL = re.compile(
     r"invalid `\w+` in `\w*thinking` block|thinking` blocks .* cannot be modified"
     r"|encrypted content .* could not be verified",
     re.IGNORECASE,
 )
 
-
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
-_SLICE = 2**18
-
-
-# JOINED: Leaving out of a prompt the media that its model can't take.
+_SLICE_CHARS = 2**18
 
 
 class MediaFilter:
-    """Trusts the table or the settings on what a model takes, until its server says otherwise."""
+    """Drops media that a model can't take, going by the table, the settings and its server's refusals."""
 
     def __init__(self, model: ModelInfo) -> None:
         self._name = model.name
-        self._most_files = dict.fromkeys(model.input_media, _MAX_PAGES)
+        self._max_files = dict.fromkeys(model.input_media, _MAX_PAGES)
         self._warnings: dict[str, str] = {}
 
     def apply(self, prompt: Prompt) -> Prompt:
-        """Where one request can't hold it all, the newest stays."""
+        """The prompt without that media. If one request can't hold all the rest, the newest is kept."""
         size = pages = 0
         files = Counter[str]()
 
         def why_not(media: Media) -> str | None:
             nonlocal size, pages
             kind = kind_of(media.media_type)
-            if not self._most_files.get(kind):
+            if not self._max_files.get(kind):
                 return f"[The {kind} is left out: this model takes none.]"
             files[kind] += 1
-            if files[kind] <= self._most_files[kind]:
+            if files[kind] <= self._max_files[kind]:
                 size += len(media.data)
                 pages += media.pages or 1
                 if size <= REQUEST_BYTES and pages <= _MAX_PAGES:
@@ -95,17 +90,17 @@ class MediaFilter:
         return replace(prompt, messages=newest_first[::-1])
 
     def tighten(self, error: RouteError, sent: Prompt) -> bool:
-        """Says whether the error refuses media, of which less will now be sent."""
+        """If the error refuses media, send less of that kind from now on and return True."""
         if error.kind is not ErrorKind.STATUS or error.status not in _REFUSING_STATUSES:
             return False
         files = Counter(kind_of(media.media_type) for media in media_in(sent))
-        kind = _refused_kind(error.detail, [kind for kind in _NAMES_KIND if kind in files])
+        kind = _refused_kind(error.detail, [kind for kind in _KIND_PATTERNS if kind in files])
         if kind is None:
             return False
         # Each server has its own limit, and words it in its own way.
-        most = self._most_files[kind] = files[kind] // 2 if _TOO_MANY.search(error.detail) else 0
-        if most:
-            outcome = f"so many {MEDIA_NOUNS[kind]}, so it goes on with the newest {most}"
+        limit = self._max_files[kind] = files[kind] // 2 if _TOO_MANY.search(error.detail) else 0
+        if limit:
+            outcome = f"so many {MEDIA_NOUNS[kind]}, so it goes on with the newest {limit}"
         else:
             outcome = (
                 f"{MEDIA_NOUNS[kind]}, so it goes on {'with their text' if kind == 'pdf' else 'without'}"
@@ -120,25 +115,25 @@ class MediaFilter:
 
 def _refused_kind(detail: str, kinds: list[str]) -> str | None:
     for kind in kinds:
-        if re.search(_NAMES_KIND[kind], detail, re.IGNORECASE):
+        if re.search(_KIND_PATTERNS[kind], detail, re.IGNORECASE):
             return kind
-    return kinds[0] if kinds and _NAMES_ANY_KIND.search(detail) else None
-
-
-# JOINED: Going on without the signed thinking that a provider no longer takes back.
-# JOINED: A newer Claude ties its thinking to all that came before, so a compaction or new instructions void
-# JOINED: it.
-# JOINED: OpenAI ties it to the account.
-# JOINED: What was left out must stay out, since the thinking that follows is tied to its absence. So the
-# JOINED: first
-# JOINED: reply without it is marked, in its `provider_state`, where later runs find the mark too.
+    return kinds[0] if kinds and _ANY_KIND_PATTERN.search(detail) else None
 
 
 def refuses_thinking(error: RouteError, sent: Prompt) -> bool:
-    return error.status == 400 and bool(_REFUSAL.search(error.detail)) and any(map(_is_signed, sent.messages))
+    return (
+        error.status == 400
+        and bool(_THINKING_REFUSAL.search(error.detail))
+        and any(map(_is_signed, sent.messages))
+    )
 
 
 def mark_restart(reply: Reply) -> Reply:
+    """Mark the first reply that was made without earlier signed thinking, so that later runs omit it too.
+
+    A newer Claude ties its thinking to all that came before, so a compaction or new instructions void it.
+    OpenAI ties it to the account. What was left out must stay out: later thinking is tied to its absence.
+    """
     state = json.loads(reply.provider_state or "{}")
     return replace(reply, provider_state=json.dumps({RESTART_FIELD: True, **state}))
 
@@ -167,10 +162,6 @@ def _is_signed(message: ChatMessage) -> TypeGuard[AssistantMessage]:
     return isinstance(message, AssistantMessage) and bool(message.provider_state)
 
 
-# JOINED: A prompt as chat-completions messages that every provider accepts.
-# JOINED: A message's form depends only on those before it, so each request extends the last and caches hit.
-
-
 @dataclass(frozen=True)
 class HistoryRules:
     """What one model expects of a history."""
@@ -184,18 +175,21 @@ class HistoryRules:
 
 
 class History:
-    """Takes the messages of one conversation, in order."""
+    """Converts a conversation's messages to chat-completions form, in order.
+
+    A message's form depends only on those before it, so each request extends the last and caches hit.
+    """
 
     def __init__(self, rules: HistoryRules) -> None:
         self._rules = rules
         self._ids = _CallIds(rules)
         self._unanswered = 0
-        self._shown: list[Media] = []
+        self._pending_media: list[Media] = []
 
     def add(self, message: ChatMessage) -> list[Json]:
         match message:
             case UserMessage():
-                text = _filled(message.text, None if message.media else "(empty message)")
+                text = _text_or(message.text, None if message.media else "(empty message)")
                 return [{"role": "user", "content": self._with_media(text, message.media)}]
             case AssistantMessage():
                 self._unanswered = len(message.calls)
@@ -204,16 +198,16 @@ class History:
                 return self._result(message)
 
     def _result(self, message: ToolMessage) -> list[Json]:
-        text = _filled(message.text, "(failed with no output)" if message.failed else "(no output)")
+        text = _text_or(message.text, "(failed with no output)" if message.failed else "(no output)")
         result: Json = {"role": "tool", "tool_call_id": self._ids.of(message.call), "content": text}
         if self._rules.images_in_results:
             return [result | {"content": self._with_media(text, message.media)}]
         # Only a user's message may hold media, and none may come between the results of one reply.
         self._unanswered -= 1
-        self._shown += message.media
-        if self._unanswered or not self._shown:
+        self._pending_media += message.media
+        if self._unanswered or not self._pending_media:
             return [result]
-        shown, self._shown = self._shown, []
+        shown, self._pending_media = self._pending_media, []
         return [result, {"role": "user", "content": self._with_media("(what the results above show)", shown)}]
 
     def _with_media(self, text: str | None, media: Sequence[Media]) -> str | list[Json] | None:
@@ -239,7 +233,7 @@ def chat_tool(tool: ToolSpec) -> Json:
 
 
 class _CallIds:
-    """The provider's own id where it can be used, since some hide a signature in it."""
+    """Unique ids for tool calls. The provider's own id is kept if possible: some hide a signature in it."""
 
     def __init__(self, rules: HistoryRules) -> None:
         self._short = rules.short_ids
@@ -248,10 +242,10 @@ class _CallIds:
 
     def assign(self, call: ToolCall, *, own: bool) -> str:
         chosen = call.provider_id if own else ""
-        spare = call.id
+        fallback = call.id
         while not chosen or chosen in self._taken:
-            chosen = hashlib.sha256(spare.encode()).hexdigest()[:9] if self._short else spare
-            spare += "_"
+            chosen = hashlib.sha256(fallback.encode()).hexdigest()[:9] if self._short else fallback
+            fallback += "_"
         self._taken.add(chosen)
         self._sent[call.id] = chosen
         return chosen
@@ -264,7 +258,7 @@ def _assistant(message: AssistantMessage, rules: HistoryRules, ids: _CallIds) ->
     own = message.model == rules.model
     sent: Json = {
         "role": "assistant",
-        "content": _filled(message.text, None if message.calls else "(no reply)"),
+        "content": _text_or(message.text, None if message.calls else "(no reply)"),
     }
     if message.calls:
         sent["tool_calls"] = [
@@ -285,16 +279,18 @@ def _assistant(message: AssistantMessage, rules: HistoryRules, ids: _CallIds) ->
 
 
 def _if_sendable(fields: Json) -> Json:
-    """Signed text can't be mended, so it is left out if it can't be sent."""
+    """Cleaning signed text would break its signature, so text that can't be sent is dropped."""
     text = json.dumps(fields, ensure_ascii=False)
     return fields if sendable(text) == text else {}
 
 
-def _filled(text: str, otherwise: str | None) -> str | None:
+def _text_or(text: str, otherwise: str | None) -> str | None:
     if not text.strip():
         return otherwise
     # In slices, so that a thread with a huge text lets the event loop run in between.
-    return "".join(sendable(text[start : start + _SLICE]) for start in range(0, len(text), _SLICE))
+    return "".join(
+        sendable(text[start : start + _SLICE_CHARS]) for start in range(0, len(text), _SLICE_CHARS)
+    )
 
 
 def _part(media: Media, rules: HistoryRules) -> Json:
@@ -313,14 +309,14 @@ def _part(media: Media, rules: HistoryRules) -> Json:
 
 
 def _tool_name(written: str) -> str:
-    """A name that the model made up may be one that its provider refuses."""
+    """Sanitize the name, since a model may make up one that its provider refuses."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", written)[:64] or "unnamed"
 
 
 def _json_object(arguments: str) -> str:
     try:
         parsed = json.loads(arguments)
-        # Escapes can spell what the text itself doesn't hold.
+        # JSON escapes can hide NULs and lone surrogates, so check the decoded text.
         plain = json.dumps(parsed, ensure_ascii=False, allow_nan=False)
     except (ValueError, RecursionError):
         return "{}"

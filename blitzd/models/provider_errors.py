@@ -1,4 +1,4 @@
-"""Reading what a provider says when it fails a call. Both routes judge its errors here."""
+"""Classifying the errors that providers send. Both routes use this."""
 
 import json
 import re
@@ -70,7 +70,7 @@ def stream_error(body: str, *, after_output: bool, status: int = 0) -> RouteErro
     if _BLOCKED.search(body):
         kind = ErrorKind.BLOCKED
     elif after_output and kind is not ErrorKind.TOO_LONG:
-        # The output may be billed, and only a broken reply is counted so.
+        # The output may be billed, and that cost is counted only for a BROKEN reply.
         kind = ErrorKind.BROKEN
     elif 400 <= status < 500:
         return http_error(status, body, {})
@@ -87,7 +87,7 @@ def _status_in(body: str) -> int:
 def _kind(status: int, body: str) -> ErrorKind | None:
     if status == 402 or _NO_CREDIT.search(body):
         return ErrorKind.NO_CREDIT
-    # A limit on tokens a minute is worded much like one on a request.
+    # A tokens-a-minute rate limit is worded much like a context limit, so a 429 has its own pattern.
     too_long = _OVER_RATE_LIMIT if status == 429 else _TOO_LONG
     return ErrorKind.TOO_LONG if status == 413 or too_long.search(body) else None
 

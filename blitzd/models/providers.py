@@ -1,4 +1,4 @@
-"""Each provider's variables, endpoint and keys, as one caller has them."""
+"""Each provider's environment variables, and the endpoint and key that they resolve to for a caller."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,9 +16,9 @@ from blitzd.settings.keys import KeyStore, StoredKey
 from blitzd.settings.schema import ApiProtocol, Provider, Settings
 
 # HOME and PATH lead to profiles, saved logins and credential helpers.
-_FILES = ("HOME", "PATH", "XDG_CONFIG_HOME")
+_PATH_VARIABLES = ("HOME", "PATH", "XDG_CONFIG_HOME")
 
-# litellm's files leave these out, or don't say that they chat.
+# Providers that litellm's data files leave out, or don't list as chat providers.
 _UNLISTED = (
     "aiml bytez clarifai compactifai datarobot edenai empower galadriel github maritalk modelscope nadir "
     "predibase"
@@ -40,46 +40,42 @@ DEFAULT_MODELS = (
 )
 """A run that names no model gets the first of these that has a key."""
 
-
 OLLAMA = "ollama_chat"
 
 _OLLAMA_PORT = 11434
-_NETWORK = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERTIFICATE", "SSL_VERIFY"}
+_NETWORK_VARIABLES = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERTIFICATE", "SSL_VERIFY"}
 _CA_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-
-
-# JOINED: The variables that configure each of litellm's providers.
 
 
 @dataclass(frozen=True)
 class Variables:
-    """Where a provider departs from the convention of NAME_API_KEY, NAME_API_BASE and NAME_*."""
+    """A provider's environment variables, where they depart from NAME_API_KEY, NAME_API_BASE and NAME_*."""
 
     keys: Sequence[str] = ()
     urls: Sequence[str] = ()
     prefixes: tuple[str, ...] = ()
-    """Of the other variables that litellm reads for it."""
+    """Prefixes of the other variables that litellm reads for the provider."""
     sign_ins: Sequence[str] = ()
     """Variables with which litellm signs in by itself, in place of a key."""
     needs_key: bool = True
     needs_url: bool = False
-    """It has no address of its own, and litellm might send the call to OpenAI's."""
+    """The provider has no default URL, and without one litellm might send the call to OpenAI."""
 
 
 _AWS = Variables(
     keys=["AWS_BEARER_TOKEN_BEDROCK"],
     urls=["AWS_BEDROCK_RUNTIME_ENDPOINT"],
-    prefixes=("AWS_", "BEDROCK_", *_FILES),
+    prefixes=("AWS_", "BEDROCK_", *_PATH_VARIABLES),
     sign_ins=["AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_ROLE_ARN"],
     needs_key=False,
 )
 _SAGEMAKER = replace(_AWS, keys=(), urls=())
 _AZURE = Variables(
-    prefixes=("AZURE_", *_FILES), sign_ins=["AZURE_AD_TOKEN", "AZURE_CLIENT_ID"], needs_url=True
+    prefixes=("AZURE_", *_PATH_VARIABLES), sign_ins=["AZURE_AD_TOKEN", "AZURE_CLIENT_ID"], needs_url=True
 )
 _VERTEX = Variables(
     urls=["VERTEXAI_API_BASE"],
-    prefixes=("VERTEX", "GOOGLE_", "CLOUDSDK_", *_FILES),
+    prefixes=("VERTEX", "GOOGLE_", "CLOUDSDK_", *_PATH_VARIABLES),
     sign_ins=["VERTEXAI_PROJECT", "VERTEXAI_CREDENTIALS", "GOOGLE_APPLICATION_CREDENTIALS"],
     needs_key=False,
 )
@@ -99,7 +95,7 @@ _KNOWN = {
     "azure_ai": _AZURE,
     "bedrock": _AWS,
     "bedrock_mantle": replace(_AWS, urls=()),
-    "chatgpt": Variables(prefixes=("CHATGPT_", *_FILES), needs_key=False),
+    "chatgpt": Variables(prefixes=("CHATGPT_", *_PATH_VARIABLES), needs_key=False),
     "cohere": _COHERE,
     "cohere_chat": _COHERE,
     "cometapi": Variables(keys=["COMETAPI_KEY"]),
@@ -110,14 +106,14 @@ _KNOWN = {
     "friendliai": Variables(keys=["FRIENDLI_TOKEN"], urls=["FRIENDLI_API_BASE"]),
     "gemini": Variables(keys=["GEMINI_API_KEY", "GOOGLE_API_KEY"]),
     "gigachat": Variables(keys=["GIGACHAT_CREDENTIALS"], sign_ins=["GIGACHAT_ACCESS_TOKEN"]),
-    "github_copilot": Variables(prefixes=("GITHUB_COPILOT_", *_FILES), needs_key=False),
+    "github_copilot": Variables(prefixes=("GITHUB_COPILOT_", *_PATH_VARIABLES), needs_key=False),
     "gradient_ai": Variables(urls=["GRADIENT_AI_AGENT_ENDPOINT"]),
     "huggingface": Variables(keys=["HF_TOKEN"]),
     "lambda_ai": Variables(keys=["LAMBDA_API_KEY"], urls=["LAMBDA_API_BASE"]),
     "lemonade": _KEYLESS,
     "llamafile": _KEYLESS,
     "meta_llama": Variables(keys=["LLAMA_API_KEY"], urls=["LLAMA_API_BASE"]),
-    "oci": Variables(prefixes=("OCI_", *_FILES), sign_ins=["OCI_USER"], needs_key=False),
+    "oci": Variables(prefixes=("OCI_", *_PATH_VARIABLES), sign_ins=["OCI_USER"], needs_key=False),
     "ollama": _OLLAMA,
     "ollama_chat": _OLLAMA,
     "openai": Variables(urls=["OPENAI_BASE_URL"], prefixes=("OPENAI_ORG", "OPENAI_PROJECT")),
@@ -126,7 +122,9 @@ _KNOWN = {
     "sagemaker": _SAGEMAKER,
     "sagemaker_chat": _SAGEMAKER,
     "sagemaker_nova": _SAGEMAKER,
-    "sap": Variables(prefixes=("AICORE_", *_FILES), sign_ins=["AICORE_SERVICE_KEY"], needs_key=False),
+    "sap": Variables(
+        prefixes=("AICORE_", *_PATH_VARIABLES), sign_ins=["AICORE_SERVICE_KEY"], needs_key=False
+    ),
     "snowflake": Variables(keys=["SNOWFLAKE_JWT"]),
     "together_ai": Variables(keys=["TOGETHER_API_KEY", "TOGETHERAI_API_KEY"]),
     "vertex_ai": _VERTEX,
@@ -146,7 +144,7 @@ def known_names(table: Table) -> frozenset[str]:
 
 
 def variables_of(name: str, table: Table) -> Variables | None:
-    """The provider with all of its variables, the usual ones first."""
+    """All of the provider's variables, including the conventional ones. None for an unknown provider."""
     if name not in table.providers and name not in _KNOWN:
         return None
     special = _KNOWN.get(name, Variables())
@@ -159,9 +157,6 @@ def variables_of(name: str, table: Table) -> Variables | None:
     )
 
 
-# JOINED: Where a provider's calls go for one caller, and with which key.
-
-
 @dataclass(frozen=True)
 class Endpoint:
     provider: str
@@ -169,7 +164,7 @@ class Endpoint:
     """litellm's name for the provider, or for the protocol of a custom one."""
     custom: bool
     base_url: str | None = field(repr=False)
-    """None is the provider's own."""
+    """None means the provider's default URL."""
     missing_url: str | None
     """The variable to set, for a provider that has no address until it is given one."""
     key_variables: Sequence[str]
@@ -198,50 +193,52 @@ def first_set(names: Iterable[str], env: Mapping[str, str]) -> str | None:
 
 
 def is_custom(name: str, settings: Settings) -> bool:
-    """Whether the settings alone describe it, so that the table isn't needed."""
+    """Whether the settings alone describe the provider, so that litellm's table isn't needed."""
     return name in settings.providers and settings.providers[name].protocol not in (None, name)
 
 
 def find_endpoint(name: str, settings: Settings, env: Mapping[str, str], table: Table) -> Endpoint:
-    chosen = settings.providers.get(name, Provider())
+    configured = settings.providers.get(name, Provider())
     usual = variables_of(name, table)
-    if usual and chosen.protocol in (None, name):
-        return _known_endpoint(name, usual, chosen, env)
+    if usual and configured.protocol in (None, name):
+        return _known_endpoint(name, usual, configured, env)
     if name in settings.providers:
-        return _custom_endpoint(name, chosen, env)
+        return _custom_endpoint(name, configured, env)
     near = get_close_matches(name.lower(), [*provider_names(settings, table), "script"], 1)
     remedy = f"Did you mean {near[0]}?" if near else f"Add [providers.{name}] to your settings."
     raise UsageError(f"there is no provider {name!r}. {remedy} See `blitz models --all`.")
 
 
-def _custom_endpoint(name: str, chosen: Provider, env: Mapping[str, str]) -> Endpoint:
-    if chosen.protocol is None:
+def _custom_endpoint(name: str, configured: Provider, env: Mapping[str, str]) -> Endpoint:
+    if configured.protocol is None:
         raise UsageError(f'[providers.{name}] has no protocol. Set it to "openai" or "anthropic".')
-    if chosen.base_url is None:
+    if configured.base_url is None:
         raise UsageError(f'[providers.{name}] has no base_url. Set one, such as "http://127.0.0.1:8080/v1".')
     return Endpoint(
         provider=name,
-        dialect=chosen.protocol.value,
+        dialect=configured.protocol.value,
         custom=True,
-        base_url=_address(chosen.base_url, f"providers.{name}.base_url", chosen.protocol),
+        base_url=_normalized_url(configured.base_url, f"providers.{name}.base_url", configured.protocol),
         missing_url=None,
-        key_variables=[chosen.api_key_env] if chosen.api_key_env else [],
-        needs_key=bool(chosen.api_key_env),
+        key_variables=[configured.api_key_env] if configured.api_key_env else [],
+        needs_key=bool(configured.api_key_env),
         signs_in=False,
         environment=_network(env),
-        settings=chosen,
+        settings=configured,
     )
 
 
-def _known_endpoint(name: str, usual: Variables, chosen: Provider, env: Mapping[str, str]) -> Endpoint:
+def _known_endpoint(name: str, usual: Variables, configured: Provider, env: Mapping[str, str]) -> Endpoint:
     dialect = OLLAMA if name == "ollama" else name
     variable = first_set(usual.urls, env)
-    shell_url = _address(env[variable], variable, dialect) if variable else None
+    env_url = _normalized_url(env[variable], variable, dialect) if variable else None
     base_url = (
-        _address(chosen.base_url, f"providers.{name}.base_url", dialect) if chosen.base_url else shell_url
+        _normalized_url(configured.base_url, f"providers.{name}.base_url", dialect)
+        if configured.base_url
+        else env_url
     )
-    # A shell that names another endpoint holds the credentials of that one.
-    elsewhere = shell_url not in (None, base_url)
+    # If the environment names another URL than the settings do, its credentials are for that other URL.
+    elsewhere = env_url not in (None, base_url)
     own_keys = [] if elsewhere else usual.keys
     others = {
         variable: value
@@ -249,31 +246,31 @@ def _known_endpoint(name: str, usual: Variables, chosen: Provider, env: Mapping[
         if variable.startswith(usual.prefixes)
         and not (elsewhere or variable.endswith("_API_KEY") or variable in (*usual.keys, *usual.urls))
     }
-    signs_in = not chosen.api_key_env and first_set(usual.sign_ins, others) is not None
+    signs_in = not configured.api_key_env and first_set(usual.sign_ins, others) is not None
     return Endpoint(
         provider=name,
         dialect=dialect,
         custom=False,
         base_url=base_url,
         missing_url=usual.urls[0] if usual.needs_url and not base_url else None,
-        key_variables=[chosen.api_key_env] if chosen.api_key_env else own_keys,
-        needs_key=bool(chosen.api_key_env) or (usual.needs_key and not base_url and not signs_in),
+        key_variables=[configured.api_key_env] if configured.api_key_env else own_keys,
+        needs_key=bool(configured.api_key_env) or (usual.needs_key and not base_url and not signs_in),
         signs_in=signs_in,
         environment=_network(env) | others,
-        settings=chosen,
+        settings=configured,
         url_variable=variable,
     )
 
 
 def _network(env: Mapping[str, str]) -> dict[str, str]:
-    found = {name: value for name, value in env.items() if value and name.upper() in _NETWORK}
+    found = {name: value for name, value in env.items() if value and name.upper() in _NETWORK_VARIABLES}
     if bundle := first_set(_CA_BUNDLES, env):
         found["SSL_CERT_FILE"] = env[bundle]
     return found
 
 
-def _address(written: str, source: str, dialect: str) -> str:
-    """One spelling for each endpoint, since a stored key is tied to it."""
+def _normalized_url(written: str, source: str, dialect: str) -> str:
+    """A stored key is tied to its endpoint's URL, so each endpoint must have only one spelling."""
     url = written.strip().rstrip("/")
     try:
         if dialect == OLLAMA and "://" not in url:
@@ -289,9 +286,6 @@ def _address(written: str, source: str, dialect: str) -> str:
     return url.removesuffix("/v1") if dialect in (ApiProtocol.ANTHROPIC, OLLAMA) else url
 
 
-# JOINED: Finding, listing and storing the keys of providers.
-
-
 @dataclass(frozen=True)
 class Credential:
     secret: str | None = field(repr=False)
@@ -304,7 +298,7 @@ async def find_credential(keys: KeyStore, endpoint: Endpoint, env: Mapping[str, 
     store = f"`blitz auth set {endpoint.provider}`"
     if variable := first_set(endpoint.key_variables, env):
         origin = f"the key in {variable}"
-        return Credential(_checked(env[variable], origin), origin, f"Set {variable} to a valid key.")
+        return Credential(_valid_secret(env[variable], origin), origin, f"Set {variable} to a valid key.")
     if endpoint.signs_in:
         return Credential(None, "the credentials in your environment", "Renew them.")
     if secret := await keys.secret(endpoint.provider, endpoint.base_url):
@@ -338,13 +332,13 @@ def has_key(endpoint: Endpoint, env: Mapping[str, str], stored: Mapping[str, Sto
 
 def valid_endpoints(settings: Settings, env: Mapping[str, str], table: Table) -> Iterator[Endpoint]:
     for name in provider_names(settings, table):
-        # One that is set up wrongly says so when it is used, and shouldn't hide the rest.
+        # A misconfigured provider reports its error when it is used, and shouldn't hide the rest.
         with suppress(UsageError):
             yield find_endpoint(name, settings, env, table)
 
 
 async def list_keys(keys: KeyStore, settings: Settings, env: Mapping[str, str]) -> list[Key]:
-    """By provider, and for each the one that wins first."""
+    """Sorted by provider. A key in the environment comes before the stored key that it overrides."""
     found = [
         Key(
             provider=endpoint.provider,
@@ -355,7 +349,7 @@ async def list_keys(keys: KeyStore, settings: Settings, env: Mapping[str, str]) 
         )
         for endpoint, variable in await _in_environment(settings, env)
     ]
-    found += [_described(provider, key) for provider, key in (await keys.all()).items()]
+    found += [_key_message(provider, key) for provider, key in (await keys.all()).items()]
     return sorted(found, key=lambda key: key.provider)
 
 
@@ -363,13 +357,13 @@ async def set_key(
     keys: KeyStore, settings: Settings, env: Mapping[str, str], provider: str, secret: str
 ) -> Key:
     endpoint = find_endpoint(provider, settings, env, await load_table())
-    key = await keys.set(provider, _checked(secret, "that key"), endpoint.base_url, settings.auth)
-    return _described(provider, key)
+    key = await keys.set(provider, _valid_secret(secret, "that key"), endpoint.base_url, settings.auth)
+    return _key_message(provider, key)
 
 
 async def import_keys(keys: KeyStore, settings: Settings, env: Mapping[str, str]) -> list[Key]:
     found = await _in_environment(settings, env)
-    secrets = {endpoint.provider: _checked(env[name], f"the key in {name}") for endpoint, name in found}
+    secrets = {endpoint.provider: _valid_secret(env[name], f"the key in {name}") for endpoint, name in found}
     return [await set_key(keys, settings, env, provider, secret) for provider, secret in secrets.items()]
 
 
@@ -378,11 +372,11 @@ async def _in_environment(settings: Settings, env: Mapping[str, str]) -> list[tu
     return [(each, variable) for each in endpoints if (variable := first_set(each.key_variables, env))]
 
 
-def _described(provider: str, key: StoredKey) -> Key:
+def _key_message(provider: str, key: StoredKey) -> Key:
     return Key(provider=provider, source=key.source, base_url=key.base_url, fingerprint=key.fingerprint)
 
 
-def _checked(secret: str, origin: str) -> str:
+def _valid_secret(secret: str, origin: str) -> str:
     # An HTTP library would refuse such a header, and quote it in its error.
     if not re.fullmatch(r"[ -~]+", secret := secret.strip()):
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Opening models by name."""
+"""Opening models by name, and the steps of a call that both routes share."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -38,22 +38,19 @@ from blitzd.models.target import Target, describe
 from blitzd.settings.keys import KeyStore
 from blitzd.settings.schema import ModelSettings, Pricing, Settings
 
-_MAKERS_NAMES = ("claude-", "gpt-", "o1", "o3", "o4")
-_TUNING = {"temperature", "top_p", "effort", "thinking_budget"}
+_FIRST_PARTY_PREFIXES = ("claude-", "gpt-", "o1", "o3", "o4")
+_TUNING_FIELDS = {"temperature", "top_p", "effort", "thinking_budget"}
 _NO_MODEL = (
     "no model is set up. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, run "
     "`blitz auth set PROVIDER`, or name a model, such as --model ollama/qwen3. `blitz demo` needs none."
 )
 
 
-# JOINED: A model behind an HTTP endpoint, whichever route reaches it.
-
-
 class RemoteModel:
     def __init__(
         self, target: Target, route: Route, slots: AbstractAsyncContextManager[object], clock: Clock
     ) -> None:
-        """`slots` is held for the length of a call, to bound the calls that the endpoint gets at once."""
+        """`slots` is held during each call, to limit the endpoint's concurrent requests."""
         self.info = target.info
         self.endpoint = target.endpoint
         self.route = route
@@ -63,7 +60,7 @@ class RemoteModel:
         self._media = MediaFilter(target.info)
 
     async def complete(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
-        """Where the provider refuses thinking or media, the call is made again without."""
+        """If the provider refuses thinking blocks or media, the call is retried without them."""
         thinking_from = last_restart(prompt, self.info.name)
         restarted = False
         while True:
@@ -80,7 +77,7 @@ class RemoteModel:
                 return mark_restart(reply) if restarted else reply
 
     def _refusal_or_raise(self, error: RouteError) -> Reply:
-        """A blocked stream may have been billed and must not be tried again, just like a refusal."""
+        """A blocked stream becomes a refusal, since it may have been billed and must not be retried."""
         explained = explain(error, self.info.name, self.endpoint, self._credential)
         if error.kind is ErrorKind.BLOCKED:
             return Reply("", Finish.REFUSAL, warnings=(str(explained),))
@@ -103,9 +100,6 @@ class RemoteModel:
         raise ModelError(Failure.CUT, f"the reply from {self.endpoint.label} ended before it was complete.")
 
 
-# JOINED: Models by name.
-
-
 class Models:
     def __init__(self, keys: KeyStore, clock: Clock) -> None:
         self._clock = clock
@@ -121,10 +115,10 @@ class Models:
         env: Mapping[str, str],
         directory: Path,
         effort: Effort | None = None,
-        agents_own: ModelSettings | None = None,
+        agent_settings: ModelSettings | None = None,
         max_window: int | None = None,
     ) -> Model:
-        """The model as this caller reaches it. Contacts nobody, and never waits for litellm."""
+        """Resolve a model with the caller's settings and keys. Makes no request, nor waits for litellm."""
         name = name or settings.blitz.default_model or (await self._catalog(settings, env)).default
         if not name:
             raise UsageError(_NO_MODEL)
@@ -140,8 +134,8 @@ class Models:
         chosen = settings.model_settings.get(f"{provider}/{model}", ModelSettings())
         if effort:
             chosen = _overlaid(chosen, ModelSettings(effort=effort))
-        if agents_own:
-            chosen = _overlaid(chosen, agents_own)
+        if agent_settings:
+            chosen = _overlaid(chosen, agent_settings)
         if max_window and max_window < describe(endpoint, model, settings, table).context_window:
             chosen = chosen.model_copy(update={"context_window": max_window})
         info = replace(
@@ -150,16 +144,16 @@ class Models:
             sources=sources_of(endpoint, credential, env),
         )
         target = Target(info, endpoint, credential, await _traits(endpoint, model, chosen), chosen)
-        return RemoteModel(target, self._route(target), self._slots_of(endpoint), self._clock)
+        return RemoteModel(target, self._route(target), self._semaphore_for(endpoint), self._clock)
 
     async def speaker(self, name: str, settings: Settings, env: Mapping[str, str]) -> Speaker:
-        """A speech model as this caller reaches it. Contacts nobody."""
+        """Resolve a speech model with the caller's settings and keys. Makes no request."""
         name = name.strip()
         provider, _, model = name.partition("/")
         if not provider or not model:
             raise UsageError(f"{name!r} is not a model's full name. Write provider/model.")
         table = NO_TABLE if is_custom(provider, settings) else await load_table()
-        # Some providers only speak.
+        # Some providers have only speech models.
         speaking = {each.partition("/")[0] for each in table.speech_prices}
         table = replace(table, providers=table.providers | speaking)
         endpoint = _endpoint_with_address(provider, settings, env, table)
@@ -167,7 +161,7 @@ class Models:
         credential = await find_credential(self._keys, endpoint, env)
         chosen = settings.pricing.get(name, Pricing()).input_per_mchar
         price = table.speech_prices.get(name) if chosen is None else chosen
-        return Speaker(name, price, endpoint, credential, self._children, self._slots_of(endpoint))
+        return Speaker(name, price, endpoint, credential, self._children, self._semaphore_for(endpoint))
 
     async def catalog(
         self, settings: Settings, env: Mapping[str, str], *, everything: bool, containing: str
@@ -189,7 +183,7 @@ class Models:
     async def _catalog(self, settings: Settings, env: Mapping[str, str]) -> Catalog:
         return await asyncio.to_thread(Catalog, await load_table(), settings, env, await self._keys.all())
 
-    def _slots_of(self, endpoint: Endpoint) -> AbstractAsyncContextManager[object]:
+    def _semaphore_for(self, endpoint: Endpoint) -> AbstractAsyncContextManager[object]:
         if (limit := endpoint.settings.max_concurrent_requests) is None:
             return nullcontext()
         return self._slots.setdefault((endpoint.provider, endpoint.base_url, limit), asyncio.Semaphore(limit))
@@ -205,23 +199,23 @@ def _endpoint_with_address(
 
 
 async def _traits(endpoint: Endpoint, model: str, chosen: ModelSettings) -> Traits | None:
-    """A gateway's model takes the settings that its maker's does."""
+    """A model behind a gateway is looked up under its original provider's name for it."""
     if endpoint.custom:
         model = model.rpartition("/")[2]
-        is_tuned = bool(chosen.model_dump(exclude_none=True, include=_TUNING))
-        # Otherwise the table is not worth reading.
-        if not (is_tuned and model.startswith(_MAKERS_NAMES)):
+        is_tuned = bool(chosen.model_dump(exclude_none=True, include=_TUNING_FIELDS))
+        # Only tuning needs the traits here, so don't load the table for nothing.
+        if not (is_tuned and model.startswith(_FIRST_PARTY_PREFIXES)):
             return None
     listing = (await load_table()).find(endpoint.dialect, model)
     return listing.traits if listing else None
 
 
-def _overlaid(weaker: ModelSettings, stronger: ModelSettings) -> ModelSettings:
-    changes = stronger.model_dump(exclude_unset=True)
+def _overlaid(base: ModelSettings, overrides: ModelSettings) -> ModelSettings:
+    changes = overrides.model_dump(exclude_unset=True)
     if "effort" in changes:
-        # A thinking budget wins over an effort, so a weaker one has to go.
+        # A thinking budget wins over an effort, so the budget in `base` has to go.
         changes.setdefault("thinking_budget", None)
-    return weaker.model_copy(update=changes)
+    return base.model_copy(update=changes)
 
 
 async def _not_a_full_name(name: str) -> UsageError:

@@ -14,9 +14,8 @@ from blitzd.core.model import Failure, Finish, ModelError, Reply, Usage
 from blitzd.models.providers import Endpoint
 from blitzd.models.route import CallPiece, ErrorKind, Json, Piece, RouteError
 
-# A connection seldom outlasts a sleep, and nothing tells us that it has gone.
+# A connection seldom survives the machine's sleep, and nothing reports that it has dropped.
 _SECONDS_AFTER_WAKING = 3
-
 
 EARLY_ENDS: dict[str, Finish | None] = {
     "length": Finish.LENGTH,
@@ -39,10 +38,9 @@ EARLY_ENDS: dict[str, Finish | None] = {
 """The finish reasons of a reply that is not whole. None is a failure on the provider's side."""
 
 
-# JOINED: The signed and encrypted reasoning that a model wants back, gathered from the deltas of its reply.
-
-
 class SignedReasoning:
+    """Gathers from a reply's deltas the signed or encrypted reasoning that the model wants sent back."""
+
     def __init__(self) -> None:
         self._thinking: list[str] = []
         self._anthropic: list[Json] = []
@@ -51,7 +49,7 @@ class SignedReasoning:
 
     @property
     def fields(self) -> dict[str, list[Json]]:
-        """As litellm takes it in an assistant message. Both routes store it so."""
+        """As the fields of an assistant message in litellm's format. Both routes store this form."""
         fields = {
             "thinking_blocks": self._anthropic,
             "reasoning_items": self._openai,
@@ -60,7 +58,7 @@ class SignedReasoning:
         return {name: blocks for name, blocks in fields.items() if blocks}
 
     def add(self, field: Callable[[str], Any]) -> bool:
-        """Says whether the delta with these fields held any."""
+        """`field` looks up a field of one delta. Return whether the delta held any such reasoning."""
         thinking = field("thinking_blocks") or []
         items = field("reasoning_items") or []
         details = field("reasoning_details") or []
@@ -92,21 +90,18 @@ class SignedReasoning:
             self._openrouter.append(dict(part))
 
 
-# JOINED: Giving up on a reply that has gone silent.
-
-
 class SilenceTimer:
-    """A piece only moves the deadline, since setting a timer for each would cost more than reading it."""
+    """Times out a silent stream. A piece only moves the deadline, since a new timer for each is costly."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._loop = asyncio.get_running_loop()
         self._setting: str | None = None
-        """The one that set the deadline, or None if a sleep did."""
+        """The name of the setting that gave the deadline, or None if waking from sleep did."""
 
     @asynccontextmanager
     async def running(self, clock: Clock) -> AsyncIterator[Callable[[], None]]:
-        """Gives what to call at each piece. Raises ModelError."""
+        """Yields the function to call at each piece. Raises ModelError on a timeout."""
         self._setting = "first_token_timeout"
         self._deadline = self._loop.time() + self._endpoint.settings.first_token_timeout
         self._alarm = self._loop.call_at(self._deadline, self._check)
@@ -146,9 +141,6 @@ class SilenceTimer:
             f"{endpoint.label} sent nothing for {format_duration(seconds)}. "
             f"If it is only slow, raise providers.{endpoint.provider}.{self._setting}."
         )
-
-
-# JOINED: Putting a reply together from the pieces of its stream.
 
 
 @dataclass

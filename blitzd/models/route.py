@@ -21,15 +21,15 @@ class CallPiece:
 
 @dataclass(frozen=True)
 class Piece:
-    """More of a reply. A keep-alive is no piece."""
+    """One increment of a streamed reply. Keep-alives don't make pieces."""
 
     text: str = ""
     reasoning: str = ""
     calls: Sequence[CallPiece] = ()
     state: Mapping[str, Any] = field(default_factory=dict)
-    """What the model wants back, such as signed blocks, by the field of a message that takes it."""
+    """Message field -> data to send back in later requests, such as signed thinking blocks."""
     finish: str | None = None
-    """The provider's own reason, and only if it gave one."""
+    """The provider's own finish reason. None if it gave none."""
     usage: Usage | None = None
 
 

@@ -38,7 +38,7 @@ class _Entry(_Strict):
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads a date as the text that it is, since arguments are JSON."""
+    """Leaves dates as strings, since arguments must be JSON."""
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
@@ -102,7 +102,7 @@ def _entries(text: str, path: Path) -> list[_Entry]:
 
 
 def _yaml_items(text: str, path: Path) -> list[tuple[str, Any]]:
-    """Each item of the list, after its line. A plain one is text, even `No` or `42`."""
+    """The list's items, each with a "line N, " label. A scalar stays text, even `No` or `42`."""
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
@@ -123,7 +123,7 @@ def _yaml_items(text: str, path: Path) -> list[tuple[str, Any]]:
         raise UsageError(f"{path}, line {line}, holds a control character. Remove it.") from error
 
 
-def _entry(value: Any, place: str) -> _Entry:
+def _entry(value: Any, location: str) -> _Entry:
     try:
         return _Entry.model_validate({"text": value} if isinstance(value, str) else value)
     except ValidationError as error:
@@ -135,6 +135,6 @@ def _entry(value: Any, place: str) -> _Entry:
             "model_type": "should be a mapping",
         }.get(first["type"], first["msg"].removeprefix("Input ").removeprefix("String "))
         raise UsageError(
-            f"{place}: {part} {why}. A reply is a string (quote it if it holds a colon), or "
+            f"{location}: {part} {why}. A reply is a string (quote it if it holds a colon), or "
             "{text: TEXT, calls: [{tool: NAME, arguments: {...}}], delay: SECONDS}."
         ) from error

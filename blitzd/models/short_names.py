@@ -8,12 +8,12 @@ from blitz.text import one_line
 from blitzd.models.providers import DEFAULT_MODELS
 from blitzd.models.table import load_table
 
-# Resellers list the same models again, so only these count.
+# First-party providers. Resellers list the same models again, so they are not searched.
 _MAKERS = {default.partition("/")[0] for default in DEFAULT_MODELS if default.count("/") == 1}
 
 
 async def full_name(name: str) -> str:
-    """Raises UsageError if it is unknown or ambiguous."""
+    """The `provider/model` for a short name. Raises UsageError if the name is unknown or ambiguous."""
     if "/" in name:
         return name
     short = name.strip().lower()

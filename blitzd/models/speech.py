@@ -52,7 +52,7 @@ class Speaker:
 
 
 def check_address(endpoint: Endpoint, model: str) -> None:
-    """For Gemini's speech litellm drops the address, and would send a gateway's key to Google."""
+    """For Gemini's speech litellm ignores the base URL, and would send a gateway's key to Google."""
     is_gemini = endpoint.dialect == "gemini" or (endpoint.dialect.startswith("vertex") and "gemini" in model)
     if is_gemini and endpoint.base_url:
         raise UsageError(

@@ -24,9 +24,9 @@ _COSTS = (
     "input_cost_per_audio_token",
 )
 _TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
-# The table files some models under a route of their provider.
-_ROUTES = {"bedrock_converse": "bedrock", "cohere_chat": "cohere", "ollama_chat": "ollama"}
-# Whether a model that reasons takes each, where the table doesn't say.
+# litellm files some models under the name of one of their provider's APIs.
+_PROVIDER_ALIASES = {"bedrock_converse": "bedrock", "cohere_chat": "cohere", "ollama_chat": "ollama"}
+# Effort -> whether a reasoning model accepts it, where the table doesn't say.
 _EFFORTS = {
     "none": False,
     "minimal": True,
@@ -43,8 +43,8 @@ _MEDIA_FLAGS = {
     "video": "supports_video_input",
 }
 
-_reading = threading.Lock()
-_values: dict[object, object] = {}
+_read_lock = threading.Lock()
+_interned_values: dict[object, object] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ class Traits:
     takes_budget: bool = True
     takes_sampling: bool = True
     least_thinking: str | None = None
-    """For a Claude that thinks unasked, the type of thinking that is nearest to none."""
+    """For a Claude that thinks by default, the `thinking.type` that comes nearest to turning it off."""
     responses_only: bool = False
 
 
@@ -86,7 +86,7 @@ class Table:
     def find(self, provider: str, model: str) -> Listing | None:
         for route in ("converse/", "invoke/", "responses/"):
             model = model.removeprefix(route)
-        return self.models.get(f"{_ROUTES.get(provider, provider)}/{model}")
+        return self.models.get(f"{_PROVIDER_ALIASES.get(provider, provider)}/{model}")
 
 
 NO_TABLE = Table({}, frozenset(), {}, {}, {})
@@ -101,7 +101,7 @@ class _Entry(NamedTuple):
 
 async def load_table() -> Table:
     def once() -> Table:
-        with _reading:
+        with _read_lock:
             return _read()
 
     return _read() if _read.cache_info().currsize else await asyncio.to_thread(once)
@@ -141,7 +141,7 @@ def _pruned(entry: Json) -> Json | _Entry | None:
     if "litellm_provider" not in entry:
         return entry
     provider = re.sub(r"^vertex_ai-.*", "vertex_ai", entry["litellm_provider"])
-    provider = _ROUTES.get(provider, provider)
+    provider = _PROVIDER_ALIASES.get(provider, provider)
     if entry.get("mode") == "audio_speech":
         cost = entry.get("input_cost_per_character")
         return _Entry(provider, speech_price=None if cost is None else _per_million(cost))
@@ -153,13 +153,13 @@ def _pruned(entry: Json) -> Json | _Entry | None:
         price=_price(_tiers(entry)),
         uses_tools=bool(entry.get("supports_function_calling")),
         traits=_interned(_traits(entry)),
-        input_media=_interned(_takes(entry)),
+        input_media=_interned(_input_media(entry)),
     )
     return _Entry(provider, listing)
 
 
-def _takes(entry: Json) -> frozenset[str]:
-    """The table says it with flags, and for some models only in a list."""
+def _input_media(entry: Json) -> frozenset[str]:
+    """The table has a flag for each kind of media, but for some models only a list."""
     listed = entry.get("supported_modalities", ())
     return frozenset(kind for kind, flag in _MEDIA_FLAGS.items() if entry.get(flag, kind in listed))
 
@@ -186,8 +186,8 @@ def _traits(entry: Json) -> Traits:
 
 
 def _interned(value: T) -> T:
-    """Thousands of models have a few dozen such values between them."""
-    return cast(T, _values.setdefault(value, value))
+    """Share equal values: thousands of models have only a few dozen distinct ones."""
+    return cast(T, _interned_values.setdefault(value, value))
 
 
 def _tiers(entry: Json) -> list[tuple[int, Json]]:

@@ -1,4 +1,4 @@
-"""A model as one caller reaches it: its limits, its price, and its settings for thinking and sampling."""
+"""A model as resolved for one caller: its limits, its price, and its thinking and sampling settings."""
 
 import re
 from collections.abc import Sequence
@@ -19,20 +19,18 @@ _OLLAMA_WINDOW = 32_768
 # Too high a limit is refused outright, so a model that isn't listed gets one that nearly all accept.
 _UNKNOWN_OUTPUT = 8192
 _MAX_REPLY = 32_000
-# The routes to these have no form for other media, and litellm would drop it without a word.
-_MEDIA_CARRIED = {
+# These providers' APIs take no other media, and litellm would drop it silently.
+_SUPPORTED_MEDIA = {
     "anthropic": frozenset({"image", "pdf"}),
     "bedrock": frozenset({"image", "pdf", "video"}),
     OLLAMA: frozenset({"image"}),
 }
-
 
 # These send reasoning, but refuse a message that brings it back.
 _NO_REASONING_BACK = ("groq", "cerebras")
 _GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
 # From this version on, OpenAI takes tools together with reasoning only in its Responses API.
 _FIRST_FOR_RESPONSES = (5, 4)
-
 
 NO_EFFORT = "none"
 
@@ -47,20 +45,17 @@ _BUDGETS = {
 }
 
 
-# JOINED: A model's limits and price: litellm's table, under the user's settings.
-
-
 def describe(
     endpoint: Endpoint, model: str, settings: Settings, table: Table, chosen: ModelSettings | None = None
 ) -> ModelInfo:
-    """`chosen` takes the place of the model's entry in the settings."""
+    """The model's limits and price: litellm's, overridden by `chosen` or else by the settings."""
     listed = None if endpoint.custom else table.find(endpoint.provider, model)
     listing = listed or Listing()
     if endpoint.dialect == OLLAMA:
         listing = Listing(min(listing.context_window or _OLLAMA_WINDOW, _OLLAMA_WINDOW), _MAX_REPLY, FREE)
     info = model_info(f"{endpoint.provider}/{model}", listing, settings, chosen)
     return replace(
-        info, input_media=info.input_media & _MEDIA_CARRIED.get(endpoint.dialect, info.input_media)
+        info, input_media=info.input_media & _SUPPORTED_MEDIA.get(endpoint.dialect, info.input_media)
     )
 
 
@@ -101,11 +96,10 @@ def _either(chosen: float | None, listed: float | None) -> float | None:
     return listed if chosen is None else chosen
 
 
-# JOINED: A model as one caller reaches it, which is all that a route is told.
-
-
 @dataclass(frozen=True)
 class Target:
+    """All that a route is told about the model that it calls."""
+
     info: ModelInfo
     endpoint: Endpoint
     credential: Credential
@@ -142,12 +136,9 @@ class Target:
         )
 
 
-# JOINED: The settings for thinking and sampling, cut down to what the model takes.
-
-
 @dataclass(frozen=True)
 class Tuning:
-    """It has an effort or a budget, never both."""
+    """Thinking and sampling settings, cut down to what a model accepts. Never both `effort` and `budget`."""
 
     effort: str | None = None
     budget: int | None = None
@@ -162,50 +153,50 @@ def tuning(target: Target, max_tokens: int) -> Tuning:
     elif target.speaks_anthropic:
         thinking = _for_claude(chosen.effort, chosen.thinking_budget, target.traits or Traits(), max_tokens)
     elif chosen.thinking_budget:
-        thinking = _within(chosen.thinking_budget, max_tokens)
+        thinking = _fit_budget(chosen.thinking_budget, max_tokens)
     else:
         thinking = Tuning(effort=chosen.effort and chosen.effort.value)
     if target.endpoint.dialect == "openai" and target.traits:
         thinking = _for_openai(thinking, target.model, target.traits)
-    elif thinking.effort and (levels := _only_levels(target)):
+    elif thinking.effort and (levels := _accepted_efforts(target)):
         thinking = Tuning(effort=_nearest(thinking.effort, levels))
     if not _takes_sampling(target, thinking):
         return thinking
-    # A Claude refuses the two together.
+    # Claude refuses temperature and top_p together.
     only_one = target.speaks_anthropic and chosen.temperature is not None
     return replace(thinking, temperature=chosen.temperature, top_p=None if only_one else chosen.top_p)
 
 
 def _for_claude(effort: Effort | None, budget: int | None, traits: Traits, max_tokens: int) -> Tuning:
     if budget and not traits.takes_budget:
-        effort = next((level for level, most in _BUDGETS.items() if budget <= most), Effort.MAX)
+        effort = next((level for level, limit in _BUDGETS.items() if budget <= limit), Effort.MAX)
     elif budget:
-        return _within(budget, max_tokens)
+        return _fit_budget(budget, max_tokens)
     if effort is None:
         return Tuning()
     if not traits.adaptive_thinking:
-        return _within(_BUDGETS[effort], max_tokens)
+        return _fit_budget(_BUDGETS[effort], max_tokens)
     if effort is Effort.XHIGH and effort not in traits.efforts:
         effort = Effort.HIGH
     return Tuning(effort=(Effort.LOW if effort is Effort.MINIMAL else effort).value)
 
 
-def _within(budget: int, max_tokens: int) -> Tuning:
+def _fit_budget(budget: int, max_tokens: int) -> Tuning:
     # Thinking counts against max_tokens, so a quarter is kept for the answer.
     budget = min(max(budget, _MIN_BUDGET), max_tokens * 3 // 4)
     return Tuning(budget=budget if budget >= _MIN_BUDGET else None)
 
 
 def _for_openai(thinking: Tuning, model: str, traits: Traits) -> Tuning:
-    # The table says that this one reasons, but it refuses an effort.
+    # The table says that gpt-5-chat reasons, but it refuses an effort.
     reasons = traits.reasons and "gpt-5-chat" not in model
-    # Nor does it say of every model in the o series that it lacks this one.
+    # The o series has no minimal effort, though the table doesn't say so for every one of them.
     efforts = traits.efforts - {Effort.MINIMAL} if re.match(r"o\d", model) else traits.efforts
     return Tuning(effort=thinking.effort if reasons and thinking.effort in efforts else None)
 
 
-def _only_levels(target: Target) -> Sequence[str]:
-    """From the least up, for a model that refuses any other effort where the table doesn't say so."""
+def _accepted_efforts(target: Target) -> Sequence[str]:
+    """The only efforts that the model accepts, lowest first, where the table doesn't say. Else empty."""
     if target.endpoint.dialect in ("groq", "cerebras") and "gpt-oss" in target.model:
         return Effort.LOW, Effort.MEDIUM, Effort.HIGH
     if target.endpoint.dialect in ("gemini", "vertex_ai") and "gemini" in target.model:

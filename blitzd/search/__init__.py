@@ -1,1 +1,1 @@
-"""The index of a workspace."""
+"""Full-text search of a workspace, through an indexer process."""

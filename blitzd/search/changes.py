@@ -1,6 +1,6 @@
 """Which paths of a workspace may have changed since the last look.
 
-It asks inotify directly. The kernel has queued an event by the time that a write returns, and says when it
+This uses inotify directly. The kernel has queued an event by the time a write returns, and says when it
 has dropped some. watchfiles passes events on later, from a thread, and is silent about those that were lost.
 """
 
@@ -24,37 +24,37 @@ EVERYTHING = ""
 _EVENTS = 0xFCE | 0x3000000
 _OVERFLOW, _UNWATCHED = 0x4000, 0x8000
 _HEADER = struct.Struct("iIII")
-# On others, such as network file systems, a file can change without the kernel's knowledge.
+# On other file systems, such as network ones, a file can change without the kernel's knowledge.
 _LOCAL = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 
 
 class Changes:
-    """Where folders can't be watched, everything may always have changed."""
+    """Watches a workspace's folders. Where that is not possible, `take` always returns EVERYTHING."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._folders: dict[int, str] = {}
         self._last_unwatched_state: object = None
         self._libc = ctypes.CDLL(None, use_errno=True)
-        self._queue = -1
+        self._inotify_fd = -1
         if sys.platform == "linux" and _is_local(root):
-            self._queue = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+            self._inotify_fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def watch(self, folder: str) -> None:
-        """Call it before the folder is listed."""
-        if self._queue < 0:
+        """Call it before listing the folder, so that no change falls between the two."""
+        if self._inotify_fd < 0:
             return
-        watch = self._libc.inotify_add_watch(self._queue, bytes(self._root / folder), _EVENTS)
+        watch = self._libc.inotify_add_watch(self._inotify_fd, bytes(self._root / folder), _EVENTS)
         if watch >= 0:
             self._folders[watch] = folder
         elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
             # The user's watches have run out, and other programs need them too.
-            os.close(self._queue)
-            self._queue = -1
+            os.close(self._inotify_fd)
+            self._inotify_fd = -1
 
     def take(self) -> set[str]:
-        """Each path stands for all that is below it too."""
-        changed = set(self._drain()) if self._queue >= 0 else {EVERYTHING}
+        """The paths that changed since the last call. Each also stands for everything below it."""
+        changed = set(self._drain()) if self._inotify_fd >= 0 else {EVERYTHING}
         before, self._last_unwatched_state = self._last_unwatched_state, self._unwatched_state()
         return {EVERYTHING} if EVERYTHING in changed or before != self._last_unwatched_state else changed
 
@@ -68,7 +68,7 @@ class Changes:
 
     def _drain(self) -> Iterator[str]:
         with suppress(BlockingIOError):
-            while events := os.read(self._queue, 2**16):
+            while events := os.read(self._inotify_fd, 2**16):
                 end = 0
                 while end < len(events):
                     watch, mask, _, size = _HEADER.unpack_from(events, end)

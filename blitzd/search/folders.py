@@ -7,21 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 
 _KEPT_SECONDS = 30 * 24 * 3600
-_ROOT = "root"
+_ROOT_FILE = "root"
 
 
 def claim(folder: Path, root: Path) -> Path:
     """Mark the folder as in use for `root`, and give the path of its index."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _ROOT).write_bytes(bytes(root))
+    (folder / _ROOT_FILE).write_bytes(bytes(root))
     sweep(folder.parent)
     return folder / "index.db"
 
 
 def sweep(indexes: Path) -> None:
     """Delete the indexes whose checkout is gone, or has not been searched for long."""
-    for mark in list(indexes.glob(f"*/{_ROOT}")):
+    for marker in list(indexes.glob(f"*/{_ROOT_FILE}")):
         with suppress(OSError):
-            root = Path(os.fsdecode(mark.read_bytes()))
-            if not root.is_dir() or time.time() - mark.stat().st_mtime > _KEPT_SECONDS:
-                shutil.rmtree(mark.parent)
+            root = Path(os.fsdecode(marker.read_bytes()))
+            if not root.is_dir() or time.time() - marker.stat().st_mtime > _KEPT_SECONDS:
+                shutil.rmtree(marker.parent)

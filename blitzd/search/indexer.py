@@ -13,7 +13,7 @@ from pathlib import Path
 
 from blitz.errors import BlitzError
 from blitzd.core.search import SearchKind
-from blitzd.search.messages import Rank, Ranking, Snippets, receive, send
+from blitzd.search.messages import Rank, Ranking, SnippetRequest, receive, send
 from blitzd.search.passages import reads_pdfs
 from blitzd.search.snippets import best_line
 from blitzd.search.updater import MAX_FILES, Coverage, Updater
@@ -31,9 +31,9 @@ class Indexer:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, idle: float) -> None:
         while True:
-            asked = self._tasks.create_task(receive(reader))
-            await asyncio.wait([asked, self._work], return_when=asyncio.FIRST_COMPLETED)
-            request = await asyncio.wait_for(asked, idle)
+            receiving = self._tasks.create_task(receive(reader))
+            await asyncio.wait([receiving, self._work], return_when=asyncio.FIRST_COMPLETED)
+            request = await asyncio.wait_for(receiving, idle)
             send(writer, await self._rank(request) if isinstance(request, Rank) else self._snippets(request))
 
     def _start(self) -> asyncio.Task[None]:
@@ -51,7 +51,7 @@ class Indexer:
             warnings.append(f"Indexing goes on{left}, so results may be missing. Search again soon.")
         if self._updater.is_overfull:
             warnings.append(f"Only {MAX_FILES:,} files are searched. List the needless ones in .gitignore.")
-        # Whoever got all the results that they asked for need not hear it each time.
+        # Warn only when the results fell short of the limit, and not at every search.
         misses_pdfs = is_exhausted and SearchKind.PDF in request.kinds and not reads_pdfs()
         if misses_pdfs and self._index.holds(SearchKind.PDF):
             warnings.append("PDFs are found only by their paths. Install the extra `documents`.")
@@ -59,7 +59,7 @@ class Indexer:
         is_complete = self._work.done() and not self._updater.is_overfull
         return Ranking(current, warnings, is_complete, is_exhausted)
 
-    def _snippets(self, request: Snippets) -> list[tuple[int, str] | None]:
+    def _snippets(self, request: SnippetRequest) -> list[tuple[int, str] | None]:
         query = Query.of(request.query)
         return [
             None if text is None else best_line(text, query)
@@ -78,7 +78,7 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
         if obstacle := faults.obstacle(group.exceptions[0], path):
             send(writer, BlitzError(obstacle))
         else:
-            # The daemon asks again, of an indexer that starts from nothing.
+            # The index is damaged. The daemon retries with a new indexer, which rebuilds it.
             discard(path)
     except* (EOFError, ConnectionError, TimeoutError):
         pass

@@ -10,14 +10,14 @@ from typing import Any
 
 from blitz.errors import BlitzError
 from blitzd.search import folders
-from blitzd.search.messages import Rank, Snippets, receive, send
+from blitzd.search.messages import Rank, SnippetRequest, receive, send
 from blitzd.search.updater import Coverage
 
 IDLE_SECONDS = 120
 
 _GRACE_SECONDS = 1
-# One may just have gone idle, and the next may find the index damaged.
-_ATTEMPTS = 3
+# One indexer may just have exited for being idle, and the next may find the index damaged.
+_MAX_ATTEMPTS = 3
 
 
 class IndexerClient:
@@ -29,8 +29,8 @@ class IndexerClient:
         self._process: asyncio.subprocess.Process | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def ask(self, request: Rank | Snippets) -> Any:
-        # A caller that gives up must not leave its answer for the next one.
+    async def ask(self, request: Rank | SnippetRequest) -> Any:
+        # Shielded, or a cancelled caller would leave its answer in the socket for the next caller.
         answer = await asyncio.shield(self._tracked(asyncio.create_task(self._exchange(request))))
         if isinstance(answer, BlitzError):
             raise answer
@@ -47,9 +47,9 @@ class IndexerClient:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _exchange(self, request: Rank | Snippets) -> Any:
+    async def _exchange(self, request: Rank | SnippetRequest) -> Any:
         async with self._lock:
-            for _ in range(_ATTEMPTS):
+            for _ in range(_MAX_ATTEMPTS):
                 try:
                     reader, writer = self._streams or await self._start()
                 except OSError as error:
@@ -72,10 +72,10 @@ class IndexerClient:
                 start_new_session=True,
             )
         send(self._streams[1], (path, self._coverage, IDLE_SECONDS))
-        self._tracked(asyncio.create_task(self._tidy_after(self._process)))
+        self._tracked(asyncio.create_task(self._clean_up_after(self._process)))
         return self._streams
 
-    async def _tidy_after(self, process: asyncio.subprocess.Process) -> None:
+    async def _clean_up_after(self, process: asyncio.subprocess.Process) -> None:
         await process.wait()
         async with self._lock:
             if process is self._process:

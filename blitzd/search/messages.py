@@ -28,11 +28,11 @@ class Ranking:
     warnings: list[str]
     is_complete: bool
     is_exhausted: bool
-    """To ask for more would bring no more."""
+    """A higher limit would bring no more matches."""
 
 
 @dataclass(frozen=True)
-class Snippets:
+class SnippetRequest:
     """Answered with a line's number and text for each match, or None for one that is gone."""
 
     query: str

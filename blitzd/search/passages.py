@@ -1,4 +1,4 @@
-"""What there is to index in a file."""
+"""Reading a file into the passages that are indexed."""
 
 import json
 import os
@@ -34,13 +34,13 @@ def reads_pdfs() -> bool:
 
 
 def stamp_of(name: str, status: os.stat_result) -> str:
-    """It differs whenever the passages might."""
+    """A fingerprint of the file that changes whenever its passages might."""
     is_unread = kind_of(name) is SearchKind.PDF and not reads_pdfs()
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}{' unread' if is_unread else ''}"
 
 
 async def read(root: Path, name: str) -> tuple[str, list[Passage]]:
-    """A file's stamp and passages. One whose content can't be had is still found by its path."""
+    """A file's stamp and passages. A file that can't be read is still indexed by its path."""
     kind, stamp, texts = kind_of(name), "", []
     with suppress(OSError, ToolError, ValueError, RecursionError):
         stamp, content = _content(root, name, _TEXT_BYTES if kind is SearchKind.FILE else _DOCUMENT_BYTES)
@@ -50,16 +50,16 @@ async def read(root: Path, name: str) -> tuple[str, list[Passage]]:
             texts = _cells(json.loads(content))
         elif content and reads_pdfs():
             texts, _ = await in_child_process(_PDF_SECONDS, pdf_text, content)
-    # Only the first has the path, or a search for that would find every page.
+    # Only the first passage has the path as its title, or a search for the path would find every page.
     return stamp, [
         Passage(kind, number, text, sendable(name) if number == 1 else "")
         for number, text in enumerate(texts or [""], 1)
     ]
 
 
-def _content(root: Path, name: str, most: int) -> tuple[str, bytes]:
+def _content(root: Path, name: str, max_bytes: int) -> tuple[str, bytes]:
     path = f"{root}/{name}".replace("//", "/")
-    # It, or a folder above it, may have become a link since it was listed.
+    # The file, or a folder above it, may have become a symlink since it was listed.
     if os.path.realpath(path) != path:
         return "", b""
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
@@ -67,7 +67,7 @@ def _content(root: Path, name: str, most: int) -> tuple[str, bytes]:
         # A second write within one tick of the file system's clock would leave the same stamp.
         tick = _SECOND // 50 if status.st_ctime_ns % _SECOND else 2 * _SECOND
         stamp = "" if abs(time.time_ns() - status.st_ctime_ns) < tick else stamp_of(name, status)
-        fits = stat.S_ISREG(status.st_mode) and status.st_size <= most
+        fits = stat.S_ISREG(status.st_mode) and status.st_size <= max_bytes
         return stamp, file.read(status.st_size) if fits else b""
 
 

@@ -16,7 +16,7 @@ from blitzd.fs.paths import real_paths
 from blitzd.sandbox.policy import credential_paths
 from blitzd.search import folders
 from blitzd.search.indexer_client import IndexerClient
-from blitzd.search.messages import Rank, Ranking, Snippets
+from blitzd.search.messages import Rank, Ranking, SnippetRequest
 from blitzd.search.updater import Coverage
 from blitzd.store.code_terms import Query
 from blitzd.store.notes import Notes
@@ -26,7 +26,7 @@ from blitzd.store.store import Store
 
 USUAL_HITS = 10
 MAX_HITS = 200
-PATIENCE_SECONDS = 10
+_INDEX_WAIT_SECONDS = 10
 
 _MAX_QUERY_CHARS = 1000
 
@@ -46,9 +46,9 @@ class Searcher:
         kinds: Sequence[SearchKind] = (),
         limit: int = USUAL_HITS,
     ) -> SearchResponse:
-        """Raises BlitzError. With no `kinds`, it searches them all."""
+        """Empty `kinds` means every kind. Raises BlitzError."""
         _check(query, limit)
-        indexer, deadline = self._indexer(root), time.monotonic() + PATIENCE_SECONDS
+        indexer, deadline = self._indexer(root), time.monotonic() + _INDEX_WAIT_SECONDS
 
         def may_show(match: Match) -> bool:
             if match.name.startswith(HISTORY_PREFIX):
@@ -56,14 +56,14 @@ class Searcher:
             # An index that is still catching up may hold a file that is gone.
             return os.path.lexists(path := root / match.name) and not is_private(path)
 
-        most = limit
+        wanted = limit
         while True:
-            ranking: Ranking = await indexer.ask(Rank(query, list(kinds or SearchKind), most, deadline))
+            ranking: Ranking = await indexer.ask(Rank(query, list(kinds or SearchKind), wanted, deadline))
             shown = await asyncio.to_thread(list, islice(filter(may_show, ranking.matches), limit))
             if len(shown) == limit or ranking.is_exhausted:
                 break
-            most *= 16
-        snippets = await indexer.ask(Snippets(query, shown))
+            wanted *= 16
+        snippets = await indexer.ask(SnippetRequest(query, shown))
         hits = [_hit(match, *snippet) for match, snippet in zip(shown, snippets, strict=True) if snippet]
         return SearchResponse(hits=hits, complete=ranking.is_complete, warnings=ranking.warnings)
 
@@ -74,8 +74,10 @@ class Searcher:
     def _indexer(self, root: Path) -> IndexerClient:
         if root not in self._indexers:
             history = SearchHistory(self._store.database.path, Notes.of(self._store, str(root)).workspace)
-            secret = real_paths([self._home.root, *credential_paths(Path.home(), os.environ)])
-            excluded = frozenset(str(path.relative_to(root)) for path in secret if path.is_relative_to(root))
+            secret_paths = real_paths([self._home.root, *credential_paths(Path.home(), os.environ)])
+            excluded = frozenset(
+                str(path.relative_to(root)) for path in secret_paths if path.is_relative_to(root)
+            )
             folder = self._indexes / self._home.workspace(root).name
             self._indexers[root] = IndexerClient(folder, Coverage(root, history, excluded))
         return self._indexers[root]

@@ -40,7 +40,7 @@ class Updater:
         """Paths under which something may have changed."""
         self._yielded_at = time.monotonic()
         self.unread: dict[str, None] = {}
-        """The files that are new or changed. The last is read first."""
+        """New or changed files that are not indexed yet, as an ordered set. The last is read first."""
         self.is_overfull = False
 
     def notice(self) -> None:
@@ -86,13 +86,13 @@ class Updater:
         for name in known:
             self._index.remove(name)
             await self._yield_if_due()
-        # While a large workspace is being read, what is near its top tells the most. PDFs are slow.
+        # Index shallow files first, since they say the most about a workspace, and slow PDFs last.
         changed.sort(key=lambda name: (passages.kind_of(name) is SearchKind.PDF, name.count("/")))
         self.unread |= dict.fromkeys(reversed(changed))
 
     def _files(self, stale: set[str]) -> Iterator[tuple[str, os.stat_result]]:
         root, excluded = self._coverage.root, self._coverage.excluded
-        on_the_way = {above for each in stale for above in _with_parents(each)}
+        ancestors = {above for each in stale for above in _with_parents(each)}
 
         def enter(folder: str) -> bool:
             name = folder.rstrip("/")
@@ -100,7 +100,7 @@ class Updater:
                 return False
             if is_stale := _is_within(name, stale):
                 self._changes.watch(folder)
-            return is_stale or name in on_the_way
+            return is_stale or name in ancestors
 
         enter("")
         with suppress(OSError):
@@ -111,7 +111,7 @@ class Updater:
                             yield entry.path, status
 
     async def _yield_if_due(self) -> None:
-        """Now and then, keep what is done and let a search be answered."""
+        """Every _SLICE_SECONDS, commit and let a search be answered."""
         if time.monotonic() - self._yielded_at > _SLICE_SECONDS:
             self._index.commit()
             await asyncio.sleep(0.001)

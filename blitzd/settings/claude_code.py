@@ -1,4 +1,4 @@
-"""The deny and ask rules in Claude Code's settings. They only tighten, so they hold with no trust."""
+"""The deny and ask rules in Claude Code's settings. They only tighten, so they need no trust."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _PATH_RULES = {
     **dict.fromkeys(["read", "grep", "glob", "ls", "notebookread"], "read"),
     **dict.fromkeys(["edit", "write", "multiedit", "notebookedit"], "write"),
 }
-# What a tool's name alone stands for, where Blitz's rules don't know that name.
+# Claude Code's tool name -> the Blitz rule for it, where Blitz's rules don't know the name.
 _TOOLS = {
     "ls": "list_files",
     "multiedit": "write",
@@ -33,10 +33,12 @@ _BY_PARAMETER = re.compile(r"(run_in_background|dangerouslyDisableSandbox|timeou
 
 
 def claude_code_rules(workspace: Path, env: Mapping[str, str]) -> tuple[list[Rule], list[str]]:
-    """With a warning for each file or rule that can't be understood."""
-    own = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
+    """The rules, and a warning for each file or rule that can't be understood."""
+    config_dir = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
     # A pattern with one leading slash starts from the project, or in the user's file from that file's folder.
-    anchors = {own / "settings.json": str(own)} | {workspace / name: "." for name in PROJECT_FILES}
+    anchors = {config_dir / "settings.json": str(config_dir)} | {
+        workspace / name: "." for name in PROJECT_FILES
+    }
     rules, warnings = [], []
     for path, anchor in anchors.items():
         try:
@@ -65,7 +67,7 @@ def _entries(path: Path) -> Iterator[tuple[Verdict, object]]:
 
 
 def _plain_json(text: str) -> str:
-    """Less the comments and last commas that editors allow in settings. Line numbers stay."""
+    """Strip the comments and trailing commas that editors allow in settings. Line numbers don't change."""
     for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[\]}])"):
         pattern = re.compile(rf'("(?:\\.|[^"\\])*")|{extra}', re.DOTALL)
         text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
@@ -88,5 +90,5 @@ def _translated(entry: object, anchor: str) -> str:
         return f"{_PATH_RULES[tool]}({pattern})"
     if _BY_PARAMETER.match(pattern):
         raise ValueError("Blitz's rules can't match a tool's parameter")
-    # A rule pasted from a page may have spaces that don't break, and would match no command.
+    # A rule pasted from a web page may have non-breaking spaces, and would match no command.
     return entry.replace("\u00a0", " ")

@@ -90,7 +90,7 @@ def write_setting(path: Path, text_key: str, typed: str | None) -> Key:
 
 
 def add_server(path: Path, name: str, entry: dict[str, Any], is_named: Callable[[str], bool]) -> None:
-    """`is_named` tells whether a name in the file is a spelling of this one."""
+    """`is_named` tells whether a server name in the file is a spelling of `name`."""
     with _editing(path, (*SERVERS, name)) as (table, _):
         if any(map(is_named, table)):
             raise ConflictError(f"{path} has a server {name} already. Edit it there, or: blitz mcp rm {name}")
@@ -98,7 +98,7 @@ def add_server(path: Path, name: str, entry: dict[str, Any], is_named: Callable[
 
 
 def remove_server(path: Path, is_named: Callable[[str], bool]) -> bool:
-    """Whether the file had it."""
+    """Return whether the file had the server."""
     keys = [key for key in parse(read_text(path), path)[0] if is_server(key) and is_named(key[2])]
     for key in keys:
         with _editing(path, key) as (table, _):
@@ -113,7 +113,7 @@ def add_rules(path: Path, verdict: Verdict, rules: Sequence[str]) -> None:
 
 
 def remove_rule(path: Path, verdict: Verdict, rule: str) -> bool:
-    """Whether the file had it."""
+    """Return whether the file had the rule."""
     key = ("permissions", verdict.value)
     forms = {rule, f"{rule} offline"}
     if forms.isdisjoint(value_of(build(parse(read_text(path), path)[0], str(path)), key)):
@@ -127,7 +127,7 @@ def remove_rule(path: Path, verdict: Verdict, rule: str) -> bool:
 
 @contextmanager
 def _editing(path: Path, key: Key) -> Iterator[tuple[Any, str]]:
-    """The key's table, and its name there. The rest of the file stays as it is."""
+    """Yields the key's table and its spelling there, then saves any change. The rest of the file is kept."""
     with _edit_lock:
         before = read_text(path)
         parse(before, path)
@@ -145,18 +145,18 @@ def _editing(path: Path, key: Key) -> Iterator[tuple[Any, str]]:
             return
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, _with_headings(untouched, document.as_string()).encode())
+            write_atomically(path, _keep_table_comments(untouched, document.as_string()).encode())
         except OSError as error:
             raise UsageError(f"can't write {path}: {error.strerror}.") from error
 
 
-def _with_headings(before: str, after: str) -> str:
-    """To tomlkit, the comments above a table are the end of the one before, and are removed with that."""
+def _keep_table_comments(before: str, after: str) -> str:
+    """Restore the comments above a table, which tomlkit removes along with the table before it."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    for change, start, end, place, _ in reversed(SequenceMatcher(None, old, new).get_opcodes()):
+    for change, start, end, index, _ in reversed(SequenceMatcher(None, old, new).get_opcodes()):
         if change == "delete":
             last = list(takewhile(lambda line: line.strip()[:1] in ("", "#"), reversed(old[start:end])))
-            new[place:place] = reversed(last) if any(map(str.strip, last)) else ()
+            new[index:index] = reversed(last) if any(map(str.strip, last)) else ()
     return "".join(new)
 
 

@@ -14,7 +14,7 @@ from blitz.text import one_line
 from blitzd.settings.schema import Settings, Table
 
 Key = tuple[str, ...]
-"""A setting's place: (table, name), or (table, entry, name) in a table such as [providers.NAME]."""
+"""A setting's path: (table, name), or (table, entry, name) in a table such as [providers.NAME]."""
 
 Values = dict[Key, Any]
 
@@ -56,7 +56,7 @@ def canonical(key: Key) -> Key | None:
 
 
 def unknown(key: Key) -> str:
-    """Says that there is no such setting, and names the nearest."""
+    """The message for an unknown setting, which suggests the nearest known one."""
     known: list[Key] = []
     for name in Settings.model_fields:
         if found := table_of(name):

@@ -21,16 +21,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-# JOINED: The keys that `blitz auth` stores.
-
-
 @dataclass(frozen=True)
 class StoredKey:
     base_url: str | None
-    """The one endpoint that it may be sent to. None is the provider's own."""
+    """The only endpoint that the key may be sent to. None means the provider's default URL."""
     fingerprint: str
     secret: str | None = field(default=None, repr=False)
-    """None where the keyring holds it."""
+    """None if the secret is in the OS keyring."""
 
     @property
     def source(self) -> str:
@@ -41,7 +38,7 @@ _FILE = TypeAdapter(dict[str, StoredKey])
 
 
 class KeyStore:
-    """The file lists every key, so the keyring, which may prompt, is opened only for a secret."""
+    """keys.json lists every key, so the keyring, which may prompt, is opened only to use a secret."""
 
     def __init__(self, home: Home) -> None:
         self._path = home.root / "keys.json"
@@ -56,7 +53,9 @@ class KeyStore:
         key = (await self.all()).get(provider)
         if key is None or key.base_url != base_url:
             return None
-        secret = key.secret or await _in_keyring(lambda ring: ring.get_password(self._service, provider))
+        secret = key.secret or await _in_keyring(
+            lambda backend: backend.get_password(self._service, provider)
+        )
         # A write cut short between the keyring and the file would pair a new key with an old endpoint.
         return secret if secret and fingerprint(secret) == key.fingerprint else None
 
@@ -64,11 +63,11 @@ class KeyStore:
         async with self._writing:
             keys = await self.all()
             # The library gives a priority of 1 or more to the backends that it recommends.
-            if auth.store == "auto" and await _in_keyring(lambda ring: ring.priority >= 1):
-                await _in_keyring(lambda ring: ring.set_password(self._service, provider, secret))
+            if auth.store == "auto" and await _in_keyring(lambda backend: backend.priority >= 1):
+                await _in_keyring(lambda backend: backend.set_password(self._service, provider, secret))
                 key = StoredKey(base_url, fingerprint(secret))
             else:
-                await self._leave_keyring(provider, keys.get(provider))
+                await self._remove_from_keyring(provider, keys.get(provider))
                 key = StoredKey(base_url, fingerprint(secret), secret)
             await asyncio.to_thread(self._write, keys | {provider: key})
             return key
@@ -78,13 +77,13 @@ class KeyStore:
             keys = await self.all()
             if provider not in keys:
                 raise NotFoundError(f"no key is stored for {provider}. See `blitz auth list`.")
-            await self._leave_keyring(provider, keys.pop(provider))
+            await self._remove_from_keyring(provider, keys.pop(provider))
             await asyncio.to_thread(self._write, keys)
 
-    async def _leave_keyring(self, provider: str, key: StoredKey | None) -> None:
-        def remove(ring: "KeyringBackend") -> None:
-            if ring.priority >= 1 and ring.get_password(self._service, provider) is not None:
-                ring.delete_password(self._service, provider)
+    async def _remove_from_keyring(self, provider: str, key: StoredKey | None) -> None:
+        def remove(backend: "KeyringBackend") -> None:
+            if backend.priority >= 1 and backend.get_password(self._service, provider) is not None:
+                backend.delete_password(self._service, provider)
 
         if key and key.source == "keyring":
             await _in_keyring(remove)
@@ -124,15 +123,11 @@ async def _in_keyring(use: "Callable[[KeyringBackend], T]") -> T:
         ) from error
 
 
-# JOINED: The keys that runs wait for after a restart. They are held in memory, and only while they are
-# JOINED: wanted.
-
-
 class KeyClaim:
     def __init__(self, fingerprints: Collection[str]) -> None:
         self.fingerprints = fingerprints
         self.found: dict[str, str] = {}
-        """By fingerprint."""
+        """Fingerprint -> secret."""
         self.grown = asyncio.Event()
 
     def offer(self, secrets: Iterable[str]) -> None:
@@ -143,6 +138,8 @@ class KeyClaim:
 
 
 class WantedKeys:
+    """The keys that runs wait for after a restart. They are held in memory, and only while wanted."""
+
     def __init__(self) -> None:
         self._claims: set[KeyClaim] = set()
 

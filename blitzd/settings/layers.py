@@ -21,7 +21,7 @@ VARIABLES = {
     "BLITZ_SANDBOX": ("sandbox", "enabled"),
 }
 
-# These concern every workspace at once.
+# These apply to every workspace at once, so only the user's config.toml may set them.
 _DAEMON_WIDE: set[Key] = {
     ("blitz", "max_background_runs"),
     ("blitz", "max_daily_cost_usd"),
@@ -30,7 +30,7 @@ _DAEMON_WIDE: set[Key] = {
 }
 
 PER_PROJECT: set[Key] = {("worktrees", "setup"), ("checks", "command")}
-"""A command that suits one project. Unless a layer is named, these are written for the workspace alone."""
+"""Commands that suit only one project, so by default they are written to the workspace's layer."""
 
 # A layer adds to these lists, so that it can't take a rule away.
 _CUMULATIVE = {
@@ -47,9 +47,9 @@ class LayeredSettings:
     """The layer, and the file or variable, that last set each value."""
     rules: list[Rule] = field(default_factory=list)
     grants: list[Grant] = field(default_factory=list)
-    """What the project asks for that takes trust."""
+    """The project's settings that need the user's trust."""
     problems: list[str] = field(default_factory=list)
-    """What was skipped, trusted or not."""
+    """Warnings about settings that were skipped for a reason other than trust."""
 
     @property
     def warnings(self) -> list[str]:

@@ -24,14 +24,10 @@ from blitz.words import Agency, Effort, Mode, Verdict
 from blitzd.core.rules import check_rule
 from blitzd.core.sites import SitePattern
 
-_PLENTY_OF_PROCESSES = 2048
-
+_DEFAULT_MAX_PROCESSES = 2048
 
 _HOST = re.compile(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-fA-F:]+\])(:\d{1,5})?")
 _SHOWN_SERVER_KEYS = {"type", "command", "cwd", "agents", "timeout", "startup_timeout", "enabled", "sandbox"}
-
-
-# JOINED: Defaults that depend on what this machine, or the daemon's container, has to give.
 
 
 def default_max_memory_mib(system: Path = Path("/")) -> int:
@@ -43,11 +39,11 @@ def default_max_memory_mib(system: Path = Path("/")) -> int:
 def default_max_processes(system: Path = Path("/")) -> int:
     """At most half of what the system allows, which the daemon and the other runs share."""
     allowed = [resource.getrlimit(resource.RLIMIT_NPROC)[0], *_cgroup_limits(system, "pids", ("pids.max",))]
-    return min([_PLENTY_OF_PROCESSES, *(each // 2 for each in allowed if each > 1)])
+    return min([_DEFAULT_MAX_PROCESSES, *(each // 2 for each in allowed if each > 1)])
 
 
 def _cgroup_limits(system: Path, controller: str, files: tuple[str, ...]) -> Iterator[int]:
-    """Those of the daemon's cgroup and of each one above it, in either version of cgroups."""
+    """The limits of the daemon's cgroup and of its ancestors, under cgroups v1 or v2."""
     try:
         lines = (system / "proc/self/cgroup").read_text(errors="replace").splitlines()
     except OSError:
@@ -58,7 +54,7 @@ def _cgroup_limits(system: Path, controller: str, files: tuple[str, ...]) -> Ite
         own = Path(group.lstrip("/"))
         for folder in (own, *own.parents):
             for name in files:
-                # No limit reads "max".
+                # The file holds "max" when there is no limit.
                 with suppress(OSError, ValueError):
                     yield int((system / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
@@ -74,7 +70,7 @@ def _not_boolean(value: object) -> object:
     return value
 
 
-def _word(value: object) -> object:
+def _normalized_word(value: object) -> object:
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
 
@@ -84,15 +80,15 @@ def _url(value: str) -> str:
     return value.rstrip("/")
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
 def _network(value: object) -> object:
     if isinstance(value, bool):
         return "on" if value else "off"
-    if _word(value) in ("ask", "on", "off"):
-        return _word(value)
+    if _normalized_word(value) in ("ask", "on", "off"):
+        return _normalized_word(value)
     if isinstance(value, list | tuple) and all(_HOST.fullmatch(str(host).strip()) for host in value):
         hosts = tuple(str(host).strip().lower() for host in value)
         for host in hosts:
@@ -101,11 +97,11 @@ def _network(value: object) -> object:
     raise ValueError('it must be "ask", "on", "off" or a list of hosts, like ["a.example", "*.b.example"]')
 
 
-Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_listed)]
-Rules = Annotated[tuple[Annotated[str, AfterValidator(check_rule)], ...], BeforeValidator(_listed)]
+Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
+Rules = Annotated[tuple[Annotated[str, AfterValidator(check_rule)], ...], BeforeValidator(_as_list)]
 StricterRules = Annotated[
     tuple[Annotated[str, AfterValidator(lambda text: check_rule(text, Verdict.DENY))], ...],
-    BeforeValidator(_listed),
+    BeforeValidator(_as_list),
 ]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0), PlainSerializer(format_duration)]
 _NUMBER = BeforeValidator(_not_boolean)
@@ -117,7 +113,7 @@ Ports = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, int | str) else value),
     Field(max_length=64),
 ]
-AnyCase = BeforeValidator(_word)
+AnyCase = BeforeValidator(_normalized_word)
 MediaKind = Annotated[Literal["image", "pdf", "audio", "video"], AnyCase]
 
 
@@ -209,9 +205,9 @@ class Pricing(Table):
     cached_per_mtok: Dollars | None = None
     cache_write_per_mtok: Dollars | None = None
     audio_per_mtok: Dollars | None = None
-    """Of input that is audio."""
+    """For a million tokens of audio input."""
     input_per_mchar: Dollars | None = None
-    """Of a speech model: for a million characters."""
+    """For a million characters sent to a speech model."""
 
 
 class ModelSettings(Table):
@@ -221,11 +217,11 @@ class ModelSettings(Table):
     max_tokens: Count | None = None
     effort: Annotated[Effort | None, AnyCase] = None
     thinking_budget: Annotated[int, Field(ge=0), _NUMBER] | None = None
-    input_media: Annotated[tuple[MediaKind, ...], BeforeValidator(_listed)] | None = None
+    input_media: Annotated[tuple[MediaKind, ...], BeforeValidator(_as_list)] | None = None
 
 
 def _without_secrets(servers: dict[str, Any]) -> dict[str, Any]:
-    """Arguments and URLs hold keys as often as variables and headers do."""
+    """Hide all but a few fields, since arguments and URLs hold keys as often as variables and headers do."""
     return {
         name: {key: value if key in _SHOWN_SERVER_KEYS else "(hidden)" for key, value in entry.items()}
         for name, entry in servers.items()
@@ -236,7 +232,7 @@ def _without_secrets(servers: dict[str, Any]) -> dict[str, Any]:
 class Mcp(Table):
     idle_timeout: Duration = 600
     servers: Annotated[dict[str, Any], PlainSerializer(_without_secrets)] = Field(default_factory=dict)
-    """Each is checked when it is used, so that a bad one stops no run."""
+    """Each server is validated only when it is used, so that a bad entry stops no run."""
 
 
 class LanguageServer(Table):
@@ -264,7 +260,7 @@ class Auth(Table):
 
 class Daemon(Table):
     idle_timeout: Duration = 3600
-    # Clients, systemd and launchd wait only so long for it to leave.
+    # Capped, since clients, systemd and launchd wait only so long for the daemon to exit.
     stop_timeout: Annotated[Duration, Field(le=40)] = 10
     keep_awake: bool = True
 

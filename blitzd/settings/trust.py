@@ -1,4 +1,7 @@
-"""What a project's settings may change, and what the user has trusted it with."""
+"""What a project's settings may change, and what the user has trusted it with.
+
+Anyone can have written a project's settings, so until they are trusted they can only tighten.
+"""
 
 import hashlib
 import json
@@ -38,25 +41,21 @@ _HARMLESS = {
     ("sandbox", "enabled"),
 }
 
-
 WHY_WITHHELD = "because the project is not trusted as it now is. To review it: blitz trust"
 
 
-# JOINED: What a project's settings may change. Anyone can have written them, so untrusted they only tighten.
-
-
 def is_forbidden(key: Key, project: Settings) -> bool:
-    """Whether no trust would let a project set this."""
+    """Whether a project may not set this even when it is trusted."""
     is_endpoint = key[0] == "providers" or (key[0] == "web" and key[-1].startswith("search"))
     return is_endpoint or (key == ("sandbox", "enabled") and not project.sandbox.enabled)
 
 
 def loosens(key: Key, project: Settings, user: Settings) -> bool:
-    """Whether this takes trust. A setting that is not known to be harmless does."""
+    """Whether the project's value needs trust. Any setting that is not known to be harmless does."""
     if key in _HARMLESS or (key[0] == "model_settings" and key[-1] not in ("max_tokens", "thinking_budget")):
         return False
     if key == ("blitz", "default_model"):
-        # A script is a list of commands to run.
+        # A scripted model runs whatever commands its file lists.
         return str(value_of(project, key)).lower().startswith("script/")
     if key in _LIMITS:
         own = value_of(user, key)
@@ -64,18 +63,15 @@ def loosens(key: Key, project: Settings, user: Settings) -> bool:
     if key == ("blitz", "permission_mode"):
         return Mode(value_of(project, key)).is_looser_than(value_of(user, key) or Mode.DEFAULT)
     if key == ("sandbox", "network"):
-        asked, had = project.sandbox.network, user.sandbox.network
-        fewer_hosts = isinstance(asked, tuple) and isinstance(had, tuple) and set(asked) <= set(had)
-        return not (asked in ("off", had) or had == "on" or fewer_hosts)
+        asked, users = project.sandbox.network, user.sandbox.network
+        fewer_hosts = isinstance(asked, tuple) and isinstance(users, tuple) and set(asked) <= set(users)
+        return not (asked in ("off", users) or users == "on" or fewer_hosts)
     return True
 
 
 def value_of(settings: Settings, key: Key) -> Any:
     table = getattr(settings, key[0])
     return getattr(table[key[1]] if len(key) == 3 else table, key[-1])
-
-
-# JOINED: What the user has let a project run or loosen. It is kept outside the project, as hashes.
 
 
 def grant_of(source: str, key: str, value: object) -> Grant:
@@ -94,13 +90,15 @@ def install_grant(workspace: Path) -> Grant:
 
 
 class TrustFile:
+    """Hashes of the grants that the user has trusted a project with, kept outside the project."""
+
     def __init__(self, home: Home, workspace: Path) -> None:
         self._workspace = workspace
         self._path = home.workspace(workspace) / "trusted"
 
     @property
     def allows_installs(self) -> bool:
-        """Any trust in a project covers this, and no change to its files ends that."""
+        """Any trust in a project allows installs, and changes to its files don't revoke that."""
         return self._path.exists() and self._path.stat().st_size > 0
 
     def allow_installs(self) -> None:
@@ -108,7 +106,7 @@ class TrustFile:
             self.replace([install_grant(self._workspace)])
 
     def mark_trusted(self, grants: Sequence[Grant]) -> bool:
-        """Mark one file's grants as trusted if all of them are. So adding one ends the trust."""
+        """Mark one file's grants as trusted only if all are, so a new grant revokes the file's trust."""
         hashes = set(self._path.read_text().split()) if grants and self._path.exists() else set()
         trusted = all(digest_of([grant]) in hashes for grant in grants)
         for grant in grants:

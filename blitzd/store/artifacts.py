@@ -22,9 +22,9 @@ from blitzd.store.store import Store
 
 MAX_MEGABYTES = 100
 
-_PART_BYTES = 2**20
+_CHUNK_BYTES = 2**20
 _DRAFT = "draft-"
-# With the prefix, even four bytes to a character fit a file's name.
+# Short enough to fit a file name along with its prefix, even at four bytes a character.
 _NAME_CHARS = 50
 _OF_RUNS = """WITH wanted AS (SELECT value FROM json_each(?))
     SELECT record FROM artifacts WHERE run IN wanted OR root IN wanted ORDER BY position"""
@@ -37,7 +37,7 @@ class Publisher:
     run: Run
 
     async def publish(self, files: Mapping[str, Path]) -> list[Artifact]:
-        """All, by their paths as shown, or with an OSError none. It must not be cancelled."""
+        """Publish `files` (shown path -> real path): all, or none with an OSError. Don't cancel it."""
         copies = await asyncio.to_thread(_copy_all, files, _folder(self.home))
         for artifact in copies.values():
             artifact.id = self.store.new_id("art")
@@ -59,7 +59,7 @@ class Artifacts:
     store: Store
 
     async def of(self, reference: str | None) -> AsyncIterator[Artifact]:
-        """Oldest first: those of a run and its tasks, or else all."""
+        """The artifacts of a run and its tasks, or all if `reference` is None. Oldest first."""
         read = self.store.database.read
         if reference is None:
             rows = await read("SELECT record FROM artifacts ORDER BY position")
@@ -86,12 +86,12 @@ class Artifacts:
             ) from error
 
     async def delete(self, ids: Sequence[str]) -> list[Artifact]:
-        """All or none."""
-        doomed = [self._find(each) for each in dict.fromkeys(ids)]
+        """Delete all of the artifacts, or none if an id is unknown."""
+        deleted = [self._find(each) for each in dict.fromkeys(ids)]
         await self.store.database.write(*(("DELETE FROM artifacts WHERE id = ?", (each,)) for each in ids))
-        for _, file in doomed:
+        for _, file in deleted:
             await asyncio.to_thread(file.unlink, missing_ok=True)
-        return [artifact for artifact, _ in doomed]
+        return [artifact for artifact, _ in deleted]
 
     def _find(self, artifact_id: str) -> tuple[Artifact, Path]:
         rows = self.store.database.peek("SELECT record, file FROM artifacts WHERE id = ?", artifact_id)
@@ -105,7 +105,7 @@ def _folder(home: Home) -> Path:
 
 
 def _copy_all(files: Mapping[str, Path], folder: Path) -> dict[str, Artifact]:
-    """By the name of each copy. That is not its id, which a restored database would give out again."""
+    """File name -> artifact. Copies aren't named by id, since a restored database would reuse ids."""
     copies = {}
     with ExitStack() as opened, ExitStack() as undo:
         sources = {path: opened.enter_context(open_regular(real)) for path, real in files.items()}
@@ -130,7 +130,7 @@ def _copy_all(files: Mapping[str, Path], folder: Path) -> dict[str, Artifact]:
 
 
 def _delete_drafts(folder: Path, *, but: str) -> None:
-    """Those of a daemon that was killed as it copied."""
+    """Delete the partial copies left by a daemon that was killed while copying."""
     for draft in folder.glob(f"{_DRAFT}*"):
         if not draft.name.startswith(but):
             draft.unlink(missing_ok=True)
@@ -139,8 +139,8 @@ def _delete_drafts(folder: Path, *, but: str) -> None:
 def _copy(path: str, source: BinaryIO, copy: Path) -> Artifact:
     digest = hashlib.sha256()
     with copy.open("xb") as target:
-        while part := source.read(_PART_BYTES):
-            # It may still be growing.
+        while part := source.read(_CHUNK_BYTES):
+            # The source may still be growing.
             _check_size(path, target.tell() + len(part))
             digest.update(part)
             target.write(part)
@@ -157,4 +157,4 @@ def _check_size(path: str, size: int) -> None:
 def _read_part(file: Path, offset: int) -> bytes:
     with open_regular(file) as source:
         source.seek(offset)
-        return source.read(_PART_BYTES)
+        return source.read(_CHUNK_BYTES)

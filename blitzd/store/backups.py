@@ -1,4 +1,4 @@
-"""The other database files in a home: backups, and damaged ones that were set aside. This blocks."""
+"""Backups of the database, and damaged databases that were set aside. All of this does blocking I/O."""
 
 import logging
 import shlex
@@ -28,7 +28,7 @@ def back_up(connection: sqlite3.Connection, path: Path, version: int) -> None:
     try:
         with closing(sqlite3.connect(draft)) as copy:
             connection.backup(copy)
-            # Or restoring it would take runs up from an old log, and repeat what they have done since.
+            # Otherwise a restore would resume runs from an old log, and repeat what they have done since.
             copy.executescript(_FORGET_LIVE_RUNS if version > 1 else "")
         draft.replace(backup)
     finally:
@@ -36,7 +36,7 @@ def back_up(connection: sqlite3.Connection, path: Path, version: int) -> None:
 
 
 def set_aside(path: Path) -> BlitzError:
-    """Do this before closing a connection, which would otherwise fold the -wal into the damage."""
+    """Move a damaged database away. Call it before closing a connection, which would checkpoint the WAL."""
     stem = f"{path.stem}-damaged-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (f"{stem}-{n}" for n in count(1))
     aside = path.with_name(next(name for name in names if not any(path.parent.glob(f"{name}.*"))) + ".db")
@@ -47,8 +47,8 @@ def set_aside(path: Path) -> BlitzError:
                 part.rename(f"{aside}{suffix}")
     except OSError as error:
         return BlitzError(f"{path} is damaged and can't be moved ({error.strerror}). Move it aside yourself.")
-    logger.error("%s", account := account_of(aside, path))
-    return DamagedError(account)
+    logger.error("%s", message := account_of(aside, path))
+    return DamagedError(message)
 
 
 def damaged(path: Path) -> list[Path]:
@@ -56,7 +56,7 @@ def damaged(path: Path) -> list[Path]:
 
 
 def untold(path: Path) -> list[Path]:
-    """Those that no client has been told of."""
+    """The damaged databases that no client has been told of."""
     return [aside for aside in damaged(path) if aside.with_suffix(_UNTOLD).exists()]
 
 

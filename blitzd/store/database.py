@@ -21,7 +21,6 @@ Statement = tuple[str, Sequence[object]]
 
 SHRINK = "PRAGMA shrink_memory"
 
-
 logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.1
@@ -29,15 +28,14 @@ _RETRY_SECONDS = 0.1
 _LINGER_SECONDS = 0.003
 
 
-# JOINED: The one connection that writes. It has a thread, to which a whole transaction is one trip.
-
-
 class Writer:
-    def __init__(self, path: Path, patience_seconds: float) -> None:
-        """This blocks."""
+    """The one connection that writes. Each transaction is a single call into its own thread."""
+
+    def __init__(self, path: Path, busy_timeout: float) -> None:
+        """Opens the file, so call it in a thread."""
         self._thread = ThreadPoolExecutor(1, "writer")
         self._connection = sqlite3.connect(
-            path, isolation_level=None, timeout=patience_seconds, check_same_thread=False
+            path, isolation_level=None, timeout=busy_timeout, check_same_thread=False
         )
         self._connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
 
@@ -58,15 +56,15 @@ class Writer:
                 connection.executemany(sql, [parameters for _, parameters in same])
 
 
-class _Stored(asyncio.Future[None]):
-    """To await it is to say that its commit must not linger."""
+class _CommitFuture(asyncio.Future[None]):
+    """Awaiting this future starts the commit at once, with no wait for more writes to join it."""
 
-    def __init__(self, hurry: Callable[[], None]) -> None:
+    def __init__(self, commit_now: Callable[[], None]) -> None:
         super().__init__()
-        self._hurry = hurry
+        self._commit_now = commit_now
 
     def __await__(self) -> Generator[Any, None, None]:
-        self._hurry()
+        self._commit_now()
         return super().__await__()
 
 
@@ -79,12 +77,12 @@ class Database:
         self._reader = reader
         self._peeker = peeker
         self._queued: list[Statement] = []
-        self._promised: list[_Stored] = []
+        self._futures: list[_CommitFuture] = []
         self._lingering: asyncio.TimerHandle | None = None
         self._committing: asyncio.Task[None] | None = None
-        self._outwaits_stalls = True
+        self._waits_out_stalls = True
         self.stall: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        """Set, to the cause and the remedy, while writes are held up. Replaced when they go on."""
+        """Resolved with the cause and the remedy while writes are stalled. Replaced when they resume."""
         self.broken: asyncio.Future[BlitzError] = asyncio.get_running_loop().create_future()
         """Set when no write can succeed any more. Memory is ahead of the disk, so the daemon must exit."""
 
@@ -101,11 +99,11 @@ class Database:
 
     def wind_down(self) -> None:
         """The daemon is stopping, so from now on a stall fails the writes that it holds up."""
-        self._outwaits_stalls = False
+        self._waits_out_stalls = False
 
     async def close(self) -> None:
         self.wind_down()
-        self._hurry()
+        self._commit_now()
         if self._committing:
             await self._committing
         self._peeker.close()
@@ -124,7 +122,7 @@ class Database:
             return list(await self._reader.execute_fetchall(sql, parameters))
 
     def peek(self, sql: str, *parameters: object) -> list[Any]:
-        """As `read`, for a few rows that an index finds. That takes less time than the trip to a thread."""
+        """As `read`, but on the event loop. For a few indexed rows, that is faster than using a thread."""
         with self.scan(sql, *parameters) as rows:
             return list(rows)
 
@@ -138,13 +136,13 @@ class Database:
         """Queue statements, to be committed in order.
 
         The future is set once they are on disk, however long a full disk or a lock holds them up.
-        Cancelling it does not take them back. Until it is awaited, they wait a moment for company.
+        Cancelling it does not undo them. Until it is awaited, the commit waits briefly for more writes.
         """
         if not (self._lingering or self._committing):
-            self._lingering = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._hurry)
+            self._lingering = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._commit_now)
         self._queued += statements
-        self._promised.append(_Stored(self._hurry))
-        return self._promised[-1]
+        self._futures.append(_CommitFuture(self._commit_now))
+        return self._futures[-1]
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -165,18 +163,18 @@ class Database:
         """Wait until all that has been queued is on disk."""
         await self.write()
 
-    def _hurry(self) -> None:
+    def _commit_now(self) -> None:
         if self._lingering:
             self._lingering.cancel()
             self._lingering = None
             self._committing = asyncio.create_task(self._commit_queued())
 
     async def _commit_queued(self) -> None:
-        while promised := self._promised:
-            statements, self._queued, self._promised = self._queued, [], []
+        while futures := self._futures:
+            statements, self._queued, self._futures = self._queued, [], []
             if statements:
                 await self._persist(statements)
-            for stored in (each for each in promised if not each.cancelled()):
+            for stored in (each for each in futures if not each.cancelled()):
                 if self.broken.done():
                     stored.set_exception(self.broken.result())
                 else:
@@ -190,9 +188,9 @@ class Database:
                 await self._writer.commit(statements)
             except Exception as error:
                 if not (obstacle := faults.obstacle(error, self.path)):
-                    self._break(error)
+                    self._mark_broken(error)
                 elif time.monotonic() - began > PATIENCE_SECONDS:
-                    self._stand_still(obstacle)
+                    self._report_stall(obstacle)
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
                 if self.stall.done():
@@ -206,19 +204,19 @@ class Database:
             yield
         except sqlite3.Error as error:
             if faults.is_damage(error):
-                raise self._break(error) from error
+                raise self._mark_broken(error) from error
             raise
 
-    def _stand_still(self, obstacle: str) -> None:
+    def _report_stall(self, obstacle: str) -> None:
         if not self.stall.done():
             logger.warning("writes are held up: %s", obstacle)
             self.stall.set_result(obstacle)
-        if not self._outwaits_stalls and not self.broken.done():
+        if not self._waits_out_stalls and not self.broken.done():
             self.broken.set_result(
                 BlitzError(f"{obstacle} The daemon has stopped. Runs go on from their last stored step.")
             )
 
-    def _break(self, error: Exception) -> BlitzError:
+    def _mark_broken(self, error: Exception) -> BlitzError:
         if not self.broken.done():
             logger.error("the database failed", exc_info=error)
             self.broken.set_result(

@@ -15,7 +15,7 @@ def obstacle(error: BaseException, path: Path) -> str | None:
             return f"another program has locked {path}. Close that program, or end its transaction."
         case sqlite3.SQLITE_FULL:
             return f"the disk that holds {path} is full. Free some space there."
-        # A quota comes out as this, and so does a full disk under the log's index.
+        # An exceeded quota gives this error, and so does a full disk when the WAL's index grows.
         case sqlite3.SQLITE_IOERR:
             return f"the disk that holds {path} is full, over a quota or failing. Free some space there."
     return None

@@ -1,4 +1,7 @@
-"""Watchers. Each is a cursor on what is stored, and is only told that there is something new."""
+"""Watching sessions and runs.
+
+A watcher is only told that there is something new, and reads it from the store, so none can hold up a run.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -15,9 +18,6 @@ from blitzd.store.queries import Queries
 _MIN_GATHER_SECONDS = 0.02
 _MAX_GATHER_SECONDS = 0.2
 _DELTAS_A_SECOND = 200
-
-
-# JOINED: Tells watchers that there is something new. They fetch it themselves, so none can hold up a run.
 
 
 @dataclass
@@ -64,13 +64,13 @@ class RunChanges:
 class Feed:
     def __init__(self) -> None:
         self.drafts: dict[str, Draft] = {}
-        self._bells: defaultdict[str, set[SessionBell]] = defaultdict(set)
+        self._signals: defaultdict[str, set[SessionSignal]] = defaultdict(set)
         self._run_watchers: set[RunChanges] = set()
         self._list_watchers: set[RunChanges] = set()
         self._gathering = 0
 
     async def gather(self) -> None:
-        """Let pieces pile up. A message costs far more than a piece, so all watchers share one rate."""
+        """Sleep so that deltas batch up. Each message is costly, so all watchers share one rate limit."""
         self._gathering += 1
         try:
             share = self._gathering / _DELTAS_A_SECOND
@@ -79,8 +79,8 @@ class Feed:
             self._gathering -= 1
 
     def committed(self, session: str, changed_run: str | None = None) -> None:
-        for bell in self._bells.get(session, ()):
-            bell.stored = True
+        for signal in self._signals.get(session, ()):
+            signal.stored = True
         self.wake(session)
         if changed_run:
             for watcher in self._run_watchers:
@@ -93,23 +93,23 @@ class Feed:
             watcher.wake()
 
     def wake(self, session: str) -> None:
-        for bell in self._bells.get(session, ()):
-            bell.rung.set()
+        for signal in self._signals.get(session, ()):
+            signal.changed.set()
 
     @contextmanager
-    def session_bell(self, session: str) -> Iterator["SessionBell"]:
-        bell = SessionBell()
-        self._bells[session].add(bell)
+    def session_signal(self, session: str) -> Iterator["SessionSignal"]:
+        signal = SessionSignal()
+        self._signals[session].add(signal)
         try:
-            yield bell
+            yield signal
         finally:
-            self._bells[session].remove(bell)
-            if not self._bells[session]:
-                del self._bells[session]
+            self._signals[session].remove(signal)
+            if not self._signals[session]:
+                del self._signals[session]
 
     @contextmanager
     def run_changes(self, *, every_commit: bool = False) -> Iterator[RunChanges]:
-        """With `every_commit`, it also wakes for those that name no run, as a deletion does."""
+        """With `every_commit`, the watcher also wakes for commits that name no run, such as a deletion."""
         watcher = RunChanges()
         self._run_watchers.add(watcher)
         if every_commit:
@@ -121,18 +121,15 @@ class Feed:
             self._list_watchers.discard(watcher)
 
 
-class SessionBell:
+class SessionSignal:
     def __init__(self) -> None:
-        self.rung = asyncio.Event()
+        self.changed = asyncio.Event()
         self.stored = True
         """There may be stored events that the watcher has not read. If not, only the draft grew."""
 
 
-# JOINED: Watchers. Each is a cursor on what is stored, so one that stalls holds nothing but its place.
-
-
 class _DraftCursor:
-    """A watcher's place in the reply that is being written."""
+    """A watcher's position in the reply that is being written."""
 
     def __init__(self, feed: Feed, session: str) -> None:
         self._feed = feed
@@ -159,19 +156,19 @@ async def watch_session(
 ) -> AsyncGenerator[tuple[list[Event], bool]]:
     """Batches of events, each with whether the reader now has all that is stored."""
     deltas = _DraftCursor(feed, session)
-    with feed.session_bell(session) as bell:
+    with feed.session_signal(session) as signal:
         while True:
-            bell.rung.clear()
-            if bell.stored:
-                bell.stored = False
-                # Read before the events, so that an end seen here is among them.
+            signal.changed.clear()
+            if signal.stored:
+                signal.stored = False
+                # Check this before reading the events, so that they include the end of a run seen to be over.
                 last = not follow or (until_run and not await queries.is_live(until_run))
                 stored, caught_up = await queries.events(session, after_seq)
                 after_seq = stored[-1].seq if stored else after_seq
                 # The rest of a draft goes ahead of the reply that it became.
                 yield deltas.take() + stored, caught_up
                 if not caught_up:
-                    bell.stored = True
+                    signal.stored = True
                     continue
                 if last:
                     return
@@ -181,11 +178,11 @@ async def watch_session(
             if fresh := deltas.take():
                 yield fresh, True
                 await feed.gather()
-            await bell.rung.wait()
+            await signal.changed.wait()
 
 
 async def watch_runs(queries: Queries, feed: Feed, references: Sequence[str]) -> AsyncGenerator[Run]:
-    """These runs until all have ended; or, given none, every run for ever."""
+    """Yield these runs as they change, until all have ended. With no `references`, every run for ever."""
     with feed.run_changes() as changes:
         runs = [await queries.run(reference) for reference in references or await queries.live_runs()]
         awaited = {run.id for run in runs}

@@ -14,8 +14,6 @@ from blitzd.store.feed import Draft, Feed
 from blitzd.store.records import Record, Records, record_row, rewrite_row
 from blitzd.store.tables import spend_row
 
-# JOINED: The statements that store events and keep their indexes in step.
-
 
 def event_row(event: Event, idempotency_key: str) -> Statement:
     return (
@@ -30,7 +28,7 @@ def event_row(event: Event, idempotency_key: str) -> Statement:
     )
 
 
-def side_rows(event: Event) -> Iterator[Statement]:
+def related_rows(event: Event) -> Iterator[Statement]:
     set_result = "UPDATE run_texts SET result = ? WHERE run = ?"
     match event.WhichOneof("body"):
         case "run_created":
@@ -42,11 +40,8 @@ def side_rows(event: Event) -> Iterator[Statement]:
             yield "DELETE FROM live_runs WHERE run = ?", (event.run,)
 
 
-# JOINED: Appending to one session's log.
-
-
 class Fold(Protocol):
-    """Something that is known from a session's events alone."""
+    """State that is worked out from a session's events alone, one event at a time."""
 
     def apply(self, body: Body | None, event: Event) -> None: ...
 
@@ -55,7 +50,7 @@ AnyFold = TypeVar("AnyFold", bound=Fold)
 
 
 class Journal:
-    """A session's log, with its folds. There must be only one of these for a session."""
+    """A session's log, with its folds. A session must have only one Journal at a time."""
 
     def __init__(self, session: str, database: Database, feed: Feed) -> None:
         self.session = session
@@ -94,7 +89,7 @@ class Journal:
         self._database.write(
             *map(self._row_for, changed.values()),
             *(event_row(event, idempotency_key if event is events[0] else "") for event in events),
-            *(row for event in events for row in side_rows(event)),
+            *(row for event in events for row in related_rows(event)),
             *(spend_row(self.records.runs[run], body) for body in bodies if run and _is_own_usage(body)),
         ).add_done_callback(lambda _: self._feed.committed(self.session, run if run in changed else None))
         return self._database.write()
@@ -114,7 +109,7 @@ class Journal:
         await self._database.flush()
 
     def copy(self, events: Sequence[Event]) -> asyncio.Future[None]:
-        """Take over a fork's events. They keep their numbers, by which they refer to each other."""
+        """Copy another session's events into this fork. They keep their `seq`, by which others cite them."""
         for event in events:
             event.session = self.session
             self.fold(event)
@@ -141,12 +136,12 @@ class Journal:
 
 @dataclass(frozen=True)
 class RunLog:
-    """A journal as one of its runs writes to it."""
+    """One run's handle on its session's journal."""
 
     journal: Journal
     id: str
     listeners: Sequence[Callable[[Body], None]] = ()
-    """Each is told of every body as it is logged. What it logs in turn commits with that."""
+    """Called with each body as it is logged. Whatever a listener logs commits in the same transaction."""
 
     @property
     def run(self) -> Run:

@@ -22,16 +22,16 @@ _BY_ID = f"{_SELECT} WHERE id = ? AND workspace IN (?, '')"
 
 @dataclass(frozen=True)
 class Notes:
-    """A workspace's own, and the user's. No other workspace's can be reached through it."""
+    """One workspace's notes and the user-wide ones. No other workspace's notes can be reached."""
 
     store: Store
     workspace: str
     run: str | None = None
-    """The writer, unless that is a person."""
+    """The run that writes the notes. None for a person."""
 
     @classmethod
     def of(cls, store: Store, folder: str, run: str | None = None) -> Self:
-        """A worktree of Blitz's stands for the workspace that it was made from."""
+        """The notes for a folder. A Blitz worktree shares those of the workspace that it was made from."""
         rows = store.database.peek("SELECT workspace FROM worktrees WHERE path = ?", folder)
         return cls(store, rows[0][0] if rows else folder, run)
 
@@ -39,13 +39,13 @@ class Notes:
         return _only(self.store.database.peek(_BY_ID, note, self.workspace), note)
 
     def get_in_thread(self, note: str) -> Note:
-        """As `get`, whose connection belongs to the event loop's thread."""
+        """As `get`, for other threads: the connection that `get` uses belongs to the event loop."""
         with read_only(self.store.database.path) as connection:
             return _only(connection.execute(_BY_ID, (note, self.workspace)).fetchall(), note)
 
     def newest(self, limit: int, *, user_wide: bool) -> list[Note]:
         query = f"{_SELECT} WHERE workspace = ? ORDER BY updated DESC LIMIT ?"
-        return [_note(*row) for row in self.store.database.peek(query, self._scope(user_wide), limit)]
+        return [_note(*row) for row in self.store.database.peek(query, self._workspace_key(user_wide), limit)]
 
     async def search(self, query: str, limit: int = -1) -> AsyncIterator[Note]:
         """The best match first. A blank query finds every note, the newest first."""
@@ -66,39 +66,39 @@ class Notes:
 
     async def add(self, text: str, *, user_wide: bool) -> tuple[Note, bool]:
         """The note that has this text, and whether it is new."""
-        text, scope, made = cleaned(text), self._scope(user_wide), None
+        text, workspace, new_id = cleaned(text), self._workspace_key(user_wide), None
         # Another writer may get in first, and a broken constraint would end the daemon.
-        while not (note := self._saying(text, scope)):
-            made = self.store.new_id("note")
-            row = (made, scope, text, indexed(text), self.run, time.time_ns())
+        while not (note := self._with_text(text, workspace)):
+            new_id = self.store.new_id("note")
+            row = (new_id, workspace, text, indexed(text), self.run, time.time_ns())
             await self.store.database.write(
                 ("INSERT OR IGNORE INTO notes VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
             )
-        return note, note.id == made
+        return note, note.id == new_id
 
     async def update(self, note: Note, text: str) -> None:
         text = cleaned(text)
         statement = "UPDATE OR IGNORE notes SET text = ?, terms = ?, run = ?, updated = ? WHERE id = ?"
         await self.store.database.write((statement, (text, indexed(text), self.run, time.time_ns(), note.id)))
-        if self.get(note.id).text != text and (twin := self._saying(text, note.workspace)):
-            raise ConflictError(f"{twin.id} already says that. Delete {note.id} instead.")
+        if self.get(note.id).text != text and (duplicate := self._with_text(text, note.workspace)):
+            raise ConflictError(f"{duplicate.id} already says that. Delete {note.id} instead.")
 
     async def delete(self, ids: Sequence[str]) -> list[Note]:
-        """All or none."""
-        doomed = [self.get(note) for note in dict.fromkeys(ids)]
-        await self.store.database.write(*(("DELETE FROM notes WHERE id = ?", (note.id,)) for note in doomed))
-        return doomed
+        """Delete all of the notes, or none if an id is unknown."""
+        deleted = [self.get(note) for note in dict.fromkeys(ids)]
+        await self.store.database.write(*(("DELETE FROM notes WHERE id = ?", (note.id,)) for note in deleted))
+        return deleted
 
-    def _scope(self, user_wide: bool) -> str:
+    def _workspace_key(self, user_wide: bool) -> str:
         return _USER_WIDE if user_wide else self.workspace
 
-    def _saying(self, text: str, scope: str) -> Note | None:
-        rows = self.store.database.peek(f"{_SELECT} WHERE workspace = ? AND text = ?", scope, text)
+    def _with_text(self, text: str, workspace: str) -> Note | None:
+        rows = self.store.database.peek(f"{_SELECT} WHERE workspace = ? AND text = ?", workspace, text)
         return _note(*rows[0]) if rows else None
 
 
 def cleaned(text: str) -> str:
-    """The text as it is kept. Raises UsageError if it can't be."""
+    """The text as it is stored. Raises UsageError if it is blank or too long."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
     if not text:
         raise UsageError("the note is blank. Give it some text.")

@@ -1,4 +1,4 @@
-"""Making the database's file ready for this version, or refusing it. This blocks."""
+"""Checking the database file, and migrating it to this version. All of this does blocking I/O."""
 
 import sqlite3
 from contextlib import closing
@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 2
 
 
 def prepare(path: Path) -> None:
-    """A damaged file gives way to a new one. The first client to call is told of that."""
+    """Create or migrate the database. A damaged one is set aside, and the first client is told so."""
     try:
         try:
             _prepare(path)
@@ -31,11 +31,11 @@ def prepare(path: Path) -> None:
 def _prepare(path: Path) -> None:
     wal = Path(f"{path}-wal")
     has_wal = path.exists() and wal.exists() and wal.stat().st_size > 0
-    # SQLite would take it for a new database, and delete the -wal.
+    # SQLite would take an empty file for a new database, and delete the WAL.
     if has_wal and path.stat().st_size == 0:
         raise backups.set_aside(path)
     try:
-        # A connection that may write folds the -wal into the file as it closes.
+        # Read-only if there is a WAL, since a writable connection checkpoints it on closing.
         with closing(_connect(path, "ro" if has_wal else "rwc")) as connection:
             [(version,)] = connection.execute("PRAGMA user_version")
             if version > len(MIGRATIONS):
@@ -60,7 +60,7 @@ def _connect(path: Path, mode: str) -> sqlite3.Connection:
 
 
 def _migrate(connection: sqlite3.Connection, path: Path, version: int) -> None:
-    """With nothing to migrate it still writes, so that a lock or a full disk shows now."""
+    """Writes even when there is nothing to migrate, so that a lock or a full disk is found now."""
     if 0 < version < len(MIGRATIONS):
         try:
             backups.back_up(connection, path, version)

@@ -12,14 +12,14 @@ from blitzd.store.database import Database
 from blitzd.store.queries import Queries
 from blitzd.store.store import Store
 
-# However busy the runs are, a watcher costs one look in this time.
+# However busy the runs are, each watcher reads the store at most once in this time.
 _GATHER_SECONDS = 0.1
 _PROMPT_CHARACTERS = 200
 _PART_BYTES = 2**20
 
 
-class _Briefs(Queries):
-    """Reads a run's texts, which can be megabytes, only once, and its record only when that has changed."""
+class _RunSummaries(Queries):
+    """Caches runs with a short prompt and no result, since those can be megabytes. See `refresh`."""
 
     def __init__(self, database: Database) -> None:
         super().__init__(database)
@@ -29,7 +29,7 @@ class _Briefs(Queries):
         async for whole in super()._each([run for run in ids if run not in self.known]):
             whole.prompt = one_line(whole.prompt.lstrip(), _PROMPT_CHARACTERS)
             whole.ClearField("result")
-            # A copy, since a message keeps the memory of all that it ever held.
+            # Copied, since a protobuf message never frees the memory of a cleared field.
             self.known[whole.id] = Run.FromString(whole.SerializeToString())
         for run in ids:
             if run in self.known:
@@ -47,13 +47,13 @@ class _Briefs(Queries):
 
 
 async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[WatchOverviewResponse]:
-    briefs = _Briefs(store.database)
+    summaries = _RunSummaries(store.database)
     sent: dict[str, Run] = {}
     listed: Listing | None = None
     # Listening starts before the first read, so what that read misses wakes the next.
     with store.feed.run_changes(every_commit=True) as changes:
         while True:
-            runs = {run.id: run async for run in briefs.runs(everything=everything, session=None)}
+            runs = {run.id: run async for run in summaries.runs(everything=everything, session=None)}
             listing, response, size = Listing(runs=runs), WatchOverviewResponse(), 0
             for run in runs.values():
                 if run is not sent.get(run.id):
@@ -61,10 +61,10 @@ async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[Wa
                     if (size := size + run.ByteSize()) >= _PART_BYTES:
                         yield response
                         response, size = WatchOverviewResponse(), 0
-            for request in briefs.open_request_ids():
+            for request in summaries.open_request_ids():
                 with suppress(NotFoundError):
                     if listed is None or request not in listed.requests:
-                        response.requests.append(await briefs.request(request))
+                        response.requests.append(await summaries.request(request))
                     listing.requests.append(request)
                 if response.ByteSize() >= _PART_BYTES:
                     yield response
@@ -73,6 +73,6 @@ async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[Wa
                 response.listing.CopyFrom(listing)
             if response.ListFields():
                 yield response
-            sent, listed, briefs.known = runs, listing, dict(runs)
+            sent, listed, summaries.known = runs, listing, dict(runs)
             await asyncio.sleep(_GATHER_SECONDS)
-            briefs.refresh(await changes.take())
+            summaries.refresh(await changes.take())

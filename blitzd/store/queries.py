@@ -35,7 +35,7 @@ _LISTED_RUNS = """WITH tops (id) AS (
         ORDER BY ended DESC LIMIT ?1
     )
 ) SELECT id FROM runs WHERE id IN tops OR root IN tops ORDER BY position DESC"""
-# CROSS JOIN fixes the order of the loops, so the rows come in that of the list with no sorting.
+# CROSS JOIN fixes the order of the loops, so the rows come in the order of the ids with no sorting.
 _THESE_RUNS = """SELECT key, record, prompt, result
     FROM json_each(?) CROSS JOIN runs ON runs.id = value CROSS JOIN run_texts ON run = value"""
 
@@ -134,7 +134,7 @@ class Queries:
         return bool(self._peek("SELECT 1 FROM runs WHERE id = ? AND ended IS NULL", run))
 
     async def runs(self, *, everything: bool, session: str | None) -> AsyncIterator[Run]:
-        """Newest first. By default: live or unmerged trees, and the last to end, less merges."""
+        """Newest first. By default: live or unmerged run trees, and the latest ended runs but merges."""
         if session:
             ids = await self._read("SELECT id FROM runs WHERE session = ? ORDER BY position DESC", session)
         elif everything:
@@ -145,7 +145,7 @@ class Queries:
             yield run
 
     async def tasks(self, below: str) -> AsyncIterator[Run]:
-        """Newest first: those below a run or a session, or given neither, all."""
+        """The tasks below a run or a session, or all tasks if `below` is empty. Newest first."""
         if not below:
             ids = [
                 task
@@ -169,7 +169,7 @@ class Queries:
         return [Session.FromString(data) for (data,) in rows]
 
     async def _each(self, ids: Sequence[str]) -> AsyncIterator[Run]:
-        """A page at a time, since each can be megabytes."""
+        """The runs with these ids, read a page at a time, since each run can be megabytes."""
         while ids:
             page, size, taken = [], 0, _RUNS_AT_ONCE
             with self._scan(_THESE_RUNS, json.dumps(ids[:taken])) as rows:

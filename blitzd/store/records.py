@@ -24,7 +24,7 @@ class Records:
 
     @property
     def latest_run(self) -> Run:
-        """An empty one before the first."""
+        """An empty Run if the session has none yet."""
         return self.runs[self.session.runs[-1]] if self.session.runs else Run()
 
     def apply(self, event: ev.Event) -> list[Record]:
@@ -58,7 +58,7 @@ class Records:
         return self._update_run(self.runs[event.run], event) if event.run else []
 
     def _update_requests(self, run: Run, change: ev.RequestOpened | ev.RequestClosed) -> list[Record]:
-        """A task's requests are counted here, but belong to its own session."""
+        """A task's requests count in `run.open_requests`, but their records are in the task's session."""
         if isinstance(change, ev.RequestOpened):
             run.open_requests += 1
             if change.request.run != run.id:
@@ -104,7 +104,7 @@ class Records:
                 _add_cost(self.session, body)
                 return [self.session, run]
             case ev.RunConfigured():
-                # One that is resumed after a compaction is the latest again.
+                # A run that is resumed after a compaction becomes the session's latest again.
                 if self.session.runs[-1] != run.id:
                     self.session.runs.remove(run.id)
                     self.session.runs.append(run.id)
@@ -209,7 +209,7 @@ def _add_cost(record: Run | Session, usage: ev.UsageRecorded) -> None:
 
 
 def record_row(record: Record) -> Statement:
-    """The record itself is the last of its values."""
+    """The upsert for a record. The serialized record is its last parameter."""
     data = record.SerializeToString()
     match record:
         case Session():
@@ -246,5 +246,5 @@ def record_row(record: Record) -> Statement:
 
 
 def rewrite_row(record: Record, data: object) -> Statement:
-    """For a record whose other columns stand. To set one, even to its old value, writes its indexes too."""
+    """Update only the `record` column. Setting another, even to its old value, rewrites its indexes."""
     return f"UPDATE {_TABLES[type(record)]} SET record = ? WHERE id = ?", (data, record.id)

@@ -212,7 +212,7 @@ MIGRATIONS = [
 
 
 def add_functions(connection: sqlite3.Connection) -> None:
-    """Those that migrations use to look into stored messages."""
+    """Register the SQL functions with which migrations read stored protobuf messages."""
     connection.create_function("run_of", 1, _run_of)
     connection.create_function("with_kind", 2, _with_kind)
     connection.create_aggregate("with_spec", 2, _WithSpec)  # type: ignore[arg-type]
@@ -227,12 +227,12 @@ def _run_of(event: bytes) -> str | None:
 
 
 def _with_kind(record: bytes, created: bytes) -> bytes:
-    # To append a serialized message is to merge it.
+    # In protobuf, concatenating serialized messages merges them.
     return record + Run(kind=Event.FromString(created).run_created.spec.kind).SerializeToString()
 
 
 class _WithSpec:
-    """A run's first event, with the spec that its events and its row in `live_runs` tell of."""
+    """SQL aggregate: a run's RunCreated event, with a spec rebuilt from its events and `live_runs` row."""
 
     def __init__(self) -> None:
         self._created: Event | None = None

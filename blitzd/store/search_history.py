@@ -1,4 +1,4 @@
-"""What the main database holds for a workspace's search index, read from another process."""
+"""The past runs and notes that a workspace's search index covers, read by the indexer process."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,11 @@ from blitzd.store.opening import read_only
 from blitzd.store.search_index import Passage
 
 HISTORY_PREFIX = "/past"
-"""The names of runs and notes are below it, where no file's can be."""
+"""Runs and notes are indexed under this prefix. Files have relative names, so they can't collide."""
 PROMPT, ANSWER = 1, 2
 
 _MAX_CHARS = 2**20
-# A live run would find its own prompt, and a task's answer is told again by its parent.
+# Skips live runs, which would find their own prompt, and tasks, whose parents repeat their answers.
 _STAMPS = f"""
     SELECT '{HISTORY_PREFIX}/' || session || '/' || runs.id, CAST(ended AS TEXT)
     FROM sessions CROSS JOIN runs ON session = sessions.id
@@ -33,13 +33,13 @@ class SearchHistory:
         return dict(self._read(_STAMPS, workspace=self.workspace))
 
     def passages(self, name: str) -> list[Passage]:
-        *session, own = ids_in(name)
+        *session, item_id = ids_in(name)
         if not session:
-            notes = self._read("SELECT text FROM notes WHERE id = :id", id=own)
+            notes = self._read("SELECT text FROM notes WHERE id = :id", id=item_id)
             return [Passage(SearchKind.NOTE, 0, text) for (text,) in notes]
         return [
             Passage(SearchKind.SESSION, number, text[:_MAX_CHARS])
-            for texts in self._read("SELECT prompt, result FROM run_texts WHERE run = :id", id=own)
+            for texts in self._read("SELECT prompt, result FROM run_texts WHERE run = :id", id=item_id)
             for number, text in zip((PROMPT, ANSWER), texts, strict=True)
             if text
         ]
@@ -50,5 +50,5 @@ class SearchHistory:
 
 
 def ids_in(name: str) -> list[str]:
-    """A session's and a run's, or a note's."""
+    """The ids in an indexed name: [session, run] or [note]."""
     return name.removeprefix(f"{HISTORY_PREFIX}/").split("/")

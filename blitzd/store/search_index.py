@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitzd.core.search import SearchKind
-from blitzd.store.code_terms import Query, defined_in, spelled_out
+from blitzd.store.code_terms import Query, defined_in, index_terms
 
-# Python's tables of letters decide what a word is.
+# Includes the Unicode version, since Python's Unicode tables decide what a word is.
 _VERSION = zlib.crc32(f"3 {unicodedata.unidata_version}".encode()) >> 1
 _KINDS = list(SearchKind)
 _SCHEMA = f"""
@@ -37,7 +37,7 @@ _SCHEMA = f"""
 
 @dataclass(frozen=True)
 class Passage:
-    """What is ranked as one: a file, a page, a cell, a prompt, an answer or a note."""
+    """The unit of ranking: a file, a page, a cell, a prompt, an answer or a note."""
 
     kind: SearchKind
     number: int
@@ -71,7 +71,7 @@ class SearchIndex:
         self._db.close()
 
     def stamps(self, name: str) -> dict[str, str]:
-        """Of the source of that name, and of all below it. No name stands for every file."""
+        """Name -> stamp, for this source and all below it. An empty `name` means every file."""
         key = os.fsencode(name)
         if name:
             where, values = "name = ? OR name > ? AND name < ?", [key, key + b"/", key + b"0"]
@@ -108,8 +108,8 @@ class SearchIndex:
             self._db.execute("DELETE FROM passages WHERE name = ?", key)
         self._db.execute("DELETE FROM sources WHERE name = ?", key)
 
-    def ranked(self, query: Query, kinds: Collection[SearchKind], most: int) -> list[Match]:
-        """The best first."""
+    def ranked(self, query: Query, kinds: Collection[SearchKind], limit: int) -> list[Match]:
+        """Up to `limit` matches, the best first."""
         remainders = ", ".join(str(_KINDS.index(kind)) for kind in kinds)
         select = f"""
             SELECT id, name, number FROM (
@@ -119,10 +119,10 @@ class SearchIndex:
         """
         found: dict[int, Match] = {}
         for tier in query.tiers:
-            if len(found) < most:
-                for row, name, number in self._db.execute(select, (tier, most)):
+            if len(found) < limit:
+                for row, name, number in self._db.execute(select, (tier, limit)):
                     found.setdefault(row, Match(_KINDS[row % len(_KINDS)], os.fsdecode(name), number))
-        return list(found.values())[:most]
+        return list(found.values())[:limit]
 
     def holds(self, kind: SearchKind) -> bool:
         select = f"SELECT 1 FROM passages WHERE id % {len(_KINDS)} = ?"
@@ -135,7 +135,7 @@ class SearchIndex:
 
 
 def _columns(title: str, text: str) -> list[str]:
-    return [spelled_out(each) for each in (title, defined_in(text), text)]
+    return [index_terms(each) for each in (title, defined_in(text), text)]
 
 
 def discard(path: Path) -> None:

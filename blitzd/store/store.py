@@ -22,10 +22,9 @@ Kind = Literal["s", "run", "task", "merge", "req", "note", "art"]
 _COUNTS = TypeAdapter(dict[str, int])
 
 
-# JOINED: The count of each kind of id, kept in the database and copied to a file that outlives it.
-
-
 class Ids:
+    """The counter for each kind of id, kept in the database and copied to a file that outlives it."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._copy = database.path.with_suffix(".ids")
@@ -33,17 +32,17 @@ class Ids:
 
     @classmethod
     async def load(cls, database: Database) -> Self:
-        """A database that is new, or restored from a backup, does not know of every id that was given."""
+        """Take the highest known counts, since a new or restored database has not seen every id."""
         ids = cls(database)
         with suppress(OSError, ValueError):
             ids._counts = _COUNTS.validate_json(ids._copy.read_bytes())
         stored = await database.read("SELECT kind, last FROM counters")
-        for kind, last in [*stored, ("s", _last_folder(Home(database.path.parent)))]:
+        for kind, last in [*stored, ("s", _last_session_number(Home(database.path.parent)))]:
             ids._counts[kind] = max(last, ids._counts.get(kind, 0))
         return ids
 
     def new(self, kind: Kind) -> str:
-        """The count is stored no later than anything that uses it."""
+        """The next id. Its counter is committed no later than any row that uses the id."""
         self._counts[kind] = number = self._counts.get(kind, 0) + 1
         stored = self._database.write(("INSERT OR REPLACE INTO counters VALUES (?, ?)", (kind, number)))
         stored.add_done_callback(partial(self._write_copy, _COUNTS.dump_json(self._counts)))
@@ -52,13 +51,13 @@ class Ids:
     def _write_copy(self, counts: bytes, stored: asyncio.Future[None]) -> None:
         if stored.cancelled() or stored.exception():
             return
-        # In place, which needs no room on the disk and does not wait for it.
+        # Overwritten in place with no fsync, so it needs no free space and doesn't wait for the disk.
         with suppress(OSError), os.fdopen(os.open(self._copy, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             file.write(counts)
             file.truncate()
 
 
-def _last_folder(home: Home) -> int:
+def _last_session_number(home: Home) -> int:
     numbers = (folder.name.removeprefix("s-") for folder in home.session("s-1").parent.glob("s-*"))
     return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
@@ -85,7 +84,7 @@ class Store:
         return self._ids.new(kind)
 
     def journal(self, session: str) -> Journal:
-        """An empty one. For a session that is stored, add its folds and then `replay` it."""
+        """An empty journal. For a session that is stored, add its folds and then `replay` it."""
         return Journal(session, self.database, self.feed)
 
     async def replay(self, journal: Journal) -> None:

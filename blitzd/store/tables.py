@@ -15,6 +15,7 @@ from blitzd.store.database import Database, Statement
 from blitzd.store.feed import Feed
 from blitzd.store.records import record_row
 
+# The columns of the spend table.
 _KEYS = ("day", "workspace", "agent", "model")
 _SUMS = (
     "calls",
@@ -26,13 +27,12 @@ _SUMS = (
     "unconfirmed_usd",
 )
 _COLUMNS = ", ".join(_KEYS + _SUMS)
-_ADD = f"""INSERT INTO spend ({_COLUMNS}) VALUES ({", ".join("?" for _ in _KEYS + _SUMS)})
+_ADD_SPEND = f"""INSERT INTO spend ({_COLUMNS}) VALUES ({", ".join("?" for _ in _KEYS + _SUMS)})
     ON CONFLICT ({", ".join(_KEYS)}) DO UPDATE SET {", ".join(f"{s} = {s} + excluded.{s}" for s in _SUMS)}"""
 
-
-_SELECT = "SELECT path, workspace, name, branch, base, run FROM worktrees"
-# The row is made anew, since its rowid orders the list. A result holds for as long as its command does.
-_RECORD = """
+_SELECT_WORKTREES = "SELECT path, workspace, name, branch, base, run FROM worktrees"
+# The row is replaced, since its rowid orders the list. A check's result is kept if its command is the same.
+_RECORD_WORKTREE = """
     INSERT OR REPLACE INTO worktrees
     SELECT ?1, ?2, ?3, ?4, ?5, ?6, 0, coalesce(?7, check_command, ''),
         coalesce(check_tree, ''), coalesce(check_passed, 0), coalesce(check_output, '')
@@ -40,20 +40,19 @@ _RECORD = """
 """
 
 
-# JOINED: What is kept of a run for as long as it is live, beside its log.
-
-
 @dataclass(frozen=True)
 class LeftOver:
     run: str
     saved: str | None
-    """None if it was started by a version that kept none, or comes from a backup."""
+    """None if the run was started by a version that saved nothing, or comes from a backup."""
     worked_seconds: float
     ending: RunEnded | None
     strikes: int
 
 
 class LiveRuns:
+    """What a restart needs of each live run, beyond its log."""
+
     def __init__(self, database: Database) -> None:
         self._write = database.write
         self._read = database.read
@@ -90,7 +89,7 @@ class LiveRuns:
         ]
 
     async def write_off(self, run_id: str, error: str) -> Run:
-        """List a run as failed whose log can't be read, and so can't be added to."""
+        """Mark a run as failed without logging an event, for a run whose log can't be read."""
         [(record,)] = await self._read("SELECT record FROM runs WHERE id = ?", run_id)
         run = Run.FromString(record)
         run.MergeFrom(Run(state=State.FAILED, reason=Reason.INTERNAL, error=error, ended_at=now()))
@@ -105,28 +104,26 @@ class LiveRuns:
         return run
 
 
-# JOINED: What runs have used, which outlives their sessions: the cost of calls, and versions of agent files.
-
-
-# JOINED: The running totals of what calls to models have cost.
-
-
 def spend_row(run: Run, usage: UsageRecorded) -> Statement:
     key = date.today().isoformat(), run.workspace, run.agent, usage.model
     tokens = usage.input_tokens, usage.cached_tokens, usage.output_tokens
-    return _ADD, (*key, 1, not usage.HasField("cost_usd"), *tokens, usage.cost_usd, usage.unconfirmed_usd)
+    return _ADD_SPEND, (
+        *key,
+        1,
+        not usage.HasField("cost_usd"),
+        *tokens,
+        usage.cost_usd,
+        usage.unconfirmed_usd,
+    )
 
 
 async def read_spend(database: Database, days: int) -> list[Spend]:
-    """So many days up to and with today, or for 0 all."""
+    """The spend of the last `days` days, including today. 0 means all days."""
     first = date.fromordinal(max(date.today().toordinal() - days + 1, 1)) if days > 0 else date.min
     rows = await database.read(
         f"SELECT {_COLUMNS} FROM spend WHERE day >= ? ORDER BY day DESC", first.isoformat()
     )
     return [Spend(**dict(zip(_KEYS + _SUMS, row, strict=True))) for row in rows]
-
-
-# JOINED: The versions of agent files that runs have used.
 
 
 class Version(NamedTuple):
@@ -139,7 +136,7 @@ class Version(NamedTuple):
 
 
 def record_use(database: Database, *, name: str, version: str, source: str, text: str, run: str) -> None:
-    """Queue the write."""
+    """Record that a run used this version of an agent file. Does not wait for the commit."""
     now = time.time_ns()
     statement = """INSERT INTO agent_versions VALUES (?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (name, version, source)
@@ -148,7 +145,7 @@ def record_use(database: Database, *, name: str, version: str, source: str, text
 
 
 async def versions_of(database: Database, name: str) -> list[Version]:
-    """The last to be used comes first."""
+    """The versions of an agent file that runs have used, the most recently used first."""
     rows = await database.read(
         """SELECT version, source, first_used, last_used, last_run FROM agent_versions
         WHERE name = ? ORDER BY last_used DESC""",
@@ -164,9 +161,6 @@ async def text_of(database: Database, name: str, version: str) -> str:
     return str(rows[0][0])
 
 
-# JOINED: What is kept of the workers that are enabled, or have run.
-
-
 async def read_workers(database: Database) -> list[str]:
     return [record for (record,) in await database.read("SELECT record FROM workers")]
 
@@ -175,23 +169,20 @@ async def write_worker(database: Database, workspace: str, name: str, record: st
     await database.write(("INSERT OR REPLACE INTO workers VALUES (?, ?, ?)", (workspace, name, record)))
 
 
-# JOINED: The worktrees that Blitz has made and not removed.
-
-
 class Entry(NamedTuple):
     checkout: Checkout
     run: str
-    """The latest to work in it."""
+    """The latest run to work in the worktree."""
 
 
 class CheckResult(NamedTuple):
     command: str = ""
     """Empty if the worktree has no check."""
     tree: str = ""
-    """The git tree that it ran on. Empty if none is known."""
+    """The git tree that the check ran on. Empty if none is known."""
     passed: bool = False
     output: str = ""
-    """The end of a failure's."""
+    """The end of the output, if the check failed."""
 
 
 class WorktreeTable:
@@ -200,16 +191,16 @@ class WorktreeTable:
         self._feed = feed
 
     async def all(self) -> list[Entry]:
-        """The last to be worked in comes first."""
-        return await self._entries(f"{_SELECT} ORDER BY rowid DESC")
+        """The worktrees that Blitz has made and not removed, the most recently used first."""
+        return await self._entries(f"{_SELECT_WORKTREES} ORDER BY rowid DESC")
 
     async def at(self, path: str) -> Entry | None:
-        return next(iter(await self._entries(f"{_SELECT} WHERE path = ?", path)), None)
+        return next(iter(await self._entries(f"{_SELECT_WORKTREES} WHERE path = ?", path)), None)
 
     async def record(self, checkout: Checkout, run: str, check: str | None = None) -> None:
-        """With no `check` command, it keeps the one that it has."""
+        """Add or update a worktree. With no `check` command, the worktree keeps its current one."""
         row = (checkout.path, checkout.workspace, checkout.name, checkout.branch, checkout.base, run, check)
-        await self._database.write((_RECORD, row))
+        await self._database.write((_RECORD_WORKTREE, row))
 
     async def check(self, path: str) -> CheckResult:
         sql = "SELECT check_command, check_tree, check_passed, check_output FROM worktrees WHERE path = ?"

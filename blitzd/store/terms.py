@@ -1,6 +1,6 @@
 """The words by which notes are indexed and found. The index stems them.
 
-Stored notes hold what `indexed` made of them, so a change to that takes a migration.
+Stored notes hold the output of `indexed`, so changing that function takes a migration.
 """
 
 import re
@@ -13,9 +13,9 @@ MIN_PREFIX = 4
 
 # Accents, and the selectors that follow an emoji.
 _IGNORED = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
-# Thai, Lao, kana, Han and Hangul, in which no space need mark the end of a word.
+# Thai, Lao, kana, Han and Hangul, which need no spaces between words.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]+)")
-FILLER = """
+STOP_WORDS = """
     a about an and any are as at be by can could did do does for from has have how i if in is it me my of on
     or our s should so t that the there this to was we were what when where which who why will with would you
 """
@@ -29,10 +29,10 @@ def indexed(text: str) -> str:
 def any_of(query: str) -> str:
     """An FTS5 query for any word of this text. Each is quoted, so none is taken for syntax."""
     words, stretches = words_of(query[:_MAX_QUERY_CHARS])
-    filler = set(FILLER.split())
-    telling = [word for word in words if word not in filler]
-    telling += [term for each in stretches for term in pairs(each) or [each]]
-    terms = list(dict.fromkeys(telling or words))[:MAX_QUERY_TERMS]
+    stop_words = set(STOP_WORDS.split())
+    keywords = [word for word in words if word not in stop_words]
+    keywords += [term for each in stretches for term in pairs(each) or [each]]
+    terms = list(dict.fromkeys(keywords or words))[:MAX_QUERY_TERMS]
     # A whole word matches twice, and so ranks above one that only starts that way.
     prefixes = [f'"{term}"*' for term in terms if len(term) >= MIN_PREFIX]
     return " OR ".join([*(f'"{term}"' for term in terms), *prefixes]) or '""'

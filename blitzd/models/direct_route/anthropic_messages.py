@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""Writing requests and reading streams for Anthropic's Messages API."""
 
 import json
 from dataclasses import replace
@@ -11,7 +11,7 @@ from blitzd.models.route import CallPiece, Json, Piece
 from blitzd.models.target import NO_EFFORT, Target, Tuning, tuning
 
 _MARKED_END = b"," + members(CACHE_MARK) + b"}"
-# A history that holds calls is refused unless some tool is defined.
+# Anthropic refuses a history with tool calls unless some tool is defined.
 _NO_TOOLS = {
     "tools": [{"name": "none", "input_schema": {"type": "object", "properties": {}}}],
     "tool_choice": {"type": "none"},
@@ -39,7 +39,7 @@ def messages_wire(target: Target, base_url: str) -> Wire:
 
 
 class _MessagesWriter(Writer):
-    """A part is one message's blocks, after the JSON that leads up to them. A cache mark goes at its end."""
+    """Each of `_parts` ends with one message's last block, so a cache mark can be spliced in there."""
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -49,7 +49,7 @@ class _MessagesWriter(Writer):
         self._has_calls = False
 
     def _begin(self, prompt: Prompt) -> None:
-        # Unasked, Anthropic holds back each argument until it is whole, and a long file looks like a stall.
+        # By default Anthropic buffers each argument until it is whole, so a long file looks like a stall.
         # A gateway may refuse the field.
         eager = {} if self._target.endpoint.base_url else {"eager_input_streaming": True}
         tools = [
@@ -68,11 +68,11 @@ class _MessagesWriter(Writer):
             self._last_request_end = len(self._parts) - 1
             self._has_calls |= "tool_calls" in message
         if role == self._role:
-            lead = ","
+            prefix = ","
         else:
             end_of_turn = "]}," if self._role else ""
-            lead = f'{end_of_turn}{{"role":"{role}","content":['
-        self._parts.append(lead.encode() + encoded(_content(message))[1:-1])
+            prefix = f'{end_of_turn}{{"role":"{role}","content":['
+        self._parts.append(prefix.encode() + encoded(_content(message))[1:-1])
         self._role = role
 
     def _body(self, prompt: Prompt) -> list[bytes]:
@@ -124,15 +124,15 @@ def _content(message: Json) -> list[Json]:
 
 
 def _in_order(order: list[Json], thinking: list[Json], text: str, calls: list[Json]) -> list[Json]:
-    """Thinking is refused unless it comes back in the place that it had."""
-    thoughts, uses = iter(thinking), iter(calls)
+    """The blocks in their original order. Anthropic refuses a thinking block that has moved."""
+    thinking_blocks, uses = iter(thinking), iter(calls)
     blocks: list[Json] = []
-    for place in order:
-        if place["type"] == "text":
-            words, text = text[: place["length"]], text[place["length"] :]
+    for block in order:
+        if block["type"] == "text":
+            words, text = text[: block["length"]], text[block["length"] :]
             blocks += _blocks(words) if words.strip() else []
         else:
-            blocks += islice(uses if place["type"] == "tool_use" else thoughts, 1)
+            blocks += islice(uses if block["type"] == "tool_use" else thinking_blocks, 1)
     return [*blocks, *(_blocks(text) if text.strip() else [])]
 
 
@@ -161,7 +161,7 @@ class _MessagesReader(Reader):
 
     def last_piece(self) -> Piece:
         piece = super().last_piece()
-        kinds = [place["type"] for place in self._order]
+        kinds = [block["type"] for block in self._order]
         is_usual = kinds == sorted(kinds, key=_USUAL_ORDER.index) and kinds.count("text") <= 1
         if is_usual or not piece.state:
             return piece
@@ -218,10 +218,10 @@ class _MessagesReader(Reader):
         if reason := ending.get("stop_reason"):
             self._finish, self._progressed = reason, True
 
-    def _count(self, holder: Json) -> None:
-        """Counts are totals so far, and a later event may leave some out."""
+    def _count(self, event: Json) -> None:
+        """Token counts are running totals, and a later event may leave some out."""
         counts = self._counts
-        counts |= {name: n for name, n in (holder.get("usage") or {}).items() if isinstance(n, int) and n}
+        counts |= {name: n for name, n in (event.get("usage") or {}).items() if isinstance(n, int) and n}
         read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
         fresh = counts.get("input_tokens", 0)
         self._usage = Usage(fresh + read + written, counts.get("output_tokens", 0), read, written)

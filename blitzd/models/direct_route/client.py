@@ -18,7 +18,7 @@ from blitzd.models.direct_route.wire import Wire
 from blitzd.models.provider_errors import http_error
 from blitzd.models.route import ErrorKind, RouteError
 
-_KEEP_SECONDS = 30
+_KEEPALIVE_SECONDS = 30
 _CONNECT_SECONDS = 30
 _STALE_SECONDS = 1
 _LAST_BYTES_SECONDS = 0.25
@@ -32,35 +32,35 @@ _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, ai
 
 class Client:
     def __init__(self) -> None:
-        self._kept = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_SECONDS))
-        self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS))
+        self._unpooled = _session(aiohttp.TCPConnector(limit=0, force_close=True))
         self._contexts: dict[Trust, ssl.SSLContext] = {}
         self._loading = asyncio.Lock()
 
     async def close(self) -> None:
-        await self._kept.close()
-        await self._fresh.close()
+        await self._pooled.close()
+        await self._unpooled.close()
 
     @asynccontextmanager
     async def post(
         self, wire: Wire, body: bytes, environment: Mapping[str, str]
     ) -> AsyncIterator[Callable[[], Awaitable[bytes]]]:
-        """Gives a function that reads what has arrived, which is empty at the end. Raises RouteError."""
+        """Yields a function that reads the next bytes of the body, or b"" at its end. Raises RouteError."""
         try:
             async with await self._send(wire, body, environment) as response:
                 if response.status >= 300:
-                    raise await _refusal(response)
-                yield _Reads(response).next
+                    raise await _status_error(response)
+                yield _BatchingReader(response).next
                 await _drain(response)
         except aiohttp.ClientConnectorCertificateError as error:
-            # The user may now mend the bundle, which must then be read again.
+            # Drop the cached context, so that a CA bundle that the user fixes is read again.
             self._contexts.pop(trust_of(environment), None)
-            detail = f"{_words(error.certificate_error)}. To trust its CA, name a bundle in SSL_CERT_FILE"
+            detail = f"{_describe(error.certificate_error)}. To trust its CA, name a bundle in SSL_CERT_FILE"
             raise RouteError(ErrorKind.UNSENDABLE, detail) from None
         except _NOT_CONNECTED as error:
-            raise RouteError(ErrorKind.UNREACHABLE, _words(error)) from None
+            raise RouteError(ErrorKind.UNREACHABLE, _describe(error)) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise RouteError(ErrorKind.BROKEN, _words(error)) from None
+            raise RouteError(ErrorKind.BROKEN, _describe(error)) from None
 
     async def _send(self, wire: Wire, body: bytes, environment: Mapping[str, str]) -> aiohttp.ClientResponse:
         proxy = proxy_for(wire.url, environment)
@@ -72,7 +72,7 @@ class Client:
             url = URL(wire.url)
             return await session.post(
                 url,
-                # It is sent in parts, between which the loop is free.
+                # aiohttp sends a BytesIO in chunks, so a large body doesn't block the event loop.
                 data=io.BytesIO(body),
                 # aiohttp refuses this header beside a password in the URL.
                 headers={n: v for n, v in wire.headers.items() if not (url.user and n == "Authorization")},
@@ -84,13 +84,13 @@ class Client:
 
         began = time.monotonic()
         try:
-            return await send(self._kept)
+            return await send(self._pooled)
         except aiohttp.ClientConnectionError:
-            # A server may close an idle connection just as it is used, and then the others are as old.
-            # That shows at once. After longer the call may have been billed, so its failure must be seen.
+            # A server may close an idle connection just as it is reused, so retry once outside the pool.
+            # That failure is immediate. After a later one the call may have been billed, so it is raised.
             if not attempt.reused or time.monotonic() - began >= _STALE_SECONDS:
                 raise
-            return await send(self._fresh)
+            return await send(self._unpooled)
         except ValueError as error:
             detail = "its URL, its proxy's URL or a variable that becomes a header is malformed"
             raise RouteError(ErrorKind.UNSENDABLE, detail) from error
@@ -102,8 +102,8 @@ class Client:
             return self._contexts[trust]
 
 
-class _Reads:
-    """Waking for a chunk costs twenty times what reading it does, so a fast stream is left to gather."""
+class _BatchingReader:
+    """Reads a fast stream in batches, since waking for a chunk costs twenty times what reading it does."""
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
@@ -149,19 +149,19 @@ def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
 
 
 async def _drain(response: aiohttp.ClientResponse) -> None:
-    """The end of the body follows the last event, and only then can the connection be used again."""
+    """Wait briefly for the end of the body. Until then the connection can't be reused."""
     if not response.content.is_eof():
         with suppress(aiohttp.ClientError, OSError):
             async with asyncio.timeout(_LAST_BYTES_SECONDS):
                 await response.content.wait_eof()
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> RouteError:
+async def _status_error(response: aiohttp.ClientResponse) -> RouteError:
     status, headers = response.status, response.headers
     if status < 400:
-        place = headers.get("Location", "").partition("?")[0]
+        location = headers.get("Location", "").partition("?")[0]
         return RouteError(
-            ErrorKind.STATUS, f"it redirects to {place}. If you trust that, set base_url", status
+            ErrorKind.STATUS, f"it redirects to {location}. If you trust that, set base_url", status
         )
     data = b""
     with suppress(aiohttp.ClientError, OSError):
@@ -170,7 +170,7 @@ async def _refusal(response: aiohttp.ClientResponse) -> RouteError:
     return http_error(status, data.decode(errors="replace"), headers)
 
 
-def _words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered HTTP {error.status}"
     if isinstance(error, aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError):

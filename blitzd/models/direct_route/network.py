@@ -1,4 +1,4 @@
-"""The proxy and the certificates that a caller's variables ask for. The daemon's own play no part."""
+"""Proxy and TLS settings from the caller's environment. The daemon's own environment is ignored."""
 
 import ssl
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
 
 
 def trust_of(environment: Mapping[str, str]) -> Trust:
-    """litellm's variables, so that both routes trust the same servers."""
+    """Reads the same variables as litellm, so that both routes trust the same servers."""
     verify = environment.get("SSL_VERIFY", "").strip()
     if verify.lower() == "false":
         bundle = ""
@@ -48,7 +48,7 @@ def trust_of(environment: Mapping[str, str]) -> Trust:
 
 
 def tls_context(trust: Trust) -> ssl.SSLContext:
-    """Takes tens of milliseconds."""
+    """Takes tens of milliseconds, so call it in a thread."""
     bundle, certificate = trust
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["http/1.1"])

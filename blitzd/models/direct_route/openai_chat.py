@@ -9,7 +9,7 @@ from blitzd.models.history import chat_tool, system_messages
 from blitzd.models.route import CallPiece, Json
 from blitzd.models.target import Target, tuning
 
-# These refuse `max_tokens`, which is the only name that many other servers know.
+# OpenAI's reasoning models refuse `max_tokens`, which is the only name that many other servers know.
 _REASONING_MODEL = re.compile(r"(^|[/:])(o\d($|[-:])|gpt-[5-9](?!\d))")
 _ACCOUNT_HEADERS = {
     "OPENAI_ORG_ID": "OpenAI-Organization",

@@ -16,33 +16,28 @@ from blitzd.models.target import Target
 if TYPE_CHECKING:
     from blitzd.models.direct_route.client import Client
 
-
-_ADDRESSES = {
+_BASE_URLS = {
     "anthropic": "https://api.anthropic.com",
     "openai": "https://api.openai.com/v1",
     "groq": "https://api.groq.com/openai/v1",
     "openrouter": "https://openrouter.ai/api/v1",
     "xai": "https://api.x.ai/v1",
-    # These have no address until they are given one.
+    # Self-hosted: the user must give the URL.
     "hosted_vllm": "",
     "lm_studio": "",
 }
 
-
-# More than this takes milliseconds to encode.
-_MAX_ON_THE_LOOP = 2**17
+# Larger messages take milliseconds to encode, so that is done in a thread.
+_MAX_INLINE_SIZE = 2**17
 _MESSAGE_OVERHEAD = 1000
 
 
-# JOINED: Which models the direct route reaches, and where.
-
-
 def direct_wire(target: Target) -> Wire | None:
-    """None leaves the model to litellm."""
+    """The URL, headers and protocol for calling the model directly. None if it must go through litellm."""
     endpoint = target.endpoint
-    if endpoint.settings.route == "litellm" or endpoint.dialect not in _ADDRESSES:
+    if endpoint.settings.route == "litellm" or endpoint.dialect not in _BASE_URLS:
         return None
-    base_url = endpoint.base_url or _ADDRESSES[endpoint.dialect]
+    base_url = endpoint.base_url or _BASE_URLS[endpoint.dialect]
     if endpoint.dialect == "anthropic":
         return messages_wire(target, base_url)
     if endpoint.custom or not (target.may_need_responses or _needs_translating(target)):
@@ -51,12 +46,9 @@ def direct_wire(target: Target) -> Wire | None:
 
 
 def _needs_translating(target: Target) -> bool:
-    """OpenAI's followers differ in how thinking is set, model by model, and in how a cache is marked."""
+    """OpenAI-compatible providers differ, model by model, in how thinking and cache marks are set."""
     thinking_is_set = target.settings.effort is not None or target.settings.thinking_budget is not None
     return target.endpoint.dialect != "openai" and (thinking_is_set or target.speaks_anthropic)
-
-
-# JOINED: One model's calls, made by the daemon itself.
 
 
 class LazyClient:
@@ -93,18 +85,18 @@ class DirectRoute:
             yield pieces
 
     async def _body(self, prompt: Prompt) -> bytes:
-        # A review or a summary is one message, and must not cost the conversation its writer.
-        lasting = len(prompt.messages) > 1
+        # A review or a summary is one message, and must not evict the conversation's cached writer.
+        is_conversation = len(prompt.messages) > 1
         writer, unwritten = None, None
-        if lasting and self._writer:
-            # Taken, so that no other call finds it half written.
+        if is_conversation and self._writer:
+            # Taken out while in use, so that a concurrent call can't find it half written.
             writer, self._writer = self._writer, None
             unwritten = writer.unwritten(prompt)
         if writer is None or unwritten is None:
             writer, unwritten = self._wire.writer(self._target), prompt.messages
-        heavy = sum(map(_weight, unwritten)) > _MAX_ON_THE_LOOP
+        heavy = sum(map(_estimated_size, unwritten)) > _MAX_INLINE_SIZE
         body = await asyncio.to_thread(writer.write, prompt) if heavy else writer.write(prompt)
-        if lasting:
+        if is_conversation:
             self._writer = writer
         return body
 
@@ -121,7 +113,7 @@ class DirectRoute:
 
 
 def _read(data: bytes, events: Events, reader: Reader) -> Iterator[Piece]:
-    """One piece at most. What came before an error is handed on first."""
+    """Parse `data` into one piece at most. Output that came before an error is yielded first."""
     failure = None
     try:
         try:
@@ -140,7 +132,7 @@ def _read(data: bytes, events: Events, reader: Reader) -> Iterator[Piece]:
         raise failure
 
 
-def _weight(message: ChatMessage) -> int:
+def _estimated_size(message: ChatMessage) -> int:
     if isinstance(message, AssistantMessage):
         more = len(message.reasoning) + sum(len(call.arguments) for call in message.calls)
     else:

@@ -1,4 +1,4 @@
-"""What both protocols share: server-sent events, and what the route needs of a protocol."""
+"""What both protocols share: a parser of server-sent events, and the bases of writers and readers."""
 
 import json
 from abc import ABC, abstractmethod
@@ -17,21 +17,17 @@ _MAX_MEBIBYTES = 32
 # Some servers leave control characters in a string unescaped.
 _DECODER = json.JSONDecoder(strict=False)
 
-
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
-
-
-# JOINED: Server-sent events whose data is JSON.
 
 
 class Events:
     def __init__(self) -> None:
         self.done = False
-        self._unended: list[bytes] = []
+        self._partial_line: list[bytes] = []
         self._held_bytes = 0
         self._data = ""
-        """The lines so far of an event that has several."""
-        self._other: list[str] | None = []
+        """The `data:` lines so far of a multi-line event."""
+        self._plain_body: list[str] | None = []
         """All lines until the first event, in case the body is no stream."""
 
     def feed(self, data: bytes) -> Iterator[Json]:
@@ -41,11 +37,11 @@ class Events:
             raise RouteError(ErrorKind.BROKEN, f"one event is larger than {_MAX_MEBIBYTES} MiB")
         for line in self._lines(data or b"\n\n"):
             if event := self._event(line):
-                self._held_bytes, self._other = 0, None
+                self._held_bytes, self._plain_body = 0, None
                 yield event
             elif self.done:
                 return
-        if not data and self._other and (body := "\n".join(self._other).strip()):
+        if not data and self._plain_body and (body := "\n".join(self._plain_body).strip()):
             if (whole := _object(body)) is None:
                 raise RouteError(ErrorKind.BROKEN, f"it is not a stream of events: {error_sentence(body)}")
             yield whole
@@ -54,10 +50,10 @@ class Events:
         # A CR at the very end may be half of a CRLF.
         end = len(data) if data.endswith(b"\n") else max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         if not end:
-            self._unended.append(data)
+            self._partial_line.append(data)
             return []
-        text = b"".join([*self._unended, data[:end]]).decode(errors="replace").removeprefix("\ufeff")
-        self._unended = [data[end:]]
+        text = b"".join([*self._partial_line, data[:end]]).decode(errors="replace").removeprefix("\ufeff")
+        self._partial_line = [data[end:]]
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
         return text.split("\n")[:-1]
@@ -75,8 +71,8 @@ class Events:
                 raise RouteError(ErrorKind.BROKEN, f"an event is not a JSON object: {self._data[:200]}")
         elif line.startswith("error:"):
             return {"error": _object(line[6:].strip()) or line}
-        elif self._other is not None and not line.startswith((":", "event:", "id:", "retry:")):
-            self._other.append(line)
+        elif self._plain_body is not None and not line.startswith((":", "event:", "id:", "retry:")):
+            self._plain_body.append(line)
         return None
 
 
@@ -88,15 +84,12 @@ def _object(text: str) -> Json | None:
     return value if end == len(text) and isinstance(value, dict) else None
 
 
-# JOINED: What the route needs of a protocol, and what both protocols share.
-
-
 def encoded(value: object) -> bytes:
     return _ENCODER.encode(value).encode(errors="replace")
 
 
 def members(fields: Json) -> bytes:
-    """The inside of an object, without the fields that are None."""
+    """A JSON object without its braces, and without the fields that are None."""
     return encoded({name: value for name, value in fields.items() if value is not None})[1:-1]
 
 
@@ -110,7 +103,7 @@ class Writer(ABC):
         self._preamble: tuple[str, list[ToolSpec]] | None = None
 
     def unwritten(self, prompt: Prompt) -> Sequence[ChatMessage] | None:
-        """None if the prompt does not extend the last one."""
+        """The messages that are not encoded yet. None if the prompt does not extend the last one."""
         count = len(self._messages)
         # Lists compare their items by identity first, so this reads no text.
         return prompt.messages[count:] if list(prompt.messages[:count]) == self._messages else None
@@ -138,7 +131,7 @@ class Writer(ABC):
 
 
 class Reader(ABC):
-    """Gathers the events of one reply, so that all of one read makes one piece."""
+    """Gathers the events of one reply, so that each read from the socket makes at most one piece."""
 
     def __init__(self) -> None:
         self.done = False
@@ -149,12 +142,12 @@ class Reader(ABC):
         self._finish: str | None = None
         self._usage: Usage | None = None
         self._progressed = False
-        """Something came that is neither a keep-alive nor part of a piece."""
+        """An event showed progress, such as a signature, without adding text, reasoning or a tool call."""
         self._started = False
 
     @abstractmethod
     def take(self, event: Json) -> None:
-        """An event of the stream, or the whole reply of a server that did not stream."""
+        """Take one event of the stream, or the whole reply of a server that did not stream."""
 
     def piece(self) -> Piece | None:
         if not (self._text or self._reasoning or self._calls or self._progressed):

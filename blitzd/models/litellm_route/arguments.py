@@ -13,7 +13,7 @@ def call_arguments(target: Target, prompt: Prompt) -> Json:
         "messages": chat_messages(prompt, target.history_rules),
         "tools": _tools(target, prompt) or None,
         "max_tokens": prompt.max_tokens,
-        # Longer than either of our own timers, which say more when they run out.
+        # Longer than either of Blitz's own timeouts, whose error messages say more.
         "timeout": endpoint.settings.first_token_timeout + endpoint.settings.stall_timeout + 60,
         # Ollama's default window is small, and it cuts a longer prompt without a word.
         "num_ctx": target.info.context_window if endpoint.dialect == OLLAMA else None,
@@ -30,7 +30,7 @@ def speech_arguments(
     arguments = {
         "input": text,
         "response_format": audio_format,
-        # The API has no default.
+        # The speech API has no default voice.
         "voice": voice or ("Kore" if "gemini" in model else "alloy"),
         "timeout": endpoint.settings.first_token_timeout + 60,
     }
@@ -64,8 +64,8 @@ def _key(endpoint: Endpoint, credential: Credential) -> str | None:
 
 def _tuning(target: Target, max_tokens: int) -> Json:
     tuned = tuning(target, max_tokens)
-    # litellm drops what it doesn't know a model to take. An agent is nothing without its tools,
-    # and of a model that isn't listed the user knows best.
+    # litellm drops parameters that it doesn't know a model to take. Tools must always be sent,
+    # and for an unlisted model the user's thinking settings are trusted.
     forced = ["tools"]
     if target.traits is None and target.endpoint.dialect in ("openai", "anthropic"):
         forced.append("thinking" if target.speaks_anthropic else "reasoning_effort")

@@ -1,4 +1,4 @@
-"""Calling litellm. Only the child imports this."""
+"""Calling litellm. Only the child process imports this."""
 
 import sys
 from collections.abc import AsyncGenerator
@@ -18,20 +18,20 @@ _MAX_AUDIO_BYTES = 32 * 1024 * 1024
 async def prepare() -> None:
     litellm.suppress_debug_info = True
     litellm.drop_params = True
-    # It would break off a reply that rightly repeats a line. max_tokens bounds one that loops.
+    # litellm would abort a reply that rightly repeats a line. max_tokens ends one that loops.
     vars(litellm)["REPEATED_STREAMING_CHUNK_LIMIT"] = sys.maxsize
     # Much of litellm loads at the first call, which would count against that call's timers.
-    rehearsal = {
+    warm_up = {
         "model": "openai/gpt-4o",
         "messages": [{"role": "user", "content": "."}],
         "mock_response": ".",
     }
-    async for _ in stream(rehearsal):
+    async for _ in stream(warm_up):
         pass
 
 
 async def stream(arguments: Json) -> AsyncGenerator[Piece]:
-    _list_if_ollama(arguments["model"])
+    _register_if_ollama(arguments["model"])
     response: Any = None
     signed = SignedReasoning()
     last_choice = usage = None
@@ -72,8 +72,8 @@ async def speak(arguments: Json) -> bytes:
     return audio
 
 
-def _list_if_ollama(model: str) -> None:
-    """Of a model that it doesn't list, litellm asks Ollama in blocking calls, at the default address."""
+def _register_if_ollama(model: str) -> None:
+    """For an unlisted model, litellm would make blocking calls to Ollama's default address."""
     if model.startswith(f"{OLLAMA}/") and model not in litellm.model_cost:
         free = {"input_cost_per_token": 0.0, "output_cost_per_token": 0.0}
         litellm.model_cost[model] = {"litellm_provider": OLLAMA, "mode": "chat", **free}

@@ -1,4 +1,4 @@
-"""The child processes, and the calls in flight on each."""
+"""The child processes that run litellm, and the calls in flight on each."""
 
 import asyncio
 import itertools
@@ -28,12 +28,12 @@ class _Call:
 
 
 class Child:
-    """Starts at once, and ends when it has had no call for `idle_seconds`."""
+    """One litellm process. It starts at once, and ends when it has had no call for `idle_seconds`."""
 
     def __init__(self, environment: Mapping[str, str], idle_seconds: float) -> None:
         self._secrets = set(secrets_in(environment))
         self._idle_seconds = idle_seconds
-        self._numbers = itertools.count()
+        self._call_ids = itertools.count()
         self._calls: dict[int, _Call] = {}
         self._writer: asyncio.StreamWriter | None = None
         self._ready_or_gone = asyncio.Event()
@@ -51,8 +51,8 @@ class Child:
     @asynccontextmanager
     async def call(self, arguments: Json) -> AsyncIterator[AsyncIterator[Json]]:
         """The frames of one call, up to its end."""
-        number, call = next(self._numbers), _Call()
-        self._calls[number] = call
+        call_id, call = next(self._call_ids), _Call()
+        self._calls[call_id] = call
         self._secrets.add(arguments.get("api_key", ""))
         self._reset_idle_timer()
         try:
@@ -61,19 +61,19 @@ class Child:
                 raise ModelError(
                     Failure.TEMPORARY, "the model process did not start. See `blitz daemon logs`."
                 )
-            write_frame(self._writer, {"id": number, "call": arguments})
+            write_frame(self._writer, {"id": call_id, "call": arguments})
             try:
                 yield _frames(call)
             finally:
-                await self._cancel(number, call)
+                await self._cancel(call_id, call)
         finally:
-            del self._calls[number]
+            del self._calls[call_id]
             self._reset_idle_timer()
 
-    async def _cancel(self, number: int, call: _Call) -> None:
+    async def _cancel(self, call_id: int, call: _Call) -> None:
         if call.ended.is_set() or self._writer is None:
             return
-        write_frame(self._writer, {"id": number, "cancel": True})
+        write_frame(self._writer, {"id": call_id, "cancel": True})
         try:
             await asyncio.wait_for(call.ended.wait(), _CANCEL_SECONDS)
         except TimeoutError:
@@ -129,7 +129,7 @@ async def _frames(call: _Call) -> AsyncIterator[Json]:
 
 
 class Children:
-    """One for each environment, because litellm reads proxies and cloud credentials from there."""
+    """One child for each environment, because litellm reads proxies and cloud credentials from there."""
 
     def __init__(self, idle_seconds: float = _IDLE_SECONDS) -> None:
         self._idle_seconds = idle_seconds

@@ -57,25 +57,25 @@ def _from_chain(chain: list[BaseException], after_output: bool) -> RouteError:
     for cause in causes:
         if isinstance(cause, httpx.HTTPStatusError | openai.APIStatusError):
             answer = cause.response
-            body = answer.text if answer.is_stream_consumed else _words(chain[0])
+            body = answer.text if answer.is_stream_consumed else _describe(chain[0])
             return http_error(answer.status_code, body, answer.headers)
     for classes, kind in _CONNECTION_ERRORS:
         if found := [cause for cause in causes if isinstance(cause, classes)]:
-            return RouteError(kind, _words(found[0]) or _words(found[-1]))
+            return RouteError(kind, _describe(found[0]) or _describe(found[-1]))
     # An error event of a stream is kept as the exception's body, or for some providers only as text.
     events = [event for each in chain if isinstance(event := getattr(each, "body", None), dict)]
-    words = _words(causes[-1] if causes else chain[-1])
+    detail = _describe(causes[-1] if causes else chain[-1])
     # Bedrock's status for a stream that broke off, which litellm turns into a bad request.
     if any(getattr(cause, "status_code", 0) == HTTPStatus.FAILED_DEPENDENCY for cause in causes):
-        return RouteError(ErrorKind.BROKEN, words)
+        return RouteError(ErrorKind.BROKEN, detail)
     if events or after_output or isinstance(chain[0], litellm.exceptions.MidStreamFallbackError):
-        body = json.dumps(events[-1], default=str) if events else words
+        body = json.dumps(events[-1], default=str) if events else detail
         return stream_error(body, after_output=after_output, status=getattr(chain[0], "status_code", 0))
-    return RouteError(ErrorKind.UNSENDABLE, words)
+    return RouteError(ErrorKind.UNSENDABLE, detail)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """From the outermost in."""
+    """The exception and its causes, outermost first."""
     seen = set()
     while error and not isinstance(error, StopAsyncIteration) and id(error) not in seen:
         seen.add(id(error))
@@ -83,7 +83,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__ or getattr(error, "original_exception", None)
 
 
-def _words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)
     return error_sentence(_CLASS_NAMES.sub("", str(error).partition("\nTraceback")[0]))

@@ -13,24 +13,30 @@ from blitzd.process.tree import marked
 
 log = logging.getLogger(__name__)
 
-_FIXED = {
+_FIXED_VARIABLES = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
-    # In its default mode it loads .env files.
+    # In its default mode litellm loads .env files.
     "LITELLM_MODE": "PRODUCTION",
     "HF_HUB_OFFLINE": "1",
     "PYTHONUNBUFFERED": "1",
 }
 # All that the child gets of the daemon's own environment: what this Python needs to run.
-_INTERPRETER = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+_INTERPRETER_VARIABLES = (
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "PYTHONUSERBASE",
+    "LD_LIBRARY_PATH",
+    "DYLD_LIBRARY_PATH",
+)
 
 
 @asynccontextmanager
 async def worker_process(
     environment: Mapping[str, str], secrets: Collection[str]
 ) -> AsyncIterator[socket.socket]:
-    """A socket to a new child. Leave normally once the child has closed it, and cancel to end it."""
+    """Yields a socket to a new child. Exit the block once the child closes it, or cancel to kill it."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -39,7 +45,7 @@ async def worker_process(
         output = asyncio.create_task(_log(process.stdout, secrets))
         try:
             yield ours
-            # Its last words say why it left.
+            # Give the child's last output time to reach the log, since it says why the child exited.
             await asyncio.wait([output], timeout=1)
             log.warning("Model process %d ended unasked.", process.pid)
         finally:
@@ -50,7 +56,7 @@ async def worker_process(
 
 
 async def _spawn(connection: socket.socket, environment: Mapping[str, str]) -> asyncio.subprocess.Process:
-    inherited = {name: os.environ[name] for name in _INTERPRETER if name in os.environ}
+    inherited = {name: os.environ[name] for name in _INTERPRETER_VARIABLES if name in os.environ}
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "blitzd.models.litellm_route.worker", str(connection.fileno())),
         stdin=asyncio.subprocess.DEVNULL,
@@ -58,7 +64,7 @@ async def _spawn(connection: socket.socket, environment: Mapping[str, str]) -> a
         stderr=asyncio.subprocess.STDOUT,
         pass_fds=[connection.fileno()],
         cwd="/",
-        env=marked({**environment, **inherited, **_FIXED}),
+        env=marked({**environment, **inherited, **_FIXED_VARIABLES}),
         # Ctrl+C at a daemon in the foreground is for the daemon alone.
         start_new_session=True,
     )

@@ -1,4 +1,4 @@
-"""One model's calls, carried by a child."""
+"""The route that sends a model's calls to a litellm child process."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

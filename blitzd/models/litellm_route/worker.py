@@ -27,9 +27,9 @@ async def serve(connection: socket.socket) -> None:
     reader, writer = await asyncio.open_connection(sock=connection)
     calls: dict[int, asyncio.Task[Json | None]] = {}
 
-    def finish(number: int, task: asyncio.Task[Json | None]) -> None:
-        del calls[number]
-        write_frame(writer, {"id": number, "end": None if task.cancelled() else task.result()})
+    def finish(call_id: int, task: asyncio.Task[Json | None]) -> None:
+        del calls[call_id]
+        write_frame(writer, {"id": call_id, "end": None if task.cancelled() else task.result()})
 
     await prepare()
     # Otherwise each full collection walks all of litellm, and holds up every stream.
@@ -37,21 +37,21 @@ async def serve(connection: socket.socket) -> None:
     gc.enable()
     write_frame(writer, {"ready": True})
     async for frame in read_frames(reader):
-        number = frame["id"]
+        call_id = frame["id"]
         if "call" in frame:
-            calls[number] = asyncio.create_task(_relay(number, frame["call"], writer))
-            calls[number].add_done_callback(partial(finish, number))
-        elif number in calls:
-            calls[number].cancel()
+            calls[call_id] = asyncio.create_task(_relay(call_id, frame["call"], writer))
+            calls[call_id].add_done_callback(partial(finish, call_id))
+        elif call_id in calls:
+            calls[call_id].cancel()
     # The daemon is gone. An orderly exit would wait for litellm's threads.
     os._exit(0)
 
 
-async def _relay(number: int, arguments: Json, writer: asyncio.StreamWriter) -> Json | None:
+async def _relay(call_id: int, arguments: Json, writer: asyncio.StreamWriter) -> Json | None:
     try:
         async with aclosing((_audio if "input" in arguments else _reply)(arguments)) as frames:
             async for frame in frames:
-                write_frame(writer, {"id": number, **frame})
+                write_frame(writer, {"id": call_id, **frame})
                 # Chunks that are already buffered never yield, and would keep other calls waiting.
                 await asyncio.sleep(0)
     except RouteError as error:
