@@ -92,6 +92,8 @@ class Foreground:
     terminal: Terminal | None
     advises: bool = True
     """Print a hint on what to do next, once the run ends."""
+    on_interrupt: Callable[[], object] = lambda: None
+    """Called at Ctrl+C, before the run is stopped."""
 
     def work(self, begin: Callable[[], StartRunResponse | ResumeRunResponse]) -> int:
         """Start and follow the run, and return its exit code. Ctrl+C stops it; leaving otherwise does not."""
@@ -106,6 +108,7 @@ class Foreground:
         except KeyboardInterrupt:
             if run is None:
                 raise
+            self.on_interrupt()
             run = client.call(client.runs.StopRun, StopRunRequest(id=run.id)).run
         except BrokenPipeError:
             if run is not None:

@@ -1,6 +1,5 @@
 """Content blocks: an editor's prompt as Blitz takes it, and text as an editor shows it."""
 
-import re
 from base64 import b64decode
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from blitz.errors import UsageError
 from blitz.media import type_of
 from blitz.text import sendable
 from blitz.v1.run_service_pb2 import Upload
+from blitzctl.render.text import fenced
 from blitzctl.session import Prompt
 from blitzctl.slash.registry import command_name
 
@@ -89,13 +89,6 @@ def _label(uri: str) -> str:
         return uri
     parts = urlsplit(uri)
     return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
-
-
-def fenced(text: str, language: str = "") -> str:
-    """Markdown that shows the text as it is, whatever fences it holds."""
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    body = text.removesuffix("\n")
-    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def text_content(markdown: str) -> schema.ContentToolCallContent:

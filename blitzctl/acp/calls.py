@@ -11,8 +11,9 @@ from blitz.text import one_line, sendable
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Request
 from blitz.words import CallStatus, RequestKind
-from blitzctl.acp.blocks import fenced, text_content
+from blitzctl.acp.blocks import text_content
 from blitzctl.acp.diffs import Content, read_diff
+from blitzctl.render.text import fenced
 from blitzctl.slash.command import escaped
 
 _TOOLS_BY_KIND: dict[schema.ToolKind, str] = {

@@ -13,13 +13,13 @@ from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.types_pb2 import Request
 from blitz.words import Outcome, RequestKind
-from blitzctl.acp.blocks import fenced
 from blitzctl.acp.calls import for_dialog
 from blitzctl.acp.dialogs import Dialogs
 from blitzctl.acp.updates import Pending
 from blitzctl.acp.view import View
 from blitzctl.connection.aio import AsyncClient
 from blitzctl.connection.caller import new_key
+from blitzctl.render.text import fenced
 from blitzctl.slash.command import escaped
 
 # An editor that cancels a turn dismisses its dialogs too, in either order.

@@ -8,7 +8,6 @@ from acp.schema import StopReason
 
 from blitz.errors import BlitzError
 from blitz.v1.types_pb2 import Caller, Choices
-from blitzctl.acp.blocks import fenced
 from blitzctl.acp.dialogs import Dialogs
 from blitzctl.acp.follower import Follower
 from blitzctl.acp.options import SLASH_COMMANDS, Options, available_commands, read_options
@@ -16,6 +15,7 @@ from blitzctl.acp.requests import PendingRequests
 from blitzctl.acp.turns import Turn, Turns
 from blitzctl.acp.view import View
 from blitzctl.connection.aio import AsyncClient
+from blitzctl.render.text import fenced
 from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.command import escaped
 from blitzctl.slash.registry import command_name, submit

@@ -13,8 +13,9 @@ from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Request
 from blitz.words import CallStatus, Outcome, Sender, State
 from blitzctl.acp import calls
-from blitzctl.acp.blocks import fenced, text_content
+from blitzctl.acp.blocks import text_content
 from blitzctl.render.runs import state_of
+from blitzctl.render.text import fenced
 from blitzctl.session import Usage
 from blitzctl.slash.command import escaped
 

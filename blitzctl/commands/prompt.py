@@ -224,8 +224,9 @@ def announce(run: Run, warnings: Sequence[str], output_format: Format) -> int:
     out(run.id)
     doing = "is queued" if run.state == State.QUEUED else "works in the background"
     where = f", in the worktree {Path(run.worktree).name}" if run.worktree else ""
-    hint(f"{run.id} {doing}{where}, on {model_label(run.model)}.")
-    hint(f"{_still_asks(run)} ({run.permission_mode} mode).")
+    hint(f"{run.id} {doing}{where}{run.model and f', on {model_label(run.model)}'}.")
+    if run.agent:
+        hint(f"{_still_asks(run)} ({run.permission_mode} mode).")
     hint(f"Follow it: blitz attach {run.id}   See all: blitz agents   Answer: blitz inbox")
     return 0
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -107,6 +108,7 @@ def merge(
         message=message and sendable(message),
         force=force,
         idempotency_key=new_key(),
+        interactive=resolve and find_terminal() is not None,
     )
     # With --json, stdout is for the merge's one object.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
@@ -194,26 +196,30 @@ def _run_merge(client: "Client", request: pb.StartMergeRequest) -> tuple[Run, Me
             run = client.call(client.worktrees.StartMerge, request).run
         if run.state == State.QUEUED and sys.stderr.isatty():
             hint(f"{run.id} waits for other merges into this branch.")
-        for event in events_of(client, WatchSessionRequest(id=run.id, follow=True, until_end=True)):
+        for event in events_of(client, WatchSessionRequest(id=run.session, follow=True, until_end=True)):
             if event.HasField("command_started") and sys.stderr.isatty():
                 hint(f"{run.id} runs `{event.command_started.command}` on the merged tree.")
             elif event.HasField("resolver_started"):
-                resolver_code = _follow_resolver(client, request, event.resolver_started)
+                resolver_code = _follow_resolver(client, request, run.id, event.resolver_started)
     except KeyboardInterrupt:
         if run is None:
             raise
         client.call(client.runs.StopRun, StopRunRequest(id=run.id))
-    events = events_of(client, WatchSessionRequest(id=run.id))
+    events = events_of(client, WatchSessionRequest(id=run.session))
     ended = next((event.merge_ended for event in list(events) if event.HasField("merge_ended")), None)
     run = client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
     return run, ended, DONE if run.state == State.DONE else resolver_code
 
 
-def _follow_resolver(client: "Client", request: pb.StartMergeRequest, started: ResolverStarted) -> int:
+def _follow_resolver(
+    client: "Client", request: pb.StartMergeRequest, merge: str, started: ResolverStarted
+) -> int:
     hint(f"Asking the agent of {request.name} to resolve {', '.join(started.conflicts) or 'the conflicts'}.")
     run = client.call(client.runs.GetRun, GetRunRequest(id=started.run)).run
     begun = StartRunResponse(run=run, after_seq=started.after_seq)
-    return Foreground(client, request.caller, "text", find_terminal(), advises=False).work(lambda: begun)
+    stop = partial(client.call, client.runs.StopRun, StopRunRequest(id=merge))
+    following = Foreground(client, request.caller, "text", find_terminal(), advises=False, on_interrupt=stop)
+    return following.work(lambda: begun)
 
 
 def _build_output(removed: pb.Worktree) -> str:

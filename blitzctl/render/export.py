@@ -1,12 +1,12 @@
 """A session as a Markdown document."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from blitz.v1.events_pb2 import Event
 from blitz.v1.types_pb2 import Session
 from blitz.words import Sender
 from blitzctl.render.runs import model_label, state_of
+from blitzctl.render.text import fenced
 
 
 def as_markdown(session: Session, events: Iterable[Event]) -> Iterator[str]:
@@ -21,19 +21,14 @@ def as_markdown(session: Session, events: Iterable[Event]) -> Iterator[str]:
             case "message_queued" if event.message_queued.sender == Sender.USER:
                 yield "\n".join(f"> {line}" for line in event.message_queued.text.strip().split("\n"))
                 if attachments := event.message_queued.attachments:
-                    yield _fenced("\n".join(f"+ {each.path}" for each in attachments), "")
+                    yield fenced("\n".join(f"+ {each.path}" for each in attachments), "")
             case "model_replied" if event.model_replied.text.strip():
                 yield event.model_replied.text.strip()
             case "tool_finished":
                 call = event.tool_finished
                 yield f"**{call.tool}** ({call.status})"
-                yield _fenced(
+                yield fenced(
                     f"{call.summary}\n\n{call.diff or call.output}".strip(), "diff" if call.diff else ""
                 )
             case "run_ended":
                 yield f"**{state_of(event.run_ended)[0]}** {event.run_ended.error}".strip()
-
-
-def _fenced(text: str, language: str) -> str:
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"

@@ -101,3 +101,10 @@ def warn(*texts: str) -> None:
 
 def print_error(text: str) -> None:
     write(sys.stderr, f"{error_text(text)}\n")
+
+
+def fenced(text: str, language: str = "") -> str:
+    """Markdown that shows the text as it is, whatever fences it holds."""
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    body = text.removesuffix("\n")
+    return f"{fence}{language}\n{body}\n{fence}"

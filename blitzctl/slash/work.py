@@ -97,9 +97,9 @@ async def _diff(session: SessionHandle, reference: str) -> Output:
 async def _undo(session: SessionHandle, reference: str) -> Output:
     request = UndoRunRequest(caller=session.caller, id=reference or await _last_to_undo(session))
     done = await session.client.call(session.client.undo.UndoRun, request)
-    if not done.files:
+    if not (done.files or done.refs):
         return paragraphs(f"Nothing to undo for {done.run}.", *done.warnings)
-    names = ", ".join(file.path for file in done.files[:_MAX_NAMED])
+    names = ", ".join(file.path for file in done.files[:_MAX_NAMED] or done.refs[:_MAX_NAMED])
     more = f" and {done.total_files - _MAX_NAMED} more" if done.total_files > _MAX_NAMED else ""
     did = f"{'Redid' if done.redo else 'Undid'} {done.run}: {names}{more}."
     return paragraphs(f"{did} To take that back: /undo {done.run}", *done.warnings)

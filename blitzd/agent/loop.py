@@ -50,7 +50,7 @@ class Loop:
                 self.transcript.replies,
             )
             try:
-                return await self.client.ask(self.model, prompt, "reply", context.most_tokens)
+                return await self.client.ask(self.model, prompt, "reply", context.tokens_upper_bound)
             except ModelError as error:
                 if error.failure is not Failure.TOO_LONG or not await self.compactor.shrink():
                     raise

@@ -18,7 +18,7 @@ from blitzd.core.model import (
     Prompt,
     Reply,
     Usage,
-    most_audio_tokens,
+    max_audio_tokens,
 )
 from blitzd.store.journal import RunLog
 
@@ -46,7 +46,7 @@ class ModelClient:
         The reply's usage is logged but not waited for, so that it commits with what the caller logs next.
         """
         price, attempt = model.info.price, 0
-        audio_tokens = most_audio_tokens(prompt, model.info) if price and price.audio else 0
+        audio_tokens = max_audio_tokens(prompt, model.info) if price and price.audio else 0
         while True:
             attempt += 1
             try:

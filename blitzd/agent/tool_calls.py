@@ -17,7 +17,7 @@ from blitzd.core.effects import Effect, Execute, Read, UseServer, Write
 from blitzd.core.errors import RefusedError, RunEndError, ToolError
 from blitzd.core.interfaces import Person, StepControl
 from blitzd.core.rules import Rule
-from blitzd.formats.pictures import fitted
+from blitzd.formats.pictures import prepare_media
 from blitzd.masking.secrets import refuse_markers
 from blitzd.policy.gate import Gate, Judgement
 from blitzd.policy.redirects import RedirectGate
@@ -190,7 +190,7 @@ class ToolRunner:
         self, started: ToolStarted, result: Result, snapshot: CallSnapshot, *, completed: bool
     ) -> None:
         status = CallStatus.ERROR if result.failed else CallStatus.OK
-        media, notes = await asyncio.to_thread(fitted, result.media) if result.media else ([], [])
+        media, notes = await asyncio.to_thread(prepare_media, result.media) if result.media else ([], [])
         output = await self.approver.workdir.outputs.fit("\n".join([result.text, *notes]))
         finished = _finished(started, status if completed else CallStatus.INTERRUPTED, output, result.brief)
         finished.MergeFrom(

@@ -89,7 +89,7 @@ class Context:
         return self.tokens_at(self.size)
 
     @property
-    def most_tokens(self) -> int:
+    def tokens_upper_bound(self) -> int:
         """An upper bound: each new byte may be a token, and what was dropped may have been few tokens."""
         counted, counted_size = self._counted
         return counted + max(self.size + self._dropped_size - counted_size, 0)

@@ -12,7 +12,7 @@ from weakref import WeakSet, WeakValueDictionary
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
-_pools: WeakSet["Threads"] = WeakSet()
+_pools: WeakSet["ShrinkablePool"] = WeakSet()
 
 _T = TypeVar("_T")
 
@@ -30,7 +30,7 @@ class KeyedLocks:
         return self._locks.setdefault(key, asyncio.Lock())
 
 
-class Threads(ThreadPoolExecutor):
+class ShrinkablePool(ThreadPoolExecutor):
     """A thread pool that `dismiss_threads` can shrink, by replacing its inner pool. Use it from the loop.
 
     Don't start a child here that dies with the thread that started it, as a sandbox does.
@@ -63,7 +63,7 @@ def dismiss_threads() -> None:
         pool.dismiss()
 
 
-class Busy:
+class UseCounter:
     """Tracks whether anything is using the daemon. Waiters wake on their own timers, not at each use."""
 
     def __init__(self) -> None:

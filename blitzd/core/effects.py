@@ -42,7 +42,7 @@ class Delegate:
 
 
 @dataclass(frozen=True)
-class Keep:
+class WriteUserWide:
     """Change something that Blitz keeps for the runs of every workspace."""
 
     what: str
@@ -80,7 +80,7 @@ class SearchWeb:
 
 
 @dataclass(frozen=True)
-class Passage:
+class SiteVerdict:
     """The gate's verdict on a site that a running call reaches, as by a redirect. Nobody is asked."""
 
     verdict: Verdict
@@ -91,4 +91,4 @@ class Passage:
     """A rule gave the verdict, and not the mode."""
 
 
-Effect = Read | Write | Execute | LeavePlan | Delegate | Keep | UseServer | Visit | SearchWeb
+Effect = Read | Write | Execute | LeavePlan | Delegate | WriteUserWide | UseServer | Visit | SearchWeb

@@ -44,14 +44,14 @@ class RunEndError(Exception):
         self.reason = reason
 
 
-def lack_of(extra: Extra) -> str | None:
+def missing_extra(extra: Extra) -> str | None:
     """A message on how to get the extra, or None if it is installed. None of its modules is imported."""
     if all(map(find_spec, _MODULES[extra])):
         return None
     return f"the extra `{extra}` is not installed. {GET_EXTRAS}"
 
 
-def word_of(kind: type[Word], text: str) -> Word:
+def parse_enum(kind: type[Word], text: str) -> Word:
     """The member of `kind` that a client named. Raises UsageError."""
     try:
         return kind(text)

@@ -216,7 +216,7 @@ def media_in(prompt: Prompt) -> Iterator[Media]:
             yield from message.media
 
 
-def most_audio_tokens(prompt: Prompt, model: ModelInfo) -> int:
+def max_audio_tokens(prompt: Prompt, model: ModelInfo) -> int:
     """An upper bound on the prompt's audio tokens. A video's sound is billed as audio too."""
     seconds = sum(each.seconds for each in media_in(prompt) if kind_of(each.media_type) in model.input_media)
     return seconds * _AUDIO_TOKENS_A_SECOND

@@ -18,7 +18,7 @@ from grpc_reflection.v1alpha import reflection
 from blitz import __version__, transport
 from blitz.errors import BlitzError
 from blitz.paths import Home
-from blitzd.core.concurrency import Busy, Clock, Threads, dismiss_threads
+from blitzd.core.concurrency import Clock, ShrinkablePool, UseCounter, dismiss_threads
 from blitzd.drivers.best_of import BestOf
 from blitzd.drivers.compact import Compact
 from blitzd.drivers.converse import Converse
@@ -77,8 +77,8 @@ from blitzd.workers.starting import Starter
 from blitzd.worktrees.committing import Committer
 from blitzd.worktrees.landing import Merger
 from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.shells import WorktreeShells
 from blitzd.worktrees.verifying import Verifier
-from blitzd.worktrees.workbench import WorktreeShells
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ _THREADS = 128
 class IdleCleanup:
     """Frees memory when nothing has happened for a while."""
 
-    busy: Busy
+    busy: UseCounter
     database: Database
     sessions: Sessions
 
@@ -133,12 +133,12 @@ async def serve(
 ) -> None:
     """Run the daemon. `after_crash`: the last daemon died of its own fault, and was not killed."""
     settings = load_user_settings(home).settings
-    stop, busy, wanted_keys = asyncio.Event(), Busy(), WantedKeys()
+    stop, busy, wanted_keys = asyncio.Event(), UseCounter(), WantedKeys()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
     # The default pool is so small that one run's searches would hold up every other call.
-    asyncio.get_running_loop().set_default_executor(Threads(_THREADS, "worker"))
+    asyncio.get_running_loop().set_default_executor(ShrinkablePool(_THREADS, "worker"))
 
     record_drafts_in(home.root / "drafts")
     store = await Store.open(home.database)

@@ -114,6 +114,8 @@ class _Comparison:
     async def _start(self, message: MessageQueued, number: int, model: str) -> Run:
         """An attempt is the run itself, made once more: it has the same mode, limits and check."""
         run, origin = self.run, f"attempt-{number}"
+        if not (run.spec.HasField("worktree") or await self.tasks.before_resume(origin)):
+            raise ToolError(f"Blitz 0.3.0 did not store the flags of {run.id}. Start it afresh.")
         plan = plan_task(run, run.config, run.config.agent, background=True, by_person=True)
         choices = Choices(
             model=model or None, agency=run.config.agency, permission_mode=run.record.permission_mode
@@ -174,11 +176,11 @@ class _Comparison:
             text = "The judge gave no ranking, so the smaller change ranks higher."
             self.run.log.append(Notice(level=Level.WARNING, text=text))
 
-        def workdir(attempt: Attempt) -> tuple[int, bool, int]:
+        def rank(attempt: Attempt) -> tuple[int, bool, int]:
             named = ranking.index(attempt.task) if attempt.task in ranking else len(ranking)
             return named, not attempt.total_files, attempt.added + attempt.removed
 
-        return sorted(attempts, key=workdir), f"The judge: {verdict.result.strip()}" if lines else ""
+        return sorted(attempts, key=rank), f"The judge: {verdict.result.strip()}" if lines else ""
 
     async def _brief(self, prompt: str, attempts: Sequence[Attempt]) -> str:
         # The models' names stay out of it, so that they can't sway the judge.

@@ -25,7 +25,7 @@ from blitzd.sandbox.workdir import Workdir, require_root
 from blitzd.tools.base import Tool
 from blitzd.tools.mcp import without_servers
 from blitzd.undo.calls import CallSnapshot
-from blitzd.worktrees.checks import answer_to_failure, run_command, run_logged
+from blitzd.worktrees.checks import failure_feedback, run_command, run_logged
 from blitzd.worktrees.commit_hooks import HookRunner, hooks_of
 from blitzd.worktrees.preflight import missing_program
 from blitzd.worktrees.verifying import Verifier
@@ -99,7 +99,7 @@ class Converse:
                 work = partial(self.verifier.check_run, worktree, run.config, run.log, work)
             ran = transcript.check or await run_logged(run.log, run.activity, "check", check.command, work)
         if ran and not ran.passed:
-            run.log.append(answer_to_failure(check, ran, transcript.failed_checks))
+            run.log.append(failure_feedback(check, ran, transcript.failed_checks))
 
 
 def _offer(run: LiveRun, tools: Sequence[type[Tool]], warnings: Sequence[str]) -> None:

@@ -5,13 +5,14 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 
-from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
+from blitz.errors import BlitzError, ConflictError, NotFoundError
 from blitz.text import sendable
 from blitz.v1.events_pb2 import MergeEnded, MergeLanding, MessageQueued, ResolverStarted, RunEnded
 from blitz.v1.run_service_pb2 import SendMessageRequest
 from blitz.v1.worktree_service_pb2 import MergeWorktreeResponse
 from blitz.words import Reason, Sender, State
 from blitzd.core.concurrency import uncancellable
+from blitzd.core.errors import RunEndError
 from blitzd.process.git import Git
 from blitzd.runs.admission import Admission, Submission
 from blitzd.runs.lifecycle import Kind, LiveRun
@@ -85,23 +86,24 @@ class Merge:
             run.pass_point_of_no_return()
             await run.log.append(MergeLanding(outcome=outcome))
 
-        await run.activity.ready()
         asked = deepcopy(run.spec.merge)
         asked.mark_conflicts = mark_conflicts
         if not (entry := await self.worktrees.table.at(asked.worktree)):
             raise NotFoundError(f"{asked.worktree} has been removed. See `blitz worktrees list`.")
         hooks = MergeHooks(partial(run_logged, run.log, run.activity, "check"), before_landing)
-        async with self.worktrees.finder.idle(entry, run.caller) as found:
-            if found.worktree.repository.tree != run.caller.workspace:
-                raise UsageError(f"{found.record.name} is of {found.record.workspace}. Merge it from there.")
-            # As a step, so that a daemon that is leaving gives it time to finish.
-            async with run.activity.step():
-                return await self.merger.merge(found, run.caller, asked, hooks)
+        # As a step, so that a daemon that is leaving gives it time to finish.
+        async with run.activity.step(), self.worktrees.finder.idle(entry, run.caller) as found:
+            return await self.merger.merge(found, run.caller, asked, hooks)
 
     async def _start_resolver(self, run: LiveRun, conflict: MergeWorktreeResponse, number: int) -> str:
         session = await self.admission.store.queries.session(conflict.worktree.run)
         prompt = PreparedMessage(MessageQueued(sender=Sender.USER, text=conflict.resolve_prompt))
-        asked = Submission(for_message(SendMessageRequest()), run.caller, prompt, _key(run, number))
+        asked = Submission(
+            for_message(SendMessageRequest(interactive=run.spec.interactive)),
+            run.caller,
+            prompt,
+            _key(run, number),
+        )
         try:
             async with self.admission.scheduler.parking_if_closed():
                 started = await self.admission.send(session.id, asked)
@@ -121,7 +123,11 @@ class Merge:
         except asyncio.CancelledError:
             await uncancellable(self._stop(run, resolver))
             raise
-        if (ended := await self.admission.store.queries.run(resolver)).state != State.DONE:
+        if (ended := await self.admission.store.queries.run(resolver)).state == State.STOPPED:
+            raise RunEndError(
+                State.STOPPED, Reason.USER, f"{resolver}, which resolved its conflicts, was stopped."
+            )
+        if ended.state != State.DONE:
             raise ConflictError(
                 f"{resolver}, which was to resolve the conflicts, is {ended.state}. Nothing was merged. "
                 f"To go on: blitz worktrees merge {resolver} --resolve"

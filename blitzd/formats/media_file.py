@@ -8,7 +8,7 @@ from pathlib import Path
 from blitz.media import WORD, kind_of
 from blitz.text import format_duration, one_line, sendable
 from blitz.v1.events_pb2 import Media
-from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.errors import ToolError, missing_extra
 from blitzd.core.model import REQUEST_BYTES
 from blitzd.formats.pdf_pages import TEXT_BYTES, Excerpt, pdf_excerpt
 from blitzd.formats.pictures import picture
@@ -23,7 +23,7 @@ _SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Shown:
+class MediaView:
     text: str
     brief: str
     media: Sequence[Media] = ()
@@ -36,19 +36,19 @@ class MediaFile:
     media_type: str
     source: Path | bytes
 
-    async def picture(self) -> Shown:
+    async def picture(self) -> MediaView:
         content = await self._read(_PICTURE_BYTES, "Scale it down first.")
         try:
             media = await asyncio.to_thread(picture, content)
         except ValueError as error:
             raise ToolError(f"{str(error)[0].upper()}{str(error)[1:]}.") from None
         size = f"{media.width}x{media.height}"
-        return Shown(f"[A picture, shown at {size} pixels.]", size, [self._named(media)])
+        return MediaView(f"[A picture, shown at {size} pixels.]", size, [self._named(media)])
 
     async def document(
         self, input_media: frozenset[str], room: int, first: int = 1, last: int | None = None
-    ) -> Shown:
-        if lack := lack_of("documents"):
+    ) -> MediaView:
+        if lack := missing_extra("documents"):
             raise ToolError(f"It can't be read, because {lack}")
         await asyncio.to_thread(self._require_within, _DOCUMENT_BYTES, "Split it first.")
         if self.media_type == WORD:
@@ -65,16 +65,18 @@ class MediaFile:
         is_partial = excerpt.last < min(last or excerpt.total, excerpt.total)
         onward = f' Go on with view_document, pages="{excerpt.last + 1}-{last or ""}".' if is_partial else ""
         text = f"{excerpt.text}\n\n[{brief.capitalize()}.{onward}]".lstrip()
-        return Shown(text, brief, [self._named(Media.FromString(each)) for each in excerpt.media], is_partial)
+        return MediaView(
+            text, brief, [self._named(Media.FromString(each)) for each in excerpt.media], is_partial
+        )
 
-    async def recording(self) -> Shown:
+    async def recording(self) -> MediaView:
         if self.media_type not in SUFFIXES:
             raise ToolError("It is none of WAV, MP3, MP4 and MOV. Convert it first, as with ffmpeg.")
         content = await self._read(REQUEST_BYTES, "Cut or compress it first, as with ffmpeg.")
         seconds = await in_child_process(_SECONDS, seconds_of, content, self.media_type)
         media = Media(media_type=self.media_type, data=content, seconds=seconds)
         length = format_duration(seconds)
-        return Shown(f"[{length} of {kind_of(self.media_type)}.]", length, [self._named(media)])
+        return MediaView(f"[{length} of {kind_of(self.media_type)}.]", length, [self._named(media)])
 
     def _named(self, media: Media) -> Media:
         media.name = one_line(sendable(Path(self.name).name), 200)

@@ -66,7 +66,7 @@ def upright_rgb(image: "Image") -> "Image":
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
-def fitted(media: Sequence[Media]) -> tuple[list[Media], list[str]]:
+def prepare_media(media: Sequence[Media]) -> tuple[list[Media], list[str]]:
     """The media that a model can be shown, and a note on each of the rest. Call it in a thread."""
     kept, notes = [], []
     for each in media[:MAX_PICTURES]:

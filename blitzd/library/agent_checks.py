@@ -12,7 +12,7 @@ from blitz.text import sendable
 from blitzd.core.caller import Caller
 from blitzd.library.agents.agent import BUILT_IN, Agent
 from blitzd.library.agents.parsing import parse_file
-from blitzd.library.cache import Broken
+from blitzd.library.cache import BrokenFile
 from blitzd.library.catalogue import Catalogue
 from blitzd.library.discovery import BUILT_INS, OTHER_PRODUCTS, agent_folders, markdown_files, reserved_names
 from blitzd.library.front_matter import UnreadableError, read_bytes
@@ -22,7 +22,7 @@ from blitzd.library.installed_plugins import enabled_plugins
 _POLL_MS = 2000
 
 
-def examine(catalogue: Catalogue, targets: Sequence[str]) -> list[Agent | Broken]:
+def examine(catalogue: Catalogue, targets: Sequence[str]) -> list[Agent | BrokenFile]:
     """Load the targets: agent names, files or folders. With no target, every agent but the built-ins."""
     if not targets:
         return [*(each for each in catalogue.agents.values() if each.source != BUILT_IN), *catalogue.skipped]
@@ -56,7 +56,7 @@ async def changes(home: Home, caller: Caller, targets: Sequence[str]) -> AsyncGe
             yield
 
 
-def _examine(catalogue: Catalogue, target: str) -> Iterator[Agent | Broken]:
+def _examine(catalogue: Catalogue, target: str) -> Iterator[Agent | BrokenFile]:
     name, path = target.lower(), catalogue.caller.path(sendable(target))
     skipped = catalogue.skipped_as(name)
     if name in catalogue.agents or skipped:
@@ -69,13 +69,13 @@ def _examine(catalogue: Catalogue, target: str) -> Iterator[Agent | Broken]:
         yield catalogue.require(target)
 
 
-def _read_file(path: Path) -> Agent | Broken | None:
+def _read_file(path: Path) -> Agent | BrokenFile | None:
     try:
         found = parse_file(read_bytes(path), path, foreign=bool(set(OTHER_PRODUCTS) & set(path.parts)))
     except UnreadableError as error:
-        return Broken(sendable(path.stem), path, str(error))
+        return BrokenFile(sendable(path.stem), path, str(error))
     if isinstance(found, Agent) and found.name in reserved_names() and path.parent != BUILT_INS:
-        return Broken(found.name, path, f"{found.source}: {found.name} is a built-in agent. Rename it.")
+        return BrokenFile(found.name, path, f"{found.source}: {found.name} is a built-in agent. Rename it.")
     return found
 
 

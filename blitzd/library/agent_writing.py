@@ -23,7 +23,7 @@ from blitzd.library.discovery import (
 from blitzd.library.front_matter import MAX_BYTES, NAME_RULE, decode, is_name, read_bytes
 
 
-def free_path(catalogue: Catalogue, name: str, *, project: bool) -> Path:
+def new_agent_path(catalogue: Catalogue, name: str, *, project: bool) -> Path:
     """The path for a new agent of this name. Raises an error if it would replace or hide another agent."""
     if not is_name(name):
         raise UsageError(f"bad name {one_line(name, 70)!r}: {NAME_RULE}.")
@@ -84,7 +84,7 @@ def editable(catalogue: Catalogue, name: str) -> tuple[AgentFile, bytes]:
     return file, content
 
 
-def refuse_if_plugins(file: AgentFile) -> None:
+def refuse_plugin_file(file: AgentFile) -> None:
     if file.folder.plugin:
         raise UsageError(
             f"{file.path.name} belongs to the plugin {file.folder.plugin}, so an update would undo an edit. "
@@ -95,7 +95,7 @@ def refuse_if_plugins(file: AgentFile) -> None:
 def update(catalogue: Catalogue, name: str, content: bytes, seen: str) -> str:
     """Replace the agent's file if its digest is still `seen`. Returns the agent's name, which may be new."""
     file, before = editable(catalogue, name)
-    refuse_if_plugins(file)
+    refuse_plugin_file(file)
     if digest(before) != seen:
         raise ConflictError(f"{file.path} has changed since you opened it. Edit it again.")
     agent = parse_agent(decode(content, str(file.path)), file.path, foreign=file.folder.foreign)

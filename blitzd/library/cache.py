@@ -20,7 +20,7 @@ _SETTLED_NS = 2 * 10**9
 
 
 @dataclass(frozen=True)
-class Broken:
+class BrokenFile:
     """A file that does not load."""
 
     name: str
@@ -41,14 +41,14 @@ class FileCache(Generic[Parsed]):
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def load(self, path: Path, parse: Callable[[bytes, Path], Parsed]) -> Parsed | Broken:
+    def load(self, path: Path, parse: Callable[[bytes, Path], Parsed]) -> Parsed | BrokenFile:
         stamp = _stamp(path)
         entry = self._entries.get((path, parse))
         if not (entry and stamp and entry.stamp == stamp):
             try:
                 content = read_bytes(path)
             except UnreadableError as error:
-                return Broken(as_name(sendable(path.stem)), path, str(error))
+                return BrokenFile(as_name(sendable(path.stem)), path, str(error))
             parsed = entry.parsed if entry and entry.content == content else parse(content, path)
             entry = _CacheEntry(stamp, content, parsed)
         self._store((path, parse), entry)

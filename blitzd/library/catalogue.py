@@ -18,7 +18,7 @@ from blitzd.fs.paths import inside, real, real_paths
 from blitzd.library.agents.agent import BUILT_IN, Agent, CustomTool
 from blitzd.library.agents.grants import grants_of, held_back
 from blitzd.library.agents.parsing import parse_agent, parse_foreign, parse_own
-from blitzd.library.cache import Broken, FileCache
+from blitzd.library.cache import BrokenFile, FileCache
 from blitzd.library.discovery import (
     BUILT_INS,
     Folder,
@@ -44,7 +44,7 @@ _pins_lock = threading.Lock()
 class SkillSet:
     by_name: dict[str, Skill] = field(default_factory=dict)
     """In order of precedence, highest first."""
-    skipped: list[Broken] = field(default_factory=list)
+    skipped: list[BrokenFile] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:
@@ -85,7 +85,7 @@ def nearest(name: str, names: Sequence[str]) -> str:
 
 
 def read_skills(
-    folders: Sequence[SkillFolder], home: Home, caller: Caller, cache: FileCache[Skill | Broken]
+    folders: Sequence[SkillFolder], home: Home, caller: Caller, cache: FileCache[Skill | BrokenFile]
 ) -> SkillSet:
     """Reads the skills in `folders` from disk. Call it in a thread."""
     found = SkillSet()
@@ -95,15 +95,15 @@ def read_skills(
     holders: dict[str, tuple[SkillFolder, Path]] = {}
     for folder in folders:
         for path in skill_files(folder):
-            if isinstance(path, Broken):
+            if isinstance(path, BrokenFile):
                 found.skipped.append(path)
                 continue
             parsed = cache.load(path, parse_skill)
-            if isinstance(parsed, Broken):
+            if isinstance(parsed, BrokenFile):
                 parsed = replace(parsed, name=as_skill_name(path.parent.name))
             # A broken file keeps its name too, or a typo would bring in a lower folder's skill instead.
             holder, first = holders.setdefault(parsed.name, (folder, path))
-            if isinstance(parsed, Broken):
+            if isinstance(parsed, BrokenFile):
                 found.skipped.append(parsed)
             elif first is path:
                 own = _own_folder(path)
@@ -113,7 +113,7 @@ def read_skills(
                 found.by_name[parsed.name] = replace(parsed, folder=own, opens=opens, plugin_root=root)
             elif holder is folder:
                 error = sendable(f"{path}: the name {parsed.name} belongs to {first}. Rename it.")
-                found.skipped.append(Broken(parsed.name, path, error))
+                found.skipped.append(BrokenFile(parsed.name, path, error))
     return found
 
 
@@ -195,7 +195,7 @@ class Catalogue:
     caller: Caller
     agents: dict[str, Agent] = field(default_factory=dict)
     """In the order in which to name them to a model."""
-    skipped: list[Broken] = field(default_factory=list)
+    skipped: list[BrokenFile] = field(default_factory=list)
     search_warnings: list[str] = field(default_factory=list)
     """A warning for each folder or plugin that could not be read."""
     files: dict[str, AgentFile] = field(default_factory=dict)
@@ -204,7 +204,7 @@ class Catalogue:
     pins: dict[str, str] = field(default_factory=dict)
     plugins: Sequence[Plugin] = ()
     skills: SkillSet = field(default_factory=SkillSet)
-    saved: dict[str, CustomTool | Broken] = field(default_factory=dict)
+    saved: dict[str, CustomTool | BrokenFile] = field(default_factory=dict)
 
     @property
     def warnings(self) -> list[str]:
@@ -221,7 +221,7 @@ class Catalogue:
         advice = f"Did you mean {nearest[0]}? " if nearest else ""
         raise UsageError(f"no agent {one_line(name, 80)}. {advice}See `blitz agent list`.")
 
-    def skipped_as(self, name: str) -> list[Broken]:
+    def skipped_as(self, name: str) -> list[BrokenFile]:
         return [each for each in self.skipped if name in (each.name, each.path.stem.lower())]
 
     def completed(self, agent: Agent) -> Agent:
@@ -231,7 +231,7 @@ class Catalogue:
         saved = [self.saved[name] for name in listed if name in self.saved and name not in own]
         if not (saved or agent.skills):
             return agent
-        warnings = [*self.skills.warnings_for(agent), *(s.error for s in saved if isinstance(s, Broken))]
+        warnings = [*self.skills.warnings_for(agent), *(s.error for s in saved if isinstance(s, BrokenFile))]
         return replace(
             agent,
             custom_tools=(*agent.custom_tools, *(each for each in saved if isinstance(each, CustomTool))),
@@ -245,9 +245,9 @@ class Catalogue:
 class Library:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._agents: FileCache[Agent | Broken | None] = FileCache()
-        self._skills: FileCache[Skill | Broken] = FileCache()
-        self._tools: FileCache[CustomTool | Broken] = FileCache()
+        self._agents: FileCache[Agent | BrokenFile | None] = FileCache()
+        self._skills: FileCache[Skill | BrokenFile] = FileCache()
+        self._tools: FileCache[CustomTool | BrokenFile] = FileCache()
 
     def read(self, caller: Caller) -> Catalogue:
         """Reads the caller's agents, skills and saved tools from disk. Call it in a thread."""
@@ -276,13 +276,13 @@ class Library:
         folders = only or skill_folders(self._home, caller, enabled_plugins(self._home))
         return read_skills(folders, self._home, caller, self._skills)
 
-    def _parsed(self, folder: Folder, found: Catalogue) -> Iterator[tuple[Path, Agent | Broken]]:
+    def _parsed(self, folder: Folder, found: Catalogue) -> Iterator[tuple[Path, Agent | BrokenFile]]:
         paths, warnings = markdown_files(folder.path)
         found.search_warnings += warnings
         for path in paths:
             if folder.project and links_to_other_data(path, found.caller.workspace):
                 error = sendable(f"{path}: it links out of the workspace, to no Markdown file.")
-                yield path, Broken(path.stem.lower(), path, error)
+                yield path, BrokenFile(path.stem.lower(), path, error)
             elif parsed := self._agents.load(path, parse_foreign if folder.foreign else parse_own):
                 yield path, parsed
 
@@ -298,17 +298,17 @@ def _built_ins() -> dict[Path, Agent]:
     }
 
 
-def _add(found: Catalogue, file: AgentFile, parsed: Agent | Broken) -> None:
+def _add(found: Catalogue, file: AgentFile, parsed: Agent | BrokenFile) -> None:
     # A broken file keeps its name too, or a typo would bring in a lower folder's agent instead.
     holder = found.files.setdefault(parsed.name, file)
-    if isinstance(parsed, Broken):
+    if isinstance(parsed, BrokenFile):
         found.skipped.append(parsed)
     elif holder is file:
         found.agents[parsed.name] = _with_rights(parsed, file.folder, found)
     elif holder.folder in (_BUILT_IN_FOLDER, file.folder):
         owner = "a built-in agent" if holder.folder is _BUILT_IN_FOLDER else holder.path
         error = sendable(f"{file.path}: the name {parsed.name} belongs to {owner}. Rename it.")
-        found.skipped.append(Broken(parsed.name, file.path, error))
+        found.skipped.append(BrokenFile(parsed.name, file.path, error))
 
 
 def _with_rights(agent: Agent, folder: Folder, found: Catalogue) -> Agent:

@@ -10,7 +10,7 @@ from blitz.paths import Home
 from blitz.text import sendable
 from blitzd.core.caller import Caller
 from blitzd.fs.paths import inside, real, real_paths
-from blitzd.library.cache import Broken
+from blitzd.library.cache import BrokenFile
 from blitzd.library.installed_plugins import Plugin
 from blitzd.library.skills import SKILL_FILE, as_skill_name
 
@@ -142,7 +142,7 @@ def skill_folders(home: Home, caller: Caller, plugins: Sequence[Plugin]) -> list
     return [*projects, *users, *plugged]
 
 
-def skill_files(top: SkillFolder) -> Iterator[Path | Broken]:
+def skill_files(top: SkillFolder) -> Iterator[Path | BrokenFile]:
     """Each SKILL.md, the shallowest first. A skill's own subfolders are not searched."""
     waiting, seen = deque([(top.path, 0)]), set()
     while waiting:
@@ -173,7 +173,7 @@ def _may_hold_skills(entry: os.DirEntry[str]) -> bool:
     return not entry.name.startswith(".") and entry.name != "node_modules" and os.path.isdir(entry)  # noqa: PTH112
 
 
-def _checked(file: Path, top: SkillFolder) -> Path | Broken:
+def _checked(file: Path, top: SkillFolder) -> Path | BrokenFile:
     if not file.is_symlink():
         return file
     target = real(file)
@@ -188,6 +188,6 @@ def _escape(target: Path, top: SkillFolder) -> str | None:
     return f"it links out of the {'plugin' if top.is_plugin else 'workspace'}. Copy the skill in"
 
 
-def _refused(path: Path, why: str) -> Broken:
+def _refused(path: Path, why: str) -> BrokenFile:
     folder = path.parent if path.name.lower() == SKILL_FILE else path
-    return Broken(as_skill_name(folder.name), path, sendable(f"{path}: {why}."))
+    return BrokenFile(as_skill_name(folder.name), path, sendable(f"{path}: {why}."))

@@ -15,7 +15,7 @@ from blitzd.fs.files import write_atomically
 from blitzd.fs.paths import real
 from blitzd.library.agents.agent import CustomTool
 from blitzd.library.agents.parsing import ToolKeys, custom_tool_of
-from blitzd.library.cache import Broken, FileCache
+from blitzd.library.cache import BrokenFile, FileCache
 from blitzd.library.front_matter import UnreadableError, by_key, decode, snake_case, validated, yaml_entries
 
 DEFINITION = "tool.yaml"
@@ -39,18 +39,18 @@ def saved_files(home: Home) -> dict[str, Path]:
     return {file.parent.name: file for file in files if is_tool_name(file.parent.name)}
 
 
-def read_saved(home: Home, cache: FileCache[CustomTool | Broken]) -> dict[str, CustomTool | Broken]:
+def read_saved(home: Home, cache: FileCache[CustomTool | BrokenFile]) -> dict[str, CustomTool | BrokenFile]:
     return {name: cache.load(file, _parse) for name, file in saved_files(home).items()}
 
 
-def _parse(content: bytes, path: Path) -> CustomTool | Broken:
+def _parse(content: bytes, path: Path) -> CustomTool | BrokenFile:
     name, source = path.parent.name, str(path)
     try:
         entries = yaml_entries(decode(content, source), source, _is_key)
         given = by_key((entry for entry in entries if entry.value is not None), source, snake_case)
         keys = validated(ToolKeys, given, source, name=name)
     except UnreadableError as error:
-        return Broken(name, path, str(error))
+        return BrokenFile(name, path, str(error))
     return replace(custom_tool_of(keys), folder=str(path.parent))
 
 

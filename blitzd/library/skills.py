@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from blitz.text import one_line, sendable
-from blitzd.library.cache import Broken
+from blitzd.library.cache import BrokenFile
 from blitzd.library.front_matter import Entry, UnreadableError, by_key, decode, snake_case, split
 
 SKILL_FILE = "skill.md"
@@ -52,11 +52,11 @@ class Skill:
     plugin_root: Path | None = None
 
 
-def parse_skill(content: bytes, path: Path) -> Skill | Broken:
+def parse_skill(content: bytes, path: Path) -> Skill | BrokenFile:
     try:
         return _parse(content, path, sendable(str(path)))
     except UnreadableError as error:
-        return Broken(as_skill_name(path.parent.name), path, str(error))
+        return BrokenFile(as_skill_name(path.parent.name), path, str(error))
 
 
 def as_skill_name(written: str) -> str:

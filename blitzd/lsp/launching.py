@@ -14,7 +14,7 @@ from blitzd.sandbox.backend import Backend
 from blitzd.sandbox.policy import SandboxPolicy
 from blitzd.sandbox.private import PrivateFolders
 from blitzd.sandbox.sandbox import Sandbox, SandboxedLaunch, SandboxSession
-from blitzd.sandbox.servers import Ends, of_any_terminal, with_pipes
+from blitzd.sandbox.servers import PipeFds, with_pipes, without_terminal_variables
 from blitzd.sandbox.workdir import Workdir
 
 # Pointed at the temp folder, since the workspace and the usual caches are read-only to a server.
@@ -53,7 +53,7 @@ class ServerSpec:
                 sandbox.backend,
                 replace(sandbox.policy, readable=readable, network="off", private=private),
             )
-        env = of_any_terminal(workdir.env)
+        env = without_terminal_variables(workdir.env)
         return cls(language, argv, workdir.root, env, policy, bool(policy) and is_the_users, workdir.limits)
 
     @property
@@ -67,7 +67,7 @@ class ServerSpec:
         parts = [self, sorted(self.env.items()), self.root.stat().st_ino]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
-    def launch(self, sandbox_session: SandboxSession, pipes: Ends) -> Launch:
+    def launch(self, sandbox_session: SandboxSession, pipes: PipeFds) -> Launch:
         argv = with_pipes(self.argv, self.root, pipes, self.env, self.root)
         if not self.policy:
             return PlainLaunch(argv, self.root, self.env, pipes)

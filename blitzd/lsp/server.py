@@ -9,7 +9,7 @@ from blitz.text import one_line
 from blitzd.core.errors import ToolError
 from blitzd.lsp.launching import ServerSpec
 from blitzd.lsp.session import Session
-from blitzd.sandbox.servers import Tail, piped
+from blitzd.sandbox.servers import OutputTail, piped
 
 _T = TypeVar("_T")
 
@@ -90,7 +90,7 @@ class Server:
             raise ToolError(f"The answer of {self.spec.program} can't be read: {reason}. Use grep.") from None
 
     async def _run(self) -> str:
-        tail, cause = Tail(), ""
+        tail, cause = OutputTail(), ""
         try:
             session = await asyncio.to_thread(Session, self.spec)
             async with piped(self.spec.launch, self._temp, tail, self.spec.limits) as pipes:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from blitz.text import format_duration, one_line, sendable
 from blitzd.core.errors import ToolError
+from blitzd.mcp.context import ServerContext
 from blitzd.mcp.server import Server
-from blitzd.mcp.site import ServerContext
-from blitzd.sandbox.servers import Tail
+from blitzd.sandbox.servers import OutputTail
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -50,7 +50,7 @@ class _Session:
         self.client: Client | None = None
         self.fault = ""
         self.hung_at: float | None = None
-        self.tail = Tail()
+        self.tail = OutputTail()
         self.settled = asyncio.Event()
         """Set once the server is ready, or has gone."""
         self.over = asyncio.Event()

@@ -19,7 +19,7 @@ from blitzd.mcp.names import server_name
 from blitzd.mcp.server import PLUGIN_DATA, PROJECT_DIR, Entry, Server, target_of
 from blitzd.settings.files import SERVERS, normalize_name, read_text
 from blitzd.settings.layers import LayeredSettings
-from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of
+from blitzd.settings.trust import UNTRUSTED_REASON, TrustFile, grant_of
 
 EDITOR = "the editor"
 
@@ -111,7 +111,7 @@ def read_definitions(home: Home, caller: Caller, layered: LayeredSettings) -> De
     found.unused += [UnusedServer(server_name(each.name), each.source, "untrusted") for each in withheld]
     if withheld:
         names = one_line(", ".join(each.name for each in withheld), 200)
-        found.warnings.append(f"{withheld[0].source}: skipped {names}, {WHY_WITHHELD}")
+        found.warnings.append(f"{withheld[0].source}: skipped {names}, {UNTRUSTED_REASON}")
     return found
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from blitz.paths import Home
 from blitzd.mcp.connection import Connection
+from blitzd.mcp.context import ServerContext
 from blitzd.mcp.definitions import EDITOR
 from blitzd.mcp.server import Server
-from blitzd.mcp.site import ServerContext
 from blitzd.sandbox.servers import ServerPool
 
 

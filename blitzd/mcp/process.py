@@ -7,16 +7,16 @@ from pathlib import Path
 
 from blitz.words import Access
 from blitzd.core.caller import Caller
+from blitzd.mcp.context import ServerContext
 from blitzd.mcp.server import PLUGIN_DATA, PROJECT_DIR, Server
-from blitzd.mcp.site import ServerContext
 from blitzd.process.command import Launch, PlainLaunch
 from blitzd.sandbox.sandbox import Sandbox, SandboxedLaunch, SandboxSession
-from blitzd.sandbox.servers import Ends, with_pipes
+from blitzd.sandbox.servers import PipeFds, with_pipes
 
 _OWN_FOLDER = "mcp-server"
 
 
-def launch(server: Server, context: ServerContext, sandbox_session: SandboxSession, pipes: Ends) -> Launch:
+def launch(server: Server, context: ServerContext, sandbox_session: SandboxSession, pipes: PipeFds) -> Launch:
     """Make the server's temp folders and build its command line. Call it in a thread."""
     backend = context.backend if context.confines(server) else None
     temp = backend.temp_inside(sandbox_session.temp) if backend else sandbox_session.temp

@@ -163,7 +163,9 @@ class Server:
 def target_of(entry: Entry) -> str:
     """The entry's command or URL as written, with anything that may be a secret redacted."""
     text = entry.url or " ".join([entry.command, *entry.args])
-    for secret in sorted(entry.model_copy(update={"env": {}, "headers": {}}).secrets(), key=len):
+    for secret in sorted(
+        entry.model_copy(update={"env": {}, "headers": {}}).secrets(), key=len, reverse=True
+    ):
         if not _VARIABLE.fullmatch(secret):
             text = text.replace(secret, "[secret]")
     return text

@@ -20,11 +20,11 @@ from mcp.types import Implementation, ListRootsResult, Root, jsonrpc_message_ada
 from pydantic import FileUrl
 
 from blitz import __version__
+from blitzd.mcp.context import ServerContext
 from blitzd.mcp.process import launch
 from blitzd.mcp.server import Server
-from blitzd.mcp.site import ServerContext
-from blitzd.models.direct_route.network import proxy_for, tls_context, trust_of
-from blitzd.sandbox.servers import MAX_MESSAGE_BYTES, Pipes, Tail, piped
+from blitzd.models.direct_route.network import proxy_for, tls_context, tls_files_of
+from blitzd.sandbox.servers import MAX_MESSAGE_BYTES, OutputTail, Pipes, piped
 
 __all__ = ["ConnectionClosedError", "MCPError", "SessionNotFoundError", "opened"]
 
@@ -35,7 +35,7 @@ for _name in ("mcp", "client", "httpx2", "httpcore2"):
 
 @asynccontextmanager
 async def opened(
-    server: Server, server_context: ServerContext, temp: Path, tail: Tail, lost: asyncio.Event
+    server: Server, server_context: ServerContext, temp: Path, tail: OutputTail, lost: asyncio.Event
 ) -> AsyncIterator[Client]:
     """A connected client. `lost` is set if the server's output ends, or the server forgets the session."""
     entry = server.entry
@@ -77,7 +77,7 @@ async def opened(
 
 
 def _http_client(
-    server: Server, server_context: ServerContext, tail: Tail, lost: asyncio.Event
+    server: Server, server_context: ServerContext, tail: OutputTail, lost: asyncio.Event
 ) -> httpx2.AsyncClient:
     async def note_refusal(response: httpx2.Response) -> None:
         request = response.request
@@ -94,13 +94,13 @@ def _http_client(
         timeout=httpx2.Timeout(server.entry.startup_timeout, read=None),
         trust_env=False,
         proxy=proxy_for(server.entry.url, server_context.caller_env),
-        verify=tls_context(trust_of(server_context.caller_env)),
+        verify=tls_context(tls_files_of(server_context.caller_env)),
         event_hooks={"response": [note_refusal]},
     )
 
 
 @asynccontextmanager
-async def _stdio(pipes: Pipes, tail: Tail, lost: asyncio.Event) -> AsyncIterator[Any]:
+async def _stdio(pipes: Pipes, tail: OutputTail, lost: asyncio.Event) -> AsyncIterator[Any]:
     """The stdio transport. The SDK's would start the process itself, unsandboxed and unregistered."""
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()

@@ -11,13 +11,13 @@ from blitzd.core.effects import (
     Delegate,
     Effect,
     Execute,
-    Keep,
     LeavePlan,
     Read,
     SearchWeb,
     UseServer,
     Visit,
     Write,
+    WriteUserWide,
 )
 from blitzd.core.rules import Rule
 from blitzd.policy.claims import (
@@ -146,7 +146,7 @@ class Gate:
                 yield server_claim(effect)
             case Visit() | SearchWeb():
                 yield web_claim(effect, self.path_policy, self.rules)
-            case Keep():
+            case WriteUserWide():
                 yield Claim(effect.what, Need.INSTALL if effect.is_code else Need.CHANGE)
             case LeavePlan() if mode is Mode.PLAN:
                 yield Claim("the plan", Need.PERSON, "a plan is for a person to accept")

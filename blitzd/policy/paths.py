@@ -191,7 +191,7 @@ class PathPolicy:
         return str(path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path)
 
 
-def survey(
+def build_path_policy(
     caller: Caller,
     settings: Sandbox,
     rules: Sequence[Rule],

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from blitz.words import Decider, Mode, Verdict
-from blitzd.core.effects import Effect, Passage, Visit
+from blitzd.core.effects import Effect, SiteVerdict, Visit
 from blitzd.core.rules import Rule
 from blitzd.policy.gate import Gate
 from blitzd.policy.visits import is_named
@@ -19,7 +19,7 @@ class RedirectGate:
     mode: Mode
     cleared: Sequence[Effect]
 
-    def passage(self, visit: Visit) -> Passage:
+    def passage(self, visit: Visit) -> SiteVerdict:
         gate = replace(self.gate, rules=[*self.gate.rules, *self.remembered])
         decision = gate.judge(self.tool, [visit], self.mode).decision
         verdict = Verdict(decision.verdict)
@@ -27,6 +27,6 @@ class RedirectGate:
         approved = {str(each.site) for each in self.cleared if isinstance(each, Visit)}
         if verdict is Verdict.ASK and str(visit.site) in approved:
             verdict = Verdict.ALLOW
-        return Passage(
+        return SiteVerdict(
             verdict, decision.reason, is_named(visit.site, gate.rules), decision.by == Decider.RULE
         )

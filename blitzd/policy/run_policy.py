@@ -16,10 +16,10 @@ from blitzd.core.caller import Caller
 from blitzd.core.rules import Rule
 from blitzd.library.agents.agent import Agent
 from blitzd.masking.detection import command_environment
+from blitzd.mcp.context import ServerContext
 from blitzd.mcp.server import Server
-from blitzd.mcp.site import ServerContext
 from blitzd.policy.gate import Gate
-from blitzd.policy.paths import PathPolicy, survey
+from blitzd.policy.paths import PathPolicy, build_path_policy
 from blitzd.process.watchdog import ResourceLimits
 from blitzd.sandbox.backend import Backend, SandboxUnavailableError, find_backend
 from blitzd.sandbox.bubblewrap import can_trap
@@ -108,7 +108,7 @@ async def load_policy(
     own = [home.root, home.socket.parent]
 
     def survey_at(root: Path, origin: Path | None = None) -> PathPolicy:
-        return survey(
+        return build_path_policy(
             Caller(root, root, caller.env),
             settings,
             rules,

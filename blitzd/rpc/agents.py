@@ -18,7 +18,7 @@ from blitzd.library.agent_checks import changes, examine, persona_warnings
 from blitzd.library.agents.agent import BUILT_IN, Agent
 from blitzd.library.agents.amending import as_text, changes_of
 from blitzd.library.agents.parsing import canonical, is_key
-from blitzd.library.cache import Broken
+from blitzd.library.cache import BrokenFile
 from blitzd.library.catalogue import Catalogue, Library, set_pin
 from blitzd.library.front_matter import decode, split
 from blitzd.mcp.names import is_mcp
@@ -27,8 +27,8 @@ from blitzd.models.short_names import full_name
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
 from blitzd.store.store import Store
-from blitzd.store.tables import text_of, versions_of
-from blitzd.tools.registry import as_active, equip, tool_warnings
+from blitzd.store.tables import agent_text, versions_of
+from blitzd.tools.registry import tool_warnings, tools_of_agent, with_active_agent_tools
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ class AgentService(AgentServiceServicer):
         if request.adopt:
             await asyncio.to_thread(agent_writing.adopt, catalogue, request.name, project=request.project)
         elif request.HasField("draft"):
-            path = agent_writing.free_path(catalogue, request.name, project=request.project)
+            path = agent_writing.new_agent_path(catalogue, request.name, project=request.project)
             await asyncio.to_thread(agent_writing.create, path, request.draft)
         else:
             for project in (request.project, True):
-                agent_writing.free_path(catalogue, request.name, project=project)
+                agent_writing.new_agent_path(catalogue, request.name, project=project)
             return pb.CreateAgentResponse()
         return pb.CreateAgentResponse(agent=await self._agent(request.caller, request.name))
 
@@ -95,7 +95,7 @@ class AgentService(AgentServiceServicer):
         file, content = await asyncio.to_thread(
             agent_writing.editable, await self._read(request.caller), request.name
         )
-        agent_writing.refuse_if_plugins(file)
+        agent_writing.refuse_plugin_file(file)
         return pb.GetAgentFileResponse(path=sendable(str(file.path)), content=content, digest=digest(content))
 
     async def UpdateAgentFile(
@@ -121,7 +121,7 @@ class AgentService(AgentServiceServicer):
             version.first_used_at.FromNanoseconds(each.first_used)
             version.last_used_at.FromNanoseconds(each.last_used)
             if request.version:
-                version.text = await text_of(self.store.database, name, each.version)
+                version.text = await agent_text(self.store.database, name, each.version)
         if request.version and not response.versions:
             raise NotFoundError(
                 f"no version {one_line(request.version, 20)}. See `blitz agent history {name}`."
@@ -169,8 +169,8 @@ def _as_written(agent: Agent, catalogue: Catalogue) -> pb.GetAgentResponse:
     return response
 
 
-async def _checked(found: Agent | Broken, catalogue: Catalogue) -> pb.AgentCheck:
-    if isinstance(found, Broken):
+async def _checked(found: Agent | BrokenFile, catalogue: Catalogue) -> pb.AgentCheck:
+    if isinstance(found, BrokenFile):
         return pb.AgentCheck(name=found.name, source=sendable(str(found.path)), error=found.error)
     warnings = (await _described(found, catalogue)).warnings
     return pb.AgentCheck(name=found.name, source=found.source, version=found.version, warnings=warnings)
@@ -178,9 +178,9 @@ async def _checked(found: Agent | Broken, catalogue: Catalogue) -> pb.AgentCheck
 
 async def _described(agent: Agent, catalogue: Catalogue) -> pb.Agent:
     default = catalogue.require("blitz")
-    tools = equip(agent, equip(default, []))
+    tools = tools_of_agent(agent, tools_of_agent(default, []))
     if agent is default:
-        tools = as_active(agent, tools)
+        tools = with_active_agent_tools(agent, tools)
     listed = (default.tools if agent.tools is None else agent.tools) or ()
     from_servers = [name for name in listed if is_mcp(name) and name not in agent.disallowed_tools]
     warnings = [*agent.warnings, *tool_warnings(agent), *persona_warnings(catalogue, agent)]

@@ -17,7 +17,7 @@ from blitz.v1.daemon_service_pb2 import DiagnoseResponse, GetStatusResponse
 from blitz.v1.events_pb2 import Event
 from blitz.v1.run_service_pb2 import GetRunResponse
 from blitz.words import ENDED
-from blitzd.core.concurrency import Busy, KeyedLocks
+from blitzd.core.concurrency import KeyedLocks, UseCounter
 from blitzd.rpc.doctor import diagnose_database
 from blitzd.settings.keys import WantedKeys
 from blitzd.store import backups
@@ -85,7 +85,7 @@ class Stalls:
     def _admit(self, method: str, *, only_reads: bool) -> None:
         if self._untold:
             aside, self._untold = self._untold[-1], []
-            raise backups.DamagedError(f"{backups.account_of(aside, self._database.path)} {_REFUSED}")
+            raise backups.DamagedError(f"{backups.damage_message(aside, self._database.path)} {_REFUSED}")
         if method == "ListRuns":
             self._refuse_if_stalled("")
         # The run to be stopped may be what fills the disk.
@@ -127,7 +127,7 @@ def _stalled(obstacle: str, fate: str) -> BlitzError:
 class Interceptor(grpc.aio.ServerInterceptor):
     """Counts each call as a use of the daemon, and turns its errors into statuses."""
 
-    def __init__(self, busy: Busy, wanted_keys: WantedKeys, database: Database) -> None:
+    def __init__(self, busy: UseCounter, wanted_keys: WantedKeys, database: Database) -> None:
         self._wanted_keys = wanted_keys
         self._stalls = Stalls(database)
         self._busy = busy
@@ -186,7 +186,7 @@ class Idempotency:
 
     @asynccontextmanager
     async def earlier(self, idempotency_key: str) -> AsyncIterator[Event | None]:
-        """The event that a call with this key already made, if any. A second call with the key waits meanwhile."""
+        """The event that a call with this key already made, if any. A second one waits meanwhile."""
         if not idempotency_key:
             yield None
             return

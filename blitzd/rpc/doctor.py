@@ -22,7 +22,7 @@ from blitzd.settings.schema import Settings
 from blitzd.store import backups
 from blitzd.store.database import Database
 from blitzd.tools.base import ToolConfig
-from blitzd.tools.registry import OPTIONAL, lacks_among
+from blitzd.tools.registry import OPTIONAL, missing_requirements
 
 _OLDEST_GIT = (2, 38)
 _LOW_DISK_BYTES = 512 * 2**20
@@ -51,7 +51,7 @@ async def diagnose(caller: Caller, home: Home, models: Models, library: Library)
 
 def diagnose_database(database: Database) -> list[Finding]:
     path = database.path
-    accounts = [backups.account_of(aside, path) for aside in backups.damaged(path)]
+    accounts = [backups.damage_message(aside, path) for aside in backups.damaged(path)]
     findings = _warned("database", str(path), [f"{each} Delete it to end this warning." for each in accounts])
     if database.stall.done():
         detail = f"all runs stand still: {database.stall.result()}"
@@ -112,7 +112,7 @@ def _servers(caller: Caller, home: Home, layered: LayeredSettings) -> list[Findi
 def _tools(caller: Caller, settings: Settings, library: Library) -> Finding:
     """An optional tool that is absent is nothing wrong, so it is no warning."""
     catalogue = library.read(caller)
-    lacking = lacks_among(OPTIONAL, ToolConfig(settings, catalogue, catalogue.require("blitz")))
+    lacking = missing_requirements(OPTIONAL, ToolConfig(settings, catalogue, catalogue.require("blitz")))
     if not lacking:
         return Finding(name="tools", status=Health.OK, detail="none is missing")
     lines = [f"{names}: {lack}" for lack, names in lacking.items() if not lack.endswith(GET_EXTRAS)]

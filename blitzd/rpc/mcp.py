@@ -15,8 +15,8 @@ from blitz.v1.types_pb2 import Choices
 from blitz.words import Layer
 from blitzd.core.caller import Caller
 from blitzd.mcp.definitions import Definitions, check_entry, read_definitions
+from blitzd.mcp.listings import ServerListing, fetch_listing
 from blitzd.mcp.names import is_same_server, server_name
-from blitzd.mcp.offers import Offer, offer_of
 from blitzd.mcp.pool import McpPool
 from blitzd.mcp.server import Server
 from blitzd.policy.run_policy import load_policy, server_context
@@ -39,7 +39,7 @@ class McpService(McpServiceServicer):
         offers = (
             await self._check(servers, found.servers, caller, layered)
             if request.check
-            else [Offer()] * len(servers)
+            else [ServerListing()] * len(servers)
         )
         listed = [self._listed(server, offer, caller) for server, offer in zip(servers, offers, strict=True)]
         listed += [
@@ -104,15 +104,15 @@ class McpService(McpServiceServicer):
 
     async def _check(
         self, servers: list[Server], every: list[Server], caller: Caller, layered: LayeredSettings
-    ) -> list[Offer]:
+    ) -> list[ServerListing]:
         policy = await load_policy(caller, layered, Choices(), self.home)
-        site = server_context(policy, caller, layered.settings, every)
-        with self.pool.lend(servers, site, layered.settings.mcp.idle_timeout) as connections:
+        server_setup = server_context(policy, caller, layered.settings, every)
+        with self.pool.lend(servers, server_setup, layered.settings.mcp.idle_timeout) as connections:
             for connection in connections:
                 connection.allow_retry()
-            return await asyncio.gather(*map(offer_of, connections))
+            return await asyncio.gather(*map(fetch_listing, connections))
 
-    def _listed(self, server: Server, offer: Offer, caller: Caller) -> pb.McpServer:
+    def _listed(self, server: Server, offer: ServerListing, caller: Caller) -> pb.McpServer:
         entry, is_running = server.entry, self.pool.is_running(server, caller.workspace)
         return pb.McpServer(
             name=server.name,

@@ -12,7 +12,7 @@ from blitz.v1.permission_service_pb2_grpc import PermissionServiceServicer
 from blitz.words import Access, Decider, Layer, Mode, Verdict
 from blitzd.core.caller import Caller
 from blitzd.core.effects import Execute
-from blitzd.core.errors import word_of
+from blitzd.core.errors import parse_enum
 from blitzd.library.catalogue import Library
 from blitzd.library.workers.worker import worker_grants
 from blitzd.mcp.definitions import server_grants
@@ -42,7 +42,7 @@ class PermissionService(PermissionServiceServicer):
 
     async def AddRule(self, request: pb.AddRuleRequest, context: Context) -> pb.AddRuleResponse:
         path = settings_file(self.home, Caller.of(request.caller).workspace, request.layer or Layer.WORKSPACE)
-        rule = parse_rule(request.rule, word_of(Verdict, request.verdict), str(path))
+        rule = parse_rule(request.rule, parse_enum(Verdict, request.verdict), str(path))
         await asyncio.to_thread(add_rules, path, rule.verdict, [str(rule)])
         warnings = [*(await settings_of(request.caller, self.home)).warnings, *rule_warnings([rule])]
         added = pb.Rule(verdict=rule.verdict, rule=str(rule), source=rule.source)
@@ -55,7 +55,7 @@ class PermissionService(PermissionServiceServicer):
         removed = [
             pb.Rule(verdict=verdict, rule=rule, source=str(path))
             for path in (settings_file(self.home, workspace, layer) for layer in layers)
-            for verdict in ([word_of(Verdict, request.verdict)] if request.verdict else Verdict)
+            for verdict in ([parse_enum(Verdict, request.verdict)] if request.verdict else Verdict)
             if await asyncio.to_thread(remove_rule, path, verdict, rule)
         ]
         if not removed:
@@ -66,11 +66,11 @@ class PermissionService(PermissionServiceServicer):
         self, request: pb.ExplainCommandRequest, context: Context
     ) -> pb.ExplainCommandResponse:
         layered = await settings_of(request.caller, self.home)
-        mode = word_of(
+        mode = parse_enum(
             Mode, request.choices.permission_mode or layered.settings.blitz.permission_mode or Mode.DEFAULT
         )
         policy = await load_policy(Caller.of(request.caller), layered, request.choices, self.home)
-        execute = Execute(request.command, word_of(Access, request.access or Access.SANDBOX))
+        execute = Execute(request.command, parse_enum(Access, request.access or Access.SANDBOX))
         judgement = await asyncio.to_thread(policy.gate.judge, RunShellCommand.name, [execute], mode)
         telling = [d for claim, d in judgement.parts if not claim.incidental or d.by != Decider.MODE]
         return pb.ExplainCommandResponse(

@@ -14,7 +14,7 @@ from blitz.v1 import skill_service_pb2 as pb
 from blitz.v1 import types_pb2
 from blitz.v1.skill_service_pb2_grpc import SkillServiceServicer
 from blitzd.core.caller import Caller
-from blitzd.library.cache import Broken
+from blitzd.library.cache import BrokenFile
 from blitzd.library.catalogue import Library, SkillSet
 from blitzd.library.discovery import SkillFolder
 from blitzd.library.skills import SKILL_FILE, Skill, as_skill_name, files_of, invocation
@@ -54,7 +54,7 @@ class SkillService(SkillServiceServicer):
     async def _read(self, caller: types_pb2.Caller) -> SkillSet:
         return await asyncio.to_thread(self.library.skills, Caller.of(caller))
 
-    def _examine(self, caller: Caller, targets: Sequence[str]) -> Iterator[Skill | Broken]:
+    def _examine(self, caller: Caller, targets: Sequence[str]) -> Iterator[Skill | BrokenFile]:
         skills = self.library.skills(caller)
         if not targets:
             yield from _all(skills)
@@ -71,13 +71,13 @@ class SkillService(SkillServiceServicer):
             yield from found
 
 
-def _all(skills: SkillSet) -> list[Skill | Broken]:
+def _all(skills: SkillSet) -> list[Skill | BrokenFile]:
     return [*skills.by_name.values(), *skills.skipped]
 
 
-def _checked(found: Skill | Broken) -> pb.SkillCheck:
+def _checked(found: Skill | BrokenFile) -> pb.SkillCheck:
     source = sendable(str(found.path))
-    if isinstance(found, Broken):
+    if isinstance(found, BrokenFile):
         return pb.SkillCheck(name=found.name, source=source, error=found.error)
     return pb.SkillCheck(name=found.name, source=source, warnings=found.warnings)
 

@@ -12,7 +12,7 @@ from blitzd.library.catalogue import Library
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
 from blitzd.tools.base import ToolConfig
-from blitzd.tools.registry import TOOLS, as_active, equip
+from blitzd.tools.registry import TOOLS, tools_of_agent, with_active_agent_tools
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,10 @@ class ToolService(ToolServiceServicer):
         settings = (await settings_of(request.caller, self.home)).settings
         catalogue = await asyncio.to_thread(self.library.read, Caller.of(request.caller))
         agent = catalogue.require(request.agent or settings.blitz.default_agent)
-        given, held = ToolConfig(settings, catalogue, agent), as_active(agent, equip(agent, TOOLS))
+        given, held = (
+            ToolConfig(settings, catalogue, agent),
+            with_active_agent_tools(agent, tools_of_agent(agent, TOOLS)),
+        )
         response = pb.ListToolsResponse(agent=agent.name)
         for tool in dict.fromkeys([*TOOLS, *held]):
             lack = tool.lacks(given)

@@ -14,10 +14,11 @@ from blitzd.core.caller import Caller
 from blitzd.rpc.calls import Context, Idempotency, text_in_parts
 from blitzd.runs.admission import Admission, Submission
 from blitzd.runs.messages import PreparedMessage
+from blitzd.runs.spec import asked_in
 from blitzd.store.feed import watch_runs
 from blitzd.store.store import Store
-from blitzd.store.tables import Entry
-from blitzd.worktrees.finding import Finder
+from blitzd.store.tables import WorktreeRow
+from blitzd.worktrees.finding import WorktreeFinder
 from blitzd.worktrees.landing import Merger
 from blitzd.worktrees.manager import Worktrees
 
@@ -31,7 +32,7 @@ class WorktreeService(WorktreeServiceServicer):
     idempotency: Idempotency
 
     @property
-    def _finder(self) -> Finder:
+    def _finder(self) -> WorktreeFinder:
         return self.worktrees.finder
 
     async def ListWorktrees(
@@ -41,7 +42,7 @@ class WorktreeService(WorktreeServiceServicer):
         if request.HasField("name"):
             entries = [await self._finder.named(request.name, caller)]
         else:
-            entries = await self._finder.in_reach(caller)
+            entries = await self._finder.visible_to(caller)
         records = [self._finder.record(entry, caller) for entry in entries]
         return pb.ListWorktreesResponse(worktrees=await asyncio.gather(*records))
 
@@ -55,13 +56,13 @@ class WorktreeService(WorktreeServiceServicer):
 
     async def StartMerge(self, request: pb.StartMergeRequest, context: Context) -> pb.StartMergeResponse:
         async with self.idempotency.earlier(key := request.idempotency_key) as event:
-            run = event.run if event else await self._start_merge(request, key, resolves=request.resolve)
+            run = event.run if event else await self._start_merge(request, key)
         return pb.StartMergeResponse(run=await self.store.queries.run(run))
 
     async def MergeWorktree(
         self, request: pb.MergeWorktreeRequest, context: Context
     ) -> pb.MergeWorktreeResponse:
-        queries, merge = self.store.queries, await self._start_merge(request, "", resolves=False)
+        queries, merge = self.store.queries, await self._start_merge(request, "")
         run = [run async for run in watch_runs(queries, self.store.feed, [merge])][-1]
         ends = [
             event.merge_ended
@@ -95,22 +96,21 @@ class WorktreeService(WorktreeServiceServicer):
         self, request: pb.PruneWorktreesRequest, context: Context
     ) -> pb.PruneWorktreesResponse:
         caller, response = Caller.of(request.caller), pb.PruneWorktreesResponse()
-        for entry in await self._finder.in_reach(caller):
+        for entry in await self._finder.visible_to(caller):
             try:
                 response.removed.append((await self._remove(entry, caller, force=False)).worktree)
             except BlitzError:
                 response.kept.append(await self._finder.record(entry, caller))
         return response
 
-    async def _start_merge(
-        self, request: pb.StartMergeRequest | pb.MergeWorktreeRequest, key: str, *, resolves: bool
-    ) -> str:
+    async def _start_merge(self, request: pb.StartMergeRequest | pb.MergeWorktreeRequest, key: str) -> str:
         caller = Caller.of(request.caller)
-        checkout = (await self._finder.named(request.name, caller)).checkout
+        entry = await self._finder.named(request.name, caller)
+        checkout, resolves = entry.checkout, isinstance(request, pb.StartMergeRequest) and request.resolve
         _check_message(request)
         merge = MergeSpec(
             worktree=checkout.path,
-            target=await self._finder.branch_of(caller),
+            target=await self._finder.merge_target(entry, caller),
             squash=request.squash,
             message=request.message or None,
             force=request.force,
@@ -118,11 +118,12 @@ class WorktreeService(WorktreeServiceServicer):
             resolve=resolves,
         )
         # A branch is checked out in one place, so the checkout names the queue.
-        spec = RunSpec(merge=merge, queue=f"merges into {caller.workspace}")
+        spec = asked_in(request)
+        spec.MergeFrom(RunSpec(merge=merge, queue=f"merges into {caller.workspace}", starts_runs=resolves))
         prompt = PreparedMessage(MessageQueued(text=sendable(f"Merge {checkout.name} into {merge.target}")))
         return (await self.admission.start(Submission(spec, caller, prompt, key))).run
 
-    async def _remove(self, entry: Entry, caller: Caller, *, force: bool) -> pb.RemoveWorktreeResponse:
+    async def _remove(self, entry: WorktreeRow, caller: Caller, *, force: bool) -> pb.RemoveWorktreeResponse:
         async with self._finder.idle(entry, caller) as found:
             name, unmerged = found.record.name, not (found.record.merged or found.record.empty)
             if caller.directory.is_relative_to(found.record.path):
@@ -132,7 +133,7 @@ class WorktreeService(WorktreeServiceServicer):
                     f"{name} has work that is not merged. Run `blitz worktrees merge {name}`, or add "
                     "--force, which saves the work to a ref."
                 )
-            if (ignored := found.record.ignored_files) and not force and not found.at_stake.unsavable:
+            if (ignored := found.record.ignored_files) and not force and not found.unsaved.unsavable:
                 names = one_line(", ".join(ignored), 200)
                 raise ConflictError(
                     f"{name} has files that an agent wrote and git ignores: {names}. "

@@ -7,7 +7,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from blitz.errors import BlitzError, ConflictError
+from blitz.errors import BlitzError, ConflictError, UsageError
 from blitz.v1.events_pb2 import MessageQueued, SessionCreated
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Run
@@ -25,7 +25,7 @@ from blitzd.runs.spec import Inherited
 from blitzd.runs.tree import RunNode, find_node, is_capped
 from blitzd.sessions.sessions import Session, Sessions
 from blitzd.store.store import Store
-from blitzd.store.tables import record_use
+from blitzd.store.tables import record_agent_use
 
 logger = logging.getLogger(__name__)
 
@@ -112,9 +112,11 @@ class Admission:
 
     async def _next_run(self, session: Session, asked: Submission, *, follows: bool) -> Admitted:
         last = session.journal.records.latest_run
-        if last.id and not session.config.checkout and not asked.spec.HasField("worktree"):
-            # After a best-of with no winner, the run would work in the user's own checkout.
-            self.drivers[last.kind].kind.require_steerable(last.id)
+        has_worktree = session.config.checkout or asked.spec.HasField("worktree")
+        kind = self.drivers[last.kind].kind if last.id else None
+        # After a best-of with no winner, the run would work in the user's own checkout.
+        if kind and ((kind.only_delegates and not has_worktree) or not session.config.configured.agent):
+            kind.require_steerable(last.id)
         spec = specs.for_follow_up(asked.spec, session.config, session.progress) if follows else asked.spec
         # What goes on in a task's session stays in its tree, under its caps.
         parent = await find_node(last.parent, self.sessions) if last.parent else None
@@ -165,6 +167,8 @@ class Admission:
             config = await self.preparer.prepare(
                 spec, caller, text, inherited, only_delegates=kind.only_delegates
             )
+        elif spec.HasField("worktree") or spec.HasField("check"):
+            raise UsageError(f"this is a run of the kind {kind.name}, which takes no worktree and no check.")
         reader = config.model.info if config and not kind.only_delegates else None
         try:
             settings = config.settings if config else await self.preparer.settings(caller)
@@ -197,7 +201,7 @@ class Admission:
         logger.info("%s starts in %s with %s", run.id, run.session.id, run.record.model or run.spec.kind)
         if config := run.prepared:
             agent = config.agent
-            record_use(
+            record_agent_use(
                 self.store.database,
                 name=agent.name,
                 version=agent.version,
@@ -206,6 +210,8 @@ class Admission:
                 run=run.id,
             )
         saved = SavedRun.of(run.caller, run.settings, run.prepared)
+        if run.spec.starts_runs:
+            saved.needs = saved.spares
         self.store.live_runs.add(run.id, saved.model_dump_json(exclude_unset=True))
         run.join_queue()
         self.scheduler.start(run)

@@ -96,7 +96,7 @@ class Budget:
 
     @contextmanager
     def holding(self, node: RunNode, usd: float) -> Iterator[None]:
-        """Reserve `usd` under the day and every run above the call, since any may be given a cap meanwhile."""
+        """Reserve `usd` under the day and every run above the call, since any may get a cap meanwhile."""
         owners = [_DAY, node.id, *(ancestor.id for ancestor in node.ancestors())]
         for owner in owners:
             self._reserved.setdefault(owner, []).append(usd)

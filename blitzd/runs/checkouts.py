@@ -1,6 +1,7 @@
 """The checkout that a run works in, made ready: its worktree, its packages, its sandbox and its gate."""
 
 import asyncio
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -94,6 +95,15 @@ class Checkouts:
         checkout, check = run.config.configured.checkout, run.config.check
         if earlier and not await self.worktrees.table.at(checkout.path):
             await self.committer.commit_for_follower(earlier, run.caller)
+        elif (
+            run.record.after
+            and not run.spec.worktree.base
+            and str(run.caller.workspace) == checkout.workspace
+        ):
+            # What it followed, such as a merge, had no worktree, and may have moved the user's HEAD.
+            head = await (await self.worktrees.git_at(run.caller)).commit_of("HEAD")
+            checkout = deepcopy(checkout)
+            checkout.base = head or checkout.base
         # With no check of its own, the worktree keeps one from another session, but not one that
         # this session has dropped with `--check none`.
         has_dropped = any(each.check.command for each in run.session.journal.records.runs.values())

@@ -16,7 +16,7 @@ from blitzd.runs.tree import Relay, RunNode, find_node
 from blitzd.sessions.sessions import Sessions
 from blitzd.settings.schema import Settings
 from blitzd.store.journal import RunLog
-from blitzd.worktrees.committing import Brief
+from blitzd.worktrees.committing import CommitPrompt
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class ModelMessageWriter:
     sessions: Sessions
     budget: Budget
 
-    async def write(self, run: str, brief: Brief, caller: Caller, settings: Settings) -> str:
+    async def write(self, run: str, brief: CommitPrompt, caller: Caller, settings: Settings) -> str:
         """The reply of that run's model, at its cost and within its caps. Empty if there is none."""
         try:
             node = await find_node(run, self.sessions)

@@ -15,7 +15,7 @@ from blitz.words import Access, Agency, Layer, Mode
 from blitzd.agent.compaction import check_fit
 from blitzd.agent.prompt import SystemPrompt, arrangements, delegates_section
 from blitzd.core.caller import Caller, require_access
-from blitzd.core.errors import word_of
+from blitzd.core.errors import parse_enum
 from blitzd.core.model import KeySource, Model
 from blitzd.core.rules import KINDS, Rule
 from blitzd.library.agents.agent import Agent
@@ -153,10 +153,10 @@ class Preparer:
         settings, general = layered.settings, layered.settings.blitz
         chosen = merge_choices(inherited.choices, spec.choices)
         limits = limits_for(spec, general)
-        mode = word_of(
+        mode = parse_enum(
             Mode, chosen.permission_mode or general.permission_mode or spec.default_mode or Mode.DEFAULT
         )
-        agency = word_of(Agency, chosen.agency or general.agency_level)
+        agency = parse_enum(Agency, chosen.agency or general.agency_level)
 
         check, check_choice = await _choose_check(spec, caller, inherited, settings, mode)
         selection = Selection(spec, caller, inherited, chosen, settings, catalogue, self.models)

@@ -11,7 +11,7 @@ from blitz.v1.events_pb2 import MessageQueued, RequestClosed, RequestOpened, Rul
 from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.types_pb2 import Decision, Request
 from blitz.words import Decider, Outcome, Reason, Remember, RequestKind, Sender, Verdict
-from blitzd.core.errors import RefusedError, word_of
+from blitzd.core.errors import RefusedError, parse_enum
 from blitzd.core.events import Body, now
 from blitzd.core.interfaces import Preview, PreviewFormat
 from blitzd.runs.lifecycle import Activity, LiveRun
@@ -96,7 +96,9 @@ def _remembered(request: Request, answer: AnswerRequestRequest) -> list[RulesAdd
         raise UsageError("only an approval can be remembered.")
     if not request.rules:
         raise UsageError(f"no narrow rule would cover {request.id}, since {request.reason}. Approve it once.")
-    return [RulesAdded(allow=request.rules, remember=word_of(Remember, answer.remember), request=request.id)]
+    return [
+        RulesAdded(allow=request.rules, remember=parse_enum(Remember, answer.remember), request=request.id)
+    ]
 
 
 def _too_late(request: Request) -> BlitzError:

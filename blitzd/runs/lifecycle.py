@@ -60,7 +60,7 @@ class Driver(Protocol):
     async def work(self, run: "LiveRun") -> RunEnded:
         """It may raise RunEndError, and is cancelled to stop or park the run.
 
-        It is called again if a message is still unread when it returns.
+        It is called again if a message that came meanwhile is unread when it returns.
         """
         ...
 
@@ -347,11 +347,13 @@ class LiveRun:
     async def _see_through(self) -> None:
         session = self.session
         # The work is a task of its own, so that an interruption can't cut the tidying short.
+        offered_through = session.journal.seq
         await asyncio.wait([self._working])
-        while (ending := self._outcome()) is None:
+        while (ending := self._outcome(offered_through)) is None:
             if self.activity.parking:
                 self._store.live_runs.note_time({self.node.id: self.activity.end()})
                 return
+            offered_through = session.journal.seq
             self._working = asyncio.ensure_future(self._work())
             await asyncio.wait([self._working])
         self._decide(ending)
@@ -377,7 +379,7 @@ class LiveRun:
         if ending.state != State.DONE:
             self._store.live_runs.note_ending(self.node.id, ending)
 
-    def _outcome(self) -> RunEnded | None:
+    def _outcome(self, offered_through: int) -> RunEnded | None:
         """How the run ends. None if it is parked, or a message came in just as the driver finished."""
         if self._working.cancelled():
             return self.ending or (None if self.activity.parking else _ending_for(None))
@@ -385,7 +387,8 @@ class LiveRun:
         error = self._working.exception()
         if self.ending or error:
             return self.ending or _ending_for(error)
-        return None if self.node.session.transcript.undelivered else self._working.result()
+        has_new_message = any(seq > offered_through for seq in self.session.transcript.undelivered)
+        return None if has_new_message else self._working.result()
 
     async def _end_tasks(self, ending: RunEnded) -> None:
         """Only the background tasks of a conversation outlive it."""

@@ -14,10 +14,10 @@ from blitzd.agent.model_calls import ModelClient
 from blitzd.agent.review import Reviewer
 from blitzd.agent.tool_calls import Approver, ToolRunner
 from blitzd.lsp.pool import LspPool
+from blitzd.mcp.access import McpToolAccess
 from blitzd.mcp.connection import Connection
-from blitzd.mcp.holding import Holding
+from blitzd.mcp.listings import ServerListing, fetch_listing
 from blitzd.mcp.names import PREFIX, resource_name
-from blitzd.mcp.offers import Offer, offer_of
 from blitzd.mcp.pool import McpPool
 from blitzd.models.registry import Models
 from blitzd.policy.run_policy import server_context
@@ -124,7 +124,7 @@ async def mcp_tools(
     pool: McpPool, config: RunConfig, workdir: Workdir
 ) -> AsyncIterator[tuple[list[type[Tool]], list[str]]]:
     """The tools, and warnings. Servers start inside the run, so that no caller waits for one."""
-    holding, caller = Holding(config.agent, config.mandate), config.caller
+    holding, caller = McpToolAccess(config.agent, config.mandate), config.caller
     pool.keep_only(config.servers, caller.workspace)
     servers = list(filter(holding.needs, config.servers))
     if not servers:
@@ -135,10 +135,10 @@ async def mcp_tools(
         return
     require_root(workdir.root)
     policy = await config.policy.around(workdir.root)
-    site = server_context(policy, replace(caller, env=workdir.env), config.settings, config.servers)
-    site = replace(site, caller_env=caller.env)
-    with pool.lend(servers, site, config.settings.mcp.idle_timeout) as connections:
-        offers = dict(zip(connections, await asyncio.gather(*map(offer_of, connections)), strict=True))
+    server_setup = server_context(policy, replace(caller, env=workdir.env), config.settings, config.servers)
+    server_setup = replace(server_setup, caller_env=caller.env)
+    with pool.lend(servers, server_setup, config.settings.mcp.idle_timeout) as connections:
+        offers = dict(zip(connections, await asyncio.gather(*map(fetch_listing, connections)), strict=True))
         tools, too_many = _within_bounds(
             await asyncio.to_thread(lambda: list(_held(holding, offers))), config
         )
@@ -146,7 +146,7 @@ async def mcp_tools(
         yield tools, [*warnings, *too_many]
 
 
-def _held(holding: Holding, offers: dict[Connection, Offer]) -> Iterator[type[Tool]]:
+def _held(holding: McpToolAccess, offers: dict[Connection, ServerListing]) -> Iterator[type[Tool]]:
     for kind in MCP_RESOURCES:
         connections = [
             each

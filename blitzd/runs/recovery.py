@@ -33,9 +33,9 @@ from blitzd.sessions.sessions import Session, Sessions
 from blitzd.settings.keys import KeyStore, WantedKeys
 from blitzd.settings.schema import Settings
 from blitzd.store.store import Store
-from blitzd.store.tables import LeftOver, LiveRuns
+from blitzd.store.tables import InterruptedRun, LiveRuns
 from blitzd.tools.delegation import report_of
-from blitzd.tools.registry import OPTIONAL, lacks_among
+from blitzd.tools.registry import OPTIONAL, missing_requirements
 
 MAX_STRIKES = 3
 _SECONDS_ALONE = 10
@@ -73,10 +73,10 @@ class CrashLoopGuard:
         stepped = asyncio.create_task(_until_step(node))
         async with turn:
             if (await asyncio.wait([stepped], timeout=_SECONDS_ALONE))[0]:
-                self._live.acquit(node.id)
+                self._live.clear_strikes(node.id)
                 return
         await stepped
-        self._live.acquit(node.id)
+        self._live.clear_strikes(node.id)
 
 
 async def _until_step(node: RunNode) -> None:
@@ -90,7 +90,7 @@ async def _until_step(node: RunNode) -> None:
 class _LeftRun:
     """A run that an earlier daemon left live."""
 
-    row: LeftOver
+    row: InterruptedRun
     node: RunNode
     driver: Driver
     saved: SavedRun
@@ -134,7 +134,7 @@ class Recovery:
                 if ending := found[run.id].row.ending or _failure_of(found[run.id].row):
                     run.interrupt(ending)
 
-    async def _load(self, row: LeftOver, earlier: dict[str, _LeftRun]) -> _LeftRun:
+    async def _load(self, row: InterruptedRun, earlier: dict[str, _LeftRun]) -> _LeftRun:
         try:
             saved = SavedRun.model_validate_json(row.saved or "")
         except ValidationError:
@@ -152,7 +152,7 @@ class Recovery:
 
     async def _write_off(self, run_id: str, error: Exception) -> None:
         message = f"its log can't be read ({type(error).__name__}). See `blitz daemon logs`."
-        run = await self.store.live_runs.write_off(run_id, message)
+        run = await self.store.live_runs.mark_failed(run_id, message)
         # A parent's log may be as unreadable, and is then written off in its own turn.
         with suppress(Exception):
             parent = await find_node(run.parent, self.sessions)
@@ -204,7 +204,9 @@ class Recovery:
         # Settings and upgrades add tools, which the model has not been told of.
         offered = {spec.name for spec in run.session.transcript.system.tools}
         defined = [PREFIX + server.name for server in config.servers]
-        lacking = lacks_among((tool for tool in OPTIONAL if tool.name in offered), config.tool_config)
+        lacking = missing_requirements(
+            (tool for tool in OPTIONAL if tool.name in offered), config.tool_config
+        )
         losses = [f"{names}: {lack}" for lack, names in lacking.items()]
         if lost := sorted(name for name in offered if is_mcp(name) and not covers(defined, name)):
             why = "Their MCP server is no longer defined, or needs a secret that is not at hand."
@@ -236,7 +238,7 @@ def _loose_ends(session: Session) -> list[Body]:
     return bodies
 
 
-def _failure_of(left: LeftOver) -> RunEnded | None:
+def _failure_of(left: InterruptedRun) -> RunEnded | None:
     if left.saved is None:
         error = "the daemon died while it worked, and what it needs to go on by itself was not kept."
     elif left.strikes >= MAX_STRIKES:

@@ -11,7 +11,7 @@ from blitz.v1.events_pb2 import RunEnded
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.words import Reason, State
 from blitzd.core.caller import Caller
-from blitzd.core.concurrency import Busy
+from blitzd.core.concurrency import UseCounter
 from blitzd.runs.budget import Budget
 from blitzd.runs.lifecycle import Activity, Driver, LiveRun, ending_below
 from blitzd.runs.notifier import Notifier
@@ -30,7 +30,7 @@ _TIDYING_SECONDS = 15
 
 
 class Scheduler:
-    def __init__(self, store: Store, budget: Budget, timekeeper: Timekeeper, busy: Busy) -> None:
+    def __init__(self, store: Store, budget: Budget, timekeeper: Timekeeper, busy: UseCounter) -> None:
         self._store = store
         self._budget = budget
         self._timekeeper = timekeeper

@@ -8,7 +8,7 @@ from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Choices
 from blitz.words import Effort, Mode
 from blitzd.core.caller import Caller
-from blitzd.core.errors import word_of
+from blitzd.core.errors import parse_enum
 from blitzd.core.model import KeySource, Model, ModelInfo
 from blitzd.library.agents.agent import BUILT_IN, Agent
 from blitzd.library.catalogue import Catalogue
@@ -20,7 +20,15 @@ from blitzd.tools.base import Tool, ToolConfig
 from blitzd.tools.custom import CustomCall
 from blitzd.tools.delegation import InvokeAgent, ListAgents, agent_as_tool
 from blitzd.tools.dialogue import ExitPlanMode
-from blitzd.tools.registry import DELEGATION, OPTIONAL, TOOLS, as_active, equip, lacks_among, skill_aids
+from blitzd.tools.registry import (
+    DELEGATION,
+    OPTIONAL,
+    TOOLS,
+    missing_requirements,
+    skill_support_tools,
+    tools_of_agent,
+    with_active_agent_tools,
+)
 from blitzd.tools.shell import RunShellCommand
 from blitzd.tools.skills import ActivateSkill
 
@@ -99,14 +107,14 @@ class Selection:
         # The skills that its file names are as much its own as its prompt is.
         own: list[type[Tool]] = [ActivateSkill] if agent.skills else []
         if not mandate.depth:
-            tools = self._as_active(agent, equip(agent, TOOLS))
+            tools = self._as_active(agent, tools_of_agent(agent, TOOLS))
             self.notices.extend(self.catalogue.skills.warnings[:_MAX_SKILL_WARNINGS])
         else:
-            tools = equip(agent, [tool for tool in TOOLS if tool.name in mandate.inherited])
+            tools = tools_of_agent(agent, [tool for tool in TOOLS if tool.name in mandate.inherited])
             tools = [tool for tool in tools if tool in own or self._is_mandated(tool)]
         given = ToolConfig(self.settings, self.catalogue, agent)
         if agent.source != BUILT_IN and agent.tools:
-            lacking = lacks_among((tool for tool in tools if tool in OPTIONAL), given)
+            lacking = missing_requirements((tool for tool in tools if tool in OPTIONAL), given)
             self.notices.extend(
                 f"{agent.name} goes without {names}: {lack}" for lack, names in lacking.items()
             )
@@ -114,7 +122,7 @@ class Selection:
         if model.info.context_window <= SMALL_WINDOW:
             kept = [*own, ExitPlanMode] if mode is Mode.PLAN else own
             tools = [tool for tool in tools if tool.core or issubclass(tool, CustomCall) or tool in kept]
-        return [*tools, *skill_aids(given, tools)]
+        return [*tools, *skill_support_tools(given, tools)]
 
     def _as_active(self, agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
         extra: list[type[Tool]] = []
@@ -124,7 +132,7 @@ class Selection:
                 self.notices.append(f"Only the first {_MAX_AGENT_TOOLS} agents are offered as tools.")
             offered = (agent_as_tool(other.name, other.description) for other in others[:_MAX_AGENT_TOOLS])
             extra += {tool.name: tool for tool in offered}.values()
-        return [*as_active(agent, tools), *extra]
+        return [*with_active_agent_tools(agent, tools), *extra]
 
     def _is_mandated(self, tool: type[Tool]) -> bool:
         mandate = self.inherited.mandate
@@ -139,7 +147,7 @@ class Selection:
 
     async def _open(self, name: str | None, agent: Agent) -> Model:
         caller = self.caller
-        effort = word_of(Effort, self.chosen.effort) if self.chosen.effort else None
+        effort = parse_enum(Effort, self.chosen.effort) if self.chosen.effort else None
         return await self.models.open(
             name,
             self.settings,

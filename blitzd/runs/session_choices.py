@@ -51,8 +51,8 @@ class SessionChoices:
         async with self.sessions.hold(session_id) as session:
             config = await self._prepare(session, caller, choices)
             bodies, mode = _changes(choices, config), Mode(config.mode.permission_mode)
-            live = [runner for runner in self.scheduler if not runner.ending]
-            own = next((runner.log for runner in live if runner.node.session is session), None)
+            live = [run for run in self.scheduler if not run.ending]
+            own = next((run.log for run in live if run.node.session is session), None)
             tasks = [r.log for r in live if any(above.session is session for above in r.node.ancestors())]
             if (own or tasks) and (choices.ask or choices.deny or choices.sandbox):
                 raise ConflictError("live work would not be held to that. Wait for it or stop it first.")

@@ -107,6 +107,8 @@ def for_resume(
     spec = deepcopy(original)
     for name in (*_ASKED_AFRESH, "awaited"):
         spec.ClearField(name)  # type: ignore[arg-type]
+    if asked.choices.model:
+        del spec.models[:]
     spec.MergeFrom(asked)
     spec.limits.CopyFrom(_resumed_limits(run, asked.limits, granted))
     spec.default_mode = run.permission_mode

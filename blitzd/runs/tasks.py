@@ -14,7 +14,7 @@ from blitz.words import ENDED, Mode, Reason, Sender, State
 from blitzd.core.errors import ToolError
 from blitzd.core.events import Body
 from blitzd.library.agents.agent import Agent
-from blitzd.mcp.holding import patterns_in
+from blitzd.mcp.access import patterns_in
 from blitzd.mcp.names import EVERY_TOOL, common, is_mcp
 from blitzd.runs.admission import Admission, Submission
 from blitzd.runs.config import RunConfig
@@ -22,8 +22,8 @@ from blitzd.runs.lifecycle import LiveRun
 from blitzd.runs.messages import PreparedMessage
 from blitzd.runs.spec import MAX_DEPTH, Inherited
 from blitzd.runs.tree import is_capped
-from blitzd.tools.mcp import handed_down
-from blitzd.tools.registry import TOOLS, hand_out
+from blitzd.tools.mcp import delegable_resource_names
+from blitzd.tools.registry import TOOLS, delegable_tools
 from blitzd.tools.shell import RunShellCommand
 
 _MAX_TASKS_IN_TREE = 100
@@ -89,8 +89,8 @@ def _limits(config: RunConfig, agent: Agent, background: bool) -> Limits:
 def _mandate(config: RunConfig, by_person: bool) -> Mandate:
     """The rights to hand to a task. If a person named its agent, the parent's own tools are no limit."""
     own = config.mandate
-    extra = [tool.name for tool in (TOOLS if by_person else hand_out(config.agent))]
-    held = [tool.name for tool in config.tools if tool.is_handed_down]
+    extra = [tool.name for tool in (TOOLS if by_person else delegable_tools(config.agent))]
+    held = [tool.name for tool in config.tools if tool.is_delegable]
     mandate = Mandate(
         depth=own.depth + 1,
         inherited=held,
@@ -102,7 +102,7 @@ def _mandate(config: RunConfig, by_person: bool) -> Mandate:
         commands=own.commands,
         model=config.session_model,
     )
-    resources = handed_down(config.tools)
+    resources = delegable_resource_names(config.tools)
     patterns = [EVERY_TOOL] if by_person else patterns_in(config.agent.delegate_tools)
     mandate.inherited.extend(resources)
     mandate.tools.extend([*resources, *(common(patterns, own.tools) if own.depth else patterns)])

@@ -29,7 +29,7 @@ from blitzd.sandbox.policy import (
     deepest,
     movable_parents,
 )
-from blitzd.sandbox.traps import Act, Traps
+from blitzd.sandbox.traps import FileOp, Traps
 
 TEMP = Path("/tmp")
 _NEEDED = ["/etc/resolv.conf", "/run/current-system", "/run/opengl-driver"]
@@ -329,7 +329,7 @@ async def can_trap(backend: object) -> bool:
 
 
 class _TrialObserver(list[str]):
-    def before(self, act: Act, path: str, target: str = "") -> None:
+    def before(self, act: FileOp, path: str, target: str = "") -> None:
         self.append(path)
 
     def settle(self) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from blitzd.fs import paths
 from blitzd.fs.paths import inside, kind, path_of, real
-from blitzd.sandbox.traps import Act, RefusedWriteError, WriteObserver
+from blitzd.sandbox.traps import FileOp, RefusedWriteError, WriteObserver
 
 USES_PNPM = "pnpm_config_package_import_method"
 """Set in a worktree that has a pnpm project, wherever that is."""
@@ -166,17 +166,17 @@ class CacheGuard:
     rest: WriteObserver | None
     _since: int = field(default_factory=lambda: time.clock_gettime_ns(_CLOCK_OF_FILES))
 
-    def before(self, act: Act, path: str, target: str = "") -> None:
+    def before(self, act: FileOp, path: str, target: str = "") -> None:
         self._check(act, path)
         if target:
-            self._check(act if act is Act.EXCHANGE else Act.WRITE, target)
+            self._check(act if act is FileOp.EXCHANGE else FileOp.WRITE, target)
         if self.rest:
             self.rest.before(act, path, target)
 
     def settle(self) -> bool:
         return self.rest is not None and self.rest.settle()
 
-    def _check(self, act: Act, path: str) -> None:
+    def _check(self, act: FileOp, path: str) -> None:
         folder = next((each for each in self.folders if path.startswith(f"{each}/")), None)
         if folder and self._would_change(act, folder, path):
             raise RefusedWriteError(
@@ -184,16 +184,16 @@ class CacheGuard:
                 "packages there, and can't change or delete any. To patch one, copy it into the project."
             )
 
-    def _would_change(self, act: Act, folder: str, path: str) -> bool:
+    def _would_change(self, act: FileOp, folder: str, path: str) -> bool:
         name, found = path[len(folder) :], _stat(path)
-        if _HARMLESS.search(name) or (found and act in (Act.LINK, Act.MKDIR)):
+        if _HARMLESS.search(name) or (found and act in (FileOp.LINK, FileOp.MKDIR)):
             return False
         if package := _UNPACKED.search(name):
             return self._is_old(folder + package[0]) or self._is_old(path)
-        if _SCRATCH.search(name) or (act in (Act.WRITE, Act.CHMOD) and _BOOKKEEPING.search(name)):
+        if _SCRATCH.search(name) or (act in (FileOp.WRITE, FileOp.CHMOD) and _BOOKKEEPING.search(name)):
             return False
         if found and stat.S_ISDIR(found.st_mode):
-            return act in (Act.MOVE, Act.EXCHANGE) and any(
+            return act in (FileOp.MOVE, FileOp.EXCHANGE) and any(
                 self._would_change(act, folder, str(each)) for each in Path(path).iterdir()
             )
         return self._is_old(path)

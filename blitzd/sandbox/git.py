@@ -167,7 +167,7 @@ class _File(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Switching:
+class SwitchRequest:
     """What a command line says of changing branches."""
 
     line: str
@@ -201,7 +201,7 @@ class SwitchGuard:
     _thawed: Sequence[Path] = ()
 
     def begin(
-        self, thaw: Sequence[Path], switching: Switching | None, *, agents_repository: bool
+        self, thaw: Sequence[Path], switching: SwitchRequest | None, *, agents_repository: bool
     ) -> Sequence[Path]:
         """Returns the paths of `thaw` that the command may write.
 

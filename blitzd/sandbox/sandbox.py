@@ -19,7 +19,7 @@ from blitzd.sandbox.caches import (
     pre_commit_database,
     seed_pre_commit,
 )
-from blitzd.sandbox.git import GitGuard, SwitchGuard, Switching, in_work_tree
+from blitzd.sandbox.git import GitGuard, SwitchGuard, SwitchRequest, in_work_tree
 from blitzd.sandbox.policy import Layout, OfflineNetwork, SandboxJob, SandboxPolicy, lay_out
 from blitzd.sandbox.proxy import HostListProxy, PortForwarder, no_proxy_names
 from blitzd.sandbox.traps import Traps, WriteObserver
@@ -100,7 +100,7 @@ class SandboxedLaunch:
         read_only: bool,
         keep: Sequence[int] = (),
         agents_repository: bool = False,
-        switching: Switching | None = None,
+        switching: SwitchRequest | None = None,
     ) -> None:
         """`agents_repository`: the command runs in a worktree that has a git repository of its own."""
         self._agents_repository = agents_repository

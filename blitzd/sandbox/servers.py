@@ -19,7 +19,7 @@ from blitzd.sandbox.sandbox import SandboxedLaunch, SandboxSession
 
 MAX_MESSAGE_BYTES = 32 * 2**20
 
-Ends = tuple[int, int]
+PipeFds = tuple[int, int]
 """The descriptors that a server reads and writes."""
 
 _TAIL_BYTES = 8192
@@ -39,7 +39,7 @@ _TERMINAL_VARIABLE = re.compile(
 )
 
 
-class Tail:
+class OutputTail:
     """The end of what a server has printed outside the protocol. It is kept only in memory."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Tail:
 
     @property
     def text(self) -> str:
-        return self._kept.decode(server_stderr="replace")
+        return self._kept.decode(errors="replace")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Pipes:
 
 @asynccontextmanager
 async def piped(
-    prepare: Callable[[SandboxSession, Ends], Launch], temp: Path, tail: Tail, limits: ResourceLimits
+    prepare: Callable[[SandboxSession, PipeFds], Launch], temp: Path, tail: OutputTail, limits: ResourceLimits
 ) -> AsyncIterator[Pipes]:
     """Run a server. Raises OSError. One over a limit is killed, and `tail` says so.
 
@@ -101,14 +101,14 @@ async def piped(
 
 
 def with_pipes(
-    argv: Sequence[str], cwd: Path, pipes: Ends, env: Mapping[str, str], workspace: Path
+    argv: Sequence[str], cwd: Path, pipes: PipeFds, env: Mapping[str, str], workspace: Path
 ) -> list[str]:
     """The command line that runs `argv` in `cwd` with the pipes as its stdin and stdout."""
     bash = find_program("bash", os.get_exec_path(env), workspace) or "/bin/bash"
     return [bash, "-pc", _PLUMBING.format(*pipes), "blitz", str(cwd), *argv]
 
 
-def _report_breach(watchdog: Watchdog, tail: Tail) -> None:
+def _report_breach(watchdog: Watchdog, tail: OutputTail) -> None:
     if watchdog.breach:
         tail.add(f"\n{watchdog.breach.explanation}".encode())
 
@@ -122,7 +122,7 @@ async def _reader(descriptor: int, closing: AsyncExitStack) -> asyncio.StreamRea
     return reader
 
 
-async def _listen(stderr: asyncio.StreamReader, tail: Tail) -> None:
+async def _listen(stderr: asyncio.StreamReader, tail: OutputTail) -> None:
     while data := await stderr.read(2**16):
         tail.add(data)
 
@@ -147,7 +147,7 @@ async def _end(
         await asyncio.wait_for(listening, _EXIT_SECONDS)
 
 
-def of_any_terminal(env: Mapping[str, str]) -> dict[str, str]:
+def without_terminal_variables(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if not _TERMINAL_VARIABLE.fullmatch(name)}
 
 

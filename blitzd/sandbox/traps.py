@@ -159,7 +159,7 @@ def _last_error() -> OSError:
     return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-class Act(Enum):
+class FileOp(Enum):
     WRITE = auto()
     """Write a file in place, or create one."""
     REMOVE = auto()
@@ -178,7 +178,7 @@ class RefusedWriteError(Exception):
 class WriteObserver(Protocol):
     """Called in the thread that answers the command."""
 
-    def before(self, act: Act, path: str, target: str = "") -> None:
+    def before(self, act: FileOp, path: str, target: str = "") -> None:
         """The paths are real. `target` is where a move leads. Raises RefusedWriteError."""
 
     def settle(self) -> bool:
@@ -188,35 +188,35 @@ class WriteObserver(Protocol):
 class _Call(NamedTuple):
     """The positions of a system call's arguments. A path is a folder's descriptor and a name."""
 
-    act: Act
+    act: FileOp
     path: tuple[int | None, int | None]
     target: tuple[int | None, int] | None = None
     flags: int | None = None
 
 
 _CALLS = {
-    "open": _Call(Act.WRITE, (None, 0), flags=1),
-    "openat": _Call(Act.WRITE, (0, 1), flags=2),
-    "openat2": _Call(Act.WRITE, (0, 1)),
-    "creat": _Call(Act.WRITE, (None, 0)),
-    "truncate": _Call(Act.WRITE, (None, 0)),
-    "truncate64": _Call(Act.WRITE, (None, 0)),
-    "unlink": _Call(Act.REMOVE, (None, 0)),
-    "rmdir": _Call(Act.REMOVE, (None, 0)),
-    "unlinkat": _Call(Act.REMOVE, (0, 1)),
-    "rename": _Call(Act.MOVE, (None, 0), (None, 1)),
-    "renameat": _Call(Act.MOVE, (0, 1), (2, 3)),
-    "renameat2": _Call(Act.MOVE, (0, 1), (2, 3)),
-    "link": _Call(Act.LINK, (None, 1)),
-    "linkat": _Call(Act.LINK, (2, 3)),
-    "symlink": _Call(Act.LINK, (None, 1)),
-    "symlinkat": _Call(Act.LINK, (1, 2)),
-    "mkdir": _Call(Act.MKDIR, (None, 0)),
-    "mkdirat": _Call(Act.MKDIR, (0, 1)),
-    "chmod": _Call(Act.CHMOD, (None, 0)),
-    "fchmod": _Call(Act.CHMOD, (0, None)),
-    "fchmodat": _Call(Act.CHMOD, (0, 1)),
-    "fchmodat2": _Call(Act.CHMOD, (0, 1)),
+    "open": _Call(FileOp.WRITE, (None, 0), flags=1),
+    "openat": _Call(FileOp.WRITE, (0, 1), flags=2),
+    "openat2": _Call(FileOp.WRITE, (0, 1)),
+    "creat": _Call(FileOp.WRITE, (None, 0)),
+    "truncate": _Call(FileOp.WRITE, (None, 0)),
+    "truncate64": _Call(FileOp.WRITE, (None, 0)),
+    "unlink": _Call(FileOp.REMOVE, (None, 0)),
+    "rmdir": _Call(FileOp.REMOVE, (None, 0)),
+    "unlinkat": _Call(FileOp.REMOVE, (0, 1)),
+    "rename": _Call(FileOp.MOVE, (None, 0), (None, 1)),
+    "renameat": _Call(FileOp.MOVE, (0, 1), (2, 3)),
+    "renameat2": _Call(FileOp.MOVE, (0, 1), (2, 3)),
+    "link": _Call(FileOp.LINK, (None, 1)),
+    "linkat": _Call(FileOp.LINK, (2, 3)),
+    "symlink": _Call(FileOp.LINK, (None, 1)),
+    "symlinkat": _Call(FileOp.LINK, (1, 2)),
+    "mkdir": _Call(FileOp.MKDIR, (None, 0)),
+    "mkdirat": _Call(FileOp.MKDIR, (0, 1)),
+    "chmod": _Call(FileOp.CHMOD, (None, 0)),
+    "fchmod": _Call(FileOp.CHMOD, (0, None)),
+    "fchmodat": _Call(FileOp.CHMOD, (0, 1)),
+    "fchmodat2": _Call(FileOp.CHMOD, (0, 1)),
 }
 _OPENS = frozenset((name, call.flags) for name, call in _CALLS.items() if call.flags is not None)
 
@@ -339,16 +339,16 @@ class Traps:
         return 0
 
 
-def _change_of(pid: int, name: str, arguments: Sequence[int]) -> tuple[Act, str, str] | None:
+def _change_of(pid: int, name: str, arguments: Sequence[int]) -> tuple[FileOp, str, str] | None:
     call = _CALLS[name]
-    act = Act.EXCHANGE if name == "renameat2" and arguments[4] & _RENAME_EXCHANGE else call.act
+    act = FileOp.EXCHANGE if name == "renameat2" and arguments[4] & _RENAME_EXCHANGE else call.act
     if call.flags and arguments[call.flags] & _ONLY_NEW == _ONLY_NEW:
-        act = Act.LINK
+        act = FileOp.LINK
 
     def path_at(folder: int | None, text: int | None) -> str:
         descriptor = _AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value
         given = b"" if text is None else _read_memory(pid, arguments[text], _MAX_PATH).partition(b"\0")[0]
-        return _resolve(pid, descriptor, given, follow=act in (Act.WRITE, Act.CHMOD))
+        return _resolve(pid, descriptor, given, follow=act in (FileOp.WRITE, FileOp.CHMOD))
 
     try:
         if name == "openat2" and not int.from_bytes(_read_memory(pid, arguments[2], 8), "little") & WRITES:

@@ -15,7 +15,7 @@ from blitzd.masking.secrets import Secrets
 from blitzd.process.command import Command, Launch, PlainLaunch, Processes, open_files
 from blitzd.process.output import Outputs
 from blitzd.process.watchdog import DEFAULT_LIMITS, ResourceLimits, Watchdog, shared_temp
-from blitzd.sandbox.git import Switching
+from blitzd.sandbox.git import SwitchRequest
 from blitzd.sandbox.sandbox import Sandbox, SandboxedLaunch
 
 # Linux takes at most 128 KiB in one argument.
@@ -155,7 +155,7 @@ def start_command(
     access: Access = Access.SANDBOX,
     read_only: bool = False,
     background: bool = False,
-    switching: Switching | None = None,
+    switching: SwitchRequest | None = None,
 ) -> Command:
     """Start an agent's command line. Wait for the result, stop it, or add it to `workdir.processes`.
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from blitz.errors import BlitzError
 from blitzd.core.search import SearchKind
-from blitzd.search.messages import Rank, Ranking, SnippetRequest, receive, send
+from blitzd.search.messages import Ranking, RankRequest, SnippetRequest, receive, send
 from blitzd.search.passages import reads_pdfs
 from blitzd.search.snippets import best_line
 from blitzd.search.updater import MAX_FILES, Coverage, Updater
@@ -34,12 +34,15 @@ class Indexer:
             receiving = self._tasks.create_task(receive(reader))
             await asyncio.wait([receiving, self._work], return_when=asyncio.FIRST_COMPLETED)
             request = await asyncio.wait_for(receiving, idle)
-            send(writer, await self._rank(request) if isinstance(request, Rank) else self._snippets(request))
+            send(
+                writer,
+                await self._rank(request) if isinstance(request, RankRequest) else self._snippets(request),
+            )
 
     def _start(self) -> asyncio.Task[None]:
         return self._tasks.create_task(self._updater.catch_up())
 
-    async def _rank(self, request: Rank) -> Ranking:
+    async def _rank(self, request: RankRequest) -> Ranking:
         self._updater.notice()
         if self._work.done():
             self._work = self._start()

@@ -10,7 +10,7 @@ from typing import Any
 
 from blitz.errors import BlitzError
 from blitzd.search import folders
-from blitzd.search.messages import Rank, SnippetRequest, receive, send
+from blitzd.search.messages import RankRequest, SnippetRequest, receive, send
 from blitzd.search.updater import Coverage
 
 IDLE_SECONDS = 120
@@ -29,7 +29,7 @@ class IndexerClient:
         self._process: asyncio.subprocess.Process | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def ask(self, request: Rank | SnippetRequest) -> Any:
+    async def ask(self, request: RankRequest | SnippetRequest) -> Any:
         # Shielded, or a cancelled caller would leave its answer in the socket for the next caller.
         answer = await asyncio.shield(self._tracked(asyncio.create_task(self._exchange(request))))
         if isinstance(answer, BlitzError):
@@ -47,7 +47,7 @@ class IndexerClient:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _exchange(self, request: Rank | SnippetRequest) -> Any:
+    async def _exchange(self, request: RankRequest | SnippetRequest) -> Any:
         async with self._lock:
             for _ in range(_MAX_ATTEMPTS):
                 try:

@@ -12,7 +12,7 @@ _SIZE_BYTES = 8
 
 
 @dataclass(frozen=True)
-class Rank:
+class RankRequest:
     """Answered with a Ranking."""
 
     query: str

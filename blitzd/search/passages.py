@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from blitz.text import sendable
-from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.errors import ToolError, missing_extra
 from blitzd.core.search import SearchKind
 from blitzd.formats.notebook import joined
 from blitzd.formats.pdf import pdf_text
@@ -30,7 +30,7 @@ def kind_of(name: str) -> SearchKind:
 
 @cache
 def reads_pdfs() -> bool:
-    return not (lack_of("documents") and lack_of("web"))
+    return not (missing_extra("documents") and missing_extra("web"))
 
 
 def stamp_of(name: str, status: os.stat_result) -> str:

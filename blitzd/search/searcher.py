@@ -16,7 +16,7 @@ from blitzd.fs.paths import real_paths
 from blitzd.sandbox.policy import credential_paths
 from blitzd.search import folders
 from blitzd.search.indexer_client import IndexerClient
-from blitzd.search.messages import Rank, Ranking, SnippetRequest
+from blitzd.search.messages import Ranking, RankRequest, SnippetRequest
 from blitzd.search.updater import Coverage
 from blitzd.store.code_terms import Query
 from blitzd.store.notes import Notes
@@ -24,7 +24,7 @@ from blitzd.store.search_history import HISTORY_PREFIX, PROMPT, SearchHistory, i
 from blitzd.store.search_index import Match
 from blitzd.store.store import Store
 
-USUAL_HITS = 10
+DEFAULT_HITS = 10
 MAX_HITS = 200
 _INDEX_WAIT_SECONDS = 10
 
@@ -44,7 +44,7 @@ class Searcher:
         query: str,
         is_private: Callable[[Path], bool],
         kinds: Sequence[SearchKind] = (),
-        limit: int = USUAL_HITS,
+        limit: int = DEFAULT_HITS,
     ) -> SearchResponse:
         """Empty `kinds` means every kind. Raises BlitzError."""
         _check(query, limit)
@@ -58,7 +58,9 @@ class Searcher:
 
         wanted = limit
         while True:
-            ranking: Ranking = await indexer.ask(Rank(query, list(kinds or SearchKind), wanted, deadline))
+            ranking: Ranking = await indexer.ask(
+                RankRequest(query, list(kinds or SearchKind), wanted, deadline)
+            )
             shown = await asyncio.to_thread(list, islice(filter(may_show, ranking.matches), limit))
             if len(shown) == limit or ranking.is_exhausted:
                 break

@@ -23,7 +23,7 @@ class SessionConfig:
     mode: str = ""
     mandate: ev.Mandate = field(default_factory=ev.Mandate)
     configured: ev.RunConfigured = field(default_factory=ev.RunConfigured)
-    """What the latest run's spec came to."""
+    """What the spec of the latest run with an agent came to."""
     checkout: Checkout | None = None
     """The session's worktree, if it has one."""
     worktree_ready: bool = False
@@ -35,7 +35,7 @@ class SessionConfig:
         match body:
             case ev.SessionCreated():
                 self.mandate = body.mandate
-            case ev.RunConfigured():
+            case ev.RunConfigured() if body.agent:
                 mode = Choices(permission_mode=self.chosen.permission_mode or None)
                 self.configured, self.chosen = body, merge_choices(mode, body.chosen)
                 self.checkout = body.checkout if body.HasField("checkout") else None

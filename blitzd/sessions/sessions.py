@@ -28,7 +28,7 @@ from blitzd.web.browser.pool import BrowserPool
 
 _KEPT_LOADED = 4
 _MAX_NAME = 100
-_LOOKS_LIKE_ID = re.compile(r"(s|run|task|merge|req)-\d+")
+_LOOKS_LIKE_ID = re.compile(r"(s|run|task|req)-\d+")
 
 
 class Session:

@@ -12,7 +12,7 @@ from blitzd.core.rules import Rule
 from blitzd.settings.claude_code import claude_code_rules
 from blitzd.settings.files import Key, Values, build, dotted_key, parse, read_text
 from blitzd.settings.schema import Daemon, Settings
-from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of, is_forbidden, loosens, value_of
+from blitzd.settings.trust import UNTRUSTED_REASON, TrustFile, grant_of, is_forbidden, loosens, value_of
 
 VARIABLES = {
     "BLITZ_MODEL": ("blitz", "default_model"),
@@ -57,7 +57,7 @@ class LayeredSettings:
         if not withheld:
             return list(self.problems)
         keys = ", ".join(dict.fromkeys(grant.key for grant in withheld))
-        return [*self.problems, f"{withheld[0].source}: skipped {keys}, {WHY_WITHHELD}"]
+        return [*self.problems, f"{withheld[0].source}: skipped {keys}, {UNTRUSTED_REASON}"]
 
     def add(self, values: Values, layer: Layer, source: str) -> None:
         alone = build(values, source)

@@ -41,7 +41,7 @@ _HARMLESS = {
     ("sandbox", "enabled"),
 }
 
-WHY_WITHHELD = "because the project is not trusted as it now is. To review it: blitz trust"
+UNTRUSTED_REASON = "because the project is not trusted as it now is. To review it: blitz trust"
 
 
 def is_forbidden(key: Key, project: Settings) -> bool:

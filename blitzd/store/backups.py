@@ -47,7 +47,7 @@ def set_aside(path: Path) -> BlitzError:
                 part.rename(f"{aside}{suffix}")
     except OSError as error:
         return BlitzError(f"{path} is damaged and can't be moved ({error.strerror}). Move it aside yourself.")
-    logger.error("%s", message := account_of(aside, path))
+    logger.error("%s", message := damage_message(aside, path))
     return DamagedError(message)
 
 
@@ -65,7 +65,7 @@ def mark_told(path: Path) -> None:
         aside.with_suffix(_UNTOLD).unlink(missing_ok=True)
 
 
-def account_of(aside: Path, path: Path) -> str:
+def damage_message(aside: Path, path: Path) -> str:
     backups = path.parent.glob(f"backups/{path.stem}-v*.db")
     newest = max(backups, key=lambda backup: backup.stat().st_mtime_ns, default=None)
     return (

@@ -80,7 +80,8 @@ class Queries:
         """The session with this id or name, or that holds this run."""
         rows = self._peek(
             """SELECT record FROM sessions
-            WHERE id = ?1 OR name = ?1 OR id = (SELECT session FROM runs WHERE id = ?1)""",
+            WHERE id = ?1 OR name = ?1 OR id = (SELECT session FROM runs WHERE id = ?1)
+            ORDER BY name IS ?1 DESC""",
             reference,
         )
         if not rows and reference.startswith("req-"):

@@ -260,7 +260,8 @@ class _WithSpec:
             "delegate": self._agent,
             "converse": 1,
         }
-        has_worktree = created.best_of or configured.HasField("checkout")
+        # The flags of a best-of that has ended are lost. That it has no worktree here says so.
+        has_worktree = saved.get("worktree") or (configured.HasField("checkout") and not created.best_of)
         spec = RunSpec(
             kind=next(kind for kind, is_it in kinds.items() if is_it),
             directory=saved.get("directory", created.directory),

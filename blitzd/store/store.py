@@ -17,7 +17,7 @@ from blitzd.store.journal import Journal
 from blitzd.store.queries import Queries
 from blitzd.store.tables import LiveRuns
 
-Kind = Literal["s", "run", "task", "merge", "req", "note", "art"]
+IdKind = Literal["s", "run", "task", "merge", "req", "note", "art"]
 
 _COUNTS = TypeAdapter(dict[str, int])
 
@@ -41,7 +41,7 @@ class Ids:
             ids._counts[kind] = max(last, ids._counts.get(kind, 0))
         return ids
 
-    def new(self, kind: Kind) -> str:
+    def new(self, kind: IdKind) -> str:
         """The next id. Its counter is committed no later than any row that uses the id."""
         self._counts[kind] = number = self._counts.get(kind, 0) + 1
         stored = self._database.write(("INSERT OR REPLACE INTO counters VALUES (?, ?)", (kind, number)))
@@ -80,7 +80,7 @@ class Store:
             raise
         return cls(database, ids)
 
-    def new_id(self, kind: Kind) -> str:
+    def new_id(self, kind: IdKind) -> str:
         return self._ids.new(kind)
 
     def journal(self, session: str) -> Journal:

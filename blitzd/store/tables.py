@@ -41,7 +41,7 @@ _RECORD_WORKTREE = """
 
 
 @dataclass(frozen=True)
-class LeftOver:
+class InterruptedRun:
     run: str
     saved: str | None
     """None if the run was started by a version that saved nothing, or comes from a backup."""
@@ -71,10 +71,10 @@ class LiveRuns:
         sql = "UPDATE live_runs SET on_trial = (run = ?1) WHERE run = ?1 OR (?2 AND strikes)"
         await self._write((sql, (run, alone)))
 
-    def acquit(self, run: str) -> None:
+    def clear_strikes(self, run: str) -> None:
         self._write(("UPDATE live_runs SET on_trial = 0, strikes = 0 WHERE run = ?", (run,)))
 
-    async def left_over(self, *, after_crash: bool) -> list[LeftOver]:
+    async def left_over(self, *, after_crash: bool) -> list[InterruptedRun]:
         """Every run that an earlier daemon left live. After a crash, those on trial get a strike."""
         await self._write(
             ("UPDATE live_runs SET strikes = strikes + ?, on_trial = 0 WHERE on_trial", (after_crash,))
@@ -84,11 +84,11 @@ class LiveRuns:
             WHERE ended IS NULL ORDER BY live_runs.rowid, position"""
         )
         return [
-            LeftOver(run, saved, worked or 0, ending and RunEnded.FromString(ending), strikes or 0)
+            InterruptedRun(run, saved, worked or 0, ending and RunEnded.FromString(ending), strikes or 0)
             for run, saved, worked, ending, strikes in rows
         ]
 
-    async def write_off(self, run_id: str, error: str) -> Run:
+    async def mark_failed(self, run_id: str, error: str) -> Run:
         """Mark a run as failed without logging an event, for a run whose log can't be read."""
         [(record,)] = await self._read("SELECT record FROM runs WHERE id = ?", run_id)
         run = Run.FromString(record)
@@ -135,7 +135,9 @@ class Version(NamedTuple):
     last_run: str
 
 
-def record_use(database: Database, *, name: str, version: str, source: str, text: str, run: str) -> None:
+def record_agent_use(
+    database: Database, *, name: str, version: str, source: str, text: str, run: str
+) -> None:
     """Record that a run used this version of an agent file. Does not wait for the commit."""
     now = time.time_ns()
     statement = """INSERT INTO agent_versions VALUES (?, ?, ?, ?, ?, ?, ?)
@@ -154,7 +156,7 @@ async def versions_of(database: Database, name: str) -> list[Version]:
     return [Version(*row) for row in rows]
 
 
-async def text_of(database: Database, name: str, version: str) -> str:
+async def agent_text(database: Database, name: str, version: str) -> str:
     rows = await database.read(
         "SELECT text FROM agent_versions WHERE name = ? AND version = ?", name, version
     )
@@ -169,7 +171,7 @@ async def write_worker(database: Database, workspace: str, name: str, record: st
     await database.write(("INSERT OR REPLACE INTO workers VALUES (?, ?, ?)", (workspace, name, record)))
 
 
-class Entry(NamedTuple):
+class WorktreeRow(NamedTuple):
     checkout: Checkout
     run: str
     """The latest run to work in the worktree."""
@@ -190,11 +192,11 @@ class WorktreeTable:
         self._database = database
         self._feed = feed
 
-    async def all(self) -> list[Entry]:
+    async def all(self) -> list[WorktreeRow]:
         """The worktrees that Blitz has made and not removed, the most recently used first."""
         return await self._entries(f"{_SELECT_WORKTREES} ORDER BY rowid DESC")
 
-    async def at(self, path: str) -> Entry | None:
+    async def at(self, path: str) -> WorktreeRow | None:
         return next(iter(await self._entries(f"{_SELECT_WORKTREES} WHERE path = ?", path)), None)
 
     async def record(self, checkout: Checkout, run: str, check: str | None = None) -> None:
@@ -226,8 +228,8 @@ class WorktreeTable:
         await self._database.write(("DELETE FROM worktrees WHERE path = ?", (path,)))
         self._feed.wake_lists()
 
-    async def _entries(self, sql: str, *parameters: object) -> list[Entry]:
+    async def _entries(self, sql: str, *parameters: object) -> list[WorktreeRow]:
         return [
-            Entry(Checkout(path=path, workspace=workspace, name=name, branch=branch, base=base), run)
+            WorktreeRow(Checkout(path=path, workspace=workspace, name=name, branch=branch, base=base), run)
             for path, workspace, name, branch, base, run in await self._database.read(sql, *parameters)
         ]

@@ -20,8 +20,8 @@ from blitz.v1.events_pb2 import FileVersion, Media, ToolSpec
 from blitz.v1.types_pb2 import Run
 from blitz.words import Verdict
 from blitzd.core.concurrency import uncancellable
-from blitzd.core.effects import Effect, Passage, Visit
-from blitzd.core.errors import Extra, ToolError, lack_of
+from blitzd.core.effects import Effect, SiteVerdict, Visit
+from blitzd.core.errors import Extra, ToolError, missing_extra
 from blitzd.core.events import Body
 from blitzd.core.interfaces import Person, Preview, TaskManager, ToolBudget
 from blitzd.core.model import ModelInfo
@@ -84,7 +84,7 @@ class ToolContext:
     """Whether a search of a folder must leave this file out."""
     approved: Preview | None = None
     """The preview that the call was approved on, if it needed approval."""
-    passage: Callable[[Visit], Passage] = lambda _: Passage(Verdict.DENY, "no gate has judged it")
+    passage: Callable[[Visit], SiteVerdict] = lambda _: SiteVerdict(Verdict.DENY, "no gate has judged it")
     """Judges a further site that the call reaches, as after a redirect. Never asks a person."""
 
 
@@ -142,13 +142,13 @@ class Tool(BaseModel, ABC):
     """Only for listings. The gate decides what runs in plan mode."""
     waits: ClassVar[bool] = False
     """The tool only waits for a person or a task, and a repeated call resumes the same wait."""
-    is_handed_down: ClassVar[bool] = True
+    is_delegable: ClassVar[bool] = True
     """False for a stand-in with another tool's name, which gives a parent no right to delegate that tool."""
 
     @classmethod
     def lacks(cls, config: ToolConfig) -> str | None:
         """Why the tool is unavailable, and how to get it. May look at the disk, but only briefly."""
-        return cls.extra and lack_of(cls.extra)
+        return cls.extra and missing_extra(cls.extra)
 
     @abstractmethod
     def summary(self) -> str:

@@ -10,7 +10,7 @@ from pydantic import Field
 from blitz.text import one_line
 from blitz.words import Verdict
 from blitzd.core.effects import Effect, Visit
-from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.errors import ToolError, missing_extra
 from blitzd.core.interfaces import Preview
 from blitzd.core.sites import Site
 from blitzd.formats.pictures import picture
@@ -19,7 +19,7 @@ from blitzd.tools.web import site_of
 from blitzd.web.browser.chromium import find_chromium
 from blitzd.web.browser.session import SessionBrowser
 from blitzd.web.framing import framed
-from blitzd.web.guard import BarredError, Guard
+from blitzd.web.guard import Guard, SiteBlockedError
 
 if TYPE_CHECKING:
     from blitzd.web.browser.tabs import Tabs
@@ -47,7 +47,7 @@ class Browser(Tool):
 
     @classmethod
     def lacks(cls, config: ToolConfig) -> str | None:
-        if lack := lack_of("browser"):
+        if lack := missing_extra("browser"):
             return lack
         try:
             _chromium_path(config)
@@ -131,7 +131,7 @@ class Browser(Tool):
         if self.action == "open":
             try:
                 await browser.proxy.approve(self._site, self._address.partition(":")[0].lower())
-            except BarredError as error:
+            except SiteBlockedError as error:
                 raise ToolError(f"It can't be opened: {error}.") from None
         elif (
             self._interacts

@@ -26,11 +26,12 @@ _SECONDS = 30
 _MAX_HITS = 200
 # The engine unrolls counted repeats as it compiles, which nothing can interrupt.
 _MAX_REPEATS = 100_000
-_COUNTED_REPEAT = regex.compile(r"(?<!\\[xN])\{(\d{1,12})")
+_TOKEN = regex.compile(r"\\[pPxN]\{[^}]*\}|\\.|\{(?:(\d+),?\d*|,\d+)\}|[(){]", regex.DOTALL)
 _BLOCK_CHARACTERS = 64 * 1024
 _MAX_LINE_CHARACTERS = 16 * 2**20
-# A pattern with these constructs could match differently, or far more slowly, in a block than in one line.
-_NEEDS_SINGLE_LINES = regex.compile(r"\(\?(?!i\)|i?:|P?<\w)|\\[AZzWD]|\[\^|[*+?}]\+")
+_BLOCK_SECONDS = 0.02
+# With these, a pattern can match a line and yet not a block that holds the line.
+_NEEDS_SINGLE_LINES = regex.compile(r"\(\?(?!i\)|i?:|P?<\w)|\\[AZz]|[*+?}]\+")
 
 
 class Grep(Tool):
@@ -120,29 +121,52 @@ class _Search:
     def _matches(self, path: Path) -> Iterator[tuple[int, str]]:
         first = 1
         for block in _blocks(path):
-            if not self._skips_blocks or self._search(block):
+            if self._may_match(block):
                 lines = enumerate(block.removesuffix("\n").split("\n"), first)
                 yield from ((number, line) for number, line in lines if self._search(line))
             first += block.count("\n")
 
-    def _search(self, text: str) -> bool:
+    def _may_match(self, block: str) -> bool:
+        """One search of a block is far quicker than one for each line, unless the pattern spans lines."""
+        try:
+            return not self._skips_blocks or self._search(block, _BLOCK_SECONDS)
+        except TimeoutError:
+            self._skips_blocks = False
+            return True
+
+    def _search(self, text: str, seconds: float = math.inf) -> bool:
         if (left := self.deadline - time.monotonic()) <= 0:
             raise TimeoutError
-        return self._compiled.search(text, timeout=left, concurrent=True) is not None
+        return self._compiled.search(text, timeout=min(left, seconds), concurrent=True) is not None
 
 
 def _compile(pattern: str) -> "regex.Pattern[str]":
     try:
-        counts = [int(digits) or 1 for digits in _COUNTED_REPEAT.findall(pattern)]
-        # Only the repeat of a group can multiply another.
-        if (math.prod(counts) if "){" in pattern else sum(counts)) > _MAX_REPEATS:
+        if _unrolled_size(pattern) > _MAX_REPEATS:
             raise regex.error("it repeats too often")
-        return regex.compile(pattern, regex.MULTILINE, cache_pattern=False)
+        # The engine would take `{id}` or `{e}` for a limit of fuzzy matching.
+        plain = _TOKEN.sub(lambda token: r"\{" if token[0] == "{" else token[0], pattern)
+        return regex.compile(plain, regex.MULTILINE, cache_pattern=False)
     except (regex.error, ValueError, OverflowError, RecursionError) as error:
         raise ToolError(
             f"The pattern is not a valid regular expression: {error}. "
             r"To match one of ( ) [ ] { } . * + ? | ^ $ itself, put \ before it."
         ) from None
+
+
+def _unrolled_size(pattern: str) -> int:
+    """About how many copies the pattern's counted repeats come to."""
+    sizes, last, end = [1], 1, 0
+    for token in _TOKEN.finditer(pattern):
+        repeated, last, end = last if token.start() == end else 1, 1, token.end()
+        if token[0] == "(":
+            sizes.append(1)
+        elif token[0] == ")" and len(sizes) > 1:
+            last = sizes.pop()
+            sizes[-1] += last
+        elif token[1]:
+            sizes[-1] += repeated * int(token[1])
+    return sum(sizes)
 
 
 def _blocks(path: Path) -> Iterator[str]:

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from blitz.text import count, one_line, sendable
 from blitzd.core.effects import Effect, Execute, Read
-from blitzd.core.errors import ToolError, lack_of
+from blitzd.core.errors import ToolError, missing_extra
 from blitzd.core.interfaces import Preview
 from blitzd.fs.paths import real
 from blitzd.fs.walking import walk
@@ -126,7 +126,7 @@ class Lsp(Tool):
     def lacks(cls, config: ToolConfig) -> str | None:
         caller = config.catalogue.caller
         if any(each.command(caller.env, caller.workspace) for each in languages(config.settings.lsp)):
-            return lack_of("lsp")
+            return missing_extra("lsp")
         return "no language server is on PATH. Install one, such as basedpyright, or set lsp.LANGUAGE.command"
 
     def summary(self) -> str:

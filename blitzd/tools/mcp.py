@@ -12,11 +12,11 @@ from blitz.v1.events_pb2 import SystemChanged, ToolSpec
 from blitzd.core.effects import Effect, UseServer
 from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
+from blitzd.mcp.access import RESOURCE_TOOLS
 from blitzd.mcp.connection import Connection, ServerError
 from blitzd.mcp.content import Content
-from blitzd.mcp.holding import RESOURCE_TOOLS
+from blitzd.mcp.listings import ListedTool
 from blitzd.mcp.names import PREFIX, is_mcp, resource_name
-from blitzd.mcp.offers import Offered
 from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class ServerCall(Tool):
     """A call of a server's own tool. The server checks the arguments."""
 
     connection: ClassVar[Connection]
-    offered: ClassVar[Offered]
+    offered: ClassVar[ListedTool]
 
     arguments: dict[str, Any]
 
@@ -68,7 +68,7 @@ class ServerCall(Tool):
 
 class ResourceCall(Tool):
     read_only = True
-    is_handed_down = False
+    is_delegable = False
 
     connections: ClassVar[Mapping[str, Connection]] = {}
     """The servers whose resources the agent may use this tool on."""
@@ -160,7 +160,7 @@ class ReadMcpResource(ResourceCall):
 MCP_RESOURCES: list[type[Tool]] = [ListMcpResources, ReadMcpResource]
 
 
-def server_tool(on: Connection, tool: Offered) -> type[Tool]:
+def server_tool(on: Connection, tool: ListedTool) -> type[Tool]:
     class Call(ServerCall):
         name = tool.full_name
         read_only = tool.is_read_only
@@ -177,7 +177,7 @@ def resource_tool(kind: type[Tool], on: Sequence[Connection]) -> type[Tool]:
     )
 
 
-def handed_down(tools: Sequence[type[Tool]]) -> list[str]:
+def delegable_resource_names(tools: Sequence[type[Tool]]) -> list[str]:
     """The names under which a mandate passes on the MCP resource tools in `tools`."""
     held = (tool for tool in tools if issubclass(tool, ResourceCall))
     return [resource_name(server, tool.name) for tool in held for server in tool.connections]

@@ -11,7 +11,7 @@ from pydantic import Field
 from blitz.errors import ConflictError, NotFoundError, UsageError
 from blitz.text import one_line
 from blitz.v1.memory_service_pb2 import Note
-from blitzd.core.effects import Effect, Keep
+from blitzd.core.effects import Effect, WriteUserWide
 from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
 from blitzd.store.notes import Notes, cleaned
@@ -42,7 +42,7 @@ class Remember(Tool):
     def effects(self, context: ToolContext) -> list[Effect]:
         with _as_tool_errors():
             cleaned(self.text)
-        return [Keep("a user-wide note")] if self.user_wide else []
+        return [WriteUserWide("a user-wide note")] if self.user_wide else []
 
     async def preview(self, context: ToolContext) -> Preview:
         where = "every workspace" if self.user_wide else "this workspace"
@@ -105,7 +105,7 @@ class _Change(Tool):
     def effects(self, context: ToolContext) -> list[Effect]:
         with _as_tool_errors():
             note = context.services.notes.get_in_thread(self.id)
-        return [] if note.workspace else [Keep(f"the user-wide {note.id}")]
+        return [] if note.workspace else [WriteUserWide(f"the user-wide {note.id}")]
 
     def is_repeatable(self, context: ToolContext) -> bool:
         return False

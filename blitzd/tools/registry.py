@@ -135,7 +135,7 @@ def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:
         raise ToolError(f"Nothing was run. {'; '.join(faults)}.") from error
 
 
-def equip(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
+def tools_of_agent(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
     """The agent's built-in tools in the registry's order, then its custom tools."""
     if agent.tools is None:
         held = set(inherited) - {*DELEGATION, Todo, ExitPlanMode}
@@ -155,14 +155,14 @@ def equip(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:
     return [*(tool for tool in TOOLS if tool in held), *named.values()]
 
 
-def as_active(agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
+def with_active_agent_tools(agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
     """Add `todo` and `exit_plan_mode`, which the active agent gets unless it has no tools at all."""
     more: list[type[Tool]] = [Todo, ExitPlanMode] if tools else []
     forbidden = tools_named(agent.disallowed_tools)
     return [*tools, *(tool for tool in more if tool not in tools and tool not in forbidden)]
 
 
-def lacks_among(tools: Iterable[type[Tool]], config: ToolConfig) -> dict[str, str]:
+def missing_requirements(tools: Iterable[type[Tool]], config: ToolConfig) -> dict[str, str]:
     """What is missing -> the names of the tools that need it."""
     names: dict[str, list[str]] = {}
     for tool in tools:
@@ -171,7 +171,7 @@ def lacks_among(tools: Iterable[type[Tool]], config: ToolConfig) -> dict[str, st
     return {lack: ", ".join(each) for lack, each in names.items()}
 
 
-def hand_out(agent: Agent) -> list[type[Tool]]:
+def delegable_tools(agent: Agent) -> list[type[Tool]]:
     """The tools that the agent's delegates may hold beyond the agent's own."""
     if agent.delegate_tools == ("all",):
         return list(TOOLS)
@@ -216,7 +216,7 @@ def readable_folders(config: ToolConfig, held: Sequence[type[Tool]]) -> list[Pat
     return list(dict.fromkeys(filter(None, folders)))
 
 
-def skill_aids(config: ToolConfig, held: Sequence[type[Tool]]) -> list[type[Tool]]:
+def skill_support_tools(config: ToolConfig, held: Sequence[type[Tool]]) -> list[type[Tool]]:
     """The further tools that an agent with `activate_skill` needs to find all skills and read their files."""
     if ActivateSkill not in held:
         return []

@@ -9,7 +9,7 @@ from blitz.text import count
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
 from blitzd.core.search import SearchKind
-from blitzd.search.searcher import MAX_HITS, USUAL_HITS
+from blitzd.search.searcher import DEFAULT_HITS, MAX_HITS
 from blitzd.tools.base import Result, Tool, ToolContext, page
 
 
@@ -22,7 +22,7 @@ class SearchWorkspace(Tool):
 
     query: str
     kind: Literal["file", "pdf", "notebook", "session", "note"] | None = None
-    limit: int = Field(USUAL_HITS, ge=1, le=MAX_HITS)
+    limit: int = Field(DEFAULT_HITS, ge=1, le=MAX_HITS)
 
     def summary(self) -> str:
         return self.query

@@ -146,7 +146,7 @@ class ReadSkillFile(ReadFile):
     """Read a file of one of your skills, by its absolute path. It reads nothing else. Each line comes after
     its number and a tab."""
 
-    is_handed_down = False
+    is_delegable = False
 
     def effects(self, context: ToolContext) -> list[Effect]:
         target = context.workdir.resolve(self.path)

@@ -12,13 +12,13 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from blitz.paths import Home
 from blitz.text import count, one_line
-from blitzd.core.effects import Effect, Keep
+from blitzd.core.effects import Effect, WriteUserWide
 from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
 from blitzd.library import saved_tools
 from blitzd.library.agents.parsing import ToolKeys, custom_tool_of
-from blitzd.library.agents.tool_lists import our_name
-from blitzd.library.cache import Broken, FileCache
+from blitzd.library.agents.tool_lists import canonical_tool_name
+from blitzd.library.cache import BrokenFile, FileCache
 from blitzd.library.front_matter import cause_of
 from blitzd.library.saved_tools import DEFINITION, read_saved
 from blitzd.sandbox.workdir import check_line
@@ -70,11 +70,11 @@ class UniversalConstructor(Tool):
                 return self._trial(Path()).effects(context)
             case "save":
                 self._saved_form()
-                return [Keep(f"the tool {self.tool}", is_code=True)]
+                return [WriteUserWide(f"the tool {self.tool}", is_code=True)]
             case "delete" if self.tool not in saved_tools.saved_files(_home(context)):
                 raise ToolError(f"No tool {one_line(self.tool, 70)} is saved. See the action list.")
             case "delete":
-                return [Keep(f"the tool {self.tool}")]
+                return [WriteUserWide(f"the tool {self.tool}")]
         return []
 
     async def preview(self, context: ToolContext) -> Preview:
@@ -123,7 +123,7 @@ class UniversalConstructor(Tool):
         name = self.tool
         if not saved_tools.is_tool_name(name):
             raise ToolError("Give a name of up to 64 lower-case letters, digits, _ and -, a letter first.")
-        if our_name(name) != name or name in ("all", "inherit"):
+        if canonical_tool_name(name) != name or name in ("all", "inherit"):
             raise ToolError(f"The name {name} is reserved. Choose another.")
         check_line(self.command)
         keys = {
@@ -181,5 +181,7 @@ def _shown(files: dict[str, str]) -> list[str]:
 def _listing(context: ToolContext) -> Result:
     # Read afresh, since this run may have saved a tool.
     tools = read_saved(_home(context), FileCache()).values()
-    lines = [t.error if isinstance(t, Broken) else f"{t.name} ({t.folder}): {t.description}" for t in tools]
+    lines = [
+        t.error if isinstance(t, BrokenFile) else f"{t.name} ({t.folder}): {t.description}" for t in tools
+    ]
     return Result("\n".join(lines) or "No tool is saved.", count(len(lines), "tool"))

@@ -9,7 +9,7 @@ from blitz.media import VIEWERS, kind_of, type_of
 from blitzd.core.effects import Effect, Read
 from blitzd.core.errors import ToolError
 from blitzd.core.model import MEDIA_NOUNS, ModelInfo, media_room, media_size
-from blitzd.formats.media_file import MediaFile, Shown
+from blitzd.formats.media_file import MediaFile, MediaView
 from blitzd.tools.base import Result, Tool, ToolContext, missing
 
 _PAGES = re.compile(r"\s*([1-9]\d{0,6})\s*(?:(-)\s*(\d{1,7})?\s*)?")
@@ -41,7 +41,7 @@ class _View(Tool):
         return Result(shown.text, shown.brief, media=shown.media)
 
     @abstractmethod
-    async def _show(self, media_file: MediaFile, model: ModelInfo) -> Shown: ...
+    async def _show(self, media_file: MediaFile, model: ModelInfo) -> MediaView: ...
 
 
 class ViewImage(_View):
@@ -49,7 +49,7 @@ class ViewImage(_View):
 
     name = "view_image"
 
-    async def _show(self, media_file: MediaFile, model: ModelInfo) -> Shown:
+    async def _show(self, media_file: MediaFile, model: ModelInfo) -> MediaView:
         _require("image", model)
         return await media_file.picture()
 
@@ -67,7 +67,7 @@ class ViewDocument(_View):
     def summary(self) -> str:
         return f"{self.path}:{self.pages}" if self.pages else self.path
 
-    async def _show(self, media_file: MediaFile, model: ModelInfo) -> Shown:
+    async def _show(self, media_file: MediaFile, model: ModelInfo) -> MediaView:
         span = _PAGES.fullmatch(self.pages or "1-")
         if not span or (span[3] and int(span[3]) < int(span[1])):
             raise ToolError('Give one page or one range, counted from 1: "3", "3-7" or "8-".')
@@ -83,7 +83,7 @@ class ViewMedia(_View):
 
     name = "view_media"
 
-    async def _show(self, media_file: MediaFile, model: ModelInfo) -> Shown:
+    async def _show(self, media_file: MediaFile, model: ModelInfo) -> MediaView:
         if kind := kind_of(media_file.media_type):
             _require(kind, model)
         shown = await media_file.recording()

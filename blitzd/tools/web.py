@@ -18,7 +18,7 @@ from blitzd.web.engines import Engine
 from blitzd.web.fetching import fetch
 from blitzd.web.framing import framed
 from blitzd.web.guard import Guard
-from blitzd.web.paging import Fetched, kept_at
+from blitzd.web.paging import FetchedText, cache_path
 
 _MAX_URL_CHARS = 4000
 
@@ -62,13 +62,13 @@ class WebFetch(Tool):
     async def run(self, context: ToolContext) -> Result:
         workdir, config = context.workdir, context.services.config
         if self._is_kept(workdir):
-            fetched = await asyncio.to_thread(Fetched.load, self._file(workdir))
+            fetched = await asyncio.to_thread(FetchedText.load, self._file(workdir))
             return await self._page(fetched, workdir, is_new=False)
         guard = Guard(context.passage, config.catalogue.caller.env)
         url, reply = await fetch(self._address, guard, config.settings.web.timeout)
         content = await readable(url, reply)
         if isinstance(content, str):
-            return await self._page(Fetched(url, content), workdir, is_new=True)
+            return await self._page(FetchedText(url, content), workdir, is_new=True)
         return Result(framed(url, "(A picture.)"), "picture", media=[content])
 
     @property
@@ -76,12 +76,12 @@ class WebFetch(Tool):
         return self.url.strip().partition("#")[0]
 
     def _file(self, workdir: Workdir) -> Path:
-        return kept_at(workdir.outputs.folder, self._address)
+        return cache_path(workdir.outputs.folder, self._address)
 
     def _is_kept(self, workdir: Workdir) -> bool:
         return self.page > 1 and self._file(workdir).exists()
 
-    async def _page(self, fetched: Fetched, workdir: Workdir, *, is_new: bool) -> Result:
+    async def _page(self, fetched: FetchedText, workdir: Workdir, *, is_new: bool) -> Result:
         pages, file = await asyncio.to_thread(fetched.pages), self._file(workdir)
         if is_new and (len(pages) > 1 or file.exists()):
             await asyncio.to_thread(fetched.save, file)

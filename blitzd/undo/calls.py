@@ -9,12 +9,12 @@ from functools import partial
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ChangesRecorded, FileVersion, Notice, ToolFinished
 from blitz.words import Access, Level
-from blitzd.core.concurrency import Threads
+from blitzd.core.concurrency import ShrinkablePool
 from blitzd.core.effects import Effect, Execute, UseServer, Write
 from blitzd.core.errors import ToolError
 from blitzd.core.events import Body
 from blitzd.sandbox.bubblewrap import can_trap
-from blitzd.sandbox.traps import Act, RefusedWriteError
+from blitzd.sandbox.traps import FileOp, RefusedWriteError
 from blitzd.sandbox.workdir import Workdir
 from blitzd.store.journal import RunLog
 from blitzd.tools.base import Tool, ToolContext
@@ -23,7 +23,7 @@ from blitzd.undo.recorder import Recorder, Recording
 _MAX_LISTED = 1000
 
 # A first scan can take seconds, and must not hold up the threads that everything else shares.
-_threads = Threads(16, "snapshot")
+_threads = ShrinkablePool(16, "snapshot")
 
 
 @dataclass
@@ -48,7 +48,7 @@ class CallSnapshot:
         for effect in effects:
             keep: Callable[[], str | None] | None = None
             if isinstance(effect, Write):
-                keep = partial(recorder.before, Act.WRITE, str(effect.path))
+                keep = partial(recorder.before, FileOp.WRITE, str(effect.path))
             elif isinstance(effect, Execute) and sandbox and effect.access is not Access.HOST:
                 keep = None if await can_trap(sandbox.backend) else partial(recorder.scan, is_approved=False)
             elif isinstance(effect, Execute | UseServer):

@@ -15,7 +15,7 @@ from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitzd.core.concurrency import KeyedLocks
 from blitzd.fs.git_folders import CONFIG_VARIABLES
-from blitzd.sandbox.traps import Act, RefusedWriteError
+from blitzd.sandbox.traps import FileOp, RefusedWriteError
 from blitzd.settings.schema import Undo
 from blitzd.undo.archive import (
     MAX_HASHED_BYTES,
@@ -109,7 +109,7 @@ class Recorder:
         with self._lock:
             self.pinned, self.pinned_bytes, self._made, self._copies = set(), 0, {}, {}
 
-    def before(self, act: Act, path: str, target: str = "") -> None:
+    def before(self, act: FileOp, path: str, target: str = "") -> None:
         roles = self._watch.roles
         name, other = roles.name_of(path), roles.name_of(target)
         if not (name or other):
@@ -118,8 +118,8 @@ class Recorder:
             try:
                 self._watch.before(act, name, other)
                 moves = {
-                    Act.MOVE: [(path, name, other)],
-                    Act.EXCHANGE: [(path, name, other), (target, other, name)],
+                    FileOp.MOVE: [(path, name, other)],
+                    FileOp.EXCHANGE: [(path, name, other), (target, other, name)],
                 }
                 for source, old, new in moves.get(act, ()):
                     if (info := self._states.tree.stat(source)) and stat.S_ISDIR(info.st_mode):
@@ -221,14 +221,14 @@ class Recorder:
         for name in (name for name in earlier.log.touched if not is_built(name)):
             with suppress(OSError, RefusedWriteError):
                 if earlier.is_being_written(name, self._states.tree.stat(name)):
-                    self._watch.before(Act.WRITE, name)
+                    self._watch.before(FileOp.WRITE, name)
 
-    def _keep(self, name: str, info: os.stat_result, act: Act) -> State:
+    def _keep(self, name: str, info: os.stat_result, act: FileOp) -> State:
         if copy := self._copies.get((name, signature(info))):
             return copy
         # Undo goes back to before the run, so it does not need content that the run itself wrote.
         is_own = name in self._made and self._states.is_now(name, self._made[name])
-        is_spare, stays = is_own or self._watch.is_rebuildable(name), act in (Act.MOVE, Act.CHMOD)
+        is_spare, stays = is_own or self._watch.is_rebuildable(name), act in (FileOp.MOVE, FileOp.CHMOD)
         fits = stays or disk_bytes(info) <= self.room()
         if is_spare and (not fits or (is_own and info.st_size > MAX_HASHED_BYTES)):
             return State.unhashed(info)
@@ -237,8 +237,8 @@ class Recorder:
                 f"undo has no room to keep {name} (see undo.max_mib), so it was not changed. {_REMEDY}"
             )
         # A server that has a deleted file open would go on writing to the link.
-        is_at_risk = act is Act.REMOVE and not is_spare and info.st_size > MAX_HASHED_BYTES
-        link = act is not Act.WRITE and not (is_at_risk and self._watch.is_being_written(name, info))
+        is_at_risk = act is FileOp.REMOVE and not is_spare and info.st_size > MAX_HASHED_BYTES
+        link = act is not FileOp.WRITE and not (is_at_risk and self._watch.is_being_written(name, info))
         try:
             state, took = self._states.keep(name, info, link=link, spare=is_spare)
         except OSError:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from blitzd.sandbox.traps import QUIET_MS, Act
+from blitzd.sandbox.traps import QUIET_MS, FileOp
 from blitzd.undo.archive import FileStates, UndoLog, signature
 from blitzd.undo.changes import (
     NO_FOLDER,
@@ -30,7 +30,7 @@ from blitzd.undo.tree import is_file
 
 _MAX_SETTLED_AT_ONCE = 200
 
-Keep = Callable[[str, os.stat_result, Act], State]
+Keep = Callable[[str, os.stat_result, FileOp], State]
 """Stores a file's content within the limit. Raises RefusedWriteError."""
 
 
@@ -47,26 +47,26 @@ class WriteWatcher:
     def git(self) -> GitWatcher:
         return GitWatcher(self.log, self.states, self.repository)
 
-    def before(self, act: Act, name: str | None, target: str | None = None) -> None:
+    def before(self, act: FileOp, name: str | None, target: str | None = None) -> None:
         """Keep what `act` is about to change. None stands for a path that undo does not cover."""
-        if act not in (Act.MOVE, Act.EXCHANGE):
-            if name and act is Act.MKDIR:
+        if act not in (FileOp.MOVE, FileOp.EXCHANGE):
+            if name and act is FileOp.MKDIR:
                 self._note_new_folders([name])
-            elif name and (act not in (Act.REMOVE, Act.CHMOD) or self.states.tree.stat(name)):
+            elif name and (act not in (FileOp.REMOVE, FileOp.CHMOD) or self.states.tree.stat(name)):
                 self._touch(act, name)
             return
         ends = [end for end in (name, target) if end]
         for end in ends:
-            self._touch(Act.MOVE if end == name or act is Act.EXCHANGE else Act.REMOVE, end)
+            self._touch(FileOp.MOVE if end == name or act is FileOp.EXCHANGE else FileOp.REMOVE, end)
 
     def before_moving_folder(self, source: str, name: str | None, target: str | None) -> None:
         """`source` is the folder's absolute path, and `name` its name in the checkout."""
-        self.before(Act.MKDIR, target)
+        self.before(FileOp.MKDIR, target)
         for path, info in self.states.tree.walk(source):
             old, new = (end and end + path[len(source) :] for end in (name, target))
-            self.before(Act.MOVE, old, new)
+            self.before(FileOp.MOVE, old, new)
             if stat.S_ISDIR(info.st_mode):
-                self.before(Act.MKDIR, new)
+                self.before(FileOp.MKDIR, new)
 
     def settle(self) -> bool:
         """Note how the command has left the files that it has closed, so that later edits are not its own.
@@ -124,31 +124,36 @@ class WriteWatcher:
                 return
             self.log.add("folder", name, NO_FOLDER)
 
-    def _touch(self, act: Act, name: str) -> None:
+    def _touch(self, act: FileOp, name: str) -> None:
         role = self.roles.role(name)
         info = None if role is Role.TRANSIENT else self.states.tree.stat(name)
-        if role is Role.TRANSIENT or (info and act is Act.LINK):
+        if role is Role.TRANSIENT or (info and act is FileOp.LINK):
             return
-        if info and act in (Act.REMOVE, Act.MOVE) and self.roles.in_git(name) is not None:
+        if info and act in (FileOp.REMOVE, FileOp.MOVE) and self.roles.in_git(name) is not None:
             # Git can't list refs once their objects are gone.
             self.git.read_refs()
         if info and stat.S_ISDIR(info.st_mode):
-            if act is not Act.WRITE and name not in self.log.folders:
+            if act is not FileOp.WRITE and name not in self.log.folders:
                 self.log.add("folder", name, info.st_mode)
         elif role is Role.REFS:
             self.git.before_ref(name)
         elif role is Role.INDEX:
-            if act is Act.WRITE and info and info.st_nlink > 1:
+            if act is FileOp.WRITE and info and info.st_nlink > 1:
                 self.states.archive.unshare(self.states.tree, name, info)
             self.git.before_index(name)
-        elif role is Role.FILE or (info and (act is not Act.WRITE or "/logs/" not in f"/{name}")):
-            if act in (Act.WRITE, Act.CHMOD) and info and stat.S_ISREG(info.st_mode) and info.st_nlink > 1:
+        elif role is Role.FILE or (info and (act is not FileOp.WRITE or "/logs/" not in f"/{name}")):
+            if (
+                act in (FileOp.WRITE, FileOp.CHMOD)
+                and info
+                and stat.S_ISREG(info.st_mode)
+                and info.st_nlink > 1
+            ):
                 info = self._handle_hard_links(act, name, info)
             self._note_file(act, name, info)
 
-    def _note_file(self, act: Act, name: str, info: os.stat_result | None) -> None:
+    def _note_file(self, act: FileOp, name: str, info: os.stat_result | None) -> None:
         touched = self.log.touched.get(name)
-        if act is Act.WRITE and not info:
+        if act is FileOp.WRITE and not info:
             # A file tool makes the parent folders as it writes.
             self._note_new_folders(folders_above(name))
         if touched and touched.is_settled and touched.signature == signature(info):
@@ -158,12 +163,12 @@ class WriteWatcher:
         touched = self.log.touched[name]
         touched.signature, touched.at = signature(info), time.monotonic()
 
-    def _handle_hard_links(self, act: Act, name: str, info: os.stat_result) -> os.stat_result | None:
+    def _handle_hard_links(self, act: FileOp, name: str, info: os.stat_result) -> os.stat_result | None:
         """A write in place reaches every hard link of a file, so break the links or keep the other names."""
         tree = self.states.tree
-        if act is Act.WRITE and self.states.archive.unshare(tree, name, info):
+        if act is FileOp.WRITE and self.states.archive.unshare(tree, name, info):
             info = tree.stat(name) or info
-        if info.st_nlink == 1 or in_git_dir(name) or (is_cache(name) and act is Act.CHMOD):
+        if info.st_nlink == 1 or in_git_dir(name) or (is_cache(name) and act is FileOp.CHMOD):
             return info
         if is_cache(name):
             # The other link is in a package manager's store, which every project on the machine shares.

@@ -10,10 +10,10 @@ from urllib.parse import urldefrag, urljoin, urlsplit
 from blitz.text import format_duration, one_line
 from blitzd.core.errors import ToolError
 from blitzd.core.sites import Site
-from blitzd.models.direct_route.network import tls_context, trust_of
+from blitzd.models.direct_route.network import tls_context, tls_files_of
 from blitzd.models.route import RouteError
 from blitzd.sandbox.proxy import Route
-from blitzd.web.guard import BarredError, Guard
+from blitzd.web.guard import Guard, SiteBlockedError
 from blitzd.web.messages import Reply, Request
 
 _MAX_REDIRECTS = 10
@@ -43,8 +43,8 @@ async def _checked_route(url: str, guard: Guard, *, is_redirect: bool) -> tuple[
     try:
         site = Site.of(url)
         return site, await guard.route(site, urlsplit(url).scheme)
-    except (ValueError, BarredError) as error:
-        if isinstance(error, BarredError) and error.could_ask:
+    except (ValueError, SiteBlockedError) as error:
+        if isinstance(error, SiteBlockedError) and error.could_ask:
             raise ToolError(f"{lead} not fetched, since that takes approval. To ask, fetch it.") from None
         raise ToolError(f"{lead} not fetched: {error}.") from None
 
@@ -66,7 +66,7 @@ async def send(request: Request, route: Route, environment: Mapping[str, str]) -
         if not any(url.lower().startswith("https:") for url in (request.url, route.proxy or "")):
             return None
         # SSL_VERIFY=false and a client certificate are for the user's model server, not for other sites.
-        bundle = trust_of(environment)[0] or trust_of({**environment, "SSL_VERIFY": ""})[0]
+        bundle = tls_files_of(environment)[0] or tls_files_of({**environment, "SSL_VERIFY": ""})[0]
         return tls_context((bundle, ""))
 
     try:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from blitz.words import Verdict
-from blitzd.core.effects import Passage, Visit
+from blitzd.core.effects import SiteVerdict, Visit
 from blitzd.core.errors import ToolError
 from blitzd.core.sites import Site, is_public
 from blitzd.models.direct_route.network import proxy_for
@@ -16,7 +16,7 @@ from blitzd.sandbox.proxy import Route
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 
 
-class BarredError(ToolError):
+class SiteBlockedError(ToolError):
     """A site that the call may not go to. The message is a clause that says why."""
 
     def __init__(self, why: str, *, could_ask: bool = False) -> None:
@@ -31,7 +31,7 @@ async def look_up(host: str) -> Sequence[str]:
 
 @dataclass(frozen=True)
 class Guard:
-    passage: Callable[[Visit], Passage]
+    passage: Callable[[Visit], SiteVerdict]
     environment: Mapping[str, str]
     """The caller's environment, for its proxy variables."""
     resolver: Resolver = look_up
@@ -41,7 +41,7 @@ class Guard:
         passage = self.passage(Visit(site))
         # Checked before the DNS look-up, which could itself leak data in the name.
         if passage.verdict is not Verdict.ALLOW:
-            raise BarredError(passage.reason, could_ask=passage.verdict is Verdict.ASK)
+            raise SiteBlockedError(passage.reason, could_ask=passage.verdict is Verdict.ASK)
         proxy = None if site.is_plainly_local else caller_proxy(site, scheme, self.environment)
         try:
             addresses = await self.resolver(site.host)
@@ -51,7 +51,7 @@ class Guard:
                 raise ToolError(f"{site.host} could not be looked up. Check its spelling.") from None
             addresses = []
         if not passage.is_named and not all(map(is_public, addresses)):
-            raise BarredError(
+            raise SiteBlockedError(
                 f"{site.host} leads to a local or private address, which takes the allow rule web({site})"
             )
         return Route(addresses, proxy)

@@ -13,7 +13,7 @@ _PAGE_BYTES = 24 * 1024
 
 
 @dataclass(frozen=True)
-class Fetched:
+class FetchedText:
     url: str
     """The final URL, after redirects."""
     text: str
@@ -31,5 +31,5 @@ class Fetched:
         return split_pages(self.text, _PAGE_BYTES, spare_bytes=_PAGE_BYTES // 4)
 
 
-def kept_at(folder: Path, url: str) -> Path:
+def cache_path(folder: Path, url: str) -> Path:
     return folder / f"web-{hashlib.sha256(sendable(url).encode()).hexdigest()[:16]}.txt"

@@ -10,7 +10,7 @@ from blitz.errors import BlitzError, ConflictError
 from blitz.text import sendable
 from blitz.v1.worker_service_pb2 import Worker
 from blitzd.core.caller import Caller
-from blitzd.core.concurrency import Busy, KeyedLocks
+from blitzd.core.concurrency import KeyedLocks, UseCounter
 from blitzd.library.workers.worker import WorkerFile, as_trusted, read_worker, worker_paths
 from blitzd.runs.admission import Admitted
 from blitzd.runs.config import RunConfig
@@ -22,7 +22,7 @@ from blitzd.workers.timer import WorkerTimer
 
 
 class Workers:
-    def __init__(self, starter: Starter, busy: Busy, wanted_keys: WantedKeys, keys: KeyStore) -> None:
+    def __init__(self, starter: Starter, busy: UseCounter, wanted_keys: WantedKeys, keys: KeyStore) -> None:
         self.starter = starter
         self.keys = keys
         self.timers: dict[tuple[Path, str], WorkerTimer] = {}

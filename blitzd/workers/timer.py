@@ -15,7 +15,7 @@ from blitzd.settings.keys import KeyClaim, KeyStore, WantedKeys
 from blitzd.workers.starting import Enabled, Record, Starter
 
 # Sleep in short steps: the event loop's clock stops while the machine sleeps, and ignores clock changes.
-_MAX_NAP_SECONDS = 20
+_MAX_SLEEP_SECONDS = 20
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ async def until_due(
     """Sleep until `due` on the wall clock. Returns the due time, which is earlier if the clock went back."""
     while (now := wall()) < due:
         due = min(due, next_after(now))
-        await asyncio.sleep(min(due - now, _MAX_NAP_SECONDS))
+        await asyncio.sleep(min(due - now, _MAX_SLEEP_SECONDS))
     return due
 
 

@@ -73,7 +73,7 @@ def failure_summary(ran: CommandFinished) -> str:
     return f"({ran.brief}): {one_line(lines[-1], 200)}" if lines else f"({ran.brief})."
 
 
-def answer_to_failure(check: Check | None, ran: CommandFinished, failures: int) -> MessageQueued:
+def failure_feedback(check: Check | None, ran: CommandFinished, failures: int) -> MessageQueued:
     """The message that tells the agent of a failed check or hook. Raises RunEndError after too many."""
     is_hook = ran.purpose == "hook"
     if failures > (check.attempts if check and check.HasField("attempts") else DEFAULT_ATTEMPTS):

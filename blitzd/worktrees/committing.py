@@ -19,10 +19,10 @@ from blitzd.settings.schema import Settings
 from blitzd.store.queries import Queries
 from blitzd.worktrees.commit_hooks import HookRunner, hooks_of
 from blitzd.worktrees.commits import MergeRecord
+from blitzd.worktrees.intents import Step
 from blitzd.worktrees.manager import Worktrees
-from blitzd.worktrees.messages import Style, from_reply, plain_message
-from blitzd.worktrees.recovery import Step
-from blitzd.worktrees.workbench import WorktreeShell, WorktreeShells
+from blitzd.worktrees.messages import CommitStyle, from_reply, plain_message
+from blitzd.worktrees.shells import WorktreeShell, WorktreeShells
 from blitzd.worktrees.worktree import Work, Worktree
 
 _OUTPUT_CHARACTERS = 4000
@@ -38,7 +38,7 @@ NO_SANDBOX = "The project's hooks were not run, since there is no sandbox to run
 
 
 @dataclass(frozen=True)
-class Brief:
+class CommitPrompt:
     """What a model is told so that it can write a commit message."""
 
     recent: Sequence[str]
@@ -63,7 +63,7 @@ class Brief:
 
 
 class MessageWriter(Protocol):
-    async def write(self, run: str, brief: Brief, caller: Caller, settings: Settings) -> str:
+    async def write(self, run: str, brief: CommitPrompt, caller: Caller, settings: Settings) -> str:
         """A commit message from the run's model. Empty if the model gives none."""
         ...
 
@@ -123,7 +123,7 @@ class CommitBuilder:
             message = sendable(await git.text("log", "-1", "--no-show-signature", "--format=%B", gained[0]))
         else:
             message = await self.message(await self.worktree.since(work), work.tree)
-        if self.chosen or (await Style.of(git)).is_conventional:
+        if self.chosen or (await CommitStyle.of(git)).is_conventional:
             return message
         ran, titled = await self._judged(f"Merge {self.worktree.checkout.branch}: {message}")
         return titled if ran.passed else message
@@ -137,11 +137,11 @@ class CommitBuilder:
             return message
         git, shell = self.worktree.repository, self.shell
         fields = (await git.raw("diff-tree", "-z", "-r", "--name-status", old, new)).split("\0")
-        files, style = dict(zip(fields[1::2], fields[::2], strict=False)), await Style.of(git)
+        files, style = dict(zip(fields[1::2], fields[::2], strict=False)), await CommitStyle.of(git)
         # A run that changed none of the files was a question. Later runs are follow-ups, like "try again".
         authors = [run for run in runs if files.keys() & run.changed_files]
         prompts = [run.prompt for run in reversed(authors or runs)]
-        brief = Brief(style.recent, prompts, await self._diff(old, new, files))
+        brief = CommitPrompt(style.recent, prompts, await self._diff(old, new, files))
         for _ in range(2 if runs else 0):
             reply = await self.writer.write(runs[0].id, brief, shell.caller, shell.settings)
             if (written := from_reply(reply, files, style)) is None:

@@ -13,9 +13,10 @@ from blitzd.core.caller import Caller
 from blitzd.core.concurrency import KeyedLocks
 from blitzd.process.git import Git
 from blitzd.store.queries import Queries
-from blitzd.store.tables import Entry, WorktreeTable
+from blitzd.store.tables import WorktreeRow, WorktreeTable
 from blitzd.worktrees import ignored
 from blitzd.worktrees.folders import folder_of
+from blitzd.worktrees.merging import target_of
 from blitzd.worktrees.worktree import Work, Worktree
 
 _MAX_LISTED = 1000
@@ -26,24 +27,24 @@ class FoundWorktree:
     worktree: Worktree
     work: Work
     record: pb.Worktree
-    at_stake: ignored.UnsavedFiles
+    unsaved: ignored.UnsavedFiles
 
 
 @dataclass(frozen=True)
-class Finder:
+class WorktreeFinder:
     home: Home
     table: WorktreeTable
     queries: Queries
     locks: KeyedLocks
 
-    async def in_reach(self, caller: Caller) -> list[Entry]:
+    async def visible_to(self, caller: Caller) -> list[WorktreeRow]:
         entries = await self.table.all()
         if here := await self._repository(caller):
             return [entry for entry in entries if self._is_of(entry, here)]
         return entries
 
-    async def named(self, name: str, caller: Caller) -> Entry:
-        reach = await self.in_reach(caller)
+    async def named(self, name: str, caller: Caller) -> WorktreeRow:
+        reach = await self.visible_to(caller)
         named = [entry for entry in reach if name in (entry.checkout.name, entry.checkout.branch)]
         if len(named) > 1:
             raise UsageError(f"several repositories have a worktree {name}. Change to the one you mean.")
@@ -60,7 +61,7 @@ class Finder:
         raise NotFoundError(f"{one_line(what, 160)}. See `blitz worktrees list`.")
 
     @asynccontextmanager
-    async def idle(self, entry: Entry, caller: Caller) -> AsyncIterator[FoundWorktree]:
+    async def idle(self, entry: WorktreeRow, caller: Caller) -> AsyncIterator[FoundWorktree]:
         """Lock and inspect a worktree that has no live run. No run can start there meanwhile."""
         name, path = entry.checkout.name, entry.checkout.path
         async with self.locks[path]:
@@ -71,12 +72,14 @@ class Finder:
                 raise ConflictError(f"{run} is still working in {name}. Wait for it, or `blitz stop {run}`.")
             yield await self._inspect(now, caller)
 
-    async def branch_of(self, caller: Caller) -> str:
-        """The branch that the caller's checkout is on. Empty if there is none."""
-        here = await self._repository(caller)
-        return ((here and await here.maybe("symbolic-ref", "-q", "HEAD")) or "").removeprefix("refs/heads/")
+    async def merge_target(self, entry: WorktreeRow, caller: Caller) -> str:
+        """The branch that the caller's checkout is on. Raises if the worktree can't be merged from there."""
+        here, checkout = await self._repository(caller), entry.checkout
+        if not (here and self._is_of(entry, here) and here.tree == caller.workspace):
+            raise UsageError(f"{checkout.name} is of {checkout.workspace}. Merge it from there.")
+        return (await target_of(here, checkout))[0]
 
-    async def _live_run(self, entry: Entry) -> str | None:
+    async def _live_run(self, entry: WorktreeRow) -> str | None:
         """A live run that is the worktree's latest, is queued to work there, or was started inside it."""
         for live in await self.queries.live_runs():
             run = await self.queries.find_run(live)
@@ -86,7 +89,7 @@ class Finder:
                 return live
         return None
 
-    async def record(self, entry: Entry, caller: Caller) -> pb.Worktree:
+    async def record(self, entry: WorktreeRow, caller: Caller) -> pb.Worktree:
         try:
             record = (await self._inspect(entry, caller)).record
         except BlitzError as error:
@@ -95,7 +98,7 @@ class Finder:
         record.live = await self._live_run(entry) is not None
         return record
 
-    async def _inspect(self, entry: Entry, caller: Caller) -> FoundWorktree:
+    async def _inspect(self, entry: WorktreeRow, caller: Caller) -> FoundWorktree:
         worktree = await self.open(entry, caller)
         work = await worktree.work()
         status, record = await worktree.status(work), _bare_record(entry)
@@ -105,25 +108,25 @@ class Finder:
         record.missing = worktree.git is None
         if work.obstacle:
             record.error = work.obstacle
-        at_stake = (
-            await ignored.at_stake(worktree.agents, work.tree) if worktree.agents else ignored.UnsavedFiles()
+        unsaved = (
+            await ignored.unsaved(worktree.agents, work.tree) if worktree.agents else ignored.UnsavedFiles()
         )
-        record.ignored_files.extend(map(sendable, at_stake.work[:_MAX_LISTED]))
+        record.ignored_files.extend(map(sendable, unsaved.work[:_MAX_LISTED]))
         record.other_refs.extend(map(sendable, await worktree.other_work(work)))
         if not await self.queries.is_live(entry.run):
             await self.table.settle(
                 record.path,
                 record.merged or (record.empty and not (record.ignored_files or record.other_refs)),
             )
-        return FoundWorktree(worktree, work, record, at_stake)
+        return FoundWorktree(worktree, work, record, unsaved)
 
-    async def open(self, entry: Entry, caller: Caller) -> Worktree:
+    async def open(self, entry: WorktreeRow, caller: Caller) -> Worktree:
         """Open a worktree from the caller's checkout, if that belongs to the same repository."""
         here = await self._repository(caller)
         repository = here if here and self._is_of(entry, here) else None
         return await Worktree.open(entry.checkout, caller.env, repository)
 
-    def _is_of(self, entry: Entry, repository: Git) -> bool:
+    def _is_of(self, entry: WorktreeRow, repository: Git) -> bool:
         return Path(entry.checkout.path).parent == folder_of(self.home, repository.common)
 
     async def _repository(self, caller: Caller) -> Git | None:
@@ -134,7 +137,7 @@ class Finder:
         return None
 
 
-def _bare_record(entry: Entry) -> pb.Worktree:
+def _bare_record(entry: WorktreeRow) -> pb.Worktree:
     own = entry.checkout
     return pb.Worktree(
         name=own.name, path=own.path, branch=own.branch, run=entry.run, workspace=own.workspace, base=own.base

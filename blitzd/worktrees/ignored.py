@@ -109,7 +109,7 @@ async def written(agents: AgentRepository, tree: str, *, with_dependencies: bool
     return found
 
 
-async def at_stake(agents: AgentRepository, tree: str) -> UnsavedFiles:
+async def unsaved(agents: AgentRepository, tree: str) -> UnsavedFiles:
     found = await written(agents, tree, with_dependencies=False)
     return await asyncio.to_thread(_classify_unsaved, found, agents)
 

@@ -12,6 +12,7 @@ from blitz.v1.worktree_service_pb2 import (
     PushWorktreeResponse,
 )
 from blitzd.core.caller import Caller
+from blitzd.core.concurrency import uncancellable
 from blitzd.store.queries import Queries
 from blitzd.store.tables import CheckResult
 from blitzd.worktrees.changes import forced_dependencies
@@ -19,9 +20,9 @@ from blitzd.worktrees.checks import RunLogged
 from blitzd.worktrees.commits import MergeRecord
 from blitzd.worktrees.committing import CommitBuilder, Committer
 from blitzd.worktrees.finding import FoundWorktree
+from blitzd.worktrees.intents import Step
 from blitzd.worktrees.manager import Worktrees
-from blitzd.worktrees.merging import Merge
-from blitzd.worktrees.recovery import Step
+from blitzd.worktrees.merging import PlannedMerge
 from blitzd.worktrees.verifying import Verifier
 from blitzd.worktrees.worktree import Worktree
 
@@ -53,7 +54,7 @@ class Merger:
         self, found: FoundWorktree, caller: Caller, asked: MergeSpec, hooks: MergeHooks
     ) -> MergeWorktreeResponse:
         """The caller holds the worktree's lock."""
-        merge = await Merge.work_out(found.worktree)
+        merge = await PlannedMerge.work_out(found.worktree)
         if merge.branch != asked.target:
             raise ConflictError(f"you have left {asked.target}, so nothing was merged. Merge again.")
         response = MergeWorktreeResponse(worktree=found.record, target=merge.branch)
@@ -111,7 +112,7 @@ class Merger:
 
     async def _commit(
         self,
-        planned: Merge,
+        planned: PlannedMerge,
         commits: CommitBuilder,
         caller: Caller,
         asked: MergeSpec,
@@ -125,7 +126,7 @@ class Merger:
                 "The agent committed installed packages, so its work is merged as one commit without them."
             )
         await commits.pass_hooks(keeps_commits=not squash)
-        merge = await Merge.work_out(planned.worktree) if commits.hooks else planned
+        merge = await PlannedMerge.work_out(planned.worktree) if commits.hooks else planned
         if merge.result.conflicts:
             response.conflicts[:], response.marked = (
                 map(sendable, merge.result.conflicts),
@@ -136,7 +137,7 @@ class Merger:
                 async with self.worktrees.intents.during(
                     merge.worktree, Step(kind="hand over", head=merge.head, tip=tip)
                 ):
-                    await merge.hand_over(tip)
+                    await uncancellable(merge.hand_over(tip))
                 commits.note_committed()
             return
         if squash:
@@ -163,7 +164,11 @@ class Merger:
             commits.note_committed()
 
     async def _land(
-        self, merge: Merge, merge_record: MergeRecord, response: MergeWorktreeResponse, hooks: MergeHooks
+        self,
+        merge: PlannedMerge,
+        merge_record: MergeRecord,
+        response: MergeWorktreeResponse,
+        hooks: MergeHooks,
     ) -> None:
         record, gain = response.worktree, await merge.gain()
         if await merge.brings_other_commits():
@@ -191,7 +196,7 @@ class Merger:
             return []
         return [f"This work has not passed its check, `{check.command}`."]
 
-    async def _report(self, check: CheckResult, merge: Merge, response: MergeWorktreeResponse) -> None:
+    async def _report(self, check: CheckResult, merge: PlannedMerge, response: MergeWorktreeResponse) -> None:
         response.check, response.check_passed, response.check_output = (
             check.command,
             check.passed,

@@ -22,14 +22,14 @@ from blitzd.store.tables import WorktreeTable
 from blitzd.worktrees import commits, folders, ignored, making
 from blitzd.worktrees.agent_repository import AgentRepository
 from blitzd.worktrees.changes import Changes
-from blitzd.worktrees.finding import Finder, FoundWorktree
-from blitzd.worktrees.recovery import Intent, Intents, Step, recover_intent
+from blitzd.worktrees.finding import FoundWorktree, WorktreeFinder
+from blitzd.worktrees.intents import Intent, Intents, Step, recover_intent
 from blitzd.worktrees.worktree import REMOVED, Worktree
 
 logger = logging.getLogger(__name__)
 
 _NAME = re.compile(r"(?!.*\.\.|.*\.lock$|.*\.$)[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
-_ID = re.compile(r"(run|task|merge|s)-\d+")
+_ID = re.compile(r"(run|task|s)-\d+")
 _FILLERS = {"a", "an", "the", "please", "to", "of", "in", "for", "and", "that", "this", "is"}
 
 CHECK_PREFIX = "check-"
@@ -71,7 +71,7 @@ class Worktrees:
         self.table = WorktreeTable(store.database, store.feed)
         self.locks = KeyedLocks()
         """A lock for each worktree's path, held while the worktree is made, merged or removed."""
-        self.finder = Finder(home, self.table, store.queries, self.locks)
+        self.finder = WorktreeFinder(home, self.table, store.queries, self.locks)
         self.intents = Intents(home.root / "intents")
         self._home = home
         self._queries = store.queries
@@ -172,17 +172,17 @@ class Worktrees:
 
     async def remove(self, found: FoundWorktree) -> None:
         """Remove a worktree, keeping its last state at `removed_ref`. The caller holds its lock."""
-        worktree, at_stake = found.worktree, found.at_stake
-        if at_stake.unsavable and not found.work.obstacle:
+        worktree, unsaved = found.worktree, found.unsaved
+        if unsaved.unsavable and not found.work.obstacle:
             raise ConflictError(
                 f"{worktree.checkout.name} has ignored files that git can't keep, since they are in another "
                 f"repository or come to over {ignored.MAX_SAVED_MIB} MiB: "
-                f"{one_line(sendable(', '.join(at_stake.unsavable)), 200)}. "
+                f"{one_line(sendable(', '.join(unsaved.unsavable)), 200)}. "
                 f"Move them out of {worktree.checkout.path}, or delete them."
             )
-        await worktree.save(found.work, at_stake.work)
-        if at_stake.build_output:
-            await worktree.save_build_output(at_stake.build_output)
+        await worktree.save(found.work, unsaved.work)
+        if unsaved.build_output:
+            await worktree.save_build_output(unsaved.build_output)
             found.record.build_output_ref = worktree.built_ref
         async with self.intents.during(worktree, Step(kind="remove")):
             await worktree.discard()

@@ -32,7 +32,7 @@ _MARKER = r"^(<{7,} refs/heads/blitz/|>{7,} [0-9a-f]{40})"
 
 
 @dataclass(frozen=True)
-class Merge:
+class PlannedMerge:
     """A merge of a worktree into the checkout that the worktree was opened from."""
 
     worktree: Worktree
@@ -44,7 +44,7 @@ class Merge:
     @classmethod
     async def work_out(cls, worktree: Worktree) -> Self:
         git, work = worktree.repository, await worktree.work()
-        branch, head = await _target(git, worktree.checkout)
+        branch, head = await target_of(git, worktree.checkout)
         if work.obstacle:
             raise ConflictError(work.obstacle)
         if worktree.agents:
@@ -85,7 +85,7 @@ class Merge:
 
     async def prepare(self, merge_record: MergeRecord) -> PreMergeState:
         """Make the last checks before `apply`. Returns the state needed to mend a merge that is cut off."""
-        if await _target(self._git, self.worktree.checkout) != (self.branch, self.head):
+        if await target_of(self._git, self.worktree.checkout) != (self.branch, self.head):
             raise ConflictError(f"{self.branch} moved meanwhile, so nothing was merged. Merge again.")
         if await self.worktree.work() != self.work:
             raise ConflictError("the worktree changed meanwhile, so nothing was merged. Merge again.")
@@ -186,7 +186,7 @@ async def _refuse_if_reverted(worktree: Worktree, head: str) -> None:
         )
 
 
-async def _target(git: Git, checkout: Checkout) -> tuple[str, str]:
+async def target_of(git: Git, checkout: Checkout) -> tuple[str, str]:
     ref, head = await git.maybe("symbolic-ref", "-q", "HEAD"), await git.commit_of("HEAD")
     if not ref or not head:
         raise ConflictError(f"{git.tree} is on no branch with a commit. Switch to the one to merge into.")

@@ -33,7 +33,7 @@ _VERBS = {"A": "Add", "M": "Change", "T": "Change", "D": "Remove"}
 
 
 @dataclass(frozen=True)
-class Style:
+class CommitStyle:
     recent: Sequence[str]
     """The messages of the latest commits, except merges."""
 
@@ -63,7 +63,7 @@ class Style:
         return any(facts) and sum(facts) * 2 >= len(facts)
 
 
-def plain_message(prompt: str, files: dict[str, str], style: Style) -> str:
+def plain_message(prompt: str, files: dict[str, str], style: CommitStyle) -> str:
     """What was asked as the subject, and the files as the body. `files` has git's status letter for each."""
     asked = _GREETING.sub("", prompt.strip()).partition("\n")[0]
     asked = _FAREWELL.sub("", re.split(r"(?<=[.!?])\s", asked)[0]).rstrip(".:!? ")
@@ -75,7 +75,7 @@ def plain_message(prompt: str, files: dict[str, str], style: Style) -> str:
     return sendable(f"{' '.join(subject.split())}\n\n{_plain_body(files)}".strip())
 
 
-def from_reply(reply: str, files: dict[str, str], style: Style) -> str | None:
+def from_reply(reply: str, files: dict[str, str], style: CommitStyle) -> str | None:
     """The message in a model's reply, less any talk around it. None if it holds none."""
     text = re.sub(r"(?s)<think>.*?</think>", "", reply)
     if fenced := re.search(r"(?ms)\A(?:[^\n]*:)?\s*^```\w*\n(.*?)^```", text):

@@ -14,11 +14,11 @@ from blitzd.store.journal import RunLog
 from blitzd.store.tables import CheckResult
 from blitzd.worktrees import changes, ignored
 from blitzd.worktrees.checks import RunLogged
+from blitzd.worktrees.intents import Step
 from blitzd.worktrees.manager import Worktrees
 from blitzd.worktrees.merging import scratch_checkout
 from blitzd.worktrees.provisioning import MissingPackagesError, SetupError
-from blitzd.worktrees.recovery import Step
-from blitzd.worktrees.workbench import ShellConfig, WorktreeShells
+from blitzd.worktrees.shells import ShellConfig, WorktreeShells
 from blitzd.worktrees.worktree import Work, Worktree
 
 _MAX_OUTPUT_CHARACTERS = 8000

@@ -3,9 +3,11 @@
 import asyncio
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
+from blitz.errors import ConflictError
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Check
 from blitz.v1.worktree_service_pb2 import MergeWorktreeRequest, StartMergeRequest
@@ -157,3 +159,27 @@ async def test_a_merge_goes_on_after_the_daemon_is_killed_during_its_check(fresh
     await fresh.until_event(merge.id, "command_started", 2)
     await asyncio.to_thread(gate.write_text, "go\n")
     assert ((await fresh.end(merge.id)).state, fresh.read("cart")) == ("done", "theirs\n")
+
+
+async def test_a_run_that_follows_a_merge_starts_from_what_landed(blitz, model):
+    gate = await gated_work(blitz, model)
+    merge = await start_merge(blitz, "job")
+    model.script(say("Done."))
+    follower = await blitz.start(after=merge.id, worktree=NewWorktree())
+
+    await asyncio.to_thread(gate.write_text, "go\n")
+
+    assert Path((await blitz.end(follower.id)).worktree, "cart").read_text() == "theirs\n"
+    with pytest.raises(ConflictError, match="is a merge"):
+        await blitz.start(session=merge.id, worktree=NewWorktree())
+
+
+async def test_ctrl_c_while_the_agent_resolves_stops_the_merge(blitz, model, conflicting):
+    model.script(hang("Resolving"))
+    command = await blitz.spawn("worktrees", "merge", "job", "--resolve")
+    await read_until(command.stderr, "to resolve cart")
+    merge = await live_merge(blitz)
+
+    command.send_signal(signal.SIGINT)
+
+    assert ((await finish(command)).code, (await blitz.get(merge)).state) == (130, "stopped")

@@ -1,7 +1,7 @@
 import asyncio
 import sys
 
-from blitzd.core.errors import lack_of
+from blitzd.core.errors import missing_extra
 from blitzd.tools.registry import OPTIONAL
 from tests.support.model_server import say
 
@@ -39,6 +39,6 @@ async def test_with_every_tool_the_first_request_stays_small(blitz, model, proto
 
 
 def test_a_missing_extra_is_named_with_its_remedy(monkeypatch):
-    assert lack_of("notebooks") is None
+    assert missing_extra("notebooks") is None
     monkeypatch.setitem(sys.modules, "nbformat", None)
-    assert "`notebooks` is not installed" in lack_of("notebooks")
+    assert "`notebooks` is not installed" in missing_extra("notebooks")

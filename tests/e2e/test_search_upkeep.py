@@ -12,7 +12,7 @@ from blitzd.core.search import SearchKind
 from blitzd.search import folders
 from blitzd.search.changes import EVERYTHING, Changes
 from blitzd.search.indexer import Indexer
-from blitzd.search.messages import Rank, receive, send
+from blitzd.search.messages import RankRequest, receive, send
 from blitzd.search.updater import Coverage, Updater
 from blitzd.store.code_terms import Query
 from blitzd.store.search_history import SearchHistory
@@ -76,7 +76,7 @@ async def test_a_search_that_may_have_missed_a_pdf_says_how_to_read_them(blitz, 
     (reader, writer), theirs = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
 
     async def warnings(most):
-        send(writer, Rank("okapi", list(SearchKind), most, time.monotonic() + 60))
+        send(writer, RankRequest("okapi", list(SearchKind), most, time.monotonic() + 60))
         return (await receive(reader)).warnings
 
     with closing(SearchIndex(tmp_path / "index.db")) as index, closing(writer), closing(theirs[1]):

@@ -190,7 +190,7 @@ def test_dropped_audio_does_not_hide_new_text_from_a_caps_worst_case():
     context.count(1000)
     context.add(Entry(2, ToolMessage("b", "x" * 9000)))
     context.compact(ContextCompacted(method="drop_outputs", through_seq=1), "run-1")
-    assert context.most_tokens >= 9000
+    assert context.tokens_upper_bound >= 9000
 
 
 async def test_an_editor_attaches_what_is_pasted_embedded_or_linked(blitz, model):

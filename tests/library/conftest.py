@@ -3,7 +3,7 @@ import pytest
 from blitz.paths import Home
 from blitzd.core.caller import Caller
 from blitzd.library.catalogue import Library
-from blitzd.tools.registry import TOOLS, equip
+from blitzd.tools.registry import TOOLS, tools_of_agent
 
 
 class Disk:
@@ -32,7 +32,7 @@ class Disk:
         return self.read().require("a")
 
     def tools(self, front, folder="blitz/agents"):
-        return [tool.name for tool in equip(self.load(front, folder), TOOLS)]
+        return [tool.name for tool in tools_of_agent(self.load(front, folder), TOOLS)]
 
 
 @pytest.fixture

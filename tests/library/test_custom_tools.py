@@ -10,7 +10,7 @@ from blitzd.library.saved_tools import delete_tool, save_tool
 from blitzd.process.command import Processes
 from blitzd.process.output import Outputs
 from blitzd.sandbox.workdir import Workdir
-from blitzd.tools.registry import equip, parse_call, tool_warnings
+from blitzd.tools.registry import parse_call, tool_warnings, tools_of_agent
 from tests.support.tools import tool_context
 
 ECHO = """
@@ -23,7 +23,9 @@ custom_tools:
 
 
 def parsed(disk, **arguments):
-    return parse_call(ToolCall(tool="echo", arguments=json.dumps(arguments)), equip(disk.load(ECHO), []))
+    return parse_call(
+        ToolCall(tool="echo", arguments=json.dumps(arguments)), tools_of_agent(disk.load(ECHO), [])
+    )
 
 
 async def test_arguments_arrive_on_stdin_and_the_shell_expands_none_of_them(disk):
@@ -54,12 +56,12 @@ def test_arguments_are_held_to_the_schema(disk, arguments, why):
 def test_a_custom_tool_cannot_pose_as_a_built_in_one(disk):
     agent = disk.load(ECHO.replace("echo", "read_file"))
 
-    assert equip(agent, []) == []
+    assert tools_of_agent(agent, []) == []
     assert "reserved" in tool_warnings(agent)[0]
 
 
 def test_aliases_are_understood(disk):
-    held = equip(disk.load("tools: workspace"), [])
+    held = tools_of_agent(disk.load("tools: workspace"), [])
 
     assert parse_call(ToolCall(tool="bash", arguments='{"command": "ls"}'), held).name == "run_shell_command"
 

@@ -2,7 +2,7 @@ import pytest
 
 from blitz.errors import UsageError
 from blitzd.models.short_names import full_name
-from blitzd.tools.registry import DELEGATION, TOOLS, hand_out, tool_warnings
+from blitzd.tools.registry import DELEGATION, TOOLS, delegable_tools, tool_warnings
 
 CLAUDE = "user/.claude/agents"
 CLEAN = "---\ndescription: Prüft die Übersicht\ntools: [grep]\n---\nLook.\n\nReport.\n"
@@ -22,7 +22,11 @@ def test_every_key_is_read_in_camel_case_too(disk):
     assert agent.model_settings.model_dump(exclude_unset=True) == {"top_p": 0.5, "effort": "high"}
     assert (agent.persona, agent.skills, agent.env_allowlist) == ("coder", ("one", "two"), ("TOKEN",))
     assert (agent.max_context_tokens, agent.summarizer_model) == (9000, "x/z")
-    assert (hand_out(agent), len(agent.warnings), agent.may_loosen) == (TOOLS, 2, True)  # No such skills.
+    assert (delegable_tools(agent), len(agent.warnings), agent.may_loosen) == (
+        TOOLS,
+        2,
+        True,
+    )  # No such skills.
 
 
 @pytest.mark.parametrize(

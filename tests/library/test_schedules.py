@@ -41,7 +41,7 @@ def test_schedules_hold_when_the_clocks_change(schedule, start, expected):
     ("readings", "came"), [([0, 50_000], 7200), ([0, -90_000, -82_800], -82_800)], ids=["sleep", "set back"]
 )
 async def test_the_alarm_follows_the_wall_clock(readings, came, monkeypatch):
-    monkeypatch.setattr(timer, "_MAX_NAP_SECONDS", 0)
+    monkeypatch.setattr(timer, "_MAX_SLEEP_SECONDS", 0)
     waiting = timer.until_due(7200, lambda now: now + 7200, iter(readings).__next__)
     assert await asyncio.wait_for(waiting, 10) == came
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from blitzd.core.model import Failure, Finish, Usage
-from blitzd.models.direct_route.wire import Events
+from blitzd.models.direct_route.wire import SseParser
 from blitzd.models.route import RouteError
 from tests.support.canned import canned, events
 from tests.support.prompts import ask, failure, prompt
@@ -26,14 +26,14 @@ async def test_a_stream_reads_the_same_wherever_it_is_split(route, end):
     stream += 'event: b\ndata:{"b":\ndata: 1}\n\ndata:\n\ndata: {"c": 2}'
     data = stream.replace("\n", end).encode()
     for size in range(1, len(data) + 1):
-        reader = Events()
+        reader = SseParser()
         parts = [data[start : start + size] for start in range(0, len(data), size)]
         read = [event for part in [*parts, b""] for event in reader.feed(part)]
         assert read == [{"a": "é😀\u2028"}, {"b": 1}, {"c": 2}], size
 
 
 async def test_an_endless_line_is_refused(route):
-    reader = Events()
+    reader = SseParser()
     with pytest.raises(RouteError) as raised:
         [list(reader.feed(b"x" * 2**20)) for _ in range(33)]
     assert "32 MiB" in raised.value.detail

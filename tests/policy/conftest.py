@@ -7,7 +7,7 @@ from blitzd.core.caller import Caller
 from blitzd.core.effects import Execute
 from blitzd.core.rules import Rule
 from blitzd.policy.gate import Gate
-from blitzd.policy.paths import survey
+from blitzd.policy.paths import build_path_policy
 from blitzd.settings.schema import Sandbox
 
 
@@ -21,7 +21,9 @@ class Judge:
         parsed = [Rule.parse(text, Verdict(verdict), "test") for verdict in rules for text in rules[verdict]]
         shell = Caller(self.workspace, self.workspace, {"HOME": str(self.home), "PATH": os.environ["PATH"]})
         own = [self.home / ".blitz"]
-        return Gate(survey(shell, Sandbox(network=network), parsed, own, sandboxed=sandboxed), parsed)
+        return Gate(
+            build_path_policy(shell, Sandbox(network=network), parsed, own, sandboxed=sandboxed), parsed
+        )
 
     def command(self, line, mode="default", access="sandbox", **options):
         return self.gate(**options).judge("run_shell_command", [Execute(line, Access(access))], Mode(mode))

@@ -7,7 +7,7 @@ from blitzd.core.effects import SearchWeb, Visit
 from blitzd.core.rules import Rule, check_rule
 from blitzd.core.sites import Site
 from blitzd.policy.redirects import RedirectGate
-from blitzd.web.guard import BarredError, Guard
+from blitzd.web.guard import Guard, SiteBlockedError
 
 DOCS = "https://docs.a.test/x"
 
@@ -90,7 +90,7 @@ async def test_a_name_is_looked_up_only_once_it_passes_and_must_lead_to_public_a
         ("bad", "denies", False),
         ("new", "network", True),
     ]:
-        with pytest.raises(BarredError, match=why) as caught:
+        with pytest.raises(SiteBlockedError, match=why) as caught:
             await guard.route(Site(f"{host}.test", 443))
         assert caught.value.could_ask is could_ask
     assert asked == ["open.test", "wiki.test", "mixed.test"]

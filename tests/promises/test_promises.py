@@ -58,9 +58,7 @@ async def test_a_database_of_each_version_opens_whole(version, tmp_path):
         rows = database.execute("SELECT event FROM events WHERE type = 'run_created'")
         specs = [Event.FromString(event).run_created.spec for (event,) in rows]
     assert {spec.kind for spec in specs} >= {"converse", "compact", "best_of"}
-    assert all(
-        spec.kind and spec.directory and (spec.HasField("worktree") or not spec.best_of) for spec in specs
-    )
+    assert all(spec.kind and spec.directory for spec in specs)
     assert SavedRun.model_validate_json(saved).env["BLITZ_MODEL"] == "test/m"
 
     installation.start()

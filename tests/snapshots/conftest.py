@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from blitz.paths import Home
-from blitzd.sandbox.traps import Act, Traps
+from blitzd.sandbox.traps import FileOp, Traps
 from blitzd.settings.schema import Undo
 from blitzd.undo.recorder import Snapshots
 from blitzd.undo.reversal import Reversal
@@ -69,7 +69,7 @@ class Checkout:
         return self.record()
 
     def file_tool(self, name, text):
-        self.recorder.before(Act.WRITE, str(self.root / name))
+        self.recorder.before(FileOp.WRITE, str(self.root / name))
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_text(text)
         return self.record()

@@ -4,7 +4,7 @@ import random
 from PIL import Image
 
 from blitz.v1.events_pb2 import Media
-from blitzd.formats.pictures import fitted, picture
+from blitzd.formats.pictures import picture, prepare_media
 
 
 def saved(image, kind, **options):
@@ -31,7 +31,7 @@ def test_what_cannot_be_shown_is_named():
     good = Media(media_type="image/gif", data=saved(Image.new("P", (2, 2)), "GIF"))
     cut = Media(media_type="image/png", data=saved(Image.linear_gradient("L"), "PNG")[:20])
 
-    kept, notes = fitted([cut, *[good] * 10])
+    kept, notes = prepare_media([cut, *[good] * 10])
 
     assert len(kept) == 9
     assert "damaged" in notes[0]

@@ -18,7 +18,7 @@ from blitz.paths import Home
 from blitz.v1.types_pb2 import Run
 from blitz.words import Verdict
 from blitzd.core.caller import Caller
-from blitzd.core.effects import Passage
+from blitzd.core.effects import SiteVerdict
 from blitzd.core.errors import ToolError
 from blitzd.process.tree import is_alive
 from blitzd.settings.schema import Settings
@@ -109,9 +109,9 @@ async def use(bench, site, tmp_path, require):
 
         def passage(visit):
             if visit.site.host.endswith(".denied.test"):
-                return Passage(Verdict.DENY, "a rule denies it")
+                return SiteVerdict(Verdict.DENY, "a rule denies it")
             verdict = Verdict.ALLOW if visit.site in cleared else Verdict.ASK
-            return Passage(
+            return SiteVerdict(
                 verdict, "it asks", visit.site.host == "localhost", visit.site.host == "asked.test"
             )
 

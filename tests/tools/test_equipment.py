@@ -4,11 +4,14 @@ from blitzd.library.agents.agent import CustomTool
 from blitzd.tools.custom import custom_tool
 from blitzd.tools.dialogue import ExitPlanMode
 from blitzd.tools.read_file import ReadFile
-from blitzd.tools.registry import as_active
+from blitzd.tools.registry import with_active_agent_tools
 
 
 def test_forbidding_a_group_also_takes_what_comes_with_being_active():
-    assert as_active(Mock(disallowed_tools=("write_todos",)), [ReadFile]) == [ReadFile, ExitPlanMode]
+    assert with_active_agent_tools(Mock(disallowed_tools=("write_todos",)), [ReadFile]) == [
+        ReadFile,
+        ExitPlanMode,
+    ]
 
 
 async def test_a_custom_tool_that_times_out_names_no_argument_that_it_lacks(bench):

@@ -154,3 +154,13 @@ async def test_a_pattern_that_never_ends_is_stopped(bench, monkeypatch):
 
 async def test_a_pattern_that_would_take_gigabytes_is_refused(bench):
     assert "repeats too often" in await bench.error(Grep(pattern="((a{999}){999}){999}"))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ['"{e}', "/users/{id}", r"get[\s\S]*users[\s\S]*id", r"A{16}|\w{36}|b{40}|c{48}|(\d{1,3}\.){3}|users"],
+)
+async def test_everyday_patterns_match_only_their_line(bench, pattern):
+    line = 'get(f"{e}/users/{id}")'
+    bench.write("f", "get other\n" * 3000 + line)
+    assert await bench.text(Grep(pattern=pattern)) == f"f:3001:{line}"

@@ -9,7 +9,7 @@ from aiohttp import web
 from PIL import Image
 
 from blitz.words import Verdict
-from blitzd.core.effects import Passage
+from blitzd.core.effects import SiteVerdict
 from blitzd.core.errors import ToolError
 from blitzd.formats.html import page_markdown
 from blitzd.settings.schema import Settings, Web
@@ -39,7 +39,7 @@ async def site():
 
 
 def named(_):
-    return Passage(Verdict.ALLOW, "", is_named=True)
+    return SiteVerdict(Verdict.ALLOW, "", is_named=True)
 
 
 @pytest.fixture
@@ -138,7 +138,7 @@ async def test_it_connects_to_the_checked_address_or_the_callers_proxy(site):
     site.put("/", "here")
     site.put("/away", status=307, Location=f"http://other.test:{site.port}/")
     host = f"wiki.test:{site.port}"
-    guard = Guard(lambda visit: Passage(Verdict.ALLOW, "", visit.site.host == "wiki.test"), {}, resolver)
+    guard = Guard(lambda visit: SiteVerdict(Verdict.ALLOW, "", visit.site.host == "wiki.test"), {}, resolver)
 
     assert (await fetch(f"http://{host}/", guard, 30))[1].body == b"here"
     with pytest.raises(ToolError, match=r"other\.test leads to a local"):

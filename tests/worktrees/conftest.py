@@ -13,7 +13,7 @@ from blitz.v1 import types_pb2
 from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitzd.core.caller import Caller
-from blitzd.core.concurrency import Busy, Clock
+from blitzd.core.concurrency import Clock, UseCounter
 from blitzd.drivers.merge import Merge
 from blitzd.rpc.worktrees import WorktreeService
 from blitzd.runs.admission import Admission
@@ -29,8 +29,8 @@ from blitzd.worktrees.committing import Committer
 from blitzd.worktrees.environment import environment_for
 from blitzd.worktrees.landing import Merger
 from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.shells import WorktreeShells
 from blitzd.worktrees.verifying import Verifier
-from blitzd.worktrees.workbench import WorktreeShells
 
 RECENT_GIT = Path(sys.prefix, "recent-git/bin")
 """Where `.ci/run` installs one."""
@@ -64,7 +64,9 @@ class Shop:
         self.worktrees, shells, drivers = Worktrees(self.home, store), WorktreeShells(self.home), Drivers()
         self.committer = Committer(self.worktrees, store.queries, shells, None)
         merger = Merger(self.worktrees, store.queries, self.committer, Verifier(self.worktrees, shells))
-        scheduler = Scheduler(store, Budget(), Timekeeper(Clock(), store.live_runs, keep_awake=False), Busy())
+        scheduler = Scheduler(
+            store, Budget(), Timekeeper(Clock(), store.live_runs, keep_awake=False), UseCounter()
+        )
         sessions = Sessions(store, self.home, BrowserPool(self.home))
         admission = Admission(
             store, sessions, scheduler, Preparer(self.home, None, None, self.worktrees), drivers

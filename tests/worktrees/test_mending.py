@@ -10,8 +10,8 @@ import pytest
 
 from blitz.errors import BlitzError, ConflictError
 from blitzd.store.store import Store
+from blitzd.worktrees.intents import Step
 from blitzd.worktrees.merging import scratch_checkout
-from blitzd.worktrees.recovery import Step
 from blitzd.worktrees.worktree import Worktree
 from tests.soak.soak import until
 

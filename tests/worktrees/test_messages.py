@@ -1,8 +1,11 @@
 import pytest
 
-from blitzd.worktrees.messages import Style, from_reply, plain_message
+from blitzd.worktrees.messages import CommitStyle, from_reply, plain_message
 
-PLAIN, TYPED = Style(["Add the cart"]), Style(["feat: add the cart", "fix(cart): round", "Release 1"])
+PLAIN, TYPED = (
+    CommitStyle(["Add the cart"]),
+    CommitStyle(["feat: add the cart", "fix(cart): round", "Release 1"]),
+)
 FILES = {"cart.py": "M", "tests/test_cart.py": "A"}
 BODY = "Add tests/test_cart.py. Change cart.py."
 

@@ -7,7 +7,7 @@ from blitz.v1.permission_service_pb2 import Grant
 from blitz.words import Mode
 from blitzd.library.agents.agent import Agent, CustomTool
 from blitzd.settings.schema import ModelSettings
-from blitzd.settings.trust import WHY_WITHHELD, grant_of
+from blitzd.settings.trust import UNTRUSTED_REASON, grant_of
 
 _FREE_TURNS = 50
 _COSTLY = {"max_tokens", "thinking_budget"}
@@ -41,7 +41,7 @@ def held_back(agent: Agent, grants: list[Grant]) -> Agent:
         model=None if is_scripted(agent.model) else agent.model,
         model_settings=ModelSettings(**agent.model_settings.model_dump(exclude=_COSTLY, exclude_unset=True)),
         may_loosen=False,
-        warnings=(*agent.warnings, f"{agent.source}: held back {keys}, {WHY_WITHHELD}"),
+        warnings=(*agent.warnings, f"{agent.source}: held back {keys}, {UNTRUSTED_REASON}"),
     )
 
 

@@ -16,7 +16,7 @@ from blitz.words import Agency
 from blitzd.fs.files import digest
 from blitzd.library.agents.agent import Agent, CustomTool
 from blitzd.library.agents.tool_lists import forbidden, granted, split_list
-from blitzd.library.cache import Broken
+from blitzd.library.cache import BrokenFile
 from blitzd.library.front_matter import (
     NAME_RULE,
     AnyMode,
@@ -138,7 +138,7 @@ def _nearest(key: str) -> str | None:
     return next(iter(get_close_matches(key, KNOWN_KEYS, 1, 0.8)), None)
 
 
-def parse_file(content: bytes, path: Path, *, foreign: bool) -> Agent | Broken | None:
+def parse_file(content: bytes, path: Path, *, foreign: bool) -> Agent | BrokenFile | None:
     """Parse an agent file. None for a README or the like."""
     text = ""
     is_note = path.name.lower().partition(".")[0] in _NOTES
@@ -146,7 +146,7 @@ def parse_file(content: bytes, path: Path, *, foreign: bool) -> Agent | Broken |
         text = decode(content, str(path))
         return None if is_note and not has_front_matter(text) else parse_agent(text, path, foreign=foreign)
     except UnreadableError as error:
-        return None if is_note and not text else Broken(_likely_name(text, path), path, str(error))
+        return None if is_note and not text else BrokenFile(_likely_name(text, path), path, str(error))
 
 
 # Made once, since FileCache keys its entries by the parse function.

@@ -86,7 +86,7 @@ def entries_of(value: object) -> list[str]:
     return list(filter(None, map(str.strip, [*entries, text[start:]])))
 
 
-def our_name(written: str) -> str:
+def canonical_tool_name(written: str) -> str:
     if written.startswith("mcp__"):
         return written
     name = written.strip().lower()
@@ -129,8 +129,8 @@ def forbidden(entries: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]
 
 def _parts(entry: str) -> tuple[str, list[str] | None]:
     if form := _PATTERNED.fullmatch(entry):
-        return our_name(form[1].strip()), [each.strip() for each in _PATTERN.findall(form[2])]
-    return our_name(entry), None
+        return canonical_tool_name(form[1].strip()), [each.strip() for each in _PATTERN.findall(form[2])]
+    return canonical_tool_name(entry), None
 
 
 def _rules(name: str, patterns: Sequence[str]) -> list[str]:

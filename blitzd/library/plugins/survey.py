@@ -10,7 +10,7 @@ from blitzd.fs.files import digest, open_regular
 from blitzd.library.agents.agent import Agent
 from blitzd.library.agents.grants import grants_of
 from blitzd.library.agents.parsing import parse_foreign
-from blitzd.library.cache import Broken, FileCache
+from blitzd.library.cache import BrokenFile, FileCache
 from blitzd.library.discovery import SkillFolder, markdown_files, skill_files
 from blitzd.library.installed_plugins import Plugin, Record, plugin_of
 from blitzd.library.skills import Skill, parse_skill
@@ -44,7 +44,7 @@ def survey(home: Home, name: str, record: Record) -> pb.Plugin:
 
 
 def _add_agents(shown: pb.Plugin, plugin: Plugin) -> None:
-    files: FileCache[Agent | Broken | None] = FileCache()
+    files: FileCache[Agent | BrokenFile | None] = FileCache()
     for path in (path for folder in plugin.agent_folders for path in markdown_files(folder)[0]):
         agent = files.load(path, parse_foreign)
         if isinstance(agent, Agent):
@@ -56,11 +56,11 @@ def _add_agents(shown: pb.Plugin, plugin: Plugin) -> None:
 
 
 def _add_skills(shown: pb.Plugin, plugin: Plugin) -> None:
-    files: FileCache[Skill | Broken] = FileCache()
+    files: FileCache[Skill | BrokenFile] = FileCache()
     skills = []
     for found in (each for folder in plugin.skill_folders for each in skill_files(SkillFolder(folder))):
-        skill = found if isinstance(found, Broken) else files.load(found, parse_skill)
-        if isinstance(skill, Broken):
+        skill = found if isinstance(found, BrokenFile) else files.load(found, parse_skill)
+        if isinstance(skill, BrokenFile):
             shown.warnings.append(f"skipped {skill.error}")
         else:
             skills.append(skill)

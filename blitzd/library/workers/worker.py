@@ -17,7 +17,7 @@ from blitzd.library.discovery import links_to_other_data, markdown_files
 from blitzd.library.front_matter import NAME_RULE, UnreadableError, as_name, decode, is_name, read_bytes
 from blitzd.library.workers.keys import WorkerKeys, read_worker_keys
 from blitzd.settings.layers import load_settings
-from blitzd.settings.trust import WHY_WITHHELD, TrustFile, grant_of
+from blitzd.settings.trust import UNTRUSTED_REASON, TrustFile, grant_of
 
 FOLDER = Path(".agents/workers")
 DEFAULT_MODE = Mode.ACCEPT_EDITS
@@ -78,7 +78,7 @@ def as_trusted(worker: WorkerFile, home: Home, caller: Caller) -> WorkerFile:
     if not withheld:
         return worker
     keys = worker.keys.model_copy(update={key: WorkerKeys.model_fields[key].default for key in withheld})
-    warning = f"{worker.source}: held back {', '.join(withheld)}, {WHY_WITHHELD}"
+    warning = f"{worker.source}: held back {', '.join(withheld)}, {UNTRUSTED_REASON}"
     return replace(worker, keys=keys, warnings=(warning,))
 
 

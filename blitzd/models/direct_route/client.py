@@ -13,7 +13,7 @@ import aiohttp
 from yarl import URL
 
 from blitz import __version__
-from blitzd.models.direct_route.network import Trust, proxy_for, tls_context, trust_of
+from blitzd.models.direct_route.network import TlsFiles, proxy_for, tls_context, tls_files_of
 from blitzd.models.direct_route.wire import Wire
 from blitzd.models.provider_errors import http_error
 from blitzd.models.route import ErrorKind, RouteError
@@ -34,7 +34,7 @@ class Client:
     def __init__(self) -> None:
         self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS))
         self._unpooled = _session(aiohttp.TCPConnector(limit=0, force_close=True))
-        self._contexts: dict[Trust, ssl.SSLContext] = {}
+        self._contexts: dict[TlsFiles, ssl.SSLContext] = {}
         self._loading = asyncio.Lock()
 
     async def close(self) -> None:
@@ -54,7 +54,7 @@ class Client:
                 await _drain(response)
         except aiohttp.ClientConnectorCertificateError as error:
             # Drop the cached context, so that a CA bundle that the user fixes is read again.
-            self._contexts.pop(trust_of(environment), None)
+            self._contexts.pop(tls_files_of(environment), None)
             detail = f"{_describe(error.certificate_error)}. To trust its CA, name a bundle in SSL_CERT_FILE"
             raise RouteError(ErrorKind.UNSENDABLE, detail) from None
         except _NOT_CONNECTED as error:
@@ -65,7 +65,7 @@ class Client:
     async def _send(self, wire: Wire, body: bytes, environment: Mapping[str, str]) -> aiohttp.ClientResponse:
         proxy = proxy_for(wire.url, environment)
         secure = any(url.lower().startswith("https:") for url in (wire.url, proxy or ""))
-        context = await self._context(trust_of(environment)) if secure else None
+        context = await self._context(tls_files_of(environment)) if secure else None
         attempt = SimpleNamespace(reused=False)
 
         async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
@@ -95,7 +95,7 @@ class Client:
             detail = "its URL, its proxy's URL or a variable that becomes a header is malformed"
             raise RouteError(ErrorKind.UNSENDABLE, detail) from error
 
-    async def _context(self, trust: Trust) -> ssl.SSLContext:
+    async def _context(self, trust: TlsFiles) -> ssl.SSLContext:
         async with self._loading:
             if trust not in self._contexts:
                 self._contexts[trust] = await asyncio.to_thread(tls_context, trust)

@@ -10,7 +10,7 @@ import certifi
 
 from blitzd.models.route import ErrorKind, RouteError
 
-Trust = tuple[str, str]
+TlsFiles = tuple[str, str]
 """The paths of a CA bundle and of a client certificate. An empty bundle turns checking off."""
 
 
@@ -35,7 +35,7 @@ def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
     return proxy
 
 
-def trust_of(environment: Mapping[str, str]) -> Trust:
+def tls_files_of(environment: Mapping[str, str]) -> TlsFiles:
     """Reads the same variables as litellm, so that both routes trust the same servers."""
     verify = environment.get("SSL_VERIFY", "").strip()
     if verify.lower() == "false":
@@ -47,7 +47,7 @@ def trust_of(environment: Mapping[str, str]) -> Trust:
     return bundle, environment.get("SSL_CERTIFICATE", "")
 
 
-def tls_context(trust: Trust) -> ssl.SSLContext:
+def tls_context(trust: TlsFiles) -> ssl.SSLContext:
     """Takes tens of milliseconds, so call it in a thread."""
     bundle, certificate = trust
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

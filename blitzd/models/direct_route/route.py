@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from blitzd.core.model import AssistantMessage, ChatMessage, Prompt
 from blitzd.models.direct_route.anthropic_messages import messages_wire
 from blitzd.models.direct_route.openai_chat import chat_wire
-from blitzd.models.direct_route.wire import Events, Reader, Wire, Writer
+from blitzd.models.direct_route.wire import Reader, SseParser, Wire, Writer
 from blitzd.models.route import ErrorKind, Piece, RouteError
 from blitzd.models.target import Target
 
@@ -101,7 +101,7 @@ class DirectRoute:
         return body
 
     async def _pieces(self, client: "Client", body: bytes) -> AsyncGenerator[Piece]:
-        events, reader = Events(), self._wire.reader()
+        events, reader = SseParser(), self._wire.reader()
         async with client.post(self._wire, body, self._target.endpoint.environment) as read:
             while True:
                 data = await read()
@@ -112,7 +112,7 @@ class DirectRoute:
         yield reader.last_piece()
 
 
-def _read(data: bytes, events: Events, reader: Reader) -> Iterator[Piece]:
+def _read(data: bytes, events: SseParser, reader: Reader) -> Iterator[Piece]:
     """Parse `data` into one piece at most. Output that came before an error is yielded first."""
     failure = None
     try:

@@ -20,7 +20,7 @@ _DECODER = json.JSONDecoder(strict=False)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
-class Events:
+class SseParser:
     def __init__(self) -> None:
         self.done = False
         self._partial_line: list[bytes] = []

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from blitzd.policy.shell.options import Flags, Options, Parsed, Words
 from blitzd.policy.shell.parser import parse_line
-from blitzd.sandbox.git import Switching
+from blitzd.sandbox.git import SwitchRequest
 
 _HARMLESS_GLOBALS = "no-pager no-optional-locks literal-pathspecs no-replace-objects no-lazy-fetch no-advice"
 GLOBALS = Options(
@@ -158,7 +158,7 @@ def _first_format(words: Words) -> str:
     return next((word.text for word in words if word.text not in ("--cached", "--staged")), "")
 
 
-def switching_in(line: str) -> Switching | None:
+def switching_in(line: str) -> SwitchRequest | None:
     """How the line has git change the files to another commit's, or None if it does not."""
     if not re.search(r"\bgit\b", line):
         return None
@@ -171,4 +171,4 @@ def switching_in(line: str) -> Switching | None:
             switches = True
             targets += (word for word in words[words.index(verb) + 1 :] if not re.match(r"-.", word))
     is_brief = not parsed.unclear and all(part.passive or part.name in _BRIEF for part in parsed.parts)
-    return Switching(line, targets[:_MAX_TARGETS], is_brief, commits_after) if switches else None
+    return SwitchRequest(line, targets[:_MAX_TARGETS], is_brief, commits_after) if switches else None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from blitz.words import Verdict
-from blitzd.core.effects import Passage, Visit
+from blitzd.core.effects import SiteVerdict, Visit
 from blitzd.core.errors import ToolError
 from blitzd.core.sites import Site, is_public
 from blitzd.sandbox.proxy import Proxy, Request, Route
@@ -50,19 +50,19 @@ class PageProxy(Proxy):
         try:
             passage = self._tab_passage(Visit(Site.of(url)))
         except ValueError as error:
-            passage = Passage(Verdict.DENY, str(error))
+            passage = SiteVerdict(Verdict.DENY, str(error))
         if passage.verdict is Verdict.ASK:
             self.notes.add(f"Going to another host needs approval. To ask for it, open {url}")
         elif passage.verdict is Verdict.DENY:
             self.notes.add(f"Blocked going to {url[:120]}: {passage.reason}")
         return passage.verdict is Verdict.ALLOW
 
-    def _tab_passage(self, visit: Visit) -> Passage:
+    def _tab_passage(self, visit: Visit) -> SiteVerdict:
         passage = self.guard.passage(visit)
         is_approved = passage.verdict is Verdict.ASK and str(visit.site) in self._opened
         return replace(passage, verdict=Verdict.ALLOW) if is_approved else passage
 
-    def _resource_passage(self, visit: Visit) -> Passage:
+    def _resource_passage(self, visit: Visit) -> SiteVerdict:
         passage = self._tab_passage(visit)
         if passage.verdict is not Verdict.ASK or passage.by_rule:
             return passage

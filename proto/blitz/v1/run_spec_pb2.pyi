@@ -47,6 +47,7 @@ class RunSpec(_message.Message):
     AWAITED_FIELD_NUMBER: _builtins.int
     QUEUE_FIELD_NUMBER: _builtins.int
     MERGE_FIELD_NUMBER: _builtins.int
+    STARTS_RUNS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """As in Run."""
     directory: _builtins.str
@@ -67,6 +68,8 @@ class RunSpec(_message.Message):
     """For a task: its parent does nothing until it ends."""
     queue: _builtins.str
     """Runs that name the same queue work one at a time, in the order of their start."""
+    starts_runs: _builtins.bool
+    """It has no agent, but may start a run that has. So after a restart it waits for the caller's keys."""
     @_builtins.property
     def choices(self) -> _types_pb2.Choices: ...
     @_builtins.property
@@ -101,10 +104,11 @@ class RunSpec(_message.Message):
         awaited: _builtins.bool = ...,
         queue: _builtins.str | None = ...,
         merge: Global___MergeSpec | None = ...,
+        starts_runs: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "best_of", b"best_of", "check", b"check", "choices", b"choices", "delegate_to", b"delegate_to", "limits", b"limits", "merge", b"merge", "queue", b"queue", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "awaited", b"awaited", "background", b"background", "best_of", b"best_of", "check", b"check", "choices", b"choices", "compact", b"compact", "default_mode", b"default_mode", "delegate_to", b"delegate_to", "directory", b"directory", "interactive", b"interactive", "kind", b"kind", "limits", b"limits", "merge", b"merge", "models", b"models", "no_input", b"no_input", "queue", b"queue", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "awaited", b"awaited", "background", b"background", "best_of", b"best_of", "check", b"check", "choices", b"choices", "compact", b"compact", "default_mode", b"default_mode", "delegate_to", b"delegate_to", "directory", b"directory", "interactive", b"interactive", "kind", b"kind", "limits", b"limits", "merge", b"merge", "models", b"models", "no_input", b"no_input", "queue", b"queue", "starts_runs", b"starts_runs", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015

@@ -224,6 +224,7 @@ class StartMergeRequest(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    INTERACTIVE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     squash: _builtins.bool
     resolve: _builtins.bool
@@ -231,6 +232,8 @@ class StartMergeRequest(_message.Message):
     message: _builtins.str
     force: _builtins.bool
     idempotency_key: _builtins.str
+    interactive: _builtins.bool
+    """A person attends the run that resolves conflicts, so that is interactive and in the foreground."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     def __init__(
@@ -243,10 +246,11 @@ class StartMergeRequest(_message.Message):
         message: _builtins.str | None = ...,
         force: _builtins.bool = ...,
         idempotency_key: _builtins.str = ...,
+        interactive: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "force", b"force", "idempotency_key", b"idempotency_key", "message", b"message", "name", b"name", "resolve", b"resolve", "squash", b"squash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "force", b"force", "idempotency_key", b"idempotency_key", "interactive", b"interactive", "message", b"message", "name", b"name", "resolve", b"resolve", "squash", b"squash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
     _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015

@@ -10,7 +10,7 @@ from blitzd.process.watchdog import DEFAULT_LIMITS, ResourceLimits
 from blitzd.sandbox.backend import Backend
 from blitzd.sandbox.policy import SandboxPolicy
 from blitzd.sandbox.private import PrivateFolders
-from blitzd.sandbox.servers import of_any_terminal
+from blitzd.sandbox.servers import without_terminal_variables
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class ServerContext:
 
     @property
     def env(self) -> dict[str, str]:
-        return of_any_terminal(self.command_env)
+        return without_terminal_variables(self.command_env)
 
     def confines(self, server: Server) -> bool:
         return bool(self.backend and server.entry.command and server.entry.sandbox)

@@ -23,7 +23,7 @@ _MAX_DESCRIPTION_CHARS = 2000
 
 
 @dataclass(frozen=True)
-class Offered:
+class ListedTool:
     name: str
     """The server's own name for the tool."""
     full_name: str
@@ -33,8 +33,8 @@ class Offered:
 
 
 @dataclass(frozen=True)
-class Offer:
-    tools: Sequence[Offered] = ()
+class ServerListing:
+    tools: Sequence[ListedTool] = ()
     """Sorted by name, so that their order does not depend on the server's."""
     has_resources: bool = False
     warnings: list[str] = field(default_factory=list)
@@ -48,10 +48,10 @@ class _Answer:
     is_cut: bool = False
 
 
-_latest: WeakKeyDictionary[Connection, Offer] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Connection, ServerListing] = WeakKeyDictionary()
 
 
-async def offer_of(connection: Connection) -> Offer:
+async def fetch_listing(connection: Connection) -> ServerListing:
     """List a server's tools, starting it if need be. It is asked each time, since its tools may change."""
     if connection.pending and connection in _latest:
         # Many servers answer nothing while they work on another run's call.
@@ -59,12 +59,12 @@ async def offer_of(connection: Connection) -> Offer:
     try:
         answer = await _ask(connection)
     except ServerError as error:
-        return Offer(failure=str(error))
+        return ServerListing(failure=str(error))
     server = connection.server
     tools, warnings = await asyncio.to_thread(_fitted, server, answer.tools)
     if answer.is_cut:
         warnings.append(f"The MCP server {server.name} lists too many tools; the rest are left out.")
-    _latest[connection] = offer = Offer(tools, answer.has_resources, warnings)
+    _latest[connection] = offer = ServerListing(tools, answer.has_resources, warnings)
     return offer
 
 
@@ -96,8 +96,8 @@ async def _read_pages(client: "Client") -> _Answer:
     return _Answer(tools[:_MAX_TOOLS], has_resources, is_cut=bool(cursor) or len(tools) > _MAX_TOOLS)
 
 
-def _fitted(server: Server, listed: Sequence["Tool"]) -> tuple[list[Offered], list[str]]:
-    tools: dict[str, Offered] = {}
+def _fitted(server: Server, listed: Sequence["Tool"]) -> tuple[list[ListedTool], list[str]]:
+    tools: dict[str, ListedTool] = {}
     left_out = []
     for name, tool in sorted({tool.name: tool for tool in listed}.items()):
         try:
@@ -108,6 +108,6 @@ def _fitted(server: Server, listed: Sequence["Tool"]) -> tuple[list[Offered], li
         description = server.redact(tool.description or tool.title or name).strip()[:_MAX_DESCRIPTION_CHARS]
         is_read_only = bool(tool.annotations and tool.annotations.read_only_hint)
         full = full_name(server.name, name, tools)
-        tools[full.lower()] = Offered(name, full, sendable(description), parameters, is_read_only)
+        tools[full.lower()] = ListedTool(name, full, sendable(description), parameters, is_read_only)
     warning = f"Left out of the MCP server {server.name}: {one_line(sendable(', '.join(left_out)), 600)}."
     return list(tools.values()), [warning] if left_out else []

@@ -20,7 +20,7 @@ def patterns_in(names: Sequence[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Holding:
+class McpToolAccess:
     agent: Agent
     mandate: Mandate
 
