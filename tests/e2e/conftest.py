@@ -71,9 +71,10 @@ def home_name():
 
 
 @pytest.fixture
-async def fresh(tmp_path, workspace, model, home_name):
+async def fresh(request, tmp_path, workspace, model, home_name):
     """A home of the test's own, with no daemon yet."""
-    installation = Installation(tmp_path.resolve() / "fresh", home_name)
+    cold = any(request.node.get_closest_marker(name) for name in ("cold_start", "ecosystems", "page"))
+    installation = Installation(tmp_path.resolve() / "fresh", home_name, forks_daemon=not cold)
     try:
         async with _using(installation, workspace, model) as handle:
             yield handle

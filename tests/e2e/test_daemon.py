@@ -26,6 +26,7 @@ from tests.support.model_server import call, say
 from tests.support.scripts import scripted
 
 
+@pytest.mark.cold_start
 async def test_twenty_clients_at_once_get_one_daemon(fresh):
     scripted(fresh, "[Hello.]")
 
@@ -36,6 +37,7 @@ async def test_twenty_clients_at_once_get_one_daemon(fresh):
     assert fresh.home.log.read_text().count("listens on") == 1
 
 
+@pytest.mark.cold_start
 async def test_commands_see_the_callers_environment_and_not_the_daemons(fresh, tmp_path):
     scripted(fresh, "[{calls: [{tool: run_shell_command, arguments: {command: 'which-shell > seen'}}]}, Ok.]")
     program = tmp_path / "bin/which-shell"
@@ -115,6 +117,7 @@ async def test_a_daemon_started_on_demand_leaves_only_when_idle(fresh):
     assert (await fresh.cli("show", "run-1", "--json")).json["state"] == "done"
 
 
+@pytest.mark.cold_start
 async def test_a_daemon_that_crashes_as_it_starts_says_why(fresh):
     await fresh.cli("daemon", "start")
     await fresh.cli("daemon", "stop")

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import closing
 
 import psutil
+import pytest
 
 from blitz.v1.run_service_pb2 import NewWorktree
 from tests.support.model_server import call, error, hang, say
@@ -50,6 +51,7 @@ async def test_the_queue_keeps_its_order_and_a_request_stays_answerable(fresh):
     assert (await fresh.events("run-1", "tool_finished"))[0].output == "The user answered: Yes."
 
 
+@pytest.mark.cold_start
 async def test_a_run_waits_for_its_key_and_keeps_its_environment_and_its_spend(fresh, model):
     fresh.configure(
         '[sandbox]\nenv_allowlist = ["DB_PASSWORD"]\n'

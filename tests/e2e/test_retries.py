@@ -92,7 +92,7 @@ async def test_the_model_process_costs_one_retry_when_it_dies_and_does_not_outli
     assert model.requests[1].headers["Authorization"] == "Bearer from-the-shell"
 
     await fresh.until_event((await fresh.start()).id, "delta")
-    fresh.installation.supervisors[0].kill()
+    fresh.installation.daemon.parent().kill()
     fresh.installation.daemon.kill()
 
     # Only the process holds this stream, and nothing but its exit would close it.

@@ -2,6 +2,8 @@ import asyncio
 import json
 import signal
 
+import pytest
+
 from blitz.v1.session_service_pb2 import WatchSessionRequest
 from tests.support.blitz import finish
 from tests.support.model_server import call, hang, held, say
@@ -44,6 +46,7 @@ async def test_deltas_have_no_seq_are_not_stored_and_begin_the_reply(blitz, mode
     assert await blitz.events(events[-1]["run"], "delta") == []
 
 
+@pytest.mark.cold_start
 async def test_a_client_that_never_reads_holds_up_nothing_and_costs_no_memory(fresh):
     words = " ".join(["word"] * 100_000)
     gate = {"calls": [{"tool": "ask_user_question", "arguments": {"question": "Ready?"}}]}

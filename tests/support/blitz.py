@@ -21,7 +21,8 @@ from blitz.v1.types_pb2 import Caller, Choices, Limits
 from blitz.words import ENDED
 from blitzctl.connection.client import Client
 from blitzctl.connection.launcher import is_supervised
-from tests.support.forking import can_fork, run_forked
+from tests.support.fork_server import can_fork
+from tests.support.forking import run_forked, start_forked
 
 BIN = Path(sys.executable).parent
 
@@ -42,7 +43,8 @@ as_each_user = pytest.mark.parametrize(
 class Installation:
     """A user with an empty home. Nothing of the real user's environment is passed on but PATH."""
 
-    def __init__(self, folder, home_name="blitz"):
+    def __init__(self, folder, home_name="blitz", *, forks_daemon=False):
+        self.forks_daemon = forks_daemon
         self.user_home = folder / "user"
         self.user_home.mkdir(parents=True)
         self.home = Home(folder / home_name)
@@ -69,6 +71,7 @@ class Installation:
 
     @property
     def supervisors(self):
+        assert not self.forks_daemon, "a fork has no command line of its own: mark the test `cold_start`"
         return [
             process
             for process in psutil.process_iter(["cmdline"])
@@ -76,9 +79,11 @@ class Installation:
         ]
 
     def start(self, *wrapper):
-        subprocess.run(
-            [*wrapper, BIN / "blitz", "daemon", "start"], env=self.env, check=True, capture_output=True
-        )
+        command = [*wrapper, BIN / "blitz", "daemon", "start"]
+        if self.forks_daemon and not wrapper and can_fork(self.env):
+            start_forked(command, self.env)
+        else:
+            subprocess.run(command, env=self.env, check=True, capture_output=True)
 
     def wait_until_gone(self):
         with self.home.lock.open() as lock:
@@ -158,9 +163,8 @@ class Blitz:
     async def cli(self, *args, input=None, **options):
         env = {**self.env, **(options.get("env") or {})}
         if input is None and "program" not in options and can_fork(env):
-            code, out, err = await run_forked(
-                [BIN / "blitz", *args], env, options.get("cwd") or self.workspace
-            )
+            cwd, forks_daemon = options.get("cwd") or self.workspace, self.installation.forks_daemon
+            code, out, err = await run_forked([BIN / "blitz", *args], env, cwd, forks_daemon=forks_daemon)
             return Finished(code, out.decode(), err.decode())
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
         return await finish(await self.spawn(*args, stdin=stdin, **options), input)

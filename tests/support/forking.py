@@ -1,42 +1,33 @@
-"""Runs the command line in forks of a Python that has loaded its libraries, which is most of a short call.
+"""Runs programs in forks of a Python that has loaded its libraries, which is most of a short call.
 
-Blitz's own code loads anew in each fork, which is a process with its own session, pipes and exit code.
+Each fork is a process with its own session, pipes and exit code. A client's own code loads anew in each.
+The daemon's is loaded once, since that is nearly all of its start.
 """
 
 import asyncio
 import atexit
-import json
 import os
 import socket
 import subprocess
 import sys
-import tempfile
 from functools import cache
-from pathlib import Path
 
-_SERVER = Path(__file__).with_name("fork_server.py")
-# Python and its libraries read these as they load, so a fork comes too late to change them.
-_READ_EARLY = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "DYLD_", "GRPC_", "PROTOCOL_BUFFERS_")
-_USUAL = {"LANG": "C.UTF-8", "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring"}
+from tests.support import fork_server
 
 
-def can_fork(env):
-    # On macOS, the system's own libraries may not be used after a fork.
-    return sys.platform == "linux" and {n: v for n, v in env.items() if n.startswith(_READ_EARLY)} == _USUAL
-
-
-async def run_forked(argv, env, cwd):
+async def run_forked(argv, env, cwd, *, forks_daemon):
     """The exit code, stdout and stderr of a Python script that has no input."""
-    order = {"argv": [*map(os.fsdecode, argv)], "env": env, "cwd": cwd}
     reading, writing = zip(os.pipe(), os.pipe(), os.pipe(), strict=True)
-    with tempfile.TemporaryFile("w+") as file:
-        json.dump(order, file, default=os.fsdecode)
-        file.seek(0)
-        socket.send_fds(_server(), [b"."], [file.fileno(), *writing])
-    for descriptor in writing:
-        os.close(descriptor)
+    daemons = [_server("blitzd").fileno()] if forks_daemon else []
+    fork_server.send_order(_server("blitz"), argv, env, cwd, writing, *daemons)
     code, out, err = await asyncio.gather(*map(_read, reading))
     return int(code), out, err
+
+
+def start_forked(argv, env):
+    """Runs a client that starts a daemon, and blocks until it is done."""
+    done = fork_server.run_order(_server("blitz"), argv, env, "/", _server("blitzd").fileno())
+    assert done.returncode == 0, done.stdout
 
 
 async def _read(descriptor):
@@ -51,12 +42,12 @@ async def _read(descriptor):
 
 
 @cache
-def _server():
+def _server(program):
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", _SERVER, str(theirs.fileno())],
-            env=_USUAL,
+            [sys.executable, "-P", fork_server.__file__, str(theirs.fileno()), program],
+            env=fork_server.USUAL,
             cwd="/",
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
