@@ -4,6 +4,7 @@ Each order is four descriptors: what to run, and three pipes. A client's may hav
 server that is to fork any daemon that it starts.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -32,7 +33,7 @@ LIBRARIES = [
 ON_DEMAND = [sys.executable, "-P", "-m", "blitzd", "--on-demand"]
 USUAL = {"LANG": "C.UTF-8", "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring"}
 # Python and its libraries read these as they load, so a fork comes too late to change them.
-_READ_EARLY = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "DYLD_", "GRPC_", "PROTOCOL_BUFFERS_")
+_READ_EARLY = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "DYLD_", "GRPC_", "PROTOCOL_BUFFERS_", "SSL_")
 
 
 def can_fork(env):
@@ -70,6 +71,7 @@ def load_libraries(program):
     if program == "blitzd":
         for name in ("main", "reaping", "server"):
             import_module(f"blitzd.daemon.{name}")
+        import_module("aiohttp")
     del sys.modules["blitz.transport"], sys.modules["blitz"].transport
     gc.freeze()
     gc.enable()
@@ -161,10 +163,26 @@ def run_daemon(command):
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
 
 
+def leave(codes):
+    """Threads and exit handlers are done. Freeing each object would only copy the pages that it shares."""
+    with suppress(OSError, ValueError):
+        if codes and isinstance(codes[0], int):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(codes[0])
+
+
 if __name__ == "__main__":
     _, number, program = sys.argv
+    # The first to be registered is the last to run.
+    atexit.register(leave, codes := [])
     load_libraries(program)
     with socket.socket(fileno=int(number)) as orders:
         descriptors = fork_for_each_order(orders)
     command = take_order(*descriptors[:4])
-    (run_daemon if program == "blitzd" else run_client)(command, *descriptors[4:])
+    try:
+        (run_daemon if program == "blitzd" else run_client)(command, *descriptors[4:])
+        sys.exit(0)
+    except SystemExit as end:
+        codes.append(end.code)
+        raise
