@@ -24,7 +24,6 @@ class Board(Terminal):
         super().__init__(blitz, "agents", "-w", **options)
         self._screen = pyte.Screen(100, 24)
         self._stream = pyte.Stream(self._screen)
-        self._fed = 0
 
     async def reads(self, *patterns):
         """Waits until the screen matches them all."""

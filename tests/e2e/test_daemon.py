@@ -208,21 +208,12 @@ async def test_systemd_is_told_to_give_up_on_crashes_at_start_but_not_on_a_stall
 
     assert await exit_codes(4) == [1, 1, 2, 1]
     assert await exit_codes(3, STALL="1") == [75, 75, 75]
-    # A start that succeeds ends the series.
+    # A start that succeeds ends the series. That the manager's socket is gone does not end the daemon.
     daemon = await fresh.spawn(program="blitzd", env=managed)
     await read_until(daemon.stderr, "listens on")
     daemon.terminate()
-    await finish(daemon)
-    assert await exit_codes(3) == [1, 1, 2]
-
-
-async def test_a_notify_socket_that_is_gone_does_not_end_it(fresh, tmp_path):
-    daemon = await fresh.spawn(program="blitzd", env={"NOTIFY_SOCKET": str(tmp_path / "gone")})
-    await read_until(daemon.stderr, "listens on")
-
-    daemon.terminate()
-
     assert (await finish(daemon)).code == 0
+    assert await exit_codes(3) == [1, 1, 2]
 
 
 @pytest.fixture

@@ -17,8 +17,6 @@ from blitzd.process.tree import MARK, birth
 from tests.support.blitz import BIN, Installation, finish, read_until
 from tests.support.processes import Lifeline
 
-pytestmark = pytest.mark.cold_start
-
 ASK = {"calls": [{"tool": "ask_user_question", "arguments": {"question": "Well?"}}]}
 
 
@@ -54,6 +52,7 @@ async def successor(blitz, number=signal.SIGKILL):
     await until(lambda: blitz.installation.daemon not in (None, old))
 
 
+@pytest.mark.cold_start
 async def test_the_supervisor_restarts_it_with_no_client_and_tells_a_crash_from_a_kill(fresh, tmp_path):
     spy = (
         "import sys\n"
@@ -83,6 +82,7 @@ async def test_the_supervisor_restarts_it_with_no_client_and_tells_a_crash_from_
 
 
 @pytest.mark.parametrize("sandbox", ["off", ""])
+@pytest.mark.cold_start
 async def test_no_process_of_a_killed_daemon_stays(fresh, request, sandbox):
     if not sandbox:
         request.getfixturevalue("sandboxed")
@@ -104,6 +104,7 @@ async def test_no_process_of_a_killed_daemon_stays(fresh, request, sandbox):
     assert ended.json["result"] == "Went on."
 
 
+@pytest.mark.cold_start
 async def test_reaping_spares_strangers_and_lets_git_finish(fresh, tmp_path):
     await fresh.cli("daemon", "start")
     (register,) = fresh.home.processes.iterdir()
@@ -156,6 +157,7 @@ async def test_clients_ride_through_a_kill_and_a_restart_but_leave_at_a_stop(fre
     assert (await fresh.end("run-1")).result == "Done."
 
 
+@pytest.mark.cold_start
 async def test_a_newer_client_replaces_the_daemon_and_an_older_one_never_does(fresh, tmp_path):
     script(fresh, ASK, "Done.")
     newer = of_version(tmp_path, "0.10.0")
@@ -179,6 +181,7 @@ async def test_a_newer_client_replaces_the_daemon_and_an_older_one_never_does(fr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="systemd is for Linux")
+@pytest.mark.cold_start
 async def test_with_a_unit_clients_go_through_its_manager_unless_it_is_older(fresh, tmp_path):
     systemctl = tmp_path / "bin/systemctl"
     systemctl.parent.mkdir()

@@ -157,33 +157,6 @@ async def test_a_current_claude_takes_an_effort_and_no_budget(models, server):
     assert (body["thinking"]["type"], body["output_config"]) == ("adaptive", {"effort": "high"})
 
 
-AWS = {
-    "AWS_ACCESS_KEY_ID": "AKIDEXAMPLE",
-    "AWS_SECRET_ACCESS_KEY": "made-up-secret",
-    "AWS_REGION": "eu-west-1",
-    "AWS_EC2_METADATA_DISABLED": "true",
-}
-
-
-async def test_bedrock_signs_with_the_caller_s_variables_and_goes_through_its_proxy(models):
-    async with canned("{}") as bedrock, canned(json.dumps({"message": "Unknown AKIDEXAMPLE."}), 403) as proxy:
-        env = {
-            **AWS,
-            "AWS_BEDROCK_RUNTIME_ENDPOINT": bedrock.url,
-            "http_proxy": proxy.url,
-        }
-        refused = await failure(
-            await models.open("bedrock/eu.anthropic.claude-sonnet-5", settings(), env, ROOT)
-        )
-
-    (sent,) = proxy.received
-    assert sent.url.startswith(f"{bedrock.url}/model/eu.anthropic.claude-sonnet-5/converse-stream")
-    assert "Credential=AKIDEXAMPLE/" in sent.headers["Authorization"]
-    assert "/eu-west-1/bedrock/" in sent.headers["Authorization"]
-    assert "cachePoint" in sent.body["system"][-1]
-    assert "refused the credentials in your environment (HTTP 403): Unknown [key]." in str(refused)
-
-
 def bedrock_event(kind, name, payload):
     fields = {":message-type": kind, f":{kind}-type": name, ":content-type": "application/json"}
     headers = b"".join(
@@ -198,7 +171,8 @@ def bedrock_event(kind, name, payload):
     return frame
 
 
-async def test_a_bedrock_stream_that_fails_before_any_output(models):
+async def test_bedrock_signs_as_the_caller_uses_its_proxy_and_may_fail_before_any_output(models):
+    """One test, because each environment gets a model process of its own."""
     cases = {
         "modelStreamErrorException": Failure.CUT,
         "internalServerException": Failure.CUT,
@@ -207,14 +181,27 @@ async def test_a_bedrock_stream_that_fails_before_any_output(models):
         "validationException": Failure.FATAL,
     }
     start, found = bedrock_event("event", "messageStart", {"role": "assistant"}), {}
-    async with canned("") as bedrock:
+    async with canned("{}") as bedrock, canned(json.dumps({"message": "Unknown AKIDEXAMPLE."}), 403) as proxy:
         env = {
-            **AWS,
+            "AWS_ACCESS_KEY_ID": "AKIDEXAMPLE",
+            "AWS_SECRET_ACCESS_KEY": "made-up-secret",
+            "AWS_REGION": "eu-west-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_BEDROCK_RUNTIME_ENDPOINT": bedrock.url,
+            "http_proxy": proxy.url,
         }
         model = await models.open("bedrock/eu.anthropic.claude-sonnet-5", settings(), env, ROOT)
+        refused = await failure(model)
+        (sent,) = proxy.received
+
+        proxy.status = 200
         for name in cases:
-            bedrock.answer = start + bedrock_event("exception", name, {"message": "No."})
+            proxy.answer = start + bedrock_event("exception", name, {"message": "No."})
             found[name] = (await failure(model)).failure
 
+    assert sent.url.startswith(f"{bedrock.url}/model/eu.anthropic.claude-sonnet-5/converse-stream")
+    assert "Credential=AKIDEXAMPLE/" in sent.headers["Authorization"]
+    assert "/eu-west-1/bedrock/" in sent.headers["Authorization"]
+    assert "cachePoint" in sent.body["system"][-1]
+    assert "refused the credentials in your environment (HTTP 403): Unknown [key]." in str(refused)
     assert found == cases

@@ -11,7 +11,9 @@ from tests.support.blitz import BIN
 
 class Terminal:
     def __init__(self, blitz, *args, env=None, shell=False, size=(24, 100)):
-        self._size = size
+        self._screen = pyte.HistoryScreen(size[1], size[0], history=100_000)
+        self._stream = pyte.Stream(self._screen)
+        self._fed = 0
         self._seen = io.StringIO()
         self._child = pexpect.spawn(
             "/bin/sh" if shell else str(BIN / "blitz"),
@@ -36,9 +38,9 @@ class Terminal:
     @property
     def lines(self):
         """What a person could read of all that was read so far: the scrollback, then the screen."""
-        rows, columns = self._size
-        screen = pyte.HistoryScreen(columns, rows, history=100_000)
-        pyte.Stream(screen).feed(self.seen)
+        screen, columns, seen = self._screen, self._screen.columns, self.seen
+        self._stream.feed(seen[self._fed :])
+        self._fed = len(seen)
         scrolled = ["".join(row[x].data for x in range(columns)) for row in screen.history.top]
         return [line.rstrip() for line in [*scrolled, *screen.display]]
 
