@@ -58,7 +58,7 @@ async def test_a_child_that_cannot_start_says_why_in_the_log(tmp_path, monkeypat
 DAEMON = """
 import asyncio, pathlib, psutil, sys
 from blitz.paths import Home
-from blitzd.core.clock import Clock
+from blitzd.core.concurrency import Clock
 from blitzd.models.registry import Models
 from blitzd.settings.keys import KeyStore
 from tests.support.prompts import ask, settings
