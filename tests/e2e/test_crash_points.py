@@ -43,13 +43,14 @@ async def daemon(home):
 def arrange(blitz):
     blitz.write("a.txt", "a\n")
     blitz.write("b.txt", "b\n")
+    # Each text fills the context, but is one word: a script streams word by word, and no delta is stored.
     reads = [using("read_file", path=name)["calls"][0] for name in ("a.txt", "b.txt")]
     main = script(
         blitz,
         [
-            {"calls": reads, "text": "Reading. " * 2000},
-            shell("echo approved >> effects") | {"text": "Writing. " * 2000},
-            using("invoke_agent", agent_name="awaited", prompt="help") | {"text": "Asking. " * 1000},
+            {"calls": reads, "text": "Reading.." * 2000},
+            shell("echo approved >> effects") | {"text": "Writing.." * 2000},
+            using("invoke_agent", agent_name="awaited", prompt="help") | {"text": "Asking.." * 1000},
             using("invoke_agent", agent_name="background", prompt="help", background=True),
             *["Done."] * 4,
         ],
@@ -143,6 +144,7 @@ def restore(blitz, statements):
     blitz.write("effects", "")
     with closing(sqlite3.connect(blitz.home.database)) as database, database:
         add_functions(database)
+        database.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY;")
         database.executescript(f"{''.join(MIGRATIONS)} PRAGMA user_version = {len(MIGRATIONS)};")
         for statement in statements:
             database.execute(*statement)
