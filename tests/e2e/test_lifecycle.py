@@ -82,7 +82,6 @@ async def test_the_supervisor_restarts_it_with_no_client_and_tells_a_crash_from_
 
 
 @pytest.mark.parametrize("sandbox", ["off", ""])
-@pytest.mark.cold_start
 async def test_no_process_of_a_killed_daemon_stays(fresh, request, sandbox):
     if not sandbox:
         request.getfixturevalue("sandboxed")
@@ -96,7 +95,7 @@ async def test_no_process_of_a_killed_daemon_stays(fresh, request, sandbox):
     await lifeline.held()
 
     # With the supervisor gone too, it falls to a client.
-    fresh.installation.supervisors[0].kill()
+    fresh.installation.daemon.parent().kill()
     fresh.installation.daemon.kill()
     ended = await fresh.cli("wait", "run-1", "--json")
 
@@ -157,7 +156,6 @@ async def test_clients_ride_through_a_kill_and_a_restart_but_leave_at_a_stop(fre
     assert (await fresh.end("run-1")).result == "Done."
 
 
-@pytest.mark.cold_start
 async def test_a_newer_client_replaces_the_daemon_and_an_older_one_never_does(fresh, tmp_path):
     script(fresh, ASK, "Done.")
     newer = of_version(tmp_path, "0.10.0")
