@@ -50,3 +50,14 @@ async def test_closing_stores_what_lingers(tmp_path, monkeypatch):
     database = await Database.open(tmp_path / "blitz.db")
     assert marks(database) == ["a"]
     await database.close()
+
+
+async def test_a_transaction_raises_if_its_block_awaits(database):
+    with database.transaction():
+        database.write(mark("a"))
+        database.write(mark("b"))
+    await database.flush()
+    assert marks(database) == ["a", "b"]
+
+    with pytest.raises(RuntimeError, match="a transaction awaited"), database.transaction():
+        await asyncio.sleep(0)
