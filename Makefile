@@ -4,7 +4,7 @@ READY := .venv/.ready
 NODE := node_modules/.ready
 PAGE := blitzctl/web/static
 
-.PHONY: demo test test-page test-ecosystems test-live bench soak eval lint format lint-page format-page vendor promises proto lock clean
+.PHONY: demo test test-fast test-page test-ecosystems test-live bench soak eval lint format lint-page format-page vendor promises proto lock clean
 
 demo: $(READY)
 	@$(BIN)/blitz demo
@@ -12,6 +12,10 @@ demo: $(READY)
 # Four workers even on two cores, because tests also wait. They share the bytecode of the rewritten tests.
 test: $(READY)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist loadgroup
+
+# No test in tests/e2e is fast, and collecting them takes seconds.
+test-fast: $(READY)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist loadgroup -m fast --ignore tests/e2e
 
 test-page: $(READY)
 	$(BIN)/pytest -q -n 3 -m page tests/e2e

@@ -8,6 +8,18 @@ import pytest
 import blitz.transport  # noqa: F401
 from tests.support.blitz import sandbox_works
 
+SLOW_FOLDERS = {"e2e", "ecosystems", "live", "promises", "soak"}
+"""Their tests start daemons."""
+SLOW_FIXTURES = {"shop", "checkout", "require", "models"}
+"""Worktrees, undo's repository, a program such as bwrap or Chromium, and the litellm process."""
+
+
+def is_fast(item, parameters):
+    needs = SLOW_FIXTURES.intersection(item.fixturenames)
+    if parameters.get("route") == "auto":
+        needs.discard("models")
+    return not needs and item.path.parent.name not in SLOW_FOLDERS
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
@@ -22,9 +34,11 @@ def pytest_collection():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """What takes seconds to set up is set up by one worker, not by each."""
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if is_fast(item, parameters):
+            item.add_marker(pytest.mark.fast)
+        # What takes seconds to set up is set up by one worker, not by each.
         if item.path.parent.name == "models" and "models" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("litellm"))
         elif parameters.get("installation") == "unprivileged":
