@@ -1,4 +1,4 @@
-"""Accidents in a background run with default settings. tests/snapshots has many more, without the daemon."""
+"""Accidents in a background run with default settings. tests/undo has many more, without the daemon."""
 
 import asyncio
 import os

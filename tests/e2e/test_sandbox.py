@@ -1,4 +1,4 @@
-"""The sandbox as the daemon sets it up. Its walls are tested one by one in tests/system."""
+"""The sandbox as the daemon sets it up. Its walls are tested one by one in tests/sandbox."""
 
 import sys
 

@@ -10,7 +10,7 @@ from blitz.v1.types_pb2 import Checkout
 from blitzd.sandbox.backend import find_backend
 from blitzd.worktrees.folders import folder_of
 from blitzd.worktrees.link import WorktreeLink
-from tests.system.conftest import Box
+from tests.sandbox.conftest import Box
 from tests.worktrees.test_git_setups import ADD_SUBMODULE, init_again
 
 EVERYDAY_GIT = """set -e

@@ -1,0 +1,1 @@
+from tests.sandbox.conftest import box, user  # noqa: F401
