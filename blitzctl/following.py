@@ -3,11 +3,14 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
 
+from blitz.errors import BlitzError
 from blitz.v1.events_pb2 import Event
 from blitz.v1.run_service_pb2 import GetRunRequest, ResumeRunResponse, StartRunResponse, StopRunRequest
 from blitz.v1.session_service_pb2 import WatchSessionRequest
@@ -92,28 +95,25 @@ class Foreground:
     terminal: Terminal | None
     advises: bool = True
     """Print a hint on what to do next, once the run ends."""
-    on_interrupt: Callable[[], object] = lambda: None
-    """Called at Ctrl+C, before the run is stopped."""
+    stops: str = ""
+    """The run that Ctrl+C stops, if not this one but one that it works for."""
 
     def work(self, begin: Callable[[], StartRunResponse | ResumeRunResponse]) -> int:
         """Start and follow the run, and return its exit code. Ctrl+C stops it; leaving otherwise does not."""
-        client, run = self.client, None
-        try:
-            with interrupt_deferred():
-                begun = begin()
-                run = begun.run
+        client = self.client
+        with stop_on_interrupt(client) as to_stop:
+            begun = begin()
+            run = begun.run
+            to_stop.set_result(self.stops or run.id)
             watch = WatchSessionRequest(id=run.id, after_seq=begun.after_seq, follow=True, until_end=True)
-            ended = self._follow(watch, run.session)
-            run = ended or client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
-        except KeyboardInterrupt:
-            if run is None:
-                raise
-            self.on_interrupt()
-            run = client.call(client.runs.StopRun, StopRunRequest(id=run.id)).run
-        except BrokenPipeError:
-            if run is not None:
+            try:
+                run = (
+                    self._follow(watch, run.session)
+                    or client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
+                )
+            except BrokenPipeError:
                 hint(next_step(run))
-            raise
+                raise
         self._report(run)
         return exit_code(run)
 
@@ -160,19 +160,23 @@ class Foreground:
 
 
 @contextmanager
-def interrupt_deferred() -> Iterator[None]:
-    """Hold the first Ctrl+C until the run's id is known, so that the run can be stopped."""
-    interrupted = False
+def stop_on_interrupt(client: "Client") -> Iterator["Future[str]"]:
+    """The first Ctrl+C stops the run whose id is put in the future, and the block goes on to see it end.
 
-    def note(*_: object) -> None:
-        nonlocal interrupted
-        interrupted = True
+    Only the second raises, since a KeyboardInterrupt can be swallowed wherever it happens to land.
+    """
+    run: Future[str] = Future()
+
+    def stop() -> None:
+        with suppress(BlitzError):
+            client.call(client.runs.StopRun, StopRunRequest(id=run.result()))
+
+    def on_interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Thread(target=stop, daemon=True).start()
 
-    signal.signal(signal.SIGINT, note)
+    before = signal.signal(signal.SIGINT, on_interrupt)
     try:
-        yield
+        yield run
     finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    if interrupted:
-        raise KeyboardInterrupt
+        signal.signal(signal.SIGINT, before)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -12,14 +11,14 @@ from blitz.errors import error_type
 from blitz.text import count, sendable
 from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.events_pb2 import MergeEnded, ResolverStarted
-from blitz.v1.run_service_pb2 import GetRunRequest, StartRunResponse, StopRunRequest
+from blitz.v1.run_service_pb2 import GetRunRequest, StartRunResponse
 from blitz.v1.session_service_pb2 import WatchSessionRequest
 from blitz.v1.types_pb2 import Caller, Run
 from blitz.words import State
 from blitzctl.commands.common import complete_runs, connect, dir_option, examples, json_option
 from blitzctl.connection.caller import new_key
 from blitzctl.exits import DONE, FAILED, STOPPED
-from blitzctl.following import Foreground, events_of, find_terminal, interrupt_deferred
+from blitzctl.following import Foreground, events_of, find_terminal, stop_on_interrupt
 from blitzctl.render.diffs import painted_diff
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import Cell, print_table
@@ -190,10 +189,10 @@ def _run_merge(client: "Client", request: pb.StartMergeRequest) -> tuple[Run, Me
 
     Ctrl+C stops the merge. Any other way of leaving does not.
     """
-    run, resolver_code = None, DONE
-    try:
-        with interrupt_deferred():
-            run = client.call(client.worktrees.StartMerge, request).run
+    resolver_code = DONE
+    with stop_on_interrupt(client) as to_stop:
+        run = client.call(client.worktrees.StartMerge, request).run
+        to_stop.set_result(run.id)
         if run.state == State.QUEUED and sys.stderr.isatty():
             hint(f"{run.id} waits for other merges into this branch.")
         for event in events_of(client, WatchSessionRequest(id=run.session, follow=True, until_end=True)):
@@ -201,10 +200,6 @@ def _run_merge(client: "Client", request: pb.StartMergeRequest) -> tuple[Run, Me
                 hint(f"{run.id} runs `{event.command_started.command}` on the merged tree.")
             elif event.HasField("resolver_started"):
                 resolver_code = _follow_resolver(client, request, run.id, event.resolver_started)
-    except KeyboardInterrupt:
-        if run is None:
-            raise
-        client.call(client.runs.StopRun, StopRunRequest(id=run.id))
     events = events_of(client, WatchSessionRequest(id=run.session))
     ended = next((event.merge_ended for event in list(events) if event.HasField("merge_ended")), None)
     run = client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
@@ -217,8 +212,7 @@ def _follow_resolver(
     hint(f"Asking the agent of {request.name} to resolve {', '.join(started.conflicts) or 'the conflicts'}.")
     run = client.call(client.runs.GetRun, GetRunRequest(id=started.run)).run
     begun = StartRunResponse(run=run, after_seq=started.after_seq)
-    stop = partial(client.call, client.runs.StopRun, StopRunRequest(id=merge))
-    following = Foreground(client, request.caller, "text", find_terminal(), advises=False, on_interrupt=stop)
+    following = Foreground(client, request.caller, "text", find_terminal(), advises=False, stops=merge)
     return following.work(lambda: begun)
 
 

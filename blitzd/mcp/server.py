@@ -163,9 +163,10 @@ class Server:
 def target_of(entry: Entry) -> str:
     """The entry's command or URL as written, with anything that may be a secret redacted."""
     text = entry.url or " ".join([entry.command, *entry.args])
-    for secret in sorted(
-        entry.model_copy(update={"env": {}, "headers": {}}).secrets(), key=len, reverse=True
-    ):
-        if not _VARIABLE.fullmatch(secret):
+    secrets = entry.model_copy(update={"env": {}, "headers": {}}).secrets()
+    # The longest first, since one may hold another. Of `--key=VALUE`, only the value goes.
+    for secret in sorted(secrets, key=len, reverse=True):
+        is_flag = secret.startswith("-") and secret.partition("=")[2] in secrets
+        if not (is_flag or _VARIABLE.fullmatch(secret)):
             text = text.replace(secret, "[secret]")
     return text

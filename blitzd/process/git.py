@@ -22,6 +22,7 @@ LOCATING_VARIABLES = frozenset(
 )
 """Variables that would send git to the caller's checkout, whichever folder git runs in."""
 
+_OBJECT_ID = re.compile(r"[0-9a-f]{40,64}")
 _INDEX = "GIT_INDEX_FILE"
 _ALTERNATES = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
 _SETTINGS = (
@@ -64,6 +65,8 @@ class Git:
     common: Path
     env: Mapping[str, str] = field(repr=False)
     settings: tuple[str, ...] = _SETTINGS
+    _trees: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """Commit id -> tree id, which never changes. Copies of this object share it."""
 
     @classmethod
     async def open(cls, tree: Path, env: Mapping[str, str]) -> Self:
@@ -176,10 +179,21 @@ class Git:
     async def commit_of(self, name: str) -> str | None:
         return await self.maybe("rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
 
+    async def existing(self, *names: str) -> dict[str, str]:
+        """Name -> object id, for those of these revisions that exist."""
+        lines = (
+            await self.text("cat-file", "--batch-check=%(objectname)", input="\n".join(names))
+        ).splitlines()
+        return {name: line for name, line in zip(names, lines, strict=True) if _OBJECT_ID.fullmatch(line)}
+
     async def tree_of(self, commit: str) -> str:
-        return await self.text("rev-parse", f"{commit}^{{tree}}")
+        if commit not in self._trees or not _OBJECT_ID.fullmatch(commit):
+            self._trees[commit] = await self.text("rev-parse", f"{commit}^{{tree}}")
+        return self._trees[commit]
 
     async def is_ancestor(self, older: str, newer: str) -> bool:
+        if older == newer and _OBJECT_ID.fullmatch(older):
+            return True
         return await self.maybe("merge-base", "--is-ancestor", older, newer) is not None
 
 

@@ -70,8 +70,8 @@ async def snapshot(git: Git, ignored: Sequence[str] = ()) -> str:
         paths += ignored
         if paths:
             # Git refuses to look at a path whose folder has become a link, even to remove it.
-            gone = await asyncio.to_thread(_gone, git.tree, paths)
-            await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(gone))
+            if gone := await asyncio.to_thread(_gone, git.tree, paths):
+                await git.raw("update-index", "--force-remove", "-z", "--stdin", input=join_paths(gone))
             present = join_paths(path for path in paths if path not in gone)
             await git.raw("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=present)
         return await git.text("write-tree")

@@ -187,13 +187,12 @@ async def _refuse_if_reverted(worktree: Worktree, head: str) -> None:
 
 
 async def target_of(git: Git, checkout: Checkout) -> tuple[str, str]:
-    ref, head = await git.maybe("symbolic-ref", "-q", "HEAD"), await git.commit_of("HEAD")
-    if not ref or not head:
+    ref, found = await git.maybe("symbolic-ref", "-q", "HEAD"), await git.existing("HEAD", *_UNFINISHED)
+    if not ref or not (head := found.pop("HEAD", None)):
         raise ConflictError(f"{git.tree} is on no branch with a commit. Switch to the one to merge into.")
     branch = ref.removeprefix("refs/heads/")
     if branch == checkout.branch:
         raise UsageError(f"you are on {branch} itself. Merge from {checkout.workspace}, on another branch.")
-    for name in _UNFINISHED:
-        if await git.commit_of(name):
-            raise ConflictError(f"git is in the middle of something in {git.tree}. See `git status`.")
+    if found:
+        raise ConflictError(f"git is in the middle of something in {git.tree}. See `git status`.")
     return branch, head
