@@ -54,7 +54,7 @@ _LOCKS = {
 }
 _WITHOUT_LOCK = {Ecosystem.PYTHON: "pip", Ecosystem.NODE: "npm", Ecosystem.RUST: "cargo", Ecosystem.GO: "go"}
 _PROGRAMS = {
-    Ecosystem.PYTHON: r"uv|poetry|pytest|python[\d.]*|tox|nox|venv",
+    Ecosystem.PYTHON: r"uv|poetry|pytest|python[\d.]*|tox|nox|\.?venv",
     Ecosystem.NODE: r"npm|npx|pnpm|yarn|bunx?|node|node_modules",
     Ecosystem.RUST: "cargo",
     Ecosystem.GO: "go|gotestsum",
@@ -83,7 +83,7 @@ class Project:
         return any(map(_AUXILIARY.fullmatch, self.folder.parts))
 
     def is_used_by(self, command: str) -> bool:
-        names_program = re.search(rf"(?<![\w-])({_PROGRAMS[self.ecosystem]})(?![\w.-])", command)
+        names_program = re.search(rf"(?<![\w.-])({_PROGRAMS[self.ecosystem]})(?![\w.-])", command)
         return bool(names_program and (not self.folder.parts or str(self.folder) in command))
 
 
