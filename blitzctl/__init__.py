@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from blitz.v1.events_pb2 import Event
     from blitz.v1.memory_service_pb2 import Note
     from blitz.v1.search_service_pb2 import Hit, SearchResponse
-    from blitz.v1.types_pb2 import Request, Run
+    from blitz.v1.types_pb2 import Landing, Proof, Request, Run
     from blitzctl.render.json import as_dict
     from blitzctl.sdk.agents import AgentDefinition, AgentKeys
     from blitzctl.sdk.clients import AsyncClient, Client
@@ -31,8 +31,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent", "AgentDefinition", "AgentKeys", "Artifact", "AsyncClient", "BlitzError", "Client",
-    "ConflictError", "Event", "Hit", "Message", "NotFoundError", "Note", "Request", "ResumeOptions", "Run",
-    "SearchResponse", "StalledError", "StartOptions", "ToolCall", "UnavailableError", "UsageError", "as_dict",
+    "ConflictError", "Event", "Hit", "Landing", "Message", "NotFoundError", "Note", "Proof", "Request",
+    "ResumeOptions", "Run", "SearchResponse", "StalledError", "StartOptions", "ToolCall", "UnavailableError",
+    "UsageError", "as_dict",
 ]  # fmt: skip
 
 _MODULES = {
@@ -42,7 +43,7 @@ _MODULES = {
     "blitz.v1.events_pb2": ["Event"],
     "blitz.v1.memory_service_pb2": ["Note"],
     "blitz.v1.search_service_pb2": ["Hit", "SearchResponse"],
-    "blitz.v1.types_pb2": ["Request", "Run"],
+    "blitz.v1.types_pb2": ["Landing", "Proof", "Request", "Run"],
     "blitzctl.render.json": ["as_dict"],
     "blitzctl.sdk.agents": ["AgentDefinition", "AgentKeys"],
     "blitzctl.sdk.clients": ["AsyncClient", "Client"],

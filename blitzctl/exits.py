@@ -3,17 +3,20 @@
 from collections.abc import Iterable
 
 from blitz.v1.types_pb2 import Run
-from blitz.words import State
+from blitz.words import LandingState, State
 
 DONE, FAILED, LIMITED, NEEDS_PERSON, STOPPED = 0, 1, 3, 4, 130
 
 _BEST_TO_WORST = [DONE, NEEDS_PERSON, LIMITED, STOPPED, FAILED]
 _CODES: dict[str, int] = {State.DONE: DONE, State.LIMITED: LIMITED, State.STOPPED: STOPPED}
+_OF_LANDING: dict[str, int] = {LandingState.WAITING: NEEDS_PERSON, LandingState.FAILED: FAILED}
 
 
 def exit_code(run: Run) -> int:
-    """The exit code for a run's state. A run that has not ended counts as failed."""
-    return NEEDS_PERSON if run.state == State.DONE and run.needs_person else _CODES.get(run.state, FAILED)
+    """The exit code for a run's state and its landing's. A run that has not ended counts as failed."""
+    if run.state != State.DONE:
+        return _CODES.get(run.state, FAILED)
+    return _OF_LANDING.get(run.landing.state, NEEDS_PERSON if run.needs_person else DONE)
 
 
 def worst(codes: Iterable[int]) -> int:

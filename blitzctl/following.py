@@ -17,6 +17,7 @@ from blitz.v1.session_service_pb2 import WatchSessionRequest
 from blitz.v1.types_pb2 import Caller, Run
 from blitz.words import ENDED, State
 from blitzctl.exits import exit_code
+from blitzctl.landing_progress import after_landing
 from blitzctl.render.json import print_json
 from blitzctl.render.runs import next_step, summary_of
 from blitzctl.render.text import Buffer, Format, Writer, hint, out, print_error, safe, write
@@ -111,6 +112,7 @@ class Foreground:
                     self._follow(watch, run.session)
                     or client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
                 )
+                run = after_landing(client, run, is_patient=self.terminal is not None)
             except BrokenPipeError:
                 hint(next_step(run))
                 raise

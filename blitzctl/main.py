@@ -32,6 +32,8 @@ _COMMANDS = {
     "deny": "requests:deny",
     "answer": "requests:answer",
     "worktrees": "worktrees:worktrees",
+    "land": "land:land",
+    "batch": "batch:batch",
     "undo": "undo:undo",
     "tasks": "tasks:tasks",
     "agent": "agent:agent",

@@ -1,5 +1,6 @@
 """The `demo` command, which plays a whole job in a scratch repository."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -15,8 +16,14 @@ from blitz.errors import BlitzError
 from blitz.transport import own_environment
 from blitzctl.commands.common import examples
 from blitzctl.demo.project import TEST_COMMAND, create_project, tests_pass
+from blitzctl.exits import FAILED, NEEDS_PERSON
 from blitzctl.render.text import out, paint
 
+_BATCH = {
+    "discount": "Add a discount, with a test",
+    "shipping": "Add shipping, with a test",
+    "rounding": "Round the total to tens of dollars",
+}
 _NEXT = """\
 To put a real model to work, give Blitz a key:
 
@@ -31,7 +38,7 @@ A local model needs no key: blitz --model ollama/MODEL "..." """
     "-m", "--model", metavar="PROVIDER/MODEL", help="Use this real model, with your keys and settings."
 )
 def demo(model: str | None) -> int:
-    """Watch Blitz fix, check and merge, in a scratch repository.
+    """Watch Blitz fix, prove and land, in a scratch repository.
 
     It needs no key: a scripted model drives a real daemon and real tools, all in a temporary folder.
     """
@@ -88,7 +95,18 @@ class _Demo:
             _echo(*step)
             if code := self._blitz(*step).returncode:
                 return code
-        return 0
+        return 0 if self.model else self._play_batch(check)
+
+    def _play_batch(self, check: str) -> int:
+        """Two items land. The third rewrites a test to pass, and is left for a person."""
+        items = [{"prompt": prompt, "model": _script(name)} for name, prompt in _BATCH.items()]
+        (self.project.parent / "tonight.json").write_text(json.dumps(items, indent=2))
+        step = ["batch", "../tonight.json", "--check", check, "--land"]
+        _echo(*step)
+        if (code := self._blitz(*step).returncode) != NEEDS_PERSON:
+            return code or FAILED
+        _echo("inbox")
+        return self._blitz("inbox").returncode
 
     def clean_up(self) -> None:
         if self.model is None:

@@ -12,7 +12,7 @@ from blitz.text import parse_duration
 from blitz.transport import MAX_PROMPT_BYTES
 from blitz.v1.run_service_pb2 import GetRunRequest, ResumeRunRequest, SendMessageRequest, StartRunRequest
 from blitz.v1.types_pb2 import Caller, Run
-from blitz.words import Mode, SandboxState, State
+from blitz.words import LandingState, Mode, SandboxState, State
 from blitzctl.commands.common import (
     complete_sessions,
     connect,
@@ -225,6 +225,8 @@ def announce(run: Run, warnings: Sequence[str], output_format: Format) -> int:
     doing = "is queued" if run.state == State.QUEUED else "works in the background"
     where = f", in the worktree {Path(run.worktree).name}" if run.worktree else ""
     hint(f"{run.id} {doing}{where}{run.model and f', on {model_label(run.model)}'}.")
+    if run.landing.state == LandingState.PLANNED:
+        hint(f"Once it is done and its check holds, it lands on {run.landing.target}.")
     if run.agent:
         hint(f"{_still_asks(run)} ({run.permission_mode} mode).")
     hint(f"Follow it: blitz attach {run.id}   See all: blitz agents   Answer: blitz inbox")
@@ -241,7 +243,7 @@ def _chat(request: StartRunRequest, flags: RunFlags) -> int:
     from blitzctl.following import find_terminal, open_chat
 
     terminal = find_terminal()
-    if terminal is None or flags.background or flags.format != "text":
+    if terminal is None or flags.background or request.land or flags.format != "text":
         raise UsageError(
             'there is no prompt. Give one in quotes, `blitz "PROMPT"`, or read stdin with `blitz -`.'
         )

@@ -81,6 +81,7 @@ _START_OPTIONS = [
     click.option(
         "--best-of", type=Count(), metavar="N", help="Make N attempts in N worktrees, and rank them."
     ),
+    click.option("--land", is_flag=True, help="Once it has passed its check, land it on your branch."),
     click.option("--after", metavar="ID", shell_complete=complete_runs, help="Queue until that run is done."),
 ]
 
@@ -151,10 +152,11 @@ class StartFlags:
     check_attempts: int | None
     best_of: int | None
     after: str | None
+    land: bool
 
     def request(self, models: Sequence[str]) -> StartRunRequest:
         """A StartRunRequest with only the fields that these flags set."""
-        in_worktree = self.worktree is not None or self.best_of is not None
+        in_worktree = self.worktree is not None or self.best_of is not None or self.land
         if not in_worktree and (self.base is not None or self.include_changes):
             raise UsageError("--base and --include-changes are about a worktree. Add --worktree.")
         if self.check is None and self.check_attempts is not None:
@@ -168,6 +170,7 @@ class StartFlags:
             best_of=self.best_of,
             models=models if self.best_of else (),
             after=self.after,
+            land=self.land,
         )
 
 

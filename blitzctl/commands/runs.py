@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -14,9 +15,10 @@ from blitz.errors import NotFoundError
 from blitz.text import format_duration
 from blitz.v1.run_service_pb2 import GetRunRequest, ListRunsRequest, StopRunRequest, WatchRunsRequest
 from blitz.v1.types_pb2 import Run
-from blitz.words import ENDED, Reason, State
+from blitz.words import ENDED, IN_QUEUE, UNDER_WAY, Reason, State
 from blitzctl.commands.common import Duration, complete_runs, connect, examples, json_option, run_argument
-from blitzctl.exits import NEEDS_PERSON, exit_code, worst
+from blitzctl.exits import FAILED, NEEDS_PERSON, exit_code, worst
+from blitzctl.landing_progress import after_landing
 from blitzctl.render.json import print_json
 from blitzctl.render.runs import (
     NO_RUNS,
@@ -121,37 +123,55 @@ def _is_settled(client: "Client", run: Run) -> bool:
 def wait(references: Sequence[str], timeout: float | None, no_input: bool, as_json: bool) -> int:
     """Wait for runs to end, and exit with the worst of their codes.
 
+    For a run whose change is in the landing queue, it also waits for that.
+
     From best to worst: 0 done, 4 needs a person, 3 limited, 130 stopped, 1 failed.
     """
     client = connect()
     found = (client.call(client.runs.GetRun, GetRunRequest(id=reference)).run for reference in references)
     runs = {run.id: run for run in found}
-    blocked = False
-    told: set[str] = set()
-    # Report ended runs first, since the timeout may expire before the stream sends anything.
-    ended = [run for run in runs.values() if run.state in ENDED]
-    watched = [run.id for run in runs.values() if run.state not in ENDED]
+    began, blocked = time.monotonic(), False
     with suppress(TimeoutError):
-        for run in chain(ended, _changes(client, watched, timeout)):
-            runs[run.id] = run
-            if run.state in ENDED:
-                if not as_json:
-                    out(summary_of(run) + (f"\n  {safe(run.error)}" if run.error else ""))
-            elif waits_for_person(run) or run.reason == Reason.CREDENTIALS:
-                asks = waits_for_person(run)
-                if run.id not in told:
-                    told.add(run.id)
-                    hint(f"{run.id} waits for a person: blitz inbox" if asks else key_hint(run))
-                if asks and no_input:
-                    blocked = True
-                    break
+        blocked = _await_ends(client, runs, timeout, no_input=no_input, is_quiet=as_json)
+        for run in [run for run in runs.values() if run.landing.state in IN_QUEUE and not blocked]:
+            left = timeout and max(timeout - (time.monotonic() - began), 0.001)
+            runs[run.id] = after_landing(client, run, is_patient=not no_input, timeout=left)
+            if not as_json:
+                _print_end(runs[run.id])
     if as_json:
         print_json(next(iter(runs.values())) if len(references) == 1 else runs.values())
     if blocked:
         return NEEDS_PERSON
-    if live := [run.id for run in runs.values() if run.state not in ENDED]:
+    if live := [run.id for run in runs.values() if run.state not in ENDED or run.landing.state in UNDER_WAY]:
         print_error(f"{', '.join(live)} did not end within {format_duration(timeout or 0)}, and will go on.")
+        return FAILED
     return worst(map(exit_code, runs.values()))
+
+
+def _await_ends(
+    client: "Client", runs: dict[str, Run], timeout: float | None, *, no_input: bool, is_quiet: bool
+) -> bool:
+    """Keep `runs` up to date until all have ended. True if it gave up because one waits for a person."""
+    told: set[str] = set()
+    # Report ended runs first, since the timeout may expire before the stream sends anything.
+    ended = [run for run in runs.values() if run.state in ENDED]
+    watched = [run.id for run in runs.values() if run.state not in ENDED]
+    for run in chain(ended, _changes(client, watched, timeout)):
+        runs[run.id] = run
+        if run.state in ENDED:
+            if run.landing.state not in IN_QUEUE and not is_quiet:
+                _print_end(run)
+        elif (asks := waits_for_person(run)) or run.reason == Reason.CREDENTIALS:
+            if run.id not in told:
+                told.add(run.id)
+                hint(f"{run.id} waits for a person: blitz inbox" if asks else key_hint(run))
+            if asks and no_input:
+                return True
+    return False
+
+
+def _print_end(run: Run) -> None:
+    out(summary_of(run) + (f"\n  {safe(said)}" if (said := run.error or (run.items and run.result)) else ""))
 
 
 def _changes(client: "Client", ids: Sequence[str], timeout: float | None) -> Iterator[Run]:
@@ -166,7 +186,7 @@ def _changes(client: "Client", ids: Sequence[str], timeout: float | None) -> Ite
 def stop(reference: str, as_json: bool) -> None:
     """Stop a run with all that it started.
 
-    It returns when they are gone. `blitz resume` continues the run.
+    Its change leaves the landing queue. It returns when they are gone. `blitz resume` continues the run.
     """
     client = connect()
     run = client.call(client.runs.StopRun, StopRunRequest(id=reference)).run

@@ -21,6 +21,7 @@ from blitzctl.exits import DONE, FAILED, STOPPED
 from blitzctl.following import Foreground, events_of, find_terminal, stop_on_interrupt
 from blitzctl.render.diffs import painted_diff
 from blitzctl.render.json import print_json, report
+from blitzctl.render.landings import verdict_of
 from blitzctl.render.table import Cell, print_table
 from blitzctl.render.text import Style, hint, out, print_error, safe, say, warn, write
 
@@ -150,6 +151,35 @@ def push(name: str, message: str | None, force: bool, caller: Caller, as_json: b
     report(pushed, f"Pushed {pushed.worktree.branch} to {pushed.remote}.\n{pushed.output}".rstrip(), as_json)
 
 
+@worktrees.command(epilog=examples("blitz worktrees pr run-7", "blitz worktrees pr run-7 --draft --follow"))
+@_name_argument
+@click.option(
+    "--base", metavar="BRANCH", help="The branch to merge into. By default yours, or else the default one."
+)
+@click.option("--title", metavar="TEXT", help="By default the run's model writes it.")
+@click.option("--draft", is_flag=True, help="Open it as a draft.")
+@click.option(
+    "--follow", is_flag=True, help="Have the agent mend what CI and reviewers find, until it is closed."
+)
+@dir_option
+@json_option
+def pr(
+    name: str, base: str | None, title: str | None, draft: bool, follow: bool, caller: Caller, as_json: bool
+) -> None:
+    """Push it, and open or update its pull request with your gh or glab."""
+    from blitz.v1.landing_service_pb2 import OpenPullRequestRequest
+
+    client = connect()
+    request = OpenPullRequestRequest(
+        caller=caller, name=name, base=base, title=title and sendable(title), draft=draft, follow=follow
+    )
+    opened = client.call(client.landings.OpenPullRequest, request)
+    warn(*opened.warnings)
+    report(opened, f"{'Opened' if opened.created else 'Updated'} {opened.url}: {opened.title}", as_json)
+    if opened.follower and not as_json:
+        hint(f"{opened.follower} follows it. To end that: blitz stop {opened.follower}")
+
+
 @worktrees.command(epilog=examples("blitz worktrees remove run-7", "blitz worktrees remove fix-cart --force"))
 @_name_argument
 @click.option("-f", "--force", is_flag=True, help="Even with unmerged work, which is saved to a ref.")
@@ -233,9 +263,13 @@ def _print_merged(merged: pb.MergeWorktreeResponse, result: str) -> None:
 
 def _print_worktrees(found: Sequence[pb.Worktree]) -> None:
     rows: list[list[Cell]] = [
-        [each.name, _state(each), each.run, _size(each), each.branch, each.path] for each in found
+        [each.name, _state(each), verdict_of(each.proof), each.run, _size(each), each.branch, each.path]
+        for each in found
     ]
-    print_table(["NAME", "STATE", "RUN", "CHANGES", "BRANCH", "PATH"], rows, dispensable=["BRANCH"])
+    print_table(["NAME", "STATE", "PROOF", "RUN", "CHANGES", "BRANCH", "PATH"], rows, dispensable=["BRANCH"])
+    for each in found:
+        if each.HasField("proof") and not each.merged:
+            hint(f"{each.name}: {each.proof.evidence}.")
     warn(*(f"{each.name}: {each.error}" for each in found if each.error))
 
 

@@ -11,7 +11,15 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from blitz.text import count, format_duration, one_line
 from blitz.v1.events_pb2 import RunEnded, TaskEnded
 from blitz.v1.types_pb2 import Attempt, Run, Session
-from blitz.words import ENDED, Reason, State
+from blitz.words import ENDED, IN_QUEUE, LandingState, Reason, State
+from blitzctl.render.landings import (
+    items_table,
+    landing_line,
+    landing_state,
+    landing_text,
+    proof_line,
+    verdict_of,
+)
 from blitzctl.render.table import Cell, print_fields, print_table, table_text
 from blitzctl.render.text import Style, out, paint, safe
 
@@ -37,7 +45,7 @@ NO_RUNS = 'No runs yet. Start one: blitz --bg "PROMPT"'
 
 def state_of(run: Run | RunEnded | TaskEnded | Attempt) -> tuple[str, Style]:
     if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
-        return "done, with refusals", "yellow"
+        return "done, some wait" if run.items else "done, with refusals", "yellow"
     return f"{run.state}: {run.reason}" if run.reason else run.state, STATE_STYLES.get(run.state, "plain")
 
 
@@ -93,15 +101,21 @@ def as_rows(runs: Sequence[Run]) -> list[Row]:
     listed = {run.id for run in runs}
     below: dict[str, list[Run]] = {}
     for run in reversed(runs):
-        below.setdefault(run.parent, []).append(run)
+        below.setdefault(run.parent or run.batch, []).append(run)
 
     def tree(run: Run, depth: int) -> Iterator[Row]:
         yield Row(run, depth)
         for task in below.get(run.id, []):
             yield from tree(task, depth + 1)
 
-    tops = [run for run in runs if run.parent not in listed]
-    tops.sort(key=lambda run: (not waits_for_person(run), run.state in ENDED))
+    def order(top: Run) -> tuple[bool, bool]:
+        family = [top, *(run for run in below.get(top.id, []) if run.batch)]
+        needs_person = any(
+            waits_for_person(run) or run.landing.state == LandingState.WAITING for run in family
+        )
+        return not needs_person, top.state in ENDED
+
+    tops = sorted((run for run in runs if (run.parent or run.batch) not in listed), key=order)
     return [row for run in tops for row in tree(run, 0)]
 
 
@@ -122,13 +136,35 @@ def print_tasks(tasks: Sequence[Run]) -> None:
 
 def _columns(run: Run) -> list[Cell]:
     return [
-        state_of(run),
+        _outcome(run),
         run.agent or run.kind,
         age_of(run.created_at),
         cost_of(run),
         workspace_label(run.workspace) + (f" ({workspace_label(run.worktree)})" if run.worktree else ""),
-        _labels(run) + run.prompt.lstrip(),
+        _labels(run)
+        + (f"{one_line(run.prompt, 40)} · {note}" if (note := _note(run)) else run.prompt.lstrip()),
     ]
+
+
+def _outcome(run: Run) -> tuple[str, Style]:
+    """Its state or, once it is done, what has become of its change."""
+    (state, style), (verdict, verdict_style) = state_of(run), verdict_of(run.proof)
+    if run.state != State.DONE:
+        return state, style
+    if run.HasField("landing"):
+        state, style = landing_state(run.landing)
+    elif verdict and not run.needs_person:
+        style = verdict_style
+    return ", ".join(filter(None, [state, verdict])), style
+
+
+def _note(run: Run) -> str:
+    """What a person needs to know first of a run's outcome."""
+    if run.items:
+        return run.result or run.error
+    is_held_up = run.landing.state in (LandingState.WAITING, LandingState.FAILED)
+    is_about_proof = run.landing.state == LandingState.WAITING and run.proof.needs_review
+    return run.landing.detail if is_held_up and not is_about_proof else run.proof.evidence
 
 
 def _labels(run: Run) -> str:
@@ -143,6 +179,7 @@ def attempts_table(attempts: Sequence[Attempt]) -> str:
 
 def _attempt_row(attempt: Attempt) -> list[Cell]:
     check: Cell = ("passed", "green") if attempt.check_passed else ("failed", "red")
+    check = verdict_of(attempt.proof) if attempt.HasField("proof") else check
     return [
         str(attempt.rank or "-"),
         attempt.task,
@@ -156,9 +193,9 @@ def _attempt_row(attempt: Attempt) -> list[Cell]:
 
 
 def summary_of(run: Run) -> str:
-    """One painted line on how a run ended, and another on any loss."""
+    """One painted line on how a run ended, and others on its proof, its landing and any loss."""
     facts = [
-        count(run.turns, "turn"),
+        count(len(run.items), "item") if run.items else count(run.turns, "turn"),
         _duration(run),
         cost_of(run) if run.HasField("cost_usd") else "cost unknown",
     ]
@@ -166,8 +203,11 @@ def summary_of(run: Run) -> str:
         facts.append(f"{count(len(run.changed_files), 'file')} changed")
     if is_scripted(run.model):
         facts.append("scripted model")
+    proof = f"\n  {proof_line(run.proof)}" if run.HasField("proof") else ""
+    if run.HasField("landing") and run.landing.state != LandingState.PLANNED:
+        proof += f"\n  {landing_line(run.landing)}"
     lost = f"\n  {paint(losses_of(run), 'yellow')}" if run.losses else ""
-    return f"{run.id} {paint(*state_of(run))}{paint(' · '.join(['', *facts]), 'dim')}{lost}"
+    return f"{run.id} {paint(*state_of(run))}{paint(' · '.join(['', *facts]), 'dim')}{proof}{lost}"
 
 
 def losses_of(run: Run) -> str:
@@ -187,6 +227,16 @@ def next_step(run: Run, *, is_settled: bool = False) -> str:
         )
     if run.state != State.DONE:
         return _how_to_go_on(run)
+    return _after_done(run, is_settled=is_settled)
+
+
+def _after_done(run: Run, *, is_settled: bool) -> str:
+    if run.landing.state == LandingState.WAITING and run.proof.needs_review and run.agent:
+        return f"To review it: blitz worktrees diff {run.id}\nTo land it: blitz land {run.id}"
+    if run.landing.state in IN_QUEUE or run.landing.state == LandingState.LANDED:
+        return ""
+    if run.items:
+        return "To see what waits: blitz inbox   To land one: blitz land ID" if run.needs_person else ""
     if run.needs_person and not run.refused_calls and not run.tasks:
         return f'It ended on a question. To answer it: blitz send {run.id} "TEXT"'
     if run.needs_person:
@@ -220,6 +270,7 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
     limit = f" (limit {format_duration(run.limits.timeout_seconds)})" if run.limits.timeout_seconds else ""
     cost = f"{cost_of(run)}{cap}" if run.HasField("cost_usd") else "unknown: the model has no price"
     refused = [f"{call.tool} {call.summary}: {call.reason}" for call in run.refused_calls]
+    verdict, verdict_style = verdict_of(run.proof)
     print_fields(
         [
             ("Run", f"{run.id} in {run.session}{f', for {run.parent}' if run.parent else ''}"),
@@ -231,6 +282,13 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
             ("Worktree", run.worktree and f"{run.worktree}, on {run.branch}"),
             ("Prepared", run.prepared),
             ("Check", _check_line(run)),
+            ("Proof", run.proof.verdict and (f"{verdict}: {run.proof.evidence}", verdict_style)),
+            ("Fixed", "\n".join(run.proof.fixed_tests)),
+            ("Removed", "\n".join(run.proof.removed_tests)),
+            ("Skipped", "\n".join(run.proof.skipped_tests)),
+            ("Landing", run.landing.state and (landing_text(run.landing), landing_state(run.landing)[1])),
+            ("Pull request", run.pull_request),
+            ("Batch", run.batch),
             (
                 "Agent",
                 run.agent and f"{run.agent} on {model_label(run.model)}, in {run.permission_mode} mode",
@@ -240,7 +298,7 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
             ("Turns", run.agent and f"{run.turns} of {run.limits.max_turns}"),
             ("Tokens", run.agent and f"{run.input_tokens:,} in{cached}, {run.output_tokens:,} out"),
             ("Cost", cost),
-            ("Tasks", "\n".join(_task_line(task) for task in reversed(tasks))),
+            ("Tasks", "\n".join(_task_line(task) for task in reversed(tasks) if not task.batch)),
             ("Artifacts", artifacts),
             ("Refused", "\n".join(refused)),
             ("Lost", losses_of(run)),
@@ -251,6 +309,8 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
         out(f"\n{label}{safe(run.result.strip())}")
     if run.attempts:
         out(f"\n{attempts_table(run.attempts)}")
+    if run.items:
+        out(f"\n{items_table(run.items)}")
     if run.changed_files:
         out(f"\n{paint('Changed:', 'dim')}")
         out("\n".join(_changed_line(run, path) for path in run.changed_files))
@@ -271,7 +331,7 @@ def _check_line(run: Run) -> str:
 
 def _changed_line(run: Run, path: str) -> str:
     """A changed file's line. Tests are flagged, since a check proves little if the agent rewrote them."""
-    suspect = run.HasField("check") and _TEST_FILE.search(path)
+    suspect = run.HasField("check") and (path in run.proof.test_files or _TEST_FILE.search(path))
     mark = paint("  a test: see that the check still means something", "yellow") if suspect else ""
     return f"  {safe(path)}{mark}"
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from blitz.text import count, format_duration
+from blitz.text import count, format_duration, some_of
 from blitz.v1 import events_pb2 as ev
 from blitz.words import CallStatus, Decider, Level, Remember, Sender, State, Verdict
 from blitzctl.render.json import json_line
+from blitzctl.render.landings import item_line, landing_line, proof_line
 from blitzctl.render.requests import how_to_answer, request_text
 from blitzctl.render.runs import attempts_table, model_label, state_of
 from blitzctl.render.text import Style, Writer, paint, safe, warning
@@ -135,13 +136,31 @@ def event_line(body: object, run: str, verbose: bool = False) -> str | None:
         case ev.RunUndone():
             files = count(len(body.files), "file") + (" or more" if len(body.files) >= _MAX_UNDONE else "")
             return paint(f"  {'Redid' if body.redo else 'Undid'} the changes to {files}.", "dim")
+        case ev.RunRecovered():
+            return paint(f"  The daemon was restarted, and {run} goes on.", "dim")
+    return _landing_line(body) or _note_line(body)
+
+
+def _landing_line(body: object) -> str | None:
+    match body:
+        case ev.ProofRecorded():
+            return f"  {proof_line(body.proof)}"
         case ev.ResolverStarted():
             return paint(f"  {body.run} resolves the conflicts in {', '.join(body.conflicts)}.", "dim")
         case ev.MergeLanding():
             return paint(f"  Moving {body.outcome.target} to {body.outcome.commit[:7]}.", "dim")
-        case ev.RunRecovered():
-            return paint(f"  The daemon was restarted, and {run} goes on.", "dim")
-    return _note_line(body)
+        case ev.LandingChanged():
+            return f"  {landing_line(body.landing)}"
+        case ev.BatchChanged():
+            return "\n".join(f"  {item_line(item)}" for item in body.items)
+        case ev.PullRequestPushed():
+            return paint(f"  {body.url} is at {body.commit[:7]}.", "dim")
+        case ev.FeedbackRead() if body.prompt:
+            return paint(
+                f"  The agent gets the new feedback: {some_of(body.ids, 5)}.",
+                "dim",
+            )
+    return None
 
 
 def call_line(call: ev.ToolFinished, verbose: bool = False) -> str:

@@ -61,11 +61,13 @@ class StartOptions(ResumeOptions, total=False):
     models: str | Sequence[str] | None
     """With best_of: the models that the attempts take in turn."""
     after: str | None
+    land: bool | None
+    """Work in a worktree, and once done join the landing queue."""
 
 
 _NEEDS = {
-    "base": ("worktree", "best_of"),
-    "include_changes": ("worktree", "best_of"),
+    "base": ("worktree", "best_of", "land"),
+    "include_changes": ("worktree", "best_of", "land"),
     "check_attempts": ("check",),
     "models": ("best_of",),
 }
@@ -152,11 +154,12 @@ def start_request(caller: Caller, prompt: str, options: StartOptions, *, backgro
         limits=limits_of(options),
         background=or_default(options.get("background"), background),
         no_input=or_default(options.get("no_input"), not background),
-        worktree=worktree if given.keys() & {"worktree", "best_of"} else None,
+        worktree=worktree if given.keys() & {"worktree", "best_of", "land"} else None,
         check=check if "check" in given else None,
         best_of=options.get("best_of"),
         models=models,
         after=options.get("after"),
+        land="land" in given,
         idempotency_key=new_key(),
         **target,
     )

@@ -19,10 +19,13 @@ from blitz import __version__, transport
 from blitz.errors import BlitzError
 from blitz.paths import Home
 from blitzd.core.concurrency import Clock, ShrinkablePool, UseCounter, dismiss_threads
+from blitzd.drivers.batch import Batch
 from blitzd.drivers.best_of import BestOf
 from blitzd.drivers.compact import Compact
 from blitzd.drivers.converse import Converse
 from blitzd.drivers.delegate import Delegate
+from blitzd.drivers.follow import Follow
+from blitzd.drivers.land import Land, ThenLand
 from blitzd.drivers.merge import Merge
 from blitzd.fs.files import record_drafts_in
 from blitzd.library.catalogue import Library
@@ -31,8 +34,10 @@ from blitzd.mcp.pool import McpPool
 from blitzd.models.registry import Models
 from blitzd.rpc.agents import AgentService
 from blitzd.rpc.artifacts import ArtifactService
+from blitzd.rpc.batches import BatchService
 from blitzd.rpc.calls import Idempotency, Interceptor
 from blitzd.rpc.daemon import DaemonService
+from blitzd.rpc.landings import LandingService
 from blitzd.rpc.mcp import McpService
 from blitzd.rpc.memory import MemoryService
 from blitzd.rpc.models import ModelService
@@ -50,14 +55,17 @@ from blitzd.rpc.undo import UndoService
 from blitzd.rpc.workers import WorkerService
 from blitzd.rpc.worktrees import WorktreeService
 from blitzd.runs.admission import Admission
+from blitzd.runs.batches import Batches
 from blitzd.runs.budget import Budget
 from blitzd.runs.checkouts import Checkouts
 from blitzd.runs.commit_messages import ModelMessageWriter
 from blitzd.runs.config import Preparer
 from blitzd.runs.inbox import Inbox
 from blitzd.runs.install_consent import InstallConsent
+from blitzd.runs.landings import Landings
 from blitzd.runs.lifecycle import Drivers
 from blitzd.runs.loops import LoopBuilder
+from blitzd.runs.pull_requests import PullRequests
 from blitzd.runs.recovery import CrashLoopGuard, Recovery
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.session_choices import SessionChoices
@@ -66,6 +74,8 @@ from blitzd.search.searcher import Searcher
 from blitzd.sessions.sessions import Sessions
 from blitzd.settings.keys import KeyStore, WantedKeys
 from blitzd.settings.layers import load_user_settings
+from blitzd.store.batch_items import BatchItems
+from blitzd.store.check_results import CheckResults
 from blitzd.store.database import Database
 from blitzd.store.store import Store
 from blitzd.store.tables import read_spend
@@ -75,8 +85,10 @@ from blitzd.web.browser.pool import BrowserPool
 from blitzd.workers.registry import Workers
 from blitzd.workers.starting import Starter
 from blitzd.worktrees.committing import Committer
-from blitzd.worktrees.landing import Merger
+from blitzd.worktrees.landing.preparing import Lander
+from blitzd.worktrees.landing.queue import LandingQueues
 from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.merger import Merger
 from blitzd.worktrees.shells import WorktreeShells
 from blitzd.worktrees.verifying import Verifier
 
@@ -151,7 +163,7 @@ async def serve(
 
     worktrees, shells = Worktrees(home, store), WorktreeShells(home)
     committer = Committer(worktrees, store.queries, shells, ModelMessageWriter(models, sessions, budget))
-    verifier = Verifier(worktrees, shells)
+    verifier = Verifier(worktrees, shells, CheckResults(store.database))
     merger = Merger(worktrees, store.queries, committer, verifier)
 
     timekeeper = Timekeeper(clock, store.live_runs, keep_awake=settings.daemon.keep_awake)
@@ -166,11 +178,17 @@ async def serve(
     checkouts = Checkouts(home, worktrees, sessions, committer, inbox, consent)
     loops = LoopBuilder(home, store, scheduler, inbox, budget, snapshots, models, lsp, browsers, searcher)
     converse = Converse(admission, checkouts, loops, mcp, inbox, verifier)
+    landings = Landings(admission, worktrees, LandingQueues(worktrees, verifier, scheduler.turn_in))
+    batches, pull_requests = Batches(admission, BatchItems(store.database)), PullRequests(landings, merger)
+    lander = Lander(worktrees, committer, verifier)
     drivers.add(Merge(admission, worktrees, merger), when=lambda spec, _: spec.HasField("merge"))
+    drivers.add(Land(landings, lander, inbox), when=lambda spec, _: spec.HasField("landing"))
+    drivers.add(Follow(pull_requests, inbox), when=lambda spec, _: spec.HasField("follow"))
+    drivers.add(Batch(batches), when=lambda spec, _: spec.items)
     drivers.add(Compact(converse), when=lambda spec, _: spec.compact)
-    drivers.add(BestOf(admission, worktrees), when=lambda spec, _: spec.best_of)
-    drivers.add(Delegate(converse), when=lambda spec, _: spec.delegate_to)
-    drivers.add(converse, when=lambda *_: True)
+    drivers.add(ThenLand(BestOf(admission, worktrees), landings), when=lambda spec, _: spec.best_of)
+    drivers.add(ThenLand(Delegate(converse), landings), when=lambda spec, _: spec.delegate_to)
+    drivers.add(ThenLand(converse, landings), when=lambda *_: True)
 
     server = grpc.aio.server(
         interceptors=[Interceptor(busy, wanted_keys, store.database)], options=transport.OPTIONS
@@ -179,14 +197,16 @@ async def serve(
         server,
         AgentService(home, library, models, store),
         ArtifactService(home, store),
+        BatchService(batches, store.queries, idempotency),
         DaemonService(home, library, scheduler, workers, inbox, models, wanted_keys, stop, on_demand),
+        LandingService(landings, pull_requests),
         McpService(home, mcp),
         MemoryService(store),
         ModelService(home, models, keys, wanted_keys),
         PermissionService(home, library, consent),
         PluginService(home, library),
         RequestService(home, store.queries, inbox, idempotency),
-        RunService(store, sessions, scheduler, admission, workers, idempotency),
+        RunService(store, sessions, scheduler, admission, workers, idempotency, landings),
         SearchService(home, searcher),
         SessionService(store, sessions, SessionChoices(sessions, scheduler, preparer), idempotency),
         SettingsService(home),
@@ -195,7 +215,7 @@ async def serve(
         ToolService(home, library),
         UndoService(store, sessions, undoer, worktrees),
         WorkerService(workers, store.queries, idempotency),
-        WorktreeService(worktrees, merger, store, admission, idempotency),
+        WorktreeService(worktrees, merger, store, admission, idempotency, landings),
     )
 
     async with AsyncExitStack() as closing:

@@ -16,12 +16,13 @@ from blitz.v1.events_pb2 import (
     MessagesWithdrawn,
     ModelReplied,
     Notice,
+    ProofRecorded,
     RunEnded,
     WorktreeReady,
 )
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Attempt, Choices, Limits, Run
-from blitz.words import Level, Reason, State
+from blitz.words import Level, ProofVerdict, Reason, State
 from blitzd.agent.transcript import without_middle
 from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.events import Body
@@ -103,6 +104,7 @@ class _Comparison:
                 WorktreeReady(checkout=ranked[0].checkout),
                 ModelReplied(text=said, finish=Finish.RELAYED),
             ]
+            events += [ProofRecorded(proof=best.proof)] if best.HasField("proof") else []
         self.run.log.append(*events)
         return _ending(tasks, bool(ranked))
 
@@ -154,6 +156,7 @@ class _Comparison:
             check_passed=task.check_passed if task.HasField("check_passed") else None,
             cost_usd=task.cost_usd if task.HasField("cost_usd") else None,
             worked_seconds=task.worked_seconds,
+            proof=task.proof if task.HasField("proof") else None,
         )
         if theirs.worktree_ready:
             changes = await self.worktrees.changes(attempt.checkout, self.run.caller.env)
@@ -176,9 +179,10 @@ class _Comparison:
             text = "The judge gave no ranking, so the smaller change ranks higher."
             self.run.log.append(Notice(level=Level.WARNING, text=text))
 
-        def rank(attempt: Attempt) -> tuple[int, bool, int]:
+        def rank(attempt: Attempt) -> tuple[int, int, bool, int]:
             named = ranking.index(attempt.task) if attempt.task in ranking else len(ranking)
-            return named, not attempt.total_files, attempt.added + attempt.removed
+            worth = list(ProofVerdict).index(ProofVerdict(attempt.proof.verdict or ProofVerdict.PASSED))
+            return worth, named, not attempt.total_files, attempt.added + attempt.removed
 
         return sorted(attempts, key=rank), f"The judge: {verdict.result.strip()}" if lines else ""
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from blitz.errors import BlitzError
 from blitz.text import one_line
-from blitz.v1.events_pb2 import CommandFinished, Notice, RunEnded, ToolStarted
+from blitz.v1.events_pb2 import CommandFinished, Notice, ProofRecorded, RunEnded, ToolStarted
 from blitz.words import Access, Agency, Level, Mode, Reason, Sender, State
 from blitzd.agent.guards import asks_something
 from blitzd.core.effects import Execute
@@ -28,7 +28,7 @@ from blitzd.undo.calls import CallSnapshot
 from blitzd.worktrees.checks import failure_feedback, run_command, run_logged
 from blitzd.worktrees.commit_hooks import HookRunner, hooks_of
 from blitzd.worktrees.preflight import missing_program
-from blitzd.worktrees.verifying import Verifier
+from blitzd.worktrees.verifying import CheckSite, Verifier
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,26 @@ class Converse:
             if not transcript.undelivered:
                 await self._check(run, checkout)
             if not transcript.undelivered:
+                await self._prove(run, checkout)
+            if not transcript.undelivered:
                 return ending
+
+    async def _prove(self, run: LiveRun, checkout: OpenCheckout) -> None:
+        check, worktree, checks = run.config.check, checkout.own_worktree, run.config.settings.checks
+        if not (check and worktree and checks.prove) or run.record.HasField("proof"):
+            return
+        target = run.record.landing.target
+        try:
+            async with run.activity.step():
+                if (work := await worktree.work()).obstacle:
+                    return
+                site = await CheckSite.of(worktree, work, check.command, run.caller, run.config)
+                since = await worktree.since(work, f"refs/heads/{target}" if target else "HEAD")
+                run.log.append(
+                    ProofRecorded(proof=await self.verifier.prove(site, work, since, checks.test_files))
+                )
+        except (BlitzError, OSError) as error:
+            run.log.append(*notices([f"The change could not be proved: {error}"]))
 
     async def _check(self, run: LiveRun, checkout: OpenCheckout) -> None:
         """The hooks come first, so that the check sees what they rewrite."""
@@ -96,7 +115,7 @@ class Converse:
             seconds = run.config.settings.tools.check_timeout
             work = partial(run_command, workdir, "check", check.command, seconds, Access.SANDBOX)
             if worktree := checkout.own_worktree:
-                work = partial(self.verifier.check_run, worktree, run.config, run.log, work)
+                work = partial(self.verifier.check_run, worktree, workdir, check.command, run.config, run.log)
             ran = transcript.check or await run_logged(run.log, run.activity, "check", check.command, work)
         if ran and not ran.passed:
             run.log.append(failure_feedback(check, ran, transcript.failed_checks))

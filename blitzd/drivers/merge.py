@@ -19,8 +19,8 @@ from blitzd.runs.lifecycle import Kind, LiveRun
 from blitzd.runs.messages import PreparedMessage
 from blitzd.runs.spec import for_message
 from blitzd.worktrees.checks import run_logged
-from blitzd.worktrees.landing import MergeHooks, Merger
 from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.merger import MergeHooks, Merger
 
 # Other merges may land while the agent resolves, and bring new conflicts.
 _MAX_RESOLVERS = 3
@@ -100,7 +100,7 @@ class Merge:
         prompt = PreparedMessage(MessageQueued(sender=Sender.USER, text=conflict.resolve_prompt))
         asked = Submission(
             for_message(SendMessageRequest(interactive=run.spec.interactive)),
-            run.caller,
+            await run.caller_with_keys(),
             prompt,
             _key(run, number),
         )

@@ -9,11 +9,12 @@ from blitz.errors import NotFoundError
 from blitz.v1 import run_service_pb2 as pb
 from blitz.v1.events_pb2 import Event, RunEnded
 from blitz.v1.run_service_pb2_grpc import RunServiceServicer
-from blitz.words import Reason, State
+from blitz.words import LandingState, Reason, State
 from blitzd.core.caller import Caller
 from blitzd.drivers.compact import COMPACT
 from blitzd.rpc.calls import Context, Idempotency, in_parts
 from blitzd.runs.admission import Admission, Admitted, Submission
+from blitzd.runs.landings import Landings
 from blitzd.runs.messages import UserInput
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.spec import asked_in, for_message, for_prompt
@@ -32,6 +33,7 @@ class RunService(RunServiceServicer):
     admission: Admission
     workers: Workers
     idempotency: Idempotency
+    landings: Landings
 
     async def StartRun(self, request: pb.StartRunRequest, context: Context) -> pb.StartRunResponse:
         async with self.idempotency.earlier(request.idempotency_key) as event:
@@ -83,7 +85,13 @@ class RunService(RunServiceServicer):
 
     async def StopRun(self, request: pb.StopRunRequest, context: Context) -> pb.StopRunResponse:
         run = await self.store.queries.run(request.id)
+        # A task may be a guest in its parent's worktree, whose landing is not its own.
+        if not run.parent or run.HasField("landing") or run.HasField("pull_request"):
+            await self.landings.withdraw(run.worktree)
         await self.scheduler.stop(run.id, RunEnded(state=State.STOPPED, reason=Reason.USER))
+        # It may have finished, and joined the queue, in the meantime.
+        if run.landing.state == LandingState.PLANNED:
+            await self.landings.withdraw((await self.store.queries.run(run.id)).worktree)
         return pb.StopRunResponse(run=await self.store.queries.run(run.id))
 
     async def ResumeRun(self, request: pb.ResumeRunRequest, context: Context) -> pb.ResumeRunResponse:

@@ -13,14 +13,16 @@ from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceServicer
 from blitzd.core.caller import Caller
 from blitzd.rpc.calls import Context, Idempotency, text_in_parts
 from blitzd.runs.admission import Admission, Submission
+from blitzd.runs.landings import Landings
 from blitzd.runs.messages import PreparedMessage
 from blitzd.runs.spec import asked_in
 from blitzd.store.feed import watch_runs
 from blitzd.store.store import Store
 from blitzd.store.tables import WorktreeRow
 from blitzd.worktrees.finding import WorktreeFinder
-from blitzd.worktrees.landing import Merger
 from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.merger import Merger
+from blitzd.worktrees.merging import queue_name
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class WorktreeService(WorktreeServiceServicer):
     store: Store
     admission: Admission
     idempotency: Idempotency
+    landings: Landings
 
     @property
     def _finder(self) -> WorktreeFinder:
@@ -90,7 +93,11 @@ class WorktreeService(WorktreeServiceServicer):
         self, request: pb.RemoveWorktreeRequest, context: Context
     ) -> pb.RemoveWorktreeResponse:
         caller = Caller.of(request.caller)
-        return await self._remove(await self._finder.named(request.name, caller), caller, force=request.force)
+        removed = await self._remove(
+            await self._finder.named(request.name, caller), caller, force=request.force
+        )
+        await self.landings.withdraw(removed.worktree.path)
+        return removed
 
     async def PruneWorktrees(
         self, request: pb.PruneWorktreesRequest, context: Context
@@ -99,6 +106,7 @@ class WorktreeService(WorktreeServiceServicer):
         for entry in await self._finder.visible_to(caller):
             try:
                 response.removed.append((await self._remove(entry, caller, force=False)).worktree)
+                await self.landings.withdraw(entry.checkout.path)
             except BlitzError:
                 response.kept.append(await self._finder.record(entry, caller))
         return response
@@ -117,9 +125,11 @@ class WorktreeService(WorktreeServiceServicer):
             mark_conflicts=request.resolve,
             resolve=resolves,
         )
-        # A branch is checked out in one place, so the checkout names the queue.
+        await self.landings.withdraw(checkout.path, follower_too=False)
         spec = asked_in(request)
-        spec.MergeFrom(RunSpec(merge=merge, queue=f"merges into {caller.workspace}", starts_runs=resolves))
+        spec.MergeFrom(
+            RunSpec(merge=merge, queue=queue_name(checkout.path, merge.target), starts_runs=resolves)
+        )
         prompt = PreparedMessage(MessageQueued(text=sendable(f"Merge {checkout.name} into {merge.target}")))
         return (await self.admission.start(Submission(spec, caller, prompt, key))).run
 

@@ -14,6 +14,7 @@ from blitz.v1.types_pb2 import Run
 from blitz.words import Mode, Sender, State
 from blitzd.agent.compaction import check_fit
 from blitzd.core.caller import Caller
+from blitzd.forges.api import TOKENS
 from blitzd.runs import spec as specs
 from blitzd.runs.config import Preparer, RunConfig, as_seen_from
 from blitzd.runs.first_events import first_events, notices
@@ -22,7 +23,7 @@ from blitzd.runs.messages import PreparedMessage, UserInput
 from blitzd.runs.saved import SavedRun
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.spec import Inherited
-from blitzd.runs.tree import RunNode, find_node, is_capped
+from blitzd.runs.tree import RunNode, find_if_kept, find_node, is_capped
 from blitzd.sessions.sessions import Session, Sessions
 from blitzd.store.store import Store
 from blitzd.store.tables import record_agent_use
@@ -70,12 +71,22 @@ class Admission:
 
     async def start(self, asked: Submission, name: str | None = None) -> Admitted:
         """A run in a new session."""
+        batch = await find_if_kept(asked.spec.batch, self.sessions)
+        subject = await find_if_kept(asked.spec.landing.run, self.sessions)
 
         def create(kind: Kind) -> RunNode:
-            created = SessionCreated(workspace=str(asked.caller.workspace), name=name)
-            return RunNode(self.sessions.create(created), self.store.new_id(kind.id_prefix))
+            session = self.sessions.create(SessionCreated(workspace=str(asked.caller.workspace), name=name))
+            return RunNode(session, self.store.new_id(kind.id_prefix), batch=batch, subject=subject)
 
-        return await self._admit(asked, Inherited(), create)
+        return await self._admit(asked, Inherited(capped=is_capped(batch)), create)
+
+    async def try_out(self, asked: Submission, *, capped: bool) -> RunConfig:
+        """Raise as `start` would for a prompt in a worktree, and start nothing."""
+        config = await self.preparer.prepare(
+            asked.spec, asked.caller, asked.prompt.whole, Inherited(capped=capped)
+        )
+        self.preparer.worktrees.abandon(config.configured.checkout)
+        return config
 
     async def start_in(self, session_id: str, asked: Submission) -> Admitted:
         async with self.sessions.hold(session_id) as session:
@@ -92,6 +103,17 @@ class Admission:
 
     async def resume(self, run_id: str, asked: Submission) -> Admitted:
         return await self._resume(await find_node(run_id, self.sessions), asked)
+
+    async def revise(self, run_id: str, asked: Submission) -> Admitted:
+        """Resume an ended run with a message, even a done one. It gets only what its limits have left."""
+        node = await find_node(run_id, self.sessions)
+        async with self.sessions.hold(node.session.id) as session:
+            await self._require_idle(session)
+            inherited = Inherited.of(
+                session.config, capped=is_capped(node.parent or node.batch), continues=True
+            )
+            spec = specs.for_revision(node.spec, node.run)
+            return await self._admit(replace(asked, spec=spec), inherited, lambda _: node, session)
 
     async def start_task(self, parent: RunNode, origin: str, asked: Submission, inherited: Inherited) -> str:
         """Returns the task's id. `origin` is as in TaskStarted."""
@@ -136,7 +158,9 @@ class Admission:
             spec = specs.for_resume(
                 node.spec, asked.spec, run, session.progress.granted, after_is_live=is_live
             )
-            inherited = Inherited.of(session.config, capped=is_capped(node.parent), continues=True)
+            inherited = Inherited.of(
+                session.config, capped=is_capped(node.parent or node.batch), continues=True
+            )
             return await self._admit(replace(asked, spec=spec), inherited, lambda _: node, session)
 
     async def _admit(
@@ -160,6 +184,9 @@ class Admission:
             spec.MergeFrom(RunSpec(delegate_to=addressed))
         driver = self.drivers[spec.kind] if spec.kind else self.drivers.choose(spec, prompt.whole)
         spec.kind, kind = driver.kind.name, driver.kind
+
+        if spec.land and not spec.land_on:
+            spec.land_on = await self.preparer.worktrees.landing_branch(caller, spec.worktree.base)
 
         config = None
         if kind.uses_agent:
@@ -209,9 +236,9 @@ class Admission:
                 text=agent.text,
                 run=run.id,
             )
-        saved = SavedRun.of(run.caller, run.settings, run.prepared)
-        if run.spec.starts_runs:
-            saved.needs = saved.spares
+        saved = SavedRun.of(
+            run.caller, run.settings, run.prepared, TOKENS if run.spec.HasField("follow") else ()
+        )
         self.store.live_runs.add(run.id, saved.model_dump_json(exclude_unset=True))
         run.join_queue()
         self.scheduler.start(run)

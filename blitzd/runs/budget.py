@@ -56,7 +56,7 @@ class Budget:
             self.charge(body.cost_usd + body.unconfirmed_usd)
 
     def caps(self, node: RunNode) -> list[Cap]:
-        runs = [each.run for each in (node, *node.ancestors())]
+        runs = [each.run for each in node.payers()]
         caps = [
             Cap(r.id, r.limits.max_cost_usd, r.charged_usd) for r in runs if r.limits.HasField("max_cost_usd")
         ]
@@ -97,7 +97,7 @@ class Budget:
     @contextmanager
     def holding(self, node: RunNode, usd: float) -> Iterator[None]:
         """Reserve `usd` under the day and every run above the call, since any may get a cap meanwhile."""
-        owners = [_DAY, node.id, *(ancestor.id for ancestor in node.ancestors())]
+        owners = [_DAY, *(each.id for each in node.payers())]
         for owner in owners:
             self._reserved.setdefault(owner, []).append(usd)
         try:
@@ -139,8 +139,8 @@ class RunMeter:
     activity: Activity
     budget: Budget
     cooldowns: Cooldowns
-    on_cap: Callable[[str, str], None]
-    """Ends the run that set a cap, given its id and why."""
+    on_cap: Callable[[str, RunNode, str], None]
+    """Ends the runs under a cap, given the id of the run that set it, the run that met it, and why."""
 
     @asynccontextmanager
     async def reserve(
@@ -177,7 +177,7 @@ class RunMeter:
             allowance = self.budget.allowance(caps, model, most_input_tokens, most_audio_tokens)
         except CapError as error:
             if error.owner:
-                self.on_cap(error.owner, str(error))
+                self.on_cap(error.owner, self.node, str(error))
             raise RunEndError(State.LIMITED, Reason.MAX_COST, str(error)) from None
         if allowance is None:
             await self.activity.wait(Reason.BUDGET, self.budget.next_settlement())

@@ -159,6 +159,10 @@ class Preparer:
         agency = parse_enum(Agency, chosen.agency or general.agency_level)
 
         check, check_choice = await _choose_check(spec, caller, inherited, settings, mode)
+        if spec.land and not check:
+            raise UsageError(
+                "--land needs a check, since only what passes may land. Add --check CMD, or --check auto."
+            )
         selection = Selection(spec, caller, inherited, chosen, settings, catalogue, self.models)
         agent = selection.agent()
         policy = await load_policy(caller, layered, chosen, self.home, agent, inherited.mandate)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from blitz.text import sendable
 from blitz.v1.events_pb2 import (
+    LandingChanged,
     MessageQueued,
     MessagesWithdrawn,
     Notice,
@@ -12,7 +13,8 @@ from blitz.v1.events_pb2 import (
     RunResumed,
 )
 from blitz.v1.run_spec_pb2 import RunSpec
-from blitz.words import Level, Mode, Sender, State
+from blitz.v1.types_pb2 import Landing
+from blitz.words import LandingState, Level, Mode, Sender, State
 from blitzd.agent.prompt import mode_reminder
 from blitzd.core.events import Body
 from blitzd.runs.config import RunConfig
@@ -35,6 +37,11 @@ def first_events(
     bodies: list[Body] = (
         [RunResumed(spec=spec)] if node.id in records.runs else _creation(node, spec, message)
     )
+    if spec.HasField("landing"):
+        queued = Landing(state=LandingState.QUEUED, target=spec.landing.target, run=node.id)
+        bodies.append(LandingChanged(landing=queued))
+    elif spec.land and node.id not in records.runs:
+        bodies.append(LandingChanged(landing=Landing(state=LandingState.PLANNED, target=spec.land_on)))
     if config is None:
         return [*bodies, RunConfigured(limits=spec.limits, background=spec.background)]
     bodies.append(config.configured)

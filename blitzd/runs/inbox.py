@@ -48,7 +48,7 @@ class Inbox:
             Request(
                 id=self._store.new_id("req"),
                 run=run.id,
-                agent=run.agent,
+                agent=run.agent or run.kind,
                 session=run.session,
                 workspace=run.workspace,
                 created_at=now(),
@@ -58,6 +58,13 @@ class Inbox:
             log.append(RequestOpened(request=request))
             activity.pause(Reason(request.kind))
         return await self.attend(request.id, log, activity)
+
+    async def review(self, run: LiveRun, request: Request) -> RequestClosed:
+        """Ask for an approval that no tool is behind. One with the same `call` is asked only once."""
+        if earlier := run.session.approvals.answers.get((request.call, RequestKind.APPROVAL)):
+            return earlier[1]
+        request.kind = RequestKind.APPROVAL
+        return await self.ask(request, run.log, run.activity)
 
     async def attend(self, request: str, log: RunLog, activity: Activity) -> RequestClosed:
         """Wait for the answer to an open request."""

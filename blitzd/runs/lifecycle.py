@@ -44,7 +44,7 @@ class Kind:
     """Its tasks do all the work, so it needs no worktree and its own model reads nothing."""
     no_messages: str = ""
     """Why it can't be sent a message, if it can't. `{run}` stands for its id."""
-    id_prefix: Literal["run", "merge"] = "run"
+    id_prefix: Literal["run", "merge", "batch", "pr"] = "run"
 
     def require_steerable(self, run: str) -> None:
         if self.no_messages:
@@ -246,7 +246,11 @@ class LiveRun:
     """None for a kind that uses no agent, and while a recovered run waits to be taken up."""
     ending: RunEnded | None = None
     """Set once it is certain that the run will do no more work."""
+    await_keys: Callable[[], Awaitable[None]] | None = None
+    """For a recovered run that `starts_runs`: gets the caller's keys back. See `caller_with_keys`."""
     _is_stoppable: bool = True
+    _put_off: RunEnded | None = None
+    """The end that it was given while it could not be stopped."""
 
     @property
     def id(self) -> str:
@@ -294,6 +298,19 @@ class LiveRun:
         """From now on a stop waits for the driver's own end, so that the run's state tells what happened."""
         self._is_stoppable = False
 
+    def turn_back(self) -> None:
+        """What could not be stopped has not happened, so a stop that came meanwhile takes effect."""
+        self._is_stoppable = True
+        if self._put_off:
+            self.interrupt(self._put_off)
+
+    async def caller_with_keys(self) -> Caller:
+        """The caller for a run that this starts. After a restart, this waits for their keys."""
+        if self.await_keys:
+            await self.await_keys()
+            self.await_keys = None
+        return self.caller
+
     def join_queue(self) -> None:
         if self.dependency:
             self.activity.queue()
@@ -310,6 +327,7 @@ class LiveRun:
         if self.ending is None and self._is_stoppable:
             self._decide(ending)
             self._working.cancel()
+        self._put_off = ending
         for task in self._below():
             task.interrupt(ending_below(ending))
 

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 
 from blitz.text import one_line
 from blitz.v1.events_pb2 import RequestOpened, RunEnded, RunStateChanged
-from blitz.words import Reason
+from blitz.v1.types_pb2 import Run
+from blitz.words import ENDED, IN_QUEUE, Reason
 from blitzd.core.caller import Caller
 from blitzd.core.events import Body
 from blitzd.fs.paths import find_program
@@ -23,6 +24,7 @@ from blitzd.runs.tree import RunNode
 logger = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 30
+_BY_USER = (Reason.USER, Reason.PARENT)
 _ON_MACOS = [
     "-e",
     "on run argv",
@@ -45,25 +47,50 @@ class Notifier:
     """The user's notify command. Empty for no notifications, and None for the desktop's."""
 
     def __call__(self, body: Body) -> None:
-        run = self.node.run
+        run, subject = self.node.run, self.node.subject or self.node
+        # A batch tells of its items' ends and landings in one notification, and a landing tells of its run's.
+        in_batch = subject.batch and subject.batch.run.state not in ENDED
+        is_landing = run.landing.state in IN_QUEUE and run.landing.run != run.id
+        if in_batch and (self.node.subject or isinstance(body, RunEnded)):
+            return
         match body:
             case RequestOpened(request=request):
-                said = f"{run.agent} · {run.id} asks: {request.summary}"
-                self._send({"event": "request", "request": request.id, "message": said})
+                said = f"{request.agent} · {run.id} asks: {request.summary}"
+                self._send(
+                    {"event": "request", "request": request.id, "message": said, **_verdict(subject.run)}
+                )
             case RunStateChanged(reason=Reason.CREDENTIALS) if not run.parent:
                 self._send({"event": "credentials", "message": f"{run.id} waits for its key."})
-            case RunEnded() if run.background and not run.parent and body.reason != Reason.USER:
+            case RunStateChanged(reason=Reason.BRANCH):
                 self._send(
-                    {"event": "ended", "message": f"{run.id} {run.state}: {body.error or body.result}"}
+                    {"event": "blocked", "message": f"{subject.id} can't land yet: {run.landing.detail}."}
+                )
+            case RunEnded() if (
+                run.background and not (run.parent or is_landing) and body.reason not in _BY_USER
+            ):
+                proof, said = subject.run.proof, body.error or body.result
+                state = run.landing.state if self.node.subject else run.state
+                worth = f", {proof.verdict} ({one_line(proof.evidence, 100)})" if proof.verdict else ""
+                self._send(
+                    {
+                        "event": "ended",
+                        "message": f"{subject.id} {state}{worth}: {said}",
+                        **_verdict(subject.run),
+                    }
                 )
 
     def _send(self, facts: dict[str, str]) -> None:
-        run = self.node.run
+        run = (self.node.subject or self.node).run
         # Whoever watches a foreground run has seen it already.
         if self.command or self.node.root.run.background:
             facts |= {"run": run.id, "state": run.state, "workspace": run.workspace}
+            facts |= {"landing": run.landing.state} if run.HasField("landing") else {}
             # Sent only once the event that it tells of is stored.
             notify(self.command, self.caller, facts, after=self.node.session.journal.flush)
+
+
+def _verdict(run: Run) -> dict[str, str]:
+    return {"verdict": run.proof.verdict, "evidence": run.proof.evidence} if run.HasField("proof") else {}
 
 
 def notify(command: str | None, caller: Caller, facts: dict[str, str], after: _Step | None = None) -> None:

@@ -155,6 +155,9 @@ class Recovery:
         run = await self.store.live_runs.mark_failed(run_id, message)
         # A parent's log may be as unreadable, and is then written off in its own turn.
         with suppress(Exception):
+            batch = await find_node(run.batch, self.sessions)
+            batch.note(TaskEnded(task=run.id, agent=run.agent, state=run.state, reason=run.reason))
+        with suppress(Exception):
             parent = await find_node(run.parent, self.sessions)
             for above in (parent, *parent.ancestors()):
                 above.note(TaskEnded(task=run.id, agent=run.agent, state=run.state, reason=run.reason))
@@ -186,14 +189,26 @@ class Recovery:
             told = f"Secrets are not stored, so this run's commands no longer have {', '.join(lost)}."
             run.log.append(*notices([told]))
         run.caller = replace(run.caller, env={**run.caller.env, **regained})
+        if run.spec.starts_runs:
+            run.await_keys = partial(
+                self._regain_all, run, [each for each in saved.spares if each.variable not in regained]
+            )
         async with self.crash_guard.trial(run.node, suspect=left.row.strikes > 0):
             if run.driver.kind.uses_agent:
                 run.prepared = await self._prepare(run, saved.agent)
             if run.record.reason == Reason.CREDENTIALS:
                 run.join_queue()
 
+    async def _regain_all(self, run: LiveRun, keys: Sequence[KeySource]) -> None:
+        with self.wanted_keys.claim({each.fingerprint for each in keys}) as claim:
+            regained = await regain(keys, [], claim, self.keys, partial(_wait_for_keys, run))
+        run.caller = replace(run.caller, env={**run.caller.env, **regained})
+        await run.activity.ready()
+
     async def _prepare(self, run: LiveRun, agent: Agent) -> RunConfig:
-        inherited = Inherited.of(run.session.config, capped=is_capped(run.node.parent), continues=True)
+        inherited = Inherited.of(
+            run.session.config, capped=is_capped(run.node.parent or run.node.batch), continues=True
+        )
         try:
             config = await self.preparer.prepare(
                 run.spec, run.caller, "", replace(inherited, pinned_agent=agent)

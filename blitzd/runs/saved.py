@@ -1,7 +1,7 @@
 """What a run needs after a restart and its log does not hold: the caller's environment and its keys."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Self
@@ -36,11 +36,14 @@ class SavedEnvironment(BaseModel):
     """Secret variables that its commands were allowed to see."""
 
     @classmethod
-    def of(cls, caller: Caller, settings: Settings, config: RunConfig | None) -> Self:
+    def of(
+        cls, caller: Caller, settings: Settings, config: RunConfig | None, also: Container[str] = ()
+    ) -> Self:
+        """`also` names other secrets that it should get back."""
         env, sources = caller.env, config.sources if config else ()
         named = secret_variables(settings, config.servers if config else ())
         secret = _secret_names(env, named, sources)
-        keys = [name for name in secret if name.endswith("_API_KEY") or name in named]
+        keys = [name for name in secret if name.endswith("_API_KEY") or name in named or name in also]
         return cls(
             env=without(env, secret),
             needs=list(dict.fromkeys(each for each in sources if each.stored or each.variable in secret)),
@@ -56,8 +59,10 @@ class SavedRun(SavedEnvironment):
     """The run's agent without its text, since the log has the prompt that was made of that."""
 
     @classmethod
-    def of(cls, caller: Caller, settings: Settings, config: RunConfig | None) -> Self:
-        saved = super().of(caller, settings, config)
+    def of(
+        cls, caller: Caller, settings: Settings, config: RunConfig | None, also: Container[str] = ()
+    ) -> Self:
+        saved = super().of(caller, settings, config, also)
         if config:
             saved.agent = replace(config.agent, text="", prompt="")
         return saved

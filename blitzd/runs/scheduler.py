@@ -100,16 +100,44 @@ class Scheduler:
         """As `stop`, for a live run's own use, which goes on while the daemon is leaving."""
         await asyncio.gather(*(live.ended() for live in self._interrupt(run, ending)))
 
-    def end_at_cap(self, run: str, why: str) -> None:
-        self._interrupt(run, RunEnded(state=State.LIMITED, reason=Reason.MAX_COST, error=why, capped_by=run))
+    def end_at_cap(self, owner: str, spender: RunNode, why: str) -> None:
+        """A batch goes on, so that what is done can land, and so do its items that may need no more money."""
+        ending = partial(RunEnded, state=State.LIMITED, reason=Reason.MAX_COST, error=why, capped_by=owner)
+        is_batch = spender.root.run.batch == owner
+        unstarted = [
+            run.id for run in self if run.spec.batch == owner and not run.session.progress.has_left_queue
+        ]
+        for run in {spender.root.id, *unstarted} if is_batch else [owner]:
+            self._interrupt(run, ending())
+
+    @asynccontextmanager
+    async def turn_in(self, queue: str) -> AsyncIterator[None]:
+        """Take a turn among the runs whose specs name this queue."""
+        ticket = self._slots.ticket({queue: 1})
+        try:
+            await self._slots.request(ticket)
+            yield
+        finally:
+            self._slots.release(ticket)
+
+    def looking_after(self, worktree: str) -> list[LiveRun]:
+        """The runs that land the worktree at this path, or follow its pull request."""
+        return [
+            run
+            for run in self
+            if worktree
+            and worktree in (run.spec.landing.worktree, run.spec.follow.worktree)
+            and not run.ending
+        ]
 
     def _interrupt(self, run: str, ending: RunEnded) -> list[LiveRun]:
         own = [self._live[run]] if run in self._live else []
         for live in own:
             live.interrupt(ending)
-        for task in self._below(run):
-            task.interrupt(ending_below(ending))
-        return own + self._below(run)
+        members = [each for each in self if (each.node.subject or each.node).run.batch == run]
+        for other in (*self._below(run), *members):
+            other.interrupt(ending_below(ending))
+        return own + self._below(run) + members
 
     def _below(self, run: str) -> list[LiveRun]:
         return [each for each in self._live.values() if any(a.id == run for a in each.node.ancestors())]
@@ -119,7 +147,8 @@ class Scheduler:
         if spec.awaited and node.parent and (parent := self._live.get(node.parent.id)):
             # It works in its parent's stead, so it takes that one's slot and its place in the order.
             return Ticket(parent.activity.ticket.rank, parent.activity.ticket.pools)
-        pools = {DAEMON: settings.blitz.max_background_runs} if spec.background else {}
+        takes_slot = spec.background and run.driver.kind.uses_agent
+        pools = {DAEMON: settings.blitz.max_background_runs} if takes_slot else {}
         if pools and node.parent:
             pools[node.root.session.id] = settings.tools.max_background_agents
         return self._slots.ticket(pools | ({spec.queue: 1} if spec.queue else {}))

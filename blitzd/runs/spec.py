@@ -71,7 +71,7 @@ def asked_in(request: Message) -> RunSpec:
 def for_prompt(request: StartRunRequest) -> RunSpec:
     """Raises UsageError."""
     spec = asked_in(request)
-    if spec.HasField("best_of"):
+    if spec.HasField("best_of") or spec.land:
         spec.worktree.SetInParent()
     spec.default_mode = Mode.ACCEPT_EDITS if spec.background or spec.HasField("worktree") else Mode.DEFAULT
     if spec.HasField("check") and not spec.check.command.strip():
@@ -123,6 +123,14 @@ def for_recovery(logged: RunSpec, run: Run) -> RunSpec:
     spec = deepcopy(logged)
     spec.choices.CopyFrom(Choices(permission_mode=run.permission_mode))
     spec.limits.CopyFrom(run.limits)
+    return spec
+
+
+def for_revision(logged: RunSpec, run: Run) -> RunSpec:
+    """The run as it stood, to go on in the background with nobody watching."""
+    spec = for_recovery(logged, run)
+    spec.background, spec.no_input, spec.interactive, spec.awaited = True, False, False, False
+    spec.ClearField("after")
     return spec
 
 

@@ -1,6 +1,7 @@
 """A run's place in its tree of tasks, and the events that are passed up that tree."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from blitz.errors import NotFoundError
@@ -27,6 +28,10 @@ class RunNode:
     parent: "RunNode | None" = None
     origin: str = ""
     """What in its parent started it, as in TaskStarted."""
+    batch: "RunNode | None" = None
+    """The batch that it is an item of. An item is no task: it has a tree of its own."""
+    subject: "RunNode | None" = None
+    """For a run of the kind land: the run that made the change."""
 
     @property
     def run(self) -> Run:
@@ -45,14 +50,18 @@ class RunNode:
             yield self.parent
             yield from self.parent.ancestors()
 
+    def payers(self) -> list["RunNode"]:
+        """This run, and every other that its cost counts towards."""
+        return [self, *self.ancestors(), *filter(None, [self.root.batch])]
+
     def note(self, *bodies: Body) -> None:
-        """Log what a task of this run did."""
+        """Log what another run did for this one."""
         self.session.journal.append(*bodies, run=self.id)
 
 
 def is_capped(node: RunNode | None) -> bool:
     """Whether this run, or one above it, has a cost cap."""
-    return node is not None and (node.run.limits.HasField("max_cost_usd") or is_capped(node.parent))
+    return node is not None and any(each.run.limits.HasField("max_cost_usd") for each in node.payers())
 
 
 async def find_node(run_id: str, sessions: Sessions) -> RunNode:
@@ -61,17 +70,29 @@ async def find_node(run_id: str, sessions: Sessions) -> RunNode:
         raise NotFoundError(f"{run_id} has been deleted.")
     parent = await find_node(run.parent, sessions) if run.parent else None
     async with sessions.hold(run.session) as session:
-        return RunNode(session, run_id, parent)
+        spec = session.progress.specs[run_id]
+    batch, subject = await find_if_kept(spec.batch, sessions), await find_if_kept(spec.landing.run, sessions)
+    return RunNode(session, run_id, parent, batch=batch, subject=subject)
+
+
+async def find_if_kept(run_id: str, sessions: Sessions) -> RunNode | None:
+    with suppress(NotFoundError):
+        return await find_node(run_id, sessions) if run_id else None
+    return None
 
 
 @dataclass(frozen=True)
 class Relay:
-    """Copies a task's events into the logs of the runs above it. Each copy commits with its original."""
+    """Copies a run's events to the runs above it, its batch and its subject, in the same commit."""
 
     node: RunNode
 
     def __call__(self, body: Body) -> None:
         node = self.node
+        if node.subject and isinstance(body, ev.LandingChanged | ev.RunEnded):
+            node.subject.note(ev.LandingChanged(landing=node.run.landing))
+        if (batch := node.root.batch) and (relayed := self._for_batch(body)):
+            batch.note(relayed)
         if node.parent is None:
             return
         if relayed := self._for_all(body):
@@ -83,6 +104,20 @@ class Relay:
             # Also for a parent that awaits it, which may be interrupted before it takes this as a result.
             report = report_of(node.run, without_middle(body.result, _REPORT_CHARS), node.parent.run.worktree)
             node.parent.note(ev.MessageQueued(sender=Sender.TASK, task=node.id, text=report))
+
+    def _for_batch(self, body: Body) -> Body | None:
+        run = self.node.run
+        match body:
+            case ev.UsageRecorded():
+                return self._for_all(body)
+            case ev.RunConfigured() if self.node.batch:
+                title = self.node.session.journal.records.session.title
+                return ev.TaskStarted(
+                    task=run.id, agent=run.agent, title=title, background=True, parent=run.batch
+                )
+            case ev.RunEnded() if self.node.batch:
+                return ev.TaskEnded(task=run.id, agent=run.agent, state=run.state, reason=run.reason or None)
+        return None
 
     def _for_all(self, body: Body) -> Body | None:
         run = self.node.run

@@ -14,7 +14,7 @@ from blitz.paths import Home
 from blitz.text import one_line
 from blitz.v1 import types_pb2
 from blitz.v1.events_pb2 import Fork, SessionCreated, SessionRenamed
-from blitz.words import ENDED
+from blitz.words import ENDED, IN_QUEUE
 from blitzd.agent.transcript import Transcript
 from blitzd.core.concurrency import KeyedLocks
 from blitzd.core.events import Body
@@ -28,7 +28,7 @@ from blitzd.web.browser.pool import BrowserPool
 
 _KEPT_LOADED = 4
 _MAX_NAME = 100
-_LOOKS_LIKE_ID = re.compile(r"(s|run|task|req)-\d+")
+_LOOKS_LIKE_ID = re.compile(r"(s|run|task|merge|batch|pr|req)-\d+")
 
 
 class Session:
@@ -149,6 +149,11 @@ class Sessions:
             live = [
                 session.live_run,
                 *session.tasks.live,
+                *(
+                    run.landing.run
+                    for run in session.journal.records.runs.values()
+                    if run.landing.state in IN_QUEUE
+                ),
                 *(s.runs[-1] for s in below if s.state not in ENDED),
             ]
             if run := next(filter(None, live), None):

@@ -29,7 +29,10 @@ _DAEMON_WIDE: set[Key] = {
     *(("daemon", name) for name in Daemon.model_fields),
 }
 
-PER_PROJECT: set[Key] = {("worktrees", "setup"), ("checks", "command")}
+PER_PROJECT: set[Key] = {
+    ("worktrees", "setup"),
+    *(("checks", name) for name in ("command", "test_files", "report")),
+}
 """Commands that suit only one project, so by default they are written to the workspace's layer."""
 
 # A layer adds to these lists, so that it can't take a rule away.

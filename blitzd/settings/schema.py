@@ -153,6 +153,15 @@ class Worktrees(Table):
 
 class Checks(Table):
     command: str | None = None
+    prove: bool = True
+    test_files: Texts = ()
+    report: str | None = None
+
+
+class PullRequests(Table):
+    poll_interval: Duration = 60
+    follow_timeout: Duration = 14 * 24 * 3600
+    max_revisions: Count = 5
 
 
 class Undo(Table):
@@ -272,6 +281,7 @@ class Settings(Table):
     agents: Agents = Agents()
     worktrees: Worktrees = Worktrees()
     checks: Checks = Checks()
+    pull_requests: PullRequests = PullRequests()
     undo: Undo = Undo()
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()

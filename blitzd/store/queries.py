@@ -17,15 +17,15 @@ _FEW_ROWS = 50
 _RUNS_AT_ONCE = 200
 _RECENT_RUNS = 20
 
-_ID = re.compile(r"(s|run|task|merge|req)-\d{1,18}")
+_ID = re.compile(r"(s|run|task|merge|batch|pr|req)-\d{1,18}")
 _LISTED_BY = {
     "run": "blitz agents --all",
     "task": "blitz tasks list",
-    "merge": "blitz agents --all",
+    **dict.fromkeys(["merge", "batch", "pr"], "blitz agents --all"),
     "s": "blitz sessions list",
     "req": "blitz inbox",
 }
-_NOUNS = {"run": "run", "task": "task", "merge": "merge", "s": "session", "req": "request"}
+_NOUNS = {kind: kind for kind in _LISTED_BY} | {"pr": "run", "s": "session", "req": "request"}
 
 _LISTED_RUNS = """WITH tops (id) AS (
     SELECT coalesce(root, id) FROM runs WHERE ended IS NULL UNION
@@ -100,7 +100,7 @@ class Queries:
     async def latest_session(self, workspace: str) -> str | None:
         rows = await self._read(
             """SELECT id FROM sessions WHERE workspace = ? AND parent IS NULL
-            AND EXISTS (SELECT 1 FROM runs WHERE session = sessions.id AND id NOT GLOB 'merge-*')
+            AND EXISTS (SELECT 1 FROM runs WHERE session = sessions.id AND id GLOB 'run-*')
             ORDER BY updated DESC LIMIT 1""",
             workspace,
         )
@@ -111,8 +111,8 @@ class Queries:
             "SELECT record FROM sessions WHERE parent IS NULL ORDER BY updated DESC"
         ):
             session = Session.FromString(data)
-            is_merge = any(run.startswith("merge-") for run in session.runs[:1])
-            if everything or ((session.title or session.name) and not is_merge):
+            is_conversation = all(run.startswith("run-") for run in session.runs[:1])
+            if everything or ((session.title or session.name) and is_conversation):
                 yield session
 
     async def run(self, reference: str) -> Run:
@@ -125,6 +125,11 @@ class Queries:
         if found := await self.find_run(session.runs[-1]):
             return found
         raise await self._missing(reference)
+
+    async def follower_sessions(self, prompt: str) -> list[str]:
+        """The sessions of the runs that follow one pull request, which their prompt names."""
+        sql = "SELECT session FROM runs JOIN run_texts ON run = id WHERE id GLOB 'pr-*' AND prompt = ?"
+        return [session for (session,) in await self._read(sql, prompt)]
 
     async def live_runs(self) -> list[str]:
         return [

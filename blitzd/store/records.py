@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from blitz.text import one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Checkout, Request, Run, Session
-from blitz.words import CallStatus
+from blitz.words import IN_QUEUE, CallStatus, LandingState, State
 from blitzd.core.events import Body, body_of
 from blitzd.core.model import NOT_A_TURN
 from blitzd.store.database import Statement
@@ -83,6 +83,7 @@ class Records:
             after=created.after or None,
             best_of=created.best_of or None,
             worker=created.worker or None,
+            batch=created.spec.batch or None,
             workspace=self.session.workspace,
             permission_mode=self.permission_mode,
             cost_usd=0,
@@ -115,13 +116,14 @@ class Records:
                     run.check.CopyFrom(body.check)
                 run.limits.CopyFrom(body.limits)
                 run.ClearField("attempts")
+                run.ClearField("proof")
                 run.sandbox, run.needs_person, run.unread_messages = body.sandbox, False, 0
             case ev.ModeChanged():
                 run.permission_mode = body.permission_mode
             case ev.ModelReplied() if body.finish not in NOT_A_TURN:
                 run.turns += 1
             case _:
-                return [run] if _add_work(run, body) else []
+                return [run] if _add_work(run, body) or _add_outcome(run, body) else []
         return [run]
 
 
@@ -144,15 +146,33 @@ def _add_work(run: Run, body: Body | None) -> bool:
             _set_checkout(run, body.checkout)
             if body.prepared:
                 run.prepared = body.prepared
-        case ev.CommandFinished(purpose="check"):
-            run.check_passed = body.passed
-        case ev.AttemptsCompared():
-            run.attempts.extend(body.attempts)
         case ev.TaskStarted() if body.task not in run.tasks:
             run.tasks.append(body.task)
         case ev.TaskEnded():
             run.needs_person |= body.needs_person
             _add_changes(run, body.changed_files, body)
+        case _:
+            return False
+    return True
+
+
+def _add_outcome(run: Run, body: Body | None) -> bool:
+    """Fold in what has become of the run's work, and say whether that changed the record."""
+    match body:
+        case ev.CommandFinished(purpose="check"):
+            run.check_passed = body.passed
+            run.ClearField("proof")
+        case ev.ProofRecorded():
+            run.proof.CopyFrom(body.proof)
+        case ev.AttemptsCompared():
+            run.attempts.extend(body.attempts)
+        case ev.LandingChanged():
+            run.landing.CopyFrom(body.landing)
+        case ev.PullRequestPushed():
+            run.pull_request = body.url
+        case ev.BatchChanged():
+            for index, item in zip(body.indexes, body.items, strict=True):
+                (run.items[index] if index < len(run.items) else run.items.add()).CopyFrom(item)
         case _:
             return False
     return True
@@ -190,6 +210,9 @@ def _set_state(run: Run, change: ev.RunStateChanged | ev.RunEnded, event: ev.Eve
         run.reason = change.reason
     if isinstance(change, ev.RunEnded):
         run.needs_person |= change.needs_person
+        if run.landing.run == run.id and run.landing.state in IN_QUEUE:
+            run.landing.state = LandingState.STOPPED if run.state == State.STOPPED else LandingState.FAILED
+            run.landing.detail = change.error
         run.MergeFrom(
             Run(
                 error=change.error or None,

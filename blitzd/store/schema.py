@@ -208,6 +208,32 @@ MIGRATIONS = [
         WHERE (runs.session, runs.id) = (specs.session, specs.run) AND specs.event NOT NULL;
     DROP TABLE specs;
     """,
+    """
+    -- A Proof, which names the tree that it is about.
+    ALTER TABLE worktrees ADD COLUMN proof BLOB;
+    -- Recent results of checks. It is a cache.
+    CREATE TABLE check_results (
+        workspace TEXT NOT NULL,
+        command TEXT NOT NULL,
+        tree TEXT NOT NULL,
+        -- In seconds since 1970.
+        time REAL NOT NULL,
+        -- JSON.
+        result TEXT NOT NULL,
+        PRIMARY KEY (workspace, command, tree)
+    );
+    CREATE INDEX check_results_by_time ON check_results (time);
+    -- The check of each change that the landing queue has landed.
+    CREATE TABLE landed_checks (commit_id TEXT PRIMARY KEY, command TEXT NOT NULL, time REAL NOT NULL);
+    -- The latest run for each item of a batch. `state` is set once it is done, and outlasts the run.
+    CREATE TABLE batch_items (
+        workspace TEXT NOT NULL,
+        key TEXT NOT NULL,
+        run TEXT NOT NULL,
+        state TEXT,
+        PRIMARY KEY (workspace, key)
+    );
+    """,
 ]
 
 

@@ -18,7 +18,7 @@ _STAMPS = f"""
     SELECT '{HISTORY_PREFIX}/' || session || '/' || runs.id, CAST(ended AS TEXT)
     FROM sessions CROSS JOIN runs ON session = sessions.id
     WHERE workspace IN (SELECT :workspace UNION SELECT path FROM worktrees WHERE workspace = :workspace)
-        AND +ended IS NOT NULL AND +root IS NULL AND runs.id NOT GLOB 'merge-*'
+        AND +ended IS NOT NULL AND +root IS NULL AND +runs.id GLOB 'run-*'
     UNION ALL
     SELECT '{HISTORY_PREFIX}/' || id, CAST(updated AS TEXT) FROM notes WHERE workspace IN (:workspace, '')
 """

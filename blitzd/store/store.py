@@ -17,7 +17,7 @@ from blitzd.store.journal import Journal
 from blitzd.store.queries import Queries
 from blitzd.store.tables import LiveRuns
 
-IdKind = Literal["s", "run", "task", "merge", "req", "note", "art"]
+IdKind = Literal["s", "run", "task", "merge", "batch", "pr", "req", "note", "art"]
 
 _COUNTS = TypeAdapter(dict[str, int])
 

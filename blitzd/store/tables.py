@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from blitz.v1.events_pb2 import RunEnded, UsageRecorded
 from blitz.v1.spend_service_pb2 import Spend
-from blitz.v1.types_pb2 import Checkout, Run
+from blitz.v1.types_pb2 import Checkout, Proof, Run
 from blitz.words import Reason, State
 from blitzd.core.events import now
 from blitzd.store.database import Database, Statement
@@ -35,7 +35,7 @@ _SELECT_WORKTREES = "SELECT path, workspace, name, branch, base, run FROM worktr
 _RECORD_WORKTREE = """
     INSERT OR REPLACE INTO worktrees
     SELECT ?1, ?2, ?3, ?4, ?5, ?6, 0, coalesce(?7, check_command, ''),
-        coalesce(check_tree, ''), coalesce(check_passed, 0), coalesce(check_output, '')
+        coalesce(check_tree, ''), coalesce(check_passed, 0), coalesce(check_output, ''), proof
     FROM (SELECT 1) LEFT JOIN worktrees ON path = ?1 AND coalesce(?7, check_command) = check_command
 """
 
@@ -213,6 +213,18 @@ class WorktreeTable:
     async def record_check(self, path: str, result: CheckResult) -> None:
         columns = "check_command = ?, check_tree = ?, check_passed = ?, check_output = ?"
         await self._database.write((f"UPDATE worktrees SET {columns} WHERE path = ?", (*result, path)))
+
+    async def proof(self, path: str, tree: str) -> Proof | None:
+        """The worktree's proof, if that is about this tree."""
+        rows = await self._database.read(
+            "SELECT proof FROM worktrees WHERE path = ? AND proof NOT NULL", path
+        )
+        return next((proof for (data,) in rows if (proof := Proof.FromString(data)).tree == tree), None)
+
+    async def record_proof(self, path: str, proof: Proof) -> None:
+        await self._database.write(
+            ("UPDATE worktrees SET proof = ? WHERE path = ?", (proof.SerializeToString(), path))
+        )
 
     async def fill_in_checks(self) -> None:
         """The part of a migration that SQL can't do, since a run's record is a protobuf message."""

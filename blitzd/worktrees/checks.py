@@ -2,7 +2,12 @@
 
 import asyncio
 import re
+import shlex
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from secrets import token_hex
 from typing import Literal
 
 from blitz.text import one_line, sendable
@@ -11,16 +16,22 @@ from blitz.v1.types_pb2 import Check
 from blitz.words import Access, Reason, Sender, State
 from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.interfaces import StepControl
+from blitzd.fs.files import open_regular
+from blitzd.fs.paths import real
 from blitzd.sandbox.workdir import Workdir
+from blitzd.settings.schema import Settings
 from blitzd.store.journal import RunLog
 from blitzd.tools.base import Interrupted
 from blitzd.tools.shell import run_to_end
+from blitzd.worktrees.proofs.reports import RunnerReport, read_report
 
 Purpose = Literal["check", "setup", "hook"]
 RunLogged = Callable[[str, Callable[[], Awaitable[CommandFinished]]], Awaitable[CommandFinished]]
 """Runs a check, given its command and how to run it, and logs that if there is a log."""
 
 DEFAULT_ATTEMPTS = 3
+_MAX_REPORT_BYTES = 32 * 2**20
+_SPILLED = re.compile(r"The whole output is in (.+); use grep")
 
 _TRAILER = re.compile(r"\[(exit \d+\]|Sandbox: |Timed out|killed by)|npm error (A complete log|Log files)")
 
@@ -39,6 +50,52 @@ async def run_command(
     return CommandFinished(
         purpose=purpose, command=line, passed=not result.failed, brief=result.brief, output=output
     )
+
+
+async def run_check(workdir: Workdir, line: str, settings: Settings) -> tuple[CommandFinished, RunnerReport]:
+    """Run the user's check, and read what it says of each test."""
+    sandbox, name = workdir.sandbox, f"blitz-report-{token_hex(4)}.xml"
+    folder = sandbox.session.temp if sandbox else workdir.outputs.folder
+    report, env = folder / name, dict(workdir.env)
+    if settings.checks.report:
+        report = workdir.root / settings.checks.report
+    else:
+        # Pytest names the tests that pass only if it is asked to.
+        seen_as = sandbox.backend.temp_inside(folder) if sandbox else folder
+        env["PYTEST_ADDOPTS"] = (
+            f"{env.get('PYTEST_ADDOPTS', '')} {shlex.quote(f'--junitxml={seen_as / name}')}"
+        )
+    stale = _stamp(report)
+    ran = await run_command(
+        replace(workdir, env=env), "check", line, settings.tools.check_timeout, Access.SANDBOX
+    )
+
+    def read() -> RunnerReport:
+        spilled = _SPILLED.search(ran.output)
+        whole = _read_within(Path(spilled[1]), workdir.outputs.folder) if spilled else b""
+        within = workdir.root if settings.checks.report else folder
+        written = _read_within(report, within) if _stamp(report) != stale else b""
+        if not settings.checks.report:
+            with suppress(OSError):
+                report.unlink()
+        return read_report(whole.decode(errors="replace") or ran.output, written)
+
+    return ran, await asyncio.to_thread(read)
+
+
+def _stamp(file: Path) -> int | None:
+    with suppress(OSError):
+        return file.stat().st_ctime_ns
+    return None
+
+
+def _read_within(file: Path, folder: Path) -> bytes:
+    """Empty for a file that is missing, or that a link leads out of the folder."""
+    with suppress(OSError, ValueError):
+        if real(file).is_relative_to(real(folder)):
+            with open_regular(file) as opened:
+                return opened.read(_MAX_REPORT_BYTES)
+    return b""
 
 
 async def run_logged(

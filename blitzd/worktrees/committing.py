@@ -115,18 +115,31 @@ class CommitBuilder:
             self._messages[key] = await self._message(*key, runs or self.runs)
         return self._messages[key]
 
+    async def squash_message(self, since: str, work: Work) -> str:
+        """The message for all of the work as one commit. If it is one already, that keeps its message."""
+        if work.committed and (own := await self._only_message(since, work.parents[0])):
+            ran, message = await self._judged(own)
+            if ran.passed:
+                return message
+        return await self.message(since, work.tree)
+
     async def merge_message(self, head: str, work: Work, tip: str) -> str:
         """The message for a merge commit, which describes all that the branch gains."""
         git = self.worktree.repository
-        gained = (await git.text("rev-list", "--no-merges", f"{head}..{tip}")).split()
-        if len(gained) == 1 and not self.chosen:
-            message = sendable(await git.text("log", "-1", "--no-show-signature", "--format=%B", gained[0]))
-        else:
-            message = await self.message(await self.worktree.since(work), work.tree)
+        message = await self._only_message(head, tip) or await self.message(
+            await self.worktree.since(work), work.tree
+        )
         if self.chosen or (await CommitStyle.of(git)).is_conventional:
             return message
         ran, titled = await self._judged(f"Merge {self.worktree.checkout.branch}: {message}")
         return titled if ran.passed else message
+
+    async def _only_message(self, since: str, tip: str) -> str:
+        git = self.worktree.repository
+        gained = (await git.text("rev-list", "--no-merges", f"{since}..{tip}")).split()
+        if len(gained) != 1 or self.chosen:
+            return ""
+        return sendable(await git.text("log", "-1", "--no-show-signature", "--format=%B", gained[0]))
 
     async def _message(self, old: str, new: str, runs: Sequence[Run]) -> str:
         ran = CommandFinished()

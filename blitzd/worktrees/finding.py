@@ -68,18 +68,22 @@ class WorktreeFinder:
             now = await self.table.at(path)
             if now is None:
                 raise NotFoundError(f"{name} has just been removed. See `blitz worktrees list`.")
-            if run := await self._live_run(now):
+            if run := await self.live_run(now):
                 raise ConflictError(f"{run} is still working in {name}. Wait for it, or `blitz stop {run}`.")
             yield await self._inspect(now, caller)
 
     async def merge_target(self, entry: WorktreeRow, caller: Caller) -> str:
         """The branch that the caller's checkout is on. Raises if the worktree can't be merged from there."""
+        return (await target_of(await self.require_here(entry, caller), entry.checkout))[0]
+
+    async def require_here(self, entry: WorktreeRow, caller: Caller) -> Git:
+        """The caller's checkout. Raises unless that is one of the user's, in the worktree's repository."""
         here, checkout = await self._repository(caller), entry.checkout
         if not (here and self._is_of(entry, here) and here.tree == caller.workspace):
             raise UsageError(f"{checkout.name} is of {checkout.workspace}. Merge it from there.")
-        return (await target_of(here, checkout))[0]
+        return here
 
-    async def _live_run(self, entry: WorktreeRow) -> str | None:
+    async def live_run(self, entry: WorktreeRow) -> str | None:
         """A live run that is the worktree's latest, is queued to work there, or was started inside it."""
         for live in await self.queries.live_runs():
             run = await self.queries.find_run(live)
@@ -95,7 +99,7 @@ class WorktreeFinder:
         except BlitzError as error:
             record = _bare_record(entry)
             record.error = sendable(str(error))
-        record.live = await self._live_run(entry) is not None
+        record.live = await self.live_run(entry) is not None
         return record
 
     async def _inspect(self, entry: WorktreeRow, caller: Caller) -> FoundWorktree:
@@ -105,6 +109,8 @@ class WorktreeFinder:
         changes = status.changes
         record.total_files, record.added, record.removed = len(changes.files), changes.added, changes.removed
         record.empty, record.merged = status.empty, status.merged
+        if proof := await self.table.proof(record.path, work.tree):
+            record.proof.CopyFrom(proof)
         record.missing = worktree.git is None
         if work.obstacle:
             record.error = work.obstacle

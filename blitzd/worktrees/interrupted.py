@@ -1,4 +1,4 @@
-"""Mending the user's checkout after git died in the middle of a fast-forward.
+"""Fast-forwarding the user's checkout, and mending it after git died in the middle of that.
 
 Git deletes files, writes the others in the order of their names, then writes the index, and moves the
 branch last. If the index was written the merge is finished, and otherwise it is taken back. Each step can
@@ -8,17 +8,19 @@ be done twice.
 import asyncio
 import errno
 import os
+import re
 import shutil
 import stat
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import psutil
 from pydantic import BaseModel
 
+from blitz.errors import ConflictError
 from blitzd.fs import paths
 from blitzd.fs.paths import kind, real
 from blitzd.process.git import Git, join_paths, split_paths
@@ -53,6 +55,26 @@ class FastForward:
     branch: str
     old: str
     new: str
+
+    async def run(self, before: PreMergeState, action: str) -> None:
+        """All or nothing. `action` is for the reflog. Raises ConflictError."""
+        git = self.git.with_env(LC_ALL="C", GIT_REFLOG_ACTION=action)
+        # With one worker, at most one file can be left half written.
+        git = replace(git, settings=(*git.settings, "checkout.workers=1"))
+        safely = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash")
+        moved = await git.run("merge", "--quiet", *safely, self.new)
+        if moved.code and (in_the_way := re.findall(r"^\t(.+)", moved.err, re.MULTILINE)):
+            raise ConflictError(
+                f"nothing was merged: it would overwrite your own {', '.join(in_the_way[:20])}. "
+                "Commit those or move them aside, then merge again."
+            )
+        if is_killed := moved.code < 0:
+            await asyncio.to_thread(self.clear_locks, before)
+        if moved.code and not await self.finish_or_take_back(before):
+            why = "it was killed" if is_killed else moved.complaint
+            raise ConflictError(
+                f"git could not merge ({why}), so nothing changed. Mend that, then merge again."
+            )
 
     async def edited_paths(self) -> list[str]:
         changes = await self._changes()

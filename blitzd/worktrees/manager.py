@@ -112,6 +112,19 @@ class Worktrees:
         )
         return checkout, warnings
 
+    async def landing_branch(self, caller: Caller, base: str = "") -> str:
+        """The branch to land on: `base` if that is one of the user's, or else the one that they are on."""
+        if await self.table.at(str(caller.workspace)):
+            raise UsageError(f"{caller.workspace} is a run's worktree. Land from your own checkout.")
+        git = await Git.open(caller.workspace, caller.env)
+        if not f"refs/heads/{base}".startswith(_BRANCHES) and await git.maybe(
+            "show-ref", "--verify", f"refs/heads/{base}"
+        ):
+            return base
+        if not (ref := await git.maybe("symbolic-ref", "-q", "HEAD")):
+            raise UsageError(f"{git.tree} is on no branch. Switch to the one to land on.")
+        return ref.removeprefix("refs/heads/")
+
     async def recover(self) -> None:
         """Finish or take back what an earlier daemon left half done."""
         await self.table.fill_in_checks()

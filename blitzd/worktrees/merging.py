@@ -1,12 +1,10 @@
 """Merging a worktree into the user's branch: worked out apart, then applied in one step."""
 
-import asyncio
 import logging
-import re
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -26,9 +24,16 @@ logger = logging.getLogger(__name__)
 
 _AS_LEFT = "AUTO_MERGE"
 """Git's name for the tree that a merge left in the files, markers and all."""
-_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 # Only the markers that `hand_over` leaves, since a project's fixtures may hold others.
 _MARKER = r"^(<{7,} refs/heads/blitz/|>{7,} [0-9a-f]{40})"
+
+_RESOLVE = """{target} has been merged into this worktree, and these files conflict:
+{files}
+
+Resolve each so that the intent of both sides is kept, and remove every conflict marker. A file with no \
+markers is binary, or was deleted or renamed on one side: see `git status`, and `git show :3:FILE` for \
+{target}'s side, then `git add` or `git rm` it to say what stays. Don't abort the merge."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,10 @@ class PlannedMerge:
     result: MergedTree
 
     @classmethod
-    async def work_out(cls, worktree: Worktree) -> Self:
+    async def work_out(cls, worktree: Worktree, target: tuple[str, str] | None = None) -> Self:
+        """`target` is a branch and its commit, if not the one that the checkout is on."""
         git, work = worktree.repository, await worktree.work()
-        branch, head = await target_of(git, worktree.checkout)
+        branch, head = target or await target_of(git, worktree.checkout)
         if work.obstacle:
             raise ConflictError(work.obstacle)
         if worktree.agents:
@@ -123,26 +129,18 @@ class PlannedMerge:
         return FastForward(self._git, self.branch, self.head, merge_record.commit)
 
     async def _move(self, merge_record: MergeRecord, before: PreMergeState) -> None:
-        git = self._git.with_env(LC_ALL="C", GIT_REFLOG_ACTION=f"merge {self.worktree.checkout.branch}")
-        # With one worker, at most one file can be left half written.
-        git = replace(git, settings=(*git.settings, "checkout.workers=1"))
-        safely = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash")
-        moved = await git.run("merge", "--quiet", *safely, merge_record.commit)
-        if moved.code and (in_the_way := re.findall(r"^\t(.+)", moved.err, re.MULTILINE)):
-            raise ConflictError(
-                f"nothing was merged: it would overwrite your own {', '.join(in_the_way[:20])}. "
-                "Commit those or move them aside, then merge again."
-            )
-        move = self._fast_forward(merge_record)
-        if is_killed := moved.code < 0:
-            await asyncio.to_thread(move.clear_locks, before)
-        if moved.code and not await move.finish_or_take_back(before):
-            why = "it was killed" if is_killed else moved.complaint
-            raise ConflictError(
-                f"git could not merge ({why}), so nothing changed. Mend that, then merge again."
-            )
+        await self._fast_forward(merge_record).run(before, f"merge {self.worktree.checkout.branch}")
         await self.worktree.advance(merge_record.tip)
         await merge_record.write(self._git, self.worktree.merged_ref)
+
+
+def queue_name(worktree: str, branch: str) -> str:
+    """The scheduler's queue for all that moves this branch. A repository's worktrees share one folder."""
+    return f"merges into {branch} of {Path(worktree).parent}"
+
+
+def resolve_prompt(target: str, conflicts: Sequence[str]) -> str:
+    return _RESOLVE.format(target=target, files="\n".join(f"- {sendable(path)}" for path in conflicts))
 
 
 def scratch_of(checkout: Checkout) -> Path:
@@ -187,7 +185,7 @@ async def _refuse_if_reverted(worktree: Worktree, head: str) -> None:
 
 
 async def target_of(git: Git, checkout: Checkout) -> tuple[str, str]:
-    ref, found = await git.maybe("symbolic-ref", "-q", "HEAD"), await git.existing("HEAD", *_UNFINISHED)
+    ref, found = await git.maybe("symbolic-ref", "-q", "HEAD"), await git.existing("HEAD", *UNFINISHED)
     if not ref or not (head := found.pop("HEAD", None)):
         raise ConflictError(f"{git.tree} is on no branch with a commit. Switch to the one to merge into.")
     branch = ref.removeprefix("refs/heads/")

@@ -22,10 +22,11 @@ from blitzd.sandbox.workdir import Workdir
 from blitzd.settings.layers import load_settings
 from blitzd.settings.schema import Settings
 from blitzd.worktrees.agent_repository import AgentRepository
-from blitzd.worktrees.checks import run_command
+from blitzd.worktrees.checks import run_check, run_command
 from blitzd.worktrees.environment import environment_for
 from blitzd.worktrees.link import WorktreeLink
 from blitzd.worktrees.manager import CHECK_PREFIX
+from blitzd.worktrees.proofs.reports import RunnerReport
 from blitzd.worktrees.provisioning import Provisioner, install_verdict
 
 
@@ -111,7 +112,7 @@ class WorktreeShells:
         config: ShellConfig | None,
         *,
         borrows: bool,
-    ) -> CommandFinished:
+    ) -> tuple[CommandFinished, RunnerReport]:
         """Run the check in a scratch checkout of the worktree `merged`. Raises SetupError.
 
         `borrows`: the scratch checkout may get a copy of the packages installed in that worktree.
@@ -130,6 +131,4 @@ class WorktreeShells:
             withheld = None if borrows else Path(merged.path)
             provisioner = Provisioner(scratch, settings, caller.env, check, run, may_install, withheld)
             await provisioner.provide([Path(merged.path)] if borrows else [])
-            return await run_command(
-                await shell.workdir(), "check", check, settings.tools.check_timeout, Access.SANDBOX
-            )
+            return await run_check(await shell.workdir(), check, settings)

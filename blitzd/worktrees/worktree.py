@@ -152,14 +152,18 @@ class Worktree:
         return await commits.contains(self.repository, await self.as_target(head, tip), tip)
 
     async def as_target(self, head: str, tip: str) -> str:
-        """`head`, with an earlier squash of this worktree counted as a merge."""
-        record = await MergeRecord.read(self.repository, self.merged_ref)
-        return await record.graft(self.repository, head, tip) if record else head
+        """`head`, with an earlier squash of this worktree or of its base counted as a merge."""
+        git, base = self.repository, self.checkout.base
+        if record := await MergeRecord.read(git, self.merged_ref):
+            return await record.graft(git, head, tip)
+        if await git.is_ancestor(base, head) or not await commits.contains(git, head, base):
+            return head
+        return await commits.trial_commit(git, await git.tree_of(head), [head, base])
 
-    async def since(self, work: Work) -> str:
+    async def since(self, work: Work, branch: str = "HEAD") -> str:
         """Where the unmerged work begins: the base, or a later commit that the user's branch also has."""
         git, base = self.repository, self.checkout.base
-        if work.parents == [base] or not (head := await git.commit_of("HEAD")):
+        if work.parents == [base] or not (head := await git.commit_of(branch)):
             return base
         tip = await self.trial_tip(work)
         shared = await git.maybe("merge-base", await self.as_target(head, tip), tip)

@@ -32,6 +32,8 @@ class Reason(StrEnum):
     BUDGET = "budget"
     CREDENTIALS = "credentials"
     PROVIDER = "provider"
+    BRANCH = "branch"
+    REVIEW = "review"
 
     MAX_TURNS = "max_turns"
     TIMEOUT = "timeout"
@@ -69,6 +71,45 @@ class Verdict(StrEnum):
     ALLOW = "allow"
     ASK = "ask"
     DENY = "deny"
+
+
+class ProofVerdict(StrEnum):
+    """What a passing check is worth, from the most to the least."""
+
+    PROVEN = "proven"
+    PASSED = "passed"
+    TESTS_CHANGED = "tests_changed"
+
+
+class LandingState(StrEnum):
+    PLANNED = "planned"
+    QUEUED = "queued"
+    REVISING = "revising"
+    WAITING = "waiting"
+    LANDING = "landing"
+
+    LANDED = "landed"
+    EMPTY = "empty"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+
+UNDER_WAY = frozenset({LandingState.QUEUED, LandingState.REVISING, LandingState.LANDING})
+"""The states of a landing that goes on without a person."""
+IN_QUEUE = UNDER_WAY | {LandingState.WAITING}
+
+
+class ItemState(StrEnum):
+    """How far an item of a batch has come."""
+
+    PENDING = "pending"
+    WORKING = "working"
+
+    LANDED = "landed"
+    DONE = "done"
+    WAITING = "waiting"
+    FAILED = "failed"
+    SKIPPED = "skipped"
 
 
 class Decider(StrEnum):

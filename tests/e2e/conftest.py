@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.blitz import Blitz, Installation, sandbox_works
 from tests.support.model_server import ModelServer
+from tests.support.shop import Counter, Shop
 from tests.support.terminal import Terminal
 
 
@@ -105,3 +106,13 @@ def terminal(blitz):
     yield open_terminal
     for each in opened:
         each.close()
+
+
+@pytest.fixture
+def shop(blitz, model):
+    return Shop(blitz, model)
+
+
+@pytest.fixture
+def counter(blitz, tmp_path):
+    return Counter(blitz, tmp_path.resolve() / "counted")

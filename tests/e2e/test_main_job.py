@@ -48,6 +48,9 @@ async def test_the_demo_needs_nothing_and_leaves_nothing(fresh, tmp_path):
     assert "scripted model" in demo.out
     assert re.search(r"copied \.venv.*qa · task-1.*✗ check.*✓ check.*worktrees merge", demo.out, re.DOTALL)
     assert "+    return sum(price * quantity" in demo.out
+    assert re.search(
+        r"landed .*proven.*landed .*proven.*waiting .*tests_changed.*2 landed", demo.out, re.DOTALL
+    )
     assert "they pass" in demo.out
     assert "ANTHROPIC_API_KEY" in demo.out
     assert [path.name for path in fresh.home.root.iterdir()] == ["config.toml"]

@@ -19,16 +19,18 @@ from blitzd.rpc.worktrees import WorktreeService
 from blitzd.runs.admission import Admission
 from blitzd.runs.budget import Budget
 from blitzd.runs.config import Preparer
+from blitzd.runs.landings import Landings
 from blitzd.runs.lifecycle import Drivers
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.slots import Timekeeper
 from blitzd.sessions.sessions import Sessions
+from blitzd.store.check_results import CheckResults
 from blitzd.store.store import Store
 from blitzd.web.browser.pool import BrowserPool
 from blitzd.worktrees.committing import Committer
 from blitzd.worktrees.environment import environment_for
-from blitzd.worktrees.landing import Merger
 from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.merger import Merger
 from blitzd.worktrees.shells import WorktreeShells
 from blitzd.worktrees.verifying import Verifier
 
@@ -63,7 +65,12 @@ class Shop:
         """The only runs here are merges, so no model writes a message and nobody is asked."""
         self.worktrees, shells, drivers = Worktrees(self.home, store), WorktreeShells(self.home), Drivers()
         self.committer = Committer(self.worktrees, store.queries, shells, None)
-        merger = Merger(self.worktrees, store.queries, self.committer, Verifier(self.worktrees, shells))
+        merger = Merger(
+            self.worktrees,
+            store.queries,
+            self.committer,
+            Verifier(self.worktrees, shells, CheckResults(store.database)),
+        )
         scheduler = Scheduler(
             store, Budget(), Timekeeper(Clock(), store.live_runs, keep_awake=False), UseCounter()
         )
@@ -72,7 +79,9 @@ class Shop:
             store, sessions, scheduler, Preparer(self.home, None, None, self.worktrees), drivers
         )
         drivers.add(Merge(admission, self.worktrees, merger), when=lambda *_: True)
-        self.service = WorktreeService(self.worktrees, merger, store, admission, None)
+        self.service = WorktreeService(
+            self.worktrees, merger, store, admission, None, Landings(admission, self.worktrees, None)
+        )
 
     def sh(self, command, within=None):
         """In the user's checkout, or in a worktree."""

@@ -75,6 +75,11 @@ class Event(_message.Message):
     RESOLVER_STARTED_FIELD_NUMBER: _builtins.int
     MERGE_LANDING_FIELD_NUMBER: _builtins.int
     MERGE_ENDED_FIELD_NUMBER: _builtins.int
+    PROOF_RECORDED_FIELD_NUMBER: _builtins.int
+    LANDING_CHANGED_FIELD_NUMBER: _builtins.int
+    BATCH_CHANGED_FIELD_NUMBER: _builtins.int
+    PULL_REQUEST_PUSHED_FIELD_NUMBER: _builtins.int
+    FEEDBACK_READ_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -161,6 +166,16 @@ class Event(_message.Message):
     def merge_landing(self) -> Global___MergeLanding: ...
     @_builtins.property
     def merge_ended(self) -> Global___MergeEnded: ...
+    @_builtins.property
+    def proof_recorded(self) -> Global___ProofRecorded: ...
+    @_builtins.property
+    def landing_changed(self) -> Global___LandingChanged: ...
+    @_builtins.property
+    def batch_changed(self) -> Global___BatchChanged: ...
+    @_builtins.property
+    def pull_request_pushed(self) -> Global___PullRequestPushed: ...
+    @_builtins.property
+    def feedback_read(self) -> Global___FeedbackRead: ...
     def __init__(
         self,
         *,
@@ -208,16 +223,21 @@ class Event(_message.Message):
         resolver_started: Global___ResolverStarted | None = ...,
         merge_landing: Global___MergeLanding | None = ...,
         merge_ended: Global___MergeEnded | None = ...,
+        proof_recorded: Global___ProofRecorded | None = ...,
+        landing_changed: Global___LandingChanged | None = ...,
+        batch_changed: Global___BatchChanged | None = ...,
+        pull_request_pushed: Global___PullRequestPushed | None = ...,
+        feedback_read: Global___FeedbackRead | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded", "run_resumed", "resolver_started", "merge_landing", "merge_ended"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded", "run_resumed", "resolver_started", "merge_landing", "merge_ended", "proof_recorded", "landing_changed", "batch_changed", "pull_request_pushed", "feedback_read"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -1664,6 +1684,28 @@ class CommandFinished(_message.Message):
 Global___CommandFinished: _TypeAlias = CommandFinished  # noqa: Y015
 
 @_typing.final
+class ProofRecorded(_message.Message):
+    """The check has been run on the change's code and on its tests, apart."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROOF_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def proof(self) -> _types_pb2.Proof: ...
+    def __init__(
+        self,
+        *,
+        proof: _types_pb2.Proof | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["proof", b"proof"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["proof", b"proof"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProofRecorded: _TypeAlias = ProofRecorded  # noqa: Y015
+
+@_typing.final
 class WorktreeReady(_message.Message):
     """The run's worktree has been made and set up."""
 
@@ -1793,6 +1835,104 @@ class MergeEnded(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MergeEnded: _TypeAlias = MergeEnded  # noqa: Y015
+
+@_typing.final
+class LandingChanged(_message.Message):
+    """The run's change has moved on in the landing queue. It may be logged after the run's end."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LANDING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def landing(self) -> _types_pb2.Landing: ...
+    def __init__(
+        self,
+        *,
+        landing: _types_pb2.Landing | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["landing", b"landing"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["landing", b"landing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LandingChanged: _TypeAlias = LandingChanged  # noqa: Y015
+
+@_typing.final
+class BatchChanged(_message.Message):
+    """Items of a batch have moved on. Each replaces the one at its index."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEXES_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def indexes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.BatchItem]: ...
+    def __init__(
+        self,
+        *,
+        indexes: _abc.Iterable[_builtins.int] | None = ...,
+        items: _abc.Iterable[_types_pb2.BatchItem] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["indexes", b"indexes", "items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchChanged: _TypeAlias = BatchChanged  # noqa: Y015
+
+@_typing.final
+class PullRequestPushed(_message.Message):
+    """A pull request was opened or updated. It may be logged after the run's end."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URL_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    commit: _builtins.str
+    def __init__(
+        self,
+        *,
+        url: _builtins.str = ...,
+        commit: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PullRequestPushed: _TypeAlias = PullRequestPushed  # noqa: Y015
+
+@_typing.final
+class FeedbackRead(_message.Message):
+    """Comments and failed jobs of a pull request have been read, and will not be read again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
+    prompt: _builtins.str
+    """What the agent is to be told of them. Empty if none came from someone with write access."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        prompt: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "prompt", b"prompt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FeedbackRead: _TypeAlias = FeedbackRead  # noqa: Y015
 
 @_typing.final
 class RequestOpened(_message.Message):

@@ -44,6 +44,7 @@ class StartRunRequest(_message.Message):
     MODELS_FIELD_NUMBER: _builtins.int
     COMPACT_FIELD_NUMBER: _builtins.int
     UPLOADS_FIELD_NUMBER: _builtins.int
+    LAND_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """At most 8 MiB. Each @path attaches that file, and a leading @name hands it to that agent."""
     background: _builtins.bool
@@ -69,6 +70,8 @@ class StartRunRequest(_message.Message):
     """Make so many attempts, each in its own worktree, and rank them."""
     compact: _builtins.bool
     """Only summarise the session so far, to make room. The prompt, if any, says what to keep."""
+    land: _builtins.bool
+    """Work in a worktree, and once done join the landing queue of the caller's branch. It needs a check."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     @_builtins.property
@@ -109,10 +112,11 @@ class StartRunRequest(_message.Message):
         models: _abc.Iterable[_builtins.str] | None = ...,
         compact: _builtins.bool = ...,
         uploads: _abc.Iterable[Global___Upload] | None = ...,
+        land: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "limits", b"limits", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "background", b"background", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "compact", b"compact", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "limits", b"limits", "models", b"models", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target", "uploads", b"uploads", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "background", b"background", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "compact", b"compact", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "land", b"land", "limits", b"limits", "models", b"models", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target", "uploads", b"uploads", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015

@@ -13,10 +13,10 @@ import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 10):
-    from typing import TypeAlias as _TypeAlias
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    from typing_extensions import TypeAlias as _TypeAlias
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -48,6 +48,12 @@ class RunSpec(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     MERGE_FIELD_NUMBER: _builtins.int
     STARTS_RUNS_FIELD_NUMBER: _builtins.int
+    LAND_FIELD_NUMBER: _builtins.int
+    LAND_ON_FIELD_NUMBER: _builtins.int
+    LANDING_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    FOLLOW_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """As in Run."""
     directory: _builtins.str
@@ -69,7 +75,12 @@ class RunSpec(_message.Message):
     queue: _builtins.str
     """Runs that name the same queue work one at a time, in the order of their start."""
     starts_runs: _builtins.bool
-    """It has no agent, but may start a run that has. So after a restart it waits for the caller's keys."""
+    """It has no agent, but may start a run that has. So after a restart it may wait for the caller's keys."""
+    land: _builtins.bool
+    land_on: _builtins.str
+    """With land: the branch."""
+    batch: _builtins.str
+    """The batch that it is an item of."""
     @_builtins.property
     def choices(self) -> _types_pb2.Choices: ...
     @_builtins.property
@@ -82,6 +93,14 @@ class RunSpec(_message.Message):
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def merge(self) -> Global___MergeSpec: ...
+    @_builtins.property
+    def landing(self) -> Global___LandingSpec: ...
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___BatchItemSpec]:
+        """For a batch."""
+
+    @_builtins.property
+    def follow(self) -> Global___FollowSpec: ...
     def __init__(
         self,
         *,
@@ -105,17 +124,27 @@ class RunSpec(_message.Message):
         queue: _builtins.str | None = ...,
         merge: Global___MergeSpec | None = ...,
         starts_runs: _builtins.bool = ...,
+        land: _builtins.bool = ...,
+        land_on: _builtins.str | None = ...,
+        landing: Global___LandingSpec | None = ...,
+        batch: _builtins.str | None = ...,
+        items: _abc.Iterable[Global___BatchItemSpec] | None = ...,
+        follow: Global___FollowSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "best_of", b"best_of", "check", b"check", "choices", b"choices", "delegate_to", b"delegate_to", "limits", b"limits", "merge", b"merge", "queue", b"queue", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "delegate_to", b"delegate_to", "follow", b"follow", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "queue", b"queue", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "awaited", b"awaited", "background", b"background", "best_of", b"best_of", "check", b"check", "choices", b"choices", "compact", b"compact", "default_mode", b"default_mode", "delegate_to", b"delegate_to", "directory", b"directory", "interactive", b"interactive", "kind", b"kind", "limits", b"limits", "merge", b"merge", "models", b"models", "no_input", b"no_input", "queue", b"queue", "starts_runs", b"starts_runs", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "awaited", b"awaited", "background", b"background", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "compact", b"compact", "default_mode", b"default_mode", "delegate_to", b"delegate_to", "directory", b"directory", "follow", b"follow", "interactive", b"interactive", "items", b"items", "kind", b"kind", "land", b"land", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "models", b"models", "no_input", b"no_input", "queue", b"queue", "starts_runs", b"starts_runs", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
+    _WhichOneofReturnType__batch: _TypeAlias = _typing.Literal["batch"]  # noqa: Y015
+    _WhichOneofArgType__batch: _TypeAlias = _typing.Literal["_batch", b"_batch"]  # noqa: Y015
     _WhichOneofReturnType__best_of: _TypeAlias = _typing.Literal["best_of"]  # noqa: Y015
     _WhichOneofArgType__best_of: _TypeAlias = _typing.Literal["_best_of", b"_best_of"]  # noqa: Y015
     _WhichOneofReturnType__delegate_to: _TypeAlias = _typing.Literal["delegate_to"]  # noqa: Y015
     _WhichOneofArgType__delegate_to: _TypeAlias = _typing.Literal["_delegate_to", b"_delegate_to"]  # noqa: Y015
+    _WhichOneofReturnType__land_on: _TypeAlias = _typing.Literal["land_on"]  # noqa: Y015
+    _WhichOneofArgType__land_on: _TypeAlias = _typing.Literal["_land_on", b"_land_on"]  # noqa: Y015
     _WhichOneofReturnType__queue: _TypeAlias = _typing.Literal["queue"]  # noqa: Y015
     _WhichOneofArgType__queue: _TypeAlias = _typing.Literal["_queue", b"_queue"]  # noqa: Y015
     _WhichOneofReturnType__worker: _TypeAlias = _typing.Literal["worker"]  # noqa: Y015
@@ -123,15 +152,134 @@ class RunSpec(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__batch) -> _WhichOneofReturnType__batch | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__best_of) -> _WhichOneofReturnType__best_of | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__delegate_to) -> _WhichOneofReturnType__delegate_to | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__land_on) -> _WhichOneofReturnType__land_on | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__queue) -> _WhichOneofReturnType__queue | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__worker) -> _WhichOneofReturnType__worker | None: ...
 
 Global___RunSpec: _TypeAlias = RunSpec  # noqa: Y015
+
+@_typing.final
+class LandingSpec(_message.Message):
+    """What a run of the kind land is to land."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    REVIEWED_TREE_FIELD_NUMBER: _builtins.int
+    worktree: _builtins.str
+    """The worktree's path."""
+    target: _builtins.str
+    run: _builtins.str
+    """The run that made the change, unless that has been deleted."""
+    reviewed_tree: _builtins.str
+    """The tree that a person has asked to land, whatever its proof says."""
+    def __init__(
+        self,
+        *,
+        worktree: _builtins.str = ...,
+        target: _builtins.str = ...,
+        run: _builtins.str | None = ...,
+        reviewed_tree: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reviewed_tree", b"_reviewed_tree", "_run", b"_run", "reviewed_tree", b"reviewed_tree", "run", b"run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reviewed_tree", b"_reviewed_tree", "_run", b"_run", "reviewed_tree", b"reviewed_tree", "run", b"run", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__reviewed_tree: _TypeAlias = _typing.Literal["reviewed_tree"]  # noqa: Y015
+    _WhichOneofArgType__reviewed_tree: _TypeAlias = _typing.Literal["_reviewed_tree", b"_reviewed_tree"]  # noqa: Y015
+    _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
+    _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reviewed_tree) -> _WhichOneofReturnType__reviewed_tree | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
+
+Global___LandingSpec: _TypeAlias = LandingSpec  # noqa: Y015
+
+@_typing.final
+class BatchItemSpec(_message.Message):
+    """The run that one item of a batch is to start."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LINE_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    REDOES_FIELD_NUMBER: _builtins.int
+    line: _builtins.int
+    prompt: _builtins.str
+    after: _builtins.int
+    """The index of the item that it follows."""
+    key: _builtins.str
+    """What a later batch knows it by."""
+    redoes: _builtins.str
+    """Start it even if this run of an earlier batch has done it."""
+    @_builtins.property
+    def spec(self) -> Global___RunSpec: ...
+    def __init__(
+        self,
+        *,
+        line: _builtins.int = ...,
+        prompt: _builtins.str = ...,
+        spec: Global___RunSpec | None = ...,
+        after: _builtins.int | None = ...,
+        key: _builtins.str = ...,
+        redoes: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_redoes", b"_redoes", "after", b"after", "redoes", b"redoes", "spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_redoes", b"_redoes", "after", b"after", "key", b"key", "line", b"line", "prompt", b"prompt", "redoes", b"redoes", "spec", b"spec"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
+    _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
+    _WhichOneofReturnType__redoes: _TypeAlias = _typing.Literal["redoes"]  # noqa: Y015
+    _WhichOneofArgType__redoes: _TypeAlias = _typing.Literal["_redoes", b"_redoes"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__redoes) -> _WhichOneofReturnType__redoes | None: ...
+
+Global___BatchItemSpec: _TypeAlias = BatchItemSpec  # noqa: Y015
+
+@_typing.final
+class FollowSpec(_message.Message):
+    """The pull request that a run of the kind follow looks after."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    worktree: _builtins.str
+    """The worktree's path."""
+    number: _builtins.int
+    url: _builtins.str
+    def __init__(
+        self,
+        *,
+        worktree: _builtins.str = ...,
+        number: _builtins.int = ...,
+        url: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "url", b"url", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FollowSpec: _TypeAlias = FollowSpec  # noqa: Y015
 
 @_typing.final
 class MergeSpec(_message.Message):

@@ -259,8 +259,13 @@ class Run(_message.Message):
     LOSSES_FIELD_NUMBER: _builtins.int
     UNDOABLE_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
+    LANDING_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    PULL_REQUEST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """"run-N", "task-N" or "merge-N"."""
+    """"run-N", "task-N", "merge-N", "batch-N" or "pr-N"."""
     session: _builtins.str
     parent: _builtins.str
     """The run that started this one."""
@@ -269,8 +274,8 @@ class Run(_message.Message):
     state: _builtins.str
     """queued, running or waiting; at the end done, limited, failed or stopped."""
     reason: _builtins.str
-    """waiting: approval, question, tasks, budget, credentials, provider.
-    limited: max_turns, timeout, max_cost. failed: model, loop, check, setup, dependency, merge, internal.
+    """waiting: approval, question, tasks, budget, credentials, provider, branch, review.
+    limited: max_turns, timeout, max_cost. failed: model, loop, check, setup, dependency, merge, tasks, internal.
     stopped: user, parent.
     """
     error: _builtins.str
@@ -324,7 +329,11 @@ class Run(_message.Message):
     undoable: _builtins.bool
     """It changed more than a build's output: files, ignored or not, or git's refs or index."""
     kind: _builtins.str
-    """The kind of work: converse, compact, delegate, best_of or merge."""
+    """The kind of work: converse, compact, delegate, best_of, merge, land, batch or follow."""
+    batch: _builtins.str
+    """The batch that started it."""
+    pull_request: _builtins.str
+    """The address of its pull request."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -352,6 +361,18 @@ class Run(_message.Message):
     @_builtins.property
     def losses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Files that an approved command destroyed, and that undo can't bring back."""
+
+    @_builtins.property
+    def proof(self) -> Global___Proof:
+        """For a run in a worktree that has passed its check."""
+
+    @_builtins.property
+    def landing(self) -> Global___Landing:
+        """Its change's way through the landing queue. A run of the kind land has a copy."""
+
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___BatchItem]:
+        """For a batch: its items, in the order of the file."""
 
     def __init__(
         self,
@@ -402,13 +423,20 @@ class Run(_message.Message):
         losses: _abc.Iterable[_builtins.str] | None = ...,
         undoable: _builtins.bool = ...,
         kind: _builtins.str = ...,
+        proof: Global___Proof | None = ...,
+        landing: Global___Landing | None = ...,
+        batch: _builtins.str | None = ...,
+        items: _abc.Iterable[Global___BatchItem] | None = ...,
+        pull_request: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "limits", b"limits", "parent", b"parent", "prepared", b"prepared", "reason", b"reason", "result", b"result", "root", b"root", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_pull_request", b"_pull_request", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "batch", b"batch", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "landing", b"landing", "limits", b"limits", "parent", b"parent", "prepared", b"prepared", "proof", b"proof", "pull_request", b"pull_request", "reason", b"reason", "result", b"result", "root", b"root", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "kind", b"kind", "limits", b"limits", "losses", b"losses", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prepared", b"prepared", "prompt", b"prompt", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undoable", b"undoable", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_pull_request", b"_pull_request", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "batch", b"batch", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "items", b"items", "kind", b"kind", "landing", b"landing", "limits", b"limits", "losses", b"losses", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prepared", b"prepared", "prompt", b"prompt", "proof", b"proof", "pull_request", b"pull_request", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undoable", b"undoable", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
+    _WhichOneofReturnType__batch: _TypeAlias = _typing.Literal["batch"]  # noqa: Y015
+    _WhichOneofArgType__batch: _TypeAlias = _typing.Literal["_batch", b"_batch"]  # noqa: Y015
     _WhichOneofReturnType__best_of: _TypeAlias = _typing.Literal["best_of"]  # noqa: Y015
     _WhichOneofArgType__best_of: _TypeAlias = _typing.Literal["_best_of", b"_best_of"]  # noqa: Y015
     _WhichOneofReturnType__branch: _TypeAlias = _typing.Literal["branch"]  # noqa: Y015
@@ -425,6 +453,8 @@ class Run(_message.Message):
     _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
     _WhichOneofReturnType__prepared: _TypeAlias = _typing.Literal["prepared"]  # noqa: Y015
     _WhichOneofArgType__prepared: _TypeAlias = _typing.Literal["_prepared", b"_prepared"]  # noqa: Y015
+    _WhichOneofReturnType__pull_request: _TypeAlias = _typing.Literal["pull_request"]  # noqa: Y015
+    _WhichOneofArgType__pull_request: _TypeAlias = _typing.Literal["_pull_request", b"_pull_request"]  # noqa: Y015
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
     _WhichOneofReturnType__result: _TypeAlias = _typing.Literal["result"]  # noqa: Y015
@@ -437,6 +467,8 @@ class Run(_message.Message):
     _WhichOneofArgType__worktree: _TypeAlias = _typing.Literal["_worktree", b"_worktree"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__batch) -> _WhichOneofReturnType__batch | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__best_of) -> _WhichOneofReturnType__best_of | None: ...
     @_typing.overload
@@ -454,6 +486,8 @@ class Run(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prepared) -> _WhichOneofReturnType__prepared | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pull_request) -> _WhichOneofReturnType__pull_request | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__result) -> _WhichOneofReturnType__result | None: ...
@@ -465,6 +499,171 @@ class Run(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__worktree) -> _WhichOneofReturnType__worktree | None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class Landing(_message.Message):
+    """A change's place in the landing queue of a branch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    TIP_FIELD_NUMBER: _builtins.int
+    REVISIONS_FIELD_NUMBER: _builtins.int
+    state: _builtins.str
+    """planned (the run is not done yet), queued, revising (its agent has it back), waiting (for a person) or
+    landing. At the end: landed, empty (it has no changes), failed or stopped.
+    """
+    target: _builtins.str
+    """The branch."""
+    detail: _builtins.str
+    """What it waits for, is doing or needs, in words for a person."""
+    run: _builtins.str
+    """The run of the kind land that sees it through."""
+    commit: _builtins.str
+    """Its commit on the branch, and the worktree's commit that this was made of."""
+    tip: _builtins.str
+    revisions: _builtins.int
+    """How many times it has gone back to its agent."""
+    def __init__(
+        self,
+        *,
+        state: _builtins.str = ...,
+        target: _builtins.str = ...,
+        detail: _builtins.str = ...,
+        run: _builtins.str | None = ...,
+        commit: _builtins.str | None = ...,
+        tip: _builtins.str | None = ...,
+        revisions: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_commit", b"_commit", "_run", b"_run", "_tip", b"_tip", "commit", b"commit", "run", b"run", "tip", b"tip"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_commit", b"_commit", "_run", b"_run", "_tip", b"_tip", "commit", b"commit", "detail", b"detail", "revisions", b"revisions", "run", b"run", "state", b"state", "target", b"target", "tip", b"tip"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__commit: _TypeAlias = _typing.Literal["commit"]  # noqa: Y015
+    _WhichOneofArgType__commit: _TypeAlias = _typing.Literal["_commit", b"_commit"]  # noqa: Y015
+    _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
+    _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
+    _WhichOneofReturnType__tip: _TypeAlias = _typing.Literal["tip"]  # noqa: Y015
+    _WhichOneofArgType__tip: _TypeAlias = _typing.Literal["_tip", b"_tip"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__commit) -> _WhichOneofReturnType__commit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tip) -> _WhichOneofReturnType__tip | None: ...
+
+Global___Landing: _TypeAlias = Landing  # noqa: Y015
+
+@_typing.final
+class BatchItem(_message.Message):
+    """One item of a batch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LINE_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    EARLIER_FIELD_NUMBER: _builtins.int
+    line: _builtins.int
+    """Where it starts in the file."""
+    title: _builtins.str
+    """The start of its prompt."""
+    state: _builtins.str
+    """pending or working. At the end: done, landed, waiting (for a person), failed or skipped (not started)."""
+    detail: _builtins.str
+    """Its verdict, or what it needs."""
+    run: _builtins.str
+    earlier: _builtins.bool
+    """An earlier batch started it."""
+    def __init__(
+        self,
+        *,
+        line: _builtins.int = ...,
+        title: _builtins.str = ...,
+        state: _builtins.str = ...,
+        detail: _builtins.str = ...,
+        run: _builtins.str | None = ...,
+        earlier: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "run", b"run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "detail", b"detail", "earlier", b"earlier", "line", b"line", "run", b"run", "state", b"state", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
+    _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
+
+Global___BatchItem: _TypeAlias = BatchItem  # noqa: Y015
+
+@_typing.final
+class Proof(_message.Message):
+    """What a passing check is worth."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    FIXED_TESTS_FIELD_NUMBER: _builtins.int
+    REMOVED_TESTS_FIELD_NUMBER: _builtins.int
+    SKIPPED_TESTS_FIELD_NUMBER: _builtins.int
+    TEST_FILES_FIELD_NUMBER: _builtins.int
+    FLAKY_FIELD_NUMBER: _builtins.int
+    NEEDS_REVIEW_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
+    BASE_TREE_FIELD_NUMBER: _builtins.int
+    verdict: _builtins.str
+    """proven: something that fails without the change's code passes with it, and so do the original tests.
+    passed: the check would have passed without the change, or that is not known.
+    tests_changed: it may pass only because tests were changed or removed.
+    """
+    evidence: _builtins.str
+    """Why, in one line."""
+    flaky: _builtins.bool
+    """The check both passed and failed on one tree."""
+    needs_review: _builtins.bool
+    """A person should look before it lands: tests were changed or weakened, or the check is flaky."""
+    tree: _builtins.str
+    """The git trees after and before the change."""
+    base_tree: _builtins.str
+    @_builtins.property
+    def fixed_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tests that went from failing to passing, where the runner names them. Each list has the first 200."""
+
+    @_builtins.property
+    def removed_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def skipped_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def test_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The changed files that decide what the check runs and accepts."""
+
+    def __init__(
+        self,
+        *,
+        verdict: _builtins.str = ...,
+        evidence: _builtins.str = ...,
+        fixed_tests: _abc.Iterable[_builtins.str] | None = ...,
+        removed_tests: _abc.Iterable[_builtins.str] | None = ...,
+        skipped_tests: _abc.Iterable[_builtins.str] | None = ...,
+        test_files: _abc.Iterable[_builtins.str] | None = ...,
+        flaky: _builtins.bool = ...,
+        needs_review: _builtins.bool = ...,
+        tree: _builtins.str = ...,
+        base_tree: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_tree", b"base_tree", "evidence", b"evidence", "fixed_tests", b"fixed_tests", "flaky", b"flaky", "needs_review", b"needs_review", "removed_tests", b"removed_tests", "skipped_tests", b"skipped_tests", "test_files", b"test_files", "tree", b"tree", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Proof: _TypeAlias = Proof  # noqa: Y015
 
 @_typing.final
 class Check(_message.Message):
@@ -548,6 +747,7 @@ class Attempt(_message.Message):
     COST_USD_FIELD_NUMBER: _builtins.int
     WORKED_SECONDS_FIELD_NUMBER: _builtins.int
     RANK_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     model: _builtins.str
     state: _builtins.str
@@ -564,6 +764,8 @@ class Attempt(_message.Message):
     def checkout(self) -> Global___Checkout:
         """Its worktree's name, path and branch."""
 
+    @_builtins.property
+    def proof(self) -> Global___Proof: ...
     def __init__(
         self,
         *,
@@ -579,10 +781,11 @@ class Attempt(_message.Message):
         cost_usd: _builtins.float | None = ...,
         worked_seconds: _builtins.float = ...,
         rank: _builtins.int | None = ...,
+        proof: Global___Proof | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_rank", b"_rank", "_reason", b"_reason", "check_passed", b"check_passed", "checkout", b"checkout", "cost_usd", b"cost_usd", "rank", b"rank", "reason", b"reason"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_rank", b"_rank", "_reason", b"_reason", "check_passed", b"check_passed", "checkout", b"checkout", "cost_usd", b"cost_usd", "proof", b"proof", "rank", b"rank", "reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_rank", b"_rank", "_reason", b"_reason", "added", b"added", "check_passed", b"check_passed", "checkout", b"checkout", "cost_usd", b"cost_usd", "model", b"model", "rank", b"rank", "reason", b"reason", "removed", b"removed", "state", b"state", "task", b"task", "total_files", b"total_files", "worked_seconds", b"worked_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_rank", b"_rank", "_reason", b"_reason", "added", b"added", "check_passed", b"check_passed", "checkout", b"checkout", "cost_usd", b"cost_usd", "model", b"model", "proof", b"proof", "rank", b"rank", "reason", b"reason", "removed", b"removed", "state", b"state", "task", b"task", "total_files", b"total_files", "worked_seconds", b"worked_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check_passed: _TypeAlias = _typing.Literal["check_passed"]  # noqa: Y015
     _WhichOneofArgType__check_passed: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed"]  # noqa: Y015

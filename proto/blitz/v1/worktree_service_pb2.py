@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62litz/v1/worktree_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xd4\x02\n\x08Worktree\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0b\n\x03run\x18\x04 \x01(\t\x12\x11\n\tworkspace\x18\x05 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x06 \x01(\t\x12\x13\n\x0btotal_files\x18\x07 \x01(\x05\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x08 \x01(\x05\x12\x0f\n\x07removed\x18\t \x01(\x05\x12\x0e\n\x06merged\x18\n \x01(\x08\x12\r\n\x05\x65mpty\x18\x0b \x01(\x08\x12\x0c\n\x04live\x18\x0c \x01(\x08\x12\x0f\n\x07missing\x18\r \x01(\x08\x12\x12\n\x05\x65rror\x18\x0e \x01(\tH\x00\x88\x01\x01\x12\x15\n\rignored_files\x18\x0f \x03(\t\x12\x12\n\nother_refs\x18\x10 \x03(\t\x12\x1d\n\x10\x62uild_output_ref\x18\x11 \x01(\tH\x01\x88\x01\x01\x42\x08\n\x06_errorB\x13\n\x11_build_output_ref\"T\n\x14ListWorktreesRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x11\n\x04name\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x07\n\x05_name\">\n\x15ListWorktreesResponse\x12%\n\tworktrees\x18\x01 \x03(\x0b\x32\x12.blitz.v1.Worktree\"S\n\x13\x44iffWorktreeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04stat\x18\x03 \x01(\x08\"$\n\x14\x44iffWorktreeResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\"\xc3\x01\n\x11StartMergeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06squash\x18\x03 \x01(\x08\x12\x0f\n\x07resolve\x18\x04 \x01(\x08\x12\x14\n\x07message\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x66orce\x18\x06 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x07 \x01(\t\x12\x13\n\x0binteractive\x18\x08 \x01(\x08\x42\n\n\x08_message\"0\n\x12StartMergeResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\x98\x01\n\x14MergeWorktreeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06squash\x18\x03 \x01(\x08\x12\x0f\n\x07resolve\x18\x04 \x01(\x08\x12\x14\n\x07message\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x66orce\x18\x06 \x01(\x08\x42\n\n\x08_message\"\xd4\x02\n\x15MergeWorktreeResponse\x12$\n\x08worktree\x18\x01 \x01(\x0b\x32\x12.blitz.v1.Worktree\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x13\n\x06\x63ommit\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tconflicts\x18\x04 \x03(\t\x12\x0e\n\x06marked\x18\x05 \x01(\x08\x12\x12\n\x05\x63heck\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0c\x63heck_passed\x18\x07 \x01(\x08H\x02\x88\x01\x01\x12\x14\n\x0c\x63heck_output\x18\x08 \x01(\t\x12\x10\n\x08warnings\x18\t \x03(\t\x12\x1b\n\x0eresolve_prompt\x18\n \x01(\tH\x03\x88\x01\x01\x12\x14\n\x07refusal\x18\x0b \x01(\tH\x04\x88\x01\x01\x42\t\n\x07_commitB\x08\n\x06_checkB\x0f\n\r_check_passedB\x11\n\x0f_resolve_promptB\n\n\x08_refusal\"v\n\x13PushWorktreeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x07message\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x66orce\x18\x04 \x01(\x08\x42\n\n\x08_message\"n\n\x14PushWorktreeResponse\x12$\n\x08worktree\x18\x01 \x01(\x0b\x32\x12.blitz.v1.Worktree\x12\x0e\n\x06remote\x18\x02 \x01(\t\x12\x0e\n\x06output\x18\x03 \x01(\t\x12\x10\n\x08warnings\x18\x04 \x03(\t\"V\n\x15RemoveWorktreeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"w\n\x16RemoveWorktreeResponse\x12$\n\x08worktree\x18\x01 \x01(\x0b\x32\x12.blitz.v1.Worktree\x12\x16\n\tsaved_ref\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tkept_refs\x18\x03 \x03(\tB\x0c\n\n_saved_ref\"9\n\x15PruneWorktreesRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\"_\n\x16PruneWorktreesResponse\x12#\n\x07removed\x18\x01 \x03(\x0b\x32\x12.blitz.v1.Worktree\x12 \n\x04kept\x18\x02 \x03(\x0b\x32\x12.blitz.v1.Worktree2\xd2\x04\n\x0fWorktreeService\x12U\n\rListWorktrees\x12\x1e.blitz.v1.ListWorktreesRequest\x1a\x1f.blitz.v1.ListWorktreesResponse\"\x03\x90\x02\x01\x12T\n\x0c\x44iffWorktree\x12\x1d.blitz.v1.DiffWorktreeRequest\x1a\x1e.blitz.v1.DiffWorktreeResponse\"\x03\x90\x02\x01\x30\x01\x12G\n\nStartMerge\x12\x1b.blitz.v1.StartMergeRequest\x1a\x1c.blitz.v1.StartMergeResponse\x12P\n\rMergeWorktree\x12\x1e.blitz.v1.MergeWorktreeRequest\x1a\x1f.blitz.v1.MergeWorktreeResponse\x12M\n\x0cPushWorktree\x12\x1d.blitz.v1.PushWorktreeRequest\x1a\x1e.blitz.v1.PushWorktreeResponse\x12S\n\x0eRemoveWorktree\x12\x1f.blitz.v1.RemoveWorktreeRequest\x1a .blitz.v1.RemoveWorktreeResponse\x12S\n\x0ePruneWorktrees\x12\x1f.blitz.v1.PruneWorktreesRequest\x1a .blitz.v1.PruneWorktreesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62litz/v1/worktree_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xf4\x02\n\x08Worktree\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0b\n\x03run\x18\x04 \x01(\t\x12\x11\n\tworkspace\x18\x05 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x06 \x01(\t\x12\x13\n\x0btotal_files\x18\x07 \x01(\x05\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x08 \x01(\x05\x12\x0f\n\x07removed\x18\t \x01(\x05\x12\x0e\n\x06merged\x18\n \x01(\x08\x12\r\n\x05\x65mpty\x18\x0b \x01(\x08\x12\x0c\n\x04live\x18\x0c \x01(\x08\x12\x0f\n\x07missing\x18\r \x01(\x08\x12\x12\n\x05\x65rror\x18\x0e \x01(\tH\x00\x88\x01\x01\x12\x15\n\rignored_files\x18\x0f \x03(\t\x12\x12\n\nother_refs\x18\x10 \x03(\t\x12\x1d\n\x10\x62uild_output_ref\x18\x11 \x01(\tH\x01\x88\x01\x01\x12\x1e\n\x05proof\x18\x12 \x01(\x0b\x32\x0f.blitz.v1.ProofB\x08\n\x06_errorB\x13\n\x11_build_output_ref\"T\n\x14ListWorktreesRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x11\n\x04name\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x07\n\x05_name\">\n\x15ListWorktreesResponse\x12%\n\tworktrees\x18\x01 \x03(\x0b\x32\x12.blitz.v1.Worktree\"S\n\x13\x44iffWorktreeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04stat\x18\x03 \x01(\x08\"$\n\x14\x44iffWorktreeResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\"\xc3\x01\n\x11StartMergeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06squash\x18\x03 \x01(\x08\x12\x0f\n\x07resolve\x18\x04 \x01(\x08\x12\x14\n\x07message\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x66orce\x18\x06 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x07 \x01(\t\x12\x13\n\x0binteractive\x18\x08 \x01(\x08\x42\n\n\x08_message\"0\n\x12StartMergeResponse\x12\x1a\n\x03run\x18\x01 \x01(\x0b\x32\r.blitz.v1.Run\"\x98\x01\n\x14MergeWorktreeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06squash\x18\x03 \x01(\x08\x12\x0f\n\x07resolve\x18\x04 \x01(\x08\x12\x14\n\x07message\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x66orce\x18\x06 \x01(\x08\x42\n\n\x08_message\"\xd4\x02\n\x15MergeWorktreeResponse\x12$\n\x08worktree\x18\x01 \x01(\x0b\x32\x12.blitz.v1.Worktree\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x13\n\x06\x63ommit\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tconflicts\x18\x04 \x03(\t\x12\x0e\n\x06marked\x18\x05 \x01(\x08\x12\x12\n\x05\x63heck\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0c\x63heck_passed\x18\x07 \x01(\x08H\x02\x88\x01\x01\x12\x14\n\x0c\x63heck_output\x18\x08 \x01(\t\x12\x10\n\x08warnings\x18\t \x03(\t\x12\x1b\n\x0eresolve_prompt\x18\n \x01(\tH\x03\x88\x01\x01\x12\x14\n\x07refusal\x18\x0b \x01(\tH\x04\x88\x01\x01\x42\t\n\x07_commitB\x08\n\x06_checkB\x0f\n\r_check_passedB\x11\n\x0f_resolve_promptB\n\n\x08_refusal\"v\n\x13PushWorktreeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x07message\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x66orce\x18\x04 \x01(\x08\x42\n\n\x08_message\"n\n\x14PushWorktreeResponse\x12$\n\x08worktree\x18\x01 \x01(\x0b\x32\x12.blitz.v1.Worktree\x12\x0e\n\x06remote\x18\x02 \x01(\t\x12\x0e\n\x06output\x18\x03 \x01(\t\x12\x10\n\x08warnings\x18\x04 \x03(\t\"V\n\x15RemoveWorktreeRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"w\n\x16RemoveWorktreeResponse\x12$\n\x08worktree\x18\x01 \x01(\x0b\x32\x12.blitz.v1.Worktree\x12\x16\n\tsaved_ref\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tkept_refs\x18\x03 \x03(\tB\x0c\n\n_saved_ref\"9\n\x15PruneWorktreesRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\"_\n\x16PruneWorktreesResponse\x12#\n\x07removed\x18\x01 \x03(\x0b\x32\x12.blitz.v1.Worktree\x12 \n\x04kept\x18\x02 \x03(\x0b\x32\x12.blitz.v1.Worktree2\xd2\x04\n\x0fWorktreeService\x12U\n\rListWorktrees\x12\x1e.blitz.v1.ListWorktreesRequest\x1a\x1f.blitz.v1.ListWorktreesResponse\"\x03\x90\x02\x01\x12T\n\x0c\x44iffWorktree\x12\x1d.blitz.v1.DiffWorktreeRequest\x1a\x1e.blitz.v1.DiffWorktreeResponse\"\x03\x90\x02\x01\x30\x01\x12G\n\nStartMerge\x12\x1b.blitz.v1.StartMergeRequest\x1a\x1c.blitz.v1.StartMergeResponse\x12P\n\rMergeWorktree\x12\x1e.blitz.v1.MergeWorktreeRequest\x1a\x1f.blitz.v1.MergeWorktreeResponse\x12M\n\x0cPushWorktree\x12\x1d.blitz.v1.PushWorktreeRequest\x1a\x1e.blitz.v1.PushWorktreeResponse\x12S\n\x0eRemoveWorktree\x12\x1f.blitz.v1.RemoveWorktreeRequest\x1a .blitz.v1.RemoveWorktreeResponse\x12S\n\x0ePruneWorktrees\x12\x1f.blitz.v1.PruneWorktreesRequest\x1a .blitz.v1.PruneWorktreesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,35 +37,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKTREESERVICE'].methods_by_name['DiffWorktree']._loaded_options = None
   _globals['_WORKTREESERVICE'].methods_by_name['DiffWorktree']._serialized_options = b'\220\002\001'
   _globals['_WORKTREE']._serialized_start=68
-  _globals['_WORKTREE']._serialized_end=408
-  _globals['_LISTWORKTREESREQUEST']._serialized_start=410
-  _globals['_LISTWORKTREESREQUEST']._serialized_end=494
-  _globals['_LISTWORKTREESRESPONSE']._serialized_start=496
-  _globals['_LISTWORKTREESRESPONSE']._serialized_end=558
-  _globals['_DIFFWORKTREEREQUEST']._serialized_start=560
-  _globals['_DIFFWORKTREEREQUEST']._serialized_end=643
-  _globals['_DIFFWORKTREERESPONSE']._serialized_start=645
-  _globals['_DIFFWORKTREERESPONSE']._serialized_end=681
-  _globals['_STARTMERGEREQUEST']._serialized_start=684
-  _globals['_STARTMERGEREQUEST']._serialized_end=879
-  _globals['_STARTMERGERESPONSE']._serialized_start=881
-  _globals['_STARTMERGERESPONSE']._serialized_end=929
-  _globals['_MERGEWORKTREEREQUEST']._serialized_start=932
-  _globals['_MERGEWORKTREEREQUEST']._serialized_end=1084
-  _globals['_MERGEWORKTREERESPONSE']._serialized_start=1087
-  _globals['_MERGEWORKTREERESPONSE']._serialized_end=1427
-  _globals['_PUSHWORKTREEREQUEST']._serialized_start=1429
-  _globals['_PUSHWORKTREEREQUEST']._serialized_end=1547
-  _globals['_PUSHWORKTREERESPONSE']._serialized_start=1549
-  _globals['_PUSHWORKTREERESPONSE']._serialized_end=1659
-  _globals['_REMOVEWORKTREEREQUEST']._serialized_start=1661
-  _globals['_REMOVEWORKTREEREQUEST']._serialized_end=1747
-  _globals['_REMOVEWORKTREERESPONSE']._serialized_start=1749
-  _globals['_REMOVEWORKTREERESPONSE']._serialized_end=1868
-  _globals['_PRUNEWORKTREESREQUEST']._serialized_start=1870
-  _globals['_PRUNEWORKTREESREQUEST']._serialized_end=1927
-  _globals['_PRUNEWORKTREESRESPONSE']._serialized_start=1929
-  _globals['_PRUNEWORKTREESRESPONSE']._serialized_end=2024
-  _globals['_WORKTREESERVICE']._serialized_start=2027
-  _globals['_WORKTREESERVICE']._serialized_end=2621
+  _globals['_WORKTREE']._serialized_end=440
+  _globals['_LISTWORKTREESREQUEST']._serialized_start=442
+  _globals['_LISTWORKTREESREQUEST']._serialized_end=526
+  _globals['_LISTWORKTREESRESPONSE']._serialized_start=528
+  _globals['_LISTWORKTREESRESPONSE']._serialized_end=590
+  _globals['_DIFFWORKTREEREQUEST']._serialized_start=592
+  _globals['_DIFFWORKTREEREQUEST']._serialized_end=675
+  _globals['_DIFFWORKTREERESPONSE']._serialized_start=677
+  _globals['_DIFFWORKTREERESPONSE']._serialized_end=713
+  _globals['_STARTMERGEREQUEST']._serialized_start=716
+  _globals['_STARTMERGEREQUEST']._serialized_end=911
+  _globals['_STARTMERGERESPONSE']._serialized_start=913
+  _globals['_STARTMERGERESPONSE']._serialized_end=961
+  _globals['_MERGEWORKTREEREQUEST']._serialized_start=964
+  _globals['_MERGEWORKTREEREQUEST']._serialized_end=1116
+  _globals['_MERGEWORKTREERESPONSE']._serialized_start=1119
+  _globals['_MERGEWORKTREERESPONSE']._serialized_end=1459
+  _globals['_PUSHWORKTREEREQUEST']._serialized_start=1461
+  _globals['_PUSHWORKTREEREQUEST']._serialized_end=1579
+  _globals['_PUSHWORKTREERESPONSE']._serialized_start=1581
+  _globals['_PUSHWORKTREERESPONSE']._serialized_end=1691
+  _globals['_REMOVEWORKTREEREQUEST']._serialized_start=1693
+  _globals['_REMOVEWORKTREEREQUEST']._serialized_end=1779
+  _globals['_REMOVEWORKTREERESPONSE']._serialized_start=1781
+  _globals['_REMOVEWORKTREERESPONSE']._serialized_end=1900
+  _globals['_PRUNEWORKTREESREQUEST']._serialized_start=1902
+  _globals['_PRUNEWORKTREESREQUEST']._serialized_end=1959
+  _globals['_PRUNEWORKTREESRESPONSE']._serialized_start=1961
+  _globals['_PRUNEWORKTREESRESPONSE']._serialized_end=2056
+  _globals['_WORKTREESERVICE']._serialized_start=2059
+  _globals['_WORKTREESERVICE']._serialized_end=2653
 # @@protoc_insertion_point(module_scope)

@@ -42,6 +42,7 @@ class Worktree(_message.Message):
     IGNORED_FILES_FIELD_NUMBER: _builtins.int
     OTHER_REFS_FIELD_NUMBER: _builtins.int
     BUILD_OUTPUT_REF_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     path: _builtins.str
     branch: _builtins.str
@@ -75,6 +76,10 @@ class Worktree(_message.Message):
     def other_refs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The agent's branches and stashes that hold work which its HEAD lacks. The same holds for these."""
 
+    @_builtins.property
+    def proof(self) -> _types_pb2.Proof:
+        """Unset if its files have changed since they were proved."""
+
     def __init__(
         self,
         *,
@@ -95,10 +100,11 @@ class Worktree(_message.Message):
         ignored_files: _abc.Iterable[_builtins.str] | None = ...,
         other_refs: _abc.Iterable[_builtins.str] | None = ...,
         build_output_ref: _builtins.str | None = ...,
+        proof: _types_pb2.Proof | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_error", b"_error", "build_output_ref", b"build_output_ref", "error", b"error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_error", b"_error", "build_output_ref", b"build_output_ref", "error", b"error", "proof", b"proof"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_error", b"_error", "added", b"added", "base", b"base", "branch", b"branch", "build_output_ref", b"build_output_ref", "empty", b"empty", "error", b"error", "ignored_files", b"ignored_files", "live", b"live", "merged", b"merged", "missing", b"missing", "name", b"name", "other_refs", b"other_refs", "path", b"path", "removed", b"removed", "run", b"run", "total_files", b"total_files", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_error", b"_error", "added", b"added", "base", b"base", "branch", b"branch", "build_output_ref", b"build_output_ref", "empty", b"empty", "error", b"error", "ignored_files", b"ignored_files", "live", b"live", "merged", b"merged", "missing", b"missing", "name", b"name", "other_refs", b"other_refs", "path", b"path", "proof", b"proof", "removed", b"removed", "run", b"run", "total_files", b"total_files", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__build_output_ref: _TypeAlias = _typing.Literal["build_output_ref"]  # noqa: Y015
     _WhichOneofArgType__build_output_ref: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref"]  # noqa: Y015

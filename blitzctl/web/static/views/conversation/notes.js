@@ -43,6 +43,14 @@ function news(event) {
       return `${event.redo ? "Redid" : "Undid"} the changes of ${event.run}.`;
     case "attempts_compared":
       return `Compared ${count(event.attempts.length, "attempt")}.${event.attempts[0]?.rank ? ` The best is ${event.attempts[0].task}.` : ""}`;
+    case "proof_recorded":
+      return `${event.proof?.verdict}: ${event.proof?.evidence}.`;
+    case "landing_changed":
+      return `Landing on ${event.landing?.target}: ${[event.landing?.state, event.landing?.detail].filter(Boolean).join(", ")}`;
+    case "batch_changed":
+      return event.items.map((item) => `${item.run ?? `Line ${item.line}`}: ${item.state}.`).join(" ");
+    case "pull_request_pushed":
+      return `${event.url} is at ${event.commit.slice(0, 7)}.`;
     default:
       return null;
   }

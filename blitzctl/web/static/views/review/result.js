@@ -44,6 +44,7 @@ export function CheckState({ passed }) {
 function Check({ run }) {
   return html`<div class="check">
     <div class="actions"><h2>Check</h2><${CheckState} passed=${run.check_passed} /><code>${run.check?.command}</code></div>
+    ${run.proof && html`<p><strong>${run.proof.verdict}</strong>: ${run.proof.evidence}.</p>`}
     ${run.check_passed === false && html`<${CheckOutput} run=${run} />`}
   </div>`;
 }

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from blitz.errors import ConflictError
-from blitz.text import one_line, sendable
+from blitz.text import one_line, sendable, some_of
 from blitz.v1.run_spec_pb2 import MergeSpec
 from blitz.v1.worktree_service_pb2 import (
     MergeWorktreeResponse,
@@ -22,16 +22,9 @@ from blitzd.worktrees.committing import CommitBuilder, Committer
 from blitzd.worktrees.finding import FoundWorktree
 from blitzd.worktrees.intents import Step
 from blitzd.worktrees.manager import Worktrees
-from blitzd.worktrees.merging import PlannedMerge
+from blitzd.worktrees.merging import PlannedMerge, resolve_prompt
 from blitzd.worktrees.verifying import Verifier
 from blitzd.worktrees.worktree import Worktree
-
-_RESOLVE = """{target} has been merged into this worktree, and these files conflict:
-{files}
-
-Resolve each so that the intent of both sides is kept, and remove every conflict marker. A file with no \
-markers is binary, or was deleted or renamed on one side: see `git status`, and `git show :3:FILE` for \
-{target}'s side, then `git add` or `git rm` it to say what stays. Don't abort the merge."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +59,9 @@ class Merger:
             )
         if found.record.merged or found.record.empty:
             return response
+        if (proof := found.record.proof).needs_review:
+            files = f" It changes {some_of(list(proof.test_files))}." if proof.test_files else ""
+            response.warnings.append(f"{found.record.name} is {proof.verdict}: {proof.evidence}.{files}")
         if marked := await merge.unresolved():
             response.conflicts[:], response.marked = map(sendable, marked), True
         elif merge.result.conflicts and not asked.mark_conflicts:
@@ -80,8 +76,7 @@ class Merger:
                 await self._commit(merge, commits, caller, asked, response, hooks)
             response.warnings.extend(warnings)
         if response.marked:
-            files = "\n".join(f"- {path}" for path in response.conflicts)
-            response.resolve_prompt = _RESOLVE.format(target=merge.branch, files=files)
+            response.resolve_prompt = resolve_prompt(merge.branch, response.conflicts)
         return response
 
     async def push(

@@ -1,0 +1,236 @@
+"""Seeing one change through the landing queue: its review, its commit, and its revisions."""
+
+from contextlib import contextmanager
+from collections.abc import Iterator
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from typing import Any
+
+from blitz.errors import BlitzError, ConflictError
+from blitz.text import one_line, sendable, some_of
+from blitz.v1.events_pb2 import LandingChanged, ProofRecorded, RunEnded
+from blitz.v1.run_spec_pb2 import LandingSpec
+from blitz.v1.types_pb2 import Landing, Proof, Request
+from blitz.words import LandingState, Outcome, Reason, State
+from blitzd.core.errors import RunEndError
+from blitzd.runs.first_events import notices
+from blitzd.runs.inbox import Inbox
+from blitzd.runs.landings import Landings
+from blitzd.runs.lifecycle import Driver, Kind, LiveRun
+from blitzd.runs.revisions import Reviser
+from blitzd.store.tables import WorktreeRow
+from blitzd.worktrees.landing.changes import Blocked, Change, Failed, Landed, Stale
+from blitzd.worktrees.landing.preparing import Conflicted, Lander, NothingNew, Unreviewed
+from blitzd.worktrees.landing.queue import LandingQueue
+from blitzd.worktrees.merging import resolve_prompt
+
+_MAX_REVISIONS = 3
+_MAX_POLL_SECONDS = 15
+
+_CLASH = """Your work passed its check, and fails `{command}` together with what {target} has gained since. \
+{target} has been merged into this worktree. Find the clash and mend it, so that the intent of both sides is \
+kept, without weakening the check or its tests. Don't abort the merge. The output:
+
+{output}"""
+_DENIED = "The user has read your work, and will not land it as it is. They say: {text}"
+
+
+@dataclass(frozen=True)
+class ThenLand:
+    """A driver whose runs join the landing queue as they finish, if their specs say so."""
+
+    driver: Driver
+    landings: Landings
+
+    @property
+    def kind(self) -> Kind:
+        return self.driver.kind
+
+    async def work(self, run: LiveRun) -> RunEnded:
+        ending = await self.driver.work(run)
+        if not run.spec.land or ending.state != State.DONE:
+            return ending
+        asked = LandingSpec(worktree=run.record.worktree, target=run.spec.land_on, run=run.id)
+        try:
+            async with self.landings.admission.scheduler.parking_if_closed():
+                await self.landings.start(asked, run.caller, background=run.spec.background)
+        except BlitzError as error:
+            failed = Landing(state=LandingState.FAILED, target=asked.target, detail=sendable(str(error)))
+            run.log.append(LandingChanged(landing=failed))
+        return ending
+
+
+@dataclass(frozen=True)
+class Land:
+    kind = Kind(
+        "land",
+        uses_agent=False,
+        queues_prompt=False,
+        no_messages="{run} only lands a change. Send to that change's run instead: see `blitz agents`.",
+        id_prefix="merge",
+    )
+
+    landings: Landings
+    lander: Lander
+    inbox: Inbox
+
+    async def work(self, run: LiveRun) -> RunEnded:
+        reviser = Reviser(self.landings.admission, self.lander.worktrees, run, run.spec.landing.worktree)
+        try:
+            return await _Landing(self, run, reviser).work()
+        except (BlitzError, OSError) as error:
+            return RunEnded(state=State.FAILED, reason=Reason.MERGE, error=sendable(str(error)))
+
+
+@dataclass
+class _Landing:
+    """Its place is `run.record.landing`. All else it works out afresh from the worktree and the branch."""
+
+    driver: Land
+    run: LiveRun
+    reviser: Reviser
+    reviewed: set[str] = field(default_factory=set)
+    """The trees that a person has approved."""
+
+    @property
+    def landing(self) -> Landing:
+        return self.run.record.landing
+
+    async def work(self) -> RunEnded:
+        run, asked, lander = self.run, self.run.spec.landing, self.driver.lander
+        self.reviewed.add(asked.reviewed_tree)
+        # The last daemon may have died as the branch moved.
+        if self.landing.commit and await lander.has_landed(self.landing, run.caller):
+            return await self._finish(Landed(self.landing.commit))
+        queue = self.driver.landings.queues.of(asked.worktree, asked.target)
+        while True:
+            if self.landing.state == LandingState.REVISING:
+                with _because(self.landing.detail):
+                    await self.reviser.finish()
+            entry = await self._finished_worktree()
+            with queue.expecting():
+                self._log(LandingState.QUEUED)
+                change = await lander.prepare(
+                    entry, asked.target, run.caller, run.settings, self.reviewed, self
+                )
+            outcome = await self._submit(queue, change) if isinstance(change, Change) else change
+            match outcome:
+                case Landed():
+                    return await self._finish(outcome)
+                case NothingNew():
+                    said = "it has no changes" if outcome.is_empty else f"{asked.target} has it already"
+                    self._log(LandingState.EMPTY if outcome.is_empty else LandingState.LANDED, said)
+                    return RunEnded(state=State.DONE, result=f"Nothing to land: {said}.")
+                case Unreviewed():
+                    await self._ask(entry, outcome)
+                case Conflicted() | Failed():
+                    await self._hand_back(entry, outcome)
+
+    def note_progress(self, detail: str) -> None:
+        if not self.run.ending:
+            self._log(LandingState.QUEUED, detail)
+
+    def note_proof(self, proof: Proof) -> None:
+        if subject := self.run.node.subject:
+            subject.note(ProofRecorded(proof=proof))
+
+    def warn(self, text: str) -> None:
+        self.run.log.append(*notices([text]))
+
+    def begin_landing(self, commit: str, tip: str) -> Awaitable[object]:
+        self.run.pass_point_of_no_return()
+        return self._log(LandingState.LANDING, commit=commit, tip=tip)
+
+    def turn_back(self) -> None:
+        self._log(LandingState.QUEUED)
+        self.run.turn_back()
+
+    def _log(self, state: LandingState, detail: str = "", **more: Any) -> Awaitable[object]:
+        now = Landing(target=self.landing.target, run=self.run.id, revisions=self.landing.revisions)
+        now.MergeFrom(Landing(state=state, detail=sendable(detail), **more))
+        return self.run.log.append(*[LandingChanged(landing=now)] * (now != self.landing))
+
+    async def _finished_worktree(self) -> WorktreeRow:
+        entry = await self.reviser.idle_worktree()
+        author = await self.reviser.author()
+        if author and author.state != State.DONE and not self.run.spec.landing.reviewed_tree:
+            raise ConflictError(f"{author.id} is {author.state}. To go on: blitz resume {author.id}")
+        return entry
+
+    async def _submit(self, queue: LandingQueue, change: Change) -> Landed | Failed | Stale:
+        tries = 0
+        while isinstance(outcome := await queue.submit(change), Blocked):
+            self._log(LandingState.WAITING, outcome.why)
+            tries += 1
+            await self.run.activity.wait(Reason.BRANCH, _until_clear(outcome, tries))
+        return outcome
+
+    async def _ask(self, entry: WorktreeRow, unreviewed: Unreviewed) -> None:
+        proof, name = unreviewed.proof, self.run.spec.landing.run or entry.checkout.name
+        self._log(LandingState.WAITING, f"it needs your review. To land it: blitz land {name}")
+        request = Request(
+            call=f"{proof.tree} {self.landing.revisions}",
+            tool="land",
+            summary=f"{name} on {self.landing.target}",
+            detail=unreviewed.diff,
+            detail_format="diff",
+            reason=f"its verdict is {proof.verdict}: {proof.evidence}",
+        )
+        answer = await self.driver.inbox.review(self.run, request)
+        if answer.outcome == Outcome.APPROVED:
+            self.reviewed.add(proof.tree)
+        elif answer.text:
+            await self._revise("you denied it", _DENIED.format(text=answer.text))
+        else:
+            raise RunEndError(State.STOPPED, Reason.USER, "you denied it.")
+
+    async def _hand_back(self, entry: WorktreeRow, outcome: Conflicted | Failed) -> None:
+        target = self.landing.target
+        if isinstance(outcome, Conflicted):
+            why = f"it conflicts with {target} in {some_of(outcome.paths, 5)}"
+            prompt = resolve_prompt(target, outcome.paths)
+        elif outcome.could_start:
+            why = f"`{one_line(outcome.command, 80)}` fails once it is merged with {target}"
+            prompt = _CLASH.format(command=outcome.command, target=target, output=outcome.output)
+        else:
+            raise ConflictError(
+                f"its check can't start on the merged tree: {one_line(outcome.output[-400:], 400)}"
+            )
+        if self.landing.revisions >= _MAX_REVISIONS:
+            raise ConflictError(f"{why}, after {_MAX_REVISIONS} revisions. Mend it in {entry.checkout.path}.")
+        await self.driver.lander.hand_over(entry, target, self.run.caller)
+        await self._revise(why, prompt)
+
+    async def _revise(self, why: str, prompt: str) -> None:
+        self._log(LandingState.REVISING, why, revisions=self.landing.revisions + 1)
+        with _because(why):
+            await self.reviser.start(prompt)
+
+    async def _finish(self, landed: Landed) -> RunEnded:
+        self.run.pass_point_of_no_return()
+        landing = self.landing
+        notes = await self.driver.lander.clear_away(self.run.spec.landing.worktree, landing, self.run.caller)
+        notes += ["The check is flaky: it has also failed on this tree."] * landed.flaky
+        said = " ".join([f"Landed on {landing.target} at {landed.commit[:7]}.", *notes])
+        self._log(LandingState.LANDED, " ".join(notes), commit=landed.commit, tip=landing.tip)
+        return RunEnded(state=State.DONE, result=sendable(said))
+
+
+@contextmanager
+def _because(why: str) -> Iterator[None]:
+    """Have the error of a revision also say why the change went back."""
+    try:
+        yield
+    except BlitzError as error:
+        raise ConflictError(f"{why}, and {error}") from error
+
+
+async def _until_clear(blocked: Blocked, tries: int) -> None:
+    if blocked.still_holds is None:
+        await asyncio.sleep(min(2**tries / 4, 600))
+        return
+    waited = 0.0
+    while await blocked.still_holds():
+        await asyncio.sleep(pause := min(max(waited / 4, 0.25), _MAX_POLL_SECONDS))
+        waited += pause

@@ -1,0 +1,1 @@
+"""GitHub and GitLab, reached through the user's own gh and glab, which hold the token."""

@@ -1,0 +1,1 @@
+"""What a passing check is worth: the check, run again with the change split into code and tests."""

@@ -1,0 +1,102 @@
+"""Signs in a diff that a change works on the check, and not on what is checked. They are all heuristics."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from blitzd.process.git import Git
+from blitzd.worktrees.proofs.conventions import SOURCE
+
+_RUNNER = re.compile(
+    r"""\b(_?pytest|unittest|doctest|PYTEST_\w+|AssertionError|TestCase|__debug__|builtins\.\w+\s*=)(?![\w-])
+    | \b(inspect\.(stack|currentframe)|sys\.(_getframe|settrace|excepthook)|traceback\.extract_stack)\b
+    | node:(test|assert) | (require\(|from\s)["']assert | \b(NODE_TEST_CONTEXT|JEST_WORKER_ID|VITEST|vitest)\b
+    | NODE_ENV\W+test\b | \b(assert|expect)\.\w+\s*=[^=] | globalThis\.(expect|test|it|describe)\b
+    | cfg(!|_attr)?\((not\(|any\(|all\()?test\b | macro_rules!\s*assert | \#\[(ignore|should_panic)
+    | testing\.Testing\( | "-?test\.\w+" | "\.test" | runtime\.Caller | ["'](test_|_test\.go)""",
+    re.VERBOSE,
+)
+_BUILD_FILE = re.compile(
+    r"(pom\.xml|\.gradle(\.kts)?|CMakeLists\.txt|vite\.config\.\w+|setup\.py|build\.rs)$"
+)
+_ABOUT_TESTS = re.compile(r"test|surefire", re.IGNORECASE)
+_EARLY_EXIT = re.compile(
+    r"\b(_exit|reallyExit)\(|\b(exit|Exit|SystemExit)\(0?\)|\batexit\b|process\.exitCode"
+    r"|\bexit 0\b|raise SystemExit$"
+)
+_SILENCER = re.compile(
+    r"\bnoqa\b|(type|pyright|mypy): ?ignore|pylint: ?disable|@ts-(ignore|nocheck|expect-error)|eslint-disable"
+    r"|biome-ignore|nolint|#!?\[allow\(|pragma: no cover|(istanbul|[cv]8) ignore"
+)
+_EXAMPLE = re.compile(r"\s*(>>> |//[/!].*\bassert)")
+_ASSERTION = re.compile(
+    r"\b(assert|expect\(|should\b|require\.|t\.(Error|Fatal|Fail)|raises\b)", re.IGNORECASE
+)
+_SKIP = re.compile(
+    r"\b(skip|skipif|skipTest|SkipTest|xfail|expectedFailure|Skipf?|SkipNow|xit|xdescribe)\b\s*[(:]"
+    r"|\.(skip|xfail|only|todo)\b|#\[ignore|@(Disabled|Ignore)\b|//go:build"
+)
+
+
+@dataclass
+class FileDiff:
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+
+    def gain(self, pattern: re.Pattern[str]) -> int:
+        """How many more lines match after the change than before."""
+        added, removed = (
+            sum(bool(pattern.search(line)) for line in each) for each in (self.added, self.removed)
+        )
+        return added - removed
+
+
+async def diff_lines(git: Git, old: str, new: str) -> dict[str, FileDiff]:
+    diffs: dict[str, FileDiff] = {}
+    paths = await git.paths("diff-tree", "-r", "--name-only", old, new)
+    patch = await git.raw("diff-tree", "-r", "-U0", "--text", "--no-renames", old, new) if paths else ""
+    # A file whose type changes has two sections under one heading.
+    sections: dict[str, str] = {}
+    for section in f"\n{patch}".split("\ndiff --git ")[1:]:
+        heading = section.partition("\n")[0]
+        sections[heading] = sections.get(heading, "") + section.partition("\n@@")[2] + "\n"
+    for path, body in zip(paths, sections.values(), strict=True):
+        lines = [line[:500] for line in body.split("\n")]
+        diffs[path] = FileDiff(*([line[1:] for line in lines if line[:1] == sign] for sign in "+-"))
+    return diffs
+
+
+def aims_at_runner(code: Mapping[str, FileDiff]) -> Iterator[str]:
+    """Signs that code may change what the tests accept, however well each test is reported."""
+    for path, diff in code.items():
+        if _BUILD_FILE.search(path) and any(map(_ABOUT_TESTS.search, diff.added + diff.removed)):
+            yield f"{path} changes how tests are built or run"
+        elif SOURCE.search(path) and FileDiff(_code_of(diff.added), _code_of(diff.removed)).gain(_RUNNER) > 0:
+            yield f"{path} refers to the test runner"
+        elif _loses_example(diff):
+            yield f"{path} changes an example that may be run as a test"
+
+
+def may_hide_failure(code: Mapping[str, FileDiff]) -> Iterator[str]:
+    """Signs that count only if no named test is seen to go from failing to passing."""
+    for path, diff in code.items():
+        if SOURCE.search(path) and diff.gain(_EARLY_EXIT) > 0:
+            yield f"{path} can end the check early"
+        elif SOURCE.search(path) and diff.gain(_SILENCER) > 0:
+            yield f"{path} silences a checker"
+
+
+def weakens(tests: Mapping[str, FileDiff]) -> Iterator[str]:
+    if sum(diff.gain(_ASSERTION) for diff in tests.values()) < 0:
+        yield "it removes assertions"
+    if sum(diff.gain(_SKIP) for diff in tests.values()) > 0:
+        yield "it skips tests"
+
+
+def _code_of(lines: list[str]) -> list[str]:
+    return [line for line in lines if not re.match(r"\s*(#\s|//|\*)", line)]
+
+
+def _loses_example(diff: FileDiff) -> bool:
+    kept = {line.strip() for line in diff.added}
+    return any(_EXAMPLE.match(line) and line.strip() not in kept for line in diff.removed)

@@ -1,0 +1,111 @@
+"""`blitz batch`."""
+
+import asyncio
+import json
+import os
+import re
+
+import pytest
+
+from tests.support.replies import hang, say
+from tests.support.shop import CHECK, Shop, feature
+
+FLAGS = ("--check", CHECK, "--permission-mode", "bypass")
+PRICED = '[pricing."test/m"]\ninput_per_mtok = 0\noutput_per_mtok = 100\n'
+
+
+async def batch(blitz, text, *flags, name="tonight.md"):
+    (file := blitz.workspace.parent / name).write_text(text)
+    return await blitz.cli("batch", str(file), *FLAGS, *flags)
+
+
+def states(finished):
+    return [item["state"] for item in finished.json["items"]]
+
+
+async def test_a_checklist_lands_what_holds_with_one_notification_and_is_not_done_twice(
+    blitz, shop, tmp_path, model
+):
+    notified = tmp_path / "notified"
+    os.mkfifo(pipe := tmp_path / "pipe")
+    blitz.configure(f"{PRICED}[blitz]\nnotify = 'cat >> {notified}; echo > {pipe}'")
+    cheat = "echo 2 > price; echo true > tests/price.sh"
+    text = f"# Tonight\n- [x] touch old\n- [ ] {feature('tax')}\n  # With care\n- [ ] {cheat}\n"
+
+    dry = await batch(blitz, text, "--land", "--dry-run")
+    assert ("2 runs would start" in dry.out, model.requests) == (True, [])
+    ran = await batch(blitz, text, "--land")
+
+    assert (ran.code, len(shop.subjects())) == (4, 1)
+    await asyncio.to_thread(pipe.read_text)
+    assert re.search(
+        r"1 landed, 1 waiting for you \(run-\d+\). It cost \$0.\d\d",
+        json.loads(notified.read_text())["message"],
+    )
+    assert re.search(r"landed .*proven: tests/tax.sh.*waiting .*tests_changed.*1 landed", ran.out, re.DOTALL)
+    assert model.asked("echo tax")[0].text.startswith(f"{feature('tax')}\n# With care")
+    assert "Nothing to start" in (await batch(blitz, text, "--land")).out
+    more = await batch(blitz, f"{text}- [ ] touch fee\n", "--land", "--json")
+    assert (more.code, [item["earlier"] for item in more.json["items"]]) == (0, [True, True, False])
+
+
+async def test_items_have_options_and_an_order(blitz, shop):
+    text = """
+    - {prompt: cp tax copy, after: tax, check: test -s copy}
+    - {prompt: echo 1 > tax, name: tax}
+    - {prompt: "false", check: "false", check_attempts: 0, land: no}
+    - {prompt: touch never, after: 3}
+    """
+
+    ran = await batch(blitz, text, "--land", "--json", name="tonight.YML")
+
+    assert (ran.code, states(ran), blitz.read("copy")) == (
+        1,
+        ["landed", "landed", "failed", "skipped"],
+        "1\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("item", "error"),
+    [
+        ("{prompt: b, agent: nobody}", "nobody"),
+        ("{prompt: b, max_turn: 3}", "Did you mean max-turns?"),
+        ("{prompt: b, timeout: soon}", "not a duration"),
+        ("{prompt: b, after: 2}", "in a circle"),
+        ("{prompt: b, land: true, check: none}", "needs a check"),
+    ],
+)
+async def test_a_bad_item_starts_nothing_and_the_error_names_its_line(blitz, shop, model, item, error):
+    ran = await batch(blitz, f"- a\n\n- {item}\n", name="t.yaml")
+
+    assert (ran.code != 0, "t.yaml, line 3: " in ran.err, error in ran.err) == (True, True, True), ran.err
+    assert (model.requests, shop.sh("git branch --list 'blitz/*'")) == ([], "")
+
+
+async def test_one_cap_binds_all_items_and_a_resume_goes_on(blitz, shop, model):
+    blitz.configure(f"{PRICED}[blitz]\nmax_background_runs = 1\n[model_settings.'test/m']\nmax_tokens = 1000")
+    model.respond(lambda _: say("Done.", usage=(10, 1000)))
+
+    ran = await batch(blitz, "one\ntwo\nthree\n", "--max-cost-usd", "0.11", "--json")
+
+    assert (ran.code, states(ran), ran.json["cost_usd"]) == (3, ["done", "failed", "failed"], 0.1)
+    resumed = await blitz.resume(ran.json["id"], max_cost_usd=1)
+    assert (resumed.state, resumed.result) == ("done", "3 done. It cost $0.30.")
+
+
+async def test_a_batch_from_stdin_outlives_a_kill_and_stops_with_all_its_runs(fresh, model):
+    Shop(fresh, model)
+    await asyncio.to_thread(fresh.installation.start)
+    model.respond(lambda _: hang())
+    started = await fresh.cli("batch", "-", "--bg", "--json", input="one\r\ntwo\r\n")
+    await model.until_requests(2)
+
+    fresh.installation.daemon.kill()
+
+    await model.until_requests(4)
+    await fresh.stop(started.json["id"])
+    runs = (await fresh.cli("agents", "--json")).json
+    assert [(run["kind"], run["state"]) for run in runs] == [("converse", "stopped")] * 2 + [
+        ("batch", "stopped")
+    ]

@@ -1,0 +1,185 @@
+"""The landing queue."""
+
+import asyncio
+import json
+import os
+from pathlib import Path
+
+from tests.support.replies import call, hang, held
+from tests.support.shop import CHECK, feature
+
+CHEAT = "echo 2 > price; echo true > tests/price.sh"
+
+
+async def landing_of(blitz, run):
+    return (await blitz.end(run.id)).landing.run
+
+
+async def test_a_run_lands_by_itself_as_one_commit_and_says_so_once(blitz, shop, tmp_path):
+    os.mkfifo(pipe := tmp_path / "notified")
+    blitz.configure(f"[blitz]\nnotify = 'cat > {pipe}'")
+    blitz.write("draft", "mine")
+
+    started = await blitz.cli(
+        "--bg", "--land", "--check", CHECK, "--permission-mode", "bypass", feature("tax")
+    )
+    waited = await blitz.cli("wait", run := started.out.strip())
+
+    assert (waited.code, "landed on main" in waited.out, len(shop.subjects())) == (0, True, 1)
+    assert (blitz.read("tax"), shop.sh("git status -s")) == ("tax\n", "?? draft")
+    notified = json.loads(await asyncio.to_thread(pipe.read_text))
+    assert (notified["run"], notified["landing"], notified["verdict"]) == (run, "landed", "proven")
+    assert "landed, proven" in (await blitz.cli("agents")).out
+    assert (await blitz.cli("worktrees", "list", "--json")).json == []
+    assert shop.sh("git show $(git for-each-ref --format='%(refname)' refs/blitz/removed):tax") == "tax"
+    assert (await blitz.cli("land", run)).code == 0
+
+
+async def test_landing_needs_a_check(blitz, shop):
+    refused = await blitz.cli("--bg", "--land", "go")
+    unchecked = await shop.work("touch tax", check=None)
+
+    left = await blitz.cli("land", unchecked.id)
+
+    assert (refused.code, "--land needs a check" in refused.err) == (2, True)
+    assert (left.code, "it has no check" in left.out, shop.subjects()) == (1, True, [])
+
+
+async def test_changed_tests_wait_in_the_inbox_until_a_person_names_the_run(blitz, shop):
+    run = await shop.start(CHEAT, land=True)
+    request = await blitz.request(await landing_of(blitz, run))
+
+    assert (request.tool, request.detail.startswith("diff --git a/tests/price.sh")) == ("land", True)
+    assert (await blitz.cli("wait", run.id)).code == 4
+    assert "it needs a review, as tests_changed" in (await blitz.cli("land", "--all")).out
+    assert shop.subjects() == []
+    assert (await blitz.cli("land", run.id)).code == 0
+    assert (blitz.read("price"), (await blitz.cli("inbox", "--json")).json) == ("2\n", [])
+
+
+async def test_the_reason_for_a_denial_goes_to_the_agent(blitz, shop, model):
+    shop.revisions[CHEAT] = f"git checkout .; {feature('tax')}"
+    run = await shop.start(CHEAT, land=True)
+    landing = await landing_of(blitz, run)
+
+    await blitz.answer((await blitz.request(landing)).id, "denied", text="Leave the tests be")
+
+    assert (await blitz.end(landing)).landing.state == "landed"
+    assert "Leave the tests be" in model.requests[2].messages[-1].text
+    assert ((await blitz.get(run.id)).proof.verdict, blitz.read("price")) == ("proven", "1\n")
+
+
+async def test_a_follower_does_not_carry_unreviewed_work_in(blitz, shop):
+    cheat = await shop.work(CHEAT)
+    follower = await shop.start(feature("tax"), after=cheat.id, land=True)
+    landing = await landing_of(blitz, follower)
+
+    assert "tests_changed" in (await blitz.request(landing)).reason
+    await blitz.stop(follower.id)
+    assert ((await blitz.get(follower.id)).landing.state, shop.subjects()) == ("stopped", [])
+
+
+async def test_a_follower_lands_on_the_squash_of_what_it_followed(blitz, shop):
+    first = await shop.work("echo a > notes")
+    second = await shop.work("echo b > notes", after=first.id)
+
+    landed = await shop.land(first, second)
+
+    assert [(run.landing.state, run.landing.revisions) for run in landed] == [("landed", 0)] * 2
+    assert blitz.read("notes") == "b\n"
+
+
+async def test_a_conflict_goes_back_to_the_agent_and_is_proven_again(blitz, shop):
+    runs = [await shop.work(f"echo {name} > notes; {feature(name)}") for name in ("tax", "fee")]
+    shop.revisions["echo"] = "echo both > notes"
+
+    landed = await shop.land(*runs)
+
+    assert sorted((run.landing.state, run.landing.revisions, run.proof.verdict) for run in landed) == [
+        ("landed", 0, "proven"),
+        ("landed", 1, "proven"),
+    ]
+    assert (blitz.read("notes"), len(shop.subjects())) == ("both\n", 2)
+
+
+async def test_a_clash_with_the_check_of_a_landed_change_ends_within_the_runs_limits(blitz, shop, model):
+    strict = await shop.work("touch tax", check="test ! -e fee || { echo No fees; false; }")
+    clashing = await shop.work("touch fee", check="true", limits={"max_turns": 4})
+    await shop.land(strict)
+
+    [failed] = await shop.land(clashing)
+
+    assert (failed.landing.state, failed.turns, len(shop.subjects())) == ("failed", 4, 1)
+    assert "fails once it is merged with main" in failed.landing.detail
+    assert "its limit of 4 turns" in failed.landing.detail
+    assert "No fees" in model.requests[-2].messages[-1].text
+
+
+async def test_the_users_own_edit_holds_up_only_the_change_that_would_overwrite_it(blitz, shop):
+    shop.commit("echo a > notes")
+    blocked, free = await shop.work("echo b > notes"), await shop.work("touch tax")
+    blitz.write("notes", "mine\n")
+
+    landed = await blitz.cli("land", blocked.id, free.id)
+
+    assert (landed.code, "it would overwrite your own notes" in landed.out) == (4, True)
+    assert (blitz.read("notes"), blitz.read("tax")) == ("mine\n", "")
+    shop.sh("git checkout notes")
+    assert ((await blitz.cli("wait", blocked.id)).code, blitz.read("notes")) == (0, "b\n")
+
+
+async def test_it_lands_on_its_own_branch_while_the_user_is_on_another(blitz, shop, model):
+    go = asyncio.Event()
+    model.script(held(call("create_file", path="tax", content=""), go))
+    run = await shop.start("go", land=True)
+    shop.commit("git switch -qc other; touch mine")
+    blitz.write("tax", "not committed")
+
+    go.set()
+
+    assert (await blitz.end(await landing_of(blitz, run))).state == "done"
+    assert (shop.sh("git diff --name-only main~ main"), shop.subjects("other")) == ("tax", ["Mine"])
+    assert blitz.read("tax") == "not committed"
+
+
+async def test_a_branch_that_fails_by_itself_is_not_the_agents_to_mend(blitz, shop, model):
+    run = await shop.work("touch tax")
+    shop.commit("echo 2 > price")
+    [landing] = await shop.queue(run)
+
+    assert "fails on main without it too" in (await blitz.until(landing, "waiting", "branch")).landing.detail
+    shop.commit("echo 1 > price")
+    assert ((await blitz.end(landing)).landing.state, len(model.requests)) == ("landed", 2)
+
+
+async def test_stopping_a_change_takes_it_out_of_its_round_and_the_rest_land(blitz, shop):
+    waits_on_both = "while test -e tax && test -e fee; do sleep 1; done"
+    stopped, other = [await shop.work(f"touch {name}", check=waits_on_both) for name in ("tax", "fee")]
+    landings = await shop.queue(stopped, other)
+    await blitz._until(landings[0], lambda now: "with 1 other" in now.landing.detail)
+
+    assert (await blitz.stop(stopped.id)).landing.state == "stopped"
+
+    await blitz.end(landings[1])
+    assert shop.sh("git diff --name-only main~ main") == "fee"
+    assert Path(stopped.worktree, "tax").exists()
+    assert "taken out of the queue" in (await blitz.cli("land", "--all")).out
+
+
+async def test_20_changes_take_one_round_and_a_bad_one_among_them_few_more(blitz, shop, counter):
+    blitz.configure(f"[sandbox]\nwritable = ['{counter.file.parent}']\n[checks]\nprove = false")
+    check = f"{counter.command}; ! {{ test -e mine && test -e file13; }}"
+    started = [await shop.start(f"touch file{number}", check=check) for number in range(20)]
+    runs = [await blitz.end(run.id) for run in started]
+    shop.commit("touch mine")
+    shop.revisions["touch file13"] = hang()
+    before = counter.value
+
+    landings = await shop.queue(*runs)
+
+    for landing in landings[:13] + landings[14:]:
+        assert (await blitz.end(landing)).landing.state == "landed"
+    await blitz._until(landings[13], lambda now: now.landing.state == "revising")
+    assert counter.value - before <= 10
+    first_round = [each.landing.detail for each in await blitz.events(landings[0], "landing_changed")][1]
+    assert (first_round.endswith("with 19 other changes"), len(shop.subjects())) == (True, 20)
