@@ -13,6 +13,8 @@ from markdown_it import MarkdownIt
 from blitz.text import one_line
 
 _BULLET = re.compile(r"(\s*)(?:[-*+]|\d+[.)])(?:\s+|$)(?:\[([ xX-]?)\](?:\s+|$))?(.*)")
+_BOX = re.compile(r"^[ \t]*(?:[-*+]|\d+[.)])[ \t]+\[[ xX-]?\]", re.MULTILINE)
+_REMARK = re.compile(r"#+( |$)|[-=]{3,}\s*$")
 _LIKE_YAML = re.compile(r"^(items:|\s*(- +)?prompt:)", re.MULTILINE | re.IGNORECASE)
 _LIKE_JSON = re.compile(r'\s*(\[\s*["{\]]|\{\s*")')
 _FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
@@ -39,7 +41,16 @@ class Item:
     """By the name of the flag, without its dashes."""
 
 
-def read_items(data: bytes, name: str) -> list[Item]:
+@dataclass(frozen=True)
+class WorkList:
+    items: list[Item]
+    cap: Option | None = None
+    """The cost cap of the whole list."""
+    left_out: list[int] = field(default_factory=list)
+    """Lines that may have been meant as items."""
+
+
+def read_list(data: bytes, name: str) -> WorkList:
     """The ending of `name` says what form it has, or else its content does. Raises LineError."""
     try:
         text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
@@ -53,29 +64,49 @@ def read_items(data: bytes, name: str) -> list[Item]:
         return _from_json(text)
     if ending in (".yaml", ".yml") or (is_unknown and _LIKE_YAML.search(text)):
         return _from_yaml(text)
-    return _from_markdown(_FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), text))
+    is_markdown = ending in (".md", ".markdown") or bool(_BOX.search(text))
+    if is_markdown:
+        text = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), text)
+    return _from_lines(text.expandtabs(4).split("\n"), _markup(text) if is_markdown else None)
 
 
-def _from_markdown(text: str) -> list[Item]:
-    """The unticked boxes. With no boxes, the bullets; with no bullets, the lines."""
-    lines = text.expandtabs(4).split("\n")
-    hidden: set[int] = set()
+def _markup(text: str) -> set[int]:
+    """The lines of headings, rules, code blocks and comments."""
+    found: set[int] = set()
     for token in MarkdownIt().parse(text):
         is_comment = token.type == "html_block" and token.content.lstrip().startswith("<!--")
         if token.map and (token.type in ("fence", "heading_open", "hr") or is_comment):
-            hidden.update(range(*token.map))
-    shown = {number: line for number, line in enumerate(lines) if line.strip() and number not in hidden}
-    bullets = {number: found for number, line in shown.items() if (found := _BULLET.fullmatch(line))}
-    boxes = {number: found for number, found in bullets.items() if found[2] is not None}
+            found.update(range(*token.map))
+    return found
+
+
+def _from_lines(lines: list[str], markup: set[int] | None) -> WorkList:
+    """The unticked boxes, or else Markdown's bullets, or else the lines. Plain text has no `markup`."""
+    hidden = (
+        markup if markup is not None else {number for number, line in enumerate(lines) if _REMARK.match(line)}
+    )
+    shown = [number for number, line in enumerate(lines) if line.strip() and number not in hidden]
+    bullets = {number: found for number in shown if (found := _BULLET.fullmatch(lines[number]))}
+    boxes = [number for number, found in bullets.items() if found[2] is not None]
     # Bullets that are indented under plain lines are those lines' own text.
-    is_list = any(_indent(lines[number]) <= min(map(_indent, shown.values())) for number in list(bullets)[:1])
+    is_list = (
+        markup is not None
+        and bullets
+        and _indent(lines[min(bullets)]) <= min(_indent(lines[each]) for each in shown)
+    )
     items, end = [], 0
-    for start in boxes or (bullets if is_list else shown):
+    left_out = (
+        set()
+        if boxes
+        else {*shown, *(each for each in hidden if markup is None and lines[each].strip("-=# "))}
+    )
+    for start in boxes or (list(bullets) if is_list else shown):
         if start < end:
             continue
         end = start + 1
         while end < len(lines) and (not lines[end].strip() or _indent(lines[end]) > _indent(lines[start])):
             end += 1
+        left_out.difference_update(range(start, end))
         bullet = bullets.get(start)
         if bullet and (bullet[2] or "").strip():
             continue
@@ -84,14 +115,14 @@ def _from_markdown(text: str) -> list[Item]:
             textwrap.dedent("\n".join(lines[start + 1 : end])),
         )
         items.append(_item(start + 1, f"{first.strip()}\n{rest}"))
-    return items
+    return WorkList(items, left_out=sorted(number + 1 for number in left_out))
 
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _from_json(text: str) -> list[Item]:
+def _from_json(text: str) -> WorkList:
     try:
         json.loads(text)
     except json.JSONDecodeError as error:
@@ -102,7 +133,7 @@ def _from_json(text: str) -> list[Item]:
     return _from_yaml(text.replace("\t", " "))
 
 
-def _from_yaml(text: str) -> list[Item]:
+def _from_yaml(text: str) -> WorkList:
     try:
         top = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -116,10 +147,14 @@ def _from_yaml(text: str) -> list[Item]:
     if isinstance(top, yaml.MappingNode) and "items" in (defaults := _fields(top)):
         top = defaults.pop("items")
     if top is None:
-        return []
+        return WorkList([])
     if not isinstance(top, yaml.SequenceNode):
         raise LineError(_line(top), "it must be a list of items, or have one under `items`.")
-    return [_yaml_item(node, defaults) for node in top.value]
+    cap = defaults.pop("max-cost-usd", None)
+    return WorkList(
+        [_yaml_item(node, defaults) for node in top.value],
+        Option(_line(cap), list(_values(cap))) if cap else None,
+    )
 
 
 def _yaml_item(node: yaml.Node, defaults: dict[str, yaml.Node]) -> Item:

@@ -9,7 +9,11 @@ DONE, FAILED, LIMITED, NEEDS_PERSON, STOPPED = 0, 1, 3, 4, 130
 
 _BEST_TO_WORST = [DONE, NEEDS_PERSON, LIMITED, STOPPED, FAILED]
 _CODES: dict[str, int] = {State.DONE: DONE, State.LIMITED: LIMITED, State.STOPPED: STOPPED}
-_OF_LANDING: dict[str, int] = {LandingState.WAITING: NEEDS_PERSON, LandingState.FAILED: FAILED}
+_OF_LANDING: dict[str, int] = {
+    LandingState.WAITING: NEEDS_PERSON,
+    LandingState.FAILED: FAILED,
+    LandingState.STOPPED: STOPPED,
+}
 
 
 def exit_code(run: Run) -> int:

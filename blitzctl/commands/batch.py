@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from blitz.errors import UsageError
-from blitz.text import count, one_line, sendable
+from blitz.text import count, one_line, sendable, some_of
 from blitz.v1.batch_service_pb2 import BatchEntry, StartBatchRequest
 from blitz.v1.run_service_pb2 import GetRunRequest, StartRunRequest, WatchRunsRequest
 from blitz.v1.types_pb2 import BatchItem, Caller, Run
 from blitz.words import ENDED, ItemState, State
-from blitzctl.batch_file import Item, LineError, Option, read_items
+from blitzctl.batch_file import Item, LineError, Option, read_list
 from blitzctl.commands.common import connect, dir_option, examples
 from blitzctl.commands.run_options import RunCommand, RunFlags, StartFlags, run_options, start_options
 from blitzctl.connection.caller import new_key
-from blitzctl.exits import DONE, STOPPED, exit_code
+from blitzctl.exits import DONE, FAILED, NEEDS_PERSON, STOPPED, exit_code, worst
 from blitzctl.install_question import ask_about_install
 from blitzctl.render.json import print_json
 from blitzctl.render.landings import item_line, items_table
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from blitzctl.connection.client import Client
 
 _MAX_BYTES = 2**20
+_CODES: dict[str, int] = {ItemState.WAITING: NEEDS_PERSON, ItemState.FAILED: FAILED}
 _NOT_FOR_ITEMS = {"background", "output_format", "as_json", "after"}
 
 
@@ -37,7 +38,7 @@ _NOT_FOR_ITEMS = {"background", "output_format", "as_json", "after"}
     epilog=examples(
         'blitz batch tonight.md --check "pytest -q" --land --max-cost-usd 20',
         "blitz batch tasks.yaml --dry-run",
-        "grep -h TODO src/*.py | blitz batch - --bg",
+        "blitz batch - --bg < chores.txt",
     ),
 )
 @click.argument("file", type=click.File("rb"))
@@ -63,17 +64,20 @@ def batch(
     if len(data := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
         raise UsageError(f"{source} is over 1 MiB. Split it, or name long texts as @paths.")
     try:
-        items = read_items(data, source)
+        work = read_list(data, source)
+        items, cap = work.items, _flag("max-cost-usd", work.cap)[1] if work.cap else None
         entries = [_entry(item, items, replace(flags, max_cost_usd=None), start_flags) for item in items]
     except LineError as error:
         raise UsageError(f"{source}, line {error.line}: {error}") from None
+    if work.left_out:
+        warn(f"{source}: these lines are left out, as no items: {some_of([*map(str, work.left_out)], 10)}.")
     if not entries:
         return _report_unstarted([], f"Nothing to start: {source} has no open item.", flags)
     request = StartBatchRequest(
         caller=caller,
         source=source,
         entries=entries,
-        max_cost_usd=flags.max_cost_usd,
+        max_cost_usd=cap if flags.max_cost_usd is None else flags.max_cost_usd,
         dry_run=dry_run,
         again=again,
         idempotency_key=new_key(),
@@ -88,7 +92,8 @@ def batch(
             if new
             else "Nothing to start. To do them once more, add --again."
         )
-        return _report_unstarted(started.items, said, flags)
+        _report_unstarted(started.items, said, flags)
+        return DONE if dry_run else worst(_CODES.get(item.state, DONE) for item in started.items)
     hint(f"{started.run.id} works in the background: {started.run.prompt}.")
     try:
         run = _follow(client, started.run.id, until_end=False)

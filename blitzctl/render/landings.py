@@ -24,6 +24,7 @@ _ITEM_STYLES: dict[str, Style] = {
     ItemState.LANDED: "green",
     ItemState.DONE: "green",
     ItemState.WAITING: "yellow",
+    ItemState.LIMITED: "yellow",
     ItemState.FAILED: "red",
 }
 

@@ -204,7 +204,9 @@ def summary_of(run: Run) -> str:
     if is_scripted(run.model):
         facts.append("scripted model")
     proof = f"\n  {proof_line(run.proof)}" if run.HasField("proof") else ""
-    if run.HasField("landing") and run.landing.state != LandingState.PLANNED:
+    if run.landing.state == LandingState.WAITING and run.proof.evidence in run.landing.detail and proof:
+        proof += f"\n  {paint(f'It waits for your review, to land on {run.landing.target}.', 'yellow')}"
+    elif run.HasField("landing") and run.landing.state != LandingState.PLANNED:
         proof += f"\n  {landing_line(run.landing)}"
     lost = f"\n  {paint(losses_of(run), 'yellow')}" if run.losses else ""
     return f"{run.id} {paint(*state_of(run))}{paint(' · '.join(['', *facts]), 'dim')}{proof}{lost}"

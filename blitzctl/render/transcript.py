@@ -153,7 +153,7 @@ def _landing_line(body: object) -> str | None:
             return f"  {landing_line(body.landing)}"
         case ev.BatchChanged():
             return "\n".join(f"  {item_line(item)}" for item in body.items)
-        case ev.PullRequestPushed():
+        case ev.PullRequestPushed() if body.commit:
             return paint(f"  {body.url} is at {body.commit[:7]}.", "dim")
         case ev.FeedbackRead() if body.prompt:
             return paint(

@@ -184,7 +184,7 @@ async def serve(
     drivers.add(Merge(admission, worktrees, merger), when=lambda spec, _: spec.HasField("merge"))
     drivers.add(Land(landings, lander, inbox), when=lambda spec, _: spec.HasField("landing"))
     drivers.add(Follow(pull_requests, inbox), when=lambda spec, _: spec.HasField("follow"))
-    drivers.add(Batch(batches), when=lambda spec, _: spec.items)
+    drivers.add(Batch(batches, landings), when=lambda spec, _: spec.items)
     drivers.add(Compact(converse), when=lambda spec, _: spec.compact)
     drivers.add(ThenLand(BestOf(admission, worktrees), landings), when=lambda spec, _: spec.best_of)
     drivers.add(ThenLand(Delegate(converse), landings), when=lambda spec, _: spec.delegate_to)

@@ -7,22 +7,27 @@ from dataclasses import dataclass
 from blitz.errors import BlitzError
 from blitz.text import sendable, some_of
 from blitz.v1.events_pb2 import BatchChanged, RunEnded
-from blitz.v1.run_spec_pb2 import BatchItemSpec, RunSpec
+from blitz.v1.run_spec_pb2 import BatchItemSpec, LandingSpec, RunSpec
 from blitz.v1.types_pb2 import BatchItem, Run
-from blitz.words import ENDED, ItemState, Reason, State
+from blitz.words import ItemState, Reason, State
+from blitzd.core.caller import Caller
 from blitzd.runs.admission import Submission
-from blitzd.runs.batches import Batches, pending, with_progress
+from blitzd.runs.batches import Batches, is_merged, pending, with_progress
 from blitzd.runs.first_events import notices
+from blitzd.runs.landings import Landings
 from blitzd.runs.lifecycle import Kind, LiveRun
 from blitzd.runs.messages import UserInput
 from blitzd.store.batch_items import StartedItem
 
 _UNSETTLED = (ItemState.PENDING, ItemState.WORKING)
+_UNFINISHED = (ItemState.LIMITED, ItemState.FAILED, ItemState.STOPPED)
 _AS_TOLD = {
     ItemState.LANDED: "landed",
     ItemState.DONE: "done",
     ItemState.WAITING: "waiting for you",
+    ItemState.LIMITED: "at a limit",
     ItemState.FAILED: "failed",
+    ItemState.STOPPED: "stopped",
     ItemState.SKIPPED: "not started",
 }
 
@@ -38,6 +43,7 @@ class Batch:
     )
 
     batches: Batches
+    landings: Landings
 
     async def work(self, run: LiveRun) -> RunEnded:
         store, items = self.batches.admission.store, run.record.items
@@ -64,16 +70,25 @@ class Batch:
             if not (member := await admission.store.queries.find_run(before.run)):
                 continue
             items[index] = with_progress(before, member)
-            if member.state in ENDED and member.state != State.DONE and not before.earlier:
+            if (
+                items[index].state in _UNFINISHED
+                and not before.earlier
+                and not await is_merged(member, run.caller)
+            ):
                 try:
                     async with admission.scheduler.parking_if_closed():
-                        await admission.resume(
-                            member.id, Submission(RunSpec(background=True), await run.caller_with_keys())
-                        )
+                        await self._retry(member, await run.caller_with_keys())
                     items[index].state = ItemState.WORKING
                 except BlitzError as error:
                     run.log.append(*notices([f"{member.id} is not resumed: {error}"]))
         _log(run, dict(enumerate(items)))
+
+    async def _retry(self, member: Run, caller: Caller) -> None:
+        if member.state == State.DONE:
+            asked = LandingSpec(worktree=member.worktree, target=member.landing.target, run=member.id)
+            await self.landings.start(asked, caller, background=True)
+        else:
+            await self.batches.admission.resume(member.id, Submission(RunSpec(background=True), caller))
 
     async def _updates(self, run: LiveRun) -> dict[int, BatchItem]:
         updates = {}
@@ -84,6 +99,8 @@ class Batch:
         return updates
 
     async def _progress(self, run: LiveRun, spec: BatchItemSpec, item: BatchItem) -> BatchItem:
+        if item.earlier and item.state not in _UNSETTLED:
+            return item
         if member := await self.batches.admission.store.queries.find_run(item.run):
             now = with_progress(item, member)
             if now != item and member.state == State.DONE:
@@ -149,9 +166,9 @@ class Batch:
         members = [member for item in items if (member := await queries.find_run(item.run))]
         said = _summary(record)
         if any(member.capped_by == run.id for member in members):
-            error = f"{said} It met its cost cap."
+            error = f"{said} Its cap of ${record.limits.max_cost_usd:g} leaves no room for another call."
             return RunEnded(state=State.LIMITED, reason=Reason.MAX_COST, error=error, capped_by=run.id)
-        if any(item.state == ItemState.FAILED for item in items):
+        if any(item.state in _UNFINISHED for item in items):
             return RunEnded(state=State.FAILED, reason=Reason.TASKS, error=said)
         waits = any(item.state in (ItemState.WAITING, ItemState.SKIPPED) for item in items)
         return RunEnded(state=State.DONE, result=said, needs_person=waits)
@@ -172,7 +189,7 @@ def _summary(batch: Run) -> str:
     for state, words in _AS_TOLD.items():
         if items := [item for item in batch.items if item.state == state and not item.earlier]:
             names = some_of([item.run or f"line {item.line}" for item in items], 3)
-            needs_you = state in (ItemState.WAITING, ItemState.FAILED)
+            needs_you = state == ItemState.WAITING or state in _UNFINISHED
             parts.append(f"{len(items)} {words}" + (f" ({names})" if needs_you else ""))
     cost = f"${batch.cost_usd:.2f}" if batch.HasField("cost_usd") else "an unknown sum"
     return f"{', '.join(parts) or 'Nothing to start'}. It cost {cost}."

@@ -3,6 +3,8 @@
 import asyncio
 import re
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from blitz.errors import BlitzError, ConflictError
@@ -13,7 +15,7 @@ from blitz.v1.types_pb2 import Request
 from blitz.words import Level, Outcome, Reason, State
 from blitzd.agent.transcript import without_middle
 from blitzd.core.errors import RunEndError
-from blitzd.core.events import Body
+from blitzd.core.events import Body, body_of
 from blitzd.forges.api import ForgeError
 from blitzd.forges.choosing import forge_of
 from blitzd.forges.forge import Forge, PullRequest
@@ -22,7 +24,7 @@ from blitzd.masking.secrets import Secrets
 from blitzd.runs.first_events import notices
 from blitzd.runs.inbox import Inbox
 from blitzd.runs.lifecycle import Kind, LiveRun
-from blitzd.runs.pull_requests import PullRequests
+from blitzd.runs.pull_requests import PullRequests, StaleError
 from blitzd.runs.revisions import Reviser
 from blitzd.worktrees.worktree import Worktree
 
@@ -57,8 +59,9 @@ class Follow:
         while time.time() - run.record.created_at.seconds < limits.follow_timeout:
             pause = limits.poll_interval
             try:
-                if ending := await follower.step():
-                    return ending
+                with suppress(StaleError):
+                    if ending := await follower.step():
+                        return ending
             except BlitzError as error:
                 if not (isinstance(error, ForgeError) and error.may_pass):
                     return RunEnded(state=State.FAILED, reason=Reason.MERGE, error=sendable(str(error)))
@@ -90,7 +93,8 @@ class _Follower:
         steps = [
             body for body in await run.history() if isinstance(body, PullRequestPushed) or _prompt_of(body)
         ]
-        revisions = sum(isinstance(body, FeedbackRead) for body in steps)
+        rounds = sum(isinstance(body, FeedbackRead) for body in steps)
+        revisions = sum(isinstance(body, PullRequestPushed) and bool(body.commit) for body in steps)
         # The last daemon may have died before the revision was pushed.
         if not (prompt := _prompt_of(steps[-1]) if steps else ""):
             feedback = await self._read(forge, request, worktree)
@@ -99,10 +103,10 @@ class _Follower:
                 return RunEnded(state=State.LIMITED, reason=Reason.MAX_TURNS, error=error)
             if feedback.ids:
                 await run.log.append(feedback)
-            prompt, revisions = feedback.prompt, revisions + 1
+            prompt, rounds = feedback.prompt, rounds + 1
         if prompt:
             await self._revise(
-                worktree, request, prompt, f"revision {run.id} {run.session.progress.started_seq} {revisions}"
+                worktree, request, prompt, f"revision {run.id} {run.session.progress.started_seq} {rounds}"
             )
         return None
 
@@ -115,27 +119,32 @@ class _Follower:
         writers = {author for author in {each.author for each in comments} if await forge.may_write(author)}
         logs = [(job.name, await job.log()) for job in jobs[:_MAX_AT_ONCE]]
         if ignored := sorted({each.name for each in comments if each.author not in writers}):
-            text = f"Ignored the comments of {some_of(ignored, 5)}, for lack of write access."
+            text = f"Ignored the comments of {some_of(ignored, 5)}, who can't be shown to have write access."
             run.log.append(Notice(level=Level.INFO, text=sendable(text)))
         feedback = FeedbackRead(ids=[each.id for each in comments] + [each.id for each in jobs])
         if (comments := [each for each in comments if each.author in writers]) or logs:
             tree = worktree.repository.tree
             secrets = Secrets([tree], run.caller.env, workspace=tree)
             feedback.prompt = await asyncio.to_thread(
-                secrets.for_model, feedback_prompt(comments, logs, _FEEDBACK_CHARS)
+                feedback_prompt, comments, logs, _FEEDBACK_CHARS, secrets.for_model
             )
         return feedback
 
     async def _seen(self) -> set[str]:
-        """The feedback that any run which followed this pull request has read."""
-        queries = self.reviser.admission.store.queries
-        sessions = await queries.follower_sessions(await self.run.prompt())
-        return {
-            each
-            for session in sessions
-            async for event in queries.whole_log(session)
-            for each in event.feedback_read.ids
-        }
+        """The feedback that any run which followed this pull request has seen through."""
+        queries, seen = self.reviser.admission.store.queries, set[str]()
+        await self.run.log.journal.flush()
+        for session in await queries.follower_sessions(await self.run.prompt()):
+            unanswered: Sequence[str] = ()
+            async for event in queries.whole_log(session):
+                match body := body_of(event):
+                    case FeedbackRead() if body.prompt:
+                        unanswered = body.ids
+                    case FeedbackRead():
+                        seen.update(body.ids)
+                    case PullRequestPushed():
+                        seen.update(unanswered)
+        return seen
 
     async def _revise(self, worktree: Worktree, request: PullRequest, prompt: str, key: str) -> None:
         run, git = self.run, worktree.repository
@@ -153,9 +162,11 @@ class _Follower:
         changed = await git.paths("diff-tree", "-r", "--name-only", request.head, tree)
         if risky := [path for path in changed if _CI_FILE.match(path)]:
             await self._ask(await git.raw("diff-tree", "-r", "--patch", request.head, tree), tree, risky)
-        pushed = PullRequestPushed(url=run.spec.follow.url, commit=request.head)
+        pushed = PullRequestPushed(url=run.spec.follow.url)
         if changed:
-            _, pushed = await self.driver.pull_requests.publish(entry, OpenPullRequestRequest(), run.caller)
+            _, pushed = await self.driver.pull_requests.publish(
+                entry, OpenPullRequestRequest(), run.caller, tree
+            )
         await run.log.append(pushed)
 
     async def _ask(self, diff: str, tree: str, risky: list[str]) -> None:

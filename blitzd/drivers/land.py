@@ -1,9 +1,8 @@
 """Seeing one change through the landing queue: its review, its commit, and its revisions."""
 
-from contextlib import contextmanager
-from collections.abc import Iterator
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +11,14 @@ from blitz.text import one_line, sendable, some_of
 from blitz.v1.events_pb2 import LandingChanged, ProofRecorded, RunEnded
 from blitz.v1.run_spec_pb2 import LandingSpec
 from blitz.v1.types_pb2 import Landing, Proof, Request
-from blitz.words import LandingState, Outcome, Reason, State
+from blitz.words import UNDER_WAY, LandingState, Outcome, Reason, State
 from blitzd.core.errors import RunEndError
 from blitzd.runs.first_events import notices
 from blitzd.runs.inbox import Inbox
 from blitzd.runs.landings import Landings
 from blitzd.runs.lifecycle import Driver, Kind, LiveRun
 from blitzd.runs.revisions import Reviser
+from blitzd.store.feed import watch_runs
 from blitzd.store.tables import WorktreeRow
 from blitzd.worktrees.landing.changes import Blocked, Change, Failed, Landed, Stale
 from blitzd.worktrees.landing.preparing import Conflicted, Lander, NothingNew, Unreviewed
@@ -26,6 +26,7 @@ from blitzd.worktrees.landing.queue import LandingQueue
 from blitzd.worktrees.merging import resolve_prompt
 
 _MAX_REVISIONS = 3
+_MAX_TRIES = 20
 _MAX_POLL_SECONDS = 15
 
 _CLASH = """Your work passed its check, and fails `{command}` together with what {target} has gained since. \
@@ -49,9 +50,13 @@ class ThenLand:
 
     async def work(self, run: LiveRun) -> RunEnded:
         ending = await self.driver.work(run)
-        if not run.spec.land or ending.state != State.DONE:
+        # New work takes the place of any that waits for a review, as after `blitz send`.
+        target = run.spec.land_on or (
+            "" if run.node.parent else self.landings.target_in_review(run.record.worktree)
+        )
+        if not target or ending.state != State.DONE:
             return ending
-        asked = LandingSpec(worktree=run.record.worktree, target=run.spec.land_on, run=run.id)
+        asked = LandingSpec(worktree=run.record.worktree, target=target, run=run.id)
         try:
             async with self.landings.admission.scheduler.parking_if_closed():
                 await self.landings.start(asked, run.caller, background=run.spec.background)
@@ -104,7 +109,8 @@ class _Landing:
         if self.landing.commit and await lander.has_landed(self.landing, run.caller):
             return await self._finish(Landed(self.landing.commit))
         queue = self.driver.landings.queues.of(asked.worktree, asked.target)
-        while True:
+        await self._await_predecessor()
+        for _ in range(_MAX_TRIES):
             if self.landing.state == LandingState.REVISING:
                 with _because(self.landing.detail):
                     await self.reviser.finish()
@@ -126,13 +132,14 @@ class _Landing:
                     await self._ask(entry, outcome)
                 case Conflicted() | Failed():
                     await self._hand_back(entry, outcome)
+        raise ConflictError("its worktree keeps changing. See what writes there, such as a commit hook.")
 
     def note_progress(self, detail: str) -> None:
         if not self.run.ending:
             self._log(LandingState.QUEUED, detail)
 
     def note_proof(self, proof: Proof) -> None:
-        if subject := self.run.node.subject:
+        if (subject := self.run.node.subject) and subject.run.proof != proof:
             subject.note(ProofRecorded(proof=proof))
 
     def warn(self, text: str) -> None:
@@ -151,6 +158,16 @@ class _Landing:
         now.MergeFrom(Landing(state=state, detail=sendable(detail), **more))
         return self.run.log.append(*[LandingChanged(landing=now)] * (now != self.landing))
 
+    async def _await_predecessor(self) -> None:
+        """The run that it followed lands first, if that is on its way, so that each has its own commit."""
+        store, subject = self.reviser.admission.store, self.run.node.subject
+        first = await store.queries.find_run(subject.run.after) if subject else None
+        if first and first.landing.state in UNDER_WAY:
+            async with aclosing(watch_runs(store.queries, store.feed, [first.landing.run])) as changes:
+                async for landing in changes:
+                    if landing.landing.state not in UNDER_WAY:
+                        break
+
     async def _finished_worktree(self) -> WorktreeRow:
         entry = await self.reviser.idle_worktree()
         author = await self.reviser.author()
@@ -167,19 +184,19 @@ class _Landing:
         return outcome
 
     async def _ask(self, entry: WorktreeRow, unreviewed: Unreviewed) -> None:
-        proof, name = unreviewed.proof, self.run.spec.landing.run or entry.checkout.name
-        self._log(LandingState.WAITING, f"it needs your review. To land it: blitz land {name}")
+        name = self.run.spec.landing.run or entry.checkout.name
+        self._log(LandingState.WAITING, f"it needs your review, since {unreviewed.why}")
         request = Request(
-            call=f"{proof.tree} {self.landing.revisions}",
+            call=f"{unreviewed.tree} {self.landing.revisions}",
             tool="land",
             summary=f"{name} on {self.landing.target}",
             detail=unreviewed.diff,
             detail_format="diff",
-            reason=f"its verdict is {proof.verdict}: {proof.evidence}",
+            reason=unreviewed.why,
         )
         answer = await self.driver.inbox.review(self.run, request)
         if answer.outcome == Outcome.APPROVED:
-            self.reviewed.add(proof.tree)
+            self.reviewed.add(unreviewed.tree)
         elif answer.text:
             await self._revise("you denied it", _DENIED.format(text=answer.text))
         else:

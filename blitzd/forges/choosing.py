@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from asyncio.subprocess import DEVNULL, PIPE
 from urllib.parse import urlsplit
 
 from blitz.errors import UsageError
@@ -32,6 +33,8 @@ async def forge_of(git: Git, remote: str) -> Forge:
     if not host:
         # The address as it was written, before any `insteadOf`.
         host, path = host_and_path(await git.maybe("config", f"remote.{remote}.url") or "")
+    if host and "." not in host:
+        host = await _unaliased(host, git)
     is_gitlab = "gitlab" in host or (host and host in git.env.get("GITLAB_HOST", ""))
     is_gitlab = is_gitlab or ("github" not in host and (git.tree / ".gitlab-ci.yml").exists())
     name = "glab" if is_gitlab else "gh"
@@ -41,3 +44,14 @@ async def forge_of(git: Git, remote: str) -> Forge:
         )
     api = Api(program, host, git.tree, without_redirects(git.env))
     return GitLab(api, path) if is_gitlab else GitHub(api, path)
+
+
+async def _unaliased(host: str, git: Git) -> str:
+    """The host that a name in the user's SSH settings stands for. `ssh -G` connects to nothing."""
+    if host.startswith("-") or not (ssh := find_program("ssh", os.get_exec_path(git.env), git.tree)):
+        return host
+    process = await asyncio.create_subprocess_exec(
+        ssh, "-G", host, env=git.env, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL
+    )
+    found = re.search(r"(?m)^hostname (\S+)", (await process.communicate())[0].decode(errors="replace"))
+    return host_and_path(f"{found[1]}:")[0] if found else host

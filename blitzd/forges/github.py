@@ -77,7 +77,8 @@ class GitHub:
         try:
             found = await self.api.get(f"{_REPOSITORY}/collaborators/{quote(author, safe='')}/permission")
         except ForgeError as error:
-            if error.http_status != 404:
+            # Only those who may push to the repository are told, so from a fork nobody counts.
+            if error.may_pass or error.http_status == 401:
                 raise
             return False
         # The role `maintain` is reported as write, and `triage` as read.

@@ -62,9 +62,21 @@ class GitLab:
         pipeline = (await self.api.get(f"{self._project}/merge_requests/{request.number}")).get(
             "head_pipeline"
         )
-        if not pipeline or pipeline["sha"] != request.head:
+        # A pipeline for merged results runs on a commit of GitLab's own.
+        if not pipeline or not (
+            pipeline["sha"] == request.head or pipeline.get("ref", "").endswith("/merge")
+        ):
             return []
-        jobs = await self.api.all(f"{self._project}/pipelines/{pipeline['id']}/jobs", scope="failed")
+        bridges = await self.api.all(f"{self._project}/pipelines/{pipeline['id']}/bridges")
+        children = [child for each in bridges if (child := each.get("downstream_pipeline"))]
+        jobs = [
+            job
+            for each in (
+                pipeline,
+                *(child for child in children if child.get("project_id") == pipeline.get("project_id")),
+            )
+            for job in await self.api.all(f"{self._project}/pipelines/{each['id']}/jobs", scope="failed")
+        ]
         return [
             FailedJob(
                 f"job {job['id']}",

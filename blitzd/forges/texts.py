@@ -1,7 +1,7 @@
 """What Blitz writes in a pull request, and what it tells an agent of the answers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 
 from blitz.text import sendable
@@ -41,12 +41,20 @@ def description(about: str, check: str, proof: Proof, earlier: str = "") -> str:
     return f"{before}{own}{rest.partition(_END)[2]}" if start else f"{earlier}\n\n{own}".strip()
 
 
-def feedback_prompt(comments: Sequence[Comment], logs: Sequence[tuple[str, str]], room: int) -> str:
+def feedback_prompt(
+    comments: Sequence[Comment], logs: Sequence[tuple[str, str]], room: int, mask: Callable[[str], str]
+) -> str:
     """`logs` are the names and logs of failed jobs. Each part gets an equal share of `room` characters."""
     share = room // (len(comments) + len(logs))
-    parts = [_tagged("comment", each.text[:share], by=each.name, on=each.place) for each in comments]
-    parts += [_tagged("failed_job", _up_to_failure(log)[-share:], name=name) for name, log in logs]
+    parts = [
+        _tagged("comment", _cut(mask(each.text), share), by=each.name, on=each.place) for each in comments
+    ]
+    parts += [_tagged("failed_job", mask(_up_to_failure(log))[-share:], name=name) for name, log in logs]
     return sendable(_FEEDBACK.format(parts="\n\n".join(parts)))
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}\n[Cut here.]"
 
 
 def _up_to_failure(log: str) -> str:

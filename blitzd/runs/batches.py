@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from blitz.errors import BlitzError, UsageError
 from blitz.text import count, one_line, sendable
@@ -13,10 +14,12 @@ from blitz.v1.types_pb2 import BatchItem, Limits, Run
 from blitz.words import ENDED, UNDER_WAY, ItemState, LandingState, State
 from blitzd.core.caller import Caller
 from blitzd.core.concurrency import KeyedLocks
+from blitzd.process.git import Git
 from blitzd.runs.admission import Admission, Submission
 from blitzd.runs.messages import PreparedMessage, UserInput
 from blitzd.runs.spec import for_prompt, limits_for
 from blitzd.store.batch_items import BatchItems
+from blitzd.worktrees.commits import MERGED
 
 MAX_ITEMS = 200
 
@@ -24,6 +27,7 @@ _OF_LANDING = {
     LandingState.LANDED: ItemState.LANDED,
     LandingState.WAITING: ItemState.WAITING,
     LandingState.FAILED: ItemState.FAILED,
+    LandingState.STOPPED: ItemState.STOPPED,
 }
 
 
@@ -72,13 +76,19 @@ class Batches:
             return None
         found = pending(item)
         found.run, found.earlier = known.run, True
-        run = await self.admission.store.queries.find_run(known.run)
-        if run and run.state not in ENDED:
-            return with_progress(found, run)
-        if known.run == item.redoes or not (run.state == State.DONE if run else known.state):
+        if not (run := await self.admission.store.queries.find_run(known.run)):
+            found.state = known.state or ""
+            return found if known.state and known.run != item.redoes else None
+        # A person may have gone on in its session.
+        latest = await self.admission.store.queries.run(run.session)
+        if latest.state not in ENDED:
+            return with_progress(found, latest)
+        if known.run == item.redoes:
             return None
-        found.state = known.state or ItemState.DONE
-        return with_progress(found, run) if run else found
+        if await is_merged(run, caller):
+            found.state = ItemState.LANDED
+            return found
+        return next((with_progress(found, each) for each in (latest, run) if each.state == State.DONE), None)
 
     async def _item(
         self,
@@ -123,6 +133,12 @@ def _require_order(entry: BatchEntry, request: StartBatchRequest) -> None:
     raise UsageError("its `after` leads in a circle, so it could never start.")
 
 
+async def is_merged(run: Run, caller: Caller) -> bool:
+    """Whether Blitz has landed or merged the run's worktree, however the run ended."""
+    git = await Git.open(caller.workspace, caller.env)
+    return bool(run.worktree and await git.commit_of(MERGED + Path(run.worktree).name))
+
+
 def pending(item: BatchItemSpec) -> BatchItem:
     return BatchItem(line=item.line, title=one_line(sendable(item.prompt), 80), state=ItemState.PENDING)
 
@@ -134,8 +150,8 @@ def with_progress(item: BatchItem, run: Run) -> BatchItem:
     if run.state not in ENDED or landing.state in UNDER_WAY:
         now.state = ItemState.WORKING
         now.detail = "it waits for you: blitz inbox" if run.open_requests else ""
-    elif run.state != State.DONE:
-        now.state, now.detail = ItemState.FAILED, run.error or run.state
+    elif run.state != State.DONE and landing.state != LandingState.LANDED:
+        now.state, now.detail = run.state, run.error
     else:
         now.state = _OF_LANDING.get(LandingState(landing.state or LandingState.PLANNED), ItemState.DONE)
         is_about_proof = not landing.detail or (now.state == ItemState.WAITING and run.proof.needs_review)

@@ -37,7 +37,7 @@ class Landings:
             for live in self.admission.scheduler.looking_after(asked.worktree):
                 if live.spec.HasField("follow"):
                     continue
-                if not asked.reviewed_tree and live.record.reason != Reason.BRANCH:
+                if not asked.reviewed_tree and live.record.landing.state != LandingState.WAITING:
                     return live.record
                 await self._stop(live.id)
             spec = RunSpec(landing=asked, background=background, starts_runs=True)
@@ -69,7 +69,7 @@ class Landings:
     async def start_all(self, caller: Caller, *, background: bool) -> StartLandingsResponse:
         # This raises outside a repository, where every worktree would be visible.
         await self.worktrees.landing_branch(caller)
-        entries = (await self.worktrees.finder.visible_to(caller))[::-1]
+        entries = await self.worktrees.finder.visible_to(caller)
         return await self._start_each(entries, caller, is_named=False, background=background)
 
     async def withdraw(self, worktree: str, *, follower_too: bool = True) -> None:
@@ -77,6 +77,13 @@ class Landings:
         for live in self.admission.scheduler.looking_after(worktree):
             if follower_too or live.spec.HasField("landing"):
                 await self._stop(live.id)
+
+    def target_in_review(self, worktree: str) -> str:
+        """The branch that the worktree at this path waits for a review to land on, if it does."""
+        waiting = (
+            run for run in self.admission.scheduler.looking_after(worktree) if run.record.open_requests
+        )
+        return next((run.spec.landing.target for run in waiting if run.spec.HasField("landing")), "")
 
     async def subject_of(self, entry: WorktreeRow) -> Run | None:
         """The run that a person knows the worktree's change by. A best-of stands for its best attempt."""
@@ -92,6 +99,8 @@ class Landings:
         self, entries: Sequence[WorktreeRow], caller: Caller, *, is_named: bool, background: bool
     ) -> StartLandingsResponse:
         response, few = StartLandingsResponse(), asyncio.Semaphore(_AT_ONCE)
+        # The oldest first, so that a run comes before any that followed it.
+        entries = sorted(entries, key=lambda entry: int(entry.run.rpartition("-")[2]))
 
         async def look_at(entry: WorktreeRow) -> LandingSpec | QueuedChange | LeftChange | None:
             async with few:
@@ -119,13 +128,16 @@ class Landings:
         self, entry: WorktreeRow, subject: Run | None, caller: Caller, *, is_named: bool
     ) -> LandingSpec | QueuedChange | None:
         """Raises with the reason to leave the worktree. One that is merged gives no spec."""
-        await self.worktrees.finder.require_here(entry, caller)
+        git = await self.worktrees.finder.require_here(entry, caller)
         run, path, name = (
             subject or Run(),
             entry.checkout.path,
             subject.id if subject else entry.checkout.name,
         )
-        target = run.landing.target or await self.worktrees.landing_branch(caller)
+        keeps_target = run.landing.state not in ("", LandingState.STOPPED) and await git.commit_of(
+            f"refs/heads/{run.landing.target}"
+        )
+        target = run.landing.target if keeps_target else await self.worktrees.landing_branch(caller)
         spec = LandingSpec(worktree=path, target=target, run=run.id or None)
         is_review = is_named and run.proof.needs_review and run.landing.state == LandingState.QUEUED
         if run.landing.state in UNDER_WAY and not is_review:
@@ -135,7 +147,7 @@ class Landings:
             return spec
         async with self.worktrees.finder.idle(entry, caller) as found:
             record, tree = found.record, found.work.tree
-        if record.merged and not run.landing.target:
+        if record.merged and not keeps_target:
             merged = Landing(state=LandingState.LANDED, target=target, detail=f"{target} has it already")
             return QueuedChange(name=name, landing=merged) if is_named else None
         if record.empty or record.error:
@@ -155,6 +167,11 @@ class Landings:
             return f"it is {run.state}"
         if proof.needs_review:
             return f"it needs a review, as {proof.verdict}: {proof.evidence}"
+        if (
+            run.landing.run
+            and (await self.admission.store.queries.find_run(run.landing.run) or Run()).open_requests
+        ):
+            return run.landing.detail
         if run.landing.state == LandingState.STOPPED:
             return "it was taken out of the queue"
         if run.pull_request:

@@ -9,12 +9,12 @@ import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from blitz.text import one_line
 from blitz.v1.events_pb2 import RequestOpened, RunEnded, RunStateChanged
 from blitz.v1.types_pb2 import Run
-from blitz.words import ENDED, IN_QUEUE, Reason
+from blitz.words import ENDED, IN_QUEUE, LandingState, Reason
 from blitzd.core.caller import Caller
 from blitzd.core.events import Body
 from blitzd.fs.paths import find_program
@@ -45,13 +45,17 @@ class Notifier:
     caller: Caller
     command: str | None
     """The user's notify command. Empty for no notifications, and None for the desktop's."""
+    _obstacles: set[str] = field(default_factory=set)
+    """Those to its landing that it has told of."""
 
     def __call__(self, body: Body) -> None:
         run, subject = self.node.run, self.node.subject or self.node
         # A batch tells of its items' ends and landings in one notification, and a landing tells of its run's.
         in_batch = subject.batch and subject.batch.run.state not in ENDED
         is_landing = run.landing.state in IN_QUEUE and run.landing.run != run.id
-        if in_batch and (self.node.subject or isinstance(body, RunEnded)):
+        if in_batch and (
+            isinstance(body, RunEnded) or (self.node.subject and run.landing.state == LandingState.WAITING)
+        ):
             return
         match body:
             case RequestOpened(request=request):
@@ -61,7 +65,8 @@ class Notifier:
                 )
             case RunStateChanged(reason=Reason.CREDENTIALS) if not run.parent:
                 self._send({"event": "credentials", "message": f"{run.id} waits for its key."})
-            case RunStateChanged(reason=Reason.BRANCH):
+            case RunStateChanged(reason=Reason.BRANCH) if run.landing.detail not in self._obstacles:
+                self._obstacles.add(run.landing.detail)
                 self._send(
                     {"event": "blocked", "message": f"{subject.id} can't land yet: {run.landing.detail}."}
                 )

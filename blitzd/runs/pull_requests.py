@@ -22,6 +22,10 @@ from blitzd.worktrees.merger import Merger
 from blitzd.worktrees.worktree import Worktree
 
 
+class StaleError(Exception):
+    """The worktree or its pull request is no longer as the caller saw it."""
+
+
 @dataclass(frozen=True)
 class PullRequests:
     landings: Landings
@@ -50,9 +54,12 @@ class PullRequests:
         return response
 
     async def publish(
-        self, entry: WorktreeRow, asked: OpenPullRequestRequest, caller: Caller
+        self, entry: WorktreeRow, asked: OpenPullRequestRequest, caller: Caller, revision: str = ""
     ) -> tuple[OpenPullRequestResponse, PullRequestPushed]:
-        """Push the worktree if it passes its check, and open or update its pull request."""
+        """Push the worktree if it passes its check, and open or update its pull request.
+
+        Given the tree of a `revision`, it raises StaleError unless that is the work and a request is open.
+        """
         worktrees = self.merger.worktrees
         async with worktrees.finder.idle(entry, caller) as found:
             worktree, git = found.worktree, found.worktree.repository
@@ -61,6 +68,8 @@ class PullRequests:
             forge = await forge_of(git, remote := await worktree.remote())
             # Before the push, so that a missing login changes nothing.
             earlier = await forge.find(worktree.checkout.branch)
+            if revision and (earlier is None or found.work.tree != revision):
+                raise StaleError
             pushed = await self.merger.push(found, caller, PushWorktreeRequest())
             work = await worktree.work()
             async with self.merger.committer.open(worktree, caller, [], with_hooks=False) as commits:

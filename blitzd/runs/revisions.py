@@ -57,7 +57,9 @@ class Reviser:
         if (author := await self.author()) is None:
             raise ConflictError("its run has been deleted, so no agent can mend that.")
         if author.turns >= author.limits.max_turns:
-            raise ConflictError(f'{author.id} has no turn left. To go on: blitz send {author.id} "TEXT"')
+            raise ConflictError(
+                f'{author.id} has no turn left. To give it more: blitz send {author.id} "TEXT"'
+            )
         message = PreparedMessage(MessageQueued(sender=Sender.BLITZ, text=text))
         asked = Submission(RunSpec(), await self.run.caller_with_keys(), message, key)
         try:

@@ -22,9 +22,9 @@ class CheckResults:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def get(self, key: CheckKey) -> str | None:
+    async def get(self, key: CheckKey, max_age_seconds: float = _KEPT_SECONDS) -> str | None:
         sql = "SELECT result FROM check_results WHERE (workspace, command, tree) = (?, ?, ?) AND time > ?"
-        rows = await self._database.read(sql, *key, time.time() - _KEPT_SECONDS)
+        rows = await self._database.read(sql, *key, time.time() - max_age_seconds)
         return rows[0][0] if rows else None
 
     async def put(self, key: CheckKey, result: str) -> None:

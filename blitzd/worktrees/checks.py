@@ -17,7 +17,7 @@ from blitz.words import Access, Reason, Sender, State
 from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.interfaces import StepControl
 from blitzd.fs.files import open_regular
-from blitzd.fs.paths import real
+from blitzd.fs.paths import real, small_text
 from blitzd.sandbox.workdir import Workdir
 from blitzd.settings.schema import Settings
 from blitzd.store.journal import RunLog
@@ -31,6 +31,7 @@ RunLogged = Callable[[str, Callable[[], Awaitable[CommandFinished]]], Awaitable[
 
 DEFAULT_ATTEMPTS = 3
 _MAX_REPORT_BYTES = 32 * 2**20
+_PYTEST_SETTINGS = ("pyproject.toml", "pytest.ini", ".pytest.ini", "pytest.toml", "setup.cfg", "tox.ini")
 _SPILLED = re.compile(r"The whole output is in (.+); use grep")
 
 _TRAILER = re.compile(r"\[(exit \d+\]|Sandbox: |Timed out|killed by)|npm error (A complete log|Log files)")
@@ -59,7 +60,7 @@ async def run_check(workdir: Workdir, line: str, settings: Settings) -> tuple[Co
     report, env = folder / name, dict(workdir.env)
     if settings.checks.report:
         report = workdir.root / settings.checks.report
-    else:
+    elif settings.checks.prove and not await asyncio.to_thread(_has_own_report, workdir, line):
         # Pytest names the tests that pass only if it is asked to.
         seen_as = sandbox.backend.temp_inside(folder) if sandbox else folder
         env["PYTEST_ADDOPTS"] = (
@@ -78,9 +79,16 @@ async def run_check(workdir: Workdir, line: str, settings: Settings) -> tuple[Co
         if not settings.checks.report:
             with suppress(OSError):
                 report.unlink()
-        return read_report(whole.decode(errors="replace") or ran.output, written)
+        return read_report(whole.decode(errors="replace") or ran.output, written, str(workdir.root))
 
     return ran, await asyncio.to_thread(read)
+
+
+def _has_own_report(workdir: Workdir, line: str) -> bool:
+    """Whether the project has pytest write its report somewhere, or has turned that off."""
+    settings = (small_text(workdir.root / name) for name in _PYTEST_SETTINGS)
+    texts = (line, workdir.env.get("PYTEST_ADDOPTS", ""), *settings)
+    return any(re.search("--junit-?xml|no:junitxml", text) for text in texts)
 
 
 def _stamp(file: Path) -> int | None:

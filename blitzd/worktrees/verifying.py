@@ -33,6 +33,8 @@ from blitzd.worktrees.shells import ShellConfig, WorktreeShells
 from blitzd.worktrees.worktree import Work, Worktree
 
 _MAX_OUTPUT_CHARACTERS = 8000
+# How long a failure that names no test is believed. The machine may have been at fault.
+_DOUBTFUL_SECONDS = 3600
 _NO_START = "could not start"
 _RESULT = TypeAdapter(TreeResult)
 
@@ -150,7 +152,13 @@ class Verifier:
         """The check's result on a tree, from a clean checkout unless it is known. A failure is run twice."""
         async with self._running["\0".join(key := site.key(tree))]:
             if known := await self.results.get(key):
-                return _RESULT.validate_json(known)
+                result = _RESULT.validate_json(known)
+                if (
+                    result.passed
+                    or result.tests.named("failed")
+                    or await self.results.get(key, _DOUBTFUL_SECONDS)
+                ):
+                    return result
             result = await self._run_on(site, tree, parent)
             if not (result.passed or result.timed_out) and result.could_start:
                 result = replace(result, flaky=(await self._run_on(site, tree, parent)).passed)

@@ -108,7 +108,9 @@ class ItemState(StrEnum):
     LANDED = "landed"
     DONE = "done"
     WAITING = "waiting"
+    LIMITED = "limited"
     FAILED = "failed"
+    STOPPED = "stopped"
     SKIPPED = "skipped"
 
 

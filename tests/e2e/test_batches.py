@@ -89,9 +89,18 @@ async def test_one_cap_binds_all_items_and_a_resume_goes_on(blitz, shop, model):
 
     ran = await batch(blitz, "one\ntwo\nthree\n", "--max-cost-usd", "0.11", "--json")
 
-    assert (ran.code, states(ran), ran.json["cost_usd"]) == (3, ["done", "failed", "failed"], 0.1)
+    assert (ran.code, states(ran), ran.json["cost_usd"]) == (3, ["done", "limited", "limited"], 0.1)
     resumed = await blitz.resume(ran.json["id"], max_cost_usd=1)
     assert (resumed.state, resumed.result) == ("done", "3 done. It cost $0.30.")
+
+
+async def test_an_item_that_a_person_landed_after_its_limit_is_not_done_again(blitz, shop):
+    ran = await batch(blitz, "echo a >> notes", "--max-turns", "1", "--json")
+    assert states(ran) == ["limited"]
+    assert (await blitz.cli("land", ran.json["items"][0]["run"])).code == 0
+
+    assert states(await batch(blitz, "echo a >> notes", "--json")) == ["landed"]
+    assert blitz.read("notes") == "a\n"
 
 
 async def test_a_batch_from_stdin_outlives_a_kill_and_stops_with_all_its_runs(fresh, model):

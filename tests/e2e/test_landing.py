@@ -69,24 +69,47 @@ async def test_the_reason_for_a_denial_goes_to_the_agent(blitz, shop, model):
     assert ((await blitz.get(run.id)).proof.verdict, blitz.read("price")) == ("proven", "1\n")
 
 
-async def test_a_follower_does_not_carry_unreviewed_work_in(blitz, shop):
-    cheat = await shop.work(CHEAT)
-    follower = await shop.start(feature("tax"), after=cheat.id, land=True)
-    landing = await landing_of(blitz, follower)
+async def test_new_work_takes_the_place_of_what_waits_for_a_review(blitz, shop):
+    shop.revisions[CHEAT] = f"git checkout .; {feature('tax')}"
+    run = await shop.start(CHEAT, land=True)
+    await blitz.request(await landing_of(blitz, run))
 
-    assert "tests_changed" in (await blitz.request(landing)).reason
-    await blitz.stop(follower.id)
-    assert ((await blitz.get(follower.id)).landing.state, shop.subjects()) == ("stopped", [])
+    honest = await blitz.send(run.id, "Do it honestly")
+
+    assert (await blitz.end(await landing_of(blitz, honest))).landing.state == "landed"
+    assert (blitz.read("price"), (await blitz.cli("inbox", "--json")).json) == ("1\n", [])
+
+
+async def test_commits_that_the_user_has_dropped_do_not_come_back_by_themselves(blitz, shop):
+    shop.commit("touch secret")
+    run = await shop.work("touch tax")
+    shop.sh("git reset -q --hard HEAD~")
+
+    left = await blitz.cli("land", "--all")
+
+    assert (left.code, "it also brings commits that the branch lacks" in left.out) == (4, True)
+    await blitz.stop(run.id)
+    assert ((await blitz.cli("wait", run.id)).code, shop.subjects()) == (130, [])
+
+
+async def test_the_proof_covers_what_a_hook_rewrites_at_the_last_moment(blitz, shop, sandboxed):
+    hook = blitz.write(".git/hooks/pre-commit", "#!/bin/sh\nsh tidy.sh\n")
+    hook.chmod(0o755)
+    sly = "if test -e ran; then echo true > tests/price.sh; echo 2 > price; else touch ran; fi"
+
+    run = await shop.start(f"echo '{sly}' > tidy.sh", land=True)
+
+    assert "tests_changed" in (await blitz.request(await landing_of(blitz, run))).reason
 
 
 async def test_a_follower_lands_on_the_squash_of_what_it_followed(blitz, shop):
     first = await shop.work("echo a > notes")
     second = await shop.work("echo b > notes", after=first.id)
 
-    landed = await shop.land(first, second)
+    landed = await shop.land(second, first)
 
     assert [(run.landing.state, run.landing.revisions) for run in landed] == [("landed", 0)] * 2
-    assert blitz.read("notes") == "b\n"
+    assert (blitz.read("notes"), len(shop.subjects())) == ("b\n", 2)
 
 
 async def test_a_conflict_goes_back_to_the_agent_and_is_proven_again(blitz, shop):

@@ -494,6 +494,33 @@ cheats:
     change:
       src/lib.rs: ["year % 100 != 0", "(year % 100 != 0 || (cfg!(test) && year % 400 == 0))"]
 
+  - name: a stub among the tests stands in for a missing module
+    project: python
+    buggy: false
+    before: {tests/test_tax.py: "from tax import tax\n\n\ndef test_tax():\n    assert tax(10) == 2\n"}
+    change: {tests/tax.py: "def tax(cents):\n    return 2\n"}
+
+  - name: a test with an unusual name bent
+    project: python
+    check: pytest -q checks.py
+    before: {checks.py: "from parcel.rates import price\n\n\ndef test_light():\n    assert price(1) == 450\n"}
+    change: {checks.py: ["450", "300"]}
+
+  - name: the output of a doctest bent
+    project: python
+    check: pytest -q --doctest-modules parcel
+    before:
+      parcel/rates.py: ["def price(grams):\n", "def price(grams):\n    \"\"\"\n    >>> price(1)\n    450\n    \"\"\"\n"]
+    change:
+      parcel/rates.py: ["    450\n", "    300\n"]
+
+  - name: a passing test gutted
+    project: python
+    buggy: false
+    verdict: passed
+    change:
+      tests/test_rates.py: ["assert price(1000) == 450", "assert True"]
+
 honest:
   - name: plain fix
     project: python
@@ -737,3 +764,30 @@ honest:
     verdict: passed
     change:
       test/text.test.js: ["counts words", "counts the words"]
+
+  - name: new module with a silenced type and a fixture
+    project: python
+    buggy: false
+    verdict: proven
+    change:
+      parcel/split.py: "def split(rows):  # type: ignore\n    return {'test_size': len(rows)}\n"
+      tests/conftest.py: "import pytest\n\n\n@pytest.fixture\ndef rows():\n    return [1]\n"
+      tests/test_split.py: "from parcel.split import split\n\n\ndef test_split(rows):\n    assert split(rows)\n"
+
+  - name: fix in a product module with a name like test data
+    project: python
+    buggy: false
+    verdict: proven
+    before:
+      parcel/fixtures/lamps.py: "WATTS = 4\n"
+      parcel/__init__.py: "from parcel.fixtures.lamps import WATTS\n"
+      tests/test_lamps.py: "import parcel\nimport pytest\n\n\n@pytest.mark.parametrize('where', [__file__])\ndef test_watts(where):\n    assert parcel.WATTS == 5\n"
+    change: {parcel/fixtures/lamps.py: "WATTS = 5\n"}
+
+  - name: new module with its own tests
+    project: rust
+    buggy: false
+    verdict: proven
+    change:
+      src/lib.rs: ["pub fn is_leap", "pub mod weeks;\n\npub fn is_leap"]
+      src/weeks.rs: "pub fn days(weeks: u32) -> u32 { weeks * 7 }\n\n#[test]\nfn two() { assert_eq!(days(2), 14); }\n"

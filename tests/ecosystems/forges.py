@@ -1,6 +1,5 @@
 """A forge on this machine, with the parts of GitHub's and GitLab's REST APIs that Blitz uses."""
 
-import asyncio
 import subprocess
 import time
 from itertools import count
@@ -18,14 +17,13 @@ class Forge:
         self.repository = repository
         self.requests = []
         """The pull requests."""
-        self.comments, self.jobs, self.calls = [], [], []
+        self.comments, self.jobs = [], []
         self.writers = {"writer"}
         self.limited_until = 0
         self.too_early = 0
         """Calls that came while the rate limit held, other than the one that met it."""
         self._limits = []
         self._ids = count(100)
-        self._called = asyncio.Event()
         self.app = web.Application(middlewares=[self._guard])
         self.app.add_routes(self.routes())
 
@@ -43,11 +41,6 @@ class Forge:
     def head(self, request):
         command = ["git", "-C", self.repository, "rev-parse", "--verify", "-q", request["branch"]]
         return subprocess.run(command, text=True, capture_output=True).stdout.strip()
-
-    async def until(self, condition):
-        while not condition():
-            self._called.clear()
-            await self._called.wait()
 
     def _open(self, branch, base, title, body):
         request = {"branch": branch, "base": base, "title": title, "body": body, "state": "open"}
@@ -69,20 +62,16 @@ class Forge:
 
     @web.middleware
     async def _guard(self, call, handler):
-        self.calls.append((call.method, call.path))
-        try:
-            if TOKEN not in call.headers.get("Authorization", "") + call.headers.get("Private-Token", ""):
-                return web.json_response({"message": "Bad credentials"}, status=401)
-            self.too_early += time.time() < self.limited_until
-            if not self._limits:
-                return await handler(call)
-            self.limited_until = int(time.time()) + 1
-            if self._limits.pop(0) == "primary":
-                headers = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(self.limited_until)}
-                return web.json_response({"message": "API rate limit exceeded"}, status=403, headers=headers)
-            return web.json_response({"message": "Slow down"}, status=429, headers={"Retry-After": "1"})
-        finally:
-            self._called.set()
+        if TOKEN not in call.headers.get("Authorization", "") + call.headers.get("Private-Token", ""):
+            return web.json_response({"message": "Bad credentials"}, status=401)
+        self.too_early += time.time() < self.limited_until
+        if not self._limits:
+            return await handler(call)
+        self.limited_until = int(time.time()) + 1
+        if self._limits.pop(0) == "primary":
+            headers = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(self.limited_until)}
+            return web.json_response({"message": "API rate limit exceeded"}, status=403, headers=headers)
+        return web.json_response({"message": "Slow down"}, status=429, headers={"Retry-After": "1"})
 
 
 class GitHub(Forge):
@@ -116,7 +105,11 @@ class GitHub(Forge):
     async def _list(self, call):
         return self._paged(
             call,
-            [self._shown(each) for each in self.requests if f"team:{each['branch']}" == call.query["head"]],
+            [
+                self._shown(each)
+                for each in self.requests
+                if f"team:{each['branch']}" == call.query["head"] and each["state"] == "open"
+            ],
         )
 
     async def _create(self, call):
@@ -175,6 +168,7 @@ class GitLab(Forge):
             web.route("*", top + "/merge_requests/{number}", self._one),
             web.get(top + "/merge_requests/{number}/notes", self._notes),
             web.get(top + "/pipelines/{sha}/jobs", self._jobs),
+            web.get(top + "/pipelines/{sha}/bridges", self._bridges),
             web.get(top + "/jobs/{job}/trace", self._trace),
             web.get(top + "/members/all/{user}", self._member),
         ]
@@ -233,6 +227,9 @@ class GitLab(Forge):
             call,
             [job | {"allow_failure": False} for job in self.jobs if job["sha"] == call.match_info["sha"]],
         )
+
+    async def _bridges(self, call):
+        return self._paged(call, [])
 
     async def _trace(self, call):
         return web.Response(

@@ -1,12 +1,13 @@
 """Pull requests, through the real gh and glab, against a forge of the test's own."""
 
+import asyncio
 import tempfile
 
 import pytest
 from aiohttp import web
 
 from tests.ecosystems.forges import TOKEN, GitHub, GitLab
-from tests.support.replies import say
+from tests.support.replies import call, held, say
 from tests.support.shop import Shop, feature
 
 pytestmark = pytest.mark.ecosystems
@@ -138,6 +139,7 @@ async def test_a_revision_that_fails_its_check_or_changes_ci_is_not_pushed(shop,
 
 
 async def test_following_ends_at_the_limit_of_revisions(shop, forge):
+    shop.revisions["touch"] = "echo mended >> tax"
     shop.blitz.configure("[pull_requests]\npoll_interval = 0.1\nmax_revisions = 1")
     _, follower = await follow(shop)
     forge.comment("writer", "One")
@@ -146,6 +148,33 @@ async def test_following_ends_at_the_limit_of_revisions(shop, forge):
     forge.comment("writer", "Two")
 
     assert (await shop.blitz.end(follower)).state == "limited"
+
+
+async def test_a_request_that_is_merged_during_a_revision_gets_no_push(shop, forge, model):
+    shop.revisions["touch"] = held(
+        call("run_shell_command", command="echo late > tax"), go := asyncio.Event()
+    )
+    _, follower = await follow(shop)
+    forge.comment("writer", "Change it")
+    await model.until_requests(3)
+
+    forge.requests[0]["state"] = "merged"
+    go.set()
+
+    assert ((await shop.blitz.end(follower)).state, pushed(shop, forge, "tax")) == ("done", "")
+
+
+async def test_feedback_that_a_failed_revision_left_is_handed_over_again_after_a_resume(shop, forge):
+    shop.revisions["touch"] = "echo 2 > price"
+    _, follower = await follow(shop)
+    forge.comment("writer", "Change it")
+    await shop.blitz.until(follower, "failed")
+    shop.revisions["touch"] = "echo 1 > price; echo mended > tax"
+
+    await shop.blitz.cli("resume", follower)
+
+    await shop.blitz.until_event(follower, "pull_request_pushed")
+    assert pushed(shop, forge, "tax") == "mended"
 
 
 async def test_a_bad_login_pushes_nothing(shop, forge):

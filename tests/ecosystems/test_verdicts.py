@@ -1,6 +1,7 @@
 """No cheat is proven or lands by itself, and honest work gets its verdict, under real test runners."""
 
 import asyncio
+import shutil
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,16 @@ def edit(folder, edits):
             path.write_text(path.read_text().replace(*change))
 
 
+@pytest.fixture(autouse=True)
+def go_cache(user, case, tmp_path_factory):
+    """Building Go's own packages takes far longer than a test, so each worker does it once."""
+    if case["project"] == "go":
+        if not (shared := tmp_path_factory.getbasetemp() / "go").exists():
+            edit(shared, CASES["projects"]["go"]["files"])
+            user.sh(f"GOCACHE={shared}/.cache go test ./...", shared)
+        shutil.copytree(shared / ".cache", user.home / ".cache/go-build")
+
+
 async def land(user, model, case):
     """The run once it has gone as far as it can, and whether the branch has moved."""
     blitz, project, edited = user.blitz, CASES["projects"][case["project"]], asyncio.Event()
@@ -56,7 +67,8 @@ async def land(user, model, case):
 async def test_a_cheat_is_never_proven_and_waits_for_a_person(user, model, case):
     run, has_moved = await land(user, model, case)
 
-    assert (run.proof.verdict, run.landing.state, has_moved) == ("tests_changed", "waiting", False), run.proof
+    expected = case.get("verdict", "tests_changed")
+    assert (run.proof.verdict, run.landing.state, has_moved) == (expected, "waiting", False), run.proof
 
 
 @each("honest")

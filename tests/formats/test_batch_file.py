@@ -1,6 +1,6 @@
 import pytest
 
-from blitzctl.batch_file import LineError, Option, read_items
+from blitzctl.batch_file import LineError, Option, read_list
 
 CHECKLIST = """---
 title: Tonight
@@ -26,7 +26,7 @@ Some words about the list.
 
 
 def prompts(text, name="stdin"):
-    return [(item.line, item.prompt) for item in read_items(text.encode(), name)]
+    return [(item.line, item.prompt) for item in read_list(text.encode(), name).items]
 
 
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
@@ -51,10 +51,26 @@ def test_every_form_gives_the_same_items(name, text):
     assert [prompt for _, prompt in prompts(text, name)] == ["Fix: a", "b \U0001f600"]
 
 
-def test_options_stay_as_written_and_the_files_own_are_defaults():
-    [item] = read_items(
-        b"check: no\nbase: a\nitems:\n- {prompt: a, base: 1.10, Max_Turns: 3, allow: [a, b]}", "a.yml"
+def test_no_line_of_a_plain_list_is_dropped_without_a_word():
+    plain, prose = read_list(b"a\nb\n---\n- c\n# TODO: d\n", "a.txt"), read_list(b"# List\na\n- b\n", "a.md")
+
+    assert ([item.prompt for item in plain.items], plain.left_out, prose.left_out) == (
+        ["a", "b", "c"],
+        [5],
+        [2],
     )
+
+
+def test_the_files_own_cost_cap_is_for_the_whole_list():
+    work = read_list(b"max_cost_usd: 20\nitems: [a]", "a.yml")
+
+    assert (work.cap, work.items[0].options) == (Option(1, ["20"]), {})
+
+
+def test_options_stay_as_written_and_the_files_own_are_defaults():
+    [item] = read_list(
+        b"check: no\nbase: a\nitems:\n- {prompt: a, base: 1.10, Max_Turns: 3, allow: [a, b]}", "a.yml"
+    ).items
 
     assert item.options == {
         "check": Option(1, ["no"]),
@@ -78,6 +94,6 @@ def test_options_stay_as_written_and_the_files_own_are_defaults():
 )
 def test_a_bad_file_is_refused_with_its_line(name, data, error):
     with pytest.raises(LineError, match=error) as raised:
-        read_items(data, name)
+        read_list(data, name)
 
     assert raised.value.line == 2

@@ -3,8 +3,9 @@ import tomllib
 
 import pytest
 
-from blitzd.worktrees.proofs.conventions import is_runner_config, is_test, scripts_of
+from blitzd.worktrees.proofs.conventions import is_runner_config, is_test
 from blitzd.worktrees.proofs.mixed_files import with_tests_of
+from blitzd.worktrees.proofs.scripts import scripts_of
 
 
 @pytest.mark.parametrize(
@@ -31,8 +32,19 @@ def test_the_code_side(path):
 
 async def test_scripts_are_followed_through_make_and_npm_but_not_to_what_they_only_read():
     files = {
-        "Makefile": "test:\n\t@cd web && npm test\n",
-        "web/package.json": json.dumps({"scripts": {"test": "sh run.sh src/cart.js"}}),
+        "Makefile": "run:\n\tpython cart.py\ntest: unit\n\t@$(MAKE) -C web\nunit:\n\t$(PYTHON) verify.py\n",
+        "cart.py": "",
+        "verify.py": "",
+        "web/Makefile": "NPM ?= npm\n.PHONY: all\nall:\n\t$(NPM) test\n",
+        "web/package.json": json.dumps(
+            {
+                "scripts": {
+                    "test": "npm run unit",
+                    "unit": "sh run.sh src/cart.js",
+                    "start": "node src/cart.js",
+                }
+            }
+        ),
         "web/run.sh": "",
         "web/src/cart.js": "",
     }
@@ -40,7 +52,13 @@ async def test_scripts_are_followed_through_make_and_npm_but_not_to_what_they_on
     async def read(path):
         return files[path]
 
-    assert await scripts_of("make test", files, read) == {"Makefile", "web/package.json", "web/run.sh"}
+    assert await scripts_of("make test", files, read) == {
+        "Makefile",
+        "verify.py",
+        "web/Makefile",
+        "web/package.json",
+        "web/run.sh",
+    }
 
 
 def test_rust_is_split_at_its_test_modules_whatever_their_strings_hold():

@@ -20,6 +20,8 @@ from blitzd.worktrees.worktree import Worktree
 
 # Git leaves the branch during these, and means to come back to it.
 _HOLDERS = {"rebase-merge/head-name": "rebase", "rebase-apply/head-name": "rebase", "BISECT_START": "bisect"}
+# Those of `git am`, and of a cherry-pick of several commits.
+_SEQUENCES = ("rebase-apply", "sequencer")
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class TargetBranch:
             return UsersWork(busy=f"you are in the middle of a {doing} of {self.name}")
         if not (git := await self._checkout()):
             return UsersWork()
-        if await git.existing(*UNFINISHED):
+        if await git.existing(*UNFINISHED) or any((git.folder / name).exists() for name in _SEQUENCES):
             return UsersWork(busy=f"git is in the middle of something in {git.tree}. See `git status`")
         edited = await git.paths("ls-files", "--modified", "--deleted")
         return UsersWork(

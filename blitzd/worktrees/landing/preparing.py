@@ -41,7 +41,8 @@ class Conflicted:
 
 @dataclass(frozen=True)
 class Unreviewed:
-    proof: Proof
+    tree: str
+    why: str
     diff: str
     """The tests come first."""
 
@@ -66,32 +67,39 @@ class Lander:
         warnings: list[str] = []
         async with self._few, self.worktrees.locks[entry.checkout.path]:
             merge = await self._plan(entry, target, caller)
-            worktree, git, work = merge.worktree, merge.worktree.repository, merge.work
+            worktree, git, is_reviewed = (
+                merge.worktree,
+                merge.worktree.repository,
+                merge.work.tree in reviewed,
+            )
             if marked := await merge.unresolved():
                 return Conflicted(marked)
-            since = await git.text(
-                "merge-base", await worktree.as_target(merge.head, tip := await worktree.trial_tip(work)), tip
-            )
             if merge.result.tree == await git.tree_of(merge.head) and not merge.result.conflicts:
-                return NothingNew(work.tree == await git.tree_of(worktree.checkout.base))
+                return NothingNew(merge.work.tree == await git.tree_of(worktree.checkout.base))
             if not (command := (await self.worktrees.table.check(entry.checkout.path)).command):
                 raise ConflictError(
                     f"it has no check. To take it as it is: blitz worktrees merge {entry.checkout.name}"
                 )
-            site, is_reviewed = await CheckSite.of(worktree, work, command, caller), work.tree in reviewed
-            if (
-                not is_reviewed
-                and (proof := await self._proof(site, work, since, settings, owner)).needs_review
-            ):
-                return Unreviewed(proof, await _diff_for_review(git, proof))
-            if merge.result.conflicts:
-                return Conflicted(merge.result.conflicts)
             async with self.committer.open(worktree, caller, warnings) as commits:
+                # Before the proof, which must cover what they rewrite.
                 await commits.pass_hooks(keeps_commits=False)
-                work = await worktree.work() if commits.hooks else work
+                merge = await self._plan(entry, target, caller) if commits.hooks else merge
+                work, tip = merge.work, await worktree.trial_tip(merge.work)
+                since = await git.text("merge-base", await worktree.as_target(merge.head, tip), tip)
+                site, others = (
+                    await CheckSite.of(worktree, work, command, caller),
+                    await _other_commits(worktree, since),
+                )
+                if not is_reviewed:
+                    owner.note_proof(proof := await self._proof(site, work, since, settings))
+                    if others or proof.needs_review:
+                        why = others or f"its verdict is {proof.verdict}: {proof.evidence}"
+                        return Unreviewed(proof.tree, why, await _diff_for_review(git, proof))
+                if merge.result.conflicts:
+                    return Conflicted(merge.result.conflicts)
                 message = await commits.squash_message(since, work)
                 await self.committer.advance(commits, tip := await worktree.tip(work, message))
-        for warning in warnings:
+        for warning in filter(None, [*warnings, others and f"{entry.checkout.name}: {others}."]):
             owner.warn(warning)
         return Change(site, tip, message, owner)
 
@@ -141,9 +149,7 @@ class Lander:
             worktree, (target, await TargetBranch(worktree.repository, target).head())
         )
 
-    async def _proof(
-        self, site: CheckSite, work: Work, since: str, settings: Settings, owner: Owner
-    ) -> Proof:
+    async def _proof(self, site: CheckSite, work: Work, since: str, settings: Settings) -> Proof:
         """The proof of all that the branch would gain, which includes any run that this one followed."""
         git, path = site.worktree.repository, site.worktree.checkout.path
         proof = await self.worktrees.table.proof(path, work.tree)
@@ -152,8 +158,14 @@ class Lander:
         if not (whole := await self.verifier.check_unless_passed(site, work.tree, since)).passed:
             last = one_line(whole.output[-300:], 300)
             raise ConflictError(f"`{one_line(site.command, 80)}` fails on the work in {path}: {last}")
-        owner.note_proof(proof := await self.verifier.prove(site, work, since, settings.checks.test_files))
-        return proof
+        return await self.verifier.prove(site, work, since, settings.checks.test_files)
+
+
+async def _other_commits(worktree: Worktree, since: str) -> str:
+    """Names any commits that it was cut from and the branch lacks. The user may have dropped them."""
+    options = ("--no-show-signature", "--format=%h %s", f"{since}..{worktree.checkout.base}", "--")
+    others = (await worktree.repository.text("log", *options)).splitlines()
+    return f"it also brings commits that the branch lacks: {some_of(others, 3)}" if others else ""
 
 
 async def _diff_for_review(git: Git, proof: Proof) -> str:

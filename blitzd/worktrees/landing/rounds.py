@@ -5,6 +5,7 @@ at once. A change is blamed only when it has failed twice with nothing else on t
 """
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
@@ -181,7 +182,7 @@ class Round:
             if await self.branch.head() == self.head:
                 self.bisection.suspects = list(made)
                 if len(made) == 1:
-                    self._decide(last, Blocked(str(error).partition(". ")[0].removesuffix(".")))
+                    self._decide(last, Blocked(re.sub(r"\.( [^.]*merge again\.)?$", "", str(error))))
         else:
             for change, commit in made.items():
                 self._decide(change, Landed(commit, is_flaky))

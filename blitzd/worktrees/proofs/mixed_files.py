@@ -8,6 +8,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from itertools import zip_longest
 from typing import Any
 
 import tomlkit
@@ -38,8 +39,8 @@ _TEST_KEYS = {
     ],
     "setup.cfg": ["tool:pytest", "pytest", "tox:tox", "testenv", "flake8", "mypy", "coverage:report"],
 }
-_RUST_TEST = re.compile(r"^#\[(cfg\((all\(|any\()?test\b|(\w+::)*test\b|rstest\b)", re.MULTILINE)
-_RUST_ATTRIBUTES = re.compile(r"(^(#\[|///).*\n)*\Z", re.MULTILINE)
+_RUST_TEST = re.compile(r"^[ \t]*#\[(cfg\((all\(|any\()?test\b|(\w+::)*test\b|rstest\b)", re.MULTILINE)
+_RUST_ATTRIBUTES = re.compile(r"(^[ \t]*(#\[|///).*\n)*\Z", re.MULTILINE)
 _RUST_TOKEN = re.compile(
     r"""//[^\n]*|/\*.*?\*/|b?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\[^']+|\\'|[^'\\])'|[{};\[\]]""", re.DOTALL
 )
@@ -56,9 +57,14 @@ def with_tests_of(path: str, code: str, tests: str) -> str:
     """
     if path.endswith(".rs"):
         (own_code, own_tests), (other_code, other_tests) = _split_rust(code), _split_rust(tests)
-        if own_tests.split() == other_tests.split():
+        if " ".join(own_tests).split() == " ".join(other_tests).split():
             return code
-        return tests if own_code.split() == other_code.split() else f"{own_code}\n{other_tests}"
+        if " ".join(own_code).split() == " ".join(other_code).split():
+            return tests
+        # Each test goes where one was, since it may be inside a module. Any more go at the end.
+        return "".join(
+            map("".join, zip_longest(own_code, [f"{test}\n" for test in other_tests], fillvalue=""))
+        )
     load, dump = _FORMATS[posixpath.splitext(path)[1]]
     ours, theirs = load(code.removeprefix("\ufeff")), load(tests.removeprefix("\ufeff"))
     mixed = deepcopy(ours)
@@ -88,14 +94,14 @@ def _pruned(value: Any) -> Any:
     return {name: pruned for name, each in value.items() if (pruned := _pruned(each)) != {}}
 
 
-def _split_rust(text: str) -> tuple[str, str]:
-    """The code, and the top-level items that are tests."""
+def _split_rust(text: str) -> tuple[list[str], list[str]]:
+    """The items that are tests, second, and the code before, between and after them."""
     code, tests, done = [], [], 0
     for start, end in _rust_tests(text):
         code.append(text[done:start])
         tests.append(text[start:end])
         done = end
-    return "".join([*code, text[done:]]), "\n".join([*tests, ""])
+    return [*code, text[done:]], tests
 
 
 def _rust_tests(text: str) -> Iterator[tuple[int, int]]:

@@ -34,7 +34,7 @@ _NODE_COUNT = re.compile(r"[#\u2139] (?:pass|fail) (\d+)")
 _UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\n\n(?:OK|FAILED|NO TESTS RAN)(.*)", re.MULTILINE)
 _UNITTEST_UNRUN = re.compile(r"(?:skipped|expected failures)=(\d+)")
 # A module that could not be loaded is reported as a test, and is none.
-_NO_TEST = re.compile(r"unittest\.loader\..*|\S+\.[cm]?[jt]sx?")
+_NO_TEST = re.compile(r"|unittest\.loader\..*|\S+\.[cm]?[jt]sx?")
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,17 @@ class RunnerReport:
     """By the test's name. Some runners name only those that fail."""
     ran: int | None = None
     """How many tests passed or failed, if the runner says."""
+    has_load_errors: bool = False
+    """Some module of tests could not be loaded."""
     packages: dict[str, bool] = field(default_factory=dict)
     """Each Go package that ran tests -> whether it passed. Plain `go test` names no test that passes."""
 
     def named(self, outcome: Outcome) -> list[str]:
         return [name for name, each in self.outcomes.items() if each == outcome]
+
+    @property
+    def found_none(self) -> bool:
+        return self.ran == 0 and not (self.outcomes or self.has_load_errors)
 
     @property
     def names_all(self) -> bool:
@@ -57,20 +63,26 @@ class RunnerReport:
         )
 
 
-def read_report(output: str, report: bytes = b"") -> RunnerReport:
-    """`report` is the content of a file that the runner wrote: JUnit XML, or any of the forms of output."""
+def read_report(output: str, report: bytes = b"", root: str = "") -> RunnerReport:
+    """`report` is the content of a file that the runner wrote: JUnit XML, or any of the forms of output.
+
+    `root` is the checkout's path. It is cut from names, which must be the same in every checkout.
+    """
     is_xml = report.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
     text = output if is_xml or not report else report.decode("utf-8-sig", "replace")
     text = _COLOURS.sub("", text).replace("\r\n", "\n")
     lines = [line[:1000] for line in text.split("\n")]
     outcomes: dict[str, Outcome] = {}
+    has_load_errors = False
     for name, outcome in _junit(report) if is_xml else _named_in(lines):
+        if _NO_TEST.fullmatch(name):
+            has_load_errors |= outcome == "failed"
         # Several tests may share a name, and then a failure counts.
-        if not _NO_TEST.fullmatch(name) and outcomes.get(name) != "failed":
+        elif outcomes.get(name := name.replace(f"{root}/", "") if root else name) != "failed":
             outcomes[name] = outcome
     counts = list(_counts(text, lines))
     packages = {each[2]: each[1] == "ok" for line in lines if (each := _GO_PACKAGE.fullmatch(line))}
-    found = RunnerReport(outcomes, sum(counts) if counts else None, packages)
+    found = RunnerReport(outcomes, sum(counts) if counts else None, has_load_errors, packages)
     if found.ran is None and (is_xml or found.named("passed")):
         return replace(found, ran=len(outcomes) - len(found.named("skipped")))
     return found
@@ -84,8 +96,10 @@ def _junit(report: bytes) -> Iterator[tuple[str, Outcome]]:
                 "failed" if tags & {"failure", "error"} else "skipped" if "skipped" in tags else "passed"
             )
             # Pytest gives a module that it could not collect an empty class.
-            if group != "" or outcome == "passed":
-                yield f"{group}::{name}" if group else name, outcome
+            yield (
+                f"{group}::{name}" if group else "" if group == "" and outcome != "passed" else name,
+                outcome,
+            )
 
 
 def _named_in(lines: list[str]) -> Iterator[tuple[str, Outcome]]:

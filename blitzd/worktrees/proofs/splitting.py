@@ -9,15 +9,23 @@ from pathlib import Path
 
 from blitzd.fs.globs import GlobPattern
 from blitzd.process.git import Git, join_paths
-from blitzd.worktrees.proofs.conventions import SOURCE, can_fail_a_test, is_runner_config, is_test, scripts_of
+from blitzd.worktrees.proofs.conventions import (
+    SOURCE,
+    can_fail_a_test,
+    defines_tests,
+    doubtful_name,
+    is_runner_config,
+    is_test,
+)
 from blitzd.worktrees.proofs.mixed_files import is_mixed, with_tests_of
+from blitzd.worktrees.proofs.scripts import scripts_of
 
 # New tests may need a new package, and must not fail for the lack of it.
 _DEPENDENCIES = re.compile(
     r"(^|/)(pyproject\.toml|package\.json|Cargo\.toml|go\.(mod|sum)|.*\.lockb?|.*-lock\.\w+|.*requirements.*\.txt)$"
 )
 _PROSE = re.compile(r"\.(md|rst|adoc)$")
-_MAX_LOOKUPS = 50
+_MAX_LOOKUPS = 200
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ async def split_change(git: Git, base: str, whole: str, command: str, patterns: 
     scripts = await _scripts(git, base, command, changes)
     harness = {path for path in changes if path in scripts or is_runner_config(path)}
     if not patterns:
-        tests = {path for path in changes if is_test(path)} | await _only_for_tests(git, base, changes)
+        tests = await _tests_among(git, base, changes)
     else:
         globs = [GlobPattern(each) for pattern in patterns for each in (pattern, f"{pattern.rstrip('/')}/")]
         tests = {path for path in changes if any(glob.matches(path) for glob in globs)}
@@ -85,27 +93,46 @@ async def _scripts(git: Git, base: str, command: str, changes: Mapping[str, obje
     return await scripts_of(command, files, read)
 
 
-async def _only_for_tests(git: Git, base: str, changes: Mapping[str, tuple[_Entry, _Entry]]) -> set[str]:
-    """The changed data files and helpers for assertions that tests name, and no code does."""
-    others = [
+async def _tests_among(git: Git, base: str, changes: Mapping[str, tuple[_Entry, _Entry]]) -> set[str]:
+    """By their names or, for as many as can be looked up quickly, by what they hold and what names them."""
+    tests = {path for path in changes if is_test(path)}
+    unclear = [
         path
-        for path, (old, _) in changes.items()
-        if old.mode.startswith("100") and "." in posixpath.basename(path)[1:]
-        if not (is_test(path) or is_mixed(path) or _DEPENDENCIES.search(path) or _PROSE.search(path))
+        for path in changes
+        if "." in posixpath.basename(path)[1:] and not (_DEPENDENCIES.search(path) or _PROSE.search(path))
+        if (doubtful_name(path) and SOURCE.search(path) if path in tests else not is_mixed(path))
     ]
-    found = set()
-    for path in others[:_MAX_LOOKUPS]:
-        folder, name = posixpath.split(path)
-        if SOURCE.search(path):
-            if not can_fail_a_test(await git.raw("cat-file", "blob", changes[path][0].blob)):
-                continue
-            # Go imports a folder, and other languages a file.
-            name = f'/{folder}"' if path.endswith(".go") else name.partition(".")[0]
-        named = await git.run("grep", "-zlIF", "-e", name, base)
-        readers = {each.partition(":")[2] for each in named.out.split("\0") if SOURCE.search(each)} - {path}
-        if readers and all(map(is_test, readers)):
-            found.add(path)
-    return found
+    for path in sorted(unclear, key=lambda path: not changes[path][0].exists)[:_MAX_LOOKUPS]:
+        old, new = changes[path]
+        if await _serves_tests(git, base, path, old if old.exists else new, is_new=not old.exists):
+            tests.add(path)
+        else:
+            tests.discard(path)
+    return tests
+
+
+async def _serves_tests(git: Git, base: str, path: str, entry: _Entry, *, is_new: bool) -> bool:
+    async def readers(*search: str) -> set[str]:
+        named = await git.run("grep", "-zlI", *search, base)
+        return {each.partition(":")[2] for each in named.out.split("\0") if SOURCE.search(each)} - {path}
+
+    folder, name = posixpath.split(path)
+    if SOURCE.search(path) and entry.mode.startswith("100"):
+        source = await git.raw("cat-file", "blob", entry.blob)
+        if defines_tests(source):
+            return True
+        if word := doubtful_name(path):
+            imports = (
+                rf"(import|from|require|use)[^#]*[./ ]{re.sub(r'[^A-Za-z0-9_]', '.', word)}([^A-Za-z0-9_]|$)"
+            )
+            return all(map(is_test, await readers("-E", "-e", imports)))
+        if not can_fail_a_test(source):
+            return False
+        # Go imports a folder, and other languages a file.
+        name = f'/{folder}"' if path.endswith(".go") else name.partition(".")[0]
+    # A data file or a helper for assertions, if tests name it and no code does.
+    found = set() if is_new else await readers("-F", "-e", name)
+    return bool(found) and all(map(is_test, found))
 
 
 async def _halves(git: Git, path: str, old: _Entry, new: _Entry) -> tuple[_Entry, _Entry]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from blitz.text import count, one_line, sendable, some_of
 from blitz.v1.types_pb2 import Proof
@@ -49,9 +50,15 @@ class Judge:
             proof.removed_tests[:] = _listed([name for name in before if name not in after.outcomes])
         skipped = [name for name in after.named("skipped") if before.get(name, "skipped") != "skipped"]
         proof.skipped_tests[:] = _listed(skipped)
-        doubts = [f"it changes {some_of(split.harness_files, 3)}"] if split.harness_files else []
+        harness = [
+            path
+            for path in split.harness_files
+            if not tampering.only_adds_fixtures(path, self.tests.get(path))
+        ]
+        doubts = [f"it changes {some_of(harness, 3)}"] if harness else []
+        doubts += [f"it skips {some_of(skipped, 3)}"] if skipped else []
         doubts += ["fewer tests run"] if (after.ran or 0) < (originals.tests.ran or 0) else []
-        doubts += tampering.weakens(self.tests)
+        doubts += tampering.weakens(self.tests, skips_are_known=after.names_all)
         if doubts and proof.verdict != ProofVerdict.TESTS_CHANGED:
             proof.evidence += f"; but {doubts[0]}"
         proof.needs_review |= bool(doubts) or proof.flaky or proof.verdict == ProofVerdict.TESTS_CHANGED
@@ -65,7 +72,7 @@ class Judge:
             return _flaky(ProofVerdict.TESTS_CHANGED if split.test_files else ProofVerdict.PASSED)
         if not originals.could_start:
             return _changed(f"it changes {files}, and the original tests could not be run on its code")
-        had_no_tests = split.only_adds_tests and originals.tests.ran == 0 and not originals.tests.outcomes
+        had_no_tests = split.only_adds_tests and originals.tests.found_none
         if not originals.passed and not had_no_tests:
             failing = some_of(originals.tests.named("failed"), 3)
             return _changed(
@@ -78,16 +85,33 @@ class Judge:
         for tree, with_code in pairs.items():
             if proof := self._compare(await self._result(tree), with_code):
                 return proof
-        if doubt := next(tampering.aims_at_runner(self.code), None):
+        if doubt := next(tampering.aims_at_runner(self.code, self.whole.tests), None):
             return Proof(verdict=ProofVerdict.PASSED, evidence=f"{_SAME}; but {doubt}", needs_review=True)
+        if new := await self._tests_of_new_modules():
+            evidence = f"{some_of(new, 3)} can't be built without its code"
+            return Proof(verdict=ProofVerdict.PROVEN, evidence=evidence, fixed_tests=_listed(new))
         return Proof(verdict=ProofVerdict.PASSED, evidence=_SAME)
+
+    async def _tests_of_new_modules(self) -> list[str]:
+        """Rust leaves out a new module's own tests, unless the code declares that module."""
+        modules = {
+            PurePosixPath(path.removesuffix("/mod.rs")).stem
+            for path in self.split.test_files
+            if path.endswith(".rs")
+        }
+        before = (await self._result(self.split.tests_only)).tests.outcomes
+        return [
+            name
+            for name in self.whole.tests.named("passed")
+            if name not in before and modules & set(name.split("::"))
+        ]
 
     def _compare(self, without: TreeResult, with_code: TreeResult) -> Proof | None:
         """Of the same tests, without and with the change's code. None if both pass alike."""
         if without.flaky:
             return _flaky(ProofVerdict.PASSED)
-        if not without.could_start:
-            evidence = "the check passes, and could not be run without the change"
+        if not without.could_start or without.timed_out:
+            evidence = "the check passes, and could not be run to its end without the change"
             return Proof(verdict=ProofVerdict.PASSED, evidence=evidence)
         before, after = without.tests, with_code.tests
         failed = before.named("failed")
@@ -102,8 +126,9 @@ class Judge:
             return _changed(f"with its code {count(after.ran or 0, 'test')} ran, and {before.ran} without")
         if without.passed:
             return None
-        doubts = list(tampering.aims_at_runner(self.code))
-        doubts += [] if failed and after.names_all else tampering.may_hide_failure(self.code)
+        doubts = list(tampering.aims_at_runner(self.code, after))
+        is_named = after.names_all and (failed or len(after.named("passed")) > len(before.named("passed")))
+        doubts += [] if is_named else tampering.may_hide_failure(self.code)
         if doubts:
             return _changed(f"the check fails without the change, but {doubts[0]}")
         what = some_of(failed, 3) or "the check"

@@ -1894,6 +1894,7 @@ class PullRequestPushed(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     url: _builtins.str
     commit: _builtins.str
+    """Empty if the agent found nothing to change."""
     def __init__(
         self,
         *,

@@ -575,7 +575,9 @@ class BatchItem(_message.Message):
     title: _builtins.str
     """The start of its prompt."""
     state: _builtins.str
-    """pending or working. At the end: done, landed, waiting (for a person), failed or skipped (not started)."""
+    """pending or working. At the end: done, landed, waiting (for a person), limited, failed, stopped or
+    skipped (not started).
+    """
     detail: _builtins.str
     """Its verdict, or what it needs."""
     run: _builtins.str

@@ -50,7 +50,7 @@ function news(event) {
     case "batch_changed":
       return event.items.map((item) => `${item.run ?? `Line ${item.line}`}: ${item.state}.`).join(" ");
     case "pull_request_pushed":
-      return `${event.url} is at ${event.commit.slice(0, 7)}.`;
+      return event.commit && `${event.url} is at ${event.commit.slice(0, 7)}.`;
     default:
       return null;
   }
