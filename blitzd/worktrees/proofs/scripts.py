@@ -11,9 +11,8 @@ from itertools import pairwise
 from blitzd.policy.shell.parser import parse_line
 from blitzd.worktrees.proofs.conventions import SOURCE
 
-_INTERPRETER = re.compile(
-    r"(ba|z|da)?sh|source|\.|python[\d.]*|node|deno|bun|tsx|ts-node|ruby|perl|php|run|\$.*"
-)
+_INTERPRETER = re.compile(r"(ba|z|da)?sh|source|\.|python[\d.]*|node|deno|bun|tsx|ts-node|ruby|perl|php|run")
+_INTERPRETER_VARIABLE = re.compile(r""""?\$[({]?\w*(PY|PYTHON\d?|NODE|SHELL|BASH|RUBY|PERL)\b[)}]?"?""")
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
 _TASK_FILES = {
     "make": _MAKEFILES,
@@ -24,7 +23,7 @@ _TASK_FILES = {
     **dict.fromkeys(["npm", "pnpm", "yarn", "bun", "npm-run-all", "run-s", "run-p"], ("package.json",)),
 }
 _NAMES_SETTINGS = {"-c", "-f", "-r", "--config", "--config-file", "--rcfile", "--require", "--import"}
-_NAMES_FOLDER = {"-C", "--directory", "--prefix", "--cwd", "--dir", "-w", "--workspace"}
+_NAMES_FOLDER = {"-C", "--directory", "--prefix", "--cwd", "--dir"}
 _RULE = re.compile(
     r"^([^\s:=#][^:=\n]*)::?(?!=)([^\n]*)((?:\n(?:\t.*|#.*|if.*|else.*|endif.*|$))*)", re.MULTILINE
 )
@@ -38,13 +37,14 @@ async def scripts_of(command: str, files: Collection[str], read: Callable[[str],
     found: set[tuple[str, tuple[str, ...]]] = set()
     lines, folders = [command], {""}
     while lines and len(found) < _MAX_READS:
-        line = parse_line(lines.pop())
+        line = parse_line(_INTERPRETER_VARIABLE.sub("run", lines.pop()))
         folders |= {word.text for word in line.folders}
         for words in (tuple(word.text for word in part.words) for part in line.parts):
-            folders |= {word for before, word in pairwise(words) if before in _NAMES_FOLDER}
+            named = {word for before, word in pairwise(words) if before in _NAMES_FOLDER}
+            places = {posixpath.join(folder, each) for folder in folders for each in named} or folders
             paths = {
                 posixpath.normpath(posixpath.join(folder, name))
-                for folder in folders
+                for folder in places
                 for name in _run_by(words)
             }
             for path in sorted(path for path in paths if path in files and (path, words) not in found):
@@ -69,8 +69,7 @@ def _run_by(words: Sequence[str]) -> Iterator[str]:
             yield from (word, name) if "$" in word else (word,)
         if word.partition("=")[0] in _NAMES_SETTINGS:
             yield word.partition("=")[2]
-        is_interpreter = _INTERPRETER.fullmatch(name) and not (before and name.startswith("$"))
-        runs_next = bool(is_interpreter) or (runs_next and word.startswith("-"))
+        runs_next = bool(_INTERPRETER.fullmatch(name)) or (runs_next and word.startswith("-"))
 
 
 def _commands_in(path: str, text: str, words: Sequence[str]) -> list[str]:
