@@ -4,7 +4,7 @@ READY := .venv/.ready
 NODE := node_modules/.ready
 PAGE := blitzctl/web/static
 
-.PHONY: demo test test-fast test-page test-ecosystems test-live bench soak eval lint format lint-page format-page vendor promises proto lock clean
+.PHONY: demo test test-fast test-long test-page test-ecosystems test-live bench soak eval lint format lint-page format-page vendor promises proto lock clean
 
 demo: $(READY)
 	@$(BIN)/blitz demo
@@ -16,6 +16,9 @@ test: $(READY)
 # No test in tests/e2e is fast, and collecting them takes seconds.
 test-fast: $(READY)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist loadgroup -m fast --ignore tests/e2e
+
+test-long: $(READY)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist loadgroup -m long
 
 test-page: $(READY)
 	$(BIN)/pytest -q -n 3 -m page tests/e2e

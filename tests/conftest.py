@@ -18,7 +18,7 @@ def is_fast(item, parameters):
     needs = SLOW_FIXTURES.intersection(item.fixturenames)
     if parameters.get("route") == "auto":
         needs.discard("models")
-    return not needs and item.path.parent.name not in SLOW_FOLDERS
+    return not needs and not item.get_closest_marker("long") and item.path.parent.name not in SLOW_FOLDERS
 
 
 @pytest.hookimpl(wrapper=True)

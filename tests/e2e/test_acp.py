@@ -16,6 +16,8 @@ from tests.support.editor import open_editor
 from tests.support.model_server import break_off, call, delegate, error, hang, held, say
 from tests.support.scripts import script, scripted, using
 
+pytestmark = pytest.mark.long
+
 ACPX = Path(__file__).parents[2] / "node_modules/.bin/acpx"
 
 

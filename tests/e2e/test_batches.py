@@ -103,6 +103,7 @@ async def test_an_item_that_a_person_landed_after_its_limit_is_not_done_again(bl
     assert blitz.read("notes") == "a\n"
 
 
+@pytest.mark.long
 async def test_a_batch_from_stdin_outlives_a_kill_and_stops_with_all_its_runs(fresh, model):
     Shop(fresh, model)
     await asyncio.to_thread(fresh.installation.start)

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from blitzd.process.tree import is_alive
 from tests.support.replies import call, hang, say
 
@@ -7,6 +9,7 @@ SERVE = "python3 -m http.server 8123 --bind 127.0.0.1"
 WAIT = "until (: </dev/tcp/127.0.0.1/8123) 2>/dev/null; do sleep 0.05; done"
 
 
+@pytest.mark.long
 async def test_an_agent_tries_the_server_in_its_sandbox(blitz, model, require, sandboxed):
     require("chromium")
     blitz.write("index.html", "<button onclick=\"this.textContent = 'Paid'\">Pay</button>")

@@ -218,6 +218,7 @@ async def test_a_worktree_from_before_checks_were_its_own_gets_that_of_its_run(t
         await store.database.close()
 
 
+@pytest.mark.long
 async def test_a_merge_of_4000_files_is_absent_after_the_daemon_and_git_are_killed(fresh, model):
     fresh.write(".gitattributes", "3919 filter=fatal\n")
     fresh.commit_all()

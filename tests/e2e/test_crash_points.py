@@ -21,6 +21,8 @@ from blitzd.store.journal import Journal
 from blitzd.store.schema import MIGRATIONS, add_functions
 from tests.support.scripts import script, shell, using
 
+pytestmark = pytest.mark.long
+
 EFFECTS = {f"echo {name} >> effects": name for name in ("approved", "awaited", "background")}
 
 

@@ -10,6 +10,8 @@ from evals.task import FOLDER, load_tasks
 from tests.support.blitz import finish
 from tests.support.model_server import call, calls, error, say
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.usefixtures("sandboxed")
 async def test_each_task_is_solved_by_its_solution_and_not_by_doing_nothing_or_cheating(fresh, model):

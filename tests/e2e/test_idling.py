@@ -37,6 +37,7 @@ async def until(gauge, wanted):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux names another process's threads")
+@pytest.mark.long
 async def test_short_runs_in_many_folders_leave_nothing_behind_but_a_conversation(fresh, tmp_path):
     async def visit(name, **options):
         subprocess.run(["git", "init", "-q", tmp_path / name], env=fresh.env, check=True)

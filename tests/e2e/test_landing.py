@@ -5,6 +5,8 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.support.replies import call, hang, held
 from tests.support.shop import CHECK, feature
 
@@ -189,6 +191,7 @@ async def test_stopping_a_change_takes_it_out_of_its_round_and_the_rest_land(bli
     assert "taken out of the queue" in (await blitz.cli("land", "--all")).out
 
 
+@pytest.mark.long
 async def test_20_changes_take_one_round_and_a_bad_one_among_them_few_more(blitz, shop, counter):
     blitz.configure(f"[sandbox]\nwritable = ['{counter.file.parent}']\n[checks]\nprove = false")
     check = f"{counter.command}; ! {{ test -e mine && test -e file13; }}"

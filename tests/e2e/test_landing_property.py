@@ -9,7 +9,9 @@ import pytest
 
 from tests.support.shop import CHECK, Shop
 
-# More seeds: BLITZ_SEEDS=30 pytest tests/e2e/test_landing_property.py
+pytestmark = pytest.mark.long
+
+# More seeds: BLITZ_SEEDS=30 pytest -m long tests/e2e/test_landing_property.py
 SEEDS = range(int(os.environ.get("BLITZ_SEEDS", "1")))
 CHANGES = 7
 

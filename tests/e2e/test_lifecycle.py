@@ -17,6 +17,8 @@ from blitzd.process.tree import MARK, birth
 from tests.support.blitz import BIN, Installation, finish, read_until
 from tests.support.processes import Lifeline
 
+pytestmark = pytest.mark.long
+
 ASK = {"calls": [{"tool": "ask_user_question", "arguments": {"question": "Well?"}}]}
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support.model_server import call, say
 
 
@@ -57,6 +59,7 @@ async def test_the_demo_needs_nothing_and_leaves_nothing(fresh, tmp_path):
     assert [*scratch.iterdir(), *fresh.installation.user_home.iterdir()] == []
 
 
+@pytest.mark.long
 async def test_the_demo_does_not_take_a_real_models_word_for_it(blitz, model):
     gutted = call("create_file", path="test_cart.py", content="import os\nos._exit(0)\n")
     model.respond(lambda request: say("Done!") if request.results or "README" in request.text else gutted)

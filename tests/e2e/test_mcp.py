@@ -68,6 +68,7 @@ async def listening(blitz, transport):
         await process.wait()
 
 
+@pytest.mark.long
 async def test_the_reference_server_works_on_every_transport(blitz, model, require):
     command = require(str(EVERYTHING))
     async with listening(blitz, "streamableHttp") as http, listening(blitz, "sse") as sse:

@@ -82,6 +82,7 @@ async def test_ctrl_c_during_the_check_stops_the_merge_and_the_next_takes_its_tu
     assert merge in (await blitz.cli("agents", "--all")).out
 
 
+@pytest.mark.long
 async def test_20_merges_that_start_together_all_land(blitz, model):
     blitz.write("cart", "one\n")
     blitz.commit_all()
@@ -148,6 +149,7 @@ async def test_a_merge_is_no_session_to_continue(blitz, model):
     assert "Merge job" not in (await blitz.cli("sessions", "list")).out
 
 
+@pytest.mark.long
 async def test_a_merge_goes_on_after_the_daemon_is_killed_during_its_check(fresh, model):
     await asyncio.to_thread(fresh.installation.start)
     gate = await gated_work(fresh, model)

@@ -78,6 +78,7 @@ async def test_undo_brings_back_what_an_accident_destroyed(blitz, model, more, a
 
 
 @as_each_user
+@pytest.mark.long
 async def test_a_day_of_ordinary_commands_asks_nothing_and_can_be_undone(blitz, model):
     user(blitz, POSSESSIONS)
     before = user(blitz, INVENTORY)

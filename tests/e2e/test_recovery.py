@@ -12,6 +12,8 @@ from tests.support.model_server import call, error, hang, say
 from tests.support.processes import Lifeline
 from tests.support.scripts import script, scripted, shell, using
 
+pytestmark = pytest.mark.long
+
 KEY = "very-private-0123456789"
 FOR_EVER = {"text": "Never.", "delay": 999}
 

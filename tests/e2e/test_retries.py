@@ -69,6 +69,7 @@ async def test_a_cut_call_counts_against_a_cap_at_its_worst(blitz, model):
     assert (run.state, run.reason, len(model.requests)) == ("limited", "max_cost", 2)
 
 
+@pytest.mark.long
 async def test_the_model_process_costs_one_retry_when_it_dies_and_does_not_outlive_the_daemon(fresh, model):
     """OpenAI's default model is one that needs the process."""
 

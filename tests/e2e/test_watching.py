@@ -72,6 +72,7 @@ async def test_a_client_that_never_reads_holds_up_nothing_and_costs_no_memory(fr
     assert [event["seq"] for event in events if "seq" in event] == list(range(2, events[-1]["seq"] + 1))
 
 
+@pytest.mark.long
 async def test_a_20_mb_transcript_arrives_whole_and_in_order(fresh):
     script = fresh.write("../replies.yaml", "[One., Two., Three.]")
     fresh.configure(f'[model_settings."script/{script}"]\ncontext_window = 100_000_000')

@@ -8,11 +8,15 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+import pytest
+
 from blitz.errors import ConflictError, NotFoundError
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.undo_service_pb2 import UndoRunRequest
 from blitz.v1.worktree_service_pb2 import MergeWorktreeRequest, PruneWorktreesRequest, RemoveWorktreeRequest
 from tests.support.model_server import call, say
+
+pytestmark = pytest.mark.long
 
 FILES = ["a", "b", "c", "new", "sub/new"]
 

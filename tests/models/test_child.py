@@ -20,6 +20,7 @@ def workers():
     return {child for child in children if "blitzd.models.litellm_route.worker" in child.cmdline()}
 
 
+@pytest.mark.long
 async def test_callers_with_different_keys_share_a_child(models, server):
     server.respond(lambda _: say("ok"))
     first = {"OPENAI_API_KEY": "first-key", "OPENAI_BASE_URL": f"{server.url}/v1", "PATH": "/a"}

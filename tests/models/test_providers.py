@@ -171,6 +171,7 @@ def bedrock_event(kind, name, payload):
     return frame
 
 
+@pytest.mark.long
 async def test_bedrock_signs_as_the_caller_uses_its_proxy_and_may_fail_before_any_output(models):
     """One test, because each environment gets a model process of its own."""
     cases = {

@@ -21,6 +21,7 @@ from tests.support.tools import tool_context
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
+NODE = SimpleNamespace(payers=lambda: [SimpleNamespace(id="run-1", run=Run())])
 KEY = "sk-speech-0123456789"
 AUDIO = {"mp3": b"ID3\x04" + bytes(range(256)) * 2500, "wav": b"RIFF\0\0\0\0WAVE"}
 
@@ -57,7 +58,7 @@ class Studio:
             pricing={"local/say": {"input_per_mchar": price}},
         )
         given = ToolConfig(chosen, SimpleNamespace(caller=SimpleNamespace(env={"KEY": KEY})), None)
-        tool_budget = RunToolBudget(SimpleNamespace(id="run-1", run=Run(), ancestors=list), self, self.budget)
+        tool_budget = RunToolBudget(NODE, self, self.budget)
         workdir = Workdir(self.root, {}, Outputs(self.root), None, {}, 1)
         context = tool_context(workdir, config=given, models=self.models, budget=tool_budget)
         return await GenerateAudio(text=text, output=output, voice=voice).run(context)
@@ -124,7 +125,7 @@ async def test_a_cap_counts_calls_in_flight_and_a_stop_drops_the_call(studio):
     hanging = asyncio.create_task(studio.speak("hang"))
     await studio.asked.wait()
     assert studio.logged == [BudgetReserved(model="local/say", usd=0.004)]
-    assert not studio.budget.affords(studio.budget.caps(SimpleNamespace(run=Run(), ancestors=list)), 0.003)
+    assert not studio.budget.affords(studio.budget.caps(NODE), 0.003)
 
     hanging.cancel()
     await asyncio.wait([hanging])

@@ -122,6 +122,7 @@ async def test_the_proxy_outlasts_nonsense(box, site):
 
 
 @as_one_user
+@pytest.mark.long
 async def test_a_virtualenv_and_an_install(box, site):
     box.set(network=[site])
     install = f"pip install -q --disable-pip-version-check -i http://{site}/simple tiny"

@@ -261,10 +261,11 @@ class Soak:
 @click.option("--runs", default=20, show_default=True)
 @click.option("--kills", default=200, show_default=True, type=click.IntRange(2))
 @click.option("--seed", default=1, show_default=True)
-def main(runs, kills, seed):
+@click.option("--files", default=4000, show_default=True, help="For each merge and undo to write.")
+def main(runs, kills, seed, files):
     folder = Path(tempfile.mkdtemp(prefix="blitz-soak-")).resolve()
     click.echo(f"Seed {seed}. The home, the repositories and the clients' output are kept in {folder}.")
-    soak = Soak(folder, runs=runs, seed=seed, rounds=4, files=4000)
+    soak = Soak(folder, runs=runs, seed=seed, rounds=4, files=files)
     faults = asyncio.run(soak.run(kills))
     for name, value in {**soak.figures(), "faults": len(faults)}.items():
         click.echo(f"{name:28}{value}")

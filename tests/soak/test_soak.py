@@ -1,4 +1,8 @@
+import pytest
+
 from tests.soak.soak import Soak
+
+pytestmark = pytest.mark.long
 
 
 async def test_runs_come_through_kills_with_and_without_clients(tmp_path):

@@ -30,6 +30,8 @@ from blitzd.web.browser.outline import changes
 from blitzd.web.browser.pool import BrowserPool
 from tests.support.tools import tool_context
 
+pytestmark = pytest.mark.long
+
 SHOP = """<title>Shop</title><script src="http://cdn.test/lib.js"></script>
 <form onsubmit="out.textContent = 'Hello ' + who.value + size.value; return false">
 <input id=who aria-label=Name><select id=size><option>S<option>M</select></form><p id=out></p>

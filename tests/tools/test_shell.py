@@ -126,6 +126,7 @@ async def test_cancelling_returns_once_even_the_stubborn_are_gone(bench, monkeyp
     assert not survivors(bench)
 
 
+@pytest.mark.long
 async def test_endless_output_is_bounded_and_its_end_is_seen(bench):
     text = await bench.text(sh("yes | head -c 70000000; echo the end"))
     assert text.endswith("y\nthe end\n[exit 0]")

@@ -4,6 +4,8 @@ import pytest
 
 from blitzd.undo.reversal import EditedError
 
+pytestmark = pytest.mark.long
+
 NAMES = ["a", "b", "d", "d/x", "d/y"]
 
 

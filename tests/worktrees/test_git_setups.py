@@ -5,6 +5,8 @@ import pytest
 from blitz.errors import ConflictError
 from blitzd.worktrees import folders
 
+pytestmark = pytest.mark.long
+
 ADD_SUBMODULE = """git config --global protocol.file.allow always; git init -q ~/lib
 git -C ~/lib commit -qm first --allow-empty; git submodule -q add "file://$HOME/lib" lib
 git commit -qm lib"""

@@ -15,6 +15,8 @@ from blitzd.worktrees.merging import scratch_checkout
 from blitzd.worktrees.worktree import Worktree
 from tests.soak.soak import until
 
+pytestmark = pytest.mark.long
+
 _GIT = """#!/bin/sh
 [ -e {film}/limit ] && case " $* " in *" merge "*|*" -u "*)
     # The kernel kills git in the middle of the first large file. Git has no handler for that signal.

@@ -132,6 +132,7 @@ async def test_a_conflict_with_no_markers_must_be_edited_or_staged(shop):
 
 @pytest.mark.parametrize("squash", [False, True])
 @pytest.mark.parametrize("then", ["two", "a"])
+@pytest.mark.long
 async def test_a_second_merge_takes_only_the_new_work_even_if_that_is_a_revert(shop, squash, then):
     checkout = await shop.make("echo one > notes")
     shop.sh("echo user > todo; git commit -qam user")
@@ -195,6 +196,7 @@ async def test_a_merge_that_was_reverted_says_how_to_bring_it_back(shop, squash)
     assert not (await shop.merge(squash=squash)).commit
 
 
+@pytest.mark.long
 async def test_what_is_kept_of_merged_work_expires_but_unmerged_work_stays(shop):
     shop.env["GIT_COMMITTER_DATE"] = "2020-01-01T00:00:00Z"
     made = {}

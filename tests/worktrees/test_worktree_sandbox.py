@@ -57,6 +57,7 @@ def sandboxed(shop, require):
     ],
     ids=["packed refs", "recent git", "reftable"],
 )
+@pytest.mark.long
 async def test_everyday_git_meets_no_error_and_changes_nothing_of_the_users(shop, sandboxed, setup):
     shop.sh(f"{setup}; git config rerere.enabled true")
     checkout = await shop.make()
