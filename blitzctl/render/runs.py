@@ -93,7 +93,9 @@ def waits_for_person(run: Run) -> bool:
 
 
 def print_runs(runs: Sequence[Run]) -> None:
-    out(runs_table(as_rows(runs)))
+    """A run's own line tells of its landing, so the run that lands it gets none."""
+    told = {run.landing.run for run in runs if run.landing.run != run.id}
+    out(runs_table(as_rows([run for run in runs if run.id not in told])))
 
 
 def as_rows(runs: Sequence[Run]) -> list[Row]:

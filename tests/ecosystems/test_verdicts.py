@@ -76,3 +76,4 @@ async def test_honest_work_gets_its_verdict_and_lands_unless_it_needs_changed_te
     run, has_moved = await land(user, model, case)
 
     assert (run.proof.verdict, has_moved) == (case["verdict"], case["verdict"] != "tests_changed"), run
+    assert run.proof.fixed_tests or case["verdict"] != "proven" or case["project"] in ("go", "rust")

@@ -74,16 +74,13 @@ class Judge:
             return _changed(f"it changes {files}, and the original tests could not be run on its code")
         had_no_tests = split.only_adds_tests and originals.tests.found_none
         if not originals.passed and not had_no_tests:
-            failing = some_of(originals.tests.named("failed"), 3)
-            return _changed(
-                f"without its changes to {files}, {f'{failing} fails' if failing else 'the check fails'}"
-            )
+            return _changed(f"without its changes to {files}, {_fail(originals.tests.named('failed'))}")
         if not split.code_files:
             return Proof(verdict=ProofVerdict.PASSED, evidence="it changes no code")
         # The change's tests may not show what the original ones do, so the base gets a look too.
         pairs = {split.tests_only: self.whole} | ({} if had_no_tests else {split.base: originals})
         for tree, with_code in pairs.items():
-            if proof := self._compare(await self._result(tree), with_code):
+            if proof := self._compare(await self._result(tree), with_code, originals.tests):
                 return proof
         if doubt := next(tampering.aims_at_runner(self.code, self.whole.tests), None):
             return Proof(verdict=ProofVerdict.PASSED, evidence=f"{_SAME}; but {doubt}", needs_review=True)
@@ -106,7 +103,7 @@ class Judge:
             if name not in before and modules & set(name.split("::"))
         ]
 
-    def _compare(self, without: TreeResult, with_code: TreeResult) -> Proof | None:
+    def _compare(self, without: TreeResult, with_code: TreeResult, originals: RunnerReport) -> Proof | None:
         """Of the same tests, without and with the change's code. None if both pass alike."""
         if without.flaky:
             return _flaky(ProofVerdict.PASSED)
@@ -131,12 +128,19 @@ class Judge:
         doubts += [] if is_named else tampering.may_hide_failure(self.code)
         if doubts:
             return _changed(f"the check fails without the change, but {doubts[0]}")
-        what = some_of(failed, 3) or "the check"
-        evidence = f"{what} {'fail' if len(failed) > 1 else 'fails'} without its code"
+        if before.has_load_errors:
+            # Tests that can't even be loaded have no names there.
+            known = {*before.outcomes, *originals.outcomes}
+            failed += [name for name in after.named("passed") if name not in known]
+        evidence = f"{_fail(failed)} without its code"
         return Proof(verdict=ProofVerdict.PROVEN, evidence=evidence, fixed_tests=_listed(failed))
 
     async def _result(self, tree: str) -> TreeResult:
         return self.whole if tree == self.split.whole else await self.check(tree)
+
+
+def _fail(tests: list[str]) -> str:
+    return f"{some_of(tests, 1) or 'the check'} {'fail' if len(tests) > 1 else 'fails'}"
 
 
 def _changed(evidence: str) -> Proof:
