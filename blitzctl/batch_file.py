@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import PurePath
 
 import yaml
@@ -12,8 +13,9 @@ from markdown_it import MarkdownIt
 
 from blitz.text import one_line
 
-_BULLET = re.compile(r"(\s*)(?:[-*+]|\d+[.)])(?:\s+|$)(?:\[([ xX-]?)\](?:\s+|$))?(.*)")
-_BOX = re.compile(r"^[ \t]*(?:[-*+]|\d+[.)])[ \t]+\[[ xX-]?\]", re.MULTILINE)
+_BULLET = re.compile(r"(\s*)(?:[-*+]|\d+[.)])(?:\s+|$)(?:\[([\sxX-]?)\](?:\s+|$))?(.*)")
+_BOX = re.compile(r"^[^\S\n]*(?:[-*+]|\d+[.)])[^\S\n]+\[[\sxX-]?\]", re.MULTILINE)
+_LIKE_A_BOX = re.compile(r"\[\s*\]")
 _REMARK = re.compile(r"#+( |$)|[-=]{3,}\s*$")
 _LIKE_YAML = re.compile(r"^(items:|\s*(- +)?prompt:)", re.MULTILINE | re.IGNORECASE)
 _LIKE_JSON = re.compile(r'\s*(\[\s*["{\]]|\{\s*")')
@@ -95,11 +97,12 @@ def _from_lines(lines: list[str], markup: set[int] | None) -> WorkList:
         and _indent(lines[min(bullets)]) <= min(_indent(lines[each]) for each in shown)
     )
     items, end = [], 0
-    left_out = (
-        set()
-        if boxes
-        else {*shown, *(each for each in hidden if markup is None and lines[each].strip("-=# "))}
-    )
+    if boxes:
+        # A bullet with more under it is a group's name.
+        groups = {each for each, below in pairwise(shown) if _indent(lines[below]) > _indent(lines[each])}
+        left_out = {each for each in shown if _LIKE_A_BOX.search(lines[each])} | (bullets.keys() - groups)
+    else:
+        left_out = {*shown, *(each for each in hidden if markup is None and lines[each].strip("-=# "))}
     for start in boxes or (list(bullets) if is_list else shown):
         if start < end:
             continue

@@ -37,6 +37,7 @@ STATE_STYLES: dict[str, Style] = {
 _TEST_FILE = re.compile(
     r"(^|/)(tests?|specs?|__tests__)/|(^|/)(test_|conftest\.)|[._-](test|spec)s?\.|[a-z]Tests?\."
 )
+_MAX_TESTS_SHOWN = 10
 _HEADINGS = ["STATE", "AGENT", "AGE", "COST", "WHERE", "PROMPT"]
 _DISPENSABLE = ["AGENT", "AGE", "WHERE", "COST"]
 
@@ -287,9 +288,9 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
             ("Prepared", run.prepared),
             ("Check", _check_line(run)),
             ("Proof", run.proof.verdict and (f"{verdict}: {run.proof.evidence}", verdict_style)),
-            ("Fixed", "\n".join(run.proof.fixed_tests)),
-            ("Removed", "\n".join(run.proof.removed_tests)),
-            ("Skipped", "\n".join(run.proof.skipped_tests)),
+            ("Fixed", _some_tests(run.proof.fixed_tests)),
+            ("Removed", _some_tests(run.proof.removed_tests)),
+            ("Skipped", _some_tests(run.proof.skipped_tests)),
             ("Landing", run.landing.state and (landing_text(run.landing), landing_state(run.landing)[1])),
             ("Pull request", run.pull_request),
             ("Batch", run.batch),
@@ -323,6 +324,11 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
         step = f"To take it back: blitz undo {run.id}"
     if step:
         out(f"\n{paint(step, 'dim')}")
+
+
+def _some_tests(names: Sequence[str]) -> str:
+    more = ["and more: see --json"] if len(names) > _MAX_TESTS_SHOWN else []
+    return "\n".join([*names[:_MAX_TESTS_SHOWN], *more])
 
 
 def _check_line(run: Run) -> str:

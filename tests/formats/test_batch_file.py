@@ -61,6 +61,12 @@ def test_no_line_of_a_plain_list_is_dropped_without_a_word():
     )
 
 
+def test_what_may_be_meant_as_a_box_is_named_if_it_is_left_out():
+    work = read_list("Prose\n- [\xa0]\xa0a\n-[ ] b\n- c\n- Group\n  - [ ] d\n".encode(), "a.md")
+
+    assert ([item.prompt for item in work.items], work.left_out) == (["a", "d"], [3, 4])
+
+
 def test_the_files_own_cost_cap_is_for_the_whole_list():
     work = read_list(b"max_cost_usd: 20\nitems: [a]", "a.yml")
 
