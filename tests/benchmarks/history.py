@@ -27,7 +27,7 @@ async def _store(home, bodies, sessions):
     """The id of the last run."""
     store = await Store.open(home.database)
     for number in range(sessions):
-        journal, run = store.new_journal([]), store.new_id("run")
+        journal, run = store.journal(store.new_id("s")), store.new_id("run")
         journal.append(bodies[0])
         stored = journal.append(*bodies[1:], run=run)
         home.session(journal.session).mkdir(parents=True)
