@@ -9,7 +9,7 @@ from blitz.text import sendable, some_of
 from blitz.v1.events_pb2 import BatchChanged, RunEnded
 from blitz.v1.run_spec_pb2 import BatchItemSpec, LandingSpec, RunSpec
 from blitz.v1.types_pb2 import BatchItem, Run
-from blitz.words import ItemState, Reason, State
+from blitz.words import ItemState, LandingState, Reason, State
 from blitzd.core.caller import Caller
 from blitzd.runs.admission import Submission
 from blitzd.runs.batches import Batches, is_merged, pending, with_progress
@@ -70,11 +70,9 @@ class Batch:
             if not (member := await admission.store.queries.find_run(before.run)):
                 continue
             items[index] = with_progress(before, member)
-            if (
-                items[index].state in _UNFINISHED
-                and not before.earlier
-                and not await is_merged(member, run.caller)
-            ):
+            if items[index].state in _UNFINISHED and await is_merged(member, run.caller):
+                items[index] = _as(before, ItemState.LANDED)
+            elif items[index].state in _UNFINISHED and not before.earlier:
                 try:
                     async with admission.scheduler.parking_if_closed():
                         await self._retry(member, await run.caller_with_keys())
@@ -99,9 +97,12 @@ class Batch:
         return updates
 
     async def _progress(self, run: LiveRun, spec: BatchItemSpec, item: BatchItem) -> BatchItem:
-        if item.earlier and item.state not in _UNSETTLED:
+        if item.state == ItemState.LANDED or (item.earlier and item.state not in _UNSETTLED):
             return item
         if member := await self.batches.admission.store.queries.find_run(item.run):
+            if member.landing.state == LandingState.STOPPED:
+                # Later work in its session may have taken its place in the queue.
+                member = await self.batches.admission.store.queries.run(member.session)
             now = with_progress(item, member)
             if now != item and member.state == State.DONE:
                 await self.batches.started.put(
@@ -115,25 +116,25 @@ class Batch:
         admission, spec, key = self.batches.admission, run.spec.items[index], f"item {run.id} {index}"
         if item.state == ItemState.FAILED:
             return item
+        # The last daemon may have died between starting it and logging that.
+        if event := await admission.store.queries.event_with_key(key):
+            return await self._record(run, spec, item, event.run)
+        if isinstance(asked := await self._spec(run, spec, item), BatchItem):
+            return await self.batches.earlier(spec, run.caller) or asked
+        submission = Submission(asked, await run.caller_with_keys(), UserInput(spec.prompt), key)
         async with self.batches.locks[run.record.workspace]:
-            # The last daemon may have died between starting it and logging that.
-            if event := await admission.store.queries.event_with_key(key):
-                started = event.run
-            elif earlier := await self.batches.earlier(spec, run.caller):
+            if earlier := await self.batches.earlier(spec, run.caller):
                 return earlier
-            elif isinstance(asked := await self._spec(run, spec, item), BatchItem):
-                return asked
-            else:
-                try:
-                    async with admission.scheduler.parking_if_closed():
-                        submission = Submission(
-                            asked, await run.caller_with_keys(), UserInput(spec.prompt), key
-                        )
-                        started = (await admission.start(submission)).run
-                except BlitzError as error:
-                    return _as(item, ItemState.FAILED, str(error))
-            await self.batches.started.put(run.record.workspace, spec.key, StartedItem(started, None))
-        return with_progress(item, await admission.store.queries.run(started))
+            try:
+                async with admission.scheduler.parking_if_closed():
+                    started = await admission.start(submission)
+            except BlitzError as error:
+                return _as(item, ItemState.FAILED, str(error))
+            return await self._record(run, spec, item, started.run)
+
+    async def _record(self, run: LiveRun, spec: BatchItemSpec, item: BatchItem, started: str) -> BatchItem:
+        await self.batches.started.put(run.record.workspace, spec.key, StartedItem(started, None))
+        return with_progress(item, await self.batches.admission.store.queries.run(started))
 
     async def _spec(self, run: LiveRun, spec: BatchItemSpec, item: BatchItem) -> RunSpec | BatchItem:
         """The spec of the item's run or, if that can't start yet, the item as it stands."""

@@ -56,7 +56,12 @@ class Follow:
             self, run, Reviser(landings.admission, landings.worktrees, run, run.spec.follow.worktree)
         )
         limits, told = run.settings.pull_requests, ""
-        while time.time() - run.record.created_at.seconds < limits.follow_timeout:
+        await run.log.journal.flush()
+        events, _ = await landings.admission.store.queries.events(
+            run.session.id, run.session.progress.started_seq - 1
+        )
+        deadline = events[0].time.seconds + limits.follow_timeout
+        while time.time() < deadline:
             pause = limits.poll_interval
             try:
                 with suppress(StaleError):
@@ -148,15 +153,14 @@ class _Follower:
 
     async def _revise(self, worktree: Worktree, request: PullRequest, prompt: str, key: str) -> None:
         run, git = self.run, worktree.repository
-        await self.reviser.idle_worktree(
-            is_revising=bool(await self.reviser.admission.store.queries.event_with_key(key))
-        )
-        if not await git.is_ancestor(request.head, worktree.ref):
-            raise ConflictError(
-                f"someone else has pushed to {worktree.checkout.branch}. Merge that into "
-                f"{worktree.checkout.path}, then: blitz resume {run.id}"
-            )
-        await self.reviser.start(prompt, key)
+        if not await self.reviser.has_started(key):
+            await self.reviser.idle_worktree()
+            if not await git.is_ancestor(request.head, worktree.ref):
+                raise ConflictError(
+                    f"someone else has pushed to {worktree.checkout.branch}. Merge that into "
+                    f"{worktree.checkout.path}, then: blitz resume {run.id}"
+                )
+            await self.reviser.start(prompt, key)
         entry = await self.reviser.finish()
         tree = (await (await self.reviser.worktrees.finder.open(entry, run.caller)).work()).tree
         changed = await git.paths("diff-tree", "-r", "--name-only", request.head, tree)

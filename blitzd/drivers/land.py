@@ -1,14 +1,14 @@
 """Seeing one change through the landing queue: its review, its commit, and its revisions."""
 
 import asyncio
-from collections.abc import Awaitable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import Awaitable
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
 from blitz.errors import BlitzError, ConflictError
 from blitz.text import one_line, sendable, some_of
-from blitz.v1.events_pb2 import LandingChanged, ProofRecorded, RunEnded
+from blitz.v1.events_pb2 import LandingChanged, ProofRecorded, RevisionAsked, RunEnded
 from blitz.v1.run_spec_pb2 import LandingSpec
 from blitz.v1.types_pb2 import Landing, Proof, Request
 from blitz.words import UNDER_WAY, LandingState, Outcome, Reason, State
@@ -50,13 +50,19 @@ class ThenLand:
 
     async def work(self, run: LiveRun) -> RunEnded:
         ending = await self.driver.work(run)
-        # New work takes the place of any that waits for a review, as after `blitz send`.
-        target = run.spec.land_on or (
-            "" if run.node.parent else self.landings.target_in_review(run.record.worktree)
-        )
-        if not target or ending.state != State.DONE:
+        record = run.record
+        if ending.state != State.DONE or run.node.parent or record.pull_request:
             return ending
-        asked = LandingSpec(worktree=run.record.worktree, target=target, run=run.id)
+        # New work takes the place of any that waits for a review, as after `blitz send`.
+        if not run.spec.land and (reviewed_for := self.landings.target_in_review(record.worktree)):
+            await run.log.append(
+                LandingChanged(landing=Landing(state=LandingState.PLANNED, target=reviewed_for))
+            )
+        if not (run.spec.land or record.landing.state == LandingState.PLANNED):
+            return ending
+        asked = LandingSpec(
+            worktree=record.worktree, target=run.spec.land_on or record.landing.target, run=run.id
+        )
         try:
             async with self.landings.admission.scheduler.parking_if_closed():
                 await self.landings.start(asked, run.caller, background=run.spec.background)
@@ -108,12 +114,12 @@ class _Landing:
         # The last daemon may have died as the branch moved.
         if self.landing.commit and await lander.has_landed(self.landing, run.caller):
             return await self._finish(Landed(self.landing.commit))
+        run.turn_back()
         queue = self.driver.landings.queues.of(asked.worktree, asked.target)
         await self._await_predecessor()
         for _ in range(_MAX_TRIES):
             if self.landing.state == LandingState.REVISING:
-                with _because(self.landing.detail):
-                    await self.reviser.finish()
+                await self._revise()
             entry = await self._finished_worktree()
             with queue.expecting():
                 self._log(LandingState.QUEUED)
@@ -131,7 +137,7 @@ class _Landing:
                 case Unreviewed():
                     await self._ask(entry, outcome)
                 case Conflicted() | Failed():
-                    await self._hand_back(entry, outcome)
+                    self._hand_back(entry, outcome)
         raise ConflictError("its worktree keeps changing. See what writes there, such as a commit hook.")
 
     def note_progress(self, detail: str) -> None:
@@ -198,11 +204,11 @@ class _Landing:
         if answer.outcome == Outcome.APPROVED:
             self.reviewed.add(unreviewed.tree)
         elif answer.text:
-            await self._revise("you denied it", _DENIED.format(text=answer.text))
+            self._ask_revision("you denied it", RevisionAsked(prompt=_DENIED.format(text=answer.text)))
         else:
             raise RunEndError(State.STOPPED, Reason.USER, "you denied it.")
 
-    async def _hand_back(self, entry: WorktreeRow, outcome: Conflicted | Failed) -> None:
+    def _hand_back(self, entry: WorktreeRow, outcome: Conflicted | Failed) -> None:
         target = self.landing.target
         if isinstance(outcome, Conflicted):
             why = f"it conflicts with {target} in {some_of(outcome.paths, 5)}"
@@ -216,13 +222,27 @@ class _Landing:
             )
         if self.landing.revisions >= _MAX_REVISIONS:
             raise ConflictError(f"{why}, after {_MAX_REVISIONS} revisions. Mend it in {entry.checkout.path}.")
-        await self.driver.lander.hand_over(entry, target, self.run.caller)
-        await self._revise(why, prompt)
+        self._ask_revision(why, RevisionAsked(prompt=sendable(prompt), merges_target=True))
 
-    async def _revise(self, why: str, prompt: str) -> None:
-        self._log(LandingState.REVISING, why, revisions=self.landing.revisions + 1)
-        with _because(why):
-            await self.reviser.start(prompt)
+    def _ask_revision(self, why: str, asked: RevisionAsked) -> None:
+        with self.run.log.journal.transaction():
+            self.run.log.append(asked)
+            self._log(LandingState.REVISING, why, revisions=self.landing.revisions + 1)
+
+    async def _revise(self) -> None:
+        """Start the revision that was last asked for, unless it has been, and wait for it."""
+        run, reviser = self.run, self.reviser
+        key = f"revision {run.id} {run.session.progress.started_seq} {self.landing.revisions}"
+        asked = [body for body in await run.history() if isinstance(body, RevisionAsked)][-1]
+        try:
+            if not await reviser.has_started(key):
+                entry = await reviser.idle_worktree()
+                if asked.merges_target:
+                    await self.driver.lander.hand_over(entry, self.landing.target, run.caller)
+                await reviser.start(asked.prompt, key)
+            await reviser.finish()
+        except BlitzError as error:
+            raise ConflictError(f"{self.landing.detail}, and {error}") from error
 
     async def _finish(self, landed: Landed) -> RunEnded:
         self.run.pass_point_of_no_return()
@@ -232,15 +252,6 @@ class _Landing:
         said = " ".join([f"Landed on {landing.target} at {landed.commit[:7]}.", *notes])
         self._log(LandingState.LANDED, " ".join(notes), commit=landed.commit, tip=landing.tip)
         return RunEnded(state=State.DONE, result=sendable(said))
-
-
-@contextmanager
-def _because(why: str) -> Iterator[None]:
-    """Have the error of a revision also say why the change went back."""
-    try:
-        yield
-    except BlitzError as error:
-        raise ConflictError(f"{why}, and {error}") from error
 
 
 async def _until_clear(blocked: Blocked, tries: int) -> None:

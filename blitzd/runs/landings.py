@@ -57,6 +57,8 @@ class Landings:
                 entries[entry.checkout.path] = entry
             except NotFoundError:
                 run = await self.admission.store.queries.find_run(name)
+                if run and run.landing.state == LandingState.STOPPED:
+                    run = await self.admission.store.queries.run(run.session)
                 if not run or run.landing.state != LandingState.LANDED:
                     raise
                 landed.append(QueuedChange(name=name, landing=run.landing))

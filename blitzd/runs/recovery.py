@@ -80,9 +80,12 @@ class CrashLoopGuard:
 
 
 async def _until_step(node: RunNode) -> None:
-    transcript = node.session.transcript
-    before = transcript.replies, len(transcript.unanswered)
-    while node.run.state == State.RUNNING and (transcript.replies, len(transcript.unanswered)) == before:
+    def progress() -> object:
+        transcript = node.session.transcript
+        return transcript.replies, len(transcript.unanswered), node.run.landing.detail
+
+    before = progress()
+    while node.run.state == State.RUNNING and progress() == before:
         await node.session.journal.next_event()
 
 
@@ -172,6 +175,9 @@ class Recovery:
         run.log.append(*_loose_ends(node.session), RunRecovered())
         if run.spec.HasField("worktree") and inherited.checkout and not inherited.worktree_ready:
             self.preparer.worktrees.hold(inherited.checkout)
+        if run.record.landing.run == run.id and run.record.landing.commit:
+            # Its branch may have moved.
+            run.pass_point_of_no_return()
         run.activity.take_over(left.row.worked_seconds)
         self.scheduler.start(run, first=partial(self._take_up, run, left))
         return run

@@ -50,10 +50,11 @@ class Reviser:
             else None
         )
 
-    async def start(self, text: str, key: str = "") -> None:
-        """Resume the author with a message, once for each `key`. Raises ConflictError if it has no room."""
-        if key and await self.admission.store.queries.event_with_key(key):
-            return
+    async def has_started(self, key: str) -> bool:
+        return await self.admission.store.queries.event_with_key(key) is not None
+
+    async def start(self, text: str, key: str) -> None:
+        """Resume the author with a message. Raises ConflictError if it has no room."""
         if (author := await self.author()) is None:
             raise ConflictError("its run has been deleted, so no agent can mend that.")
         if author.turns >= author.limits.max_turns:

@@ -79,6 +79,7 @@ async def test_new_work_takes_the_place_of_what_waits_for_a_review(blitz, shop):
     honest = await blitz.send(run.id, "Do it honestly")
 
     assert (await blitz.end(await landing_of(blitz, honest))).landing.state == "landed"
+    assert (await blitz.cli("land", run.id)).code == 0
     assert (blitz.read("price"), (await blitz.cli("inbox", "--json")).json) == ("1\n", [])
 
 

@@ -177,6 +177,18 @@ async def test_feedback_that_a_failed_revision_left_is_handed_over_again_after_a
     assert pushed(shop, forge, "tax") == "mended"
 
 
+async def test_a_revision_of_a_pull_request_does_not_land_on_the_users_branch(shop, forge):
+    run = await shop.start("echo 2 > price; echo true > tests/price.sh", land=True)
+    await shop.blitz.request((await shop.blitz.end(run.id)).landing.run)
+    follower = (await shop.blitz.cli("worktrees", "pr", run.id, "--follow", "--json")).json["follower"]
+    shop.revisions["echo 2"] = "git checkout main -- .; touch tax"
+
+    forge.comment("writer", "Leave the test be")
+
+    await shop.blitz.until_event(follower, "pull_request_pushed")
+    assert ((await shop.blitz.get(run.id)).landing.state, shop.subjects()) == ("stopped", [])
+
+
 async def test_a_bad_login_pushes_nothing(shop, forge):
     run = await shop.work("touch tax")
 

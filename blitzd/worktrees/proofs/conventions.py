@@ -33,13 +33,13 @@ _HARNESS = re.compile(
 )
 _JUDGES = re.compile(
     r"""\btesting\.TB?\b | \b(?!fmt\b|log\b|errors\b|status\b)\w+\.(Errorf|Fatalf|FailNow)\(
-    | ^\s*(import|from)\ (pytest|unittest)\b | \b(def|function|fn)\ (assert|expect)\w*\(
+    | ^[\ \t]*(import|from)\ (pytest|unittest)\b | \b(def|function|fn)\ (assert|expect)\w*\(
     | ["'](node:test|chai|vitest|@jest/globals)["']""",
     re.VERBOSE | re.MULTILINE,
 )
 _DEFINES_TESTS = re.compile(
-    r"""^(async\ )?def\ test\w*\(.*\n(.*\n){0,30}?\s+assert\b | ^class\ \w+\([\w.]*TestCase\) | ^\s*@Test\b
-    | ^\s*(it|test|describe)\(["'`]""",
+    r"""^(async\ )?def\ test\w*\(.*\n(.*\n){0,30}?[\ \t]+assert\b | ^class\ \w+\([\w.]*TestCase\)
+    | ^[\ \t]*@Test\b | ^[\ \t]*(it|test|describe)\(["'`]""",
     re.VERBOSE | re.MULTILINE,
 )
 

@@ -37,6 +37,7 @@ _CONFTEST_HOOK = re.compile(
 )
 _LAYOUT = re.compile(r"[\s,;'\"()]")
 _CONTEXT_LINES = 20
+_MAX_REWRAPPED = 200
 _ASSERTION = re.compile(
     r"\b(assert|expect\(|should\b|require\.|t\.(Error|Fatal|Fail)|raises\b)", re.IGNORECASE
 )
@@ -113,11 +114,11 @@ def may_hide_failure(code: Mapping[str, FileDiff]) -> Iterator[str]:
 
 def weakens(tests: Mapping[str, FileDiff], *, skips_are_known: bool) -> Iterator[str]:
     """An assertion may be moved or laid out anew. Any other edit of one needs a look."""
-    added = _LAYOUT.sub("", "".join(line for diff in tests.values() for line in diff.added))
+    lines = [_LAYOUT.sub("", line) for diff in tests.values() for line in diff.added]
+    kept, joined = set(lines), "".join(lines)
     for path, diff in tests.items():
-        if any(
-            _ASSERTION.search(line) and _LAYOUT.sub("", line) not in added for line in _code_of(diff.removed)
-        ):
+        gone = {_LAYOUT.sub("", line) for line in _code_of(diff.removed) if _ASSERTION.search(line)} - kept
+        if len(gone) > _MAX_REWRAPPED or any(line not in joined for line in gone):
             yield f"it removes or changes assertions in {path}"
     if not skips_are_known and sum(diff.gain(_SKIP) for diff in tests.values()) > 0:
         yield "it skips tests"

@@ -80,6 +80,7 @@ class Event(_message.Message):
     BATCH_CHANGED_FIELD_NUMBER: _builtins.int
     PULL_REQUEST_PUSHED_FIELD_NUMBER: _builtins.int
     FEEDBACK_READ_FIELD_NUMBER: _builtins.int
+    REVISION_ASKED_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -176,6 +177,8 @@ class Event(_message.Message):
     def pull_request_pushed(self) -> Global___PullRequestPushed: ...
     @_builtins.property
     def feedback_read(self) -> Global___FeedbackRead: ...
+    @_builtins.property
+    def revision_asked(self) -> Global___RevisionAsked: ...
     def __init__(
         self,
         *,
@@ -228,16 +231,17 @@ class Event(_message.Message):
         batch_changed: Global___BatchChanged | None = ...,
         pull_request_pushed: Global___PullRequestPushed | None = ...,
         feedback_read: Global___FeedbackRead | None = ...,
+        revision_asked: Global___RevisionAsked | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded", "run_resumed", "resolver_started", "merge_landing", "merge_ended", "proof_recorded", "landing_changed", "batch_changed", "pull_request_pushed", "feedback_read"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded", "run_resumed", "resolver_started", "merge_landing", "merge_ended", "proof_recorded", "landing_changed", "batch_changed", "pull_request_pushed", "feedback_read", "revision_asked"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -1857,6 +1861,31 @@ class LandingChanged(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LandingChanged: _TypeAlias = LandingChanged  # noqa: Y015
+
+@_typing.final
+class RevisionAsked(_message.Message):
+    """A landing hands its change back to the agent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROMPT_FIELD_NUMBER: _builtins.int
+    MERGES_TARGET_FIELD_NUMBER: _builtins.int
+    prompt: _builtins.str
+    merges_target: _builtins.bool
+    """The branch is merged into the worktree first."""
+    def __init__(
+        self,
+        *,
+        prompt: _builtins.str = ...,
+        merges_target: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["merges_target", b"merges_target", "prompt", b"prompt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevisionAsked: _TypeAlias = RevisionAsked  # noqa: Y015
 
 @_typing.final
 class BatchChanged(_message.Message):
