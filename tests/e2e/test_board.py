@@ -6,6 +6,7 @@ import re
 import signal
 
 import pyte
+import pytest
 
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.session_service_pb2 import DeleteSessionRequest
@@ -14,6 +15,8 @@ from blitzctl.connection.aio import AsyncClient
 from tests.support.blitz import finish, read_until
 from tests.support.scripts import script, shell, using
 from tests.support.terminal import Terminal
+
+pytestmark = pytest.mark.long
 
 END, HOME, PAGE_DOWN = "\x1b[F", "\x1b[H", "\x1b[6~"
 DONE = {"text": "Done."}

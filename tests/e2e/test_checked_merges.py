@@ -137,6 +137,7 @@ async def test_the_user_can_take_a_worktrees_check_away(shop, model):
         ("git update-index --assume-unchanged answer; touch new", CHECK, "answer"),
     ],
 )
+@pytest.mark.long
 async def test_a_pass_that_is_owed_to_what_would_not_merge_is_a_failure(shop, model, made, check, name):
     shop.write(".worktreeinclude", ".env\n")
     shop.commit_all()

@@ -15,6 +15,8 @@ from tests.support import mcp_server
 from tests.support.editor import open_editor
 from tests.support.replies import call, calls, delegate, say
 
+pytestmark = pytest.mark.long
+
 EVERYTHING = Path(__file__).parents[2] / "node_modules/.bin/mcp-server-everything"
 # By itself it would listen on every interface.
 ON_LOOPBACK = """
@@ -68,7 +70,6 @@ async def listening(blitz, transport):
         await process.wait()
 
 
-@pytest.mark.long
 async def test_the_reference_server_works_on_every_transport(blitz, model, require):
     command = require(str(EVERYTHING))
     async with listening(blitz, "streamableHttp") as http, listening(blitz, "sse") as sse:

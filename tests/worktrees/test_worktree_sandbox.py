@@ -13,6 +13,8 @@ from blitzd.worktrees.link import WorktreeLink
 from tests.sandbox.conftest import Box
 from tests.worktrees.test_git_setups import ADD_SUBMODULE, init_again
 
+pytestmark = pytest.mark.long
+
 EVERYDAY_GIT = """set -e
 echo 1 > new; git add new; git commit -qm one; git commit -q --amend -m first
 echo 2 > new; git stash -q; git stash pop -q; git commit -qam second
@@ -57,7 +59,6 @@ def sandboxed(shop, require):
     ],
     ids=["packed refs", "recent git", "reftable"],
 )
-@pytest.mark.long
 async def test_everyday_git_meets_no_error_and_changes_nothing_of_the_users(shop, sandboxed, setup):
     shop.sh(f"{setup}; git config rerere.enabled true")
     checkout = await shop.make()
