@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from blitz.v1.types_pb2 import Run
+from blitz.v1.types_pb2 import Landing, Run
 from blitz.words import LandingState, State
 
 DONE, FAILED, LIMITED, NEEDS_PERSON, STOPPED = 0, 1, 3, 4, 130
@@ -21,6 +21,11 @@ def exit_code(run: Run) -> int:
     if run.state != State.DONE:
         return _CODES.get(run.state, FAILED)
     return _OF_LANDING.get(run.landing.state, NEEDS_PERSON if run.needs_person else DONE)
+
+
+def landing_code(landing: Landing) -> int:
+    """The exit code for a change that was asked to land."""
+    return DONE if landing.state == LandingState.LANDED else _OF_LANDING.get(landing.state, FAILED)
 
 
 def worst(codes: Iterable[int]) -> int:

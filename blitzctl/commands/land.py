@@ -7,20 +7,13 @@ import click
 from blitz.text import count
 from blitz.v1.landing_service_pb2 import StartLandingsRequest
 from blitz.v1.types_pb2 import Caller
-from blitz.words import LandingState
 from blitzctl.commands.common import complete_runs, connect, dir_option, examples, json_option
-from blitzctl.exits import DONE, FAILED, NEEDS_PERSON, STOPPED, worst
+from blitzctl.exits import FAILED, STOPPED, landing_code, worst
 from blitzctl.following import find_terminal
 from blitzctl.landing_progress import follow_landings
 from blitzctl.render.json import print_json
 from blitzctl.render.landings import landing_line
 from blitzctl.render.text import hint, out, paint, safe
-
-_CODES: dict[str, int] = {
-    LandingState.LANDED: DONE,
-    LandingState.WAITING: NEEDS_PERSON,
-    LandingState.STOPPED: STOPPED,
-}
 
 
 @click.command(epilog=examples("blitz land run-12 run-15", "blitz land --all --bg"))
@@ -61,5 +54,5 @@ def land(names: Sequence[str], everything: bool, background: bool, caller: Calle
             "\n".join(f"{safe(name)} {landing_line(each)}" for name, each in landings.items())
             or "Nothing to land."
         )
-    codes = [] if background else [_CODES.get(each.state, FAILED) for each in landings.values()]
+    codes = [] if background else map(landing_code, landings.values())
     return FAILED if names and started.left else worst(codes)

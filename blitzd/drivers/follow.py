@@ -110,9 +110,7 @@ class _Follower:
                 await run.log.append(feedback)
             prompt, rounds = feedback.prompt, rounds + 1
         if prompt:
-            await self._revise(
-                worktree, request, prompt, f"revision {run.id} {run.session.progress.started_seq} {rounds}"
-            )
+            await self._revise(worktree, request, prompt, rounds)
         return None
 
     async def _read(self, forge: Forge, request: PullRequest, worktree: Worktree) -> FeedbackRead:
@@ -151,16 +149,16 @@ class _Follower:
                         seen.update(unanswered)
         return seen
 
-    async def _revise(self, worktree: Worktree, request: PullRequest, prompt: str, key: str) -> None:
+    async def _revise(self, worktree: Worktree, request: PullRequest, prompt: str, number: int) -> None:
         run, git = self.run, worktree.repository
-        if not await self.reviser.has_started(key):
+        if not await self.reviser.has_started(number):
             await self.reviser.idle_worktree()
             if not await git.is_ancestor(request.head, worktree.ref):
                 raise ConflictError(
                     f"someone else has pushed to {worktree.checkout.branch}. Merge that into "
                     f"{worktree.checkout.path}, then: blitz resume {run.id}"
                 )
-            await self.reviser.start(prompt, key)
+            await self.reviser.start(prompt, number)
         entry = await self.reviser.finish()
         tree = (await (await self.reviser.worktrees.finder.open(entry, run.caller)).work()).tree
         changed = await git.paths("diff-tree", "-r", "--name-only", request.head, tree)

@@ -231,15 +231,14 @@ class _Landing:
 
     async def _revise(self) -> None:
         """Start the revision that was last asked for, unless it has been, and wait for it."""
-        run, reviser = self.run, self.reviser
-        key = f"revision {run.id} {run.session.progress.started_seq} {self.landing.revisions}"
+        run, reviser, number = self.run, self.reviser, self.landing.revisions
         asked = [body for body in await run.history() if isinstance(body, RevisionAsked)][-1]
         try:
-            if not await reviser.has_started(key):
+            if not await reviser.has_started(number):
                 entry = await reviser.idle_worktree()
                 if asked.merges_target:
                     await self.driver.lander.hand_over(entry, self.landing.target, run.caller)
-                await reviser.start(asked.prompt, key)
+                await reviser.start(asked.prompt, number)
             await reviser.finish()
         except BlitzError as error:
             raise ConflictError(f"{self.landing.detail}, and {error}") from error

@@ -121,7 +121,7 @@ class Merge:
         try:
             await run.activity.wait(Reason.TASKS, run.until_ended(resolver))
         except asyncio.CancelledError:
-            await uncancellable(self._stop(run, resolver))
+            await uncancellable(self.admission.scheduler.stop_along_with(run, resolver))
             raise
         if (ended := await self.admission.store.queries.run(resolver)).state == State.STOPPED:
             raise RunEndError(
@@ -136,14 +136,7 @@ class Merge:
     async def _stop_unlogged(self, run: LiveRun, key: str) -> None:
         await run.log.journal.flush()
         if started := await self.admission.store.queries.event_with_key(key):
-            await self._stop(run, started.run)
-
-    async def _stop(self, run: LiveRun, resolver: str) -> None:
-        """With the merge, unless that is only being parked for the next daemon."""
-        if run.ending:
-            await self.admission.scheduler.stop_task(
-                resolver, RunEnded(state=State.STOPPED, reason=Reason.USER)
-            )
+            await self.admission.scheduler.stop_along_with(run, started.run)
 
 
 def _key(run: LiveRun, number: int) -> str:

@@ -56,6 +56,16 @@ class Outcome(NamedTuple):
         return sendable(one_line(re.sub(r"(?m)^(fatal|error): |^hint:.*", "", self.err), 600))
 
 
+class PathChange(NamedTuple):
+    """How one path differs between two trees. An absent side has the mode 000000."""
+
+    old_mode: str
+    new_mode: str
+    old_blob: str
+    new_blob: str
+    status: str
+
+
 @dataclass(frozen=True)
 class Git:
     """Git in one checkout, whose folders are pinned so that no `.git` file can send it elsewhere."""
@@ -171,6 +181,12 @@ class Git:
 
     async def paths(self, command: str, *args: str) -> list[str]:
         return split_paths(await self.raw(command, "-z", *args))
+
+    async def changes(self, old: str, new: str) -> dict[str, PathChange]:
+        """By path, in git's order. A rename is a deletion and an addition."""
+        fields = (await self.raw("diff-tree", "-z", "-r", "--no-abbrev", old, new)).split("\0")
+        rows = zip(fields[::2], fields[1::2], strict=False)
+        return {path: PathChange(*about.removeprefix(":").split()) for about, path in rows}
 
     async def maybe(self, *args: str) -> str | None:
         outcome = await self.run(*args)

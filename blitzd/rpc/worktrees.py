@@ -93,11 +93,7 @@ class WorktreeService(WorktreeServiceServicer):
         self, request: pb.RemoveWorktreeRequest, context: Context
     ) -> pb.RemoveWorktreeResponse:
         caller = Caller.of(request.caller)
-        removed = await self._remove(
-            await self._finder.named(request.name, caller), caller, force=request.force
-        )
-        await self.landings.withdraw(removed.worktree.path)
-        return removed
+        return await self._remove(await self._finder.named(request.name, caller), caller, force=request.force)
 
     async def PruneWorktrees(
         self, request: pb.PruneWorktreesRequest, context: Context
@@ -106,7 +102,6 @@ class WorktreeService(WorktreeServiceServicer):
         for entry in await self._finder.visible_to(caller):
             try:
                 response.removed.append((await self._remove(entry, caller, force=False)).worktree)
-                await self.landings.withdraw(entry.checkout.path)
             except BlitzError:
                 response.kept.append(await self._finder.record(entry, caller))
         return response
@@ -157,7 +152,8 @@ class WorktreeService(WorktreeServiceServicer):
             await self.worktrees.remove(found)
             kept = [found.worktree.kept_refs + each for each in others]
             saved = found.worktree.removed_ref if unmerged or ignored else None
-            return pb.RemoveWorktreeResponse(worktree=found.record, saved_ref=saved, kept_refs=kept)
+        await self.landings.withdraw(entry.checkout.path)
+        return pb.RemoveWorktreeResponse(worktree=found.record, saved_ref=saved, kept_refs=kept)
 
 
 def _check_message(request: pb.StartMergeRequest | pb.MergeWorktreeRequest | pb.PushWorktreeRequest) -> None:

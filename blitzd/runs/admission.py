@@ -23,7 +23,7 @@ from blitzd.runs.messages import PreparedMessage, UserInput
 from blitzd.runs.saved import SavedRun
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.spec import Inherited
-from blitzd.runs.tree import RunNode, find_if_kept, find_node, is_capped
+from blitzd.runs.tree import RunNode, find_if_kept, find_node, inherited_to_go_on, is_capped
 from blitzd.sessions.sessions import Session, Sessions
 from blitzd.store.store import Store
 from blitzd.store.tables import record_agent_use
@@ -109,11 +109,10 @@ class Admission:
         node = await find_node(run_id, self.sessions)
         async with self.sessions.hold(node.session.id) as session:
             await self._require_idle(session)
-            inherited = Inherited.of(
-                session.config, capped=is_capped(node.parent or node.batch), continues=True
-            )
             spec = specs.for_revision(node.spec, node.run)
-            return await self._admit(replace(asked, spec=spec), inherited, lambda _: node, session)
+            return await self._admit(
+                replace(asked, spec=spec), inherited_to_go_on(node), lambda _: node, session
+            )
 
     async def start_task(self, parent: RunNode, origin: str, asked: Submission, inherited: Inherited) -> str:
         """Returns the task's id. `origin` is as in TaskStarted."""
@@ -158,10 +157,9 @@ class Admission:
             spec = specs.for_resume(
                 node.spec, asked.spec, run, session.progress.granted, after_is_live=is_live
             )
-            inherited = Inherited.of(
-                session.config, capped=is_capped(node.parent or node.batch), continues=True
+            return await self._admit(
+                replace(asked, spec=spec), inherited_to_go_on(node), lambda _: node, session
             )
-            return await self._admit(replace(asked, spec=spec), inherited, lambda _: node, session)
 
     async def _admit(
         self,

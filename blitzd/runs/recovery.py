@@ -26,8 +26,8 @@ from blitzd.runs.inbox import Inbox
 from blitzd.runs.lifecycle import Driver, Drivers, LiveRun
 from blitzd.runs.saved import SavedRun, lack_notice, regain
 from blitzd.runs.scheduler import Scheduler
-from blitzd.runs.spec import Inherited, for_recovery
-from blitzd.runs.tree import RunNode, find_node, is_capped
+from blitzd.runs.spec import for_recovery
+from blitzd.runs.tree import RunNode, find_node, inherited_to_go_on
 from blitzd.sandbox.workdir import require_root
 from blitzd.sessions.sessions import Session, Sessions
 from blitzd.settings.keys import KeyStore, WantedKeys
@@ -212,9 +212,7 @@ class Recovery:
         await run.activity.ready()
 
     async def _prepare(self, run: LiveRun, agent: Agent) -> RunConfig:
-        inherited = Inherited.of(
-            run.session.config, capped=is_capped(run.node.parent or run.node.batch), continues=True
-        )
+        inherited = inherited_to_go_on(run.node)
         try:
             config = await self.preparer.prepare(
                 run.spec, run.caller, "", replace(inherited, pinned_agent=agent)

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from blitz.errors import ConflictError, NotFoundError
-from blitz.v1.events_pb2 import MessageQueued, RunEnded
+from blitz.v1.events_pb2 import MessageQueued
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Run
 from blitz.words import Reason, Sender, State
@@ -36,7 +36,8 @@ class Reviser:
             try:
                 await self.run.activity.wait(Reason.TASKS, self.run.until_ended(live))
             except asyncio.CancelledError:
-                await uncancellable(self._stop(live if is_revising else ""))
+                if is_revising:
+                    await uncancellable(self.admission.scheduler.stop_along_with(self.run, live))
                 raise
         raise NotFoundError(f"{self.path} has been removed. See `blitz worktrees list`.")
 
@@ -50,10 +51,10 @@ class Reviser:
             else None
         )
 
-    async def has_started(self, key: str) -> bool:
-        return await self.admission.store.queries.event_with_key(key) is not None
+    async def has_started(self, number: int) -> bool:
+        return await self.admission.store.queries.event_with_key(self._key(number)) is not None
 
-    async def start(self, text: str, key: str) -> None:
+    async def start(self, text: str, number: int) -> None:
         """Resume the author with a message. Raises ConflictError if it has no room."""
         if (author := await self.author()) is None:
             raise ConflictError("its run has been deleted, so no agent can mend that.")
@@ -62,13 +63,13 @@ class Reviser:
                 f'{author.id} has no turn left. To give it more: blitz send {author.id} "TEXT"'
             )
         message = PreparedMessage(MessageQueued(sender=Sender.BLITZ, text=text))
-        asked = Submission(RunSpec(), await self.run.caller_with_keys(), message, key)
+        asked = Submission(RunSpec(), await self.run.caller_with_keys(), message, self._key(number))
         try:
             async with self.admission.scheduler.parking_if_closed():
                 await self.admission.revise(author.id, asked)
         except asyncio.CancelledError:
             # The stop may have come after the run was admitted.
-            await uncancellable(self._stop(author.id))
+            await uncancellable(self.admission.scheduler.stop_along_with(self.run, author.id))
             raise
 
     async def finish(self) -> WorktreeRow:
@@ -83,7 +84,6 @@ class Reviser:
             f"To go on: blitz resume {author.id}"
         )
 
-    async def _stop(self, run: str) -> None:
-        """With this run, unless that is only being parked for the next daemon."""
-        if run and self.run.ending:
-            await self.admission.scheduler.stop_task(run, RunEnded(state=State.STOPPED, reason=Reason.USER))
+    def _key(self, number: int) -> str:
+        """The idempotency key of a revision. They are counted afresh after a resume."""
+        return f"revision {self.run.id} {self.run.session.progress.started_seq} {number}"

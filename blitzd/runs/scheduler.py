@@ -100,6 +100,11 @@ class Scheduler:
         """As `stop`, for a live run's own use, which goes on while the daemon is leaving."""
         await asyncio.gather(*(live.ended() for live in self._interrupt(run, ending)))
 
+    async def stop_along_with(self, starter: LiveRun, run: str) -> None:
+        """Stop a run that `starter` began, unless that is only being parked for the next daemon."""
+        if starter.ending:
+            await self.stop_task(run, RunEnded(state=State.STOPPED, reason=Reason.USER))
+
     def end_at_cap(self, owner: str, spender: RunNode, why: str) -> None:
         """A batch goes on, so that what is done can land, and so do its items that may need no more money."""
         ending = partial(RunEnded, state=State.LIMITED, reason=Reason.MAX_COST, error=why, capped_by=owner)

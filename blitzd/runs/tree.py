@@ -12,6 +12,7 @@ from blitz.v1.types_pb2 import Run
 from blitz.words import Sender
 from blitzd.agent.transcript import without_middle
 from blitzd.core.events import Body
+from blitzd.runs.spec import Inherited
 from blitzd.sessions.sessions import Session, Sessions
 from blitzd.tools.delegation import report_of
 
@@ -62,6 +63,11 @@ class RunNode:
 def is_capped(node: RunNode | None) -> bool:
     """Whether this run, or one above it, has a cost cap."""
     return node is not None and any(each.run.limits.HasField("max_cost_usd") for each in node.payers())
+
+
+def inherited_to_go_on(node: RunNode) -> Inherited:
+    """What a run takes over when it is resumed, revised or recovered."""
+    return Inherited.of(node.session.config, capped=is_capped(node.parent or node.batch), continues=True)
 
 
 async def find_node(run_id: str, sessions: Sessions) -> RunNode:

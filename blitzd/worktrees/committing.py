@@ -13,6 +13,7 @@ from blitz.v1.events_pb2 import CommandFinished
 from blitz.v1.types_pb2 import Checkout, Run
 from blitzd.agent.transcript import without_middle
 from blitzd.core.caller import Caller
+from blitzd.core.concurrency import uncancellable
 from blitzd.fs import paths
 from blitzd.fs.paths import small_text
 from blitzd.settings.schema import Settings
@@ -21,6 +22,7 @@ from blitzd.worktrees.commit_hooks import HookRunner, hooks_of
 from blitzd.worktrees.commits import MergeRecord
 from blitzd.worktrees.intents import Step
 from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.merging import PlannedMerge
 from blitzd.worktrees.messages import CommitStyle, from_reply, plain_message
 from blitzd.worktrees.shells import WorktreeShell, WorktreeShells
 from blitzd.worktrees.worktree import Work, Worktree
@@ -149,8 +151,8 @@ class CommitBuilder:
                 raise self._refusal(ran, "Give another message.")
             return message
         git, shell = self.worktree.repository, self.shell
-        fields = (await git.raw("diff-tree", "-z", "-r", "--name-status", old, new)).split("\0")
-        files, style = dict(zip(fields[1::2], fields[::2], strict=False)), await CommitStyle.of(git)
+        files = {path: each.status for path, each in (await git.changes(old, new)).items()}
+        style = await CommitStyle.of(git)
         # A run that changed none of the files was a question. Later runs are follow-ups, like "try again".
         authors = [run for run in runs if files.keys() & run.changed_files]
         prompts = [run.prompt for run in reversed(authors or runs)]
@@ -224,6 +226,15 @@ class Committer:
         """Put the worktree's branch at a commit of its work. The caller holds its lock."""
         async with self.worktrees.intents.during(commits.worktree, Step(kind="commit")):
             await commits.worktree.advance(tip)
+        commits.note_committed()
+
+    async def hand_over(self, commits: CommitBuilder, merge: PlannedMerge) -> None:
+        """Commit the work, and begin the opposite merge in its worktree. The caller holds its lock."""
+        tip = await commits.tip(merge.work)
+        async with self.worktrees.intents.during(
+            merge.worktree, Step(kind="hand over", head=merge.head, tip=tip)
+        ):
+            await uncancellable(merge.hand_over(tip))
         commits.note_committed()
 
     async def commit_for_follower(self, checkout: Checkout, caller: Caller) -> None:

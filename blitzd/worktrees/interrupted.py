@@ -128,11 +128,9 @@ class FastForward:
             await asyncio.to_thread(folders.delete, drafts)
 
     async def _changes(self) -> list[_Change]:
-        fields = (await self.git.raw("diff-tree", "-z", "-r", "--no-abbrev", self.old, self.new)).split("\0")
         changes = []
-        for about, path in zip(fields[::2], fields[1::2], strict=False):
-            old_mode, new_mode, old_blob, new_blob, _ = about.removeprefix(":").split()
-            sides = ((old_mode, old_blob), (new_mode, new_blob))
+        for path, each in (await self.git.changes(self.old, self.new)).items():
+            sides = ((each.old_mode, each.old_blob), (each.new_mode, each.new_blob))
             changes.append(
                 _Change(path, *("" if mode in _NO_FILE else f"{mode} {blob}" for mode, blob in sides))
             )

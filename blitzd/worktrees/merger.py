@@ -12,7 +12,6 @@ from blitz.v1.worktree_service_pb2 import (
     PushWorktreeResponse,
 )
 from blitzd.core.caller import Caller
-from blitzd.core.concurrency import uncancellable
 from blitzd.store.queries import Queries
 from blitzd.store.tables import CheckResult
 from blitzd.worktrees.changes import forced_dependencies
@@ -128,12 +127,7 @@ class Merger:
                 asked.mark_conflicts,
             )
             if asked.mark_conflicts:
-                tip = await commits.tip(merge.work)
-                async with self.worktrees.intents.during(
-                    merge.worktree, Step(kind="hand over", head=merge.head, tip=tip)
-                ):
-                    await uncancellable(merge.hand_over(tip))
-                commits.note_committed()
+                await self.committer.hand_over(commits, merge)
             return
         if squash:
             message = await commits.message(await merge.worktree.since(merge.work), merge.work.tree)

@@ -9,13 +9,11 @@ from blitz.text import one_line, sendable, some_of
 from blitz.v1.types_pb2 import Landing, Proof
 from blitzd.agent.transcript import without_middle
 from blitzd.core.caller import Caller
-from blitzd.core.concurrency import uncancellable
 from blitzd.process.git import Git
 from blitzd.settings.schema import Settings
 from blitzd.store.tables import WorktreeRow
 from blitzd.worktrees.commits import MergeRecord
 from blitzd.worktrees.committing import Committer
-from blitzd.worktrees.intents import Step
 from blitzd.worktrees.landing.branches import TargetBranch
 from blitzd.worktrees.landing.changes import Change, Owner
 from blitzd.worktrees.manager import Worktrees
@@ -113,12 +111,7 @@ class Lander:
             ):
                 return
             async with self.committer.open(worktree, caller, []) as commits:
-                tip = await commits.tip(merge.work)
-                async with self.worktrees.intents.during(
-                    worktree, Step(kind="hand over", head=merge.head, tip=tip)
-                ):
-                    await uncancellable(merge.hand_over(tip))
-                commits.note_committed()
+                await self.committer.hand_over(commits, merge)
 
     async def has_landed(self, landing: Landing, caller: Caller) -> bool:
         git = await Git.open(caller.workspace, caller.env)

@@ -30,8 +30,8 @@ class Bisection:
     """Together they failed a check."""
     one_by_one: bool = False
     """The branch fails that check by itself, so halving says nothing."""
-    failures: dict[tuple[str, str], TreeResult] = field(default_factory=dict)
-    """(command, tree) -> its failure."""
+    failures: set[tuple[str, str]] = field(default_factory=set)
+    """Each command and tree that have failed."""
 
     def next_round(self, waiting: Sequence[Change]) -> Sequence[Change]:
         self.suspects = [change for change in self.suspects if change in waiting]
@@ -90,9 +90,8 @@ class Round:
             if not self.stack:
                 self._decide(change, Stale())
             return top
-        fields = (await git.raw("diff-tree", "-z", "-r", "--name-status", below, merged.tree)).split("\0")
-        changed = dict(zip(fields[1::2], fields[::2], strict=False))
-        added = [path for path, status in changed.items() if status == "A"]
+        changed = await git.changes(below, merged.tree)
+        added = [path for path, each in changed.items() if each.status == "A"]
         if why := users.obstacle(changed, added):
 
             async def still_holds() -> bool:
@@ -125,9 +124,9 @@ class Round:
     async def _passes(self, site: CheckSite, commit: str) -> bool:
         key = site.command, await self.branch.git.tree_of(commit)
         if key not in self.bisection.failures:
-            if (result := await self.verifier.check_unless_passed(site, key[1], commit)).passed:
+            if (await self.verifier.check_unless_passed(site, key[1], commit)).passed:
                 return True
-            self.bisection.failures[key] = result
+            self.bisection.failures.add(key)
         return False
 
     async def _narrow(self, site: CheckSite, tree: str, result: TreeResult) -> None:
@@ -137,7 +136,7 @@ class Round:
             base != self.head and not await self._passes(site, self.head) and await self._passes(site, base)
         )
         is_confirmed = (site.command, tree) in bisection.failures or result.timed_out
-        bisection.failures[site.command, tree] = result
+        bisection.failures.add((site.command, tree))
         if len(self.stack) == 1 and is_broken:
 
             async def still_holds() -> bool:

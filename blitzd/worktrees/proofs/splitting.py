@@ -56,9 +56,10 @@ class Split:
 
 async def split_change(git: Git, base: str, whole: str, command: str, patterns: Sequence[str]) -> Split:
     """`base` and `whole` are trees. Any `patterns` name the tests, in place of the conventions."""
-    fields = (await git.raw("diff-tree", "-z", "-r", "--no-abbrev", base, whole)).split("\0")
-    rows = {path: about.lstrip(":").split() for about, path in zip(fields[::2], fields[1::2], strict=False)}
-    changes = {path: (_Entry(row[0], row[2]), _Entry(row[1], row[3])) for path, row in rows.items()}
+    changes = {
+        path: (_Entry(each.old_mode, each.old_blob), _Entry(each.new_mode, each.new_blob))
+        for path, each in (await git.changes(base, whole)).items()
+    }
     scripts = await _scripts(git, base, command, changes)
     harness = {path for path in changes if path in scripts or is_runner_config(path)}
     if not patterns:
