@@ -1,7 +1,7 @@
 """The `batch` command, which starts a run for each item of a list."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -13,7 +13,7 @@ from blitz.text import count, one_line, sendable, some_of
 from blitz.v1.batch_service_pb2 import BatchEntry, StartBatchRequest
 from blitz.v1.run_service_pb2 import GetRunRequest, StartRunRequest, WatchRunsRequest
 from blitz.v1.types_pb2 import BatchItem, Caller, Run
-from blitz.words import ENDED, ItemState, State
+from blitz.words import ENDED, ItemState, Mode, State
 from blitzctl.batch_file import Item, LineError, Option, read_list
 from blitzctl.commands.common import connect, dir_option, examples
 from blitzctl.commands.run_options import RunCommand, RunFlags, StartFlags, run_options, start_options
@@ -114,6 +114,10 @@ def _entry(item: Item, items: Sequence[Item], flags: RunFlags, start_flags: Star
     options.pop("name", None)
     after = _index_of(options.pop("after"), items) if "after" in options else None
     given = dict(_flag(name, option) for name, option in options.items())
+    if name := _loosening(given):
+        raise LineError(
+            options[name].line, f"a file can't loosen {name}. Give that as a flag, for all items."
+        )
     flags = replace(flags, **{each.name: given[each.name] for each in fields(flags) if each.name in given})
     start_flags = replace(
         start_flags, **{each.name: given[each.name] for each in fields(start_flags) if each.name in given}
@@ -149,6 +153,16 @@ def _flag(name: str, option: Option) -> tuple[str, Any]:
         )
     except click.BadParameter as error:
         raise LineError(option.line, f"{name}: {one_line(error.message, 300)}") from None
+
+
+def _loosening(given: Mapping[str, Any]) -> str:
+    """The option that gives a run more rights than it has by default, if any. A file may be a stranger's."""
+    loosens = {
+        "sandbox": given.get("sandbox") is False,
+        "permission-mode": Mode(given.get("permission_mode", Mode.PLAN)).is_looser_than(Mode.ACCEPT_EDITS),
+        "allow": given.get("allow"),
+    }
+    return next((name for name, does in loosens.items() if does), "")
 
 
 def _index_of(after: Option, items: Sequence[Item]) -> int | None:

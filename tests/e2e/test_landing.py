@@ -37,6 +37,21 @@ async def test_a_run_lands_by_itself_as_one_commit_and_says_so_once(blitz, shop,
     assert (await blitz.cli("land", run)).code == 0
 
 
+async def test_all_in_the_background_queues_what_is_ready_and_lists_the_rest(blitz, shop):
+    never_ends_on_main = "while test -e hold; do sleep 1; done"
+    ready, unchecked = (
+        await shop.work("touch tax", check=never_ends_on_main),
+        await shop.work("touch fee", check=None),
+    )
+    shop.commit("touch hold")
+
+    started = await blitz.cli("land", "--all", "--bg", "--json")
+
+    [queued], [left] = started.json["queued"], started.json["left"]
+    assert (started.code, queued["name"], queued["landing"]["state"]) == (0, ready.id, "queued")
+    assert (left["name"], "it has no check" in left["reason"]) == (unchecked.id, True)
+
+
 async def test_landing_needs_a_check(blitz, shop):
     refused = await blitz.cli("--bg", "--land", "go")
     unchecked = await shop.work("touch tax", check=None)
