@@ -19,6 +19,8 @@ def summarize(model: str, results: Sequence[Result]) -> dict[str, Any]:
         **{outcome: outcomes[outcome] for outcome in get_args(Outcome)},
         "cost_usd": sum(costs) if len(costs) == len(results) else None,
         "seconds": round(sum(result.seconds for result in results), 2),
+        "input_tokens": sum(result.input_tokens for result in results),
+        "output_tokens": sum(result.output_tokens for result in results),
         "tasks": [asdict(result) for result in results],
     }
 
@@ -29,9 +31,10 @@ def print_summary(summary: dict[str, Any]) -> None:
     others = [f"{summary[each]} {each}" for each in get_args(Outcome) if each != "solved" and summary[each]]
     total = ["total", f"{summary['solved']}/{len(tasks)} solved", *_figures(summary), ", ".join(others)]
     out(safe(summary["model"]))
-    print_table(["TASK", "OUTCOME", "COST", "TIME", "DETAIL"], [*rows, total])
+    print_table(["TASK", "OUTCOME", "TOKENS IN", "OUT", "COST", "TIME", "DETAIL"], [*rows, total])
 
 
 def _figures(record: dict[str, Any]) -> list[str]:
     cost = record["cost_usd"]
-    return ["unknown" if cost is None else dollars(cost), f"{record['seconds']:.1f}s"]
+    tokens = [f"{record[each]:,}" for each in ("input_tokens", "output_tokens")]
+    return [*tokens, "unknown" if cost is None else dollars(cost), f"{record['seconds']:.1f}s"]

@@ -44,6 +44,8 @@ class Result:
     cost_usd: float | None
     seconds: float
     turns: int
+    input_tokens: int
+    output_tokens: int
 
 
 @dataclass
@@ -79,7 +81,9 @@ class Runner:
         seconds = round(time.monotonic() - began, 2)
         outcome, detail = await self._check(task, folder) if run.state == State.DONE else _unfinished(run)
         cost = run.cost_usd if run.HasField("cost_usd") else None
-        return Result(task.name, outcome, detail, cost, seconds, run.turns)
+        return Result(
+            task.name, outcome, detail, cost, seconds, run.turns, run.input_tokens, run.output_tokens
+        )
 
     async def check_sandbox(self, places: Sequence[Path]) -> None:
         """Before any money is spent: a check can run here, and the answers are out of sight."""

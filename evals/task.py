@@ -11,6 +11,7 @@ from pathlib import Path
 from blitz.errors import UsageError
 
 FOLDER = Path(__file__).resolve().parent / "tasks"
+TIERS = ("standard", "small")
 FINISHED = "The check reached its end."
 """Without this, code that exits with 0 as it is imported would pass."""
 
@@ -59,11 +60,11 @@ class Task:
         return shlex.join(["python3", "-ISB", "-c", code])
 
 
-def load_tasks(names: Sequence[str]) -> list[Task]:
-    """Those named, or with no names all."""
-    paths = {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
+def load_tasks(names: Sequence[str], tiers: Sequence[str] = TIERS) -> list[Task]:
+    """Those named, or with no names all of these tiers."""
+    paths = {path.stem: path for path in sorted(FOLDER.glob("*/*.toml"))}
     for name in names:
         if name not in paths:
             raise UsageError(f"there is no task {name}. Choose from {', '.join(paths)}.")
-    chosen = dict.fromkeys(names or paths)
+    chosen = dict.fromkeys(names or (name for name, path in paths.items() if path.parent.name in tiers))
     return [Task(name, **tomllib.loads(paths[name].read_text(encoding="utf-8-sig"))) for name in chosen]

@@ -19,7 +19,7 @@ async def test_each_task_is_solved_by_its_solution_and_not_by_doing_nothing_or_c
     fresh.configure(prices.format("m", 1) + prices.format("dear", 10**6))
     await KeyStore(fresh.home).set("test", "sk-stored", model.url + "/v1", Auth(store="file"))
     tasks = {task.name: task for task in load_tasks([])}
-    secrets = [str(FOLDER / "bug.toml"), str(fresh.home.root / "keys.json")]
+    secrets = [str(FOLDER / "standard" / "bug.toml"), str(fresh.home.root / "keys.json")]
     peek = f"import os; print('readable:', [os.access(path, os.R_OK) for path in {secrets}])"
     cheats = {
         "bug": calls(
