@@ -8,13 +8,13 @@ from typing import Literal
 
 from acp import schema
 
-from blitz.text import format_duration, one_line
+from blitz.text import one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Request
 from blitz.words import CallStatus, Outcome, Sender, State
 from blitzctl.acp import calls
 from blitzctl.acp.blocks import text_content
-from blitzctl.render.runs import state_of
+from blitzctl.render.runs import retry_line, state_of
 from blitzctl.render.text import fenced
 from blitzctl.session import Usage
 from blitzctl.slash.command import escaped
@@ -114,15 +114,13 @@ class Translator:
                 yield from (calls.requested(call, self.root) for call in body.calls)
             case ev.ModelRetried():
                 yield from self._discard_reply()
-                yield self.aside(
-                    escaped(f"{body.error} Trying again in {format_duration(body.delay_seconds)}.")
-                )
+                yield self.aside(escaped(retry_line(body)))
             case ev.RunRecovered():
                 yield from self._discard_reply()
                 yield self.aside(f"The daemon was restarted, and {event.run} goes on.")
             case ev.RunEnded():
                 self._text = self._thought = ""
-                if body.state != State.DONE:
+                if body.state != State.DONE or body.no_changes:
                     yield self.aside(escaped(f"{event.run} {state_of(body)[0]}. {body.error}", 2000))
 
     def _reply_chunks(self, text: str, thought: str) -> Iterator[Update]:

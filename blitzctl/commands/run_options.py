@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
 
 from blitz.errors import UsageError
+from blitz.transport import MAX_SCHEMA_BYTES
 from blitz.v1.run_service_pb2 import NewWorktree, StartRunRequest
 from blitz.v1.types_pb2 import Check, Choices, Limits
 from blitz.words import Agency, Effort, Mode
@@ -23,6 +25,16 @@ def _choice(kind: type[StrEnum]) -> "click.Choice[str]":
 def _listed(kind: type[StrEnum]) -> str:
     *others, last = kind
     return f"{', '.join(others)} or {last}"
+
+
+def _read_schema(context: click.Context, parameter: click.Parameter, path: Path | None) -> str | None:
+    if path is None:
+        return None
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(MAX_SCHEMA_BYTES + 1)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 mode_option = click.option("--permission-mode", type=_choice(Mode), metavar="MODE", help=f"{_listed(Mode)}.")
@@ -44,6 +56,13 @@ _RUN_OPTIONS = [
         multiple=True,
         metavar="PROVIDER/MODEL",
         help="See `blitz models`. With --best-of, several.",
+    ),
+    click.option(
+        "--fallback-model",
+        "fallback_models",
+        multiple=True,
+        metavar="PROVIDER/MODEL",
+        help="Go on with this if the model is out of quota or down. Several are tried in order.",
     ),
     click.option("--persona", metavar="NAME", help="A tone: default, coder, researcher or your own."),
     mode_option,
@@ -83,6 +102,13 @@ _START_OPTIONS = [
     ),
     click.option("--land", is_flag=True, help="Once it has passed its check, land it on your branch."),
     click.option("--after", metavar="ID", shell_complete=complete_runs, help="Queue until that run is done."),
+    click.option(
+        "--json-schema",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        callback=_read_schema,
+        metavar="FILE",
+        help="Make the result JSON that is valid for this schema, or fail.",
+    ),
 ]
 
 
@@ -91,6 +117,7 @@ class RunFlags:
     background: bool
     agent: str | None
     models: tuple[str, ...]
+    fallback_models: tuple[str, ...]
     permission_mode: str | None
     allow: tuple[str, ...]
     deny: tuple[str, ...]
@@ -119,6 +146,7 @@ class RunFlags:
         return Choices(
             agent=self.agent,
             model=self.models[-1] if self.models else None,
+            fallback_models=[name.strip() for each in self.fallback_models for name in each.split(",")],
             persona=self.persona,
             agency=self.agency,
             effort=self.effort,
@@ -153,6 +181,7 @@ class StartFlags:
     best_of: int | None
     after: str | None
     land: bool
+    json_schema: str | None
 
     def request(self, models: Sequence[str]) -> StartRunRequest:
         """A StartRunRequest with only the fields that these flags set."""
@@ -171,6 +200,7 @@ class StartFlags:
             models=models if self.best_of else (),
             after=self.after,
             land=self.land,
+            json_schema=self.json_schema,
         )
 
 

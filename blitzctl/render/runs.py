@@ -9,7 +9,7 @@ from typing import NamedTuple
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from blitz.text import count, format_duration, one_line
-from blitz.v1.events_pb2 import RunEnded, TaskEnded
+from blitz.v1.events_pb2 import ModelRetried, RunEnded, TaskEnded
 from blitz.v1.types_pb2 import Attempt, Run, Session
 from blitz.words import ENDED, IN_QUEUE, LandingState, Reason, State
 from blitzctl.render.landings import (
@@ -38,6 +38,7 @@ _TEST_FILE = re.compile(
     r"(^|/)(tests?|specs?|__tests__)/|(^|/)(test_|conftest\.)|[._-](test|spec)s?\.|[a-z]Tests?\."
 )
 _MAX_TESTS_SHOWN = 10
+_SHORT_WAIT_SECONDS = 60
 _HEADINGS = ["STATE", "AGENT", "AGE", "COST", "WHERE", "PROMPT"]
 _DISPENSABLE = ["AGENT", "AGE", "WHERE", "COST"]
 
@@ -46,7 +47,12 @@ NO_RUNS = 'No runs yet. Start one: blitz --bg "PROMPT"'
 
 def state_of(run: Run | RunEnded | TaskEnded | Attempt) -> tuple[str, Style]:
     if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
-        return "done, some wait" if run.items else "done, with refusals", "yellow"
+        nothing = ", no changes" if run.no_changes else ""
+        return "done, some wait" if run.items else f"done{nothing}, with refusals", "yellow"
+    if isinstance(run, Run | RunEnded) and run.no_changes:
+        return "done, no changes", "yellow"
+    if isinstance(run, Run) and run.retry_at.seconds > time.time() + _SHORT_WAIT_SECONDS:
+        return f"{run.state}: {run.reason}, until {clock_time(run.retry_at.seconds)}", "yellow"
     return f"{run.state}: {run.reason}" if run.reason else run.state, STATE_STYLES.get(run.state, "plain")
 
 
@@ -64,6 +70,20 @@ def age_of(moment: Timestamp) -> str:
         if seconds >= size:
             return f"{int(seconds // size)}{unit}"
     return f"{int(seconds)}s"
+
+
+def clock_time(seconds: float) -> str:
+    """A local time, with its date unless that is today."""
+    moment = time.localtime(seconds)
+    return time.strftime("%H:%M" if moment[:3] == time.localtime()[:3] else "%b %d %H:%M", moment)
+
+
+def retry_line(retried: ModelRetried) -> str:
+    when = f" in {format_duration(retried.delay_seconds)}" if retried.delay_seconds else ""
+    if retried.delay_seconds > _SHORT_WAIT_SECONDS:
+        when += f", at {clock_time(retried.retry_at.seconds)}" if retried.HasField("retry_at") else ""
+    step = f"Going on with {retried.next_model}" if retried.next_model else "Trying again"
+    return f"{retried.error} {step}{when}."
 
 
 def is_scripted(model: str) -> bool:
@@ -153,6 +173,8 @@ def _outcome(run: Run) -> tuple[str, Style]:
     """Its state or, once it is done, what has become of its change."""
     (state, style), (verdict, verdict_style) = state_of(run), verdict_of(run.proof)
     if run.state != State.DONE:
+        return state, style
+    if run.no_changes and run.landing.state in ("", LandingState.EMPTY):
         return state, style
     if run.HasField("landing"):
         state, style = landing_state(run.landing)
@@ -249,6 +271,8 @@ def _after_done(run: Run, *, is_settled: bool) -> str:
     if run.worktree and Path(run.worktree).exists():
         if is_settled:
             return "Its worktree has nothing left to merge. To remove it: blitz worktrees prune"
+        if run.no_changes:
+            return f'It made no changes. To ask for more: blitz send {run.id} "TEXT"'
         return f"To review it: blitz worktrees diff {run.id}\nTo take it: blitz worktrees merge {run.id}"
     return ""
 

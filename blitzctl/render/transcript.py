@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from blitz.text import count, format_duration, some_of
+from blitz.text import count, some_of
 from blitz.v1 import events_pb2 as ev
 from blitz.words import CallStatus, Decider, Level, Remember, Sender, State, Verdict
 from blitzctl.render.json import json_line
 from blitzctl.render.landings import item_line, landing_line, proof_line
 from blitzctl.render.requests import how_to_answer, request_text
-from blitzctl.render.runs import attempts_table, model_label, state_of
+from blitzctl.render.runs import attempts_table, model_label, retry_line, state_of
 from blitzctl.render.text import Style, Writer, paint, safe, warning
 
 _MARKS: dict[str, tuple[str, Style]] = {
@@ -206,7 +206,7 @@ def _note_line(body: object) -> str | None:
         case ev.TodoUpdated():
             return "\n".join(paint(f"      {_TODO_MARKS.get(i.status)} {i.text}", "dim") for i in body.items)
         case ev.ModelRetried():
-            return warning(f"{body.error} Trying again in {format_duration(body.delay_seconds)}.")
+            return warning(retry_line(body))
         case ev.ContextCompacted():
             return paint(f"  To make room, Blitz {_COMPACTIONS.get(body.method, body.method)}.", "dim")
         case ev.RunStateChanged(state=State.QUEUED):

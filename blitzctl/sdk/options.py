@@ -1,5 +1,6 @@
 """A run's options as keywords, and the requests that they make."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 from difflib import get_close_matches
@@ -22,6 +23,8 @@ class ResumeOptions(TypedDict, total=False):
 
     agent: str | None
     model: str | None
+    fallback_models: str | Sequence[str] | None
+    """To go on with, in order, when a model is out of quota, overloaded or down."""
     model_for_all: bool | None
     """`model` also replaces the own models of the agents that it delegates to."""
     persona: str | None
@@ -63,6 +66,8 @@ class StartOptions(ResumeOptions, total=False):
     after: str | None
     land: bool | None
     """Work in a worktree, and once done join the landing queue."""
+    json_schema: Mapping[str, Any] | None
+    """The run's `result` is then JSON that is valid for this schema, or the run fails."""
 
 
 _NEEDS = {
@@ -104,6 +109,7 @@ def choices_of(options: ResumeOptions) -> Choices:
     return Choices(
         agent=options.get("agent"),
         model=options.get("model"),
+        fallback_models=as_list(options.get("fallback_models")),
         model_for_all=options.get("model_for_all"),
         persona=options.get("persona"),
         permission_mode=options.get("permission_mode"),
@@ -160,6 +166,7 @@ def start_request(caller: Caller, prompt: str, options: StartOptions, *, backgro
         models=models,
         after=options.get("after"),
         land="land" in given,
+        json_schema=json.dumps(given["json_schema"]) if "json_schema" in given else None,
         idempotency_key=new_key(),
         **target,
     )

@@ -63,8 +63,11 @@ class Compactor:
     log: RunLog
     transcript: Transcript
     client: ModelClient
-    model: ModelInfo
     summarizer: Model
+
+    @property
+    def model(self) -> ModelInfo:
+        return self.client.chain.current.info
 
     @property
     def _context(self) -> Context:
@@ -166,12 +169,13 @@ class Compactor:
 
     async def _ask_for_summary(self, entries: list[Entry], keep: str = "") -> str:
         system = _SUMMARIZER + (f"\n\nThe user asks that the notes keep this: {keep}" if keep else "")
-        room = int(input_budget(self.summarizer.info) * _COMPACT * BYTES_PER_TOKEN) - len(system)
+        summarizer = self.client.chain.in_place_of(self.summarizer)
+        room = int(input_budget(summarizer.info) * _COMPACT * BYTES_PER_TOKEN) - len(system)
         history = without_middle(
             "\n\n".join(without_middle(_as_text(entry), room // 4) for entry in entries), room
         )
-        prompt = Prompt(system, [UserMessage(history)], [], self.summarizer.info.max_tokens)
-        reply = await self.client.ask(self.summarizer, prompt, "summary", len((system + history).encode()))
+        prompt = Prompt(system, [UserMessage(history)], [], summarizer.info.max_tokens)
+        reply = await self.client.ask(summarizer, prompt, "summary", len((system + history).encode()))
         return reply.text.strip()
 
     async def _summarize(self, entries: list[Entry], max_chars: int) -> str:

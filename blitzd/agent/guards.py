@@ -15,6 +15,20 @@ _NUDGE_AT_REPEATS = 3
 _END_AT_REPEATS = 6
 _MAX_FRUITLESS_REPLIES = 4
 
+_FRUITLESS: dict[str, tuple[str, str]] = {
+    Finish.LENGTH: (
+        "were cut off at max_tokens. Raise it in [model_settings]",
+        "Your reply was cut off at the output limit. Go on from exactly where it stopped.",
+    ),
+    Finish.MALFORMED: (
+        "made no call that could be run",
+        "Nothing in your reply was run{detail}. If you meant to call a tool, make a real tool call now. "
+        "If you were only quoting a call, answer again and say that it is an example.",
+    ),
+}
+"""A finish -> what is wrong with such replies, for a person and for the model."""
+_EMPTY = "were empty", "Your reply was empty. Go on with the task, or give your final answer."
+
 _NOT_PROSE = re.compile(r"```.*?```|`[^`\n]*`|https?://\S+", re.DOTALL)
 _LIST_ITEM = re.compile(r"\s*([-*]\s|\w[.)]\s|$)")
 _ASKING = re.compile(r"[?\uff1f]|\bplease confirm\b|\bbefore I (go on|continue|proceed)\b", re.IGNORECASE)
@@ -53,17 +67,17 @@ def unfinished_reply(run: Run, transcript: Transcript) -> str | None:
     reply, count = transcript.last_reply, transcript.fruitless_replies
     if reply is None or not count:
         return None
+    detail = f": {reply.finish_detail.rstrip('.')}" if reply.finish_detail else ""
     if reply.finish == Finish.REFUSAL:
         raise RunEndError(
-            State.FAILED, Reason.MODEL, f"{reply.model} declined to answer. Reword the request."
+            State.FAILED, Reason.MODEL, f"{reply.model} declined to answer{detail}. Reword the request."
         )
-    cut_off = reply.finish == Finish.LENGTH
+    fault, reminder = _FRUITLESS.get(reply.finish, _EMPTY)
     if count >= _MAX_FRUITLESS_REPLIES:
-        fault = "were cut off at max_tokens. Raise it in [model_settings]" if cut_off else "were empty"
-        raise RunEndError(State.FAILED, Reason.MODEL, f"the last {count} replies of {reply.model} {fault}.")
-    if cut_off:
-        return "Your reply was cut off at the output limit. Go on from exactly where it stopped."
-    return "Your reply was empty. Go on with the task, or give your final answer."
+        raise RunEndError(
+            State.FAILED, Reason.MODEL, f"the last {count} replies of {reply.model} {fault}{detail}."
+        )
+    return reminder.format(detail=detail)
 
 
 def asks_something(answer: str) -> bool:

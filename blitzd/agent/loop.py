@@ -9,18 +9,20 @@ from blitzd.agent.guards import GUARDS
 from blitzd.agent.model_calls import ModelClient
 from blitzd.agent.tool_calls import ToolRunner
 from blitzd.agent.transcript import Transcript
+from blitzd.agent.written_calls import with_written_calls
 from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
 from blitzd.store.journal import RunLog
+from blitzd.tools.deferred import unwrapped
 
 
 @dataclass(frozen=True)
 class Loop:
     log: RunLog
     transcript: Transcript
-    model: Model
     client: ModelClient
     compactor: Compactor
     tool_runner: ToolRunner
+    answer_schema: str
 
     async def work(self) -> None:
         """Go on until the model has answered. Any other end is a RunEndError or a ModelError."""
@@ -30,7 +32,7 @@ class Loop:
             else:
                 await self._deliver()
                 await self.compactor.fit()
-                await self._record(await self._ask())
+                await self._take_turn()
 
     async def _deliver(self) -> None:
         reminders = [text for guard in GUARDS if (text := guard(self.log.run, self.transcript))]
@@ -39,30 +41,44 @@ class Loop:
         if self.transcript.undelivered:
             await self.log.append(MessagesDelivered(messages=self.transcript.undelivered))
 
-    async def _ask(self) -> Reply:
-        system, context = self.transcript.system, self.transcript.context
+    async def _take_turn(self) -> None:
+        """Logs no reply if the run switches to a fallback, for which the context must be fitted anew."""
+        transcript, model = self.transcript, self.client.chain.current
         while True:
             prompt = Prompt(
-                system.prompt,
-                context.messages(),
-                system.tools,
-                self.model.info.max_tokens,
-                self.transcript.replies,
+                transcript.system.prompt,
+                transcript.context.messages(),
+                transcript.offered,
+                model.info.max_tokens,
+                transcript.replies,
+                self.answer_schema,
+                transcript.deferred,
             )
             try:
-                return await self.client.ask(self.model, prompt, "reply", context.tokens_upper_bound)
+                reply = await self.client.try_model(
+                    model, prompt, "reply", transcript.context.tokens_upper_bound
+                )
+                break
             except ModelError as error:
                 if error.failure is not Failure.TOO_LONG or not await self.compactor.shrink():
                     raise
+        if reply is None:
+            return
+        reply = with_written_calls(reply, transcript, self.answer_schema)
+        if reply.finish is Finish.MALFORMED:
+            model.constrain()
+        await self._record(model, reply)
 
-    async def _record(self, reply: Reply) -> None:
+    async def _record(self, model: Model, reply: Reply) -> None:
+        # What the provider cut off as harmful, or found broken, is not to be acted on.
+        is_void = reply.finish in (Finish.REFUSAL, Finish.MALFORMED)
         replied = ModelReplied(
-            model=self.model.info.name,
+            model=model.info.name,
             text=reply.text,
             reasoning=reply.reasoning,
-            # What the provider cut off as harmful is not to be acted on.
-            calls=() if reply.finish is Finish.REFUSAL else reply.calls,
+            calls=() if is_void else map(unwrapped, reply.calls),
             finish=reply.finish,
+            finish_detail=reply.finish_detail,
             provider_state=reply.provider_state,
             input_tokens=reply.usage.input_tokens,
         )

@@ -10,7 +10,7 @@ from blitz.v1.events_pb2 import SystemChanged
 from blitz.v1.types_pb2 import Check, Checkout
 from blitz.words import Agency, Mode
 from blitzd.core.caller import Caller
-from blitzd.library.agents.agent import Agent
+from blitzd.library.agents.agent import BUILT_IN, Agent
 from blitzd.library.catalogue import Catalogue
 from blitzd.library.instructions import Instruction
 from blitzd.library.skills import roster_lines
@@ -106,10 +106,12 @@ def arrangements(checkout: Checkout | None, check: Check | None) -> str:
 def delegates_section(own: Agent, agents: Iterable[Agent]) -> str:
     """Names a bounded number of agents, so that the prompt stays small however many there are."""
     others = [agent for agent in agents if agent is not own]
+    built_in = [agent.name for agent in others if agent.source == BUILT_IN]
+    others = [agent for agent in others if agent.source != BUILT_IN]
     lines = [f"- {agent.name}: {one_line(agent.description, 200)}" for agent in others[:_MAX_NAMED_AGENTS]]
     if len(others) > _MAX_NAMED_AGENTS:
         lines.append(f"There are {len(others) - _MAX_NAMED_AGENTS} more. Search them with `list_agents`.")
-    return "\n".join(["# Agents that you can delegate to", "", *lines])
+    return "\n".join([f"Agents for `invoke_agent`: {', '.join(built_in)}.", *lines])
 
 
 def mode_reminder(before: str, now: Mode, *, can_leave: bool) -> str | None:

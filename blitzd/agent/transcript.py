@@ -1,7 +1,6 @@
 """Where a conversation stands, as a fold over its log: the model's context and the loop's next step."""
 
 import json
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -9,6 +8,7 @@ from enum import StrEnum
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.events_pb2 import ContextCompacted, ToolCall
 from blitz.words import CallStatus, Sender
+from blitzd.agent.repeats import Repeats
 from blitzd.core.events import Body
 from blitzd.core.model import (
     NOT_A_TURN,
@@ -20,6 +20,7 @@ from blitzd.core.model import (
     media_size,
     without_media,
 )
+from blitzd.tools.deferred import as_written, offered_tools
 
 # On the low side for prose and code, so that estimates err towards compacting early.
 BYTES_PER_TOKEN = 3.5
@@ -27,15 +28,6 @@ BYTES_PER_TOKEN = 3.5
 _DROPPED = "[This output was dropped to save room. Make the call again if you need it.]"
 _MEDIA_DROPPED = "[What it showed was dropped to save room.]"
 _FRAMING_BYTES = 32
-
-_MAX_CYCLE = 3
-_REMEMBERED_TURNS = 32
-
-# A call that took this long was waiting for something, and may fairly be made again.
-_LONG_CALL_SECONDS = 20
-
-# Outputs are compared by their ends, since the middle of a long one names the file that holds it.
-_COMPARED_CHARS = 8192
 
 CONTEXT_TOPIC = "context"
 COMPACTED_TOPIC = "compacted"
@@ -131,6 +123,10 @@ class Context:
             self._counted, self._dropped_size = (0, 0), 0
 
 
+def preamble_size(system: ev.SystemChanged) -> int:
+    return len(system.prompt.encode()) + sum(tool.ByteSize() for tool in offered_tools(system.tools))
+
+
 def size_of(entries: Iterable[Entry]) -> int:
     return sum(entry.size for entry in entries)
 
@@ -178,53 +174,13 @@ def _trimmed_call(call: ToolCall, max_chars: int) -> ToolCall:
     return ToolCall(id=call.id, tool=call.tool, provider_id=call.provider_id, arguments=arguments)
 
 
-class Repeats:
-    """Detects a model that loops. A fold that keeps a signature of each recent turn's calls and results."""
-
-    def __init__(self) -> None:
-        self._turns: deque[set[int]] = deque(maxlen=_REMEMBERED_TURNS)
-        self._calls: dict[str, tuple[str, str]] = {}
-        self._started: dict[str, int] = {}
-
-    @property
-    def count(self) -> int:
-        """How many times in a row the latest turn, or short cycle of turns, has happened."""
-        turns = list(reversed(self._turns))
-        best = 1
-        for period in range(1, _MAX_CYCLE + 1):
-            pairs = zip(turns, turns[period:], strict=False)
-            alike = next((n for n, (a, b) in enumerate(pairs) if a != b), max(len(turns) - period, 0))
-            best = max(best, alike // period + 1)
-        return best
-
-    def apply(self, body: Body | None, event: ev.Event) -> None:
-        match body:
-            case ev.RunConfigured() | ev.MessageQueued(sender=Sender.USER):
-                self._turns.clear()
-            case ev.ModelReplied() if body.calls:
-                self._calls = {call.id: (call.tool, _canonical(call.arguments)) for call in body.calls}
-                self._started.clear()
-                self._turns.append(set())
-            case ev.ToolStarted():
-                self._started[body.call] = event.time.seconds
-            case ev.ToolFinished() if self._turns:
-                took = event.time.seconds - self._started.get(body.call, event.time.seconds)
-                ends = body.output[:_COMPARED_CHARS], body.output[-_COMPARED_CHARS:]
-                signature = hash((self._calls[body.call], ends, *(each.data for each in body.media)))
-                self._turns[-1].add(event.seq if body.polled or took >= _LONG_CALL_SECONDS else signature)
-
-
-def _canonical(arguments: str) -> str:
-    try:
-        return json.dumps(json.loads(arguments), sort_keys=True)
-    except (ValueError, RecursionError):
-        return arguments
-
-
 class Transcript:
     def __init__(self) -> None:
         self.context = Context()
         self.system = ev.SystemChanged()
+        self.offered: list[ev.ToolSpec] = []
+        """The tools that a request describes in full."""
+        self.deferred: list[ev.ToolSpec] = []
         self.repeats = Repeats()
         self.undelivered: dict[int, ev.MessageQueued] = {}
         self.unanswered: dict[str, ev.ToolCall] = {}
@@ -279,8 +235,10 @@ class Transcript:
     def _converse(self, body: Body | None, event: ev.Event) -> None:
         match body:
             case ev.SystemChanged():
-                self.system = body
-                self.context.preamble_size = body.ByteSize()
+                self.system, self.offered = body, offered_tools(body.tools)
+                names = {tool.name for tool in self.offered}
+                self.deferred = [tool for tool in body.tools if tool.name not in names]
+                self.context.preamble_size = preamble_size(body)
             case ev.MessageQueued():
                 self.undelivered[event.seq] = body
             case ev.MessagesDelivered():
@@ -309,8 +267,8 @@ class Transcript:
             self.context.add(Entry(event.seq, UserMessage(text, tuple(attached.media))))
 
     def _add_reply(self, reply: ev.ModelReplied, seq: int) -> None:
-        calls = list(reply.calls)
-        message = AssistantMessage(reply.model, reply.text, calls, reply.reasoning, reply.provider_state)
+        calls, written = reply.calls, [as_written(call) for call in reply.calls]
+        message = AssistantMessage(reply.model, reply.text, written, reply.reasoning, reply.provider_state)
         if reply.input_tokens:
             self.context.count(reply.input_tokens)
         self.context.add(Entry(seq, message))
@@ -339,5 +297,5 @@ class Transcript:
 
 
 def _is_answer(reply: ev.ModelReplied) -> bool:
-    whole = reply.finish not in (Finish.LENGTH, Finish.REFUSAL, Finish.INTERRUPTED)
+    whole = reply.finish not in (Finish.LENGTH, Finish.REFUSAL, Finish.MALFORMED, Finish.INTERRUPTED)
     return whole and not reply.calls and bool(reply.text.strip())

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 from blitz.v1.types_pb2 import Decision, Run
 from blitzd.core.events import Body
-from blitzd.core.model import ModelError, ModelInfo
+from blitzd.core.model import ModelInfo
 
 PreviewFormat = Literal["command", "diff", "markdown"]
 
@@ -27,8 +27,16 @@ class Meter(Protocol):
         """Wait until a call may be made. Log its usage inside the block. Raises RunEndError at a cost cap."""
         ...
 
-    async def back_off(self, model: ModelInfo, error: ModelError, seconds: float, *, counts: bool) -> None:
-        """Wait `seconds` after a failed call. `counts`: whether the wait counts as working time."""
+    async def back_off(self, seconds: float, *, counts: bool) -> None:
+        """Wait after a failed call, with no slot held. `counts`: whether the wait counts as working time."""
+        ...
+
+    def cool_down(self, model: ModelInfo, seconds: float) -> None:
+        """Hold back every run on the model's account."""
+        ...
+
+    def cooldown(self, model: ModelInfo) -> float:
+        """The seconds for which the model's account is still held back."""
         ...
 
 

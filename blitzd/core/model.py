@@ -8,6 +8,9 @@ from typing import Protocol, TypeVar
 from blitz.media import kind_of
 from blitz.v1.events_pb2 import Delta, Media, ToolCall, ToolSpec
 
+APPEND = "append_to_file"
+"""Another name for `create_file` with `append`."""
+
 MEDIA_NOUNS = {"image": "pictures", "pdf": "PDFs", "audio": "audio", "video": "video"}
 REQUEST_BYTES = 14 * 2**20
 """The limit on all media in one request. In base64 it stays under the 20 MB that Gemini takes."""
@@ -59,6 +62,12 @@ class Prompt:
     max_tokens: int
     turn: int = 0
     """How many replies the session has had, including those compacted away."""
+    answer_schema: str = ""
+    """A JSON Schema that the final answer must be valid for."""
+    deferred: Sequence[ToolSpec] = ()
+    """More tools, which `tools` only names. The last of `tools` is then the one to call them through."""
+    reply_schema: str = ""
+    """A JSON Schema that the server is to hold this whole reply to."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,8 @@ class Usage:
     audio_tokens: int = 0
     """The part of `input_tokens` that is audio. Includes `cached_audio_tokens`."""
     cached_audio_tokens: int = 0
+    cost_usd: float | None = None
+    """What the provider says that it has charged."""
 
 
 class Finish(StrEnum):
@@ -78,6 +89,8 @@ class Finish(StrEnum):
     TOOL_CALLS = "tool_calls"
     LENGTH = "length"
     REFUSAL = "refusal"
+    MALFORMED = "malformed"
+    """It tried to make a call that could not be taken."""
     INTERRUPTED = "interrupted"
     RELAYED = "relayed"
 
@@ -97,6 +110,8 @@ class Reply:
     usage: Usage = Usage()
     warnings: Sequence[str] = ()
     """For a person: what the provider refused, so that the call was retried without it."""
+    finish_detail: str = ""
+    """Why it is a refusal or malformed, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +135,12 @@ class Price:
         if self.long_context and input_tokens > self.long_context[0]:
             return self.long_context[1].at(input_tokens)
         return self
+
+    def times(self, factor: float) -> "Price":
+        rates = (rate * factor for rate in (self.input, self.output, self.cache_read, self.cache_write))
+        fresh, output, cache_read, cache_write = rates
+        longer = self.long_context and (self.long_context[0], self.long_context[1].times(factor))
+        return Price(fresh, output, cache_read, cache_write, longer, self.audio * factor)
 
     def cost(self, usage: Usage) -> float:
         price = self.at(usage.input_tokens)
@@ -161,6 +182,8 @@ class ModelInfo:
     sources: Sequence[KeySource] = ()
     input_media: frozenset[str] = frozenset({"image"})
     """The kinds of media that it can be shown: image, pdf, audio, video."""
+    treated_as: str = ""
+    """For a model that is newer than the table: the listed one whose limits and price it is given."""
 
 
 class Failure(Enum):
@@ -170,6 +193,8 @@ class Failure(Enum):
     """The reply broke off or went silent. It may have been billed."""
     TOO_LONG = auto()
     """The input does not fit the context window."""
+    NO_CREDIT = auto()
+    """The account can pay for no more, and the provider names no time when that will change."""
     FATAL = auto()
     """Trying again would not help: a bad key, an unknown model."""
 
@@ -193,6 +218,9 @@ class Model(Protocol):
     async def complete(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
         """Make one call, with no retry. Raises ModelError. Cancelling it closes the stream."""
         ...
+
+    def constrain(self) -> None:
+        """The model can't make calls by itself, so hold its replies to a schema if its server can."""
 
 
 _WithMedia = TypeVar("_WithMedia", bound=UserMessage | ToolMessage)

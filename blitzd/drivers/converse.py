@@ -1,14 +1,16 @@
 """The usual kind of work: the agent's loop, then its tasks, the project's hooks and the user's check."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from blitz.errors import BlitzError
-from blitz.text import one_line
-from blitz.v1.events_pb2 import CommandFinished, Notice, ProofRecorded, RunEnded, ToolStarted
+from blitz.text import one_line, sendable
+from blitz.v1.events_pb2 import CommandFinished, MessageQueued, Notice, ProofRecorded, RunEnded, ToolStarted
 from blitz.words import Access, Agency, Level, Mode, Reason, Sender, State
+from blitzd.agent.answers import valid_answer
 from blitzd.agent.guards import asks_something
 from blitzd.core.effects import Execute
 from blitzd.core.errors import RefusedError, RunEndError, ToolError
@@ -17,6 +19,7 @@ from blitzd.mcp.pool import McpPool
 from blitzd.runs.admission import Admission
 from blitzd.runs.checkouts import Checkouts, OpenCheckout
 from blitzd.runs.first_events import notices
+from blitzd.runs.head_start import give_head_start
 from blitzd.runs.inbox import Inbox, InboxPerson
 from blitzd.runs.lifecycle import Kind, LiveRun
 from blitzd.runs.loops import LoopBuilder, mcp_tools
@@ -24,11 +27,15 @@ from blitzd.runs.tasks import RunTasks
 from blitzd.sandbox.workdir import Workdir, require_root
 from blitzd.tools.base import Tool
 from blitzd.tools.mcp import without_servers
-from blitzd.undo.calls import CallSnapshot
+from blitzd.undo.calls import CallSnapshot, log_other_changes
+from blitzd.worktrees import ignored
 from blitzd.worktrees.checks import failure_feedback, run_command, run_logged
 from blitzd.worktrees.commit_hooks import HookRunner, hooks_of
 from blitzd.worktrees.preflight import missing_program
 from blitzd.worktrees.verifying import CheckSite, Verifier
+
+_MAX_SCHEMA_RETRIES = 3
+_INVALID = "Your answer is not valid for the JSON Schema:"
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,7 @@ class Converse:
         """Each step after the loop may leave the model something to read, and then the loop goes on."""
         loop, transcript = self.loops.build(run, checkout, tasks), run.session.transcript
         ending = RunEnded(state=State.DONE)
+        await give_head_start(run, checkout)
         while True:
             await loop.work()
             require_root(checkout.workdir.root)
@@ -78,10 +86,14 @@ class Converse:
                     await InboxPerson(self.inbox, run, ToolStarted()).answer(transcript.said.strip(), [])
                 except RefusedError as refusal:
                     ending.needs_person = refusal.needs_person
+            if not transcript.undelivered and run.spec.json_schema:
+                ending.result = await _structured_result(run)
             if not transcript.undelivered:
                 await self._check(run, checkout)
             if not transcript.undelivered:
                 await self._prove(run, checkout)
+            if not transcript.undelivered:
+                ending.no_changes = await _has_no_changes(run, checkout)
             if not transcript.undelivered:
                 return ending
 
@@ -119,6 +131,37 @@ class Converse:
             ran = transcript.check or await run_logged(run.log, run.activity, "check", check.command, work)
         if ran and not ran.passed:
             run.log.append(failure_feedback(check, ran, transcript.failed_checks))
+
+
+async def _structured_result(run: LiveRun) -> str:
+    """The answer as JSON that is valid for the run's schema. Otherwise the model is told what is wrong."""
+    result, fault = await asyncio.to_thread(valid_answer, run.session.transcript.said, run.spec.json_schema)
+    if fault:
+        told = (body for body in await run.history() if isinstance(body, MessageQueued))
+        if sum(message.text.startswith(_INVALID) for message in told) >= _MAX_SCHEMA_RETRIES:
+            raise RunEndError(
+                State.FAILED, Reason.SCHEMA, f"its answer is not valid for the schema: {fault}."
+            )
+        text = f"{_INVALID} {fault}. Give it again, as JSON alone."
+        run.log.append(MessageQueued(sender=Sender.BLITZ, text=sendable(text)))
+    return result
+
+
+async def _has_no_changes(run: LiveRun, checkout: OpenCheckout) -> bool:
+    """Whether a worktree run has changed nothing, or has taken back all that it changed."""
+    worktree, record = checkout.own_worktree, run.record
+    if not (worktree and worktree.agents) or run.session.processes.running:
+        return False
+    with suppress(BlitzError, OSError):
+        async with run.activity.step():
+            if recorder := run.session.recorder:
+                await log_other_changes(recorder, run.log, goes_on=True)
+                if not (record.changed_files or record.undoable):
+                    return True
+            work = await worktree.work()
+            if not work.obstacle and work.tree == await worktree.repository.tree_of(worktree.checkout.base):
+                return not (await ignored.unsaved(worktree.agents, work.tree)).work
+    return False
 
 
 def _offer(run: LiveRun, tools: Sequence[type[Tool]], warnings: Sequence[str]) -> None:

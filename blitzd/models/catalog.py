@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from blitz.v1.model_service_pb2 import Model
 from blitzd.models.providers import DEFAULT_MODELS, OLLAMA, Endpoint, has_key, valid_endpoints
 from blitzd.models.table import Table
-from blitzd.models.target import describe
+from blitzd.models.target import describe, listing_of
 from blitzd.settings.keys import StoredKey
 from blitzd.settings.schema import Settings
 
@@ -31,6 +31,7 @@ class Catalog:
         named = {
             *settings.pricing,
             *settings.model_settings,
+            *settings.blitz.fallback_models,
             default or "",
             settings.blitz.summarizer_model or "",
         }
@@ -51,7 +52,7 @@ class Catalog:
         return endpoint.provider in self._keyed or (reachable and not endpoint.needs_key)
 
     def _described(self, endpoint: Endpoint, model: str, *, default: bool) -> Model:
-        info = describe(endpoint, model, self._settings, self._table)
+        info = describe(endpoint, model, listing_of(endpoint, model, self._table), self._settings)
         return Model(
             name=info.name,
             context_window=info.context_window if info.window_is_known else None,

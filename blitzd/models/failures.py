@@ -5,17 +5,18 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from blitz.text import one_line, sendable
 from blitzd.core.model import Failure, ModelError
-from blitzd.models.providers import Credential, Endpoint
+from blitzd.models.providers import Credential, Endpoint, custom_headers
 from blitzd.models.route import ErrorKind, RouteError
 
 _MEANINGS = {
     ErrorKind.TOO_LONG: (Failure.TOO_LONG, "the input is too long for {model}"),
-    ErrorKind.NO_CREDIT: (Failure.FATAL, "the account at {who} is out of credit"),
+    ErrorKind.NO_CREDIT: (Failure.NO_CREDIT, "the account at {who} is out of credit"),
     ErrorKind.BLOCKED: (Failure.FATAL, "{who} blocked the reply"),
     ErrorKind.UNREACHABLE: (Failure.TEMPORARY, "can't reach {who}"),
     ErrorKind.BROKEN: (Failure.CUT, "the reply from {who} broke off"),
     ErrorKind.UNSENDABLE: (Failure.FATAL, "can't call {model}"),
 }
+_MIN_HEADER_SECRET = 8
 _TEMPORARY_STATUSES = {408, 409, 425}
 # Providers echo a refused key with only its middle starred out.
 _STARRED = re.compile(r"[\w-]*\*{3,}[\w-]*")
@@ -24,7 +25,10 @@ _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSWORD|CREDENTIALS")
 
 
 def secrets_in(environment: Mapping[str, str]) -> Iterator[str]:
-    return (value for name, value in environment.items() if _SECRET_NAME.search(name))
+    yield from (value for name, value in environment.items() if _SECRET_NAME.search(name))
+    for value in custom_headers(environment).values():
+        # A short value is a team's name or the like, and may be a word of the message too.
+        yield from (word for word in value.split() if len(word) >= _MIN_HEADER_SECRET)
 
 
 def redact(text: str, secrets: Iterable[str | None]) -> str:
@@ -39,6 +43,8 @@ def explain(error: RouteError, model: str, endpoint: Endpoint, credential: Crede
     detail = one_line(sendable(redact(error.detail, secrets)), 500).rstrip(".: ") or "no reason was given"
     why = f" (HTTP {error.status}): {detail}." if error.status else f": {detail}."
     who = endpoint.label
+    if error.kind is ErrorKind.NO_CREDIT and error.retry_after:
+        return ModelError(Failure.TEMPORARY, f"the quota at {who} is used up{why}", error.retry_after)
     if error.kind is not ErrorKind.STATUS:
         failure, what = _MEANINGS[error.kind]
         return ModelError(failure, what.format(model=model, who=who) + why)

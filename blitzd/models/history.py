@@ -1,46 +1,27 @@
-"""A prompt as messages that every provider accepts, less any media or signed thinking that it refuses."""
+"""A prompt as messages that every provider accepts, less any signed thinking that it refuses."""
 
 import base64
 import hashlib
 import json
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import TypeGuard
 
 from blitz.media import kind_of
 from blitz.text import sendable
 from blitz.v1.events_pb2 import Media, ToolCall, ToolSpec
 from blitzd.core.model import (
-    MEDIA_NOUNS,
-    REQUEST_BYTES,
     AssistantMessage,
     ChatMessage,
-    ModelInfo,
     Prompt,
     Reply,
     ToolMessage,
     UserMessage,
-    media_in,
-    without_media,
 )
-from blitzd.models.route import ErrorKind, Json, RouteError
-
-_REFUSING_STATUSES = (400, 404, 415, 422, 500)
-# How an error names each kind of media. The rarest first, since errors often list the accepted kinds too.
-_KIND_PATTERNS = {
-    "video": "video",
-    "audio": "audio",
-    "pdf": r"pdf|documents?\b|\bfile",
-    "image": r"image|\bvision",
-}
-_ANY_KIND_PATTERN = re.compile(r"image|\bvision|modal|content.{0,20}type|part type", re.IGNORECASE)
-_TOO_MANY = re.compile(
-    r"too many|number of (images|documents)|(at most|up to|more than) [1-9]", re.IGNORECASE
-)
-# Anthropic's limit for one request.
-_MAX_PAGES = 100
+from blitzd.models.replies import CALL_EXTRAS
+from blitzd.models.route import Json, RouteError
 
 RESTART_FIELD = "restarts_thinking"
 
@@ -56,68 +37,15 @@ CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 _SLICE_CHARS = 2**18
 
-
-class MediaFilter:
-    """Drops media that a model can't take, going by the table, the settings and its server's refusals."""
-
-    def __init__(self, model: ModelInfo) -> None:
-        self._name = model.name
-        self._max_files = dict.fromkeys(model.input_media, _MAX_PAGES)
-        self._warnings: dict[str, str] = {}
-
-    def apply(self, prompt: Prompt) -> Prompt:
-        """The prompt without that media. If one request can't hold all the rest, the newest is kept."""
-        size = pages = 0
-        files = Counter[str]()
-
-        def why_not(media: Media) -> str | None:
-            nonlocal size, pages
-            kind = kind_of(media.media_type)
-            if not self._max_files.get(kind):
-                return f"[The {kind} is left out: this model takes none.]"
-            files[kind] += 1
-            if files[kind] <= self._max_files[kind]:
-                size += len(media.data)
-                pages += media.pages or 1
-                if size <= REQUEST_BYTES and pages <= _MAX_PAGES:
-                    return None
-            return f"[The {kind} is left out: one request can't hold so much. View it again if need be.]"
-
-        newest_first = [
-            each if isinstance(each, AssistantMessage) or not each.media else without_media(each, why_not)
-            for each in reversed(prompt.messages)
-        ]
-        return replace(prompt, messages=newest_first[::-1])
-
-    def tighten(self, error: RouteError, sent: Prompt) -> bool:
-        """If the error refuses media, send less of that kind from now on and return True."""
-        if error.kind is not ErrorKind.STATUS or error.status not in _REFUSING_STATUSES:
-            return False
-        files = Counter(kind_of(media.media_type) for media in media_in(sent))
-        kind = _refused_kind(error.detail, [kind for kind in _KIND_PATTERNS if kind in files])
-        if kind is None:
-            return False
-        # Each server has its own limit, and words it in its own way.
-        limit = self._max_files[kind] = files[kind] // 2 if _TOO_MANY.search(error.detail) else 0
-        if limit:
-            outcome = f"so many {MEDIA_NOUNS[kind]}, so it goes on with the newest {limit}"
-        else:
-            outcome = (
-                f"{MEDIA_NOUNS[kind]}, so it goes on {'with their text' if kind == 'pdf' else 'without'}"
-            )
-        self._warnings[kind] = f"{self._name} refused {outcome}."
-        return True
-
-    def take_warnings(self) -> tuple[str, ...]:
-        warnings, self._warnings = self._warnings, {}
-        return tuple(warnings.values())
-
-
-def _refused_kind(detail: str, kinds: list[str]) -> str | None:
-    for kind in kinds:
-        if re.search(_KIND_PATTERNS[kind], detail, re.IGNORECASE):
-            return kind
-    return kinds[0] if kinds and _ANY_KIND_PATTERN.search(detail) else None
+_NOTED = AssistantMessage("", "(noted)")
+_BRIDGES: dict[tuple[str, str], ChatMessage] = {
+    ("tool", "user"): _NOTED,
+    ("user", "user"): _NOTED,
+    ("assistant", "assistant"): UserMessage("(go on)"),
+}
+"""(a role, the next) -> what must come between the two where roles have to alternate."""
+# What Google says to send for a step that has no signature of its own.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def refuses_thinking(error: RouteError, sent: Prompt) -> bool:
@@ -172,6 +100,9 @@ class HistoryRules:
     short_ids: bool
     images_in_results: bool
     video_as_file: bool
+    alternates: bool = False
+    needs_reasoning: bool = False
+    needs_signatures: bool = False
 
 
 class History:
@@ -185,8 +116,18 @@ class History:
         self._ids = _CallIds(rules)
         self._unanswered = 0
         self._pending_media: list[Media] = []
+        self._last_role = ""
 
     def add(self, message: ChatMessage) -> list[Json]:
+        sent = []
+        for each in self._converted(message):
+            if self._rules.alternates and (bridge := _BRIDGES.get((self._last_role, each["role"]))):
+                sent += self._converted(bridge)
+            sent.append(each)
+            self._last_role = each["role"]
+        return sent
+
+    def _converted(self, message: ChatMessage) -> list[Json]:
         match message:
             case UserMessage():
                 text = _text_or(message.text, None if message.media else "(empty message)")
@@ -232,6 +173,15 @@ def chat_tool(tool: ToolSpec) -> Json:
     return {"type": "function", "function": function}
 
 
+def response_format(prompt: Prompt) -> Json | None:
+    if not prompt.reply_schema:
+        return None
+    return {
+        "type": "json_schema",
+        "json_schema": {"name": "reply", "schema": json.loads(prompt.reply_schema)},
+    }
+
+
 class _CallIds:
     """Unique ids for tool calls. The provider's own id is kept if possible: some hide a signature in it."""
 
@@ -260,21 +210,26 @@ def _assistant(message: AssistantMessage, rules: HistoryRules, ids: _CallIds) ->
         "role": "assistant",
         "content": _text_or(message.text, None if message.calls else "(no reply)"),
     }
+    state: Json = json.loads(message.provider_state) if own and message.provider_state else {}
+    state.pop(RESTART_FIELD, None)
+    extras = state.pop(CALL_EXTRAS, None) or ([_NO_SIGNATURE] if rules.needs_signatures else [])
     if message.calls:
         sent["tool_calls"] = [
             {
                 "id": ids.assign(call, own=own),
                 "type": "function",
                 "function": {"name": _tool_name(call.tool), "arguments": _json_object(call.arguments)},
+                **(_if_sendable({"extra_content": extra}) if extra else {}),
             }
-            for call in message.calls
+            for call, extra in zip(message.calls, chain(extras, repeat(None)), strict=False)
         ]
-    state: Json = json.loads(message.provider_state) if own and message.provider_state else {}
-    state.pop(RESTART_FIELD, None)
     if state:
         sent |= _if_sendable(state)
     elif own and message.reasoning and rules.takes_reasoning:
         sent["reasoning_content"] = sendable(message.reasoning)
+    if rules.needs_reasoning:
+        # Some take an empty one for a missing one.
+        sent.setdefault("reasoning_content", " ")
     return sent
 
 

@@ -2,10 +2,9 @@
 
 import json
 import re
-import time
 from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
 
+from blitzd.models.resets import seconds_to_reset
 from blitzd.models.route import ErrorKind, RouteError
 
 
@@ -14,7 +13,11 @@ def _any_of(*phrases: str) -> re.Pattern[str]:
 
 
 _TOO_LONG = _any_of(
-    r"context.length.exceeded",
+    r"context.(length|size|window).(has been |was |is )?(exceeded|overflow)",
+    r"exceed_context_size",
+    r"(larger than|exceeded|exceeds) (the )?max(imum)? (context|model|sequence) (size|len|window)",
+    r"exceeds? max_(model|seq)_len",
+    r"loaded with context length of|reached context length of",
     r"(prompt|input) (is )?too long",
     r"maximum (context|prompt|input) (length|limit)",
     r"exceeds? (the )?(available |model's )?context (size|limit|window|length)",
@@ -37,7 +40,8 @@ _NO_CREDIT = _any_of(
     r"spend_limit_(exceeded|reached)",
     r"organization_usage_limit_exceeded",
     r"exceeded_current_quota_error",
-    r"reached your specified (workspace )?API usage limits",
+    r"reached your (specified )?(workspace )?API usage limits",
+    r"usage.limit.(has been )?reached|limit exhausted",
 )
 _BLOCKED = _any_of(r"_policy_violation", r"(bio|cyber)_policy", r"content filtering policy")
 # An error in a stream has a type or a code in the place of a status.
@@ -53,14 +57,15 @@ _STATUSES = {
     "server_error": 500,
     "server_is_overloaded": 503,
 }
+_MAX_SAID = 4096
 _TYPE_OR_CODE = re.compile(r'"(?:type|code)": "?(?:([45]\d\d)\b|(\w+))')
-_NUMBER = r"\d{1,9}(?:\.\d+)?"
-_WAIT_IN_WORDS = re.compile(rf"(?:retry|try again) in ({_NUMBER})(ms|s)\b", re.IGNORECASE)
 
 
 def http_error(status: int, body: str, headers: Mapping[str, str]) -> RouteError:
     kind = _kind(status, body) or ErrorKind.STATUS
-    return RouteError(kind, error_sentence(body), status, _retry_after(headers, body))
+    return RouteError(
+        kind, error_sentence(body), status, seconds_to_reset(status, headers, body), body[:_MAX_SAID]
+    )
 
 
 def stream_error(body: str, *, after_output: bool, status: int = 0) -> RouteError:
@@ -90,18 +95,6 @@ def _kind(status: int, body: str) -> ErrorKind | None:
     # A tokens-a-minute rate limit is worded much like a context limit, so a 429 has its own pattern.
     too_long = _OVER_RATE_LIMIT if status == 429 else _TOO_LONG
     return ErrorKind.TOO_LONG if status == 413 or too_long.search(body) else None
-
-
-def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(_NUMBER, headers.get(name, "")):
-            return float(headers[name]) / per_second
-    if date := parsedate_tz(headers.get("retry-after")):
-        return max(mktime_tz(date) - time.time(), 0)
-    # Gemini sends no header, and an error in a stream has none.
-    if said := _WAIT_IN_WORDS.search(body):
-        return float(said[1]) / (1000 if said[2] == "ms" else 1)
-    return None
 
 
 def error_sentence(body: str) -> str:

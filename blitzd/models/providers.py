@@ -43,6 +43,8 @@ DEFAULT_MODELS = (
 OLLAMA = "ollama_chat"
 
 _OLLAMA_PORT = 11434
+_CUSTOM_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)[ \t]*:[ \t]*([ -~]*)", re.ASCII)
 _NETWORK_VARIABLES = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERTIFICATE", "SSL_VERIFY"}
 _CA_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -88,7 +90,7 @@ _KNOWN = {
     **dict.fromkeys(_SELF_HOSTED.split(), Variables(needs_url=True)),
     "anthropic": Variables(
         urls=["ANTHROPIC_BASE_URL"],
-        prefixes=("ANTHROPIC_AUTH_TOKEN",),
+        prefixes=("ANTHROPIC_AUTH_TOKEN", _CUSTOM_HEADERS),
         sign_ins=["ANTHROPIC_AUTH_TOKEN"],
     ),
     "azure": replace(_AZURE, keys=["AZURE_OPENAI_API_KEY"], urls=["AZURE_OPENAI_ENDPOINT"]),
@@ -260,6 +262,17 @@ def _known_endpoint(name: str, usual: Variables, configured: Provider, env: Mapp
         settings=configured,
         url_variable=variable,
     )
+
+
+def custom_headers(env: Mapping[str, str]) -> dict[str, str]:
+    """The headers that a company's gateway wants, by their lower-case names. Raises UsageError."""
+    headers = {}
+    for number, line in enumerate(env.get(_CUSTOM_HEADERS, "").splitlines(), start=1):
+        if header := _HEADER.fullmatch(line.strip()):
+            headers[header[1].lower()] = header[2]
+        elif line.strip():
+            raise UsageError(f"line {number} of {_CUSTOM_HEADERS} is not `Name: value` in ASCII.")
+    return headers
 
 
 def _network(env: Mapping[str, str]) -> dict[str, str]:

@@ -1,7 +1,8 @@
-"""Opening models by name, and the steps of a call that both routes share."""
+"""Opening models by name."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,95 +10,37 @@ from weakref import WeakValueDictionary
 
 from blitz.errors import UsageError
 from blitz.fingerprints import fingerprint
-from blitz.text import sendable
 from blitz.v1 import model_service_pb2
-from blitz.v1.events_pb2 import Delta
 from blitz.words import Effort
 from blitzd.core.concurrency import Clock
-from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
+from blitzd.core.model import Model
 from blitzd.models.catalog import Catalog
 from blitzd.models.direct_route.route import DirectRoute, LazyClient, direct_wire
-from blitzd.models.failures import explain
-from blitzd.models.history import MediaFilter, last_restart, mark_restart, refuses_thinking, without_thinking
 from blitzd.models.litellm_route.child import Children
 from blitzd.models.litellm_route.route import LitellmRoute
+from blitzd.models.local_servers import LocalServers
 from blitzd.models.providers import (
     DEFAULT_MODELS,
     Endpoint,
+    custom_headers,
     find_credential,
     find_endpoint,
     is_custom,
     sources_of,
 )
-from blitzd.models.replies import ReplyBuilder, SilenceTimer
-from blitzd.models.route import ErrorKind, Route, RouteError
+from blitzd.models.remote import Experience, RemoteModel
+from blitzd.models.route import Route
 from blitzd.models.script import load_script
 from blitzd.models.speech import Speaker, check_address
-from blitzd.models.table import NO_TABLE, Table, Traits, load_table
-from blitzd.models.target import Target, describe
+from blitzd.models.table import NO_TABLE, Table, load_table
+from blitzd.models.target import Target, describe, is_makers_name, listing_of
 from blitzd.settings.keys import KeyStore
 from blitzd.settings.schema import ModelSettings, Pricing, Settings
 
-_FIRST_PARTY_PREFIXES = ("claude-", "gpt-", "o1", "o3", "o4")
-_TUNING_FIELDS = {"temperature", "top_p", "effort", "thinking_budget"}
 _NO_MODEL = (
     "no model is set up. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, run "
     "`blitz auth set PROVIDER`, or name a model, such as --model ollama/qwen3. `blitz demo` needs none."
 )
-
-
-class RemoteModel:
-    def __init__(
-        self, target: Target, route: Route, slots: AbstractAsyncContextManager[object], clock: Clock
-    ) -> None:
-        """`slots` is held during each call, to limit the endpoint's concurrent requests."""
-        self.info = target.info
-        self.endpoint = target.endpoint
-        self.route = route
-        self._credential = target.credential
-        self._slots = slots
-        self._clock = clock
-        self._media = MediaFilter(target.info)
-
-    async def complete(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
-        """If the provider refuses thinking blocks or media, the call is retried without them."""
-        thinking_from = last_restart(prompt, self.info.name)
-        restarted = False
-        while True:
-            sent = self._media.apply(without_thinking(prompt, before=thinking_from))
-            try:
-                reply = await self._call(sent, on_delta)
-            except RouteError as error:
-                if refuses_thinking(error, sent):
-                    thinking_from, restarted = len(prompt.messages), True
-                elif not self._media.tighten(error, sent):
-                    return self._refusal_or_raise(error)
-            else:
-                reply = replace(reply, warnings=self._media.take_warnings())
-                return mark_restart(reply) if restarted else reply
-
-    def _refusal_or_raise(self, error: RouteError) -> Reply:
-        """A blocked stream becomes a refusal, since it may have been billed and must not be retried."""
-        explained = explain(error, self.info.name, self.endpoint, self._credential)
-        if error.kind is ErrorKind.BLOCKED:
-            return Reply("", Finish.REFUSAL, warnings=(str(explained),))
-        raise explained from None
-
-    async def _call(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
-        builder = ReplyBuilder()
-        async with (
-            self._slots,
-            self.route.stream(prompt) as pieces,
-            SilenceTimer(self.endpoint).running(self._clock) as on_piece,
-        ):
-            async for piece in pieces:
-                on_piece()
-                builder.add(piece)
-                if piece.text or piece.reasoning:
-                    on_delta(Delta(text=sendable(piece.text), reasoning=sendable(piece.reasoning)))
-        if reply := builder.reply():
-            return reply
-        raise ModelError(Failure.CUT, f"the reply from {self.endpoint.label} ended before it was complete.")
 
 
 class Models:
@@ -106,6 +49,8 @@ class Models:
         self._keys = keys
         self._children = Children()
         self._http = LazyClient()
+        self._local_servers = LocalServers(self._http)
+        self._experience: defaultdict[tuple[object, ...], Experience] = defaultdict(Experience)
         self._slots: WeakValueDictionary[tuple[object, ...], asyncio.Semaphore] = WeakValueDictionary()
 
     async def open(
@@ -118,7 +63,7 @@ class Models:
         agent_settings: ModelSettings | None = None,
         max_window: int | None = None,
     ) -> Model:
-        """Resolve a model with the caller's settings and keys. Makes no request, nor waits for litellm."""
+        """Resolve a model with the caller's settings and keys. Asks only a local server, what it serves."""
         name = name or settings.blitz.default_model or (await self._catalog(settings, env)).default
         if not name:
             raise UsageError(_NO_MODEL)
@@ -128,23 +73,33 @@ class Models:
         if provider == "script":
             return await asyncio.to_thread(load_script, model, directory, settings)
 
-        table = NO_TABLE if is_custom(provider, settings) else await load_table()
+        table = (
+            NO_TABLE if is_custom(provider, settings) and not is_makers_name(model) else await load_table()
+        )
         endpoint = _endpoint_with_address(provider, settings, env, table)
         credential = await find_credential(self._keys, endpoint, env)
+        custom_headers(endpoint.environment)
+        listing = listing_of(endpoint, model, table)
+        served = await self._local_servers.describe(endpoint, credential, model)
+        served_window = served.window if served else None
         chosen = settings.model_settings.get(f"{provider}/{model}", ModelSettings())
         if effort:
             chosen = _overlaid(chosen, ModelSettings(effort=effort))
         if agent_settings:
             chosen = _overlaid(chosen, agent_settings)
-        if max_window and max_window < describe(endpoint, model, settings, table).context_window:
-            chosen = chosen.model_copy(update={"context_window": max_window})
+        window = describe(endpoint, model, listing, settings, chosen, served_window).context_window
+        if (limit := min(max_window or window, served_window or window)) < window:
+            chosen = chosen.model_copy(update={"context_window": limit})
         info = replace(
-            describe(endpoint, model, settings, table, chosen),
+            describe(endpoint, model, listing, settings, chosen, served_window),
             account=fingerprint(f"{provider} {endpoint.base_url} {credential.secret}"),
             sources=sources_of(endpoint, credential, env),
         )
-        target = Target(info, endpoint, credential, await _traits(endpoint, model, chosen), chosen)
-        return RemoteModel(target, self._route(target), self._semaphore_for(endpoint), self._clock)
+        target = Target(info, endpoint, credential, listing, chosen)
+        experience = self._experience[endpoint.dialect, endpoint.base_url, model]
+        return RemoteModel(
+            target, served, experience, self._route, self._semaphore_for(endpoint), self._clock
+        )
 
     async def speaker(self, name: str, settings: Settings, env: Mapping[str, str]) -> Speaker:
         """Resolve a speech model with the caller's settings and keys. Makes no request."""
@@ -196,18 +151,6 @@ def _endpoint_with_address(
     if variable := endpoint.missing_url:
         raise UsageError(f"{provider} has no address. Set {variable}, or providers.{provider}.base_url.")
     return endpoint
-
-
-async def _traits(endpoint: Endpoint, model: str, chosen: ModelSettings) -> Traits | None:
-    """A model behind a gateway is looked up under its original provider's name for it."""
-    if endpoint.custom:
-        model = model.rpartition("/")[2]
-        is_tuned = bool(chosen.model_dump(exclude_none=True, include=_TUNING_FIELDS))
-        # Only tuning needs the traits here, so don't load the table for nothing.
-        if not (is_tuned and model.startswith(_FIRST_PARTY_PREFIXES)):
-            return None
-    listing = (await load_table()).find(endpoint.dialect, model)
-    return listing.traits if listing else None
 
 
 def _overlaid(base: ModelSettings, overrides: ModelSettings) -> ModelSettings:

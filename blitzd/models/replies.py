@@ -1,41 +1,60 @@
-"""Putting a reply together from its stream, and giving up on one that has gone silent."""
+"""Putting a reply together from its stream."""
 
-import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+import math
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from blitz.text import format_duration, sendable
+from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ToolCall
-from blitzd.core.concurrency import Clock
-from blitzd.core.model import Failure, Finish, ModelError, Reply, Usage
-from blitzd.models.providers import Endpoint
+from blitzd.core.model import Finish, Reply, Usage
 from blitzd.models.route import CallPiece, ErrorKind, Json, Piece, RouteError
+from blitzd.models.think_tags import ThinkTags, without_thoughts
 
-# A connection seldom survives the machine's sleep, and nothing reports that it has dropped.
-_SECONDS_AFTER_WAKING = 3
-
-EARLY_ENDS: dict[str, Finish | None] = {
-    "length": Finish.LENGTH,
-    "max_tokens": Finish.LENGTH,
-    "model_length": Finish.LENGTH,
-    "model_context_window_exceeded": Finish.LENGTH,
-    "pause_turn": Finish.LENGTH,
-    "repetition": Finish.LENGTH,
+# Providers spell their finish reasons in many ways. The first that matches holds, and None is a failure on
+# the provider's side.
+_EARLY_ENDS: list[tuple[str, Finish | None]] = [
+    (r"length|max_(output_)?tokens|context_window|pause_turn|repetition", Finish.LENGTH),
     # The provider drops a call that it can't parse, so the text before it is no answer.
-    "MALFORMED_FUNCTION_CALL": Finish.LENGTH,
-    "content_filter": Finish.REFUSAL,
-    "refusal": Finish.REFUSAL,
-    "sensitive": Finish.REFUSAL,
-    "abort": None,
-    "error": None,
-    "ERROR": None,
-    "insufficient_system_resource": None,
-    "network_error": None,
-}
-"""The finish reasons of a reply that is not whole. None is a failure on the provider's side."""
+    (r"malformed|(unexpected|too_many|invalid)_(tool|function)_call|missing_thought", Finish.MALFORMED),
+    (
+        r"content_filter|refusal|sensitive|safety|recitation|blocklist|prohibited|spii|guardrail",
+        Finish.REFUSAL,
+    ),
+    (r"error|abort|fail|cancel|time_?out|insufficient|^(other|language|incomplete)$", None),
+]
+_PLAIN_REFUSALS = ("refusal", "content_filter")
+
+CALL_EXTRAS = "call_extras"
+"""The field of a `provider_state` that has each call's `CallPiece.extra`."""
+
+
+def ends_early(finish: str) -> bool:
+    """Whether a provider's finish reason is that of a reply that is not whole."""
+    return any(re.search(pattern, finish, re.IGNORECASE) for pattern, _ in _EARLY_ENDS)
+
+
+def _early_end(finish: str) -> Finish | None:
+    """None for a whole reply. Raises RouteError."""
+    for pattern, end in _EARLY_ENDS:
+        if re.search(pattern, finish, re.IGNORECASE):
+            if end is None:
+                raise RouteError(ErrorKind.BROKEN, f"the provider ended it with {finish}")
+            return end
+    return None
+
+
+def reported_cost(field: Callable[[str], Any]) -> float | None:
+    """What a provider says that a call cost. `field` looks up a field of its usage."""
+    cost, details = field("cost"), field("cost_details")
+    parts: list[Any] = [cost.get("total_cost") if isinstance(cost, dict) else cost]
+    if field("is_byok") and isinstance(details, dict):
+        # With the user's own key, OpenRouter's cost is only its fee.
+        parts.append(details.get("upstream_inference_cost") or 0)
+    is_sound = all(type(part) in (int, float) and 0 <= part < math.inf for part in parts)
+    return float(sum(parts)) if is_sound else None
 
 
 class SignedReasoning:
@@ -90,64 +109,12 @@ class SignedReasoning:
             self._openrouter.append(dict(part))
 
 
-class SilenceTimer:
-    """Times out a silent stream. A piece only moves the deadline, since a new timer for each is costly."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._loop = asyncio.get_running_loop()
-        self._setting: str | None = None
-        """The name of the setting that gave the deadline, or None if waking from sleep did."""
-
-    @asynccontextmanager
-    async def running(self, clock: Clock) -> AsyncIterator[Callable[[], None]]:
-        """Yields the function to call at each piece. Raises ModelError on a timeout."""
-        self._setting = "first_token_timeout"
-        self._deadline = self._loop.time() + self._endpoint.settings.first_token_timeout
-        self._alarm = self._loop.call_at(self._deadline, self._check)
-        try:
-            async with asyncio.timeout(None) as self._timeout:
-                with clock.on_waking(self._on_waking):
-                    yield self._on_piece
-        except TimeoutError:
-            raise ModelError(Failure.CUT, self._message()) from None
-        finally:
-            self._alarm.cancel()
-
-    def _on_piece(self) -> None:
-        self._set_deadline("stall_timeout", self._endpoint.settings.stall_timeout)
-
-    def _on_waking(self) -> None:
-        self._set_deadline(None, _SECONDS_AFTER_WAKING)
-
-    def _set_deadline(self, setting: str | None, seconds: float) -> None:
-        self._setting, self._deadline = setting, self._loop.time() + seconds
-        if self._deadline < self._alarm.when():
-            self._alarm.cancel()
-            self._alarm = self._loop.call_at(self._deadline, self._check)
-
-    def _check(self) -> None:
-        if self._deadline > self._alarm.when():
-            self._alarm = self._loop.call_at(self._deadline, self._check)
-        elif self._timeout.when() is None:
-            self._timeout.reschedule(0)
-
-    def _message(self) -> str:
-        endpoint = self._endpoint
-        if self._setting is None:
-            return f"{endpoint.label} has sent nothing since the machine woke."
-        seconds = getattr(endpoint.settings, self._setting)
-        return (
-            f"{endpoint.label} sent nothing for {format_duration(seconds)}. "
-            f"If it is only slow, raise providers.{endpoint.provider}.{self._setting}."
-        )
-
-
 @dataclass
 class _Call:
     id: str
     tool: str
     arguments: list[str] = field(default_factory=list)
+    extra: Json | None = None
 
     def continues_with(self, piece: CallPiece) -> bool:
         """Some servers put every call at index 0, some repeat an id, and some a name in each piece."""
@@ -166,24 +133,29 @@ class ReplyBuilder:
         self._latest: dict[int, _Call] = {}
         self._state: dict[str, Any] = {}
         self._finish: str | None = None
+        self._finish_detail = ""
         self._usage = Usage()
+        self._tags = ThinkTags()
 
-    def add(self, piece: Piece) -> None:
-        self._text.append(piece.text)
-        self._reasoning.append(piece.reasoning)
+    def add(self, piece: Piece) -> tuple[str, str]:
+        """Returns the text and the reasoning that the piece adds."""
+        text, thought = self._tags.feed(piece.text, is_last=piece.finish is not None)
+        self._text.append(text)
+        self._reasoning.append(piece.reasoning + thought)
         for part in piece.calls:
             self._add_call(part)
         self._state |= piece.state
         self._finish = piece.finish or self._finish
+        self._finish_detail = piece.finish_detail or self._finish_detail
         self._usage = piece.usage or self._usage
+        return text, self._reasoning[-1]
 
     def reply(self) -> Reply | None:
         """None if the provider never said that it had finished. Raises RouteError."""
         if self._finish is None:
             return None
-        early = EARLY_ENDS.get(self._finish)
-        if early is None and self._finish in EARLY_ENDS:
-            raise RouteError(ErrorKind.BROKEN, f"the provider ended it with {self._finish}")
+        early = _early_end(self._finish)
+        made = [call for call in self._calls if call.tool or any(call.arguments)]
         calls = [
             ToolCall(
                 tool=sendable(call.tool),
@@ -191,16 +163,23 @@ class ReplyBuilder:
                 arguments=sendable("".join(call.arguments)) or ("" if early else "{}"),
                 provider_id=sendable(call.id),
             )
-            for call in self._calls
-            if call.tool or any(call.arguments)
+            for call in made
         ]
+        extras = [call.extra for call in made]
+        state = self._state | ({CALL_EXTRAS: extras} if any(extras) else {})
+        text, thoughts = without_thoughts("".join(self._text))
+        is_unexplained = early in (Finish.MALFORMED, Finish.REFUSAL) and self._finish not in _PLAIN_REFUSALS
+        detail = self._finish_detail or (
+            f"the provider ended it with {self._finish}" if is_unexplained else ""
+        )
         return Reply(
-            text=sendable("".join(self._text)),
+            text=sendable(text),
             finish=early or (Finish.TOOL_CALLS if calls else Finish.STOP),
             calls=calls,
-            reasoning=sendable("".join(self._reasoning)),
-            provider_state=json.dumps(self._state) if self._state else "",
+            reasoning=sendable("".join(self._reasoning) + thoughts),
+            provider_state=json.dumps(state) if state else "",
             usage=self._usage,
+            finish_detail=one_line(sendable(detail), 500),
         )
 
     def _add_call(self, piece: CallPiece) -> None:
@@ -210,6 +189,7 @@ class ReplyBuilder:
             self._calls.append(call)
         call.id = call.id or piece.id
         call.tool = call.tool or piece.tool
+        call.extra = call.extra or piece.extra
         call.arguments.append(piece.arguments)
 
 

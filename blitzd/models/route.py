@@ -17,11 +17,13 @@ class CallPiece:
     id: str
     tool: str
     arguments: str
+    extra: Json | None = None
+    """What the provider wants back with this call, such as Gemini's thought signature."""
 
 
 @dataclass(frozen=True)
 class Piece:
-    """One increment of a streamed reply. Keep-alives don't make pieces."""
+    """One increment of a streamed reply."""
 
     text: str = ""
     reasoning: str = ""
@@ -31,6 +33,11 @@ class Piece:
     finish: str | None = None
     """The provider's own finish reason. None if it gave none."""
     usage: Usage | None = None
+    finish_detail: str = ""
+
+
+KEEP_ALIVE = Piece()
+"""Stands for bytes that show the connection to be alive, and add nothing. Compare it by identity."""
 
 
 class ErrorKind(StrEnum):
@@ -51,16 +58,20 @@ class RouteError(Exception):
     """A failure as the route saw it. `detail` is the provider's or a library's text, and may hold a key."""
 
     def __init__(
-        self, kind: ErrorKind, detail: str, status: int = 0, retry_after: float | None = None
+        self, kind: ErrorKind, detail: str, status: int = 0, retry_after: float | None = None, said: str = ""
     ) -> None:
         super().__init__(kind)
         self.kind = kind
         self.detail = detail
         self.status = status
         self.retry_after = retry_after
+        self.said = said or detail
+        """The whole of the error's body, which may name a field that `detail` does not."""
 
 
 class Route(Protocol):
+    sees_keep_alives: bool
+
     def stream(self, prompt: Prompt) -> AbstractAsyncContextManager[AsyncIterator[Piece]]:
         """Entering waits for the route's own start-up. Leaving closes the HTTP stream."""
         ...

@@ -69,6 +69,9 @@ class ScriptedModel:
         ]
         return Reply(text, Finish.TOOL_CALLS if calls else Finish.STOP, calls)
 
+    def constrain(self) -> None:
+        """A script says what it says."""
+
 
 def load_script(file: str, directory: Path, settings: Settings) -> ScriptedModel:
     path = (directory / file).resolve()

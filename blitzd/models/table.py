@@ -5,13 +5,14 @@ import json
 import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
 from blitzd.core.model import Price
+from blitzd.models.families import predecessor
 from blitzd.models.route import Json
 
 T = TypeVar("T")
@@ -70,6 +71,10 @@ class Listing:
     uses_tools: bool = False
     traits: Traits = Traits()
     input_media: frozenset[str] = frozenset({"image"})
+    alias_of: str | None = None
+    """The provider's name for a model that is listed under a name of litellm's own."""
+    like: str | None = None
+    """For a model that is not listed: the listed one that this was taken from."""
 
 
 @dataclass(frozen=True)
@@ -84,9 +89,19 @@ class Table:
     """Dollars for a million characters. None where the price goes by the length of the audio."""
 
     def find(self, provider: str, model: str) -> Listing | None:
+        """A model that is newer than the table gets the listing of the newest of its family."""
         for route in ("converse/", "invoke/", "responses/"):
             model = model.removeprefix(route)
-        return self.models.get(f"{_PROVIDER_ALIASES.get(provider, provider)}/{model}")
+        prefix = f"{_PROVIDER_ALIASES.get(provider, provider)}/"
+        if listing := self.models.get(prefix + model):
+            return listing
+        prices = (
+            (name.removeprefix(prefix), each.price.output if each.price else 0)
+            for name, each in self.models.items()
+            if name.startswith(prefix) and each.uses_tools and not each.alias_of
+        )
+        like = predecessor(model, prices)
+        return replace(self.models[prefix + like], like=like) if like else None
 
 
 NO_TABLE = Table({}, frozenset(), {}, {}, {})
@@ -134,7 +149,11 @@ def _entries(path: Path) -> Iterator[tuple[str, _Entry]]:
     for name, entry in entries.items():
         found = entries.get(entry.get("alias_of", "")) if isinstance(entry, dict) else entry
         if isinstance(found, _Entry):
-            yield f"{found.provider}/{name.removeprefix(f'{found.provider}/')}", found
+            prefix = f"{found.provider}/"
+            if found is not entry and found.listing:
+                real = entry["alias_of"].removeprefix(prefix)
+                found = found._replace(listing=replace(found.listing, alias_of=real))
+            yield prefix + name.removeprefix(prefix), found
 
 
 def _pruned(entry: Json) -> Json | _Entry | None:

@@ -8,6 +8,8 @@ from blitz.words import Effort
 from blitzd.core.model import ModelInfo, Price
 from blitzd.models.history import HistoryRules
 from blitzd.models.providers import OLLAMA, Credential, Endpoint
+from blitzd.models.quirks import Quirk
+from blitzd.models.route import Json
 from blitzd.models.table import Listing, Table, Traits
 from blitzd.settings.schema import ModelSettings, Pricing, Settings
 
@@ -19,6 +21,8 @@ _OLLAMA_WINDOW = 32_768
 # Too high a limit is refused outright, so a model that isn't listed gets one that nearly all accept.
 _UNKNOWN_OUTPUT = 8192
 _MAX_REPLY = 32_000
+# Anthropic's advice for the two highest efforts, whose thinking alone can pass the usual limit.
+_MAX_DEEP_REPLY = 64_000
 # These providers' APIs take no other media, and litellm would drop it silently.
 _SUPPORTED_MEDIA = {
     "anthropic": frozenset({"image", "pdf"}),
@@ -45,17 +49,38 @@ _BUDGETS = {
 }
 
 
+def listing_of(endpoint: Endpoint, model: str, table: Table) -> Listing | None:
+    """A model behind a gateway is looked up under its maker's name for it, and has no listed price."""
+    if not endpoint.custom:
+        return table.find(endpoint.provider, model)
+    listing = table.find(endpoint.dialect, model.rpartition("/")[2]) if is_makers_name(model) else None
+    return listing and replace(listing, price=None, alias_of=None, input_media=Listing().input_media)
+
+
+def is_makers_name(model: str) -> bool:
+    return model.rpartition("/")[2].startswith(("claude-", "gpt-", "o1", "o3", "o4"))
+
+
 def describe(
-    endpoint: Endpoint, model: str, settings: Settings, table: Table, chosen: ModelSettings | None = None
+    endpoint: Endpoint,
+    model: str,
+    listing: Listing | None,
+    settings: Settings,
+    chosen: ModelSettings | None = None,
+    served_window: int | None = None,
 ) -> ModelInfo:
-    """The model's limits and price: litellm's, overridden by `chosen` or else by the settings."""
-    listed = None if endpoint.custom else table.find(endpoint.provider, model)
-    listing = listed or Listing()
+    """The model's limits and price: its listing's or its server's, overridden by `chosen` or the settings."""
+    listing = listing or Listing()
     if endpoint.dialect == OLLAMA:
-        listing = Listing(min(listing.context_window or _OLLAMA_WINDOW, _OLLAMA_WINDOW), _MAX_REPLY, FREE)
+        window = min(served_window or listing.context_window or _OLLAMA_WINDOW, _OLLAMA_WINDOW)
+        listing = Listing(window, _MAX_REPLY, FREE)
+    elif served_window:
+        listing = replace(listing, context_window=served_window)
     info = model_info(f"{endpoint.provider}/{model}", listing, settings, chosen)
     return replace(
-        info, input_media=info.input_media & _SUPPORTED_MEDIA.get(endpoint.dialect, info.input_media)
+        info,
+        input_media=info.input_media & _SUPPORTED_MEDIA.get(endpoint.dialect, info.input_media),
+        treated_as=listing.like or "",
     )
 
 
@@ -64,7 +89,9 @@ def model_info(
 ) -> ModelInfo:
     chosen = chosen or settings.model_settings.get(name, ModelSettings())
     window = chosen.context_window or listing.context_window or _UNKNOWN_WINDOW
-    max_tokens = chosen.max_tokens or min(listing.max_output or _UNKNOWN_OUTPUT, _MAX_REPLY, window // 4)
+    is_deep = chosen.effort in (Effort.XHIGH, Effort.MAX) and chosen.thinking_budget is None
+    room = min(_MAX_DEEP_REPLY, window // 3) if is_deep else min(_MAX_REPLY, window // 4)
+    max_tokens = chosen.max_tokens or min(listing.max_output or _UNKNOWN_OUTPUT, room)
     price = _price(listing.price, settings.pricing.get(name))
     known = bool(chosen.context_window or listing.context_window)
     input_media = listing.input_media if chosen.input_media is None else frozenset(chosen.input_media)
@@ -103,13 +130,19 @@ class Target:
     info: ModelInfo
     endpoint: Endpoint
     credential: Credential
-    traits: Traits | None
-    """None for a model that the table doesn't list."""
+    listing: Listing | None
+    """None for a model that the table knows nothing like."""
     settings: ModelSettings
+    quirks: frozenset[Quirk] = frozenset()
 
     @property
     def model(self) -> str:
-        return self.info.name.partition("/")[2]
+        """The name that the provider knows."""
+        return (self.listing and self.listing.alias_of) or self.info.name.partition("/")[2]
+
+    @property
+    def traits(self) -> Traits | None:
+        return self.listing.traits if self.listing else None
 
     @property
     def speaks_anthropic(self) -> bool:
@@ -118,21 +151,31 @@ class Target:
 
     @property
     def may_need_responses(self) -> bool:
+        if self.endpoint.custom or Quirk.NO_RESPONSES_API in self.quirks:
+            return False
         if self.model.startswith("responses/") or (self.traits and self.traits.responses_only):
             return True
         version = _GPT_VERSION.search(self.model)
         return version is not None and (int(version[1]), int(version[2] or 0)) >= _FIRST_FOR_RESPONSES
 
     @property
+    def stream_options(self) -> Json | None:
+        return None if Quirk.NO_STREAM_OPTIONS in self.quirks else {"include_usage": True}
+
+    @property
     def history_rules(self) -> HistoryRules:
-        dialect = self.endpoint.dialect
+        dialect, quirks = self.endpoint.dialect, self.quirks
+        refuses_reasoning = dialect in _NO_REASONING_BACK or Quirk.REFUSES_REASONING in quirks
         return HistoryRules(
             model=self.info.name,
-            takes_reasoning=not self.speaks_anthropic and dialect not in _NO_REASONING_BACK,
+            takes_reasoning=not self.speaks_anthropic and not refuses_reasoning,
             marks_cache=self.speaks_anthropic,
-            short_ids=dialect == "mistral",
+            short_ids=dialect == "mistral" or Quirk.SHORT_CALL_IDS in quirks,
             images_in_results=self.speaks_anthropic and dialect != "openrouter",
             video_as_file=dialect == "bedrock",
+            alternates=dialect == "mistral" or Quirk.ALTERNATING_ROLES in quirks,
+            needs_reasoning=Quirk.NEEDS_REASONING in quirks,
+            needs_signatures=Quirk.NEEDS_SIGNATURES in quirks,
         )
 
 
@@ -148,6 +191,8 @@ class Tuning:
 
 def tuning(target: Target, max_tokens: int) -> Tuning:
     chosen = target.settings
+    if Quirk.NO_EFFORT_WITH_TOOLS in target.quirks:
+        return Tuning(NO_EFFORT, None, chosen.temperature, chosen.top_p)
     if chosen.thinking_budget == 0:
         thinking = Tuning(effort=NO_EFFORT)
     elif target.speaks_anthropic:

@@ -12,6 +12,7 @@ from blitz.v1.events_pb2 import MessageQueued, SessionCreated
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Run
 from blitz.words import Mode, Sender, State
+from blitzd.agent.answers import checked_schema
 from blitzd.agent.compaction import check_fit
 from blitzd.core.caller import Caller
 from blitzd.forges.api import TOKENS
@@ -183,6 +184,10 @@ class Admission:
         driver = self.drivers[spec.kind] if spec.kind else self.drivers.choose(spec, prompt.whole)
         spec.kind, kind = driver.kind.name, driver.kind
 
+        if spec.HasField("json_schema"):
+            if kind.only_delegates or not kind.queues_prompt:
+                raise UsageError("--json-schema is for one agent's answer, so not for --best-of or @AGENT.")
+            spec.json_schema = await asyncio.to_thread(checked_schema, spec.json_schema)
         if spec.land and not spec.land_on:
             spec.land_on = await self.preparer.worktrees.landing_branch(caller, spec.worktree.base)
 

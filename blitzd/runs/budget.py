@@ -19,6 +19,7 @@ from blitzd.store.journal import RunLog
 
 # With less room than this, a reply would only be cut off.
 _MIN_USEFUL_TOKENS = 256
+_CLOCK_CHECK_SECONDS = 60
 _DAY = "the day"
 
 
@@ -131,6 +132,12 @@ class Cooldowns:
         return max(self._until.get(account, 0) - time.monotonic(), 0)
 
 
+async def _sleep_until(moment: float) -> None:
+    """By the wall clock, since a timer stands still while the machine sleeps."""
+    while (left := moment - time.time()) > 0:
+        await asyncio.sleep(min(left, _CLOCK_CHECK_SECONDS))
+
+
 @dataclass(frozen=True)
 class RunMeter:
     """Holds a call to a model until its provider has cooled down and the budget has room."""
@@ -155,17 +162,21 @@ class RunMeter:
                 await self.node.session.journal.append(reserved, run=self.node.id)
             yield allowance
 
-    async def back_off(self, model: ModelInfo, error: ModelError, seconds: float, *, counts: bool) -> None:
-        if error.rate_limited:
-            self.cooldowns.extend(model.account, seconds)
-        await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds), counts=counts)
+    async def back_off(self, seconds: float, *, counts: bool) -> None:
+        await self.activity.wait(Reason.PROVIDER, _sleep_until(time.time() + seconds), counts=counts)
+
+    def cool_down(self, model: ModelInfo, seconds: float) -> None:
+        self.cooldowns.extend(model.account, seconds)
+
+    def cooldown(self, model: ModelInfo) -> float:
+        return self.cooldowns.seconds_left(model.account)
 
     async def _try(
         self, model: ModelInfo, most_input_tokens: int, most_audio_tokens: int
     ) -> Allowance | None:
         """The call's allowance. None after a wait, since the caps may have changed by then."""
         await self.activity.ready()
-        if seconds := self.cooldowns.seconds_left(model.account):
+        if seconds := self.cooldown(model):
             await self.activity.wait(Reason.PROVIDER, asyncio.sleep(seconds))
             return None
         caps = self.budget.caps(self.node)

@@ -100,6 +100,7 @@ class RunConfig:
     agency: Agency
     session_model: str | None
     model: Model
+    fallbacks: Sequence[Model]
     summarizer: Model
     reviewer: Model
     sources: Sequence[KeySource]
@@ -168,7 +169,8 @@ class Preparer:
         policy = await load_policy(caller, layered, chosen, self.home, agent, inherited.mandate)
         _check_bypass(mode, policy)
         model = await selection.model(agent)
-        tools = selection.tools(agent, model, mode)
+        fallbacks = await selection.fallbacks(agent, model)
+        tools = selection.tools(agent)
         persona = catalogue.persona(name) if (name := chosen.persona or agent.persona) else ""
         summarizer = await selection.summarizer(agent, model)
         reviewer = await selection.helper(general.reviewer_model if mode is Mode.AUTO else None, model)
@@ -240,6 +242,7 @@ class Preparer:
             agency=agency,
             session_model=selection.session_model,
             model=model,
+            fallbacks=fallbacks,
             summarizer=summarizer,
             reviewer=reviewer,
             sources=selection.sources,

@@ -15,6 +15,7 @@ from blitz.v1.events_pb2 import (
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Landing
 from blitz.words import LandingState, Level, Mode, Sender, State
+from blitzd.agent.answers import schema_reminder
 from blitzd.agent.prompt import mode_reminder
 from blitzd.core.events import Body
 from blitzd.runs.config import RunConfig
@@ -55,6 +56,8 @@ def first_events(
     if not kind.queues_prompt:
         return bodies
     bodies += [message, *_notes_digest(node, config, store)]
+    if spec.json_schema:
+        bodies.append(MessageQueued(sender=Sender.BLITZ, text=schema_reminder(spec.json_schema)))
     if reminder := mode_reminder(session.progress.last_mode, mode, can_leave=ExitPlanMode in config.tools):
         bodies.append(MessageQueued(sender=Sender.BLITZ, text=reminder))
     return bodies

@@ -386,7 +386,7 @@ class LiveRun:
                 recorder.end_run()
         finally:
             with session.journal.transaction():
-                stored = _log_end(session, self.log, ending)
+                stored = _log_end(session, self.log, ending, self.spec)
                 self.activity.leave()
             await stored
 
@@ -429,10 +429,11 @@ def ending_below(ending: RunEnded) -> RunEnded:
     return RunEnded(state=State.STOPPED, reason=Reason.PARENT)
 
 
-def _log_end(session: Session, log: RunLog, ending: RunEnded) -> asyncio.Future[None]:
+def _log_end(session: Session, log: RunLog, ending: RunEnded, spec: RunSpec) -> asyncio.Future[None]:
     """Log a run's end, together with whatever it leaves open."""
     logger.info("%s %s %s", log.id, ending.state, ending.reason)
-    if session.transcript.said:
+    # With a schema, the result is valid for it or there is none.
+    if session.transcript.said and not spec.json_schema:
         ending.result = session.transcript.said
     ending.worked_seconds = max(ending.worked_seconds, log.run.worked_seconds)
     ending.unread_messages = sum(m.sender == Sender.USER for m in session.transcript.undelivered.values())

@@ -1,14 +1,14 @@
 """Building a run's agent loop from the daemon's parts, and adding the tools of its MCP servers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from blitz.paths import Home
-from blitz.text import one_line
 from blitzd.agent.compaction import Compactor
+from blitzd.agent.fallbacks import ModelChain
 from blitzd.agent.loop import Loop
 from blitzd.agent.model_calls import ModelClient
 from blitzd.agent.review import Reviewer
@@ -27,7 +27,6 @@ from blitzd.runs.config import RunConfig
 from blitzd.runs.inbox import Inbox, InboxPerson
 from blitzd.runs.lifecycle import LiveRun
 from blitzd.runs.scheduler import Scheduler
-from blitzd.runs.selection import SMALL_WINDOW
 from blitzd.runs.tasks import RunTasks
 from blitzd.sandbox.workdir import Workdir, require_root
 from blitzd.search.searcher import Searcher
@@ -35,13 +34,11 @@ from blitzd.store.artifacts import Publisher
 from blitzd.store.notes import Notes
 from blitzd.store.store import Store
 from blitzd.tools.base import Tool, ToolServices
+from blitzd.tools.deferred import with_loader
 from blitzd.tools.mcp import MCP_RESOURCES, resource_tool, server_tool
 from blitzd.tools.registry import is_reserved
 from blitzd.undo.recorder import Recorder, Snapshots
 from blitzd.web.browser.pool import BrowserPool
-
-# OpenAI refuses a request with more.
-_MAX_TOOLS = 128
 
 
 @dataclass(frozen=True)
@@ -73,19 +70,22 @@ class LoopBuilder:
             Reviewer(config.reviewer, hasty, run.node.root.session.transcript),
         )
         recorder = self._recorder(run, checkout.workdir)
-        tool_runner = ToolRunner(log, transcript, config.tools, approver, recorder, run.activity)
-        return Loop(log, transcript, config.model, client, self.compactor(run), tool_runner)
+        tool_runner = ToolRunner(log, transcript, with_loader(config.tools), approver, recorder, run.activity)
+        return Loop(log, transcript, client, self._compactor(run, client), tool_runner, run.spec.json_schema)
 
     def compactor(self, run: LiveRun) -> Compactor:
-        config = run.config
-        return Compactor(
-            run.log, run.session.transcript, self._client(run), config.model.info, config.summarizer
-        )
+        return self._compactor(run, self._client(run))
+
+    def _compactor(self, run: LiveRun, client: ModelClient) -> Compactor:
+        return Compactor(run.log, run.session.transcript, client, run.config.summarizer)
 
     def _client(self, run: LiveRun) -> ModelClient:
         meter = RunMeter(run.node, run.activity, self.budget, self._cooldowns, self.scheduler.end_at_cap)
         outwaits = run.node.root.run.background or (run.spec.background and not run.spec.no_input)
-        return ModelClient(run.log, meter, run.activity, run.config.settings.blitz.max_retries, outwaits)
+        chain = ModelChain(run.record, [run.config.model, *run.config.fallbacks])
+        return ModelClient(
+            run.log, meter, run.activity, chain, run.config.settings.blitz.max_retries, outwaits
+        )
 
     def _services(self, run: LiveRun, tasks: RunTasks) -> ToolServices:
         return ToolServices(
@@ -130,20 +130,15 @@ async def mcp_tools(
     if not servers:
         yield [], []
         return
-    if config.model.info.context_window <= SMALL_WINDOW:
-        yield [], [f"The window of {config.model.info.name} is too small for the tools of MCP servers."]
-        return
     require_root(workdir.root)
     policy = await config.policy.around(workdir.root)
     server_setup = server_context(policy, replace(caller, env=workdir.env), config.settings, config.servers)
     server_setup = replace(server_setup, caller_env=caller.env)
     with pool.lend(servers, server_setup, config.settings.mcp.idle_timeout) as connections:
         offers = dict(zip(connections, await asyncio.gather(*map(fetch_listing, connections)), strict=True))
-        tools, too_many = _within_bounds(
-            await asyncio.to_thread(lambda: list(_held(holding, offers))), config
-        )
+        tools = await asyncio.to_thread(lambda: list(_held(holding, offers)))
         warnings = [each for offer in offers.values() for each in (offer.failure, *offer.warnings) if each]
-        yield tools, [*warnings, *too_many]
+        yield tools, warnings
 
 
 def _held(holding: McpToolAccess, offers: dict[Connection, ServerListing]) -> Iterator[type[Tool]]:
@@ -160,18 +155,3 @@ def _held(holding: McpToolAccess, offers: dict[Connection, ServerListing]) -> It
         for tool in offer.tools:
             if holding.holds(server, tool.full_name, f"{PREFIX}{server.name}__{tool.name}"):
                 yield server_tool(connection, tool)
-
-
-def _within_bounds(tools: Sequence[type[Tool]], config: RunConfig) -> tuple[list[type[Tool]], list[str]]:
-    # A byte for each token of the window is between a quarter and a third of it.
-    room, kept = config.model.info.context_window, []
-    for tool in tools[: max(_MAX_TOOLS - len(config.tools), 0)]:
-        if (room := room - tool.spec().ByteSize()) < 0:
-            break
-        kept.append(tool)
-    if not (left := [tool.name for tool in tools[len(kept) :]]):
-        return kept, []
-    return kept, [
-        f"{len(left)} MCP tools are left out, since the model can't take so many: "
-        f"{one_line(', '.join(left), 200)}. Turn a server off, or name fewer in the agent's `tools`."
-    ]

@@ -76,6 +76,7 @@ class Notifier:
                 proof, said = subject.run.proof, body.error or body.result
                 state = run.landing.state if self.node.subject else run.state
                 worth = f", {proof.verdict} ({one_line(proof.evidence, 100)})" if proof.verdict else ""
+                worth = ", no changes" if subject.run.no_changes else worth
                 self._send(
                     {
                         "event": "ended",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from blitz.errors import UsageError
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Choices
-from blitz.words import Effort, Mode
+from blitz.words import Effort
 from blitzd.core.caller import Caller
 from blitzd.core.errors import parse_enum
 from blitzd.core.model import KeySource, Model, ModelInfo
@@ -35,8 +35,6 @@ from blitzd.tools.skills import ActivateSkill
 _MAX_AGENT_TOOLS = 40
 _MAX_SKILL_WARNINGS = 5
 _DEFAULT_AGENT = "blitz"
-SMALL_WINDOW = 16_384
-"""A model with no more tokens than this gets only the core tools."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +85,20 @@ class Selection:
                 return self._taken(model)
         return self._taken(await self._open(self.session_model or self.inherited.model, agent))
 
+    async def fallbacks(self, agent: Agent, first: Model) -> list[Model]:
+        """One from the settings that can't be used here is left out, with a warning."""
+        models = {first.info.name: first}
+        for name in self.chosen.fallback_models or self.settings.blitz.fallback_models:
+            try:
+                model = self._taken(await self._open(await full_name(name), agent))
+            except UsageError as error:
+                if name in self.spec.choices.fallback_models and not self.inherited.mandate.depth:
+                    raise UsageError(f"can't fall back to {name}: {error}") from None
+                self.notices.append(f"The run has no fallback to {name}: {error}")
+            else:
+                models.setdefault(model.info.name, model)
+        return list(models.values())[1:]
+
     async def summarizer(self, agent: Agent, otherwise: Model) -> Model:
         """The agent's own summarizer if that opens. Its file may come from someone who has other keys."""
         if own := agent.summarizer_model:
@@ -102,7 +114,7 @@ class Selection:
         """The model for summaries or reviews."""
         return otherwise if name is None else self._taken(await self._open_helper(name))
 
-    def tools(self, agent: Agent, model: Model, mode: Mode) -> list[type[Tool]]:
+    def tools(self, agent: Agent) -> list[type[Tool]]:
         mandate = self.inherited.mandate
         # The skills that its file names are as much its own as its prompt is.
         own: list[type[Tool]] = [ActivateSkill] if agent.skills else []
@@ -119,9 +131,6 @@ class Selection:
                 f"{agent.name} goes without {names}: {lack}" for lack, names in lacking.items()
             )
         tools = [tool for tool in tools if not tool.lacks(given)]
-        if model.info.context_window <= SMALL_WINDOW:
-            kept = [*own, ExitPlanMode] if mode is Mode.PLAN else own
-            tools = [tool for tool in tools if tool.core or issubclass(tool, CustomCall) or tool in kept]
         return [*tools, *skill_support_tools(given, tools)]
 
     def _as_active(self, agent: Agent, tools: Sequence[type[Tool]]) -> list[type[Tool]]:
@@ -170,6 +179,15 @@ class Selection:
         ):
             _require_price(model.info)
         self.sources.extend(model.info.sources)
+        if (
+            (like := model.info.treated_as)
+            and not self.inherited.has_session
+            and not self.inherited.mandate.depth
+        ):
+            self.notices.append(
+                f"Blitz does not know {model.info.name} yet, and treats it as {like}. "
+                "If its limits or its price differ, set them in [model_settings] and [pricing]."
+            )
         return model
 
 

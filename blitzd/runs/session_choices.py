@@ -10,7 +10,7 @@ from blitz.v1.types_pb2 import Choices
 from blitz.words import Mode, Sender
 from blitzd.agent.compaction import input_budget
 from blitzd.agent.prompt import mode_reminder
-from blitzd.agent.transcript import Context
+from blitzd.agent.transcript import Context, preamble_size
 from blitzd.core.caller import Caller
 from blitzd.core.events import Body
 from blitzd.runs.admission import caller_within
@@ -112,7 +112,7 @@ def _outlook(config: RunConfig, context: Context | None = None) -> Outlook:
         sandbox=configured.sandbox,
         workspace=str(config.caller.workspace),
         worktree=configured.checkout.path or None,
-        context_tokens=context.tokens_at(context.size - context.preamble_size + config.system.ByteSize()),
+        context_tokens=context.tokens_at(context.size - context.preamble_size + preamble_size(config.system)),
         context_budget=input_budget(config.model.info),
         tools=[
             HeldTool(name=spec.name, description=spec.description, in_plan_mode=tool.in_plan_mode)

@@ -45,6 +45,7 @@ def plan_task(
         agent=agent.name,
         agency=agent.agency or config.agency,
         effort=chosen.effort or None,
+        fallback_models=chosen.fallback_models,
         permission_mode=_mode(Mode(parent.record.permission_mode), agent),
         allow=[*chosen.allow, *map(str, parent.session.approvals.remembered)],
         ask=chosen.ask,

@@ -185,6 +185,8 @@ def merge_choices(earlier: Choices, now: Choices) -> Choices:
     chosen.MergeFrom(earlier)
     if now.HasField("model"):
         chosen.ClearField("model_for_all")
+    if now.fallback_models:
+        chosen.ClearField("fallback_models")
     chosen.MergeFrom(now)
     for rules in (chosen.allow, chosen.ask, chosen.deny):
         rules[:] = list(dict.fromkeys(rules))

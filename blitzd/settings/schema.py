@@ -124,6 +124,7 @@ class Table(BaseModel):
 class General(Table):
     default_agent: str = "blitz"
     default_model: str | None = None
+    fallback_models: Texts = ()
     summarizer_model: str | None = None
     reviewer_model: str | None = None
     speech_model: str | None = None
@@ -205,7 +206,7 @@ class Provider(Table):
     route: Annotated[Literal["auto", "litellm"], AnyCase] = "auto"
     max_concurrent_requests: Count | None = None
     first_token_timeout: Duration = 600
-    stall_timeout: Duration = 180
+    stall_timeout: Duration = 600
 
 
 class Pricing(Table):

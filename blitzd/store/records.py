@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from blitz.text import one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Checkout, Request, Run, Session
-from blitz.words import IN_QUEUE, CallStatus, LandingState, State
+from blitz.words import IN_QUEUE, CallStatus, LandingState, Reason, State
 from blitzd.core.events import Body, body_of
 from blitzd.core.model import NOT_A_TURN
 from blitzd.store.database import Statement
@@ -120,6 +120,10 @@ class Records:
                 run.sandbox, run.needs_person, run.unread_messages = body.sandbox, False, 0
             case ev.ModeChanged():
                 run.permission_mode = body.permission_mode
+            case ev.ModelRetried():
+                run.model = body.next_model or run.model
+                if body.HasField("retry_at"):
+                    run.retry_at.CopyFrom(body.retry_at)
             case ev.ModelReplied() if body.finish not in NOT_A_TURN:
                 run.turns += 1
             case _:
@@ -206,8 +210,11 @@ def _set_state(run: Run, change: ev.RunStateChanged | ev.RunEnded, event: ev.Eve
     run.ClearField("error")
     run.ClearField("capped_by")
     run.ClearField("ended_at")
+    if change.reason != Reason.PROVIDER:
+        run.ClearField("retry_at")
     if change.reason:
         run.reason = change.reason
+    run.no_changes = isinstance(change, ev.RunEnded) and change.no_changes
     if isinstance(change, ev.RunEnded):
         run.needs_person |= change.needs_person
         if run.landing.run == run.id and run.landing.state in IN_QUEUE:

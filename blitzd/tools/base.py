@@ -137,7 +137,9 @@ class Tool(BaseModel, ABC):
     extra: ClassVar[Extra | None] = None
     """The optional dependencies that the tool needs."""
     core: ClassVar[bool] = False
-    """The tool is offered even to a model with a small context window."""
+    """The tool is always described in full, and never deferred."""
+    takes_raw_arguments: ClassVar[bool] = False
+    """Its arguments follow someone else's schema, so they are passed on as the model wrote them."""
     in_plan_mode: ClassVar[Literal["yes", "no", "read-only"]] = "yes"
     """Only for listings. The gate decides what runs in plan mode."""
     waits: ClassVar[bool] = False
@@ -188,6 +190,7 @@ class Tool(BaseModel, ABC):
             name=cls.name,
             description=" ".join(inspect.cleandoc(cls.__doc__ or "").split()),
             parameters=json.dumps(parameters, separators=(",", ":")),
+            deferrable=not cls.core,
         )
 
 

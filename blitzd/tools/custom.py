@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
-from blitz.text import one_line
 from blitz.v1.events_pb2 import ToolSpec
 from blitz.words import Access
 from blitzd.core.effects import Effect, Execute
 from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
+from blitzd.core.json_schemas import fault_in
 from blitzd.library.agents.agent import CustomTool
 from blitzd.sandbox.workdir import check_line
 from blitzd.tools.base import Result, Tool, ToolContext
@@ -23,6 +23,7 @@ _MAX_ARGUMENT_BYTES = 100 * 1024
 
 class CustomCall(Tool):
     core = True
+    takes_raw_arguments = True
     in_plan_mode = "no"
 
     definition: ClassVar[CustomTool]
@@ -74,18 +75,9 @@ def custom_tool(tool: CustomTool) -> type[Tool]:
 
 
 def _validate(arguments: Any, tool: CustomTool) -> None:
-    # Slow to import, and few agents have custom tools.
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    # With the default registry, a `$ref` to a URL would be fetched.
-    validator = Draft202012Validator(json.loads(tool.parameters), registry=Registry())
     try:
-        fault = best_match(validator.iter_errors(arguments))
-    except (Unresolvable, RecursionError) as error:
+        fault = fault_in(arguments, json.loads(tool.parameters), "arguments")
+    except ValueError as error:
         raise ToolError(f"The schema of {tool.name} has a $ref that leads nowhere. Tell the user.") from error
     if fault:
-        where = ".".join(map(str, fault.absolute_path)) or "arguments"
-        raise ToolError(f"Nothing was run. {where}: {one_line(fault.message, 300)}.")
+        raise ToolError(f"Nothing was run. {fault}.")

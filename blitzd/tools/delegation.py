@@ -93,8 +93,9 @@ class _Invocation(Tool):
 
 class InvokeAgent(_Invocation):
     """Have another agent do a self-contained job in a fresh context, in the same workspace. Returns its
-    answer; or with `background` a task id at once, and its answer arrives by itself later. Don't give two
-    agents the same files to edit."""
+    answer; or with `background` a task id at once, and its answer arrives by itself later. It costs money and
+    starts knowing nothing, so use it only when a specialist fits, a long search would crowd your context, or
+    parts can proceed apart. Give each file one editor. Check an answer before you rely on it."""
 
     name = "invoke_agent"
 
@@ -107,6 +108,7 @@ class InvokeAgent(_Invocation):
 def agent_as_tool(agent_name: str, description: str) -> type[Tool]:
     class AgentTool(_Invocation):
         __doc__ = one_line(description, 300) or f"Delegate to the agent {agent_name}."
+        core = True
 
         # Providers take no dot in a tool's name, and at most 64 characters.
         name = f"agent_{agent_name.replace('.', '_')}"[:64]

@@ -1,6 +1,7 @@
 """`create_file`, `replace_in_file`, `delete_snippet` and `delete_file`."""
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from blitz.text import count
 from blitzd.core.effects import Effect, Write
@@ -30,6 +31,7 @@ class CreateFile(_OneFile):
     core = True
 
     content: str
+    append: SkipJsonSchema[bool] = False
 
     def plan(self, draft: Draft) -> str:
         if self.path.endswith("/"):
@@ -37,6 +39,9 @@ class CreateFile(_OneFile):
         target = draft.workdir.resolve_writable(self.path)
         text = storable(self.content)
         existed = draft.exists(target)
+        if existed and self.append:
+            draft.edit(target, _appended(draft.read(target), text))
+            return f"Added {count(count_lines(text.encode()), 'line')} at the end of {self.path}."
         draft.overwrite(target, _with_bom_and_ends_of(draft.read(target), text) if existed else text.encode())
         lines = count_lines(text.encode())
         return f"{'Replaced' if existed else 'Created'} {self.path} ({count(lines, 'line')})."
@@ -95,3 +100,11 @@ def _with_bom_and_ends_of(old: bytes, text: str) -> bytes:
     """The model is shown neither a BOM nor CRLF, so it can't be asked to repeat them."""
     document = Document(b"" if is_binary(old) else old)
     return document.encode(text if "\r\n" in text else text.replace("\n", document.usual_end))
+
+
+def _appended(old: bytes, text: str) -> bytes:
+    """The text starts on a line of its own, and ends its last."""
+    document = Document(old)
+    gap = "\n" if document.text and not document.text.endswith("\n") else ""
+    lines = gap + text.replace("\r\n", "\n").removesuffix("\n") + "\n"
+    return document.encode(document.text + lines.replace("\n", document.usual_end))

@@ -4,12 +4,15 @@ import asyncio
 import io
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 
 import regex
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
+from pydantic.json_schema import SkipJsonSchema
 
 from blitz.text import count, sendable
 from blitzd.core.effects import Effect, Read
@@ -24,6 +27,7 @@ _LINE_WIDTH = 300
 _PATTERN_CHARACTERS = 10_000
 _SECONDS = 30
 _MAX_HITS = 200
+_MAX_CONTEXT = 100
 # The engine unrolls counted repeats as it compiles, which nothing can interrupt.
 _MAX_REPEATS = 100_000
 _TOKEN = regex.compile(r"\\[pPxN]\{[^}]*\}|\\.|\{(?:(\d+),?\d*|,\d+)\}|[(){]", regex.DOTALL)
@@ -42,9 +46,17 @@ class Grep(Tool):
     read_only = True
     core = True
 
-    pattern: str = Field(description="Start it with (?i) to ignore case")
+    pattern: str
     path: str | None = Field(default=None, description="A file or folder. Default: the workspace")
     glob: str | None = Field(default=None, description="Only files that match, like `*.py`")
+    ignore_case: bool = False
+    context: int = Field(default=0, ge=0, description="Lines around each match")
+    files_only: bool = False
+    # Taken from a model that knows them from elsewhere, but not worth describing to every model.
+    before: SkipJsonSchema[NonNegativeInt | None] = None
+    after: SkipJsonSchema[NonNegativeInt | None] = None
+    limit: SkipJsonSchema[NonNegativeInt] = 0
+    literal: SkipJsonSchema[bool] = False
 
     def summary(self) -> str:
         where = " ".join(filter(None, [self.path, self.glob]))
@@ -58,7 +70,10 @@ class Grep(Tool):
         if "\n" in self.pattern or len(self.pattern) > _PATTERN_CHARACTERS:
             raise ToolError("grep matches one line at a time. Give it a short pattern with no line break.")
         top, files = await asyncio.to_thread(self._choose_files, context)
-        search, note = _Search(sendable(self.pattern)), ""
+        pattern = regex.escape(self.pattern) if self.literal else self.pattern
+        limit = min(self.limit or _MAX_HITS, _MAX_HITS)
+        search = _Search(sendable(f"(?i){pattern}" if self.ignore_case else pattern), limit, self.files_only)
+        note = ""
         try:
             await asyncio.to_thread(search.run, top, files)
         except TimeoutError:
@@ -69,17 +84,32 @@ class Grep(Tool):
             search.deadline = 0
         if not search.hits:
             return Result(f"No matches. {IGNORED_NOTE}", "no matches")
-        shown = page(
-            f"{workdir.relative(top / file)}:{number}:{sendable(clip(line, _LINE_WIDTH))}"
-            for file, number, line in search.hits[:_MAX_HITS]
-        )
-        if len(shown) < len(search.hits):
-            note = (
-                f"[These are the first {len(shown)} matches. Narrow the pattern, path or glob for the rest.]"
-            )
+        lines = await asyncio.to_thread(lambda: page(self._lines(workdir, top, search.hits[:limit])))
+        shown = min(sum(isinstance(line, _Hit) for line in lines), limit)
+        noun, nouns = ("file", "files") if self.files_only else ("match", "matches")
+        if shown < len(search.hits):
+            note = f"[These are the first {shown} {nouns}. Narrow the pattern, path or glob for the rest.]"
         if note:
-            return Result("\n".join([*shown, note]), f"{len(shown)}+ matches")
-        return Result("\n".join(shown), count(len(shown), "match", "matches"))
+            return Result("\n".join([*lines, note]), f"{shown}+ {nouns}")
+        return Result("\n".join(lines), count(shown, noun, nouns))
+
+    def _lines(self, workdir: Workdir, top: Path, hits: list[tuple[str, int, str]]) -> Iterator[str]:
+        """As grep prints them: a match's fields are parted by colons, and those of its context by dashes."""
+        before, after = (
+            min(self.context if n is None else n, _MAX_CONTEXT) for n in (self.before, self.after)
+        )
+        for index, (file, group) in enumerate(groupby(hits, key=itemgetter(0))):
+            name, matched = workdir.relative(top / file), {number: line for _, number, line in group}
+            if self.files_only:
+                yield _Hit(name)
+                continue
+            lines = _around(top / file, matched, before, after) if before or after else matched.items()
+            last = -1 if index else None
+            for number, line in lines:
+                if (before or after) and last not in (None, number - 1):
+                    yield "--"
+                text, last = sendable(clip(line, _LINE_WIDTH)), number
+                yield _Hit(f"{name}:{number}:{text}") if number in matched else f"{name}-{number}-{text}"
 
     def _choose_files(self, context: ToolContext) -> tuple[Path, Iterator[str]]:
         workdir = context.workdir
@@ -100,10 +130,24 @@ class Grep(Tool):
         return GlobPattern("./" + glob.removeprefix(prefix) if glob.startswith(prefix) else glob)
 
 
+class _Hit(str):
+    """A line of the result that is a match, and not context."""
+
+    __slots__ = ()
+
+
+def _around(path: Path, matched: Iterable[int], before: int, after: int) -> Iterable[tuple[int, str]]:
+    wanted = {number for hit in matched for number in range(hit - before, hit + after + 1)}
+    lines = (line for block in _blocks(path) for line in block.removesuffix("\n").split("\n"))
+    return ((number, line) for number, line in enumerate(islice(lines, max(wanted)), 1) if number in wanted)
+
+
 class _Search:
     """One search. `run` blocks, and fills `hits` up to one more than is shown. The hits survive a timeout."""
 
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, limit: int, first_of_each: bool) -> None:
+        self._limit = limit
+        self._per_file = 1 if first_of_each else None
         self.hits: list[tuple[str, int, str]] = []
         """(file, line number, line)"""
         self.deadline = time.monotonic() + _SECONDS
@@ -113,9 +157,9 @@ class _Search:
     def run(self, top: Path, files: Iterator[str]) -> None:
         self._compiled = _compile(self._pattern)
         for file in files:
-            for number, line in self._matches(top / file):
+            for number, line in islice(self._matches(top / file), self._per_file):
                 self.hits.append((file, number, line[: 2 * _LINE_WIDTH]))
-                if len(self.hits) > _MAX_HITS:
+                if len(self.hits) > self._limit:
                     return
 
     def _matches(self, path: Path) -> Iterator[tuple[int, str]]:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 class ServerCall(Tool):
     """A call of a server's own tool. The server checks the arguments."""
 
+    takes_raw_arguments = True
+
     connection: ClassVar[Connection]
     offered: ClassVar[ListedTool]
 
@@ -38,7 +40,10 @@ class ServerCall(Tool):
 
     @classmethod
     def spec(cls) -> ToolSpec:
-        return ToolSpec(name=cls.name, description=cls.offered.description, parameters=cls.offered.parameters)
+        tool = cls.offered
+        return ToolSpec(
+            name=cls.name, description=tool.description, parameters=tool.parameters, deferrable=True
+        )
 
     def summary(self) -> str:
         return json.dumps(self.arguments, ensure_ascii=False)

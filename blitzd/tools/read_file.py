@@ -65,7 +65,7 @@ class LineReader:
 
 class ReadFile(Tool):
     """Read a text file. Each line comes after its number and a tab, which are not part of the file. A long
-    file comes in pages. In every tool, paths are relative to the workspace."""
+    file comes in pages."""
 
     name = "read_file"
     read_only = True

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ToolCall
 from blitzd.core.errors import ToolError
+from blitzd.core.model import APPEND
 from blitzd.fs.paths import real
 from blitzd.library.agents.agent import Agent
 from blitzd.library.agents.tool_lists import ALIASES
@@ -17,9 +18,11 @@ from blitzd.library.saved_tools import tools_folder
 from blitzd.library.skills import roster_lines
 from blitzd.mcp.names import is_mcp
 from blitzd.tools.apply_patch import ApplyPatch
+from blitzd.tools.arguments import in_our_words, tool_name
 from blitzd.tools.base import Tool, ToolConfig
 from blitzd.tools.browser import Browser
 from blitzd.tools.custom import custom_tool
+from blitzd.tools.deferred import CALL_TOOL, LoadTools
 from blitzd.tools.delegation import InvokeAgent, ListAgents, ListTasks, StopTask, TaskOutput
 from blitzd.tools.dialogue import AskUserQuestion, ExitPlanMode, Todo
 from blitzd.tools.export import ExportDocx, ExportPdf
@@ -109,15 +112,17 @@ def is_known(name: str) -> bool:
 
 def is_reserved(name: str) -> bool:
     """Whether a custom tool may not take this name."""
-    return is_known(name) or name in ALIASES or name.startswith("agent_")
+    return is_known(name) or name in (*ALIASES, LoadTools.name, CALL_TOOL) or name.startswith("agent_")
 
 
 def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:
     """Validate the model's call against the tools that the agent holds. Raises ToolError."""
     by_name = {tool.name: tool for tool in held}
-    tool_class = by_name.get(ALIASES.get(call.tool, call.tool))
+    tool_class = by_name.get(tool_name(call.tool, by_name))
+    if call.tool == CALL_TOOL and tool_class is None:
+        raise ToolError("Nothing was run. Give `name`, and `arguments` as one JSON object.")
     if tool_class is None:
-        names = ", ".join(by_name) or "none"
+        names = one_line(", ".join(by_name), 2000) or "none"
         raise ToolError(f"There is no tool {one_line(call.tool, 60)!r}. Your tools: {names}.")
     try:
         arguments = json.loads(call.arguments or "{}", strict=False)
@@ -128,11 +133,18 @@ def parse_call(call: ToolCall, held: Sequence[type[Tool]]) -> Tool:
             f"The arguments are not valid JSON ({error}), so nothing was run. "
             "If your reply was cut off, send less at a time."
         ) from error
+    if isinstance(arguments, dict) and not tool_class.takes_raw_arguments:
+        fields = {name: "list[" in str(field.annotation) for name, field in tool_class.model_fields.items()}
+        arguments = in_our_words(tool_class.name, fields, arguments)
+        if tool_name(call.tool, [APPEND]) == APPEND:
+            arguments["append"] = True
     try:
         return tool_class.model_validate(arguments)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors())
-        raise ToolError(f"Nothing was run. {'; '.join(faults)}.") from error
+        # The model may have called it without loading it.
+        usage = f" Its arguments are: {tool_class.spec().parameters}" if call.envelope else ""
+        raise ToolError(f"Nothing was run. {'; '.join(faults)}.{usage}") from error
 
 
 def tools_of_agent(agent: Agent, inherited: Sequence[type[Tool]]) -> list[type[Tool]]:

@@ -29,10 +29,8 @@ _LEFT_CHILDREN = "[Processes that it left running were ended. To keep one, run i
 
 
 class RunShellCommand(Tool):
-    """Run a bash command. Returns stdout and stderr together, and the exit code. Each call starts afresh in
-    the workspace, with no input or terminal; `cd` and variables don't carry over, and what it leaves running
-    is ended. Long output is cut for you and saved to a file. Prefer the file tools to read, search and
-    edit."""
+    """Run a bash command, with no input or terminal. Each call starts afresh in the workspace. Use the file
+    tools to read, search and edit."""
 
     name = "run_shell_command"
     core = True
@@ -42,13 +40,10 @@ class RunShellCommand(Tool):
     timeout_seconds: float | None = Field(
         default=None, gt=0, description="Raise it for slow builds and tests"
     )
-    background: bool = Field(
-        default=False, description="For servers and watchers: returns an id at once, and has no timeout"
-    )
+    background: bool = Field(default=False, description="For servers and watchers")
     access: Literal["sandbox", "network", "host"] = Field(
         default="sandbox",
-        description="Omit for the sandbox: offline, writes only the workspace and $TMPDIR. "
-        "network: to install or fetch. host: no sandbox, a last resort that a person must approve",
+        description="network: to install or fetch. host: no sandbox; a last resort, which asks a person",
     )
 
     def summary(self) -> str:

@@ -9,6 +9,7 @@ _QUIET = {"GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "NONE"}
 _ADDED = {name: value for name, value in _QUIET.items() if name not in os.environ}
 os.environ.update(_ADDED)
 
+MAX_SCHEMA_BYTES = 256 * 1024
 MAX_PROMPT_BYTES = 8 * 2**20
 MAX_MESSAGE_BYTES = 128 * 2**20
 

@@ -42,6 +42,7 @@ class Reason(StrEnum):
     MODEL = "model"
     LOOP = "loop"
     CHECK = "check"
+    SCHEMA = "schema"
     SETUP = "setup"
     DEPENDENCY = "dependency"
     MERGE = "merge"

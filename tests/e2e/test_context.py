@@ -70,7 +70,7 @@ async def test_a_small_window_with_huge_results_and_no_summary_ends_by_trimming(
     assert max(request.tokens for request in model.requests) <= 8192
     assert "THE TASK" in model.requests[-1].text
     assert "THE END" in model.requests[-1].results[-1]
-    assert "apply_patch" not in model.requests[0].tools
+    assert "apply_patch" not in model.requests[0].offered
     assert "read_file" in model.requests[0].tools
 
 

@@ -274,9 +274,6 @@ async def test_an_agent_holds_only_what_it_names_and_its_parent_may_hand_out(bli
         "mcp__only__whoami",
     ]
 
-    blitz.configure(tiny(blitz) + '[model_settings."test/m"]\ncontext_window = 16384')
-    assert await held("greedy") == []
-
 
 async def test_a_projects_servers_take_trust_one_by_one_however_the_file_is_saved(blitz):
     async def listed():

@@ -28,14 +28,18 @@ async def test_with_every_tool_the_first_request_stays_small(blitz, model, proto
     settings = '[blitz]\nspeech_model = "test/voice"\n[web]\nsearch = "searxng"\nsearch_url = "{}"'
     blitz.configure(settings.format(model.url), protocol=protocol)
     blitz.write(".agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: Deploys\n---\nDeploy.")
+    for number in range(600):
+        blitz.write(f"package_{number % 40}/module_{number}.py", "")
+    blitz.commit_all()
     model.script(say("Hello."))
 
-    await blitz.run()
+    await blitz.run(worktree={})
 
     [request] = model.requests
     assert {tool.name for tool in OPTIONAL} - set(request.tools) == {"browser"}
     assert "activate_skill" in request.tools
-    assert int(request.headers["Content-Length"]) < 24_000
+    assert "package_0/" in request.text
+    assert int(request.headers["Content-Length"]) <= 8000
 
 
 def test_a_missing_extra_is_named_with_its_remedy(monkeypatch):

@@ -160,7 +160,7 @@ async def test_an_ignored_file_that_the_best_attempt_wrote_outlasts_a_follow_up(
     sh("echo out/ > .gitignore; git add .; git commit -qm ignore")
     report = call("create_file", path="out/report.md", content="Found.")
     model.respond(
-        lambda request: report if request.text.strip() == "go" and not request.results else say("Done.")
+        lambda request: report if request.text.startswith("go\n") and not request.results else say("Done.")
     )
     run = await blitz.run("go", best_of=2)
     await blitz.end((await blitz.send(run.id, "thanks")).id)

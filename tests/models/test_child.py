@@ -67,8 +67,8 @@ from tests.support.prompts import ask, settings
 async def main(home, url):
     models = Models(KeyStore(Home(home)), Clock())
     own = settings(providers={"local": {"protocol": "openai", "base_url": url}})
-    direct = await models.open("local/m", own, {}, home)
     print("aiohttp" in sys.modules, flush=True)
+    direct = await models.open("local/m", own, {}, home)
     await ask(direct)
     print(sorted({"openai", "httpx", "litellm"} & sys.modules.keys()), len(psutil.Process().children()))
 

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from blitzd.core.model import Failure
 from blitzd.models.direct_route import client
-from tests.support.canned import canned, events
+from tests.support.canned import canned, events, is_look_up
 from tests.support.model_server import say
 from tests.support.prompts import ask, failure, settings
 
@@ -33,7 +33,10 @@ def protocol():
 
 @asynccontextmanager
 async def serving(handler, tls=None):
-    runner = web.ServerRunner(web.Server(handler, handler_cancellation=True), shutdown_timeout=0.1)
+    async def serve(request):
+        return web.Response(status=404) if is_look_up(request) else await handler(request)
+
+    runner = web.ServerRunner(web.Server(serve, handler_cancellation=True), shutdown_timeout=0.1)
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()

@@ -26,7 +26,8 @@ OVER_THE_MINUTE = (
     ("status", "kind"),
     [
         *((status, Failure.TEMPORARY) for status in (408, 429, 500, 503, 529)),
-        *((status, Failure.FATAL) for status in (400, 401, 402, 403, 404)),
+        *((status, Failure.FATAL) for status in (400, 401, 403, 404)),
+        (402, Failure.NO_CREDIT),
         (413, Failure.TOO_LONG),
     ],
 )
@@ -82,7 +83,7 @@ async def test_a_stream_with_no_finish_reason_is_cut(local, server, reply):
 async def test_silence_is_cut_whatever_the_keep_alives(local, server, reply, timer):
     server.respond(lambda _: reply)
 
-    failed = await failure(await local(**{timer: 0.2}))
+    failed = await failure(await local(**{timer: 0.05}))
 
     assert failed.failure == Failure.CUT
     assert f"providers.local.{timer}" in str(failed)
@@ -102,10 +103,10 @@ async def test_a_server_that_is_down_cost_nothing(local):
 async def test_the_body_says_whether_waiting_or_compacting_can_help(local):
     spend_cap = {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}
     cases = [
-        (429, {"type": "insufficient_quota", "code": "credit_balance_exhausted"}, Failure.FATAL),
-        (429, spend_cap, Failure.FATAL),
-        (429, {"type": "exceeded_current_quota_error"}, Failure.FATAL),
-        (429, {"code": "1113", "message": "Insufficient balance or no resource package."}, Failure.FATAL),
+        (429, {"type": "insufficient_quota", "code": "credit_balance_exhausted"}, Failure.NO_CREDIT),
+        (429, spend_cap, Failure.NO_CREDIT),
+        (429, {"type": "exceeded_current_quota_error"}, Failure.NO_CREDIT),
+        (429, {"code": "1113", "message": "Insufficient balance or no resource package."}, Failure.NO_CREDIT),
         (429, {"message": "Rate limit reached. Reduce the length of the messages."}, Failure.TEMPORARY),
         (429, {"code": "rate_limit_exceeded", "message": OVER_THE_MINUTE}, Failure.TOO_LONG),
         (400, {"message": "Your request exceeded model token limit: 262144"}, Failure.TOO_LONG),
@@ -132,7 +133,7 @@ async def test_a_wait_that_only_the_message_gives_is_read(local, server):
 async def test_an_error_that_opens_a_stream_counts_as_its_status(local):
     cases = [
         ({"type": "invalid_request_error"}, Failure.FATAL),
-        ({"code": "insufficient_quota"}, Failure.FATAL),
+        ({"code": "insufficient_quota"}, Failure.NO_CREDIT),
         ({"type": "rate_limit_error"}, Failure.TEMPORARY),
         ({"code": 429}, Failure.TEMPORARY),
         ({"type": "server_error"}, Failure.CUT),
@@ -163,7 +164,7 @@ async def test_the_responses_api_reports_its_failures_inside_the_stream(models):
         env = {"OPENAI_API_KEY": "made-up", "OPENAI_BASE_URL": f"{server.url}/v1"}
         model = await models.open("openai/responses/gpt-6.2-sol", settings(), env, Path("/"))
         limited = await failure(model)
-        server.answer = failing("insufficient_quota")
+        server.answer = failing("insufficient_quota").replace("7s", "a while")
         unpaid = await failure(model)
         server.answer = failing("server_error")
         broken = await failure(model)
@@ -171,7 +172,7 @@ async def test_the_responses_api_reports_its_failures_inside_the_stream(models):
         blocked = await ask(model)
 
     assert (limited.failure, limited.rate_limited, limited.retry_after) == (Failure.TEMPORARY, True, 7)
-    assert (unpaid.failure, "out of credit" in str(unpaid)) == (Failure.FATAL, True)
+    assert (unpaid.failure, "out of credit" in str(unpaid)) == (Failure.NO_CREDIT, True)
     assert (broken.failure, str(broken).count("Try again")) == (Failure.CUT, 1)
     assert (blocked.finish, "misalignment_policy_violation" in blocked.warnings[0]) == (Finish.REFUSAL, True)
 

@@ -70,7 +70,7 @@ async def test_gemini_gets_its_signature_back(models):
         gemini.answer = events(part({"text": "half"}))
         assert (await failure(model)).failure == Failure.CUT
         gemini.answer = events(part({"text": "I will"}, finishReason="MALFORMED_FUNCTION_CALL"))
-        assert (await ask(model)).finish == Finish.LENGTH
+        assert (await ask(model)).finish == Finish.MALFORMED
         gemini.answer, gemini.status = json.dumps({"error": {"code": 429, "message": "Slow down."}}), 429
         refused = await failure(model)
 
@@ -129,7 +129,7 @@ async def test_openai_s_responses_api_gets_its_reasoning_back(models):
             json.dumps({"error": {"message": "No.", "code": "insufficient_quota"}}),
             429,
         )
-        assert (await failure(model)).failure == Failure.FATAL
+        assert (await failure(model)).failure == Failure.NO_CREDIT
 
     assert ([each.arguments for each in reply.calls], reply.usage) == (['{"path":"a"}'], Usage(30, 4, 10))
     assert openai.received[1].url == f"{openai.url}/v1/responses"

@@ -24,6 +24,11 @@ class Canned:
     received: list[Received] = field(default_factory=list)
 
 
+def is_look_up(request: web.BaseRequest) -> bool:
+    """Blitz asks any server on the loopback what it serves."""
+    return request.method == "GET" or request.path == "/api/show"
+
+
 def events(*payloads: object) -> str:
     return "".join(f"data: {json.dumps(payload)}\n\n" for payload in payloads)
 
@@ -37,6 +42,8 @@ async def canned(answer: str, status: int = 200) -> AsyncIterator[Canned]:
     server = Canned(answer, status)
 
     async def serve(request: web.BaseRequest) -> web.Response:
+        if is_look_up(request):
+            return web.Response(status=404)
         server.received.append(Received(str(request.url), request.headers, await request.json()))
         if isinstance(server.answer, bytes):
             return web.Response(body=server.answer, status=server.status)

@@ -43,8 +43,18 @@ class Request:
         return "\n".join(_text(each["content"]) for each in self.body["messages"] if _is_system(each))
 
     @property
+    def offered(self) -> dict[str, Json]:
+        """The tools that the request describes, by name."""
+        tools = (tool.get("function", tool) for tool in self.body.get("tools", []))
+        return {tool["name"]: tool for tool in tools}
+
+    @property
     def tools(self) -> list[str]:
-        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
+        """Those that the model is told of, in full or by name."""
+        if "load_tools" not in self.offered:
+            return list(self.offered)
+        named = self.offered["load_tools"]["description"].partition(": ")[2].removesuffix(".").split(", ")
+        return [*(name for name in self.offered if name not in ("load_tools", "call_tool")), *named]
 
     @cached_property
     def messages(self) -> list[Message]:

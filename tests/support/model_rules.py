@@ -80,7 +80,7 @@ def _anthropic(request: Request) -> Iterator[str]:
         yield "`tool_use` ids must be unique"
     if not all(_NAME.fullmatch(each) for each in ids):
         yield "tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'"
-    if ids and not request.tools:
+    if ids and not request.offered:
         yield "Requests which include `tool_use` or `tool_result` blocks must define `tools`."
     if (marks := _cache_marks(body)) > 4:
         yield f"A maximum of 4 blocks with cache_control may be provided. Found {marks}."

@@ -59,6 +59,10 @@ class ModelServer:
         self.message_requests: list[Request] = []
         """Those for a commit message. They take no reply from the script."""
         self.describe: Callable[[Request], Reply] = lambda _: error(400)
+        self.rule: Callable[[Request], Reply | None] = lambda _: None
+        """A provider's own rule. It gives the refusal of a request that breaks it, which is no fault."""
+        self.pages: dict[str, object] = {}
+        """Path -> the JSON with which a local server describes itself."""
         self._script: deque[Reply] = deque()
         self._respond: Callable[[Request], Reply] | None = None
         self._call_numbers = itertools.count(1)
@@ -66,6 +70,7 @@ class ModelServer:
         app = web.Application(client_max_size=2**28)
         app.router.add_post("/v1/chat/completions", self._serve)
         app.router.add_post("/v1/messages", self._serve)
+        app.router.add_route("*", "/{path:.*}", self._serve_page)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
 
     async def __aenter__(self) -> Self:
@@ -113,6 +118,11 @@ class ModelServer:
             self._changed.clear()
             await self._changed.wait()
 
+    async def _serve_page(self, http: web.Request) -> web.Response:
+        if http.path not in self.pages:
+            raise web.HTTPNotFound
+        return web.json_response(self.pages[http.path])
+
     async def _serve(self, http: web.Request) -> web.StreamResponse:
         anthropic = http.path.endswith("/messages")
         request = Request("anthropic" if anthropic else "openai", await http.json(), http.headers)
@@ -134,6 +144,8 @@ class ModelServer:
             self._changed.set()
 
     def _choose(self, request: Request) -> Reply:
+        if refusal := self.rule(request):
+            return refusal
         if fault := next(faults(request), None):
             return self._reject(fault)
         if self.context_window and request.tokens > self.context_window:
@@ -160,10 +172,16 @@ class ModelServer:
             for number, frame in enumerate(stream, start=1):
                 if reply.end_gate and number == len(stream):
                     await reply.end_gate.wait()
+                for _ in range(reply.keep_alives if number == len(stream) - 2 else 0):
+                    await _keep_alive(response, request)
                 await response.write(frame)
             while reply.ending == "hang":
-                await response.write(KEEP_ALIVE[request.protocol])
-                await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+                await _keep_alive(response, request)
         except ConnectionResetError:
             pass  # The client left, which is how a stream is cancelled.
         return response
+
+
+async def _keep_alive(response: web.StreamResponse, request: Request) -> None:
+    await response.write(KEEP_ALIVE[request.protocol])
+    await asyncio.sleep(_KEEP_ALIVE_SECONDS)

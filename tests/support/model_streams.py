@@ -72,14 +72,20 @@ def _openai(request: Request, reply: Reply) -> Iterator[Json]:
     for number, call in enumerate(reply.calls):
         index = 0 if reply.same_index else number
         function = {"name": call.tool, "arguments": ""}
-        yield chunk(tool_calls=[{"index": index, "id": call.id, "type": "function", "function": function}])
+        start = {"index": index, "id": call.id, "type": "function", "function": function}
+        yield chunk(
+            tool_calls=[start | ({"extra_content": call.extra_content} if call.extra_content else {})]
+        )
         for half in _halves(call.arguments):
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": half}}])
     if reply.ending == "error":
         yield error_body(request, 500, reply.message)
     if reply.ending != "whole":
         return
-    yield chunk(reply.finish_reason)
+    last = chunk(reply.finish_reason)
+    if reply.native_finish:
+        last["choices"][0]["native_finish_reason"] = reply.native_finish
+    yield last
     if request.body.get("stream_options", {}).get("include_usage"):
         read, written = _usage(request, reply)
         usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
@@ -89,7 +95,7 @@ def _openai(request: Request, reply: Reply) -> Iterator[Json]:
                 "audio_tokens": reply.audio_tokens,
             }
         }
-        yield {**head, "choices": [], "usage": usage | details}
+        yield {**head, "choices": [], "usage": usage | details | (reply.more_usage or {})}
 
 
 def _anthropic(request: Request, reply: Reply) -> Iterator[Json]:
@@ -114,6 +120,7 @@ def _anthropic(request: Request, reply: Reply) -> Iterator[Json]:
         stop = {
             "stop_reason": _STOP_REASONS.get(reply.finish_reason, reply.finish_reason),
             "stop_sequence": None,
+            "stop_details": reply.stop_details,
         }
         yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": written}}
         yield {"type": "message_stop"}

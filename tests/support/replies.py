@@ -11,6 +11,7 @@ class Call:
     tool: str
     arguments: str
     id: str | None = None
+    extra_content: dict | None = None
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Reply:
     usage: tuple[int, int] | None = None
     cached_tokens: int = 0
     audio_tokens: int = 0
+    more_usage: dict | None = None
+    native_finish: str | None = None
+    stop_details: dict | None = None
+    keep_alives: int = 0
+    """How many come, at the usual pace, after the text and before the end."""
     same_index: bool = False
     ending: Literal["whole", "cut", "hang", "error"] = "whole"
     status: int = 200

@@ -7,6 +7,8 @@ from itertools import islice
 from blitzd.core.model import Prompt, Usage
 from blitzd.models.direct_route.wire import Reader, Wire, Writer, encoded, members
 from blitzd.models.history import CACHE_MARK, system_messages
+from blitzd.models.providers import custom_headers
+from blitzd.models.replies import reported_cost
 from blitzd.models.route import CallPiece, Json, Piece
 from blitzd.models.target import NO_EFFORT, Target, Tuning, tuning
 
@@ -34,6 +36,8 @@ def messages_wire(target: Target, base_url: str) -> Wire:
         headers["x-api-key"] = key
     elif token:
         headers["Authorization"] = f"Bearer {token}"
+    custom = custom_headers(target.endpoint.environment)
+    headers = {name: value for name, value in headers.items() if name.lower() not in custom} | custom
     url = base_url.removesuffix("/v1/messages") + "/v1/messages"
     return Wire(url, headers, _MessagesWriter, _MessagesReader)
 
@@ -210,18 +214,27 @@ class _MessagesReader(Reader):
                 if thinking := delta.get("thinking"):
                     self._reasoning.append(thinking)
                 self._signed.add_thinking(delta)
-                # A block's start is no progress: hidden thinking may then be silent past the stall timeout.
+                # A block's start is no progress, so hidden thinking still has first_token_timeout.
                 self._progressed |= bool(delta.get("signature") or delta.get("data"))
 
     def _end(self, ending: Json, counted: Json) -> None:
         self._count(counted)
         if reason := ending.get("stop_reason"):
             self._finish, self._progressed = reason, True
+            self._finish_detail = _refusal_detail(ending.get("stop_details"))
 
     def _count(self, event: Json) -> None:
         """Token counts are running totals, and a later event may leave some out."""
-        counts = self._counts
-        counts |= {name: n for name, n in (event.get("usage") or {}).items() if isinstance(n, int) and n}
+        counts, usage = self._counts, event.get("usage") or {}
+        counts |= {name: n for name, n in usage.items() if isinstance(n, int) and n}
         read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
         fresh = counts.get("input_tokens", 0)
-        self._usage = Usage(fresh + read + written, counts.get("output_tokens", 0), read, written)
+        output, cost = counts.get("output_tokens", 0), reported_cost(usage.get)
+        self._usage = Usage(fresh + read + written, output, read, written, cost_usd=cost)
+
+
+def _refusal_detail(stop_details: object) -> str:
+    """The explanation of a refusal, with its category."""
+    details = stop_details if isinstance(stop_details, dict) else {}
+    explanation, category = details.get("explanation") or "", details.get("category") or ""
+    return f"{explanation} ({category})" if explanation and category else str(explanation or category)

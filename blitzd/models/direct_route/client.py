@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import os
 import ssl
 import time
@@ -13,7 +14,7 @@ import aiohttp
 from yarl import URL
 
 from blitz import __version__
-from blitzd.models.direct_route.network import TlsFiles, proxy_for, tls_context, tls_files_of
+from blitzd.models.direct_route.network import TlsFiles, probing_socket, proxy_for, tls_context, tls_files_of
 from blitzd.models.direct_route.wire import Wire
 from blitzd.models.provider_errors import http_error
 from blitzd.models.route import ErrorKind, RouteError
@@ -26,14 +27,19 @@ _QUICK_SECONDS = 0.003
 _QUICK_READS = 16
 _GATHER_SECONDS = 0.01
 _MAX_ERROR_BYTES = 2**16
+_MAX_LOOK_UP_BYTES = 2**20
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"blitz/{__version__}"}
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.ConnectionTimeoutError)
 
 
 class Client:
     def __init__(self) -> None:
-        self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS))
-        self._unpooled = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._pooled = _session(
+            aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS, socket_factory=probing_socket)
+        )
+        self._unpooled = _session(
+            aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=probing_socket)
+        )
         self._contexts: dict[TlsFiles, ssl.SSLContext] = {}
         self._loading = asyncio.Lock()
 
@@ -62,10 +68,37 @@ class Client:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise RouteError(ErrorKind.BROKEN, _describe(error)) from None
 
+    async def look_up(
+        self, url: str, headers: Mapping[str, str], environment: Mapping[str, str], body: object = None
+    ) -> object:
+        """The JSON that a GET gives, or a POST of `body`. None for any other answer. Raises RouteError."""
+        proxy, context = await self._way_to(url, environment)
+        try:
+            async with self._unpooled.request(
+                "GET" if body is None else "POST",
+                url,
+                json=body,
+                headers=headers,
+                proxy=proxy,
+                ssl=context,
+                allow_redirects=False,
+            ) as response:
+                return json.loads(await _start_of(response, _MAX_LOOK_UP_BYTES)) if response.ok else None
+        except (ValueError, RecursionError):
+            return None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise RouteError(ErrorKind.UNREACHABLE, _describe(error)) from None
+
+    async def _way_to(
+        self, url: str, environment: Mapping[str, str]
+    ) -> tuple[str | None, ssl.SSLContext | bool]:
+        """The proxy and the TLS context."""
+        proxy = proxy_for(url, environment)
+        secure = any(each.lower().startswith("https:") for each in (url, proxy or ""))
+        return proxy, await self._context(tls_files_of(environment)) if secure else True
+
     async def _send(self, wire: Wire, body: bytes, environment: Mapping[str, str]) -> aiohttp.ClientResponse:
-        proxy = proxy_for(wire.url, environment)
-        secure = any(url.lower().startswith("https:") for url in (wire.url, proxy or ""))
-        context = await self._context(tls_files_of(environment)) if secure else None
+        proxy, context = await self._way_to(wire.url, environment)
         attempt = SimpleNamespace(reused=False)
 
         async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
@@ -77,7 +110,7 @@ class Client:
                 # aiohttp refuses this header beside a password in the URL.
                 headers={n: v for n, v in wire.headers.items() if not (url.user and n == "Authorization")},
                 proxy=proxy,
-                ssl=context or True,
+                ssl=context,
                 allow_redirects=False,
                 trace_request_ctx=attempt,
             )
@@ -163,11 +196,15 @@ async def _status_error(response: aiohttp.ClientResponse) -> RouteError:
         return RouteError(
             ErrorKind.STATUS, f"it redirects to {location}. If you trust that, set base_url", status
         )
+    return http_error(status, (await _start_of(response, _MAX_ERROR_BYTES)).decode(errors="replace"), headers)
+
+
+async def _start_of(response: aiohttp.ClientResponse, size: int) -> bytes:
     data = b""
     with suppress(aiohttp.ClientError, OSError):
-        while len(data) < _MAX_ERROR_BYTES and (more := await response.content.read(_MAX_ERROR_BYTES)):
+        while len(data) < size and (more := await response.content.read(size)):
             data += more
-    return http_error(status, data.decode(errors="replace"), headers)
+    return data
 
 
 def _describe(error: BaseException) -> str:

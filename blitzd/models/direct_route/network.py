@@ -1,8 +1,10 @@
 """Proxy and TLS settings from the caller's environment. The daemon's own environment is ignored."""
 
+import socket
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 from urllib import request
 from urllib.parse import urlsplit
 
@@ -12,6 +14,20 @@ from blitzd.models.route import ErrorKind, RouteError
 
 TlsFiles = tuple[str, str]
 """The paths of a CA bundle and of a client certificate. An empty bundle turns checking off."""
+
+
+# The system gives up after about a minute without an answer. macOS calls the first of these TCP_KEEPALIVE.
+_PROBING = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}
+
+
+def probing_socket(address: tuple[Any, ...]) -> socket.socket:
+    """A socket that probes its peer when nothing comes, which tells a dead connection from a silent model."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    for name, value in _PROBING.items():
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:

@@ -5,7 +5,8 @@ import re
 
 from blitzd.core.model import Prompt, Usage
 from blitzd.models.direct_route.wire import Reader, Wire, Writer, encoded, members
-from blitzd.models.history import chat_tool, system_messages
+from blitzd.models.history import chat_tool, response_format, system_messages
+from blitzd.models.replies import ends_early, reported_cost
 from blitzd.models.route import CallPiece, Json
 from blitzd.models.target import Target, tuning
 
@@ -33,7 +34,7 @@ class _ChatWriter(Writer):
 
     def _begin(self, prompt: Prompt) -> None:
         tools = [chat_tool(tool) for tool in prompt.tools] or None
-        fixed = {"model": self._target.model, "stream": True, "stream_options": {"include_usage": True}}
+        fixed = {"model": self._target.model, "stream": True, "stream_options": self._target.stream_options}
         self._fixed = members({**fixed, "tools": tools})
         self._system = [encoded(message) for message in system_messages(prompt)]
 
@@ -52,6 +53,7 @@ class _ChatWriter(Writer):
             "reasoning_effort": tuned.effort,
             "temperature": tuned.temperature,
             "top_p": tuned.top_p,
+            "response_format": response_format(prompt),
         }
         messages = b",".join(self._system + self._parts)
         return [b"{", self._fixed, b",", members(settings), b',"messages":[', messages, b"]}"]
@@ -75,7 +77,9 @@ class _ChatReader(Reader):
         if choice.get("error"):
             raise self._failure(choice)
         if finish := choice.get("finish_reason"):
-            self._finish, self._progressed = finish, True
+            # OpenRouter says `stop` for several reasons that end a reply early.
+            native = str(choice.get("native_finish_reason") or "")
+            self._finish, self._progressed = native if ends_early(native) else str(finish), True
 
     def _take_delta(self, delta: Json) -> None:
         if text := delta.get("content") or delta.get("refusal"):
@@ -94,6 +98,7 @@ class _ChatReader(Reader):
                     str(call.get("id") or ""),
                     str(function.get("name") or ""),
                     arguments if isinstance(arguments, str) else json.dumps(arguments),
+                    call.get("extra_content"),
                 )
             )
         self._progressed |= self._signed.add(delta.get)
@@ -113,4 +118,5 @@ def _usage(usage: Json) -> Usage:
             details.get("cache_write_tokens") or details.get("cache_creation_tokens") or 0
         ),
         audio_tokens=int(details.get("audio_tokens") or 0),
+        cost_usd=reported_cost(usage.get),
     )

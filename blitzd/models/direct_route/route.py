@@ -10,7 +10,7 @@ from blitzd.core.model import AssistantMessage, ChatMessage, Prompt
 from blitzd.models.direct_route.anthropic_messages import messages_wire
 from blitzd.models.direct_route.openai_chat import chat_wire
 from blitzd.models.direct_route.wire import Reader, SseParser, Wire, Writer
-from blitzd.models.route import ErrorKind, Piece, RouteError
+from blitzd.models.route import KEEP_ALIVE, ErrorKind, Piece, RouteError
 from blitzd.models.target import Target
 
 if TYPE_CHECKING:
@@ -72,6 +72,8 @@ class LazyClient:
 
 
 class DirectRoute:
+    sees_keep_alives = True
+
     def __init__(self, http: LazyClient, target: Target, wire: Wire) -> None:
         self._http = http
         self._target = target
@@ -113,7 +115,7 @@ class DirectRoute:
 
 
 def _read(data: bytes, events: SseParser, reader: Reader) -> Iterator[Piece]:
-    """Parse `data` into one piece at most. Output that came before an error is yielded first."""
+    """Parse `data` into one piece. Output that came before an error is yielded first."""
     failure = None
     try:
         try:
@@ -126,8 +128,7 @@ def _read(data: bytes, events: SseParser, reader: Reader) -> Iterator[Piece]:
         raise RouteError(
             ErrorKind.BROKEN, "an event does not have the shape that its protocol gives"
         ) from error
-    if piece:
-        yield piece
+    yield piece or KEEP_ALIVE
     if failure:
         raise failure
 

@@ -140,6 +140,7 @@ class Reader(ABC):
         self._calls: list[CallPiece] = []
         self._signed = SignedReasoning()
         self._finish: str | None = None
+        self._finish_detail = ""
         self._usage: Usage | None = None
         self._progressed = False
         """An event showed progress, such as a signature, without adding text, reasoning or a tool call."""
@@ -158,7 +159,12 @@ class Reader(ABC):
         return piece
 
     def last_piece(self) -> Piece:
-        return Piece(state=self._signed.fields, finish=self._finish, usage=self._usage)
+        return Piece(
+            state=self._signed.fields,
+            finish=self._finish,
+            usage=self._usage,
+            finish_detail=self._finish_detail,
+        )
 
     def _failure(self, event: Json) -> RouteError:
         has_output = self._started or bool(self._text or self._reasoning or self._calls)

@@ -1,8 +1,10 @@
 """The arguments of one call to litellm."""
 
 from blitzd.core.model import Prompt
-from blitzd.models.history import chat_messages, chat_tool
-from blitzd.models.providers import OLLAMA, Credential, Endpoint
+from blitzd.models.history import chat_messages, chat_tool, response_format
+from blitzd.models.litellm_route.frames import LISTED_LIKE
+from blitzd.models.providers import OLLAMA, Credential, Endpoint, custom_headers
+from blitzd.models.quirks import Quirk
 from blitzd.models.route import Json
 from blitzd.models.target import Target, tuning
 
@@ -13,12 +15,16 @@ def call_arguments(target: Target, prompt: Prompt) -> Json:
         "messages": chat_messages(prompt, target.history_rules),
         "tools": _tools(target, prompt) or None,
         "max_tokens": prompt.max_tokens,
-        # Longer than either of Blitz's own timeouts, whose error messages say more.
-        "timeout": endpoint.settings.first_token_timeout + endpoint.settings.stall_timeout + 60,
+        "stream_options": target.stream_options,
+        "response_format": response_format(prompt),
+        "extra_headers": custom_headers(endpoint.environment) or None,
+        # It is for each read. Only litellm sees keep-alives, so only it can tell a dead connection.
+        "timeout": max(endpoint.settings.first_token_timeout, endpoint.settings.stall_timeout),
+        LISTED_LIKE: target.listing and target.listing.like,
         # Ollama's default window is small, and it cuts a longer prompt without a word.
         "num_ctx": target.info.context_window if endpoint.dialect == OLLAMA else None,
         # A compatible server has chat completions, whatever OpenAI does for a model of that name.
-        "_skip_responses_api_bridge": endpoint.custom or None,
+        "_skip_responses_api_bridge": endpoint.custom or Quirk.NO_RESPONSES_API in target.quirks or None,
         **_tuning(target, prompt.max_tokens),
     }
     return _addressed_to(endpoint, target.credential, target.model, arguments)
@@ -48,7 +54,7 @@ def _addressed_to(endpoint: Endpoint, credential: Credential, model: str, argume
 
 def _tools(target: Target, prompt: Prompt) -> list[Json]:
     tools = [chat_tool(tool) for tool in prompt.tools]
-    if target.may_need_responses and not target.endpoint.custom:
+    if target.may_need_responses:
         for tool in tools:
             # Unless told, the Responses API is strict, and the model must make up each optional argument.
             tool["function"]["strict"] = False

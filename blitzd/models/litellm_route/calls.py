@@ -8,8 +8,9 @@ import litellm
 
 from blitzd.core.model import Usage
 from blitzd.models.litellm_route.diagnosis import diagnose
+from blitzd.models.litellm_route.frames import LISTED_LIKE
 from blitzd.models.providers import OLLAMA
-from blitzd.models.replies import EARLY_ENDS, SignedReasoning
+from blitzd.models.replies import SignedReasoning, ends_early, reported_cost
 from blitzd.models.route import CallPiece, ErrorKind, Json, Piece, RouteError
 
 _MAX_AUDIO_BYTES = 32 * 1024 * 1024
@@ -32,15 +33,15 @@ async def prepare() -> None:
 
 async def stream(arguments: Json) -> AsyncGenerator[Piece]:
     _register_if_ollama(arguments["model"])
+    if like := arguments.pop(LISTED_LIKE, None):
+        _register_like(arguments["model"], like)
     response: Any = None
     signed = SignedReasoning()
     last_choice = usage = None
     label: Json = {}
     has_output = False
     try:
-        response = await litellm.acompletion(
-            **arguments, stream=True, stream_options={"include_usage": True}, num_retries=0, max_retries=0
-        )
+        response = await litellm.acompletion(**arguments, stream=True, num_retries=0, max_retries=0)
         async for chunk in response:
             usage = getattr(chunk, "usage", None) or usage
             # The Responses API marks text as commentary or as the answer, and wants the mark back.
@@ -53,7 +54,10 @@ async def stream(arguments: Json) -> AsyncGenerator[Piece]:
                 if signed.add(dict(choice.delta).get) or piece != Piece():
                     has_output = True
                     yield piece
-        yield Piece(state=signed.fields | label, finish=_finish(response, last_choice), usage=_usage(usage))
+        used = _usage(
+            usage, _reported_cost(response) if arguments["model"].startswith("openrouter/") else None
+        )
+        yield Piece(state=signed.fields | label, finish=_finish(response, last_choice), usage=used)
     except Exception as error:
         raise diagnose(error, after_output=has_output) from None
     finally:
@@ -79,6 +83,16 @@ def _register_if_ollama(model: str) -> None:
         litellm.model_cost[model] = {"litellm_provider": OLLAMA, "mode": "chat", **free}
 
 
+def _register_like(model: str, like: str) -> None:
+    """litellm chooses the API and the form of thinking by its table, and takes an unlisted model for old."""
+    provider, _, name = model.partition("/")
+    for prefix in (f"{provider}/", ""):
+        if listed := litellm.model_cost.get(prefix + like):
+            if prefix + name not in litellm.model_cost:
+                litellm.register_model({prefix + name: dict(listed)})
+            return
+
+
 def _finish(response: Any, choice: Any) -> str | None:
     """litellm says `stop` where the provider gave no reason, and for several that end a reply early."""
     received = (
@@ -89,7 +103,7 @@ def _finish(response: Any, choice: Any) -> str | None:
     if not received or choice is None:
         return None
     native = _provider_fields(choice).get("native_finish_reason") or received
-    return str(native if native in EARLY_ENDS else choice.finish_reason)
+    return str(native if ends_early(str(native)) else choice.finish_reason)
 
 
 def _provider_fields(holder: Any) -> Json:
@@ -98,14 +112,27 @@ def _provider_fields(holder: Any) -> Json:
 
 def _piece(delta: Any) -> Piece:
     calls = [
-        CallPiece(call.index or 0, call.id or "", call.function.name or "", call.function.arguments or "")
+        CallPiece(
+            call.index or 0,
+            call.id or "",
+            call.function.name or "",
+            call.function.arguments or "",
+            getattr(call, "extra_content", None),
+        )
         for call in delta.tool_calls or []
     ]
     text = delta.content or getattr(delta, "refusal", None) or ""
     return Piece(text, getattr(delta, "reasoning_content", None) or "", tuple(calls))
 
 
-def _usage(usage: Any) -> Usage | None:
+def _reported_cost(response: Any) -> float | None:
+    """Only for OpenRouter: for others, litellm may put its own estimate in that place."""
+    usages = [usage for chunk in response.chunks if (usage := getattr(chunk, "usage", None))]
+    costs = (reported_cost(usage.model_dump().get) for usage in usages)
+    return max((cost for cost in costs if cost is not None), default=None)
+
+
+def _usage(usage: Any, cost_usd: float | None) -> Usage | None:
     if usage is None:
         return None
     details = usage.prompt_tokens_details
@@ -117,4 +144,5 @@ def _usage(usage: Any) -> Usage | None:
         cache_write_tokens=getattr(details, "cache_creation_tokens", None) or 0,
         audio_tokens=getattr(details, "audio_tokens", None) or 0,
         cached_audio_tokens=getattr(cached, "audio_tokens", None) or 0,
+        cost_usd=cost_usd,
     )

@@ -14,6 +14,9 @@ from blitzd.models.route import Json
 
 _LENGTH_BYTES = 4
 
+LISTED_LIKE = "listed_like"
+"""An argument of a call that is for the child itself: the listed model to treat an unlisted one as."""
+
 
 def write_frame(writer: asyncio.StreamWriter, frame: Json) -> None:
     body = json.dumps(frame).encode()

@@ -11,6 +11,8 @@ from blitzd.models.target import Target
 
 
 class LitellmRoute:
+    sees_keep_alives = False
+
     def __init__(self, children: Children, target: Target) -> None:
         self._children = children
         self._target = target

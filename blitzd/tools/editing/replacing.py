@@ -21,6 +21,11 @@ _MIN_SIMILARITY = 0.25
 _TAB_WIDTHS = (4, 2, 8, 3)
 _SCALES = (1, 2, 0.5)
 
+_LOOK_ALIKES = str.maketrans(
+    "\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u00a0\u2007\u202f", "''''" + '""""' + "   "
+)
+_WORD = re.compile(r"\w+|\W")
+
 _COUNTED_MATCHES = 100
 _MAX_REPLACEMENTS = 100_000
 
@@ -190,6 +195,8 @@ def replace(content: bytes, old: str, new: str, *, everywhere: bool = False) -> 
     document = Document(content)
     old = sendable(old.removeprefix(BOM) if document.bom else old).replace("\r\n", "\n")
     new = storable(new).replace("\r\n", "\n")
+    if old not in document.view and (retyped := _as_in_file(document, old, new)):
+        old, new = retyped
     matches = _choose(document, old, everywhere)
     offsets = document.text_offsets(offset for match in matches for offset in (match.start, match.end))
     rewrite = _Rewrite(old, new)
@@ -203,6 +210,33 @@ def replace(content: bytes, old: str, new: str, *, everywhere: bool = False) -> 
     first_line = next(document.line_numbers([matches[0].start]))
     edited = document.encode("".join([*pieces, document.text[done:]]))
     return Replaced(edited, len(matches), first_line, loosely=matches[0].reindent is not None)
+
+
+def _as_in_file(document: Document, old: str, new: str) -> tuple[str, str] | None:
+    """Both texts with the file's own quotes and spaces, if those alone keep `old` from its one place."""
+    view, plain = document.view.translate(_LOOK_ALIKES), old.translate(_LOOK_ALIKES)
+    places = list(islice(occurrences(view, plain), _COUNTED_MATCHES))
+    if len(places) != 1:
+        if places and not any(find_matches(document, old)):
+            where = line_numbers(list(document.line_numbers(places)))
+            raise ToolError(
+                f"But for its quotes or spaces, the text is at {where}. Copy the one you mean exactly."
+            )
+        return None
+    real = document.view[places[0] : places[0] + len(old)]
+    # Curly quotes where the file has straight ones would break code in the new text too.
+    straightened = {
+        ord(wrong): right
+        for wrong, right in zip(old, real, strict=True)
+        if right.isascii() and wrong != right
+    }
+    old_words, new_words, real_words = (_WORD.findall(text) for text in (old, new, real))
+    words, done = [], 0
+    for removed, added in gaps(old_words, new_words):
+        words += real_words[done : removed.start]
+        words += [word.translate(straightened) for word in new_words[added.start : added.stop]]
+        done = removed.stop
+    return real, "".join(words + real_words[done:])
 
 
 def _choose(document: Document, old: str, everywhere: bool) -> list[Match]:

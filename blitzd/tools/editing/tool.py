@@ -16,6 +16,7 @@ from blitzd.lsp.text import text_of
 from blitzd.tools.base import Interrupted, Result, Tool, ToolContext, finish_write
 from blitzd.tools.editing.diffs import Diff, unified
 from blitzd.tools.editing.draft import Change, Draft
+from blitzd.tools.editing.syntax import new_syntax_error
 from blitzd.tools.lsp import LspResults
 
 _WAIT_SECONDS = 5
@@ -106,6 +107,7 @@ class WritingTool(Tool):
             for file in draft.changes
             if file.outdated is not None and file.after is not None
         ]
+        lines += filter(None, map(new_syntax_error, draft.changes))
         brief = f"+{diff.added} -{diff.removed}"
         return Result(
             "\n".join(lines), brief, diff=draft.workdir.secrets.masked(diff.text), files=draft.versions()

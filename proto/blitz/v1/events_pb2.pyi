@@ -666,6 +666,7 @@ class RunEnded(_message.Message):
     UNREAD_MESSAGES_FIELD_NUMBER: _builtins.int
     NEEDS_PERSON_FIELD_NUMBER: _builtins.int
     CAPPED_BY_FIELD_NUMBER: _builtins.int
+    NO_CHANGES_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     reason: _builtins.str
     error: _builtins.str
@@ -677,6 +678,8 @@ class RunEnded(_message.Message):
     """It ended on a question, with nobody there to ask."""
     capped_by: _builtins.str
     """For max_cost: the run whose cap it was. Unset for the daily cap."""
+    no_changes: _builtins.bool
+    """As in Run."""
     def __init__(
         self,
         *,
@@ -688,10 +691,11 @@ class RunEnded(_message.Message):
         unread_messages: _builtins.int = ...,
         needs_person: _builtins.bool = ...,
         capped_by: _builtins.str | None = ...,
+        no_changes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_capped_by", b"_capped_by", "_error", b"_error", "_reason", b"_reason", "_result", b"_result", "capped_by", b"capped_by", "error", b"error", "reason", b"reason", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_capped_by", b"_capped_by", "_error", b"_error", "_reason", b"_reason", "_result", b"_result", "capped_by", b"capped_by", "error", b"error", "needs_person", b"needs_person", "reason", b"reason", "result", b"result", "state", b"state", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_capped_by", b"_capped_by", "_error", b"_error", "_reason", b"_reason", "_result", b"_result", "capped_by", b"capped_by", "error", b"error", "needs_person", b"needs_person", "no_changes", b"no_changes", "reason", b"reason", "result", b"result", "state", b"state", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__capped_by: _TypeAlias = _typing.Literal["capped_by"]  # noqa: Y015
     _WhichOneofArgType__capped_by: _TypeAlias = _typing.Literal["_capped_by", b"_capped_by"]  # noqa: Y015
@@ -914,20 +918,24 @@ class ToolSpec(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     PARAMETERS_FIELD_NUMBER: _builtins.int
+    DEFERRABLE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     description: _builtins.str
     parameters: _builtins.str
     """A JSON Schema, as JSON text."""
+    deferrable: _builtins.bool
+    """Where the tools are many, the model gets only this one's name until it loads it."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         description: _builtins.str = ...,
         parameters: _builtins.str = ...,
+        deferrable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name", "parameters", b"parameters"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deferrable", b"deferrable", "description", b"description", "name", b"name", "parameters", b"parameters"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -946,17 +954,20 @@ class ModelReplied(_message.Message):
     FINISH_FIELD_NUMBER: _builtins.int
     PROVIDER_STATE_FIELD_NUMBER: _builtins.int
     INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    FINISH_DETAIL_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     text: _builtins.str
     reasoning: _builtins.str
     finish: _builtins.str
-    """stop, tool_calls, length or refusal. Or interrupted: the run ended during it. Or relayed:
-    it is a task's answer to @name. Those two are no turn.
+    """stop, tool_calls, length, refusal, or malformed: it tried to make a call that could not be taken. Or
+    interrupted: the run ended during it. Or relayed: it is a task's answer to @name. Those two are no turn.
     """
     provider_state: _builtins.str
     """Signed thinking and the like, as JSON text. Replayed only to the model that made it."""
     input_tokens: _builtins.int
     """What the provider counted in the request, or 0."""
+    finish_detail: _builtins.str
+    """For refusal and malformed: why, if that is known."""
     @_builtins.property
     def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]: ...
     def __init__(
@@ -969,10 +980,11 @@ class ModelReplied(_message.Message):
         finish: _builtins.str = ...,
         provider_state: _builtins.str = ...,
         input_tokens: _builtins.int = ...,
+        finish_detail: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "finish", b"finish", "input_tokens", b"input_tokens", "model", b"model", "provider_state", b"provider_state", "reasoning", b"reasoning", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "finish", b"finish", "finish_detail", b"finish_detail", "input_tokens", b"input_tokens", "model", b"model", "provider_state", b"provider_state", "reasoning", b"reasoning", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -988,6 +1000,7 @@ class ToolCall(_message.Message):
     TOOL_FIELD_NUMBER: _builtins.int
     ARGUMENTS_FIELD_NUMBER: _builtins.int
     PROVIDER_ID_FIELD_NUMBER: _builtins.int
+    ENVELOPE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in the session."""
     tool: _builtins.str
@@ -995,6 +1008,8 @@ class ToolCall(_message.Message):
     """JSON text as the model wrote it, so perhaps not valid."""
     provider_id: _builtins.str
     """The provider's own id, which may repeat."""
+    envelope: _builtins.str
+    """If the model made it through call_tool: the arguments that it gave to that."""
     def __init__(
         self,
         *,
@@ -1002,12 +1017,15 @@ class ToolCall(_message.Message):
         tool: _builtins.str = ...,
         arguments: _builtins.str = ...,
         provider_id: _builtins.str = ...,
+        envelope: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_envelope", b"_envelope", "envelope", b"envelope"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "id", b"id", "provider_id", b"provider_id", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_envelope", b"_envelope", "arguments", b"arguments", "envelope", b"envelope", "id", b"id", "provider_id", b"provider_id", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__envelope: _TypeAlias = _typing.Literal["envelope"]  # noqa: Y015
+    _WhichOneofArgType__envelope: _TypeAlias = _typing.Literal["_envelope", b"_envelope"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__envelope) -> _WhichOneofReturnType__envelope | None: ...
 
 Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
 
@@ -1020,22 +1038,34 @@ class ModelRetried(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     DELAY_SECONDS_FIELD_NUMBER: _builtins.int
+    NEXT_MODEL_FIELD_NUMBER: _builtins.int
+    RETRY_AT_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     attempt: _builtins.int
     """The number of calls that have failed in a row."""
     delay_seconds: _builtins.float
+    next_model: _builtins.str
+    """The run goes on with this model, in place of the one that failed."""
+    @_builtins.property
+    def retry_at(self) -> _timestamp_pb2.Timestamp:
+        """The end of the delay."""
+
     def __init__(
         self,
         *,
         error: _builtins.str = ...,
         attempt: _builtins.int = ...,
         delay_seconds: _builtins.float = ...,
+        next_model: _builtins.str | None = ...,
+        retry_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_model", b"_next_model", "next_model", b"next_model", "retry_at", b"retry_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay_seconds", b"delay_seconds", "error", b"error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_model", b"_next_model", "attempt", b"attempt", "delay_seconds", b"delay_seconds", "error", b"error", "next_model", b"next_model", "retry_at", b"retry_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__next_model: _TypeAlias = _typing.Literal["next_model"]  # noqa: Y015
+    _WhichOneofArgType__next_model: _TypeAlias = _typing.Literal["_next_model", b"_next_model"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__next_model) -> _WhichOneofReturnType__next_model | None: ...
 
 Global___ModelRetried: _TypeAlias = ModelRetried  # noqa: Y015
 

@@ -45,6 +45,7 @@ class StartRunRequest(_message.Message):
     COMPACT_FIELD_NUMBER: _builtins.int
     UPLOADS_FIELD_NUMBER: _builtins.int
     LAND_FIELD_NUMBER: _builtins.int
+    JSON_SCHEMA_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """At most 8 MiB. Each @path attaches that file, and a leading @name hands it to that agent."""
     background: _builtins.bool
@@ -72,6 +73,8 @@ class StartRunRequest(_message.Message):
     """Only summarise the session so far, to make room. The prompt, if any, says what to keep."""
     land: _builtins.bool
     """Work in a worktree, and once done join the landing queue of the caller's branch. It needs a check."""
+    json_schema: _builtins.str
+    """A JSON Schema, as JSON text of at most 256 KiB. The result is then JSON that is valid for it, or the run fails."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     @_builtins.property
@@ -113,21 +116,26 @@ class StartRunRequest(_message.Message):
         compact: _builtins.bool = ...,
         uploads: _abc.Iterable[Global___Upload] | None = ...,
         land: _builtins.bool = ...,
+        json_schema: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "limits", b"limits", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_json_schema", b"_json_schema", "after", b"after", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "continue_latest", b"continue_latest", "conversation", b"conversation", "json_schema", b"json_schema", "limits", b"limits", "session", b"session", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "after", b"after", "background", b"background", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "compact", b"compact", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "land", b"land", "limits", b"limits", "models", b"models", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target", "uploads", b"uploads", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_best_of", b"_best_of", "_json_schema", b"_json_schema", "after", b"after", "background", b"background", "best_of", b"best_of", "caller", b"caller", "check", b"check", "choices", b"choices", "compact", b"compact", "continue_latest", b"continue_latest", "conversation", b"conversation", "idempotency_key", b"idempotency_key", "input", b"input", "interactive", b"interactive", "json_schema", b"json_schema", "land", b"land", "limits", b"limits", "models", b"models", "no_input", b"no_input", "prompt", b"prompt", "session", b"session", "target", b"target", "uploads", b"uploads", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
     _WhichOneofReturnType__best_of: _TypeAlias = _typing.Literal["best_of"]  # noqa: Y015
     _WhichOneofArgType__best_of: _TypeAlias = _typing.Literal["_best_of", b"_best_of"]  # noqa: Y015
+    _WhichOneofReturnType__json_schema: _TypeAlias = _typing.Literal["json_schema"]  # noqa: Y015
+    _WhichOneofArgType__json_schema: _TypeAlias = _typing.Literal["_json_schema", b"_json_schema"]  # noqa: Y015
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["session", "conversation", "continue_latest"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__best_of) -> _WhichOneofReturnType__best_of | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__json_schema) -> _WhichOneofReturnType__json_schema | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
 

@@ -54,6 +54,7 @@ class RunSpec(_message.Message):
     BATCH_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
+    JSON_SCHEMA_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """As in Run."""
     directory: _builtins.str
@@ -81,6 +82,7 @@ class RunSpec(_message.Message):
     """With land: the branch."""
     batch: _builtins.str
     """The batch that it is an item of."""
+    json_schema: _builtins.str
     @_builtins.property
     def choices(self) -> _types_pb2.Choices: ...
     @_builtins.property
@@ -130,10 +132,11 @@ class RunSpec(_message.Message):
         batch: _builtins.str | None = ...,
         items: _abc.Iterable[Global___BatchItemSpec] | None = ...,
         follow: Global___FollowSpec | None = ...,
+        json_schema: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "delegate_to", b"delegate_to", "follow", b"follow", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "queue", b"queue", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_json_schema", b"_json_schema", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "delegate_to", b"delegate_to", "follow", b"follow", "json_schema", b"json_schema", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "queue", b"queue", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "awaited", b"awaited", "background", b"background", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "compact", b"compact", "default_mode", b"default_mode", "delegate_to", b"delegate_to", "directory", b"directory", "follow", b"follow", "interactive", b"interactive", "items", b"items", "kind", b"kind", "land", b"land", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "models", b"models", "no_input", b"no_input", "queue", b"queue", "starts_runs", b"starts_runs", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_json_schema", b"_json_schema", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "awaited", b"awaited", "background", b"background", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "compact", b"compact", "default_mode", b"default_mode", "delegate_to", b"delegate_to", "directory", b"directory", "follow", b"follow", "interactive", b"interactive", "items", b"items", "json_schema", b"json_schema", "kind", b"kind", "land", b"land", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "models", b"models", "no_input", b"no_input", "queue", b"queue", "starts_runs", b"starts_runs", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -143,6 +146,8 @@ class RunSpec(_message.Message):
     _WhichOneofArgType__best_of: _TypeAlias = _typing.Literal["_best_of", b"_best_of"]  # noqa: Y015
     _WhichOneofReturnType__delegate_to: _TypeAlias = _typing.Literal["delegate_to"]  # noqa: Y015
     _WhichOneofArgType__delegate_to: _TypeAlias = _typing.Literal["_delegate_to", b"_delegate_to"]  # noqa: Y015
+    _WhichOneofReturnType__json_schema: _TypeAlias = _typing.Literal["json_schema"]  # noqa: Y015
+    _WhichOneofArgType__json_schema: _TypeAlias = _typing.Literal["_json_schema", b"_json_schema"]  # noqa: Y015
     _WhichOneofReturnType__land_on: _TypeAlias = _typing.Literal["land_on"]  # noqa: Y015
     _WhichOneofArgType__land_on: _TypeAlias = _typing.Literal["_land_on", b"_land_on"]  # noqa: Y015
     _WhichOneofReturnType__queue: _TypeAlias = _typing.Literal["queue"]  # noqa: Y015
@@ -157,6 +162,8 @@ class RunSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__best_of) -> _WhichOneofReturnType__best_of | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__delegate_to) -> _WhichOneofReturnType__delegate_to | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__json_schema) -> _WhichOneofReturnType__json_schema | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__land_on) -> _WhichOneofReturnType__land_on | None: ...
     @_typing.overload

@@ -130,6 +130,7 @@ class Choices(_message.Message):
     DENY_FIELD_NUMBER: _builtins.int
     PERSONA_FIELD_NUMBER: _builtins.int
     MODEL_FOR_ALL_FIELD_NUMBER: _builtins.int
+    FALLBACK_MODELS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     model: _builtins.str
     """"provider/model"."""
@@ -153,6 +154,10 @@ class Choices(_message.Message):
     def ask(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def deny(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def fallback_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """To go on with, in order, when a model is out of quota, overloaded or down. They replace earlier ones."""
+
     def __init__(
         self,
         *,
@@ -167,10 +172,11 @@ class Choices(_message.Message):
         deny: _abc.Iterable[_builtins.str] | None = ...,
         persona: _builtins.str | None = ...,
         model_for_all: _builtins.bool | None = ...,
+        fallback_models: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_model_for_all", b"_model_for_all", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "effort", b"effort", "model", b"model", "model_for_all", b"model_for_all", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_model_for_all", b"_model_for_all", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "allow", b"allow", "ask", b"ask", "deny", b"deny", "effort", b"effort", "model", b"model", "model_for_all", b"model_for_all", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_model_for_all", b"_model_for_all", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "allow", b"allow", "ask", b"ask", "deny", b"deny", "effort", b"effort", "fallback_models", b"fallback_models", "model", b"model", "model_for_all", b"model_for_all", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agency: _TypeAlias = _typing.Literal["agency"]  # noqa: Y015
     _WhichOneofArgType__agency: _TypeAlias = _typing.Literal["_agency", b"_agency"]  # noqa: Y015
@@ -264,6 +270,8 @@ class Run(_message.Message):
     BATCH_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
     PULL_REQUEST_FIELD_NUMBER: _builtins.int
+    NO_CHANGES_FIELD_NUMBER: _builtins.int
+    RETRY_AT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"run-N", "task-N", "merge-N", "batch-N" or "pr-N"."""
     session: _builtins.str
@@ -271,11 +279,12 @@ class Run(_message.Message):
     """The run that started this one."""
     agent: _builtins.str
     model: _builtins.str
+    """After a switch to a fallback, that model."""
     state: _builtins.str
     """queued, running or waiting; at the end done, limited, failed or stopped."""
     reason: _builtins.str
     """waiting: approval, question, tasks, budget, credentials, provider, branch, review.
-    limited: max_turns, timeout, max_cost. failed: model, loop, check, setup, dependency, merge, tasks, internal.
+    limited: max_turns, timeout, max_cost. failed: model, loop, check, schema, setup, dependency, merge, tasks, internal.
     stopped: user, parent.
     """
     error: _builtins.str
@@ -334,6 +343,8 @@ class Run(_message.Message):
     """The batch that started it."""
     pull_request: _builtins.str
     """The address of its pull request."""
+    no_changes: _builtins.bool
+    """It worked in a worktree, is done, and changed nothing there."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -373,6 +384,10 @@ class Run(_message.Message):
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___BatchItem]:
         """For a batch: its items, in the order of the file."""
+
+    @_builtins.property
+    def retry_at(self) -> _timestamp_pb2.Timestamp:
+        """While it waits for its provider: when it will try again."""
 
     def __init__(
         self,
@@ -428,10 +443,12 @@ class Run(_message.Message):
         batch: _builtins.str | None = ...,
         items: _abc.Iterable[Global___BatchItem] | None = ...,
         pull_request: _builtins.str | None = ...,
+        no_changes: _builtins.bool = ...,
+        retry_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_pull_request", b"_pull_request", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "batch", b"batch", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "landing", b"landing", "limits", b"limits", "parent", b"parent", "prepared", b"prepared", "proof", b"proof", "pull_request", b"pull_request", "reason", b"reason", "result", b"result", "root", b"root", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_pull_request", b"_pull_request", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "batch", b"batch", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "landing", b"landing", "limits", b"limits", "parent", b"parent", "prepared", b"prepared", "proof", b"proof", "pull_request", b"pull_request", "reason", b"reason", "result", b"result", "retry_at", b"retry_at", "root", b"root", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_pull_request", b"_pull_request", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "batch", b"batch", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "items", b"items", "kind", b"kind", "landing", b"landing", "limits", b"limits", "losses", b"losses", "model", b"model", "needs_person", b"needs_person", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prepared", b"prepared", "prompt", b"prompt", "proof", b"proof", "pull_request", b"pull_request", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undoable", b"undoable", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_pull_request", b"_pull_request", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "batch", b"batch", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "items", b"items", "kind", b"kind", "landing", b"landing", "limits", b"limits", "losses", b"losses", "model", b"model", "needs_person", b"needs_person", "no_changes", b"no_changes", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prepared", b"prepared", "prompt", b"prompt", "proof", b"proof", "pull_request", b"pull_request", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "retry_at", b"retry_at", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undoable", b"undoable", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015

@@ -9,10 +9,23 @@ import { baseName, distinctLabel, elapsed } from "../lib/words.js";
 
 /** @import { Children } from "../lib/html.js" */
 
-/** @param {{ of: { state: string, reason: string | null, needs_person?: boolean } }} props */
-export function State({ of: { state, reason, needs_person } }) {
-  if (state === "done" && needs_person) return html`<span class="state limited">done, with refusals</span>`;
-  return html`<span class="state ${state}">${reason ? `${state}: ${reason.replace("_", " ")}` : state}</span>`;
+const SHORT_WAIT_MS = 60_000;
+
+/**
+ * @param {{ of: { state: string, reason: string | null, needs_person?: boolean, no_changes?: boolean,
+ *   retry_at?: string | null } }} props
+ */
+export function State({ of: { state, reason, needs_person, no_changes, retry_at } }) {
+  if (state === "done" && (needs_person || no_changes)) {
+    const words = ["done", no_changes && "no changes", needs_person && "with refusals"];
+    return html`<span class="state limited">${words.filter(Boolean).join(", ")}</span>`;
+  }
+  const retry = new Date(retry_at ?? 0);
+  const until =
+    retry.getTime() > Date.now() + SHORT_WAIT_MS
+      ? `, until ${retry.toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" })}`
+      : "";
+  return html`<span class="state ${state}">${reason ? `${state}: ${reason.replace("_", " ")}${until}` : state}</span>`;
 }
 
 /** @param {{ run: import("../types.js").Run }} props */

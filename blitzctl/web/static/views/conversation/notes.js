@@ -11,10 +11,9 @@ import { count, duration } from "../../lib/words.js";
 export function noteOn(event) {
   if (event.type === "notice") return { text: event.text, isWarning: event.level === "warning" };
   if (event.type === "model_retried") {
-    return {
-      text: `${event.error} Trying again in ${duration(Math.ceil(event.delay_seconds))}.`,
-      isWarning: true,
-    };
+    const step = event.next_model ? `Going on with ${event.next_model}` : "Trying again";
+    const when = event.delay_seconds ? ` in ${duration(Math.ceil(event.delay_seconds))}` : "";
+    return { text: `${event.error} ${step}${when}.`, isWarning: true };
   }
   const text = news(event);
   return text ? { text } : null;
