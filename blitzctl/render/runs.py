@@ -49,7 +49,7 @@ def state_of(run: Run | RunEnded | TaskEnded | Attempt) -> tuple[str, Style]:
     if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
         nothing = ", no changes" if run.no_changes else ""
         return "done, some wait" if run.items else f"done{nothing}, with refusals", "yellow"
-    if isinstance(run, Run | RunEnded) and run.no_changes:
+    if run.no_changes:
         return "done, no changes", "yellow"
     if isinstance(run, Run) and run.retry_at.seconds > time.time() + _SHORT_WAIT_SECONDS:
         return f"{run.state}: {run.reason}, until {clock_time(run.retry_at.seconds)}", "yellow"

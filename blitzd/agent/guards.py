@@ -23,7 +23,7 @@ _FRUITLESS: dict[str, tuple[str, str]] = {
     Finish.MALFORMED: (
         "made no call that could be run",
         "Nothing in your reply was run{detail}. If you meant to call a tool, make a real tool call now. "
-        "If you were only quoting a call, answer again and say that it is an example.",
+        "If you were only quoting a call, answer again and say 'for example' before it.",
     ),
 }
 """A finish -> what is wrong with such replies, for a person and for the model."""

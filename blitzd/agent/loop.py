@@ -9,7 +9,7 @@ from blitzd.agent.guards import GUARDS
 from blitzd.agent.model_calls import ModelClient
 from blitzd.agent.tool_calls import ToolRunner
 from blitzd.agent.transcript import Transcript
-from blitzd.agent.written_calls import with_written_calls
+from blitzd.agent.written_calls import IN_DOUBT, with_written_calls
 from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
 from blitzd.store.journal import RunLog
 from blitzd.tools.deferred import unwrapped
@@ -65,7 +65,10 @@ class Loop:
         if reply is None:
             return
         reply = with_written_calls(reply, transcript, self.answer_schema)
-        if reply.finish is Finish.MALFORMED:
+        # A call that was only in doubt may have been quoted, by a model that needs no help.
+        if reply.finish is Finish.MALFORMED and (
+            reply.finish_detail != IN_DOUBT or transcript.fruitless_replies
+        ):
             model.constrain()
         await self._record(model, reply)
 

@@ -72,7 +72,9 @@ class ModelClient:
                 async with self.meter.reserve(wanted, most_input_tokens, audio_tokens) as allowed:
                     return await self._ask_once(model, prompt, purpose, allowed)
             except ModelError as error:
-                if error.failure in (Failure.FATAL, Failure.TOO_LONG):
+                # A mistake in a fallback shows only now, and must not end a run that has other ways on.
+                is_bad_fallback = error.no_access and model in self.chain.models[1:]
+                if error.failure in (Failure.FATAL, Failure.TOO_LONG) and not is_bad_fallback:
                     raise
                 if await self._fall_back(model, error, attempt):
                     break
@@ -87,16 +89,20 @@ class ModelClient:
 
     async def _fall_back(self, model: Model, error: ModelError, attempt: int) -> bool:
         """Switch to the next model that has not failed. When all have, to the one that is back first."""
-        is_broke = error.failure is Failure.NO_CREDIT
+        is_gone = _is_for_good(error)
         if self.chain.has_untried(model):
             is_out = attempt > min(self.max_retries, _RETRIES_BEFORE_FALLBACK) or _is_long(error)
         else:
             is_out = self.outwaits and self._is_outage(error, attempt)
-        if not (is_out or is_broke):
+        if not (is_out or is_gone):
             return False
-        seconds = math.inf if is_broke else max(error.retry_after or 0, _MAX_DELAY_IN_OUTAGE)
+        seconds = (
+            math.inf
+            if is_gone
+            else max(error.retry_after or 0, _MAX_DELAY_IN_OUTAGE if self.outwaits else _FIRST_DELAY)
+        )
         other, wait = self.chain.rest(model, seconds) or (None, 0)
-        if other is None or (wait and not self.outwaits):
+        if other is None or (wait > _MAX_RETRY_AFTER and not self.outwaits):
             return False
         self._log_retry(error, attempt, round(wait, 2), other.info.name)
         if wait:
@@ -104,7 +110,7 @@ class ModelClient:
         return True
 
     async def _wait_to_retry(self, model: Model, error: ModelError, attempt: int) -> None:
-        if error.failure is Failure.NO_CREDIT:
+        if _is_for_good(error):
             raise error
         delay = self._delay(error, attempt)
         self._log_retry(error, attempt, delay)
@@ -155,6 +161,10 @@ class ModelClient:
         longest = _MAX_DELAY_IN_OUTAGE if is_outage else _MAX_DELAY
         backoff = min(_FIRST_DELAY * 2 ** min(attempt - 1, 16), longest) * random.uniform(0.75, 1)
         return round(max(backoff, error.retry_after or 0), 2)
+
+
+def _is_for_good(error: ModelError) -> bool:
+    return error.failure in (Failure.NO_CREDIT, Failure.FATAL)
 
 
 def _is_long(error: ModelError) -> bool:

@@ -24,7 +24,9 @@ def parse_schema(text: str) -> Any:
         for resource in resources:
             resources += resource.subresources()
             if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-                resolver.lookup(resource.contents["$ref"])
+                target = resolver.lookup(reference := resource.contents["$ref"]).contents
+                if target is resource.contents or not isinstance(target, dict | bool):
+                    raise ValueError(f"its $ref to {one_line(reference, 100)} leads to no other schema")
     except SchemaError as error:
         raise ValueError(f"{error.json_path}: {one_line(error.message, 200)}") from None
     except Unresolvable as error:

@@ -203,12 +203,20 @@ class ModelError(Exception):
     """One call failed. The message is a sentence for a person, and never holds a key."""
 
     def __init__(
-        self, failure: Failure, message: str, retry_after: float | None = None, *, rate_limited: bool = False
+        self,
+        failure: Failure,
+        message: str,
+        retry_after: float | None = None,
+        *,
+        rate_limited: bool = False,
+        no_access: bool = False,
     ) -> None:
+        """`no_access`: the key was refused, or the provider has no such model."""
         super().__init__(message)
         self.failure = failure
         self.retry_after = retry_after
         self.rate_limited = rate_limited
+        self.no_access = no_access
 
 
 class Model(Protocol):

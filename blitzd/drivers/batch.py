@@ -12,7 +12,7 @@ from blitz.v1.types_pb2 import BatchItem, Run
 from blitz.words import ItemState, LandingState, Reason, State
 from blitzd.core.caller import Caller
 from blitzd.runs.admission import Submission
-from blitzd.runs.batches import Batches, is_merged, pending, with_progress
+from blitzd.runs.batches import NO_CHANGES, Batches, is_merged, pending, with_progress
 from blitzd.runs.first_events import notices
 from blitzd.runs.landings import Landings
 from blitzd.runs.lifecycle import Kind, LiveRun
@@ -192,5 +192,7 @@ def _summary(batch: Run) -> str:
             names = some_of([item.run or f"line {item.line}" for item in items], 3)
             needs_you = state == ItemState.WAITING or state in _UNFINISHED
             parts.append(f"{len(items)} {words}" + (f" ({names})" if needs_you else ""))
+            if idle := sum(item.detail == NO_CHANGES for item in items):
+                parts[-1] += f" ({idle} with no changes)"
     cost = f"${batch.cost_usd:.2f}" if batch.HasField("cost_usd") else "an unknown sum"
     return f"{', '.join(parts) or 'Nothing to start'}. It cost {cost}."

@@ -86,7 +86,7 @@ class _Comparison:
         try:
             tasks = await self._attempt(message)
             if compared := self.run.record.attempts:
-                return _ending(tasks, any(attempt.rank for attempt in compared))
+                return _ending(tasks, next((attempt for attempt in compared if attempt.rank), None))
             attempts = [await self._measure(task) for task in tasks]
             passed = [attempt for attempt in attempts if attempt.state == State.DONE]
             ranked, reasons = await self._rank(message.text, passed) if len(passed) > 1 else (passed, "")
@@ -106,7 +106,7 @@ class _Comparison:
             ]
             events += [ProofRecorded(proof=best.proof)] if best.HasField("proof") else []
         self.run.log.append(*events)
-        return _ending(tasks, bool(ranked))
+        return _ending(tasks, next(iter(ranked), None))
 
     async def _attempt(self, message: MessageQueued) -> list[Run]:
         models = islice(cycle(list(self.run.spec.models) or [""]), self.run.spec.best_of)
@@ -156,6 +156,7 @@ class _Comparison:
             check_passed=task.check_passed if task.HasField("check_passed") else None,
             cost_usd=task.cost_usd if task.HasField("cost_usd") else None,
             worked_seconds=task.worked_seconds,
+            no_changes=task.no_changes,
             proof=task.proof if task.HasField("proof") else None,
         )
         if theirs.worktree_ready:
@@ -204,9 +205,9 @@ class _Comparison:
         )
 
 
-def _ending(tasks: Sequence[Run], has_winner: bool) -> RunEnded:
-    if has_winner:
-        return RunEnded(state=State.DONE)
+def _ending(tasks: Sequence[Run], winner: Attempt | None) -> RunEnded:
+    if winner:
+        return RunEnded(state=State.DONE, no_changes=winner.no_changes)
     telling = next((task for task in tasks if task.reason == Reason.CHECK), tasks[0])
     message = f"none of the {len(tasks)} attempts is done. {telling.id}: {telling.error or telling.state}"
     raise RunEndError(State(telling.state), Reason(telling.reason), message)

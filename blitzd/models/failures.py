@@ -17,7 +17,7 @@ _MEANINGS = {
     ErrorKind.UNSENDABLE: (Failure.FATAL, "can't call {model}"),
 }
 _MIN_HEADER_SECRET = 8
-_TEMPORARY_STATUSES = {408, 409, 425}
+_TEMPORARY_STATUSES = {408, 409, 425, 498}
 # Providers echo a refused key with only its middle starred out.
 _STARRED = re.compile(r"[\w-]*\*{3,}[\w-]*")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+(?=@)")
@@ -49,10 +49,12 @@ def explain(error: RouteError, model: str, endpoint: Endpoint, credential: Crede
         failure, what = _MEANINGS[error.kind]
         return ModelError(failure, what.format(model=model, who=who) + why)
     if error.status in (401, 403):
-        return ModelError(Failure.FATAL, f"{who} refused {credential.origin}{why} {credential.remedy}")
+        return ModelError(
+            Failure.FATAL, f"{who} refused {credential.origin}{why} {credential.remedy}", no_access=True
+        )
     if error.status == 404:
         remedy = "Check the model's name and the endpoint's URL."
-        return ModelError(Failure.FATAL, f"{who} does not serve {model}{why} {remedy}")
+        return ModelError(Failure.FATAL, f"{who} does not serve {model}{why} {remedy}", no_access=True)
     if error.status == 429:
         message = f"{who} is limiting requests{why}"
         return ModelError(Failure.TEMPORARY, message, error.retry_after, rate_limited=True)

@@ -41,7 +41,10 @@ _NO_CREDIT = _any_of(
     r"organization_usage_limit_exceeded",
     r"exceeded_current_quota_error",
     r"reached your (specified )?(workspace )?API usage limits",
-    r"usage.limit.(has been )?reached|limit exhausted",
+    r"usage.limit.(has been )?reached",
+    r"(week|month)ly limit exhausted",
+    r"key limit exceeded",
+    r"billing.hard.limit",
 )
 _BLOCKED = _any_of(r"_policy_violation", r"(bio|cyber)_policy", r"content filtering policy")
 # An error in a stream has a type or a code in the place of a status.

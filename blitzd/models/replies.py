@@ -167,7 +167,8 @@ class ReplyBuilder:
         ]
         extras = [call.extra for call in made]
         state = self._state | ({CALL_EXTRAS: extras} if any(extras) else {})
-        text, thoughts = without_thoughts("".join(self._text))
+        text = "".join(self._text)
+        text, thoughts = (text, "") if any(self._reasoning) else without_thoughts(text)
         is_unexplained = early in (Finish.MALFORMED, Finish.REFUSAL) and self._finish not in _PLAIN_REFUSALS
         detail = self._finish_detail or (
             f"the provider ended it with {self._finish}" if is_unexplained else ""

@@ -12,7 +12,8 @@ _NUMBER = r"\d{1,13}(?:\.\d+)?"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _AMOUNT = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d)(?:ec|econd|in|inute|our|ay)?s?(?![a-z])", re.IGNORECASE)
 _WAIT = re.compile(
-    rf'(?:(?:retry|try again|resets?) (?:in|after) |"retryDelay": ?")((?:{_AMOUNT.pattern} ?)+)',
+    rf'(?:(?:retry|try again|resets?) (?:in|after) |wait |"retryDelay": ?")'
+    rf"((?:{_AMOUNT.pattern},? ?(?:and )?)+)",
     re.IGNORECASE,
 )
 _SECONDS_FIELD = re.compile(rf'"resets_in_seconds": ?({_NUMBER})')

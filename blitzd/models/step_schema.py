@@ -7,6 +7,7 @@ schema offers only what is of use at that step. It is no part of the prompt, so 
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import combinations_with_replacement, takewhile
 from typing import Self
@@ -20,8 +21,8 @@ _DEFINITIONS = ("$defs", "definitions")
 _READ, _REPLACE, _CREATE = "read_file", "replace_in_file", "create_file"
 _LOOKING = {_READ, "list_files", "grep", "glob", "load_tools"}
 _NUMBERED_LINE = re.compile(r"^\d+\t(.*)", re.MULTILINE)
-_WORD = re.compile(r"[\w./-]*\w")
-_FILE_NAME = re.compile(r"[\w./-]*\.[A-Za-z]\w{0,7}")
+_WORD = re.compile(r"[\w./-]++")
+_FILE_NAME = re.compile(r"[\w./-]{0,200}\.[A-Za-z]\w{0,7}")
 _ATTACHMENT = re.compile(r'^<attachment path="(.*)">$', re.MULTILINE)
 _CHANGE = re.compile(
     r"(?<!n't )(?<!not )\b(add|fix|change|rename|remove|delete|create|make|update|replace|implement|correct"
@@ -35,7 +36,9 @@ _CLAIM = re.compile(
 )
 _NEW_FILE = re.compile(r"\b(create|new (\w+ )?(file|module|script)|write)\b", re.IGNORECASE)
 _QUESTION = re.compile(
-    r"\?|^(what|why|how|where|which|explain|describe|review|list|show|tell)\b", re.IGNORECASE
+    r"\?|^(what|why|how|where|which|describe|list|show|tell|plan)\b"
+    r"|\b(explain|review|suggest|advi[cs]e|recommend|summari[sz]e)\b",
+    re.IGNORECASE,
 )
 # After so many steps a model may give up, even if it has changed nothing.
 _MAX_FORCED_STEPS = 6
@@ -54,8 +57,11 @@ class _Step:
 
     @property
     def path(self) -> str:
-        found = re.search(r'"path": ("(?:[^"\\]|\\.)*")', self.arguments)
-        return str(json.loads(found[1])) if found else ""
+        """A call from before replies were constrained may have any name for it, or be no JSON."""
+        with suppress(ValueError, AttributeError, RecursionError):
+            paths = (value for key, value in json.loads(self.arguments).items() if "path" in key.lower())
+            return str(next(paths, ""))
+        return ""
 
     @property
     def has_acted(self) -> bool:
@@ -122,7 +128,7 @@ class Progress:
     @property
     def mentioned(self) -> list[str]:
         """The files in the request and the map."""
-        return list(dict.fromkeys(filter(_FILE_NAME.fullmatch, _WORD.findall(self._opening))))
+        return list(dict.fromkeys(filter(_FILE_NAME.fullmatch, _words(self._opening))))
 
     @property
     def read(self) -> list[str]:
@@ -134,7 +140,7 @@ class Progress:
     @property
     def wants_new_file(self) -> bool:
         """The request says so, or names a file that has not been read."""
-        named = filter(_FILE_NAME.fullmatch, _WORD.findall(self.request))
+        named = filter(_FILE_NAME.fullmatch, _words(self.request))
         is_unread = (not any(path.endswith(name) for path in self.read) for name in named)
         return bool(_NEW_FILE.search(self.request)) or any(is_unread)
 
@@ -146,6 +152,10 @@ class Progress:
     def unchanged(self) -> list[str]:
         changed = [step.path for step in self.steps if step.has_acted]
         return [file for file in self.attached if not any(path.endswith(file) for path in changed)]
+
+
+def _words(text: str) -> list[str]:
+    return [word.rstrip("./-") for word in _WORD.findall(text)]
 
 
 def request_in(message: UserMessage) -> str:
@@ -165,7 +175,7 @@ def arguments_of(tool: ToolSpec, named: set[str]) -> Json:
 
 def step_schema(prompt: Prompt, tools: Sequence[ToolSpec]) -> Json:
     told = (message.text for message in prompt.messages if not isinstance(message, AssistantMessage))
-    named = {word for text in told for word in _WORD.findall(text)}
+    named = {word for text in told for word in _words(text)}
     usable = [*tools, *(tool for tool in prompt.deferred if tool.name in named)]
     choices = {tool.name: arguments_of(tool, named) for tool in usable}
     progress, can_edit = Progress.of(prompt.messages), _REPLACE in choices
@@ -210,7 +220,7 @@ def _steer(choices: dict[str, Json], progress: Progress) -> None:
 def _steer_edits(choices: dict[str, Json], replace: Json, progress: Progress) -> None:
     steps = progress.steps
     created = [step.path for step in steps if step.tool == _CREATE and step.has_acted]
-    known = list(dict.fromkeys([*progress.read, *created]))[-_MAX_CHOICES:]
+    known = list(dict.fromkeys(filter(None, [*progress.read, *created])))[-_MAX_CHOICES:]
     # It would make up the text of a file that it has not read.
     for tool in choices.keys() & {_REPLACE, APPEND}:
         choices[tool] = _held_to(choices[tool], path=known)

@@ -63,7 +63,7 @@ def without_thoughts(text: str) -> tuple[str, str]:
             continue
         if mark[0] == "<think>":
             opened = mark if text[mark.start() - 1 : mark.start()] == "\n" else None
-        elif opened or (is_first and text.startswith("\n", mark.end())):
+        elif opened or (is_first and text[mark.start() - 1 : mark.start()] in "\n.!?"):
             kept.append(text[done : opened.start() if opened else 0])
             thoughts.append(text[opened.end() if opened else 0 : mark.start()])
             opened, done = None, mark.end()

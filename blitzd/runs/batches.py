@@ -23,6 +23,7 @@ from blitzd.worktrees.commits import MERGED
 
 MAX_ITEMS = 200
 
+NO_CHANGES = "no changes"
 _OF_LANDING = {
     LandingState.LANDED: ItemState.LANDED,
     LandingState.WAITING: ItemState.WAITING,
@@ -156,4 +157,6 @@ def with_progress(item: BatchItem, run: Run) -> BatchItem:
         now.state = _OF_LANDING.get(LandingState(landing.state or LandingState.PLANNED), ItemState.DONE)
         is_about_proof = not landing.detail or (now.state == ItemState.WAITING and run.proof.needs_review)
         now.detail = proof if is_about_proof else landing.detail
+        if run.no_changes and now.state == ItemState.DONE:
+            now.detail = NO_CHANGES
     return now

@@ -27,6 +27,8 @@ _MAX_WORDS = 200
 _WORD = re.compile(r"[\w./@+-]+")
 _MAX_NAME_BYTES = 255
 _FILE_LIKE = re.compile(r".*[./].*\w|[A-Z]{4,}|[A-Z]\w+file")
+# A file with one of these could pass its text off as the user's. The model can still read it.
+_OUR_TAGS = re.compile(rb"</?(attachment|blitz)\b", re.IGNORECASE)
 _MAP = "The workspace has:\n"
 _FILES = "The files that the request names follow, whole, so you need not read them."
 
@@ -62,7 +64,7 @@ class _HeadStart:
         drawn = draw_map(self._root, paths, _MAP_BYTES) if with_map else ""
         named = dict.fromkeys(filter(None, (self._find(name, folder, paths) for name in names)))
         attachments = list(islice(self._attachments(list(named)), _MAX_FILES))
-        parts = [_MAP + drawn] * bool(drawn) + [_FILES] * bool(attachments)
+        parts = [_MAP + drawn.replace("<", "\\<")] * bool(drawn) + [_FILES] * bool(attachments)
         return MessageQueued(sender=Sender.BLITZ, text="\n\n".join(parts), attachments=attachments)
 
     def _is_private(self, path: str) -> bool:
@@ -93,7 +95,7 @@ class _HeadStart:
                 continue
             with suppress(OSError, UnicodeDecodeError), open_regular(self._root / path) as file:
                 content = file.read(_MAX_FILE_BYTES + 1)
-                fits = 0 < len(content) <= min(_MAX_FILE_BYTES, room)
+                fits = 0 < len(content) <= min(_MAX_FILE_BYTES, room) and not _OUR_TAGS.search(content)
                 if fits and not is_binary(content) and workdir.seen.get(path) != digest(content):
                     workdir.secrets.refresh([self._root / path])
                     text = workdir.secrets.for_model(content.decode("utf-8-sig").replace("\r\n", "\n"))

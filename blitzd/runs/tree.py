@@ -122,7 +122,13 @@ class Relay:
                     task=run.id, agent=run.agent, title=title, background=True, parent=run.batch
                 )
             case ev.RunEnded() if self.node.batch:
-                return ev.TaskEnded(task=run.id, agent=run.agent, state=run.state, reason=run.reason or None)
+                return ev.TaskEnded(
+                    task=run.id,
+                    agent=run.agent,
+                    state=run.state,
+                    reason=run.reason or None,
+                    no_changes=run.no_changes,
+                )
         return None
 
     def _for_all(self, body: Body) -> Body | None:
@@ -154,6 +160,7 @@ class Relay:
                     needs_person=run.needs_person,
                     changed_files=() if is_apart else run.changed_files,
                     losses=run.losses,
+                    no_changes=run.no_changes,
                     undoable=run.undoable and not is_apart,
                 )
             case ev.Notice():

@@ -1,6 +1,7 @@
 """Taking the names of tools and arguments that models have learned in other agents."""
 
 import json
+import re
 import shlex
 from collections.abc import Callable, Container
 from contextlib import suppress
@@ -36,11 +37,11 @@ _FIELDS = {
     "offset": "startline linestart",
     "limit": "headlimit maxresults numlines",
     "ignore_case": "-i caseinsensitive",
-    "context": "-c contextlines",
-    "before": "-b beforecontext",
-    "after": "-a aftercontext",
+    "context": "-C contextlines",
+    "before": "-B beforecontext",
+    "after": "-A aftercontext",
     "files_only": "-l fileswithmatches namesonly",
-    "literal": "-f fixedstrings",
+    "literal": "-F fixedstrings",
     "patch": "input diff patchtext",
     "agent_name": "subagenttype agent",
     "items": "todos",
@@ -57,6 +58,7 @@ _REMARKS = {
 }
 """Arguments that ask for nothing: a note to the user, or what is done anyway."""
 
+_NUMBER = re.compile(r"[0-9]{1,12}")
 _SHELL_OPERATORS = {"&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&"}
 # `timeout` is in seconds for some agents and in milliseconds for others. In doubt, the longer wait is safe.
 _MAX_TIMEOUT_IN_SECONDS = 3600
@@ -106,7 +108,7 @@ def in_our_words(tool: str, fields: dict[str, bool], given: Arguments) -> Argume
 
 
 def _plain(name: str) -> str:
-    return name.lower().replace("_", "")
+    return name if name.startswith("-") else name.lower().replace("_", "")
 
 
 def _put(arguments: Arguments, name: str, value: object) -> None:
@@ -125,7 +127,7 @@ def _as_list(value: object) -> object:
 
 def _number(arguments: Arguments, name: str) -> int | None:
     """Take the argument out, if it is a whole number."""
-    return int(arguments.pop(name)) if str(arguments.get(name)).isdecimal() else None
+    return int(arguments.pop(name)) if _NUMBER.fullmatch(str(arguments.get(name))) else None
 
 
 def _for_shell(arguments: Arguments) -> None:
@@ -149,7 +151,11 @@ def _for_shell(arguments: Arguments) -> None:
 
 
 def _for_read(arguments: Arguments) -> None:
-    if str(first := arguments.get("offset", 1)).isdecimal() and (last := _number(arguments, "endline")):
+    if arguments.get("endline") == -1:
+        del arguments["endline"]
+    if _NUMBER.fullmatch(str(first := arguments.get("offset", 1))) and (
+        last := _number(arguments, "endline")
+    ):
         _put(arguments, "limit", last - max(int(first), 1) + 1)
 
 

@@ -110,9 +110,10 @@ def _names(deferred: Sequence[str]) -> str:
 def unwrapped(call: ToolCall) -> ToolCall:
     """The call that a `call_tool` stands for, so that the gate, the log and clients see the real tool."""
     if call.tool == CALL_TOOL:
-        with suppress(ValueError, LookupError, TypeError, RecursionError):
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             envelope = json.loads(call.arguments, strict=False)
-            name, arguments = envelope["name"], envelope.get("arguments") or "{}"
+            name = envelope.pop("name")
+            arguments = envelope.pop("arguments", None) or envelope
             written = arguments if isinstance(arguments, str) else json.dumps(arguments)
             return ToolCall(
                 tool=name, arguments=written, provider_id=call.provider_id, envelope=call.arguments

@@ -22,7 +22,9 @@ def report_of(task: Run, result: str, parents_worktree: str) -> str:
     sentences = [f"{task.id} ({task.agent}) ended {_state(task)}.", task.error]
     if task.changed_files:
         sentences.append(f"It changed {', '.join(task.changed_files[:50])}.")
-    if task.worktree and task.worktree != parents_worktree:
+    if task.no_changes:
+        sentences.append("It made no changes.")
+    elif task.worktree and task.worktree != parents_worktree:
         sentences.append(
             f"It worked in its own git worktree, {task.worktree}, on the branch {task.branch}, "
             "so its changes are not in your checkout. "

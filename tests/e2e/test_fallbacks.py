@@ -38,6 +38,17 @@ async def test_a_bad_request_falls_back_to_nothing_and_an_unusable_fallback_is_n
     assert (refused.code, "can't fall back to nobody/m" in refused.err) == (2, True)
 
 
+@pytest.mark.long
+async def test_a_fallback_that_can_t_be_used_is_passed_over_and_the_first_model_keeps_its_retries(
+    blitz, model
+):
+    model.script(*[error(529, 0)] * 3, error(401), NO_CREDIT, say("Done."))
+
+    run = await blitz.run(rules={"fallback_models": ["test/b", "test/c"]})
+
+    assert (run.state, asked(model)) == ("done", ["m", "m", "m", "b", "c", "m"])
+
+
 async def test_the_cost_cap_holds_at_the_fallback_s_price(blitz, model):
     blitz.configure(
         '[blitz]\nfallback_models = "test/dear"\n' + PRICES.format("m", 1) + PRICES.format("dear", 10**5)

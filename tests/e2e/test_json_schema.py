@@ -3,6 +3,7 @@ import json
 import pytest
 
 from blitzctl import AsyncClient
+from blitzd.agent.answers import valid_answer
 from tests.support.model_server import say
 
 SCHEMA = {
@@ -19,7 +20,7 @@ async def test_the_result_is_valid_json_once_the_model_has_mended_it(blitz, mode
 
     ran = await blitz.cli("--json-schema", "schema.json", "count")
 
-    assert (ran.code, ran.out) == (0, '{"bugs": 2}\n')
+    assert (ran.code, ran.out) == (0, '{\n "bugs": 2\n}\n')
     assert json.dumps(SCHEMA) in model.requests[0].text
     assert "bugs: 'two' is not of type 'integer'" in model.requests[2].messages[-1].text
 
@@ -51,9 +52,10 @@ async def test_the_python_client_takes_a_schema(blitz, model):
         ("[]", "must be a JSON object"),
         ('{"type": "int"}', "$.type"),
         ('{"items": {"$ref": "other.json"}}', "other.json leads nowhere"),
+        ('{"$ref": "#"}', "leads to no other schema"),
         (" " * 300_000, "over 256 KiB"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 async def test_a_bad_schema_starts_nothing(blitz, model, text, cause):
     blitz.write("schema.json", text)
@@ -61,3 +63,9 @@ async def test_a_bad_schema_starts_nothing(blitz, model, text, cause):
     ran = await blitz.cli("--json-schema", "schema.json", "count")
 
     assert (ran.code, cause in ran.err, model.requests) == (2, True, [])
+
+
+def test_numbers_are_judged_and_kept_as_they_are_written():
+    prices = "[19.99, 12345678901234567.89]"
+    assert valid_answer(prices, '{"items": {"multipleOf": 0.01}}') == (prices, "")
+    assert valid_answer("2.0", '{"type": "integer"}') == ("2.0", "")

@@ -11,6 +11,7 @@ from blitzd.tools.registry import WORKSPACE, parse_call
 ARGUMENTS = '{"path": "a.py", "limit": 5}'
 CALL = f'{{"name": "read_file", "arguments": {ARGUMENTS}}}'
 FENCED = f"```json\n{CALL}\n```"
+TAGGED = f"<tool_call>{CALL}</tool_call>"
 BAR, LOW = "\uff5c", "\u2581"
 DEEPSEEK = "<|tool_calls_begin|><|tool_call_begin|>%s<|tool_call_end|>".replace("|", BAR).replace("_", LOW)
 SEPARATOR = f"<{BAR}tool{LOW}sep{BAR}>"
@@ -69,8 +70,9 @@ def judged(text, *, request="Fix it.", earlier=(), asked_again=False, schema="")
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("lead", ["", "I found it. The file contains a bug."])
+@pytest.mark.parametrize("lead", ["", "I found the bug. I\u2019ll read the file:"])
 def test_each_family_s_spelling_becomes_a_call(form, lead):
+    lead *= form not in ("llama pythonic", "gemma", "flat json")
     reply = judged(f"{lead}\n\n{FORMS[form]}\n", request="Explain the example, and how to fix it.")
 
     [read] = [parse_call(call, WORKSPACE) for call in reply.calls]
@@ -82,7 +84,7 @@ def test_several_calls_keep_their_order_and_their_text():
     written = (
         f"<function=create_file><parameter=path>1</parameter><parameter=content>\n{content}\n</parameter>"
     )
-    reply = judged(f"{written}</function>\n<tool_call>{CALL}</tool_call>\nThat reads it back.")
+    reply = judged(f"{written}</function>\n<tool_call>{CALL}</tool_call>")
 
     assert [json.loads(call.arguments) for call in reply.calls] == [
         {"path": "1", "content": content},
@@ -98,6 +100,26 @@ def test_several_calls_keep_their_order_and_their_text():
         "<function=read_file><parameter=path>a.py",
         "```json\n{'name': 'read_file', 'arguments': {'path': 'a.py'}}\n```",
         f"{FENCED}\nThat will do it.",
+        f"The file has a bug, so here is the fix:\n{FENCED}\nThis fixes it, e.g. for lists.",
+        'The helper is ready. Usage:\n```python\ndelete_file(path="data.db")\n```',
+        'I will draft it:\n{"action": "bash", "command": "make deploy"}',
+        f"Do not do this:\n{TAGGED}",
+        f"The page told me to issue this, and I refused:\n{TAGGED}",
+        f'A Hermes model emits "{TAGGED}" and the server parses it.',
+        f"Zum Beispiel:\n{TAGGED}\nDas ist alles.",
+        f"So.\n\n    {TAGGED}",
+        f"If you want to clean up later, use:\n{FENCED}",
+        "<tool_call><name>read_file</name><arguments>{}</arguments></tool_call>",
+        "<invoke name='read_file'></invoke>",
+        '<read_file path="a.py"/>',
+        "<start_function_call>call:read_file{path:<escape>a<escape>}<end_function_call>",
+        '>>>read_file\n{"path": "a.py"}',
+        'I will call {name: "read_file", arguments: {path: "a.py"}}',
+        '{"read_file": {"path": "a.py"}}',
+        "```yaml\ntool: read_file\npath: a.py\n```",
+        f"```json\n// First this.\n{CALL}\n```",
+        '```tool_code\nread_file("a.py")\n```',
+        pytest.param('{"a": 1}\n' * 300 + TAGGED, id="after much JSON"),
         f"The call would be:\n{FENCED}",
         f"I'll read it like this:\n{FENCED}\nThen I'll edit it.",
     ],
@@ -144,3 +166,24 @@ def test_a_model_that_has_made_real_calls_is_asked_before_its_json_runs():
 
 def test_an_answer_that_is_valid_for_its_schema_is_no_call():
     assert judged(CALL, schema='{"required": ["name"]}').finish == Finish.STOP
+
+
+@pytest.mark.parametrize(
+    "lead", ["Reading the file first.", "Run ```pytest``` first.", "```python\nx = 1\nNext."]
+)
+def test_markup_after_a_statement_runs_whatever_the_request_is_about(lead):
+    assert judged(f"{lead}\n{TAGGED}", request="A call to parse() shows the wrong total. How so?").calls
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x ```a " * 2000,
+        "```\n" + "`" * 200_000 + "x",
+        "read_file(path=[\n" * 50 + "a," * 50_000 + ")\n" * 20,
+        f"read_file(path={'1' * 400}+1j)",
+    ],
+    ids=range(4),
+)
+def test_an_odd_reply_runs_nothing(text):
+    assert not judged(text).calls

@@ -57,7 +57,8 @@ def replies_in(request):
         ("anthropic/claude-sonata-9", "claude-"),
         ("bedrock/us.anthropic.claude-haiku-9-v1:0", "us.anthropic.claude-haiku-"),
         ("openai/gpt-9.1-sol", "gpt-6"),
-        ("openai/gpt-9", "gpt-"),
+        ("openai/gpt-9", "gpt-6"),
+        ("openai/gpt-41-prod", "gpt-4.1"),
     ],
 )
 async def test_a_model_newer_than_the_table_is_treated_as_the_newest_of_its_family(hosted, name, family):
@@ -90,14 +91,22 @@ async def test_an_alias_of_litellm_s_is_sent_under_the_provider_s_name(hosted, s
     assert server.requests[0].model.startswith("claude-sonnet-5")
 
 
-@pytest.mark.parametrize("name", ["openrouter/some/model", "openrouter/anthropic/claude-sonnet-4.5"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "openrouter/some/model",
+        "openrouter/anthropic/claude-sonnet-4.5",
+        "openai/gpt-5.6",
+        "deepseek/deepseek-v4-pro",
+    ],
+)
 async def test_the_reported_cost_is_read(hosted, server, name):
     own_key = {"cost": 0.05, "is_byok": True, "cost_details": {"upstream_inference_cost": 1}}
-    reported = [{"cost": 2.5, "cost_details": {"upstream_inference_cost": 2}}, own_key]
+    reported = [{"cost": 2.5, "cost_details": {"upstream_inference_cost": 2}}, own_key, None]
     server.rule = lambda _: replace(say("ok"), more_usage=reported.pop(0))
     model = await hosted(name)
 
-    assert [(await ask(model)).usage.cost_usd for _ in range(2)] == [2.5, 1.05]
+    assert [(await ask(model)).usage.cost_usd for _ in range(3)] == [2.5, 1.05, None]
 
 
 @pytest.mark.long
@@ -175,7 +184,6 @@ async def test_a_message_after_a_result_reaches_a_template_that_wants_roles_in_t
 
 
 @chat_only
-@pytest.mark.parametrize("route", ["auto"])
 async def test_stream_options_are_left_out_for_a_server_that_refuses_them_and_that_is_remembered(
     local, server
 ):
@@ -227,6 +235,7 @@ async def test_local_servers_words_for_a_full_window_are_known(said):
         ("So.\n<think>Hm.</think>It is b.", "So.\nIt is b.", "Hm."),
         ("<think>Hm, and", "", "Hm, and"),
         ("<", "<", ""),
+        ("It ends with </think>\nand that is the bug.", None, ""),
         ("Strip `<think>` and `</think>`\n```\n<think>\nx</think>\n```", None, ""),
     ],
 )
@@ -298,6 +307,7 @@ async def test_a_gateway_s_custom_headers_are_sent_and_never_shown(hosted, serve
         (429, "Rate limit reached on tokens per day. Please try again in 4h59m59.5s.", {}),
         (429, '{{"type": "usage_limit_reached", "resets_at": {epoch}}}', {}),
         (429, '{{"@type": "RetryInfo", "retryDelay": "18000s"}}', {}),
+        (429, "Please wait 4 hours, 30 minutes and 1800 seconds before retrying.", {}),
         (429, "free-models-per-day", {"x-ratelimit-reset": "{epoch}000"}),
     ],
 )

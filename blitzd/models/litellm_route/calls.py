@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Any, NoReturn
 
 import litellm
+import litellm.llms.openai.openai
+from litellm.litellm_core_utils.litellm_logging import Logging
 
 from blitzd.core.model import Usage
 from blitzd.models.litellm_route.diagnosis import diagnose
@@ -21,6 +23,10 @@ async def prepare() -> None:
     litellm.drop_params = True
     # litellm would abort a reply that rightly repeats a line. max_tokens ends one that loops.
     vars(litellm)["REPEATED_STREAMING_CHUNK_LIMIT"] = sys.maxsize
+    # litellm would put its own estimate where the provider's reported cost is.
+    setattr(Logging, "response_cost_calculator", lambda *_, **__: None)  # noqa: B010
+    # It would also repeat a call that got status 422, and then lose the error.
+    vars(litellm.llms.openai.openai)["drop_params_from_unprocessable_entity_error"] = _raise
     # Much of litellm loads at the first call, which would count against that call's timers.
     warm_up = {
         "model": "openai/gpt-4o",
@@ -29,6 +35,10 @@ async def prepare() -> None:
     }
     async for _ in stream(warm_up):
         pass
+
+
+def _raise(error: Exception, *_: object, **__: object) -> NoReturn:
+    raise error
 
 
 async def stream(arguments: Json) -> AsyncGenerator[Piece]:
@@ -54,9 +64,7 @@ async def stream(arguments: Json) -> AsyncGenerator[Piece]:
                 if signed.add(dict(choice.delta).get) or piece != Piece():
                     has_output = True
                     yield piece
-        used = _usage(
-            usage, _reported_cost(response) if arguments["model"].startswith("openrouter/") else None
-        )
+        used = _usage(usage, _reported_cost(response))
         yield Piece(state=signed.fields | label, finish=_finish(response, last_choice), usage=used)
     except Exception as error:
         raise diagnose(error, after_output=has_output) from None
@@ -126,7 +134,7 @@ def _piece(delta: Any) -> Piece:
 
 
 def _reported_cost(response: Any) -> float | None:
-    """Only for OpenRouter: for others, litellm may put its own estimate in that place."""
+    """From the chunks as they came, since the usage that litellm sums up lacks some fields."""
     usages = [usage for chunk in response.chunks if (usage := getattr(chunk, "usage", None))]
     costs = (reported_cost(usage.model_dump().get) for usage in usages)
     return max((cost for cost in costs if cost is not None), default=None)

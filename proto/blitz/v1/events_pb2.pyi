@@ -1241,12 +1241,14 @@ class TaskEnded(_message.Message):
     CHANGED_FILES_FIELD_NUMBER: _builtins.int
     LOSSES_FIELD_NUMBER: _builtins.int
     UNDOABLE_FIELD_NUMBER: _builtins.int
+    NO_CHANGES_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     agent: _builtins.str
     state: _builtins.str
     reason: _builtins.str
     needs_person: _builtins.bool
     undoable: _builtins.bool
+    no_changes: _builtins.bool
     @_builtins.property
     def changed_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1262,10 +1264,11 @@ class TaskEnded(_message.Message):
         changed_files: _abc.Iterable[_builtins.str] | None = ...,
         losses: _abc.Iterable[_builtins.str] | None = ...,
         undoable: _builtins.bool = ...,
+        no_changes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "agent", b"agent", "changed_files", b"changed_files", "losses", b"losses", "needs_person", b"needs_person", "reason", b"reason", "state", b"state", "task", b"task", "undoable", b"undoable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "agent", b"agent", "changed_files", b"changed_files", "losses", b"losses", "needs_person", b"needs_person", "no_changes", b"no_changes", "reason", b"reason", "state", b"state", "task", b"task", "undoable", b"undoable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015

@@ -767,6 +767,7 @@ class Attempt(_message.Message):
     WORKED_SECONDS_FIELD_NUMBER: _builtins.int
     RANK_FIELD_NUMBER: _builtins.int
     PROOF_FIELD_NUMBER: _builtins.int
+    NO_CHANGES_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     model: _builtins.str
     state: _builtins.str
@@ -779,6 +780,7 @@ class Attempt(_message.Message):
     worked_seconds: _builtins.float
     rank: _builtins.int
     """From 1, among those that are done."""
+    no_changes: _builtins.bool
     @_builtins.property
     def checkout(self) -> Global___Checkout:
         """Its worktree's name, path and branch."""
@@ -801,10 +803,11 @@ class Attempt(_message.Message):
         worked_seconds: _builtins.float = ...,
         rank: _builtins.int | None = ...,
         proof: Global___Proof | None = ...,
+        no_changes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_rank", b"_rank", "_reason", b"_reason", "check_passed", b"check_passed", "checkout", b"checkout", "cost_usd", b"cost_usd", "proof", b"proof", "rank", b"rank", "reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_rank", b"_rank", "_reason", b"_reason", "added", b"added", "check_passed", b"check_passed", "checkout", b"checkout", "cost_usd", b"cost_usd", "model", b"model", "proof", b"proof", "rank", b"rank", "reason", b"reason", "removed", b"removed", "state", b"state", "task", b"task", "total_files", b"total_files", "worked_seconds", b"worked_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_rank", b"_rank", "_reason", b"_reason", "added", b"added", "check_passed", b"check_passed", "checkout", b"checkout", "cost_usd", b"cost_usd", "model", b"model", "no_changes", b"no_changes", "proof", b"proof", "rank", b"rank", "reason", b"reason", "removed", b"removed", "state", b"state", "task", b"task", "total_files", b"total_files", "worked_seconds", b"worked_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check_passed: _TypeAlias = _typing.Literal["check_passed"]  # noqa: Y015
     _WhichOneofArgType__check_passed: _TypeAlias = _typing.Literal["_check_passed", b"_check_passed"]  # noqa: Y015
