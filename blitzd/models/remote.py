@@ -8,9 +8,9 @@ from blitz.text import sendable
 from blitz.v1.events_pb2 import Delta
 from blitzd.core.concurrency import Clock
 from blitzd.core.model import Failure, Finish, ModelError, ModelInfo, Prompt, Reply, Usage
+from blitzd.models.constrained.replies import from_json_reply, to_json_prompt
 from blitzd.models.failures import explain
 from blitzd.models.history import last_restart, mark_restart, refuses_thinking, without_thinking
-from blitzd.models.json_replies import from_json_reply, to_json_prompt
 from blitzd.models.local_servers import ServedModel
 from blitzd.models.media_filter import MediaFilter
 from blitzd.models.quirks import Quirk, quirk_in

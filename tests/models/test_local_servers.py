@@ -8,7 +8,7 @@ import pytest
 
 from blitz.v1.events_pb2 import ToolCall
 from blitzd.core.model import AssistantMessage, Finish, Prompt, Reply, ToolMessage, UserMessage
-from blitzd.models.json_replies import from_json_reply, to_json_prompt
+from blitzd.models.constrained.replies import from_json_reply, to_json_prompt
 from blitzd.tools.deferred import offered_tools
 from blitzd.tools.registry import TOOLS
 from tests.support.model_server import error, say
@@ -181,3 +181,19 @@ async def test_a_report_of_work_that_was_not_done_is_sent_back():
         from_json_reply(replace(report, text='{"tho', finish=Finish.LENGTH), talk.prompt).finish
         == Finish.MALFORMED
     )
+
+
+async def test_a_failing_test_is_not_to_be_edited_and_a_new_function_goes_at_the_end():
+    attached = (
+        '\n\n<attachment path="test_a.py">\n1\n</attachment>\n<attachment path="a.py">\n2\n</attachment>'
+    )
+    edit = {"old_text": "1", "new_text": "2"}
+
+    failing, adding = (Conversation(request + attached) for request in ("The tests fail.", "Add a function."))
+
+    assert [failing.may("replace_in_file", path=path, **edit) for path in ("test_a.py", "a.py")] == [
+        False,
+        True,
+    ]
+    assert adding.may("append_to_file", path="a.py", content="3")
+    assert not adding.may("replace_in_file", path="a.py", **edit)

@@ -1,17 +1,21 @@
 """Telling a model at once that its edit has broken a file's syntax, where Python's library can parse that."""
 
-import ast
 import json
 import tomllib
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 from blitzd.tools.base import clip, numbered
 from blitzd.tools.editing.draft import Change
 
 # A parser holds the GIL.
 _MAX_BYTES = 128 * 1024
-_PARSERS: dict[str, Callable[[str], object]] = {".py": ast.parse, ".json": json.loads, ".toml": tomllib.loads}
+_PARSERS: dict[str, Callable[[str], object]] = {
+    ".py": partial(compile, filename="<unknown>", mode="exec", dont_inherit=True),
+    ".json": json.loads,
+    ".toml": tomllib.loads,
+}
 
 # The agent's code is not ours to warn of.
 warnings.filterwarnings("ignore", module="<unknown>")

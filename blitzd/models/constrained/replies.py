@@ -16,7 +16,8 @@ from blitzd.core.model import (
     ToolMessage,
     UserMessage,
 )
-from blitzd.models.step_schema import Progress, arguments_of, request_in, step_schema
+from blitzd.models.constrained.progress import Progress, request_in
+from blitzd.models.constrained.schema import arguments_of, step_schema
 
 _MAX_RESTATED_CHARS = 400
 
@@ -116,7 +117,9 @@ def _advice(progress: Progress) -> str:
     if last.has_broken_syntax:
         return "Mend that syntax error now."
     if last.has_acted and (left := progress.unchanged):
-        return f"You have not changed {', '.join(left)}. If the request calls for that, do it now."
+        return (
+            f"You have not changed {', '.join(left)}. Do so if the request calls for it. Else you are done."
+        )
     return "If all of it is carried out, you are done. If not, take the next step."
 
 
