@@ -1,4 +1,4 @@
-"""`create_file`, `replace_in_file`, `delete_snippet` and `delete_file`."""
+"""`create_file`, `replace_in_file`, `write_function`, `delete_snippet` and `delete_file`."""
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
@@ -8,6 +8,7 @@ from blitzd.core.effects import Effect, Write
 from blitzd.core.errors import ToolError
 from blitzd.fs.files import is_binary
 from blitzd.tools.base import ToolContext
+from blitzd.tools.editing.definitions import appended, with_functions
 from blitzd.tools.editing.draft import Document, Draft, count_lines, storable
 from blitzd.tools.editing.replacing import replace
 from blitzd.tools.editing.tool import WritingTool
@@ -40,7 +41,7 @@ class CreateFile(_OneFile):
         text = storable(self.content)
         existed = draft.exists(target)
         if existed and self.append:
-            draft.edit(target, _appended(draft.read(target), text))
+            draft.edit(target, appended(draft.read(target), text))
             return f"Added {count(count_lines(text.encode()), 'line')} at the end of {self.path}."
         draft.overwrite(target, _with_bom_and_ends_of(draft.read(target), text) if existed else text.encode())
         lines = count_lines(text.encode())
@@ -67,6 +68,23 @@ class ReplaceInFile(_OneFile):
         where = f"in {done.count:,} places, from line" if done.count > 1 else "at line"
         note = " old_text differed in whitespace; the file's indentation was kept." if done.loosely else ""
         return f"Edited {self.path} {where} {done.first_line}.{note}"
+
+
+class WriteFunction(_OneFile):
+    """Write a whole function. It replaces the one of that name in the file, or is added at the end."""
+
+    name = "write_function"
+
+    content: str
+
+    def plan(self, draft: Draft) -> str:
+        target = draft.workdir.resolve_writable(self.path)
+        before = draft.read(target)
+        after, names = with_functions(before, self.content)
+        if after == before:
+            raise ToolError("That would change nothing: the file has that function already.")
+        draft.edit(target, after)
+        return f"Wrote {', '.join(names)} in {self.path}."
 
 
 class DeleteSnippet(_OneFile):
@@ -100,11 +118,3 @@ def _with_bom_and_ends_of(old: bytes, text: str) -> bytes:
     """The model is shown neither a BOM nor CRLF, so it can't be asked to repeat them."""
     document = Document(b"" if is_binary(old) else old)
     return document.encode(text if "\r\n" in text else text.replace("\n", document.usual_end))
-
-
-def _appended(old: bytes, text: str) -> bytes:
-    """The text starts on a line of its own, and ends its last."""
-    document = Document(old)
-    gap = "\n" if document.text and not document.text.endswith("\n") else ""
-    lines = gap + text.replace("\r\n", "\n").removesuffix("\n") + "\n"
-    return document.encode(document.text + lines.replace("\n", document.usual_end))

@@ -26,7 +26,7 @@ from blitzd.tools.deferred import CALL_TOOL, LoadTools
 from blitzd.tools.delegation import InvokeAgent, ListAgents, ListTasks, StopTask, TaskOutput
 from blitzd.tools.dialogue import AskUserQuestion, ExitPlanMode, Todo
 from blitzd.tools.export import ExportDocx, ExportPdf
-from blitzd.tools.file_edits import CreateFile, DeleteFile, DeleteSnippet, ReplaceInFile
+from blitzd.tools.file_edits import CreateFile, DeleteFile, DeleteSnippet, ReplaceInFile, WriteFunction
 from blitzd.tools.generate_audio import GenerateAudio
 from blitzd.tools.glob import Glob
 from blitzd.tools.grep import Grep
@@ -51,6 +51,7 @@ WORKSPACE: list[type[Tool]] = [
     Grep,
     CreateFile,
     ReplaceInFile,
+    WriteFunction,
     DeleteSnippet,
     DeleteFile,
     ApplyPatch,

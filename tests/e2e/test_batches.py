@@ -94,7 +94,7 @@ async def test_one_cap_binds_all_items_and_a_resume_goes_on(blitz, shop, model):
 
     assert (ran.code, states(ran), ran.json["cost_usd"]) == (3, ["done", "limited", "limited"], 0.1)
     resumed = await blitz.resume(ran.json["id"], max_cost_usd=1)
-    assert (resumed.state, resumed.result) == ("done", "3 done. It cost $0.30.")
+    assert (resumed.state, resumed.result) == ("done", "3 done (3 with no changes). It cost $0.30.")
 
 
 async def test_an_item_that_a_person_landed_after_its_limit_is_not_done_again(blitz, shop):

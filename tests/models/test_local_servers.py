@@ -183,7 +183,7 @@ async def test_a_report_of_work_that_was_not_done_is_sent_back():
     )
 
 
-async def test_a_failing_test_is_not_to_be_edited_and_a_new_function_goes_at_the_end():
+async def test_a_failing_test_is_not_to_be_edited_a_function_is_written_whole_and_a_rename_misses_nothing():
     attached = (
         '\n\n<attachment path="test_a.py">\n1\n</attachment>\n<attachment path="a.py">\n2\n</attachment>'
     )
@@ -195,5 +195,11 @@ async def test_a_failing_test_is_not_to_be_edited_and_a_new_function_goes_at_the
         False,
         True,
     ]
-    assert adding.may("append_to_file", path="a.py", content="3")
+    assert adding.may("write_function", path="a.py", content="3")
     assert not adding.may("replace_in_file", path="a.py", **edit)
+    renaming = Conversation(f"Rename the constant A to B.{attached}".replace("\n2\n", "\nA + A\n"))
+    rename = {"path": "a.py", "old_text": "A", "new_text": "B"}
+    assert [renaming.may("replace_in_file", **rename, replace_all=every) for every in (True, False)] == [
+        True,
+        False,
+    ]

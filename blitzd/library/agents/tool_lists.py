@@ -44,8 +44,8 @@ _ONE_WORD = {"glob", "grep", "todo", "lsp", "browser", "remember", "workspace", 
 _SHELL = "run_shell_command"
 # Whoever forbids Edit or Write does not expect another tool to do the same work.
 _ALSO_FORBIDDEN = {
-    "edit": ("delete_snippet", "apply_patch", "notebook_edit"),
-    "multiedit": ("delete_snippet", "apply_patch", "notebook_edit"),
+    "edit": ("write_function", "delete_snippet", "apply_patch", "notebook_edit"),
+    "multiedit": ("write_function", "delete_snippet", "apply_patch", "notebook_edit"),
     "write": ("delete_file", "apply_patch", "notebook_edit", "generate_audio", "export_pdf", "export_docx"),
 }
 _RULE_KINDS = {

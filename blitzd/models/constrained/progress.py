@@ -11,6 +11,7 @@ from blitz.v1.events_pb2 import ToolCall
 from blitzd.core.model import APPEND, AssistantMessage, ChatMessage, ToolMessage, UserMessage
 
 READ, REPLACE, CREATE = "read_file", "replace_in_file", "create_file"
+WRITE_FUNCTION = "write_function"
 _LOOKING = {READ, "list_files", "grep", "glob", "load_tools"}
 NUMBERED_LINE = re.compile(r"^\d+\t(.*)", re.MULTILINE)
 _WORD = re.compile(r"[\w./-]++")
@@ -26,7 +27,15 @@ _CLAIM = re.compile(
     r"(?:add|fix|chang|renam|remov|delet|creat|updat|replac|implement|correct|modifi|bump)ed\b",
     re.IGNORECASE,
 )
-_NEW_DEFINITION = re.compile(r"\b(add|write) an? (\w+ )?(function|method|class|test)\b", re.IGNORECASE)
+_ADDITION = re.compile(r"\b(add|append|write|extend|include|list|mention|document)\b", re.IGNORECASE)
+_DEFINED = re.compile(r"\b(?:def|function|func|fn) (\w+)")
+_NEW_FUNCTION = re.compile(r"\b(add|write) an? (\w+ )?(function|method)\b", re.IGNORECASE)
+_OUTSIDE_FUNCTION = re.compile(
+    r"\b(rename|import|is not defined|(delete|remove) (the )?(\w+ )?(function|method))", re.IGNORECASE
+)
+_RENAME = re.compile(
+    r"\brename (?:the )?(?:\w+ )?`?(\w+)(?:\(\))?`? (?:in \S+ )?to `?(\w+)(?![.\w]\w)", re.IGNORECASE
+)
 _FAILING = re.compile(r"^(?=.*test)(?=.*\b(fail|pass))", re.IGNORECASE | re.DOTALL)
 _TEST_IS_WRONG = re.compile(
     r"\b(add|update|write|fix) (the|an?) tests?\b|\btest is (wrong|outdated)", re.IGNORECASE
@@ -64,11 +73,11 @@ class Step:
 
     @property
     def is_edit(self) -> bool:
-        return self.has_acted and self.tool in (REPLACE, CREATE, APPEND)
+        return self.has_acted and self.tool in (REPLACE, CREATE, APPEND, WRITE_FUNCTION)
 
     @property
     def has_broken_syntax(self) -> bool:
-        return self.tool in (REPLACE, APPEND) and "now has a syntax error" in self.result.text
+        return self.is_edit and "now has a syntax error" in self.result.text
 
 
 @dataclass
@@ -148,8 +157,29 @@ class Progress:
         return bool(_NEW_FILE.search(self.request)) or any(is_unread)
 
     @property
-    def wants_new_definition(self) -> bool:
-        return bool(_NEW_DEFINITION.search(self.request))
+    def wants_addition(self) -> bool:
+        return bool(_ADDITION.search(self.request))
+
+    @property
+    def is_about_a_function(self) -> bool:
+        """It asks for a new one, or for a change inside one that it names."""
+        named = set(_DEFINED.findall(self._seen)).intersection(re.findall(r"\w+", self.request))
+        return bool(
+            _NEW_FUNCTION.search(self.request) or (named and not _OUTSIDE_FUNCTION.search(self.request))
+        )
+
+    @property
+    def renaming(self) -> tuple[str, str] | None:
+        """The old name and the new, if every place that has the old one is that whole word."""
+        found = _RENAME.search(self.request)
+        if not found or re.search(rf"\w{found[1]}|{found[1]}\w", self._seen):
+            return None
+        return found[1], found[2]
+
+    @property
+    def _seen(self) -> str:
+        files = self._opening.partition("<attachment")[2]
+        return "\n".join([files, *(step.result.text for step in self.steps if step.tool == READ)])
 
     @property
     def is_about_failing_tests(self) -> bool:

@@ -16,7 +16,7 @@ from blitzd.core.model import (
     ToolMessage,
     UserMessage,
 )
-from blitzd.models.constrained.progress import Progress, request_in
+from blitzd.models.constrained.progress import WRITE_FUNCTION, Progress, request_in
 from blitzd.models.constrained.schema import arguments_of, step_schema
 
 _MAX_RESTATED_CHARS = 400
@@ -27,8 +27,8 @@ _HOW = """\
 Each reply is one JSON object. To take a step:
 {"thought": "what is wrong or missing, and the exact change", "done": false, "tool": "replace_in_file", \
 "arguments": {"path": "src/app.c", "old_text": "free(p);", "new_text": "free(p);\\n    p = NULL;"}}
-{"thought": "...", "done": false, "tool": "append_to_file", \
-"arguments": {"path": "src/app.c", "content": "\\nint zero(void) {\\n    return 0;\\n}"}}
+{"thought": "...", "done": false, "tool": "write_function", "arguments": {"path": "src/app.js", \
+"content": "function half(n) {\\n    if (!n) {\\n        return 0;\\n    }\\n    return n / 2;\\n}"}}
 You then get the tool's result. Only a tool changes a file: to describe a change does nothing.
 
 Once the request is carried out:
@@ -38,7 +38,7 @@ Tools:
 """
 _APPEND = ToolSpec(
     name=APPEND,
-    description="Add something new, such as a function or a line, at the end of a file.",
+    description="Add new lines at the end of a file.",
     parameters='{"type":"object","properties":{"path":{"type":"string"},"content":{"type":"string"}},'
     '"required":["path","content"]}',
 )
@@ -48,6 +48,7 @@ def to_json_prompt(prompt: Prompt) -> Prompt:
     """The tools come first, since a server keeps what it has read only up to the first difference."""
     # A deferred tool needs no envelope here: the schema takes it once it has been named.
     tools = prompt.tools[:-1] if prompt.deferred else prompt.tools
+    tools = [*tools, *(tool for tool in prompt.deferred if tool.name == WRITE_FUNCTION)]
     if any(tool.name == "create_file" for tool in tools):
         tools = [*tools, _APPEND]
     return replace(

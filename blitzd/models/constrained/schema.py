@@ -15,6 +15,7 @@ from blitzd.models.constrained.progress import (
     NUMBERED_LINE,
     READ,
     REPLACE,
+    WRITE_FUNCTION,
     Progress,
     Step,
     is_test,
@@ -25,6 +26,7 @@ from blitzd.models.route import Json
 _TEXT: Json = {"type": "string"}
 _DEFINITIONS = ("$defs", "definitions")
 _MAX_CHOICES = 50
+_MAX_IDLE_STEPS = 4
 _MAX_THOUGHT_CHARS = 500
 _MAX_QUOTED_LINES = 10
 
@@ -46,7 +48,8 @@ def step_schema(prompt: Prompt, tools: Sequence[ToolSpec]) -> Json:
     asked = set(words_in(progress.request.lower()))
     usable = [*tools, *(t for t in prompt.deferred if t.name in named or asked.issuperset(t.name.split("_")))]
     choices = {tool.name: arguments_of(tool, named) for tool in usable}
-    can_edit = REPLACE in choices
+    if can_edit := REPLACE in choices:
+        choices[REPLACE]["properties"]["old_text"]["minLength"] = 1
     _steer(choices, progress)
 
     answer = json.loads(prompt.answer_schema) if prompt.answer_schema else dict(_TEXT)
@@ -62,13 +65,20 @@ def step_schema(prompt: Prompt, tools: Sequence[ToolSpec]) -> Json:
 
 
 def _reply(done: bool, **more: Json) -> Json:
-    fields = {"thought": _TEXT | {"maxLength": _MAX_THOUGHT_CHARS}, "done": {"const": done}, **more}
+    return _object({"thought": _TEXT | {"maxLength": _MAX_THOUGHT_CHARS}, "done": {"const": done}, **more})
+
+
+def _object(fields: Json) -> Json:
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
 def _steer(choices: dict[str, Json], progress: Progress) -> None:
     offered, steps = dict(choices), progress.steps
     idle = list(takewhile(lambda step: step.is_repeat or not step.is_edit, reversed(steps)))
+    if progress.has_edited and len(idle) >= _MAX_IDLE_STEPS and not any(s.has_acted for s in idle):
+        # It would look at its work for ever.
+        choices.clear()
+        return
     # What has been repeated to no purpose stays out until a file has changed.
     for tool in {step.tool for step in idle if step.is_repeat}:
         choices.pop(tool, None)
@@ -93,14 +103,27 @@ def _steer_edits(choices: dict[str, Json], replace: Json, progress: Progress) ->
         # It would change a test to make that pass.
         known = [path for path in known if not is_test(path)]
     # It would make up the text of a file that it has not read.
-    for tool in choices.keys() & {REPLACE, APPEND}:
+    for tool in choices.keys() & {REPLACE, APPEND, WRITE_FUNCTION}:
         choices[tool] = _held_to(choices[tool], path=known)
         if not known:
             del choices[tool]
-    if APPEND in choices and progress.wants_new_definition and not progress.has_edited:
-        # It would write the new one over an old one.
-        choices.pop(REPLACE, None)
+    if not progress.wants_addition:
+        choices.pop(APPEND, None)
     has_missed = any(step.tool == REPLACE and step.result.failed for step in steps)
+    has_tried = any(step.tool == WRITE_FUNCTION for step in steps)
+    if WRITE_FUNCTION in choices and progress.is_about_a_function and not has_tried:
+        # It writes a whole function far better than it splices a part of one.
+        choices.pop(REPLACE, None)
+        choices.pop(APPEND, None)
+    if REPLACE in choices and (names := progress.renaming) and progress.unchanged and not has_missed:
+        # It would miss a use.
+        fixed = {
+            "old_text": {"const": names[0]},
+            "new_text": {"const": names[1]},
+            "replace_all": {"const": True},
+        }
+        choices[REPLACE] = _object({"path": {"enum": progress.unchanged}, **fixed})
+        choices.pop(WRITE_FUNCTION, None)
     if progress.read and not has_missed and not progress.wants_new_file:
         # Asked to add to a file, it would overwrite that with the addition alone.
         choices.pop(CREATE, None)
@@ -119,7 +142,7 @@ def _steer_mending(choices: dict[str, Json], replace: Json, last: Step) -> None:
         choices[REPLACE] = _held_to(replace, path=[last.path], old_text=spans)
     elif "replace_all" in last.result.text:
         choices[REPLACE] = _held_to(replace, path=[last.path])
-    else:
+    elif APPEND in choices:
         choices.pop(REPLACE, None)
 
 
