@@ -115,15 +115,16 @@ async def test_an_edit_that_breaks_a_file_s_syntax_says_so(blitz, model):
     model.script(
         call("append_to_file", path="a.py", content="z = (3"),
         call("replace_in_file", path="a.py", old_text="x = 1", new_text="x = 2"),
+        call("replace_in_file", path="a.py", old_text="(3", new_text="(4"),
         say("Done."),
     )
 
     await blitz.run()
 
-    broken, still_broken = model.requests[2].results
+    broken, elsewhere, still_broken = model.requests[3].results
     assert ("now has a syntax error" in broken, "3\tz = (3" in broken) == (True, True)
-    assert still_broken == "Edited a.py at line 1."
-    assert (blitz.workspace / "a.py").read_bytes() == b"x = 2\r\ny = 2\r\nz = (3\r\n"
+    assert (elsewhere, "syntax error" in still_broken) == ("Edited a.py at line 1.", True)
+    assert (blitz.workspace / "a.py").read_bytes() == b"x = 2\r\ny = 2\r\nz = (4\r\n"
 
 
 async def test_a_worktree_run_that_changed_nothing_says_so(blitz, model):

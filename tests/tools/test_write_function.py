@@ -21,6 +21,16 @@ CLASS = "class A:\r\n    def one(self):\r\n        return 1\r\n"
             MODULE.replace("def two():\n    return 2", "import os\ndef two():\n    return os"),
         ),
         (MODULE, "def three():\n    pass\n", f"{MODULE}\n\ndef three():\n    pass\n"),
+        (
+            'def a() -> int:\n    """One.\n\n    Two."""\n    1\n',
+            "def a():\n    2",
+            'def a():\n    """One.\n\n    Two."""\n    2\n',
+        ),
+        (
+            'def a():\n    """Old."""\n    1\n',
+            'def a():\n    """New."""\n    2',
+            'def a():\n    """New."""\n    2\n',
+        ),
         (CLASS, "def one(self):\n    return 0", CLASS.replace("1", "0")),
         (CLASS, "def two(self):\n    pass", f"{CLASS}\r\n    def two(self):\r\n        pass\r\n"),
         (

@@ -10,6 +10,8 @@ from blitzd.tools.editing.replacing import indent_of, replace
 
 _HEADER = re.compile(r"[ \t]*(?:\w+ ){0,3}(?:def|function|func|fn) (\w+)")
 _CLOSER = re.compile(r"[)\]}]|end\b")
+_SIGNATURE = re.compile(r"\)(?: *->.*)?:(?: *#.*)?\n")
+_DOCSTRING = re.compile(r"[ \t]+r?(\"{3}|'{3}).*?\1[ \t]*\n", re.DOTALL)
 _METHOD = re.compile(r"\(self\b")
 
 
@@ -49,8 +51,18 @@ def _put(content: bytes, name: str, text: str) -> bytes:
             return appended(content, gap + indent(text, margin))
         case [function]:
             old = "\n".join(lines[function.start : function.end])
-            return replace(content, old, indent(text, indent_of(old))).content
+            return replace(content, old, _with_docstring_of(old, indent(text, indent_of(old)))).content
     raise ToolError(f"The file defines {name} more than once. Use replace_in_file.")
+
+
+def _with_docstring_of(old: str, new: str) -> str:
+    """Models leave it out to save words."""
+    had, body = _DOCSTRING.match(old, _start_of_body(old)), _start_of_body(new)
+    return new[:body] + had[0] + new[body:] if had and body and not _DOCSTRING.match(new, body) else new
+
+
+def _start_of_body(function: str) -> int:
+    return signature.end() if (signature := _SIGNATURE.search(function)) else 0
 
 
 def _functions(lines: list[str]) -> list[_Function]:

@@ -22,15 +22,16 @@ warnings.filterwarnings("ignore", module="<unknown>")
 
 
 def new_syntax_error(file: Change) -> str | None:
-    """Only for a file that parsed before, since another may be in a newer syntax, or a template."""
+    """A file that did not parse before may be in a newer syntax, so there only a changed line counts."""
     if file.path.suffix not in _PARSERS or not file.before or not file.after:
         return None
     parse = _PARSERS[file.path.suffix]
     if max(len(file.before), len(file.after)) > _MAX_BYTES or not (error := _error(parse, file.after)):
         return None
-    if _error(parse, file.before):
-        return None
     line = getattr(error, "lineno", None) or 0
+    is_changed = not set(file.before.splitlines()).issuperset(file.after.splitlines()[line - 1 : line])
+    if not is_changed and _error(parse, file.before):
+        return None
     lines = list(enumerate(file.after.decode("utf-8-sig", "replace").splitlines(), 1))
     shown = [numbered(number, clip(text, 300)) for number, text in lines[max(line - 2, 0) : line]]
     return "\n".join([f"{file.name} now has a syntax error: {getattr(error, 'msg', error)}.", *shown])
