@@ -280,7 +280,8 @@ async def test_the_days_cap_binds_all_runs_and_outlasts_deletion_and_a_kill(fres
     await model.until_requests(2)
     daemon = fresh.installation.daemon
     daemon.kill()
-    await asyncio.to_thread(fresh.installation.wait_until_gone)
+    # Not for its lock, which the supervisor's next daemon may take first.
+    await asyncio.to_thread(daemon.wait)
 
     third = await fresh.cli("three")
 
