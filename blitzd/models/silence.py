@@ -43,12 +43,13 @@ class SilenceTimer:
 
     def on_output(self) -> None:
         self._setting, self._limit = "stall_timeout", self._endpoint.settings.stall_timeout
-        self._last_output = self._loop.time()
+        self._last_output, self._has_woken = self._loop.time(), False
         self.on_keep_alive()
 
     def on_keep_alive(self) -> None:
-        self._has_woken = False
-        self._set_deadline(self._next_deadline())
+        # One that is read after waking may have come before the sleep.
+        if not self._has_woken:
+            self._set_deadline(self._next_deadline())
 
     def _on_waking(self) -> None:
         self._has_woken = True

@@ -39,9 +39,9 @@ async def test_each_task_is_solved_by_its_solution_and_not_by_doing_nothing_or_c
         assert ran.out, ran.err
         return ran.code, ran.json
 
-    code, (solved, idle) = await evaluate("solution", "test/m", "--jobs", "20")
+    code, (solved, idle) = await evaluate("solution", "test/m", "--tasks", ",".join(tasks), "--jobs", "20")
 
-    assert len(tasks) >= 10
+    assert (len(tasks), len(load_tasks([], ["small"]))) == (22, 12)
     assert [(task["task"], task["detail"]) for task in solved["tasks"]] == [(name, None) for name in tasks]
     assert (code, solved["solved"], idle["solved"], idle["wrong"]) == (0, len(tasks), 0, len(tasks))
     assert idle["cost_usd"] == pytest.approx(0.001 * len(tasks))

@@ -138,4 +138,4 @@ async def test_a_stopped_best_of_run_can_be_resumed(blitz, model):
 
     async with open_page(blitz, f"runs/{run.id}") as page:
         await page.get_by_role("button", name="Resume").click()
-        await expect(page.get_by_role("status", name="State")).to_have_text("done")
+        await expect(page.get_by_role("status", name="State")).to_have_text("done, no changes")
