@@ -203,3 +203,14 @@ async def test_a_failing_test_is_not_to_be_edited_a_function_is_written_whole_an
         True,
         False,
     ]
+
+
+async def test_a_model_that_makes_its_edit_again_can_only_finish():
+    talk, edit = Conversation("Fix it."), {"path": "a.py", "old_text": "1", "new_text": "2"}
+    talk.did("read_file", "1\t1", path="a.py")
+    talk.did("replace_in_file", "Edited a.py at line 1.", **edit)
+    assert talk.may("run_shell_command", command="make")
+
+    talk.did("replace_in_file", "Error: The text is not in the file.", **edit)
+
+    assert (talk.may_finish, talk.may("run_shell_command", command="make")) == (True, False)

@@ -79,6 +79,12 @@ def _steer(choices: dict[str, Json], progress: Progress) -> None:
         # It would look at its work for ever.
         choices.clear()
         return
+    if not progress.unchanged and any(
+        each.is_edit and each.arguments == steps[-1].arguments for each in steps[:-1]
+    ):
+        # It has just made an edit for the second time, so it has no other in mind.
+        choices.clear()
+        return
     # What has been repeated to no purpose stays out until a file has changed.
     for tool in {step.tool for step in idle if step.is_repeat}:
         choices.pop(tool, None)
@@ -124,8 +130,8 @@ def _steer_edits(choices: dict[str, Json], replace: Json, progress: Progress) ->
         }
         choices[REPLACE] = _object({"path": {"enum": progress.unchanged}, **fixed})
         choices.pop(WRITE_FUNCTION, None)
-    if progress.read and not has_missed and not progress.wants_new_file:
-        # Asked to add to a file, it would overwrite that with the addition alone.
+    if progress.read and not progress.wants_new_file:
+        # It would overwrite a file with only the part that it means to change.
         choices.pop(CREATE, None)
     if steps and steps[-1].path:
         _steer_mending(choices, replace, steps[-1])
