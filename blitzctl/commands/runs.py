@@ -20,10 +20,10 @@ from blitzctl.commands.common import Duration, complete_runs, connect, examples,
 from blitzctl.exits import FAILED, NEEDS_PERSON, exit_code, worst
 from blitzctl.landing_progress import after_landing
 from blitzctl.render.json import print_json
+from blitzctl.render.run_details import print_run
 from blitzctl.render.runs import (
     NO_RUNS,
     key_hint,
-    print_run,
     print_runs,
     requests_wait,
     summary_of,

@@ -1,6 +1,5 @@
 """A run's model, and those that it goes on with when that one is out of quota, overloaded or down."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,7 +32,7 @@ class ModelChain:
         """Note that a model is out for so long. Returns another that is ready sooner, and the wait for it."""
         self._back_at[model.info.name] = time.time() + seconds
         best = min(self._others(model), key=self._wait_for, default=None)
-        if best is None or (wait := self._wait_for(best)) >= seconds or wait == math.inf:
+        if best is None or (wait := self._wait_for(best)) >= seconds:
             return None
         return best, wait
 

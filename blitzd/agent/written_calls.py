@@ -140,9 +140,9 @@ def _letters(text: str) -> str:
 
 
 def _as_tool_call(call: WrittenCall, specs: Mapping[str, ToolSpec]) -> ToolCall:
-    name, arguments = tool_name(call.tool, specs), dict(call.arguments)
-    if call.is_untyped and name in specs:
-        for key, about in json.loads(specs[name].parameters).get("properties", {}).items():
+    arguments = dict(call.arguments)
+    if call.is_untyped and (spec := specs.get(tool_name(call.tool, specs))):
+        for key, about in json.loads(spec.parameters).get("properties", {}).items():
             if key in arguments and isinstance(about, dict) and about.get("type", "string") != "string":
                 with suppress(ValueError, RecursionError):
                     arguments[key] = json.loads(arguments[key])
