@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import cache
 
 import pytest
 
@@ -21,6 +22,11 @@ def looking_often(monkeypatch):
 
 def python(code):
     return f"python3 -ISc 'import os, time; {code}; time.sleep(30)'"
+
+
+def signal(box, name):
+    """Writes the file at most once: a watchdog's last check can outlast its command, and so the test."""
+    return cache(lambda: box.write(name))
 
 
 def limit(box, **limits):
@@ -45,11 +51,11 @@ async def test_a_runaway_is_killed_and_the_model_is_told_the_setting(box, comman
 
 async def test_memory_that_forked_processes_share_counts_once(box, monkeypatch):
     limit(box, memory_mib=60)
-    exact_memory = watchdog.usage.exact_memory
+    exact_memory, release = watchdog.usage.exact_memory, signal(box, "measured")
 
     def measure_then_release(*arguments):
         exact = exact_memory(*arguments)
-        box.write("measured")
+        release()
         return exact
 
     monkeypatch.setattr(watchdog.usage, "exact_memory", measure_then_release)
@@ -95,12 +101,12 @@ async def test_a_folder_that_is_over_a_lowered_limit_can_still_be_cleaned(box):
 
 
 async def test_a_command_is_stopped_before_the_disk_is_full(box, monkeypatch):
-    big = box.root / "big"
+    big, release = box.root / "big", signal(box, "watched")
 
     def free_bytes(path):
         free = 12 * MIB - (big.exists() and big.stat().st_size)
         if path == box.outputs.folder:
-            box.write("watched")
+            release()
         return free
 
     monkeypatch.setattr(watchdog, "free_bytes", free_bytes)
