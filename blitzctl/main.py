@@ -37,6 +37,7 @@ _COMMANDS = {
     "undo": "undo:undo",
     "tasks": "tasks:tasks",
     "agent": "agent:agent",
+    "context": "context:context",
     "tools": "tools:tools",
     "search": "search:search",
     "skills": "skills:skills",

@@ -1,9 +1,11 @@
 """The operations on a session that the chat and editors share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 
+from blitz.errors import BlitzError
 from blitz.v1 import run_service_pb2 as runs
 from blitz.v1 import session_service_pb2 as sessions
 from blitz.v1.agent_service_pb2 import Agent, ListAgentsRequest
@@ -70,6 +72,14 @@ class SessionHandle:
 
     async def compact(self, keep: str) -> Sent:
         return await self._start(runs.StartRunRequest(prompt=keep, compact=True))
+
+    async def leave(self) -> None:
+        """Let the session's SessionEnd hooks run. A daemon that has gone has run them."""
+        if self.id and self.client.is_up():
+            with suppress(BlitzError):
+                await self.client.call(
+                    self.client.sessions.LeaveSession, sessions.LeaveSessionRequest(id=self.id)
+                )
 
     async def stop(self, run: str) -> Run:
         return (await self.client.call(self.client.runs.StopRun, runs.StopRunRequest(id=run))).run

@@ -14,7 +14,7 @@ from blitz.words import Agency, Effort, Mode
 from blitzctl.session import SessionHandle
 from blitzctl.slash.command import Command
 from blitzctl.slash.registry import COMMANDS, with_help
-from blitzctl.slash.skills import skill_commands
+from blitzctl.slash.skills import own_commands
 
 Option = schema.SessionConfigOptionSelect | schema.SessionConfigOptionBoolean
 
@@ -73,10 +73,10 @@ def choices_for(option: str, value: str | bool) -> Choices:
 
 
 async def available_commands(session: SessionHandle) -> schema.AvailableCommandsUpdate:
-    skills = []
+    own = []
     with suppress(BlitzError):
-        skills = await skill_commands(session, SLASH_COMMANDS)
-    return schema.AvailableCommandsUpdate(available_commands=[*map(_available, (*SLASH_COMMANDS, *skills))])
+        own = await own_commands(session, SLASH_COMMANDS)
+    return schema.AvailableCommandsUpdate(available_commands=[*map(_available, (*SLASH_COMMANDS, *own))])
 
 
 def _available(command: Command) -> schema.AvailableCommand:

@@ -149,6 +149,8 @@ class Chat:
 
     async def run(self) -> Status:
         await self._screen.run(self._frame, self._start)
+        if not self._only:
+            await self._session.leave()
         return self._status
 
     def submit(self) -> None:
@@ -259,7 +261,7 @@ class Chat:
             except BlitzError:
                 self._follower.follow()
                 if name and not is_built_in:
-                    # Echo the line. Had a skill been found, its message would have shown it.
+                    # Echo the line. Had the command been found, its message would have shown it.
                     self._transcript.tell_typed(line)
                 elif not name and not self._screen.input.text:
                     self._screen.input.insert_text(line)

@@ -18,13 +18,13 @@ from blitz.paths import find_workspace
 from blitzctl.render.text import safe
 from blitzctl.session import SessionHandle
 from blitzctl.slash.command import Command
-from blitzctl.slash.skills import skill_commands
+from blitzctl.slash.skills import own_commands
 
 Item = TypeVar("Item")
 
 _CACHE_SECONDS = 5
 _MAX_OFFERED = 100
-_COMMAND = re.compile(r"/([\w-]*)(?: +(.*))?")
+_COMMAND = re.compile(r"/([\w.:-]*)(?: +(.*))?")
 _MENTION = re.compile(r'(?<![^\s(\[])@(?:"([^"\n]*)|([^\s"]*))\Z')
 _LIST_FILES = ["git", "-c", "core.fsmonitor=false", "ls-files", "-zco", "--exclude-standard"]
 
@@ -55,13 +55,13 @@ class ChatCompleter(Completer):
             yield completion
 
     async def _command(self, name: str, argument: str | None) -> list[Completion]:
-        skills = await self._cached("skills", lambda session: skill_commands(session, self._commands))
-        commands = {command.name: command for command in (*self._commands, *skills)}
+        own = await self._cached("own", lambda session: own_commands(session, self._commands))
+        commands = {command.name: command for command in (*self._commands, *own)}
         if argument is None:
             return [
                 Completion(f"/{command.name}", -len(name) - 1, display_meta=safe(command.about))
                 for command in commands.values()
-                if command.name.startswith(name)
+                if command.name.startswith(name) or f":{name}" in command.name
             ]
         words = commands[name].completions if name in commands else ()
         if callable(words):

@@ -1,8 +1,10 @@
-"""The `mcp` commands, which list, add and remove MCP servers."""
+"""The `mcp` commands, which list, add and remove MCP servers, and log in to them."""
 
 import json
+import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 import click
 
@@ -12,7 +14,8 @@ from blitzctl.commands.common import completer, connect, dir_option, examples, j
 from blitzctl.connection.caller import this_caller
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import Cell, print_table
-from blitzctl.render.text import Style, out, safe, warn
+from blitzctl.render.text import Style, hint, out, safe, warn
+from blitzctl.web.browser import open_browser
 
 if TYPE_CHECKING:
     from blitzctl.connection.client import Client
@@ -128,6 +131,37 @@ def rm(name: str, layer: str | None, caller: Caller, as_json: bool) -> None:
     report(removed, f"Removed {name} from {', '.join(removed.sources)}.", as_json)
 
 
+@mcp.command(epilog=examples("blitz mcp login linear"))
+@click.argument("name", shell_complete=_complete_servers)
+@click.option("--no-browser", is_flag=True, help="Only print the address to open.")
+@dir_option
+@json_option
+def login(name: str, no_browser: bool, caller: Caller, as_json: bool) -> None:
+    """Log in to a remote server, in your browser.
+
+    The tokens are stored as keys are, and the daemon refreshes them. Runs that wait for this login go on.
+    """
+    client = connect()
+    for step in client.stream(client.mcp.LoginMcpServer, pb.LoginMcpServerRequest(caller=caller, name=name)):
+        port = urlsplit(step.url).port
+        hint(f"Open this, and agree: {step.url}")
+        hint(f"From another machine, forward the port first: ssh -L {port}:127.0.0.1:{port} HOST")
+        if not no_browser:
+            threading.Thread(target=open_browser, args=[step.url], daemon=True).start()
+    report({"name": name}, f"Logged in to {name}.", as_json)
+
+
+@mcp.command(epilog=examples("blitz mcp logout linear"))
+@click.argument("name", shell_complete=_complete_servers)
+@dir_option
+@json_option
+def logout(name: str, caller: Caller, as_json: bool) -> None:
+    """Forget a server's tokens, and ask it to revoke them."""
+    client = connect()
+    done = client.call(client.mcp.LogoutMcpServer, pb.LogoutMcpServerRequest(caller=caller, name=name))
+    report(done, f"Logged out of {done.name}.", as_json)
+
+
 def _pairs(typed: Sequence[str], mark: str, form: str) -> dict[str, str]:
     parts = [each.partition(mark) for each in typed]
     if not all(name.strip() and found for name, found, _ in parts):
@@ -136,7 +170,7 @@ def _pairs(typed: Sequence[str], mark: str, form: str) -> dict[str, str]:
 
 
 def _row(server: pb.McpServer) -> list[Cell]:
-    state: Cell = server.state, _STYLES.get(server.state, "dim")
+    state: Cell = server.state + (", logged in" if server.logged_in else ""), _STYLES.get(server.state, "dim")
     return [server.name, state, ", ".join(server.agents) or "-", server.source, server.target or "-"]
 
 

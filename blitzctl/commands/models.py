@@ -54,7 +54,7 @@ def _model_row(model: pb.Model) -> list[Cell]:
 
 @click.group(epilog=examples("blitz auth set anthropic", "blitz auth import", "blitz auth list"))
 def auth() -> None:
-    """Store the keys of model providers.
+    """Store the keys of model providers, and of the search engines brave and tavily.
 
     They go in the OS keyring, or else in a file that only you can read. A key in your shell's
     environment wins over a stored one.

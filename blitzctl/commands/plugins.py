@@ -1,4 +1,4 @@
-"""The `plugins` commands, which install, enable and remove plugins."""
+"""The `plugins` commands, which install, update, enable and remove plugins."""
 
 import sys
 import textwrap
@@ -15,7 +15,7 @@ from blitzctl.connection.caller import this_caller
 from blitzctl.render.checks import grants_text
 from blitzctl.render.json import print_json, report
 from blitzctl.render.table import Cell, print_fields, print_table
-from blitzctl.render.text import hint, out, paint, say, warn
+from blitzctl.render.text import hint, out, paint, print_error, say, warn
 
 if TYPE_CHECKING:
     from blitzctl.connection.client import Client
@@ -35,7 +35,7 @@ _yes_option = click.option(
 
 @click.group(epilog=examples("blitz plugins install ./review-kit", "blitz plugins list"))
 def plugins() -> None:
-    """Manage plugins: bundles of agents, skills and MCP servers.
+    """Manage plugins: bundles of agents, skills, commands, hooks and MCP servers.
 
     They hold in every workspace, and a change applies from the next prompt.
     """
@@ -45,17 +45,19 @@ def plugins() -> None:
     epilog=examples(
         "blitz plugins install ./review-kit",
         "blitz plugins install https://example.com/team/review-kit.git --ref v2",
-        "blitz plugins install git@example.com:team/marketplace.git --plugin review-kit --yes",
+        "blitz plugins install review-kit@https://example.com/team/marketplace.git --yes",
     )
 )
-@click.argument("source", metavar="FOLDER|URL")
+@click.argument("source", metavar="FOLDER|URL|NAME@MARKETPLACE")
 @click.option("--ref", metavar="REF", default="", help="A branch, a tag or a full commit id.")
 @click.option("--plugin", metavar="NAME", default="", help="Which of a marketplace's plugins.")
 @click.option("--name", metavar="NAME", default="", help="Install it under this name, not its own.")
 @_yes_option
 @json_option
 def install(source: str, ref: str, plugin: str, name: str, yes: bool, as_json: bool) -> None:
-    """Install or update a plugin, from a folder or a git URL.
+    """Install a plugin, from a folder, a git URL or a marketplace.
+
+    MARKETPLACE is a folder, a URL, GitHub's OWNER/REPO, or the name of one that you have used before.
 
     It shows what the plugin can run. One that can run code is enabled only if you agree on a
     terminal, or give --yes.
@@ -69,6 +71,51 @@ def install(source: str, ref: str, plugin: str, name: str, yes: bool, as_json: b
     if not now.enabled:
         flag = " --yes" if now.grants and not sys.stdin.isatty() else ""
         hint(f"To enable it: blitz plugins enable {now.name}{flag}")
+
+
+@plugins.command(epilog=examples("blitz plugins update", "blitz plugins update review-kit --yes"))
+@click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=_complete)
+@_yes_option
+@json_option
+def update(names: tuple[str, ...], yes: bool, as_json: bool) -> int:
+    """Fetch plugins again from where they came from: those named, or all.
+
+    One that has changed and can run code stays enabled only if you agree on a terminal, or give --yes.
+    It exits 1 if one could not be updated, or is now disabled.
+    """
+    client, updated, failed = connect(), [], False
+    if not names:
+        listed = client.call(client.plugins.ListPlugins, pb.ListPluginsRequest())
+        warn(*listed.warnings)
+        names = tuple(plugin.name for plugin in listed.plugins)
+    for name in names:
+        try:
+            found = client.call(
+                client.plugins.UpdatePlugin, pb.UpdatePluginRequest(caller=this_caller(), name=name)
+            )
+        except BlitzError as error:
+            print_error(f"{name} stays as it was: {error}")
+            failed = True
+            continue
+        now = (
+            _offer(client, found.plugin, yes, as_json)
+            if found.changed and found.was_enabled
+            else found.plugin
+        )
+        updated.append(now)
+        if not as_json:
+            say(f"Updated {now.name}." if found.changed else f"{now.name} is up to date.")
+        if found.was_enabled and not now.enabled:
+            warn(
+                f"{now.name} has changed and can run code, so it is disabled. "
+                f"Review it: blitz plugins enable {now.name}"
+            )
+            failed = True
+    if as_json:
+        print_json(updated)
+    elif not names:
+        say("No plugins. Add one: blitz plugins install FOLDER|URL")
+    return int(failed)
 
 
 @plugins.command("list", epilog=examples("blitz plugins list"))
@@ -141,10 +188,13 @@ def _print(plugin: pb.Plugin) -> None:
             ("Plugin", f"{plugin.name} {plugin.version}".strip()),
             ("About", plugin.description),
             ("From", plugin.source),
+            ("Repository", plugin.repository),
             ("Commit", plugin.commit),
             ("Files", plugin.path),
             ("Agents", ", ".join(plugin.agents)),
             ("Skills", ", ".join(plugin.skills)),
+            ("Commands", ", ".join(f"/{plugin.name}:{name}" for name in plugin.commands)),
+            ("Hooks", ", ".join(dict.fromkeys(plugin.hooks))),
             ("MCP servers", ", ".join(plugin.mcp_servers)),
             ("Not used by Blitz", ", ".join(plugin.unused)),
         ]
@@ -159,7 +209,13 @@ def _print(plugin: pb.Plugin) -> None:
 
 
 def _row(plugin: pb.Plugin) -> list[Cell]:
-    parts = {"agent": plugin.agents, "skill": plugin.skills, "MCP server": plugin.mcp_servers}
+    parts = {
+        "agent": plugin.agents,
+        "skill": plugin.skills,
+        "command": plugin.commands,
+        "hook": plugin.hooks,
+        "MCP server": plugin.mcp_servers,
+    }
     return [
         plugin.name,
         ("enabled", "green") if plugin.enabled else ("disabled", "dim"),

@@ -70,6 +70,14 @@ _RUN_OPTIONS = [
     deny_option,
     sandbox_option,
     click.option(
+        "--add-dir",
+        "add_dirs",
+        multiple=True,
+        type=click.Path(),
+        metavar="PATH",
+        help="Let it work in this folder too.",
+    ),
+    click.option(
         "--agency", type=_choice(Agency), metavar="LEVEL", help=f"How far to go unasked: {_listed(Agency)}."
     ),
     click.option(
@@ -122,6 +130,7 @@ class RunFlags:
     allow: tuple[str, ...]
     deny: tuple[str, ...]
     sandbox: bool | None
+    add_dirs: tuple[str, ...]
     persona: str | None
     agency: str | None
     effort: str | None
@@ -154,6 +163,7 @@ class RunFlags:
             allow=self.allow,
             deny=self.deny,
             sandbox=self.sandbox,
+            add_dirs=[each if each[:1] in "~" else str(Path(each).absolute()) for each in self.add_dirs],
         )
 
     @property

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from blitz.v1.agent_service_pb2_grpc import AgentServiceAsyncStub, AgentServiceStub
     from blitz.v1.artifact_service_pb2_grpc import ArtifactServiceAsyncStub, ArtifactServiceStub
     from blitz.v1.batch_service_pb2_grpc import BatchServiceAsyncStub, BatchServiceStub
+    from blitz.v1.context_service_pb2_grpc import ContextServiceAsyncStub, ContextServiceStub
     from blitz.v1.daemon_service_pb2_grpc import DaemonServiceAsyncStub, DaemonServiceStub
     from blitz.v1.landing_service_pb2_grpc import LandingServiceAsyncStub, LandingServiceStub
     from blitz.v1.mcp_service_pb2_grpc import McpServiceAsyncStub, McpServiceStub
@@ -77,6 +78,7 @@ class Services(Generic[Channel]):
     agents: "_Service[AgentServiceStub, AgentServiceAsyncStub]" = _Service("Agent")
     artifacts: "_Service[ArtifactServiceStub, ArtifactServiceAsyncStub]" = _Service("Artifact")
     batches: "_Service[BatchServiceStub, BatchServiceAsyncStub]" = _Service("Batch")
+    context: "_Service[ContextServiceStub, ContextServiceAsyncStub]" = _Service("Context")
     daemon: "_Service[DaemonServiceStub, DaemonServiceAsyncStub]" = _Service("Daemon")
     landings: "_Service[LandingServiceStub, LandingServiceAsyncStub]" = _Service("Landing")
     mcp: "_Service[McpServiceStub, McpServiceAsyncStub]" = _Service("Mcp")

@@ -223,4 +223,6 @@ def cursor_for(request: Message) -> Cursor:
         return _EventCursor(request)
     if isinstance(request, WatchRunsRequest):
         return _RunCursor(request)
-    return _StateCursor(request) if request.DESCRIPTOR.name.startswith("Watch") else Cursor(request)
+    return (
+        _StateCursor(request) if request.DESCRIPTOR.name.startswith(("Watch", "Login")) else Cursor(request)
+    )

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from blitz.text import count, some_of
+from blitz.text import count, one_line, some_of
 from blitz.v1 import events_pb2 as ev
-from blitz.words import CallStatus, Decider, Level, Remember, Sender, State, Verdict
+from blitz.words import CallStatus, Decider, HookOutcome, Level, Remember, Sender, State, Verdict
 from blitzctl.render.json import json_line
 from blitzctl.render.landings import item_line, landing_line, proof_line
 from blitzctl.render.requests import how_to_answer, request_text
@@ -128,6 +128,8 @@ def event_line(body: object, run: str, verbose: bool = False) -> str | None:
             return _task_line(body)
         case ev.CommandFinished():
             return call_line(_as_call(body), verbose)
+        case ev.HookFinished():
+            return _hook_line(body, verbose)
         case ev.WorktreeReady():
             where = f"In the worktree {body.checkout.name}, on {body.checkout.branch}."
             return paint(f"  {where} {body.prepared}".rstrip(), "dim")
@@ -179,6 +181,23 @@ def _as_call(done: ev.CommandFinished) -> ev.ToolFinished:
     return ev.ToolFinished(
         tool=done.purpose, summary=done.command, status=status, brief=done.brief, output=done.output
     )
+
+
+def _hook_line(hook: ev.HookFinished, verbose: bool) -> str | None:
+    """One that passed is shown only if asked for. A blocked call has a line of its own."""
+    blocks_call = hook.outcome == HookOutcome.BLOCKED and hook.event in ("PreToolUse", "PermissionRequest")
+    if not verbose and (hook.outcome == HookOutcome.PASSED or blocks_call):
+        return None
+    said = "" if verbose else one_line(hook.output, 200)
+    is_blocked = hook.outcome == HookOutcome.BLOCKED
+    as_call = ev.ToolFinished(
+        tool=f"{hook.event} hook",
+        summary=one_line(hook.command, 80),
+        status=CallStatus.OK if hook.outcome == HookOutcome.PASSED else CallStatus.ERROR,
+        brief=": ".join(filter(None, ["blocked" if is_blocked else hook.brief, said])),
+        output=hook.output,
+    )
+    return call_line(as_call, verbose and bool(hook.output))
 
 
 def _task_line(body: ev.TaskStarted | ev.TaskProgress | ev.TaskEnded) -> str:

@@ -33,6 +33,8 @@ class ResumeOptions(TypedDict, total=False):
     ask: str | Sequence[str] | None
     deny: str | Sequence[str] | None
     sandbox: bool | None
+    add_dirs: str | Sequence[str] | None
+    """More folders to work in, from the run's directory."""
     agency: str | None
     effort: str | None
     max_turns: int | None
@@ -117,6 +119,7 @@ def choices_of(options: ResumeOptions) -> Choices:
         ask=as_list(options.get("ask")),
         deny=as_list(options.get("deny")),
         sandbox=options.get("sandbox"),
+        add_dirs=as_list(options.get("add_dirs")),
         agency=options.get("agency"),
         effort=options.get("effort"),
     )

@@ -1,26 +1,28 @@
-"""Skills as /commands."""
+"""The commands and skills of the user, the project and the plugins."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from blitz.text import one_line
-from blitz.v1.skill_service_pb2 import ExpandSkillRequest, ListSkillsRequest, ListSkillsResponse
+from blitz.v1.context_service_pb2 import ListCommandsRequest
+from blitz.v1.skill_service_pb2 import ListSkillsRequest, ListSkillsResponse
 from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.command import Command, Output, paragraphs, table
 
 
-async def skill_commands(session: SessionHandle, built_in: Sequence[Command]) -> list[Command]:
-    """A command for each skill that a person may invoke, unless a built-in command has its name."""
-    taken = {command.name for command in built_in}
+async def own_commands(session: SessionHandle, built_in: Sequence[Command]) -> list[Command]:
+    """Those whose names no built-in command has, for help and completion."""
+    taken, client = {command.name for command in built_in}, session.client
+    listed = await client.call(client.context.ListCommands, ListCommandsRequest(caller=session.caller))
     return [
         Command(
-            skill.name,
-            skill.argument_hint or "[ARGUMENTS]",
-            one_line(skill.description, 100),
-            partial(_invoke, skill.name),
+            each.name,
+            each.argument_hint or "[ARGUMENTS]",
+            one_line(each.description, 100),
+            partial(_invoke, each.name),
         )
-        for skill in (await _listed(session)).skills
-        if skill.user_invocable and skill.name not in taken
+        for each in listed.commands
+        if each.name not in taken
     ]
 
 
@@ -44,6 +46,4 @@ async def _listed(session: SessionHandle) -> ListSkillsResponse:
 
 
 async def _invoke(name: str, session: SessionHandle, arguments: str) -> Output:
-    request = ExpandSkillRequest(caller=session.caller, name=name, arguments=arguments)
-    skill = await session.client.call(session.client.skills.ExpandSkill, request)
-    return Output(prompt=Prompt(f"/{name} {arguments}".strip(), input=skill.text))
+    return Output(prompt=Prompt(f"/{name} {arguments}".strip()))

@@ -30,6 +30,7 @@ from blitzctl.render.json import as_dict
 # Client attribute -> (service, methods that the page may call). Keys, trust and settings are left out.
 _METHODS = {
     "agents": ("Agent", "ListAgents GetAgent CreateAgent UpdateAgent PinAgent"),
+    "context": ("Context", "ListCommands"),
     "models": ("Model", "ListModels"),
     "permissions": ("Permission", "ListRules"),
     "requests": ("Request", "AnswerRequest"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from blitz.errors import UsageError
 from blitz.text import one_line
-from blitz.v1.events_pb2 import ContextCompacted, Notice
+from blitz.v1.events_pb2 import ContextCompacted, MessagesDelivered, Notice
 from blitz.words import Level, Reason, State
 from blitzd.agent.model_calls import ModelClient
 from blitzd.agent.transcript import (
@@ -21,6 +21,9 @@ from blitzd.agent.transcript import (
 )
 from blitzd.core.errors import RunEndError
 from blitzd.core.model import AssistantMessage, Model, ModelError, ModelInfo, Prompt, ToolMessage, UserMessage
+from blitzd.hooks.answers import Answer
+from blitzd.hooks.runner import Hooks
+from blitzd.settings.hooks import HookEvent
 from blitzd.store.journal import RunLog
 
 # Shares of the input budget. Compaction goes well below its trigger, since each one spoils the prompt cache.
@@ -64,6 +67,7 @@ class Compactor:
     transcript: Transcript
     client: ModelClient
     summarizer: Model
+    hooks: Hooks | None = None
 
     @property
     def model(self) -> ModelInfo:
@@ -93,6 +97,10 @@ class Compactor:
         before, through = self._context.tokens, self.log.journal.seq
         text = "There is nothing to compact yet."
         if any(map(_is_reply, self._context.entries)):
+            if (answer := await self._before_summary("manual", keep)).blocks:
+                raise RunEndError(
+                    State.FAILED, Reason.HOOK, f"a hook blocked the compaction: {answer.reason}"
+                )
             room = self._room_bytes(input_budget(self.model))
             summary = await self._ask_for_summary(self._context.entries, keep)
             if not summary:
@@ -101,6 +109,7 @@ class Compactor:
                 )
             summary = without_middle(summary, int(room * _SUMMARY))
             self.log.append(ContextCompacted(method=Method.SUMMARIZE, through_seq=through, summary=summary))
+            await self._after_summary("manual", summary)
             text = f"The context went from about {before:,} tokens to {self._context.tokens:,}."
         await self.log.append(Notice(level=Level.INFO, text=text, topic=COMPACTED_TOPIC))
 
@@ -130,11 +139,29 @@ class Compactor:
         await self._apply(ContextCompacted(method=Method.DROP_OUTPUTS, through_seq=through))
         old = [entry for entry in self._context.entries if entry.seq <= through]
         if self._context.tokens >= self._threshold(_ENOUGH, budget) and any(map(_is_reply, old)):
+            # A block is not heeded, since the run could not go on.
+            await self._before_summary("auto")
             summary = await self._summarize(old, max_chars=int(room_bytes * _SUMMARY))
             how = ContextCompacted(method=Method.SUMMARIZE, through_seq=through, summary=summary)
             await self.log.append(how)
+            await self._after_summary("auto", summary)
         if self._context.tokens >= self._threshold(_COMPACT, budget):
             await self._apply(self._trim_to(self._threshold(_COMPACT, budget)))
+
+    async def _before_summary(self, trigger: str, keep: str = "") -> Answer:
+        fields = {"trigger": trigger, "custom_instructions": keep}
+        return await self.hooks.fire(HookEvent.PRE_COMPACT, fields, [trigger]) if self.hooks else Answer()
+
+    async def _after_summary(self, trigger: str, summary: str) -> None:
+        if hooks := self.hooks:
+            await hooks.fire(
+                HookEvent.POST_COMPACT, {"trigger": trigger, "compact_summary": summary}, [trigger]
+            )
+            if context := (
+                await hooks.fire(HookEvent.SESSION_START, {"source": "compact"}, ["compact"])
+            ).context:
+                hooks.tell_model(HookEvent.SESSION_START, context)
+                self.log.append(MessagesDelivered(messages=[self.log.journal.seq]))
 
     async def _apply(self, how: ContextCompacted) -> None:
         if self._size_after(how) < self._context.size:

@@ -1,5 +1,6 @@
 """The agent loop. It has no state: each step is read from the log, so starting and resuming are the same."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from blitz.v1.events_pb2 import MessageQueued, MessagesDelivered, ModelReplied
@@ -10,6 +11,7 @@ from blitzd.agent.model_calls import ModelClient
 from blitzd.agent.tool_calls import ToolRunner
 from blitzd.agent.transcript import Transcript
 from blitzd.agent.written_calls import IN_DOUBT, with_written_calls
+from blitzd.core.interfaces import Preparation
 from blitzd.core.model import Failure, Finish, Model, ModelError, Prompt, Reply
 from blitzd.store.journal import RunLog
 from blitzd.tools.deferred import unwrapped
@@ -23,16 +25,25 @@ class Loop:
     compactor: Compactor
     tool_runner: ToolRunner
     answer_schema: str
+    preparations: Sequence[Preparation] = ()
 
     async def work(self) -> None:
         """Go on until the model has answered. Any other end is a RunEndError or a ModelError."""
         while not self.transcript.is_answered:
             if calls := list(self.transcript.unanswered.values()):
                 await self.tool_runner.run(calls)
-            else:
+            elif not await self.prepare():
                 await self._deliver()
                 await self.compactor.fit()
                 await self._take_turn()
+
+    async def prepare(self) -> bool:
+        """Returns whether anything was due. If not, it has not awaited, so no new message has come."""
+        was_due = False
+        while due := next((each for each in self.preparations if each.is_due), None):
+            await due.prepare()
+            was_due = True
+        return was_due
 
     async def _deliver(self) -> None:
         reminders = [text for guard in GUARDS if (text := guard(self.log.run, self.transcript))]

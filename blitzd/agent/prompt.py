@@ -4,6 +4,7 @@ import platform
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import SystemChanged
@@ -76,7 +77,7 @@ class SystemPrompt:
             parts.append(
                 "# The user's instructions\n\nWhere two of these files disagree, the later one wins."
             )
-            parts += [f'<instructions path="{i.path}">\n{i.text}\n</instructions>' for i in self.instructions]
+            parts += [each.tagged(each.path) for each in self.instructions]
         prompt = sendable("\n\n".join(filter(None, parts)))
         return SystemChanged(prompt=prompt, tools=[tool.spec() for tool in self.tools])
 
@@ -90,8 +91,8 @@ class SystemPrompt:
         return "\n".join(["# Skills", "", use, *lines])
 
 
-def arrangements(checkout: Checkout | None, check: Check | None) -> str:
-    lines = []
+def arrangements(checkout: Checkout | None, check: Check | None, added: Sequence[Path]) -> str:
+    lines = [f"You may also read and change {folder}. Name its files by full paths." for folder in added]
     if checkout:
         lines.append(
             f"The workspace is a git worktree of your own, on the branch {checkout.branch}. "

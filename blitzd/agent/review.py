@@ -41,7 +41,9 @@ class Reviewer:
         if len(action) > _MAX_ACTION_CHARS:
             return _decision(Verdict.ASK, "it is too long for the reviewer")
         written = "\n\n".join(
-            entry.message.text for entry in self.transcript.context.entries if entry.task_of
+            entry.message.text
+            for entry in self.transcript.context.entries
+            if entry.task_of and not entry.is_command
         )
         case = {"user": without_middle(written, _MAX_REQUEST_CHARS), "tool": tool, "action": action}
         text = json.dumps(case, ensure_ascii=False, indent=1)

@@ -1,108 +1,32 @@
-"""Taking the model's tool calls through the gate, and giving each exactly one result."""
+"""Running the model's tool calls once they are approved, and giving each exactly one result."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from blitz.text import one_line, sendable
-from blitz.v1.events_pb2 import CallDecided, ToolCall, ToolFinished, ToolStarted
-from blitz.v1.types_pb2 import Decision
-from blitz.words import CallStatus, Mode, Verdict
-from blitzd.agent.review import Reviewer
+from blitz.v1.events_pb2 import ToolCall, ToolFinished, ToolStarted
+from blitz.words import CallStatus
+from blitzd.agent.approval import SUMMARY_WIDTH, ApprovedCall, Approver
 from blitzd.agent.transcript import Transcript
 from blitzd.core.concurrency import uncancellable
-from blitzd.core.effects import Effect, Execute, Read, UseServer, Write
 from blitzd.core.errors import RefusedError, RunEndError, ToolError
-from blitzd.core.interfaces import Person, StepControl
-from blitzd.core.rules import Rule
+from blitzd.core.interfaces import StepControl
 from blitzd.formats.pictures import prepare_media
-from blitzd.masking.secrets import refuse_markers
-from blitzd.policy.gate import Gate, Judgement
-from blitzd.policy.redirects import RedirectGate
-from blitzd.sandbox.workdir import Workdir, require_root
+from blitzd.hooks.answers import Answer
+from blitzd.hooks.runner import require_no_halt
+from blitzd.sandbox.workdir import require_root
 from blitzd.store.journal import RunLog
-from blitzd.tools.base import Interrupted, Result, Tool, ToolContext, ToolServices
+from blitzd.tools.base import Interrupted, Result, Tool, ToolContext
 from blitzd.tools.registry import parse_call
 from blitzd.undo.calls import CallSnapshot
 from blitzd.undo.recorder import Recorder
 
 logger = logging.getLogger(__name__)
 
-_SUMMARY_WIDTH = 200
 _MAX_CONCURRENT_READS = 8
-
-
-@dataclass(frozen=True)
-class Approver:
-    """Gets a call approved: by the gate, or failing that by the reviewer or a person."""
-
-    log: RunLog
-    workdir: Workdir
-    services: ToolServices
-    person_for: Callable[[ToolStarted], Person]
-    gate: Gate
-    remembered: Sequence[Rule]
-    """The session's remembered approvals, which grow as the run goes on."""
-    reviewer: Reviewer
-
-    async def clear(self, call: ToolStarted, tool: Tool) -> ToolContext:
-        """Get the call approved and return its context, or raise RefusedError. Logs each decision."""
-        mode = Mode(self.log.run.permission_mode)
-        context = self._context(call)
-        person = context.person
-        effects, judgement = await self._judge(tool, context, mode)
-        decision = self._record(call, judgement.decision)
-        preview = None
-        if decision.verdict != Verdict.DENY and (earlier := person.earlier()):
-            preview, decision = earlier[0], self._record(call, earlier[1])
-        if decision.verdict == Verdict.ASK:
-            preview = await tool.preview(context)
-            why = judgement.why_ask
-            if mode is Mode.AUTO and judgement.is_reviewable:
-                decision = self._record(call, await self.reviewer.review(tool.name, preview.text))
-                why += f"; and {decision.reason}"
-            if decision.verdict == Verdict.ASK:
-                decision = self._record(call, await person.approve(preview, why, judgement.narrow_rules))
-        if decision.verdict == Verdict.DENY:
-            raise RefusedError(decision.reason)
-        redirects = RedirectGate(self.gate, self.remembered, tool.name, mode, effects)
-        return replace(
-            context,
-            read_only=judgement.is_read_only,
-            is_private=self._gate_now().is_private,
-            approved=preview,
-            passage=redirects.passage,
-        )
-
-    async def is_read_only(self, tool: Tool) -> bool:
-        """Whether the gate finds that the call changes nothing. Logs nothing, and asks nobody."""
-        mode = Mode(self.log.run.permission_mode)
-        return (await self._judge(tool, self._context(ToolStarted()), mode))[1].is_read_only
-
-    def _context(self, call: ToolStarted) -> ToolContext:
-        return ToolContext(self.workdir, self.services, self.person_for(call), call.call)
-
-    async def _judge(self, tool: Tool, context: ToolContext, mode: Mode) -> tuple[list[Effect], Judgement]:
-        gate = self._gate_now()
-
-        def judge() -> tuple[list[Effect], Judgement]:
-            effects = tool.effects(context)
-            if any(isinstance(effect, Execute | UseServer) for effect in effects):
-                refuse_markers(repr(tool))
-            # Look for secrets before the call too, since it may print a file and then remove it.
-            self.workdir.secrets.refresh(each.path for each in effects if isinstance(each, Read | Write))
-            return effects, gate.judge(tool.name, effects, mode)
-
-        return await asyncio.to_thread(judge)
-
-    def _gate_now(self) -> Gate:
-        return replace(self.gate, rules=[*self.gate.rules, *self.remembered])
-
-    def _record(self, call: ToolStarted, decision: Decision) -> Decision:
-        self.log.append(CallDecided(call=call.call, tool=call.tool, decision=decision))
-        return decision
 
 
 @dataclass(frozen=True)
@@ -122,8 +46,9 @@ class ToolRunner:
             # One at a time through the gate, so that a person is asked one thing at a time.
             cleared = [await self._clear(call) for call in batch]
             async with asyncio.TaskGroup() as tasks:
-                for ready in filter(None, cleared):
-                    tasks.create_task(self._execute(*ready))
+                running = [tasks.create_task(self._execute(call)) for call in filter(None, cleared)]
+            for each in running:
+                require_no_halt(each.result())
 
     async def _next_batch(self, calls: Sequence[ToolCall]) -> Sequence[ToolCall]:
         """The reads at the start of `calls`, or else the first call alone."""
@@ -137,12 +62,14 @@ class ToolRunner:
     async def _is_read(self, call: ToolCall) -> bool:
         try:
             tool = parse_call(call, self.tools)
-            return tool.read_only or (tool.overlaps_if_read_only() and await self.approver.is_read_only(tool))
+            return tool.read_only or (
+                tool.overlaps_if_read_only() and (await self.approver.judge(tool)).is_read_only
+            )
         except Exception:
             # The call fails again in `_clear`, which tells the model.
             return False
 
-    async def _clear(self, call: ToolCall) -> tuple[ToolStarted, Tool, ToolContext] | None:
+    async def _clear(self, call: ToolCall) -> ApprovedCall | None:
         """The call, ready to run; or None, with its result logged."""
         if (cut := self.transcript.started.get(call.id)) and not cut.repeatable:
             await self.log.append(_outcome_unknown(cut))
@@ -150,27 +77,25 @@ class ToolRunner:
         require_root(self.approver.workdir.root)
         started = ToolStarted(call=call.id, tool=call.tool)
         try:
-            tool = parse_call(call, self.tools)
-            started.tool, started.summary = tool.name, one_line(sendable(tool.summary()), _SUMMARY_WIDTH)
-            return started, tool, await self.approver.clear(started, tool)
+            return await self.approver.clear(started, parse_call(call, self.tools))
         except RunEndError:
             raise
         except Exception as error:
             await self.log.append(await self._failed(started, error))
             return None
 
-    async def _execute(self, started: ToolStarted, tool: Tool, context: ToolContext) -> None:
-        started.repeatable = tool.is_repeatable(context)
-        async with nullcontext() if tool.waits else self.steps.step():
-            await self._run_and_record(started, tool, context)
+    async def _execute(self, call: ApprovedCall) -> Answer:
+        """Returns what the hooks said of its result."""
+        call.started.repeatable = call.tool.is_repeatable(call.context)
+        async with nullcontext() if call.tool.waits else self.steps.step():
+            return await call.hooks.after(await self._run_and_record(call.started, call.tool, call.context))
 
-    async def _run_and_record(self, started: ToolStarted, tool: Tool, context: ToolContext) -> None:
+    async def _run_and_record(self, started: ToolStarted, tool: Tool, context: ToolContext) -> ToolFinished:
         snapshot = CallSnapshot(self.recorder, context.workdir)
         try:
             await snapshot.begin(tool, context)
         except ToolError as error:
-            await self._record_error(started, error, snapshot)
-            return
+            return await self._record_error(started, error, snapshot)
         try:
             await self.log.append(started)
             result = await tool.run(context)
@@ -182,13 +107,12 @@ class ToolRunner:
             await uncancellable(self._record_cancelled(started, snapshot))
             raise
         except Exception as error:
-            await uncancellable(self._record_error(started, error, snapshot))
-        else:
-            await uncancellable(self._record(started, result, snapshot, completed=True))
+            return await uncancellable(self._record_error(started, error, snapshot))
+        return await uncancellable(self._record(started, result, snapshot, completed=True))
 
     async def _record(
         self, started: ToolStarted, result: Result, snapshot: CallSnapshot, *, completed: bool
-    ) -> None:
+    ) -> ToolFinished:
         status = CallStatus.ERROR if result.failed else CallStatus.OK
         media, notes = await asyncio.to_thread(prepare_media, result.media) if result.media else ([], [])
         output = await self.approver.workdir.outputs.fit("\n".join([result.text, *notes]))
@@ -203,9 +127,13 @@ class ToolRunner:
             )
         )
         await snapshot.end(self.log, finished, *result.events)
+        return finished
 
-    async def _record_error(self, started: ToolStarted, error: Exception, snapshot: CallSnapshot) -> None:
-        await snapshot.end(self.log, await self._failed(started, error))
+    async def _record_error(
+        self, started: ToolStarted, error: Exception, snapshot: CallSnapshot
+    ) -> ToolFinished:
+        await snapshot.end(self.log, finished := await self._failed(started, error))
+        return finished
 
     async def _record_cancelled(self, started: ToolStarted, snapshot: CallSnapshot) -> None:
         """Unless the call changed something, its result is left to the run's end."""
@@ -253,5 +181,5 @@ def _finished(started: ToolStarted, status: CallStatus, output: str, brief: str)
         summary=started.summary,
         status=status,
         output=sendable(output),
-        brief=one_line(sendable(brief), _SUMMARY_WIDTH),
+        brief=one_line(sendable(brief), SUMMARY_WIDTH),
     )

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.events_pb2 import ContextCompacted, ToolCall
-from blitz.words import CallStatus, Sender
+from blitz.words import CallStatus, HookOutcome, Sender
 from blitzd.agent.repeats import Repeats
 from blitzd.core.events import Body
 from blitzd.core.model import (
@@ -20,7 +21,11 @@ from blitzd.core.model import (
     media_size,
     without_media,
 )
+from blitzd.library.skills import standing_key
+from blitzd.library.templates import command_text
+from blitzd.settings.hooks import HookEvent
 from blitzd.tools.deferred import as_written, offered_tools
+from blitzd.tools.skills import ActivateSkill
 
 # On the low side for prose and code, so that estimates err towards compacting early.
 BYTES_PER_TOKEN = 3.5
@@ -28,6 +33,8 @@ BYTES_PER_TOKEN = 3.5
 _DROPPED = "[This output was dropped to save room. Make the call again if you need it.]"
 _MEDIA_DROPPED = "[What it showed was dropped to save room.]"
 _FRAMING_BYTES = 32
+# A trim, which is the last resort, leaves instructions this many times the room of any other text.
+_STANDING_SHARE = 32
 
 CONTEXT_TOPIC = "context"
 COMPACTED_TOPIC = "compacted"
@@ -46,6 +53,10 @@ class Entry:
     message: ChatMessage
     task_of: str = ""
     """If the user wrote the message, the id of its run. No compaction touches it during that run."""
+    standing: str = ""
+    """As in MessageQueued: it holds instructions or a skill, which compaction keeps."""
+    is_command: bool = False
+    """It is a /command's text, which is part of the task though the user did not write it."""
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -94,6 +105,13 @@ class Context:
         self.entries.append(entry)
         self._entries_size += entry.size
 
+    def rewrite(self, result: ToolMessage) -> None:
+        """Replace the result of that call, if it is here."""
+        for at, entry in enumerate(self.entries):
+            if isinstance(entry.message, ToolMessage) and entry.message.call == result.call:
+                self.entries[at] = replace(entry, message=result)
+                self._entries_size += self.entries[at].size - entry.size
+
     def count(self, tokens: int) -> None:
         self._counted = tokens, self.size
         self._dropped_size = 0
@@ -139,8 +157,13 @@ def compacted(entries: list[Entry], how: ContextCompacted, run: str) -> list[Ent
             return [*map(_without_output, old), *recent]
         case Method.SUMMARIZE:
             summary = f"<blitz>A summary stands in for the earlier conversation:\n\n{how.summary}</blitz>"
-            task = [entry for entry in old if entry.task_of == run]
-            return [*task, Entry(how.through_seq, UserMessage(summary)), *recent]
+            latest = {entry.standing: entry for entry in entries if entry.standing}
+            kept = [
+                _as_message(entry)
+                for entry in old
+                if entry.task_of == run or latest.get(entry.standing) is entry
+            ]
+            return [*kept, Entry(how.through_seq, UserMessage(summary)), *recent]
     return [*(entry if entry.task_of == run else _trimmed(entry, how.max_chars) for entry in old), *recent]
 
 
@@ -152,14 +175,22 @@ def without_middle(text: str, max_chars: int) -> str:
     return text[:half] + note + text[-half:]
 
 
+def _as_message(entry: Entry) -> Entry:
+    """A loaded skill, parted from the call that loaded it."""
+    if isinstance(entry.message, ToolMessage):
+        return replace(entry, message=UserMessage(f"<blitz>You loaded this:\n\n{entry.message.text}</blitz>"))
+    return entry
+
+
 def _without_output(entry: Entry) -> Entry:
-    if isinstance(entry.message, ToolMessage) and entry.size > 4 * len(_DROPPED) + _FRAMING_BYTES:
+    is_long = entry.size > 4 * len(_DROPPED) + _FRAMING_BYTES
+    if isinstance(entry.message, ToolMessage) and is_long and not entry.standing:
         return replace(entry, message=replace(entry.message, text=_DROPPED, media=()))
     return entry
 
 
 def _trimmed(entry: Entry, max_chars: int) -> Entry:
-    message = entry.message
+    message, max_chars = entry.message, max_chars * (_STANDING_SHARE if entry.standing else 1)
     if isinstance(message, AssistantMessage):
         message = replace(message, calls=[_trimmed_call(call, max_chars) for call in message.calls])
     elif media_size(message.media) > max_chars:
@@ -183,6 +214,12 @@ class Transcript:
         self.deferred: list[ev.ToolSpec] = []
         self.repeats = Repeats()
         self.undelivered: dict[int, ev.MessageQueued] = {}
+        self.prepared: set[int] = set()
+        """The undelivered messages that have a PromptPrepared."""
+        self.touched: list[str] = []
+        """The files that this run has named or been given."""
+        self.held_answers: set[int] = set()
+        """The replies since the user's last message at which a Stop hook kept the agent going."""
         self.unanswered: dict[str, ev.ToolCall] = {}
         self.started: dict[str, ev.ToolStarted] = {}
         self.last_reply: ev.ModelReplied | None = None
@@ -202,7 +239,7 @@ class Transcript:
         self.relayed = False
         """This run has passed on a task's answer as its own."""
         self.warned_of_size = False
-        self._results: dict[str, ToolMessage | None] = {}
+        self._results: dict[str, Entry | None] = {}
         self._cut_off = False
 
     @property
@@ -213,9 +250,15 @@ class Transcript:
     def apply(self, body: Body | None, event: ev.Event) -> None:
         self.repeats.apply(body, event)
         self._converse(body, event)
+        self.touched += _files_of(body)
         match body:
             case ev.RunCreated():
-                self.said, self._cut_off = "", False
+                self.said, self._cut_off, self.touched = "", False, []
+            case ev.PromptPrepared():
+                self.prepared.add(body.message)
+                self.undelivered[body.message] = _as_prepared(self.undelivered[body.message], body)
+            case ev.HookFinished():
+                self._note_hook(body)
             case ev.RunConfigured():
                 self.fruitless_replies, self.failed_checks = 0, 0
                 self.check = self.hooks = None
@@ -242,6 +285,7 @@ class Transcript:
             case ev.MessageQueued():
                 self.undelivered[event.seq] = body
             case ev.MessagesDelivered():
+                self.prepared.difference_update(body.messages)
                 for seq in body.messages:
                     self._deliver(self.undelivered.pop(seq), event)
             case ev.MessagesWithdrawn():
@@ -258,10 +302,15 @@ class Transcript:
         self.last_reply = self.check = self.hooks = None
         if message.sender == Sender.USER:
             self.request, self._cut_off = message, False
+            self.held_answers.clear()
             self.context.add(Entry(event.seq, UserMessage(message.text), task_of=event.run))
+            if expansion := command_text(message.invocation.parts):
+                self.context.add(Entry(event.seq, UserMessage(expansion), event.run, message.standing, True))
         else:
             tag = "task_report" if message.sender == Sender.TASK else "blitz"
-            self.context.add(Entry(event.seq, UserMessage(f"<{tag}>{message.text}</{tag}>")))
+            self.context.add(
+                Entry(event.seq, UserMessage(f"<{tag}>{message.text}</{tag}>"), standing=message.standing)
+            )
         for attached in message.attachments:
             text = f'<attachment path="{attached.path}">\n{attached.text}\n</attachment>'
             self.context.add(Entry(event.seq, UserMessage(text, tuple(attached.media))))
@@ -286,14 +335,42 @@ class Transcript:
     def _add_result(self, result: ev.ToolFinished, seq: int) -> None:
         del self.unanswered[result.call]
         self.started.pop(result.call, None)
-        self._results[result.call] = ToolMessage(
-            result.call, result.output, result.status != CallStatus.OK, tuple(result.media)
+        has_failed = result.status != CallStatus.OK
+        is_skill = result.tool == ActivateSkill.name and not has_failed
+        self._results[result.call] = Entry(
+            seq,
+            ToolMessage(result.call, result.output, has_failed, tuple(result.media)),
+            standing=standing_key(result.summary) if is_skill else "",
         )
         # Results enter together and in the order of their calls, whichever ended first.
         if not self.unanswered:
             self.last_reply = None
-            for message in filter(None, self._results.values()):
-                self.context.add(Entry(seq, message))
+            for entry in filter(None, self._results.values()):
+                entry.seq = seq
+                self.context.add(entry)
+
+    def _note_hook(self, hook: ev.HookFinished) -> None:
+        if hook.event in (HookEvent.STOP, HookEvent.SUBAGENT_STOP) and hook.outcome == HookOutcome.BLOCKED:
+            self.held_answers.add(self.replies)
+        if hook.HasField("call_output") and (entry := self._results.get(hook.call)):
+            result = ToolMessage(hook.call, hook.call_output, False)
+            self._results[hook.call] = replace(entry, message=result)
+            self.context.rewrite(result)
+
+
+def _files_of(body: Body | None) -> Iterable[str]:
+    if isinstance(body, ev.MessageQueued | ev.PromptPrepared):
+        return [each.path for each in body.attachments]
+    return body.paths if isinstance(body, ev.ToolStarted) else ()
+
+
+def _as_prepared(message: ev.MessageQueued, prepared: ev.PromptPrepared) -> ev.MessageQueued:
+    message = deepcopy(message)
+    message.attachments.extend(prepared.attachments)
+    if prepared.text:
+        del message.invocation.parts[:]
+        message.invocation.parts.add(text=prepared.text)
+    return message
 
 
 def _is_answer(reply: ev.ModelReplied) -> bool:

@@ -42,6 +42,13 @@ class Delegate:
 
 
 @dataclass(frozen=True)
+class UseSkill:
+    """Load a skill's instructions."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class WriteUserWide:
     """Change something that Blitz keeps for the runs of every workspace."""
 
@@ -91,4 +98,6 @@ class SiteVerdict:
     """A rule gave the verdict, and not the mode."""
 
 
-Effect = Read | Write | Execute | LeavePlan | Delegate | WriteUserWide | UseServer | Visit | SearchWeb
+Effect = (
+    Read | Write | Execute | LeavePlan | Delegate | UseSkill | WriteUserWide | UseServer | Visit | SearchWeb
+)

@@ -111,3 +111,12 @@ class TaskManager(Protocol):
     def take_report(self, task: str) -> Sequence[Body]:
         """The events to log with a result that reports a task's end, so that it isn't reported twice."""
         ...
+
+
+class Preparation(Protocol):
+    """Something that must be done before the model's next turn."""
+
+    @property
+    def is_due(self) -> bool: ...
+
+    async def prepare(self) -> None: ...

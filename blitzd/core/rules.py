@@ -8,7 +8,7 @@ from typing import Self
 from blitz.words import Verdict
 from blitzd.core.sites import SitePattern
 
-KINDS = ("shell", "read", "write", "web", "mcp", "agent")
+KINDS = ("shell", "read", "write", "web", "mcp", "agent", "skill")
 
 _SYNONYMS = {
     "bash": "shell",

@@ -36,6 +36,7 @@ from blitzd.rpc.agents import AgentService
 from blitzd.rpc.artifacts import ArtifactService
 from blitzd.rpc.batches import BatchService
 from blitzd.rpc.calls import Idempotency, Interceptor
+from blitzd.rpc.context import ContextService
 from blitzd.rpc.daemon import DaemonService
 from blitzd.rpc.landings import LandingService
 from blitzd.rpc.mcp import McpService
@@ -156,7 +157,12 @@ async def serve(
     store = await Store.open(home.database)
     keys, clock = KeyStore(home), Clock(is_held_up=lambda: store.database.stall.done())
     models, library, budget = Models(keys, clock), Library(home), Budget()
-    mcp, lsp, browsers, searcher = McpPool(home), LspPool(home), BrowserPool(home), Searcher(home, store)
+    mcp, lsp, browsers, searcher = (
+        McpPool(home, keys),
+        LspPool(home),
+        BrowserPool(home),
+        Searcher(home, store),
+    )
     sessions, inbox, idempotency = Sessions(store, home, browsers), Inbox(store), Idempotency(store.queries)
     snapshots, consent = Snapshots(home), InstallConsent(home, inbox)
     undoer = Undoer(store.queries, sessions.hold, snapshots)
@@ -198,13 +204,14 @@ async def serve(
         AgentService(home, library, models, store),
         ArtifactService(home, store),
         BatchService(batches, store.queries, idempotency),
+        ContextService(home, library, models),
         DaemonService(home, library, scheduler, workers, inbox, models, wanted_keys, stop, on_demand),
         LandingService(landings, pull_requests),
-        McpService(home, mcp),
+        McpService(home, mcp, inbox),
         MemoryService(store),
         ModelService(home, models, keys, wanted_keys),
         PermissionService(home, library, consent),
-        PluginService(home, library),
+        PluginService(home),
         RequestService(home, store.queries, inbox, idempotency),
         RunService(store, sessions, scheduler, admission, workers, idempotency, landings),
         SearchService(home, searcher),

@@ -27,6 +27,7 @@ from blitzd.agent.transcript import without_middle
 from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.events import Body
 from blitzd.core.model import Finish
+from blitzd.library.templates import command_text
 from blitzd.masking.secrets import Secrets
 from blitzd.mcp.names import EVERY_TOOL
 from blitzd.runs.admission import Admission
@@ -89,7 +90,8 @@ class _Comparison:
                 return _ending(tasks, next((attempt for attempt in compared if attempt.rank), None))
             attempts = [await self._measure(task) for task in tasks]
             passed = [attempt for attempt in attempts if attempt.state == State.DONE]
-            ranked, reasons = await self._rank(message.text, passed) if len(passed) > 1 else (passed, "")
+            prompt = f"{message.text}\n\n{command_text(message.invocation.parts)}".strip()
+            ranked, reasons = await self._rank(prompt, passed) if len(passed) > 1 else (passed, "")
         except (ToolError, BlitzError) as error:
             raise RunEndError(State.FAILED, Reason.SETUP, str(error)) from error
         for rank, attempt in enumerate(ranked, start=1):
@@ -129,6 +131,7 @@ class _Comparison:
                 worktree=run.spec.worktree,
                 check=run.config.check,
                 after=run.spec.after or None,
+                command_model=run.spec.command_model or None,
             )
         )
         if plan.spec.worktree.name:

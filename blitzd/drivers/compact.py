@@ -27,6 +27,8 @@ class Compact:
             isinstance(body, Notice) and body.topic == COMPACTED_TOPIC for body in await run.history()
         ):
             keep = (await run.prompt()).removeprefix(COMPACT).strip()
+            if run.config.hooks:
+                self.converse.loops.begin(run, (await self.converse.checkouts.open(run)).workdir)
             await self.converse.loops.compactor(run).summarize_all(keep)
         if any(message.sender == Sender.USER for message in transcript.undelivered.values()):
             return await self.converse.work(run)

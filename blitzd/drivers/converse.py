@@ -1,4 +1,4 @@
-"""The usual kind of work: the agent's loop, then its tasks, the project's hooks and the user's check."""
+"""The usual kind of work: the agent's loop, then its tasks, its hooks and the user's check."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -12,9 +12,11 @@ from blitz.v1.events_pb2 import CommandFinished, MessageQueued, Notice, ProofRec
 from blitz.words import Access, Agency, Level, Mode, Reason, Sender, State
 from blitzd.agent.answers import valid_answer
 from blitzd.agent.guards import asks_something
+from blitzd.agent.loop import Loop
 from blitzd.core.effects import Execute
 from blitzd.core.errors import RefusedError, RunEndError, ToolError
 from blitzd.core.model import ModelError
+from blitzd.hooks.runner import Hooks
 from blitzd.mcp.pool import McpPool
 from blitzd.runs.admission import Admission
 from blitzd.runs.checkouts import Checkouts, OpenCheckout
@@ -22,7 +24,9 @@ from blitzd.runs.first_events import notices
 from blitzd.runs.head_start import give_head_start
 from blitzd.runs.inbox import Inbox, InboxPerson
 from blitzd.runs.lifecycle import Kind, LiveRun
-from blitzd.runs.loops import LoopBuilder, mcp_tools
+from blitzd.runs.loops import LoopBuilder
+from blitzd.runs.mcp_tools import mcp_tools
+from blitzd.runs.session_hooks import begin_session, may_stop
 from blitzd.runs.tasks import RunTasks
 from blitzd.sandbox.workdir import Workdir, require_root
 from blitzd.tools.base import Tool
@@ -39,6 +43,16 @@ _INVALID = "Your answer is not valid for the JSON Schema:"
 
 
 @dataclass(frozen=True)
+class Conversation:
+    """A run that is ready for the model's first turn."""
+
+    checkout: OpenCheckout
+    tasks: RunTasks
+    hooks: Hooks
+    loop: Loop
+
+
+@dataclass(frozen=True)
 class Converse:
     kind = Kind("converse")
 
@@ -50,19 +64,25 @@ class Converse:
     verifier: Verifier
 
     async def work(self, run: LiveRun) -> RunEnded:
-        async with self.ready(run) as (checkout, tasks):
-            return await self.converse(run, checkout, tasks)
+        async with self.ready(run) as ready:
+            return await self.converse(run, ready)
 
     @asynccontextmanager
-    async def ready(self, run: LiveRun) -> AsyncIterator[tuple[OpenCheckout, RunTasks]]:
+    async def ready(self, run: LiveRun) -> AsyncIterator[Conversation]:
         """Open the run's checkout and start its MCP servers. A failure inside waits for its tasks first."""
         checkout = await self.checkouts.open(run)
         await _require_check(run, checkout.workdir)
+        hooks = self.loops.begin(run, checkout.workdir)
         try:
-            async with mcp_tools(self.mcp, run.config, checkout.workdir) as (tools, warnings):
-                _offer(run, tools, warnings)
-                config = replace(run.config, tools=[*run.config.tools, *tools])
-                yield checkout, RunTasks(run, config, self.admission)
+            await begin_session(run, hooks)
+            async with mcp_tools(self.mcp, self.inbox, run, checkout.workdir) as mcp:
+                _offer(run, mcp.tools, mcp.warnings)
+                tasks = RunTasks(
+                    run, replace(run.config, tools=[*run.config.tools, *mcp.tools]), self.admission
+                )
+                loop = self.loops.build(run, checkout, tasks, hooks, mcp.logins)
+                await loop.prepare()
+                yield Conversation(checkout, tasks, hooks, loop)
         except (RunEndError, ModelError) as error:
             is_capped = isinstance(error, RunEndError) and error.reason is Reason.MAX_COST
             if run.id in run.session.tasks.live.values() and not is_capped:
@@ -71,13 +91,13 @@ class Converse:
                 await _await_tasks(run, or_message=False)
             raise
 
-    async def converse(self, run: LiveRun, checkout: OpenCheckout, tasks: RunTasks) -> RunEnded:
+    async def converse(self, run: LiveRun, ready: Conversation) -> RunEnded:
         """Each step after the loop may leave the model something to read, and then the loop goes on."""
-        loop, transcript = self.loops.build(run, checkout, tasks), run.session.transcript
+        checkout, transcript = ready.checkout, run.session.transcript
         ending = RunEnded(state=State.DONE)
         await give_head_start(run, checkout)
         while True:
-            await loop.work()
+            await ready.loop.work()
             require_root(checkout.workdir.root)
             await _await_tasks(run, or_message=True)
             if not transcript.undelivered and _is_check_in(run):
@@ -86,6 +106,8 @@ class Converse:
                     await InboxPerson(self.inbox, run, ToolStarted()).answer(transcript.said.strip(), [])
                 except RefusedError as refusal:
                     ending.needs_person = refusal.needs_person
+            if not transcript.undelivered:
+                await may_stop(run, ready.hooks)
             if not transcript.undelivered and run.spec.json_schema:
                 ending.result = await _structured_result(run)
             if not transcript.undelivered:
@@ -115,7 +137,7 @@ class Converse:
             run.log.append(*notices([f"The change could not be proved: {error}"]))
 
     async def _check(self, run: LiveRun, checkout: OpenCheckout) -> None:
-        """The hooks come first, so that the check sees what they rewrite."""
+        """Git's hooks come first, so that the check sees what they rewrite."""
         transcript, check, workdir = run.session.transcript, run.config.check, checkout.workdir
         if check or checkout.own_worktree:
             try:

@@ -23,10 +23,10 @@ class Delegate:
 
     async def work(self, run: LiveRun) -> RunEnded:
         """The session's own model reads any later message, and mends a failed check."""
-        async with self.converse.ready(run) as (checkout, tasks):
+        async with self.converse.ready(run) as ready:
             if not run.record.turns:
-                await _relay_answer(run, tasks)
-            return await self.converse.converse(run, checkout, tasks)
+                await _relay_answer(run, ready.tasks)
+            return await self.converse.converse(run, ready)
 
 
 async def _relay_answer(run: LiveRun, tasks: RunTasks) -> None:

@@ -57,7 +57,7 @@ async def changes(home: Home, caller: Caller, targets: Sequence[str]) -> AsyncGe
 
 
 def _examine(catalogue: Catalogue, target: str) -> Iterator[Agent | BrokenFile]:
-    name, path = target.lower(), catalogue.caller.path(sendable(target))
+    name, path = catalogue.agent_name(target), catalogue.caller.path(sendable(target))
     skipped = catalogue.skipped_as(name)
     if name in catalogue.agents or skipped:
         yield from filter(None, [catalogue.agents.get(name), *skipped])

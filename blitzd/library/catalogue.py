@@ -1,10 +1,9 @@
-"""The agents, skills, personas and pinned models that one caller has."""
+"""The agents, skills, commands, personas and pinned models that one caller has."""
 
 import json
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
@@ -13,12 +12,14 @@ from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitz.v1.permission_service_pb2 import Grant
 from blitzd.core.caller import Caller
+from blitzd.core.unused import Unused
 from blitzd.fs.files import write_atomically
 from blitzd.fs.paths import inside, real, real_paths
 from blitzd.library.agents.agent import BUILT_IN, Agent, CustomTool
 from blitzd.library.agents.grants import grants_of, held_back
 from blitzd.library.agents.parsing import parse_agent, parse_foreign, parse_own
 from blitzd.library.cache import BrokenFile, FileCache
+from blitzd.library.commands import Command, CommandSet, read_commands
 from blitzd.library.discovery import (
     BUILT_INS,
     Folder,
@@ -31,8 +32,9 @@ from blitzd.library.discovery import (
 )
 from blitzd.library.front_matter import decode, front_and_body, read_bytes
 from blitzd.library.installed_plugins import Plugin, enabled_plugins, read_plugins
+from blitzd.library.names import meanings, nearest, prefixed, resolve, short
 from blitzd.library.saved_tools import read_saved
-from blitzd.library.skills import SKILL_FILE, Skill, as_skill_name, parse_skill
+from blitzd.library.skills import SKILL_FILE, Skill, as_skill_name, parse_skill, typed_skill_name
 from blitzd.sandbox.policy import credential_paths
 from blitzd.settings.trust import TrustFile
 
@@ -45,13 +47,14 @@ class SkillSet:
     by_name: dict[str, Skill] = field(default_factory=dict)
     """In order of precedence, highest first."""
     skipped: list[BrokenFile] = field(default_factory=list)
+    hidden: list[Unused] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:
         return [f"skipped {each.error}" for each in self.skipped]
 
     def require(self, name: str) -> Skill:
-        wanted = as_skill_name(name[:200])
+        wanted = resolve(typed_skill_name(name), {*self.by_name, *(each.name for each in self.skipped)})
         if skill := self.by_name.get(wanted):
             return skill
         for each in self.skipped:
@@ -63,8 +66,16 @@ class SkillSet:
 
     def of(self, agent: Agent) -> list[Skill]:
         """The skills that the agent's `skills` key names, or all skills if it names none."""
-        names = dict.fromkeys(map(as_skill_name, agent.skills)) or self.by_name
+        names = dict.fromkeys(self._meant_by(agent, name) for name in agent.skills) or self.by_name
         return [self.by_name[name] for name in names if name in self.by_name]
+
+    def _meant_by(self, agent: Agent, written: str) -> str:
+        """A plugin's agent means its own plugin's skill, if that has one of the name."""
+        name = typed_skill_name(written)
+        if (own := prefixed(agent.name.rpartition(":")[0], name)) in self.by_name:
+            return own
+        found = meanings(name, self.by_name)
+        return found[0] if len(found) == 1 else name
 
     def offered_to(self, agent: Agent) -> list[Skill]:
         return [skill for skill in self.of(agent) if skill.for_model]
@@ -73,15 +84,11 @@ class SkillSet:
         problems = []
         for name in agent.skills:
             try:
-                if not self.require(name).for_model:
+                if not self.require(self._meant_by(agent, name)).for_model:
                     problems.append(f"the skill {name} has disable-model-invocation, so it is not offered.")
             except (NotFoundError, UsageError) as error:
                 problems.append(str(error))
         return [f"{agent.source}: {problem}" for problem in problems]
-
-
-def nearest(name: str, names: Sequence[str]) -> str:
-    return "".join(f"Did you mean {near}? " for near in get_close_matches(name[:80], names, 1))
 
 
 def read_skills(
@@ -101,26 +108,29 @@ def read_skills(
             parsed = cache.load(path, parse_skill)
             if isinstance(parsed, BrokenFile):
                 parsed = replace(parsed, name=as_skill_name(path.parent.name))
+            parsed = replace(parsed, name=prefixed(folder.plugin, parsed.name))
             # A broken file keeps its name too, or a typo would bring in a lower folder's skill instead.
             holder, first = holders.setdefault(parsed.name, (folder, path))
             if isinstance(parsed, BrokenFile):
                 found.skipped.append(parsed)
             elif first is path:
                 own = _own_folder(path)
-                root = folder.within if folder.is_plugin else None
+                root = folder.within if folder.plugin else None
                 # Prefer a shared folder, since each readable folder may cost every command a mount.
                 opens = next((top for top in (*tops, own) if inside(own, top) and top not in guarded), None)
                 found.by_name[parsed.name] = replace(parsed, folder=own, opens=opens, plugin_root=root)
             elif holder is folder:
                 error = sendable(f"{path}: the name {parsed.name} belongs to {first}. Rename it.")
                 found.skipped.append(BrokenFile(parsed.name, path, error))
+            elif real(first) != real(path):
+                found.hidden.append(Unused("skill", parsed.name, str(path), f"{first} has that name"))
     return found
 
 
 def _shared_folders(folders: Sequence[SkillFolder]) -> Iterator[Path]:
     """The real folders that can each be made readable once, for all the skills inside."""
     for folder in folders:
-        top = folder.within if folder.is_plugin and folder.within else real(folder.path)
+        top = folder.within if folder.plugin and folder.within else real(folder.path)
         # A project's link to an outside folder must not make that whole folder readable.
         if folder.within is None or inside(top, folder.within):
             yield top
@@ -204,22 +214,37 @@ class Catalogue:
     pins: dict[str, str] = field(default_factory=dict)
     plugins: Sequence[Plugin] = ()
     skills: SkillSet = field(default_factory=SkillSet)
+    commands: CommandSet = field(default_factory=CommandSet)
     saved: dict[str, CustomTool | BrokenFile] = field(default_factory=dict)
+    hidden: list[Unused] = field(default_factory=list)
+    """The agents whose names others have."""
 
     @property
     def warnings(self) -> list[str]:
         return [*(f"skipped {each.error}" for each in self.skipped), *map(sendable, self.search_warnings)]
 
+    def agent_name(self, typed: str) -> str:
+        """The full name that `typed` stands for. Raises UsageError if several plugins have such an agent."""
+        return resolve(typed.strip().lower(), self.files)
+
     def require(self, name: str) -> Agent:
-        wanted = name.strip().lower()
+        wanted = self.agent_name(name)
         if agent := self.agents.get(wanted):
             return agent
         if skipped := self.skipped_as(wanted):
             raise UsageError(skipped[0].error)
         by_file = [key for key, file in self.files.items() if file.path.stem.lower() == wanted]
-        nearest = by_file or get_close_matches(wanted[:80], self.agents, 1)
-        advice = f"Did you mean {nearest[0]}? " if nearest else ""
+        advice = f"Did you mean {by_file[0]}? " if by_file else nearest(wanted, self.agents)
         raise UsageError(f"no agent {one_line(name, 80)}. {advice}See `blitz agent list`.")
+
+    def pin_of(self, agent: str) -> str:
+        """The name that an agent's pin is kept under. Up to format 4, that had no plugin's prefix."""
+        is_short = (
+            agent not in self.pins
+            and short(agent) in self.pins
+            and meanings(short(agent), self.files) == [agent]
+        )
+        return short(agent) if is_short else agent
 
     def skipped_as(self, name: str) -> list[BrokenFile]:
         return [each for each in self.skipped if name in (each.name, each.path.stem.lower())]
@@ -247,6 +272,7 @@ class Library:
         self._home = home
         self._agents: FileCache[Agent | BrokenFile | None] = FileCache()
         self._skills: FileCache[Skill | BrokenFile] = FileCache()
+        self._commands: FileCache[Command | BrokenFile] = FileCache()
         self._tools: FileCache[CustomTool | BrokenFile] = FileCache()
 
     def read(self, caller: Caller) -> Catalogue:
@@ -260,8 +286,10 @@ class Library:
             pins=read_pins(home, caller.workspace),
             plugins=plugins,
             skills=read_skills(skill_folders(home, caller, plugins), home, caller, self._skills),
+            commands=read_commands(home, caller, plugins, self._commands),
             saved=read_saved(home, self._tools),
         )
+        found.grants += found.commands.grants.values()
         for path, agent in _built_ins().items():
             found.files[agent.name], found.agents[agent.name] = AgentFile(path, _BUILT_IN_FOLDER), agent
         for folder in agent_folders(home, caller, plugins):
@@ -284,7 +312,7 @@ class Library:
                 error = sendable(f"{path}: it links out of the workspace, to no Markdown file.")
                 yield path, BrokenFile(path.stem.lower(), path, error)
             elif parsed := self._agents.load(path, parse_foreign if folder.foreign else parse_own):
-                yield path, parsed
+                yield path, replace(parsed, name=prefixed(folder.plugin, parsed.name))
 
 
 @cache
@@ -309,6 +337,8 @@ def _add(found: Catalogue, file: AgentFile, parsed: Agent | BrokenFile) -> None:
         owner = "a built-in agent" if holder.folder is _BUILT_IN_FOLDER else holder.path
         error = sendable(f"{file.path}: the name {parsed.name} belongs to {owner}. Rename it.")
         found.skipped.append(BrokenFile(parsed.name, file.path, error))
+    elif real(holder.path) != real(file.path):
+        found.hidden.append(Unused("agent", parsed.name, str(file.path), f"{holder.path} has that name"))
 
 
 def _with_rights(agent: Agent, folder: Folder, found: Catalogue) -> Agent:

@@ -105,9 +105,9 @@ def agent_folders(home: Home, caller: Caller, plugins: Sequence[Plugin]) -> list
     ):
         distinct.setdefault(os.path.realpath(folder.path), folder)
     return [
-        *(Folder(path, foreign=True, plugin=each.name) for each in plugins for path in each.agent_folders),
         *(folder for folder in distinct.values() if folder.project),
         *(folder for folder in distinct.values() if not folder.project),
+        *(Folder(path, foreign=True, plugin=each.name) for each in plugins for path in each.agent_folders),
     ]
 
 
@@ -122,7 +122,8 @@ class SkillFolder:
     path: Path
     within: Path | None = None
     """The workspace or plugin that its links may not leave. None for the user's own folders."""
-    is_plugin: bool = False
+    plugin: str = ""
+    """The plugin that it belongs to, if any."""
 
 
 def skill_folders(home: Home, caller: Caller, plugins: Sequence[Plugin]) -> list[SkillFolder]:
@@ -135,7 +136,7 @@ def skill_folders(home: Home, caller: Caller, plugins: Sequence[Plugin]) -> list
         if os.path.lexists(path) and real(path) not in real_paths(own)
     ]
     plugged = [
-        SkillFolder(path, real(plugin.root), is_plugin=True)
+        SkillFolder(path, real(plugin.root), plugin.name)
         for plugin in plugins
         for path in plugin.skill_folders
     ]
@@ -185,7 +186,7 @@ def _checked(file: Path, top: SkillFolder) -> Path | BrokenFile:
 def _escape(target: Path, top: SkillFolder) -> str | None:
     if top.within is None or inside(target, top.within):
         return None
-    return f"it links out of the {'plugin' if top.is_plugin else 'workspace'}. Copy the skill in"
+    return f"it links out of the {'plugin' if top.plugin else 'workspace'}. Copy the skill in"
 
 
 def _refused(path: Path, why: str) -> BrokenFile:

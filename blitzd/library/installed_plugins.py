@@ -1,7 +1,7 @@
 """The installed plugins. Each has a JSON record, which names a copy of the plugin's files."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ from pydantic import BaseModel, Field
 from blitz.errors import ConflictError
 from blitz.paths import Home
 from blitz.text import sendable
+from blitzd.core.unused import Unused
 from blitzd.fs.files import open_regular
+from blitzd.settings.hooks import Hook, parse_hooks
 
 ROOT_VARIABLE = "${CLAUDE_PLUGIN_ROOT}"
 
@@ -26,6 +28,14 @@ class Plugin:
     """Each is a folder of skills, or a single skill's folder."""
     mcp_servers: Sequence[tuple[Path, Mapping[str, object]]] = ()
     """Each file that defines servers, with its entries by name, as under `mcpServers` in .mcp.json."""
+    command_folders: Sequence[Path] = ()
+    """Each is a folder of commands, or a single command's file."""
+    hooks: Sequence[tuple[Path, Mapping[str, object]]] = ()
+    """Each file that defines hooks, with what it has under `hooks`."""
+
+    def parsed_hooks(self) -> Iterator[Hook | Unused]:
+        for path, table in self.hooks:
+            yield from parse_hooks(table, sendable(str(path)), "plugin", str(self.root))
 
 
 class Layout(BaseModel):
@@ -37,7 +47,12 @@ class Layout(BaseModel):
     skills: list[str] = []
     servers: dict[str, dict[str, Any]] = {}
     """The defining file -> server name -> MCP server definition."""
+    commands: list[str] = []
+    hooks: dict[str, dict[str, Any]] = {}
+    """The defining file -> event -> its groups of hooks."""
     unused: list[str] = []
+    warnings: list[str] = []
+    """About the parts that were left out."""
 
 
 class Record(BaseModel):
@@ -47,6 +62,12 @@ class Record(BaseModel):
     source: str
     ref: str = ""
     commit: str = ""
+    marketplace: str = ""
+    """The name of the marketplace at `source`, if that is one."""
+    entry: str = ""
+    """Its name in that marketplace."""
+    repository: str = ""
+    """Where its entry points, if that is another repository. `commit` is then of that."""
     fingerprint: str
     """A hash of the files and the layout, to recognise an update that changes nothing."""
     current: str = Field(pattern=r"^[0-9a-f]+$")
@@ -100,7 +121,8 @@ def read_record(home: Home, name: str) -> Record:
 def plugin_of(home: Home, name: str, record: Record) -> Plugin:
     root, layout = copies_folder(home) / record.current / name, record.layout
     agents, skills = [root / path for path in layout.agents], [root / path for path in layout.skills]
-    for path in (root, *agents, *skills):
+    commands = [root / path for path in layout.commands]
+    for path in (root, *agents, *skills, *commands):
         try:
             path.stat()
         except (OSError, ValueError) as error:
@@ -108,4 +130,12 @@ def plugin_of(home: Home, name: str, record: Record) -> Plugin:
     # Replaced in the JSON text, which reaches every string at any depth.
     escaped_root = json.dumps(str(root))[1:-1]
     servers = json.loads(json.dumps(layout.servers).replace(ROOT_VARIABLE, escaped_root))
-    return Plugin(name, root, agents, skills, [(root / file, entries) for file, entries in servers.items()])
+    return Plugin(
+        name,
+        root,
+        agents,
+        skills,
+        [(root / file, entries) for file, entries in servers.items()],
+        commands,
+        [(root / file, table) for file, table in layout.hooks.items()],
+    )

@@ -11,8 +11,10 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from blitz.text import one_line, sendable
+from blitz.v1.events_pb2 import InvocationPart
 from blitzd.library.cache import BrokenFile
 from blitzd.library.front_matter import Entry, UnreadableError, by_key, decode, snake_case, split
+from blitzd.library.templates import Template
 
 SKILL_FILE = "skill.md"
 
@@ -20,17 +22,22 @@ _MAX_NAME = 64
 _MAX_DESCRIPTION = 1024
 _WELL_FORMED_NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
 _FLAG = TypeAdapter(bool)
-_USED_KEYS = ("name", "description", "argument_hint", "disable_model_invocation", "user_invocable")
+_USED_KEYS = (
+    "name",
+    "description",
+    "argument_hint",
+    "arguments",
+    "disable_model_invocation",
+    "user_invocable",
+)
 _IGNORED_KEYS = """
     license compatibility metadata allowed_tools version author tags when_to_use model context agent hooks
-    disallowed_tools arguments effort background paths shell
+    disallowed_tools effort background paths shell
 """.split()  # noqa: SIM905
 _ROSTER_BYTES = 5000
 _MAX_FILES = 50
 _MAX_FOLDERS = 200
 _UNLISTED = ("node_modules", "__pycache__")
-# `$ARGUMENTS[0]` is left as it is: the model can pick one argument from the user's message.
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS\b(?!\[\d+\])|\$\{CLAUDE_SKILL_DIR\}")
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Skill:
     body: str = field(repr=False)
     body_line: int
     argument_hint: str = ""
+    argument_names: tuple[str, ...] = ()
+    has_hooks: bool = False
     for_model: bool = True
     for_user: bool = True
     warnings: tuple[str, ...] = ()
@@ -64,6 +73,17 @@ def as_skill_name(written: str) -> str:
     return "-".join(re.findall(r"[\w-]+", unicodedata.normalize("NFC", written).lower()))
 
 
+def typed_skill_name(typed: str) -> str:
+    """As `as_skill_name`, but keeping a plugin's prefix."""
+    plugin, colon, name = typed[:200].rpartition(":")
+    return f"{plugin.strip().lower()}{colon}{as_skill_name(name)}"
+
+
+def standing_key(name: str) -> str:
+    """What a loaded skill is known by in the context, so that loading it again replaces it."""
+    return f"skill {name}"
+
+
 def _is_key(written: str) -> bool:
     return snake_case(written) in (*_USED_KEYS, *_IGNORED_KEYS)
 
@@ -81,7 +101,9 @@ def _parse(content: bytes, path: Path, source: str) -> Skill:
         path=path,
         body=body,
         body_line=text.rstrip().count("\n") - body.count("\n") + 1,
-        argument_hint=_hint(found.get("argument_hint")),
+        argument_hint=argument_hint(found.get("argument_hint")),
+        argument_names=argument_names(found.get("arguments")),
+        has_hooks=any(snake_case(entry.key) == "hooks" for entry in entries),
         for_model=not _flag(found.get("disable_model_invocation"), source, otherwise=False),
         for_user=_flag(found.get("user_invocable"), source, otherwise=True),
         warnings=(*name_warnings, *warnings),
@@ -124,7 +146,16 @@ def _text(entry: Entry | None, source: str) -> str:
     return str(entry.value).strip() if entry else ""
 
 
-def _hint(entry: Entry | None) -> str:
+def argument_names(entry: Entry | None) -> tuple[str, ...]:
+    listed = entry.value if entry and isinstance(entry.value, list) else [entry.value] if entry else []
+    return tuple(
+        re.findall(
+            r"\w+", " ".join(str(each.get("name") if isinstance(each, dict) else each) for each in listed)
+        )
+    )
+
+
+def argument_hint(entry: Entry | None) -> str:
     value = entry.value if entry else ""
     # YAML takes the usual `[file]` for a list.
     hint = f"[{', '.join(map(str, value))}]" if isinstance(value, list) else str(value)
@@ -167,17 +198,15 @@ def heading(skill: Skill, folder: Path) -> str:
     return sendable("\n".join(lines))
 
 
-def instructions(skill: Skill, folder: Path, arguments: str | None = None) -> str:
-    values = {"${CLAUDE_SKILL_DIR}": str(folder)}
-    if arguments is not None:
-        values["$ARGUMENTS"] = arguments
-    return sendable(_PLACEHOLDER.sub(lambda found: values.get(found[0], found[0]), skill.body))
+def instructions(skill: Skill, folder: Path) -> str:
+    return sendable(skill.body.replace("${CLAUDE_SKILL_DIR}", str(folder)))
 
 
-def invocation(skill: Skill, arguments: str) -> str:
-    """The text that is appended to a person's `/NAME ARGUMENTS` message. Call it in a thread."""
-    parts = [heading(skill, skill.folder), instructions(skill, skill.folder, arguments)]
-    return "\n\n".join(["Follow this skill, which is already loaded.", *parts])
+def invocation_parts(skill: Skill, arguments: str) -> list[InvocationPart]:
+    """What follows a person's `/NAME ARGUMENTS` message. Call it in a thread."""
+    top = f"Follow this skill, which is already loaded.\n\n{heading(skill, skill.folder)}\n\n"
+    template = Template(instructions(skill, skill.folder), skill.argument_names)
+    return [InvocationPart(text=top), *template.parts(arguments)]
 
 
 def _files(top: Path) -> Iterator[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from blitz.v1.events_pb2 import Mandate
 from blitzd.library.agents.agent import Agent
+from blitzd.library.names import short
 from blitzd.mcp.names import EVERY_TOOL, PREFIX, common, covers, is_mcp, resource_name, with_server_renamed
 from blitzd.mcp.server import Server
 
@@ -36,7 +37,9 @@ class McpToolAccess:
 
     def _patterns(self, server: Server) -> list[str]:
         agent, mandate, only = self.agent, self.mandate, server.entry.agents
-        if agent.tools == () or (only is not None and agent.name not in map(str.lower, only)):
+        if agent.tools == () or (
+            only is not None and not {agent.name, short(agent.name)} & set(map(str.lower, only))
+        ):
             return []
         if only is not None:
             wanted = [EVERY_TOOL]
@@ -52,5 +55,6 @@ def _patterns_for(server: Server, names: Sequence[str]) -> list[str]:
     if not server.plugin_root:
         return patterns_in(names)
     # Claude Code's name for a plugin's server, which the plugin's agents use.
-    alias = f"plugin_{Path(server.plugin_root).name.replace('.', '_')}_{server.name}"
+    prefix = f"{Path(server.plugin_root).name.replace('.', '_')}_"
+    alias = f"plugin_{prefix}{server.name.removeprefix(prefix)}"
     return [with_server_renamed(pattern, alias, server.name) for pattern in patterns_in(names)]

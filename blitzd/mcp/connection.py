@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from blitz.text import format_duration, one_line, sendable
 from blitzd.core.errors import ToolError
 from blitzd.mcp.context import ServerContext
+from blitzd.mcp.logins import Logins
 from blitzd.mcp.server import Server
 from blitzd.sandbox.servers import OutputTail
 
@@ -46,16 +47,17 @@ class ServerError(ToolError):
 class _Session:
     """One start of a server. The SDK's client must be entered and left by the same task."""
 
-    def __init__(self, server: Server, context: ServerContext, temp: Path) -> None:
+    def __init__(self, server: Server, context: ServerContext, temp: Path, logins: Logins) -> None:
         self.client: Client | None = None
         self.fault = ""
+        self.needs_login = False
         self.hung_at: float | None = None
         self.tail = OutputTail()
         self.settled = asyncio.Event()
         """Set once the server is ready, or has gone."""
         self.over = asyncio.Event()
         """Set once the server has gone, or should be ended."""
-        self.task = asyncio.create_task(self._run(server, context, temp))
+        self.task = asyncio.create_task(self._run(server, context, temp, logins))
 
     @property
     def hung_lately(self) -> bool:
@@ -67,7 +69,7 @@ class _Session:
             self.task.cancel()
         await asyncio.wait([self.task])
 
-    async def _run(self, server: Server, context: ServerContext, temp: Path) -> None:
+    async def _run(self, server: Server, context: ServerContext, temp: Path, logins: Logins) -> None:
         seconds = server.entry.startup_timeout
         # The deadline is set after the SDK is imported, so that the import does not count against it.
         limit = asyncio.timeout(None)
@@ -76,14 +78,16 @@ class _Session:
             now = asyncio.get_running_loop().time
             async with limit:
                 limit.reschedule(now() + seconds)
-                async with transports.opened(server, context, temp, self.tail, self.over) as self.client:
+                async with transports.opened(
+                    server, context, temp, logins, self.tail, self.over
+                ) as self.client:
                     limit.reschedule(None)
                     logger.info("the MCP server %s has started", server.name)
                     self.settled.set()
                     await self.over.wait()
                     limit.reschedule(now() + _CLOSE_SECONDS)
         except Exception as error:
-            self.fault = _cause(error)
+            self.fault, self.needs_login = _cause(error), _needs_login(error)
             if limit.expired() and not self.client:
                 self.fault = f"no answer in {format_duration(seconds)} (its startup_timeout)"
                 self.hung_at = time.monotonic()
@@ -96,12 +100,15 @@ class _Session:
 
 
 class Connection:
-    def __init__(self, server: Server, context: ServerContext, temp: Path) -> None:
+    def __init__(self, server: Server, context: ServerContext, temp: Path, logins: Logins) -> None:
         self.server = server
         self.context = context
         self.pending = 0
         """How many requests wait for an answer."""
+        self.has_lapsed = False
+        """The last request failed because the stored login is no longer good."""
         self._temp = temp
+        self._logins = logins
         self._session: _Session | None = None
 
     @property
@@ -110,6 +117,7 @@ class Connection:
 
     async def ask(self, request: Callable[["Client"], Awaitable[Answer]], seconds: float) -> Answer:
         """Send a request. Raises ServerError. One that may have reached the server is never resent."""
+        self.has_lapsed = False
         session, client = await self._started()
         from blitzd.mcp.transports import SessionNotFoundError
 
@@ -135,12 +143,21 @@ class Connection:
         if self._session and self._session.over.is_set():
             await asyncio.wait([self._session.task])
         if self._session is None or (self._session.task.done() and not self._session.hung_lately):
-            self._session = _Session(self.server, self.context, self._temp)
+            self._session = _Session(self.server, self.context, self._temp, self._logins)
         session = self._session
         await session.settled.wait()
         if session.client is None:
-            raise self._failure_to_start(session)
+            raise await self._login_error() if session.needs_login else self._failure_to_start(session)
         return session, session.client
+
+    async def _login_error(self) -> ServerError:
+        self.has_lapsed, command = (
+            await self._logins.has(self.server),
+            f"`blitz mcp login {self.server.name}`",
+        )
+        if self.has_lapsed:
+            return self._error(f"needs a new login, since the last has lapsed. Run {command}")
+        return self._error(f"needs a login. Run {command}, or give it a key in `headers`")
 
     def _failure_to_start(self, session: _Session) -> ServerError:
         entry = self.server.entry
@@ -166,6 +183,8 @@ class Connection:
         except SessionNotFoundError:
             raise
         except Exception as error:
+            if _needs_login(error):
+                raise await self._login_error() from None
             if isinstance(error, ConnectionClosedError) or session.over.is_set():
                 await session.end()
                 advice = "It is started again for the next call. Check before you repeat this one."
@@ -184,7 +203,17 @@ class Connection:
         return ServerError(sendable("\n".join(filter(None, [first, tail, advice]))))
 
 
-def _cause(error: BaseException) -> str:
+def _innermost(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return str(error) or type(error).__name__
+    return error
+
+
+def _cause(error: BaseException) -> str:
+    return str(error := _innermost(error)) or type(error).__name__
+
+
+def _needs_login(error: BaseException) -> bool:
+    from blitzd.mcp.transports import AuthorizationRequiredError
+
+    return isinstance(_innermost(error), AuthorizationRequiredError)

@@ -50,7 +50,7 @@ class UnusedServer:
     name: str
     source: str
     status: str
-    """disabled, untrusted or invalid."""
+    """disabled, untrusted, invalid or hidden."""
     why: str = ""
 
 
@@ -59,6 +59,8 @@ class Definitions:
     servers: list[Server] = field(default_factory=list)
     """The servers that can be started, sorted by name."""
     unused: list[UnusedServer] = field(default_factory=list)
+    hidden: list[UnusedServer] = field(default_factory=list)
+    """Those whose names a stronger definition has."""
     warnings: list[str] = field(default_factory=list)
 
     def add(self, written: _RawDefinition, env: Mapping[str, str]) -> None:
@@ -108,6 +110,12 @@ def read_definitions(home: Home, caller: Caller, layered: LayeredSettings) -> De
     strongest = {server_name(each.name).lower(): each for each in weakest_first}
     for name in sorted(strongest):
         found.add(strongest[name], caller.env)
+    for each in weakest_first:
+        winner = strongest[server_name(each.name).lower()]
+        if winner.value != each.value:
+            found.hidden.append(
+                UnusedServer(server_name(each.name), each.source, "hidden", f"{winner.source} has that name")
+            )
     found.unused += [UnusedServer(server_name(each.name), each.source, "untrusted") for each in withheld]
     if withheld:
         names = one_line(", ".join(each.name for each in withheld), 200)
@@ -187,10 +195,18 @@ def _from_settings(layered: LayeredSettings) -> Iterator[_RawDefinition]:
 
 
 def _from_plugins(home: Home) -> Iterator[_RawDefinition]:
-    for plugin in enabled_plugins(home):
+    """Where plugins define different servers under one name, all but the last get their plugin's prefix."""
+    first: dict[str, object] = {}
+    for plugin in reversed(enabled_plugins(home)):
         for path, entries in plugin.mcp_servers:
             for name, value in entries.items():
-                yield _RawDefinition(name, str(path), value, plugin_root=str(plugin.root))
+                is_taken = first.setdefault(server_name(name).lower(), value) != value
+                yield _RawDefinition(
+                    f"{plugin.name}:{name}" if is_taken else name,
+                    str(path),
+                    value,
+                    plugin_root=str(plugin.root),
+                )
 
 
 def _from_editor(env: Mapping[str, str], warnings: list[str]) -> list[_RawDefinition]:

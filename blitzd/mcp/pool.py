@@ -9,13 +9,16 @@ from blitz.paths import Home
 from blitzd.mcp.connection import Connection
 from blitzd.mcp.context import ServerContext
 from blitzd.mcp.definitions import EDITOR
+from blitzd.mcp.logins import Logins
 from blitzd.mcp.server import Server
 from blitzd.sandbox.servers import ServerPool
+from blitzd.settings.keys import KeyStore
 
 
 class McpPool:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, keys: KeyStore) -> None:
         self._home = home
+        self.logins = Logins(home, keys)
         self._connections = ServerPool[Connection]()
 
     @contextmanager
@@ -28,7 +31,7 @@ class McpPool:
         with ExitStack() as stack:
             connections = []
             for server in servers:
-                make = partial(Connection, server, context, temps / server.name)
+                make = partial(Connection, server, context, temps / server.name, self.logins)
                 connections.append(
                     stack.enter_context(self._connections.lend(context.key(server), make, idle_seconds))
                 )

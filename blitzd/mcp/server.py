@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import BeforeValidator, ConfigDict, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
 
 from blitz.text import sendable
 from blitzd.masking.detection import looks_secret
@@ -34,6 +35,16 @@ Text = Annotated[str, BeforeValidator(_text)]
 Transport = Literal["stdio", "http", "streamable-http", "streamablehttp", "sse"]
 
 
+class OAuthClient(Table):
+    """For a server that does not let clients register themselves."""
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, defer_build=True)
+
+    client_id: str = ""
+    callback_port: int = Field(default=0, ge=0, le=65535)
+    scopes: str = ""
+
+
 class Entry(Table):
     """A server's definition, as written in any file."""
 
@@ -46,6 +57,7 @@ class Entry(Table):
     cwd: str = ""
     url: str = ""
     headers: Mapping[str, Text] = {}
+    oauth: OAuthClient = Field(default_factory=OAuthClient)
     agents: Texts | None = None
     timeout: Duration = 120
     startup_timeout: Duration = 30
@@ -64,6 +76,13 @@ class Entry(Table):
     @property
     def is_on(self) -> bool:
         return self.enabled and not self.disabled
+
+    @property
+    def has_key(self) -> bool:
+        """It says itself who the user is, so it takes no login."""
+        return any(name.lower() == "authorization" for name in self.headers) or bool(
+            re.match(r"\w+://[^/]*@", self.url)
+        )
 
     def texts(self) -> Iterator[tuple[str, str]]:
         """(label, text) for each text that may hold a variable. The label is its key or flag, if any."""

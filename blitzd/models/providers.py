@@ -9,10 +9,9 @@ from urllib.parse import urlsplit
 
 from blitz.errors import UsageError
 from blitz.fingerprints import fingerprint
-from blitz.v1.model_service_pb2 import Key
 from blitzd.core.model import KeySource
-from blitzd.models.table import Table, load_table
-from blitzd.settings.keys import KeyStore, StoredKey
+from blitzd.models.table import Table
+from blitzd.settings.keys import KeyStore, StoredKey, valid_secret
 from blitzd.settings.schema import ApiProtocol, Provider, Settings
 
 # HOME and PATH lead to profiles, saved logins and credential helpers.
@@ -311,7 +310,7 @@ async def find_credential(keys: KeyStore, endpoint: Endpoint, env: Mapping[str, 
     store = f"`blitz auth set {endpoint.provider}`"
     if variable := first_set(endpoint.key_variables, env):
         origin = f"the key in {variable}"
-        return Credential(_valid_secret(env[variable], origin), origin, f"Set {variable} to a valid key.")
+        return Credential(valid_secret(env[variable], origin), origin, f"Set {variable} to a valid key.")
     if endpoint.signs_in:
         return Credential(None, "the credentials in your environment", "Renew them.")
     if secret := await keys.secret(endpoint.provider, endpoint.base_url):
@@ -348,51 +347,3 @@ def valid_endpoints(settings: Settings, env: Mapping[str, str], table: Table) ->
         # A misconfigured provider reports its error when it is used, and shouldn't hide the rest.
         with suppress(UsageError):
             yield find_endpoint(name, settings, env, table)
-
-
-async def list_keys(keys: KeyStore, settings: Settings, env: Mapping[str, str]) -> list[Key]:
-    """Sorted by provider. A key in the environment comes before the stored key that it overrides."""
-    found = [
-        Key(
-            provider=endpoint.provider,
-            source="environment",
-            variable=variable,
-            base_url=endpoint.base_url,
-            fingerprint=fingerprint(env[variable]),
-        )
-        for endpoint, variable in await _in_environment(settings, env)
-    ]
-    found += [_key_message(provider, key) for provider, key in (await keys.all()).items()]
-    return sorted(found, key=lambda key: key.provider)
-
-
-async def set_key(
-    keys: KeyStore, settings: Settings, env: Mapping[str, str], provider: str, secret: str
-) -> Key:
-    endpoint = find_endpoint(provider, settings, env, await load_table())
-    key = await keys.set(provider, _valid_secret(secret, "that key"), endpoint.base_url, settings.auth)
-    return _key_message(provider, key)
-
-
-async def import_keys(keys: KeyStore, settings: Settings, env: Mapping[str, str]) -> list[Key]:
-    found = await _in_environment(settings, env)
-    secrets = {endpoint.provider: _valid_secret(env[name], f"the key in {name}") for endpoint, name in found}
-    return [await set_key(keys, settings, env, provider, secret) for provider, secret in secrets.items()]
-
-
-async def _in_environment(settings: Settings, env: Mapping[str, str]) -> list[tuple[Endpoint, str]]:
-    endpoints = valid_endpoints(settings, env, await load_table())
-    return [(each, variable) for each in endpoints if (variable := first_set(each.key_variables, env))]
-
-
-def _key_message(provider: str, key: StoredKey) -> Key:
-    return Key(provider=provider, source=key.source, base_url=key.base_url, fingerprint=key.fingerprint)
-
-
-def _valid_secret(secret: str, origin: str) -> str:
-    # An HTTP library would refuse such a header, and quote it in its error.
-    if not re.fullmatch(r"[ -~]+", secret := secret.strip()):
-        raise UsageError(
-            f"{origin} is empty, or holds a line break or a character outside ASCII. Copy it again."
-        )
-    return secret

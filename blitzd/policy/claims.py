@@ -16,6 +16,7 @@ from blitz.words import Access, Verdict
 from blitzd.core.effects import Execute, UseServer
 from blitzd.core.rules import Rule
 from blitzd.fs.paths import real
+from blitzd.library.names import short
 from blitzd.policy.paths import PathPolicy
 from blitzd.policy.shell.model import Line, Part, Redirect, Word
 from blitzd.policy.shell.parser import parse_line
@@ -33,7 +34,7 @@ _GIT_HANDLES_NAMES = {"add", "check-ignore", "commit", "ls-files", "status"}
 _HANDLE_NAMES = {"find", "ls", "test", "[", "stat", "rsync"}
 # A protected path, or the folder above one when nothing else in that folder is meant.
 _PROTECTED_NAME = re.compile(
-    r"(?<![\w.~/-])(?:\./)?(\.blitz\b|\.mcp\.json|\.(?:agents|claude|polyglot)(?=/(?:agents|workers|settings)\b|/?(?![\w./-])))",
+    r"(?<![\w.~/-])(?:\./)?(\.blitz\b|\.mcp\.json|\.(?:agents|claude|polyglot)(?=/(?:agents|workers|settings|hooks)\b|/?(?![\w./-])))",
     re.IGNORECASE,
 )
 
@@ -71,12 +72,16 @@ class Claim:
     """The claim is only for a word that may name a file, and exists so that rules can catch it."""
     reads: bool = False
     """Plan mode treats the claim as the default mode does, and does not refuse it."""
+    path: Path | None = None
+    """The file or folder that it is about, if any."""
 
 
 def read_claim(path: Path, path_policy: PathPolicy) -> Claim:
     if path_policy.is_hidden(path):
         return _off_limits(path, path_policy)
-    return Claim(path_policy.shown(path), Need.NOTHING, caught_by=_catching(("read",), path, path_policy))
+    return Claim(
+        path_policy.shown(path), Need.NOTHING, caught_by=_catching(("read",), path, path_policy), path=path
+    )
 
 
 def write_claim(path: Path, path_policy: PathPolicy, need: Need = Need.CHANGE) -> Claim:
@@ -90,7 +95,7 @@ def write_claim(path: Path, path_policy: PathPolicy, need: Need = Need.CHANGE) -
     in_git = ".git" in str(path).casefold().split("/")
 
     def allowed_by(rule: Rule) -> bool:
-        within_reach = path.is_relative_to(path_policy.workspace) or rule.pattern is not None
+        within_reach = path_policy.holds(path) or rule.pattern is not None
         return (
             rule.name == "write"
             and within_reach
@@ -100,14 +105,18 @@ def write_claim(path: Path, path_policy: PathPolicy, need: Need = Need.CHANGE) -
 
     exact = glob.escape(shown if path.is_absolute() and shown.startswith("/") else f"./{shown}")
     narrow = None if in_git or "{" in shown or not shown.isprintable() else f"write({exact})"
-    return Claim(shown, need, "", caught_by, allowed_by, narrow)
+    return Claim(shown, need, "", caught_by, allowed_by, narrow, path=path)
 
 
-def delegation_claim(agent: str) -> Claim:
+def name_claim(kind: str, name: str) -> Claim:
+    """To use an agent or a skill, which only a rule can object to."""
+
     def caught_by(rule: Rule) -> Match:
-        return Match.of(rule.name == "agent" and fnmatchcase(agent, (rule.pattern or "*").lower()))
+        # Claude Code writes `NAME *` for "with any arguments".
+        pattern = (rule.pattern or "*").lower().removesuffix(" *")
+        return Match.of(rule.name == kind and any(fnmatchcase(each, pattern) for each in (name, short(name))))
 
-    return Claim(agent, Need.NOTHING, caught_by=caught_by)
+    return Claim(name, Need.NOTHING, caught_by=caught_by)
 
 
 def server_claim(use: UseServer) -> Claim:
@@ -156,9 +165,7 @@ class LinePaths:
 
     def are_in_workspace(self, paths: list[Path] | None) -> bool:
         path_policy = self._path_policy
-        return paths is not None and all(
-            p.is_relative_to(path_policy.workspace) and not path_policy.is_hidden(p) for p in paths
-        )
+        return paths is not None and all(path_policy.holds(p) and not path_policy.is_hidden(p) for p in paths)
 
     def stays_in_workspace(self, part: Part) -> bool:
         """With no sandbox, this is all that keeps a reading command from the user's other files."""
@@ -177,9 +184,7 @@ class LinePaths:
     def _is_agents_program(self, name: str) -> bool:
         found = shutil.which(name, path=self._path_policy.path_variable)
         forms = (Path(found), real(Path(found))) if found else ()
-        return any(
-            not form.is_absolute() or form.is_relative_to(self._path_policy.workspace) for form in forms
-        )
+        return any(not form.is_absolute() or self._path_policy.holds(form) for form in forms)
 
     def _possible_folders(self) -> list[Path] | None:
         """Each folder that some part may run in, since any `cd` may fail or be skipped. None if unknown."""
@@ -262,7 +267,7 @@ class CommandLine:
 
         if may_write and not (name_only and self._contained) and path_policy.is_protected(path):
             return replace(write_claim(path, path_policy), caught_by=caught_by)
-        return Claim(path_policy.shown(path), Need.NOTHING, caught_by=caught_by, incidental=True)
+        return Claim(path_policy.shown(path), Need.NOTHING, caught_by=caught_by, incidental=True, path=path)
 
     def _might_create_protected(self, harmless: Sequence[bool]) -> Iterator[Claim]:
         """The sandbox can't protect a path that does not exist yet, so a line that mentions one must ask."""

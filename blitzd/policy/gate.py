@@ -15,6 +15,7 @@ from blitzd.core.effects import (
     Read,
     SearchWeb,
     UseServer,
+    UseSkill,
     Visit,
     Write,
     WriteUserWide,
@@ -24,7 +25,7 @@ from blitzd.policy.claims import (
     Claim,
     CommandLine,
     Need,
-    delegation_claim,
+    name_claim,
     read_claim,
     server_claim,
     write_claim,
@@ -101,6 +102,27 @@ class Judgement:
         return list(dict.fromkeys(filter(None, rules))) if all(rules) else []
 
     @property
+    def paths(self) -> list[Path]:
+        return list(dict.fromkeys(claim.path for claim, _ in self.parts if claim.path))
+
+    def is_about(self, tool: str, rule: Rule) -> bool:
+        """Whether the rule covers any part of the call, or might."""
+        return rule.name == tool.lower() or any(claim.caught_by(rule) for claim, _ in self.parts)
+
+    def after_hook(self, verdict: Verdict, reason: str, *, is_users: bool) -> "Judgement":
+        """A hook can always tighten. It can answer only what the mode asks, and never a rule or guard."""
+        if verdict is not Verdict.ALLOW:
+            claim = Claim(self.decision.subject, Need.NOTHING)
+            return Judgement([(claim, _decision(claim, verdict, Decider.HOOK, reason)), *self.parts])
+
+        def lifted(claim: Claim, decision: Decision) -> Decision:
+            is_modes = decision.verdict == Verdict.ASK and decision.by == Decider.MODE
+            may_lift = is_modes and (is_users or claim.need is Need.CHANGE)
+            return _decision(claim, verdict, Decider.HOOK, reason) if may_lift else decision
+
+        return Judgement([(claim, lifted(claim, decision)) for claim, decision in self.parts])
+
+    @property
     def _asking(self) -> list[tuple[Claim, Decision]]:
         return [(claim, decision) for claim, decision in self.parts if decision.verdict == Verdict.ASK]
 
@@ -140,8 +162,8 @@ class Gate:
                 yield write_claim(effect.path, self.path_policy)
             case Execute():
                 yield from CommandLine(effect, self.path_policy).claims()
-            case Delegate():
-                yield delegation_claim(effect.agent)
+            case Delegate(name) | UseSkill(name):
+                yield name_claim("agent" if isinstance(effect, Delegate) else "skill", name)
             case UseServer():
                 yield server_claim(effect)
             case Visit() | SearchWeb():

@@ -17,9 +17,10 @@ from blitzd.core.rules import Rule
 from blitzd.fs.globs import GlobPattern
 from blitzd.fs.paths import real, real_paths
 from blitzd.masking.detection import is_template
+from blitzd.policy.added_folders import repositories_in
 from blitzd.sandbox.policy import SandboxPolicy, credential_paths
 from blitzd.sandbox.private import PrivateFolders, find_private
-from blitzd.settings.claude_code import PROJECT_FILES
+from blitzd.settings.claude_code import PROJECT_FILES, config_folder
 from blitzd.settings.schema import Sandbox
 
 _WILDCARDS = set("*?[{")
@@ -27,7 +28,9 @@ _WILDCARDS = set("*?[{")
 Listing = tuple[list[str], list[str]]
 """The names in a folder, and the subset that are folders."""
 
+HOOK_SCRIPTS = ".claude/hooks"
 PROTECTED = (
+    HOOK_SCRIPTS,
     ".blitz",
     ".agents/agents",
     ".agents/workers",
@@ -144,7 +147,11 @@ class PathPolicy:
     """The deny rules that the sandbox enforces, each with the paths that it covered when the run began."""
     ports: Sequence[int] = ()
     private: PrivateFolders = field(default_factory=PrivateFolders)
-    _patterns: dict[str, PathPattern] = field(default_factory=dict)
+    added: Sequence[Path] = ()
+    """The folders that the run works in besides the workspace."""
+    frozen: Sequence[Path] = ()
+    """What commands can't write in those folders."""
+    _patterns: dict[tuple[str, Path], PathPattern] = field(default_factory=dict)
 
     @property
     def sandbox_policy(self) -> SandboxPolicy:
@@ -157,10 +164,10 @@ class PathPolicy:
 
         return SandboxPolicy(
             workspace=self.workspace,
-            writable=self.writable,
+            writable=[*self.writable, *self.added],
             readable=[path for path in self.readable if not is_within(path, denied("read"))],
             hidden=[*self.hidden, *denied("read")],
-            frozen=[*self.protected, *denied("write")],
+            frozen=[*self.protected, *self.frozen, *denied("write")],
             network=self.network,
             ports=self.ports,
             private=self.private,
@@ -174,16 +181,21 @@ class PathPolicy:
         roots = near if path.is_relative_to(self.workspace) else self.hidden
         return is_within(path, roots) and not is_within(path, self.readable)
 
+    def holds(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, (self.workspace, *self.added)))
+
     def is_protected(self, path: Path) -> bool:
         return is_within(path, self.protected)
 
     def covers(self, rule: Rule, path: Path, *, generously: bool) -> bool:
         if rule.pattern is None:
             return True
-        if rule.pattern not in self._patterns:
-            self._patterns[rule.pattern] = PathPattern(rule.pattern, self.workspace, self.user_home)
-        if self._patterns[rule.pattern].covers(path, any_case=generously):
-            return True
+        # A rule that tightens starts from each added folder too.
+        for root in (self.workspace, *(self.added if generously else ())):
+            if (rule.pattern, root) not in self._patterns:
+                self._patterns[rule.pattern, root] = PathPattern(rule.pattern, root, self.user_home)
+            if self._patterns[rule.pattern, root].covers(path, any_case=generously):
+                return True
         # What a covered link leads to is covered too.
         return generously and is_within(path, self.enforced_denials.get(rule, ()))
 
@@ -199,6 +211,7 @@ def build_path_policy(
     *,
     sandboxed: bool,
     origin: Path | None = None,
+    added: Sequence[Path] = (),
 ) -> PathPolicy:
     """Build a PathPolicy from the settings and the disk. `own` are the folders of Blitz's own state.
 
@@ -211,6 +224,14 @@ def build_path_policy(
         full = (caller.path(each) if each.startswith("~") else caller.workspace / each for each in typed)
         return [Path(os.path.normpath(path)) for path in full]
 
+    protected = [*paths(PROTECTED), *(folder / name for folder in added for name in PROTECTED)]
+    writable = [*added, caller.workspace, *paths(settings.writable)]
+    # The user's own hooks run outside the sandbox.
+    users = [config_folder(caller.env) / name for name in ("settings.json", "hooks", "commands")]
+    protected += [path for path in users if is_within(real(path), writable)]
+    frozen = (
+        [*checkouts[1:], *(each for folder in added for each in repositories_in(folder))] if added else []
+    )
     return PathPolicy(
         workspace=caller.workspace,
         user_home=caller.user_home,
@@ -218,17 +239,19 @@ def build_path_policy(
         hidden=real_paths([*own, *credential_paths(caller.user_home, caller.env)]),
         readable=paths(settings.readable),
         writable=paths(settings.writable),
-        protected=list({form: None for path in paths(PROTECTED) for form in (path, real(path))}),
+        protected=list({form: None for path in protected for form in (path, real(path))}),
         sandboxed=sandboxed,
         network=settings.network,
-        enforced_denials=_covered_paths(rules, checkouts, caller.user_home),
+        enforced_denials=_covered_paths(rules, checkouts, added, caller.user_home),
         ports=sorted(set(settings.ports)),
         private=find_private(checkouts, caller.user_home, caller.env) if sandboxed else PrivateFolders(),
+        added=added,
+        frozen=[path for path in frozen if not path.is_relative_to(caller.workspace)],
     )
 
 
 def _covered_paths(
-    rules: Sequence[Rule], checkouts: Sequence[Path], user_home: Path
+    rules: Sequence[Rule], checkouts: Sequence[Path], added: Sequence[Path], user_home: Path
 ) -> dict[Rule, list[Path]]:
     covered, deadline = {}, time.monotonic() + _MAX_WALK_SECONDS
     listing = cache(list_folder)
@@ -236,7 +259,8 @@ def _covered_paths(
         if rule.verdict is Verdict.DENY and rule.name in ("read", "write"):
             text = rule.pattern or "."
             # The user's checkout is already read-only to a worktree's commands.
-            roots = checkouts if rule.name == "read" and not text.startswith(("/", "~/")) else checkouts[:1]
+            roots = [*(checkouts if rule.name == "read" else checkouts[:1]), *added]
+            roots = roots[:1] if text.startswith(("/", "~/")) else roots
             with suppress(TimeoutError):
                 found = [
                     list(

@@ -14,10 +14,12 @@ from blitz.v1.types_pb2 import Choices
 from blitz.words import MCP_SERVERS_VARIABLE, SandboxState, Verdict
 from blitzd.core.caller import Caller
 from blitzd.core.rules import Rule
+from blitzd.core.unused import Unused
 from blitzd.library.agents.agent import Agent
 from blitzd.masking.detection import command_environment
 from blitzd.mcp.context import ServerContext
 from blitzd.mcp.server import Server
+from blitzd.policy.added_folders import added_folders
 from blitzd.policy.gate import Gate
 from blitzd.policy.paths import PathPolicy, build_path_policy
 from blitzd.process.watchdog import ResourceLimits
@@ -42,6 +44,8 @@ class RunPolicy:
     """Why there is no sandbox, if the user did not turn it off."""
     limits: ResourceLimits
     _survey: Callable[[Path, Path | None], PathPolicy]
+    unused: Sequence[Unused] = ()
+    """The added folders that it goes without."""
 
     async def around(
         self, root: Path, also_readable: Sequence[Path] = (), origin: Path | None = None
@@ -76,7 +80,8 @@ class RunPolicy:
             if isinstance(network, str)
             else f"can reach only {', '.join(network) or 'localhost'}"
         )
-        writes = "can write only the workspace, $TMPDIR and package caches"
+        others = ", its added folders" if self.gate.path_policy.added else ""
+        writes = f"can write only the workspace{others}, $TMPDIR and package caches"
         ports = ", ".join(map(str, self.gate.path_policy.ports))
         services = f" On localhost, the ports {ports} lead to the user's own services." if ports else ""
         return f"Commands run in a sandbox: they {writes}, and {reach}.{services}"
@@ -105,7 +110,12 @@ async def load_policy(
     # Probe now, since the probe would fail later if the disk filled up meanwhile.
     await can_trap(backend)
     commands = [[Rule(Verdict.ALLOW, "shell", pattern, "") for pattern in each] for each in allowlists]
-    own = [home.root, home.socket.parent]
+    own = own_folders(home)
+    listed = [(folder, "--add-dir") for folder in chosen.add_dirs]
+    listed += [
+        (folder, layered.origins["blitz", "add_dirs"][1]) for folder in layered.settings.blitz.add_dirs
+    ]
+    added, unused = await asyncio.to_thread(added_folders, listed, caller, own) if listed else ([], [])
 
     def survey_at(root: Path, origin: Path | None = None) -> PathPolicy:
         return build_path_policy(
@@ -115,12 +125,17 @@ async def load_policy(
             own,
             sandboxed=backend is not None,
             origin=origin or caller.workspace,
+            added=added,
         )
 
     path_policy = await asyncio.to_thread(survey_at, caller.workspace)
     return RunPolicy(
-        Gate(path_policy, rules, commands), backend, trouble, ResourceLimits.of(settings), survey_at
+        Gate(path_policy, rules, commands), backend, trouble, ResourceLimits.of(settings), survey_at, unused
     )
+
+
+def own_folders(home: Home) -> list[Path]:
+    return [home.root, home.socket.parent]
 
 
 def parse_rule(text: str, verdict: Verdict, source: str) -> Rule:

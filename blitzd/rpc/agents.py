@@ -111,7 +111,10 @@ class AgentService(AgentServiceServicer):
     async def ListAgentVersions(
         self, request: pb.ListAgentVersionsRequest, context: Context
     ) -> pb.ListAgentVersionsResponse:
-        name, catalogue = request.name.strip().lower(), await self._read(request.caller)
+        catalogue = await self._read(request.caller)
+        name = request.name.strip().lower()
+        if not await versions_of(self.store.database, name):
+            name = catalogue.agent_name(name)
         used = await versions_of(self.store.database, name)
         now = catalogue.agents.get(name) if used else catalogue.require(name)
         response = pb.ListAgentVersionsResponse()
@@ -129,7 +132,8 @@ class AgentService(AgentServiceServicer):
         return response
 
     async def PinAgent(self, request: pb.PinAgentRequest, context: Context) -> pb.PinAgentResponse:
-        name, catalogue = request.name.strip().lower(), await self._read(request.caller)
+        catalogue = await self._read(request.caller)
+        name = catalogue.pin_of(catalogue.agent_name(request.name))
         caller, model, warnings = catalogue.caller, None, []
         # The pin of an agent that is gone can still be removed.
         if request.HasField("model") or name not in catalogue.pins:
@@ -184,7 +188,7 @@ async def _described(agent: Agent, catalogue: Catalogue) -> pb.Agent:
     listed = (default.tools if agent.tools is None else agent.tools) or ()
     from_servers = [name for name in listed if is_mcp(name) and name not in agent.disallowed_tools]
     warnings = [*agent.warnings, *tool_warnings(agent), *persona_warnings(catalogue, agent)]
-    model = catalogue.pins.get(agent.name) or agent.model
+    model = catalogue.pins.get(catalogue.pin_of(agent.name)) or agent.model
     try:
         model = model and await full_name(model)
     except UsageError as error:
@@ -200,7 +204,7 @@ async def _described(agent: Agent, catalogue: Catalogue) -> pb.Agent:
         commands=agent.commands,
         deny=agent.denied,
         model=model,
-        pinned=agent.name in catalogue.pins,
+        pinned=catalogue.pin_of(agent.name) in catalogue.pins,
         permission_mode=agent.permission_mode,
         agency_level=agent.agency,
         max_turns=agent.max_turns,

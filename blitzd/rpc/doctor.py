@@ -12,7 +12,7 @@ from blitz.words import Health
 from blitzd.core.caller import Caller, require_access
 from blitzd.core.errors import GET_EXTRAS
 from blitzd.library.catalogue import Library
-from blitzd.library.instructions import read_instructions
+from blitzd.library.instructions import InstructionReader
 from blitzd.mcp.definitions import read_definitions
 from blitzd.models.registry import Models
 from blitzd.sandbox.backend import SandboxUnavailableError, find_backend
@@ -40,12 +40,15 @@ async def diagnose(caller: Caller, home: Home, models: Models, library: Library)
     else:
         sources = ", ".join(dict.fromkeys(source for _, source in layered.origins.values()))
         findings = _warned("settings", sources or "the defaults", layered.warnings)
+        for finding in findings[: len(layered.unreadable)]:
+            finding.status = Health.PROBLEM
         findings += [await _model(caller, layered.settings, models), await _sandbox(caller, layered.settings)]
         findings += await asyncio.to_thread(_servers, caller, home, layered)
         findings.append(await asyncio.to_thread(_tools, caller, layered.settings, library))
-    instructions, warnings = await asyncio.to_thread(read_instructions, caller)
-    paths = ", ".join(str(instruction.path) for instruction in instructions)
-    findings += _warned("instructions", paths or "no AGENTS.md here", warnings)
+    instructions = await asyncio.to_thread(InstructionReader(caller, lambda _: False).at_start)
+    paths = ", ".join(str(instruction.path) for instruction in instructions.always)
+    findings += _warned("instructions", paths or "no AGENTS.md or CLAUDE.md here", instructions.warnings)
+    findings[-1].remedy = "To see all that a run gets, and what is not used: blitz context"
     return [*findings, await _git(caller), _disk(home)]
 
 

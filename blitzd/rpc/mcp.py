@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from blitz.errors import NotFoundError, UsageError
 from blitz.paths import Home
@@ -16,20 +19,26 @@ from blitz.words import Layer
 from blitzd.core.caller import Caller
 from blitzd.mcp.definitions import Definitions, check_entry, read_definitions
 from blitzd.mcp.listings import ServerListing, fetch_listing
+from blitzd.mcp.logins import login_name
 from blitzd.mcp.names import is_same_server, server_name
 from blitzd.mcp.pool import McpPool
 from blitzd.mcp.server import Server
 from blitzd.policy.run_policy import load_policy, server_context
 from blitzd.rpc.calls import Context
 from blitzd.rpc.settings import settings_of
+from blitzd.runs.inbox import Inbox
 from blitzd.settings.editing import add_server, remove_server
 from blitzd.settings.layers import LayeredSettings, settings_file, settings_files
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import UserAuth
 
 
 @dataclass(frozen=True)
 class McpService(McpServiceServicer):
     home: Home
     pool: McpPool
+    inbox: Inbox
 
     async def ListMcpServers(
         self, request: pb.ListMcpServersRequest, context: Context
@@ -41,7 +50,9 @@ class McpService(McpServiceServicer):
             if request.check
             else [ServerListing()] * len(servers)
         )
-        listed = [self._listed(server, offer, caller) for server, offer in zip(servers, offers, strict=True)]
+        listed = [
+            await self._listed(server, offer, caller) for server, offer in zip(servers, offers, strict=True)
+        ]
         listed += [
             pb.McpServer(name=each.name, source=each.source, state=each.status, error=each.why or None)
             for each in found.unused
@@ -98,6 +109,51 @@ class McpService(McpServiceServicer):
             )
         raise _no_server(name)
 
+    async def LoginMcpServer(
+        self, request: pb.LoginMcpServerRequest, context: Context
+    ) -> AsyncIterator[pb.LoginMcpServerResponse]:
+        server, auth = await self._auth(request.caller, request.name)
+        if server.entry.has_key:
+            raise UsageError(f"{server.name} has a key of its own in {server.source}. Remove that to log in.")
+        from blitzd.mcp.oauth import log_in
+
+        urls = asyncio.Queue[str]()
+        login = asyncio.create_task(log_in(server, auth, urls.put))
+        login.add_done_callback(lambda _: urls.put_nowait(""))
+        try:
+            if url := await urls.get():
+                yield pb.LoginMcpServerResponse(url=url)
+            await login
+        finally:
+            login.cancel()
+        self.inbox.approve_all(login_name(server))
+
+    async def LogoutMcpServer(
+        self, request: pb.LogoutMcpServerRequest, context: Context
+    ) -> pb.LogoutMcpServerResponse:
+        server, auth = await self._auth(request.caller, request.name)
+        if not await self.pool.logins.has(server):
+            raise NotFoundError(f"you are not logged in to {server.name}.")
+        # Revoking is a courtesy. The tokens go even if the server or the keyring can't be reached.
+        with suppress(Exception):
+            await auth.delete_tokens()
+        with suppress(NotFoundError):
+            await self.pool.logins.keys.delete(login_name(server))
+        return pb.LogoutMcpServerResponse(name=server.name)
+
+    async def _auth(self, caller: types_pb2.Caller, name: str) -> tuple[Server, "UserAuth"]:
+        _, found = await self._read(caller)
+        if not (server := next((each for each in found.servers if is_same_server(name, each.name)), None)):
+            unused = (each for each in found.unused if is_same_server(name, each.name))
+            errors = (UsageError(f"{each.name} is {each.status}. See `blitz mcp list`.") for each in unused)
+            raise next(errors, _no_server(name))
+        if not server.entry.url:
+            raise UsageError(f"{server.name} is a command, and only a server with a URL takes a login.")
+        try:
+            return server, await asyncio.to_thread(self.pool.logins.auth, server, Caller.of(caller).env)
+        except ValueError as error:
+            raise UsageError(f"{server.name} can't take a login: {server.redact(str(error))}.") from None
+
     async def _read(self, caller: types_pb2.Caller) -> tuple[LayeredSettings, Definitions]:
         layered = await settings_of(caller, self.home)
         return layered, await asyncio.to_thread(read_definitions, self.home, Caller.of(caller), layered)
@@ -112,7 +168,7 @@ class McpService(McpServiceServicer):
                 connection.allow_retry()
             return await asyncio.gather(*map(fetch_listing, connections))
 
-    def _listed(self, server: Server, offer: ServerListing, caller: Caller) -> pb.McpServer:
+    async def _listed(self, server: Server, offer: ServerListing, caller: Caller) -> pb.McpServer:
         entry, is_running = server.entry, self.pool.is_running(server, caller.workspace)
         return pb.McpServer(
             name=server.name,
@@ -122,6 +178,7 @@ class McpService(McpServiceServicer):
             target=server.target,
             agents=entry.agents,
             error=offer.failure or None,
+            logged_in=await self.pool.logins.has(server),
             tools=[
                 pb.McpTool(
                     name=tool.full_name,

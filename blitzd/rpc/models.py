@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from blitz.paths import Home
 from blitz.v1 import model_service_pb2 as pb
 from blitz.v1.model_service_pb2_grpc import ModelServiceServicer
-from blitzd.models.providers import import_keys, list_keys, set_key
 from blitzd.models.registry import Models
 from blitzd.rpc.calls import Context
+from blitzd.rpc.keys import import_keys, list_keys, set_key
 from blitzd.rpc.settings import settings_of
 from blitzd.settings.keys import KeyStore, WantedKeys
 

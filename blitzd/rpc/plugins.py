@@ -1,46 +1,46 @@
 """PluginService."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from blitz.paths import Home
-from blitz.text import sendable
 from blitz.v1 import plugin_service_pb2 as pb
 from blitz.v1.plugin_service_pb2_grpc import PluginServiceServicer
 from blitzd.core.caller import Caller
-from blitzd.library.catalogue import AgentFile, Library
-from blitzd.library.discovery import BUILT_INS
+from blitzd.library.installed_plugins import Record
 from blitzd.library.plugins.store import PluginStore, os_errors_explained
-from blitzd.library.skills import Skill
 from blitzd.rpc.calls import Context
 
 Value = TypeVar("Value")
 
 
 class PluginService(PluginServiceServicer):
-    def __init__(self, home: Home, library: Library) -> None:
-        self._library = library
+    def __init__(self, home: Home) -> None:
+        self._home = home
         self._plugins = PluginStore(home)
 
     async def InstallPlugin(
         self, request: pb.InstallPluginRequest, context: Context
     ) -> pb.InstallPluginResponse:
-        # Its schemas take time to build, and few daemons ever install.
-        from blitzd.library.plugins.staging import stage
+        async with self._staged(request) as (name, record):
+            return await _in_thread(self._plugins.add, name, record)
 
-        caller = Caller.of(request.caller)
-        before = await asyncio.to_thread(self._library.read, caller)
-        place = await _in_thread(self._plugins.reserve)
-        try:
-            with os_errors_explained():
-                name, record = await stage(request, caller, place)
-            response = await _in_thread(self._plugins.add, name, record)
-        finally:
-            await _in_thread(self._plugins.release, place)
-        response.plugin.warnings.extend(_agent_clashes(response.plugin, before.files))
-        response.plugin.warnings.extend(_skill_clashes(response.plugin, before.skills.by_name))
-        return response
+    async def UpdatePlugin(
+        self, request: pb.UpdatePluginRequest, context: Context
+    ) -> pb.UpdatePluginResponse:
+        name, old = await _in_thread(self._plugins.record, request.name)
+        again = pb.InstallPluginRequest(
+            caller=request.caller, source=old.source, ref=old.ref, plugin=old.entry, name=name
+        )
+        async with self._staged(again, is_update=True) as (_, record):
+            changed = record.fingerprint != old.fingerprint
+            # With no change the copy stays, since live runs may be using it.
+            if changed:
+                await _in_thread(self._plugins.add, name, record)
+        plugin = await _in_thread(self._plugins.show, name)
+        return pb.UpdatePluginResponse(plugin=plugin, changed=changed, was_enabled=old.enabled)
 
     async def ListPlugins(self, request: pb.ListPluginsRequest, context: Context) -> pb.ListPluginsResponse:
         return await _in_thread(self._plugins.list)
@@ -64,27 +64,21 @@ class PluginService(PluginServiceServicer):
     ) -> pb.DeletePluginResponse:
         return pb.DeletePluginResponse(name=await _in_thread(self._plugins.remove, request.name))
 
+    @asynccontextmanager
+    async def _staged(
+        self, request: pb.InstallPluginRequest, *, is_update: bool = False
+    ) -> AsyncIterator[tuple[str, Record]]:
+        # Its schemas take time to build, and few daemons ever install.
+        from blitzd.library.plugins.staging import stage
+
+        place = await _in_thread(self._plugins.reserve)
+        try:
+            with os_errors_explained():
+                yield await stage(request, self._home, Caller.of(request.caller), place, is_update=is_update)
+        finally:
+            await _in_thread(self._plugins.release, place)
+
 
 async def _in_thread(work: Callable[..., Value], *args: object) -> Value:
     with os_errors_explained():
         return await asyncio.to_thread(work, *args)
-
-
-def _agent_clashes(plugin: pb.Plugin, others: Mapping[str, AgentFile]) -> Iterator[str]:
-    for name in plugin.agents:
-        if not (other := others.get(name)) or other.folder.plugin == plugin.name:
-            continue
-        if other.folder.path == BUILT_INS:
-            yield f"Its agent {name} is skipped, since a built-in agent has that name."
-        elif other.folder.plugin and other.folder.plugin < plugin.name:
-            yield f"Its agent {name} is hidden by that of the plugin {other.folder.plugin}."
-        else:
-            yield sendable(f"Once enabled, its agent {name} hides {other.path}.")
-
-
-def _skill_clashes(plugin: pb.Plugin, others: Mapping[str, Skill]) -> Iterator[str]:
-    for other in filter(None, map(others.get, plugin.skills)):
-        if not other.plugin_root or other.plugin_root.name < plugin.name:
-            yield sendable(f"Its skill {other.name} is hidden by {other.path}.")
-        elif other.plugin_root.name != plugin.name:
-            yield f"Once enabled, its skill {other.name} hides that of the plugin {other.plugin_root.name}."

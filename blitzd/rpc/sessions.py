@@ -100,3 +100,9 @@ class SessionService(SessionServiceServicer):
             session.id, request.if_unchanged if request.HasField("if_unchanged") else None
         )
         return pb.DeleteSessionResponse(session=session)
+
+    async def LeaveSession(
+        self, request: pb.LeaveSessionRequest, context: Context
+    ) -> pb.LeaveSessionResponse:
+        await self.sessions.leave(request.id)
+        return pb.LeaveSessionResponse()

@@ -9,7 +9,6 @@ from pathlib import Path
 from blitz.errors import NotFoundError, UsageError
 from blitz.paths import Home
 from blitz.text import sendable
-from blitz.transport import MAX_PROMPT_BYTES
 from blitz.v1 import skill_service_pb2 as pb
 from blitz.v1 import types_pb2
 from blitz.v1.skill_service_pb2_grpc import SkillServiceServicer
@@ -17,7 +16,8 @@ from blitzd.core.caller import Caller
 from blitzd.library.cache import BrokenFile
 from blitzd.library.catalogue import Library, SkillSet
 from blitzd.library.discovery import SkillFolder
-from blitzd.library.skills import SKILL_FILE, Skill, as_skill_name, files_of, invocation
+from blitzd.library.skills import SKILL_FILE, Skill, as_skill_name, files_of, invocation_parts
+from blitzd.library.templates import command_text
 from blitzd.rpc.calls import Context
 
 
@@ -47,9 +47,8 @@ class SkillService(SkillServiceServicer):
         skill = (await self._read(request.caller)).require(request.name)
         if not skill.for_user:
             raise UsageError(f"{skill.name} has `user-invocable: false`. Ask the agent to use it.")
-        if skill.body.count("$ARGUMENTS") * len(request.arguments) > MAX_PROMPT_BYTES:
-            raise UsageError("with these arguments the skill is over 8 MiB. Put them in a file, and name it.")
-        return pb.ExpandSkillResponse(text=await asyncio.to_thread(invocation, skill, request.arguments))
+        parts = await asyncio.to_thread(invocation_parts, skill, request.arguments)
+        return pb.ExpandSkillResponse(text=command_text(parts))
 
     async def _read(self, caller: types_pb2.Caller) -> SkillSet:
         return await asyncio.to_thread(self.library.skills, Caller.of(caller))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from blitz.errors import BlitzError, ConflictError, UsageError
+from blitz.text import slash_command
 from blitz.v1.events_pb2 import MessageQueued, SessionCreated
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Run
@@ -16,6 +17,8 @@ from blitzd.agent.answers import checked_schema
 from blitzd.agent.compaction import check_fit
 from blitzd.core.caller import Caller
 from blitzd.forges.api import TOKENS
+from blitzd.library.invocations import Expansion, expand
+from blitzd.library.templates import command_text
 from blitzd.runs import spec as specs
 from blitzd.runs.config import Preparer, RunConfig, as_seen_from
 from blitzd.runs.first_events import first_events, notices
@@ -83,11 +86,18 @@ class Admission:
 
     async def try_out(self, asked: Submission, *, capped: bool) -> RunConfig:
         """Raise as `start` would for a prompt in a worktree, and start nothing."""
+        await self.expand(asked.prompt.text, asked.caller)
         config = await self.preparer.prepare(
             asked.spec, asked.caller, asked.prompt.whole, Inherited(capped=capped)
         )
         self.preparer.worktrees.abandon(config.configured.checkout)
         return config
+
+    async def expand(self, text: str, caller: Caller) -> Expansion | None:
+        """What a prompt that starts with /NAME stands for. Raises UsageError."""
+        if not slash_command(text):
+            return None
+        return await asyncio.to_thread(lambda: expand(text, self.preparer.library.read(caller)))
 
     async def start_in(self, session_id: str, asked: Submission) -> Admitted:
         async with self.sessions.hold(session_id) as session:
@@ -176,11 +186,7 @@ class Admission:
         spec, prompt = deepcopy(asked.spec), asked.prompt
         caller = caller_within(session, asked.caller) if session else asked.caller
         spec.directory = str(caller.directory)
-        if isinstance(prompt, UserInput) and not inherited.mandate.depth:
-            addressed = await asyncio.to_thread(
-                prompt.addressed, lambda: self.preparer.library.read(caller).files
-            )
-            spec.MergeFrom(RunSpec(delegate_to=addressed))
+        expansion = await self._read_asked(spec, asked, caller, is_task=inherited.mandate.depth > 0)
         driver = self.drivers[spec.kind] if spec.kind else self.drivers.choose(spec, prompt.whole)
         spec.kind, kind = driver.kind.name, driver.kind
 
@@ -201,6 +207,8 @@ class Admission:
             raise UsageError(f"this is a run of the kind {kind.name}, which takes no worktree and no check.")
         reader = config.model.info if config and not kind.only_delegates else None
         try:
+            if expansion and reader:
+                check_fit(expansion.text, reader)
             settings = config.settings if config else await self.preparer.settings(caller)
             if isinstance(prompt, UserInput):
                 agent = None if kind.only_delegates else spec.delegate_to or None
@@ -212,7 +220,7 @@ class Admission:
             raise
 
         with self.store.database.transaction():
-            node, prompt = place(kind), prompt.for_model(reader)
+            node, prompt = place(kind), prompt.invoking(expansion).for_model(reader)
             warnings = [*self._warnings(node, spec, kind, config), *prompt.warnings]
             events = [*first_events(node, spec, kind, config, prompt.message, self.store), *notices(warnings)]
             after_seq, run = (
@@ -226,6 +234,28 @@ class Admission:
         return Admitted(
             run.id, after_seq, warnings, may_ask_to_install=bool(config and config.may_ask_to_install)
         )
+
+    async def _read_asked(
+        self, spec: RunSpec, asked: Submission, caller: Caller, *, is_task: bool
+    ) -> Expansion | None:
+        """Add to `spec` the agent or /command that the prompt names, and make its folders real paths."""
+        prompt, is_typed = asked.prompt, isinstance(asked.prompt, UserInput)
+        if isinstance(prompt, UserInput) and not is_task:
+            addressed = await asyncio.to_thread(
+                prompt.addressed, lambda: self.preparer.library.read(caller).files
+            )
+            spec.MergeFrom(RunSpec(delegate_to=addressed))
+        if spec.choices.add_dirs and not is_task:
+            spec.choices.add_dirs[:] = await self.preparer.checked_folders(
+                spec.choices.add_dirs, asked.caller
+            )
+        # What a model wrote for a task is never a command.
+        expansion = (
+            await self.expand(prompt.text, caller) if (is_typed or spec.worker) and not spec.compact else None
+        )
+        if expansion and expansion.model:
+            spec.command_model = expansion.model
+        return expansion
 
     def _launch(self, run: LiveRun) -> None:
         logger.info("%s starts in %s with %s", run.id, run.session.id, run.record.model or run.spec.kind)
@@ -252,12 +282,15 @@ class Admission:
             return None
         reader, prompt = run.prepared.model.info if run.prepared else None, asked.prompt
         if isinstance(prompt, UserInput):
-            prompt = await prompt.prepare(_where_files_are(session, asked.caller), reader)
+            expansion = await self.expand(prompt.text, caller_within(session, asked.caller))
+            prompt = (await prompt.prepare(_where_files_are(session, asked.caller), reader)).invoking(
+                expansion
+            )
         if run.ending:
             return None
         run.driver.kind.require_steerable(run.id)
         if reader:
-            check_fit(prompt.whole, reader)
+            check_fit(prompt.whole + command_text(prompt.message.invocation.parts), reader)
         prompt, after_seq = prompt.for_model(reader), session.journal.seq
         await run.log.append(prompt.message, *notices(prompt.warnings), idempotency_key=asked.key)
         return Admitted(run.id, after_seq, prompt.warnings, started=False)

@@ -155,7 +155,7 @@ class Checkouts:
             path_policy.user_home / name for name in (".", ".gradle", ".m2", ".nuget/NuGet", ".config/fish")
         ]
         secrets = Secrets(
-            [root, origin] if origin else [root],
+            [root, *([origin] if origin else []), *path_policy.added],
             config.caller.env,
             workspace=Path(node.run.workspace),
             folders=[*own, *path_policy.private.opened, *path_policy.readable, *path_policy.writable],
@@ -173,6 +173,7 @@ class Checkouts:
             readable=readable,
             worktree=link,
             limits=policy.limits,
+            added=path_policy.added,
         )
         return OpenCheckout(workdir, gate)
 

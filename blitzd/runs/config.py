@@ -8,28 +8,32 @@ from pathlib import Path
 
 from blitz.errors import UsageError
 from blitz.paths import Home
+from blitz.text import sendable
 from blitz.v1.events_pb2 import Mandate, ModeChanged, RunConfigured, SystemChanged
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Check, Checkout
-from blitz.words import Access, Agency, Layer, Mode
+from blitz.words import Access, Agency, Layer, Mode, Verdict
 from blitzd.agent.compaction import check_fit
 from blitzd.agent.prompt import SystemPrompt, arrangements, delegates_section
 from blitzd.core.caller import Caller, require_access
 from blitzd.core.errors import parse_enum
 from blitzd.core.model import KeySource, Model
 from blitzd.core.rules import KINDS, Rule
+from blitzd.hooks.definitions import gather_hooks
 from blitzd.library.agents.agent import Agent
 from blitzd.library.catalogue import Catalogue, Library
-from blitzd.library.instructions import read_instructions
+from blitzd.library.instructions import Instruction, InstructionReader
 from blitzd.mcp.definitions import read_definitions
 from blitzd.mcp.names import is_mcp
 from blitzd.mcp.server import Server
 from blitzd.models.registry import Models
-from blitzd.policy.run_policy import RunPolicy, load_policy, scrubbed_environment
+from blitzd.policy.added_folders import checked_folder
+from blitzd.policy.run_policy import RunPolicy, load_policy, own_folders, scrubbed_environment
 from blitzd.process.git import Git
 from blitzd.runs.selection import Selection
 from blitzd.runs.spec import Inherited, limits_for
 from blitzd.sessions.folds import merge_choices
+from blitzd.settings.hooks import Hook
 from blitzd.settings.layers import LayeredSettings, load_settings
 from blitzd.settings.schema import Settings
 from blitzd.tools.base import Tool, ToolConfig
@@ -108,6 +112,9 @@ class RunConfig:
     tools: Sequence[type[Tool]]
     servers: Sequence[Server]
     """The MCP servers. Their tools join `tools` only inside the run."""
+    hooks: Sequence[Hook]
+    instructions: Sequence[Instruction] = field(repr=False)
+    """Those with `paths` are not in the system prompt."""
     warnings: list[str] = field(repr=False)
     check_choice: str = ""
     """A sentence that names the check, if the caller did not spell that out."""
@@ -135,6 +142,11 @@ class Preparer:
     async def settings(self, caller: Caller) -> Settings:
         return (await asyncio.to_thread(load_settings, self.home, caller.workspace, caller.env)).settings
 
+    async def checked_folders(self, typed: Sequence[str], caller: Caller) -> list[str]:
+        """The real paths of the folders that a person adds. Raises UsageError."""
+        own = own_folders(self.home)
+        return [sendable(str(await asyncio.to_thread(checked_folder, each, caller, own))) for each in typed]
+
     async def prepare(
         self,
         spec: RunSpec,
@@ -147,10 +159,12 @@ class Preparer:
         """Raises UsageError. `only_delegates` is as in `Kind`."""
         await asyncio.to_thread(require_access, caller.workspace)
         layered = await asyncio.to_thread(load_settings, self.home, caller.workspace, caller.env)
-        catalogue = await asyncio.to_thread(self.library.read, caller)
-        (instructions, instruction_warnings), defined = await asyncio.to_thread(
-            lambda: (read_instructions(caller), read_definitions(self.home, caller, layered))
+        if layered.unreadable:
+            raise UsageError(layered.unreadable[0])
+        catalogue, defined = await asyncio.to_thread(
+            lambda: (self.library.read(caller), read_definitions(self.home, caller, layered))
         )
+        hooks, _ = gather_hooks(layered, catalogue.plugins)
         settings, general = layered.settings, layered.settings.blitz
         chosen = merge_choices(inherited.choices, spec.choices)
         limits = limits_for(spec, general)
@@ -167,7 +181,8 @@ class Preparer:
         selection = Selection(spec, caller, inherited, chosen, settings, catalogue, self.models)
         agent = selection.agent()
         policy = await load_policy(caller, layered, chosen, self.home, agent, inherited.mandate)
-        _check_bypass(mode, policy)
+        _check_bypass(mode, policy, layered)
+        instructions = await asyncio.to_thread(InstructionReader(caller, policy.gate.is_private).at_start)
         model = await selection.model(agent)
         fallbacks = await selection.fallbacks(agent, model)
         tools = selection.tools(agent)
@@ -193,20 +208,21 @@ class Preparer:
             persona,
             tools,
             as_seen_from(checkout, caller),
-            instructions,
+            instructions.always,
             policy.description,
             delegates_section(agent, catalogue.agents.values()),
             is_task=inherited.mandate.depth > 0,
-            arrangements=arrangements(checkout, check),
+            arrangements=arrangements(checkout, check, policy.gate.path_policy.added),
             catalogue=catalogue,
         )
         shared = [
             *layered.warnings,
             *catalogue.warnings,
             *rule_warnings(policy.gate.rules, tools),
-            *instruction_warnings,
+            *instructions.warnings,
+            *(each.warning for each in policy.unused),
             *defined.warnings,
-            *_unconfined(defined.servers, policy),
+            *_unconfined(defined.servers, hooks, policy),
             *advice,
         ]
 
@@ -249,6 +265,8 @@ class Preparer:
             policy=policy,
             tools=tools,
             servers=defined.servers,
+            hooks=hooks,
+            instructions=instructions.found,
             # A task's parent has been told of all but its agent.
             warnings=[
                 *([] if inherited.mandate.depth else shared),
@@ -294,14 +312,23 @@ def as_seen_from(checkout: Checkout | None, caller: Caller) -> Caller:
     return Caller(root / caller.directory.relative_to(caller.workspace), root, caller.env)
 
 
-def _unconfined(servers: Sequence[Server], policy: RunPolicy) -> list[str]:
-    names = [each.name for each in servers if each.entry.command and each.entry.sandbox]
-    if not (names and policy.trouble):
-        return []
-    return [f"There is no sandbox, so these MCP servers run with all your rights: {', '.join(names)}."]
+def _unconfined(servers: Sequence[Server], hooks: Sequence[Hook], policy: RunPolicy) -> list[str]:
+    kinds = {
+        "these MCP servers": [each.name for each in servers if each.entry.command and each.entry.sandbox],
+        "the hooks of these files": list(
+            dict.fromkeys(each.source for each in hooks if each.owner != "user")
+        ),
+    }
+    return [
+        f"There is no sandbox, so {kind} run with all your rights: {', '.join(names)}."
+        for kind, names in kinds.items()
+        if names and policy.trouble
+    ]
 
 
-def _check_bypass(mode: Mode, policy: RunPolicy) -> None:
+def _check_bypass(mode: Mode, policy: RunPolicy, layered: LayeredSettings) -> None:
+    if layered.bypass_forbidden_by and mode is Mode.BYPASS:
+        raise UsageError(f"{layered.bypass_forbidden_by} forbids bypass mode. Choose another mode.")
     if policy.trouble and mode is Mode.BYPASS:
         raise UsageError(
             f"bypass mode needs the sandbox. {policy.trouble.cause} "
@@ -309,10 +336,17 @@ def _check_bypass(mode: Mode, policy: RunPolicy) -> None:
         )
 
 
+def is_for_no_tool(rule: Rule, held: Sequence[type[Tool]] = ()) -> bool:
+    return not (
+        rule.name in KINDS or is_mcp(rule.name) or any(tool.name == rule.name for tool in (*TOOLS, *held))
+    )
+
+
 def rule_warnings(rules: Sequence[Rule], held: Sequence[type[Tool]] = ()) -> list[str]:
-    known = {*KINDS, *(tool.name for tool in (*TOOLS, *held))}
+    """Claude Code's settings allow many a tool that Blitz lacks, which does no harm."""
     return [
-        f"{r.source}: the rule {r} has no effect, since there is no such tool."
-        for r in rules
-        if r.name not in known and not is_mcp(r.name)
+        f"{rule.source}: the rule {rule} has no effect, since there is no such tool."
+        for rule in rules
+        if is_for_no_tool(rule, held)
+        and not (rule.verdict is Verdict.ALLOW and rule.source.endswith(".json"))
     ]

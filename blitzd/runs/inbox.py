@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import cast
 
@@ -95,6 +96,12 @@ class Inbox:
         if (waiter := self._waiters.get(request)) and not waiter.answer.done():
             waiter.close(RequestClosed(request=request, outcome=Outcome.APPROVED))
 
+    def approve_all(self, call: str) -> None:
+        """Approve each waiting request that has this `call`."""
+        for request, waiter in list(self._waiters.items()):
+            if (asked := waiter.log.journal.records.open_requests.get(request)) and asked.call == call:
+                self.approve(request)
+
 
 def _remembered(request: Request, answer: AnswerRequestRequest) -> list[RulesAdded]:
     if not answer.remember:
@@ -171,7 +178,10 @@ class InboxPerson:
                 f"{request.reason or 'it needs a person'}, and nobody is there to ask", needs_person=True
             )
         request.call, request.tool = self.call.call, self.call.tool
-        return await self.inbox.ask(request, self.run.log, self.run.activity)
+        kind = "permission_prompt" if request.kind == RequestKind.APPROVAL else "elicitation_dialog"
+        hooks, said = self.run.hooks, f"{self.run.id} asks: {request.summary}"
+        async with hooks.notifying(kind, said) if hooks else nullcontext():
+            return await self.inbox.ask(request, self.run.log, self.run.activity)
 
 
 def _decision(closed: RequestClosed) -> Decision:

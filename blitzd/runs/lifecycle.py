@@ -18,10 +18,12 @@ from blitzd.core.caller import Caller
 from blitzd.core.errors import RunEndError
 from blitzd.core.events import Body, body_of
 from blitzd.core.model import ModelError
+from blitzd.hooks.runner import Hooks
 from blitzd.runs.config import RunConfig
 from blitzd.runs.slots import Slots, Ticket, Timekeeper
 from blitzd.runs.tree import RunNode
 from blitzd.sessions.sessions import Session
+from blitzd.settings.hooks import HookEvent
 from blitzd.settings.schema import Settings
 from blitzd.store.feed import watch_runs
 from blitzd.store.journal import RunLog
@@ -244,6 +246,8 @@ class LiveRun:
     activity: Activity = field(init=False)
     prepared: RunConfig | None = None
     """None for a kind that uses no agent, and while a recovered run waits to be taken up."""
+    hooks: Hooks | None = None
+    """Set once its checkout is open."""
     ending: RunEnded | None = None
     """Set once it is certain that the run will do no more work."""
     await_keys: Callable[[], Awaitable[None]] | None = None
@@ -378,6 +382,7 @@ class LiveRun:
         ending.worked_seconds = self.activity.end()
         try:
             await self._end_tasks(ending)
+            await self._run_last_hooks(ending)
             goes_on = self.spec.interactive and ending.state != State.STOPPED
             if not (goes_on and session.processes.running):
                 await session.release(but_browser=goes_on)
@@ -389,6 +394,20 @@ class LiveRun:
                 stored = _log_end(session, self.log, ending, self.spec)
                 self.activity.leave()
             await stored
+
+    async def _run_last_hooks(self, ending: RunEnded) -> None:
+        if self.hooks and ending.reason == Reason.MODEL and not self.node.parent:
+            failure = {
+                "error": "unknown",
+                "error_details": ending.error,
+                "last_assistant_message": ending.error,
+            }
+            await self.hooks.fire(HookEvent.STOP_FAILURE, failure)
+        if self.hooks and self.spec.background and not self.node.parent and ending.state != State.STOPPED:
+            said = ending.error or self.session.transcript.said
+            await self.hooks.notify(["agent_completed", "idle_prompt"], f"{self.id} {ending.state}: {said}")
+        if not self.spec.interactive:
+            await self.session.leave()
 
     def _decide(self, ending: RunEnded) -> None:
         # Tidying takes time, and a crash during it must not bring the run back to life.

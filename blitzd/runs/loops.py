@@ -1,41 +1,37 @@
-"""Building a run's agent loop from the daemon's parts, and adding the tools of its MCP servers."""
+"""Building a run's agent loop from the daemon's parts."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from blitz.paths import Home
+from blitzd.agent.approval import Approver
 from blitzd.agent.compaction import Compactor
 from blitzd.agent.fallbacks import ModelChain
 from blitzd.agent.loop import Loop
 from blitzd.agent.model_calls import ModelClient
 from blitzd.agent.review import Reviewer
-from blitzd.agent.tool_calls import Approver, ToolRunner
+from blitzd.agent.tool_calls import ToolRunner
+from blitzd.core.interfaces import Preparation
+from blitzd.hooks.process import HookSite
+from blitzd.hooks.runner import Hooks
 from blitzd.lsp.pool import LspPool
-from blitzd.mcp.access import McpToolAccess
-from blitzd.mcp.connection import Connection
-from blitzd.mcp.listings import ServerListing, fetch_listing
-from blitzd.mcp.names import PREFIX, resource_name
-from blitzd.mcp.pool import McpPool
 from blitzd.models.registry import Models
-from blitzd.policy.run_policy import server_context
 from blitzd.runs.budget import Budget, Cooldowns, RunMeter, RunToolBudget
 from blitzd.runs.checkouts import OpenCheckout
-from blitzd.runs.config import RunConfig
+from blitzd.runs.folder_instructions import FolderInstructions
 from blitzd.runs.inbox import Inbox, InboxPerson
+from blitzd.runs.intake import Intake
 from blitzd.runs.lifecycle import LiveRun
 from blitzd.runs.scheduler import Scheduler
+from blitzd.runs.session_hooks import identity_of
 from blitzd.runs.tasks import RunTasks
-from blitzd.sandbox.workdir import Workdir, require_root
+from blitzd.sandbox.workdir import Workdir
 from blitzd.search.searcher import Searcher
 from blitzd.store.artifacts import Publisher
 from blitzd.store.notes import Notes
 from blitzd.store.store import Store
-from blitzd.tools.base import Tool, ToolServices
+from blitzd.tools.base import ToolServices
 from blitzd.tools.deferred import with_loader
-from blitzd.tools.mcp import MCP_RESOURCES, resource_tool, server_tool
 from blitzd.tools.registry import is_reserved
 from blitzd.undo.recorder import Recorder, Snapshots
 from blitzd.web.browser.pool import BrowserPool
@@ -55,7 +51,18 @@ class LoopBuilder:
     searcher: Searcher
     _cooldowns: Cooldowns = field(default_factory=Cooldowns)
 
-    def build(self, run: LiveRun, checkout: OpenCheckout, tasks: RunTasks) -> Loop:
+    def begin(self, run: LiveRun, workdir: Workdir) -> Hooks:
+        """Start recording the run's changes, and give it its hooks."""
+        site = HookSite(workdir, run.caller.env, self.home.workspace(run.caller.workspace) / "hooks")
+        messages = run.session.transcript.context.messages
+        run.hooks = Hooks(
+            run.config.hooks, site, run.log, self._recorder(run, workdir), identity_of(run), messages
+        )
+        return run.hooks
+
+    def build(
+        self, run: LiveRun, checkout: OpenCheckout, tasks: RunTasks, hooks: Hooks, logins: Preparation
+    ) -> Loop:
         log, transcript, config, client = run.log, run.session.transcript, tasks.config, self._client(run)
         # A person can stand in for the reviewer, so it is not worth a long wait. And it is to hear what
         # the person wrote, which in a task is not the prompt.
@@ -68,16 +75,25 @@ class LoopBuilder:
             checkout.gate,
             run.session.approvals.remembered,
             Reviewer(config.reviewer, hasty, run.node.root.session.transcript),
+            hooks,
         )
-        recorder = self._recorder(run, checkout.workdir)
-        tool_runner = ToolRunner(log, transcript, with_loader(config.tools), approver, recorder, run.activity)
-        return Loop(log, transcript, client, self._compactor(run, client), tool_runner, run.spec.json_schema)
+        runner = ToolRunner(
+            log, transcript, with_loader(config.tools), approver, hooks.recorder, run.activity
+        )
+        preparations: list[Preparation] = [
+            Intake(run, approver),
+            FolderInstructions(run, checkout.workdir),
+            logins,
+        ]
+        return Loop(
+            log, transcript, client, self._compactor(run, client), runner, run.spec.json_schema, preparations
+        )
 
     def compactor(self, run: LiveRun) -> Compactor:
         return self._compactor(run, self._client(run))
 
     def _compactor(self, run: LiveRun, client: ModelClient) -> Compactor:
-        return Compactor(run.log, run.session.transcript, client, run.config.summarizer)
+        return Compactor(run.log, run.session.transcript, client, run.config.summarizer, run.hooks)
 
     def _client(self, run: LiveRun) -> ModelClient:
         meter = RunMeter(run.node, run.activity, self.budget, self._cooldowns, self.scheduler.end_at_cap)
@@ -114,44 +130,6 @@ class LoopBuilder:
             self.snapshots.configure(settings)
             # In a worktree, an ignored file on the list would pass for work that no merge can take.
             recorder.lists_ignored = not run.record.worktree
-            recorder.begin_run(run.id)
+            recorder.begin_run(run.id, workdir.added)
         session.sandbox_session.observer = recorder
         return recorder
-
-
-@asynccontextmanager
-async def mcp_tools(
-    pool: McpPool, config: RunConfig, workdir: Workdir
-) -> AsyncIterator[tuple[list[type[Tool]], list[str]]]:
-    """The tools, and warnings. Servers start inside the run, so that no caller waits for one."""
-    holding, caller = McpToolAccess(config.agent, config.mandate), config.caller
-    pool.keep_only(config.servers, caller.workspace)
-    servers = list(filter(holding.needs, config.servers))
-    if not servers:
-        yield [], []
-        return
-    require_root(workdir.root)
-    policy = await config.policy.around(workdir.root)
-    server_setup = server_context(policy, replace(caller, env=workdir.env), config.settings, config.servers)
-    server_setup = replace(server_setup, caller_env=caller.env)
-    with pool.lend(servers, server_setup, config.settings.mcp.idle_timeout) as connections:
-        offers = dict(zip(connections, await asyncio.gather(*map(fetch_listing, connections)), strict=True))
-        tools = await asyncio.to_thread(lambda: list(_held(holding, offers)))
-        warnings = [each for offer in offers.values() for each in (offer.failure, *offer.warnings) if each]
-        yield tools, warnings
-
-
-def _held(holding: McpToolAccess, offers: dict[Connection, ServerListing]) -> Iterator[type[Tool]]:
-    for kind in MCP_RESOURCES:
-        connections = [
-            each
-            for each, offer in offers.items()
-            if offer.has_resources and holding.holds(each.server, resource_name(each.server.name, kind.name))
-        ]
-        if connections:
-            yield resource_tool(kind, connections)
-    for connection, offer in offers.items():
-        server = connection.server
-        for tool in offer.tools:
-            if holding.holds(server, tool.full_name, f"{PREFIX}{server.name}__{tool.name}"):
-                yield server_tool(connection, tool)

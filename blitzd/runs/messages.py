@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -27,6 +28,8 @@ from blitzd.core.model import (
 )
 from blitzd.formats.media_file import MediaFile
 from blitzd.fs.files import digest, is_binary, open_regular
+from blitzd.library.invocations import Expansion
+from blitzd.library.names import resolve
 from blitzd.masking.secrets import Secrets
 
 MAX_MEDIA_FILES = 10
@@ -42,7 +45,7 @@ _MENTION = re.compile(r"""(?<![^\s(\[])@(?:"([^"\n]{1,1024})"|([^\s"]{1,1024}))"
 _PUNCTUATION = ".,;:!?)]'"
 
 
-_ADDRESS = re.compile(r"\s*@([\w.-]*\w)[,:]?(?:\s+|\Z)")
+_ADDRESS = re.compile(r"\s*@([\w.:-]*\w)[,:]?(?:\s+|\Z)")
 
 
 async def attach_media(media_file: MediaFile, reader: ModelInfo | None) -> tuple[Attachment, list[str]]:
@@ -91,7 +94,9 @@ def fit_media(attachments: list[Attachment], model: ModelInfo) -> tuple[list[Att
     return fitted, warnings
 
 
-def attach_mentions(text: str, caller: Caller) -> tuple[list[Attachment | MediaFile], list[str]]:
+def attach_mentions(
+    text: str, caller: Caller, may_attach: Callable[[Path], bool] = lambda _: True
+) -> tuple[list[Attachment | MediaFile], list[str]]:
     """The attachments, those still to be made of media, and a warning for each that was cut or not found."""
     attachments: dict[Path, Attachment | MediaFile] = {}
     warnings = []
@@ -105,7 +110,7 @@ def attach_mentions(text: str, caller: Caller) -> tuple[list[Attachment | MediaF
             elif len(attachments) == _MAX_FILES:
                 warnings.append(f"Only the first {_MAX_FILES} @paths were attached.")
                 break
-            elif path not in attachments:
+            elif path not in attachments and may_attach(path):
                 attachments[path], warning = _attach(path, caller.workspace)
                 warnings += [f"@{name} {warning}."] if warning else []
         except OSError as error:
@@ -152,15 +157,29 @@ class PreparedMessage:
     warnings: Sequence[str] = ()
 
     @property
+    def text(self) -> str:
+        return self.message.text
+
+    @property
     def whole(self) -> str:
         return self.message.text
+
+    def invoking(self, expansion: Expansion | None) -> "PreparedMessage":
+        """With what its /NAME stands for."""
+        if expansion is None:
+            return self
+        message = MessageQueued(invocation=expansion.invocation, standing=expansion.standing)
+        message.MergeFrom(self.message)
+        return PreparedMessage(message, [*self.warnings, *expansion.warnings])
 
     def for_model(self, model: ModelInfo | None) -> "PreparedMessage":
         """With only the media that the model can be given, if that is known."""
         if not model or self.message.agent or not any(each.media for each in self.message.attachments):
             return self
         attachments, warnings = fit_media(list(self.message.attachments), model)
-        message = MessageQueued(sender=self.message.sender, text=self.message.text, attachments=attachments)
+        message = deepcopy(self.message)
+        del message.attachments[:]
+        message.attachments.extend(attachments)
         return PreparedMessage(message, [*self.warnings, *warnings])
 
 
@@ -186,10 +205,12 @@ class UserInput:
     def whole(self) -> str:
         return f"{self.text}\n\n{self.data}" if self.data else self.text
 
-    def addressed(self, agents: Callable[[], Container[str]]) -> str | None:
+    def addressed(self, agents: Callable[[], Collection[str]]) -> str | None:
         """The agent that it names with a leading @, if that is one of `agents`."""
         address = _ADDRESS.match(self.text)
-        return address[1].lower() if address and address[1].lower() in agents() else None
+        names = agents() if address else ()
+        name = resolve(address[1].lower(), names) if address else ""
+        return name if name in names else None
 
     async def prepare(
         self, caller: Caller, reader: ModelInfo | None, agent: str | None = None
@@ -200,7 +221,7 @@ class UserInput:
         text = sendable(without_address(self.text) if agent else self.text)
         mentioned, warnings = await asyncio.to_thread(attach_mentions, text, caller)
         files = [*(_media_file(each, caller) for each in self.uploads), *mentioned]
-        attachments, more = await _attached(files, None if agent else reader)
+        attachments, more = await attached(files, None if agent else reader)
         message = MessageQueued(
             sender=Sender.USER, text=sendable(self.whole), attachments=attachments, agent=agent
         )
@@ -213,7 +234,7 @@ def _media_file(upload: Upload, caller: Caller) -> MediaFile:
     return MediaFile(name, type_of(upload.path or name, upload.media_type), source)
 
 
-async def _attached(
+async def attached(
     files: Sequence[Attachment | MediaFile], reader: ModelInfo | None
 ) -> tuple[list[Attachment], list[str]]:
     attachments, warnings, media_files = [], [], 0

@@ -165,10 +165,11 @@ class Scheduler:
         session = live.node.session
         del self._live[live.node.id]
         self._busy.leave()
-        if session.processes.running:
+        if session.processes.running or session.on_leave:
             self._reapers[session.id] = asyncio.create_task(self._reap_when_idle(session))
 
     async def _reap_when_idle(self, session: Session) -> None:
         await asyncio.sleep(_IDLE_PROCESS_SECONDS)
         del self._reapers[session.id]
+        await session.leave()
         await session.release()

@@ -33,7 +33,7 @@ from blitzd.tools.shell import RunShellCommand
 from blitzd.tools.skills import ActivateSkill
 
 _MAX_AGENT_TOOLS = 40
-_MAX_SKILL_WARNINGS = 5
+_MAX_FILE_WARNINGS = 5
 _DEFAULT_AGENT = "blitz"
 
 
@@ -57,7 +57,7 @@ class Selection:
         if (
             name == self.inherited.last_agent
             and not self.spec.choices.agent
-            and name not in self.catalogue.files
+            and self.catalogue.agent_name(name) not in self.catalogue.files
         ):
             self.notices.append(f"The file of the agent {name} is gone, so the session carries on as blitz.")
             name = _DEFAULT_AGENT
@@ -68,15 +68,15 @@ class Selection:
         return self.chosen.model or self.inherited.mandate.model or self.settings.blitz.default_model
 
     async def model(self, agent: Agent) -> Model:
-        """A pin, then --model, then the agent's own, then the session's."""
+        """A pin, then --model, then the command's, then the agent's own, then the session's."""
         if self.inherited.pinned_agent:
             return self._taken(await self._open(self.inherited.model, agent))
-        pinned = self.catalogue.pins.get(agent.name)
+        pinned = self.catalogue.pins.get(self.catalogue.pin_of(agent.name))
         if pinned and self.spec.choices.model and not self.inherited.mandate.depth:
             self.notices.append(
                 f"{agent.name} is pinned to {pinned} here. To undo that: blitz agent unpin {agent.name}"
             )
-        if own := pinned or (None if self.chosen.model else agent.model):
+        if own := pinned or (None if self.chosen.model else self.spec.command_model or agent.model):
             try:
                 model = await self._open(await full_name(own), agent)
             except UsageError as error:
@@ -120,7 +120,8 @@ class Selection:
         own: list[type[Tool]] = [ActivateSkill] if agent.skills else []
         if not mandate.depth:
             tools = self._as_active(agent, tools_of_agent(agent, TOOLS))
-            self.notices.extend(self.catalogue.skills.warnings[:_MAX_SKILL_WARNINGS])
+            broken = [f"skipped {each.error}" for each in self.catalogue.commands.skipped]
+            self.notices.extend([*self.catalogue.skills.warnings, *broken][:_MAX_FILE_WARNINGS])
         else:
             tools = tools_of_agent(agent, [tool for tool in TOOLS if tool.name in mandate.inherited])
             tools = [tool for tool in tools if tool in own or self._is_mandated(tool)]

@@ -38,6 +38,7 @@ class SessionChoices:
 
     async def create(self, caller: Caller, name: str | None, choices: Choices, key: str) -> str:
         bodies: list[Body] = []
+        choices.add_dirs[:] = await self.preparer.checked_folders(choices.add_dirs, caller)
         if choices.ListFields():
             bodies = _changes(choices, await self._prepare_new(caller, choices))
         async with self.sessions.free_name(name):
@@ -48,6 +49,7 @@ class SessionChoices:
         return session.id
 
     async def configure(self, session_id: str, caller: Caller, choices: Choices, key: str) -> Outlook:
+        choices.add_dirs[:] = await self.preparer.checked_folders(choices.add_dirs, caller)
         async with self.sessions.hold(session_id) as session:
             config = await self._prepare(session, caller, choices)
             bodies, mode = _changes(choices, config), Mode(config.mode.permission_mode)

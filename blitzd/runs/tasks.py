@@ -10,7 +10,7 @@ from blitz.text import one_line
 from blitz.v1.events_pb2 import AllowedCommands, Mandate, MessageQueued, MessagesWithdrawn, RunEnded
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Choices, Limits, Run
-from blitz.words import ENDED, Mode, Reason, Sender, State
+from blitz.words import ENDED, Mode, Reason, Sender, State, Verdict
 from blitzd.core.errors import ToolError
 from blitzd.core.events import Body
 from blitzd.library.agents.agent import Agent
@@ -40,16 +40,21 @@ class TaskPlan:
 def plan_task(
     parent: LiveRun, config: RunConfig, agent: Agent, *, background: bool, by_person: bool
 ) -> TaskPlan:
-    chosen = parent.session.config.chosen
+    chosen, remembered = parent.session.config.chosen, parent.session.approvals.remembered
     choices = Choices(
         agent=agent.name,
         agency=agent.agency or config.agency,
         effort=chosen.effort or None,
         fallback_models=chosen.fallback_models,
         permission_mode=_mode(Mode(parent.record.permission_mode), agent),
-        allow=[*chosen.allow, *map(str, parent.session.approvals.remembered)],
+        allow=[*chosen.allow, *(str(rule) for rule in remembered if rule.verdict is Verdict.ALLOW)],
         ask=chosen.ask,
-        deny=[*chosen.deny, *config.agent.denied],
+        deny=[
+            *chosen.deny,
+            *config.agent.denied,
+            *(str(rule) for rule in remembered if rule.verdict is Verdict.DENY),
+        ],
+        add_dirs=chosen.add_dirs,
     )
     if chosen.model_for_all:
         choices.model, choices.model_for_all = chosen.model, True

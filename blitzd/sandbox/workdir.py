@@ -52,15 +52,25 @@ class Workdir:
     worktree: WorktreeHooks | None = None
     """Set if `root` is a checkout that Blitz made."""
     limits: ResourceLimits = DEFAULT_LIMITS
+    added: Sequence[Path] = ()
+    """The real folders that the run works in besides `root`."""
 
     @property
     def secrets(self) -> Secrets:
         return self.outputs.secrets
 
+    def holds(self, path: Path) -> bool:
+        """Whether the run works on this real path. An added folder does not open a worktree's origin."""
+        if path.is_relative_to(self.root):
+            return True
+        return any(map(path.is_relative_to, self.added)) and not path.is_relative_to(self.origin or self.root)
+
     def resolve(self, path: str) -> Path:
         """The real path of something to read: in the workspace, the session's long outputs, or `readable`."""
         real = _real(self._absolute(path))
-        if not any(map(real.is_relative_to, (self.root, *self.readable, _real(self.outputs.folder)))):
+        if not (
+            self.holds(real) or any(map(real.is_relative_to, (*self.readable, _real(self.outputs.folder))))
+        ):
             raise self._outside(path)
         return real
 
@@ -68,7 +78,7 @@ class Workdir:
         """The real path of something to write. Without `follow`, a link stands for itself."""
         given = self._absolute(path)
         real = _real(given) if follow or given.name == ".." else _real(given.parent) / given.name
-        if not real.is_relative_to(self.root):
+        if not self.holds(real):
             raise self._outside(path)
         # The path as given counts too, because `.git` may be a link to a folder of another name.
         for form in (real, Path(os.path.normpath(given))):
@@ -156,15 +166,17 @@ def start_command(
     read_only: bool = False,
     background: bool = False,
     switching: SwitchRequest | None = None,
+    keep: Sequence[int] = (),
 ) -> Command:
     """Start an agent's command line. Wait for the result, stop it, or add it to `workdir.processes`.
 
     In the sandbox, a `read_only` command can write only the temp folder.
+    It inherits the descriptors in `keep`.
     """
     check_line(line)
     # No other shell will do: the gate has judged the line as bash reads it.
     argv, worktree = open_files.lowered_for([workdir.bash, "-c", "--", line]), workdir.worktree
-    launch: Launch = PlainLaunch(argv, workdir.root, workdir.env)
+    launch: Launch = PlainLaunch(argv, workdir.root, workdir.env, keep)
     temp = None
     if workdir.sandbox and access is not Access.HOST:
         temp = shared_temp(workdir.sandbox.session, workdir.sandbox.session.temp)
@@ -174,6 +186,7 @@ def start_command(
             workdir.env,
             access,
             read_only=read_only,
+            keep=keep,
             agents_repository=bool(worktree),
             switching=switching,
         )

@@ -122,7 +122,7 @@ class SessionTasks:
 @dataclass
 class Approvals:
     remembered: list[Rule] = field(default_factory=list)
-    """Allow rules that hold for the rest of the session."""
+    """Allow rules that hold for the rest of the session, and the rules of the latest run's /commands."""
     answers: Answers = field(default_factory=dict)
     """Those since the model's last reply, so that a call that a restart repeats does not ask again."""
     _asked: dict[str, Request] = field(default_factory=dict)
@@ -131,6 +131,12 @@ class Approvals:
         match body:
             case ev.RulesAdded():
                 self.remembered += [Rule.parse(rule, Verdict.ALLOW, body.remember) for rule in body.allow]
+            case ev.MessageQueued() if body.HasField("invocation"):
+                for verdict in (Verdict.ALLOW, Verdict.DENY):
+                    rules = getattr(body.invocation, verdict)
+                    self.remembered += [Rule.parse(rule, verdict, body.invocation.source) for rule in rules]
+            case ev.RunCreated():
+                self.remembered[:] = [rule for rule in self.remembered if rule.source in tuple(Remember)]
             case ev.RequestOpened() if body.request.run == event.run:
                 self._asked[body.request.id] = body.request
             case ev.RequestClosed() if request := self._asked.pop(body.request, None):
@@ -150,7 +156,7 @@ class SeenFiles(dict[str, str]):
         match body:
             case ev.ToolFinished():
                 self.update((file.path, file.digest) for file in body.files if not file.unseen)
-            case ev.MessageQueued():
+            case ev.MessageQueued() | ev.PromptPrepared():
                 self.update((file.path, file.digest) for file in body.attachments if file.digest)
 
 
@@ -188,6 +194,6 @@ def merge_choices(earlier: Choices, now: Choices) -> Choices:
     if now.fallback_models:
         chosen.ClearField("fallback_models")
     chosen.MergeFrom(now)
-    for rules in (chosen.allow, chosen.ask, chosen.deny):
-        rules[:] = list(dict.fromkeys(rules))
+    for listed in (chosen.allow, chosen.ask, chosen.deny, chosen.add_dirs):
+        listed[:] = list(dict.fromkeys(listed))
     return chosen

@@ -4,7 +4,7 @@ import asyncio
 import re
 import shutil
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -49,6 +49,13 @@ class Session:
         self.browsers = browsers
         self.processes = Processes()
         self.recorder: Recorder | None = None
+        self.on_leave: Callable[[str], Awaitable[object]] | None = None
+        """Runs its SessionEnd hooks, given the reason. It is set from its SessionStart until it is left."""
+
+    async def leave(self, reason: str = "other") -> None:
+        on_leave, self.on_leave = self.on_leave, None
+        if on_leave:
+            await on_leave(reason)
 
     async def release(self, *, but_browser: bool = False) -> None:
         """End its browser, its processes and its sandbox's network. A later run can start each afresh."""
@@ -179,7 +186,15 @@ class Sessions:
             if conversations or not session.config.configured.interactive:
                 self._recent.remove(session)
 
+    async def leave(self, session_id: str) -> None:
+        """The person has left. With work still live, the session is left once it has been idle for long."""
+        if (session := self._loaded.get(session_id)) and session.on_leave:
+            async with self.hold(session_id):
+                if not session.live_run:
+                    await session.leave("prompt_input_exit")
+
     async def close(self) -> None:
+        await asyncio.gather(*(each.leave() for each in list(self._loaded.values()) if not each.live_run))
         await asyncio.gather(*(session.release() for session in list(self._loaded.values())))
 
     def _blank(self, session_id: str) -> Session:

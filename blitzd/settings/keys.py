@@ -1,6 +1,7 @@
 """The keys that `blitz auth` stores, and those that runs wait for after a restart."""
 
 import asyncio
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 
 T = TypeVar("T")
+
+LOGIN_PREFIX = "mcp:"
+"""How the names of MCP servers' tokens begin."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class KeyStore:
         self._writing = asyncio.Lock()
 
     async def all(self) -> dict[str, StoredKey]:
-        return await asyncio.to_thread(self._read)
+        return await asyncio.to_thread(self.read)
 
     async def secret(self, provider: str, base_url: str | None) -> str | None:
         """The provider's key, if it was set for this endpoint."""
@@ -88,7 +92,8 @@ class KeyStore:
         if key and key.source == "keyring":
             await _in_keyring(remove)
 
-    def _read(self) -> dict[str, StoredKey]:
+    def read(self) -> dict[str, StoredKey]:
+        """As `all`, but it blocks."""
         try:
             return _FILE.validate_json(self._path.read_bytes())
         except FileNotFoundError:
@@ -158,3 +163,12 @@ class WantedKeys:
             yield claim
         finally:
             self._claims.remove(claim)
+
+
+def valid_secret(secret: str, origin: str) -> str:
+    # An HTTP library would refuse such a header, and quote it in its error.
+    if not re.fullmatch(r"[ -~]+", secret := secret.strip()):
+        raise UsageError(
+            f"{origin} is empty, or holds a line break or a character outside ASCII. Copy it again."
+        )
+    return secret

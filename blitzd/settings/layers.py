@@ -7,10 +7,14 @@ from pathlib import Path
 from blitz.errors import UsageError
 from blitz.paths import Home
 from blitz.v1.permission_service_pb2 import Grant
-from blitz.words import Layer, Verdict
+from blitz.words import Layer, Mode, Verdict
 from blitzd.core.rules import Rule
-from blitzd.settings.claude_code import claude_code_rules
+from blitzd.core.unused import Unused
+from blitzd.fs.paths import real
+from blitzd.settings.claude_code import SettingsFile, UnreadableGuardsError, project_files, users_file
 from blitzd.settings.files import Key, Values, build, dotted_key, parse, read_text
+from blitzd.settings.hooks import Hook
+from blitzd.settings.json_settings import read_json_settings, withheld
 from blitzd.settings.schema import Daemon, Settings
 from blitzd.settings.trust import UNTRUSTED_REASON, TrustFile, grant_of, is_forbidden, loosens, value_of
 
@@ -37,6 +41,7 @@ PER_PROJECT: set[Key] = {
 
 # A layer adds to these lists, so that it can't take a rule away.
 _CUMULATIVE = {
+    ("blitz", "add_dirs"),
     *(("permissions", verdict.value) for verdict in Verdict),
     *(("sandbox", name) for name in ("writable", "readable", "env_allowlist", "ports")),
 }
@@ -54,13 +59,24 @@ class LayeredSettings:
     problems: list[str] = field(default_factory=list)
     """Warnings about settings that were skipped for a reason other than trust."""
 
+    hooks: list[Hook] = field(default_factory=list)
+    hooks_disabled_by: str = ""
+    bypass_forbidden_by: str = ""
+    unused: list[Unused] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    """An error for each file that can't be read and may hold denials. No run starts while there is one."""
+
     @property
     def warnings(self) -> list[str]:
-        withheld = [grant for grant in self.grants if not grant.trusted]
-        if not withheld:
-            return list(self.problems)
-        keys = ", ".join(dict.fromkeys(grant.key for grant in withheld))
-        return [*self.problems, f"{withheld[0].source}: skipped {keys}, {UNTRUSTED_REASON}"]
+        keys: dict[str, dict[str, None]] = {}
+        for grant in (grant for grant in self.grants if not grant.trusted):
+            keys.setdefault(grant.source, {})["hooks" if grant.key.startswith("hooks.") else grant.key] = None
+        return [
+            *self.unreadable,
+            *self.problems,
+            *(each.warning for each in self.unused if each.warns),
+            *(f"{source}: skipped {', '.join(names)}, {UNTRUSTED_REASON}" for source, names in keys.items()),
+        ]
 
     def add(self, values: Values, layer: Layer, source: str) -> None:
         alone = build(values, source)
@@ -82,12 +98,32 @@ class LayeredSettings:
             self._drop_untrusted(values, path, trust)
         self.add(values, layer, str(path))
 
+    def add_json(self, file: SettingsFile, trust: TrustFile) -> None:
+        try:
+            found = read_json_settings(file, trust, self.settings.blitz.permission_mode or Mode.DEFAULT)
+        except UnreadableGuardsError as error:
+            self.unreadable.append(f"{error} Until then no run starts, since its denials would be off.")
+            return
+        except UsageError as error:
+            self.problems.append(str(error))
+            return
+        self.rules += found.rules
+        self.hooks += found.hooks
+        self.grants += found.grants
+        self.unused += found.unused
+        if found.disables_hooks:
+            self.hooks_disabled_by = found.source
+        if found.forbids_bypass:
+            self.bypass_forbidden_by = found.source
+        if found.values:
+            self.add(found.values, file.layer, found.source)
+
     def _drop_untrusted(self, values: Values, path: Path, trust: TrustFile) -> None:
         project = build(values, str(path))
         forbidden = {key for key in values if is_forbidden(key, project)}
         self._skip(values, forbidden, path, "it never comes from a project")
         looser = [key for key in values if loosens(key, project, self.settings)]
-        self.grants = [
+        grants = [
             grant_of(str(path), dotted_key(key), item)
             for key in looser
             for item in (value_of(project, key) if key in _CUMULATIVE else [values[key]])
@@ -95,9 +131,11 @@ class LayeredSettings:
         narrowing = [
             f"{name} {rule}" for name in ("ask", "deny") for rule in value_of(project, ("permissions", name))
         ]
-        for grant in self.grants:
+        for grant in grants:
             grant.unless.extend(narrowing)
-        if not trust.mark_trusted(self.grants):
+        self.grants += grants
+        if not trust.mark_trusted(grants):
+            self.unused += filter(None, map(withheld, grants))
             for key in looser:
                 del values[key]
 
@@ -132,11 +170,22 @@ def load_user_settings(home: Home) -> LayeredSettings:
 
 def load_settings(home: Home, workspace: Path, env: Mapping[str, str]) -> LayeredSettings:
     layered = LayeredSettings()
+    trust, users = TrustFile(home, workspace), users_file(env)
+    # In the home folder, the project's file is the user's own.
+    own = [users, SettingsFile(home.root / "hooks.json", Layer.USER)]
+    projects = [*project_files(workspace), SettingsFile(workspace / ".blitz" / "hooks.json", Layer.PROJECT)]
+    json_files = {
+        Layer.USER: own,
+        Layer.PROJECT: [
+            file
+            for file in projects
+            if file.path not in (real(each.path.parent) / each.path.name for each in own)
+        ],
+    }
     for layer, path in settings_files(home, workspace).items():
-        layered.add_file(path, layer, TrustFile(home, workspace))
-    rules, warnings = claude_code_rules(workspace, env)
-    layered.rules += rules
-    layered.problems += warnings
+        for file in json_files.get(layer, ()):
+            layered.add_json(file, trust)
+        layered.add_file(path, layer, trust)
     for variable, key in VARIABLES.items():
         if env.get(variable):
             layered.add({key: env[variable]}, Layer.ENVIRONMENT, variable)

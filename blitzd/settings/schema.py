@@ -130,6 +130,7 @@ class General(Table):
     speech_model: str | None = None
     agency_level: Annotated[Agency, AnyCase] = Agency.HIGH
     permission_mode: Annotated[Mode | None, AnyCase] = None
+    add_dirs: Texts = ()
     max_turns: Count = 100
     max_retries: Annotated[int, Field(ge=0), _NUMBER] = 6
     max_background_runs: Count = 8

@@ -41,7 +41,8 @@ _HARMLESS = {
     ("sandbox", "enabled"),
 }
 
-UNTRUSTED_REASON = "because the project is not trusted as it now is. To review it: blitz trust"
+UNTRUSTED = "the project is not trusted as it now is. To review it: blitz trust"
+UNTRUSTED_REASON = f"because {UNTRUSTED}"
 
 
 def is_forbidden(key: Key, project: Settings) -> bool:
@@ -107,11 +108,20 @@ class TrustFile:
 
     def mark_trusted(self, grants: Sequence[Grant]) -> bool:
         """Mark one file's grants as trusted only if all are, so a new grant revokes the file's trust."""
-        hashes = set(self._path.read_text().split()) if grants and self._path.exists() else set()
+        hashes = self._hashes() if grants else set()
         trusted = all(digest_of([grant]) in hashes for grant in grants)
         for grant in grants:
             grant.trusted = trusted
         return trusted
+
+    def mark_each(self, grants: Sequence[Grant]) -> None:
+        """Mark each grant by itself, for a file that another program adds to every day."""
+        hashes = self._hashes() if grants else set()
+        for grant in grants:
+            grant.trusted = digest_of([grant]) in hashes
+
+    def _hashes(self) -> set[str]:
+        return set(self._path.read_text().split()) if self._path.exists() else set()
 
     def replace(self, grants: Iterable[Grant]) -> None:
         try:

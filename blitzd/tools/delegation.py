@@ -1,5 +1,6 @@
 """`list_agents`, `invoke_agent`, `agent_NAME`, `list_tasks`, `task_output` and `stop_task`."""
 
+import re
 from abc import abstractmethod
 from typing import Literal
 
@@ -10,6 +11,7 @@ from blitz.v1.types_pb2 import Run
 from blitz.words import ENDED, State
 from blitzd.core.effects import Delegate, Effect
 from blitzd.core.interfaces import Preview
+from blitzd.library.names import meanings
 from blitzd.tools.base import Result, Tool, ToolContext, best_first
 
 _MAX_LISTED = 30
@@ -73,7 +75,8 @@ class _Invocation(Tool):
         return f"{self.agent()}: {self.prompt}"
 
     def effects(self, context: ToolContext) -> list[Effect]:
-        return [Delegate(self.agent().lower())]
+        names = meanings(self.agent().lower(), context.services.config.catalogue.files)
+        return [Delegate(name) for name in names or [self.agent().lower()]]
 
     async def preview(self, context: ToolContext) -> Preview:
         return Preview(self.prompt, "markdown")
@@ -112,8 +115,8 @@ def agent_as_tool(agent_name: str, description: str) -> type[Tool]:
         __doc__ = one_line(description, 300) or f"Delegate to the agent {agent_name}."
         core = True
 
-        # Providers take no dot in a tool's name, and at most 64 characters.
-        name = f"agent_{agent_name.replace('.', '_')}"[:64]
+        # Providers take no dot or colon in a tool's name, and at most 64 characters.
+        name = f"agent_{re.sub('[.:]', '_', agent_name)}"[:64]
 
         def agent(self) -> str:
             return agent_name

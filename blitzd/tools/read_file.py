@@ -99,7 +99,7 @@ class ReadFile(Tool):
             raise ToolError(
                 f"{self.path} is binary or UTF-16 ({count(size, 'byte')}). Inspect it with a command."
             )
-        is_inside = target.is_relative_to(workdir.root)
+        is_inside = workdir.holds(target)
         with open_regular(target) as file:
             if size > EDIT_BYTES or not (is_inside or is_notebook(target)):
                 note = _as_text(f"it is over {EDIT_BYTES >> 20} MiB") if is_notebook(target) else ""

@@ -216,12 +216,17 @@ def _unknown(name: str) -> str:
 
 
 def readable_folders(config: ToolConfig, held: Sequence[type[Tool]]) -> list[Path]:
-    """The real folders of a run's skills, custom tools and plugin. Reads the disk: call it in a thread."""
+    """The real folders of a run's skills, custom tools and plugins. Reads the disk: call it in a thread."""
     skills = config.catalogue.skills.of(config.agent) if held else []
     # An agent that names its skills opens only those.
     folders = [(s.plugin_root or s.folder) if config.agent.skills else s.opens for s in skills if s.opens]
     if UniversalConstructor in held or any(tool.folder for tool in config.agent.custom_tools):
         folders.append(real(tools_folder(config.catalogue.home)))
+    # A plugin's command may send the model to the plugin's files.
+    commands = config.catalogue.commands.by_name.values() if held else ()
+    folders += [
+        real(c.reach) for c in commands if c.reach and c.reach.name and str(c.reach) in c.template.body
+    ]
     file = config.catalogue.files.get(config.agent.name)
     if file and file.folder.plugin:
         plugins = config.catalogue.plugins

@@ -10,13 +10,13 @@ from typing import Literal
 from pydantic import Field
 
 from blitz.text import count, one_line
-from blitzd.core.effects import Effect, Read
+from blitzd.core.effects import Effect, Read, UseSkill
 from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
 from blitzd.fs.files import open_regular
 from blitzd.fs.paths import real
-from blitzd.library.catalogue import nearest
-from blitzd.library.skills import Skill, as_skill_name, files_of, heading, instructions
+from blitzd.library.names import meanings, nearest
+from blitzd.library.skills import Skill, files_of, heading, instructions, typed_skill_name
 from blitzd.sandbox.workdir import Workdir
 from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext, best_first, page
 from blitzd.tools.read_file import ReadFile
@@ -79,7 +79,7 @@ class ActivateSkill(_OfferingTool):
 
     def effects(self, context: ToolContext) -> list[Effect]:
         skill = self._chosen(context)
-        return [Read(real(_folder(skill, context.workdir) / skill.path.name))]
+        return [Read(real(_folder(skill, context.workdir) / skill.path.name)), UseSkill(skill.name)]
 
     async def run(self, context: ToolContext) -> Result:
         skill = self._chosen(context)
@@ -164,11 +164,14 @@ def _agent_skills(context: ToolContext) -> list[Skill]:
 
 
 def _named(name: str, skills: Sequence[Skill]) -> Skill:
-    by_name, wanted = {skill.name: skill for skill in skills}, as_skill_name(name[:200])
-    if wanted not in by_name:
+    by_name, wanted = {skill.name: skill for skill in skills}, typed_skill_name(name)
+    found = meanings(wanted, by_name)
+    if len(found) > 1:
+        raise ToolError(f"Several skills have that name. Choose from: {', '.join(found)}.")
+    if not found:
         advice = nearest(wanted, [skill.name for skill in skills if skill.for_model])
         raise ToolError(f"You have no skill {one_line(name, 80)}. {advice}".strip())
-    return by_name[wanted]
+    return by_name[found[0]]
 
 
 def _folder(skill: Skill, workdir: Workdir) -> Path:

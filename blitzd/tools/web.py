@@ -6,15 +6,17 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from blitz.errors import UsageError
 from blitz.text import count, one_line
 from blitzd.core.effects import Effect, SearchWeb, Visit
 from blitzd.core.errors import ToolError
 from blitzd.core.interfaces import Preview
 from blitzd.core.sites import Site
 from blitzd.sandbox.workdir import Workdir
+from blitzd.settings.keys import KeyStore
 from blitzd.tools.base import Result, Tool, ToolConfig, ToolContext
 from blitzd.web.content import readable
-from blitzd.web.engines import Engine
+from blitzd.web.engines import KEY_VARIABLES, Engine, key_endpoint
 from blitzd.web.fetching import fetch
 from blitzd.web.framing import framed
 from blitzd.web.guard import Guard
@@ -106,8 +108,8 @@ class WebSearch(Tool):
     @classmethod
     def lacks(cls, config: ToolConfig) -> str | None:
         try:
-            Engine.chosen(config.settings.web, config.catalogue.caller.env)
-        except ValueError as error:
+            _chosen_engine(config)
+        except (ValueError, UsageError) as error:
             return str(error)
         return None
 
@@ -124,9 +126,17 @@ class WebSearch(Tool):
 
     async def run(self, context: ToolContext) -> Result:
         config, engine = context.services.config, _engine(context)
-        hits = await engine.search(
-            self.query.strip(), config.catalogue.caller.env, config.settings.web.timeout
-        )
+        web, env = config.settings.web, config.catalogue.caller.env
+        key = env.get(engine.key_variable, "").strip()
+        if not key and engine.name in KEY_VARIABLES:
+            try:
+                key = (
+                    await KeyStore(config.catalogue.home).secret(engine.name, key_endpoint(engine.name, web))
+                    or ""
+                )
+            except UsageError as error:
+                raise ToolError(str(error)) from None
+        hits = await engine.search(self.query.strip(), key, env, web.timeout)
         if not hits:
             return Result(
                 f"Nothing was found for {one_line(self.query, 100)}. Try other words.", "no results"
@@ -135,9 +145,14 @@ class WebSearch(Tool):
         return Result(framed(f"a search with {engine.name}", "\n\n".join(listed)), count(len(hits), "result"))
 
 
+def _chosen_engine(config: ToolConfig) -> Engine:
+    return Engine.chosen(
+        config.settings.web, config.catalogue.caller.env, KeyStore(config.catalogue.home).read()
+    )
+
+
 def _engine(context: ToolContext) -> Engine:
-    config = context.services.config
     try:
-        return Engine.chosen(config.settings.web, config.catalogue.caller.env)
-    except ValueError as error:
+        return _chosen_engine(context.services.config)
+    except (ValueError, UsageError) as error:
         raise ToolError(f"The web can't be searched: {error}.") from None

@@ -1,15 +1,15 @@
 """Keeping what a call will change, and adding what it did change to its result."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import ChangesRecorded, FileVersion, Notice, ToolFinished
 from blitz.words import Access, Level
-from blitzd.core.concurrency import ShrinkablePool
+from blitzd.core.concurrency import ShrinkablePool, uncancellable
 from blitzd.core.effects import Effect, Execute, UseServer, Write
 from blitzd.core.errors import ToolError
 from blitzd.core.events import Body
@@ -71,6 +71,19 @@ class CallSnapshot:
             _describe(recorded, finished)
             await log.append(finished, *more, *_notices(recorded, self._warning))
         recorded.confirm()
+
+
+@asynccontextmanager
+async def recording(
+    recorder: Recorder | None, workdir: Workdir, log: RunLog, access: Access
+) -> AsyncIterator[None]:
+    """Log what a command inside the block changes. Raises ToolError if undo could not cover it."""
+    await CallSnapshot(recorder, workdir).cover([Execute("", access)])
+    try:
+        yield
+    finally:
+        if recorder:
+            await uncancellable(log_other_changes(recorder, log, goes_on=bool(workdir.processes.running)))
 
 
 async def log_other_changes(recorder: Recorder, log: RunLog, *, goes_on: bool = False) -> None:

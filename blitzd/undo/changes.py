@@ -51,21 +51,27 @@ class Roles:
     own: Path | None
     """The checkout's git directory. None outside a repository."""
     common: Path | None
+    added: Sequence[Path] = ()
+    """The run's other folders."""
 
     @classmethod
-    def of(cls, root: Path, *, had_git_folder: bool = False) -> Self:
+    def of(cls, root: Path, added: Sequence[Path] = (), *, had_git_folder: bool = False) -> Self:
         """`had_git_folder`: treat `root` as a repository even if a command has deleted its `.git`."""
         with suppress(OSError):
             own, common = map(real, git_folders(root))
             if own.is_dir():
-                return cls(root, own, common)
-        return cls(root, root / ".git", root / ".git") if had_git_folder else cls(root, None, None)
+                return cls(root, own, common, added)
+        git = root / ".git" if had_git_folder else None
+        return cls(root, git, git, added)
 
     def name_of(self, path: str) -> str | None:
-        """An absolute path as `Change.path` spells it. None if outside the checkout and its repository."""
+        """An absolute path as `Change.path` spells it. None for one that undo does not cover."""
         if path.startswith(top := f"{self.root}/".replace("//", "/")):
             return path[len(top) :]
-        return path if self.common and path.startswith(f"{self.common}/") else None
+        if self.common and path.startswith(f"{self.common}/"):
+            return path
+        is_in_added = path != str(self.root) and any(path.startswith(f"{each}/") for each in self.added)
+        return os.path.relpath(path, self.root) if is_in_added else None
 
     def in_git(self, name: str) -> str | None:
         """The name within the repository's git directory."""
@@ -107,6 +113,10 @@ def is_built(name: str) -> bool:
 def output_folder(name: str) -> str:
     """The folder that makes a file count as built, such as `web/dist/`. Empty if there is none."""
     return name[: match.end()] if (match := _BUILT.search(name)) else ""
+
+
+def in_added_folder(name: str) -> bool:
+    return name.startswith("../")
 
 
 def is_object(name: str) -> bool:
@@ -151,7 +161,7 @@ class State:
 
 class Change(NamedTuple):
     path: str
-    """Relative to the checkout, or absolute for a git directory outside it."""
+    """Relative to the checkout, even in an added folder, or absolute for a git directory outside it."""
     before: State | None
     """None where there is no file."""
     after: State | None

@@ -35,6 +35,7 @@ from blitzd.undo.changes import (
     Snapshot,
     SnapshotError,
     State,
+    in_added_folder,
     in_git_dir,
     is_built,
     is_cache,
@@ -76,6 +77,7 @@ class Recorder:
     room: Callable[[], int]
     """How many more bytes the live runs may pin."""
     run: str = ""
+    added: Sequence[Path] = ()
     lists_ignored: bool = True
     pinned: set[str] = field(default_factory=set)
     """The archive entries that the live run needs."""
@@ -99,8 +101,12 @@ class Recorder:
         """The archive entries that no trim may delete."""
         return self.pinned | {state.copy for state in list(self._watch.log.index) if state}
 
-    def begin_run(self, run: str) -> None:
+    def begin_run(self, run: str, added: Sequence[Path] = ()) -> None:
         with self._lock:
+            self.added = added
+            # Changes that are not yet in a snapshot go on with the folders that they began with.
+            if not self.has_changes:
+                self._begin(had_git_folder=self._watch.log.header["has_git_folder"])
             self.run = self._watch.log.header["run"] = run
             if self._watch.log.path:
                 self._watch.log.add("header", self._watch.log.header)
@@ -175,6 +181,7 @@ class Recorder:
 
     def finish(self, log: UndoLog) -> Recording:
         """The snapshot of a log that an earlier daemon left."""
+        self.added = [Path(each) for each in log.header.get("added", ())]
         self._begin(had_git_folder=log.header["has_git_folder"])
         return self._snapshot_of(log, self._watch)
 
@@ -195,7 +202,7 @@ class Recorder:
         snapshot = Snapshot(changes, folders, git, pack)
         blob = self.archive.keep_snapshot(snapshot) if snapshot else ""
         self.pinned |= {blob, pack}
-        listed = [each for each in changes if self._is_listed(each)]
+        listed = [self._as_listed(each) for each in changes if self._is_listed(each)]
         return Recording(
             blob, listed, losses, bool(listed or git or any(map(_is_user_file, changes))), confirm=log.discard
         )
@@ -205,10 +212,11 @@ class Recorder:
         return Scanner(self._states, self._watch.roles, self.folder / "listings")
 
     def _begin(self, *, had_git_folder: bool = False) -> None:
-        roles = Roles.of(self.root, had_git_folder=had_git_folder)
+        roles = Roles.of(self.root, self.added, had_git_folder=had_git_folder)
         header = {
             "run": self.run,
             "root": str(self.root),
+            "added": [str(each) for each in self.added],
             "env": {name: self.env[name] for name in ("PATH", *CONFIG_VARIABLES) if name in self.env},
             "has_git_folder": roles.own == self.root / ".git",
         }
@@ -292,6 +300,11 @@ class Recorder:
         self.archive.renew(change.before.stored_as, spare=self._watch.is_rebuildable(change.path))
         return self._states.can_restore(change.path, change.before)
 
+    def _as_listed(self, change: Change) -> Change:
+        """With its path as the file tools give it."""
+        is_added = in_added_folder(change.path)
+        return change._replace(path=os.path.normpath(self.root / change.path)) if is_added else change
+
     def _is_listed(self, change: Change) -> bool:
         return not change.is_ignored or (
             self.lists_ignored and change.before is not None and _is_user_file(change)
@@ -310,7 +323,7 @@ def _with_ignored(changes: Sequence[Change], watch: WriteWatcher) -> list[Change
     def is_known(path: str) -> bool:
         return is_cache(path) or in_git_dir(path)
 
-    asked = [change.path for change in changes if not is_known(change.path)]
+    asked = [change.path for change in changes if not (is_known(change.path) or in_added_folder(change.path))]
     ignored = watch.repository.ignored(asked) if watch.roles.own else set(filter(is_built, asked))
     return [each._replace(is_ignored=is_known(each.path) or each.path in ignored) for each in changes]
 

@@ -26,6 +26,7 @@ from blitzd.undo.changes import (
     State,
     decode_state,
     encode_state,
+    in_added_folder,
     is_built,
     is_cache,
     is_object,
@@ -136,12 +137,22 @@ class Scanner:
     def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
         roles = self.roles
         outside = [str(roles.common)] if roles.common and not roles.common.is_relative_to(roles.root) else []
-        for top in ("", *outside):
-            for name, info in self.states.tree.walk(top, is_cache):
-                if stat.S_ISDIR(info.st_mode) or (
-                    is_file(info) and roles.role(name) in (Role.FILE, Role.STORE)
+        added = [os.path.relpath(each, roles.root) for each in roles.added]
+
+        def skips(name: str) -> bool:
+            return is_cache(name) or (in_added_folder(name) and self._spelt(name) is None)
+
+        for top in ("", *outside, *added):
+            for name, info in self.states.tree.walk(top, skips):
+                if (spelt := self._spelt(name) if top in added else name) and (
+                    stat.S_ISDIR(info.st_mode)
+                    or (is_file(info) and roles.role(spelt) in (Role.FILE, Role.STORE))
                 ):
-                    yield name, info
+                    yield spelt, info
+
+    def _spelt(self, name: str) -> str | None:
+        """A name without detours. None for the checkout itself, which an added folder may hold."""
+        return self.roles.name_of(os.path.normpath(self.roles.root / name))
 
 
 def _stored_as(entry: list[Any]) -> str:

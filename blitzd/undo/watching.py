@@ -20,6 +20,7 @@ from blitzd.undo.changes import (
     Roles,
     State,
     folders_above,
+    in_added_folder,
     in_git_dir,
     is_built,
     is_cache,
@@ -112,6 +113,8 @@ class WriteWatcher:
 
     def is_rebuildable(self, name: str) -> bool:
         """Whether a file is build output. A folder named `build` is source if git tracks a file in it."""
+        if in_added_folder(name):
+            return is_cache(name)
         if not is_built(name) or is_cache(name) or not self.roles.own:
             return is_built(name)
         if (folder := output_folder(name)) not in self._holds_source:

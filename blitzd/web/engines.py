@@ -12,6 +12,7 @@ from blitz.text import one_line, sendable
 from blitzd.core.errors import ToolError
 from blitzd.core.sites import Site
 from blitzd.sandbox.proxy import Route
+from blitzd.settings.keys import StoredKey
 from blitzd.settings.schema import Web
 from blitzd.web.fetching import send, within
 from blitzd.web.guard import caller_proxy
@@ -20,8 +21,14 @@ from blitzd.web.messages import Reply, Request
 _MAX_HITS = 10
 _MAX_BRAVE_WORDS = 50
 _VARIABLES = {"searxng": "SEARXNG_URL", "brave": "BRAVE_API_KEY", "tavily": "TAVILY_API_KEY"}
+KEY_VARIABLES = {name: variable for name, variable in _VARIABLES.items() if name != "searxng"}
 _URLS = {"brave": "https://api.search.brave.com", "tavily": "https://api.tavily.com"}
 _EMPHASIS = re.compile(r"</?strong>")
+
+
+def key_endpoint(name: str, web: Web) -> str | None:
+    """Where the engine's key would be sent, as in StoredKey."""
+    return web.search_url or None if web.search == name else None
 
 
 @dataclass(frozen=True)
@@ -37,22 +44,32 @@ class Engine:
     site: Site
     url: str = field(repr=False)
     key_variable: str = ""
+    """Empty if it takes no key, or the stored one."""
 
     @classmethod
-    def chosen(cls, web: Web, env: Mapping[str, str]) -> Self:
-        """The engine that the settings and environment select. Raises ValueError, with the remedy."""
+    def chosen(cls, web: Web, env: Mapping[str, str], keys: Mapping[str, StoredKey]) -> Self:
+        """By the settings, the environment or a stored key. Raises ValueError, with the remedy."""
         candidates = [name for name, variable in _VARIABLES.items() if env.get(variable, "").strip()]
+        stored = [
+            name for name in KEY_VARIABLES if name in keys and keys[name].base_url == key_endpoint(name, web)
+        ]
+        candidates += stored
         # A URL with no engine named is taken for SearXNG, so that no key is sent there by accident.
         if web.search_url:
             candidates.insert(0, "searxng")
         if not (web.search or candidates):
-            raise ValueError(f"no search engine is set. Set one of {', '.join(_VARIABLES.values())}")
+            raise ValueError(
+                f"no search engine is set. Set one of {', '.join(_VARIABLES.values())}, "
+                "or run `blitz auth set brave`"
+            )
         name = web.search or candidates[0]
         url = web.search_url or _URLS.get(name) or env.get(_VARIABLES[name], "").strip().rstrip("/")
         chosen_variable = web.search_key_env if web.search else None
         variable = "" if name == "searxng" else chosen_variable or _VARIABLES[name]
+        if name in stored and not env.get(variable, "").strip():
+            variable = ""
         if variable and not re.fullmatch(r"[!-~]+", env.get(variable, "").strip()):
-            raise ValueError(f"{name} needs a key. Set {variable} to it")
+            raise ValueError(f"{name} needs a key. Set {variable} to it, or run `blitz auth set {name}`")
         try:
             parts = urlsplit(url)
             site = Site.of(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")
@@ -62,12 +79,12 @@ class Engine:
             ) from None
         return cls(name, site, url.removesuffix("/search"), variable)
 
-    async def search(self, query: str, env: Mapping[str, str], seconds: float) -> list[Hit]:
+    async def search(self, query: str, key: str, env: Mapping[str, str], seconds: float) -> list[Hit]:
         """Raises ToolError."""
         if self.name == "brave" and len(query.split()) > _MAX_BRAVE_WORDS:
             # Brave would answer 422, as it does for a bad key.
             raise ToolError(f"brave takes at most {_MAX_BRAVE_WORDS} words. Use fewer.")
-        request = self._request(sendable(query), env.get(self.key_variable, "").strip())
+        request = self._request(sendable(query), key)
         scheme = urlsplit(self.url).scheme
         proxy = None if self.site.is_plainly_local else caller_proxy(self.site, scheme, env)
         async with within(seconds):
@@ -121,8 +138,8 @@ class Engine:
             return "Its rate limit or quota is used up: search later, or fetch addresses that you know."
         if status == 403 and self.name == "searxng":
             return "The user must add json to search.formats in its settings.yml."
-        if status in (401, 403, 422) and self.key_variable:
-            return f"The user should check the key in {self.key_variable}."
+        if status in (401, 403, 422) and self.name in KEY_VARIABLES:
+            return f"The user should check the key in {self.key_variable or '`blitz auth list`'}."
         if status == 400:
             return "Try other words, or tell the user."
         return "Try again later, or tell the user."

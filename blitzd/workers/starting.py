@@ -83,6 +83,7 @@ class Starter:
         """The RunConfig that a run would get, without starting one. Raises any error that a start would."""
         preparer = self.admission.preparer
         worker = await asyncio.to_thread(as_trusted, worker, self.home, caller)
+        await self.admission.expand(worker.prompt, caller)
         config = await preparer.prepare(_spec(worker), _at_workspace_root(caller), worker.prompt, Inherited())
         preparer.worktrees.abandon(config.configured.checkout)
         config.warnings.extend(worker.warnings)

@@ -1,4 +1,4 @@
-"""The commands that the daemon itself runs in the sandbox: checks, set-up and hooks."""
+"""The commands that the daemon itself runs in the sandbox: checks, set-up, git's hooks and inline shell."""
 
 import asyncio
 import re
@@ -25,7 +25,7 @@ from blitzd.tools.base import Interrupted
 from blitzd.tools.shell import run_to_end
 from blitzd.worktrees.proofs.reports import RunnerReport, read_report
 
-Purpose = Literal["check", "setup", "hook"]
+Purpose = Literal["check", "setup", "hook", "inline"]
 RunLogged = Callable[[str, Callable[[], Awaitable[CommandFinished]]], Awaitable[CommandFinished]]
 """Runs a check, given its command and how to run it, and logs that if there is a log."""
 
@@ -38,11 +38,11 @@ _TRAILER = re.compile(r"\[(exit \d+\]|Sandbox: |Timed out|killed by)|npm error (
 
 
 async def run_command(
-    workdir: Workdir, purpose: Purpose, line: str, seconds: float, access: Access
+    workdir: Workdir, purpose: Purpose, line: str, seconds: float, access: Access, *, read_only: bool = False
 ) -> CommandFinished:
     await asyncio.to_thread(workdir.secrets.refresh)
     try:
-        result = await run_to_end(workdir, line, seconds, access=access)
+        result = await run_to_end(workdir, line, seconds, access=access, read_only=read_only)
     except (ToolError, OSError) as error:
         return CommandFinished(
             purpose=purpose, command=line, brief="could not start", output=sendable(str(error))

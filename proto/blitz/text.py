@@ -63,3 +63,13 @@ def some_of(paths: Sequence[str], most: int = 20) -> str:
     """The first `most` paths as a list for a sentence: `a, b and 3 more`."""
     names = ", ".join(one_line(sendable(path), 200) for path in paths[:most])
     return names + (f" and {len(paths) - most} more" if len(paths) > most else "")
+
+
+SEE_COMMANDS = "`blitz context` lists the commands."
+"""In the error for an unknown /command. A client that has commands of its own gives better advice."""
+
+
+def slash_command(line: str) -> tuple[str, str] | None:
+    """The name and the arguments of a line that has the form /NAME ARGUMENTS. /usr/bin has not."""
+    found = re.fullmatch(r"/(\w[\w.:-]*)(?:\s+(.*))?", line.rstrip(), re.DOTALL)
+    return (found[1], found[2] or "") if found else None

@@ -44,6 +44,7 @@ class Reason(StrEnum):
     CHECK = "check"
     SCHEMA = "schema"
     SETUP = "setup"
+    HOOK = "hook"
     DEPENDENCY = "dependency"
     MERGE = "merge"
     INTERNAL = "internal"
@@ -121,6 +122,7 @@ class Decider(StrEnum):
     RULE = "rule"
     MODE = "mode"
     GUARD = "guard"
+    HOOK = "hook"
     REVIEWER = "reviewer"
     PERSON = "person"
 
@@ -181,6 +183,12 @@ class CallStatus(StrEnum):
     ERROR = "error"
     REFUSED = "refused"
     INTERRUPTED = "interrupted"
+
+
+class HookOutcome(StrEnum):
+    PASSED = "passed"
+    BLOCKED = "blocked"
+    FAILED = "failed"
 
 
 class Sender(StrEnum):

@@ -116,3 +116,12 @@ def shop(blitz, model):
 @pytest.fixture
 def counter(blitz, tmp_path):
     return Counter(blitz, tmp_path.resolve() / "counted")
+
+
+@pytest.fixture
+def claude_folder(blitz, tmp_path):
+    """The user's own ~/.claude, apart from the home that tests share."""
+    folder = tmp_path.resolve() / "claude"
+    folder.mkdir()
+    blitz.env["CLAUDE_CONFIG_DIR"] = str(folder)
+    return folder

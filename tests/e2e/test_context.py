@@ -124,7 +124,7 @@ async def test_instructions_come_outermost_first_and_are_read_for_each_prompt(bl
     (personal / ".agents/AGENTS.md").write_text("rule-personal")
     blitz.write("../AGENTS.md", "rule-above")
     blitz.write("AGENTS.md", "rule-root")
-    blitz.write("CLAUDE.md", "rule-shadowed")
+    blitz.write("CLAUDE.md", "rule-beside")
     blitz.write("pkg/CLAUDE.md", "rule-pkg")
     blitz.write("other/AGENTS.md", "rule-other")
     model.respond(lambda _: say("Hi."))
@@ -135,8 +135,8 @@ async def test_instructions_come_outermost_first_and_are_read_for_each_prompt(bl
     await blitz.cli("--continue", "two", **there)
 
     first, second = ([word for word in r.system.split() if "rule-" in word] for r in model.requests)
-    assert first == ["rule-personal", "rule-root", "rule-pkg"]
-    assert second == ["rule-personal", "rule-new", "rule-pkg"]
+    assert first == ["rule-personal", "rule-root", "rule-beside", "rule-pkg"]
+    assert second == ["rule-personal", "rule-new", "rule-beside", "rule-pkg"]
 
 
 async def test_linked_cyclic_and_long_instructions(blitz, model):

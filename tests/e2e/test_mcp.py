@@ -76,7 +76,7 @@ async def test_the_reference_server_works_on_every_transport(blitz, model, requi
         blitz.configure(
             f'[mcp]\nidle_timeout = 0.01\n[sandbox]\nreadable = ["{EVERYTHING.parents[1]}"]\n'
             f'[mcp.servers.stdio]\ncommand = "{command}"\n[mcp.servers.http]\nurl = "{http}/mcp"\n'
-            f'[mcp.servers.sse]\ntype = "sse"\nurl = "{sse}/sse"\n',
+            f'[mcp.servers.sse]\nurl = "{sse}/sse"\n',
             protocol="anthropic",
         )
         for name in ("stdio", "http", "sse"):

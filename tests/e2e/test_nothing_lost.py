@@ -119,8 +119,9 @@ async def test_undo_covers_a_call_during_which_the_daemon_was_killed(fresh, mode
     run = await start(fresh)
     await lifeline.held()
 
-    fresh.installation.daemon.kill()
-    await asyncio.to_thread(fresh.installation.wait_until_gone)
+    daemon = fresh.installation.daemon
+    daemon.kill()
+    await asyncio.to_thread(daemon.wait)
     await fresh.cli("wait", run.id)
 
     await undo(fresh, run)

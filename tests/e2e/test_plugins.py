@@ -68,15 +68,14 @@ async def test_what_can_run_code_is_shown_and_enabled_only_as_shown(blitz, kit, 
             "skills/tidy/SKILL.md": SKILL,
             "skills/tidy/scripts/sweep.py": "",
             "lib/shared.sh": "",
-            "hooks/hooks.json": {},
+            "themes/dark.json": {},
         }
     )
 
     unasked = await blitz.cli("plugins", "install", folder)
-    for risk in ("/serve", "[::1]:1", "make all", "auto", "TOKEN", "sweep.py", "shared.sh", "Blitz  hooks"):
+    for risk in ("/serve", "[::1]:1", "make all", "auto", "TOKEN", "sweep.py", "shared.sh", "Blitz  themes"):
         assert risk in unasked.out
     assert "blitz plugins enable kit --yes" in unasked.err
-    assert f"hides {own}" in unasked.err
     assert (unasked.code, enabled_plugins(blitz.home)) == (0, [])
 
     person = terminal("plugins", "enable", "kit")
@@ -84,9 +83,9 @@ async def test_what_can_run_code_is_shown_and_enabled_only_as_shown(blitz, kit, 
     person.type("y\r")
     assert await person.exit_code() == 0
     listed = await agents(blitz)
-    assert (listed["auditor"].inherits_tools, "unlisted" in listed) == (True, False)
-    assert (await agents(blitz, BLITZ_NO_AGENTS="1")).keys() == listed.keys() - {"auditor"}
-    service, auditor = blitz.client.agents, {"caller": blitz.caller, "name": "auditor"}
+    assert (listed["kit:auditor"].inherits_tools, "kit:unlisted" in listed) == (True, False)
+    assert (await agents(blitz, BLITZ_NO_AGENTS="1")).keys() == listed.keys() - {"auditor", "kit:auditor"}
+    service, auditor = blitz.client.agents, {"caller": blitz.caller, "name": "kit:auditor"}
     assert (
         await blitz.call(service.GetAgent, agent_service_pb2.GetAgentRequest(**auditor))
     ).instructions == "Go."
@@ -154,7 +153,6 @@ async def test_a_marketplace_in_git_gives_the_plugin_and_ref_that_are_picked(bli
 
     assert (one.enabled, one.agents, one.skills) == (True, ["a"], ["renamed", "tidy"])
     assert "empty/SKILL.md" in one.warnings[0]
-    assert two.warnings == [f"Its skill tidy is hidden by {one.path}/skills/tidy/SKILL.md."]
     assert (two.enabled, two.skills, two.mcp_servers) == (False, ["tidy"], ["db"])
     assert one.commit == git("rev-parse", "v1") != git("rev-parse", "HEAD")
     assert not (tmp_path / "hooked").exists()
@@ -176,7 +174,7 @@ async def test_a_bad_plugin_is_refused_and_the_installed_one_stays(blitz, kit, t
         (kit({MANIFEST: {"skills": "../kit"}}, "b"), {}, "leads out"),
         (kit({MARKETPLACE: {"plugins": [{"name": "kit", "source": "../kit"}]}}, "c"), {}, "leads out"),
         (kit({".mcp.json": "{\n,"}, "d"), {}, ".mcp.json:2: it is not valid JSON"),
-        (kit({"commands/x.md": ""}, "e"), {}, "only commands"),
+        (kit({"themes/x.json": ""}, "e"), {}, "only themes"),
         ("ext::true", {}, "neither a folder nor a git URL"),
         ("--upload-pack=true:x", {}, "neither a folder nor a git URL"),
         (good, {"ref": "--upload-pack=true"}, "bad ref"),
@@ -186,7 +184,7 @@ async def test_a_bad_plugin_is_refused_and_the_installed_one_stays(blitz, kit, t
             await install(blitz, source, **fields)
 
     assert set((blitz.home.root / "plugins").rglob("*")) == before
-    assert "a" in await agents(blitz)
+    assert "kit:a" in await agents(blitz)
 
 
 async def test_a_run_uses_what_a_plugin_brings_and_outlives_a_damaged_one(blitz, model, kit):

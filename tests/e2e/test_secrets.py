@@ -191,7 +191,7 @@ async def test_claude_codes_deny_and_ask_rules_hold_with_no_trust(blitz, model, 
     assert searched.count("Permission denied") == 2
     assert "Buy the rival" not in sent(model)
     notices = [each.text for each in await blitz.events(run.id, "notice")]
-    assert any("settings.json: the deny rule Bash(curl * | sh) has no effect" in each for each in notices)
+    assert any("settings.json: skipped the deny rule Bash(curl * | sh)" in each for each in notices)
 
 
 async def test_claude_codes_usual_denials_keep_no_build_or_commit_from_working(blitz, model, sandboxed):

@@ -1,6 +1,6 @@
 import pytest
 
-from blitzd.library.skills import instructions
+from blitzd.library.skills import invocation_parts
 
 
 def load(disk, front, name="a", body="Work."):
@@ -23,7 +23,7 @@ def test_claude_codes_keys_end_a_description_that_is_not_yaml(disk):
 def test_an_argument_by_position_is_not_taken_for_all_of_them(disk):
     skill = load(disk, "description: Moves", body="Of $ARGUMENTS, move $ARGUMENTS[0].")
 
-    assert instructions(skill, skill.folder, "a b") == "Of a b, move $ARGUMENTS[0]."
+    assert invocation_parts(skill, "a b")[-1].text == "Of a b, move a."
 
 
 @pytest.mark.parametrize(("name", "count"), [("pdf-2", 0), ("-pdf", 1), ("pdf--x", 1), ("pdf_x", 1)])

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from blitz.errors import UsageError
-from blitzd.models.providers import import_keys, list_keys, set_key
+from blitzd.rpc.keys import import_keys, list_keys, set_key
 from tests.support.model_server import ModelServer, error, say
 from tests.support.prompts import ask, failure, settings
 

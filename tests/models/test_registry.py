@@ -4,8 +4,9 @@ import pytest
 
 from blitz.errors import UsageError
 from blitzd.core.model import Price, Usage
-from blitzd.models.providers import DEFAULT_MODELS, find_endpoint, set_key
+from blitzd.models.providers import DEFAULT_MODELS, find_endpoint
 from blitzd.models.table import load_table
+from blitzd.rpc.keys import set_key
 from tests.support.prompts import settings
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")

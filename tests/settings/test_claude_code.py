@@ -2,18 +2,19 @@ import json
 
 import pytest
 
-from blitzd.settings.claude_code import claude_code_rules
+from blitz.paths import Home
+from blitzd.settings.layers import load_settings
 
 
 def read(folder, text, name="shop/.claude/settings.local.json"):
     (folder / name).parent.mkdir(parents=True)
     (folder / name).write_text(text)
-    rules, warnings = claude_code_rules(folder / "shop", {"HOME": str(folder)})
-    return [str(rule) for rule in rules], warnings
+    layered = load_settings(Home(folder / "blitz"), folder / "shop", {"HOME": str(folder)})
+    return [str(rule) for rule in layered.rules], layered.warnings
 
 
 def denying(*rules):
-    return json.dumps({"permissions": {"deny": rules, "allow": ["Bash"]}})
+    return json.dumps({"permissions": {"deny": rules}})
 
 
 def test_each_form_of_rule_means_what_it_does_to_claude_code(tmp_path):
@@ -50,16 +51,16 @@ def test_in_the_users_file_one_slash_starts_from_that_files_folder(tmp_path):
     assert rules == [f"read({tmp_path}/.claude/plans/**)"]
 
 
-@pytest.mark.parametrize("rule", ["Read(!sample.env)", "Agent(model:opus)", "Read(notes", "Skill(x)", "*", 7])
+@pytest.mark.parametrize("rule", ["Read(!sample.env)", "Agent(model:opus)", "Read(notes", "Todo(x)", "*", 7])
 def test_a_rule_that_cannot_be_understood_is_named_and_the_others_hold(tmp_path, rule):
     rules, [warning] = read(tmp_path, denying(rule, "Read(.env)"))
 
     assert rules == ["read(.env)"]
-    assert f"settings.local.json: the deny rule {rule} has no effect" in warning
+    assert f"settings.local.json: skipped the deny rule {rule}: " in warning
 
 
 @pytest.mark.parametrize("text", ['{"permissions": {"deny": ["Read"}}', "[]", '{"permissions": ["Read"]}'])
 def test_a_file_that_cannot_be_understood_is_named(tmp_path, text):
     rules, [warning] = read(tmp_path, text)
 
-    assert (rules, "settings.local.json" in warning, "rules have no effect" in warning) == ([], True, True)
+    assert (rules, "settings.local.json" in warning, "no run starts" in warning) == ([], True, "deny" in text)

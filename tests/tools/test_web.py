@@ -8,11 +8,14 @@ import pytest
 from aiohttp import web
 from PIL import Image
 
+from blitz.paths import Home
 from blitz.words import Verdict
 from blitzd.core.effects import SiteVerdict
 from blitzd.core.errors import ToolError
 from blitzd.formats.html import page_markdown
-from blitzd.settings.schema import Settings, Web
+from blitzd.rpc.keys import set_key
+from blitzd.settings.keys import KeyStore
+from blitzd.settings.schema import Auth, Settings, Web
 from blitzd.tools.base import ToolConfig
 from blitzd.tools.web import WebFetch, WebSearch
 from blitzd.web.engines import Engine
@@ -43,9 +46,11 @@ def named(_):
 
 
 @pytest.fixture
-def use(bench):
+def use(bench, tmp_path):
     async def use(tool, env=None, **settings):
-        given = ToolConfig(Settings(web=Web(**settings)), Mock(caller=Mock(env=env or {})), Mock())
+        given = ToolConfig(
+            Settings(web=Web(**settings)), Mock(caller=Mock(env=env or {}), home=Home(tmp_path)), Mock()
+        )
         context = replace(tool_context(bench.workdir, config=given), passage=named)
         tool.effects(context)
         return await tool.run(context)
@@ -190,11 +195,29 @@ async def test_brave_and_tavily(site, use):
             assert f"k-{engine}" not in str(caught.value)
     assert "/elsewhere" not in site.paths
 
-    assert Engine.chosen(Web(), {**env, "SEARXNG_URL": ""}).site.host == "api.search.brave.com"
-    assert Engine.chosen(Web(search="tavily"), {**env, "SEARXNG_URL": site.url}).site.host == "api.tavily.com"
-    assert Engine.chosen(Web(search_url=site.url), env).key_variable == ""
+    assert Engine.chosen(Web(), {**env, "SEARXNG_URL": ""}, {}).site.host == "api.search.brave.com"
+    assert (
+        Engine.chosen(Web(search="tavily"), {**env, "SEARXNG_URL": site.url}, {}).site.host
+        == "api.tavily.com"
+    )
+    assert Engine.chosen(Web(search_url=site.url), env, {}).key_variable == ""
     with pytest.raises(ValueError, match="Set MINE"):
-        Engine.chosen(Web(search="brave", search_key_env="MINE"), env)
+        Engine.chosen(Web(search="brave", search_key_env="MINE"), env, {})
+
+
+async def test_a_stored_key_goes_only_to_the_address_that_it_was_stored_for(site, use, tmp_path):
+    async def tavily(request):
+        return web.json_response(
+            {"results": [{"url": "https://a.test/", "title": request.headers["Authorization"]}]}
+        )
+
+    site.answers["/search"], chosen = tavily, {"search": "tavily", "search_url": site.url}
+    settings = Settings(web=Web(**chosen), auth=Auth(store="file"))
+    await set_key(KeyStore(Home(tmp_path)), settings, {}, "tavily", "k-stored")
+
+    assert "Bearer k-stored" in (await use(WebSearch(query="a"), **chosen)).text
+    with pytest.raises(ToolError, match="blitz auth set tavily"):
+        await use(WebSearch(query="a"), search="tavily", search_url=f"{site.url}/other")
 
 
 async def test_a_refusal_is_explained_as_its_engine_means_it(site, use):

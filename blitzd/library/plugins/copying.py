@@ -15,9 +15,9 @@ MAX_ENTRIES = 10_000
 _REMEDY = "Install a folder that holds only the plugin."
 
 
-def copy_plugin(root: Path, top: Path, target: Path) -> str:
+def copy_plugin(root: Path, top: Path, target: Path, warnings: list[str]) -> str:
     """Copy `root` to `target`, and return a hash of the files. Links may lead anywhere in `top`."""
-    files, seen = _entries(root, top), hashlib.sha256()
+    files, seen = _entries(root, top, warnings), hashlib.sha256()
     target.mkdir()
     for name, found in files:
         if stat.S_ISDIR(found.st_mode):
@@ -37,7 +37,7 @@ def copy_plugin(root: Path, top: Path, target: Path) -> str:
     return seen.hexdigest()
 
 
-def _entries(root: Path, top: Path) -> list[tuple[Path, os.stat_result]]:
+def _entries(root: Path, top: Path, warnings: list[str]) -> list[tuple[Path, os.stat_result]]:
     """List and check all entries before anything is written. Each folder comes before its contents."""
     entries: list[tuple[Path, os.stat_result]] = []
     waiting, size = [root], 0
@@ -45,8 +45,9 @@ def _entries(root: Path, top: Path) -> list[tuple[Path, os.stat_result]]:
         for path in sorted(waiting.pop().iterdir()):
             if path.name == ".git":
                 continue
-            if path.is_symlink():
-                _check_link(path, top)
+            if path.is_symlink() and (fault := _useless_link(path, top)):
+                warnings.append(sendable(f"The link {path.relative_to(top)} {fault}, so it is left out."))
+                continue
             found = path.stat()
             if stat.S_ISDIR(found.st_mode):
                 waiting.append(path)
@@ -62,14 +63,15 @@ def _entries(root: Path, top: Path) -> list[tuple[Path, os.stat_result]]:
     return entries
 
 
-def _check_link(link: Path, top: Path) -> None:
+def _useless_link(link: Path, top: Path) -> str:
+    """Why a link can't be copied, if it can't. One that leads to someone's own files refuses the install."""
     target = Path(os.path.realpath(link))
+    if not link.exists():
+        return "leads nowhere"
     if not target.is_relative_to(top) or ".git" in target.relative_to(top).parts:
-        fault = "leads out of the plugin"
-    elif not link.exists():
-        fault = "leads nowhere"
-    elif any(Path(os.path.realpath(above)).is_relative_to(target) for above in link.parents):
-        fault = "leads to a folder that holds it"
-    else:
-        return
-    raise UsageError(sendable(f"the link {link.relative_to(top)} {fault}. Remove it, or put a copy there."))
+        name = link.relative_to(top)
+        raise UsageError(
+            sendable(f"the link {name} leads out of the plugin. Remove it, or put a copy there.")
+        )
+    is_circle = any(Path(os.path.realpath(above)).is_relative_to(target) for above in link.parents)
+    return "leads to a folder that holds it" if is_circle else ""

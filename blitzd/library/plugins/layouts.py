@@ -8,14 +8,21 @@ from typing import Any, TypeVar
 from blitz.errors import UsageError
 from blitz.text import one_line, sendable
 from blitzd.library.installed_plugins import ROOT_VARIABLE, Layout
-from blitzd.library.plugins.manifests import MANIFEST, MARKETPLACE, Entry, Manifest, inside, read_json
+from blitzd.library.plugins.manifests import (
+    MANIFEST,
+    MARKETPLACE,
+    Entry,
+    FileOrTable,
+    Manifest,
+    inside,
+    read_json,
+)
 
 Item = TypeVar("Item")
+_Tables = FileOrTable | list[FileOrTable] | None
 
 # The parts that Blitz does not use: manifest key -> usual path.
 _UNUSED = {
-    "commands": "commands",
-    "hooks": "hooks",
     "lspServers": ".lsp.json",
     "outputStyles": "output-styles",
     "monitors": "monitors",
@@ -36,26 +43,39 @@ def read_layout(root: Path, manifest: Manifest, entry: Entry, *, shared: bool) -
     def usual(name: str) -> list[str]:
         return [present[name]] if name in present else []
 
-    agents = _paths(root, [*_listed(manifest.agents), *_listed(entry.agents)])
-    if manifest.agents is None and entry.agents is None:
-        agents = usual("agents")
-    skills = _paths(root, [*_listed(manifest.skills), *_listed(entry.skills)])
+    warnings: list[str] = []
+
+    def named(*values: str | list[str] | None) -> list[str]:
+        return _paths(root, [each for value in values for each in _listed(value)], warnings)
+
+    def named_or_usual(name: str, *values: str | list[str] | None) -> list[str]:
+        return usual(name) if all(value is None for value in values) else _outermost(named(*values))
+
+    agents = named_or_usual("agents", manifest.agents, entry.agents)
+    commands = named_or_usual("commands", manifest.commands, entry.commands)
+    skills = named(manifest.skills, entry.skills)
     if not (shared and entry.skills):
         skills = [*usual("skills"), *skills]
     if not skills and usual("skill.md"):
         skills = ["."]
+    usual_hooks = [name for each in usual("hooks") if (root / (name := f"{each}/hooks.json")).exists()]
     keys = {*(manifest.model_extra or ()), *(entry.model_extra or ())}
     layout = Layout(
         version=sendable(one_line(manifest.version or entry.version or "", 40)),
         description=sendable(one_line(manifest.description or entry.description or "", 400)),
-        agents=_outermost(agents),
+        agents=agents,
         skills=_outermost(skills),
-        servers=_servers(root, usual(".mcp.json"), manifest, entry),
+        servers=_servers(_tables(root, usual(".mcp.json"), manifest.servers, entry.servers, warnings)),
+        commands=commands,
+        hooks=_hooks(_tables(root, usual_hooks, manifest.hooks, entry.hooks, warnings)),
         unused=[key for key, path_name in _UNUSED.items() if key in keys or path_name in present],
     )
-    if not (layout.agents or layout.skills or layout.servers):
+    layout.warnings = warnings
+    if not (agents or skills or commands or layout.hooks or layout.servers):
         only = f", only {', '.join(layout.unused)}, which Blitz does not use" if layout.unused else ""
-        raise UsageError(f"it has no agents/, skills/ or MCP servers{only}. Name a plugin that has some.")
+        raise UsageError(
+            " ".join([f"it has no agents, skills, commands, hooks or MCP servers{only}.", *warnings])
+        )
     return layout
 
 
@@ -65,12 +85,15 @@ def _listed(value: Item | list[Item] | None) -> Sequence[Item]:
     return value if isinstance(value, list) else [value]
 
 
-def _paths(root: Path, written: Iterable[str]) -> list[str]:
-    paths = [inside(root, each.replace(ROOT_VARIABLE, ".")) for each in written]
-    for path in paths:
-        if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises for a name that is too long.
-            raise UsageError(f"its manifest names {path.relative_to(root)}, which is missing. Correct that.")
-    return [str(path.relative_to(root)) for path in paths]
+def _paths(root: Path, written: Iterable[str], warnings: list[str]) -> list[str]:
+    """Those that exist, relative to `root`."""
+    found = []
+    for path in (inside(root, each.replace(ROOT_VARIABLE, ".")) for each in written):
+        if os.path.exists(path):  # noqa: PTH110  # Path.exists raises for a name that is too long.
+            found.append(str(path.relative_to(root)))
+        else:
+            warnings.append(sendable(f"Its manifest names {path.relative_to(root)}, which is missing."))
+    return found
 
 
 def _outermost(paths: Sequence[str]) -> list[str]:
@@ -79,19 +102,41 @@ def _outermost(paths: Sequence[str]) -> list[str]:
     return [path for path in named if not any(str(above) in named for above in Path(path).parents)]
 
 
-def _servers(root: Path, usual: list[str], manifest: Manifest, entry: Entry) -> dict[str, dict[str, Any]]:
-    found: dict[str, tuple[str, object]] = {}
-    for holder, values in (("", usual), (MANIFEST, manifest.servers), (MARKETPLACE, entry.servers)):
-        for value in values if isinstance(values, list) else filter(None, [values]):
-            if isinstance(value, str):
-                [file] = _paths(root, [value])
-                written = read_json(root, file)
+def _tables(
+    root: Path, usual: list[str], in_manifest: _Tables, in_entry: _Tables, warnings: list[str]
+) -> list[tuple[str, dict[str, Any]]]:
+    """Each JSON object, with its file. A manifest has them in place, or names their files."""
+    found: list[tuple[str, dict[str, Any]]] = []
+    holders: dict[str, _Tables] = {"": [*usual], MANIFEST: in_manifest, MARKETPLACE: in_entry}
+    for holder, written in holders.items():
+        values = written if isinstance(written, list) else [written] if written else []
+        for value in values:
+            if isinstance(value, dict):
+                found.append((holder, value))
             else:
-                file, written = holder, value
-            entries = written.get("mcpServers", written)
-            if not isinstance(entries, dict):
-                raise UsageError(f"{file}: mcpServers is not an object of servers by name. Correct it.")
-            found |= {name: (file, server) for name, server in entries.items() if name != "$schema"}
+                files = set(_paths(root, [value], warnings)) - {file for file, _ in found}
+                found += [(file, read_json(root, file)) for file in files]
+    return found
+
+
+def _hooks(tables: Sequence[tuple[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:
+    hooks: dict[str, dict[str, Any]] = {}
+    for file, table in tables:
+        events = table.get("hooks", {key: each for key, each in table.items() if isinstance(each, list)})
+        if not isinstance(events, dict):
+            raise UsageError(f"{file}: hooks is not an object of events by name. Correct it.")
+        for event, groups in events.items():
+            hooks.setdefault(file, {}).setdefault(event, []).extend(_listed(groups))
+    return hooks
+
+
+def _servers(tables: Sequence[tuple[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:
+    found: dict[str, tuple[str, object]] = {}
+    for file, table in tables:
+        entries = table.get("mcpServers", table)
+        if not isinstance(entries, dict):
+            raise UsageError(f"{file}: mcpServers is not an object of servers by name. Correct it.")
+        found |= {name: (file, server) for name, server in entries.items() if name != "$schema"}
     servers: dict[str, dict[str, Any]] = {}
     for name, (file, server) in found.items():
         if not isinstance(server, dict):

@@ -67,8 +67,11 @@ class PluginStore:
             return pb.InstallPluginResponse(plugin=shown, updated=old is not None)
 
     def show(self, name: str) -> pb.Plugin:
+        return survey(self._home, *self.record(name))
+
+    def record(self, name: str) -> tuple[str, Record]:
         name = self._require(name)
-        return survey(self._home, name, read_record(self._home, name))
+        return name, read_record(self._home, name)
 
     def list(self) -> pb.ListPluginsResponse:
         response = pb.ListPluginsResponse()

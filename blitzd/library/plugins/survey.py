@@ -11,9 +11,11 @@ from blitzd.library.agents.agent import Agent
 from blitzd.library.agents.grants import grants_of
 from blitzd.library.agents.parsing import parse_foreign
 from blitzd.library.cache import BrokenFile, FileCache
-from blitzd.library.discovery import SkillFolder, markdown_files, skill_files
+from blitzd.library.commands import Command, commands_in
+from blitzd.library.discovery import Folder, SkillFolder, markdown_files, skill_files
 from blitzd.library.installed_plugins import Plugin, Record, plugin_of
 from blitzd.library.skills import Skill, parse_skill
+from blitzd.settings.hooks import Hook
 from blitzd.settings.trust import digest_of, grant_of
 
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".zsh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".ps1"}
@@ -33,12 +35,16 @@ def survey(home: Home, name: str, record: Record) -> pb.Plugin:
         commit=record.commit,
         path=sendable(str(plugin.root)),
         unused=record.layout.unused,
+        warnings=record.layout.warnings,
+        repository=record.repository,
     )
     for file, servers in record.layout.servers.items():
         shown.mcp_servers.extend(servers)
         shown.grants.extend(grant_of(file, f"MCP server {key}", entry) for key, entry in servers.items())
     _add_agents(shown, plugin)
     _add_skills(shown, plugin)
+    _add_commands(shown, plugin)
+    _add_hooks(shown, plugin)
     shown.digest = digest(f"{record.current} {digest_of(shown.grants)}".encode())
     return shown
 
@@ -67,6 +73,29 @@ def _add_skills(shown: pb.Plugin, plugin: Plugin) -> None:
     shown.skills.extend(sorted({skill.name for skill in skills}))
     if skills:
         _add_scripts(shown, plugin, {skill.path.parent for skill in skills})
+
+
+def _add_commands(shown: pb.Plugin, plugin: Plugin) -> None:
+    """Inline shell is no grant, since it passes the gate like any command."""
+    files: FileCache[Command | BrokenFile] = FileCache()
+    for command in (each for folder in plugin.command_folders for each in commands_in(Folder(folder), files)):
+        if isinstance(command, BrokenFile):
+            shown.warnings.append(f"skipped {command.error}")
+            continue
+        shown.commands.append(command.name)
+        if command.allow:
+            shown.grants.append(command.grant(_within(plugin.root, command.path)))
+
+
+def _add_hooks(shown: pb.Plugin, plugin: Plugin) -> None:
+    for hook in plugin.parsed_hooks():
+        if isinstance(hook, Hook):
+            shown.hooks.append(hook.event)
+            shown.grants.add(
+                source=_within(plugin.root, Path(hook.source)), key=hook.grant.key, value=hook.grant.value
+            )
+        else:
+            shown.warnings.append(hook.warning)
 
 
 def _add_scripts(shown: pb.Plugin, plugin: Plugin, skills: set[Path]) -> None:

@@ -81,6 +81,8 @@ class Event(_message.Message):
     PULL_REQUEST_PUSHED_FIELD_NUMBER: _builtins.int
     FEEDBACK_READ_FIELD_NUMBER: _builtins.int
     REVISION_ASKED_FIELD_NUMBER: _builtins.int
+    PROMPT_PREPARED_FIELD_NUMBER: _builtins.int
+    HOOK_FINISHED_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -179,6 +181,10 @@ class Event(_message.Message):
     def feedback_read(self) -> Global___FeedbackRead: ...
     @_builtins.property
     def revision_asked(self) -> Global___RevisionAsked: ...
+    @_builtins.property
+    def prompt_prepared(self) -> Global___PromptPrepared: ...
+    @_builtins.property
+    def hook_finished(self) -> Global___HookFinished: ...
     def __init__(
         self,
         *,
@@ -232,16 +238,18 @@ class Event(_message.Message):
         pull_request_pushed: Global___PullRequestPushed | None = ...,
         feedback_read: Global___FeedbackRead | None = ...,
         revision_asked: Global___RevisionAsked | None = ...,
+        prompt_prepared: Global___PromptPrepared | None = ...,
+        hook_finished: Global___HookFinished | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "hook_finished", b"hook_finished", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "prompt_prepared", b"prompt_prepared", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "hook_finished", b"hook_finished", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "prompt_prepared", b"prompt_prepared", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded", "run_resumed", "resolver_started", "merge_landing", "merge_ended", "proof_recorded", "landing_changed", "batch_changed", "pull_request_pushed", "feedback_read", "revision_asked"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded", "run_resumed", "resolver_started", "merge_landing", "merge_ended", "proof_recorded", "landing_changed", "batch_changed", "pull_request_pushed", "feedback_read", "revision_asked", "prompt_prepared", "hook_finished"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -769,6 +777,8 @@ class MessageQueued(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
+    INVOCATION_FIELD_NUMBER: _builtins.int
+    STANDING_FIELD_NUMBER: _builtins.int
     sender: _builtins.str
     """user; task for a background task's report; or blitz for the daemon's own reminders."""
     text: _builtins.str
@@ -776,8 +786,14 @@ class MessageQueued(_message.Message):
     """The task whose end it reports."""
     agent: _builtins.str
     """The agent that it names with a leading @, which answers it in place of the session's model."""
+    standing: _builtins.str
+    """It holds instructions, which compaction keeps. A later message with the same value takes its place."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]: ...
+    @_builtins.property
+    def invocation(self) -> Global___Invocation:
+        """The command or skill that it names with a leading /."""
+
     def __init__(
         self,
         *,
@@ -786,21 +802,189 @@ class MessageQueued(_message.Message):
         attachments: _abc.Iterable[Global___Attachment] | None = ...,
         task: _builtins.str | None = ...,
         agent: _builtins.str | None = ...,
+        invocation: Global___Invocation | None = ...,
+        standing: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agent", b"_agent", "_task", b"_task", "agent", b"agent", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agent", b"_agent", "_standing", b"_standing", "_task", b"_task", "agent", b"agent", "invocation", b"invocation", "standing", b"standing", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent", b"_agent", "_task", b"_task", "agent", b"agent", "attachments", b"attachments", "sender", b"sender", "task", b"task", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent", b"_agent", "_standing", b"_standing", "_task", b"_task", "agent", b"agent", "attachments", b"attachments", "invocation", b"invocation", "sender", b"sender", "standing", b"standing", "task", b"task", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agent: _TypeAlias = _typing.Literal["agent"]  # noqa: Y015
     _WhichOneofArgType__agent: _TypeAlias = _typing.Literal["_agent", b"_agent"]  # noqa: Y015
+    _WhichOneofReturnType__standing: _TypeAlias = _typing.Literal["standing"]  # noqa: Y015
+    _WhichOneofArgType__standing: _TypeAlias = _typing.Literal["_standing", b"_standing"]  # noqa: Y015
     _WhichOneofReturnType__task: _TypeAlias = _typing.Literal["task"]  # noqa: Y015
     _WhichOneofArgType__task: _TypeAlias = _typing.Literal["_task", b"_task"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agent) -> _WhichOneofReturnType__agent | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__standing) -> _WhichOneofReturnType__standing | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__task) -> _WhichOneofReturnType__task | None: ...
 
 Global___MessageQueued: _TypeAlias = MessageQueued  # noqa: Y015
+
+@_typing.final
+class Invocation(_message.Message):
+    """A /command or a skill, with its arguments filled in."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    ALLOW_FIELD_NUMBER: _builtins.int
+    DENY_FIELD_NUMBER: _builtins.int
+    REACH_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    source: _builtins.str
+    """Its file."""
+    reach: _builtins.str
+    """The folder outside the workspace that its @paths may name, if any."""
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___InvocationPart]:
+        """What the model is told after the message's own text."""
+
+    @_builtins.property
+    def allow(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Rules that hold until the run ends."""
+
+    @_builtins.property
+    def deny(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        source: _builtins.str = ...,
+        parts: _abc.Iterable[Global___InvocationPart] | None = ...,
+        allow: _abc.Iterable[_builtins.str] | None = ...,
+        deny: _abc.Iterable[_builtins.str] | None = ...,
+        reach: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reach", b"_reach", "reach", b"reach"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reach", b"_reach", "allow", b"allow", "deny", b"deny", "name", b"name", "parts", b"parts", "reach", b"reach", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__reach: _TypeAlias = _typing.Literal["reach"]  # noqa: Y015
+    _WhichOneofArgType__reach: _TypeAlias = _typing.Literal["_reach", b"_reach"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reach) -> _WhichOneofReturnType__reach | None: ...
+
+Global___Invocation: _TypeAlias = Invocation  # noqa: Y015
+
+@_typing.final
+class InvocationPart(_message.Message):
+    """A piece of a command's text."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    SHELL_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    shell: _builtins.str
+    """A command line, whose output takes its place."""
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        shell: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "shell", b"shell", "text", b"text"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "shell", b"shell", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_part: _TypeAlias = _typing.Literal["text", "shell"]  # noqa: Y015
+    _WhichOneofArgType_part: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_part) -> _WhichOneofReturnType_part | None: ...
+
+Global___InvocationPart: _TypeAlias = InvocationPart  # noqa: Y015
+
+@_typing.final
+class PromptPrepared(_message.Message):
+    """A user's message has passed its hooks, and its command's inline shell has been run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    message: _builtins.int
+    """The seq of the MessageQueued."""
+    text: _builtins.str
+    """Takes the place of its invocation's parts."""
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]:
+        """The files that its command names as @path."""
+
+    def __init__(
+        self,
+        *,
+        message: _builtins.int = ...,
+        text: _builtins.str = ...,
+        attachments: _abc.Iterable[Global___Attachment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "message", b"message", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PromptPrepared: _TypeAlias = PromptPrepared  # noqa: Y015
+
+@_typing.final
+class HookFinished(_message.Message):
+    """A hook of the user's, the project's or a plugin's has been run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    BRIEF_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
+    CALL_OUTPUT_FIELD_NUMBER: _builtins.int
+    event: _builtins.str
+    """Such as PreToolUse."""
+    command: _builtins.str
+    source: _builtins.str
+    """The file that defines it."""
+    outcome: _builtins.str
+    """passed, blocked or failed. A hook that fails decides nothing."""
+    brief: _builtins.str
+    """"exit 2", "timed out"."""
+    output: _builtins.str
+    """Its reason, or else what it printed."""
+    call: _builtins.str
+    """The ToolCall that it was about."""
+    call_output: _builtins.str
+    """What the model reads in place of that call's output."""
+    def __init__(
+        self,
+        *,
+        event: _builtins.str = ...,
+        command: _builtins.str = ...,
+        source: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        brief: _builtins.str = ...,
+        output: _builtins.str = ...,
+        call: _builtins.str | None = ...,
+        call_output: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_call", b"_call", "_call_output", b"_call_output", "call", b"call", "call_output", b"call_output"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_call", b"_call", "_call_output", b"_call_output", "brief", b"brief", "call", b"call", "call_output", b"call_output", "command", b"command", "event", b"event", "outcome", b"outcome", "output", b"output", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__call: _TypeAlias = _typing.Literal["call"]  # noqa: Y015
+    _WhichOneofArgType__call: _TypeAlias = _typing.Literal["_call", b"_call"]  # noqa: Y015
+    _WhichOneofReturnType__call_output: _TypeAlias = _typing.Literal["call_output"]  # noqa: Y015
+    _WhichOneofArgType__call_output: _TypeAlias = _typing.Literal["_call_output", b"_call_output"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__call) -> _WhichOneofReturnType__call | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__call_output) -> _WhichOneofReturnType__call_output | None: ...
+
+Global___HookFinished: _TypeAlias = HookFinished  # noqa: Y015
 
 @_typing.final
 class Attachment(_message.Message):
@@ -1378,12 +1562,17 @@ class ToolStarted(_message.Message):
     TOOL_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     REPEATABLE_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
     call: _builtins.str
     tool: _builtins.str
     summary: _builtins.str
     """What it acts on, in one line: a path, a pattern, a command."""
     repeatable: _builtins.bool
     """Making it twice does no harm. If the daemon dies during it, it starts again."""
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 files of the workspace that it names."""
+
     def __init__(
         self,
         *,
@@ -1391,10 +1580,11 @@ class ToolStarted(_message.Message):
         tool: _builtins.str = ...,
         summary: _builtins.str = ...,
         repeatable: _builtins.bool = ...,
+        paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "repeatable", b"repeatable", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "paths", b"paths", "repeatable", b"repeatable", "summary", b"summary", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1669,7 +1859,7 @@ class CommandStarted(_message.Message):
     PURPOSE_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
     purpose: _builtins.str
-    """check, setup or hook."""
+    """check, setup, hook (git's) or inline (a /command's)."""
     command: _builtins.str
     def __init__(
         self,
@@ -1697,7 +1887,7 @@ class CommandFinished(_message.Message):
     BRIEF_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     purpose: _builtins.str
-    """check, setup or hook."""
+    """check, setup, hook (git's) or inline (a /command's)."""
     command: _builtins.str
     passed: _builtins.bool
     brief: _builtins.str

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62litz/v1/mcp_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xab\x01\n\tMcpServer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x11\n\ttransport\x18\x04 \x01(\t\x12\x0e\n\x06target\x18\x05 \x01(\t\x12\x0e\n\x06\x61gents\x18\x06 \x03(\t\x12\x12\n\x05\x65rror\x18\x07 \x01(\tH\x00\x88\x01\x01\x12 \n\x05tools\x18\x08 \x03(\x0b\x32\x11.blitz.v1.McpToolB\x08\n\x06_error\"?\n\x07McpTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\"d\n\x15ListMcpServersRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x11\n\x04name\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x63heck\x18\x03 \x01(\x08\x42\x07\n\x05_name\"P\n\x16ListMcpServersResponse\x12$\n\x07servers\x18\x01 \x03(\x0b\x32\x13.blitz.v1.McpServer\x12\x10\n\x08warnings\x18\x02 \x03(\t\"h\n\x13\x41\x64\x64McpServerRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\ndefinition\x18\x03 \x01(\t\x12\r\n\x05layer\x18\x04 \x01(\t\"F\n\x14\x41\x64\x64McpServerResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x10\n\x08warnings\x18\x03 \x03(\t\"W\n\x16\x44\x65leteMcpServerRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05layer\x18\x03 \x01(\t\"8\n\x17\x44\x65leteMcpServerResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\t2\x8d\x02\n\nMcpService\x12X\n\x0eListMcpServers\x12\x1f.blitz.v1.ListMcpServersRequest\x1a .blitz.v1.ListMcpServersResponse\"\x03\x90\x02\x01\x12M\n\x0c\x41\x64\x64McpServer\x12\x1d.blitz.v1.AddMcpServerRequest\x1a\x1e.blitz.v1.AddMcpServerResponse\x12V\n\x0f\x44\x65leteMcpServer\x12 .blitz.v1.DeleteMcpServerRequest\x1a!.blitz.v1.DeleteMcpServerResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62litz/v1/mcp_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\xbe\x01\n\tMcpServer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x11\n\ttransport\x18\x04 \x01(\t\x12\x0e\n\x06target\x18\x05 \x01(\t\x12\x0e\n\x06\x61gents\x18\x06 \x03(\t\x12\x12\n\x05\x65rror\x18\x07 \x01(\tH\x00\x88\x01\x01\x12 \n\x05tools\x18\x08 \x03(\x0b\x32\x11.blitz.v1.McpTool\x12\x11\n\tlogged_in\x18\t \x01(\x08\x42\x08\n\x06_error\"?\n\x07McpTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\"d\n\x15ListMcpServersRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x11\n\x04name\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x63heck\x18\x03 \x01(\x08\x42\x07\n\x05_name\"P\n\x16ListMcpServersResponse\x12$\n\x07servers\x18\x01 \x03(\x0b\x32\x13.blitz.v1.McpServer\x12\x10\n\x08warnings\x18\x02 \x03(\t\"h\n\x13\x41\x64\x64McpServerRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\ndefinition\x18\x03 \x01(\t\x12\r\n\x05layer\x18\x04 \x01(\t\"F\n\x14\x41\x64\x64McpServerResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x10\n\x08warnings\x18\x03 \x03(\t\"W\n\x16\x44\x65leteMcpServerRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05layer\x18\x03 \x01(\t\"8\n\x17\x44\x65leteMcpServerResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\t\"G\n\x15LoginMcpServerRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\"%\n\x16LoginMcpServerResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\"H\n\x16LogoutMcpServerRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\"\'\n\x17LogoutMcpServerResponse\x12\x0c\n\x04name\x18\x01 \x01(\t2\xbc\x03\n\nMcpService\x12X\n\x0eListMcpServers\x12\x1f.blitz.v1.ListMcpServersRequest\x1a .blitz.v1.ListMcpServersResponse\"\x03\x90\x02\x01\x12M\n\x0c\x41\x64\x64McpServer\x12\x1d.blitz.v1.AddMcpServerRequest\x1a\x1e.blitz.v1.AddMcpServerResponse\x12V\n\x0f\x44\x65leteMcpServer\x12 .blitz.v1.DeleteMcpServerRequest\x1a!.blitz.v1.DeleteMcpServerResponse\x12U\n\x0eLoginMcpServer\x12\x1f.blitz.v1.LoginMcpServerRequest\x1a .blitz.v1.LoginMcpServerResponse0\x01\x12V\n\x0fLogoutMcpServer\x12 .blitz.v1.LogoutMcpServerRequest\x1a!.blitz.v1.LogoutMcpServerResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,21 +35,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MCPSERVICE'].methods_by_name['ListMcpServers']._loaded_options = None
   _globals['_MCPSERVICE'].methods_by_name['ListMcpServers']._serialized_options = b'\220\002\001'
   _globals['_MCPSERVER']._serialized_start=63
-  _globals['_MCPSERVER']._serialized_end=234
-  _globals['_MCPTOOL']._serialized_start=236
-  _globals['_MCPTOOL']._serialized_end=299
-  _globals['_LISTMCPSERVERSREQUEST']._serialized_start=301
-  _globals['_LISTMCPSERVERSREQUEST']._serialized_end=401
-  _globals['_LISTMCPSERVERSRESPONSE']._serialized_start=403
-  _globals['_LISTMCPSERVERSRESPONSE']._serialized_end=483
-  _globals['_ADDMCPSERVERREQUEST']._serialized_start=485
-  _globals['_ADDMCPSERVERREQUEST']._serialized_end=589
-  _globals['_ADDMCPSERVERRESPONSE']._serialized_start=591
-  _globals['_ADDMCPSERVERRESPONSE']._serialized_end=661
-  _globals['_DELETEMCPSERVERREQUEST']._serialized_start=663
-  _globals['_DELETEMCPSERVERREQUEST']._serialized_end=750
-  _globals['_DELETEMCPSERVERRESPONSE']._serialized_start=752
-  _globals['_DELETEMCPSERVERRESPONSE']._serialized_end=808
-  _globals['_MCPSERVICE']._serialized_start=811
-  _globals['_MCPSERVICE']._serialized_end=1080
+  _globals['_MCPSERVER']._serialized_end=253
+  _globals['_MCPTOOL']._serialized_start=255
+  _globals['_MCPTOOL']._serialized_end=318
+  _globals['_LISTMCPSERVERSREQUEST']._serialized_start=320
+  _globals['_LISTMCPSERVERSREQUEST']._serialized_end=420
+  _globals['_LISTMCPSERVERSRESPONSE']._serialized_start=422
+  _globals['_LISTMCPSERVERSRESPONSE']._serialized_end=502
+  _globals['_ADDMCPSERVERREQUEST']._serialized_start=504
+  _globals['_ADDMCPSERVERREQUEST']._serialized_end=608
+  _globals['_ADDMCPSERVERRESPONSE']._serialized_start=610
+  _globals['_ADDMCPSERVERRESPONSE']._serialized_end=680
+  _globals['_DELETEMCPSERVERREQUEST']._serialized_start=682
+  _globals['_DELETEMCPSERVERREQUEST']._serialized_end=769
+  _globals['_DELETEMCPSERVERRESPONSE']._serialized_start=771
+  _globals['_DELETEMCPSERVERRESPONSE']._serialized_end=827
+  _globals['_LOGINMCPSERVERREQUEST']._serialized_start=829
+  _globals['_LOGINMCPSERVERREQUEST']._serialized_end=900
+  _globals['_LOGINMCPSERVERRESPONSE']._serialized_start=902
+  _globals['_LOGINMCPSERVERRESPONSE']._serialized_end=939
+  _globals['_LOGOUTMCPSERVERREQUEST']._serialized_start=941
+  _globals['_LOGOUTMCPSERVERREQUEST']._serialized_end=1013
+  _globals['_LOGOUTMCPSERVERRESPONSE']._serialized_start=1015
+  _globals['_LOGOUTMCPSERVERRESPONSE']._serialized_end=1054
+  _globals['_MCPSERVICE']._serialized_start=1057
+  _globals['_MCPSERVICE']._serialized_end=1501
 # @@protoc_insertion_point(module_scope)

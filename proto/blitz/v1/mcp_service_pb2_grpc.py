@@ -50,6 +50,16 @@ class McpServiceStub:
                 request_serializer=blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerResponse.FromString,
                 _registered_method=True)
+        self.LoginMcpServer = channel.unary_stream(
+                '/blitz.v1.McpService/LoginMcpServer',
+                request_serializer=blitz_dot_v1_dot_mcp__service__pb2.LoginMcpServerRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_mcp__service__pb2.LoginMcpServerResponse.FromString,
+                _registered_method=True)
+        self.LogoutMcpServer = channel.unary_unary(
+                '/blitz.v1.McpService/LogoutMcpServer',
+                request_serializer=blitz_dot_v1_dot_mcp__service__pb2.LogoutMcpServerRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_mcp__service__pb2.LogoutMcpServerResponse.FromString,
+                _registered_method=True)
 
 
 class McpServiceServicer:
@@ -77,6 +87,20 @@ class McpServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def LoginMcpServer(self, request, context):
+        """Logs in with OAuth. It sends the address to open in a browser, and ends once the tokens are stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogoutMcpServer(self, request, context):
+        """Forgets a server's tokens.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_McpServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -94,6 +118,16 @@ def add_McpServiceServicer_to_server(servicer, server):
                     servicer.DeleteMcpServer,
                     request_deserializer=blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerResponse.SerializeToString,
+            ),
+            'LoginMcpServer': grpc.unary_stream_rpc_method_handler(
+                    servicer.LoginMcpServer,
+                    request_deserializer=blitz_dot_v1_dot_mcp__service__pb2.LoginMcpServerRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_mcp__service__pb2.LoginMcpServerResponse.SerializeToString,
+            ),
+            'LogoutMcpServer': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogoutMcpServer,
+                    request_deserializer=blitz_dot_v1_dot_mcp__service__pb2.LogoutMcpServerRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_mcp__service__pb2.LogoutMcpServerResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +212,60 @@ class McpService:
             '/blitz.v1.McpService/DeleteMcpServer',
             blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerRequest.SerializeToString,
             blitz_dot_v1_dot_mcp__service__pb2.DeleteMcpServerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LoginMcpServer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/blitz.v1.McpService/LoginMcpServer',
+            blitz_dot_v1_dot_mcp__service__pb2.LoginMcpServerRequest.SerializeToString,
+            blitz_dot_v1_dot_mcp__service__pb2.LoginMcpServerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LogoutMcpServer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.McpService/LogoutMcpServer',
+            blitz_dot_v1_dot_mcp__service__pb2.LogoutMcpServerRequest.SerializeToString,
+            blitz_dot_v1_dot_mcp__service__pb2.LogoutMcpServerResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,10 @@ class McpServiceStub:
     """Writes a server into a settings file, and keeps the file's comments."""
     DeleteMcpServer: _grpc.UnaryUnaryMultiCallable[_mcp_service_pb2.DeleteMcpServerRequest, _mcp_service_pb2.DeleteMcpServerResponse]
     """Removes a server from settings files."""
+    LoginMcpServer: _grpc.UnaryStreamMultiCallable[_mcp_service_pb2.LoginMcpServerRequest, _mcp_service_pb2.LoginMcpServerResponse]
+    """Logs in with OAuth. It sends the address to open in a browser, and ends once the tokens are stored."""
+    LogoutMcpServer: _grpc.UnaryUnaryMultiCallable[_mcp_service_pb2.LogoutMcpServerRequest, _mcp_service_pb2.LogoutMcpServerResponse]
+    """Forgets a server's tokens."""
 
 @_typing.type_check_only
 class McpServiceAsyncStub(McpServiceStub):
@@ -51,6 +55,10 @@ class McpServiceAsyncStub(McpServiceStub):
     """Writes a server into a settings file, and keeps the file's comments."""
     DeleteMcpServer: _aio.UnaryUnaryMultiCallable[_mcp_service_pb2.DeleteMcpServerRequest, _mcp_service_pb2.DeleteMcpServerResponse]  # type: ignore[assignment]
     """Removes a server from settings files."""
+    LoginMcpServer: _aio.UnaryStreamMultiCallable[_mcp_service_pb2.LoginMcpServerRequest, _mcp_service_pb2.LoginMcpServerResponse]  # type: ignore[assignment]
+    """Logs in with OAuth. It sends the address to open in a browser, and ends once the tokens are stored."""
+    LogoutMcpServer: _aio.UnaryUnaryMultiCallable[_mcp_service_pb2.LogoutMcpServerRequest, _mcp_service_pb2.LogoutMcpServerResponse]  # type: ignore[assignment]
+    """Forgets a server's tokens."""
 
 class McpServiceServicer(metaclass=_abc_1.ABCMeta):
     """Lists and defines MCP servers. A change applies from the next prompt."""
@@ -78,5 +86,21 @@ class McpServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_mcp_service_pb2.DeleteMcpServerResponse, _abc.Awaitable[_mcp_service_pb2.DeleteMcpServerResponse]]:
         """Removes a server from settings files."""
+
+    @_abc_1.abstractmethod
+    def LoginMcpServer(
+        self,
+        request: _mcp_service_pb2.LoginMcpServerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_mcp_service_pb2.LoginMcpServerResponse], _abc.AsyncIterator[_mcp_service_pb2.LoginMcpServerResponse]]:
+        """Logs in with OAuth. It sends the address to open in a browser, and ends once the tokens are stored."""
+
+    @_abc_1.abstractmethod
+    def LogoutMcpServer(
+        self,
+        request: _mcp_service_pb2.LogoutMcpServerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_mcp_service_pb2.LogoutMcpServerResponse, _abc.Awaitable[_mcp_service_pb2.LogoutMcpServerResponse]]:
+        """Forgets a server's tokens."""
 
 def add_McpServiceServicer_to_server(servicer: McpServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

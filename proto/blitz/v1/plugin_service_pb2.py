@@ -26,7 +26,7 @@ from blitz.v1 import permission_service_pb2 as blitz_dot_v1_dot_permission__serv
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62litz/v1/plugin_service.proto\x12\x08\x62litz.v1\x1a!blitz/v1/permission_service.proto\x1a\x14\x62litz/v1/types.proto\"\x90\x02\n\x06Plugin\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x65nabled\x18\x02 \x01(\x08\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0e\n\x06source\x18\x05 \x01(\t\x12\x0b\n\x03ref\x18\x06 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x07 \x01(\t\x12\x0c\n\x04path\x18\x08 \x01(\t\x12\x0e\n\x06\x61gents\x18\t \x03(\t\x12\x0e\n\x06skills\x18\n \x03(\t\x12\x13\n\x0bmcp_servers\x18\x0b \x03(\t\x12\x1f\n\x06grants\x18\x0c \x03(\x0b\x32\x0f.blitz.v1.Grant\x12\x0e\n\x06unused\x18\r \x03(\t\x12\x10\n\x08warnings\x18\x0e \x03(\t\x12\x0e\n\x06\x64igest\x18\x0f \x01(\t\"s\n\x14InstallPluginRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0b\n\x03ref\x18\x03 \x01(\t\x12\x0e\n\x06plugin\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\"J\n\x15InstallPluginResponse\x12 \n\x06plugin\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Plugin\x12\x0f\n\x07updated\x18\x02 \x01(\x08\"\x14\n\x12ListPluginsRequest\"J\n\x13ListPluginsResponse\x12!\n\x07plugins\x18\x01 \x03(\x0b\x32\x10.blitz.v1.Plugin\x12\x10\n\x08warnings\x18\x02 \x03(\t\" \n\x10GetPluginRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"5\n\x11GetPluginResponse\x12 \n\x06plugin\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Plugin\"3\n\x13\x45nablePluginRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"8\n\x14\x45nablePluginResponse\x12 \n\x06plugin\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Plugin\"$\n\x14\x44isablePluginRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"9\n\x15\x44isablePluginResponse\x12 \n\x06plugin\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Plugin\"#\n\x13\x44\x65letePluginRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"$\n\x14\x44\x65letePluginResponse\x12\x0c\n\x04name\x18\x01 \x01(\t2\xed\x03\n\rPluginService\x12P\n\rInstallPlugin\x12\x1e.blitz.v1.InstallPluginRequest\x1a\x1f.blitz.v1.InstallPluginResponse\x12O\n\x0bListPlugins\x12\x1c.blitz.v1.ListPluginsRequest\x1a\x1d.blitz.v1.ListPluginsResponse\"\x03\x90\x02\x01\x12I\n\tGetPlugin\x12\x1a.blitz.v1.GetPluginRequest\x1a\x1b.blitz.v1.GetPluginResponse\"\x03\x90\x02\x01\x12M\n\x0c\x45nablePlugin\x12\x1d.blitz.v1.EnablePluginRequest\x1a\x1e.blitz.v1.EnablePluginResponse\x12P\n\rDisablePlugin\x12\x1e.blitz.v1.DisablePluginRequest\x1a\x1f.blitz.v1.DisablePluginResponse\x12M\n\x0c\x44\x65letePlugin\x12\x1d.blitz.v1.DeletePluginRequest\x1a\x1e.blitz.v1.DeletePluginResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62litz/v1/plugin_service.proto\x12\x08\x62litz.v1\x1a!blitz/v1/permission_service.proto\x1a\x14\x62litz/v1/types.proto\"\xc5\x02\n\x06Plugin\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x65nabled\x18\x02 \x01(\x08\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0e\n\x06source\x18\x05 \x01(\t\x12\x0b\n\x03ref\x18\x06 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x07 \x01(\t\x12\x0c\n\x04path\x18\x08 \x01(\t\x12\x0e\n\x06\x61gents\x18\t \x03(\t\x12\x0e\n\x06skills\x18\n \x03(\t\x12\x13\n\x0bmcp_servers\x18\x0b \x03(\t\x12\x1f\n\x06grants\x18\x0c \x03(\x0b\x32\x0f.blitz.v1.Grant\x12\x0e\n\x06unused\x18\r \x03(\t\x12\x10\n\x08warnings\x18\x0e \x03(\t\x12\x0e\n\x06\x64igest\x18\x0f \x01(\t\x12\x10\n\x08\x63ommands\x18\x10 \x03(\t\x12\r\n\x05hooks\x18\x11 \x03(\t\x12\x12\n\nrepository\x18\x12 \x01(\t\"s\n\x14InstallPluginRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0b\n\x03ref\x18\x03 \x01(\t\x12\x0e\n\x06plugin\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\"J\n\x15InstallPluginResponse\x12 \n\x06plugin\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Plugin\x12\x0f\n\x07updated\x18\x02 \x01(\x08\"E\n\x13UpdatePluginRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\"^\n\x14UpdatePluginResponse\x12 \n\x06plugin\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Plugin\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\x12\x13\n\x0bwas_enabled\x18\x03 \x01(\x08\"\x14\n\x12ListPluginsRequest\"J\n\x13ListPluginsResponse\x12!\n\x07plugins\x18\x01 \x03(\x0b\x32\x10.blitz.v1.Plugin\x12\x10\n\x08warnings\x18\x02 \x03(\t\" \n\x10GetPluginRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"5\n\x11GetPluginResponse\x12 \n\x06plugin\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Plugin\"3\n\x13\x45nablePluginRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"8\n\x14\x45nablePluginResponse\x12 \n\x06plugin\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Plugin\"$\n\x14\x44isablePluginRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"9\n\x15\x44isablePluginResponse\x12 \n\x06plugin\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Plugin\"#\n\x13\x44\x65letePluginRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"$\n\x14\x44\x65letePluginResponse\x12\x0c\n\x04name\x18\x01 \x01(\t2\xbc\x04\n\rPluginService\x12P\n\rInstallPlugin\x12\x1e.blitz.v1.InstallPluginRequest\x1a\x1f.blitz.v1.InstallPluginResponse\x12M\n\x0cUpdatePlugin\x12\x1d.blitz.v1.UpdatePluginRequest\x1a\x1e.blitz.v1.UpdatePluginResponse\x12O\n\x0bListPlugins\x12\x1c.blitz.v1.ListPluginsRequest\x1a\x1d.blitz.v1.ListPluginsResponse\"\x03\x90\x02\x01\x12I\n\tGetPlugin\x12\x1a.blitz.v1.GetPluginRequest\x1a\x1b.blitz.v1.GetPluginResponse\"\x03\x90\x02\x01\x12M\n\x0c\x45nablePlugin\x12\x1d.blitz.v1.EnablePluginRequest\x1a\x1e.blitz.v1.EnablePluginResponse\x12P\n\rDisablePlugin\x12\x1e.blitz.v1.DisablePluginRequest\x1a\x1f.blitz.v1.DisablePluginResponse\x12M\n\x0c\x44\x65letePlugin\x12\x1d.blitz.v1.DeletePluginRequest\x1a\x1e.blitz.v1.DeletePluginResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,31 +38,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PLUGINSERVICE'].methods_by_name['GetPlugin']._loaded_options = None
   _globals['_PLUGINSERVICE'].methods_by_name['GetPlugin']._serialized_options = b'\220\002\001'
   _globals['_PLUGIN']._serialized_start=101
-  _globals['_PLUGIN']._serialized_end=373
-  _globals['_INSTALLPLUGINREQUEST']._serialized_start=375
-  _globals['_INSTALLPLUGINREQUEST']._serialized_end=490
-  _globals['_INSTALLPLUGINRESPONSE']._serialized_start=492
-  _globals['_INSTALLPLUGINRESPONSE']._serialized_end=566
-  _globals['_LISTPLUGINSREQUEST']._serialized_start=568
-  _globals['_LISTPLUGINSREQUEST']._serialized_end=588
-  _globals['_LISTPLUGINSRESPONSE']._serialized_start=590
-  _globals['_LISTPLUGINSRESPONSE']._serialized_end=664
-  _globals['_GETPLUGINREQUEST']._serialized_start=666
-  _globals['_GETPLUGINREQUEST']._serialized_end=698
-  _globals['_GETPLUGINRESPONSE']._serialized_start=700
-  _globals['_GETPLUGINRESPONSE']._serialized_end=753
-  _globals['_ENABLEPLUGINREQUEST']._serialized_start=755
-  _globals['_ENABLEPLUGINREQUEST']._serialized_end=806
-  _globals['_ENABLEPLUGINRESPONSE']._serialized_start=808
-  _globals['_ENABLEPLUGINRESPONSE']._serialized_end=864
-  _globals['_DISABLEPLUGINREQUEST']._serialized_start=866
-  _globals['_DISABLEPLUGINREQUEST']._serialized_end=902
-  _globals['_DISABLEPLUGINRESPONSE']._serialized_start=904
-  _globals['_DISABLEPLUGINRESPONSE']._serialized_end=961
-  _globals['_DELETEPLUGINREQUEST']._serialized_start=963
-  _globals['_DELETEPLUGINREQUEST']._serialized_end=998
-  _globals['_DELETEPLUGINRESPONSE']._serialized_start=1000
-  _globals['_DELETEPLUGINRESPONSE']._serialized_end=1036
-  _globals['_PLUGINSERVICE']._serialized_start=1039
-  _globals['_PLUGINSERVICE']._serialized_end=1532
+  _globals['_PLUGIN']._serialized_end=426
+  _globals['_INSTALLPLUGINREQUEST']._serialized_start=428
+  _globals['_INSTALLPLUGINREQUEST']._serialized_end=543
+  _globals['_INSTALLPLUGINRESPONSE']._serialized_start=545
+  _globals['_INSTALLPLUGINRESPONSE']._serialized_end=619
+  _globals['_UPDATEPLUGINREQUEST']._serialized_start=621
+  _globals['_UPDATEPLUGINREQUEST']._serialized_end=690
+  _globals['_UPDATEPLUGINRESPONSE']._serialized_start=692
+  _globals['_UPDATEPLUGINRESPONSE']._serialized_end=786
+  _globals['_LISTPLUGINSREQUEST']._serialized_start=788
+  _globals['_LISTPLUGINSREQUEST']._serialized_end=808
+  _globals['_LISTPLUGINSRESPONSE']._serialized_start=810
+  _globals['_LISTPLUGINSRESPONSE']._serialized_end=884
+  _globals['_GETPLUGINREQUEST']._serialized_start=886
+  _globals['_GETPLUGINREQUEST']._serialized_end=918
+  _globals['_GETPLUGINRESPONSE']._serialized_start=920
+  _globals['_GETPLUGINRESPONSE']._serialized_end=973
+  _globals['_ENABLEPLUGINREQUEST']._serialized_start=975
+  _globals['_ENABLEPLUGINREQUEST']._serialized_end=1026
+  _globals['_ENABLEPLUGINRESPONSE']._serialized_start=1028
+  _globals['_ENABLEPLUGINRESPONSE']._serialized_end=1084
+  _globals['_DISABLEPLUGINREQUEST']._serialized_start=1086
+  _globals['_DISABLEPLUGINREQUEST']._serialized_end=1122
+  _globals['_DISABLEPLUGINRESPONSE']._serialized_start=1124
+  _globals['_DISABLEPLUGINRESPONSE']._serialized_end=1181
+  _globals['_DELETEPLUGINREQUEST']._serialized_start=1183
+  _globals['_DELETEPLUGINREQUEST']._serialized_end=1218
+  _globals['_DELETEPLUGINRESPONSE']._serialized_start=1220
+  _globals['_DELETEPLUGINRESPONSE']._serialized_end=1256
+  _globals['_PLUGINSERVICE']._serialized_start=1259
+  _globals['_PLUGINSERVICE']._serialized_end=1831
 # @@protoc_insertion_point(module_scope)

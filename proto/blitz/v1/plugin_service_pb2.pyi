@@ -41,6 +41,9 @@ class Plugin(_message.Message):
     UNUSED_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    COMMANDS_FIELD_NUMBER: _builtins.int
+    HOOKS_FIELD_NUMBER: _builtins.int
+    REPOSITORY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     enabled: _builtins.bool
     version: _builtins.str
@@ -55,6 +58,8 @@ class Plugin(_message.Message):
     """Where the copy is."""
     digest: _builtins.str
     """Of this copy and its grants, for EnablePlugin."""
+    repository: _builtins.str
+    """The repository that its marketplace sent Blitz to, if any. The commit is then of that."""
     @_builtins.property
     def agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -67,10 +72,16 @@ class Plugin(_message.Message):
 
     @_builtins.property
     def unused(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Its parts that Blitz does not use, such as hooks."""
+        """Its parts that Blitz does not use, such as themes."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def hooks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The event of each hook."""
+
     def __init__(
         self,
         *,
@@ -89,10 +100,13 @@ class Plugin(_message.Message):
         unused: _abc.Iterable[_builtins.str] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         digest: _builtins.str = ...,
+        commands: _abc.Iterable[_builtins.str] | None = ...,
+        hooks: _abc.Iterable[_builtins.str] | None = ...,
+        repository: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "commit", b"commit", "description", b"description", "digest", b"digest", "enabled", b"enabled", "grants", b"grants", "mcp_servers", b"mcp_servers", "name", b"name", "path", b"path", "ref", b"ref", "skills", b"skills", "source", b"source", "unused", b"unused", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "commands", b"commands", "commit", b"commit", "description", b"description", "digest", b"digest", "enabled", b"enabled", "grants", b"grants", "hooks", b"hooks", "mcp_servers", b"mcp_servers", "name", b"name", "path", b"path", "ref", b"ref", "repository", b"repository", "skills", b"skills", "source", b"source", "unused", b"unused", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -110,7 +124,7 @@ class InstallPluginRequest(_message.Message):
     PLUGIN_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     source: _builtins.str
-    """A folder, or a git URL."""
+    """A folder, a git URL, or NAME@MARKETPLACE."""
     ref: _builtins.str
     """A branch, a tag or a full commit id. With one, a folder is read as a git repository."""
     plugin: _builtins.str
@@ -163,6 +177,62 @@ class InstallPluginResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___InstallPluginResponse: _TypeAlias = InstallPluginResponse  # noqa: Y015
+
+@_typing.final
+class UpdatePluginRequest(_message.Message):
+    """Which plugin."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def caller(self) -> _types_pb2.Caller:
+        """Git runs with its environment."""
+
+    def __init__(
+        self,
+        *,
+        caller: _types_pb2.Caller | None = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdatePluginRequest: _TypeAlias = UpdatePluginRequest  # noqa: Y015
+
+@_typing.final
+class UpdatePluginResponse(_message.Message):
+    """The plugin as it now is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLUGIN_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
+    WAS_ENABLED_FIELD_NUMBER: _builtins.int
+    changed: _builtins.bool
+    """Its files have changed."""
+    was_enabled: _builtins.bool
+    @_builtins.property
+    def plugin(self) -> Global___Plugin: ...
+    def __init__(
+        self,
+        *,
+        plugin: Global___Plugin | None = ...,
+        changed: _builtins.bool = ...,
+        was_enabled: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plugin", b"plugin"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "plugin", b"plugin", "was_enabled", b"was_enabled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdatePluginResponse: _TypeAlias = UpdatePluginResponse  # noqa: Y015
 
 @_typing.final
 class ListPluginsRequest(_message.Message):

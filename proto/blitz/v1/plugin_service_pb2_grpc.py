@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class PluginServiceStub:
-    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt.
+    """Installs bundles of agents, skills, commands, hooks and MCP servers, for every workspace. A change applies from the next prompt.
     """
 
     def __init__(self, channel):
@@ -39,6 +39,11 @@ class PluginServiceStub:
                 '/blitz.v1.PluginService/InstallPlugin',
                 request_serializer=blitz_dot_v1_dot_plugin__service__pb2.InstallPluginRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_plugin__service__pb2.InstallPluginResponse.FromString,
+                _registered_method=True)
+        self.UpdatePlugin = channel.unary_unary(
+                '/blitz.v1.PluginService/UpdatePlugin',
+                request_serializer=blitz_dot_v1_dot_plugin__service__pb2.UpdatePluginRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_plugin__service__pb2.UpdatePluginResponse.FromString,
                 _registered_method=True)
         self.ListPlugins = channel.unary_unary(
                 '/blitz.v1.PluginService/ListPlugins',
@@ -68,12 +73,19 @@ class PluginServiceStub:
 
 
 class PluginServiceServicer:
-    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt.
+    """Installs bundles of agents, skills, commands, hooks and MCP servers, for every workspace. A change applies from the next prompt.
     """
 
     def InstallPlugin(self, request, context):
         """Copies a plugin into the home, in place of any of that name. A failure changes nothing.
         One that has grants stays disabled, unless it was enabled and none of its files has changed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdatePlugin(self, request, context):
+        """Installs a plugin again from where it came from, as InstallPlugin would.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -122,6 +134,11 @@ def add_PluginServiceServicer_to_server(servicer, server):
                     request_deserializer=blitz_dot_v1_dot_plugin__service__pb2.InstallPluginRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_plugin__service__pb2.InstallPluginResponse.SerializeToString,
             ),
+            'UpdatePlugin': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdatePlugin,
+                    request_deserializer=blitz_dot_v1_dot_plugin__service__pb2.UpdatePluginRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_plugin__service__pb2.UpdatePluginResponse.SerializeToString,
+            ),
             'ListPlugins': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPlugins,
                     request_deserializer=blitz_dot_v1_dot_plugin__service__pb2.ListPluginsRequest.FromString,
@@ -156,7 +173,7 @@ def add_PluginServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class PluginService:
-    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt.
+    """Installs bundles of agents, skills, commands, hooks and MCP servers, for every workspace. A change applies from the next prompt.
     """
 
     @staticmethod
@@ -176,6 +193,33 @@ class PluginService:
             '/blitz.v1.PluginService/InstallPlugin',
             blitz_dot_v1_dot_plugin__service__pb2.InstallPluginRequest.SerializeToString,
             blitz_dot_v1_dot_plugin__service__pb2.InstallPluginResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdatePlugin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.PluginService/UpdatePlugin',
+            blitz_dot_v1_dot_plugin__service__pb2.UpdatePluginRequest.SerializeToString,
+            blitz_dot_v1_dot_plugin__service__pb2.UpdatePluginResponse.FromString,
             options,
             channel_credentials,
             insecure,

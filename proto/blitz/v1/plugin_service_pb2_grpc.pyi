@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class PluginServiceStub:
-    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt."""
+    """Installs bundles of agents, skills, commands, hooks and MCP servers, for every workspace. A change applies from the next prompt."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -37,6 +37,8 @@ class PluginServiceStub:
     """Copies a plugin into the home, in place of any of that name. A failure changes nothing.
     One that has grants stays disabled, unless it was enabled and none of its files has changed.
     """
+    UpdatePlugin: _grpc.UnaryUnaryMultiCallable[_plugin_service_pb2.UpdatePluginRequest, _plugin_service_pb2.UpdatePluginResponse]
+    """Installs a plugin again from where it came from, as InstallPlugin would."""
     ListPlugins: _grpc.UnaryUnaryMultiCallable[_plugin_service_pb2.ListPluginsRequest, _plugin_service_pb2.ListPluginsResponse]
     """The plugins that are installed."""
     GetPlugin: _grpc.UnaryUnaryMultiCallable[_plugin_service_pb2.GetPluginRequest, _plugin_service_pb2.GetPluginResponse]
@@ -50,13 +52,15 @@ class PluginServiceStub:
 
 @_typing.type_check_only
 class PluginServiceAsyncStub(PluginServiceStub):
-    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt."""
+    """Installs bundles of agents, skills, commands, hooks and MCP servers, for every workspace. A change applies from the next prompt."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     InstallPlugin: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.InstallPluginRequest, _plugin_service_pb2.InstallPluginResponse]  # type: ignore[assignment]
     """Copies a plugin into the home, in place of any of that name. A failure changes nothing.
     One that has grants stays disabled, unless it was enabled and none of its files has changed.
     """
+    UpdatePlugin: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.UpdatePluginRequest, _plugin_service_pb2.UpdatePluginResponse]  # type: ignore[assignment]
+    """Installs a plugin again from where it came from, as InstallPlugin would."""
     ListPlugins: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.ListPluginsRequest, _plugin_service_pb2.ListPluginsResponse]  # type: ignore[assignment]
     """The plugins that are installed."""
     GetPlugin: _aio.UnaryUnaryMultiCallable[_plugin_service_pb2.GetPluginRequest, _plugin_service_pb2.GetPluginResponse]  # type: ignore[assignment]
@@ -69,7 +73,7 @@ class PluginServiceAsyncStub(PluginServiceStub):
     """Removes a plugin, even a damaged one."""
 
 class PluginServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Installs bundles of agents, skills and MCP servers, for every workspace. A change applies from the next prompt."""
+    """Installs bundles of agents, skills, commands, hooks and MCP servers, for every workspace. A change applies from the next prompt."""
 
     @_abc_1.abstractmethod
     def InstallPlugin(
@@ -80,6 +84,14 @@ class PluginServiceServicer(metaclass=_abc_1.ABCMeta):
         """Copies a plugin into the home, in place of any of that name. A failure changes nothing.
         One that has grants stays disabled, unless it was enabled and none of its files has changed.
         """
+
+    @_abc_1.abstractmethod
+    def UpdatePlugin(
+        self,
+        request: _plugin_service_pb2.UpdatePluginRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plugin_service_pb2.UpdatePluginResponse, _abc.Awaitable[_plugin_service_pb2.UpdatePluginResponse]]:
+        """Installs a plugin again from where it came from, as InstallPlugin would."""
 
     @_abc_1.abstractmethod
     def ListPlugins(

@@ -55,6 +55,7 @@ class RunSpec(_message.Message):
     ITEMS_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     JSON_SCHEMA_FIELD_NUMBER: _builtins.int
+    COMMAND_MODEL_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """As in Run."""
     directory: _builtins.str
@@ -83,6 +84,8 @@ class RunSpec(_message.Message):
     batch: _builtins.str
     """The batch that it is an item of."""
     json_schema: _builtins.str
+    command_model: _builtins.str
+    """The model that the prompt's /command asks for, as written."""
     @_builtins.property
     def choices(self) -> _types_pb2.Choices: ...
     @_builtins.property
@@ -133,10 +136,11 @@ class RunSpec(_message.Message):
         items: _abc.Iterable[Global___BatchItemSpec] | None = ...,
         follow: Global___FollowSpec | None = ...,
         json_schema: _builtins.str | None = ...,
+        command_model: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_json_schema", b"_json_schema", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "delegate_to", b"delegate_to", "follow", b"follow", "json_schema", b"json_schema", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "queue", b"queue", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_command_model", b"_command_model", "_delegate_to", b"_delegate_to", "_json_schema", b"_json_schema", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "command_model", b"command_model", "delegate_to", b"delegate_to", "follow", b"follow", "json_schema", b"json_schema", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "queue", b"queue", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_delegate_to", b"_delegate_to", "_json_schema", b"_json_schema", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "awaited", b"awaited", "background", b"background", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "compact", b"compact", "default_mode", b"default_mode", "delegate_to", b"delegate_to", "directory", b"directory", "follow", b"follow", "interactive", b"interactive", "items", b"items", "json_schema", b"json_schema", "kind", b"kind", "land", b"land", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "models", b"models", "no_input", b"no_input", "queue", b"queue", "starts_runs", b"starts_runs", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_command_model", b"_command_model", "_delegate_to", b"_delegate_to", "_json_schema", b"_json_schema", "_land_on", b"_land_on", "_queue", b"_queue", "_worker", b"_worker", "after", b"after", "awaited", b"awaited", "background", b"background", "batch", b"batch", "best_of", b"best_of", "check", b"check", "choices", b"choices", "command_model", b"command_model", "compact", b"compact", "default_mode", b"default_mode", "delegate_to", b"delegate_to", "directory", b"directory", "follow", b"follow", "interactive", b"interactive", "items", b"items", "json_schema", b"json_schema", "kind", b"kind", "land", b"land", "land_on", b"land_on", "landing", b"landing", "limits", b"limits", "merge", b"merge", "models", b"models", "no_input", b"no_input", "queue", b"queue", "starts_runs", b"starts_runs", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -144,6 +148,8 @@ class RunSpec(_message.Message):
     _WhichOneofArgType__batch: _TypeAlias = _typing.Literal["_batch", b"_batch"]  # noqa: Y015
     _WhichOneofReturnType__best_of: _TypeAlias = _typing.Literal["best_of"]  # noqa: Y015
     _WhichOneofArgType__best_of: _TypeAlias = _typing.Literal["_best_of", b"_best_of"]  # noqa: Y015
+    _WhichOneofReturnType__command_model: _TypeAlias = _typing.Literal["command_model"]  # noqa: Y015
+    _WhichOneofArgType__command_model: _TypeAlias = _typing.Literal["_command_model", b"_command_model"]  # noqa: Y015
     _WhichOneofReturnType__delegate_to: _TypeAlias = _typing.Literal["delegate_to"]  # noqa: Y015
     _WhichOneofArgType__delegate_to: _TypeAlias = _typing.Literal["_delegate_to", b"_delegate_to"]  # noqa: Y015
     _WhichOneofReturnType__json_schema: _TypeAlias = _typing.Literal["json_schema"]  # noqa: Y015
@@ -160,6 +166,8 @@ class RunSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__batch) -> _WhichOneofReturnType__batch | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__best_of) -> _WhichOneofReturnType__best_of | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__command_model) -> _WhichOneofReturnType__command_model | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__delegate_to) -> _WhichOneofReturnType__delegate_to | None: ...
     @_typing.overload

@@ -80,6 +80,11 @@ class SessionServiceStub:
                 request_serializer=blitz_dot_v1_dot_session__service__pb2.DeleteSessionRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_session__service__pb2.DeleteSessionResponse.FromString,
                 _registered_method=True)
+        self.LeaveSession = channel.unary_unary(
+                '/blitz.v1.SessionService/LeaveSession',
+                request_serializer=blitz_dot_v1_dot_session__service__pb2.LeaveSessionRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_session__service__pb2.LeaveSessionResponse.FromString,
+                _registered_method=True)
 
 
 class SessionServiceServicer:
@@ -150,6 +155,13 @@ class SessionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def LeaveSession(self, request, context):
+        """Says that the person has left a conversation, which runs its SessionEnd hooks. It can still be continued.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SessionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -197,6 +209,11 @@ def add_SessionServiceServicer_to_server(servicer, server):
                     servicer.DeleteSession,
                     request_deserializer=blitz_dot_v1_dot_session__service__pb2.DeleteSessionRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_session__service__pb2.DeleteSessionResponse.SerializeToString,
+            ),
+            'LeaveSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.LeaveSession,
+                    request_deserializer=blitz_dot_v1_dot_session__service__pb2.LeaveSessionRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_session__service__pb2.LeaveSessionResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -443,6 +460,33 @@ class SessionService:
             '/blitz.v1.SessionService/DeleteSession',
             blitz_dot_v1_dot_session__service__pb2.DeleteSessionRequest.SerializeToString,
             blitz_dot_v1_dot_session__service__pb2.DeleteSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LeaveSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SessionService/LeaveSession',
+            blitz_dot_v1_dot_session__service__pb2.LeaveSessionRequest.SerializeToString,
+            blitz_dot_v1_dot_session__service__pb2.LeaveSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -53,6 +53,8 @@ class SessionServiceStub:
     """Names are unique across the daemon."""
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.DeleteSessionRequest, _session_service_pb2.DeleteSessionResponse]
     """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
+    LeaveSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.LeaveSessionRequest, _session_service_pb2.LeaveSessionResponse]
+    """Says that the person has left a conversation, which runs its SessionEnd hooks. It can still be continued."""
 
 @_typing.type_check_only
 class SessionServiceAsyncStub(SessionServiceStub):
@@ -79,6 +81,8 @@ class SessionServiceAsyncStub(SessionServiceStub):
     """Names are unique across the daemon."""
     DeleteSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.DeleteSessionRequest, _session_service_pb2.DeleteSessionResponse]  # type: ignore[assignment]
     """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
+    LeaveSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.LeaveSessionRequest, _session_service_pb2.LeaveSessionResponse]  # type: ignore[assignment]
+    """Says that the person has left a conversation, which runs its SessionEnd hooks. It can still be continued."""
 
 class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Makes, reads and tidies sessions. Each `id` is a session's id or name, or the id of one of its runs."""
@@ -156,5 +160,13 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_session_service_pb2.DeleteSessionResponse, _abc.Awaitable[_session_service_pb2.DeleteSessionResponse]]:
         """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
+
+    @_abc_1.abstractmethod
+    def LeaveSession(
+        self,
+        request: _session_service_pb2.LeaveSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_service_pb2.LeaveSessionResponse, _abc.Awaitable[_session_service_pb2.LeaveSessionResponse]]:
+        """Says that the person has left a conversation, which runs its SessionEnd hooks. It can still be continued."""
 
 def add_SessionServiceServicer_to_server(servicer: SessionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

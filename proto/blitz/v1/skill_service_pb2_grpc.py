@@ -83,7 +83,7 @@ class SkillServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExpandSkill(self, request, context):
-        """The text with which a person invokes a skill. Send it as the `input` of a prompt or message.
+        """The text that a prompt of the form /NAME ARGUMENTS gives the model, with any inline shell not run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

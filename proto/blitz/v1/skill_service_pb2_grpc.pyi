@@ -40,7 +40,7 @@ class SkillServiceStub:
     CheckSkills: _grpc.UnaryUnaryMultiCallable[_skill_service_pb2.CheckSkillsRequest, _skill_service_pb2.CheckSkillsResponse]
     """What is wrong with skills."""
     ExpandSkill: _grpc.UnaryUnaryMultiCallable[_skill_service_pb2.ExpandSkillRequest, _skill_service_pb2.ExpandSkillResponse]
-    """The text with which a person invokes a skill. Send it as the `input` of a prompt or message."""
+    """The text that a prompt of the form /NAME ARGUMENTS gives the model, with any inline shell not run."""
 
 @_typing.type_check_only
 class SkillServiceAsyncStub(SkillServiceStub):
@@ -54,7 +54,7 @@ class SkillServiceAsyncStub(SkillServiceStub):
     CheckSkills: _aio.UnaryUnaryMultiCallable[_skill_service_pb2.CheckSkillsRequest, _skill_service_pb2.CheckSkillsResponse]  # type: ignore[assignment]
     """What is wrong with skills."""
     ExpandSkill: _aio.UnaryUnaryMultiCallable[_skill_service_pb2.ExpandSkillRequest, _skill_service_pb2.ExpandSkillResponse]  # type: ignore[assignment]
-    """The text with which a person invokes a skill. Send it as the `input` of a prompt or message."""
+    """The text that a prompt of the form /NAME ARGUMENTS gives the model, with any inline shell not run."""
 
 class SkillServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reads skills: folders with a SKILL.md. A change to one applies from the next run."""
@@ -89,6 +89,6 @@ class SkillServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _skill_service_pb2.ExpandSkillRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_skill_service_pb2.ExpandSkillResponse, _abc.Awaitable[_skill_service_pb2.ExpandSkillResponse]]:
-        """The text with which a person invokes a skill. Send it as the `input` of a prompt or message."""
+        """The text that a prompt of the form /NAME ARGUMENTS gives the model, with any inline shell not run."""
 
 def add_SkillServiceServicer_to_server(servicer: SkillServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

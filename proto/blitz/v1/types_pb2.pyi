@@ -131,6 +131,7 @@ class Choices(_message.Message):
     PERSONA_FIELD_NUMBER: _builtins.int
     MODEL_FOR_ALL_FIELD_NUMBER: _builtins.int
     FALLBACK_MODELS_FIELD_NUMBER: _builtins.int
+    ADD_DIRS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     model: _builtins.str
     """"provider/model"."""
@@ -158,6 +159,10 @@ class Choices(_message.Message):
     def fallback_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """To go on with, in order, when a model is out of quota, overloaded or down. They replace earlier ones."""
 
+    @_builtins.property
+    def add_dirs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """More folders to read and write, besides the workspace. They add to the session's and to those in settings."""
+
     def __init__(
         self,
         *,
@@ -173,10 +178,11 @@ class Choices(_message.Message):
         persona: _builtins.str | None = ...,
         model_for_all: _builtins.bool | None = ...,
         fallback_models: _abc.Iterable[_builtins.str] | None = ...,
+        add_dirs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_model_for_all", b"_model_for_all", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "effort", b"effort", "model", b"model", "model_for_all", b"model_for_all", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_model_for_all", b"_model_for_all", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "agency", b"agency", "agent", b"agent", "allow", b"allow", "ask", b"ask", "deny", b"deny", "effort", b"effort", "fallback_models", b"fallback_models", "model", b"model", "model_for_all", b"model_for_all", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agency", b"_agency", "_agent", b"_agent", "_effort", b"_effort", "_model", b"_model", "_model_for_all", b"_model_for_all", "_permission_mode", b"_permission_mode", "_persona", b"_persona", "_sandbox", b"_sandbox", "add_dirs", b"add_dirs", "agency", b"agency", "agent", b"agent", "allow", b"allow", "ask", b"ask", "deny", b"deny", "effort", b"effort", "fallback_models", b"fallback_models", "model", b"model", "model_for_all", b"model_for_all", "permission_mode", b"permission_mode", "persona", b"persona", "sandbox", b"sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agency: _TypeAlias = _typing.Literal["agency"]  # noqa: Y015
     _WhichOneofArgType__agency: _TypeAlias = _typing.Literal["_agency", b"_agency"]  # noqa: Y015
@@ -871,7 +877,7 @@ class Decision(_message.Message):
     verdict: _builtins.str
     """allow, ask or deny."""
     by: _builtins.str
-    """rule, mode, guard (a check that no setting lifts), reviewer or person."""
+    """rule, mode, guard (a check that no setting lifts), hook, reviewer or person."""
     reason: _builtins.str
     subject: _builtins.str
     """The command or path that it turned on."""

@@ -15,6 +15,10 @@ export function noteOn(event) {
     const when = event.delay_seconds ? ` in ${duration(Math.ceil(event.delay_seconds))}` : "";
     return { text: `${event.error} ${step}${when}.`, isWarning: true };
   }
+  if (event.type === "hook_finished" && event.outcome !== "passed") {
+    const how = event.outcome === "blocked" ? "blocked" : `failed (${event.brief})`;
+    return { text: `The ${event.event} hook ${how}: ${event.output || event.command}`, isWarning: true };
+  }
   const text = news(event);
   return text ? { text } : null;
 }

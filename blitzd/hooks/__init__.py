@@ -1,0 +1,1 @@
+"""Running the hooks of users, projects and plugins, as Claude Code does."""
