@@ -157,12 +157,9 @@ def compacted(entries: list[Entry], how: ContextCompacted, run: str) -> list[Ent
             return [*map(_without_output, old), *recent]
         case Method.SUMMARIZE:
             summary = f"<blitz>A summary stands in for the earlier conversation:\n\n{how.summary}</blitz>"
-            latest = {entry.standing: entry for entry in entries if entry.standing}
-            kept = [
-                _as_message(entry)
-                for entry in old
-                if entry.task_of == run or latest.get(entry.standing) is entry
-            ]
+            latest = {entry.standing.partition("\n")[0]: entry for entry in entries if entry.standing}
+            standing = set(map(id, latest.values()))
+            kept = [_as_message(entry) for entry in old if entry.task_of == run or id(entry) in standing]
             return [*kept, Entry(how.through_seq, UserMessage(summary)), *recent]
     return [*(entry if entry.task_of == run else _trimmed(entry, how.max_chars) for entry in old), *recent]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import HookFinished, MessageQueued, Notice
-from blitz.words import HookOutcome, Level, Mode, Reason, Sender, State
+from blitz.words import HookOutcome, Level, Mode, Reason, Sender, State, Verdict
 from blitzd.core.concurrency import uncancellable
 from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.model import ChatMessage
@@ -24,6 +24,8 @@ from blitzd.undo.calls import recording
 from blitzd.undo.recorder import Recorder
 
 _MAX_LOGGED_CHARS = 4000
+# These run as the person goes back to their files, whose edits undo could not tell from the hook's.
+_CALL_THE_PERSON = (HookEvent.NOTIFICATION, HookEvent.SESSION_END, HookEvent.STOP_FAILURE)
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,19 @@ class Hooks:
             if hook.event is event and hook.matches(names) and (not hook.condition or fits(hook.condition)):
                 matching.setdefault((hook.line, hook.plugin_root), hook)
         answers: list[Answer] = []
-        for hook in matching.values():
-            async with self._turn:
-                answers.append(answer := await self._call(hook, fields))
+        hooks, outdated = list(matching.values()), 0
+        for number, hook in enumerate(hooks):
+            answers.append(answer := await self._call(hook, fields))
             if answer.tool_input:
                 fields = {**fields, "tool_input": answer.tool_input}
+                # What the user's hooks let pass is no longer the call that will be made.
+                outdated = outdated if hook.owner == "user" else number
+        for number in range(outdated):
+            answer = (
+                await self._call(hooks[number], fields) if hooks[number].owner == "user" else answers[number]
+            )
+            is_void = answer.tool_input and answer.verdict is Verdict.ALLOW
+            answers[number] = replace(answer, tool_input=None, verdict=None if is_void else answer.verdict)
         return combined(answers)
 
     def tell_model(self, event: HookEvent, *texts: str) -> None:
@@ -87,9 +97,10 @@ class Hooks:
 
     async def _call(self, hook: Hook, fields: Mapping[str, object]) -> Answer:
         workdir = self.site.workdir
+        recorder = None if hook.owner == "user" and hook.event in _CALL_THE_PERSON else self.recorder
         try:
-            payload = await asyncio.to_thread(self._payload, hook, fields, self.messages())
-            async with recording(self.recorder, workdir, self.log, self.site.access(hook)):
+            async with self._turn, recording(recorder, workdir, self.log, self.site.access(hook)):
+                payload = await asyncio.to_thread(self._payload, hook, fields, self.messages())
                 ran = await self.site.run(hook, payload)
         except (OSError, ToolError) as error:
             ran = HookResult(None, "could not start", stderr=str(error))

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from blitz.text import sendable
@@ -43,6 +45,7 @@ _TOOLS: dict[str, tuple[str, dict[str, str]]] = {
     "exit_plan_mode": ("ExitPlanMode", {}),
 }
 _NO_TEXT = {"old_string": "", "new_string": ""}
+_FILE_HEADING = re.compile(r"^(?:--- .*\n\+\+\+ (.*)|\*\*\* \w+ File: (.*))$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -99,19 +102,23 @@ def _by_effect(tool: Tool, effect: Effect) -> Iterator[tuple[str, dict[str, Any]
         case Delegate():
             yield "Agent", _arguments(tool) | {"subagent_type": effect.agent}
         case Write():
-            path, lines = str(effect.path), getattr(tool, "patch", "").splitlines()
-            old, new = (
-                "\n".join(
-                    line[1:] for line in lines if line.startswith(sign) and not line.startswith(sign * 3)
-                )
-                for sign in "-+"
-            )
+            path, lines = str(effect.path), list(_patch_lines(getattr(tool, "patch", ""), effect.path))
+            old, new = ("\n".join(line[1:] for line in lines if line.startswith(sign)) for sign in "-+")
             if os.path.lexists(path):
                 yield "Edit", {"file_path": path, "old_string": old, "new_string": new}
             else:
                 yield "Write", {"file_path": path, "content": new}
             if tool.name == "delete_file":
                 yield "Bash", {"command": f"rm {shlex.quote(path)}"}
+
+
+def _patch_lines(patch: str, file: Path) -> Iterator[str]:
+    """The lines of a patch that are about one file. If no heading names it, all of them."""
+    first, *rest = _FILE_HEADING.split(patch)
+    sections = [(" ".join(filter(None, rest[n : n + 2])), rest[n + 2]) for n in range(0, len(rest), 3)]
+    own = [text for heading, text in sections if file.name in heading]
+    for text in own or [first, *(text for _, text in sections)]:
+        yield from text.splitlines()
 
 
 def as_transcript(messages: Sequence[ChatMessage], session: str) -> bytes:

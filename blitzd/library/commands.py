@@ -9,13 +9,10 @@ from pathlib import Path
 from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitz.v1.permission_service_pb2 import Grant
-from blitz.words import Verdict
 from blitzd.core.caller import Caller
-from blitzd.core.rules import KINDS
 from blitzd.core.unused import Unused
 from blitzd.fs.paths import inside, real
 from blitzd.library.agents.grants import is_scripted
-from blitzd.library.agents.tool_lists import split_list
 from blitzd.library.cache import BrokenFile, FileCache
 from blitzd.library.discovery import Folder, markdown_files
 from blitzd.library.front_matter import Entry, UnreadableError, by_key, decode, snake_case, split
@@ -23,15 +20,14 @@ from blitzd.library.installed_plugins import Plugin
 from blitzd.library.names import prefixed
 from blitzd.library.skills import argument_hint, argument_names
 from blitzd.library.templates import Template
-from blitzd.settings.claude_code import config_folder, translate_rule
+from blitzd.library.tool_rules import allow_rules, deny_rules
+from blitzd.settings.claude_code import config_folder
 from blitzd.settings.trust import TrustFile, grant_of
 
 _USED_KEYS = ("description", "argument_hint", "arguments", "allowed_tools", "disallowed_tools", "model")
 # These would change how the command runs, so `blitz context` says that they don't.
 _UNUSED_KEYS = ("context", "agent", "hooks", "effort", "shell")
 _OTHER_KEYS = ("name", "disable_model_invocation", "user_invocable", "version", "author", "tags")
-_PATTERNS = re.compile(r"(Bash)\((.*)\)", re.DOTALL | re.IGNORECASE)
-_NEXT_PATTERN = re.compile(r"(?<=\*),\s*")
 
 
 @dataclass(frozen=True)
@@ -135,8 +131,8 @@ def parse_command(content: bytes, path: Path) -> Command | BrokenFile:
             raise UnreadableError(
                 source, None, "it has no text to send. Write the prompt below any front matter"
             )
-        allow, unused = _allowed(keys.get("allowed_tools"), source)
-        deny = _denied(keys.get("disallowed_tools"), source)
+        allow, unused = allow_rules(keys.get("allowed_tools"), source)
+        deny = deny_rules(keys.get("disallowed_tools"), source)
     except UnreadableError as error:
         return BrokenFile("", path, str(error))
     unused += [
@@ -169,43 +165,3 @@ def _as_word(written: str) -> str:
 def _text(keys: Mapping[str, Entry], key: str) -> str:
     value = keys[key].value if key in keys else ""
     return sendable(" ".join(map(str, value)) if isinstance(value, list) else str(value)).strip()
-
-
-def _entries(entry: Entry | None) -> Iterator[str]:
-    """`Bash(a:*, b:*)` is two rules. Raises ValueError."""
-    for written in split_list(entry.value if entry else None):
-        form = _PATTERNS.fullmatch(written)
-        yield from (f"Bash({each})" for each in _NEXT_PATTERN.split(form[2])) if form else [written]
-
-
-def _allowed(entry: Entry | None, source: str) -> tuple[list[str], list[Unused]]:
-    """Only the rules that can spare a question. Reading and delegating never ask."""
-    rules, unused = [], []
-    try:
-        for written in _entries(entry):
-            try:
-                rule = translate_rule(written, Verdict.ALLOW, source)
-            except ValueError as error:
-                unused.append(
-                    Unused("permission", f"the allow rule {one_line(written, 80)}", source, str(error))
-                )
-                continue
-            if rule.name in {*KINDS, "web_search", "notebook_edit"} - {
-                "read",
-                "agent",
-                "skill",
-            } or rule.name.startswith("mcp__"):
-                rules.append(str(rule))
-    except ValueError as error:
-        unused.append(Unused("permission", "allowed-tools", source, str(error)))
-    return list(dict.fromkeys(rules)), unused
-
-
-def _denied(entry: Entry | None, source: str) -> list[str]:
-    """A denial that can't be read stops the command, so that it never runs without one."""
-    try:
-        return [str(translate_rule(written, Verdict.DENY, source)) for written in _entries(entry)]
-    except ValueError as error:
-        raise UnreadableError(
-            source, entry.line if entry else None, f"bad disallowed-tools: {error}"
-        ) from None

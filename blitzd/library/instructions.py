@@ -1,5 +1,6 @@
 """AGENTS.md, CLAUDE.md and rule files: what people want every agent to know."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +33,10 @@ _OTHER_PEOPLES = {".git", "node_modules", "site-packages", ".venv"}
 # Not a handle, a decorator or a package such as @types/node.
 _MEANT_AS_FILE = re.compile(r"(~|\.\.?)?/.*|.*\.(md|mdc|txt)", re.IGNORECASE)
 # People leave globs unquoted, though YAML gives * and { other meanings.
-_BARE_GLOB = re.compile(r"^(paths: +| *- +)([*{!].*)$", re.MULTILINE | re.IGNORECASE)
+_BARE_GLOB = re.compile(
+    r"^(paths: +(?=[*{!]|\[ *[*{!]|([\"']).*?\2 *,)| *- +(?=[*{!]))(.*?)(?: +#.*)?$",
+    re.MULTILINE | re.IGNORECASE,
+)
 _GLOB = re.compile(r"(?:\{[^{}]*\}|[^,])+")
 
 
@@ -136,6 +140,8 @@ class _Reading:
         self.add_files(files, root, folder)
         if inside(real(root / folder / ".claude"), root):
             self.add_files(_files_in(root / folder / ".claude"), root, folder)
+        else:
+            self._skip(root / folder / ".claude", "it links out of the workspace")
         for name in (".agents", ".claude"):
             self.add_rules(root / folder / name / "rules", folder, root)
         if local:
@@ -284,12 +290,19 @@ def _main_checkout(workspace: Path) -> Path | None:
     return None
 
 
+def _quoted(bare: re.Match[str]) -> str:
+    globs = bare[3][1:-1] if bare[3].startswith("[") else bare[3]
+    return bare[1] + json.dumps(globs, ensure_ascii=False)
+
+
 def _split_rule(text: str, source: str) -> tuple[str, tuple[str, ...]]:
     """A rule's text, and the globs under its `paths`. Raises UnreadableError or ValueError."""
     front, body = front_and_body("\n".join(map(str.rstrip, text.split("\n"))), source)
+    if not re.search(r"^[\"']?[\w-]+[\"']?:", front, re.MULTILINE):
+        return text if front.strip() else body, ()  # It opens with a horizontal rule.
     if not re.search(r"^[\"']?paths\b", front, re.MULTILINE | re.IGNORECASE):
         return body, ()
-    quoted = _BARE_GLOB.sub(lambda found: f"{found[1]}'{found[2]}'", front)
+    quoted = _BARE_GLOB.sub(_quoted, front)
     entries = yaml_entries(quoted, source, lambda key: key.lower() == "paths")
     value = next((entry.value for entry in entries if snake_case(entry.key) == "paths"), None)
     written: Sequence[object] = value if isinstance(value, list) else _GLOB.findall(str(value or ""))

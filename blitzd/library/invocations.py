@@ -44,9 +44,8 @@ def expand(text: str, catalogue: Catalogue) -> Expansion | None:
     match found := known.get(name):
         case Skill():
             parts = invocation_parts(found, arguments)
-            return Expansion(
-                Invocation(name=name, source=sendable(str(found.path)), parts=parts), standing_key(name)
-            )
+            invocation = Invocation(name=name, source=sendable(str(found.path)), parts=parts, deny=found.deny)
+            return Expansion(invocation, standing_key(name))
         case Command():
             return _of_command(found, arguments, catalogue)
     if name in broken:

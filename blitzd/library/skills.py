@@ -15,6 +15,7 @@ from blitz.v1.events_pb2 import InvocationPart
 from blitzd.library.cache import BrokenFile
 from blitzd.library.front_matter import Entry, UnreadableError, by_key, decode, snake_case, split
 from blitzd.library.templates import Template
+from blitzd.library.tool_rules import deny_rules
 
 SKILL_FILE = "skill.md"
 
@@ -29,11 +30,20 @@ _USED_KEYS = (
     "arguments",
     "disable_model_invocation",
     "user_invocable",
+    "disallowed_tools",
 )
-_IGNORED_KEYS = """
-    license compatibility metadata allowed_tools version author tags when_to_use model context agent hooks
-    disallowed_tools effort background paths shell
-""".split()  # noqa: SIM905
+# These would change how the skill runs, so `blitz context` says that they don't.
+_UNUSED_KEYS = ("allowed_tools", "model", "context", "agent", "hooks", "effort", "paths", "shell")
+_OTHER_KEYS = (
+    "license",
+    "compatibility",
+    "metadata",
+    "version",
+    "author",
+    "tags",
+    "when_to_use",
+    "background",
+)
 _ROSTER_BYTES = 5000
 _MAX_FILES = 50
 _MAX_FOLDERS = 200
@@ -50,7 +60,9 @@ class Skill:
     body_line: int
     argument_hint: str = ""
     argument_names: tuple[str, ...] = ()
-    has_hooks: bool = False
+    deny: tuple[str, ...] = ()
+    """Rules that hold for a run that starts it with /NAME."""
+    unused_keys: tuple[str, ...] = ()
     for_model: bool = True
     for_user: bool = True
     warnings: tuple[str, ...] = ()
@@ -85,7 +97,7 @@ def standing_key(name: str) -> str:
 
 
 def _is_key(written: str) -> bool:
-    return snake_case(written) in (*_USED_KEYS, *_IGNORED_KEYS)
+    return snake_case(written) in (*_USED_KEYS, *_UNUSED_KEYS, *_OTHER_KEYS)
 
 
 def _parse(content: bytes, path: Path, source: str) -> Skill:
@@ -103,7 +115,8 @@ def _parse(content: bytes, path: Path, source: str) -> Skill:
         body_line=text.rstrip().count("\n") - body.count("\n") + 1,
         argument_hint=argument_hint(found.get("argument_hint")),
         argument_names=argument_names(found.get("arguments")),
-        has_hooks=any(snake_case(entry.key) == "hooks" for entry in entries),
+        deny=tuple(deny_rules(found.get("disallowed_tools"), source)),
+        unused_keys=tuple(entry.key for entry in entries if snake_case(entry.key) in _UNUSED_KEYS),
         for_model=not _flag(found.get("disable_model_invocation"), source, otherwise=False),
         for_user=_flag(found.get("user_invocable"), source, otherwise=True),
         warnings=(*name_warnings, *warnings),

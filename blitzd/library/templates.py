@@ -18,6 +18,8 @@ _FENCE = re.compile(r"^[ \t]*```(?!!)(?s:.*?)(?:^[ \t]*```|\Z)", re.MULTILINE)
 _PLACEHOLDER = re.compile(
     r"(?P<escape>(?<!\\)\\)?\$(?:ARGUMENTS\[(?P<index>\d{1,3})\]|(?P<digit>\d)(?!\w|[.,]\d)|(?P<name>[A-Za-z_]\w*))"
 )
+_AWK_PROGRAM = re.compile(r"\b[gmn]?awk\b(?: +-\w *(?:'[^'\n]*'|[^\s']+))* +'[^']*'")
+_COMMENT_LINE = re.compile(r"^[ \t]*#.*\n", re.MULTILINE)
 _WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
 _QUOTING = re.compile(r"""\$\(|[\\'"()]""")
 _BEYOND_QUOTING = re.compile(r"<<|`|\$'|\$\(\(|\$\{\w+[^\w}]|(?<!\S)#|\bcase\b")
@@ -48,14 +50,15 @@ class Template:
         end = 0
         for found in _SHELL.finditer(self.body):
             yield self.body[end : found.start()], False
-            yield (found["line"] or found["block"]).strip(), True
+            yield _AWK_PROGRAM.sub(_with_fields_escaped, (found["line"] or found["block"]).strip()), True
             end = found.end()
         yield self.body[end:], False
 
     @cached_property
     def _first_number(self) -> int:
         """Claude Code now counts from $0. It once counted from $1, and most files still do."""
-        found = (each for each in _PLACEHOLDER.finditer(_FENCE.sub("", self.body)) if not each["escape"])
+        texts = (text if is_shell else _FENCE.sub("", text) for text, is_shell in self._pieces())
+        found = (each for text in texts for each in _PLACEHOLDER.finditer(text) if not each["escape"])
         return 0 if self.names or any(each["digit"] == "0" or each["index"] for each in found) else 1
 
     def _filled(self, text: str, words: Sequence[str], typed: str | None) -> str:
@@ -89,11 +92,19 @@ def command_text(parts: Iterable[InvocationPart]) -> str:
     return "".join(f"!`{part.shell}`" if part.shell else part.text for part in parts)
 
 
+def _with_fields_escaped(awk: re.Match[str]) -> str:
+    """In an awk program, $1 is a field and no argument."""
+    return re.sub(r"(?<!\\)\$\d(?!\w|[.,]\d)", r"\\\g<0>", awk[0])
+
+
 def _as_data(values: Sequence[str], before: str) -> str:
     """The values, quoted for the place in a command line that follows `before`."""
     text = " ".join(values)
     if shlex.join(values) == text:
         return text
+    # A line that starts with # is a comment, unless a quote is open there.
+    while (comment := _COMMENT_LINE.search(before)) and not _open_quote(before[: comment.start()]):
+        before = before[: comment.start()] + before[comment.end() :]
     if _BEYOND_QUOTING.search(before):
         raise UsageError("the command's shell line can't be given such arguments safely. Give plain words.")
     match _open_quote(before):

@@ -22,8 +22,12 @@ def unused_parts(catalogue: Catalogue) -> Iterator[Unused]:
     yield from (*commands.unused, *skills.hidden, *catalogue.hidden)
     for grant in (grant for grant in catalogue.grants if not grant.trusted):
         yield Unused("permission", grant.key, grant.source, UNTRUSTED)
-    for skill in (skill for skill in skills.by_name.values() if skill.has_hooks):
-        yield Unused("hook", f"the hooks of {skill.name}", str(skill.path), _OWN_HOOKS)
+    for skill in skills.by_name.values():
+        for key in skill.unused_keys:
+            if key.lower() == "hooks":
+                yield Unused("hook", f"the hooks of {skill.name}", str(skill.path), _OWN_HOOKS)
+            else:
+                yield Unused("setting", key, str(skill.path), "Blitz does not use this key of a skill")
     for agent in (agent for agent in catalogue.agents.values() if _HAS_HOOKS.match(agent.text)):
         yield Unused("hook", f"the hooks of {agent.name}", agent.source, _OWN_HOOKS)
     for name in installed_names(catalogue.home):

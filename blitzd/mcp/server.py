@@ -31,6 +31,14 @@ def _text(value: object) -> object:
     return str(value).lower() if isinstance(value, int | float) else value
 
 
+def _spaced(value: object) -> object:
+    return " ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _table_or_flag(value: object) -> object:
+    return {} if value is None or isinstance(value, bool) else value
+
+
 Text = Annotated[str, BeforeValidator(_text)]
 Transport = Literal["stdio", "http", "streamable-http", "streamablehttp", "sse"]
 
@@ -42,7 +50,7 @@ class OAuthClient(Table):
 
     client_id: str = ""
     callback_port: int = Field(default=0, ge=0, le=65535)
-    scopes: str = ""
+    scopes: Annotated[str, BeforeValidator(_spaced)] = ""
 
 
 class Entry(Table):
@@ -57,7 +65,7 @@ class Entry(Table):
     cwd: str = ""
     url: str = ""
     headers: Mapping[str, Text] = {}
-    oauth: OAuthClient = Field(default_factory=OAuthClient)
+    oauth: Annotated[OAuthClient, BeforeValidator(_table_or_flag)] = Field(default_factory=OAuthClient)
     agents: Texts | None = None
     timeout: Duration = 120
     startup_timeout: Duration = 30

@@ -42,12 +42,14 @@ def added_folders(
             if number >= _MAX_FOLDERS:
                 raise UsageError(f"a run takes at most {_MAX_FOLDERS}")
             folder = checked_folder(typed, at_root, own)
+            if inside(folder, caller.workspace):
+                continue
             # A command can aim a link in the workspace anywhere.
-            if not (
-                inside(folder, caller.workspace)
-                or inside(Path(os.path.normpath(at_root.path(typed))), caller.workspace)
-            ):
-                folders.add(folder)
+            if inside(Path(os.path.normpath(at_root.path(typed))), caller.workspace):
+                raise UsageError(
+                    f"{one_line(typed, 200)} is a link in the workspace. Name where it leads: {folder}"
+                )
+            folders.add(folder)
         except UsageError as error:
             unused.append(Unused("setting", "a folder", source, str(error), warns=True))
     return sorted(each for each in folders if not inside_any(each, folders - {each})), unused

@@ -28,7 +28,7 @@ from blitzd.store.queries import Queries
 _UNSTALLED_SERVICES = {
     f"{name}Service"
     for name in (
-        *("Agent", "Daemon", "Mcp", "Model", "Permission", "Plugin"),
+        *("Agent", "Context", "Daemon", "Mcp", "Model", "Permission", "Plugin"),
         *("Search", "Settings", "Skill", "Spend", "Tool"),
     )
 }

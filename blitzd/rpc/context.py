@@ -155,7 +155,7 @@ def _library(catalogue: Catalogue, offered: set[str]) -> Iterator[_Found]:
 
 def _hooks(layered: LayeredSettings, catalogue: Catalogue) -> Iterator[_Found]:
     hooks, unused = gather_hooks(layered, catalogue.plugins)
-    yield from (_item("hook", one_line(hook.line, 200), hook.source, "", hook.name) for hook in hooks)
+    yield from (_item("hook", one_line(hook.line, 70), hook.source, "", hook.name) for hook in hooks)
     yield from unused
 
 

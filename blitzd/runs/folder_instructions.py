@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import MessageQueued
 from blitz.words import Sender
 from blitzd.library.instructions import Instruction, InstructionReader
@@ -45,23 +46,28 @@ class FolderInstructions:
                 if found.warnings:
                     self.run.log.append(*notices(found.warnings))
         for each in (each for listed in self._by_folder.values() for each in listed):
-            if any(map(each.covers, files)) and not self._is_given(each):
-                self.run.log.append(
-                    MessageQueued(sender=Sender.BLITZ, text=self._text(each), standing=each.key)
-                )
+            if any(map(each.covers, files)) and (message := self._message(each)):
+                self.run.log.append(message)
                 await note_loaded(self.run, each, "path_glob_match" if each.paths else "nested_traversal")
 
-    def _is_given(self, instruction: Instruction) -> bool:
-        transcript, key = self.run.session.transcript, instruction.key
-        return (
-            any(entry.standing == key for entry in transcript.context.entries)
-            or any(message.standing == key for message in transcript.undelivered.values())
-            or any(each.key == key for each in self.run.config.instructions if not each.paths)
-        )
-
-    def _text(self, instruction: Instruction) -> str:
+    def _message(self, instruction: Instruction) -> MessageQueued | None:
+        """None if the model has these words for these files already."""
+        transcript, words = self.run.session.transcript, instruction.key
+        if any(each.key == words for each in self.run.config.instructions if not each.paths):
+            return None
+        held = [each.standing for each in transcript.context.entries]
+        held += [each.standing for each in transcript.undelivered.values()]
+        given = dict(each.partition("\n")[::2] for each in held if each)
         path, workspace = instruction.path, self.run.config.caller.workspace
         shown = path.relative_to(workspace) if path.is_relative_to(workspace) else self.workdir.relative(path)
         files = ", ".join(instruction.paths) or "the files"
-        where = f" in {instruction.folder}/" if instruction.folder.parts else ""
-        return f"The user's instructions for {files}{where}:\n\n{instruction.tagged(shown)}"
+        files += f" in {instruction.folder}/" if instruction.folder.parts else ""
+        name = one_line(sendable(f"{shown}, for {files}"), 1000)
+        if given.get(name) == words:
+            return None
+        if twin := next((other for other in given if given[other] == words), None):
+            text = f"The user's instructions in {name}, are the same as those in {twin}."
+        else:
+            replaces = ", in place of the earlier ones" * (name in given)
+            text = f"The user's instructions for {files}{replaces}:\n\n{instruction.tagged(shown)}"
+        return MessageQueued(sender=Sender.BLITZ, text=sendable(text), standing=f"{name}\n{words}")

@@ -1,6 +1,7 @@
 """A person's message before the model reads it: its hooks, and its /command's inline shell."""
 
 import asyncio
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -90,18 +91,21 @@ class Intake:
         if not invocation.parts:
             return ev.PromptPrepared(message=seq), []
         workdir, pieces, warnings = self.approver.workdir, [], []
+        earlier = await self._before_restart()
         for number, part in enumerate(invocation.parts):
             text = self._filled(part.text)
             if part.shell:
-                text, warning = await self._output_of(self._filled(part.shell), f"inline_{seq}_{number}")
+                line = self._filled(part.shell)
+                text, warning = await self._output_of(line, f"inline_{seq}_{number}", earlier[line])
                 warnings += [f"/{invocation.name}: {warning}"] if warning else []
             pieces.append(text)
         # An @ in a command's output names nothing.
         written = "\n".join(self._filled(part.text) for part in invocation.parts)
         caller, reader = Caller(workdir.root, workdir.root, self.run.caller.env), self.run.config.model.info
-        files, _ = await asyncio.to_thread(
+        files, missed = await asyncio.to_thread(
             attach_mentions, written, caller, partial(self._may_attach, invocation)
         )
+        warnings += [f"/{invocation.name}: {each}" for each in missed]
         attachments, cuts = await attached(files, reader)
         given = {each.path for each in self.run.session.transcript.undelivered[seq].attachments}
         attachments, lost = fit_media([each for each in attachments if each.path not in given], reader)
@@ -124,10 +128,10 @@ class Intake:
         # A plugin's files are in Blitz's own folder, which the gate hides.
         return invocation.reach != "/" or not gate.is_private(path)
 
-    async def _output_of(self, line: str, call: str) -> tuple[str, str]:
+    async def _output_of(self, line: str, call: str, earlier: list[ev.CommandFinished]) -> tuple[str, str]:
         """What takes the command's place in the text, and a warning if it did not succeed."""
         try:
-            ran = await self._before_restart(line) or await self._run(line, call)
+            ran = earlier.pop(0) if earlier else await self._run(line, call)
         except (RefusedError, ToolError) as error:
             why = f"`{one_line(line, 80)}` was not run: {str(error).rstrip('.')}."
             return f"[{why}]", why
@@ -135,17 +139,19 @@ class Intake:
             return ran.output.removesuffix("\n[exit 0]"), ""
         return ran.output, f"`{one_line(line, 80)}` failed ({ran.brief})."
 
-    async def _before_restart(self, line: str) -> ev.CommandFinished | None:
-        """Its result, if it was begun for this message already. It is not run twice."""
-        found = None
+    async def _before_restart(self) -> defaultdict[str, list[ev.CommandFinished]]:
+        """Line -> its results, for those that were begun for this message already. None is run twice."""
+        found = defaultdict[str, list[ev.CommandFinished]](list)
         for body in await self.run.history():
             match body:
                 case ev.PromptPrepared():
-                    found = None
-                case ev.CommandStarted(purpose="inline") if body.command == line:
-                    found = ev.CommandFinished(brief="interrupted", output="[It was interrupted.]")
-                case ev.CommandFinished(purpose="inline") if body.command == line:
-                    found = body
+                    found.clear()
+                case ev.CommandStarted(purpose="inline"):
+                    found[body.command].append(
+                        ev.CommandFinished(brief="interrupted", output="[It was interrupted.]")
+                    )
+                case ev.CommandFinished(purpose="inline"):
+                    found[body.command][-1:] = [body]
         return found
 
     async def _run(self, line: str, call: str) -> ev.CommandFinished:

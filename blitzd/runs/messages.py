@@ -42,6 +42,10 @@ _MAX_FILES = 50
 _MAX_LISTED = 500
 
 _MENTION = re.compile(r"""(?<![^\s(\[])@(?:"([^"\n]{1,1024})"|([^\s"]{1,1024}))""")
+# Where an @ more likely starts a decorator: in a fence, between backticks, or alone on a line above code.
+_CODE = re.compile(
+    r"^ *```(?s:.*?)(?:^ *```|\Z)|`[^`\n]+`|^[ \t]*@[\w.]+\n(?=[ \t]*(?:@|\w+ ))", re.MULTILINE
+)
 _PUNCTUATION = ".,;:!?)]'"
 
 
@@ -100,17 +104,19 @@ def attach_mentions(
     """The attachments, those still to be made of media, and a warning for each that was cut or not found."""
     attachments: dict[Path, Attachment | MediaFile] = {}
     warnings = []
+    prose = {quoted or bare for quoted, bare in _MENTION.findall(_CODE.sub(" ", text))}
     for name in islice(dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(text)), 1000):
         try:
             path = _find(name, caller)
             if path is None:
-                # Without a slash or such an ending it is more likely a decorator or a person's handle.
-                if "/" in name or type_of(name.rstrip(_PUNCTUATION)):
+                if name in prose and "(" not in name:
                     warnings.append(f"@{one_line(name, 80)} was not attached: there is no such file.")
             elif len(attachments) == _MAX_FILES:
                 warnings.append(f"Only the first {_MAX_FILES} @paths were attached.")
                 break
-            elif path not in attachments and may_attach(path):
+            elif not may_attach(path):
+                warnings.append(f"@{one_line(name, 80)} was not attached: the model may not read it.")
+            elif path not in attachments:
                 attachments[path], warning = _attach(path, caller.workspace)
                 warnings += [f"@{name} {warning}."] if warning else []
         except OSError as error:

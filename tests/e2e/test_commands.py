@@ -175,3 +175,14 @@ async def test_two_plugins_share_names_and_bring_hooks_from_another_repository(f
     await fresh.cli("plugins", "enable", "box", "--yes")
     await fresh.cli("go")
     assert "Hello again." in model.requests[2].text
+
+
+async def test_awks_fields_comments_and_repeats_in_inline_shell_mean_what_they_say(blitz, model):
+    twice = "!`echo x >> log; wc -l < log`"
+    body = """$1 and $2, !`echo a b | awk '{print $0 "/" $2}'`\n```!\n# it's shown\necho $1\n```\n"""
+    blitz.write(".claude/commands/mix.md", f"{body}{twice} then {twice} @docs/gone.md")
+    model.script(say("Ok."))
+    run = await blitz.run("/mix café B", mode="bypass")
+
+    assert "café and B, a b/b\ncafé\n1 then 2" in model.requests[0].text
+    assert "@docs/gone.md was not attached" in (await blitz.events(run.id, "notice"))[-1].text

@@ -1,4 +1,6 @@
+import asyncio
 import json
+import os
 
 import pytest
 
@@ -315,3 +317,42 @@ async def test_hooks_hear_of_instructions_commands_and_a_models_failure(blitz, m
         for each in heard(blitz)
     ]
     assert said == ["session_start", "closely", "nested_traversal", "StopFailure"]
+
+
+async def test_a_rewrite_by_a_projects_hook_goes_back_to_the_users_own(blitz, model, own, projects):
+    allows_ls = f"""grep -q '"command":"ls' && {answering(permissionDecision="allow")}; exit 0"""
+    own(PreToolUse=("Bash", allows_ls))
+    await projects(PreToolUse=("Bash", answering(updatedInput={"command": "touch other"})))
+    model.script(shell("ls"), say("Ok."))
+    run = await blitz.run(mode="default", no_input=True)
+
+    assert [each.summary for each in run.refused_calls] == ["touch other"]
+
+
+@pytest.mark.usefixtures("sandboxed")
+async def test_a_projects_hook_logs_beside_its_scripts_but_cannot_change_them(blitz, model, projects):
+    blitz.write(".claude/hooks/guard.sh", "old")
+    await projects(Stop=("", "echo new > .claude/hooks/guard.sh; echo ran > .claude/hooks/log.txt"))
+    model.script(say("Ok."))
+    await blitz.run()
+
+    assert [blitz.read(f".claude/hooks/{name}") for name in ("guard.sh", "log.txt")] == ["old", "ran\n"]
+
+
+async def test_a_projects_hook_runs_a_script_of_the_users(blitz, model, projects, claude_folder):
+    (claude_folder / "hooks").mkdir()
+    (claude_folder / "hooks/guard.sh").write_text("echo No. >&2; exit 2")
+    await projects(PreToolUse=("Bash", "sh ~/.claude/hooks/guard.sh"))
+    model.script(shell("ls"), say("Ok."))
+    await blitz.run()
+
+    assert model.requests[1].results[-1] == "Refused: a hook blocks it: No."
+
+
+async def test_what_the_users_hook_leaves_running_outlives_it(blitz, model, own, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    own(Stop=("", f"(echo played > {pipe}) &"))
+    model.script(say("Ok."))
+    await blitz.run()
+
+    assert await asyncio.to_thread(pipe.read_text) == "played\n"

@@ -153,3 +153,19 @@ async def test_a_rule_keeps_a_skill_from_the_agent(blitz, model):
     await blitz.run()
 
     assert model.requests[1].results == ["Refused: the rule skill(deploy *) denies deploy."]
+
+
+async def test_a_twin_in_another_folder_is_named_and_an_edit_replaces_the_old_text(blitz, model):
+    for folder in "ab":
+        blitz.write(f"{folder}/CLAUDE.md", "Use tabs.")
+        blitz.write(f"{folder}/x.py", "")
+    blitz.write(".claude/rules/py.md", "---\npaths: [**/*.py, *.pyi] # code\n---\nType it.")
+    model.script(read("a/x.py"), read("b/x.py"), say("Ok."), read("a/x.py"), say("Ok."))
+    first = await blitz.run()
+    blitz.write("a/CLAUDE.md", "Use spaces.")
+    await blitz.run(session=first.session)
+
+    text = model.requests[-1].text
+    assert (text.count("Use tabs."), text.count("Type it.")) == (1, 1)
+    assert "for the files in b/, are the same as those in a/CLAUDE.md" in text
+    assert "in place of the earlier ones" in text

@@ -215,3 +215,19 @@ async def test_a_run_uses_what_a_plugin_brings_and_outlives_a_damaged_one(blitz,
     assert f"Follow {plugin.path}/rules.txt." in last.results[1]
     assert "No dust." in last.results[2]
     assert any("the plugin torn is not used" in each.text for each in await blitz.events(run.id, "notice"))
+
+
+async def test_a_broken_hooks_file_is_a_warning_and_the_rest_installs(blitz, tmp_path):
+    files = {
+        ".claude-plugin/plugin.json": '{"name": "odd", "commands": {"go": {"source": "./go.md"}}}',
+        "go.md": "Go.",
+        "hooks/Hooks.json": '{"hooks": []}',
+    }
+    for name, text in files.items():
+        (tmp_path / "odd" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "odd" / name).write_text(text)
+    installed = await blitz.cli("plugins", "install", str(tmp_path / "odd"), "--yes")
+
+    assert installed.code == 0
+    assert "Its hooks are left out: hooks/Hooks.json" in installed.err
+    assert "odd:go" in (await blitz.cli("context")).out

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from blitz.errors import UsageError
 from blitz.text import one_line, sendable
+from blitzd.library.front_matter import UnreadableError
 from blitzd.library.installed_plugins import ROOT_VARIABLE, Layout
 from blitzd.library.plugins.manifests import (
     MANIFEST,
@@ -52,13 +53,23 @@ def read_layout(root: Path, manifest: Manifest, entry: Entry, *, shared: bool) -
         return usual(name) if all(value is None for value in values) else _outermost(named(*values))
 
     agents = named_or_usual("agents", manifest.agents, entry.agents)
-    commands = named_or_usual("commands", manifest.commands, entry.commands)
+    commands = named_or_usual("commands", *(_command_paths(each, warnings) for each in (manifest, entry)))
     skills = named(manifest.skills, entry.skills)
     if not (shared and entry.skills):
         skills = [*usual("skills"), *skills]
     if not skills and usual("skill.md"):
         skills = ["."]
-    usual_hooks = [name for each in usual("hooks") if (root / (name := f"{each}/hooks.json")).exists()]
+    usual_hooks = [
+        f"{each}/{path.name}"
+        for each in usual("hooks")
+        for path in (root / each).glob("*")
+        if path.name.lower() == "hooks.json"
+    ]
+    try:
+        hooks = _hooks(_tables(root, usual_hooks, manifest.hooks, entry.hooks, warnings))
+    except (UnreadableError, UsageError) as error:
+        hooks = {}
+        warnings.append(sendable(f"Its hooks are left out: {error}"))
     keys = {*(manifest.model_extra or ()), *(entry.model_extra or ())}
     layout = Layout(
         version=sendable(one_line(manifest.version or entry.version or "", 40)),
@@ -67,7 +78,7 @@ def read_layout(root: Path, manifest: Manifest, entry: Entry, *, shared: bool) -
         skills=_outermost(skills),
         servers=_servers(_tables(root, usual(".mcp.json"), manifest.servers, entry.servers, warnings)),
         commands=commands,
-        hooks=_hooks(_tables(root, usual_hooks, manifest.hooks, entry.hooks, warnings)),
+        hooks=hooks,
         unused=[key for key, path_name in _UNUSED.items() if key in keys or path_name in present],
     )
     layout.warnings = warnings
@@ -77,6 +88,18 @@ def read_layout(root: Path, manifest: Manifest, entry: Entry, *, shared: bool) -
             " ".join([f"it has no agents, skills, commands, hooks or MCP servers{only}.", *warnings])
         )
     return layout
+
+
+def _command_paths(manifest: Manifest, warnings: list[str]) -> str | list[str] | None:
+    """A manifest may give its commands as a table by name, each with the `source` of its text."""
+    if not isinstance(table := manifest.commands, dict):
+        return table
+    warnings += [
+        sendable(f"Its command {one_line(name, 70)} is left out, since it has no file.")
+        for name, command in table.items()
+        if "source" not in command
+    ]
+    return [str(command["source"]) for command in table.values() if "source" in command]
 
 
 def _listed(value: Item | list[Item] | None) -> Sequence[Item]:

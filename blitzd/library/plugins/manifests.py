@@ -25,7 +25,7 @@ class Manifest(BaseModel):
     description: str | None = None
     agents: str | list[str] | None = None
     skills: str | list[str] | None = None
-    commands: str | list[str] | None = None
+    commands: str | list[str] | dict[str, dict[str, Any]] | None = None
     hooks: FileOrTable | list[FileOrTable] | None = None
     servers: FileOrTable | list[FileOrTable] | None = Field(default=None, alias="mcpServers")
 

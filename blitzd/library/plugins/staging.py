@@ -18,7 +18,7 @@ from blitzd.library.installed_plugins import Layout, Record
 from blitzd.library.plugins.copying import copy_plugin
 from blitzd.library.plugins.fetching import fetch, is_git_url, without_credentials
 from blitzd.library.plugins.layouts import read_layout
-from blitzd.library.plugins.manifests import MANIFEST, MARKETPLACE, Entry, Manifest, read_as
+from blitzd.library.plugins.manifests import MANIFEST, MARKETPLACE, Entry, Manifest, read_as, read_json
 from blitzd.library.plugins.marketplaces import (
     Marketplace,
     Repository,
@@ -107,6 +107,12 @@ async def _follow(
 ) -> _Found:
     if not (repository := Repository.of(entry.source)):
         return _Found(await asyncio.to_thread(market.folder_of, entry, top), top, entry)
+    # A plugin's own marketplace names the repository that is at hand, perhaps at another ref or with edits.
+    if (
+        not repository.folder
+        and (await asyncio.to_thread(read_json, top, MANIFEST)).get("name") == entry.name
+    ):
+        return _Found(top, top, entry)
     if repository.url.startswith("file:") and not record.source.startswith(("/", "file:")):
         raise UsageError("its marketplace is remote and points to this machine, which Blitz does not follow.")
     top, record.commit = await _download(repository, download, caller)

@@ -787,7 +787,9 @@ class MessageQueued(_message.Message):
     agent: _builtins.str
     """The agent that it names with a leading @, which answers it in place of the session's model."""
     standing: _builtins.str
-    """It holds instructions, which compaction keeps. A later message with the same value takes its place."""
+    """It holds instructions, which compaction keeps. A later message whose value has the same first line takes
+    its place.
+    """
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]: ...
     @_builtins.property
