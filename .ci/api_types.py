@@ -6,6 +6,8 @@ declared = {}
 
 
 def type_of(field):
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        return f"Record<string, {declare(field.message_type.fields_by_name['value'].message_type)}>"
     if field.message_type and field.message_type.name != "Timestamp":
         name = declare(field.message_type)
     elif field.message_type or field.type in (field.TYPE_STRING, field.TYPE_BYTES):
@@ -39,5 +41,10 @@ calls = [
     f"{name}: {{ request: {declare(method.input_type)}; response: {declare(method.output_type)} }};"
     for name, (_, method) in methods().items()
 ]
+calls += [
+    "Ping: { request: object; response: never };",
+    "Submit: { request: { session: string; text: string }; response: Submitted };",
+]
+declared["Submitted"] = "{ session: string; markdown: string; diff: string; refill: string }"
 print("export interface Calls {", *calls, "}", sep="\n")
 print(*(f"export type {name} = {body};" for name, body in declared.items()), sep="\n")

@@ -35,6 +35,8 @@ _COMMANDS = {
     "land": "land:land",
     "batch": "batch:batch",
     "undo": "undo:undo",
+    "rewind": "rewind:rewind",
+    "forward": "forward:forward",
     "tasks": "tasks:tasks",
     "agent": "agent:agent",
     "context": "context:context",

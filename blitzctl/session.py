@@ -180,7 +180,7 @@ class Usage:
         match event.WhichOneof("body"):
             case "session_created":
                 self._copied_through = event.session_created.fork.through_seq
-            case "context_compacted":
+            case "context_compacted" | "session_rewound":
                 self.context_tokens = 0
             case "usage_recorded":
                 used = event.usage_recorded

@@ -65,6 +65,9 @@ def _verdicts(request: Request) -> dict[str, _Choice]:
         for span, words in ((Remember.SESSION, "Allow for this session"), (Remember.ALWAYS, "Always allow")):
             remembered = Answer(outcome=Outcome.APPROVED, remember=span)
             choices[span.value] = (f"{words}: {rules}", "allow_always", remembered)
+    if request.is_edit:
+        every = Answer(outcome=Outcome.APPROVED, remember=Remember.EDITS)
+        choices["edits"] = ("Allow all edits in this session", "allow_always", every)
     return {**choices, "deny": ("Deny", "reject_once", Answer(outcome=Outcome.DENIED))}
 
 

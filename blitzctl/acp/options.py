@@ -76,7 +76,8 @@ async def available_commands(session: SessionHandle) -> schema.AvailableCommands
     own = []
     with suppress(BlitzError):
         own = await own_commands(session, SLASH_COMMANDS)
-    return schema.AvailableCommandsUpdate(available_commands=[*map(_available, (*SLASH_COMMANDS, *own))])
+    by_name = {command.name: command for command in (*SLASH_COMMANDS, *own)}
+    return schema.AvailableCommandsUpdate(available_commands=[*map(_available, by_name.values())])
 
 
 def _available(command: Command) -> schema.AvailableCommand:

@@ -2,16 +2,20 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
+from pathlib import Path
 
 from prompt_toolkit.application import get_app, in_terminal
 
 from blitz.errors import BlitzError
-from blitz.text import one_line, sendable
+from blitz.text import one_line, sendable, some_of
+from blitz.v1.landing_service_pb2 import StartLandingsRequest
 from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.run_service_pb2 import StopRunRequest
-from blitz.v1.types_pb2 import Request
+from blitz.v1.types_pb2 import Request, Run
 from blitz.v1.undo_service_pb2 import DiffWorkRequest
+from blitz.v1.worktree_service_pb2 import Seen
+from blitz.words import Remember
 from blitzctl.board.pager import Pager
 from blitzctl.board.state import Board, Diffing
 from blitzctl.connection.aio import AsyncClient
@@ -38,7 +42,8 @@ class Actions:
             except BlitzError:
                 self._board.answering.discard(request.id)
                 raise
-            rules = f" Allowing {', '.join(request.rules)} ({remember})." if remember else ""
+            what = "all edits" if remember == Remember.EDITS else f"{', '.join(request.rules)} ({remember})"
+            rules = f" Allowing {what}." if remember else ""
             self._board.notice = paint(f"{request.id} {outcome}.{rules}", "dim")
 
         self._start(send())
@@ -49,6 +54,20 @@ class Actions:
         async def send() -> None:
             ended = await self._client.call(self._client.runs.StopRun, StopRunRequest(id=run))
             self._board.notice = summary_of(ended.run)
+
+        self._start(send())
+
+    def land(self, runs: Sequence[Run]) -> None:
+        async def send() -> None:
+            queued, left = [], []
+            for workspace in dict.fromkeys(run.workspace for run in runs):
+                seen = {run.id: Seen(tree=run.proof.tree) for run in runs if run.workspace == workspace}
+                request = StartLandingsRequest(caller=this_caller(Path(workspace)), names=seen, seen=seen)
+                started = await self._client.call(self._client.landings.StartLandings, request)
+                queued += [each.name for each in started.queued]
+                left += [f"{each.name} is left: {each.reason}" for each in started.left]
+            said = [f"Queued {some_of(queued)} to land."] * bool(queued) + left
+            self._board.notice = paint(one_line(" ".join(said), 400), "yellow" if left else "dim")
 
         self._start(send())
 

@@ -26,7 +26,7 @@ from blitzctl.board import screen
 from blitzctl.board.actions import Actions
 from blitzctl.board.keys import Keys, leave
 from blitzctl.board.overview import Overview, Overviews
-from blitzctl.board.state import Board, Typing
+from blitzctl.board.state import Board, Searching, Typing
 from blitzctl.connection.aio import AsyncClient
 from blitzctl.connection.client import Client
 from blitzctl.render.text import for_stream, warning
@@ -52,7 +52,7 @@ class _View:
         self._board = board
         self._timer: asyncio.TimerHandle | None = None
         self._offered = False
-        typing = Condition(lambda: isinstance(board.mode, Typing))
+        typing = Condition(lambda: isinstance(board.mode, Typing | Searching))
         line = Buffer(multiline=False, read_only=~typing)
         entry = Window(BufferControl(line), height=1)
         last = Window(FormattedTextControl(self._last_line), height=1, dont_extend_width=True)

@@ -6,13 +6,16 @@ from functools import partial
 
 from prompt_toolkit.application import get_app
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import KeyBindings
 
-from blitz.v1.types_pb2 import Request
+from blitz.text import count
+from blitz.v1.types_pb2 import Request, Run
 from blitz.words import ENDED, Outcome, Remember, RequestKind
 from blitzctl.board.actions import Actions
-from blitzctl.board.state import Board, Diffing, Stopping, Typing
+from blitzctl.board.filter import Filter
+from blitzctl.board.state import Board, Diffing, Landing, Searching, Stopping, Typing
 from blitzctl.render.text import paint
 
 _STEPS = {"up": -1, "k": -1, "down": 1, "j": 1, "home": -sys.maxsize, "end": sys.maxsize}
@@ -33,6 +36,9 @@ class Keys:
         self._bind(Diffing, {**moves, "q": self._back, "d": self._back, "escape": self._back})
         self._bind(Stopping, {"y": self._stop, **dict.fromkeys(["n", "q", "escape", "enter"], self._back)})
         self._bind(Typing, {"enter": self._send, "c-j": self._send, "escape": self._back})
+        self._bind(Landing, {"y": self._land, **dict.fromkeys(["n", "q", "escape", "enter"], self._back)})
+        self._bind(Searching, {"enter": self._back, "c-j": self._back, "escape": self._show_all})
+        line.on_text_changed += lambda _: self._search()
         self._bind(Typing, {key: moves[key] for key in ("pageup", "pagedown")})
         self._bind(
             type(None),
@@ -45,6 +51,14 @@ class Keys:
                 "y": partial(self._approve, None),
                 "s": partial(self._approve, Remember.SESSION),
                 "a": partial(self._approve, Remember.ALWAYS),
+                "e": partial(self._approve, Remember.EDITS),
+                "m": self._mark,
+                "M": self._mark_all,
+                "l": self._ask_to_land,
+                "/": self._begin_search,
+                "f": self._next_state,
+                "w": self._next_workspace,
+                "escape": self._show_all,
                 "n": partial(self._type, Outcome.DENIED),
                 "r": partial(self._type, Outcome.ANSWERED),
                 "q": leave,
@@ -89,6 +103,59 @@ class Keys:
         assert isinstance(self._board.mode, Stopping)
         self._actions.stop(self._board.mode.run)
         self._back()
+
+    def _mark(self) -> None:
+        board = self._board
+        if (run := self._with_change()) and not board.marked.pop(run.id, None):
+            board.marked[run.id] = run
+
+    def _mark_all(self) -> None:
+        board = self._board
+        ready = (run for run, _ in board.rows if run.id in board.overview.to_review)
+        board.marked = {run.id: run for run in ready if run.HasField("proof") and not run.proof.needs_review}
+        self._say(
+            f"Marked {count(len(board.marked), 'change')}: those that passed their checks and need no review."
+        )
+
+    def _with_change(self) -> Run | None:
+        run = self._board.run
+        if run and not (run.worktree and run.state in ENDED):
+            self._say(f"{run.id} has no finished work in a worktree.")
+            return None
+        return run
+
+    def _ask_to_land(self) -> None:
+        if runs := list(self._board.marked.values()) or list(filter(None, [self._with_change()])):
+            self._board.mode = Landing(runs)
+
+    def _land(self) -> None:
+        assert isinstance(self._board.mode, Landing)
+        self._actions.land(self._board.mode.runs)
+        self._board.marked = {}
+        self._back()
+
+    def _begin_search(self) -> None:
+        self._line.reset(Document(self._board.filter.text))
+        self._board.mode = Searching()
+
+    def _search(self) -> None:
+        if isinstance(self._board.mode, Searching):
+            self._board.filter.text = self._line.text
+            self._board.refilter()
+
+    def _next_state(self) -> None:
+        self._board.filter.next_state()
+        self._board.refilter()
+
+    def _next_workspace(self) -> None:
+        self._board.filter.next_workspace(self._board.overview)
+        self._board.refilter()
+
+    def _show_all(self) -> None:
+        self._back()
+        if self._board.filter.label:
+            self._board.filter = Filter()
+            self._board.refilter()
 
     def _approve(self, remember: Remember | None) -> None:
         if (request := self._seen_request()) is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from blitz.v1.run_service_pb2 import Listing, WatchOverviewRequest, WatchOverviewResponse
 from blitz.v1.types_pb2 import Request, Run
+from blitz.words import IN_QUEUE
 from blitzctl.connection.aio import AsyncClient
 from blitzctl.connection.client import Client
 
@@ -15,6 +16,17 @@ class Overview:
     """Newest first."""
     requests: dict[str, Request]
     """Oldest first."""
+    failed: frozenset[str] = frozenset()
+    """As in Listing, like `to_review`."""
+    to_review: frozenset[str] = frozenset()
+
+    @property
+    def landing(self) -> list[Run]:
+        """The changes in landing queues, in the order that they joined."""
+        queued = [
+            run for run in self.runs.values() if run.landing.state in IN_QUEUE and run.landing.run != run.id
+        ]
+        return sorted(queued, key=lambda run: int(run.landing.run.rpartition("-")[2] or 0))
 
     def requests_of(self, run: Run) -> list[Request]:
         """The pending requests of the run and its tasks."""
@@ -53,4 +65,4 @@ class Overviews:
         requests = {name: self._requests[name] for name in self._listing.requests}
         if response.HasField("listing"):
             self._runs, self._requests = dict(runs), dict(requests)
-        return Overview(runs, requests)
+        return Overview(runs, requests, frozenset(self._listing.failed), frozenset(self._listing.to_review))

@@ -2,15 +2,15 @@
 
 import click
 
-from blitz.text import count, one_line
+from blitz.text import count, one_line, some_of
 from blitz.v1.types_pb2 import Request, Run
 from blitz.words import ENDED, Outcome, Reason, RequestKind
 from blitzctl.board.pager import wrapped
-from blitzctl.board.state import Board, Diffing, Stopping, Typing
+from blitzctl.board.state import Board, Diffing, Landing, Searching, Stopping, Typing
 from blitzctl.render.cells import cell_len
 from blitzctl.render.runs import NO_RUNS, key_hint, requests_wait, runs_table, summary_of
 from blitzctl.render.table import fit
-from blitzctl.render.text import paint
+from blitzctl.render.text import Style, paint
 
 _POINTER = "> "
 _MIN_ROWS = 5
@@ -28,6 +28,8 @@ def body(board: Board, width: int, height: int) -> list[str]:
     elif board.rows:
         pane = _pane(board, width, height - 2 - min(len(board.rows), _MIN_ROWS, max(height // 4, 1)))
         lines = _filled(_list(board, width, height - len(pane)), height - len(pane)) + pane
+    elif board.filter.label:
+        lines = [_title(board), paint("No run fits. Esc shows all.", "dim")]
     else:
         lines = [NO_RUNS, paint("Or try `blitz demo`. Runs from any terminal show here at once.", "dim")]
     return _filled(lines, height) + notice
@@ -40,52 +42,80 @@ def last_line(board: Board, width: int) -> str:
         case Typing(pinned, outcome):
             asked = "Answer {}: " if outcome == Outcome.ANSWERED else "Deny {}, because: "
             return paint(asked.format(pinned.id), "yellow")
+        case Landing(runs):
+            asked = fit(f"Land {some_of([run.id for run in runs], 6)}?", max(width - 18, 8))
+            return paint(f"{asked} ", "yellow") + _keys(width, "y land", "n keep")
+        case Searching():
+            return paint("Find: ", "yellow")
         case Diffing():
             return _keys(width, "↑↓ scroll", "PgUp/PgDn page", "Home/End jump", "q back")
+    return _keys(width, *_list_keys(board))
+
+
+def _list_keys(board: Board) -> list[str]:
+    """The most useful first."""
+    filtering = ["/ find", "f state", "w workspace", *["Esc all"] * bool(board.filter.label)]
     if board.run is None:
-        return _keys(width, "↑↓ select", "q quit") if board.rows else _keys(width, "q quit")
+        return [*["↑↓ select"] * bool(board.rows), "q quit", *(filtering if board.overview.runs else [])]
     keys = _answer_keys(board.request) if board.request and not board.reading_time_left else []
     keys += ["Enter attach", "d diff"]
     if board.run.state not in ENDED:
         keys.append("x stop")
-    keys += ["q quit", "↑↓ select"]
+    if board.marked or board.run.id in board.overview.to_review:
+        keys += ["l land", "m mark"]
+    keys += ["q quit"]
     if len(board.overview.requests) > len(board.requests):
         keys.append("Tab next request")
-    return _keys(width, *keys)
+    return [*keys, *filtering, "↑↓ select", *["M mark all"] * bool(board.overview.to_review)]
 
 
 def _answer_keys(request: Request) -> list[str]:
     if request.kind == RequestKind.QUESTION:
         return ["r answer", "n decline"]
-    return ["y approve", "s session", "a always", "n deny"] if request.rules else ["y approve", "n deny"]
+    remembering = ["s session", "a always"] * bool(request.rules)
+    return ["y approve", *remembering, "n deny", *["e all edits"] * request.is_edit]
 
 
 def _list(board: Board, width: int, height: int) -> list[str]:
     rows = board.rows
-    board.page = room = max(height - 2, 1)
+    queue = [fit(_queue(board), width)] if board.overview.landing and height > _MIN_ROWS else []
+    board.page = room = max(height - 2 - len(queue), 1)
     board.top = max(min(board.top, board.index, len(rows) - room), board.index - room + 1, 0)
     shown = rows[board.top : board.top + room]
     heading, *lines = runs_table(shown, width - len(_POINTER)).split("\n")
-    lines = [
-        _selected(line, width) if row.run.id == board.selected else " " * len(_POINTER) + line
-        for row, line in zip(shown, lines, strict=True)
+    for at, (run, _) in enumerate(shown):
+        mark = "*" if run.id in board.marked else " "
+        lines[at] = (
+            _selected(f">{mark}{lines[at]}", width) if run.id == board.selected else f" {mark}{lines[at]}"
+        )
+    part = f"rows {board.top + 1}-{board.top + len(shown)}" if len(shown) < len(rows) else ""
+    return [_title(board, part), *queue, " " * len(_POINTER) + heading, *lines]
+
+
+def _title(board: Board, part: str = "") -> str:
+    rows, overview = board.rows, board.overview
+    live, tasks = sum(row.run.state not in ENDED for row in rows), sum(bool(row.run.parent) for row in rows)
+    facts: list[tuple[object, str, Style]] = [
+        (True, count(len(rows) - tasks, "run"), "dim"),
+        (tasks, count(tasks, "task"), "dim"),
+        (True, f"{live} live", "dim"),
+        (part, part, "dim"),
+        (overview.requests, requests_wait(len(overview.requests)), "yellow"),
+        (board.filter.label, f"only {board.filter.label}", "cyan"),
+        (overview.failed, f"{len(overview.failed)} failed", "red"),
+        (overview.to_review, f"{len(overview.to_review)} to review", "yellow"),
     ]
-    live = sum(row.run.state not in ENDED for row in rows)
-    tasks = sum(bool(row.run.parent) for row in rows)
-    facts = [count(len(rows) - tasks, "run")]
-    if tasks:
-        facts.append(count(tasks, "task"))
-    facts.append(f"{live} live")
-    if len(shown) < len(rows):
-        facts.append(f"rows {board.top + 1}-{board.top + len(shown)}")
-    title = paint("Blitz", "bold") + paint(" · ".join(["", *facts]), "dim")
-    if waiting := len(board.overview.requests):
-        title += paint(" · ", "dim") + paint(requests_wait(waiting), "yellow")
-    return [title, " " * len(_POINTER) + heading, *lines]
+    shown = (paint(text, style) for is_shown, text, style in facts if is_shown)
+    return paint(" · ", "dim").join([paint("Blitz", "bold"), *shown])
+
+
+def _queue(board: Board) -> str:
+    places = (f"{run.id} ({run.landing.state})" for run in board.overview.landing)
+    return paint(f"Landing queue: {', '.join(places)}", "cyan")
 
 
 def _selected(line: str, width: int) -> str:
-    plain = _POINTER + click.unstyle(line)
+    plain = click.unstyle(line)
     return click.style(plain + " " * (width - cell_len(plain)), reverse=True)
 
 

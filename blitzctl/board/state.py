@@ -1,9 +1,11 @@
 """What the board shows, and what a key would act on. Nothing here touches a terminal or the daemon."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from blitz.v1.types_pb2 import Request, Run
+from blitzctl.board.filter import Filter
 from blitzctl.board.overview import Overview
 from blitzctl.board.pager import Pager
 from blitzctl.render.requests import request_text
@@ -32,9 +34,23 @@ class Diffing:
     pager: Pager
 
 
+@dataclass(frozen=True)
+class Landing:
+    runs: Sequence[Run]
+    """As they were on the screen."""
+
+
+@dataclass(frozen=True)
+class Searching:
+    pass
+
+
 class Board:
     def __init__(self, overview: Overview) -> None:
-        self.mode: Stopping | Typing | Diffing | None = None
+        self.mode: Stopping | Typing | Diffing | Landing | Searching | None = None
+        self.filter = Filter()
+        self.marked: dict[str, Run] = {}
+        """The runs to land together, as they were when they were marked."""
         self.notice = ""
         """Painted text, shown above the key hints."""
         self.selected: str | None = None
@@ -48,15 +64,26 @@ class Board:
 
     def update(self, overview: Overview) -> None:
         was_empty, self.overview = not self.overview.runs, overview
-        self.rows = as_rows(list(overview.runs.values()))
+        told = {run.landing.run for run in overview.runs.values() if run.landing.run != run.id}
+        # A run's own row tells of its landing, and only a request needs the row of the run that lands it.
+        runs = [run for run in self.filter.runs_of(overview) if run.id not in told or run.open_requests]
+        self.rows = as_rows(runs, overview.failed, overview.to_review)
         self.answering &= overview.requests.keys()
-        if self.selected in overview.runs:
-            self.index = [row.run.id for row in self.rows].index(self.selected)
+        self.marked = {name: run for name, run in self.marked.items() if name in overview.runs}
+        if self.selected in (shown := [row.run.id for row in self.rows]):
+            self.index = shown.index(self.selected)
         elif self.selected:
             # Select nothing, or a key that was meant for this run would act on its neighbour.
             self.notice, self.selected = paint(f"{self.selected} has left the list.", "dim"), None
         elif was_empty:
             self.move(0)
+
+    def refilter(self) -> None:
+        """After a change to the filter. A mark that it would hide is dropped, so none lands unseen."""
+        self.selected, self.index = None, 0
+        self.update(self.overview)
+        self.marked = {run.id: self.marked[run.id] for run, _ in self.rows if run.id in self.marked}
+        self.move(0)
 
     def move(self, rows: int) -> None:
         if self.rows:
@@ -64,6 +91,9 @@ class Board:
             self.selected = self.rows[self.index].run.id
 
     def move_to_next_request(self) -> None:
+        if self.filter.label and self.overview.requests:
+            self.filter = Filter()
+            self.refilter()
         asking = {request.run for request in self.overview.requests.values()}
         indexes = [index for index, row in enumerate(self.rows) if row.run.id in asking]
         if indexes:

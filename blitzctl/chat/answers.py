@@ -13,6 +13,8 @@ _APPROVALS: dict[str, Remember | None] = {
     "session": Remember.SESSION,
     "a": Remember.ALWAYS,
     "always": Remember.ALWAYS,
+    "e": Remember.EDITS,
+    "edits": Remember.EDITS,
 }
 _DENIAL = re.compile(r"no?|n\s+(?P<after>.+)|(?P<whole>no\b.+)", re.IGNORECASE | re.DOTALL)
 
@@ -28,6 +30,15 @@ def answer_prompts(request: Request) -> list[str]:
     remember = "[s]ession  [a]lways  " if request.rules else ""
     keys = f"Approve {request.id}?  [y]es  {remember}[n]o, then Enter"
     letters = "y/s/a/n" if request.rules else "y/n"
+    if request.is_edit:
+        edits = f"Approve {request.id}?  [y]es  {remember}[n]o  [e] allow all edits in this session"
+        short = f"Approve {request.id}?  [y]es  {remember}all [e]dits  [n]o, then Enter"
+        return [
+            f"{edits}, then Enter · Tab: no, and why",
+            f"{edits}, then Enter",
+            short,
+            f"Approve {request.id}? y/s/a/e/n, Enter",
+        ]
     return [f"{keys} · Tab: no, and why", keys, f"Approve {request.id}? {letters}, Enter"]
 
 

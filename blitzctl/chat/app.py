@@ -33,9 +33,11 @@ from blitzctl.render.transcript import View
 from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.command import Command, Output
 from blitzctl.slash.registry import COMMANDS, command_name, submit, with_help
+from blitzctl.slash.shell import run_shell, shell_line
 
 HELP = (
-    "Alt+Enter adds a line, @ names a file or an agent, Shift+Tab changes the mode, "
+    "Alt+Enter adds a line, @ names a file or an agent, !COMMAND runs a command of yours, "
+    "Shift+Tab changes the mode, "
     "Esc stops the run, Ctrl+J goes to the next request, and Ctrl+D leaves."
 )
 _NEXT_MODE: dict[str, Mode] = {Mode.DEFAULT: Mode.ACCEPT_EDITS, Mode.ACCEPT_EDITS: Mode.PLAN}
@@ -132,6 +134,7 @@ class Chat:
         self._is_leaving = False
         self._in_order = asyncio.Lock()
         self._queued = 0
+        self._shell: asyncio.Task[None] | None = None
         commands = [each for each in COMMANDS if not (only and each.switches_session)]
         self._commands = with_help([*commands, *_OWN_COMMANDS], HELP)
         self.requests = RequestPrompt(
@@ -156,7 +159,9 @@ class Chat:
     def submit(self) -> None:
         line = sendable(self._screen.input.text).rstrip()
         run_is_live = bool(self._status.live_run)
-        if not command_name(line) and self.requests.take(line.strip(), run_is_live=run_is_live):
+        if not (command_name(line) or shell_line(line)) and self.requests.take(
+            line.strip(), run_is_live=run_is_live
+        ):
             self.requests.clear_line()
         elif line:
             self._screen.input.append_to_history()
@@ -168,12 +173,16 @@ class Chat:
             self.leaving.stay()
         elif self.requests.giving_reason:
             self.requests.giving_reason = False
+        elif self._shell:
+            self._shell.cancel()
         else:
             self._queue(self._stop_live_run)
 
     def interrupt(self) -> None:
         if self._screen.input.text and not self._only:
             self.requests.clear_line()
+        elif self._shell:
+            self._shell.cancel()
         elif not self._owns_run or self.leaving.asking or self.leaving.waiting:
             self._screen.close()
         elif self._only and self._queued:
@@ -222,7 +231,7 @@ class Chat:
         if is_working:
             working = [status.activity(width), *self._transcript.todo_rows(_MAX_TODO_ROWS)]
         elif self._queued and not asked:
-            working = [paint("…", "dim")]
+            working = [paint("… Esc stops the command" if self._shell else "…", "dim")]
         above = [*self._transcript.tail(), "", *working, *asked]
         return Frame(above, f"  {status.line(width - 2)}", animated=is_working)
 
@@ -251,6 +260,8 @@ class Chat:
             return self.leave()
         if line.lower() == "/stop":
             return self._queue(self._stop_live_run)
+        if shell_line(line):
+            return self._queue(partial(self._run_shell, shell_line(line)))
         is_built_in = any(command.name == name for command in self._commands)
         if is_built_in:
             self._transcript.tell_typed(line)
@@ -269,7 +280,22 @@ class Chat:
 
         return self._queue(work)
 
+    async def _run_shell(self, line: str) -> None:
+        self._shell = running = asyncio.create_task(run_shell(self._session, line))
+        try:
+            await asyncio.wait([running])
+        finally:
+            self._shell = None
+            running.cancel()
+        self._follower.follow()
+        if running.cancelled():
+            self._transcript.tell(paint("  The command was stopped, and is not in the conversation.", "dim"))
+        else:
+            running.result()
+
     def _show(self, output: Output) -> None:
+        if output.refill and not self._screen.input.text:
+            self._screen.input.insert_text(output.refill)
         if output.markdown:
             self._transcript.tell(painted_markdown(output.markdown, self._screen.width()), "note")
         if output.diff:

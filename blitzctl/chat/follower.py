@@ -17,7 +17,7 @@ from blitzctl.render.transcript import View
 from blitzctl.session import SessionHandle
 
 _MAX_REPLAYED = 600
-_OUTLOOK_CHANGERS = {"run_ended", "context_compacted", "choices_changed", "mode_changed"}
+_OUTLOOK_CHANGERS = {"run_ended", "context_compacted", "choices_changed", "mode_changed", "session_rewound"}
 
 
 class Follower:

@@ -4,19 +4,24 @@ from collections.abc import Sequence
 
 import click
 
+from blitz.errors import BlitzError
 from blitz.v1.request_service_pb2 import AnswerRequestRequest, GetRequestRequest, ListRequestsRequest
 from blitz.v1.types_pb2 import Request
 from blitz.words import Outcome, Remember
 from blitzctl.commands.common import complete_requests, connect, examples, json_option, one_of
 from blitzctl.connection.caller import new_key
-from blitzctl.render.json import print_json, report
+from blitzctl.exits import DONE, FAILED
+from blitzctl.render.json import print_json
 from blitzctl.render.requests import how_to_answer, request_text
 from blitzctl.render.runs import age_of, workspace_label
-from blitzctl.render.text import hint, out, paint, say
+from blitzctl.render.text import hint, out, paint, print_error, say
 
 _LINES_IN_LIST = 20
 
 _request_argument = click.argument("request_id", metavar="REQ", shell_complete=complete_requests)
+_requests_argument = click.argument(
+    "request_ids", metavar="REQ...", nargs=-1, required=True, shell_complete=complete_requests
+)
 
 
 @click.command(epilog=examples("blitz inbox", "blitz inbox req-2"))
@@ -43,55 +48,79 @@ def inbox(request_id: str | None, as_json: bool) -> None:
         out("\n\n".join(_entry(request, _LINES_IN_LIST) for request in requests) or "Nothing waits for you.")
 
 
-@click.command(epilog=examples("blitz approve req-2", "blitz approve req-2 --always"))
-@_request_argument
+@click.command(epilog=examples("blitz approve req-2 req-3", "blitz approve req-2 --always"))
+@_requests_argument
 @one_of(
     "remember",
     {
         Remember.SESSION: "Also allow its like for the rest of the session.",
         Remember.ALWAYS: "Also allow its like in this workspace from now on.",
+        Remember.EDITS: "Also allow all edits in this session.",
     },
 )
 @json_option
-def approve(request_id: str, remember: str | None, as_json: bool) -> None:
-    """Let a call go ahead. The first answer wins.
+def approve(request_ids: Sequence[str], remember: str | None, as_json: bool) -> int:
+    """Let calls go ahead. The first answer wins.
 
-    --session and --always add the narrow rules that `blitz inbox` shows under the request.
+    --session and --always add the narrow rules that `blitz inbox` shows under the request. Other waiting
+    requests that those rules cover go ahead too.
     """
-    if remember:
-        client = connect()
-        request = client.call(client.requests.GetRequest, GetRequestRequest(id=request_id)).request
-        if request.rules and not request.outcome:
-            always = remember == Remember.ALWAYS
-            scope = f"in {request.workspace}" if always else f"for the rest of {request.session}"
-            tell = hint if as_json else say
-            tell(f"Allowing {', '.join(request.rules)} {scope}.")
-    _close(AnswerRequestRequest(id=request_id, outcome=Outcome.APPROVED, remember=remember), as_json)
+    return _close(request_ids, AnswerRequestRequest(outcome=Outcome.APPROVED, remember=remember), as_json)
 
 
-@click.command(epilog=examples('blitz deny req-2 --reason "use the staging database"'))
-@_request_argument
+@click.command(
+    epilog=examples("blitz deny req-2 req-3", 'blitz deny req-2 --reason "use the staging database"')
+)
+@_requests_argument
 @click.option("--reason", metavar="TEXT", default="", help="What to tell the agent.")
 @json_option
-def deny(request_id: str, reason: str, as_json: bool) -> None:
-    """Refuse a call, or decline a question. The run goes on."""
-    _close(AnswerRequestRequest(id=request_id, outcome=Outcome.DENIED, text=reason), as_json)
+def deny(request_ids: Sequence[str], reason: str, as_json: bool) -> int:
+    """Refuse calls, or decline questions. The runs go on."""
+    return _close(request_ids, AnswerRequestRequest(outcome=Outcome.DENIED, text=reason), as_json)
 
 
 @click.command(epilog=examples('blitz answer req-3 "keep the old name"', "blitz answer req-3 2"))
 @_request_argument
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 @json_option
-def answer(request_id: str, words: Sequence[str], as_json: bool) -> None:
+def answer(request_id: str, words: Sequence[str], as_json: bool) -> int:
     """Answer a question, in words or by an option's number."""
-    _close(AnswerRequestRequest(id=request_id, outcome=Outcome.ANSWERED, text=" ".join(words)), as_json)
+    return _close([request_id], AnswerRequestRequest(outcome=Outcome.ANSWERED, text=" ".join(words)), as_json)
 
 
-def _close(answer: AnswerRequestRequest, as_json: bool) -> None:
-    answer.idempotency_key = new_key()
-    client = connect()
-    request = client.call(client.requests.AnswerRequest, answer).request
-    report(request, f"{request.id} {request.outcome}. {request.run} goes on.", as_json)
+def _close(ids: Sequence[str], answer: AnswerRequestRequest, as_json: bool) -> int:
+    """An unknown id answers none. Otherwise one that can't be answered is left, and the rest go on."""
+    client, tell = connect(), hint if as_json else say
+
+    def get(request: str) -> Request:
+        return client.call(client.requests.GetRequest, GetRequestRequest(id=request)).request
+
+    asked, closed = [get(each) for each in dict.fromkeys(ids)], dict[str, Request]()
+    for request in (request for request in asked if request.id not in closed):
+        if answer.remember and request.rules and not request.outcome:
+            tell(_allowing(request, answer.remember))
+        answer.id, answer.idempotency_key = request.id, new_key()
+        try:
+            response = client.call(client.requests.AnswerRequest, answer)
+        except BlitzError as error:
+            if len(asked) == 1:
+                raise
+            print_error(str(error))
+            continue
+        for each in (response.request, *map(get, response.settled)):
+            closed[each.id] = each
+            if not as_json:
+                why = "" if each.id == request.id else " by that rule"
+                say(f"{each.id} {each.outcome}{why}. {each.run} goes on.")
+    if as_json:
+        print_json(list(closed.values()) if len(ids) > 1 else closed[asked[0].id])
+    return DONE if all(request.id in closed for request in asked) else FAILED
+
+
+def _allowing(request: Request, remember: str) -> str:
+    what = "all edits" if remember == Remember.EDITS else ", ".join(request.rules)
+    scope = f"in {request.workspace}" if remember == Remember.ALWAYS else f"for the rest of {request.session}"
+    return f"Allowing {what} {scope}."
 
 
 def _entry(request: Request, max_lines: int | None = None) -> str:

@@ -2,31 +2,23 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from typing import TYPE_CHECKING
 
 import click
 
-from blitz.errors import error_type
-from blitz.text import count, sendable
+from blitz.errors import BlitzError, UsageError
+from blitz.text import sendable
 from blitz.v1 import worktree_service_pb2 as pb
-from blitz.v1.events_pb2 import MergeEnded, ResolverStarted
-from blitz.v1.run_service_pb2 import GetRunRequest, StartRunResponse
-from blitz.v1.session_service_pb2 import WatchSessionRequest
-from blitz.v1.types_pb2 import Caller, Run
-from blitz.words import State
+from blitz.v1.types_pb2 import Caller
 from blitzctl.commands.common import complete_runs, connect, dir_option, examples, json_option
 from blitzctl.connection.caller import new_key
-from blitzctl.exits import DONE, FAILED, STOPPED
-from blitzctl.following import Foreground, events_of, find_terminal, stop_on_interrupt
+from blitzctl.exits import FAILED, STOPPED, worst
+from blitzctl.following import find_terminal
+from blitzctl.merging import merge_one
 from blitzctl.render.diffs import painted_diff
 from blitzctl.render.json import print_json, report
-from blitzctl.render.landings import verdict_of
+from blitzctl.render.landings import size_of, verdict_of
 from blitzctl.render.table import Cell, print_table
-from blitzctl.render.text import Style, hint, out, print_error, safe, say, warn, write
-
-if TYPE_CHECKING:
-    from blitzctl.connection.client import Client
+from blitzctl.render.text import Style, hint, out, print_error, warn
 
 _name_argument = click.argument("name", shell_complete=complete_runs)
 _message_option = click.option(
@@ -63,17 +55,20 @@ def list_(caller: Caller, as_json: bool) -> None:
 @worktrees.command(epilog=examples("blitz worktrees diff run-7", "blitz worktrees diff fix-cart --stat"))
 @_name_argument
 @click.option("--stat", is_flag=True, help="Only a line for each file.")
+@click.option(
+    "--since-review", is_flag=True, help="Only what changed since you last sent the agent comments."
+)
 @dir_option
 @json_option
-def diff(name: str, stat: bool, caller: Caller, as_json: bool) -> None:
+def diff(name: str, stat: bool, since_review: bool, caller: Caller, as_json: bool) -> None:
     """Show all that a merge would bring: its commits, edits and untracked files."""
     client = connect()
-    request = pb.DiffWorktreeRequest(caller=caller, name=name, stat=stat)
+    request = pb.DiffWorktreeRequest(caller=caller, name=name, stat=stat, since_review=since_review)
     text = "".join(part.text for part in client.stream(client.worktrees.DiffWorktree, request))
     if as_json:
         print_json({"diff": text})
     elif not text:
-        hint(f"{name} has no changes.")
+        hint(f"{name} has no changes{' since your review' * since_review}.")
     elif sys.stdout.isatty():
         out(painted_diff(text))
     else:
@@ -82,9 +77,9 @@ def diff(name: str, stat: bool, caller: Caller, as_json: bool) -> None:
 
 
 @worktrees.command(
-    epilog=examples("blitz worktrees merge run-7", "blitz worktrees merge fix-cart --squash --resolve")
+    epilog=examples("blitz worktrees merge run-7", "blitz worktrees merge run-7 run-9 --squash --resolve")
 )
-@_name_argument
+@click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=complete_runs)
 @click.option("--squash", is_flag=True, help="As one commit.")
 @click.option("--resolve", is_flag=True, help="Hand any conflicts to the agent, then merge.")
 @_message_option
@@ -92,46 +87,55 @@ def diff(name: str, stat: bool, caller: Caller, as_json: bool) -> None:
 @dir_option
 @json_option
 def merge(
-    name: str, squash: bool, resolve: bool, message: str | None, force: bool, caller: Caller, as_json: bool
+    names: Sequence[str],
+    squash: bool,
+    resolve: bool,
+    message: str | None,
+    force: bool,
+    caller: Caller,
+    as_json: bool,
 ) -> int:
     """Merge it into the current branch, all or nothing.
 
     Its uncommitted work is included, and your own edits stay as they are. If it has a check, that
     must pass on the merged tree. Ctrl+C stops the merge, and closing the terminal does not.
+
+    Several are merged one by one, in order. One that fails is left, and the rest go on.
     """
     client = connect()
+    if len(names) > 1:
+        if message:
+            raise UsageError("-m is the message of one merge. Leave it out, or name one worktree.")
+        # A mistyped name merges nothing.
+        for name in names:
+            client.call(client.worktrees.ListWorktrees, pb.ListWorktreesRequest(caller=caller, name=name))
     request = pb.StartMergeRequest(
         caller=caller,
-        name=name,
         squash=squash,
         resolve=resolve,
         message=message and sendable(message),
         force=force,
-        idempotency_key=new_key(),
         interactive=resolve and find_terminal() is not None,
     )
-    # With --json, stdout is for the merge's one object.
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        run, ended, resolver_code = _run_merge(client, request)
-    if ended is None and run.state == State.STOPPED:
-        hint(f"{run.id} is stopped, and nothing was merged.")
-        return STOPPED
-    if resolver_code:
-        hint(f"Nothing was merged. To go on: blitz worktrees merge {name} --resolve")
-        return resolver_code
-    if ended is None or ended.error_status:
-        raise error_type(ended.error_status if ended else "")(run.error)
-    merged = ended.outcome
-    warn(*merged.warnings)
-    if as_json:
-        print_json(merged)
-    elif not run.error:
-        _print_merged(merged, run.result)
-    if run.error:
-        if output := merged.check_output.rstrip():
-            write(sys.stderr, f"{safe(output)}\n")
-        print_error(run.error)
-    return FAILED if run.error else DONE
+    codes, outcomes = [], []
+    for name in dict.fromkeys(names):
+        request.name, request.idempotency_key = name, new_key()
+        try:
+            code, outcome = merge_one(client, request, as_json)
+        except BlitzError as error:
+            if len(names) == 1:
+                raise
+            print_error(f"{name}: {error}")
+            code, outcome = FAILED, None
+        codes.append(code)
+        outcomes += [outcome] if outcome else []
+        if code == STOPPED:
+            break
+    if as_json and (outcomes or len(names) > 1):
+        print_json(outcomes if len(names) > 1 else outcomes[0])
+    elif any(each.commit for each in outcomes):
+        hint("To remove merged worktrees: blitz worktrees prune")
+    return worst(codes)
 
 
 @worktrees.command(epilog=examples("blitz worktrees push run-7"))
@@ -192,7 +196,8 @@ def remove(name: str, force: bool, caller: Caller, as_json: bool) -> None:
     removed = client.call(client.worktrees.RemoveWorktree, request)
     said = f"Removed {removed.worktree.name}."
     if removed.saved_ref:
-        said += f" To get its work back: git branch {removed.worktree.name} {removed.saved_ref}"
+        said += f" To get it back: blitz worktrees restore {removed.worktree.run}"
+        said += f"\nIts work is at {removed.saved_ref}."
     if removed.kept_refs:
         said += f"\nThe agent's other work is at {', '.join(removed.kept_refs)}."
     report(removed, said + _build_output(removed.worktree), as_json)
@@ -200,6 +205,18 @@ def remove(name: str, force: bool, caller: Caller, as_json: bool) -> None:
 
 # The other command groups call this `rm`.
 worktrees.add_command(remove, "rm")
+
+
+@worktrees.command(epilog=examples("blitz worktrees restore run-7"))
+@_name_argument
+@dir_option
+@json_option
+def restore(name: str, caller: Caller, as_json: bool) -> None:
+    """Bring a removed worktree back, ready to merge."""
+    client = connect()
+    request = pb.RestoreWorktreeRequest(caller=caller, name=name)
+    back = client.call(client.worktrees.RestoreWorktree, request).worktree
+    report(back, f"Restored {back.name} at {back.path}: {_state(back)[0]}, {size_of(back)}.", as_json)
 
 
 @worktrees.command(epilog=examples("blitz worktrees prune"))
@@ -214,38 +231,6 @@ def prune(caller: Caller, as_json: bool) -> None:
     report(pruned, "\n".join(lines) or "Nothing to prune.", as_json)
 
 
-def _run_merge(client: "Client", request: pb.StartMergeRequest) -> tuple[Run, MergeEnded | None, int]:
-    """Start and follow a merge. Returns its run, its end event and the conflict resolver's exit code.
-
-    Ctrl+C stops the merge. Any other way of leaving does not.
-    """
-    resolver_code = DONE
-    with stop_on_interrupt(client) as to_stop:
-        run = client.call(client.worktrees.StartMerge, request).run
-        to_stop.set_result(run.id)
-        if run.state == State.QUEUED and sys.stderr.isatty():
-            hint(f"{run.id} waits for other merges into this branch.")
-        for event in events_of(client, WatchSessionRequest(id=run.session, follow=True, until_end=True)):
-            if event.HasField("command_started") and sys.stderr.isatty():
-                hint(f"{run.id} runs `{event.command_started.command}` on the merged tree.")
-            elif event.HasField("resolver_started"):
-                resolver_code = _follow_resolver(client, request, run.id, event.resolver_started)
-    events = events_of(client, WatchSessionRequest(id=run.session))
-    ended = next((event.merge_ended for event in list(events) if event.HasField("merge_ended")), None)
-    run = client.call(client.runs.GetRun, GetRunRequest(id=run.id)).run
-    return run, ended, DONE if run.state == State.DONE else resolver_code
-
-
-def _follow_resolver(
-    client: "Client", request: pb.StartMergeRequest, merge: str, started: ResolverStarted
-) -> int:
-    hint(f"Asking the agent of {request.name} to resolve {', '.join(started.conflicts) or 'the conflicts'}.")
-    run = client.call(client.runs.GetRun, GetRunRequest(id=started.run)).run
-    begun = StartRunResponse(run=run, after_seq=started.after_seq)
-    following = Foreground(client, request.caller, "text", find_terminal(), advises=False, stops=merge)
-    return following.work(lambda: begun)
-
-
 def _build_output(removed: pb.Worktree) -> str:
     return (
         f" Its ignored build output stays for 30 days at {removed.build_output_ref}."
@@ -254,16 +239,9 @@ def _build_output(removed: pb.Worktree) -> str:
     )
 
 
-def _print_merged(merged: pb.MergeWorktreeResponse, result: str) -> None:
-    if merged.check:
-        say(f"`{merged.check}` passed on the merged tree.")
-    say(f"{result.removesuffix('.')}: {_size(merged.worktree)}." if merged.commit else result)
-    hint("To remove merged worktrees: blitz worktrees prune")
-
-
 def _print_worktrees(found: Sequence[pb.Worktree]) -> None:
     rows: list[list[Cell]] = [
-        [each.name, _state(each), verdict_of(each.proof), each.run, _size(each), each.branch, each.path]
+        [each.name, _state(each), verdict_of(each.proof), each.run, size_of(each), each.branch, each.path]
         for each in found
     ]
     print_table(["NAME", "STATE", "PROOF", "RUN", "CHANGES", "BRANCH", "PATH"], rows, dispensable=["BRANCH"])
@@ -285,11 +263,3 @@ def _state(worktree: pb.Worktree) -> tuple[str, Style]:
     if worktree.empty:
         return "empty", "dim"
     return "unmerged, folder gone" if worktree.missing else "unmerged", "yellow"
-
-
-def _size(worktree: pb.Worktree) -> str:
-    return (
-        f"{count(worktree.total_files, 'file')} +{worktree.added} -{worktree.removed}"
-        if worktree.total_files
-        else "-"
-    )

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from blitz.text import one_line
+from blitz.text import count, one_line
 from blitz.v1.types_pb2 import BatchItem, Landing, Proof
+from blitz.v1.worktree_service_pb2 import Worktree
 from blitz.words import ItemState, LandingState, ProofVerdict
 from blitzctl.render.table import Cell, table_text
 from blitzctl.render.text import Style, paint
@@ -75,4 +76,12 @@ def _item_state(item: BatchItem) -> tuple[str, Style]:
         (f"{item.state}, from before", "dim")
         if item.earlier
         else (item.state, _ITEM_STYLES.get(item.state, "plain"))
+    )
+
+
+def size_of(worktree: Worktree) -> str:
+    return (
+        f"{count(worktree.total_files, 'file')} +{worktree.added} -{worktree.removed}"
+        if worktree.total_files
+        else "-"
     )

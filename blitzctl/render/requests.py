@@ -27,7 +27,7 @@ def request_text(request: Request, max_lines: int | None = None, *, painted_deta
 def how_to_answer(request: Request) -> str:
     if request.kind == RequestKind.QUESTION:
         return f'blitz answer {request.id} "TEXT"'
-    remember = " [--session|--always]" if request.rules else ""
+    remember = f" [--session|--always{'|--edits' * request.is_edit}]" if request.rules else ""
     return f"blitz approve {request.id}{remember}, or blitz deny {request.id}"
 
 

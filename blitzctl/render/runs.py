@@ -1,7 +1,7 @@
 """Runs as tables and summaries, and short labels for states, costs, ages and workspaces."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,8 +112,8 @@ def print_runs(runs: Sequence[Run]) -> None:
     out(runs_table(as_rows([run for run in runs if run.id not in told])))
 
 
-def as_rows(runs: Sequence[Run]) -> list[Row]:
-    """Runs that wait for a person first, then live runs, then the rest; each with its tasks under it."""
+def as_rows(runs: Sequence[Run], failed: Container[str] = (), to_review: Container[str] = ()) -> list[Row]:
+    """Runs with requests, failures, work to review, live runs and the rest; each above its tasks."""
     listed = {run.id for run in runs}
     below: dict[str, list[Run]] = {}
     for run in reversed(runs):
@@ -124,12 +124,13 @@ def as_rows(runs: Sequence[Run]) -> list[Row]:
         for task in below.get(run.id, []):
             yield from tree(task, depth + 1)
 
-    def order(top: Run) -> tuple[bool, bool]:
+    def order(top: Run) -> tuple[bool, ...]:
         family = [top, *(run for run in below.get(top.id, []) if run.batch)]
         needs_person = any(
             waits_for_person(run) or run.landing.state == LandingState.WAITING for run in family
         )
-        return not needs_person, top.state in ENDED
+        unlisted = (all(run.id not in listed for run in family) for listed in (failed, to_review))
+        return not needs_person, *unlisted, top.state in ENDED
 
     tops = sorted((run for run in runs if (run.parent or run.batch) not in listed), key=order)
     return [row for run in tops for row in tree(run, 0)]

@@ -5,10 +5,21 @@ from typing import Protocol
 
 from blitz.text import count, one_line, some_of
 from blitz.v1 import events_pb2 as ev
-from blitz.words import CallStatus, Decider, HookOutcome, Level, Remember, Sender, State, Verdict
+from blitz.words import (
+    USERS_COMMAND,
+    CallStatus,
+    Decider,
+    HookOutcome,
+    Level,
+    Remember,
+    Sender,
+    State,
+    Verdict,
+)
 from blitzctl.render.json import json_line
 from blitzctl.render.landings import item_line, landing_line, proof_line
 from blitzctl.render.requests import how_to_answer, request_text
+from blitzctl.render.rewinds import rewound_text
 from blitzctl.render.runs import attempts_table, model_label, retry_line, state_of
 from blitzctl.render.text import Style, Writer, paint, safe, warning
 
@@ -127,7 +138,9 @@ def event_line(body: object, run: str, verbose: bool = False) -> str | None:
         case ev.TaskStarted() | ev.TaskProgress() | ev.TaskEnded():
             return _task_line(body)
         case ev.CommandFinished():
-            return call_line(_as_call(body), verbose)
+            return (
+                _users_command(body) if body.purpose == USERS_COMMAND else call_line(_as_call(body), verbose)
+            )
         case ev.HookFinished():
             return _hook_line(body, verbose)
         case ev.WorktreeReady():
@@ -138,6 +151,8 @@ def event_line(body: object, run: str, verbose: bool = False) -> str | None:
         case ev.RunUndone():
             files = count(len(body.files), "file") + (" or more" if len(body.files) >= _MAX_UNDONE else "")
             return paint(f"  {'Redid' if body.redo else 'Undid'} the changes to {files}.", "dim")
+        case ev.SessionRewound():
+            return paint(f"  {rewound_text(body)}", "dim")
         case ev.RunRecovered():
             return paint(f"  The daemon was restarted, and {run} goes on.", "dim")
     return _landing_line(body) or _note_line(body)
@@ -181,6 +196,12 @@ def _as_call(done: ev.CommandFinished) -> ev.ToolFinished:
     return ev.ToolFinished(
         tool=done.purpose, summary=done.command, status=status, brief=done.brief, output=done.output
     )
+
+
+def _users_command(done: ev.CommandFinished) -> str:
+    ending = [] if done.passed else [paint(f"  [{done.brief}]", "red")]
+    output = [paint(f"  {line}") for line in done.output.rstrip().split("\n") if done.output.strip()]
+    return "\n".join([f"{paint('!', 'cyan')} {paint(done.command, 'bold')}", *output, *ending])
 
 
 def _hook_line(hook: ev.HookFinished, verbose: bool) -> str | None:

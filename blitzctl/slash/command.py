@@ -17,6 +17,8 @@ class Output:
     prompt: Prompt | None = None
     """For `submit` to send, with whatever the person attached to the command."""
     sent: Sent | None = None
+    refill: str = ""
+    """Text to put into the input line, for the person to edit."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Command:
     """Completions for the command's argument."""
     switches_session: bool = False
     """Such commands are hidden from editors, which switch sessions themselves."""
+    gives_way: bool = False
+    """People often have a command of their own with this name. If so, theirs is meant."""
 
 
 def escaped(text: str, width: int = 400) -> str:
@@ -44,6 +48,13 @@ def paragraphs(*texts: str) -> Output:
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *([escaped(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def with_table(headings: Sequence[str], rows: Sequence[Sequence[str]], *after: str) -> Output:
+    """The table, unless it has no rows, and then some paragraphs."""
+    return Output(
+        "\n\n".join(filter(None, [table(headings, rows) if rows else "", paragraphs(*after).markdown]))
+    )
 
 
 def fields(rows: Iterable[tuple[str, str]]) -> str:

@@ -8,6 +8,13 @@ from blitzctl.session import Prompt, SessionHandle
 from blitzctl.slash.command import Command, Output, table
 from blitzctl.slash.skills import list_skills
 
+_INIT = (
+    "Study this project, and write AGENTS.md at its root for agents that will work here: how to build, "
+    "test and lint it, how the code is laid out, and the conventions that a newcomer would get wrong. "
+    "State only what you have checked, in at most 60 lines. If it has an AGENTS.md or a CLAUDE.md, "
+    "improve that one instead."
+)
+
 
 def _invoke(agent: str, job: str, more: str) -> Output:
     # In a message that steers a run, the @ would invoke nobody.
@@ -20,6 +27,10 @@ async def _spec(session: SessionHandle, text: str) -> Output:
 
 async def _setup(session: SessionHandle, text: str) -> Output:
     return _invoke("project-setup", "Set this project up for agents.", text)
+
+
+async def _init(session: SessionHandle, wishes: str) -> Output:
+    return Output(prompt=Prompt(f"{_INIT} {wishes}".strip(), may_steer=False))
 
 
 def _update(kind: str, text: str) -> Output:
@@ -50,5 +61,6 @@ PROJECT_COMMANDS = [
     Command("agents", "[update]", "List the agents, or revise the project's", _agents, ["update"]),
     Command("skills", "[update]", "List the skills, or revise the project's", _skills, ["update"]),
     Command("spec", "[IDEA]", "Be interviewed for a specification", _spec),
+    Command("init", "[WISHES]", "Write the project's AGENTS.md", _init, gives_way=True),
     Command("setup", "[WISHES]", "Write the project's instructions, skills and agents", _setup),
 ]

@@ -7,21 +7,30 @@ from difflib import get_close_matches
 from blitz.errors import UsageError
 from blitz.text import SEE_COMMANDS, slash_command
 from blitzctl.session import Prompt, Sent, SessionHandle
+from blitzctl.slash.changes import CHANGE_COMMANDS
 from blitzctl.slash.choices import CHOICE_COMMANDS
 from blitzctl.slash.command import Command, Output, table
 from blitzctl.slash.project import PROJECT_COMMANDS
 from blitzctl.slash.sessions import SESSION_COMMANDS
+from blitzctl.slash.set_up import SET_UP_COMMANDS
 from blitzctl.slash.skills import own_commands
 from blitzctl.slash.work import WORK_COMMANDS
 
-COMMANDS = [*CHOICE_COMMANDS, *WORK_COMMANDS, *SESSION_COMMANDS, *PROJECT_COMMANDS]
+COMMANDS = [
+    *CHOICE_COMMANDS,
+    *WORK_COMMANDS,
+    *CHANGE_COMMANDS,
+    *SESSION_COMMANDS,
+    *PROJECT_COMMANDS,
+    *SET_UP_COMMANDS,
+]
 
 
 def with_help(commands: Sequence[Command], footer: str = "") -> list[Command]:
     """`commands`, plus a /help that lists them."""
 
     async def help_(session: SessionHandle, _: str) -> Output:
-        every = [*listed, *await own_commands(session, listed)]
+        every = {each.name: each for each in (*listed, *await own_commands(session, listed))}.values()
         rows = ([f"/{command.name} {command.arguments}", command.about] for command in every)
         return Output(f"{table(['Command', 'Does'], rows)}\n\n{footer}".strip())
 
@@ -39,7 +48,10 @@ async def submit(session: SessionHandle, typed: Prompt, commands: Sequence[Comma
     """Run the typed line as one of `commands`, or else send it. The daemon knows the user's own."""
     name, arguments = slash_command(typed.text) or ("", "")
     by_name = {command.name: command for command in commands}
-    if not (command := by_name.get(name.lower())):
+    command = by_name.get(name.lower())
+    if not command or (
+        command.gives_way and any(each.name == command.name for each in await own_commands(session, ()))
+    ):
         return Output(sent=await _send(session, typed, get_close_matches(name.lower(), by_name, 1)))
     output = await command.run(session, arguments)
     if output.prompt is None:

@@ -61,6 +61,10 @@ async def _fork(session: SessionHandle, name: str) -> Output:
 
 SESSION_COMMANDS = [
     Command("switch", "[ID]", "List sessions, or go to one", _switch, _recent_names, switches_session=True),
+    Command(
+        "resume", "[ID]", "The same as /switch", _switch, _recent_names, switches_session=True, gives_way=True
+    ),
+    Command("clear", "", "Start afresh. This conversation is kept", _new, switches_session=True),
     Command("new", "[NAME]", "Start a new session", _new, switches_session=True),
     Command("fork", "[NAME]", "Go on in a copy of this session", _fork, switches_session=True),
 ]

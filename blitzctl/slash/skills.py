@@ -11,8 +11,8 @@ from blitzctl.slash.command import Command, Output, paragraphs, table
 
 
 async def own_commands(session: SessionHandle, built_in: Sequence[Command]) -> list[Command]:
-    """Those whose names no built-in command has, for help and completion."""
-    taken, client = {command.name for command in built_in}, session.client
+    """Those that no built-in command hides, for help and completion."""
+    taken, client = {command.name for command in built_in if not command.gives_way}, session.client
     listed = await client.call(client.context.ListCommands, ListCommandsRequest(caller=session.caller))
     return [
         Command(

@@ -1,17 +1,14 @@
-"""Commands about the session's work: its tasks, its cost and its changes."""
+"""Commands about the session's work: its tasks, its cost and its context."""
 
-from blitz.errors import NotFoundError, UsageError
+from blitz.errors import UsageError
 from blitz.text import count, one_line
 from blitz.v1.run_service_pb2 import GetRunRequest
 from blitz.v1.spend_service_pb2 import ListSpendRequest
 from blitz.v1.types_pb2 import Run
-from blitz.v1.undo_service_pb2 import DiffWorkRequest, UndoRunRequest
 from blitz.words import ENDED
 from blitzctl.render.runs import cost_of, dollars, model_label, state_of
 from blitzctl.session import SessionHandle
 from blitzctl.slash.command import Command, Output, fields, paragraphs, table
-
-_MAX_NAMED = 20
 
 
 async def _tasks(session: SessionHandle, text: str) -> Output:
@@ -88,30 +85,6 @@ async def _compact(session: SessionHandle, keep: str) -> Output:
     return Output(sent=await session.compact(keep))
 
 
-async def _diff(session: SessionHandle, reference: str) -> Output:
-    request = DiffWorkRequest(caller=session.caller, id=reference or session.id)
-    diff = "".join([part.text async for part in session.client.stream(session.client.undo.DiffWork, request)])
-    return Output(diff=diff) if diff else paragraphs("There are no uncommitted changes.")
-
-
-async def _undo(session: SessionHandle, reference: str) -> Output:
-    request = UndoRunRequest(caller=session.caller, id=reference or await _last_to_undo(session))
-    done = await session.client.call(session.client.undo.UndoRun, request)
-    if not (done.files or done.refs):
-        return paragraphs(f"Nothing to undo for {done.run}.", *done.warnings)
-    names = ", ".join(file.path for file in done.files[:_MAX_NAMED] or done.refs[:_MAX_NAMED])
-    more = f" and {done.total_files - _MAX_NAMED} more" if done.total_files > _MAX_NAMED else ""
-    did = f"{'Redid' if done.redo else 'Undid'} {done.run}: {names}{more}."
-    return paragraphs(f"{did} To take that back: /undo {done.run}", *done.warnings)
-
-
-async def _last_to_undo(session: SessionHandle) -> str:
-    for run in await session.own_runs():
-        if (run.changed_files or run.undoable) and not run.undone:
-            return run.id
-    raise NotFoundError("this session has no changes left to undo. For another run, or to redo one: /undo ID")
-
-
 WORK_COMMANDS = [
     Command(
         "tasks", "[show ID | stop ID]", "List, show or stop this session's tasks", _tasks, _task_completions
@@ -119,6 +92,4 @@ WORK_COMMANDS = [
     Command("cost", "", "Show what this session has cost", _cost),
     Command("status", "", "Show the session, its model, mode and context", _status),
     Command("compact", "[WHAT TO KEEP]", "Summarise the conversation, to make room", _compact),
-    Command("diff", "[ID]", "Show the uncommitted changes, or the worktree's", _diff),
-    Command("undo", "[ID]", "Restore the files that the last run changed", _undo),
 ]

@@ -2,12 +2,14 @@
 
 The page is first told `{workspace}`. It sends `{id, method, request, directory}` or `{id, cancel}`, and
 gets `{id, response}` for each response and then `{id, error}`, whose error is null if there was none.
+Two methods are the bridge's own: `Ping`, and `Submit`, which takes a line that starts with / or !.
 """
 
 import asyncio
 import json
 import os
-from collections.abc import AsyncGenerator
+from base64 import b64encode
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -23,14 +25,20 @@ from google.protobuf.message_factory import GetMessageClass
 
 from blitz.errors import BlitzError, UsageError
 from blitz.text import parse_duration
+from blitz.v1.agent_service_pb2 import GetAgentFileResponse
 from blitzctl.connection.aio import AsyncClient
 from blitzctl.connection.caller import new_key, this_caller
 from blitzctl.render.json import as_dict
+from blitzctl.session import SessionHandle
+from blitzctl.web.box import submit_line
 
 # Client attribute -> (service, methods that the page may call). Keys, trust and settings are left out.
 _METHODS = {
-    "agents": ("Agent", "ListAgents GetAgent CreateAgent UpdateAgent PinAgent"),
-    "context": ("Context", "ListCommands"),
+    "agents": (
+        "Agent",
+        "ListAgents GetAgent CreateAgent UpdateAgent PinAgent ResolveTools GetAgentFile UpdateAgentFile",
+    ),
+    "landings": ("Landing", "StartLandings"),
     "models": ("Model", "ListModels"),
     "permissions": ("Permission", "ListRules"),
     "requests": ("Request", "AnswerRequest"),
@@ -40,11 +48,17 @@ _METHODS = {
     "spend": ("Spend", "ListSpend"),
     "tools": ("Tool", "ListTools"),
     "workers": ("Worker", "ListWorkers"),
-    "worktrees": ("Worktree", "ListWorktrees DiffWorktree MergeWorktree RemoveWorktree"),
+    "worktrees": (
+        "Worktree",
+        "ListWorktrees DiffWorktree MergeWorktree RemoveWorktree RestoreWorktree ReviewWorktree",
+    ),
 }
 
 # Room for a prompt that is over its limit, so that the daemon can say so.
 _MAX_MESSAGE_BYTES = 64 * 2**20
+# Proxies close a connection that is silent for a minute.
+_HEARTBEAT_SECONDS = 25
+_REVOKED = 4403
 
 
 @cache
@@ -64,21 +78,31 @@ class Bridge:
 
     client: AsyncClient
     workspace: Path
+    is_admitted: Callable[[], bool]
+    """Asked before anything is taken or sent, since its device may be revoked at any time."""
     socket: web.WebSocketResponse = field(
-        default_factory=lambda: web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
+        default_factory=lambda: web.WebSocketResponse(
+            max_msg_size=_MAX_MESSAGE_BYTES, compress=False, heartbeat=_HEARTBEAT_SECONDS
+        )
     )
     _calls: dict[int, asyncio.Task[None]] = field(default_factory=dict)
 
     async def serve(self, request: web.Request) -> None:
         await self.socket.prepare(request)
+        watching = asyncio.create_task(self._close_once_revoked())
         try:
             await self._send({"workspace": str(self.workspace)})
             async for message in self.socket:
-                if message.type is WSMsgType.TEXT:
+                if message.type is WSMsgType.TEXT and self.is_admitted():
                     self._start_or_cancel(json.loads(message.data))
         finally:
-            for call in self._calls.values():
+            for call in (watching, *self._calls.values()):
                 call.cancel()
+
+    async def _close_once_revoked(self) -> None:
+        while self.is_admitted():  # Another process revokes it, by deleting a file.
+            await asyncio.sleep(1)
+        await self.socket.close(code=_REVOKED)
 
     def _start_or_cancel(self, asked: dict[str, Any]) -> None:
         call_id = asked["id"]
@@ -93,7 +117,7 @@ class Bridge:
         try:
             async with aclosing(self._responses(asked)) as responses:
                 async for response in responses:
-                    await self._send({"id": asked["id"], "response": as_dict(response)})
+                    await self._send({"id": asked["id"], "response": response})
         except BlitzError as failure:
             error = {"status": failure.status, "message": str(failure)}
         except Exception as failure:
@@ -101,24 +125,44 @@ class Bridge:
             error = {"status": "INTERNAL", "message": f"`blitz ui` failed: {failure!r}. Load the page again."}
         await self._send({"id": asked["id"], "error": error})
 
-    async def _responses(self, asked: dict[str, Any]) -> AsyncGenerator[Message]:
-        if asked.get("method") not in methods():
-            raise UsageError(f"the page may not call {asked.get('method')}.")
-        service, described = methods()[asked["method"]]
-        method = getattr(getattr(self.client, service), described.name)
+    async def _responses(self, asked: dict[str, Any]) -> AsyncGenerator[dict[str, Any]]:
+        name, fields = asked.get("method"), asked.get("request") or {}
         # Path.expanduser would raise at an unknown user.
         directory = Path(os.path.expanduser(asked.get("directory") or self.workspace))  # noqa: PTH111
-        request = _request(described, asked.get("request") or {}, directory)
+        if name == "Ping":
+            return
+        if name == "Submit":
+            yield await submit_line(
+                SessionHandle(self.client, this_caller(directory), fields["session"]), fields["text"]
+            )
+            return
+        if name not in methods():
+            raise UsageError(f"the page may not call {name}.")
+        service, described = methods()[name]
+        method = getattr(getattr(self.client, service), described.name)
+        request = _request(described, fields, directory)
         if not described.server_streaming:
-            yield await self.client.call(method, request)
+            yield _as_json(await self.client.call(method, request))
             return
         async with aclosing(self.client.stream(method, request)) as responses:
             async for response in responses:
-                yield response
+                yield _as_json(response)
 
     async def _send(self, message: dict[str, Any]) -> None:
         with suppress(ConnectionError):
-            await self.socket.send_str(json.dumps(message))
+            if self.is_admitted():
+                await self.socket.send_str(json.dumps(message))
+
+
+def _as_json(response: Message) -> dict[str, Any]:
+    """Blitz's JSON leaves bytes out, and the page needs those of an agent's file to mend it."""
+    if isinstance(response, GetAgentFileResponse):
+        return {
+            "path": response.path,
+            "digest": response.digest,
+            "content": b64encode(response.content).decode(),
+        }
+    return as_dict(response)
 
 
 def _request(method: MethodDescriptor, fields: dict[str, Any], directory: Path) -> Message:

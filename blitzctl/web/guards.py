@@ -1,26 +1,15 @@
 """Who may use the page. It can start commands, so being able to reach its port must not be enough."""
 
-import base64
-import hashlib
-import re
 import secrets
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-STATIC = Path(__file__).parent / "static"
+from blitzctl.web.documents import FRAME_SCRIPTS, ORIGIN
+from blitzctl.web.public import PublicGate
 
-_FRAME_SCRIPTS = ("vendor/mermaid/mermaid.min.js", "parts/diagram/frame.js")
-
-_POLICY = "Content-Security-Policy"
-_ALLOW_NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'"
-_HEADERS = {
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "private, no-cache",
-}
+_FORWARDING_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 
 
 def _secret() -> str:
@@ -32,6 +21,7 @@ class Guards:
     """The token is the first part of every path. A cookie would also go to every other port of 127.0.0.1."""
 
     port: int
+    public: PublicGate | None = None
     token: str = field(default_factory=_secret, repr=False)
     _one_use_token: str | None = field(default=None, repr=False)
 
@@ -46,14 +36,21 @@ class Guards:
 
     @web.middleware
     async def check_request(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        host = request.headers.get("Host")
+        host = request.headers.get("Host", "")
+        is_local = host in (f"127.0.0.1:{self.port}", f"localhost:{self.port}")
         # Any other host name means DNS rebinding by another site.
-        if host not in (f"127.0.0.1:{self.port}", f"localhost:{self.port}"):
-            raise web.HTTPForbidden(text="This page is served only as 127.0.0.1 or localhost.")
+        if not (is_local or (self.public and host.lower() in self.public.hosts)):
+            raise web.HTTPForbidden(
+                text="This page is served only as 127.0.0.1 or localhost, or at its --public-url."
+            )
         token, _, path = request.raw_path.partition("?")[0].removeprefix("/").partition("/")
+        if self.public and not self._is_local_address(request, token, is_local=is_local):
+            request[ORIGIN] = self.public.origin
+            return await self.public.check_request(request, handler)
+        request[ORIGIN] = f"http://{host}"
         # Browsers omit Origin only where another site could not read the response.
         origins = [None, f"http://{host}"]
-        if path in _FRAME_SCRIPTS:
+        if path in FRAME_SCRIPTS:
             origins.append("null")  # The diagram frame is sandboxed, so it has no origin.
         if request.headers.get("Origin") not in origins:
             raise web.HTTPForbidden(text="Another site may not use this page.")
@@ -65,31 +62,14 @@ class Guards:
             raise web.HTTPForbidden(text="Open the whole address that `blitz ui` printed.")
         return await handler(request)
 
-    async def add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
-        """A response with no policy of its own, such as a model's SVG, can run and load nothing."""
-        response.headers.update(_HEADERS)
-        response.headers.setdefault(_POLICY, f"{_ALLOW_NOTHING}; style-src 'unsafe-inline'; sandbox")
+    def admits(self, request: web.Request) -> bool:
+        """Whether a request that has passed would still pass. A device may have been revoked since."""
+        return not self.public or request[ORIGIN] != self.public.origin or self.public.is_paired(request)
 
-
-async def page(request: web.Request) -> web.Response:
-    text = (STATIC / "index.html").read_text()
-    [import_map] = re.findall(r'<script type="importmap">(.*?)</script>', text, re.DOTALL)
-    digest = base64.b64encode(hashlib.sha256(import_map.encode()).digest()).decode()
-    return _document(
-        text,
-        f"script-src 'self' 'sha256-{digest}'; style-src 'self'; img-src 'self' blob:; frame-src 'self'; "
-        f"connect-src ws://{request.host}; frame-ancestors 'none'; require-trusted-types-for 'script'",
-    )
-
-
-async def diagram_frame(request: web.Request) -> web.Response:
-    """Mermaid writes markup and styles. It does that here, with no origin and no network."""
-    return _document(
-        (STATIC / "diagram.html").read_text(),
-        f"script-src http://{request.host}; style-src 'unsafe-inline'; frame-ancestors 'self'; "
-        "sandbox allow-scripts",
-    )
-
-
-def _document(text: str, policy: str) -> web.Response:
-    return web.Response(text=text, content_type="text/html", headers={_POLICY: f"{_ALLOW_NOTHING}; {policy}"})
+    def _is_local_address(self, request: web.Request, token: str, *, is_local: bool) -> bool:
+        """The token opens nothing through the proxy. Some proxies put their target's name in Host."""
+        given = token.encode(errors="replace")
+        is_known = any(
+            secrets.compare_digest(given, each.encode()) for each in (self.token, self._one_use_token) if each
+        )
+        return is_local and is_known and not any(name in request.headers for name in _FORWARDING_HEADERS)

@@ -8,7 +8,7 @@ from blitz.errors import UsageError
 from blitz.text import one_line
 from blitz.words import Reason, State
 
-Extra = Literal["browser", "documents", "lsp", "notebooks", "web"]
+Extra = Literal["browser", "documents", "lsp", "notebooks", "notify", "web"]
 
 GET_EXTRAS = "To get every extra, in Blitz's clone: uv tool install '.[all]'"
 
@@ -17,6 +17,7 @@ _MODULES: dict[Extra, tuple[str, ...]] = {
     "documents": ("pypdfium2", "docx", "typst"),
     "lsp": ("pygls",),
     "notebooks": ("nbformat",),
+    "notify": ("apprise",),
     "web": ("trafilatura", "pypdfium2", "w3lib"),
 }
 

@@ -68,6 +68,7 @@ from blitzd.runs.lifecycle import Drivers
 from blitzd.runs.loops import LoopBuilder
 from blitzd.runs.pull_requests import PullRequests
 from blitzd.runs.recovery import CrashLoopGuard, Recovery
+from blitzd.runs.reviews import Reviews
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.session_choices import SessionChoices
 from blitzd.runs.slots import Timekeeper
@@ -174,7 +175,7 @@ async def serve(
 
     timekeeper = Timekeeper(clock, store.live_runs, keep_awake=settings.daemon.keep_awake)
     scheduler, preparer = (
-        Scheduler(store, budget, timekeeper, busy),
+        Scheduler(home, store, budget, timekeeper, busy),
         Preparer(home, models, library, worktrees),
     )
     drivers = Drivers()
@@ -186,7 +187,7 @@ async def serve(
     converse = Converse(admission, checkouts, loops, mcp, inbox, verifier)
     landings = Landings(admission, worktrees, LandingQueues(worktrees, verifier, scheduler.turn_in))
     batches, pull_requests = Batches(admission, BatchItems(store.database)), PullRequests(landings, merger)
-    lander = Lander(worktrees, committer, verifier)
+    lander, reviews = Lander(worktrees, committer, verifier), Reviews(admission, worktrees)
     drivers.add(Merge(admission, worktrees, merger), when=lambda spec, _: spec.HasField("merge"))
     drivers.add(Land(landings, lander, inbox), when=lambda spec, _: spec.HasField("landing"))
     drivers.add(Follow(pull_requests, inbox), when=lambda spec, _: spec.HasField("follow"))
@@ -213,7 +214,7 @@ async def serve(
         PermissionService(home, library, consent),
         PluginService(home),
         RequestService(home, store.queries, inbox, idempotency),
-        RunService(store, sessions, scheduler, admission, workers, idempotency, landings),
+        RunService(store, sessions, scheduler, admission, workers, idempotency, landings, reviews),
         SearchService(home, searcher),
         SessionService(store, sessions, SessionChoices(sessions, scheduler, preparer), idempotency),
         SettingsService(home),
@@ -222,7 +223,7 @@ async def serve(
         ToolService(home, library),
         UndoService(store, sessions, undoer, worktrees),
         WorkerService(workers, store.queries, idempotency),
-        WorktreeService(worktrees, merger, store, admission, idempotency, landings),
+        WorktreeService(worktrees, merger, store, admission, idempotency, landings, reviews),
     )
 
     async with AsyncExitStack() as closing:

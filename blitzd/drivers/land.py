@@ -124,7 +124,13 @@ class _Landing:
             with queue.expecting():
                 self._log(LandingState.QUEUED)
                 change = await lander.prepare(
-                    entry, asked.target, run.caller, run.settings, self.reviewed, self
+                    entry,
+                    asked.target,
+                    run.caller,
+                    run.settings,
+                    self.reviewed,
+                    self,
+                    only_reviewed=asked.only_reviewed and not self.landing.revisions,
                 )
             outcome = await self._submit(queue, change) if isinstance(change, Change) else change
             match outcome:

@@ -67,7 +67,7 @@ class Merge:
             run.log.append(ResolverStarted(run=started.run, after_seq=started.seq - 1))
             resolvers.append(started.run)
         if not resolvers:
-            outcome = await self._attempt(run, mark_conflicts=asked.mark_conflicts)
+            outcome = await self._attempt(run, mark_conflicts=asked.mark_conflicts, seen_tree=asked.seen_tree)
             if not (asked.resolve and outcome.marked):
                 return outcome
             resolvers.append(await self._start_resolver(run, outcome, 0))
@@ -81,13 +81,15 @@ class Merge:
                 return outcome
             resolvers.append(await self._start_resolver(run, outcome, len(resolvers)))
 
-    async def _attempt(self, run: LiveRun, *, mark_conflicts: bool) -> MergeWorktreeResponse:
+    async def _attempt(
+        self, run: LiveRun, *, mark_conflicts: bool, seen_tree: str = ""
+    ) -> MergeWorktreeResponse:
         async def before_landing(outcome: MergeWorktreeResponse) -> None:
             run.pass_point_of_no_return()
             await run.log.append(MergeLanding(outcome=outcome))
 
         asked = deepcopy(run.spec.merge)
-        asked.mark_conflicts = mark_conflicts
+        asked.mark_conflicts, asked.seen_tree = mark_conflicts, seen_tree
         if not (entry := await self.worktrees.table.at(asked.worktree)):
             raise NotFoundError(f"{asked.worktree} has been removed. See `blitz worktrees list`.")
         hooks = MergeHooks(partial(run_logged, run.log, run.activity, "check"), before_landing)

@@ -31,6 +31,7 @@ from blitzd.models.providers import (
 from blitzd.models.remote import Experience, RemoteModel
 from blitzd.models.route import Route
 from blitzd.models.script import load_script
+from blitzd.models.short_names import full_name
 from blitzd.models.speech import Speaker, check_address
 from blitzd.models.table import NO_TABLE, Table, load_table
 from blitzd.models.target import Target, describe, is_makers_name, listing_of
@@ -52,6 +53,14 @@ class Models:
         self._local_servers = LocalServers(self._http)
         self._experience: defaultdict[tuple[object, ...], Experience] = defaultdict(Experience)
         self._slots: WeakValueDictionary[tuple[object, ...], asyncio.Semaphore] = WeakValueDictionary()
+
+    async def check_name(self, name: str, settings: Settings, env: Mapping[str, str]) -> None:
+        """Raises UsageError if no provider could have such a model. It needs no key, and asks nobody."""
+        provider, _, model = (await full_name(name.strip())).partition("/")
+        if not provider or not model:
+            raise await _not_a_full_name(name)
+        if provider != "script":
+            _endpoint_with_address(provider, settings, env, await load_table())
 
     async def open(
         self,

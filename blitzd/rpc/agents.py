@@ -1,9 +1,11 @@
 """AgentService."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from blitz.errors import NotFoundError, UsageError
 from blitz.paths import Home
@@ -17,10 +19,10 @@ from blitzd.library import agent_writing
 from blitzd.library.agent_checks import changes, examine, persona_warnings
 from blitzd.library.agents.agent import BUILT_IN, Agent
 from blitzd.library.agents.amending import as_text, changes_of
-from blitzd.library.agents.parsing import canonical, is_key
+from blitzd.library.agents.parsing import canonical, is_key, parse_agent
 from blitzd.library.cache import BrokenFile
 from blitzd.library.catalogue import Catalogue, Library, set_pin
-from blitzd.library.front_matter import decode, split
+from blitzd.library.front_matter import UnreadableError, decode, split
 from blitzd.mcp.names import is_mcp
 from blitzd.models.registry import Models
 from blitzd.models.short_names import full_name
@@ -29,6 +31,8 @@ from blitzd.rpc.settings import settings_of
 from blitzd.store.store import Store
 from blitzd.store.tables import agent_text, versions_of
 from blitzd.tools.registry import tool_warnings, tools_of_agent, with_active_agent_tools
+
+_MAX_ENTRIES = 200
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,10 @@ class AgentService(AgentServiceServicer):
     async def ListAgents(self, request: pb.ListAgentsRequest, context: Context) -> pb.ListAgentsResponse:
         catalogue = await self._read(request.caller)
         agents = [await _described(agent, catalogue) for agent in catalogue.agents.values()]
-        return pb.ListAgentsResponse(agents=agents, warnings=catalogue.warnings)
+        broken = [
+            await _checked(each, catalogue) for each in catalogue.skipped if each.name in catalogue.files
+        ]
+        return pb.ListAgentsResponse(agents=agents, warnings=catalogue.warnings, broken=broken)
 
     async def GetAgent(self, request: pb.GetAgentRequest, context: Context) -> pb.GetAgentResponse:
         catalogue = await self._read(request.caller)
@@ -70,6 +77,9 @@ class AgentService(AgentServiceServicer):
             await asyncio.to_thread(agent_writing.adopt, catalogue, request.name, project=request.project)
         elif request.HasField("draft"):
             path = agent_writing.new_agent_path(catalogue, request.name, project=request.project)
+            await self._check_models(
+                request.caller, [pb.AgentKey(key="model", value=request.draft.model), *request.draft.keys]
+            )
             await asyncio.to_thread(agent_writing.create, path, request.draft)
         else:
             for project in (request.project, True):
@@ -80,6 +90,7 @@ class AgentService(AgentServiceServicer):
     async def UpdateAgent(self, request: pb.UpdateAgentRequest, context: Context) -> pb.UpdateAgentResponse:
         given = [*((each.key, each.value) for each in request.keys), *((key, None) for key in request.remove)]
         keys = await asyncio.to_thread(changes_of, given)
+        await self._check_models(request.caller, request.keys)
         instructions = request.instructions if request.HasField("instructions") else None
         seen = request.digest if request.HasField("digest") else None
         catalogue = await self._read(request.caller)
@@ -88,6 +99,21 @@ class AgentService(AgentServiceServicer):
                 agent_writing.amend, catalogue, request.name, keys, instructions, seen
             )
         return pb.UpdateAgentResponse(agent=await self._agent(request.caller, name), digest=now)
+
+    async def ResolveTools(
+        self, request: pb.ResolveToolsRequest, context: Context
+    ) -> pb.ResolveToolsResponse:
+        if len(request.entries) > _MAX_ENTRIES:
+            raise UsageError(f"a list of tools takes {_MAX_ENTRIES} entries.")
+        catalogue, response = await self._read(request.caller), pb.ResolveToolsResponse()
+        inherited = tools_of_agent(catalogue.require("blitz"), [])
+        for entry in request.entries:
+            resolved = response.entries.add(entry=entry)
+            with suppress(UsageError, UnreadableError):
+                text = f"---\ndescription: Any.\ntools: {json.dumps(entry)}\n---\nAny."
+                agent = parse_agent(text, Path("any.md"), foreign=False)
+                resolved.tools.extend(tool.name for tool in tools_of_agent(agent, inherited))
+        return response
 
     async def GetAgentFile(
         self, request: pb.GetAgentFileRequest, context: Context
@@ -145,6 +171,18 @@ class AgentService(AgentServiceServicer):
         if not await asyncio.to_thread(set_pin, self.home, caller.workspace, name, model) and not model:
             warnings.append(f"{name} had no pin here.")
         return pb.PinAgentResponse(name=name, model=model, warnings=warnings)
+
+    async def _check_models(self, caller: types_pb2.Caller, keys: Sequence[pb.AgentKey]) -> None:
+        for each in keys:
+            if (key := canonical(each.key)).endswith("model") and each.value.strip().lower() not in (
+                "",
+                "inherit",
+            ):
+                settings = (await settings_of(caller, self.home)).settings
+                try:
+                    await self.models.check_name(each.value, settings, caller.env)
+                except UsageError as error:
+                    raise UsageError(f"bad {key}: {error}") from None
 
     async def _read(self, caller: types_pb2.Caller) -> Catalogue:
         return await asyncio.to_thread(self.library.read, Caller.of(caller))

@@ -24,7 +24,9 @@ class LandingService(LandingServiceServicer):
             raise UsageError("name the runs to land, or give --all, but not both.")
         if request.all:
             return await self.landings.start_all(caller, background=request.background)
-        return await self.landings.start_named(request.names, caller, background=request.background)
+        return await self.landings.start_named(
+            request.names, caller, request.seen, background=request.background
+        )
 
     async def OpenPullRequest(
         self, request: pb.OpenPullRequestRequest, context: Context

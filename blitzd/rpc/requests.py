@@ -36,10 +36,9 @@ class RequestService(RequestServiceServicer):
         self, request: pb.AnswerRequestRequest, context: Context
     ) -> pb.AnswerRequestResponse:
         async with self.idempotency.earlier(request.idempotency_key) as event:
-            if event is None:
-                await self.inbox.answer(request)
+            settled = [] if event else await self.inbox.answer(request)
         closed = await self.queries.request(request.id)
         if request.remember == Remember.ALWAYS:
             path = settings_file(self.home, Path(closed.workspace), Layer.WORKSPACE)
             await asyncio.to_thread(add_rules, path, Verdict.ALLOW, closed.rules)
-        return pb.AnswerRequestResponse(request=closed)
+        return pb.AnswerRequestResponse(request=closed, settled=settled)

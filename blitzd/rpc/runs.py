@@ -1,5 +1,6 @@
 """RunService."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
@@ -16,8 +17,10 @@ from blitzd.rpc.calls import Context, Idempotency, in_parts
 from blitzd.runs.admission import Admission, Admitted, Submission
 from blitzd.runs.landings import Landings
 from blitzd.runs.messages import UserInput
+from blitzd.runs.reviews import Reviews
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.spec import asked_in, for_message, for_prompt
+from blitzd.sandbox.forwarding import forwarding
 from blitzd.sessions.sessions import Sessions
 from blitzd.store.feed import watch_runs
 from blitzd.store.overview import watch_overview
@@ -34,6 +37,7 @@ class RunService(RunServiceServicer):
     workers: Workers
     idempotency: Idempotency
     landings: Landings
+    reviews: Reviews
 
     async def StartRun(self, request: pb.StartRunRequest, context: Context) -> pb.StartRunResponse:
         async with self.idempotency.earlier(request.idempotency_key) as event:
@@ -100,6 +104,18 @@ class RunService(RunServiceServicer):
         run = await self.store.queries.run(admitted.run)
         return pb.ResumeRunResponse(run=run, after_seq=admitted.after_seq, warnings=admitted.warnings)
 
+    async def WatchForward(
+        self, request: pb.WatchForwardRequest, context: Context
+    ) -> AsyncIterator[pb.WatchForwardResponse]:
+        run = await self.store.queries.run(request.id)
+        async with self.sessions.hold(run.session) as session:
+            sandbox = session.sandbox_session
+        local_port = request.local_port if request.HasField("local_port") else None
+        async with forwarding(sandbox, run.id, request.port, local_port) as (port, warnings):
+            yield pb.WatchForwardResponse(local_port=port, warnings=warnings)
+            # `session` keeps it loaded, so the port leads to the servers of its later runs too.
+            await asyncio.Event().wait()
+
     async def _start(self, request: pb.StartRunRequest) -> Admitted:
         caller, spec = Caller.of(request.caller), for_prompt(request)
         if spec.HasField("after"):
@@ -125,7 +141,7 @@ class RunService(RunServiceServicer):
     async def _send(self, request: pb.SendMessageRequest) -> Admitted:
         session, caller = await self.store.queries.session(request.id), Caller.of(request.caller)
         text = UserInput(request.text, request.input, request.uploads)
-        return await self.admission.send(
+        return await self.reviews.send(
             session.id, Submission(for_message(request), caller, text, request.idempotency_key)
         )
 

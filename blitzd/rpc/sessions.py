@@ -10,6 +10,7 @@ from blitzd.core.caller import Caller
 from blitzd.rpc.calls import Context, Idempotency, in_parts
 from blitzd.runs.session_choices import SessionChoices
 from blitzd.sessions.sessions import Sessions
+from blitzd.sessions.users_commands import add_users_command
 from blitzd.store.feed import watch_session
 from blitzd.store.store import Store
 
@@ -100,6 +101,13 @@ class SessionService(SessionServiceServicer):
             session.id, request.if_unchanged if request.HasField("if_unchanged") else None
         )
         return pb.DeleteSessionResponse(session=session)
+
+    async def AddCommand(self, request: pb.AddCommandRequest, context: Context) -> pb.AddCommandResponse:
+        record, key = await self.store.queries.session(request.id), request.idempotency_key
+        async with self.idempotency.earlier(key) as event, self.sessions.hold(record.id) as session:
+            if event is None:
+                await add_users_command(session, request.command, Caller.of(request.caller), key)
+        return pb.AddCommandResponse()
 
     async def LeaveSession(
         self, request: pb.LeaveSessionRequest, context: Context

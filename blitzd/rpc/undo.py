@@ -7,9 +7,12 @@ from pathlib import Path
 from blitz.errors import UsageError
 from blitz.v1 import undo_service_pb2 as pb
 from blitz.v1.undo_service_pb2_grpc import UndoServiceServicer
+from blitz.words import Rewind
 from blitzd.core.caller import Caller
 from blitzd.core.concurrency import uncancellable
+from blitzd.core.errors import parse_enum
 from blitzd.rpc.calls import Context, text_in_parts
+from blitzd.runs.rewinding import Rewinder
 from blitzd.sessions.sessions import Sessions
 from blitzd.store.store import Store
 from blitzd.undo.undoer import Undoer
@@ -30,6 +33,17 @@ class UndoService(UndoServiceServicer):
         run = await (queries.run(request.id) if request.HasField("id") else undoer.latest(caller.workspace))
         # A client that hangs up must not part the change from its event.
         return await uncancellable(undoer.undo(run, caller.env, dry_run=request.dry_run))
+
+    async def RewindSession(
+        self, request: pb.RewindSessionRequest, context: Context
+    ) -> pb.RewindSessionResponse:
+        rewinder, env = Rewinder(self.sessions, self.undoer), Caller.of(request.caller).env
+        only = parse_enum(Rewind, request.only) if request.only else None
+        if not request.back:
+            return await uncancellable(rewinder.rewind(request.id, only, env))
+        if only:
+            raise UsageError(f"a rewind is taken back whole. Leave out --{only}.")
+        return await uncancellable(rewinder.take_back((await self.store.queries.session(request.id)).id, env))
 
     async def DiffWork(
         self, request: pb.DiffWorkRequest, context: Context

@@ -11,10 +11,13 @@ from blitz.v1.events_pb2 import MessageQueued
 from blitz.v1.run_spec_pb2 import MergeSpec, RunSpec
 from blitz.v1.worktree_service_pb2_grpc import WorktreeServiceServicer
 from blitzd.core.caller import Caller
+from blitzd.core.concurrency import uncancellable
 from blitzd.rpc.calls import Context, Idempotency, text_in_parts
-from blitzd.runs.admission import Admission, Submission
+from blitzd.runs.admission import Admission, Admitted, Submission
 from blitzd.runs.landings import Landings
 from blitzd.runs.messages import PreparedMessage
+from blitzd.runs.restoring import restore_worktree
+from blitzd.runs.reviews import Reviews
 from blitzd.runs.spec import asked_in
 from blitzd.store.feed import watch_runs
 from blitzd.store.store import Store
@@ -33,6 +36,7 @@ class WorktreeService(WorktreeServiceServicer):
     admission: Admission
     idempotency: Idempotency
     landings: Landings
+    reviews: Reviews
 
     @property
     def _finder(self) -> WorktreeFinder:
@@ -54,8 +58,10 @@ class WorktreeService(WorktreeServiceServicer):
     ) -> AsyncIterator[pb.DiffWorktreeResponse]:
         caller = Caller.of(request.caller)
         worktree = await self._finder.open(await self._finder.named(request.name, caller), caller)
-        for text in text_in_parts(await worktree.diff(stat=request.stat)):
-            yield pb.DiffWorktreeResponse(text=text)
+        work = await worktree.work()
+        diff = await worktree.diff(work, stat=request.stat, since_review=request.since_review)
+        for text in text_in_parts(diff) if diff else [""]:
+            yield pb.DiffWorktreeResponse(text=text, tree=work.tree)
 
     async def StartMerge(self, request: pb.StartMergeRequest, context: Context) -> pb.StartMergeResponse:
         async with self.idempotency.earlier(key := request.idempotency_key) as event:
@@ -93,7 +99,28 @@ class WorktreeService(WorktreeServiceServicer):
         self, request: pb.RemoveWorktreeRequest, context: Context
     ) -> pb.RemoveWorktreeResponse:
         caller = Caller.of(request.caller)
-        return await self._remove(await self._finder.named(request.name, caller), caller, force=request.force)
+        entry = await self._finder.named(request.name, caller)
+        return await self._remove(entry, caller, request.seen, force=request.force)
+
+    async def RestoreWorktree(
+        self, request: pb.RestoreWorktreeRequest, context: Context
+    ) -> pb.RestoreWorktreeResponse:
+        caller = Caller.of(request.caller)
+        restoring = restore_worktree(request.name, caller, self.admission.sessions, self.worktrees)
+        path = (await uncancellable(restoring)).checkout.path
+        entry = await self.worktrees.table.at(path)
+        return pb.RestoreWorktreeResponse(worktree=entry and await self._finder.record(entry, caller))
+
+    async def ReviewWorktree(
+        self, request: pb.ReviewWorktreeRequest, context: Context
+    ) -> pb.ReviewWorktreeResponse:
+        async with self.idempotency.earlier(request.idempotency_key) as event:
+            sent = (
+                Admitted(event.run, 0)
+                if event
+                else await self.reviews.submit(request, Caller.of(request.caller))
+            )
+        return pb.ReviewWorktreeResponse(run=await self.store.queries.run(sent.run), warnings=sent.warnings)
 
     async def PruneWorktrees(
         self, request: pb.PruneWorktreesRequest, context: Context
@@ -101,7 +128,7 @@ class WorktreeService(WorktreeServiceServicer):
         caller, response = Caller.of(request.caller), pb.PruneWorktreesResponse()
         for entry in await self._finder.visible_to(caller):
             try:
-                response.removed.append((await self._remove(entry, caller, force=False)).worktree)
+                response.removed.append((await self._remove(entry, caller, pb.Seen(), force=False)).worktree)
             except BlitzError:
                 response.kept.append(await self._finder.record(entry, caller))
         return response
@@ -111,7 +138,12 @@ class WorktreeService(WorktreeServiceServicer):
         entry = await self._finder.named(request.name, caller)
         checkout, resolves = entry.checkout, isinstance(request, pb.StartMergeRequest) and request.resolve
         _check_message(request)
+        # The merge looks again in its turn. This refusal comes before the change leaves any landing queue.
+        if request.HasField("seen"):
+            async with self._finder.idle(entry, caller) as found:
+                found.require(request.seen)
         merge = MergeSpec(
+            seen_tree=request.seen.tree,
             worktree=checkout.path,
             target=await self._finder.merge_target(entry, caller),
             squash=request.squash,
@@ -128,8 +160,11 @@ class WorktreeService(WorktreeServiceServicer):
         prompt = PreparedMessage(MessageQueued(text=sendable(f"Merge {checkout.name} into {merge.target}")))
         return (await self.admission.start(Submission(spec, caller, prompt, key))).run
 
-    async def _remove(self, entry: WorktreeRow, caller: Caller, *, force: bool) -> pb.RemoveWorktreeResponse:
+    async def _remove(
+        self, entry: WorktreeRow, caller: Caller, seen: pb.Seen, *, force: bool
+    ) -> pb.RemoveWorktreeResponse:
         async with self._finder.idle(entry, caller) as found:
+            found.require(seen)
             name, unmerged = found.record.name, not (found.record.merged or found.record.empty)
             if caller.directory.is_relative_to(found.record.path):
                 raise ConflictError(f"you are inside {name}. Remove it from {found.record.workspace}.")

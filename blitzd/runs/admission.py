@@ -16,6 +16,7 @@ from blitz.words import Mode, Sender, State
 from blitzd.agent.answers import checked_schema
 from blitzd.agent.compaction import check_fit
 from blitzd.core.caller import Caller
+from blitzd.core.errors import missing_extra
 from blitzd.forges.api import TOKENS
 from blitzd.library.invocations import Expansion, expand
 from blitzd.library.templates import command_text
@@ -308,6 +309,8 @@ class Admission:
         if config is None:
             return []
         warnings, trouble = list(config.warnings), config.policy.trouble
+        if config.settings.blitz.notify_urls and not node.parent and (missing := missing_extra("notify")):
+            warnings.append(f"Nothing is sent to blitz.notify_urls, since {missing}")
         if trouble and trouble.cause not in self._told:
             self._told.add(trouble.cause)
             warnings.append(f"There is no sandbox, so commands will ask: {trouble.cause}\n{trouble.remedy}")
@@ -351,6 +354,8 @@ def _where_files_are(session: Session | None, caller: Caller) -> Caller:
 
 def _require_resumable(run: Run, session: Session) -> None:
     latest = session.journal.records.latest_run.id
+    if run.rewound:
+        raise ConflictError(f"{run.id} has been rewound. To get it back: `blitz rewind {run.id} --back`.")
     # A later compaction is no obstacle, unless it may have withdrawn messages that the run had yet to read.
     only_compacted = run.id == session.progress.last_prompted and run.turns and not run.unread_messages
     if run.id != latest and not only_compacted:

@@ -27,7 +27,7 @@ from blitzd.worktrees.checks import run_command, run_logged
 from blitzd.worktrees.committing import Committer
 from blitzd.worktrees.environment import environment_for
 from blitzd.worktrees.link import WorktreeLink
-from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.manager import UNPREPARED, Worktrees
 from blitzd.worktrees.provisioning import Provisioner, install_verdict
 from blitzd.worktrees.worktree import Worktree
 
@@ -73,13 +73,14 @@ class Checkouts:
         worktree = await self.worktrees.open(checkout, run.caller.env)
         if worktree.agents is None:
             raise ConflictError(f"{checkout.path} has just been deleted. Resume the run to rebuild it.")
-        if needs_setup:
+        if needs_setup or (not is_guest and worktree.agents.resolve(UNPREPARED)):
             others = [earlier.path if earlier else "", parent.run.worktree if parent else ""]
             prepared = await self._provisioner(run, worktree.agents).provide(
                 [Path(path) for path in others if path]
             )
             told = [MessageQueued(sender=Sender.BLITZ, text=prepared)] if prepared else []
             await run.log.append(WorktreeReady(checkout=checkout, prepared=prepared), *told)
+            worktree.agents.set_ref(UNPREPARED, None)
         # Only now, since deny rules must also cover what the set-up has made.
         return replace(await self._at(run, worktree.agents), own_worktree=None if is_guest else worktree)
 

@@ -19,6 +19,8 @@ from blitzd.runs.lifecycle import Activity, LiveRun
 from blitzd.store.journal import RunLog
 from blitzd.store.store import Store
 
+_ALL_EDITS = "write"
+
 
 @dataclass(frozen=True)
 class _Waiter:
@@ -77,7 +79,8 @@ class Inbox:
         await activity.running()
         return closed
 
-    async def answer(self, answer: AnswerRequestRequest) -> None:
+    async def answer(self, answer: AnswerRequestRequest) -> list[str]:
+        """Returns the other requests that its remembered rules have approved."""
         request = await self._store.queries.request(answer.id)
         waiter = self._waiters.get(answer.id)
         if waiter is None or waiter.answer.done():
@@ -89,7 +92,26 @@ class Inbox:
         # A question that is no call's is the model's own check-in, and its answer a message.
         is_message = not request.call and answer.outcome == Outcome.ANSWERED
         said = [MessageQueued(sender=Sender.USER, text=text)] if is_message else []
-        await waiter.close(closed, *remembered, *said, idempotency_key=answer.idempotency_key)
+        with self._store.database.transaction():
+            stored = waiter.close(closed, *remembered, *said, idempotency_key=answer.idempotency_key)
+            settled = self._settle(request, remembered[0]) if remembered else []
+        await stored
+        return settled
+
+    def _settle(self, answered: Request, added: RulesAdded) -> list[str]:
+        settled = []
+        for name, waiter in list(self._waiters.items()):
+            other = waiter.log.journal.records.open_requests.get(name)
+            if other is None or waiter.answer.done() or not _covers(added.allow, other):
+                continue
+            is_here = other.session == answered.session
+            if is_here or (added.remember == Remember.ALWAYS and other.workspace == answered.workspace):
+                # Another session's live run has read its settings already.
+                waiter.close(
+                    RequestClosed(request=name, outcome=Outcome.APPROVED), *([] if is_here else [added])
+                )
+                settled.append(name)
+        return settled
 
     def approve(self, request: str) -> None:
         """If it still waits. This does not wait for the disk."""
@@ -110,9 +132,22 @@ def _remembered(request: Request, answer: AnswerRequestRequest) -> list[RulesAdd
         raise UsageError("only an approval can be remembered.")
     if not request.rules:
         raise UsageError(f"no narrow rule would cover {request.id}, since {request.reason}. Approve it once.")
-    return [
-        RulesAdded(allow=request.rules, remember=parse_enum(Remember, answer.remember), request=request.id)
-    ]
+    if (span := parse_enum(Remember, answer.remember)) is not Remember.EDITS:
+        return [RulesAdded(allow=request.rules, remember=span, request=request.id)]
+    if not request.is_edit:
+        raise UsageError(
+            f"{request.id} is more than an edit of the workspace's files. Approve it without --edits."
+        )
+    return [RulesAdded(allow=[_ALL_EDITS], remember=Remember.SESSION, request=request.id)]
+
+
+def _covers(allowed: Sequence[str], request: Request) -> bool:
+    """A request's rules are all that it needs, and a rule covers its own offline form."""
+    if request.is_edit and _ALL_EDITS in allowed:
+        return True
+    return bool(request.rules) and all(
+        rule in allowed or rule.removesuffix(" offline") in allowed for rule in request.rules
+    )
 
 
 def _too_late(request: Request) -> BlitzError:
@@ -161,6 +196,7 @@ class InboxPerson:
             detail_format=preview.format,
             reason=reason,
             rules=map(sendable, rules),
+            is_edit=bool(rules) and all(rule.startswith("write(./") for rule in rules),
         )
         return _decision(await self._ask(request))
 

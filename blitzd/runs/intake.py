@@ -1,6 +1,7 @@
 """A person's message before the model reads it: its hooks, and its /command's inline shell."""
 
 import asyncio
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,8 @@ from blitzd.settings.hooks import HookEvent
 from blitzd.tools.shell import RunShellCommand
 from blitzd.undo.calls import recording
 from blitzd.worktrees.checks import run_command, run_logged
+
+_BARE_WORD = re.compile(r"@[\w-]+\W* .*no such file")
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,8 @@ class Intake:
         files, missed = await asyncio.to_thread(
             attach_mentions, written, caller, partial(self._may_attach, invocation)
         )
-        warnings += [f"/{invocation.name}: {each}" for each in missed]
+        # In a file that someone else wrote, a bare @word is more likely a handle than a mistake to tell of.
+        warnings += [f"/{invocation.name}: {each}" for each in missed if not _BARE_WORD.match(each)]
         attachments, cuts = await attached(files, reader)
         given = {each.path for each in self.run.session.transcript.undelivered[seq].attachments}
         attachments, lost = fit_media([each for each in attachments if each.path not in given], reader)

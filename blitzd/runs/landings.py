@@ -1,7 +1,7 @@
 """Putting changes into the landing queue, and taking them out. Each gets a run of the kind land."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,7 @@ from blitz.v1.events_pb2 import MessageQueued, RunEnded
 from blitz.v1.landing_service_pb2 import LeftChange, QueuedChange, StartLandingsResponse
 from blitz.v1.run_spec_pb2 import LandingSpec, RunSpec
 from blitz.v1.types_pb2 import Landing, Proof, Run
+from blitz.v1.worktree_service_pb2 import Seen
 from blitz.words import UNDER_WAY, LandingState, Reason, State
 from blitzd.core.caller import Caller
 from blitzd.core.concurrency import KeyedLocks
@@ -47,14 +48,14 @@ class Landings:
             return await self.admission.store.queries.run(started.run)
 
     async def start_named(
-        self, names: Sequence[str], caller: Caller, *, background: bool
+        self, names: Sequence[str], caller: Caller, seen: Mapping[str, Seen], *, background: bool
     ) -> StartLandingsResponse:
         """Raises if a name is unknown, and then queues nothing."""
-        entries, landed = {}, []
+        entries, landed, named = {}, [], {}
         for name in dict.fromkeys(names):
             try:
                 entry = await self.worktrees.finder.named(name, caller)
-                entries[entry.checkout.path] = entry
+                entries[entry.checkout.path], named[entry.checkout.path] = entry, seen.get(name, Seen())
             except NotFoundError:
                 run = await self.admission.store.queries.find_run(name)
                 if run and run.landing.state == LandingState.STOPPED:
@@ -62,9 +63,7 @@ class Landings:
                 if not run or run.landing.state != LandingState.LANDED:
                     raise
                 landed.append(QueuedChange(name=name, landing=run.landing))
-        response = await self._start_each(
-            list(entries.values()), caller, is_named=True, background=background
-        )
+        response = await self._start_each(list(entries.values()), caller, named, background=background)
         response.queued.extend(landed)
         return response
 
@@ -72,7 +71,7 @@ class Landings:
         # This raises outside a repository, where every worktree would be visible.
         await self.worktrees.landing_branch(caller)
         entries = await self.worktrees.finder.visible_to(caller)
-        return await self._start_each(entries, caller, is_named=False, background=background)
+        return await self._start_each(entries, caller, {}, background=background)
 
     async def withdraw(self, worktree: str, *, follower_too: bool = True) -> None:
         """Stop the run that lands the worktree at this path, and the one that follows its pull request."""
@@ -98,8 +97,9 @@ class Landings:
         await self.admission.scheduler.stop(run, RunEnded(state=State.STOPPED, reason=Reason.USER))
 
     async def _start_each(
-        self, entries: Sequence[WorktreeRow], caller: Caller, *, is_named: bool, background: bool
+        self, entries: Sequence[WorktreeRow], caller: Caller, named: Mapping[str, Seen], *, background: bool
     ) -> StartLandingsResponse:
+        """`named` has the path of each worktree that a person named, with what they saw of it."""
         response, few = StartLandingsResponse(), asyncio.Semaphore(_AT_ONCE)
         # The oldest first, so that a run comes before any that followed it.
         entries = sorted(entries, key=lambda entry: int(entry.run.rpartition("-")[2]))
@@ -108,7 +108,7 @@ class Landings:
             async with few:
                 subject = await self.subject_of(entry)
                 try:
-                    return await self._spec_for(entry, subject, caller, is_named=is_named)
+                    return await self._spec_for(entry, subject, caller, named.get(entry.checkout.path))
                 except BlitzError as error:
                     return LeftChange(
                         name=subject.id if subject else entry.checkout.name, reason=sendable(str(error))
@@ -127,10 +127,11 @@ class Landings:
         return response
 
     async def _spec_for(
-        self, entry: WorktreeRow, subject: Run | None, caller: Caller, *, is_named: bool
+        self, entry: WorktreeRow, subject: Run | None, caller: Caller, seen: Seen | None
     ) -> LandingSpec | QueuedChange | None:
         """Raises with the reason to leave the worktree. One that is merged gives no spec."""
         git = await self.worktrees.finder.require_here(entry, caller)
+        is_named, seen = seen is not None, seen or Seen()
         run, path, name = (
             subject or Run(),
             entry.checkout.path,
@@ -140,14 +141,17 @@ class Landings:
             f"refs/heads/{run.landing.target}"
         )
         target = run.landing.target if keeps_target else await self.worktrees.landing_branch(caller)
-        spec = LandingSpec(worktree=path, target=target, run=run.id or None)
+        spec = LandingSpec(worktree=path, target=target, run=run.id or None, only_reviewed=bool(seen.tree))
+        if seen.target not in ("", target):
+            raise ConflictError(f"it would land on {target}, and not on {seen.target}.")
         is_review = is_named and run.proof.needs_review and run.landing.state == LandingState.QUEUED
         if run.landing.state in UNDER_WAY and not is_review:
             return QueuedChange(name=name, landing=run.landing)
         check = await self.worktrees.table.check(path)
-        if is_named and check.command and await self.worktrees.finder.live_run(entry):
+        if is_named and not seen.tree and check.command and await self.worktrees.finder.live_run(entry):
             return spec
         async with self.worktrees.finder.idle(entry, caller) as found:
+            found.require(Seen(tree=seen.tree))
             record, tree = found.record, found.work.tree
         if record.merged and not keeps_target:
             merged = Landing(state=LandingState.LANDED, target=target, detail=f"{target} has it already")

@@ -4,26 +4,34 @@ import asyncio
 import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
 
+from blitz.paths import Home
 from blitz.text import one_line
 from blitz.v1.events_pb2 import RequestOpened, RunEnded, RunStateChanged
 from blitz.v1.types_pb2 import Run
-from blitz.words import ENDED, IN_QUEUE, LandingState, Reason
+from blitz.words import ENDED, IN_QUEUE, LandingState, Reason, RequestKind
 from blitzd.core.caller import Caller
+from blitzd.core.errors import missing_extra
 from blitzd.core.events import Body
-from blitzd.fs.paths import find_program
+from blitzd.fs.paths import find_program, small_text
 from blitzd.process.tree import marked
 from blitzd.runs.tree import RunNode
+from blitzd.settings.schema import Settings
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 30
+_UNANSWERED_SECONDS = 60
+_NETWORK_VARIABLE = re.compile(r"(https?|all|no)_proxy|\w+_CA_BUNDLE|SSL_CERT_\w+", re.IGNORECASE)
 _BY_USER = (Reason.USER, Reason.PARENT)
 _ON_MACOS = [
     "-e",
@@ -40,11 +48,25 @@ _sending: set[asyncio.Task[None]] = set()
 
 
 @dataclass(frozen=True)
+class Channels:
+    """Where the user wants to be told."""
+
+    home: Home
+    command: str | None = None
+    """Their notify command. Empty for none, and None for the desktop."""
+    urls: Sequence[str] = ()
+    """Apprise's."""
+
+    @classmethod
+    def of(cls, home: Home, settings: Settings) -> Self:
+        return cls(home, settings.blitz.notify, settings.blitz.notify_urls)
+
+
+@dataclass(frozen=True)
 class Notifier:
     node: RunNode
     caller: Caller
-    command: str | None
-    """The user's notify command. Empty for no notifications, and None for the desktop's."""
+    channels: Channels
     _obstacles: set[str] = field(default_factory=set)
     """Those to its landing that it has told of."""
 
@@ -61,14 +83,18 @@ class Notifier:
             case RequestOpened(request=request):
                 said = f"{request.agent} · {run.id} asks: {request.summary}"
                 self._send(
-                    {"event": "request", "request": request.id, "message": said, **_verdict(subject.run)}
+                    {"event": "request", "request": request.id, "message": said, **_verdict(subject.run)},
+                    "has a question" if request.kind == RequestKind.QUESTION else "needs your approval",
                 )
             case RunStateChanged(reason=Reason.CREDENTIALS) if not run.parent:
-                self._send({"event": "credentials", "message": f"{run.id} waits for its key."})
+                self._send(
+                    {"event": "credentials", "message": f"{run.id} waits for its key."}, "waits for its key"
+                )
             case RunStateChanged(reason=Reason.BRANCH) if run.landing.detail not in self._obstacles:
                 self._obstacles.add(run.landing.detail)
                 self._send(
-                    {"event": "blocked", "message": f"{subject.id} can't land yet: {run.landing.detail}."}
+                    {"event": "blocked", "message": f"{subject.id} can't land yet: {run.landing.detail}."},
+                    "can't land yet",
                 )
             case RunEnded() if (
                 run.background and not (run.parent or is_landing) and body.reason not in _BY_USER
@@ -82,17 +108,29 @@ class Notifier:
                         "event": "ended",
                         "message": f"{subject.id} {state}{worth}: {said}",
                         **_verdict(subject.run),
-                    }
+                    },
+                    ", ".join(
+                        filter(None, [state, "no changes" if subject.run.no_changes else proof.verdict])
+                    ),
                 )
 
-    def _send(self, facts: dict[str, str]) -> None:
-        run = (self.node.subject or self.node).run
-        # Whoever watches a foreground run has seen it already.
-        if self.command or self.node.root.run.background:
-            facts |= {"run": run.id, "state": run.state, "workspace": run.workspace}
-            facts |= {"landing": run.landing.state} if run.HasField("landing") else {}
-            # Sent only once the event that it tells of is stored.
-            notify(self.command, self.caller, facts, after=self.node.session.journal.flush)
+    def _send(self, facts: dict[str, str], news: str) -> None:
+        """`news` leaves the machine, so it holds nothing that a model, a file or a prompt said."""
+        run, journal = (self.node.subject or self.node).run, self.node.session.journal
+        is_watched = not self.node.root.run.background
+        facts |= {"run": run.id, "state": run.state, "workspace": run.workspace}
+        facts |= {"landing": run.landing.state} if run.HasField("landing") else {}
+
+        async def is_still_news() -> bool:
+            # Whoever watches a foreground run has seen it already, unless they have walked away.
+            await asyncio.sleep(_UNANSWERED_SECONDS if is_watched else 0)
+            await journal.flush()
+            return not is_watched or facts.get("request") in journal.records.open_requests
+
+        # Sent only once the event that it tells of is stored.
+        if self.channels.command or not is_watched:
+            notify(self.channels.command, self.caller, facts, after=journal.flush)
+        push(self.channels, self.caller, facts, f"{run.id} {news}", is_still_news)
 
 
 def _verdict(run: Run) -> dict[str, str]:
@@ -104,9 +142,42 @@ def notify(command: str | None, caller: Caller, facts: dict[str, str], after: _S
     desktop = _desktop(caller, facts["message"]) if command is None else None
     if argv := ["/bin/sh", "-c", command] if command else desktop:
         env = {**caller.env, **{f"BLITZ_NOTIFY_{name.upper()}": text for name, text in facts.items()}}
-        sending = asyncio.create_task(_run(argv, env, json.dumps(facts).encode(), after))
-        _sending.add(sending)
-        sending.add_done_callback(_sending.discard)
+        _in_background(_run(argv, env, json.dumps(facts).encode(), after, "the notify command exited %d"))
+
+
+def push(
+    channels: Channels,
+    caller: Caller,
+    facts: Mapping[str, str],
+    title: str,
+    is_due: Callable[[], Awaitable[bool]] | None = None,
+) -> None:
+    """Tell the user's Apprise URLs of `title`, with the way to what `facts` name."""
+
+    async def send() -> None:
+        if is_due and not await is_due():
+            return
+        way = await asyncio.to_thread(_way_to, channels.home, facts["run"], facts.get("request"))
+        body = f"{title}, in {one_line(Path(facts['workspace']).name, 80)}.\n{way}"
+        data = json.dumps({"urls": list(channels.urls), "title": f"Blitz: {title}", "body": body}).encode()
+        argv = [sys.executable, "-P", "-m", "blitzd.runs.apprise_main"]
+        network = {name: value for name, value in caller.env.items() if _NETWORK_VARIABLE.fullmatch(name)}
+        await _run(argv, {**os.environ, **network}, data, None, "can't notify URL %d of blitz.notify_urls")
+
+    if channels.urls and not missing_extra("notify"):
+        _in_background(send())
+
+
+def _way_to(home: Home, run: str, request: str | None) -> str:
+    if address := small_text(home.public_url).strip():
+        return "/".join(filter(None, [address, "#", run and "runs", run, request]))
+    return f"blitz inbox {request}" if request else f"blitz show {run}" if run else "blitz workers list"
+
+
+def _in_background(work: Coroutine[object, object, None]) -> None:
+    sending = asyncio.create_task(work)
+    _sending.add(sending)
+    sending.add_done_callback(_sending.discard)
 
 
 def _desktop(caller: Caller, message: str) -> list[str] | None:
@@ -121,7 +192,10 @@ def _desktop(caller: Caller, message: str) -> list[str] | None:
     return [program, *_ON_MACOS, message] if name == "osascript" else [program, "-a", "Blitz", "--", message]
 
 
-async def _run(argv: Sequence[str], env: Mapping[str, str], data: bytes, after: _Step | None) -> None:
+async def _run(
+    argv: Sequence[str], env: Mapping[str, str], data: bytes, after: _Step | None, complaint: str
+) -> None:
+    """`complaint` is logged with a status that is not 0."""
     if after:
         await after()
     try:
@@ -143,4 +217,4 @@ async def _run(argv: Sequence[str], env: Mapping[str, str], data: bytes, after: 
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
     if status := await process.wait():
-        logger.warning("the notify command exited %d", status)
+        logger.warning(complaint, status)

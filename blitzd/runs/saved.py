@@ -95,7 +95,8 @@ async def regain(
         in_store = await _look_in_store(keys, needs, claim)
         claim.grown.clear()
         # One that is still stored is read from there, which ties it to its endpoint.
-        wanted = [each for each in (*needs, *spares) if not (each.stored and each.fingerprint in in_store)]
+        every = dict.fromkeys((*needs, *spares))
+        wanted = [each for each in every if not (each.stored and each.fingerprint in in_store)]
         found = [each for each in wanted if each.variable and each.fingerprint in claim.found]
         if not (lacking := [each for each in wanted if each in needs and each not in found]):
             return {each.variable: claim.found[each.fingerprint] for each in found}

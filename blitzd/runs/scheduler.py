@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from blitz.errors import UnavailableError
+from blitz.paths import Home
 from blitz.v1.events_pb2 import RunEnded
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.words import Reason, State
@@ -14,7 +15,7 @@ from blitzd.core.caller import Caller
 from blitzd.core.concurrency import UseCounter
 from blitzd.runs.budget import Budget
 from blitzd.runs.lifecycle import Activity, Driver, LiveRun, ending_below
-from blitzd.runs.notifier import Notifier
+from blitzd.runs.notifier import Channels, Notifier
 from blitzd.runs.slots import DAEMON, Slots, Ticket, Timekeeper
 from blitzd.runs.tree import Relay, RunNode
 from blitzd.sessions.sessions import Session
@@ -30,7 +31,10 @@ _TIDYING_SECONDS = 15
 
 
 class Scheduler:
-    def __init__(self, store: Store, budget: Budget, timekeeper: Timekeeper, busy: UseCounter) -> None:
+    def __init__(
+        self, home: Home, store: Store, budget: Budget, timekeeper: Timekeeper, busy: UseCounter
+    ) -> None:
+        self._home = home
         self._store = store
         self._budget = budget
         self._timekeeper = timekeeper
@@ -67,7 +71,7 @@ class Scheduler:
         self._budget.daily_cap_usd = settings.blitz.max_daily_cost_usd
         if reaper := self._reapers.pop(node.session.id, None):
             reaper.cancel()
-        notifier = Notifier(node, caller, settings.blitz.notify)
+        notifier = Notifier(node, caller, Channels.of(self._home, settings))
         log = RunLog(node.session.journal, node.id, [Relay(node), self._budget.observe, notifier])
         run = LiveRun(node, spec, driver, caller, settings, log, self._store, partial(self._below, node.id))
         run.activity = Activity(log, self._slots, self._ticket(run), self._timekeeper, run.time_out)

@@ -70,6 +70,15 @@ socket.socket(fileno=1).sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, 
 posix.write(2, bytes(1))
 posix._exit(0)
 """
+# A socket stays in the network that it was made in.
+_MAKE_SOCKET = """
+import _socket as socket, posix, sys
+made = socket.socket(int(sys.argv[1]))
+rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, made.fileno().to_bytes(4, sys.byteorder))
+socket.socket(fileno=1).sendmsg([b"."], [rights])
+posix.write(2, bytes(1))
+posix._exit(0)
+"""
 # Bubblewrap reports a signal as 128 plus its number. Programs use the other such codes as their own.
 _FATAL = {
     signal.SIGILL,
@@ -263,23 +272,26 @@ class Bubblewrap:
     async def go_offline(self, ports: Sequence[int] = ()) -> OfflineNetwork:
         # Under Ubuntu's AppArmor rules, only bwrap may make namespaces. With --dev it would nest a second
         # user namespace, which would not own the network.
-        helper = [str(real(Path(sys.executable))), "-I", "-S", "-c", _HAND_OVER, *map(str, ports)]
         options = ["--unshare-user", "--unshare-net", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
         if any(port < _FIRST_FREE_PORT for port in ports):
             options += ["--cap-add", "CAP_NET_BIND_SERVICE"]
-        libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            await (await _launch([self.bwrap, *options, *helper], libraries, theirs.fileno())).wait()
-            ours.setblocking(False)
-            descriptors = socket.recv_fds(ours, 1, 3 + 2 * len(ports))[1]
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
+        descriptors = await _descriptors_from([self.bwrap, *options], _HAND_OVER, ports, 3 + 2 * len(ports))
         listener, user, net, *forwarded = descriptors
         namespaces = {"user": os.fdopen(user, "rb", 0), "net": os.fdopen(net, "rb", 0)}
         return OfflineNetwork(
             socket.socket(fileno=listener), namespaces, [socket.socket(fileno=each) for each in forwarded]
         )
+
+    async def socket_in(self, offline: OfflineNetwork, family: int) -> socket.socket:
+        keep = [file.fileno() for file in offline.namespaces.values()]
+        [made] = await _descriptors_from(self._entering(offline), _MAKE_SOCKET, [family], 1, keep)
+        return socket.socket(fileno=made)
+
+    def _entering(self, offline: OfflineNetwork | None) -> list[str]:
+        """The start of a command line that runs in that network. It must inherit the namespaces' files."""
+        namespaces = offline.namespaces if offline else {}
+        joins = [f"--{name}=/proc/self/fd/{file.fileno()}" for name, file in namespaces.items()]
+        return [self.nsenter, "--preserve-credentials", *joins, "--"] if joins else []
 
     async def start(self, job: SandboxJob, output: int, mark: str) -> Process:
         listed = functools.cache(lambda: outside_sockets(job.layout, job.env))
@@ -295,15 +307,12 @@ class Bubblewrap:
         return await attempt()
 
     async def _spawn(self, job: SandboxJob, options: int, output: int, mark: str) -> Process:
-        namespaces = (
-            {name: file.fileno() for name, file in job.offline.namespaces.items()} if job.offline else {}
-        )
-        joins = [f"--{name}=/proc/self/fd/{descriptor}" for name, descriptor in namespaces.items()]
-        argv = [self.nsenter, "--preserve-credentials", *joins, "--"] if joins else []
+        namespaces = [file.fileno() for file in job.offline.namespaces.values()] if job.offline else []
+        argv = self._entering(job.offline)
         # With -p, the announcing shell reads no start-up file.
         argv += [self.bwrap, "--args", str(options), "--", job.argv[0], "-pc", _ANNOUNCE, "blitz", *job.argv]
         # nsenter and bwrap run outside the sandbox, so they get neither the command's variables nor its cwd.
-        return await _launch(argv, {mark: "1"}, output, [options, *namespaces.values(), *job.keep], job.traps)
+        return await _launch(argv, {mark: "1"}, output, [options, *namespaces, *job.keep], job.traps)
 
     def _options(self, job: SandboxJob, sockets: set[Path]) -> IO[bytes]:
         """The options go in a file: they hold the environment, and every user can read a command line."""
@@ -315,6 +324,22 @@ class Bubblewrap:
         for name, value in job.env.items():
             options += ["--setenv", name, value]
         return _file_of(options)
+
+
+async def _descriptors_from(
+    launcher: Sequence[str], script: str, numbers: Sequence[int], most: int, keep: Sequence[int] = ()
+) -> list[int]:
+    """Run a Python script, and take the descriptors that it sends on its stdout."""
+    helper = [str(real(Path(sys.executable))), "-I", "-S", "-c", script, *(f"{each:d}" for each in numbers)]
+    libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        await (await _launch([*launcher, *helper], libraries, theirs.fileno(), keep)).wait()
+        ours.setblocking(False)
+        descriptors = socket.recv_fds(ours, 1, most)[1]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return descriptors
 
 
 async def can_trap(backend: object) -> bool:

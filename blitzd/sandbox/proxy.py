@@ -72,21 +72,31 @@ class _Server(ABC):
 
 
 class PortForwarder(_Server):
-    """Forwards each connection to one port on the machine's loopback."""
+    """Forwards each connection to one port on a loopback: by default, the machine's."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(
+        self, port: int, new_socket: Callable[[int], Awaitable[socket.socket]] | None = None
+    ) -> None:
+        """`new_socket` makes a socket of the given family in another network. It raises OSError."""
         super().__init__()
         self._port = port
+        self._new_socket = new_socket
+
+    async def connect(self) -> tuple[StreamReader, StreamWriter] | None:
+        """None if nothing listens there."""
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as unless_connected:
+                made = await self._new_socket(family) if self._new_socket else socket.socket(family)
+                unless_connected.enter_context(made).setblocking(False)
+                await asyncio.get_running_loop().sock_connect(made, (address, self._port))
+                unless_connected.pop_all()
+                return await asyncio.open_connection(sock=made)
+        return None
 
     async def _handle(self, reader: StreamReader, writer: StreamWriter) -> None:
-        for address in ("127.0.0.1", "::1"):
-            try:
-                upstream_reader, upstream_writer = await asyncio.open_connection(address, self._port)
-            except OSError:
-                continue
-            with contextlib.closing(upstream_writer):
-                await asyncio.gather(_copy(reader, upstream_writer), _copy(upstream_reader, writer))
-            return
+        if upstream := await self.connect():
+            with contextlib.closing(upstream[1]):
+                await asyncio.gather(_copy(reader, upstream[1]), _copy(upstream[0], writer))
 
 
 class Proxy(_Server):

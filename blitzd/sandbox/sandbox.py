@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from blitzd.fs.paths import inside, inside_any, kind, may_exist, real, real_path
 from blitzd.process.command import Process
 from blitzd.sandbox import notes
 from blitzd.sandbox.backend import Backend
-from blitzd.sandbox.bubblewrap import can_trap
+from blitzd.sandbox.bubblewrap import Bubblewrap, can_trap
 from blitzd.sandbox.caches import (
     CacheGuard,
     package_caches,
@@ -48,6 +49,7 @@ class SandboxSession:
         self._forwarders: list[PortForwarder] = []
         self._offline: OfflineNetwork | None = None
         self._ports: Sequence[int] = ()
+        self._backend: Backend | None = None
         self._lock = asyncio.Lock()
 
     async def offline(self, backend: Backend, ports: Sequence[int] = ()) -> OfflineNetwork:
@@ -57,11 +59,23 @@ class SandboxSession:
                 await self._close()
             if self._offline is None:
                 self._offline, self._ports = await backend.go_offline(ports), tuple(ports)
+                self._backend = backend
                 await self.proxy.serve(self._offline.listener)
                 for listener in self._offline.forwarded:
                     self._forwarders.append(PortForwarder(listener.getsockname()[1]))
                     await self._forwarders[-1].serve(listener)
             return self._offline
+
+    @property
+    def has_own_network(self) -> bool:
+        return bool(self._offline and self._offline.namespaces)
+
+    async def new_socket(self, family: int) -> socket.socket:
+        """A socket in the session's own network. Raises OSError, also if it has none."""
+        async with self._lock:
+            if not (self._offline and isinstance(self._backend, Bubblewrap)):
+                raise ConnectionRefusedError
+            return await self._backend.socket_in(self._offline, family)
 
     async def close(self) -> None:
         """Close the network. The temp folder stays, and the next command makes a new network."""

@@ -4,7 +4,7 @@ import asyncio
 import re
 import shutil
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -13,13 +13,14 @@ from blitz.errors import ConflictError, UsageError
 from blitz.paths import Home
 from blitz.text import one_line
 from blitz.v1 import types_pb2
-from blitz.v1.events_pb2 import Fork, SessionCreated, SessionRenamed
+from blitz.v1.events_pb2 import Event, Fork, MessageQueued, MessagesDelivered, SessionCreated, SessionRenamed
 from blitz.words import ENDED, IN_QUEUE
 from blitzd.agent.transcript import Transcript
 from blitzd.core.concurrency import KeyedLocks
 from blitzd.core.events import Body
 from blitzd.process.command import Processes
 from blitzd.sandbox.sandbox import SandboxSession
+from blitzd.sessions.conversation import Conversation
 from blitzd.sessions.folds import Approvals, InFlight, RunProgress, SeenFiles, SessionConfig, SessionTasks
 from blitzd.store.journal import Journal
 from blitzd.store.store import Store
@@ -34,15 +35,16 @@ _LOOKS_LIKE_ID = re.compile(r"(s|run|task|merge|batch|pr|req)-\d+")
 class Session:
     """A loaded session: its log, the folds over that, and what outlasts each of its runs."""
 
-    def __init__(self, journal: Journal, folder: Path, browsers: BrowserPool) -> None:
-        """`journal` must not have folded any event yet."""
+    def __init__(
+        self, journal: Journal, folder: Path, browsers: BrowserPool, rewinds: Sequence[Event] = ()
+    ) -> None:
+        """`journal` must not have folded any event yet. `rewinds` are those that it is about to fold."""
         self.journal = journal
-        self.transcript = journal.add_fold(Transcript())
+        self._conversation = journal.add_fold(Conversation(rewinds))
         self.config = journal.add_fold(SessionConfig())
         self.progress = journal.add_fold(RunProgress())
         self.tasks = journal.add_fold(SessionTasks())
         self.approvals = journal.add_fold(Approvals())
-        self.seen = journal.add_fold(SeenFiles())
         self.in_flight = journal.add_fold(InFlight())
         self.folder = folder
         self.sandbox_session = SandboxSession(folder / "tmp")
@@ -63,6 +65,25 @@ class Session:
             await self.browsers.end(self.id)
         await self.processes.close()
         await self.sandbox_session.close()
+
+    def tell_model(self, message: MessageQueued, run: str | None = None) -> None:
+        """Call it in a transaction."""
+        self.journal.append(message, run=run)
+        # Left in the queue, the message would be withdrawn along with a stopped run's unread messages.
+        if not self.live_run:
+            self.journal.append(MessagesDelivered(messages=[self.journal.seq]), run=run)
+
+    def go_on_with(self, conversation: Conversation) -> None:
+        self.journal.remove_fold(self._conversation)
+        self._conversation = self.journal.add_fold(conversation)
+
+    @property
+    def transcript(self) -> Transcript:
+        return self._conversation.transcript
+
+    @property
+    def seen(self) -> SeenFiles:
+        return self._conversation.seen
 
     @property
     def id(self) -> str:
@@ -87,8 +108,10 @@ class Sessions:
         self._locks = KeyedLocks()
         self._names = KeyedLocks()
 
-    def create(self, created: SessionCreated, idempotency_key: str = "", *more: Body) -> Session:
-        session = self._blank(self._store.new_id("s"))
+    def create(
+        self, created: SessionCreated, idempotency_key: str = "", *more: Body, rewinds: Sequence[Event] = ()
+    ) -> Session:
+        session = self._blank(self._store.new_id("s"), rewinds)
         session.journal.append(created, *more, idempotency_key=idempotency_key)
         return self._keep(session)
 
@@ -98,7 +121,7 @@ class Sessions:
         async with self._locks[session_id]:
             session = self._loaded.get(session_id)
             if session is None:
-                session = self._blank(session_id)
+                session = self._blank(session_id, await self.queries.rewinds(session_id))
                 await self._store.replay(session.journal)
                 self._keep(session)
             yield session
@@ -145,7 +168,11 @@ class Sessions:
                 workspace=record.workspace, name=name, fork=Fork(session=session_id, through_seq=last)
             )
             with original.journal.transaction():
-                copy = self.create(created, idempotency_key)
+                copy = self.create(
+                    created,
+                    idempotency_key,
+                    rewinds=[each for each in events if each.HasField("session_rewound")],
+                )
                 stored = copy.journal.copy(events)
             await stored
             return copy.id
@@ -197,8 +224,10 @@ class Sessions:
         await asyncio.gather(*(each.leave() for each in list(self._loaded.values()) if not each.live_run))
         await asyncio.gather(*(session.release() for session in list(self._loaded.values())))
 
-    def _blank(self, session_id: str) -> Session:
-        return Session(self._store.journal(session_id), self._home.session(session_id), self._browsers)
+    def _blank(self, session_id: str, rewinds: Sequence[Event]) -> Session:
+        return Session(
+            self._store.journal(session_id), self._home.session(session_id), self._browsers, rewinds
+        )
 
     def _keep(self, session: Session) -> Session:
         self._recent.append(session)

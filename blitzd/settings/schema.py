@@ -137,6 +137,7 @@ class General(Table):
     background_run_timeout: Duration = 2 * 3600
     max_daily_cost_usd: Cap | None = None
     notify: Annotated[str | None, BeforeValidator(lambda value: "" if value is False else value)] = None
+    notify_urls: Texts = ()
 
 
 class Tools(Table):

@@ -48,6 +48,7 @@ UNTRUSTED_REASON = f"because {UNTRUSTED}"
 def is_forbidden(key: Key, project: Settings) -> bool:
     """Whether a project may not set this even when it is trusted."""
     is_endpoint = key[0] == "providers" or (key[0] == "web" and key[-1].startswith("search"))
+    is_endpoint |= key == ("blitz", "notify_urls")
     return is_endpoint or (key == ("sandbox", "enabled") and not project.sandbox.enabled)
 
 

@@ -66,6 +66,9 @@ class Journal:
         self._folds.append(fold)
         return fold
 
+    def remove_fold(self, fold: Fold) -> None:
+        self._folds = [each for each in self._folds if each is not fold]
+
     def fold(self, event: Event) -> list[Record]:
         self.seq = event.seq
         self._appended.set()

@@ -1,13 +1,15 @@
 """The list of runs and the open requests, for a watcher that is sent only what it lacks."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from blitz.errors import NotFoundError
 from blitz.text import one_line
 from blitz.v1.run_service_pb2 import Listing, WatchOverviewResponse
 from blitz.v1.types_pb2 import Run
+from blitz.words import ENDED, UNDER_WAY, LandingState, State
 from blitzd.store.database import Database
 from blitzd.store.queries import Queries
 from blitzd.store.store import Store
@@ -16,6 +18,7 @@ from blitzd.store.store import Store
 _GATHER_SECONDS = 0.1
 _PROMPT_CHARACTERS = 200
 _PART_BYTES = 2**20
+_DAY_SECONDS = 24 * 3600
 
 
 class _RunSummaries(Queries):
@@ -41,9 +44,32 @@ class _RunSummaries(Queries):
                 self.known[run] = Run(prompt=self.known[run].prompt)
                 self.known[run].MergeFromString(record)
 
+    def add_attention(self, listing: Listing, runs: Mapping[str, Run]) -> None:
+        """Fill in which runs need a person, beyond those with a request."""
+        unmerged = {path for (path,) in self._peek("SELECT path FROM worktrees WHERE NOT settled")}
+        followed: set[str] = set()
+        for run in runs.values():
+            parent = runs.get(run.parent)
+            if not run.agent or (parent and (parent.best_of or parent.worktree == run.worktree)):
+                continue
+            is_last = followed.isdisjoint(places := {run.session, run.worktree} - {""})
+            followed |= places
+            is_unmerged = any(path in unmerged for path in _worktrees_of(run))
+            if not is_last or run.state not in ENDED or run.landing.state in UNDER_WAY:
+                continue
+            if run.state in (State.FAILED, State.LIMITED) or run.landing.state == LandingState.FAILED:
+                if is_unmerged or not (parent or run.ended_at.seconds < time.time() - _DAY_SECONDS):
+                    listing.failed.append(run.id)
+            elif is_unmerged:
+                listing.to_review.append(run.id)
+
     def open_request_ids(self) -> list[str]:
         rows = self._peek("SELECT id FROM requests WHERE outcome IS NULL ORDER BY position")
         return [request for (request,) in rows]
+
+
+def _worktrees_of(run: Run) -> list[str]:
+    return [run.worktree, *(attempt.checkout.path for attempt in run.attempts)]
 
 
 async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[WatchOverviewResponse]:
@@ -69,6 +95,7 @@ async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[Wa
                 if response.ByteSize() >= _PART_BYTES:
                     yield response
                     response = WatchOverviewResponse()
+            summaries.add_attention(listing, runs)
             if listing != listed:
                 response.listing.CopyFrom(listing)
             if response.ListFields():

@@ -72,6 +72,10 @@ class Queries:
                 seq = event.seq
                 yield event
 
+    async def rewinds(self, session: str) -> list[Event]:
+        sql = "SELECT event FROM events WHERE session = ? AND type = 'session_rewound' ORDER BY seq"
+        return [Event.FromString(data) for (data,) in await self._read(sql, session)]
+
     async def event_with_key(self, idempotency_key: str) -> Event | None:
         rows = self._peek("SELECT event FROM events WHERE idempotency_key = ?", idempotency_key)
         return Event.FromString(rows[0][0]) if rows else None

@@ -51,6 +51,10 @@ class Records:
             case ev.SessionRenamed():
                 self.session.name = body.name
                 return [self.session]
+            case ev.SessionRewound():
+                for run in (*body.hidden, *body.shown):
+                    self.runs[run].rewound = run in body.hidden
+                return [self.runs[run] for run in (*body.hidden, *body.shown)]
             case ev.RunCreated():
                 return self._create_run(event, body)
             case ev.RequestOpened() | ev.RequestClosed():

@@ -54,6 +54,8 @@ class Session(Protocol):
     @property
     def live_run(self) -> str | None: ...
 
+    def tell_model(self, message: ev.MessageQueued, run: str | None = None) -> None: ...
+
 
 @dataclass(frozen=True)
 class Undoer:
@@ -199,12 +201,9 @@ class Undoer:
         )
         did, names = "brought back" if redo else "undid", some_of([each.path for each in (*files, *refs)])
         text = f"The user {did} the file changes of {run}: {names}. Read these again before you rely on them."
-        journal = session.journal
-        with journal.transaction():
-            stored = journal.append(undone, ev.MessageQueued(sender=Sender.BLITZ, text=text), run=run)
-            # Left in the queue, the message would be withdrawn along with a stopped run's unread messages.
-            if not session.live_run:
-                stored = journal.append(ev.MessagesDelivered(messages=[journal.seq]), run=run)
+        with session.journal.transaction():
+            stored = session.journal.append(undone, run=run)
+            session.tell_model(ev.MessageQueued(sender=Sender.BLITZ, text=text), run)
         await stored
 
 

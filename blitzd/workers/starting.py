@@ -23,7 +23,7 @@ from blitzd.runs.admission import Admission, Admitted, Submission
 from blitzd.runs.config import RunConfig
 from blitzd.runs.lifecycle import LiveRun
 from blitzd.runs.messages import PreparedMessage
-from blitzd.runs.notifier import notify
+from blitzd.runs.notifier import Channels, notify, push
 from blitzd.runs.saved import SavedEnvironment
 from blitzd.runs.spec import Inherited
 from blitzd.settings.layers import load_settings, load_user_settings
@@ -102,9 +102,11 @@ class Starter:
         return admitted
 
     async def report_held(self, record: Record, caller: Caller, failure: str) -> None:
-        command = await asyncio.to_thread(_notify_command, self.home, caller)
+        channels = await asyncio.to_thread(_channels, self.home, caller)
         facts = {"event": "held", "run": "", "state": "held", "workspace": str(record.workspace)}
-        notify(command, caller, facts | {"message": f"The worker {record.name} can't start: {failure}"})
+        news = f"The worker {record.name} can't start"
+        notify(channels.command, caller, facts | {"message": f"{news}: {failure}"})
+        push(channels, caller, facts, news)
 
     async def _drop_unchanged_worktree(self, record: Record, caller: Caller) -> None:
         """Remove the last run's worktree if it has no changes, or a checkout an hour would fill the disk."""
@@ -152,13 +154,13 @@ def read_as_enabled(record: Record) -> WorkerFile:
     return worker
 
 
-def _notify_command(home: Home, caller: Caller) -> str | None:
-    """The notify command. Falls back to the user's settings, since bad settings may be the failure."""
+def _channels(home: Home, caller: Caller) -> Channels:
+    """Falls back to the user's settings, since bad settings may be the failure."""
     with suppress(BlitzError):
-        return load_settings(home, caller.workspace, caller.env).settings.blitz.notify
+        return Channels.of(home, load_settings(home, caller.workspace, caller.env).settings)
     with suppress(BlitzError):
-        return load_user_settings(home).settings.blitz.notify
-    return None
+        return Channels.of(home, load_user_settings(home).settings)
+    return Channels(home)
 
 
 def _at_workspace_root(caller: Caller) -> Caller:

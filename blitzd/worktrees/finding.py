@@ -1,5 +1,6 @@
 """Finding the worktrees that a caller names, and the status of each."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -29,6 +30,20 @@ class FoundWorktree:
     record: pb.Worktree
     unsaved: ignored.UnsavedFiles
 
+    def require(self, seen: pb.Seen) -> None:
+        """Raises ConflictError unless it is still as a person saw it."""
+        name = self.record.name
+        if seen.tree not in ("", self.work.tree):
+            raise changed_since_seen(name)
+        if seen.target not in ("", self.record.target):
+            raise ConflictError(
+                f"you have left {seen.target} since you looked at {name}, so nothing was done."
+            )
+
+
+def changed_since_seen(name: str) -> ConflictError:
+    return ConflictError(f"{name} has changed since you looked, so nothing was done. Read its diff again.")
+
 
 @dataclass(frozen=True)
 class WorktreeFinder:
@@ -57,8 +72,12 @@ class WorktreeFinder:
                 raise ConflictError(f"{name} has no worktree. See `blitz worktrees list`.")
         if path and (entry := await self.table.at(path)):
             return entry
-        what = f"the worktree of {name} is removed, or not made yet" if path else f"no worktree {name}"
-        raise NotFoundError(f"{one_line(what, 160)}. See `blitz worktrees list`.")
+        if path:
+            raise NotFoundError(
+                f"the worktree of {name} is removed, or not made yet. See `blitz worktrees list`, or "
+                f"`blitz worktrees restore {name}`."
+            )
+        raise NotFoundError(f"no worktree {one_line(name, 150)}. See `blitz worktrees list`.")
 
     @asynccontextmanager
     async def idle(self, entry: WorktreeRow, caller: Caller) -> AsyncIterator[FoundWorktree]:
@@ -111,7 +130,10 @@ class WorktreeFinder:
         record.empty, record.merged = status.empty, status.merged
         if proof := await self.table.proof(record.path, work.tree):
             record.proof.CopyFrom(proof)
-        record.missing = worktree.git is None
+        record.missing, record.tree = worktree.git is None, work.tree
+        record.target, record.reviewed = await _target_and_review(worktree)
+        if check := (await self.table.check(record.path)).command:
+            record.check = check
         if work.obstacle:
             record.error = work.obstacle
         unsaved = (
@@ -141,6 +163,14 @@ class WorktreeFinder:
         with suppress(UsageError):
             return await Git.open(Path(inside.checkout.workspace) if inside else caller.workspace, caller.env)
         return None
+
+
+async def _target_and_review(worktree: Worktree) -> tuple[str, bool]:
+    git = worktree.repository
+    head, reviewed = await asyncio.gather(
+        git.maybe("symbolic-ref", "-q", "HEAD"), git.commit_of(worktree.reviewed_ref)
+    )
+    return sendable((head or "").removeprefix("refs/heads/")), bool(reviewed)
 
 
 def _bare_record(entry: WorktreeRow) -> pb.Worktree:

@@ -35,6 +35,9 @@ _FILLERS = {"a", "an", "the", "please", "to", "of", "in", "for", "and", "that", 
 CHECK_PREFIX = "check-"
 """The prefix of the folders in Blitz's home that hold the output of a merge's check."""
 
+UNPREPARED = "BLITZ_UNPREPARED"
+"""A ref in the repository of a worktree that was rebuilt outside a run, and so has not been set up."""
+
 _BRANCHES = "refs/heads/blitz/"
 _LEFT_BEHIND = "Your uncommitted changes are not in the worktree. To bring them, add --include-changes."
 
@@ -200,6 +203,24 @@ class Worktrees:
         async with self.intents.during(worktree, Step(kind="remove")):
             await worktree.discard()
             await self.table.forget(worktree.checkout.path)
+
+    async def restore(self, checkout: Checkout, caller: Caller, *, run: str, check: str) -> None:
+        """Rebuild a removed worktree. The next run there installs its packages."""
+        git = await Git.open(Path(checkout.workspace), caller.env)
+        worktree, known = Worktree(checkout, git, None), await self.table.at(checkout.path)
+        is_there = await asyncio.to_thread(Path(checkout.path).exists)
+        if known and is_there:
+            raise ConflictError(f"{checkout.name} has not been removed. See `blitz worktrees list`.")
+        if not (known or await git.commit_of(worktree.removed_ref)):
+            raise ConflictError(f"nothing of {checkout.name} is kept: {worktree.removed_ref} is gone.")
+        if not known and await git.commit_of(worktree.ref):
+            raise ConflictError(
+                f"the branch {checkout.branch} is in use again. Remove its worktree or rename it, or take "
+                f"the old work with: git branch NAME {worktree.removed_ref}"
+            )
+        checkout, _ = await self.ensure(checkout, caller, run=run, check=check)
+        if agents := (await self.open(checkout, caller.env)).agents:
+            agents.set_ref(UNPREPARED, checkout.base)
 
     async def changes(self, checkout: Checkout, env: Mapping[str, str]) -> Changes:
         """Commits, edits and untracked files, against the base."""

@@ -18,7 +18,7 @@ from blitzd.worktrees.changes import forced_dependencies
 from blitzd.worktrees.checks import RunLogged
 from blitzd.worktrees.commits import MergeRecord
 from blitzd.worktrees.committing import CommitBuilder, Committer
-from blitzd.worktrees.finding import FoundWorktree
+from blitzd.worktrees.finding import FoundWorktree, changed_since_seen
 from blitzd.worktrees.intents import Step
 from blitzd.worktrees.manager import Worktrees
 from blitzd.worktrees.merging import PlannedMerge, resolve_prompt
@@ -47,8 +47,7 @@ class Merger:
     ) -> MergeWorktreeResponse:
         """The caller holds the worktree's lock."""
         merge = await PlannedMerge.work_out(found.worktree)
-        if merge.branch != asked.target:
-            raise ConflictError(f"you have left {asked.target}, so nothing was merged. Merge again.")
+        _require_as_asked(merge, asked)
         response = MergeWorktreeResponse(worktree=found.record, target=merge.branch)
         if ignored := one_line(", ".join(found.record.ignored_files), 200):
             response.warnings.append(f"Git ignores these, so they stay in {found.record.path}: {ignored}.")
@@ -212,3 +211,10 @@ class Merger:
         if await self.queries.find_run(run):
             return f'Have it mended with `blitz send {run} "{task}"`'
         return f"Mend it in {worktree.checkout.path}"
+
+
+def _require_as_asked(merge: PlannedMerge, asked: MergeSpec) -> None:
+    if merge.branch != asked.target:
+        raise ConflictError(f"you have left {asked.target}, so nothing was merged. Merge again.")
+    if asked.seen_tree not in ("", merge.work.tree):
+        raise changed_since_seen(merge.worktree.checkout.name)

@@ -25,6 +25,9 @@ KEPT = "refs/blitz/kept/"
 BUILT = "refs/blitz/built/"
 """Where the ignored build output of each removed worktree is kept. A rebuilt worktree does not get it."""
 
+REVIEWED = "refs/blitz/reviewed/"
+"""Where each worktree's work is kept as it was when a person last handed it back."""
+
 _KEEP_MERGED_SECONDS = _KEEP_BUILT_SECONDS = 30 * 24 * 3600
 
 
@@ -85,6 +88,10 @@ class Worktree:
     def merged_ref(self) -> str:
         return MERGED + Path(self.checkout.path).name
 
+    @property
+    def reviewed_ref(self) -> str:
+        return REVIEWED + Path(self.checkout.path).name
+
     async def work(self) -> Work:
         if (agents := self.agents) is None:
             tip = await self.repository.commit_of(self.ref) or await self.repository.commit_of(
@@ -121,12 +128,30 @@ class Worktree:
         empty = work.tree == await self.repository.tree_of(since)
         return WorktreeStatus(changes, empty, merged=not empty and await self._is_merged(work))
 
-    async def diff(self, *, stat: bool = False, own: bool = False) -> str:
-        work = await self.work()
+    async def diff(
+        self, work: Work | None = None, *, stat: bool = False, own: bool = False, since_review: bool = False
+    ) -> str:
+        work = work or await self.work()
         since = await self.since(work)
-        sides = (since, work.tree) if own else await self._gain(work, since)
+        if since_review:
+            sides = await self._as_reviewed(since), work.tree
+        else:
+            sides = (since, work.tree) if own else await self._gain(work, since)
         form = "--stat" if stat else "--patch"
         return sendable(await self.repository.raw("diff-tree", "-r", "-M", form, *sides))
+
+    async def mark_reviewed(self, work: Work) -> None:
+        await self.repository.raw("update-ref", "--no-deref", self.reviewed_ref, await self.trial_tip(work))
+
+    async def _as_reviewed(self, since: str) -> str:
+        """The reviewed work, with the user's commits that the worktree has taken in since then."""
+        git, name = self.repository, self.checkout.name
+        if not (reviewed := await git.commit_of(self.reviewed_ref)):
+            raise ConflictError(
+                f"{name} has had no review. Leave out --since-review, then send your comments from the "
+                "page or with `blitz send`."
+            )
+        return (await commits.merge_trees(git, reviewed, since)).tree
 
     async def _gain(self, work: Work, since: str) -> tuple[str, str]:
         """The two sides of a diff of what a merge would bring, including new commits that it was cut from."""
@@ -246,6 +271,7 @@ class Worktree:
     async def discard(self) -> None:
         await making.unmake(self.repository, Path(self.checkout.path))
         await making.delete_branch(self.repository, self.checkout.branch)
+        await self.repository.run("update-ref", "--no-deref", "-d", self.reviewed_ref)
         await self._expire_merged()
         await self._expire_built()
 

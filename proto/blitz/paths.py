@@ -68,6 +68,11 @@ class Home:
         # Not $TMPDIR, which differs between the shells of one user.
         return Path("/tmp") / f"blitz-{os.getuid()}-{_digest(self.root)}" / "blitzd.sock"
 
+    @property
+    def public_url(self) -> Path:
+        """Holds the address that `blitz ui --public-url` was last given. Its paired devices are beside it."""
+        return self.root / "ui" / "public-url"
+
     def session(self, session_id: str) -> Path:
         return self.root / "sessions" / session_id
 

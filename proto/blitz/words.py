@@ -127,11 +127,20 @@ class Decider(StrEnum):
     PERSON = "person"
 
 
+class Rewind(StrEnum):
+    """What a rewind can be limited to."""
+
+    CONVERSATION = "conversation"
+    FILES = "files"
+
+
 class Remember(StrEnum):
     """How long an approval holds, beyond its own call."""
 
     SESSION = "session"
     ALWAYS = "always"
+    EDITS = "edits"
+    """For the session, and for every edit of the workspace."""
 
 
 class SandboxState(StrEnum):
@@ -218,3 +227,7 @@ class Health(StrEnum):
     OK = "ok"
     WARNING = "warning"
     PROBLEM = "problem"
+
+
+USERS_COMMAND = "user"
+"""The purpose of a command that the person typed as !COMMAND."""

@@ -10,10 +10,12 @@ import pytest
 
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.session_service_pb2 import DeleteSessionRequest
+from blitz.v1.types_pb2 import Check
 from blitzctl.board.overview import Overviews
 from blitzctl.connection.aio import AsyncClient
 from tests.support.blitz import finish, read_until
 from tests.support.scripts import script, shell, using
+from tests.support.shop import Shop, feature
 from tests.support.terminal import Terminal
 
 pytestmark = pytest.mark.long
@@ -163,3 +165,31 @@ async def test_an_old_run_leaves_the_list_as_soon_as_it_is_merged(blitz):
         while old.id in (await anext(overviews)).runs:
             pass
         await overviews.aclose()
+
+
+async def test_it_leads_with_what_needs_a_person_filters_and_lands_several(fresh, model):
+    shop = Shop(fresh, model)
+    tax, fee = await shop.work(feature("tax")), await shop.work(feature("fee"))
+    failed = await fresh.run("true", check=Check(command="false", attempts=0))
+    plain = await fresh.run("true")
+    board = Board(fresh)
+    order = "".join(rf"[> ] {run.id} .*\n" for run in (failed, fee, tax, plain))
+    await board.reads("1 failed · 2 to review", order, f"{tax.id} +done, proven")
+
+    board.type("/TAX\r")
+    await board.reads('1 run · 0 live · only "TAX"', f"^> {tax.id}")
+    board.type("\x1b")
+    await board.reads("4 runs")
+    board.type("fff")
+    await board.reads("2 runs · 0 live · only to review")
+    board.type("M")
+    await board.reads(rf"^>\*{fee.id}", rf"^ \*{tax.id}")
+    board.type("l")
+    await board.reads(f"Land {fee.id}, {tax.id}")
+    board.type("y")
+    await board.reads("No run fits")
+    board.type("\x1b")
+    await board.reads(f"{tax.id} +landed, proven", f"{fee.id} +landed, proven")
+    board.type("q")
+
+    assert (await board.exit_code(), len(shop.subjects())) == (0, 2)

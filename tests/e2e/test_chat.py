@@ -182,3 +182,35 @@ async def test_in_a_worktree_a_file_is_completed_and_attached_from_there(blitz, 
 
     assert "4711" in model.requests[-1].text
     assert "STALE" not in model.requests[-1].text
+
+
+async def test_a_users_command_joins_the_conversation_and_a_rewind_gives_the_prompt_back(
+    blitz, model, terminal
+):
+    secret = "sk-" + "a1B2c3D4" * 4
+    blitz.write(".env", f"SHOP_API_KEY={secret}\n")
+    edits = [call("create_file", path=name, content="x") for name in ("a", "b")]
+    model.script(*edits, say("Made."), say("Again."))
+    person = terminal("--permission-mode", "default")
+    await person.shows("% context")
+
+    person.type("!sleep 600\r")
+    await person.shows("Esc stops the command")
+    person.type(ESC)
+    await person.shows("is not in the conversation")
+    person.type("!echo $((6 * 7)); cat .env; exit 3\r")
+    await person.shows("  42", "[exit 3]")
+    person.type("make them\r")
+    await person.shows("allow all edits in this session")
+    person.type("e\r")
+    await person.shows("Made.", " done · ")
+    assert "(exit 3)" in model.requests[0].text
+    assert ("\n42\n" in model.requests[0].text, secret in model.requests[0].text) == (True, False)
+
+    run = (await blitz.cli("rewind", "--json")).json[0]["id"]
+    person.type(f"/rewind {run}\r")
+    await person.shows("Rewound the conversation and the files", "/rewind back")
+    person.type(" anew\r")
+    await person.shows("Again.")
+    assert model.requests[-1].text.count("make them") == 1
+    assert ("make them anew" in model.requests[-1].text, (blitz.workspace / "b").exists()) == (True, False)

@@ -163,7 +163,7 @@ async def test_a_mention_attaches_that_file_but_piped_data_attaches_nothing(blit
     blitz.write(".env", "body-of-env")
     model.script(say("Hi."))
 
-    prompt = 'compare @src/a.py, @"my notes.txt" and @src/gone.py; mail me@example.com; @property'
+    prompt = 'compare @src/a.py, @"my notes.txt" and @src/gone.py; mail me@example.com; `x @property`'
     finished = await blitz.cli(prompt, "-", input="piped @.env")
 
     text = model.requests[0].text

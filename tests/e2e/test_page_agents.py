@@ -38,7 +38,7 @@ async def test_agents_are_added_and_edited_and_the_rest_of_a_file_stays(fresh):
         await page.get_by_text("Advanced").click()
         await field("Max turns").fill("lots")
         await field("Create", "button").click()
-        await expect(page.get_by_role("alert")).to_contain_text("bad max_turns")
+        await expect(page.get_by_role("alert")).to_contain_text("valid integer")
         assert not added.exists()
         await field("Max turns").fill("80")
         await field("Max turns").press("Enter")

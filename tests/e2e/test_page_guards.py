@@ -1,6 +1,7 @@
 """The page can start commands, so each thing that keeps others from it is tried here."""
 
 import asyncio
+import os
 import shutil
 import socket
 
@@ -9,6 +10,8 @@ import psutil
 import pytest
 from yarl import URL
 
+from blitz.errors import UsageError
+from blitzctl.web.devices import public_origin
 from tests.support.model_server import say
 from tests.support.page import serving
 
@@ -148,3 +151,51 @@ async def test_a_port_that_is_taken_is_named(blitz):
 
     assert (finished.code, finished.out) == (1, "")
     assert f"port {port}: Address already in use. Choose another." in finished.err
+
+
+async def test_the_public_address_needs_a_paired_device_and_its_own_host_and_origin(fresh, http):
+    origin = "https://blitz.test:8443"
+    own = {"Host": "blitz.test:8443", "Origin": origin}
+
+    async def pair(code, **headers):
+        async with http.post(f"{root}/pair", data=code, headers=own | headers) as response:
+            return response.status, response.headers.get("Set-Cookie", "")
+
+    async def new_code():
+        return (await fresh.cli("ui", "pair")).out.strip().partition("#")[2]
+
+    async with serving(fresh, "--public-url", f"{origin.upper()}/", "--port", "0") as address:
+        root, code = URL(address).origin(), await new_code()
+        assert (await pair(code, Origin="https://shop.test"))[0] == 403
+        given = (await pair(f" {code.lower()} "))[1]
+        assert all(word in given for word in ("__Host-", "Secure", "HttpOnly", "SameSite=Lax"))
+        paired = own | {"Cookie": given.partition(";")[0]}
+        assert await status(http, f"{root}/app.js", **paired) == await status(http, address) == 200
+        for path in PATHS:
+            assert await status(http, f"{root}/{path}", **own) == 403
+            assert await status(http, address + path, **own) == 403
+            assert await status(http, address + path, **{"X-Forwarded-For": "192.0.2.1"}) == 403
+            for wrong in ({"Host": "shop.test"}, {"Origin": "https://blitz.test"}, {"Origin": "null"}):
+                assert await status(http, f"{root}/{path}", **paired | wrong) == 403
+        assert await status(http, f"{root}/api", Host="blitz.test", Cookie=paired["Cookie"]) == 403
+
+        async with http.ws_connect(f"{root}/api", headers=paired) as page:
+            assert await ask(page, "ListAgents") is None
+            await fresh.cli("ui", "revoke", "--all")
+            await page.send_json({"id": 2, "method": "StartRun", "request": {"prompt": "Go"}})
+            assert (await page.receive()).data == 4403
+        assert (await fresh.cli("agents", "--json")).json == []
+
+        code = await new_code()
+        [file] = (fresh.home.root / "ui/codes").iterdir()
+        os.utime(file, (0, file.stat().st_mtime - 301))
+        assert [(await pair(code))[0] for _ in range(11)] == [403] * 10 + [429]
+        assert (await pair(await new_code()))[0] == 429
+
+
+@pytest.mark.parametrize(
+    "url", ["http://blitz.test", "https://blitz.test/blitz", "https://a:b@blitz.test", "https://a b"]
+)
+def test_a_public_address_is_https_and_only_a_host(url):
+    with pytest.raises(UsageError, match="--public-url"):
+        public_origin(url)

@@ -208,3 +208,38 @@ async def test_a_message_keeps_its_indentation(blitz, model, type_):
     model.script(say("Seen."))
 
     assert (await type_("    /help\n    me")).prompt == "    /help\n    me"
+
+
+async def test_the_commands_that_users_of_other_agents_expect(blitz, model, type_):
+    blitz.write("AGENTS.md", "Be brief.")
+    blitz.commit_all()
+    model.respond(lambda request: say("Done."))
+    assert "AGENTS.md" in (await type_("/init")).prompt
+    first = type_.session.id
+    assert "| AGENTS.md |" in await type_("/context")
+    assert "no MCP servers" in await type_("/mcp")
+    await type_("/permissions deny shell(git push *)")
+    assert r"| deny | shell(git push \*) |" in await type_("/permissions")
+    assert "Removed deny" in await type_("/permissions rm shell(git push *)")
+    with pytest.raises(ConflictError, match="nothing to merge"):
+        await type_("/merge")
+
+    await type_("/clear")
+    blitz.write("AGENTS.md", "Be long.")
+    await type_("/review the wording")
+    assert all(text in model.requests[-1].text for text in ("the wording", "+Be long."))
+    assert "Study this project" not in model.requests[-1].text
+    assert first in await type_(f"/resume {first}")
+
+    blitz.write(".claude/commands/review.md", "Our own way.")
+    await type_("/review")
+    assert "Our own way." in model.requests[-1].text
+
+
+async def test_changes_are_merged_and_landed_from_the_chat(blitz, shop, type_):
+    merged, landed = await shop.work("touch a"), await shop.work("touch b")
+    await type_(f"/switch {merged.id}")
+    assert "into main at" in await type_("/merge")
+    assert "to land on main" in await type_(f"/land {landed.id}")
+    await blitz.end((await blitz.get(landed.id)).landing.run)
+    assert shop.sh("ls a b").split() == ["a", "b"]

@@ -162,7 +162,7 @@ async def test_a_model_that_takes_no_pdf_gets_text_scans_and_clear_refusals(blit
         [],
     )
     warned = str(await blitz.events(run.id, "notice"))
-    assert [each in warned for each in ("not given talk.wav", "@typo.png", "@team")] == [True, True, False]
+    assert [each in warned for each in ("not given talk.wav", "@typo.png", "@team")] == [True, True, True]
 
 
 async def test_audio_counts_by_its_length_against_a_cap_and_the_window(blitz, model):

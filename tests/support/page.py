@@ -9,7 +9,7 @@ import pytest
 
 _FLAGS = [
     "--disable-gpu",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--host-resolver-rules=MAP blitz.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     # Half the cost of a start goes on parts of a window that nobody sees.
     "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess",
 ]
@@ -34,32 +34,44 @@ async def serving(blitz, *args, **options):
     assert (process.returncode, b"Traceback" in errors) == (0, False), errors
 
 
+def installed(program):
+    if not (path := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return path
+
+
+@asynccontextmanager
+async def chromium(blitz):
+    """A browser in which the name blitz.test is the loopback, and no other name is known."""
+    from playwright.async_api import async_playwright, expect
+
+    # These only end a test that hangs.
+    expect.set_options(timeout=30_000)
+    program = installed("chromium")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(
+            executable_path=program, args=_FLAGS, env=blitz.installation.env
+        )
+        try:
+            yield browser
+        finally:
+            await asyncio.shield(browser.close())
+
+
 @asynccontextmanager
 async def open_page(blitz, route="", **options):
     """A Playwright page. The test fails if it throws, breaks its policy or asks another host for anything."""
-    from playwright.async_api import async_playwright, expect
-
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
-    # These only end a test that hangs.
-    expect.set_options(timeout=30_000)
-    async with async_playwright() as playwright, serving(blitz) as address:
-        browser = await playwright.chromium.launch(
-            executable_path=chromium, args=_FLAGS, env=blitz.installation.env
-        )
+    async with serving(blitz) as address, chromium(blitz) as browser:
         defaults = {"viewport": {"width": 1280, "height": 800}, "reduced_motion": "reduce"}
         page = await browser.new_page(**defaults | options)
         page.set_default_timeout(30_000)
-        faults = _record_faults(page, address)
+        faults = record_faults(page, address)
         await page.goto(f"{address}#/{route}")
-        try:
-            yield page
-        finally:
-            await asyncio.shield(browser.close())
-        assert faults == [], faults
+        yield page
+    assert faults == [], faults
 
 
-def _record_faults(page, address):
+def record_faults(page, address):
     faults = []
 
     def on_console(message):

@@ -72,7 +72,7 @@ class Shop:
             Verifier(self.worktrees, shells, CheckResults(store.database)),
         )
         scheduler = Scheduler(
-            store, Budget(), Timekeeper(Clock(), store.live_runs, keep_awake=False), UseCounter()
+            self.home, store, Budget(), Timekeeper(Clock(), store.live_runs, keep_awake=False), UseCounter()
         )
         sessions = Sessions(store, self.home, BrowserPool(self.home))
         admission = Admission(
@@ -80,7 +80,7 @@ class Shop:
         )
         drivers.add(Merge(admission, self.worktrees, merger), when=lambda *_: True)
         self.service = WorktreeService(
-            self.worktrees, merger, store, admission, None, Landings(admission, self.worktrees, None)
+            self.worktrees, merger, store, admission, None, Landings(admission, self.worktrees, None), None
         )
 
     def sh(self, command, within=None):

@@ -24,7 +24,7 @@ const TABS = [
 ];
 
 function App() {
-  const [name = "", id] = useStore(route);
+  const [name = "", id, more] = useStore(route);
   const { requests, outage } = useStore(overview);
   useEffect(() => {
     const title = id ? `${id} · Blitz` : "Blitz";
@@ -53,15 +53,15 @@ function App() {
         ${outage.status === "UNAVAILABLE" ? " Reconnecting…" : " This page is no longer kept up to date."}
       </p>`
     }
-    <${View} key=${name} name=${name} id=${id} />`;
+    <${View} key=${name} name=${name} id=${id} more=${more} />`;
 }
 
-/** @param {{ name: string, id?: string }} props */
-function View({ name, id }) {
+/** @param {{ name: string, id?: string, more?: string }} props */
+function View({ name, id, more }) {
   const [error, retry] = useErrorBoundary(console.error);
   if (error) return html`<main class="page"><${Problem} error=${error} retry=${retry} /></main>`;
   const view = VIEWS.get(name);
-  if (view) return html`<${view} key=${id} id=${id} />`;
+  if (view) return html`<${view} key=${id} id=${id} more=${more} />`;
   return html`<main class="page"><${Empty} title="There is no such page"><a href=${href()}>To the board</a><//></main>`;
 }
 

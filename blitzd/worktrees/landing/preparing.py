@@ -1,7 +1,7 @@
 """The steps in a worktree before and after its change is in a landing queue."""
 
 import asyncio
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from blitz.errors import BlitzError, ConflictError
@@ -14,6 +14,7 @@ from blitzd.settings.schema import Settings
 from blitzd.store.tables import WorktreeRow
 from blitzd.worktrees.commits import MergeRecord
 from blitzd.worktrees.committing import Committer
+from blitzd.worktrees.finding import changed_since_seen
 from blitzd.worktrees.landing.branches import TargetBranch
 from blitzd.worktrees.landing.changes import Change, Owner
 from blitzd.worktrees.manager import Worktrees
@@ -58,10 +59,15 @@ class Lander:
         target: str,
         caller: Caller,
         settings: Settings,
-        reviewed: Container[str],
+        reviewed: set[str],
         owner: Owner,
+        *,
+        only_reviewed: bool = False,
     ) -> Change | NothingNew | Conflicted | Unreviewed:
-        """Commit the worktree's work, if it may land. `reviewed` are trees that need no proof."""
+        """Commit the worktree's work, if it may land. `reviewed` are trees that need no proof.
+
+        What the project's hooks make of a reviewed tree is added to them.
+        """
         warnings: list[str] = []
         async with self._few, self.worktrees.locks[entry.checkout.path]:
             merge = await self._plan(entry, target, caller)
@@ -70,6 +76,8 @@ class Lander:
                 merge.worktree.repository,
                 merge.work.tree in reviewed,
             )
+            if only_reviewed and not is_reviewed:
+                raise changed_since_seen(entry.checkout.name)
             if marked := await merge.unresolved():
                 return Conflicted(marked)
             if merge.result.tree == await git.tree_of(merge.head) and not merge.result.conflicts:
@@ -88,7 +96,9 @@ class Lander:
                     await CheckSite.of(worktree, work, command, caller),
                     await _other_commits(worktree, since),
                 )
-                if not is_reviewed:
+                if is_reviewed:
+                    reviewed.add(work.tree)
+                else:
                     owner.note_proof(proof := await self._proof(site, work, since, settings))
                     if others or proof.needs_review:
                         why = others or f"its verdict is {proof.verdict}: {proof.evidence}"

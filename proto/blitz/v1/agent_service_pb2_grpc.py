@@ -65,6 +65,11 @@ class AgentServiceStub:
                 request_serializer=blitz_dot_v1_dot_agent__service__pb2.UpdateAgentRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_agent__service__pb2.UpdateAgentResponse.FromString,
                 _registered_method=True)
+        self.ResolveTools = channel.unary_unary(
+                '/blitz.v1.AgentService/ResolveTools',
+                request_serializer=blitz_dot_v1_dot_agent__service__pb2.ResolveToolsRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_agent__service__pb2.ResolveToolsResponse.FromString,
+                _registered_method=True)
         self.GetAgentFile = channel.unary_unary(
                 '/blitz.v1.AgentService/GetAgentFile',
                 request_serializer=blitz_dot_v1_dot_agent__service__pb2.GetAgentFileRequest.SerializeToString,
@@ -134,6 +139,13 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ResolveTools(self, request, context):
+        """The tools that each entry of a `tools` list stands for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetAgentFile(self, request, context):
         """The bytes of an agent's file, even one that does not load.
         """
@@ -194,6 +206,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.UpdateAgent,
                     request_deserializer=blitz_dot_v1_dot_agent__service__pb2.UpdateAgentRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_agent__service__pb2.UpdateAgentResponse.SerializeToString,
+            ),
+            'ResolveTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResolveTools,
+                    request_deserializer=blitz_dot_v1_dot_agent__service__pb2.ResolveToolsRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_agent__service__pb2.ResolveToolsResponse.SerializeToString,
             ),
             'GetAgentFile': grpc.unary_unary_rpc_method_handler(
                     servicer.GetAgentFile,
@@ -379,6 +396,33 @@ class AgentService:
             '/blitz.v1.AgentService/UpdateAgent',
             blitz_dot_v1_dot_agent__service__pb2.UpdateAgentRequest.SerializeToString,
             blitz_dot_v1_dot_agent__service__pb2.UpdateAgentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResolveTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.AgentService/ResolveTools',
+            blitz_dot_v1_dot_agent__service__pb2.ResolveToolsRequest.SerializeToString,
+            blitz_dot_v1_dot_agent__service__pb2.ResolveToolsResponse.FromString,
             options,
             channel_credentials,
             insecure,

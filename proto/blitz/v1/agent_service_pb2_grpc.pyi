@@ -47,6 +47,8 @@ class AgentServiceStub:
     """Changes some keys of an agent's file, or its instructions, and leaves the rest as it is written.
     A change that would not load changes nothing.
     """
+    ResolveTools: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ResolveToolsRequest, _agent_service_pb2.ResolveToolsResponse]
+    """The tools that each entry of a `tools` list stands for."""
     GetAgentFile: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetAgentFileRequest, _agent_service_pb2.GetAgentFileResponse]
     """The bytes of an agent's file, even one that does not load."""
     UpdateAgentFile: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.UpdateAgentFileRequest, _agent_service_pb2.UpdateAgentFileResponse]
@@ -75,6 +77,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     """Changes some keys of an agent's file, or its instructions, and leaves the rest as it is written.
     A change that would not load changes nothing.
     """
+    ResolveTools: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ResolveToolsRequest, _agent_service_pb2.ResolveToolsResponse]  # type: ignore[assignment]
+    """The tools that each entry of a `tools` list stands for."""
     GetAgentFile: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetAgentFileRequest, _agent_service_pb2.GetAgentFileResponse]  # type: ignore[assignment]
     """The bytes of an agent's file, even one that does not load."""
     UpdateAgentFile: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.UpdateAgentFileRequest, _agent_service_pb2.UpdateAgentFileResponse]  # type: ignore[assignment]
@@ -136,6 +140,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         """Changes some keys of an agent's file, or its instructions, and leaves the rest as it is written.
         A change that would not load changes nothing.
         """
+
+    @_abc_1.abstractmethod
+    def ResolveTools(
+        self,
+        request: _agent_service_pb2.ResolveToolsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_service_pb2.ResolveToolsResponse, _abc.Awaitable[_agent_service_pb2.ResolveToolsResponse]]:
+        """The tools that each entry of a `tools` list stands for."""
 
     @_abc_1.abstractmethod
     def GetAgentFile(

@@ -83,6 +83,7 @@ class Event(_message.Message):
     REVISION_ASKED_FIELD_NUMBER: _builtins.int
     PROMPT_PREPARED_FIELD_NUMBER: _builtins.int
     HOOK_FINISHED_FIELD_NUMBER: _builtins.int
+    SESSION_REWOUND_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Counts from 1 without a gap in each session. A delta has none."""
     session: _builtins.str
@@ -185,6 +186,8 @@ class Event(_message.Message):
     def prompt_prepared(self) -> Global___PromptPrepared: ...
     @_builtins.property
     def hook_finished(self) -> Global___HookFinished: ...
+    @_builtins.property
+    def session_rewound(self) -> Global___SessionRewound: ...
     def __init__(
         self,
         *,
@@ -240,16 +243,17 @@ class Event(_message.Message):
         revision_asked: Global___RevisionAsked | None = ...,
         prompt_prepared: Global___PromptPrepared | None = ...,
         hook_finished: Global___HookFinished | None = ...,
+        session_rewound: Global___SessionRewound | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "hook_finished", b"hook_finished", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "prompt_prepared", b"prompt_prepared", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "hook_finished", b"hook_finished", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "prompt_prepared", b"prompt_prepared", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session_created", b"session_created", "session_renamed", b"session_renamed", "session_rewound", b"session_rewound", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "hook_finished", b"hook_finished", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "prompt_prepared", b"prompt_prepared", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "_seq", b"_seq", "attempts_compared", b"attempts_compared", "batch_changed", b"batch_changed", "body", b"body", "budget_reserved", b"budget_reserved", "call_decided", b"call_decided", "changes_recorded", b"changes_recorded", "choices_changed", b"choices_changed", "command_finished", b"command_finished", "command_started", b"command_started", "context_compacted", b"context_compacted", "delta", b"delta", "feedback_read", b"feedback_read", "hook_finished", b"hook_finished", "landing_changed", b"landing_changed", "merge_ended", b"merge_ended", "merge_landing", b"merge_landing", "message_queued", b"message_queued", "messages_delivered", b"messages_delivered", "messages_withdrawn", b"messages_withdrawn", "mode_changed", b"mode_changed", "model_replied", b"model_replied", "model_retried", b"model_retried", "notice", b"notice", "prompt_prepared", b"prompt_prepared", "proof_recorded", b"proof_recorded", "pull_request_pushed", b"pull_request_pushed", "request_closed", b"request_closed", "request_opened", b"request_opened", "resolver_started", b"resolver_started", "revision_asked", b"revision_asked", "rules_added", b"rules_added", "run", b"run", "run_configured", b"run_configured", "run_created", b"run_created", "run_ended", b"run_ended", "run_recovered", b"run_recovered", "run_resumed", b"run_resumed", "run_state_changed", b"run_state_changed", "run_undone", b"run_undone", "seq", b"seq", "session", b"session", "session_created", b"session_created", "session_renamed", b"session_renamed", "session_rewound", b"session_rewound", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_progress", b"task_progress", "task_started", b"task_started", "time", b"time", "todo_updated", b"todo_updated", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "usage_recorded", b"usage_recorded", "worktree_ready", b"worktree_ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
     _WhichOneofReturnType__seq: _TypeAlias = _typing.Literal["seq"]  # noqa: Y015
     _WhichOneofArgType__seq: _TypeAlias = _typing.Literal["_seq", b"_seq"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded", "run_resumed", "resolver_started", "merge_landing", "merge_ended", "proof_recorded", "landing_changed", "batch_changed", "pull_request_pushed", "feedback_read", "revision_asked", "prompt_prepared", "hook_finished"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["delta", "session_created", "session_renamed", "run_created", "run_configured", "run_state_changed", "run_ended", "mode_changed", "message_queued", "messages_delivered", "system_changed", "model_replied", "model_retried", "usage_recorded", "context_compacted", "tool_started", "tool_finished", "request_opened", "request_closed", "todo_updated", "notice", "call_decided", "rules_added", "messages_withdrawn", "budget_reserved", "task_started", "task_progress", "task_ended", "command_started", "command_finished", "worktree_ready", "attempts_compared", "run_undone", "run_recovered", "choices_changed", "changes_recorded", "run_resumed", "resolver_started", "merge_landing", "merge_ended", "proof_recorded", "landing_changed", "batch_changed", "pull_request_pushed", "feedback_read", "revision_asked", "prompt_prepared", "hook_finished", "session_rewound"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__run) -> _WhichOneofReturnType__run | None: ...
@@ -1827,6 +1831,63 @@ class RunUndone(_message.Message):
 Global___RunUndone: _TypeAlias = RunUndone  # noqa: Y015
 
 @_typing.final
+class SessionRewound(_message.Message):
+    """The user went back to before a prompt, or took that back. The log keeps everything."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TO_SEQ_FIELD_NUMBER: _builtins.int
+    FROM_SEQ_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
+    SHOWN_FIELD_NUMBER: _builtins.int
+    UNDONE_FIELD_NUMBER: _builtins.int
+    REDONE_FIELD_NUMBER: _builtins.int
+    to_seq: _builtins.int
+    """The model's context is again as it was just after this event. Unset if only files went back."""
+    from_seq: _builtins.int
+    """The last event before the rewind began."""
+    before: _builtins.str
+    """The run before which it went. Unset if it takes back the last rewind."""
+    @_builtins.property
+    def hidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The runs that have left the conversation, and those that have come back."""
+
+    @_builtins.property
+    def shown(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def undone(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The runs whose changes it undid, or brought back, in that order."""
+
+    @_builtins.property
+    def redone(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        to_seq: _builtins.int | None = ...,
+        from_seq: _builtins.int = ...,
+        before: _builtins.str | None = ...,
+        hidden: _abc.Iterable[_builtins.str] | None = ...,
+        shown: _abc.Iterable[_builtins.str] | None = ...,
+        undone: _abc.Iterable[_builtins.str] | None = ...,
+        redone: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_before", b"_before", "_to_seq", b"_to_seq", "before", b"before", "to_seq", b"to_seq"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_before", b"_before", "_to_seq", b"_to_seq", "before", b"before", "from_seq", b"from_seq", "hidden", b"hidden", "redone", b"redone", "shown", b"shown", "to_seq", b"to_seq", "undone", b"undone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__before: _TypeAlias = _typing.Literal["before"]  # noqa: Y015
+    _WhichOneofArgType__before: _TypeAlias = _typing.Literal["_before", b"_before"]  # noqa: Y015
+    _WhichOneofReturnType__to_seq: _TypeAlias = _typing.Literal["to_seq"]  # noqa: Y015
+    _WhichOneofArgType__to_seq: _TypeAlias = _typing.Literal["_to_seq", b"_to_seq"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__before) -> _WhichOneofReturnType__before | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__to_seq) -> _WhichOneofReturnType__to_seq | None: ...
+
+Global___SessionRewound: _TypeAlias = SessionRewound  # noqa: Y015
+
+@_typing.final
 class RestoredFile(_message.Message):
     """What an undo did to one file."""
 
@@ -1861,7 +1922,7 @@ class CommandStarted(_message.Message):
     PURPOSE_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
     purpose: _builtins.str
-    """check, setup, hook (git's) or inline (a /command's)."""
+    """check, setup, hook (git's), inline (a /command's) or user (typed as !COMMAND)."""
     command: _builtins.str
     def __init__(
         self,
@@ -1889,7 +1950,7 @@ class CommandFinished(_message.Message):
     BRIEF_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     purpose: _builtins.str
-    """check, setup, hook (git's) or inline (a /command's)."""
+    """check, setup, hook (git's), inline (a /command's) or user (typed as !COMMAND)."""
     command: _builtins.str
     passed: _builtins.bool
     brief: _builtins.str

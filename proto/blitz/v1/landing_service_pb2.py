@@ -23,29 +23,34 @@ _sym_db = _symbol_database.Default()
 
 
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
+from blitz.v1 import worktree_service_pb2 as blitz_dot_v1_dot_worktree__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62litz/v1/landing_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"h\n\x14StartLandingsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\r\n\x05names\x18\x02 \x03(\t\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x12\x12\n\nbackground\x18\x04 \x01(\x08\"c\n\x15StartLandingsResponse\x12&\n\x06queued\x18\x01 \x03(\x0b\x32\x16.blitz.v1.QueuedChange\x12\"\n\x04left\x18\x02 \x03(\x0b\x32\x14.blitz.v1.LeftChange\"@\n\x0cQueuedChange\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x07landing\x18\x02 \x01(\x0b\x32\x11.blitz.v1.Landing\"*\n\nLeftChange\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\xa1\x01\n\x16OpenPullRequestRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\x04\x62\x61se\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05title\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\r\n\x05\x64raft\x18\x05 \x01(\x08\x12\x0e\n\x06\x66ollow\x18\x06 \x01(\x08\x42\x07\n\x05_baseB\x08\n\x06_title\"\x8c\x01\n\x17OpenPullRequestResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x05\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x08\x12\x15\n\x08\x66ollower\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08warnings\x18\x06 \x03(\tB\x0b\n\t_follower2\xbf\x01\n\x0eLandingService\x12U\n\rStartLandings\x12\x1e.blitz.v1.StartLandingsRequest\x1a\x1f.blitz.v1.StartLandingsResponse\"\x03\x90\x02\x02\x12V\n\x0fOpenPullRequest\x12 .blitz.v1.OpenPullRequestRequest\x1a!.blitz.v1.OpenPullRequestResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62litz/v1/landing_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\x1a\x1f\x62litz/v1/worktree_service.proto\"\xdd\x01\n\x14StartLandingsRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\r\n\x05names\x18\x02 \x03(\t\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x12\x12\n\nbackground\x18\x04 \x01(\x08\x12\x36\n\x04seen\x18\x05 \x03(\x0b\x32(.blitz.v1.StartLandingsRequest.SeenEntry\x1a;\n\tSeenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.blitz.v1.Seen:\x02\x38\x01\"c\n\x15StartLandingsResponse\x12&\n\x06queued\x18\x01 \x03(\x0b\x32\x16.blitz.v1.QueuedChange\x12\"\n\x04left\x18\x02 \x03(\x0b\x32\x14.blitz.v1.LeftChange\"@\n\x0cQueuedChange\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x07landing\x18\x02 \x01(\x0b\x32\x11.blitz.v1.Landing\"*\n\nLeftChange\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\xa1\x01\n\x16OpenPullRequestRequest\x12 \n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x10.blitz.v1.Caller\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\x04\x62\x61se\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05title\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\r\n\x05\x64raft\x18\x05 \x01(\x08\x12\x0e\n\x06\x66ollow\x18\x06 \x01(\x08\x42\x07\n\x05_baseB\x08\n\x06_title\"\x8c\x01\n\x17OpenPullRequestResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x05\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x08\x12\x15\n\x08\x66ollower\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08warnings\x18\x06 \x03(\tB\x0b\n\t_follower2\xbf\x01\n\x0eLandingService\x12U\n\rStartLandings\x12\x1e.blitz.v1.StartLandingsRequest\x1a\x1f.blitz.v1.StartLandingsResponse\"\x03\x90\x02\x02\x12V\n\x0fOpenPullRequest\x12 .blitz.v1.OpenPullRequestRequest\x1a!.blitz.v1.OpenPullRequestResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'blitz.v1.landing_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_STARTLANDINGSREQUEST_SEENENTRY']._loaded_options = None
+  _globals['_STARTLANDINGSREQUEST_SEENENTRY']._serialized_options = b'8\001'
   _globals['_LANDINGSERVICE'].methods_by_name['StartLandings']._loaded_options = None
   _globals['_LANDINGSERVICE'].methods_by_name['StartLandings']._serialized_options = b'\220\002\002'
-  _globals['_STARTLANDINGSREQUEST']._serialized_start=66
-  _globals['_STARTLANDINGSREQUEST']._serialized_end=170
-  _globals['_STARTLANDINGSRESPONSE']._serialized_start=172
-  _globals['_STARTLANDINGSRESPONSE']._serialized_end=271
-  _globals['_QUEUEDCHANGE']._serialized_start=273
-  _globals['_QUEUEDCHANGE']._serialized_end=337
-  _globals['_LEFTCHANGE']._serialized_start=339
-  _globals['_LEFTCHANGE']._serialized_end=381
-  _globals['_OPENPULLREQUESTREQUEST']._serialized_start=384
-  _globals['_OPENPULLREQUESTREQUEST']._serialized_end=545
-  _globals['_OPENPULLREQUESTRESPONSE']._serialized_start=548
-  _globals['_OPENPULLREQUESTRESPONSE']._serialized_end=688
-  _globals['_LANDINGSERVICE']._serialized_start=691
-  _globals['_LANDINGSERVICE']._serialized_end=882
+  _globals['_STARTLANDINGSREQUEST']._serialized_start=100
+  _globals['_STARTLANDINGSREQUEST']._serialized_end=321
+  _globals['_STARTLANDINGSREQUEST_SEENENTRY']._serialized_start=262
+  _globals['_STARTLANDINGSREQUEST_SEENENTRY']._serialized_end=321
+  _globals['_STARTLANDINGSRESPONSE']._serialized_start=323
+  _globals['_STARTLANDINGSRESPONSE']._serialized_end=422
+  _globals['_QUEUEDCHANGE']._serialized_start=424
+  _globals['_QUEUEDCHANGE']._serialized_end=488
+  _globals['_LEFTCHANGE']._serialized_start=490
+  _globals['_LEFTCHANGE']._serialized_end=532
+  _globals['_OPENPULLREQUESTREQUEST']._serialized_start=535
+  _globals['_OPENPULLREQUESTREQUEST']._serialized_end=696
+  _globals['_OPENPULLREQUESTRESPONSE']._serialized_start=699
+  _globals['_OPENPULLREQUESTRESPONSE']._serialized_end=839
+  _globals['_LANDINGSERVICE']._serialized_start=842
+  _globals['_LANDINGSERVICE']._serialized_end=1033
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from blitz.v1 import types_pb2 as _types_pb2
+from blitz.v1 import worktree_service_pb2 as _worktree_service_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -25,10 +26,32 @@ class StartLandingsRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SeenEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _worktree_service_pb2.Seen: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _worktree_service_pb2.Seen | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CALLER_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
     ALL_FIELD_NUMBER: _builtins.int
     BACKGROUND_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
     all: _builtins.bool
     """Every finished, checked and unmerged worktree of the repository that needs no review."""
     background: _builtins.bool
@@ -39,6 +62,10 @@ class StartLandingsRequest(_message.Message):
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """To name a change is to have reviewed it, whatever its proof says."""
 
+    @_builtins.property
+    def seen(self) -> _containers.MessageMap[_builtins.str, _worktree_service_pb2.Seen]:
+        """For some or all of `names`. A change that is no longer as it was seen is left."""
+
     def __init__(
         self,
         *,
@@ -46,10 +73,11 @@ class StartLandingsRequest(_message.Message):
         names: _abc.Iterable[_builtins.str] | None = ...,
         all: _builtins.bool = ...,
         background: _builtins.bool = ...,
+        seen: _abc.Mapping[_builtins.str, _worktree_service_pb2.Seen] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "background", b"background", "caller", b"caller", "names", b"names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "background", b"background", "caller", b"caller", "names", b"names", "seen", b"seen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from blitz.v1 import types_pb2 as blitz_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62litz/v1/request_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\x15\n\x13ListRequestsRequest\";\n\x14ListRequestsResponse\x12#\n\x08requests\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Request\"\x1f\n\x11GetRequestRequest\x12\n\n\x02id\x18\x01 \x01(\t\"8\n\x12GetRequestResponse\x12\"\n\x07request\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Request\"~\n\x14\x41nswerRequestRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07outcome\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x15\n\x08remember\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x0b\n\t_remember\";\n\x15\x41nswerRequestResponse\x12\"\n\x07request\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Request2\x86\x02\n\x0eRequestService\x12T\n\x0cListRequests\x12\x1d.blitz.v1.ListRequestsRequest\x1a\x1e.blitz.v1.ListRequestsResponse\"\x03\x90\x02\x01\x30\x01\x12L\n\nGetRequest\x12\x1b.blitz.v1.GetRequestRequest\x1a\x1c.blitz.v1.GetRequestResponse\"\x03\x90\x02\x01\x12P\n\rAnswerRequest\x12\x1e.blitz.v1.AnswerRequestRequest\x1a\x1f.blitz.v1.AnswerRequestResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62litz/v1/request_service.proto\x12\x08\x62litz.v1\x1a\x14\x62litz/v1/types.proto\"\x15\n\x13ListRequestsRequest\";\n\x14ListRequestsResponse\x12#\n\x08requests\x18\x01 \x03(\x0b\x32\x11.blitz.v1.Request\"\x1f\n\x11GetRequestRequest\x12\n\n\x02id\x18\x01 \x01(\t\"8\n\x12GetRequestResponse\x12\"\n\x07request\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Request\"~\n\x14\x41nswerRequestRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07outcome\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x15\n\x08remember\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x0b\n\t_remember\"L\n\x15\x41nswerRequestResponse\x12\"\n\x07request\x18\x01 \x01(\x0b\x32\x11.blitz.v1.Request\x12\x0f\n\x07settled\x18\x02 \x03(\t2\x86\x02\n\x0eRequestService\x12T\n\x0cListRequests\x12\x1d.blitz.v1.ListRequestsRequest\x1a\x1e.blitz.v1.ListRequestsResponse\"\x03\x90\x02\x01\x30\x01\x12L\n\nGetRequest\x12\x1b.blitz.v1.GetRequestRequest\x1a\x1c.blitz.v1.GetRequestResponse\"\x03\x90\x02\x01\x12P\n\rAnswerRequest\x12\x1e.blitz.v1.AnswerRequestRequest\x1a\x1f.blitz.v1.AnswerRequestResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,7 +47,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ANSWERREQUESTREQUEST']._serialized_start=241
   _globals['_ANSWERREQUESTREQUEST']._serialized_end=367
   _globals['_ANSWERREQUESTRESPONSE']._serialized_start=369
-  _globals['_ANSWERREQUESTRESPONSE']._serialized_end=428
-  _globals['_REQUESTSERVICE']._serialized_start=431
-  _globals['_REQUESTSERVICE']._serialized_end=693
+  _globals['_ANSWERREQUESTRESPONSE']._serialized_end=445
+  _globals['_REQUESTSERVICE']._serialized_start=448
+  _globals['_REQUESTSERVICE']._serialized_end=710
 # @@protoc_insertion_point(module_scope)

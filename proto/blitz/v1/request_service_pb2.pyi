@@ -122,7 +122,9 @@ class AnswerRequestRequest(_message.Message):
     idempotency_key: _builtins.str
     """The same key takes effect once, however often it is sent."""
     remember: _builtins.str
-    """With an approval: session or always, to add the request's rules."""
+    """With an approval: session or always, to add the request's rules; or edits, to allow every edit of the
+    workspace for the session. Other waiting requests that the new rules cover are approved too.
+    """
     def __init__(
         self,
         *,
@@ -149,16 +151,22 @@ class AnswerRequestResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     REQUEST_FIELD_NUMBER: _builtins.int
+    SETTLED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def request(self) -> _types_pb2.Request: ...
+    @_builtins.property
+    def settled(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of the other requests that its rules have approved."""
+
     def __init__(
         self,
         *,
         request: _types_pb2.Request | None = ...,
+        settled: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "settled", b"settled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -464,6 +464,8 @@ class Listing(_message.Message):
 
     RUNS_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
+    TO_REVIEW_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids, newest first."""
@@ -472,15 +474,25 @@ class Listing(_message.Message):
     def requests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids, oldest first."""
 
+    @_builtins.property
+    def to_review(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The runs whose work waits in a worktree to be merged or removed: for each worktree, the last."""
+
+    @_builtins.property
+    def failed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The runs that failed or met a limit within a day, or with unmerged work, and that nothing has followed."""
+
     def __init__(
         self,
         *,
         runs: _abc.Iterable[_builtins.str] | None = ...,
         requests: _abc.Iterable[_builtins.str] | None = ...,
+        to_review: _abc.Iterable[_builtins.str] | None = ...,
+        failed: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["requests", b"requests", "runs", b"runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failed", b"failed", "requests", b"requests", "runs", b"runs", "to_review", b"to_review"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -684,3 +696,60 @@ class ResumeRunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResumeRunResponse: _TypeAlias = ResumeRunResponse  # noqa: Y015
+
+@_typing.final
+class WatchForwardRequest(_message.Message):
+    """Which port to reach."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    LOCAL_PORT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    port: _builtins.int
+    """In the sandbox."""
+    local_port: _builtins.int
+    """Unset: the same if that is free, or else any."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        port: _builtins.int = ...,
+        local_port: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_local_port", b"_local_port", "local_port", b"local_port"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_local_port", b"_local_port", "id", b"id", "local_port", b"local_port", "port", b"port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__local_port: _TypeAlias = _typing.Literal["local_port"]  # noqa: Y015
+    _WhichOneofArgType__local_port: _TypeAlias = _typing.Literal["_local_port", b"_local_port"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__local_port) -> _WhichOneofReturnType__local_port | None: ...
+
+Global___WatchForwardRequest: _TypeAlias = WatchForwardRequest  # noqa: Y015
+
+@_typing.final
+class WatchForwardResponse(_message.Message):
+    """Where it listens."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOCAL_PORT_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    local_port: _builtins.int
+    """On 127.0.0.1."""
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        local_port: _builtins.int = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["local_port", b"local_port", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchForwardResponse: _TypeAlias = WatchForwardResponse  # noqa: Y015

@@ -77,6 +77,11 @@ class RunServiceStub:
                 request_serializer=blitz_dot_v1_dot_run__service__pb2.ResumeRunRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_run__service__pb2.ResumeRunResponse.FromString,
                 _registered_method=True)
+        self.WatchForward = channel.unary_stream(
+                '/blitz.v1.RunService/WatchForward',
+                request_serializer=blitz_dot_v1_dot_run__service__pb2.WatchForwardRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_run__service__pb2.WatchForwardResponse.FromString,
+                _registered_method=True)
 
 
 class RunServiceServicer:
@@ -142,6 +147,14 @@ class RunServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchForward(self, request, context):
+        """Passes connections from the daemon's loopback to a port in a run's sandbox, until the call is cancelled.
+        It sends one response, once it listens.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RunServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -184,6 +197,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.ResumeRun,
                     request_deserializer=blitz_dot_v1_dot_run__service__pb2.ResumeRunRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_run__service__pb2.ResumeRunResponse.SerializeToString,
+            ),
+            'WatchForward': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchForward,
+                    request_deserializer=blitz_dot_v1_dot_run__service__pb2.WatchForwardRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_run__service__pb2.WatchForwardResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -405,6 +423,33 @@ class RunService:
             '/blitz.v1.RunService/ResumeRun',
             blitz_dot_v1_dot_run__service__pb2.ResumeRunRequest.SerializeToString,
             blitz_dot_v1_dot_run__service__pb2.ResumeRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchForward(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/blitz.v1.RunService/WatchForward',
+            blitz_dot_v1_dot_run__service__pb2.WatchForwardRequest.SerializeToString,
+            blitz_dot_v1_dot_run__service__pb2.WatchForwardResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -54,6 +54,10 @@ class RunServiceStub:
     """Returns once its tasks, model streams and processes are gone. An ended run stays as it is."""
     ResumeRun: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.ResumeRunRequest, _run_service_pb2.ResumeRunResponse]
     """Continues a limited, stopped or failed run under the same id."""
+    WatchForward: _grpc.UnaryStreamMultiCallable[_run_service_pb2.WatchForwardRequest, _run_service_pb2.WatchForwardResponse]
+    """Passes connections from the daemon's loopback to a port in a run's sandbox, until the call is cancelled.
+    It sends one response, once it listens.
+    """
 
 @_typing.type_check_only
 class RunServiceAsyncStub(RunServiceStub):
@@ -81,6 +85,10 @@ class RunServiceAsyncStub(RunServiceStub):
     """Returns once its tasks, model streams and processes are gone. An ended run stays as it is."""
     ResumeRun: _aio.UnaryUnaryMultiCallable[_run_service_pb2.ResumeRunRequest, _run_service_pb2.ResumeRunResponse]  # type: ignore[assignment]
     """Continues a limited, stopped or failed run under the same id."""
+    WatchForward: _aio.UnaryStreamMultiCallable[_run_service_pb2.WatchForwardRequest, _run_service_pb2.WatchForwardResponse]  # type: ignore[assignment]
+    """Passes connections from the daemon's loopback to a port in a run's sandbox, until the call is cancelled.
+    It sends one response, once it listens.
+    """
 
 class RunServiceServicer(metaclass=_abc_1.ABCMeta):
     """Starts, steers and ends runs.
@@ -153,5 +161,15 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_service_pb2.ResumeRunResponse, _abc.Awaitable[_run_service_pb2.ResumeRunResponse]]:
         """Continues a limited, stopped or failed run under the same id."""
+
+    @_abc_1.abstractmethod
+    def WatchForward(
+        self,
+        request: _run_service_pb2.WatchForwardRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_run_service_pb2.WatchForwardResponse], _abc.AsyncIterator[_run_service_pb2.WatchForwardResponse]]:
+        """Passes connections from the daemon's loopback to a port in a run's sandbox, until the call is cancelled.
+        It sends one response, once it listens.
+        """
 
 def add_RunServiceServicer_to_server(servicer: RunServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

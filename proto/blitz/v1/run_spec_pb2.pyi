@@ -191,6 +191,7 @@ class LandingSpec(_message.Message):
     TARGET_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     REVIEWED_TREE_FIELD_NUMBER: _builtins.int
+    ONLY_REVIEWED_FIELD_NUMBER: _builtins.int
     worktree: _builtins.str
     """The worktree's path."""
     target: _builtins.str
@@ -198,6 +199,8 @@ class LandingSpec(_message.Message):
     """The run that made the change, unless that has been deleted."""
     reviewed_tree: _builtins.str
     """The tree that a person has asked to land, whatever its proof says."""
+    only_reviewed: _builtins.bool
+    """The person saw `reviewed_tree`, so any other work in the worktree fails the landing."""
     def __init__(
         self,
         *,
@@ -205,10 +208,11 @@ class LandingSpec(_message.Message):
         target: _builtins.str = ...,
         run: _builtins.str | None = ...,
         reviewed_tree: _builtins.str | None = ...,
+        only_reviewed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reviewed_tree", b"_reviewed_tree", "_run", b"_run", "reviewed_tree", b"reviewed_tree", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reviewed_tree", b"_reviewed_tree", "_run", b"_run", "reviewed_tree", b"reviewed_tree", "run", b"run", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reviewed_tree", b"_reviewed_tree", "_run", b"_run", "only_reviewed", b"only_reviewed", "reviewed_tree", b"reviewed_tree", "run", b"run", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reviewed_tree: _TypeAlias = _typing.Literal["reviewed_tree"]  # noqa: Y015
     _WhichOneofArgType__reviewed_tree: _TypeAlias = _typing.Literal["_reviewed_tree", b"_reviewed_tree"]  # noqa: Y015
@@ -309,6 +313,7 @@ class MergeSpec(_message.Message):
     FORCE_FIELD_NUMBER: _builtins.int
     MARK_CONFLICTS_FIELD_NUMBER: _builtins.int
     RESOLVE_FIELD_NUMBER: _builtins.int
+    SEEN_TREE_FIELD_NUMBER: _builtins.int
     worktree: _builtins.str
     """The worktree's path."""
     target: _builtins.str
@@ -320,6 +325,8 @@ class MergeSpec(_message.Message):
     """Conflicts are left marked in the worktree."""
     resolve: _builtins.bool
     """And the worktree's agent resolves them."""
+    seen_tree: _builtins.str
+    """The worktree's tree that a person saw. If set, no other is merged."""
     def __init__(
         self,
         *,
@@ -330,10 +337,11 @@ class MergeSpec(_message.Message):
         force: _builtins.bool = ...,
         mark_conflicts: _builtins.bool = ...,
         resolve: _builtins.bool = ...,
+        seen_tree: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "force", b"force", "mark_conflicts", b"mark_conflicts", "message", b"message", "resolve", b"resolve", "squash", b"squash", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "force", b"force", "mark_conflicts", b"mark_conflicts", "message", b"message", "resolve", b"resolve", "seen_tree", b"seen_tree", "squash", b"squash", "target", b"target", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
     _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015

@@ -80,6 +80,11 @@ class SessionServiceStub:
                 request_serializer=blitz_dot_v1_dot_session__service__pb2.DeleteSessionRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_session__service__pb2.DeleteSessionResponse.FromString,
                 _registered_method=True)
+        self.AddCommand = channel.unary_unary(
+                '/blitz.v1.SessionService/AddCommand',
+                request_serializer=blitz_dot_v1_dot_session__service__pb2.AddCommandRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_session__service__pb2.AddCommandResponse.FromString,
+                _registered_method=True)
         self.LeaveSession = channel.unary_unary(
                 '/blitz.v1.SessionService/LeaveSession',
                 request_serializer=blitz_dot_v1_dot_session__service__pb2.LeaveSessionRequest.SerializeToString,
@@ -155,6 +160,13 @@ class SessionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AddCommand(self, request, context):
+        """Adds a command that the person has run, with its output, to the conversation. It starts no run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def LeaveSession(self, request, context):
         """Says that the person has left a conversation, which runs its SessionEnd hooks. It can still be continued.
         """
@@ -209,6 +221,11 @@ def add_SessionServiceServicer_to_server(servicer, server):
                     servicer.DeleteSession,
                     request_deserializer=blitz_dot_v1_dot_session__service__pb2.DeleteSessionRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_session__service__pb2.DeleteSessionResponse.SerializeToString,
+            ),
+            'AddCommand': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddCommand,
+                    request_deserializer=blitz_dot_v1_dot_session__service__pb2.AddCommandRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_session__service__pb2.AddCommandResponse.SerializeToString,
             ),
             'LeaveSession': grpc.unary_unary_rpc_method_handler(
                     servicer.LeaveSession,
@@ -460,6 +477,33 @@ class SessionService:
             '/blitz.v1.SessionService/DeleteSession',
             blitz_dot_v1_dot_session__service__pb2.DeleteSessionRequest.SerializeToString,
             blitz_dot_v1_dot_session__service__pb2.DeleteSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddCommand(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.SessionService/AddCommand',
+            blitz_dot_v1_dot_session__service__pb2.AddCommandRequest.SerializeToString,
+            blitz_dot_v1_dot_session__service__pb2.AddCommandResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -53,6 +53,8 @@ class SessionServiceStub:
     """Names are unique across the daemon."""
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.DeleteSessionRequest, _session_service_pb2.DeleteSessionResponse]
     """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
+    AddCommand: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.AddCommandRequest, _session_service_pb2.AddCommandResponse]
+    """Adds a command that the person has run, with its output, to the conversation. It starts no run."""
     LeaveSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.LeaveSessionRequest, _session_service_pb2.LeaveSessionResponse]
     """Says that the person has left a conversation, which runs its SessionEnd hooks. It can still be continued."""
 
@@ -81,6 +83,8 @@ class SessionServiceAsyncStub(SessionServiceStub):
     """Names are unique across the daemon."""
     DeleteSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.DeleteSessionRequest, _session_service_pb2.DeleteSessionResponse]  # type: ignore[assignment]
     """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
+    AddCommand: _aio.UnaryUnaryMultiCallable[_session_service_pb2.AddCommandRequest, _session_service_pb2.AddCommandResponse]  # type: ignore[assignment]
+    """Adds a command that the person has run, with its output, to the conversation. It starts no run."""
     LeaveSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.LeaveSessionRequest, _session_service_pb2.LeaveSessionResponse]  # type: ignore[assignment]
     """Says that the person has left a conversation, which runs its SessionEnd hooks. It can still be continued."""
 
@@ -160,6 +164,14 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_session_service_pb2.DeleteSessionResponse, _abc.Awaitable[_session_service_pb2.DeleteSessionResponse]]:
         """Deletes a session with its runs, tasks and files, for good. Refused while any of them is live."""
+
+    @_abc_1.abstractmethod
+    def AddCommand(
+        self,
+        request: _session_service_pb2.AddCommandRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_service_pb2.AddCommandResponse, _abc.Awaitable[_session_service_pb2.AddCommandResponse]]:
+        """Adds a command that the person has run, with its output, to the conversation. It starts no run."""
 
     @_abc_1.abstractmethod
     def LeaveSession(

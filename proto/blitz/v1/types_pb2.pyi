@@ -278,6 +278,7 @@ class Run(_message.Message):
     PULL_REQUEST_FIELD_NUMBER: _builtins.int
     NO_CHANGES_FIELD_NUMBER: _builtins.int
     RETRY_AT_FIELD_NUMBER: _builtins.int
+    REWOUND_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"run-N", "task-N", "merge-N", "batch-N" or "pr-N"."""
     session: _builtins.str
@@ -351,6 +352,8 @@ class Run(_message.Message):
     """The address of its pull request."""
     no_changes: _builtins.bool
     """It worked in a worktree, is done, and changed nothing there."""
+    rewound: _builtins.bool
+    """A rewind has taken it out of the conversation."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -451,10 +454,11 @@ class Run(_message.Message):
         pull_request: _builtins.str | None = ...,
         no_changes: _builtins.bool = ...,
         retry_at: _timestamp_pb2.Timestamp | None = ...,
+        rewound: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_pull_request", b"_pull_request", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "batch", b"batch", "best_of", b"best_of", "branch", b"branch", "capped_by", b"capped_by", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "landing", b"landing", "limits", b"limits", "parent", b"parent", "prepared", b"prepared", "proof", b"proof", "pull_request", b"pull_request", "reason", b"reason", "result", b"result", "retry_at", b"retry_at", "root", b"root", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_pull_request", b"_pull_request", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "batch", b"batch", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "items", b"items", "kind", b"kind", "landing", b"landing", "limits", b"limits", "losses", b"losses", "model", b"model", "needs_person", b"needs_person", "no_changes", b"no_changes", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prepared", b"prepared", "prompt", b"prompt", "proof", b"proof", "pull_request", b"pull_request", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "retry_at", b"retry_at", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undoable", b"undoable", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_batch", b"_batch", "_best_of", b"_best_of", "_branch", b"_branch", "_capped_by", b"_capped_by", "_check_passed", b"_check_passed", "_cost_usd", b"_cost_usd", "_error", b"_error", "_parent", b"_parent", "_prepared", b"_prepared", "_pull_request", b"_pull_request", "_reason", b"_reason", "_result", b"_result", "_root", b"_root", "_worker", b"_worker", "_worktree", b"_worktree", "after", b"after", "agent", b"agent", "agent_version", b"agent_version", "attempts", b"attempts", "background", b"background", "batch", b"batch", "best_of", b"best_of", "branch", b"branch", "cached_tokens", b"cached_tokens", "capped_by", b"capped_by", "changed_files", b"changed_files", "charged_usd", b"charged_usd", "check", b"check", "check_passed", b"check_passed", "cost_usd", b"cost_usd", "created_at", b"created_at", "ended_at", b"ended_at", "error", b"error", "id", b"id", "input_tokens", b"input_tokens", "items", b"items", "kind", b"kind", "landing", b"landing", "limits", b"limits", "losses", b"losses", "model", b"model", "needs_person", b"needs_person", "no_changes", b"no_changes", "open_requests", b"open_requests", "output_tokens", b"output_tokens", "parent", b"parent", "permission_mode", b"permission_mode", "prepared", b"prepared", "prompt", b"prompt", "proof", b"proof", "pull_request", b"pull_request", "reason", b"reason", "refused_calls", b"refused_calls", "result", b"result", "retry_at", b"retry_at", "rewound", b"rewound", "root", b"root", "sandbox", b"sandbox", "session", b"session", "state", b"state", "tasks", b"tasks", "turns", b"turns", "undoable", b"undoable", "undone", b"undone", "unread_messages", b"unread_messages", "worked_seconds", b"worked_seconds", "worker", b"worker", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -1015,6 +1019,7 @@ class Request(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    IS_EDIT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """"req-N"."""
     run: _builtins.str
@@ -1036,6 +1041,8 @@ class Request(_message.Message):
     """approved, denied, answered or withdrawn. Unset while it waits."""
     reason: _builtins.str
     """Why an approval is needed."""
+    is_edit: _builtins.bool
+    """It only writes files of the workspace, so its approval can be remembered for all edits."""
     @_builtins.property
     def options(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Suggested answers to a question."""
@@ -1065,10 +1072,11 @@ class Request(_message.Message):
         outcome: _builtins.str | None = ...,
         reason: _builtins.str = ...,
         rules: _abc.Iterable[_builtins.str] | None = ...,
+        is_edit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "created_at", b"created_at", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "agent", b"agent", "call", b"call", "created_at", b"created_at", "detail", b"detail", "detail_format", b"detail_format", "id", b"id", "kind", b"kind", "options", b"options", "outcome", b"outcome", "reason", b"reason", "rules", b"rules", "run", b"run", "session", b"session", "summary", b"summary", "tool", b"tool", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "agent", b"agent", "call", b"call", "created_at", b"created_at", "detail", b"detail", "detail_format", b"detail_format", "id", b"id", "is_edit", b"is_edit", "kind", b"kind", "options", b"options", "outcome", b"outcome", "reason", b"reason", "rules", b"rules", "run", b"run", "session", b"session", "summary", b"summary", "tool", b"tool", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__outcome: _TypeAlias = _typing.Literal["outcome"]  # noqa: Y015
     _WhichOneofArgType__outcome: _TypeAlias = _typing.Literal["_outcome", b"_outcome"]  # noqa: Y015

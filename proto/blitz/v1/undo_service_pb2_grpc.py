@@ -40,6 +40,11 @@ class UndoServiceStub:
                 request_serializer=blitz_dot_v1_dot_undo__service__pb2.UndoRunRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_undo__service__pb2.UndoRunResponse.FromString,
                 _registered_method=True)
+        self.RewindSession = channel.unary_unary(
+                '/blitz.v1.UndoService/RewindSession',
+                request_serializer=blitz_dot_v1_dot_undo__service__pb2.RewindSessionRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_undo__service__pb2.RewindSessionResponse.FromString,
+                _registered_method=True)
         self.DiffWork = channel.unary_stream(
                 '/blitz.v1.UndoService/DiffWork',
                 request_serializer=blitz_dot_v1_dot_undo__service__pb2.DiffWorkRequest.SerializeToString,
@@ -60,6 +65,14 @@ class UndoServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RewindSession(self, request, context):
+        """Takes a session back to before one of its prompts. If any run's files can't be restored, nothing changes.
+        FAILED_PRECONDITION while work is live in the session.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DiffWork(self, request, context):
         """The work that there is to review, in parts. In a worktree, all since its base. Otherwise the
         checkout's uncommitted changes, untracked files included: for a run's id, in the files that it changed.
@@ -75,6 +88,11 @@ def add_UndoServiceServicer_to_server(servicer, server):
                     servicer.UndoRun,
                     request_deserializer=blitz_dot_v1_dot_undo__service__pb2.UndoRunRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_undo__service__pb2.UndoRunResponse.SerializeToString,
+            ),
+            'RewindSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.RewindSession,
+                    request_deserializer=blitz_dot_v1_dot_undo__service__pb2.RewindSessionRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_undo__service__pb2.RewindSessionResponse.SerializeToString,
             ),
             'DiffWork': grpc.unary_stream_rpc_method_handler(
                     servicer.DiffWork,
@@ -110,6 +128,33 @@ class UndoService:
             '/blitz.v1.UndoService/UndoRun',
             blitz_dot_v1_dot_undo__service__pb2.UndoRunRequest.SerializeToString,
             blitz_dot_v1_dot_undo__service__pb2.UndoRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RewindSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.UndoService/RewindSession',
+            blitz_dot_v1_dot_undo__service__pb2.RewindSessionRequest.SerializeToString,
+            blitz_dot_v1_dot_undo__service__pb2.RewindSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

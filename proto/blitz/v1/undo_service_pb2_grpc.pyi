@@ -38,6 +38,10 @@ class UndoServiceStub:
     that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
     snapshots are gone, or if it would overwrite later edits.
     """
+    RewindSession: _grpc.UnaryUnaryMultiCallable[_undo_service_pb2.RewindSessionRequest, _undo_service_pb2.RewindSessionResponse]
+    """Takes a session back to before one of its prompts. If any run's files can't be restored, nothing changes.
+    FAILED_PRECONDITION while work is live in the session.
+    """
     DiffWork: _grpc.UnaryStreamMultiCallable[_undo_service_pb2.DiffWorkRequest, _undo_service_pb2.DiffWorkResponse]
     """The work that there is to review, in parts. In a worktree, all since its base. Otherwise the
     checkout's uncommitted changes, untracked files included: for a run's id, in the files that it changed.
@@ -52,6 +56,10 @@ class UndoServiceAsyncStub(UndoServiceStub):
     """Restores the files and refs that a run and its tasks in one checkout changed, all or none. On a run
     that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
     snapshots are gone, or if it would overwrite later edits.
+    """
+    RewindSession: _aio.UnaryUnaryMultiCallable[_undo_service_pb2.RewindSessionRequest, _undo_service_pb2.RewindSessionResponse]  # type: ignore[assignment]
+    """Takes a session back to before one of its prompts. If any run's files can't be restored, nothing changes.
+    FAILED_PRECONDITION while work is live in the session.
     """
     DiffWork: _aio.UnaryStreamMultiCallable[_undo_service_pb2.DiffWorkRequest, _undo_service_pb2.DiffWorkResponse]  # type: ignore[assignment]
     """The work that there is to review, in parts. In a worktree, all since its base. Otherwise the
@@ -70,6 +78,16 @@ class UndoServiceServicer(metaclass=_abc_1.ABCMeta):
         """Restores the files and refs that a run and its tasks in one checkout changed, all or none. On a run
         that has been undone, it brings the changes back. FAILED_PRECONDITION if the run is live, if its
         snapshots are gone, or if it would overwrite later edits.
+        """
+
+    @_abc_1.abstractmethod
+    def RewindSession(
+        self,
+        request: _undo_service_pb2.RewindSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_undo_service_pb2.RewindSessionResponse, _abc.Awaitable[_undo_service_pb2.RewindSessionResponse]]:
+        """Takes a session back to before one of its prompts. If any run's files can't be restored, nothing changes.
+        FAILED_PRECONDITION while work is live in the session.
         """
 
     @_abc_1.abstractmethod

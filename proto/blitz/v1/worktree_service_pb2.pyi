@@ -43,6 +43,10 @@ class Worktree(_message.Message):
     OTHER_REFS_FIELD_NUMBER: _builtins.int
     BUILD_OUTPUT_REF_FIELD_NUMBER: _builtins.int
     PROOF_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    REVIEWED_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     path: _builtins.str
     branch: _builtins.str
@@ -66,6 +70,14 @@ class Worktree(_message.Message):
     """Why it can't be read or merged."""
     build_output_ref: _builtins.str
     """Once it is removed: the ref that holds its ignored build output for 30 days, if it had any."""
+    tree: _builtins.str
+    """The git tree of all its files, committed or not. It changes whenever they do."""
+    target: _builtins.str
+    """The branch that the caller's checkout is on. Empty if there is none."""
+    reviewed: _builtins.bool
+    """Its work has been handed back to its agent, so there is a diff since that review."""
+    check: _builtins.str
+    """The command that must pass before it is merged."""
     @_builtins.property
     def ignored_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Files that were written there and that git ignores, less dependencies, caches and build output: the
@@ -101,21 +113,56 @@ class Worktree(_message.Message):
         other_refs: _abc.Iterable[_builtins.str] | None = ...,
         build_output_ref: _builtins.str | None = ...,
         proof: _types_pb2.Proof | None = ...,
+        tree: _builtins.str = ...,
+        target: _builtins.str = ...,
+        reviewed: _builtins.bool = ...,
+        check: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_error", b"_error", "build_output_ref", b"build_output_ref", "error", b"error", "proof", b"proof"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_check", b"_check", "_error", b"_error", "build_output_ref", b"build_output_ref", "check", b"check", "error", b"error", "proof", b"proof"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_error", b"_error", "added", b"added", "base", b"base", "branch", b"branch", "build_output_ref", b"build_output_ref", "empty", b"empty", "error", b"error", "ignored_files", b"ignored_files", "live", b"live", "merged", b"merged", "missing", b"missing", "name", b"name", "other_refs", b"other_refs", "path", b"path", "proof", b"proof", "removed", b"removed", "run", b"run", "total_files", b"total_files", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref", "_check", b"_check", "_error", b"_error", "added", b"added", "base", b"base", "branch", b"branch", "build_output_ref", b"build_output_ref", "check", b"check", "empty", b"empty", "error", b"error", "ignored_files", b"ignored_files", "live", b"live", "merged", b"merged", "missing", b"missing", "name", b"name", "other_refs", b"other_refs", "path", b"path", "proof", b"proof", "removed", b"removed", "reviewed", b"reviewed", "run", b"run", "target", b"target", "total_files", b"total_files", "tree", b"tree", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__build_output_ref: _TypeAlias = _typing.Literal["build_output_ref"]  # noqa: Y015
     _WhichOneofArgType__build_output_ref: _TypeAlias = _typing.Literal["_build_output_ref", b"_build_output_ref"]  # noqa: Y015
+    _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
+    _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__build_output_ref) -> _WhichOneofReturnType__build_output_ref | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__check) -> _WhichOneofReturnType__check | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
 
 Global___Worktree: _TypeAlias = Worktree  # noqa: Y015
+
+@_typing.final
+class Seen(_message.Message):
+    """What a person had before them when they asked for something. The call fails with FAILED_PRECONDITION, and
+    does nothing, if the worktree is no longer so. An empty field is not compared.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TREE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    tree: _builtins.str
+    """As in Worktree or DiffWorktreeResponse."""
+    target: _builtins.str
+    def __init__(
+        self,
+        *,
+        tree: _builtins.str = ...,
+        target: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["target", b"target", "tree", b"tree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Seen: _TypeAlias = Seen  # noqa: Y015
 
 @_typing.final
 class ListWorktreesRequest(_message.Message):
@@ -176,9 +223,12 @@ class DiffWorktreeRequest(_message.Message):
     CALLER_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     STAT_FIELD_NUMBER: _builtins.int
+    SINCE_REVIEW_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     stat: _builtins.bool
     """A line for each file, in place of the patch."""
+    since_review: _builtins.bool
+    """Only what has changed since the work was last handed back, by ReviewWorktree or `blitz send`."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     def __init__(
@@ -187,10 +237,11 @@ class DiffWorktreeRequest(_message.Message):
         caller: _types_pb2.Caller | None = ...,
         name: _builtins.str = ...,
         stat: _builtins.bool = ...,
+        since_review: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "name", b"name", "stat", b"stat"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "name", b"name", "since_review", b"since_review", "stat", b"stat"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -203,15 +254,19 @@ class DiffWorktreeResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TEXT_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
     text: _builtins.str
+    tree: _builtins.str
+    """The worktree's tree that it is a diff of. There is at least one part."""
     def __init__(
         self,
         *,
         text: _builtins.str = ...,
+        tree: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text", "tree", b"tree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -231,6 +286,7 @@ class StartMergeRequest(_message.Message):
     FORCE_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     INTERACTIVE_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     squash: _builtins.bool
     resolve: _builtins.bool
@@ -242,6 +298,8 @@ class StartMergeRequest(_message.Message):
     """A person attends the run that resolves conflicts, so that is interactive and in the foreground."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
+    @_builtins.property
+    def seen(self) -> Global___Seen: ...
     def __init__(
         self,
         *,
@@ -253,10 +311,11 @@ class StartMergeRequest(_message.Message):
         force: _builtins.bool = ...,
         idempotency_key: _builtins.str = ...,
         interactive: _builtins.bool = ...,
+        seen: Global___Seen | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message", "seen", b"seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "force", b"force", "idempotency_key", b"idempotency_key", "interactive", b"interactive", "message", b"message", "name", b"name", "resolve", b"resolve", "squash", b"squash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "force", b"force", "idempotency_key", b"idempotency_key", "interactive", b"interactive", "message", b"message", "name", b"name", "resolve", b"resolve", "seen", b"seen", "squash", b"squash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
     _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015
@@ -298,6 +357,7 @@ class MergeWorktreeRequest(_message.Message):
     RESOLVE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     squash: _builtins.bool
     """As one commit."""
@@ -309,6 +369,8 @@ class MergeWorktreeRequest(_message.Message):
     """Without its check and the project's hooks."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
+    @_builtins.property
+    def seen(self) -> Global___Seen: ...
     def __init__(
         self,
         *,
@@ -318,10 +380,11 @@ class MergeWorktreeRequest(_message.Message):
         resolve: _builtins.bool = ...,
         message: _builtins.str | None = ...,
         force: _builtins.bool = ...,
+        seen: Global___Seen | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "message", b"message", "seen", b"seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "force", b"force", "message", b"message", "name", b"name", "resolve", b"resolve", "squash", b"squash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_message", b"_message", "caller", b"caller", "force", b"force", "message", b"message", "name", b"name", "resolve", b"resolve", "seen", b"seen", "squash", b"squash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
     _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015
@@ -486,21 +549,25 @@ class RemoveWorktreeRequest(_message.Message):
     CALLER_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     force: _builtins.bool
     """Even if it has unmerged work."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
+    @_builtins.property
+    def seen(self) -> Global___Seen: ...
     def __init__(
         self,
         *,
         caller: _types_pb2.Caller | None = ...,
         name: _builtins.str = ...,
         force: _builtins.bool = ...,
+        seen: Global___Seen | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "seen", b"seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "force", b"force", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "force", b"force", "name", b"name", "seen", b"seen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -539,6 +606,156 @@ class RemoveWorktreeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__saved_ref) -> _WhichOneofReturnType__saved_ref | None: ...
 
 Global___RemoveWorktreeResponse: _TypeAlias = RemoveWorktreeResponse  # noqa: Y015
+
+@_typing.final
+class RestoreWorktreeRequest(_message.Message):
+    """Selects a removed worktree: by a run that worked in it, or else the last of this name."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def caller(self) -> _types_pb2.Caller: ...
+    def __init__(
+        self,
+        *,
+        caller: _types_pb2.Caller | None = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RestoreWorktreeRequest: _TypeAlias = RestoreWorktreeRequest  # noqa: Y015
+
+@_typing.final
+class RestoreWorktreeResponse(_message.Message):
+    """The worktree as it now is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def worktree(self) -> Global___Worktree: ...
+    def __init__(
+        self,
+        *,
+        worktree: Global___Worktree | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RestoreWorktreeResponse: _TypeAlias = RestoreWorktreeResponse  # noqa: Y015
+
+@_typing.final
+class ReviewWorktreeRequest(_message.Message):
+    """A person's review."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    COMMENTS_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    text: _builtins.str
+    """About the whole change."""
+    idempotency_key: _builtins.str
+    @_builtins.property
+    def caller(self) -> _types_pb2.Caller: ...
+    @_builtins.property
+    def comments(self) -> _containers.RepeatedCompositeFieldContainer[Global___LineComment]:
+        """At most 500."""
+
+    @_builtins.property
+    def seen(self) -> Global___Seen: ...
+    def __init__(
+        self,
+        *,
+        caller: _types_pb2.Caller | None = ...,
+        name: _builtins.str = ...,
+        comments: _abc.Iterable[Global___LineComment] | None = ...,
+        text: _builtins.str = ...,
+        seen: Global___Seen | None = ...,
+        idempotency_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "seen", b"seen"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "comments", b"comments", "idempotency_key", b"idempotency_key", "name", b"name", "seen", b"seen", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReviewWorktreeRequest: _TypeAlias = ReviewWorktreeRequest  # noqa: Y015
+
+@_typing.final
+class LineComment(_message.Message):
+    """A remark on one line of a diff."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    line: _builtins.int
+    """Its number in the new file or, with `removed`, in the old one."""
+    removed: _builtins.bool
+    code: _builtins.str
+    """The line itself."""
+    text: _builtins.str
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        line: _builtins.int = ...,
+        removed: _builtins.bool = ...,
+        code: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "line", b"line", "path", b"path", "removed", b"removed", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LineComment: _TypeAlias = LineComment  # noqa: Y015
+
+@_typing.final
+class ReviewWorktreeResponse(_message.Message):
+    """Who has the review."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def run(self) -> _types_pb2.Run: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        run: _types_pb2.Run | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReviewWorktreeResponse: _TypeAlias = ReviewWorktreeResponse  # noqa: Y015
 
 @_typing.final
 class PruneWorktreesRequest(_message.Message):

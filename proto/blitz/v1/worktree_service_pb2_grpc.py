@@ -65,6 +65,16 @@ class WorktreeServiceStub:
                 request_serializer=blitz_dot_v1_dot_worktree__service__pb2.RemoveWorktreeRequest.SerializeToString,
                 response_deserializer=blitz_dot_v1_dot_worktree__service__pb2.RemoveWorktreeResponse.FromString,
                 _registered_method=True)
+        self.RestoreWorktree = channel.unary_unary(
+                '/blitz.v1.WorktreeService/RestoreWorktree',
+                request_serializer=blitz_dot_v1_dot_worktree__service__pb2.RestoreWorktreeRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_worktree__service__pb2.RestoreWorktreeResponse.FromString,
+                _registered_method=True)
+        self.ReviewWorktree = channel.unary_unary(
+                '/blitz.v1.WorktreeService/ReviewWorktree',
+                request_serializer=blitz_dot_v1_dot_worktree__service__pb2.ReviewWorktreeRequest.SerializeToString,
+                response_deserializer=blitz_dot_v1_dot_worktree__service__pb2.ReviewWorktreeResponse.FromString,
+                _registered_method=True)
         self.PruneWorktrees = channel.unary_unary(
                 '/blitz.v1.WorktreeService/PruneWorktrees',
                 request_serializer=blitz_dot_v1_dot_worktree__service__pb2.PruneWorktreesRequest.SerializeToString,
@@ -119,6 +129,20 @@ class WorktreeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RestoreWorktree(self, request, context):
+        """Brings back one that was removed, with its work.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReviewWorktree(self, request, context):
+        """Sends comments on its diff to its agent, as one message.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PruneWorktrees(self, request, context):
         """Removes those that are merged or empty.
         """
@@ -158,6 +182,16 @@ def add_WorktreeServiceServicer_to_server(servicer, server):
                     servicer.RemoveWorktree,
                     request_deserializer=blitz_dot_v1_dot_worktree__service__pb2.RemoveWorktreeRequest.FromString,
                     response_serializer=blitz_dot_v1_dot_worktree__service__pb2.RemoveWorktreeResponse.SerializeToString,
+            ),
+            'RestoreWorktree': grpc.unary_unary_rpc_method_handler(
+                    servicer.RestoreWorktree,
+                    request_deserializer=blitz_dot_v1_dot_worktree__service__pb2.RestoreWorktreeRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_worktree__service__pb2.RestoreWorktreeResponse.SerializeToString,
+            ),
+            'ReviewWorktree': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReviewWorktree,
+                    request_deserializer=blitz_dot_v1_dot_worktree__service__pb2.ReviewWorktreeRequest.FromString,
+                    response_serializer=blitz_dot_v1_dot_worktree__service__pb2.ReviewWorktreeResponse.SerializeToString,
             ),
             'PruneWorktrees': grpc.unary_unary_rpc_method_handler(
                     servicer.PruneWorktrees,
@@ -328,6 +362,60 @@ class WorktreeService:
             '/blitz.v1.WorktreeService/RemoveWorktree',
             blitz_dot_v1_dot_worktree__service__pb2.RemoveWorktreeRequest.SerializeToString,
             blitz_dot_v1_dot_worktree__service__pb2.RemoveWorktreeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RestoreWorktree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.WorktreeService/RestoreWorktree',
+            blitz_dot_v1_dot_worktree__service__pb2.RestoreWorktreeRequest.SerializeToString,
+            blitz_dot_v1_dot_worktree__service__pb2.RestoreWorktreeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReviewWorktree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blitz.v1.WorktreeService/ReviewWorktree',
+            blitz_dot_v1_dot_worktree__service__pb2.ReviewWorktreeRequest.SerializeToString,
+            blitz_dot_v1_dot_worktree__service__pb2.ReviewWorktreeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,10 @@ class WorktreeServiceStub:
     """Commits what is left, and pushes the branch."""
     RemoveWorktree: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.RemoveWorktreeRequest, _worktree_service_pb2.RemoveWorktreeResponse]
     """Removes its folder and its branch."""
+    RestoreWorktree: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.RestoreWorktreeRequest, _worktree_service_pb2.RestoreWorktreeResponse]
+    """Brings back one that was removed, with its work."""
+    ReviewWorktree: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.ReviewWorktreeRequest, _worktree_service_pb2.ReviewWorktreeResponse]
+    """Sends comments on its diff to its agent, as one message."""
     PruneWorktrees: _grpc.UnaryUnaryMultiCallable[_worktree_service_pb2.PruneWorktreesRequest, _worktree_service_pb2.PruneWorktreesResponse]
     """Removes those that are merged or empty."""
 
@@ -69,6 +73,10 @@ class WorktreeServiceAsyncStub(WorktreeServiceStub):
     """Commits what is left, and pushes the branch."""
     RemoveWorktree: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.RemoveWorktreeRequest, _worktree_service_pb2.RemoveWorktreeResponse]  # type: ignore[assignment]
     """Removes its folder and its branch."""
+    RestoreWorktree: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.RestoreWorktreeRequest, _worktree_service_pb2.RestoreWorktreeResponse]  # type: ignore[assignment]
+    """Brings back one that was removed, with its work."""
+    ReviewWorktree: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.ReviewWorktreeRequest, _worktree_service_pb2.ReviewWorktreeResponse]  # type: ignore[assignment]
+    """Sends comments on its diff to its agent, as one message."""
     PruneWorktrees: _aio.UnaryUnaryMultiCallable[_worktree_service_pb2.PruneWorktreesRequest, _worktree_service_pb2.PruneWorktreesResponse]  # type: ignore[assignment]
     """Removes those that are merged or empty."""
 
@@ -124,6 +132,22 @@ class WorktreeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_worktree_service_pb2.RemoveWorktreeResponse, _abc.Awaitable[_worktree_service_pb2.RemoveWorktreeResponse]]:
         """Removes its folder and its branch."""
+
+    @_abc_1.abstractmethod
+    def RestoreWorktree(
+        self,
+        request: _worktree_service_pb2.RestoreWorktreeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worktree_service_pb2.RestoreWorktreeResponse, _abc.Awaitable[_worktree_service_pb2.RestoreWorktreeResponse]]:
+        """Brings back one that was removed, with its work."""
+
+    @_abc_1.abstractmethod
+    def ReviewWorktree(
+        self,
+        request: _worktree_service_pb2.ReviewWorktreeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worktree_service_pb2.ReviewWorktreeResponse, _abc.Awaitable[_worktree_service_pb2.ReviewWorktreeResponse]]:
+        """Sends comments on its diff to its agent, as one message."""
 
     @_abc_1.abstractmethod
     def PruneWorktrees(

@@ -19,7 +19,13 @@ import { Store } from "./store.js";
  */
 
 const RETRY_MS = 1000;
-const UNREACHABLE = "`blitz ui` can't be reached. If it has ended, run it again and open the new address.";
+const PING_MS = 3000;
+const REVOKED = 4403;
+const REMEDY =
+  location.protocol === "https:"
+    ? "If this lasts, load the page again."
+    : "If it has ended, run it again and open the new address.";
+const UNREACHABLE = `\`blitz ui\` can't be reached. ${REMEDY}`;
 
 export class ApiError extends Error {
   /** @param {{ status: string, message: string }} error */
@@ -37,6 +43,8 @@ const pending = new Map();
 let lastId = 0;
 /** @type {Promise<WebSocket> | null} */
 let connection = null;
+/** Gives up the connection, and fails its calls. */
+let drop = () => {};
 
 /** @returns {Promise<WebSocket>} */
 function connect() {
@@ -51,7 +59,10 @@ function connect() {
       else if (message.response) handlers?.onResponse(/** @type {never} */ (message.response));
       else if (pending.delete(message.id)) handlers?.onEnd(message.error && new ApiError(message.error));
     };
-    socket.onclose = () => {
+    socket.onclose = ({ code }) => (code === REVOKED ? location.reload() : drop());
+    drop = () => {
+      socket.onclose = socket.onmessage = null;
+      socket.close();
       connection = null;
       const interrupted = [...pending.values()];
       pending.clear();
@@ -138,3 +149,16 @@ export function watch(method, ask, onResponse, onError) {
   open();
   return () => cancel();
 }
+
+/** After a phone has slept or changed networks, a dead connection can look open for minutes. */
+function dropUnlessAlive() {
+  if (document.hidden || !connection) return;
+  const timer = setTimeout(drop, PING_MS);
+  collect("Ping", {})
+    .catch(() => {})
+    .finally(() => clearTimeout(timer));
+}
+
+document.addEventListener("visibilitychange", dropUnlessAlive);
+addEventListener("online", dropUnlessAlive);
+addEventListener("pageshow", ({ persisted }) => persisted && dropUnlessAlive());

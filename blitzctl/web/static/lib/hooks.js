@@ -38,8 +38,12 @@ export function useModels(directory) {
   return useLoad(() => call("ListModels", { directory }), [directory]).value?.models ?? [];
 }
 
-/** Something that a person asks for. `act` does it unless one is under way, and keeps its error to be shown. */
-export function useAction() {
+/**
+ * Something that a person asks for. `act` does it unless one is under way, and keeps its error to be shown
+ * for as long as the view is `about` the same thing.
+ * @param {unknown} [about]
+ */
+export function useAction(about) {
   const [state, setState] = useState(/** @type {{ busy: boolean, error?: Error }} */ ({ busy: false }));
   const isBusy = useRef(false);
   const isCutOff = Boolean(useStore(overview).outage);
@@ -47,6 +51,7 @@ export function useAction() {
     const isStale = !isCutOff && state.error instanceof ApiError && state.error.status === "UNAVAILABLE";
     if (isStale) setState({ busy: false });
   }, [isCutOff]);
+  useEffect(() => setState(({ busy }) => ({ busy })), [about]);
   /** @param {() => Promise<unknown>} work */
   async function act(work) {
     if (isBusy.current) return;

@@ -8,10 +8,20 @@ import { Store, useStore } from "./store.js";
  * @typedef {object} Overview
  * @property {Run[] | null} runs Newest first, with their tasks, and in brief. Null until they are known.
  * @property {Request[]} requests Oldest first.
+ * @property {Set<string>} failed As in Listing, like `toReview`.
+ * @property {Set<string>} toReview
  * @property {import("./api.js").ApiError | null} outage Why this may be out of date.
  */
 
-export const overview = new Store(/** @type {Overview} */ ({ runs: null, requests: [], outage: null }));
+export const overview = new Store(
+  /** @type {Overview} */ ({
+    runs: null,
+    requests: [],
+    failed: new Set(),
+    toReview: new Set(),
+    outage: null,
+  }),
+);
 
 /** Whether it holds every run, and not only the live, the unmerged and the latest. */
 export const showsAll = new Store(false);
@@ -47,7 +57,16 @@ export function followOverview() {
           requests = only(update.listing.requests, requests);
         }
         if (update.listing || overview.value.runs) {
-          overview.set({ runs: [...runs.values()], requests: [...requests.values()], outage: null });
+          const { failed, toReview } = update.listing
+            ? { failed: new Set(update.listing.failed), toReview: new Set(update.listing.to_review) }
+            : overview.value;
+          overview.set({
+            runs: [...runs.values()],
+            requests: [...requests.values()],
+            failed,
+            toReview,
+            outage: null,
+          });
         }
       },
       (outage) => overview.set({ ...overview.value, outage }),

@@ -30,6 +30,19 @@ export class Store {
 }
 
 /**
+ * A store that also outlives a reload, as when a phone has put the tab away.
+ * @template T
+ * @param {string} name
+ * @param {T} initial
+ * @returns {Store<T>}
+ */
+export function keptStore(name, initial) {
+  const store = new Store(JSON.parse(sessionStorage.getItem(name) ?? "null") ?? initial);
+  store.listen((value) => sessionStorage.setItem(name, JSON.stringify(value)));
+  return store;
+}
+
+/**
  * Whether a media query matches, kept current.
  * @param {string} query
  */

@@ -16,9 +16,19 @@ export const isLive = (run) => ["queued", "running", "waiting"].includes(run.sta
 /** @param {Run} run */
 export const canReview = (run) => !isLive(run) && (Boolean(run.worktree) || run.attempts.length > 0);
 
+/** @param {Run} run */
+export const isInQueue = (run) =>
+  ["queued", "revising", "waiting", "landing"].includes(run.landing?.state ?? "");
+
+/**
+ * The decimal places that it takes for none of these amounts to look like nothing.
+ * @param {number[]} amounts
+ */
+export const placesFor = (amounts) => (amounts.some((amount) => amount > 0 && amount < 0.01) ? 4 : 2);
+
 /** @param {number | null} amount Null where the price is unknown. */
-export function dollars(amount) {
-  return amount === null ? "?" : `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
+export function dollars(amount, places = placesFor([amount ?? 0])) {
+  return amount === null ? "?" : `$${amount.toFixed(places)}`;
 }
 
 /** @param {number} seconds */

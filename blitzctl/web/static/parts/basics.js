@@ -1,6 +1,6 @@
 // The small pieces that every view uses.
 
-import { useId } from "preact/hooks";
+import { useId, useLayoutEffect, useRef } from "preact/hooks";
 import { withValue } from "../lib/forms.js";
 import { useNow } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
@@ -69,10 +69,20 @@ export function Pending({ of }) {
   return html`<p class="loading" role="status">Loading…</p>`;
 }
 
-/** @param {{ label: string, hint?: string, wide?: boolean, children: Children }} props */
-export function Field({ label, hint, wide, children }) {
-  return html`<div class="field ${wide ? "wide" : ""}">
+/**
+ * An `error` is about its value. The field opens any fold that it is in, to show that.
+ * @param {{ label: string, hint?: string, error?: string, wide?: boolean, children: Children }} props
+ */
+export function Field({ label, hint, error, wide, children }) {
+  const field = useRef(/** @type {HTMLElement | null} */ (null));
+  useLayoutEffect(() => {
+    if (!error) return;
+    field.current?.closest("details")?.setAttribute("open", "");
+    field.current?.scrollIntoView({ block: "center" });
+  }, [error]);
+  return html`<div class="field ${wide ? "wide" : ""} ${error ? "wrong" : ""}" ref=${field}>
     <label><span>${label}</span>${children}</label>
+    ${error && html`<small role="alert"><${Message} text=${error} /></small>`}
     ${hint && html`<small>${hint}</small>`}
   </div>`;
 }
@@ -87,15 +97,21 @@ export function Suggesting({ options, ...props }) {
     <datalist id=${id}>${options.map((option) => html`<option value=${option} />`)}</datalist>`;
 }
 
-export function WorkspacePicker() {
-  const current = useWorkspace();
-  const all = useWorkspaces();
-  return html`<select
-    aria-label="Workspace"
-    title=${current}
-    value=${current}
-    onChange=${withValue((path) => pickedWorkspace.set(path))}
-  >
-    ${all.map((path) => html`<option value=${path}>${distinctLabel(path, all, baseName)}</option>`)}
+/**
+ * It shows the folder that counts, even if that was typed elsewhere `instead`.
+ * @param {{ instead?: string, onPick?: () => void }} props
+ */
+export function WorkspacePicker({ instead, onPick }) {
+  const picked = useWorkspace();
+  const current = instead || picked;
+  const all = [...new Set([...useWorkspaces(), current])];
+  /** @param {string} path */
+  function pick(path) {
+    if (path === instead) return;
+    pickedWorkspace.set(path);
+    onPick?.();
+  }
+  return html`<select aria-label="Workspace" title=${current} value=${current} onChange=${withValue(pick)}>
+    ${all.map((path) => html`<option value=${path}>${path === instead ? path : distinctLabel(path, all, baseName)}</option>`)}
   </select>`;
 }

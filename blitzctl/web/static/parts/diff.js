@@ -6,6 +6,11 @@ import { visible } from "../lib/words.js";
 import { parseDiff } from "./diff/parse.js";
 
 /** @import { DiffFile, Line } from "./diff/parse.js" */
+/**
+ * @typedef {object} Margin What makes a diff's lines open to comment.
+ * @property {(path: string, line: Line) => void} open
+ * @property {(path: string, line: Line) => import("../lib/html.js").Children} below
+ */
 
 const LINES_AT_ONCE = 1000;
 const FILES_AT_ONCE = 200;
@@ -19,9 +24,9 @@ export function Diff({ text }) {
 
 /**
  * `atLeast` files are drawn, however many there are.
- * @param {{ files: DiffFile[], atLeast?: number }} props
+ * @param {{ files: DiffFile[], atLeast?: number, margin?: Margin }} props
  */
-export function DiffFiles({ files, atLeast = 0 }) {
+export function DiffFiles({ files, atLeast = 0, margin }) {
   const [asked, setAsked] = useState(FILES_AT_ONCE);
   const shown = files.slice(0, Math.max(asked, atLeast));
   let room = OPEN_LINES;
@@ -30,7 +35,7 @@ export function DiffFiles({ files, atLeast = 0 }) {
       const size = Math.min(file.lines.length, LINES_AT_ONCE);
       const fits = size <= room;
       if (fits) room -= size;
-      return html`<${File} key=${file.path} file=${file} startsOpen=${fits} />`;
+      return html`<${File} key=${file.path} file=${file} startsOpen=${fits} margin=${margin} />`;
     })}
     <${More} left=${files.length - shown.length} of="files" show=${() => setAsked(shown.length + FILES_AT_ONCE)} />
   </div>`;
@@ -44,8 +49,8 @@ export function Counts({ of: { added, removed } }) {
   </span>`;
 }
 
-/** @param {{ file: DiffFile, startsOpen: boolean }} props */
-function File({ file, startsOpen }) {
+/** @param {{ file: DiffFile, startsOpen: boolean, margin?: Margin }} props */
+function File({ file, startsOpen, margin }) {
   const [isOpen, setOpen] = useState(startsOpen);
   const { from, path } = file;
   if (!path) return html`<div class="diff-file"><${Lines} lines=${file.lines} /></div>`;
@@ -59,23 +64,36 @@ function File({ file, startsOpen }) {
       ${file.facts.map((fact) => html`<span class="fact">${fact}</span>`)}
       <${Counts} of=${file} />
     </summary>
-    ${isOpen && html`<${Lines} lines=${file.lines} />`}
+    ${isOpen && html`<${Lines} lines=${file.lines} path=${path} margin=${margin} />`}
   </details>`;
 }
 
-/** @param {{ lines: Line[] }} props */
-function Lines({ lines }) {
+/** @param {{ lines: Line[], path?: string, margin?: Margin }} props */
+function Lines({ lines, path = "", margin }) {
   const [asked, setAsked] = useState(LINES_AT_ONCE);
-  const rows = useMemo(() => lines.slice(0, asked).map(row), [lines, asked]);
+  const rows = useMemo(
+    () =>
+      lines.slice(0, asked).map((line) => {
+        const comment = margin && (line.old || line.new) ? () => margin.open(path, line) : undefined;
+        return [row(line, comment), comment && margin?.below(path, line)];
+      }),
+    [lines, asked, margin],
+  );
   const isNumbered = lines.some((line) => line.old || line.new);
   return html`<div class="diff-lines ${isNumbered ? "numbered" : ""}">${rows}</div>
     <${More} left=${lines.length - asked} of="lines" show=${() => setAsked(asked + LINES_AT_ONCE)} />`;
 }
 
-/** @param {Line} line */
-function row({ kind, text, old, new: now }) {
-  return html`<div class="diff-${kind}" data-old=${old} data-new=${now}>
-    <span>${SIGNS[kind]}</span><span>${visible(text)}</span>
+/**
+ * The whole line takes a click or a tap, unless that selects text.
+ * @param {Line} line
+ * @param {() => void} [comment]
+ */
+function row({ kind, text, old, new: now }, comment) {
+  const label = `Comment on ${now ? `line ${now}` : `removed line ${old}`}`;
+  const onClick = comment && (() => getSelection()?.isCollapsed !== false && comment());
+  return html`<div class="diff-${kind} ${comment ? "open-to-comment" : ""}" data-old=${old} data-new=${now} onClick=${onClick}>
+    <span>${comment ? html`<button type="button" aria-label=${label}>${SIGNS[kind]}</button>` : SIGNS[kind]}</span><span>${visible(text)}</span>
   </div>`;
 }
 

@@ -1,7 +1,8 @@
 // What a workspace has to work with: its agents, and its skills, rules and workers.
 
+import { useEffect } from "preact/hooks";
 import { html } from "../lib/html.js";
-import { useWorkspace } from "../lib/overview.js";
+import { pickedWorkspace, useWorkspace } from "../lib/overview.js";
 import { href } from "../lib/route.js";
 import { Store, useStore } from "../lib/store.js";
 import { Pending, WorkspacePicker } from "../parts/basics.js";
@@ -15,9 +16,14 @@ const TABS = /** @type {(keyof typeof LISTS)[]} */ (Object.keys(LISTS));
 
 const tab = new Store(TABS[0]);
 
-/** @param {{ id?: string }} props */
-export function Agents({ id }) {
-  const directory = useWorkspace();
+/**
+ * An agent's address also names its workspace, since others may have an agent of that name.
+ * @param {{ id?: string, more?: string }} props
+ */
+export function Agents({ id, more: named }) {
+  const picked = useWorkspace();
+  const directory = named || picked;
+  useEffect(() => void (named && pickedWorkspace.set(named)), [named]);
   const current = useStore(tab);
   if (!directory) return html`<main class="page"><${Pending} /></main>`;
   if (id)
@@ -32,7 +38,7 @@ export function Agents({ id }) {
         )}
       </div>
       <${WorkspacePicker} />
-      <a class="button primary" href=${href("agents", NEW)} onClick=${() => tab.set("Agents")}>New agent</a>
+      <a class="button primary" href=${href("agents", NEW, directory)} onClick=${() => tab.set("Agents")}>New agent</a>
     </header>
     <${LISTS[current]} directory=${directory} />
   </main>`;

@@ -1,32 +1,42 @@
-// Every run, by workspace, under what waits for a person.
+// Every run: first what needs a person, then the landing queue, then the rest by workspace.
 
-import { useMemo } from "preact/hooks";
 import { html } from "../lib/html.js";
 import { overview, showsAll } from "../lib/overview.js";
-import { href } from "../lib/route.js";
 import { useStore } from "../lib/store.js";
-import { baseName, canReview, count, dollars, elapsed, isLive, modelLabel, moment } from "../lib/words.js";
-import { Elapsed, Empty, Pending, State } from "../parts/basics.js";
-import { RequestCard } from "../parts/request.js";
+import { baseName, count, isInQueue, isLive } from "../lib/words.js";
+import { Empty, Pending } from "../parts/basics.js";
+import { RequestCards } from "../parts/request.js";
+import { Filters, useFiltered } from "./board/filter.js";
+import { Rows } from "./board/rows.js";
+import { ToReview } from "./board/to-review.js";
 import { StartForm } from "./start.js";
 
+/** @import { Overview } from "../lib/overview.js" */
 /** @import { Run } from "../types.js" */
 
 export function Board() {
-  const { runs, requests } = useStore(overview);
+  const now = useStore(overview);
+  const { runs, requests } = now;
   const all = useStore(showsAll);
+  const shown = useFiltered(now);
   if (!runs) return html`<main class="page"><${Pending} /></main>`;
+  const { failed = [], toReview = [], queued = [], rest = [] } = bySection(shown, now);
   return html`<main class="page board">
     <h1 class="visually-hidden">Board</h1>
     ${
       requests.length > 0 &&
-      html`<section aria-label="Waiting for you">
+      html`<section key="requests" aria-label="Waiting for you">
         <h2>Waiting for you</h2>
-        <div class="requests">${requests.map((each) => html`<${RequestCard} key=${each.id} request=${each} />`)}</div>
+        <div class="requests"><${RequestCards} of=${requests} /></div>
       </section>`
     }
+    ${runs.length > 0 && html`<${Filters} key="filters" runs=${runs} />`}
+    ${failed.length > 0 && html`<${Section} key="failed" title="Failed" runs=${failed} />`}
+    ${toReview.length > 0 && html`<${ToReview} key="review" runs=${toReview} above=${[requests.length, failed.length]} />`}
+    ${queued.length > 0 && html`<${Section} key="queued" title="Landing queue" runs=${queued.toSorted((a, b) => placeInQueue(a) - placeInQueue(b))} />`}
     <${StartForm} key="start" />
-    ${byWorkspace(runs).map(([path, own]) => html`<${Workspace} key=${path} path=${path} runs=${own} />`)}
+    ${byWorkspace(rest).map(([path, own]) => html`<${Workspace} key=${path} path=${path} runs=${own} />`)}
+    ${runs.length > 0 && !shown.length && html`<${Empty} title="No run fits" />`}
     ${
       runs.length
         ? html`<label class="tick muted">
@@ -37,6 +47,38 @@ export function Board() {
           <//>`
     }
   </main>`;
+}
+
+/**
+ * A task stands with the run above it, unless it needs a person itself. A run's own row tells of its landing.
+ * @param {Run[]} runs
+ * @param {Overview} now
+ */
+function bySection(runs, now) {
+  const byId = new Map(runs.map((run) => [run.id, run]));
+  const told = new Set((now.runs ?? []).filter((run) => run.kind !== "land").map((run) => run.landing?.run));
+  /** @type {(run?: Run) => "failed" | "toReview" | "queued" | "rest"} */
+  function sectionOf(run) {
+    if (!run) return "rest";
+    if (now.failed.has(run.id)) return "failed";
+    if (isInQueue(run)) return "queued";
+    return now.toReview.has(run.id) ? "toReview" : sectionOf(byId.get(run.parent ?? ""));
+  }
+  return Object.groupBy(
+    runs.filter((run) => !told.has(run.id)),
+    sectionOf,
+  );
+}
+
+/** @param {Run} run */
+const placeInQueue = (run) => Number(run.landing?.run?.split("-")[1] ?? 0);
+
+/** @param {{ title: string, runs: Run[] }} props */
+function Section({ title, runs }) {
+  return html`<section aria-label=${title}>
+    <header class="actions"><h2>${title}</h2><span class="muted small">${runs.filter((run) => !run.parent).length || ""}</span></header>
+    <${Rows} runs=${runs} atFirst=${5} where />
+  </section>`;
 }
 
 /** @param {Run[]} runs */
@@ -53,21 +95,6 @@ function liveFirst(items, hasLiveWork) {
   return [...items.filter(hasLiveWork), ...items.filter((item) => !hasLiveWork(item))];
 }
 
-/**
- * Each run, and then the tasks below it, oldest first.
- * @param {Run[]} runs
- */
-function asTree(runs) {
-  const ids = new Set(runs.map((run) => run.id));
-  const below = Map.groupBy(runs, ({ parent }) => (parent && ids.has(parent) ? parent : ""));
-  /** @type {(run: Run, depth: number) => { run: Run, depth: number }[]} */
-  const branch = (run, depth) => [
-    { run, depth },
-    ...(below.get(run.id) ?? []).toReversed().flatMap((task) => branch(task, depth + 1)),
-  ];
-  return liveFirst(below.get("") ?? [], isLive).flatMap((run) => branch(run, 0));
-}
-
 /** @param {{ path: string, runs: Run[] }} props */
 function Workspace({ path, runs }) {
   const live = runs.filter(isLive).length;
@@ -77,41 +104,12 @@ function Workspace({ path, runs }) {
       <span class="muted small clipped">${path}</span>
       <span class="muted small tally">${count(runs.filter((run) => !run.parent).length, "run")}${live ? `, ${live} live` : ""}</span>
     </header>
-    <ul class="card runs">
-      ${asTree(runs).map(({ run, depth }) => html`<${Row} key=${run.id} run=${run} depth=${depth} />`)}
-    </ul>
+    <${Rows} runs=${[
+      ...liveFirst(
+        runs.filter((run) => !run.parent),
+        isLive,
+      ),
+      ...runs.filter((run) => run.parent),
+    ]} atFirst=${50} />
   </section>`;
-}
-
-/**
- * A change to one run leaves the other rows as they are.
- * @param {{ run: Run, depth: number }} props
- */
-function Row({ run, depth }) {
-  return useMemo(() => row(run, depth), [run, depth]);
-}
-
-/**
- * @param {Run} run
- * @param {number} depth
- */
-function row(run, depth) {
-  const facts = [run.id, run.worker && `worker ${run.worker}`, run.agent, modelLabel(run.model), run.branch];
-  return html`<li class="run ${depth ? "below" : ""}" style=${{ "--depth": depth }}>
-    <div class="about">
-      <a class="prompt" href=${href("runs", run.id)} title=${run.prompt}>${run.prompt}</a>
-      <span class="muted small clipped">${facts.filter(Boolean).join(" · ")}</span>
-      ${run.error && html`<span class="small clipped cause ${run.state}" title=${run.error}>${run.error}</span>`}
-    </div>
-    <div class="run-state">
-      ${canReview(run) && html`<a class="button" href=${href("review", run.id)} aria-label="Review ${run.id}">Review</a>`}
-      <${State} of=${run} />
-    </div>
-    <span class="figure" title="Started ${moment(run.created_at)}">
-      ${isLive(run) ? html`<${Elapsed} run=${run} />` : elapsed(run, 0)}
-    </span>
-    <span class="figure" title=${run.cost_usd === null ? "Its model's price is not known" : "With its tasks"}>
-      ${dollars(run.cost_usd)}
-    </span>
-  </li>`;
 }

@@ -30,8 +30,11 @@ export function Conversation({ id = "" }) {
     <${Side} log=${log} />
     <footer>
       <${Problem} error=${error} />
-      <${Composer} log=${log} run=${run} onSent=${() => setSent(sent + 1)} />
-      <${StatusBar} log=${log} run=${run} />
+      ${
+        log.later
+          ? html`<p class="note"><span>The session has gone on since. <a href=${href("runs", log.later)}>Go to ${log.later}</a></span></p>`
+          : html`<${Composer} log=${log} run=${run} onSent=${() => setSent(sent + 1)} /><${StatusBar} log=${log} run=${run} />`
+      }
     </footer>
   </main>`;
 }

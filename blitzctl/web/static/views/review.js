@@ -1,6 +1,6 @@
 // What a run made in its worktree, to be merged or removed.
 
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef } from "preact/hooks";
 import { call } from "../lib/api.js";
 import { useLoad } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
@@ -8,49 +8,72 @@ import { overview } from "../lib/overview.js";
 import { href } from "../lib/route.js";
 import { useStore } from "../lib/store.js";
 import { baseName, dollars, isLive, modelLabel } from "../lib/words.js";
-import { Empty, Pending, Problem, State } from "../parts/basics.js";
+import { Empty, Message, Pending, Problem, State } from "../parts/basics.js";
 import { Clamped } from "../parts/clamped.js";
+import { LandingState } from "../parts/proof.js";
+import { SteadyButton } from "../parts/steady.js";
 import { Attempts } from "./review/attempts.js";
-import { Changes } from "./review/changes.js";
+import { Changes, useDiff } from "./review/changes.js";
 import { Decision, useDecision } from "./review/decision.js";
 import { Outcome } from "./review/outcome.js";
 import { RunResult } from "./review/result.js";
 
-/** @import { Run } from "../types.js" */
+/** @import { Landing, Run } from "../types.js" */
+/** @import { LoadedDiff } from "./review/changes.js" */
+/** @import { DecisionState } from "./review/decision.js" */
 
-/** @param {{ id?: string }} props */
-export function Review({ id = "" }) {
-  const [picked, setPicked] = useState("");
-  const loaded = useLoad(() => load(id, picked), [id]);
-  const decision = useDecision(loaded.reload);
+/**
+ * The address names the attempt, so a reload shows the same one.
+ * @param {{ id?: string, more?: string }} props
+ */
+export function Review({ id = "", more: picked = "" }) {
+  const loaded = useLoad(() => load(id, picked), [id], picked);
+  const decision = useDecision(loaded.reload, picked);
   useRefresh(loaded.value?.run, loaded.value?.shown, loaded.reload);
-  if (!loaded.value) {
-    return html`<main class="page review"><${Outcome} of=${decision} /><${Pending} of=${loaded} /></main>`;
-  }
-  const { run, shown, latest, worktree, worktrees } = loaded.value;
+  // Until the attempt that was picked has loaded, the last one's diff and buttons must not stand for it.
+  const current = loaded.value?.picked === picked ? loaded.value : undefined;
+  const diff = useDiff(current?.worktree);
+  if (!loaded.value) return html`<main class="page review"><${Pending} of=${loaded} /></main>`;
+  const { run, shown, worktrees } = loaded.value;
   /** @param {string} task */
-  function pick(task) {
-    setPicked(task);
-    loaded.reload();
-  }
+  const pick = (task) => location.replace(href("review", id, task));
   return html`<main class="page review">
     <${Heading} run=${run} />
-    ${
-      run.attempts.length > 0 &&
-      html`<${Attempts} of=${run.attempts} worktrees=${worktrees} shown=${shown.id} pick=${pick} />`
-    }
-    <div class="deciding" key="deciding">
-      ${worktree && html`<${Decision} key=${worktree.path} worktree=${worktree} run=${latest.id} decision=${decision} />`}
-      <${Outcome} of=${decision} beside=${worktree} />
+    ${run.attempts.length > 0 && html`<${Attempts} of=${run.attempts} worktrees=${worktrees} shown=${picked || shown.id} pick=${pick} />`}
+    ${current ? html`<${Work} key=${shown.id} ...${current} diff=${diff} decision=${decision} />` : html`<${Pending} />`}
+  </main>`;
+}
+
+/** @param {Awaited<ReturnType<typeof load>> & { diff: LoadedDiff, decision: DecisionState }} props */
+function Work({ run, shown, latest, worktree, diff, decision }) {
+  const tree = diff.value?.tree;
+  const firstTree = useRef("");
+  firstTree.current ||= tree ?? "";
+  const hasChanged = tree && tree !== firstTree.current && !worktree?.merged && !worktree?.live;
+  const landing = latest.landing ?? (run.worktree === shown.worktree ? run.landing : null);
+  return html`<div class="deciding">
+      ${worktree && html`<${Decision} key=${worktree.path} ...${{ worktree, tree, landing, decision }} run=${latest.id} />`}
+      <${Outcome} of=${decision} beside=${worktree} latest=${latest} />
       <${Problem} error=${decision.error} />
+      ${hasChanged && html`<p class="note warning">It has changed since you opened this page. The diff below is the new one.</p>`}
+      ${landing && html`<${LandingNote} of=${landing} />`}
     </div>
-    <${RunResult} key="result" run=${shown} latest=${latest} />
+    <${RunResult} run=${shown} latest=${latest} />
     ${
       worktree
-        ? html`<${Changes} key=${worktree.name} worktree=${worktree} isChecked=${Boolean(latest.check)} />`
-        : html`<${NoWorktree} run=${shown} />`
-    }
-  </main>`;
+        ? html`<${Changes} worktree=${worktree} diff=${diff} decision=${decision} />`
+        : html`<${NoWorktree} run=${shown} hasLanded=${landing?.state === "landed"} decision=${decision} />`
+    }`;
+}
+
+/** @param {{ of: Landing }} props */
+function LandingNote({ of }) {
+  const said = [`On ${of.target}${of.commit ? ` at ${of.commit.slice(0, 7)}` : ""}`, of.detail]
+    .filter(Boolean)
+    .join(": ");
+  return html`<div class="actions" role="status" aria-label="Landing">
+    <${LandingState} of=${of} /><span class="muted small"><${Message} text=${said} /></span>
+  </div>`;
 }
 
 /**
@@ -66,8 +89,8 @@ async function load(id, picked) {
   const worktree = worktrees.find(({ path }) => path === shown.worktree);
   const owner = !worktree || worktree.run === shown.id ? shown : await get(worktree.run);
   // The best attempt shares its parent's worktree, which therefore doesn't record what continues that attempt.
-  const latest = worktree && owner.parent ? await get(owner.session) : owner;
-  return { run, shown, latest, worktree, worktrees };
+  const latest = (worktree ? owner.parent : owner.worktree) ? await get(owner.session) : owner;
+  return { picked, run, shown, latest, worktree, worktrees };
 }
 
 /**
@@ -80,7 +103,9 @@ function useRefresh(run, shown, reload) {
   const related = (useStore(overview).runs ?? []).filter(
     (each) => each.id === run?.id || (each.worktree && each.worktree === shown?.worktree),
   );
-  const progress = related.map((each) => `${each.id} ${each.state} ${each.turns} ${each.worktree}`).join();
+  const progress = related
+    .map((each) => `${each.id} ${each.state} ${each.turns} ${each.worktree} ${each.landing?.state}`)
+    .join();
   useEffect(() => {
     if (run) reload();
   }, [progress]);
@@ -105,8 +130,8 @@ function Heading({ run }) {
   </header>`;
 }
 
-/** @param {{ run: Run }} props */
-function NoWorktree({ run }) {
+/** @param {{ run: Run, hasLanded: boolean, decision: DecisionState }} props */
+function NoWorktree({ run, hasLanded, decision }) {
   if (isLive(run)) {
     const what = run.best_of
       ? "Its attempts show here once they have all ended."
@@ -115,6 +140,11 @@ function NoWorktree({ run }) {
   }
   if (run.worktree) {
     return html`<${Empty} title="The worktree of ${run.id} has been removed">
+      ${
+        !hasLanded &&
+        html`<p><${SteadyButton} disabled=${decision.busy} onClick=${() => decision.restore(run)}>Restore ${run.id}<//></p>
+          <p>In a terminal: <code>blitz worktrees restore ${run.id}</code></p>`
+      }
       <a href=${href()}>To the board</a>
     <//>`;
   }

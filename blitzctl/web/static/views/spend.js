@@ -8,11 +8,11 @@ import { html } from "../lib/html.js";
 import { overview } from "../lib/overview.js";
 import { href } from "../lib/route.js";
 import { Store, useStore } from "../lib/store.js";
-import { baseName, count, distinctLabel, dollars, modelLabel } from "../lib/words.js";
+import { baseName, count, distinctLabel, dollars, modelLabel, placesFor } from "../lib/words.js";
 import { Empty, Pending, Warnings } from "../parts/basics.js";
 import { Chart } from "./spend/chart.js";
 import { browserToday, daysUpTo } from "./spend/days.js";
-import { amount, groupedBy, summed } from "./spend/sums.js";
+import { amount, groupedBy, rounded, summed } from "./spend/sums.js";
 
 /** @import { Spend as Row } from "../types.js" */
 /** @import { Sum } from "./spend/sums.js" */
@@ -74,14 +74,17 @@ function Report({ days, rows, today }) {
     <//>`;
   }
   const total = summed(rows);
+  const places = placesFor(
+    [...groupedBy(rows, "model"), ...groupedBy(rows, "workspace")].map((group) => group.cost_usd),
+  );
   const shown = daysUpTo(
     today[0]?.day ?? browserToday(),
     days,
     rows.map((row) => row.day),
   );
   const totals = [
-    [`Last ${days} days`, amount(total)],
-    ["Today", amount(summed(today))],
+    [`Last ${days} days`, amount(total, places)],
+    ["Today", amount(summed(today), places)],
     ["Calls", total.calls.toLocaleString("en")],
     ["Input from cache", cachedShare(total)],
   ];
@@ -93,8 +96,8 @@ function Report({ days, rows, today }) {
     </div>
     <${Chart} rows=${rows} days=${shown} />
     <${Warnings} of=${costWarnings(total)} />
-    <${Table} rows=${rows} field="model" label=${modelLabel} />
-    <${Table} rows=${rows} field="workspace" label=${baseName} />`;
+    <${Table} rows=${rows} places=${places} field="model" label=${modelLabel} />
+    <${Table} rows=${rows} places=${places} field="workspace" label=${baseName} />`;
 }
 
 /** @param {Sum} sum */
@@ -111,9 +114,9 @@ function cachedShare({ cached_tokens, input_tokens }) {
   return `${Math.round((100 * cached_tokens) / (input_tokens || 1))}%`;
 }
 
-/** @param {{ rows: Row[], field: "model" | "workspace", label: (name: string) => string }} props */
-function Table({ rows, field, label }) {
-  const groups = groupedBy(rows, field);
+/** @param {{ rows: Row[], places: number, field: "model" | "workspace", label: (name: string) => string }} props */
+function Table({ rows, places, field, label }) {
+  const groups = rounded(groupedBy(rows, field), places);
   const names = groups.map(({ name }) => name);
   /** @param {number} number */
   const tokens = (number) =>
@@ -130,7 +133,7 @@ function Table({ rows, field, label }) {
         ${groups.map(
           (group) => html`<tr key=${group.name}>
             <td title=${group.name}>${distinctLabel(group.name, names, label)}</td>
-            <td class="figure cost">${amount(group)}</td>
+            <td class="figure cost">${amount(group, places)}</td>
             <td class="figure">${group.calls.toLocaleString("en")}</td>
             ${tokens(group.input_tokens)}
             <td class="figure">${cachedShare(group)}</td>

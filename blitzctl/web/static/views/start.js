@@ -13,7 +13,26 @@ import { Field, Problem, Suggesting, Warnings, WorkspacePicker } from "../parts/
 
 /** @import { StartRunResponse } from "../types.js" */
 
-const FOLDED_FIELDS = ["check", "max_cost_usd", "timeout", "max_turns", "mode", "best_of", "folder"];
+const FOLDED_FIELDS = [
+  "check",
+  "max_cost_usd",
+  "timeout",
+  "max_turns",
+  "mode",
+  "best_of",
+  "folder",
+  "include_changes",
+];
+/** Which field one of the daemon's refusals is about. The first that fits holds. */
+const FIELDS_AT_FAULT = Object.entries({
+  timeout: /duration|timeout/,
+  max_cost_usd: /cost|price/,
+  max_turns: /turns/,
+  best_of: /best.of/,
+  check: /\bcheck\b/,
+  model: /\bmodel\b|provider|API_KEY/,
+  folder: /directory|folder/,
+});
 
 /** Every field outlives the view, or a prompt would come back without the limits that were typed for it. */
 const draft = new Store(/** @type {Record<string, string | undefined>} */ ({}));
@@ -29,16 +48,29 @@ const bound = (name) => ({
   onInput: withValue((value) => set(name, value)),
 });
 
+/** @param {string} name */
+const ticked = (name) => ({
+  type: "checkbox",
+  name,
+  checked: Boolean(draft.value[name]),
+  onChange: () => set(name, draft.value[name] ? "" : "on"),
+});
+
 export function StartForm() {
   const typed = useStore(draft);
   const [startsUnfolded] = useState(FOLDED_FIELDS.some((name) => typed[name]));
-  const directory = useWorkspace();
-  const agents = useLoad(() => call("ListAgents", { directory }), [directory]);
-  const models = useModels(directory);
+  const listed = useWorkspace();
+  const directory = typed.folder?.trim() || listed;
+  const agents = useLoad(() => call("ListAgents", { directory: listed }), [listed]);
+  const models = useModels(listed);
   const descriptions = new Map(agents.value?.agents.map(({ name, description }) => [name, description]));
   // The chosen one stays on offer while the list loads, or the run would go to the default agent.
   if (typed.agent && !descriptions.has(typed.agent)) descriptions.set(typed.agent, "");
-  const { act, busy, error } = useAction();
+  const { act, busy, error } = useAction(typed);
+  const [atFault] =
+    FIELDS_AT_FAULT.find(([name, words]) => typed[name] && words.test(error?.message ?? "")) ?? [];
+  /** @param {string} name */
+  const errorOf = (name) => (name === atFault ? error?.message : undefined);
   const [started, setStarted] = useState(/** @type {StartRunResponse | null} */ (null));
 
   /** @param {SubmitEvent} event */
@@ -46,7 +78,7 @@ export function StartForm() {
     const given = submitted(event);
     act(async () => {
       setStarted(null);
-      setStarted(await call("StartRun", { ...request(given), directory: given.folder ?? directory }));
+      setStarted(await call("StartRun", { ...request(given), directory }));
       if (draft.value.prompt === typed.prompt) set("prompt", "");
     });
   }
@@ -58,10 +90,11 @@ export function StartForm() {
       required
       aria-label="Prompt"
       placeholder="What should be done? Ctrl+Enter starts it."
+      onInputCapture=${() => setStarted(null)}
       onKeyDown=${submitOnCtrlEnter}
     />
     <div class="actions">
-      <${WorkspacePicker} />
+      <${WorkspacePicker} instead=${typed.folder?.trim()} onPick=${() => set("folder", "")} />
       <select ...${bound("agent")} aria-label="Agent">
         <option value="">Default agent</option>
         ${[...descriptions].map(([name, description]) => html`<option key=${name} title=${description}>${name}</option>`)}
@@ -72,28 +105,28 @@ export function StartForm() {
         placeholder=${models.find((model) => model.default)?.name ?? "Default model"}
         options=${models.map((model) => model.name)}
       />
-      <label class="tick">
-        <input type="checkbox" name="worktree" checked=${Boolean(typed.worktree)} onChange=${() => set("worktree", typed.worktree ? "" : "on")} />Worktree
-      </label>
+      <label class="tick"><input ...${ticked("worktree")} checked=${Boolean(typed.worktree || typed.include_changes)} disabled=${Boolean(typed.include_changes)} />Worktree</label>
       <button class="primary" disabled=${busy}>Start</button>
     </div>
+    ${errorOf("model") && html`<${Problem} error=${error} />`}
     <details open=${startsUnfolded} onInvalidCapture=${unfold}>
       <summary>Check, limits and more</summary>
       <div class="fields">
-        <${Field} label="Check" hint="The run is done only once this passes." wide>
+        <${Field} label="Check" error=${errorOf("check")} hint="The run is done only once this passes." wide>
           <input ...${bound("check")} class="mono" placeholder="pytest -q" spellcheck=${false} />
         <//>
-        <${Field} label="Cost cap in dollars"><input ...${bound("max_cost_usd")} type="number" min="0" step="any" /><//>
-        <${Field} label="Timeout"><input ...${bound("timeout")} placeholder="30m" /><//>
-        <${Field} label="Max turns"><input ...${bound("max_turns")} type="number" min="1" /><//>
+        <${Field} label="Cost cap in dollars" error=${errorOf("max_cost_usd")}><input ...${bound("max_cost_usd")} type="number" min="0" step="any" /><//>
+        <${Field} label="Timeout" error=${errorOf("timeout")}><input ...${bound("timeout")} placeholder="30m" /><//>
+        <${Field} label="Max turns" error=${errorOf("max_turns")}><input ...${bound("max_turns")} type="number" min="1" /><//>
         <${Field} label="Mode">
           <select ...${bound("mode")}><option value="">Default for --bg</option>${MODES.map((mode) => html`<option>${mode}</option>`)}</select>
         <//>
-        <${Field} label="Best of"><input ...${bound("best_of")} type="number" min="2" max="10" /><//>
-        <${Field} label="Another folder" wide><input ...${bound("folder")} class="mono" placeholder=${directory} /><//>
+        <${Field} label="Best of" error=${errorOf("best_of")}><input ...${bound("best_of")} type="number" min="2" max="10" /><//>
+        <${Field} label="Another folder" error=${errorOf("folder")} wide><input ...${bound("folder")} class="mono" placeholder=${listed} /><//>
+        <label class="tick field wide"><input ...${ticked("include_changes")} />Include my uncommitted changes</label>
       </div>
     </details>
-    <${Problem} error=${error ?? agents.error} />
+    <${Problem} error=${atFault ? undefined : (error ?? agents.error)} />
     <${Warnings} of=${started?.warnings} />
     ${
       started?.run &&
@@ -121,7 +154,10 @@ function request(given) {
       // The bridge reads it as the command line does.
       timeout_seconds: /** @type {never} */ (given.timeout),
     },
-    worktree: given.worktree ? {} : undefined,
+    worktree:
+      given.worktree || given.include_changes
+        ? { include_changes: Boolean(given.include_changes) }
+        : undefined,
     check: given.check ? { command: given.check } : undefined,
     best_of: number(given.best_of),
   };

@@ -9,7 +9,8 @@ import { baseName } from "../../lib/words.js";
 import { Pending, Problem, Warnings } from "../../parts/basics.js";
 import { COPY, differing, NEW, useDraft } from "./drafts.js";
 import { Fields } from "./fields.js";
-import { BLANK, create, otherKeys, update, valuesOf } from "./file.js";
+import { BLANK, create, faultOf, otherKeys, update, valuesOf } from "./file.js";
+import { Mend } from "./mend.js";
 
 /** @import { GetAgentResponse } from "../../types.js" */
 /** @import { Values } from "./drafts.js" */
@@ -31,7 +32,7 @@ export function Editor({ id, directory }) {
       <h1>${id}</h1>
       ${id === name && file && html`<p class="muted mono">${file.agent?.source}</p>`}
     </header>
-    ${file || id === NEW ? html`<${Problem} error=${loaded.error} retry=${loaded.reload} /><${Form} ...${form} />` : html`<${Pending} of=${loaded} />`}`;
+    ${file || id === NEW ? html`<${Problem} error=${loaded.error} retry=${loaded.reload} /><${Form} ...${form} />` : html`<${loaded.error ? Mend : Pending} ...${{ name, directory, loaded }} />`}`;
 }
 
 /** @param {Place & { file?: GetAgentResponse, setFile: (file: GetAgentResponse) => void, reload: () => void }} props */
@@ -58,7 +59,7 @@ function Form({ id, directory, file, setFile, reload }) {
     if (!existing) {
       const { agent } = await create(directory, values);
       revise(() => ({}));
-      return go("agents", agent?.name ?? "");
+      return go("agents", agent?.name ?? "", directory);
     }
     if (!draft) return;
     revise((edits) => edits, existing);
@@ -79,9 +80,10 @@ function Form({ id, directory, file, setFile, reload }) {
     if (!isFixed && (!isStale || event.submitter?.id === "anyway")) act(save);
   }
 
-  const copy = html`<a class="button" href=${href("agents", COPY + id)}>Make a copy</a>`;
+  const copy = html`<a class="button" href=${href("agents", COPY + id, directory)}>Make a copy</a>`;
   // With no edits left to save, an earlier failure no longer matters.
   const saveError = existing && !draft ? null : error;
+  const fault = faultOf(saveError, values);
   const others = file ? otherKeys(file) : [];
   return html`<form aria-label="Agent" onSubmit=${submit}>
     ${
@@ -93,16 +95,16 @@ function Form({ id, directory, file, setFile, reload }) {
     <${Warnings} of=${existing?.agent?.warnings} />
     ${existing?.agent?.pinned && html`<p class="note">In this workspace it is pinned to ${existing.agent.model}.</p>`}
     ${!existing && others.length > 0 && html`<p class="note">The copy won't have ${others.map(({ spelling }) => spelling).join(", ")}.</p>`}
-    <${Fields} ...${{ directory, values, set, isFixed }} isNew=${!existing} others=${existing ? others : []} />
+    <${Fields} ...${{ directory, values, set, isFixed, fault }} isNew=${!existing} others=${existing ? others : []} />
     ${
       !isFixed &&
       html`<footer>
-        <${Problem} error=${isStale ? new Error(STALE) : saveError} />
+        <${Problem} error=${isStale ? new Error(STALE) : fault ? null : saveError} />
         <div class="actions">
           <button class="primary" disabled=${busy || isStale || (existing && !draft)}>${existing ? "Save" : "Create"}</button>
           ${isStale && html`<button id="anyway" disabled=${busy}>Save my edits anyway</button>`}
           ${draft && html`<button type="button" onClick=${() => act(async () => revise(() => ({})))}>Discard edits</button>`}
-          <span class="muted" role="status">${draft ? "Not saved yet" : isSaved && "Saved. It applies from the next prompt."}</span>
+          <span class="muted" role="status">${draft ? `Not saved yet${fault ? ": see the field above" : ""}` : isSaved && "Saved. It applies from the next prompt."}</span>
           ${existing && copy}
         </div>
       </footer>`

@@ -79,3 +79,17 @@ export function update(directory, { agent, digest }, { instructions, ...edits })
     .map(([key, value]) => ({ key, value }));
   return call("UpdateAgent", { directory, name: agent?.name, digest, keys, remove, instructions });
 }
+
+/**
+ * The field that a refusal is about, if it names one, and the rest of what it says.
+ * @param {Error | null | undefined} error
+ * @param {Values} values
+ */
+export function faultOf(error, values) {
+  const [, named = "", text = ""] = /\bbad (\w+)[^:]*: (.*)/s.exec(error?.message ?? "") ?? [];
+  if (error && !named && /another name/.test(error.message)) return { key: "name", text: error.message };
+  const key = [...SETTABLE, "name"].find(
+    (each) => each in values && each.replaceAll("_", "") === named.replaceAll("_", "").toLowerCase(),
+  );
+  return key ? { key, text: text[0].toUpperCase() + text.slice(1) } : undefined;
+}

@@ -3,11 +3,10 @@
 import { call } from "../../lib/api.js";
 import { useLoad } from "../../lib/hooks.js";
 import { html } from "../../lib/html.js";
-import { pickedWorkspace } from "../../lib/overview.js";
 import { href } from "../../lib/route.js";
 import { useStore } from "../../lib/store.js";
 import { baseName, count, modelLabel } from "../../lib/words.js";
-import { Pending, Warnings } from "../../parts/basics.js";
+import { Message, Pending, Warnings } from "../../parts/basics.js";
 import { drafts } from "./drafts.js";
 
 /** @import { Agent } from "../../types.js" */
@@ -27,12 +26,19 @@ const GROUPS = [
 export function AgentList({ directory }) {
   const listing = useLoad(() => call("ListAgents", { directory }), [directory]);
   if (!listing.value) return html`<${Pending} of=${listing} />`;
-  const { agents, warnings } = listing.value;
-  return html`<div class="notes"><${Unsaved} /><${Warnings} of=${warnings} /></div>
+  const { agents, warnings, broken } = listing.value;
+  return html`<div class="notes"><${Unsaved} /><${Warnings} of=${warnings.filter((text) => !broken.some(({ error }) => error && text.includes(error)))} />
+      ${broken.map(
+        ({ name, error }) => html`<div class="note warning">
+          <p><${Message} text=${error} /></p>
+          <a class="button" href=${href("agents", name, directory)}>Mend ${name}</a>
+        </div>`,
+      )}
+    </div>
     ${GROUPS.map(({ owner, title, none }) => {
       const rows = agents
         .filter((agent) => agent.owner === owner)
-        .map((agent) => html`<${Row} agent=${agent} />`);
+        .map((agent) => html`<${Row} agent=${agent} directory=${directory} />`);
       if (!rows.length && !none) return null;
       return html`<section aria-label=${title}>
         <h2>${title}</h2>
@@ -46,17 +52,17 @@ function Unsaved() {
     ({ directory, id }) => html`<div class="note">
       <p>
         Not saved yet, in ${baseName(directory)}:${" "}
-        <a href=${href("agents", id)} onClick=${() => pickedWorkspace.set(directory)}>${id}</a>
+        <a href=${href("agents", id, directory)}>${id}</a>
       </p>
     </div>`,
   );
 }
 
-/** @param {{ agent: Agent }} props */
-function Row({ agent: { name, description, model, tools, inherits_tools, warnings } }) {
+/** @param {{ agent: Agent, directory: string }} props */
+function Row({ agent: { name, description, model, tools, inherits_tools, warnings }, directory }) {
   const facts = [model && modelLabel(model), inherits_tools ? "inherits tools" : count(tools.length, "tool")];
   return html`<li>
-    <a class="name" href=${href("agents", name)}>${name}</a>
+    <a class="name" href=${href("agents", name, directory)}>${name}</a>
     <p class="about">${description}</p>
     <span class="muted small">${facts.filter(Boolean).join(" · ")}</span>
     <${Warnings} of=${warnings} />

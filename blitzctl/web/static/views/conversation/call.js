@@ -26,7 +26,7 @@ export function Call({
     diff &&
     html`<div class="change"><${Diff} text=${diff} /></div>
       <${Fold} kind="aside" label="Arguments and output">${details}<//>`;
-  return html`<${Fold} kind="call" label=${label} isOpen=${Boolean(diff)}>${change || details}<//>
+  return html`<${Fold} kind="call" label=${label} isOpen=${Boolean(diff) || tool === "user"}>${change || details}<//>
     <${Pictures} media=${media} session=${session} seq=${seq} />`;
 }
 

@@ -8,13 +8,14 @@ import { html } from "../../lib/html.js";
 import { href } from "../../lib/route.js";
 import { baseName, canReview, dollars, isLive } from "../../lib/words.js";
 import { Elapsed, Problem, State } from "../../parts/basics.js";
+import { SteadyButton } from "../../parts/steady.js";
 
 /** @import { Run } from "../../types.js" */
 /** @import { Log } from "./log.js" */
 
 /** @param {{ log: Log, run?: Run | null }} props */
 export function Header({ log, run }) {
-  const { act, busy, error } = useAction();
+  const { act, busy, error } = useAction(`${run?.id} ${run?.state}`);
   return html`<header>
     <div class="about">
       <h1 class="clipped" title=${log.title}>${log.title || log.session}</h1>
@@ -28,21 +29,21 @@ export function Header({ log, run }) {
       html`<fieldset class="actions" disabled=${busy}>
         <span role="status" aria-label="State"><${State} of=${run} /></span>
         <span class="figure"><${Elapsed} run=${run} /> · ${dollars(run.cost_usd)}</span>
-        <${Actions} run=${run} directory=${log.workspace} act=${act} />
+        <${Actions} run=${run} directory=${log.workspace} act=${act} isFollowed=${Boolean(log.later)} />
       </fieldset>`
     }
     <${Problem} error=${error} />
   </header>`;
 }
 
-/** @typedef {{ run: Run, directory: string, act: (work: () => Promise<unknown>) => void }} ActionProps */
+/** @typedef {{ run: Run, directory: string, isFollowed?: boolean, act: (work: () => Promise<unknown>) => void }} ActionProps */
 
 /** @param {ActionProps} props */
-function Actions({ run, directory, act }) {
+function Actions({ run, directory, act, isFollowed }) {
   if (isLive(run)) {
-    return html`<button type="button" class="danger" onClick=${() => act(() => call("StopRun", { id: run.id }))}>Stop</button>`;
+    return html`<${SteadyButton} on=${run.id} class="danger" onClick=${() => act(() => call("StopRun", { id: run.id }))}>Stop<//>`;
   }
-  const canResume = run.state !== "done";
+  const canResume = run.state !== "done" && !run.rewound && !isFollowed;
   return html`${canResume && html`<${Resume} key=${run.limits?.max_cost_usd} run=${run} directory=${directory} act=${act} />`}
     ${canReview(run) && html`<a class="button primary" href=${href("review", run.id)}>Review</a>`}`;
 }
@@ -63,6 +64,6 @@ function Resume({ run: { id, background, capped_by, limits }, directory, act }) 
         New cap in $<input name="cap" type="number" min="0" step="any" required value=${cap} onInput=${withValue(setCap)} />
       </label>`
     }
-    <button>Resume</button>
+    <${SteadyButton} on=${id} type="submit">Resume<//>
   </form>`;
 }

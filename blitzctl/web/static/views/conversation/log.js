@@ -30,6 +30,7 @@ const BUMPS_VERSION = [
   "run_ended",
   "task_ended",
   "run_undone",
+  "session_rewound",
 ];
 
 export class Log {
@@ -39,6 +40,10 @@ export class Log {
   title = "";
   /** The latest of its own runs. */
   run = "";
+  /** The run that was asked for, while the stored log is read. If it did not end well, the log stops after it. */
+  asked = "";
+  /** The session's latest run, if the log has stopped before that. */
+  later = "";
   /** @type {Item[][]} A chunk or an item that changes is replaced, so the rest need not be rendered again. */
   chunks = [];
   /** @type {Draft} */
@@ -57,11 +62,16 @@ export class Log {
   /** Events up to this one were copied from the session that this is a fork of. */
   #copiedThrough = 0;
   #size = 0;
+  #lastState = "";
   /** @type {Map<string, number>} Where each item is that a later event may change. */
   #indexes = new Map();
 
   /** @param {Event} event */
   apply(event) {
+    if (this.#isPastAsked(event)) {
+      this.seq = event.seq ?? this.seq;
+      return;
+    }
     if (event.type === "delta") {
       this.draft = { text: this.draft.text + event.text, reasoning: this.draft.reasoning + event.reasoning };
       return;
@@ -74,6 +84,16 @@ export class Log {
     this.#applyToCalls(event);
     const note = noteOn(event);
     if (note) this.#add({ kind: "note", ...note });
+  }
+
+  /** @param {Event} event */
+  #isPastAsked(event) {
+    if (event.type === "run_ended" && event.run === this.run) this.#lastState = event.state;
+    const endsHere = this.later || (this.asked && this.run === this.asked && this.#lastState !== "done");
+    // A compaction does not keep a run from being resumed.
+    if (event.type === "run_created" && endsHere && (this.later || !event.compact))
+      this.later = event.run ?? "";
+    return Boolean(this.later);
   }
 
   clearDraft() {
@@ -102,6 +122,7 @@ export class Log {
         this.todo = event.items;
         break;
       case "context_compacted":
+      case "session_rewound":
         this.contextTokens = 0;
         break;
       case "usage_recorded":

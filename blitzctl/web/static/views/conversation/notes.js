@@ -44,6 +44,14 @@ function news(event) {
       return "The model's context was made smaller, to make room.";
     case "run_undone":
       return `${event.redo ? "Redid" : "Undid"} the changes of ${event.run}.`;
+    case "session_rewound": {
+      const what = [event.to_seq !== null && "the conversation", event.undone.length && "the files"].filter(
+        Boolean,
+      );
+      return event.before
+        ? `Rewound ${what.join(" and ") || "nothing"} to before ${event.before}.`
+        : "Took back the last rewind.";
+    }
     case "attempts_compared":
       return `Compared ${count(event.attempts.length, "attempt")}.${event.attempts[0]?.rank ? ` The best is ${event.attempts[0].task}.` : ""}`;
     case "proof_recorded":

@@ -4,7 +4,7 @@ import { html } from "../../lib/html.js";
 import { overview } from "../../lib/overview.js";
 import { mediaStore, useStore } from "../../lib/store.js";
 import { isLive } from "../../lib/words.js";
-import { RequestCard } from "../../parts/request.js";
+import { RequestCards } from "../../parts/request.js";
 import { Fold } from "./fold.js";
 import { TaskCard } from "./task.js";
 
@@ -29,14 +29,14 @@ export function Side({ log }) {
       requests.length > 0 &&
       html`<section aria-label="Waiting for you">
         <h2 class="wide-only">Waiting for you</h2>
-        ${requests.map((each) => html`<${RequestCard} key=${each.id} request=${each} />`)}
+        <${RequestCards} of=${requests} />
       </section>`
     }
     ${log.todo.length > 0 && html`<${Todo} key="todo" steps=${log.todo} isOpen=${isWide} />`}
     ${
       tasks.length > 0 &&
       html`<${Fold} key="tasks" kind="panel" label=${html`<h2>Live tasks</h2><span class="muted small">${tasks.length}</span>`} isOpen=${isWide}>
-        ${tasks.map((task) => html`<${TaskCard} key=${task.id} task=${task} />`)}
+        ${tasks.map((task) => html`<${TaskCard} key=${task.id} task=${task} place=${[requests.length, ...tasks.map(({ id }) => id)]} />`)}
       <//>`
     }
   </aside>`;

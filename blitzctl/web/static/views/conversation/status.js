@@ -1,6 +1,6 @@
 // Who works on the session's next run, on what model, and how much it has used.
 
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { call } from "../../lib/api.js";
 import { submitted, withValue } from "../../lib/forms.js";
 import { useAction, useLoad, useModels } from "../../lib/hooks.js";
@@ -21,8 +21,9 @@ export function StatusBar({ log, run }) {
   const models = useModels(directory).map(({ name }) => name);
   const outlook = loadedOutlook.value?.outlook;
   const agents = loadedAgents.value?.agents ?? [];
-  const { act, error } = useAction();
+  const { act, error } = useAction(log.run);
   const [confirmation, setConfirmation] = useState("");
+  useEffect(() => setConfirmation(""), [log.run]);
   const [showsSettings, setShowsSettings] = useState(false);
 
   /** @param {() => Promise<string>} work It returns a sentence that confirms the change. */

@@ -6,6 +6,7 @@ import { href } from "../../lib/route.js";
 import { useStore } from "../../lib/store.js";
 import { isLive } from "../../lib/words.js";
 import { Problem, State } from "../../parts/basics.js";
+import { SteadyButton } from "../../parts/steady.js";
 
 /** @import { TaskItem } from "./log.js" */
 
@@ -20,8 +21,9 @@ export function TaskEntry({ item: { started, ended, step } }) {
  * @param {object} props
  * @param {{ id: string, agent: string, prompt: string, state: string, reason: string | null }} props.task
  * @param {string} [props.step] What it did last.
+ * @param {unknown} [props.place] It changes when the card moves.
  */
-export function TaskCard({ task, step }) {
+export function TaskCard({ task, step, place }) {
   const { act, busy, error } = useAction();
   const stop = () => act(() => call("StopRun", { id: task.id }));
   return html`<article class="card task-card" aria-label="Task ${task.id}">
@@ -32,7 +34,7 @@ export function TaskCard({ task, step }) {
     </div>
     <div class="actions">
       <a class="button" href=${href("runs", task.id)} aria-label="Show ${task.id}">Show</a>
-      ${isLive(task) && html`<button type="button" class="danger" aria-label="Stop ${task.id}" disabled=${busy} onClick=${stop}>Stop</button>`}
+      ${isLive(task) && html`<${SteadyButton} on=${place} class="danger" aria-label="Stop ${task.id}" disabled=${busy} onClick=${stop}>Stop<//>`}
     </div>
     <${Problem} error=${error} />
   </article>`;

@@ -8,7 +8,7 @@ import { Log } from "./log.js";
  * @param {string} id
  */
 export function useLog(id) {
-  const log = useMemo(() => new Log(), [id]);
+  const log = useMemo(() => Object.assign(new Log(), { asked: id }), [id]);
   const draft = useMemo(() => new Store(log.draft), [log]);
   const [shownSeq, setShownSeq] = useState(0);
   const [error, setError] = useState(/** @type {Error | null} */ (null));
@@ -28,7 +28,9 @@ export function useLog(id) {
       },
       ({ events, caught_up }) => {
         for (const event of events) log.apply(event);
-        if (caught_up) frame ||= requestAnimationFrame(show);
+        if (!caught_up) return;
+        log.asked = "";
+        frame ||= requestAnimationFrame(show);
       },
       (failure) => failure.status !== "UNAVAILABLE" && setError(failure),
     );

@@ -4,6 +4,7 @@ import { html } from "../../lib/html.js";
 import { count, dollars, duration, modelLabel } from "../../lib/words.js";
 import { State } from "../../parts/basics.js";
 import { Counts } from "../../parts/diff.js";
+import { Verdict } from "../../parts/proof.js";
 import { WorktreeState } from "./decision.js";
 import { CheckState } from "./result.js";
 
@@ -22,7 +23,7 @@ export function Attempts({ of, worktrees, shown, pick }) {
       <dl>
         <dt>Model</dt><dd>${modelLabel(attempt.model)}</dd>
         <dt>State</dt><dd><${State} of=${attempt} /></dd>
-        <dt>Check</dt><dd><${CheckState} passed=${attempt.check_passed} /></dd>
+        <dt>Check</dt><dd><${CheckState} passed=${attempt.check_passed} /> ${attempt.proof?.verdict !== "passed" && html`<${Verdict} of=${attempt.proof} />`}</dd>
         <dt>Diff</dt><dd>${count(attempt.total_files, "file")} <${Counts} of=${attempt} /></dd>
         <dt>Cost</dt><dd>${dollars(attempt.cost_usd)}</dd>
         <dt>Time</dt><dd>${duration(attempt.worked_seconds)}</dd>

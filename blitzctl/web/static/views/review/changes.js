@@ -4,11 +4,14 @@ import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { collect } from "../../lib/api.js";
 import { useLoad } from "../../lib/hooks.js";
 import { html } from "../../lib/html.js";
+import { keptStore, useStore } from "../../lib/store.js";
 import { count, visible } from "../../lib/words.js";
 import { Empty, Pending, Warnings } from "../../parts/basics.js";
 import { parseDiff } from "../../parts/diff/parse.js";
 import { Counts, DiffFiles } from "../../parts/diff.js";
+import { Revision, useMargin } from "./comments.js";
 
+/** @import { DecisionState } from "./decision.js" */
 /** @import { DiffFile } from "../../parts/diff/parse.js" */
 /** @import { Worktree } from "../../types.js" */
 
@@ -16,19 +19,58 @@ const TEST_FILE =
   /(^|\/)(tests?|specs?|__tests__)\/|(^|\/)(test_|conftest\.)|[._-](test|spec)s?\.|[a-z]Tests?\./;
 const MAX_NAMED = 5;
 
-/** @param {{ worktree: Worktree, isChecked: boolean }} props */
-export function Changes({ worktree, isChecked }) {
+/** The paths of the worktrees whose diff is shown only from the last review on. */
+export const sinceReview = keptStore("since review", /** @type {Record<string, boolean | undefined>} */ ({}));
+
+/** @typedef {ReturnType<typeof useDiff>} LoadedDiff */
+
+/**
+ * The diff that is on the screen, with the tree that it is of. Every action names that tree.
+ * @param {Worktree} [worktree]
+ */
+export function useDiff(worktree) {
+  const isPartial = Boolean(useStore(sinceReview)[worktree?.path ?? ""] && worktree?.reviewed);
   async function load() {
-    const parts = await collect("DiffWorktree", { name: worktree.name, directory: worktree.workspace });
-    return parts.map(({ text }) => text).join("");
+    if (!worktree) return undefined;
+    const parts = await collect("DiffWorktree", {
+      name: worktree.name,
+      directory: worktree.workspace,
+      since_review: isPartial,
+    });
+    return { text: parts.map(({ text }) => text).join(""), tree: parts[0].tree };
   }
-  const diff = useLoad(load, [worktree.path], worktree);
-  const files = useMemo(() => parseDiff(diff.value ?? ""), [diff.value]);
-  if (diff.value === undefined) return html`<${Pending} of=${diff} />`;
-  if (!files.length) {
-    return html`<${Empty} title=${worktree.live ? "No changes yet" : "No changes"}><p>There is nothing to merge.</p><//>`;
-  }
-  return html`<${Warnings} of=${isChecked ? testFileWarnings(files) : []} /><${Files} files=${files} />`;
+  return { ...useLoad(load, [worktree?.path, isPartial], worktree), isPartial };
+}
+
+/** @param {{ worktree: Worktree, diff: LoadedDiff, decision: DecisionState }} props */
+export function Changes({ worktree, diff, decision }) {
+  const files = useMemo(() => parseDiff(diff.value?.text ?? ""), [diff.value?.text]);
+  const margin = useMargin(worktree.path);
+  const tree = diff.value?.tree;
+  /** @type {(label: string, isPartial: boolean) => unknown} */
+  const tab = (label, isPartial) =>
+    html`<button type="button" class="quiet" aria-pressed=${diff.isPartial === isPartial} onClick=${() => sinceReview.set({ ...sinceReview.value, [worktree.path]: isPartial })}>${label}</button>`;
+  /** @type {Parameters<typeof Revision>[0]["send"]} */
+  const send = (review, onSent) =>
+    decision.review(worktree, tree ?? "", review, () => {
+      onSent();
+      sinceReview.set({ ...sinceReview.value, [worktree.path]: true });
+    });
+  return html`${worktree.reviewed && html`<div class="tabs" role="group" aria-label="Which changes">${tab("All changes", false)}${tab("Since your review", true)}</div>`}
+    ${!tree && html`<${Pending} of=${diff} />`}
+    ${tree && !files.length && html`<${NoChanges} isLive=${worktree.live} isPartial=${diff.isPartial} />`}
+    ${files.length > 0 && html`<${Warnings} of=${worktree.check ? testFileWarnings(files) : []} /><${Files} files=${files} margin=${margin} />`}
+    ${
+      tree &&
+      !worktree.merged &&
+      html`<${Revision} key="revision" worktree=${worktree.path} files=${files} disabled=${decision.busy || worktree.live} send=${send} />`
+    }`;
+}
+
+/** @param {{ isLive: boolean, isPartial: boolean }} props */
+function NoChanges({ isLive, isPartial }) {
+  const title = `No changes${isLive ? " yet" : ""}${isPartial ? " since your review" : ""}`;
+  return html`<${Empty} title=${title}>${!isPartial && html`<p>There is nothing to merge.</p>`}<//>`;
 }
 
 /**
@@ -45,8 +87,8 @@ function testFileWarnings(files) {
   ];
 }
 
-/** @param {{ files: DiffFile[] }} props */
-function Files({ files }) {
+/** @param {{ files: DiffFile[], margin: import("../../parts/diff.js").Margin }} props */
+function Files({ files, margin }) {
   const [wanted, setWanted] = useState({ index: -1, reach: 0 });
   const section = useRef(/** @type {HTMLElement | null} */ (null));
   useLayoutEffect(() => {
@@ -69,6 +111,6 @@ function Files({ files }) {
   const list = useMemo(() => files.map(button), [files]);
   return html`<section class="changes" aria-label="Changes" ref=${section}>
     <nav aria-label="Files"><h2>${count(files.length, "file")}<${Counts} of=${{ added: sum("added"), removed: sum("removed") }} /></h2>${list}</nav>
-    <${DiffFiles} files=${files} atLeast=${wanted.reach} />
+    <${DiffFiles} files=${files} atLeast=${wanted.reach} margin=${margin} />
   </section>`;
 }

@@ -1,31 +1,53 @@
-// Merging and removing a worktree.
+// What a person can do with a worktree. Each act names the tree whose diff they had before them.
 
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { call } from "../../lib/api.js";
 import { useAction } from "../../lib/hooks.js";
 import { html } from "../../lib/html.js";
 import { href } from "../../lib/route.js";
 import { baseName, visible } from "../../lib/words.js";
 import { Warnings } from "../../parts/basics.js";
+import { SteadyButton } from "../../parts/steady.js";
 
-/** @import { MergeWorktreeResponse, RemoveWorktreeResponse, SendMessageResponse, Worktree } from "../../types.js" */
-/** @typedef {{ merged?: MergeWorktreeResponse, removed?: RemoveWorktreeResponse, sent?: SendMessageResponse }} Result */
+/** @import { Landing, LineComment, MergeWorktreeResponse, RemoveWorktreeResponse, Run, Seen, Worktree } from "../../types.js" */
+/**
+ * @typedef {object} Result
+ * @property {MergeWorktreeResponse} [merged]
+ * @property {RemoveWorktreeResponse} [removed]
+ * @property {{ run: Run | null, warnings: string[] }} [sent]
+ */
 /** @typedef {ReturnType<typeof useDecision>} DecisionState */
 
-/** @param {() => void} reload */
-export function useDecision(reload) {
-  const { act, busy, error } = useAction();
-  const [last, setLast] = useState(/** @type {Result & { worktree?: Worktree, doing?: string }} */ ({}));
+/**
+ * What was last done or refused is forgotten once the view is `about` another attempt.
+ * @param {() => void} reload
+ * @param {string} about
+ */
+export function useDecision(reload, about) {
+  const { act, busy, error } = useAction(about);
+  const [last, setLast] = useState(
+    /** @type {Result & { worktree?: Worktree, tree?: string, doing?: string }} */ ({}),
+  );
+  useEffect(() => setLast((before) => (before.doing ? before : {})), [about]);
   /**
    * @param {Worktree} worktree
+   * @param {string} tree The one whose diff is on the screen.
    * @param {string} doing
-   * @param {(which: { name: string, directory: string }) => Promise<Result>} work
+   * @param {(which: { name: string, directory: string, seen: Seen }) => Promise<Result>} work
    */
-  const decide = (worktree, doing, work) =>
+  const decide = (worktree, tree, doing, work) =>
     act(async () => {
       setLast({ worktree, doing });
-      const result = await work({ name: worktree.name, directory: worktree.workspace }).finally(reload);
-      setLast({ worktree, ...result });
+      const which = {
+        name: worktree.name,
+        directory: worktree.workspace,
+        seen: { tree, target: worktree.target },
+      };
+      const result = await work(which).finally(() => {
+        setLast({});
+        reload();
+      });
+      setLast({ worktree, tree, ...result });
     });
   /**
    * @param {Worktree} worktree
@@ -36,25 +58,50 @@ export function useDecision(reload) {
     ...last,
     busy,
     error,
-    /** @type {(worktree: Worktree, squash: boolean) => void} */
-    merge: (worktree, squash) =>
-      decide(worktree, "Merging", async (which) => ({
+    /** @type {(worktree: Worktree, tree: string, squash: boolean) => void} */
+    merge: (worktree, tree, squash) =>
+      decide(worktree, tree, "Merging", async (which) => ({
         merged: await call("MergeWorktree", { ...which, squash }),
       })),
-    /** @type {(worktree: Worktree, force: boolean) => void} */
-    remove: (worktree, force) =>
-      decide(worktree, "Removing", async (which) => ({
+    /** @type {(worktree: Worktree, tree: string, target: string) => void} */
+    land: (worktree, tree, target) =>
+      decide(worktree, tree, "Queueing", async ({ name, directory }) => {
+        const { left } = await call("StartLandings", {
+          names: [name],
+          seen: { [name]: { tree, target } },
+          directory,
+          background: true,
+        });
+        if (left.length) throw new Error(`${left[0].name} is left: ${left[0].reason}`);
+        return {};
+      }),
+    /** @type {(worktree: Worktree, tree: string, force: boolean) => void} */
+    remove: (worktree, tree, force) =>
+      decide(worktree, tree, "Removing", async (which) => ({
         removed: await call("RemoveWorktree", { ...which, force }),
       })),
-    /** @type {(worktree: Worktree) => void} */
-    resolve: (worktree) =>
-      decide(worktree, "Handing over", async (which) => {
+    /** @type {(run: Run) => void} */
+    restore: ({ id, workspace }) =>
+      act(async () => {
+        setLast({});
+        await call("RestoreWorktree", { name: id, directory: workspace }).finally(reload);
+      }),
+    /** @type {(worktree: Worktree, tree: string, review: { comments: LineComment[], text: string }, onSent: () => void) => void} */
+    review: (worktree, tree, review, onSent) =>
+      decide(worktree, tree, "Handing over", async (which) => {
+        const sent = await call("ReviewWorktree", { ...which, ...review });
+        onSent();
+        return { sent };
+      }),
+    /** @type {(worktree: Worktree, tree: string) => void} */
+    resolve: (worktree, tree) =>
+      decide(worktree, tree, "Handing over", async (which) => {
         const merged = await call("MergeWorktree", { ...which, resolve: true });
         return merged.resolve_prompt ? { sent: await send(worktree, merged.resolve_prompt) } : { merged };
       }),
-    /** @type {(worktree: Worktree, target: string) => void} */
-    fixCheck: (worktree, target) =>
-      decide(worktree, "Handing over", async () => ({
+    /** @type {(worktree: Worktree, tree: string, target: string) => void} */
+    fixCheck: (worktree, tree, target) =>
+      decide(worktree, tree, "Handing over", async () => ({
         sent: await send(worktree, `merge ${target} and fix the check`),
       })),
   };
@@ -71,18 +118,23 @@ export function WorktreeState({ of }) {
   return html`<span class="state waiting">unmerged</span>`;
 }
 
-/** @param {{ worktree: Worktree, run: string, decision: DecisionState }} props */
-export function Decision({ worktree, run, decision }) {
+/**
+ * With no `tree`, its diff is not on the screen yet.
+ * @param {{ worktree: Worktree, tree?: string, run: string, landing?: Landing | null, decision: DecisionState }} props
+ */
+export function Decision({ worktree, tree = "", run, landing, decision }) {
   const [squash, setSquash] = useState(false);
-  const [isAsking, setAsking] = useState(false);
+  const [askedAbout, setAskedAbout] = useState("");
   const { name, live } = worktree;
   const isSettled = worktree.merged || worktree.empty;
   const holdsWork = !isSettled || worktree.ignored_files.length > 0;
   const gone = `Its folder was deleted. What was committed is still on \`${worktree.branch}\`.`;
+  const landsOn = landing && landing.state !== "stopped" ? landing.target : worktree.target;
+  const on = [tree, worktree.target, worktree.merged];
   /** @param {boolean} force */
   function remove(force) {
-    setAsking(false);
-    decision.remove(worktree, force);
+    setAskedAbout("");
+    decision.remove(worktree, tree, force);
   }
   return html`<section class="card decision" aria-label="Worktree">
       <div>
@@ -91,25 +143,30 @@ export function Decision({ worktree, run, decision }) {
         </div>
         <p class="muted small"><${Advice} worktree=${worktree} run=${run} /></p>
       </div>
-      <fieldset class="actions" disabled=${decision.busy || live}>
+      <fieldset class="actions" disabled=${decision.busy || live || !tree}>
         ${
           !worktree.merged &&
           html`<label class="tick">
               <input type="checkbox" checked=${squash} disabled=${isSettled} onChange=${() => setSquash(!squash)} />Squash
             </label>
-            <button type="button" class="primary" disabled=${isSettled} onClick=${() => decision.merge(worktree, squash)}>Merge</button>`
+            <${SteadyButton} on=${on} class="primary" disabled=${isSettled} onClick=${() => decision.merge(worktree, tree, squash)}>Merge<//>`
         }
-        <button type="button" class="danger" onClick=${() => (holdsWork ? setAsking(true) : remove(false))}>Remove</button>
+        ${
+          worktree.check &&
+          !isSettled &&
+          html`<${SteadyButton} on=${on} title="Queue it, to be checked with the others and put on ${landsOn}" onClick=${() => decision.land(worktree, tree, landsOn)}>Land<//>`
+        }
+        <${SteadyButton} key="remove" on=${on} class="danger" onClick=${() => (holdsWork ? setAskedAbout(tree) : remove(false))}>Remove<//>
       </fieldset>
     </section>
     ${
-      isAsking &&
+      tree &&
+      askedAbout === tree &&
       html`<div class="note warning" role="alert">
-        <p><strong>${name} has work that is not merged.</strong> Remove its folder and branch anyway?
-          ${" "}The work is saved to a git ref first, and you get the command that brings it back.</p>
+        <p><strong>${name} has work that is not merged.</strong> Remove its folder and branch anyway? It can be restored.</p>
         <fieldset class="actions" disabled=${decision.busy}>
-          <button type="button" onClick=${() => setAsking(false)}>Keep it</button>
-          <button type="button" class="danger" onClick=${() => remove(true)}>Remove anyway</button>
+          <button type="button" onClick=${() => setAskedAbout("")}>Keep it</button>
+          <${SteadyButton} class="danger" onClick=${() => remove(true)}>Remove anyway<//>
         </fieldset>
       </div>`
     }
@@ -117,12 +174,12 @@ export function Decision({ worktree, run, decision }) {
 }
 
 /** @param {{ worktree: Worktree, run: string }} props */
-function Advice({ worktree: { live, merged, empty, ignored_files, workspace }, run }) {
+function Advice({ worktree: { live, merged, empty, ignored_files, workspace, target }, run }) {
   if (live)
     return html`<a href=${href("runs", run)}>${run}</a> is still working here. You can merge once it has ended.`;
   if (ignored_files.length && (merged || empty))
     return `No merge takes what the agent wrote and git ignores: ${visible(ignored_files.join(", "))}`;
   if (merged) return "Your branch has all of this work, so the worktree can go.";
   if (empty) return "It has no changes.";
-  return `It merges into the current branch of ${baseName(workspace)}, all or nothing.`;
+  return `It merges into ${visible(target) || "the current branch"} of ${baseName(workspace)}, all or nothing.`;
 }

@@ -2,9 +2,9 @@
 
 import { useState } from "preact/hooks";
 import { html } from "../../lib/html.js";
-import { count, modelLabel } from "../../lib/words.js";
+import { count, modelLabel, placesFor } from "../../lib/words.js";
 import { dayLabel } from "./days.js";
-import { amount, groupedBy, summed } from "./sums.js";
+import { amount, groupedBy, rounded, summed } from "./sums.js";
 
 /** @import { Spend } from "../../types.js" */
 /** @typedef {{ label: string, models: string[], tone: string }} Series */
@@ -54,7 +54,7 @@ export function Chart({ rows, days }) {
       aria-valuemin="0"
       aria-valuemax=${last}
       aria-valuenow=${index}
-      aria-valuetext="${day.title}: ${[day.total, ...day.parts.map((part) => `${part.label} ${amount(part)}`)].join(", ")}"
+      aria-valuetext="${day.title}: ${[day.total, ...day.parts.map((part) => `${part.label} ${amount(part, day.places)}`)].join(", ")}"
       onKeyDown=${move}
     >
       ${days.map((each, at) => {
@@ -70,7 +70,7 @@ export function Chart({ rows, days }) {
       })}
       <div class="card readout ${index < days.length / 2 ? "after" : ""}" style=${{ "--at": (index + 0.5) / days.length }}>
         <p><strong>${day.title}</strong><span>${day.total}</span></p>
-        ${day.parts.map((part) => html`<p><${Key} ...${part} /><span>${amount(part)}</span></p>`)}
+        ${day.parts.map((part) => html`<p><${Key} ...${part} /><span>${amount(part, day.places)}</span></p>`)}
       </div>
     </div>
     <ul class="legend" aria-label="Models">${series.map((each) => html`<li><${Key} ...${each} /></li>`)}</ul>
@@ -112,8 +112,10 @@ function partsOf(rows, series) {
  * @param {Series[]} series
  */
 function dayOf(day, rows, series) {
-  const total = rows.length ? amount(summed(rows)) : "no calls";
-  return { title: dayLabel(day, { weekday: "short" }), total, parts: partsOf(rows, series) };
+  const parts = partsOf(rows, series);
+  const places = placesFor(parts.map((part) => part.cost_usd));
+  const total = rows.length ? amount(summed(rows), places) : "no calls";
+  return { title: dayLabel(day, { weekday: "short" }), total, places, parts: rounded(parts, places) };
 }
 
 /**

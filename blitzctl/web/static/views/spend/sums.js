@@ -1,6 +1,6 @@
 // The daemon's rows of spend, added up.
 
-import { dollars } from "../../lib/words.js";
+import { dollars, placesFor } from "../../lib/words.js";
 
 /** @import { Spend } from "../../types.js" */
 /** @typedef {Omit<Spend, "day" | "workspace" | "agent" | "model">} Sum */
@@ -35,10 +35,40 @@ export function groupedBy(rows, field) {
 }
 
 /**
+ * The parts, with their costs rounded so that they add up to their rounded total. Those that lose the most
+ * by rounding down are rounded up.
+ * @template {Sum} T
+ * @param {T[]} parts
+ * @param {number} places
+ * @returns {T[]}
+ */
+export function rounded(parts, places) {
+  const scale = 10 ** places;
+  const exact = parts.map((part) => part.cost_usd * scale);
+  const total = inUnits(
+    parts.reduce((sum, part) => sum + part.cost_usd, 0),
+    places,
+  );
+  const spare = total - exact.reduce((sum, units) => sum + Math.floor(units), 0);
+  const raised = new Set([...exact.keys()].sort((a, b) => (exact[b] % 1) - (exact[a] % 1)).slice(0, spare));
+  return parts.map((part, at) => ({
+    ...part,
+    cost_usd: (Math.floor(exact[at]) + Number(raised.has(at))) / scale,
+  }));
+}
+
+/**
+ * The order in which amounts are added changes their sum's last bits, and must not change how it rounds.
+ * @type {(cost: number, places: number) => number}
+ */
+const inUnits = (cost, places) => Math.round(Number((cost * 10 ** places).toFixed(6)));
+
+/**
  * An unknown price is not zero.
  * @param {Sum} sum
  */
-export function amount({ cost_usd, calls, unpriced_calls }) {
-  if (!unpriced_calls) return dollars(cost_usd);
-  return unpriced_calls === calls ? "?" : `${dollars(cost_usd)} + ?`;
+export function amount({ cost_usd, calls, unpriced_calls }, places = placesFor([cost_usd])) {
+  const known = dollars(inUnits(cost_usd, places) / 10 ** places, places);
+  if (!unpriced_calls) return known;
+  return unpriced_calls === calls ? "?" : `${known} + ?`;
 }
