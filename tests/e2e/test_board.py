@@ -169,6 +169,7 @@ async def test_an_old_run_leaves_the_list_as_soon_as_it_is_merged(blitz):
 
 async def test_it_leads_with_what_needs_a_person_filters_and_lands_several(fresh, model):
     shop = Shop(fresh, model)
+    await fresh.cli("daemon", "start")
     tax, fee = await shop.work(feature("tax")), await shop.work(feature("fee"))
     failed = await fresh.run("true", check=Check(command="false", attempts=0))
     plain = await fresh.run("true")

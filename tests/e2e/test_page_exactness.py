@@ -48,7 +48,7 @@ async def test_a_merge_of_what_was_never_shown_is_refused_and_that_is_shown(blit
         assert shop.subjects() == []
 
         await button(page, "Merge").click()
-        await expect(page.get_by_text("Merged ").first).to_be_visible()
+        await expect(page.get_by_text(" into main at ")).to_be_visible()
         await expect(page.get_by_role("alert")).to_have_count(0)
     assert blitz.read("unseen") == "A surprise\n"
 
@@ -70,9 +70,7 @@ async def test_only_the_chosen_attempt_is_merged_and_each_removed_one_is_restore
             card = page.get_by_role("article", name=attempt.task)
             await card.get_by_role("button").click()
             await expect(page.get_by_role("heading", name=attempt.checkout.name, exact=True)).to_be_visible()
-            await expect(
-                page.get_by_text("Removed ", exact=False).filter(has_not_text="has been").filter(has_text=".")
-            ).to_have_count(0)
+            await expect(page.locator(".note.success")).to_have_count(0)
             await button(page, "Remove").click()
             await button(page, "Remove anyway").click()
             await expect(card).to_contain_text("removed")
@@ -236,12 +234,12 @@ async def test_an_answer_outlasts_a_change_of_view_and_the_box_answers_and_takes
 
 
 async def test_a_failed_run_is_shown_with_its_cause_though_a_later_one_followed(blitz, model):
-    model.script(error(400, "No such shop"), say("Fine now."))
+    model.script(error(400), say("Fine now."))
     failed = await blitz.run()
     later = await blitz.run("Again", session=failed.session)
     async with open_page(blitz, f"runs/{failed.id}") as page:
         await expect(page.get_by_role("status", name="State")).to_contain_text("failed")
-        await expect(page.get_by_role("region", name="Conversation")).to_contain_text("No such shop")
+        await expect(page.get_by_role("region", name="Conversation")).to_contain_text("HTTP 400")
         await expect(page.get_by_text("Fine now.")).to_have_count(0)
         await expect(button(page, "Resume")).to_have_count(0)
         await page.get_by_role("link", name=f"Go to {later.id}").click()
@@ -250,6 +248,7 @@ async def test_a_failed_run_is_shown_with_its_cause_though_a_later_one_followed(
 
 async def test_the_board_leads_with_what_needs_a_person_filters_and_lands_many(fresh, model):
     shop = Shop(fresh, model)
+    await fresh.cli("daemon", "start")
     held_up = f"{CHECK} && while test -e hold; do sleep 0.1; done"
     tax, fee = [await shop.work(feature(name), check=held_up) for name in ("tax", "fee")]
     cheat = await shop.work("echo 2 > price; echo true > tests/price.sh")
@@ -299,6 +298,7 @@ async def test_an_agents_form_shows_what_it_has_and_saves_only_what_was_changed(
     blitz.agent("heir", "tools: inherit")
     broken = blitz.agent("broken", "max_turns: many")
     model.script(say("Done."))
+    await blitz.cli("daemon", "start")
     await blitz.run(caller=Caller(directory=str(other), env=blitz.caller.env))
 
     async with open_page(blitz, "agents") as page:
@@ -348,6 +348,7 @@ async def test_rounded_costs_add_up_to_their_total(fresh, model):
     prices = (f'[pricing."test/{name}"]\ninput_per_mtok = 0\noutput_per_mtok = 14_000' for name in "abc")
     fresh.configure("\n".join(prices))
     model.respond(lambda request: say("Done.").with_usage(1, 1))
+    await fresh.cli("daemon", "start")
     for name in "abc":
         await fresh.run(model=f"test/{name}")
     async with open_page(fresh, "spend") as page:

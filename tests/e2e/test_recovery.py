@@ -75,7 +75,7 @@ async def test_a_run_waits_for_its_key_and_keeps_its_environment_and_its_spend(f
         assert KEY.encode() not in path.read_bytes()
         assert b"hunter2" not in path.read_bytes()
     other = await fresh.cli("logs", "run-1", env={"SHOP_LLM": "another-key-0123456789"})
-    assert "waits for SHOP_LLM" in other.out
+    assert "waits for SHOP_LLM, as it was" in other.out
     assert (await fresh.get("run-1")).reason == "credentials"
 
     await fresh.cli("agents", env={"ANY_NAME": KEY})

@@ -100,7 +100,7 @@ async def test_several_requests_are_answered_and_a_new_rule_settles_those_that_i
         )
 
     model.respond(respond)
-    lines = ("touch a", "touch b", "mkdir c", "mkdir d", "touch e; mkdir f")
+    lines = ("touch a", "touch  a", "mkdir c", "mkdir d", "touch a; mkdir f")
     runs = [await blitz.start(line, mode="default") for line in lines]
     a, b, c, d, both = [(await blitz.request(run.id)).id for run in runs]
 
@@ -112,7 +112,7 @@ async def test_several_requests_are_answered_and_a_new_rule_settles_those_that_i
 
     assert (denied.code, [each["id"] for each in denied.json]) == (1, [c, d, both])
     await asyncio.gather(*(blitz.end(run.id) for run in runs))
-    assert sorted(path.name for path in blitz.workspace.glob("[a-f]")) == ["a", "b"]
+    assert sorted(path.name for path in blitz.workspace.glob("[a-f]")) == ["a"]
 
 
 async def test_allowing_all_edits_allows_no_command_and_no_protected_file(blitz, model):

@@ -1,5 +1,6 @@
 import pytest
 
+from blitz.v1.session_service_pb2 import ForkSessionRequest
 from tests.support.replies import call, say
 
 
@@ -13,6 +14,7 @@ async def runs(fresh, model):
         return call("run_shell_command", command=f"echo {word} > word") if is_prompt else say("Done.")
 
     model.respond(respond)
+    await fresh.cli("daemon", "start")
     first = await fresh.run("Write one")
     return [first, *[await fresh.run(f"Write {word}", session=first.session) for word in ("two", "three")]]
 
@@ -38,7 +40,7 @@ async def test_a_rewind_outlasts_a_restart_and_can_be_taken_back_and_forth(fresh
     assert model.requests[-1].text.count("And now?") == 1
 
     await fresh.cli("rewind", session, "--back")
-    copy = (await fresh.cli("sessions", "fork", session, "--json")).json["id"]
+    copy = (await fresh.call(fresh.client.sessions.ForkSession, ForkSessionRequest(id=session))).session.id
     assert (fresh.read("word"), await heard(fresh, model, copy)) == ("one\n", ["one"])
 
 
