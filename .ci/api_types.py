@@ -45,6 +45,6 @@ calls += [
     "Ping: { request: object; response: never };",
     "Submit: { request: { session: string; text: string }; response: Submitted };",
 ]
-declared["Submitted"] = "{ session: string; markdown: string; diff: string; refill: string }"
+declared["Submitted"] = "{ session: string; markdown: string; diff: string; refill: string; review?: string }"
 print("export interface Calls {", *calls, "}", sep="\n")
 print(*(f"export type {name} = {body};" for name, body in declared.items()), sep="\n")

@@ -1,6 +1,7 @@
 """The board's calls to the daemon. They run in the background, and a failure shows as a notice."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Awaitable, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from blitz.v1.request_service_pb2 import AnswerRequestRequest
 from blitz.v1.run_service_pb2 import StopRunRequest
 from blitz.v1.types_pb2 import Request, Run
 from blitz.v1.undo_service_pb2 import DiffWorkRequest
-from blitz.v1.worktree_service_pb2 import Seen
+from blitz.v1.worktree_service_pb2 import DiffWorktreeRequest, Seen
 from blitz.words import Remember
 from blitzctl.board.pager import Pager
 from blitzctl.board.state import Board, Diffing
@@ -61,23 +62,33 @@ class Actions:
         async def send() -> None:
             queued, left = [], []
             for workspace in dict.fromkeys(run.workspace for run in runs):
-                seen = {run.id: Seen(tree=run.proof.tree) for run in runs if run.workspace == workspace}
+                seen = {
+                    run.id: Seen(tree=self._board.read.pop(run.id, run.proof.tree))
+                    for run in runs
+                    if run.workspace == workspace
+                }
                 request = StartLandingsRequest(caller=this_caller(Path(workspace)), names=seen, seen=seen)
                 started = await self._client.call(self._client.landings.StartLandings, request)
-                queued += [each.name for each in started.queued]
+                queued += [f"{each.name} on {each.landing.target}" for each in started.queued]
                 left += [f"{each.name} is left: {each.reason}" for each in started.left]
-            said = [f"Queued {some_of(queued)} to land."] * bool(queued) + left
+            said = [f"Queued to land: {some_of(queued)}."] * bool(queued) + left
             self._board.notice = paint(one_line(" ".join(said), 400), "yellow" if left else "dim")
 
         self._start(send())
 
     def diff(self, run: str) -> None:
-        board, client = self._board, self._client
+        board, client, found = self._board, self._client, self._board.overview.runs[run]
         board.mode = waiting = Diffing(run, Pager(paint("Reading…", "dim")))
 
         async def read() -> str:
-            parts = client.stream(client.undo.DiffWork, DiffWorkRequest(caller=this_caller(), id=run))
-            text = "".join([part.text async for part in parts])
+            is_there = await asyncio.to_thread(os.path.isdir, found.worktree)
+            if is_there:
+                request = DiffWorktreeRequest(caller=this_caller(Path(found.workspace)), name=run)
+                parts = [part async for part in client.stream(client.worktrees.DiffWorktree, request)]
+                board.read[run], text = parts[0].tree, "".join(part.text for part in parts)
+            else:
+                work = client.stream(client.undo.DiffWork, DiffWorkRequest(caller=this_caller(), id=run))
+                text = "".join([part.text async for part in work])
             if not text:
                 return paint(f"{run} has no changes to review.", "dim")
             return await asyncio.to_thread(painted_diff, text)

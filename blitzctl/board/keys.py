@@ -122,6 +122,9 @@ class Keys:
         if run and not (run.worktree and run.state in ENDED):
             self._say(f"{run.id} has no finished work in a worktree.")
             return None
+        if run and not (run.HasField("proof") or run.id in self._board.read):
+            self._say(f"{run.id} has no proof. Press d to read its diff first.")
+            return None
         return run
 
     def _ask_to_land(self) -> None:

@@ -49,6 +49,8 @@ class Board:
     def __init__(self, overview: Overview) -> None:
         self.mode: Stopping | Typing | Diffing | Landing | Searching | None = None
         self.filter = Filter()
+        self.read: dict[str, str] = {}
+        """A run -> the tree of its worktree whose diff was last shown."""
         self.marked: dict[str, Run] = {}
         """The runs to land together, as they were when they were marked."""
         self.notice = ""

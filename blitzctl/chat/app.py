@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 
 from prompt_toolkit.filters import Condition, has_completions
@@ -138,7 +139,7 @@ class Chat:
         commands = [each for each in COMMANDS if not (only and each.switches_session)]
         self._commands = with_help([*commands, *_OWN_COMMANDS], HELP)
         self.requests = RequestPrompt(
-            screen, transcript, lambda answer: self._queue(partial(self._answer, answer))
+            screen, transcript, lambda answer: self._queue(partial(self._answer, answer), is_urgent=True)
         )
         self._follower = Follower(session, screen, transcript, view, self.requests, self._on_change)
         self.leaving = Leaving(lambda: self._status.live_work, self._queue_stop, screen.close)
@@ -239,11 +240,11 @@ class Chat:
         self.leaving.check()
         self._screen.refresh()
 
-    def _queue(self, work: Callable[[], Awaitable[object]]) -> None:
-        """Run `work` in the background, after everything that was queued before it."""
+    def _queue(self, work: Callable[[], Awaitable[object]], *, is_urgent: bool = False) -> None:
+        """Run `work` in the background, after all that was queued before. If urgent, not after a !command."""
 
         async def take_turn() -> None:
-            async with self._in_order:
+            async with nullcontext() if is_urgent and self._shell else self._in_order:
                 try:
                     await work()
                 except BlitzError as error:
@@ -259,7 +260,7 @@ class Chat:
         if line.lower() in ("/exit", "/quit"):
             return self.leave()
         if line.lower() == "/stop":
-            return self._queue(self._stop_live_run)
+            return self._queue(self._stop_live_run, is_urgent=True)
         if shell_line(line):
             return self._queue(partial(self._run_shell, shell_line(line)))
         is_built_in = any(command.name == name for command in self._commands)

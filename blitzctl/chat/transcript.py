@@ -152,7 +152,7 @@ class ChatTranscript:
         is_prompt, self._expecting_prompt = self._expecting_prompt, False
         if message.sender == Sender.USER and (self._framed or not is_prompt):
             self.tell_typed(message.text)
-        for attached in message.attachments:
+        for attached in message.attachments if message.sender == Sender.USER else ():
             self.tell(paint(self._fitted(f"  + {attached.path}"), "dim"))
 
     def _call(self, call: ev.ToolFinished, who: str = "") -> None:

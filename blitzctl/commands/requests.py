@@ -97,7 +97,8 @@ def _close(ids: Sequence[str], answer: AnswerRequestRequest, as_json: bool) -> i
 
     asked, closed = [get(each) for each in dict.fromkeys(ids)], dict[str, Request]()
     for request in (request for request in asked if request.id not in closed):
-        if answer.remember and request.rules and not request.outcome:
+        can_remember = request.is_edit if answer.remember == Remember.EDITS else request.rules
+        if answer.remember and can_remember and not request.outcome:
             tell(_allowing(request, answer.remember))
         answer.id, answer.idempotency_key = request.id, new_key()
         try:
@@ -118,9 +119,10 @@ def _close(ids: Sequence[str], answer: AnswerRequestRequest, as_json: bool) -> i
 
 
 def _allowing(request: Request, remember: str) -> str:
-    what = "all edits" if remember == Remember.EDITS else ", ".join(request.rules)
+    if remember == Remember.EDITS:
+        return "Allowing all edits in this session."
     scope = f"in {request.workspace}" if remember == Remember.ALWAYS else f"for the rest of {request.session}"
-    return f"Allowing {what} {scope}."
+    return f"Allowing {', '.join(request.rules)} {scope}."
 
 
 def _entry(request: Request, max_lines: int | None = None) -> str:

@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     "only",
     {Rewind.CONVERSATION: "Keep the files as they are.", Rewind.FILES: "Keep the conversation as it is."},
 )
-@click.option("--back", is_flag=True, help="Take back the session's last rewind.")
+@click.option(
+    "--back", is_flag=True, help="Take back the session's last rewind, or the one that hid this run."
+)
 @dir_option
 @json_option
 def rewind(reference: str | None, only: str | None, back: bool, caller: Caller, as_json: bool) -> None:
@@ -47,7 +49,7 @@ def rewind(reference: str | None, only: str | None, back: bool, caller: Caller, 
         done = client.call(client.undo.RewindSession, request)
         warn(*done.warnings)
         report(done, rewound_text(done.rewound, done.files), as_json)
-        if not as_json and not back:
+        if not (as_json or back) and (done.rewound.hidden or done.rewound.undone):
             hint(f"To take that back: blitz rewind {done.session} --back")
         return
     if only:

@@ -22,6 +22,7 @@ from blitzctl.web.devices import CODE_SECONDS, Devices, public_origin
 
 if TYPE_CHECKING:
     from blitzctl.web.guards import Guards
+    from blitzctl.web.public import PublicGate
 
 # A proxy must be told the port, so with one it can't be left to chance.
 _PROXIED_PORT = 7420
@@ -62,25 +63,23 @@ def ui(no_open: bool, port: int | None, public_url: str | None, caller: Caller) 
     import threading
 
     from blitzctl.web.browser import open_browser
-    from blitzctl.web.public import PublicGate
     from blitzctl.web.server import serve
 
     def show(address: str) -> None:
         if not open_browser(address):
             hint("No browser could be opened. Open the address yourself.")
 
-    def announce(guards: "Guards") -> None:
+    def announce(guards: "Guards", public: "PublicGate | None") -> None:
         out(guards.address)
         hint("Keep this address to yourself. Ctrl+C ends the page, and no run.")
-        if origin:
-            _announce_public(origin, guards.port)
+        if public:
+            _announce_public(public.origin, public.port)
         sys.stdout.flush()
         if not (no_open or origin):
             threading.Thread(target=show, args=[guards.address_for_one_use()], daemon=True).start()
 
-    public = PublicGate(origin, _devices()) if origin else None
     asyncio.run(
-        serve(workspace, (_PROXIED_PORT if origin else 0) if port is None else port, public, announce)
+        serve(workspace, (_PROXIED_PORT if origin else 0) if port is None else port, origin, announce)
     )
 
 

@@ -29,7 +29,7 @@ def prompt_rows(prompts: Sequence[Run]) -> list[list[str]]:
 
 def rewound_text(step: SessionRewound, files: Sequence[str] = ()) -> str:
     if not step.before:
-        said = "Took back the last rewind"
+        said = "Took the rewind back" + (f", and rewound {some_of(step.hidden)}" if step.hidden else "")
     elif not step.HasField("to_seq"):
         said = (
             f"Rewound the files to before {step.before}"

@@ -1,10 +1,10 @@
 """Commands about the session's changes: seeing, reviewing, taking and taking back."""
 
-from blitz.errors import ConflictError, NotFoundError, UsageError
+from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
 from blitz.text import one_line
 from blitz.v1.landing_service_pb2 import StartLandingsRequest
 from blitz.v1.undo_service_pb2 import DiffWorkRequest, RewindSessionRequest, UndoRunRequest
-from blitz.v1.worktree_service_pb2 import MergeWorktreeRequest
+from blitz.v1.worktree_service_pb2 import ListWorktreesRequest, MergeWorktreeRequest, MergeWorktreeResponse
 from blitz.words import Rewind
 from blitzctl.render.landings import landing_text, size_of
 from blitzctl.render.rewinds import PROMPT_HEADINGS, prompt_rows, prompts_among
@@ -42,7 +42,7 @@ async def _review(session: SessionHandle, focus: str) -> Output:
     return Output(prompt=Prompt(f"{_REVIEW} {focus}".strip(), input=diff, may_steer=False))
 
 
-async def _own_worktree(session: SessionHandle, verb: str) -> str:
+async def own_worktree(session: SessionHandle, verb: str) -> str:
     if not (session.id and (await session.outlook()).worktree):
         raise ConflictError(
             f"this session works in your checkout, so it has nothing to {verb}. For another: /{verb} ID"
@@ -51,26 +51,35 @@ async def _own_worktree(session: SessionHandle, verb: str) -> str:
 
 
 async def _merge(session: SessionHandle, text: str) -> Output:
-    said = []
-    for name in text.split() or [await _own_worktree(session, "merge")]:
-        request = MergeWorktreeRequest(caller=session.caller, name=name)
-        merged = await session.client.call(session.client.worktrees.MergeWorktree, request)
-        name, target = merged.worktree.name, merged.target
-        if merged.conflicts:
-            files, remedy = ", ".join(merged.conflicts), f"blitz worktrees merge {name} --resolve"
-            outcome = (
-                f"{name} conflicts with {target} in {files}. Nothing changed. To have that resolved: {remedy}"
+    client, names, said = session.client, text.split() or [await own_worktree(session, "merge")], []
+    # A mistyped name merges nothing.
+    for name in names:
+        await client.call(
+            client.worktrees.ListWorktrees, ListWorktreesRequest(caller=session.caller, name=name)
+        )
+    for name in names:
+        try:
+            merged = await client.call(
+                client.worktrees.MergeWorktree, MergeWorktreeRequest(caller=session.caller, name=name)
             )
-        elif merged.commit:
-            outcome = f"Merged {name} into {target} at {merged.commit[:7]}: {size_of(merged.worktree)}."
-        else:
-            outcome = merged.refusal or f"{name} has nothing to merge."
-        said += [outcome, *merged.warnings]
+            said += [_outcome(merged), merged.check_output[-1000:], *merged.warnings]
+        except BlitzError as error:
+            said.append(f"{name} is left: {error}")
     return paragraphs(*said)
 
 
+def _outcome(merged: MergeWorktreeResponse) -> str:
+    name, target = merged.worktree.name, merged.target
+    if merged.conflicts:
+        remedy = f"To have that resolved: blitz worktrees merge {name} --resolve"
+        return f"{name} conflicts with {target} in {', '.join(merged.conflicts)}. Nothing changed. {remedy}"
+    if merged.commit:
+        return f"Merged {name} into {target} at {merged.commit[:7]}: {size_of(merged.worktree)}."
+    return merged.refusal or f"{name} has nothing to merge."
+
+
 async def _land(session: SessionHandle, text: str) -> Output:
-    names = text.split() or [await _own_worktree(session, "land")]
+    names = text.split() or [await own_worktree(session, "land")]
     request = StartLandingsRequest(caller=session.caller, names=names)
     started = await session.client.call(session.client.landings.StartLandings, request)
     return paragraphs(

@@ -15,7 +15,7 @@ from blitzctl.session import SessionHandle
 
 _MAX_SECONDS = 600
 _KEPT_BYTES = 2**17
-_MAX_BYTES = 2**26
+_LAST_OUTPUT_SECONDS = 0.2
 
 
 def shell_line(text: str) -> str:
@@ -42,38 +42,48 @@ async def _folder(session: SessionHandle) -> str:
 
 
 async def _run(line: str, folder: str, env: dict[str, str]) -> CommandFinished:
+    """It ends with its shell. What that leaves running goes on, and its later output is thrown away."""
+    starting = asyncio.get_running_loop().subprocess_exec(
+        _Output,
+        env.get("SHELL") or "/bin/sh",
+        "-c",
+        line,
+        cwd=folder,
+        env=env,
+        stdin=DEVNULL,
+        stdout=PIPE,
+        stderr=STDOUT,
+        start_new_session=True,
+    )
     try:
-        process = await asyncio.create_subprocess_exec(
-            env.get("SHELL") or "/bin/sh",
-            "-c",
-            line,
-            cwd=folder,
-            env=env,
-            stdin=DEVNULL,
-            stdout=PIPE,
-            stderr=STDOUT,
-            start_new_session=True,
-        )
+        process, output = await starting
     except (OSError, ValueError) as error:
         raise BlitzError(f"can't run that in {folder}: {getattr(error, 'strerror', error)}.") from None
-    assert process.stdout
-    kept, size, brief = bytearray(), 0, ""
     try:
-        async with asyncio.timeout(_MAX_SECONDS):
-            while (size < _MAX_BYTES) and (chunk := await process.stdout.read(2**16)):
-                kept += chunk
-                size += len(chunk)
-                del kept[_KEPT_BYTES:-_KEPT_BYTES]
-            brief = f"exit {await process.wait()}" if size < _MAX_BYTES else "ended after 64 MiB of output"
-    except TimeoutError:
-        brief = f"timed out after {format_duration(_MAX_SECONDS)}"
+        await asyncio.wait([output.exited], timeout=_MAX_SECONDS)
     finally:
-        if not brief.startswith("exit"):
+        if (code := process.get_returncode()) is None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-    return CommandFinished(
-        command=sendable(line),
-        passed=brief == "exit 0",
-        brief=brief,
-        output=sendable(kept.decode(errors="replace")),
-    )
+                os.killpg(process.get_pid(), signal.SIGKILL)
+    await asyncio.wait([output.closed], timeout=_LAST_OUTPUT_SECONDS)
+    brief = f"timed out after {format_duration(_MAX_SECONDS)}" if code is None else f"exit {code}"
+    text = sendable(output.kept.decode(errors="replace"))
+    return CommandFinished(command=sendable(line), passed=code == 0, brief=brief, output=text)
+
+
+class _Output(asyncio.SubprocessProtocol):
+    """The start and the end of what a process prints."""
+
+    def __init__(self) -> None:
+        self.kept = bytearray()
+        self.exited, self.closed = asyncio.Future[None](), asyncio.Future[None]()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.kept += data
+        del self.kept[_KEPT_BYTES:-_KEPT_BYTES]
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self.closed.set_result(None)
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)

@@ -7,9 +7,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from blitzctl.web.documents import FRAME_SCRIPTS, ORIGIN
-from blitzctl.web.public import PublicGate
-
-_FORWARDING_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 
 
 def _secret() -> str:
@@ -21,7 +18,6 @@ class Guards:
     """The token is the first part of every path. A cookie would also go to every other port of 127.0.0.1."""
 
     port: int
-    public: PublicGate | None = None
     token: str = field(default_factory=_secret, repr=False)
     _one_use_token: str | None = field(default=None, repr=False)
 
@@ -37,16 +33,10 @@ class Guards:
     @web.middleware
     async def check_request(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         host = request.headers.get("Host", "")
-        is_local = host in (f"127.0.0.1:{self.port}", f"localhost:{self.port}")
         # Any other host name means DNS rebinding by another site.
-        if not (is_local or (self.public and host.lower() in self.public.hosts)):
-            raise web.HTTPForbidden(
-                text="This page is served only as 127.0.0.1 or localhost, or at its --public-url."
-            )
+        if host not in (f"127.0.0.1:{self.port}", f"localhost:{self.port}"):
+            raise web.HTTPForbidden(text="This page is served only as 127.0.0.1 or localhost.")
         token, _, path = request.raw_path.partition("?")[0].removeprefix("/").partition("/")
-        if self.public and not self._is_local_address(request, token, is_local=is_local):
-            request[ORIGIN] = self.public.origin
-            return await self.public.check_request(request, handler)
         request[ORIGIN] = f"http://{host}"
         # Browsers omit Origin only where another site could not read the response.
         origins = [None, f"http://{host}"]
@@ -60,16 +50,6 @@ class Guards:
             raise web.HTTPFound(f"/{self.token}/")
         if not secrets.compare_digest(given, self.token.encode()):
             raise web.HTTPForbidden(text="Open the whole address that `blitz ui` printed.")
+        if request.path == f"/{self.token}":
+            raise web.HTTPFound(f"/{self.token}/")
         return await handler(request)
-
-    def admits(self, request: web.Request) -> bool:
-        """Whether a request that has passed would still pass. A device may have been revoked since."""
-        return not self.public or request[ORIGIN] != self.public.origin or self.public.is_paired(request)
-
-    def _is_local_address(self, request: web.Request, token: str, *, is_local: bool) -> bool:
-        """The token opens nothing through the proxy. Some proxies put their target's name in Host."""
-        given = token.encode(errors="replace")
-        is_known = any(
-            secrets.compare_digest(given, each.encode()) for each in (self.token, self._one_use_token) if each
-        )
-        return is_local and is_known and not any(name in request.headers for name in _FORWARDING_HEADERS)

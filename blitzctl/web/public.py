@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from blitzctl.web.devices import Devices
-from blitzctl.web.documents import FRAME_SCRIPTS, pairing_page
+from blitzctl.web.documents import FRAME_SCRIPTS, ORIGIN, pairing_page
 
 _COOKIE = "__Host-blitz-device"
 # The longest that browsers keep one. Each visit renews it.
@@ -32,20 +32,29 @@ _BROWSERS = {
 class PublicGate:
     origin: str
     devices: Devices
+    port: int
+    """The proxy's target. The local address has another port, so its token opens nothing here."""
     _guesses: deque[float] = field(default_factory=lambda: deque(maxlen=_MAX_GUESSES))
     """When the last wrong codes came. They count together, since a proxy hides who sent each."""
 
     @property
     def hosts(self) -> set[str]:
-        """Some proxies pass the host without its port."""
+        """Some proxies pass the host without its port, and some put their target in its place."""
         url = urlsplit(self.origin)
         bare = url.netloc.removesuffix(f":{url.port}")
-        return {bare, f"{bare}:{url.port or 443}"}
+        return {bare, f"{bare}:{url.port or 443}", f"127.0.0.1:{self.port}", f"localhost:{self.port}"}
 
     def is_paired(self, request: web.Request) -> bool:
         return self.devices.knows(request.cookies.get(_COOKIE, ""))
 
-    async def check_request(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    @web.middleware
+    async def check_host(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.headers.get("Host", "").lower() not in self.hosts:
+            raise web.HTTPForbidden(text="This page is served only at its --public-url.")
+        request[ORIGIN] = self.origin
+        return await self._check_device(request, handler)
+
+    async def _check_device(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         path, origin = request.raw_path.partition("?")[0].removeprefix("/"), request.headers.get("Origin")
         # A browser always names its origin when it acts. A cookie alone comes with any site's request.
         acts = request.method != "GET" or "Upgrade" in request.headers or path == "api"

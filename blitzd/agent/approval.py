@@ -9,12 +9,12 @@ from functools import partial
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import CallDecided, ToolStarted
 from blitz.v1.types_pb2 import Decision
-from blitz.words import Mode, Verdict
+from blitz.words import Mode, Remember, Verdict
 from blitzd.agent.review import Reviewer
 from blitzd.core.effects import Effect, Execute, Read, UseServer, Write
 from blitzd.core.errors import RefusedError
 from blitzd.core.interfaces import Person, Preview
-from blitzd.core.rules import Rule
+from blitzd.core.rules import ALL_EDITS, Rule
 from blitzd.hooks.answers import Answer
 from blitzd.hooks.calls import CallHooks
 from blitzd.hooks.runner import Hooks
@@ -58,6 +58,8 @@ class Approver:
     gate: Gate
     remembered: Sequence[Rule]
     """The session's remembered approvals and the rules of the run's /commands, which grow as it goes on."""
+    from_above: Sequence[Rule]
+    """For a task, those of the session at the top of its tree."""
     reviewer: Reviewer
     hooks: Hooks
 
@@ -137,7 +139,10 @@ class Approver:
         return await asyncio.to_thread(judge)
 
     def _gate_now(self) -> Gate:
-        return replace(self.gate, rules=[*self.gate.rules, *self.remembered])
+        edits = (
+            rule for rule in self.from_above if str(rule) == ALL_EDITS and rule.source == Remember.SESSION
+        )
+        return replace(self.gate, rules=[*self.gate.rules, *self.remembered, *edits])
 
     def _record(self, call: ToolStarted, decision: Decision) -> Decision:
         self.log.append(CallDecided(call=call.call, tool=call.tool, decision=decision))

@@ -10,6 +10,9 @@ from blitzd.core.sites import SitePattern
 
 KINDS = ("shell", "read", "write", "web", "mcp", "agent", "skill")
 
+ALL_EDITS = "write"
+"""The rule that allows every edit of the workspace. In a session, it holds for its tasks too."""
+
 _SYNONYMS = {
     "bash": "shell",
     "run_shell_command": "shell",

@@ -43,7 +43,7 @@ class UndoService(UndoServiceServicer):
             return await uncancellable(rewinder.rewind(request.id, only, env))
         if only:
             raise UsageError(f"a rewind is taken back whole. Leave out --{only}.")
-        return await uncancellable(rewinder.take_back((await self.store.queries.session(request.id)).id, env))
+        return await uncancellable(rewinder.take_back(request.id, env))
 
     async def DiffWork(
         self, request: pb.DiffWorkRequest, context: Context

@@ -60,6 +60,8 @@ class WorktreeService(WorktreeServiceServicer):
         worktree = await self._finder.open(await self._finder.named(request.name, caller), caller)
         work = await worktree.work()
         diff = await worktree.diff(work, stat=request.stat, since_review=request.since_review)
+        if not request.stat:
+            self.reviews.note_shown(worktree, work)
         for text in text_in_parts(diff) if diff else [""]:
             yield pb.DiffWorktreeResponse(text=text, tree=work.tree)
 

@@ -58,7 +58,9 @@ def first_events(
     bodies += [message, *_notes_digest(node, config, store)]
     if spec.json_schema:
         bodies.append(MessageQueued(sender=Sender.BLITZ, text=schema_reminder(spec.json_schema)))
-    if reminder := mode_reminder(session.progress.last_mode, mode, can_leave=ExitPlanMode in config.tools):
+    if reminder := mode_reminder(
+        session.conversation.last_mode, mode, can_leave=ExitPlanMode in config.tools
+    ):
         bodies.append(MessageQueued(sender=Sender.BLITZ, text=reminder))
     return bodies
 

@@ -15,24 +15,22 @@ from blitz.words import Decider, Outcome, Reason, Remember, RequestKind, Sender,
 from blitzd.core.errors import RefusedError, parse_enum
 from blitzd.core.events import Body, now
 from blitzd.core.interfaces import Preview, PreviewFormat
-from blitzd.runs.lifecycle import Activity, LiveRun
-from blitzd.store.journal import RunLog
+from blitzd.core.rules import ALL_EDITS
+from blitzd.runs.lifecycle import LiveRun
+from blitzd.runs.tree import RunNode
 from blitzd.store.store import Store
-
-_ALL_EDITS = "write"
 
 
 @dataclass(frozen=True)
 class _Waiter:
-    log: RunLog
-    activity: Activity
+    run: LiveRun
     answer: asyncio.Future[RequestClosed]
 
     def close(self, closed: RequestClosed, *more: Body, idempotency_key: str = "") -> asyncio.Future[None]:
-        with self.log.journal.transaction():
+        with self.run.log.journal.transaction():
             self.answer.set_result(closed)
-            stored = self.log.append(closed, *more, idempotency_key=idempotency_key)
-            self.activity.proceed()
+            stored = self.run.log.append(closed, *more, idempotency_key=idempotency_key)
+            self.run.activity.proceed()
         return stored
 
 
@@ -44,9 +42,9 @@ class Inbox:
     def __len__(self) -> int:
         return len(self._waiters)
 
-    async def ask(self, request: Request, log: RunLog, activity: Activity) -> RequestClosed:
+    async def ask(self, request: Request, live: LiveRun) -> RequestClosed:
         """Open a request, and wait until it is answered and the run may go on."""
-        run = log.run
+        run, log = live.log.run, live.log
         request.MergeFrom(
             Request(
                 id=self._store.new_id("req"),
@@ -59,24 +57,24 @@ class Inbox:
         )
         with log.journal.transaction():
             log.append(RequestOpened(request=request))
-            activity.pause(Reason(request.kind))
-        return await self.attend(request.id, log, activity)
+            live.activity.pause(Reason(request.kind))
+        return await self.attend(request.id, live)
 
     async def review(self, run: LiveRun, request: Request) -> RequestClosed:
         """Ask for an approval that no tool is behind. One with the same `call` is asked only once."""
         if earlier := run.session.approvals.answers.get((request.call, RequestKind.APPROVAL)):
             return earlier[1]
         request.kind = RequestKind.APPROVAL
-        return await self.ask(request, run.log, run.activity)
+        return await self.ask(request, run)
 
-    async def attend(self, request: str, log: RunLog, activity: Activity) -> RequestClosed:
+    async def attend(self, request: str, run: LiveRun) -> RequestClosed:
         """Wait for the answer to an open request."""
-        self._waiters[request] = waiter = _Waiter(log, activity, asyncio.get_running_loop().create_future())
+        self._waiters[request] = waiter = _Waiter(run, asyncio.get_running_loop().create_future())
         try:
             closed = await waiter.answer
         finally:
             del self._waiters[request]
-        await activity.running()
+        await run.activity.running()
         return closed
 
     async def answer(self, answer: AnswerRequestRequest) -> list[str]:
@@ -94,18 +92,24 @@ class Inbox:
         said = [MessageQueued(sender=Sender.USER, text=text)] if is_message else []
         with self._store.database.transaction():
             stored = waiter.close(closed, *remembered, *said, idempotency_key=answer.idempotency_key)
-            settled = self._settle(request, remembered[0]) if remembered else []
+            node = waiter.run.node
+            if answer.remember == Remember.EDITS and node.parent:
+                node.root.note(*remembered)
+            settled = self._settle(node, remembered[0]) if remembered else []
         await stored
         return settled
 
-    def _settle(self, answered: Request, added: RulesAdded) -> list[str]:
+    def _settle(self, answered: RunNode, added: RulesAdded) -> list[str]:
         settled = []
         for name, waiter in list(self._waiters.items()):
-            other = waiter.log.journal.records.open_requests.get(name)
+            other = waiter.run.log.journal.records.open_requests.get(name)
             if other is None or waiter.answer.done() or not _covers(added.allow, other):
                 continue
-            is_here = other.session == answered.session
-            if is_here or (added.remember == Remember.ALWAYS and other.workspace == answered.workspace):
+            node = waiter.run.node
+            is_here = node.session is answered.session or (
+                ALL_EDITS in added.allow and node.root.session is answered.root.session
+            )
+            if is_here or (added.remember == Remember.ALWAYS and other.workspace == answered.run.workspace):
                 # Another session's live run has read its settings already.
                 waiter.close(
                     RequestClosed(request=name, outcome=Outcome.APPROVED), *([] if is_here else [added])
@@ -121,7 +125,7 @@ class Inbox:
     def approve_all(self, call: str) -> None:
         """Approve each waiting request that has this `call`."""
         for request, waiter in list(self._waiters.items()):
-            if (asked := waiter.log.journal.records.open_requests.get(request)) and asked.call == call:
+            if (asked := waiter.run.log.journal.records.open_requests.get(request)) and asked.call == call:
                 self.approve(request)
 
 
@@ -135,15 +139,13 @@ def _remembered(request: Request, answer: AnswerRequestRequest) -> list[RulesAdd
     if (span := parse_enum(Remember, answer.remember)) is not Remember.EDITS:
         return [RulesAdded(allow=request.rules, remember=span, request=request.id)]
     if not request.is_edit:
-        raise UsageError(
-            f"{request.id} is more than an edit of the workspace's files. Approve it without --edits."
-        )
-    return [RulesAdded(allow=[_ALL_EDITS], remember=Remember.SESSION, request=request.id)]
+        raise UsageError(f"{request.id} is more than an edit of the workspace's files. Approve it by itself.")
+    return [RulesAdded(allow=[ALL_EDITS], remember=Remember.SESSION, request=request.id)]
 
 
 def _covers(allowed: Sequence[str], request: Request) -> bool:
     """A request's rules are all that it needs, and a rule covers its own offline form."""
-    if request.is_edit and _ALL_EDITS in allowed:
+    if request.is_edit and ALL_EDITS in allowed:
         return True
     return bool(request.rules) and all(
         rule in allowed or rule.removesuffix(" offline") in allowed for rule in request.rules
@@ -217,7 +219,7 @@ class InboxPerson:
         kind = "permission_prompt" if request.kind == RequestKind.APPROVAL else "elicitation_dialog"
         hooks, said = self.run.hooks, f"{self.run.id} asks: {request.summary}"
         async with hooks.notifying(kind, said) if hooks else nullcontext():
-            return await self.inbox.ask(request, self.run.log, self.run.activity)
+            return await self.inbox.ask(request, self.run)
 
 
 def _decision(closed: RequestClosed) -> Decision:

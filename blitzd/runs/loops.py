@@ -74,6 +74,7 @@ class LoopBuilder:
             partial(InboxPerson, self.inbox, run),
             checkout.gate,
             run.session.approvals.remembered,
+            run.node.root.session.approvals.remembered if run.node.parent else (),
             Reviewer(config.reviewer, hasty, run.node.root.session.transcript),
             hooks,
         )

@@ -188,7 +188,7 @@ class Recovery:
         with self.wanted_keys.claim({each.fingerprint for each in (*saved.needs, *saved.spares)}) as claim:
             # The answer is logged, and the call that asked finds it there.
             for request in list(run.session.journal.records.open_requests):
-                await self.inbox.attend(request, run.log, run.activity)
+                await self.inbox.attend(request, run)
             _require_workspace(run)
             regained = await regain(saved.needs, saved.spares, claim, self.keys, partial(_wait_for_keys, run))
         if lost := [name for name in saved.lost if name not in regained]:

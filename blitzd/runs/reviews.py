@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from blitz.errors import BlitzError, UsageError
 from blitz.text import one_line, sendable
@@ -15,6 +15,7 @@ from blitzd.runs.admission import Admission, Admitted, Submission
 from blitzd.runs.messages import PreparedMessage
 from blitzd.runs.spec import for_message
 from blitzd.worktrees.manager import Worktrees
+from blitzd.worktrees.worktree import Work, Worktree
 
 _MAX_COMMENTS = 500
 _OPENING = "I have reviewed your changes. Revise them to answer each point, and say what you did about it."
@@ -24,6 +25,11 @@ _OPENING = "I have reviewed your changes. Revise them to answer each point, and 
 class Reviews:
     admission: Admission
     worktrees: Worktrees
+    _shown: dict[str, Work] = field(default_factory=dict)
+    """A worktree's path -> its work when its diff was last read."""
+
+    def note_shown(self, worktree: Worktree, work: Work) -> None:
+        self._shown[worktree.checkout.path] = work
 
     async def submit(self, review: ReviewWorktreeRequest, caller: Caller) -> Admitted:
         message = PreparedMessage(
@@ -35,12 +41,10 @@ class Reviews:
             found.require(review.seen)
         session = await self.admission.store.queries.session(entry.run)
         asked = Submission(for_message(SendMessageRequest()), caller, message, review.idempotency_key)
-        admitted = await self.admission.send(session.id, asked)
-        await found.worktree.mark_reviewed(found.work)
-        return admitted
+        return await _marked(await self.admission.send(session.id, asked), found.worktree, found.work)
 
     async def send(self, session: str, asked: Submission) -> Admitted:
-        """A message to an idle worktree counts as a review of its work, unless it is part of a chat."""
+        """Outside a chat, a message is a review of the diff that was last read, or else of the first work."""
         queries = self.admission.store.queries
         runs = () if asked.spec.interactive else (await queries.session(session)).runs
         latest = await queries.find_run(runs[-1]) if runs else None
@@ -50,11 +54,22 @@ class Reviews:
             # The run that the message starts will say what is wrong with its worktree.
             with suppress(BlitzError):
                 worktree = await self.worktrees.open(entry.checkout, asked.caller.env)
-                seen = worktree, await worktree.work()
+                if work := self._shown.get(path):
+                    seen = worktree, work
+                elif not await worktree.repository.commit_of(worktree.reviewed_ref):
+                    seen = worktree, await worktree.work()
         admitted = await self.admission.send(session, asked)
-        if seen:
-            await seen[0].mark_reviewed(seen[1])
-        return admitted
+        return await _marked(admitted, *seen) if seen else admitted
+
+
+async def _marked(sent: Admitted, worktree: Worktree, work: Work) -> Admitted:
+    try:
+        await worktree.mark_reviewed(work)
+    except BlitzError as error:
+        return replace(
+            sent, warnings=[*sent.warnings, sendable(f"It was sent, but is not noted as a review: {error}")]
+        )
+    return sent
 
 
 def review_text(comments: Sequence[LineComment], general: str) -> str:

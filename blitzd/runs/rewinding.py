@@ -1,5 +1,6 @@
 """Taking a session back to before one of its prompts, and taking that back in its turn."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,10 @@ from blitzd.sessions.conversation import Conversation, hidden_spans, is_hidden
 from blitzd.sessions.sessions import Session, Sessions
 from blitzd.undo.undoer import Undoer
 
-_FILES_KEPT = "The user took back the later part of this conversation, and kept its changes to: {files}."
+_FILES_DIFFER = (
+    "The user has rewound this conversation, and these files are not as it leaves them: {files}. "
+    "Read them again before you rely on them."
+)
 
 
 @dataclass(frozen=True)
@@ -28,45 +32,53 @@ class Rewinder:
         if run.id != run_id or not run.agent or run.parent:
             raise UsageError(f"{run_id} is no prompt of yours. See `blitz rewind {run.root or run.session}`.")
         if run.rewound and only is not Rewind.FILES:
-            raise ConflictError(f"{run.id} has been rewound already. To get it back, add --back.")
+            raise ConflictError(
+                f"{run.id} has been rewound already. To get it back: blitz rewind {run.id} --back"
+            )
         async with self.sessions.hold(run.session) as session:
             _require_idle(session)
             starts, step = (
                 await self._starts(session),
                 ev.SessionRewound(before=run.id, from_seq=session.journal.seq),
             )
-        later = [session.journal.records.runs[name] for name, seq in starts.items() if seq >= starts[run.id]]
-        changed = [
-            each for each in reversed(later) if (each.changed_files or each.undoable) and not each.undone
-        ]
+        changed = _changed_since(session, starts, starts[run.id] - 1)
         if only is not Rewind.FILES:
             step.to_seq = starts[run.id] - 1
         if only is not Rewind.CONVERSATION:
-            step.undone.extend(each.id for each in changed)
-        kept = [] if step.undone else sorted({path for each in changed for path in each.changed_files})
-        response = await self._take(session, step, env, kept)
+            step.undone.extend(changed)
+        if only is Rewind.FILES and not changed:
+            return RewindSessionResponse(session=session.id, rewound=step, prompt=run.prompt)
+        response = await self._take(session, step, env)
         response.prompt = run.prompt
         return response
 
-    async def take_back(self, session_id: str, env: Mapping[str, str]) -> RewindSessionResponse:
-        async with self.sessions.hold(session_id) as session:
+    async def take_back(self, reference: str, env: Mapping[str, str]) -> RewindSessionResponse:
+        """Make the session as it was before a rewind. Prompts that came since are rewound in their turn."""
+        async with self.sessions.hold((await self.sessions.queries.session(reference)).id) as session:
             _require_idle(session)
             step, runs = ev.SessionRewound(from_seq=session.journal.seq), session.journal.records.runs
-            rewinds = await self.sessions.queries.rewinds(session_id)
-        # A fork's copy of a rewind is about runs that are not its own.
-        last = rewinds[-1].session_rewound if rewinds else None
-        if last is None or not runs.keys() >= {*last.hidden, *last.shown, *last.undone, *last.redone}:
-            raise ConflictError(f"{session_id} has had no rewind to take back.")
-        if last.HasField("to_seq"):
-            step.to_seq = last.from_seq
-        step.undone.extend(run for run in reversed(last.redone) if not runs[run].undone)
-        step.redone.extend(run for run in reversed(last.undone) if runs[run].undone)
-        return await self._take(session, step, env, [])
+            starts, own = await self._starts(session), session.journal.records.copied_through
+            logged = [each for each in await self.sessions.queries.rewinds(session.id) if each.seq > own]
+        wanted = reference if reference in runs and runs[reference].rewound else ""
+        if not (steps := _to_take_back([each.session_rewound for each in logged], wanted)):
+            raise ConflictError(f"{session.id} has no rewind to take back.")
+        step.back_to_seq, was_undone, later = steps[0].from_seq, dict[str, bool](), []
+        for each in reversed(steps):
+            was_undone |= dict.fromkeys(each.undone, False) | dict.fromkeys(each.redone, True)
+        if any(each.HasField("to_seq") for each in steps):
+            step.to_seq = step.back_to_seq
+            later = _changed_since(session, starts, step.to_seq) if was_undone else []
+        older = [name for name in starts if starts[name] <= step.back_to_seq and name in was_undone]
+        step.undone.extend(
+            [*later, *(name for name in older[::-1] if was_undone[name] and not runs[name].undone)]
+        )
+        step.redone.extend(name for name in older if runs[name].undone and not was_undone[name])
+        return await self._take(session, step, env)
 
     async def _take(
-        self, session: Session, step: ev.SessionRewound, env: Mapping[str, str], kept: Sequence[str]
+        self, session: Session, step: ev.SessionRewound, env: Mapping[str, str]
     ) -> RewindSessionResponse:
-        """The files first, since only they can refuse. `kept` are changed files that stay as they are."""
+        """The files first, since only they can refuse."""
         response, reversed_so_far = RewindSessionResponse(session=session.id), list[Run]()
         try:
             for run in (session.journal.records.runs[name] for name in (*step.undone, *step.redone)):
@@ -76,7 +88,7 @@ class Rewinder:
                 response.warnings.extend(set(done.warnings).difference(response.warnings))
             async with self.sessions.hold(session.id):
                 _require_idle(session)
-                await self._log(session, step, kept)
+                await self._log(session, step)
         except BlitzError:
             for run in reversed(reversed_so_far):
                 await self.undoer.undo(run, env, dry_run=False)
@@ -85,27 +97,34 @@ class Rewinder:
         response.rewound.CopyFrom(step)
         return response
 
-    async def _log(self, session: Session, step: ev.SessionRewound, kept: Sequence[str]) -> None:
-        journal, queries = session.journal, self.sessions.queries
-        if step.HasField("to_seq"):
-            starts, rewinds = await self._starts(session), await queries.rewinds(session.id)
-            # Its span is left open, so that it also hides what is logged while the log is read.
-            rewinds.append(make_event(step, session=session.id, run=None, seq=2**62))
-            conversation, spans = Conversation(rewinds), hidden_spans(rewinds)
-            async for event in queries.whole_log(session.id):
-                conversation.apply(body_of(event), event)
-            for name, seq in starts.items():
-                if is_hidden(seq, spans) != journal.records.runs[name].rewound:
-                    (step.hidden if is_hidden(seq, spans) else step.shown).append(name)
-            conversation.reopen()
-            session.go_on_with(conversation)
-        with journal.transaction():
-            journal.append(step)
-            if kept:
-                session.tell_model(
-                    ev.MessageQueued(sender=Sender.BLITZ, text=_FILES_KEPT.format(files=some_of(kept)))
-                )
-        await journal.flush()
+    async def _log(self, session: Session, step: ev.SessionRewound) -> None:
+        news = await self._move_conversation(session, step) if step.HasField("to_seq") else []
+        with session.journal.transaction():
+            stored = session.journal.append(step)
+            for text in news:
+                session.tell_model(ev.MessageQueued(sender=Sender.BLITZ, text=text))
+        await stored
+
+    async def _move_conversation(self, session: Session, step: ev.SessionRewound) -> list[str]:
+        """Completes `step`. Returns what the model must be told, where the files are not as it last heard."""
+        queries, runs = self.sessions.queries, session.journal.records.runs
+        starts, rewinds = await self._starts(session), await queries.rewinds(session.id)
+        # Its span is left open, so that it also hides what is logged while the log is read.
+        rewinds.append(make_event(step, session=session.id, run=None, seq=2**62))
+        conversation, spans, told_undone = Conversation(rewinds), hidden_spans(rewinds), {}
+        async for event in queries.whole_log(session.id):
+            conversation.apply(body_of(event), event)
+            if event.HasField("run_undone") and not is_hidden(event.seq, spans):
+                told_undone[event.run] = not event.run_undone.redo
+        conversation.reopen()
+        session.go_on_with(conversation)
+        differing = set[str]()
+        for name, seq in starts.items():
+            if (is_gone := is_hidden(seq, spans)) != runs[name].rewound:
+                (step.hidden if is_gone else step.shown).append(name)
+            if runs[name].undone != (is_gone or told_undone.get(name, False)):
+                differing.update(runs[name].changed_files)
+        return [_FILES_DIFFER.format(files=some_of(sorted(differing)))] if differing else []
 
     async def _starts(self, session: Session) -> dict[str, int]:
         """Each of the session's own runs -> the seq of its first event."""
@@ -115,6 +134,24 @@ class Rewinder:
             async for event in self.sessions.queries.whole_log(session.id)
             if event.HasField("run_created") and event.run in session.journal.records.runs
         }
+
+
+def _changed_since(session: Session, starts: Mapping[str, int], seq: int) -> list[str]:
+    """The runs that began after that event and whose changes stand, the last first."""
+    later = (session.journal.records.runs[name] for name in reversed(list(starts)) if starts[name] > seq)
+    return [run.id for run in later if (run.changed_files or run.undoable) and not run.undone]
+
+
+def _to_take_back(steps: Sequence[ev.SessionRewound], hidden_run: str) -> Sequence[ev.SessionRewound]:
+    """The steps from the one that last hid this run on or, with no run, from the last rewind that stands."""
+    taken_back_from = math.inf
+    for at, step in reversed(list(enumerate(steps))):
+        stands = step.from_seq < taken_back_from
+        if hidden_run in step.hidden if hidden_run else stands and step.before:
+            return steps[at:]
+        if stands and not step.before:
+            taken_back_from = step.back_to_seq
+    return []
 
 
 def _require_idle(session: Session) -> None:

@@ -14,6 +14,9 @@ class Conversation:
     def __init__(self, rewinds: Sequence[Event] = ()) -> None:
         self.transcript = Transcript()
         self.seen = SeenFiles()
+        self.last_mode = ""
+        """The permission mode when its last run ended, and so as the model last heard of it."""
+        self._mode = ""
         self._hidden = hidden_spans(rewinds)
 
     def reopen(self) -> None:
@@ -21,8 +24,11 @@ class Conversation:
         self._hidden = []
 
     def apply(self, body: Body | None, event: Event) -> None:
+        self._mode = event.mode_changed.permission_mode or self._mode
         if is_hidden(event.seq, self._hidden):
             return
+        if event.HasField("run_ended"):
+            self.last_mode = self._mode
         if event.session_rewound.HasField("to_seq"):
             self.transcript.undelivered.clear()
         self.transcript.apply(body, event)

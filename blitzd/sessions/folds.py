@@ -70,9 +70,6 @@ class RunProgress:
     """The latest run that was given a user's message, which a compaction is not."""
     last_state: str = ""
     """How the last run ended, in a fork too."""
-    last_mode: str = ""
-    """The permission mode when the last run ended, and so as the model last heard of it."""
-    _mode: str = ""
 
     def apply(self, body: Body | None, event: ev.Event) -> None:
         match body:
@@ -90,10 +87,8 @@ class RunProgress:
                 self.has_replied |= body.finish not in NOT_A_TURN
             case ev.MessageQueued(sender=Sender.USER):
                 self.last_prompted = event.run
-            case ev.ModeChanged():
-                self._mode = body.permission_mode
             case ev.RunEnded():
-                self.last_mode, self.last_state = self._mode, body.state
+                self.last_state = body.state
 
 
 @dataclass

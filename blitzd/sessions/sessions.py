@@ -40,7 +40,7 @@ class Session:
     ) -> None:
         """`journal` must not have folded any event yet. `rewinds` are those that it is about to fold."""
         self.journal = journal
-        self._conversation = journal.add_fold(Conversation(rewinds))
+        self.conversation = journal.add_fold(Conversation(rewinds))
         self.config = journal.add_fold(SessionConfig())
         self.progress = journal.add_fold(RunProgress())
         self.tasks = journal.add_fold(SessionTasks())
@@ -74,16 +74,16 @@ class Session:
             self.journal.append(MessagesDelivered(messages=[self.journal.seq]), run=run)
 
     def go_on_with(self, conversation: Conversation) -> None:
-        self.journal.remove_fold(self._conversation)
-        self._conversation = self.journal.add_fold(conversation)
+        self.journal.remove_fold(self.conversation)
+        self.conversation = self.journal.add_fold(conversation)
 
     @property
     def transcript(self) -> Transcript:
-        return self._conversation.transcript
+        return self.conversation.transcript
 
     @property
     def seen(self) -> SeenFiles:
-        return self._conversation.seen
+        return self.conversation.seen
 
     @property
     def id(self) -> str:

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from blitz.text import sendable
-from blitz.v1.events_pb2 import CommandFinished, CommandStarted, MessageQueued
+from blitz.v1.events_pb2 import Attachment, CommandFinished, CommandStarted, MessageQueued
 from blitz.words import USERS_COMMAND, Sender
 from blitzd.agent.transcript import without_middle
 from blitzd.core.caller import Caller
@@ -32,10 +32,14 @@ async def add_users_command(session: Session, ran: CommandFinished, caller: Call
     finished = CommandFinished(
         purpose=USERS_COMMAND, command=line, passed=ran.passed, brief=ran.brief[:80], output=output
     )
-    text = f"The user ran a command ({finished.brief}):\n$ {line}\n{output}"
+    # As an attachment, since what a command prints is data and not Blitz's own word.
+    text, ran_as_data = (
+        f"The user ran a command ({finished.brief}).",
+        Attachment(path="command", text=f"$ {line}\n{output}"),
+    )
     with session.journal.transaction():
         stored = session.journal.append(
             CommandStarted(purpose=USERS_COMMAND, command=line), finished, idempotency_key=key
         )
-        session.tell_model(MessageQueued(sender=Sender.BLITZ, text=text))
+        session.tell_model(MessageQueued(sender=Sender.BLITZ, text=text, attachments=[ran_as_data]))
     await stored

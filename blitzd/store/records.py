@@ -20,7 +20,8 @@ class Records:
         self.runs: dict[str, Run] = {}
         self.open_requests: dict[str, Request] = {}
         self.permission_mode = ""
-        self._copied_through = 0
+        self.copied_through = 0
+        """In a fork, the last event that is a copy."""
 
     @property
     def latest_run(self) -> Run:
@@ -31,12 +32,12 @@ class Records:
         """Fold in one event, and return the records that it changed."""
         if event.HasField("mode_changed"):
             self.permission_mode = event.mode_changed.permission_mode
-        if event.seq <= self._copied_through:
+        if event.seq <= self.copied_through:
             self.session.title = self.session.title or _title(event.run_created)
             return [self.session]
         match body := body_of(event):
             case ev.SessionCreated():
-                self._copied_through = body.fork.through_seq
+                self.copied_through = body.fork.through_seq
                 self.session = Session(
                     id=event.session,
                     name=body.name or None,

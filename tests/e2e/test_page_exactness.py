@@ -216,9 +216,9 @@ async def test_an_answer_outlasts_a_change_of_view_and_the_box_answers_and_takes
         await expect(box(page, "Your message")).to_have_attribute(
             "placeholder", f"Answer {(await blitz.request(run.id)).id}"
         )
-        await send("SQLite")
+        await send("/tmp")
         await blitz.end(run.id)
-        assert "SQLite" in model.requests[1].results[-1]
+        assert "/tmp" in model.requests[1].results[-1]
 
         await send("!echo $((6 * 7))")
         await expect(page.get_by_label("Output", exact=True)).to_have_text("42")
@@ -268,7 +268,7 @@ async def test_the_board_leads_with_what_needs_a_person_filters_and_lands_many(f
         await page.get_by_label("All that passed").check()
         await expect(page.get_by_label(f"Select {cheat.id}")).not_to_be_checked()
         Path(fee.worktree, "unseen").touch()
-        await button(page, "Land 2 changes").click()
+        await button(page, "Land 2 changes on main").click()
         await expect(page.get_by_role("alert")).to_contain_text(f"{fee.id} is left")
         await expect(
             page.get_by_role("region", name="Landing queue").get_by_role("listitem")
@@ -356,3 +356,23 @@ async def test_rounded_costs_add_up_to_their_total(fresh, model):
         await expect(page.get_by_role("table", name="By model").locator(".cost")).to_have_text(
             ["$0.02", "$0.01", "$0.01"]
         )
+
+
+async def test_a_message_begun_before_a_question_does_not_answer_it_and_merge_opens_the_review(
+    blitz, shop, model
+):
+    asked = asyncio.Event()
+    model.script(held(call("ask_user_question", question="Drop the table?"), asked), say("Kept."))
+    run = await shop.start("touch a", check=None)
+    async with open_page(blitz, f"runs/{run.id}") as page:
+        await box(page, "Your message").fill("yes, and use tabs")
+        asked.set()
+        await page.reload()
+        await expect(page.get_by_text("it is no answer")).to_be_visible()
+        await box(page, "Your message").press("Enter")
+        await expect(page.get_by_text("Not read yet")).to_be_visible()
+        await button(page, "Decline").click()
+        await expect(page.get_by_text("Kept.")).to_be_visible()
+        await box(page, "Your message").fill("/merge")
+        await box(page, "Your message").press("Enter")
+        await expect(page.get_by_role("heading", name=f"Review {run.id}")).to_be_visible()

@@ -13,6 +13,7 @@ from yarl import URL
 from blitz.errors import UsageError
 from blitzctl.web.devices import public_origin
 from tests.support.model_server import say
+from tests.support.nginx import free_port
 from tests.support.page import serving
 
 PATHS = ["", "app.js", "diagram.html", "api", "picture/run-1?path=a.png", "media/s-1/1/0"]
@@ -164,8 +165,10 @@ async def test_the_public_address_needs_a_paired_device_and_its_own_host_and_ori
     async def new_code():
         return (await fresh.cli("ui", "pair")).out.strip().partition("#")[2]
 
-    async with serving(fresh, "--public-url", f"{origin.upper()}/", "--port", "0") as address:
-        root, code = URL(address).origin(), await new_code()
+    async with serving(
+        fresh, "--public-url", f"{origin.upper()}/", "--port", str(port := free_port())
+    ) as address:
+        root, code = f"http://127.0.0.1:{port}", await new_code()
         assert (await pair(code, Origin="https://shop.test"))[0] == 403
         given = (await pair(f" {code.lower()} "))[1]
         assert all(word in given for word in ("__Host-", "Secure", "HttpOnly", "SameSite=Lax"))
@@ -174,7 +177,7 @@ async def test_the_public_address_needs_a_paired_device_and_its_own_host_and_ori
         for path in PATHS:
             assert await status(http, f"{root}/{path}", **own) == 403
             assert await status(http, address + path, **own) == 403
-            assert await status(http, address + path, **{"X-Forwarded-For": "192.0.2.1"}) == 403
+            assert await status(http, root + URL(address).path + path) == 403
             for wrong in ({"Host": "shop.test"}, {"Origin": "https://blitz.test"}, {"Origin": "null"}):
                 assert await status(http, f"{root}/{path}", **paired | wrong) == 403
         assert await status(http, f"{root}/api", Host="blitz.test", Cookie=paired["Cookie"]) == 403

@@ -10,7 +10,7 @@ import pytest
 from blitz.errors import ConflictError
 from blitz.v1 import worktree_service_pb2 as pb
 from blitz.v1.landing_service_pb2 import StartLandingsRequest
-from tests.support.replies import call, calls, say
+from tests.support.replies import call, calls, delegate, say
 from tests.support.shop import feature
 
 
@@ -53,6 +53,8 @@ async def test_the_diff_since_a_review_has_neither_the_earlier_work_nor_the_user
     shop.commit("echo mine > mine")
     shop.revisions["echo first"] = f"git merge -q {shop.sh('git rev-parse HEAD')}; echo second > second"
     await blitz.end((await blitz.send(run.id, "Add another.")).id)
+    shop.revisions.clear()
+    await blitz.end((await blitz.send(run.id, "Are you done?")).id)
 
     since = (await blitz.cli("worktrees", "diff", run.id, "--since-review")).out
     whole = (await blitz.cli("worktrees", "diff", run.id)).out
@@ -153,3 +155,18 @@ async def test_a_forwarded_port_leads_into_the_sandbox_until_ctrl_c(blitz, model
     assert (forward.returncode, (await blitz.get(run.id)).state) == (0, "waiting")
     await blitz.stop(run.id)
     assert "no sandboxed network" in (await blitz.cli("forward", run.id, "8123")).err
+
+
+async def test_all_edits_hold_for_the_whole_session_though_a_task_asked(blitz, model):
+    blitz.agent("writer", "tools: [create_file]")
+
+    writes = [
+        each
+        for name in "ab"
+        for each in (delegate(name, "writer"), call("create_file", path=name, content="x"), say("Made."))
+    ]
+    model.script(*writes, call("create_file", path="c", content="x"), say("Done."))
+    run = await blitz.start(mode="default")
+    await blitz.answer((await blitz.request(run.id)).id, remember="edits")
+
+    assert (await blitz.end(run.id)).changed_files == ["a", "b", "c"]

@@ -107,3 +107,23 @@ def test_a_refused_change_leaves_the_file(disk, front, arguments, error, cause):
 
 def test_python_names_every_key_that_can_be_set():
     assert set(AgentKeys.__annotations__) == set(SETTABLE)
+
+
+@pytest.mark.parametrize(
+    ("old", "tools", "new"),
+    [
+        (
+            "[\n  grep, # a\n  glob,\n  # b\n  read_file, # c\n]",
+            "grep, read_file",
+            "[\n  grep, # a\n  # b\n  read_file, # c\n]",
+        ),
+        ("[grep, # a\n  glob] # b", "grep", "[grep, # a\n  ] # b"),
+        ("\n- workspace\n# a\n- todo # b", "grep, glob, todo", "\n- grep\n- glob\n# a\n- todo # b"),
+        ("\n  - grep, glob # a\n  # b\n  - todo", "grep, todo", "\n  - grep # a\n  # b\n  - todo"),
+        ("# a\n  # b\n  - grep", "", "[] # a\n  # b"),
+    ],
+)
+def test_the_comments_of_other_lines_stay_in_any_shape_of_list(disk, old, tools, new):
+    path = disk.write("blitz/agents/a.md", f"---\ntools: {old}\n---\nWork.\n".replace(" \n", "\n"))
+    change(disk, tools=tools)
+    assert path.read_text() == f"---\ntools: {new}\n---\nWork.\n".replace(" \n", "\n")

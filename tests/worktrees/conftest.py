@@ -21,6 +21,7 @@ from blitzd.runs.budget import Budget
 from blitzd.runs.config import Preparer
 from blitzd.runs.landings import Landings
 from blitzd.runs.lifecycle import Drivers
+from blitzd.runs.reviews import Reviews
 from blitzd.runs.scheduler import Scheduler
 from blitzd.runs.slots import Timekeeper
 from blitzd.sessions.sessions import Sessions
@@ -80,7 +81,13 @@ class Shop:
         )
         drivers.add(Merge(admission, self.worktrees, merger), when=lambda *_: True)
         self.service = WorktreeService(
-            self.worktrees, merger, store, admission, None, Landings(admission, self.worktrees, None), None
+            self.worktrees,
+            merger,
+            store,
+            admission,
+            None,
+            Landings(admission, self.worktrees, None),
+            Reviews(admission, self.worktrees),
         )
 
     def sh(self, command, within=None):

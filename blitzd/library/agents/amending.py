@@ -10,6 +10,7 @@ from typing import Any
 
 from blitz.errors import UsageError
 from blitz.text import one_line
+from blitzd.library.agents.list_lines import with_items
 from blitzd.library.agents.parsing import KNOWN_KEYS, SYNONYMS, canonical, is_key
 from blitzd.library.agents.tool_lists import split_list
 from blitzd.library.front_matter import Entry, UnreadableError, decode, has_front_matter, split
@@ -22,8 +23,6 @@ SETTABLE = [key for key in KNOWN_KEYS if key not in (*SYNONYMS, "name", "custom_
 _LISTS = ("tools", "disallowed_tools", "delegate_tools", "skills", "env_allowlist")
 _PROSE = ("description", "display_name")
 _LINE = re.compile(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+")
-_ITEM_LINE = re.compile(r"(?P<dash> *- +)(?P<name>.+?)(?:,? +#.*|,)?")
-_PLAIN = re.compile(r"[A-Za-z_](?:[^:#]|:(?=\S))*")
 _NO_VALUE = re.compile(r"#|\s*$")
 # Only the flags and numbers that YAML writes back exactly as they were typed.
 _FLAG_OR_NUMBER = re.compile(r"true|false|(0|[1-9]\d{0,17})(\.\d{0,3}[1-9]|\.0)?")
@@ -156,7 +155,7 @@ def _holds(values: Mapping[str, object], key: str, value: Value) -> bool:
 
 def _entry(spelling: str, value: str | list[str], old: str) -> str:
     """One key as YAML, with the comments and style of its `old` lines if those are YAML."""
-    if isinstance(value, list) and value and (lines := _list_lines(value, old)):
+    if isinstance(value, list) and (lines := with_items(old, value)):
         return lines
     # ruamel keeps comments, which PyYAML can't, but it is too slow to use for each prompt.
     from ruamel.yaml import YAML
@@ -176,26 +175,6 @@ def _entry(spelling: str, value: str | list[str], old: str) -> str:
     mapping[spelling] = _styled(value, mapping.get(spelling), is_prose=canonical(spelling) in _PROSE)
     writer.dump(mapping, written := io.StringIO())
     return written.getvalue()
-
-
-def _list_lines(items: Sequence[str], old: str) -> str | None:
-    """A list that has an item on each line, with only the lines of the changed items changed."""
-    first, *lines = old.splitlines() or [""]
-    found = [_ITEM_LINE.fullmatch(line) for line in lines]
-    if not any(found) or not all(
-        item or _NO_VALUE.match(line.strip()) for item, line in zip(found, lines, strict=True)
-    ):
-        return None
-    names = [item["name"].strip("'\"") if item else None for item in found]
-    kept = [name for name in names if name in items]
-    if kept != list(items[: len(kept)]):
-        return None
-    dash, last = next((item["dash"], n) for n, item in reversed(list(enumerate(found))) if item)
-    rows = [[line] if name is None or name in items else [] for name, line in zip(names, lines, strict=True)]
-    rows[last] += [
-        dash + (item if _PLAIN.fullmatch(item) else json.dumps(item)) for item in items[len(kept) :]
-    ]
-    return "".join(f"{line}\n" for line in (first, *(line for row in rows for line in row)))
 
 
 def _styled(value: str | list[str], old: Any, *, is_prose: bool) -> object:

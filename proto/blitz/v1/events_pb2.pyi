@@ -1839,6 +1839,7 @@ class SessionRewound(_message.Message):
     TO_SEQ_FIELD_NUMBER: _builtins.int
     FROM_SEQ_FIELD_NUMBER: _builtins.int
     BEFORE_FIELD_NUMBER: _builtins.int
+    BACK_TO_SEQ_FIELD_NUMBER: _builtins.int
     HIDDEN_FIELD_NUMBER: _builtins.int
     SHOWN_FIELD_NUMBER: _builtins.int
     UNDONE_FIELD_NUMBER: _builtins.int
@@ -1848,7 +1849,9 @@ class SessionRewound(_message.Message):
     from_seq: _builtins.int
     """The last event before the rewind began."""
     before: _builtins.str
-    """The run before which it went. Unset if it takes back the last rewind."""
+    """The run before which it went. Unset if it takes rewinds back."""
+    back_to_seq: _builtins.int
+    """If so: the from_seq of the first of those."""
     @_builtins.property
     def hidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The runs that have left the conversation, and those that have come back."""
@@ -1867,6 +1870,7 @@ class SessionRewound(_message.Message):
         to_seq: _builtins.int | None = ...,
         from_seq: _builtins.int = ...,
         before: _builtins.str | None = ...,
+        back_to_seq: _builtins.int = ...,
         hidden: _abc.Iterable[_builtins.str] | None = ...,
         shown: _abc.Iterable[_builtins.str] | None = ...,
         undone: _abc.Iterable[_builtins.str] | None = ...,
@@ -1874,7 +1878,7 @@ class SessionRewound(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_before", b"_before", "_to_seq", b"_to_seq", "before", b"before", "to_seq", b"to_seq"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_before", b"_before", "_to_seq", b"_to_seq", "before", b"before", "from_seq", b"from_seq", "hidden", b"hidden", "redone", b"redone", "shown", b"shown", "to_seq", b"to_seq", "undone", b"undone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_before", b"_before", "_to_seq", b"_to_seq", "back_to_seq", b"back_to_seq", "before", b"before", "from_seq", b"from_seq", "hidden", b"hidden", "redone", b"redone", "shown", b"shown", "to_seq", b"to_seq", "undone", b"undone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__before: _TypeAlias = _typing.Literal["before"]  # noqa: Y015
     _WhichOneofArgType__before: _TypeAlias = _typing.Literal["_before", b"_before"]  # noqa: Y015

@@ -167,7 +167,7 @@ class RewindSessionRequest(_message.Message):
     only: _builtins.str
     """conversation or files. Unset: both."""
     back: _builtins.bool
-    """Take back the session's last rewind."""
+    """Take back the last rewind that stands or, if `id` is a rewound run, all since the one that hid it."""
     @_builtins.property
     def caller(self) -> _types_pb2.Caller: ...
     def __init__(

@@ -7,7 +7,7 @@ import { useAction } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { overview } from "../lib/overview.js";
 import { href, route } from "../lib/route.js";
-import { Store, useStore } from "../lib/store.js";
+import { keptStore, useStore } from "../lib/store.js";
 import { baseName, visible } from "../lib/words.js";
 import { Problem } from "./basics.js";
 import { Diff } from "./diff.js";
@@ -17,7 +17,7 @@ import { SteadyButton } from "./steady.js";
 /** @import { Request } from "../types.js" */
 
 /** What has been typed and not sent, by request. */
-const unsent = new Store(/** @type {Record<string, string | undefined>} */ ({}));
+const unsent = keptStore("answers", /** @type {Record<string, string | undefined>} */ ({}));
 warnBeforeLeaving(() => overview.value.requests.some(({ id }) => unsent.value[id]?.trim()));
 
 /**

@@ -1,11 +1,11 @@
 // One session: its log, what it waits for, and the means to steer it.
 
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { call } from "../lib/api.js";
 import { useLoad } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { overview } from "../lib/overview.js";
-import { href } from "../lib/route.js";
+import { href, route } from "../lib/route.js";
 import { useStore } from "../lib/store.js";
 import { Empty, Message, Pending, Problem } from "../parts/basics.js";
 import { Composer } from "./conversation/composer.js";
@@ -21,6 +21,11 @@ import { useLog } from "./conversation/use-log.js";
 export function Conversation({ id = "" }) {
   const { log, draft, isReady, error } = useLog(id);
   const run = useLatestRun(log);
+  // A reload must come back to the run that is on the screen, and not stop at the earlier one.
+  useEffect(() => {
+    if (log.run && /^(run|task)-\d+$/.test(id) && !route.value[2] && id !== log.run)
+      history.replaceState(null, "", href("runs", log.run));
+  }, [log.run]);
   const [sent, setSent] = useState(0);
   if (!isReady)
     return html`<main class="page">${error ? html`<${Missing} error=${error} />` : html`<${Pending} />`}</main>`;

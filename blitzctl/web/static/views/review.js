@@ -48,8 +48,10 @@ export function Review({ id = "", more: picked = "" }) {
 function Work({ run, shown, latest, worktree, diff, decision }) {
   const tree = diff.value?.tree;
   const firstTree = useRef("");
-  firstTree.current ||= tree ?? "";
-  const hasChanged = tree && tree !== firstTree.current && !worktree?.merged && !worktree?.live;
+  // A change that the person has asked for is no surprise.
+  firstTree.current = decision.sent ? "" : firstTree.current || (tree ?? "");
+  const hasChanged =
+    tree && firstTree.current && tree !== firstTree.current && !worktree?.merged && !worktree?.live;
   const landing = latest.landing ?? (run.worktree === shown.worktree ? run.landing : null);
   return html`<div class="deciding">
       ${worktree && html`<${Decision} key=${worktree.path} ...${{ worktree, tree, landing, decision }} run=${latest.id} />`}

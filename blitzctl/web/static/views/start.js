@@ -7,7 +7,7 @@ import { useAction, useLoad, useModels } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { useWorkspace } from "../lib/overview.js";
 import { href } from "../lib/route.js";
-import { Store, useStore } from "../lib/store.js";
+import { keptStore, useStore } from "../lib/store.js";
 import { MODES } from "../lib/words.js";
 import { Field, Problem, Suggesting, Warnings, WorkspacePicker } from "../parts/basics.js";
 
@@ -35,7 +35,7 @@ const FIELDS_AT_FAULT = Object.entries({
 });
 
 /** Every field outlives the view, or a prompt would come back without the limits that were typed for it. */
-const draft = new Store(/** @type {Record<string, string | undefined>} */ ({}));
+const draft = keptStore("start", /** @type {Record<string, string | undefined>} */ ({}));
 warnBeforeLeaving(() => draft.value.prompt?.trim());
 
 /** @type {(name: string, value: string) => void} */
@@ -61,8 +61,8 @@ export function StartForm() {
   const [startsUnfolded] = useState(FOLDED_FIELDS.some((name) => typed[name]));
   const listed = useWorkspace();
   const directory = typed.folder?.trim() || listed;
-  const agents = useLoad(() => call("ListAgents", { directory: listed }), [listed]);
-  const models = useModels(listed);
+  const agents = useLoad(() => call("ListAgents", { directory }), [directory]);
+  const models = useModels(directory);
   const descriptions = new Map(agents.value?.agents.map(({ name, description }) => [name, description]));
   // The chosen one stays on offer while the list loads, or the run would go to the default agent.
   if (typed.agent && !descriptions.has(typed.agent)) descriptions.set(typed.agent, "");
@@ -126,7 +126,7 @@ export function StartForm() {
         <label class="tick field wide"><input ...${ticked("include_changes")} />Include my uncommitted changes</label>
       </div>
     </details>
-    <${Problem} error=${atFault ? undefined : (error ?? agents.error)} />
+    <${Problem} error=${atFault ? undefined : (error ?? (directory === listed ? agents.error : undefined))} />
     <${Warnings} of=${started?.warnings} />
     ${
       started?.run &&

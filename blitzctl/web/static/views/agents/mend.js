@@ -6,7 +6,10 @@ import { useAction, useLoad } from "../../lib/hooks.js";
 import { html } from "../../lib/html.js";
 import { go } from "../../lib/route.js";
 import { Field, Pending, Problem } from "../../parts/basics.js";
-import { differing, useDraft } from "./drafts.js";
+import { SteadyButton } from "../../parts/steady.js";
+import { useDraft } from "./drafts.js";
+
+const STALE = "The file has changed since you began. Discard your edits to see it as it now is.";
 
 /** @param {{ name: string, directory: string, loaded: { error?: Error, reload: () => void } }} props */
 export function Mend({ name, directory, loaded }) {
@@ -15,6 +18,7 @@ export function Mend({ name, directory, loaded }) {
   const { act, busy, error } = useAction();
   if (!file.value) return html`<${Pending} of=${file.error && loaded} />`;
   const { path, digest, content } = file.value;
+  const isStale = draft && draft.edits.digest !== digest;
   const written = new TextDecoder("utf-8", { ignoreBOM: true }).decode(
     Uint8Array.from(atob(content), (each) => each.charCodeAt(0)),
   );
@@ -27,7 +31,9 @@ export function Mend({ name, directory, loaded }) {
     const bytes = new TextEncoder().encode(written.includes("\r\n") ? text.replaceAll("\n", "\r\n") : text);
     const mended = btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
     act(async () => {
-      const { agent } = await call("UpdateAgentFile", { directory, name, digest, content: mended });
+      const { agent } = await call("UpdateAgentFile", { directory, name, digest, content: mended }).finally(
+        file.reload,
+      );
       revise(() => ({}));
       if (agent?.name === name) loaded.reload();
       else go("agents", agent?.name ?? "", directory);
@@ -38,11 +44,11 @@ export function Mend({ name, directory, loaded }) {
     <${Problem} error=${error ? undefined : loaded.error} />
     <div class="card">
       <div class="fields main">
-        <${Field} label=${path} error=${error?.message} wide>
-          <textarea class="mono" rows="20" spellcheck=${false} value=${text} onInput=${withValue((file) => revise(() => differing({ file }, { file: written })))} />
+        <${Field} label=${path} error=${isStale ? STALE : error?.message} wide>
+          <textarea class="mono" rows="20" spellcheck=${false} value=${text} onInput=${withValue((file) => revise((edits) => ({ digest, ...edits, file })))} />
         <//>
       </div>
     </div>
-    <footer><div class="actions"><button class="primary" disabled=${busy || !draft}>Save</button></div></footer>
+    <footer><div class="actions"><${SteadyButton} on=${digest} type="submit" class="primary" disabled=${busy || !draft}>${isStale ? "Save mine anyway" : "Save"}<//>${draft && html`<button type="button" onClick=${() => act(async () => revise(() => ({})))}>Discard edits</button>`}</div></footer>
   </form>`;
 }

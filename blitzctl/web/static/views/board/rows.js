@@ -17,7 +17,8 @@ const MORE_ROWS = 50;
  * @param {{ runs: Run[], atFirst: number, where?: boolean, tick?: (run: Run) => Children }} props
  */
 export function Rows({ runs, atFirst, where, tick }) {
-  const [asked, setAsked] = useState(atFirst);
+  const [more, setAsked] = useState(0);
+  const asked = Math.max(atFirst, more);
   const rows = asTree(runs);
   const left = rows.length - asked;
   return html`<ul class="card runs">

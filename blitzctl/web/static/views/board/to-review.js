@@ -2,7 +2,7 @@
 
 import { useState } from "preact/hooks";
 import { call } from "../../lib/api.js";
-import { useAction } from "../../lib/hooks.js";
+import { useAction, useLoad } from "../../lib/hooks.js";
 import { html } from "../../lib/html.js";
 import { overview } from "../../lib/overview.js";
 import { count } from "../../lib/words.js";
@@ -23,6 +23,12 @@ export function ToReview({ runs, above }) {
   const waiting = runs.filter((run) => overview.value.toReview.has(run.id));
   const checked = waiting.filter((run) => run.proof);
   const ticked = checked.filter((run) => ticks[run.id] === run.proof?.tree);
+  const one = new Map(checked.map((run) => [run.workspace, run.id]));
+  const branches = useLoad(() => branchesOf(one), [...one.keys()].sort(), error).value;
+  /** @param {Run} run */
+  const targetOf = (run) =>
+    run.landing && run.landing.state !== "stopped" ? run.landing.target : branches?.get(run.workspace);
+  const targets = [...new Set(ticked.map(targetOf))].join(", ");
   const safe = checked.filter((run) => !run.proof?.needs_review);
   const hasAll = safe.length > 0 && safe.every((run) => ticked.includes(run));
   /** @param {Run[]} chosen */
@@ -43,21 +49,39 @@ export function ToReview({ runs, above }) {
         html`<label class="tick small tally" title="All that passed their checks, and changed no test to do so">
             <input type="checkbox" checked=${hasAll} disabled=${!safe.length} onChange=${() => choose(hasAll ? [] : safe)} />All that passed
           </label>
-          <${SteadyButton} on=${above} class="primary" disabled=${busy || !ticked.length} onClick=${() => act(() => land(ticked))}>
-            Land${ticked.length > 0 && ` ${count(ticked.length, "change")}`}
+          <${SteadyButton} on=${[above, [...(branches ?? [])]]} class="primary" disabled=${busy || !ticked.length || !branches} onClick=${() => act(() => land(ticked, targetOf))}>
+            Land${ticked.length > 0 && ` ${count(ticked.length, "change")} on ${targets}`}
           <//>`
       }
     </header>
     <${Problem} error=${error} />
-    <${Rows} runs=${runs} atFirst=${10} where tick=${checked.length ? tick : undefined} />
+    <${Rows} runs=${runs} atFirst=${hasAll ? runs.length : 10} where tick=${checked.length ? tick : undefined} />
   </section>`;
 }
 
-/** @param {Run[]} runs */
-async function land(runs) {
+/**
+ * The branch that each workspace is on.
+ * @param {Map<string, string>} runs Workspace -> one of its runs that has a worktree.
+ */
+async function branchesOf(runs) {
+  const branches = new Map();
+  for (const [directory, name] of runs) {
+    const listed = await call("ListWorktrees", { directory, name }).catch(() => null);
+    branches.set(directory, listed?.worktrees[0].target);
+  }
+  return branches;
+}
+
+/**
+ * @param {Run[]} runs
+ * @param {(run: Run) => string | undefined} targetOf
+ */
+async function land(runs, targetOf) {
   const reasons = [];
   for (const [directory, own] of Map.groupBy(runs, (run) => run.workspace)) {
-    const seen = Object.fromEntries(own.map((run) => [run.id, { tree: run.proof?.tree }]));
+    const seen = Object.fromEntries(
+      own.map((run) => [run.id, { tree: run.proof?.tree, target: targetOf(run) }]),
+    );
     const { left } = await call("StartLandings", {
       directory,
       names: Object.keys(seen),

@@ -7,7 +7,7 @@ import { useAction } from "../../lib/hooks.js";
 import { html } from "../../lib/html.js";
 import { overview } from "../../lib/overview.js";
 import { go } from "../../lib/route.js";
-import { mediaStore, Store, useStore } from "../../lib/store.js";
+import { keptStore, mediaStore, useStore } from "../../lib/store.js";
 import { isLive } from "../../lib/words.js";
 import { Problem } from "../../parts/basics.js";
 import { Diff } from "../../parts/diff.js";
@@ -16,55 +16,81 @@ import { Markdown } from "../../parts/markdown.js";
 /** @import { Run, Submitted } from "../../types.js" */
 /** @import { Log } from "./log.js" */
 
+/**
+ * @typedef {object} Draft
+ * @property {string} text
+ * @property {string} [answers] The question that was open when it was begun. One that came later was not read.
+ */
+
 /** What has been typed and not sent, by session. */
-const unsent = new Store(/** @type {Record<string, string | undefined>} */ ({}));
-warnBeforeLeaving(() => Object.values(unsent.value).some((text) => text?.trim()));
+const unsent = keptStore("messages", /** @type {Record<string, Draft | undefined>} */ ({}));
+warnBeforeLeaving(() => Object.values(unsent.value).some((draft) => draft?.text.trim()));
 
 // Safari ends a composition before it reports the Enter that ended it, and marks that key only so.
 const COMPOSING_KEY = 229;
 // Not a path such as /etc/hosts, nor a picture in Markdown.
-const COMMAND = /^(\/[^\s/]+(\s|$)|![^[!])/;
+const COMMAND = /^\/[^\s/]+(\s|$)/;
+const SHELL = /^![^[!]/;
 
 const isTouch = mediaStore("(pointer: coarse)");
 
 /** @param {{ log: Log, run?: Run | null, onSent: () => void }} props */
 export function Composer({ log, run, onSent }) {
   const { session, workspace: directory } = log;
-  const text = useStore(unsent)[session] ?? "";
+  const { text, answers } = useStore(unsent)[session] ?? { text: "" };
   const { act, busy, error } = useAction();
   const [output, setOutput] = useState(/** @type {Submitted | null} */ (null));
   const questions = useStore(overview).requests.filter(
     ({ id, kind }) => kind === "question" && log.requests.has(id),
   );
-  const isCommand = COMMAND.test(text);
+  const [running, setRunning] = useState("");
   // A task's question is answered on its own card, unless it is the only one.
   const question =
     questions.find((each) => each.run === log.run) ?? (questions.length === 1 ? questions[0] : undefined);
   const idle = log.chunks.length ? "Continue the conversation" : "Say what to do";
+  /** @param {Draft} draft */
+  const keep = (draft) => unsent.set({ ...unsent.value, [session]: draft });
   /** @param {string} typed */
-  const keep = (typed) => unsent.set({ ...unsent.value, [session]: typed });
+  const type = (typed) => keep({ text: typed, answers: text ? answers : question?.id });
+  const isAnswer = Boolean(text && answers);
 
   /** @param {Event} event */
   function send(event) {
     event.preventDefault();
     if (!text.trim()) return;
+    if (!isAnswer && SHELL.test(text)) return runCommand();
     act(async () => {
       setOutput(null);
       const done = await deliver();
-      const typed = unsent.value[session] ?? "";
-      if (typed.startsWith(text)) keep(typed.slice(text.length) || done?.refill || "");
-      if (done && done.session !== session) go("runs", done.session);
+      const typed = unsent.value[session]?.text ?? "";
+      if (typed.startsWith(text)) keep({ text: typed.slice(text.length) || done?.refill || "" });
+      if (done?.review) go("review", done.review);
+      else if (done && done.session !== session) go("runs", done.session);
       else setOutput(done);
       onSent();
     });
   }
 
   async function deliver() {
-    if (isCommand) return call("Submit", { session, text, directory });
-    if (question) await call("AnswerRequest", { id: question.id, outcome: "answered", text });
+    if (answers && !questions.some(({ id }) => id === answers)) {
+      keep({ text });
+      throw new Error(`${answers} no longer waits. Send it again to have it read as a message.`);
+    }
+    if (answers) await call("AnswerRequest", { id: answers, outcome: "answered", text });
+    else if (COMMAND.test(text)) return call("Submit", { session, text, directory });
     else if (log.run) await call("SendMessage", { id: session, text, interactive: true, directory });
     else await call("StartRun", { session, prompt: text, interactive: true, directory });
     return null;
+  }
+
+  /** It may take long, and goes on if the connection drops, so it leaves the box at once. */
+  function runCommand() {
+    keep({ text: "" });
+    setRunning(text);
+    call("Submit", { session, text, directory })
+      .catch((failure) => (failure.status === "UNAVAILABLE" ? undefined : act(() => Promise.reject(failure))))
+      .finally(() => setRunning(""));
+    onSent();
   }
 
   /** @param {KeyboardEvent} event */
@@ -85,6 +111,8 @@ export function Composer({ log, run, onSent }) {
         ${output.diff && html`<${Diff} text=${output.diff} />`}
       </section>`
     }
+    ${running && html`<p class="muted small clipped" role="status">Running <code>${running.slice(1)}</code>…</p>`}
+    ${question && text && !answers && html`<p class="muted small">You began this before ${question.id} came, so it is no answer to that.</p>`}
     <form key="box" class="composer" onSubmit=${send}>
       <textarea
         rows="1"
@@ -93,9 +121,9 @@ export function Composer({ log, run, onSent }) {
         title="Enter sends. Shift+Enter breaks the line. /help lists the commands."
         placeholder=${question ? `Answer ${question.id}` : steering}
         value=${text}
-        onInput=${withValue(keep)}
+        onInput=${withValue(type)}
         onKeyDown=${onKeyDown}
       />
-      <button class="primary" disabled=${busy || !text.trim()}>Send</button>
+      <button class="primary" disabled=${busy || !text.trim()}>${isAnswer ? "Send answer" : "Send"}</button>
     </form>`;
 }
