@@ -130,7 +130,7 @@ def as_rows(runs: Sequence[Run], failed: Container[str] = (), to_review: Contain
             waits_for_person(run) or run.landing.state == LandingState.WAITING for run in family
         )
         unlisted = (all(run.id not in listed for run in family) for listed in (failed, to_review))
-        return not needs_person, *unlisted, top.state in ENDED
+        return not needs_person, *unlisted, top.state in ENDED and top.landing.state not in IN_QUEUE
 
     tops = sorted((run for run in runs if (run.parent or run.batch) not in listed), key=order)
     return [row for run in tops for row in tree(run, 0)]
