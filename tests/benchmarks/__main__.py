@@ -1,14 +1,15 @@
-"""Blitz's own figures. Name sections, or get all but git_costs."""
+"""Blitz's own figures. Name sections, or get all but git_costs, night and peers."""
 
 import argparse
 import signal
 
 from tests.benchmarks import dependencies, git_costs, history, load, page, runs, searching, table
+from tests.benchmarks.peers.isolation import peers
 
 USUAL = [runs.steps, runs.launch, runs.memory, runs.chunks, runs.commands]
 USUAL += [load.scale, history.sessions, history.attach, load.idle, load.folders, searching.search, page.page]
 USUAL += [dependencies.dependencies]
-SECTIONS = {section.__name__: section for section in USUAL} | {"git_costs": git_costs.main}
+SECTIONS = {section.__name__: section for section in USUAL} | {"git_costs": git_costs.main, "peers": peers}
 
 
 def main():

@@ -1,7 +1,6 @@
 """A model that answers at once, as its prompt tells it to. It runs in a process of its own."""
 
 import asyncio
-import json
 import re
 import socket
 import time
@@ -10,8 +9,11 @@ from dataclasses import astuple, dataclass
 
 from aiohttp import web
 
-COMMANDS = {"read": "echo {}", "write": "echo {} > step.txt"}
-_TOOL_RESULT = re.compile(rb'"tool_call_id"')
+from tests.benchmarks.wires import WIRES
+
+COMMANDS = {"read": "echo {}", "write": "echo {} >> step.txt", "feature": "echo {1} > {1}.txt"}
+_CALL = re.compile(rb'"call_step(\d+)"')
+_SHELL_TOOL = re.compile(rb'"name": ?"(run_shell_command|exec_command|[Bb]ash)"')
 _PLAN = re.compile(rb"plan/([\w-]+)/(\d+)/(\w+)/(\d+)/(\d+)/(\d)")
 
 
@@ -40,12 +42,8 @@ def word(number):
     return f"w{number}{' ' if (number + 1) % 12 else chr(10)}"
 
 
-def frame(finish=None, **delta):
-    choice = {"index": 0, "delta": delta, "finish_reason": finish}
-    chunk = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [choice]}
-    if finish:
-        chunk["usage"] = {"prompt_tokens": 1000, "completion_tokens": 10, "total_tokens": 1010}
-    return f"data: {json.dumps(chunk)}\n\n".encode() + (b"data: [DONE]\n\n" if finish else b"")
+def _whole(frames):
+    return web.Response(body=b"".join(frames), content_type="text/event-stream")
 
 
 class Model:
@@ -57,28 +55,29 @@ class Model:
     async def complete(self, request):
         # The body is searched and not parsed, so that a long history costs the model next to nothing.
         body = await request.read()
-        name, *rest = (part.decode() for part in _PLAN.search(body).groups())
+        wire, tool, found = WIRES[request.match_info["api"]], _SHELL_TOOL.search(body), _PLAN.search(body)
+        # A request with no tools is on the side, as for a title or a commit message.
+        if not (tool and found):
+            return _whole(wire.reply(["Make the change"]))
+        name, *rest = (part.decode() for part in found.groups())
         plan = Plan(name, *(int(part) if part.isdigit() else part for part in rest))
         self.calls[name].append((time.monotonic(), len(body)))
-        step = len(_TOOL_RESULT.findall(body))
+        step = max(map(int, _CALL.findall(body)), default=0)
         if step < plan.steps:
-            arguments = json.dumps({"command": COMMANDS[plan.command].format(step)})
-            function = {"name": "run_shell_command", "arguments": arguments}
-            call = {"index": 0, "id": f"call_{step}", "type": "function", "function": function}
-            reply = frame(role="assistant", tool_calls=[call]) + frame("tool_calls")
-            return web.Response(body=reply, content_type="text/event-stream")
+            line = COMMANDS[plan.command].format(step, name)
+            return _whole(wire.call(f"call_step{step + 1}", tool[1].decode(), line))
         if plan.gated:
             self.waiting[name].release()
             await self.gates[name].wait()
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         began = time.monotonic()
-        for number in range(plan.chunks):
-            # Each chunk is a write of its own, as a provider's is.
-            await response.write(frame(content=word(number)))
+        # Each chunk is a write of its own, as a provider's is.
+        for number, frame in enumerate(wire.reply(list(map(word, range(plan.chunks))))):
+            await response.write(frame)
             if plan.per_second:
                 await asyncio.sleep(began + (number + 1) / plan.per_second - time.monotonic())
-        await response.write_eof(frame("stop"))
+        await response.write_eof()
         return response
 
     async def report(self, request):
@@ -96,7 +95,7 @@ class Model:
 
 def main():
     model, app = Model(), web.Application(client_max_size=2**28)
-    app.router.add_post("/v1/chat/completions", model.complete)
+    app.router.add_post("/v1/{api:chat/completions|messages|responses}", model.complete)
     app.router.add_get("/calls/{name}", model.report)
     app.router.add_get("/waiting/{name}/{count}", model.until_waiting)
     app.router.add_get("/open/{name}", model.open_gate)

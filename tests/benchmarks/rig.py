@@ -48,6 +48,23 @@ def rig(*, sandbox=True):
         yield made
 
 
+def generated_repository(root, files, env):
+    """With a hundred files in each folder, committed and packed."""
+    for number in range(files):
+        folder = root / f"part{number // _FILES}" if number >= _FILES else root
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"file{number}.py").write_text(f"value = {number}\n" * 60)
+    settings = ["-c", "user.name=A", "-c", "user.email=a@example.invalid", "-c", "gc.auto=0"]
+    for command in (
+        ["init", "-q"],
+        ["add", "."],
+        ["commit", "-qm", "First"],
+        *[["gc", "-q"]] * (files > _FILES),
+    ):
+        subprocess.run(["git", *settings, *command], cwd=root, env=env, check=True)
+    return root
+
+
 class Rig:
     def __init__(self, folder, port, sandbox):
         self.folder, self._port = folder, port
@@ -69,14 +86,7 @@ class Rig:
         self.installation.stop()
 
     def repository(self, name, files):
-        root = self.folder / name
-        root.mkdir()
-        for number in range(files):
-            (root / f"file{number}.py").write_text(f"value = {number}\n" * 60)
-        identity = ["-c", "user.name=A", "-c", "user.email=a@example.invalid"]
-        for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "First"]):
-            subprocess.run(["git", *command], cwd=root, env=self.env, check=True)
-        return root
+        return generated_repository(self.folder / name, files, self.env)
 
     # Runs.
 

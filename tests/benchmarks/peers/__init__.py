@@ -1,0 +1,1 @@
+"""Blitz beside Claude Code, Codex and pi, on a model that answers at once."""
