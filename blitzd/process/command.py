@@ -35,6 +35,26 @@ class Process(Protocol):
     async def wait(self) -> int: ...
 
 
+@dataclass(frozen=True)
+class Prestarted:
+    """A `Process` that was started before its command was known, and so has a pipe of its own for output."""
+
+    process: Process
+    output: int
+    """The pipe's read end."""
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self.process.returncode
+
+    async def wait(self) -> int:
+        return await self.process.wait()
+
+
 class Launch(Protocol):
     """How a command becomes a process: as it is, or in the sandbox."""
 
@@ -176,6 +196,9 @@ async def _start(launch: Launch, mark: str) -> tuple[Process, int]:
         raise
     finally:
         os.close(write_end)
+    if isinstance(process, Prestarted):
+        os.close(read_end)
+        return process, process.output
     return process, read_end
 
 

@@ -81,6 +81,9 @@ class ProcessTree:
 
     def follow(self, leader: int) -> None:
         self.leader = leader
+        if leader in self._unrelated:
+            # It was started ahead of the command, and so were its first children.
+            self._unrelated -= {pid for pid in self._unrelated if _session_of(pid) == leader}
         self._entries[leader] = register.enter(leader)
 
     def forget(self) -> None:
@@ -199,6 +202,12 @@ class ProcessTree:
                 return self.mark in environment
             time.sleep(0.002)
         return False
+
+
+def _session_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getsid(pid)
+    return None
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -101,7 +101,7 @@ class _Cover(Enum):
 _Mounts = dict[Path, PathAccess | _Cover]
 
 
-def mount_arguments(layout: Layout, env: Mapping[str, str], sockets: Iterable[Path]) -> list[str]:
+def mount_steps(layout: Layout, env: Mapping[str, str], sockets: Iterable[Path]) -> list[list[str]]:
     """Reads the disk. Use the result at once, since nothing can be mounted on a path that has since gone."""
     rights = {path: right for path, right in layout.rights.items() if kind(path)}
     needed = [*_NEEDED, *(part for name in _NEEDED_VARIABLES for part in env.get(name, "").split(":"))]
@@ -144,7 +144,7 @@ def mount_arguments(layout: Layout, env: Mapping[str, str], sockets: Iterable[Pa
             closed = "111" if openings else "000"
             seals += [("--chmod", "555" if can_list else closed, path), ("--remount-ro", path)]
     steps += [("--symlink", link.readlink(), link) for link in links]
-    return [str(word) for step in (*steps, *seals) for word in step]
+    return [[str(word) for word in step] for step in (*steps, *seals)]
 
 
 def _with_covers(
@@ -296,34 +296,53 @@ class Bubblewrap:
     async def start(self, job: SandboxJob, output: int, mark: str) -> Process:
         listed = functools.cache(lambda: outside_sockets(job.layout, job.env))
 
+        # With -p, the announcing shell reads no start-up file.
+        argv = [job.argv[0], "-pc", _ANNOUNCE, "blitz", *job.argv]
+
         async def attempt() -> Process:
             # A socket may vanish before it is masked. Retries only shrink the list, or they would race anew.
-            with await asyncio.to_thread(lambda: self._options(job, _still_existing(listed()))) as options:
-                return await self._spawn(job, options.fileno(), output, mark)
+            steps = await asyncio.to_thread(
+                lambda: mount_steps(job.layout, job.env, _still_existing(listed()))
+            )
+            process, channel = await self.spawn(job, self.options(job, steps), argv, {mark: "1"}, output)
+            channel.close()
+            return process
 
         for _ in range(_RETRIES):
             with contextlib.suppress(SetupError, FileNotFoundError):
                 return await attempt()
         return await attempt()
 
-    async def _spawn(self, job: SandboxJob, options: int, output: int, mark: str) -> Process:
-        namespaces = [file.fileno() for file in job.offline.namespaces.values()] if job.offline else []
-        argv = self._entering(job.offline)
-        # With -p, the announcing shell reads no start-up file.
-        argv += [self.bwrap, "--args", str(options), "--", job.argv[0], "-pc", _ANNOUNCE, "blitz", *job.argv]
-        # nsenter and bwrap run outside the sandbox, so they get neither the command's variables nor its cwd.
-        return await _launch(argv, {mark: "1"}, output, [options, *namespaces, *job.keep], job.traps)
+    async def spawn(
+        self,
+        job: SandboxJob,
+        options: Sequence[str],
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        output: int,
+        info: int | None = None,
+    ) -> tuple[Process, socket.socket]:
+        """Start `argv` in place of the job's, as `_launch` does. `info` gets facts about the sandbox."""
+        keep = [file.fileno() for file in job.offline.namespaces.values()] if job.offline else []
+        launcher = [*self._entering(job.offline), self.bwrap]
+        if info is not None:
+            launcher += ["--info-fd", str(info)]
+            keep.append(info)
+        # The options go in a file: they hold the environment, and every user can read a command line.
+        with _file_of(options) as file:
+            # nsenter and bwrap run outside, so they get neither the command's variables nor its cwd.
+            argv = [*launcher, "--args", str(file.fileno()), "--", *argv]
+            return await _launch(argv, env, output, [file.fileno(), *keep, *job.keep], job.traps)
 
-    def _options(self, job: SandboxJob, sockets: set[Path]) -> IO[bytes]:
-        """The options go in a file: they hold the environment, and every user can read a command line."""
+    def options(self, job: SandboxJob, steps: Iterable[Sequence[str]]) -> list[str]:
         options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
         if self.forbids_namespaces:
             options.append("--disable-userns")
-        options += mount_arguments(job.layout, job.env, sockets)
+        options += [word for step in steps for word in step]
         options += ["--chdir", str(job.layout.workspace)]
         for name, value in job.env.items():
             options += ["--setenv", name, value]
-        return _file_of(options)
+        return options
 
 
 async def _descriptors_from(
@@ -334,7 +353,9 @@ async def _descriptors_from(
     libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        await (await _launch([*launcher, *helper], libraries, theirs.fileno(), keep)).wait()
+        process, channel = await _launch([*launcher, *helper], libraries, theirs.fileno(), keep)
+        channel.close()
+        await process.wait()
         ours.setblocking(False)
         descriptors = socket.recv_fds(ours, 1, most)[1]
     for descriptor in descriptors:
@@ -397,12 +418,13 @@ async def _launch(
     output: int,
     keep: Sequence[int] = (),
     traps: Traps | None = None,
-) -> Process:
-    """Return once the program in the sandbox has announced itself with a NUL on stderr."""
+) -> tuple[Process, socket.socket]:
+    """Return once the program has announced itself with a NUL on stderr, and give the other end of that."""
     loop = asyncio.get_running_loop()
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
-    with ours:
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(ours.close)
         with theirs:
             start = traps.spawn if traps else spawn
             process: Process = await start(argv, Path("/"), env, output, theirs.fileno(), keep)
@@ -414,7 +436,8 @@ async def _launch(
         except TimeoutError:
             os.killpg(process.pid, signal.SIGKILL)
             raise TimeoutError(f"The sandbox was not ready after {_SETUP_SECONDS} seconds.") from None
-    if b"\0" not in said:
-        status = await process.wait()
-        raise SetupError(said.decode(errors="replace").strip() or f"exit {status}")
-    return process
+        if b"\0" not in said:
+            status = await process.wait()
+            raise SetupError(said.decode(errors="replace").strip() or f"exit {status}")
+        on_failure.pop_all()
+    return process, ours

@@ -23,6 +23,7 @@ from blitzd.sandbox.caches import (
 from blitzd.sandbox.git import GitGuard, SwitchGuard, SwitchRequest, in_work_tree
 from blitzd.sandbox.policy import Layout, OfflineNetwork, SandboxJob, SandboxPolicy, lay_out
 from blitzd.sandbox.proxy import HostListProxy, PortForwarder, no_proxy_names
+from blitzd.sandbox.standby import Standbys
 from blitzd.sandbox.traps import Traps, WriteObserver
 
 _MAX_SWITCH_NOTES = 5
@@ -37,7 +38,7 @@ _PROXY_VARIABLES = (
 
 
 class SandboxSession:
-    """A session's temp folder and its offline network, each made on first need."""
+    """A session's temp folder, offline network and standbys, each made on first need."""
 
     def __init__(self, temp: Path) -> None:
         self.temp = temp
@@ -46,6 +47,7 @@ class SandboxSession:
         """Told of each change that a command is about to make, where the system can trap that."""
         self.users_commits: set[str] = set()
         """Tips of history that the user made or fetched. See `SwitchGuard`."""
+        self.standbys = Standbys()
         self._forwarders: list[PortForwarder] = []
         self._offline: OfflineNetwork | None = None
         self._ports: Sequence[int] = ()
@@ -78,11 +80,12 @@ class SandboxSession:
             return await self._backend.socket_in(self._offline, family)
 
     async def close(self) -> None:
-        """Close the network. The temp folder stays, and the next command makes a new network."""
+        """Close all but the temp folder. The next command makes a new network."""
         async with self._lock:
             await self._close()
 
     async def _close(self) -> None:
+        await self.standbys.close()
         if self._offline:
             for server in (self.proxy, *self._forwarders):
                 await server.close()
@@ -115,8 +118,13 @@ class SandboxedLaunch:
         keep: Sequence[int] = (),
         agents_repository: bool = False,
         switching: SwitchRequest | None = None,
+        line: str | None = None,
     ) -> None:
-        """`agents_repository`: the command runs in a worktree that has a git repository of its own."""
+        """`agents_repository`: the command runs in a worktree that has a git repository of its own.
+
+        `line`: `argv` does no more than give this to bash, and others like it may follow.
+        """
+        self._line = line
         self._agents_repository = agents_repository
         self._switching = switching
         self._switch: SwitchGuard | None = None
@@ -142,9 +150,11 @@ class SandboxedLaunch:
             env = _offline_environment(env, offline, sandbox_session.proxy.hosts)
         if (sandbox_session.observer or self._caches) and not self._read_only and await can_trap(backend):
             self._traps = Traps(CacheGuard(self._caches, sandbox_session.observer))
-        return await backend.start(
-            SandboxJob(self._argv, env, layout, offline, self._keep, self._traps), output, mark
-        )
+        job, started = SandboxJob(self._argv, env, layout, offline, self._keep, self._traps), None
+        if isinstance(backend, Bubblewrap) and self._line is not None and not self._keep:
+            standbys = sandbox_session.standbys
+            started = await standbys.run(backend, job, self._line, mark, read_only=self._read_only)
+        return started or await backend.start(job, output, mark)
 
     async def finish(self, status: int | None) -> int | None:
         if self._git_guard:

@@ -239,9 +239,14 @@ class TrappedProcess:
 class Traps:
     """The traps of one command. Their threads end just after the last of the command's processes."""
 
-    def __init__(self, observer: WriteObserver) -> None:
+    def __init__(self, observer: WriteObserver | None) -> None:
+        """With no observer, every call is let through until `stand_in_for`."""
         self.refusals: list[str] = []
         self._observer = observer
+
+    def stand_in_for(self, other: "Traps") -> None:
+        """From now on, report as `other` would. It is never spawned itself."""
+        self._observer, self.refusals = other._observer, other.refusals
 
     async def spawn(
         self,
@@ -310,7 +315,7 @@ class Traps:
 
     def _settle(self) -> bool:
         try:
-            return self._observer.settle()
+            return self._observer is not None and self._observer.settle()
         except Exception:
             logger.exception("can't note how a command has left its files")
             return False
@@ -328,7 +333,7 @@ class Traps:
     def _notify(self, pid: int, name: str, arguments: Sequence[int]) -> int:
         """Tell the observer of a call. Returns the errno to fail the call with, or 0."""
         try:
-            if change := _change_of(pid, name, arguments):
+            if self._observer is not None and (change := _change_of(pid, name, arguments)):
                 self._observer.before(*change)
         except RefusedWriteError as refusal:
             self.refusals[1:] = [str(refusal)]

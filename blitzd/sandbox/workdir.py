@@ -189,6 +189,7 @@ def start_command(
             keep=keep,
             agents_repository=bool(worktree),
             switching=switching,
+            line=line,
         )
     if worktree:
         launch = worktree.wrap(launch, unseal=access is not Access.HOST and not background)

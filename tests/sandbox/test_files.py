@@ -136,7 +136,7 @@ async def test_the_workspaces_sockets_work_unless_they_are_blitzs(box):
 
 
 async def test_sockets_that_come_and_go_neither_fail_a_command_nor_uncover_one_that_stays(box, monkeypatch):
-    arguments, brief = bubblewrap.mount_arguments, [box.home / "brief-0.sock"]
+    arguments, brief = bubblewrap.mount_steps, [box.home / "brief-0.sock"]
 
     def then_replace(*given):
         found = arguments(*given)
@@ -145,7 +145,7 @@ async def test_sockets_that_come_and_go_neither_fail_a_command_nor_uncover_one_t
         sockets.enter_context(listening(brief[-1]))
         return found
 
-    monkeypatch.setattr(bubblewrap, "mount_arguments", then_replace)
+    monkeypatch.setattr(bubblewrap, "mount_steps", then_replace)
     with ExitStack() as sockets:
         sockets.enter_context(listening(brief[0]))
         sockets.enter_context(listening(box.home / "lasting.sock"))

@@ -51,8 +51,10 @@ def manage(action, id="proc-1", **more):
     return ManageBackgroundProcess(action=action, id=id, **more)
 
 
-def survivors(bench):
+async def survivors(bench):
     """Found by their folder, because the sandbox numbers its processes by itself."""
+    if bench.workdir.sandbox:
+        await bench.workdir.sandbox.session.standbys.close()
     return [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(bench.root)]
 
 
@@ -92,7 +94,7 @@ async def test_nothing_waits_for_a_person(bench):
 )
 async def test_children_left_behind_end_with_the_command(bench, command):
     result = await bench.call(sh(command))
-    assert not survivors(bench)
+    assert not await survivors(bench)
     assert "background: true" in result.text
     assert not result.failed
 
@@ -118,12 +120,12 @@ async def test_cancelling_returns_once_even_the_stubborn_are_gone(bench, monkeyp
         bench.call(sh(f"trap '' TERM; {DAEMON} > d; sleep 999 & echo $$ $! $(<d) > pids; wait"))
     )
     await asyncio.to_thread(pipe.read_text)
-    assert len(survivors(bench)) >= 3
+    assert len(await survivors(bench)) >= 3
     while not call.done():
         call.cancel()
         await asyncio.wait([call], timeout=0.02)
     assert call.cancelled()
-    assert not survivors(bench)
+    assert not await survivors(bench)
 
 
 @pytest.mark.long
@@ -172,7 +174,7 @@ async def test_a_background_process_is_read_listed_and_stopped(bench):
 
     stopped = await bench.call(manage("stop"))
     assert (stopped.brief, stopped.failed) == ("proc-1: stopped", False)
-    assert not survivors(bench)
+    assert not await survivors(bench)
 
 
 async def test_a_background_process_that_fails_says_so(bench):
@@ -183,10 +185,10 @@ async def test_a_background_process_that_fails_says_so(bench):
 async def test_a_background_command_lasts_as_long_as_its_children(bench):
     await read_until(bench, await bench.text(sh("sleep 999 & echo pid $!", background=True)), "pid")
     assert bench.workdir.processes.running == 1
-    assert survivors(bench)
+    assert await survivors(bench)
 
     await bench.workdir.processes.close()
 
-    assert not survivors(bench)
+    assert not await survivors(bench)
     assert bench.workdir.processes.running == 0
     assert "proc-2" in await bench.text(sh("true", background=True))
