@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -184,7 +185,9 @@ class SecretFiles:
 
     def add_folder(self, folder: Path) -> None:
         """Watch only the files that are directly in `folder` now."""
-        self._list(str(folder))
+        with suppress(OSError):
+            for name in _listing(str(folder))[0]:
+                self._files.setdefault(str(folder / name), None)
 
     def add_file(self, path: Path) -> None:
         if may_hold_secrets(str(path)):
@@ -207,17 +210,33 @@ class SecretFiles:
 
     def _list(self, folder: str) -> list[str]:
         """Note the folder's secret files, and return its subfolders."""
-        folders, files = [], []
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.path]
-                elif may_hold_secrets(entry.path):
-                    files.append(entry.path)
-        # In order, so that a value has the same marker in each run.
-        for file in sorted(files):
-            self._files.setdefault(file, None)
-        return sorted(folders)
+        stamp = self._folders.get(folder)
+        try:
+            files, folders = _remembered_listing(folder, stamp) if stamp else _listing(folder)
+        except OSError:
+            return []
+        for file in files:
+            self._files.setdefault(f"{folder}/{file}", None)
+        return [f"{folder}/{name}" for name in folders]
+
+
+def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the folder's secret files, and of its subfolders."""
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.name]
+            elif may_hold_secrets(entry.path):
+                files.append(entry.name)
+    # In order, so that a value has the same marker in each run.
+    return tuple(sorted(files)), tuple(sorted(folders))
+
+
+@lru_cache(_MAX_FOLDERS)
+def _remembered_listing(folder: str, stamp: _Stamp) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Spares each later run in a checkout from listing the folders that have not changed."""
+    return _listing(folder)
 
 
 def _has_changed(path: str, stamps: dict[str, _Stamp | None]) -> bool:

@@ -142,9 +142,11 @@ class Gate:
 
     def is_private(self, path: Path) -> bool:
         """Whether reading this file would be denied or would need approval."""
-        claim = read_claim(path, self.path_policy)
-        stricter = (rule for rule in self.rules if rule.verdict is not Verdict.ALLOW)
-        return claim.need is Need.NEVER or any(claim.caught_by(rule) for rule in stricter)
+        # This runs for each file of a listing, and most runs have no such rule.
+        rules = [r for r in self.rules if r.verdict is not Verdict.ALLOW and r.name == "read"]
+        return self.path_policy.is_hidden(path) or (
+            bool(rules) and any(map(read_claim(path, self.path_policy).caught_by, rules))
+        )
 
     def is_denied(self, name: str) -> bool:
         """Whether a rule denies reading this path in the workspace."""

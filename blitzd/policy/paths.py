@@ -174,12 +174,23 @@ class PathPolicy:
         )
 
     def is_hidden(self, path: Path) -> bool:
+        inner = f"{path}/".casefold()
+        if not inner.startswith(self._hidden_prefixes):
+            return False
         # A workspace can itself lie in a hidden folder.
-        near = [
+        is_near = path.is_relative_to(self.workspace)
+        return (not is_near or inner.startswith(self._near_prefixes)) and not is_within(path, self.readable)
+
+    @cached_property
+    def _hidden_prefixes(self) -> tuple[str, ...]:
+        return tuple(f"{root}/".casefold() for root in self.hidden)
+
+    @cached_property
+    def _near_prefixes(self) -> tuple[str, ...]:
+        near = (
             root for root in self.hidden if not is_within(self.workspace, [root]) or root == self.workspace
-        ]
-        roots = near if path.is_relative_to(self.workspace) else self.hidden
-        return is_within(path, roots) and not is_within(path, self.readable)
+        )
+        return tuple(f"{root}/".casefold() for root in near)
 
     def holds(self, path: Path) -> bool:
         return any(map(path.is_relative_to, (self.workspace, *self.added)))

@@ -83,9 +83,13 @@ class Repository:
         return entries
 
     def ignored(self, paths: Iterable[str]) -> set[str]:
-        asked = "".join(f"./{path}\0" for path in paths)
-        output = self._run(["check-ignore", "-z", "--stdin"], os.fsencode(asked)).stdout if asked else b""
-        return {path.removeprefix("./") for path in os.fsdecode(output).split("\0")}
+        # The index, whose size is the repository's, is read only to see if a matching file is tracked.
+        return self._check_ignore(self._check_ignore(paths, "--no-index"))
+
+    def _check_ignore(self, paths: Iterable[str], *options: str) -> set[str]:
+        asked = os.fsencode("".join(f"./{path}\0" for path in paths))
+        output = self._run(["check-ignore", "-z", "--stdin", *options], asked).stdout if asked else b""
+        return {path.removeprefix("./") for path in os.fsdecode(output).split("\0")[:-1]}
 
     def tracks_any_in(self, folder: str) -> bool:
         return bool(self._output("ls-files", "--", f":(literal){folder}"))
