@@ -85,6 +85,9 @@ _MAX_FOLDERS = 20_000
 _FOLDERS_PER_SCAN = 256
 # File times move in ticks, so a change just after a scan may leave the time as it was.
 _TICK_NS = 20_000_000
+_COARSEST_TICK_NS = 3 * 10**9
+# Some shared file systems never update a folder's times.
+_REMEMBERED_SECONDS = 300
 
 _Stamp = tuple[int, int, int]
 
@@ -211,8 +214,10 @@ class SecretFiles:
     def _list(self, folder: str) -> list[str]:
         """Note the folder's secret files, and return its subfolders."""
         stamp = self._folders.get(folder)
+        is_settled = stamp and time.time_ns() - stamp[1] > _COARSEST_TICK_NS
+        period = int(time.monotonic() / _REMEMBERED_SECONDS)
         try:
-            files, folders = _remembered_listing(folder, stamp) if stamp else _listing(folder)
+            files, folders = _remembered_listing(folder, stamp, period) if is_settled else _listing(folder)
         except OSError:
             return []
         for file in files:
@@ -234,7 +239,7 @@ def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 @lru_cache(_MAX_FOLDERS)
-def _remembered_listing(folder: str, stamp: _Stamp) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _remembered_listing(folder: str, stamp: _Stamp, period: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Spares each later run in a checkout from listing the folders that have not changed."""
     return _listing(folder)
 

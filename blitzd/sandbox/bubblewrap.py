@@ -322,7 +322,7 @@ class Bubblewrap:
         output: int,
         info: int | None = None,
     ) -> tuple[Process, socket.socket]:
-        """Start `argv` in place of the job's, as `_launch` does. `info` gets facts about the sandbox."""
+        """Start `argv` in place of the job's, as `_launch` does. Bubblewrap writes its pids to `info`."""
         keep = [file.fileno() for file in job.offline.namespaces.values()] if job.offline else []
         launcher = [*self._entering(job.offline), self.bwrap]
         if info is not None:
@@ -419,7 +419,7 @@ async def _launch(
     keep: Sequence[int] = (),
     traps: Traps | None = None,
 ) -> tuple[Process, socket.socket]:
-    """Return once the program has announced itself with a NUL on stderr, and give the other end of that."""
+    """Wait for the program to announce itself with a NUL on stderr. Returns it, and our end of stderr."""
     loop = asyncio.get_running_loop()
     ours, theirs = socket.socketpair()
     ours.setblocking(False)

@@ -122,7 +122,7 @@ class SandboxedLaunch:
     ) -> None:
         """`agents_repository`: the command runs in a worktree that has a git repository of its own.
 
-        `line`: `argv` does no more than give this to bash, and others like it may follow.
+        `line`: what `argv` gives to bash, if the command may use a standby.
         """
         self._line = line
         self._agents_repository = agents_repository

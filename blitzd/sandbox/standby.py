@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import re
+import signal
 import socket
 import tempfile
 from contextlib import ExitStack, suppress
@@ -15,6 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from blitzd.core.concurrency import uncancellable
+from blitzd.fs.paths import inside_any
 from blitzd.process.command import Prestarted, Process, open_files
 from blitzd.sandbox.bubblewrap import Bubblewrap, mount_steps, outside_sockets
 from blitzd.sandbox.policy import OfflineNetwork, SandboxJob
@@ -22,6 +24,8 @@ from blitzd.sandbox.traps import Traps
 
 # Bash reads a socket byte by byte, so a longer line would start sooner in a new sandbox.
 _MAX_LINE_BYTES = 8192
+_IDLE_SECONDS = 300
+# The shell announces itself on stderr, a socket, and reads the mark and the line from it, each up to a NUL.
 _READ = 'TMOUT= LC_ALL=C IFS= read -rd ""'
 _WAIT = (
     rf'printf "\0" >&2; exec <&2 2>/dev/null; {_READ} BLITZ_MARK && {_READ} BLITZ_LINE && '
@@ -43,12 +47,16 @@ class _Plan:
     inodes: dict[str, tuple[int, int]]
     """Of what is mounted, and of what it is mounted on."""
     host_mounts: bytes
+    may_create: bool
+    """It covers a path in a writable folder. Were that path deleted first, bubblewrap would recreate it."""
 
     @classmethod
     def of(cls, backend: Bubblewrap, job: SandboxJob) -> "_Plan":
         """Reads the disk. Raises OSError."""
         steps = mount_steps(job.layout, job.env, outside_sockets(job.layout, job.env))
         mounts = [step[1:] for step in steps if step[0] in _MOUNTING]
+        writable = [Path(step[1]) for step in steps if step[0] == "--bind" and step[1] == step[2]]
+        covered = [Path(mount[-1]) for mount in mounts if len(mount) == 1 or mount[0] == os.devnull]
         found = {path: os.lstat(path) for path in {path for mount in mounts for path in mount}}
         return cls(
             job.argv[0],
@@ -58,6 +66,7 @@ class _Plan:
             frozenset(os.fsencode(mount[-1]) for mount in mounts),
             {path: (info.st_dev, info.st_ino) for path, info in found.items()},
             Path("/proc/self/mountinfo").read_bytes(),
+            any(inside_any(path, writable) for path in covered),
         )
 
 
@@ -76,7 +85,8 @@ class _Standby:
         """None if that fails. The next command then starts a sandbox itself, and reports the cause."""
         argv = open_files.lowered_for([plan.shell, "-pc", _WAIT, "blitz", plan.shell, "-c", "--"])
         job = replace(job, traps=Traps(None) if job.traps else None)
-        with suppress(OSError), ExitStack() as on_failure, tempfile.TemporaryFile() as info:
+        # A network that has been closed meanwhile raises ValueError.
+        with suppress(OSError, ValueError), ExitStack() as on_failure, tempfile.TemporaryFile() as info:
             read_end, write_end = os.pipe()
             on_failure.callback(os.close, read_end)
             try:
@@ -108,6 +118,9 @@ class _Standby:
         self.channel.close()
         os.close(self.output)
         await asyncio.wait([asyncio.ensure_future(self.process.wait())], timeout=1)
+        if self.process.returncode is None:
+            with suppress(OSError):
+                os.killpg(self.process.pid, signal.SIGKILL)
 
 
 class Standbys:
@@ -115,14 +128,17 @@ class Standbys:
 
     def __init__(self) -> None:
         self._waiting: dict[bool, asyncio.Task[_Standby | None]] = {}
+        """Replaced by `close`."""
+        self._idle: asyncio.Task[None] | None = None
 
     async def run(
         self, backend: Bubblewrap, job: SandboxJob, line: str, mark: str, *, read_only: bool
     ) -> Prestarted | None:
-        """Run `line` in a standby if one fits, and in any case begin to set up the next."""
+        """Run `line` in a standby if one fits, and begin to set up the next."""
         if len(os.fsencode(line)) > _MAX_LINE_BYTES:
             return None
-        standby = await task if (task := self._waiting.pop(read_only, None)) else None
+        waiting = self._waiting
+        standby = await task if (task := waiting.pop(read_only, None)) else None
 
         def examine() -> tuple[_Plan, bool]:
             plan = _Plan.of(backend, job)
@@ -134,9 +150,10 @@ class Standbys:
         try:
             with suppress(OSError):
                 plan, fits = await asyncio.to_thread(examine)
-                # Now, because bubblewrap would create a mount point that has been deleted since the plan.
-                if read_only not in self._waiting:
-                    self._waiting[read_only] = asyncio.create_task(_Standby.set_up(backend, job, plan))
+                if waiting is self._waiting and read_only not in waiting and not plan.may_create:
+                    waiting[read_only] = asyncio.create_task(_Standby.set_up(backend, job, plan))
+                    self._stop_counting()
+                    self._idle = asyncio.create_task(self._close_when_idle())
                 started = standby.run(line, mark, job.traps) if standby and fits else None
         finally:
             if standby and not started:
@@ -148,5 +165,15 @@ class Standbys:
             if standby := await task:
                 await standby.close()
 
+        self._stop_counting()
         tasks, self._waiting = self._waiting.values(), {}
         await uncancellable(asyncio.gather(*map(end, tasks)))
+
+    async def _close_when_idle(self) -> None:
+        """A standby keeps the workspace's volume busy."""
+        await asyncio.sleep(_IDLE_SECONDS)
+        await self.close()
+
+    def _stop_counting(self) -> None:
+        if self._idle and self._idle is not asyncio.current_task():
+            self._idle.cancel()

@@ -245,7 +245,7 @@ class Traps:
         self._observer = observer
 
     def stand_in_for(self, other: "Traps") -> None:
-        """From now on, report as `other` would. It is never spawned itself."""
+        """From now on, report as `other` would have, had it been spawned."""
         self._observer, self.refusals = other._observer, other.refusals
 
     async def spawn(

@@ -167,11 +167,12 @@ def start_command(
     background: bool = False,
     switching: SwitchRequest | None = None,
     keep: Sequence[int] = (),
+    is_one_of_many: bool = False,
 ) -> Command:
     """Start an agent's command line. Wait for the result, stop it, or add it to `workdir.processes`.
 
     In the sandbox, a `read_only` command can write only the temp folder.
-    It inherits the descriptors in `keep`.
+    It inherits the descriptors in `keep`. With `is_one_of_many`, a sandbox is set up for the next one.
     """
     check_line(line)
     # No other shell will do: the gate has judged the line as bash reads it.
@@ -189,7 +190,7 @@ def start_command(
             keep=keep,
             agents_repository=bool(worktree),
             switching=switching,
-            line=line,
+            line=line if is_one_of_many else None,
         )
     if worktree:
         launch = worktree.wrap(launch, unseal=access is not Access.HOST and not background)

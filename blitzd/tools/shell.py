@@ -75,17 +75,31 @@ class RunShellCommand(Tool):
             process = workdir.processes.add(command)
             return replace(await _new_output(process, command, _FIRST_OUTPUT_SECONDS), process=process)
         seconds = self.timeout_seconds or workdir.shell_timeout
-        result = await run_to_end(workdir, self.command, seconds, access=access, read_only=context.read_only)
+        result = await run_to_end(
+            workdir, self.command, seconds, access=access, read_only=context.read_only, is_one_of_many=True
+        )
         advice = "\n[Raise timeout_seconds, or use background.]" if result.brief == _TIMED_OUT else ""
         return replace(result, text=result.text + advice)
 
 
 async def run_to_end(
-    workdir: Workdir, line: str, seconds: float, *, access: Access, read_only: bool = False
+    workdir: Workdir,
+    line: str,
+    seconds: float,
+    *,
+    access: Access,
+    read_only: bool = False,
+    is_one_of_many: bool = False,
 ) -> Result:
     """Run a command in the foreground. If cancelled, raises Interrupted once its processes are gone."""
     command = start_command(
-        workdir, line, workdir.limits, access=access, read_only=read_only, switching=switching_in(line)
+        workdir,
+        line,
+        workdir.limits,
+        access=access,
+        read_only=read_only,
+        switching=switching_in(line),
+        is_one_of_many=is_one_of_many,
     )
     try:
         await command.wait(seconds)

@@ -1,15 +1,19 @@
-"""Blitz's own figures. Name sections, or get all but git_costs, night and peers."""
+"""Blitz's own figures. Name sections, or get all but night, unmerged, large, git_costs and peers."""
 
 import argparse
 import signal
 
-from tests.benchmarks import dependencies, git_costs, history, load, page, runs, searching, table
+from tests.benchmarks import dependencies, git_costs, history, load, night, page, runs, searching, table
 from tests.benchmarks.peers.isolation import peers
 
 USUAL = [runs.steps, runs.launch, runs.memory, runs.chunks, runs.commands]
 USUAL += [load.scale, history.sessions, history.attach, load.idle, load.folders, searching.search, page.page]
 USUAL += [dependencies.dependencies]
-SECTIONS = {section.__name__: section for section in USUAL} | {"git_costs": git_costs.main, "peers": peers}
+LONG = [night.night, night.unmerged, night.large]
+SECTIONS = {section.__name__: section for section in USUAL + LONG} | {
+    "git_costs": git_costs.main,
+    "peers": peers,
+}
 
 
 def main():

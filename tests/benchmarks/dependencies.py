@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
 from statistics import median
 
@@ -27,23 +28,31 @@ def _seconds(work):
     return time.perf_counter() - began
 
 
+def install_packages(blitz, count, *, test=None):
+    """Publish them on loopback, let npm install them in the workspace, and commit. Returns npm's options."""
+    if not shutil.which("npm"):
+        sys.exit("error: these figures need npm. Install it, or name other sections.")
+    names, root = [f"package{number}" for number in range(count)], blitz.workspace
+    (root / ".gitignore").write_text("node_modules/\n")
+    manifest = {"dependencies": dict.fromkeys(names, "1.0.0"), "scripts": {"test": test} if test else {}}
+    (root / "package.json").write_text(json.dumps(manifest))
+    with Registry() as registry:
+        for name in names:
+            registry.publish_to_npm(name, [_files(name)])
+        options = ("--no-audit", "--no-fund", "--no-update-notifier", f"--registry={registry.url}/npm/")
+        blitz.program("npm", "install", *options)
+        registry.shutdown()
+    blitz.program("git", "add", ".")
+    blitz.program("git", "-c", "user.name=A", "-c", "user.email=a@example.invalid", "commit", "-m", "More")
+    return options
+
+
 def dependencies():
     if not shutil.which("npm"):
         print("dependencies: not measured, since npm is not installed.")
         return
-    names = [f"package{number}" for number in range(_PACKAGES)]
-    with rig() as blitz, Registry() as registry:
-        for name in names:
-            registry.publish_to_npm(name, [_files(name)])
-        root = blitz.workspace
-        (root / ".gitignore").write_text("node_modules/\n")
-        (root / "package.json").write_text(json.dumps({"dependencies": dict.fromkeys(names, "1.0.0")}))
-        quietly = ("--no-audit", "--no-fund", "--no-update-notifier", f"--registry={registry.url}/npm/")
-        blitz.program("npm", "install", *quietly)
-        blitz.program("git", "add", ".")
-        blitz.program(
-            "git", "-c", "user.name=A", "-c", "user.email=a@example.invalid", "commit", "-m", "More"
-        )
+    with rig() as blitz:
+        root, quietly = blitz.workspace, install_packages(blitz, _PACKAGES)
         installs, readies, disk = [], [], []
         for number in range(_ROUNDS):
             (root / "node_modules").rename(blitz.folder / f"old-{number}")
@@ -55,7 +64,6 @@ def dependencies():
         assert [sum(1 for _ in copy.glob("*/**/*.js*")) for copy in copies] == [
             _PACKAGES * _FILES_EACH
         ] * _ROUNDS
-        registry.shutdown()
     row("npm ci --offline, 30,000 files", median(installs), "s")
     row("A whole run in a worktree with them", median(readies), "s", against=median(installs), at_most=0.5)
     row("Disk that such a worktree takes", median(disk) / 2**20, "MiB")

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from statistics import median, quantiles
 from subprocess import DEVNULL, PIPE, Popen
 
@@ -31,16 +31,14 @@ _SCROLL = """async (scroller) => {
 }"""
 
 
-def page():
+@contextmanager
+def open_page(blitz):
+    """A tab that is signed in."""
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
         sys.exit("error: the page's figures need Chromium. Install `chromium`, or name other sections.")
-    with rig() as blitz, ExitStack() as stack:
-        head, step, tail = real_run(blitz)
-        next(body for body in step if isinstance(body, ModelReplied)).text = _REPLY
-        run = store_long_run(blitz, _EVENTS, head, step, tail)
-        blitz.start()
+    with ExitStack() as stack:
         command = [BIN / "blitz", "ui", "--no-open"]
         server = stack.enter_context(
             Popen(command, cwd=blitz.workspace, env=blitz.env, stdout=PIPE, stderr=DEVNULL, text=True)
@@ -50,7 +48,18 @@ def page():
             executable_path=chromium, args=["--disable-gpu"], env=blitz.env
         )
         tab = browser.new_page(viewport={"width": 1280, "height": 800})
-        tab.goto(server.stdout.readline().strip())
+        tab.goto(server.stdout.readline().strip(), wait_until="load")
+        tab.get_by_role("main").wait_for()
+        yield tab
+
+
+def page():
+    with rig() as blitz, ExitStack() as stack:
+        head, step, tail = real_run(blitz)
+        next(body for body in step if isinstance(body, ModelReplied)).text = _REPLY
+        run = store_long_run(blitz, _EVENTS, head, step, tail)
+        blitz.start()
+        tab = stack.enter_context(open_page(blitz))
         link = tab.locator(f'a[href="#/runs/{run}"]')
         link.wait_for()
         began = time.perf_counter()

@@ -21,7 +21,7 @@ from tests.support.blitz import BIN, Installation, sandbox_works
 _SETTINGS = """
 [blitz]
 max_turns = 1000
-max_background_runs = 100
+{limit}
 notify = false
 [providers.bench]
 protocol = "openai"
@@ -29,12 +29,14 @@ base_url = "http://127.0.0.1:{port}/v1"
 max_concurrent_requests = 100
 [model_settings."bench/m"]
 context_window = 1000000
+input_media = ["image"]
 """
 _FILES = 100
 
 
 @contextmanager
-def rig(*, sandbox=True):
+def rig(*, sandbox=True, background_runs=100):
+    """`background_runs`: None for the default limit."""
     if sandbox and not sandbox_works():
         sys.exit("error: the sandbox does not work here. See `blitz doctor`.")
     with ExitStack() as stack:
@@ -42,7 +44,7 @@ def rig(*, sandbox=True):
         command = [sys.executable, "-m", "tests.benchmarks.model"]
         model = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
         stack.callback(model.terminate)
-        made = Rig(folder, int(model.stdout.readline()), sandbox)
+        made = Rig(folder, int(model.stdout.readline()), sandbox, background_runs)
         stack.callback(made.stop)
         made.start()
         yield made
@@ -66,14 +68,15 @@ def generated_repository(root, files, env):
 
 
 class Rig:
-    def __init__(self, folder, port, sandbox):
+    def __init__(self, folder, port, sandbox, background_runs):
         self.folder, self._port = folder, port
         self.installation = Installation(folder)
         self.home = self.installation.home
         self.env = self.installation.env
         self.env |= {"BLITZ_MODEL": "bench/m", "BLITZ_SANDBOX": "" if sandbox else "off"}
         self.home.root.mkdir()
-        self.home.config.write_text(_SETTINGS.format(port=port))
+        limit = f"max_background_runs = {background_runs}" if background_runs else ""
+        self.home.config.write_text(_SETTINGS.format(port=port, limit=limit))
         self.workspace = self.repository("project", _FILES)
 
     def start(self):
@@ -142,14 +145,15 @@ class Rig:
         supervisor = self.daemon.parent()
         return [supervisor, *supervisor.children(recursive=True)]
 
-    def mebibytes(self):
+    def mebibytes(self, *, with_children=True):
         """PSS, which shares out the pages that processes have in common. macOS has only USS."""
         kind = "pss" if psutil.LINUX else "uss"
-        return self._total(lambda process: getattr(process.memory_full_info(), kind)) / 2**20
+        processes = self.family() if with_children else [self.daemon.parent(), self.daemon]
+        return _total(processes, lambda process: getattr(process.memory_full_info(), kind)) / 2**20
 
     def cpu(self):
         """Seconds so far, with those of children that have ended."""
-        return self._total(lambda process: sum(process.cpu_times()[:4]))
+        return _total(self.family(), lambda process: sum(process.cpu_times()[:4]))
 
     def file_watches(self):
         return sum(
@@ -157,12 +161,13 @@ class Rig:
             for path in Path(f"/proc/{self.daemon.pid}/fdinfo").iterdir()
         )
 
-    def _total(self, gauge):
-        total = 0
-        for process in self.family():
-            with suppress(psutil.NoSuchProcess):
-                total += gauge(process)
-        return total
+
+def _total(processes, gauge):
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += gauge(process)
+    return total
 
 
 def _children_cpu():

@@ -1,5 +1,6 @@
 """A command in a sandbox that was set up ahead of it behaves, and is guarded, as in a new one."""
 
+import asyncio
 import os
 import random
 import signal
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from blitzd.process.command import Prestarted
+from blitzd.sandbox import standby
 from blitzd.sandbox.standby import Standbys
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="Only bubblewrap has standbys.")
@@ -104,9 +106,9 @@ async def test_neither_the_right_to_write_nor_the_network_is_passed_on(box):
 
 
 async def test_one_that_was_killed_is_passed_over(box, used):
-    standby = await with_standby(box)
-    os.killpg(standby.process.pid, signal.SIGKILL)
-    await standby.process.wait()
+    process = (await with_standby(box)).process
+    os.killpg(process.pid, signal.SIGKILL)
+    await process.wait()
 
     assert await box.ok("echo ran") == "ran"
     assert await box.ok("echo again") == "again"
@@ -121,4 +123,36 @@ async def test_what_its_command_leaves_running_is_ended(box, used):
 
     assert used[-1]
     assert "left running were ended" in said
+    assert not [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(box.root)]
+
+
+async def test_none_is_set_up_where_it_could_bring_a_deleted_file_back(box, used):
+    box.set(hidden=[box.write("secret.txt")])
+
+    await box.ok("true")
+    await box.ok("true")
+
+    assert used == [False, False]
+
+
+async def test_a_session_that_closes_while_a_command_starts_keeps_none(box, monkeypatch):
+    loop, plan = asyncio.get_running_loop(), standby._Plan.of
+
+    def closing(*args):
+        asyncio.run_coroutine_threadsafe(box.sandbox_session.close(), loop).result()
+        return plan(*args)
+
+    monkeypatch.setattr(standby._Plan, "of", closing)
+
+    await box.ok("true", access="network")
+
+    assert not box.sandbox_session.standbys._waiting
+
+
+async def test_one_that_is_not_needed_leaves(box, monkeypatch):
+    monkeypatch.setattr(standby, "_IDLE_SECONDS", 0)
+
+    await box.ok("true")
+    await box.sandbox_session.standbys._idle
+
     assert not [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(box.root)]

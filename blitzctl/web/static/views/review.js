@@ -1,7 +1,7 @@
 // What a run made in its worktree, to be merged or removed.
 
 import { useEffect, useRef } from "preact/hooks";
-import { call } from "../lib/api.js";
+import { ApiError, call } from "../lib/api.js";
 import { useLoad } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { overview } from "../lib/overview.js";
@@ -87,12 +87,27 @@ async function load(id, picked) {
   const get = async (/** @type {string} */ id) => /** @type {Run} */ ((await call("GetRun", { id })).run);
   const run = await get(id);
   const shown = run.attempts.length ? await get(picked || run.attempts[0].task) : run;
-  const { worktrees } = await call("ListWorktrees", { directory: run.workspace });
+  const names = new Set([shown.id, ...run.attempts.map(({ task }) => task)]);
+  const worktrees = (await Promise.all([...names].map((name) => worktreeOf(name, run.workspace)))).flat();
   const worktree = worktrees.find(({ path }) => path === shown.worktree);
   const owner = !worktree || worktree.run === shown.id ? shown : await get(worktree.run);
   // The best attempt shares its parent's worktree, which therefore doesn't record what continues that attempt.
   const latest = (worktree ? owner.parent : owner.worktree) ? await get(owner.session) : owner;
   return { picked, run, shown, latest, worktree, worktrees };
+}
+
+/**
+ * None, or one. Listing them all would inspect each worktree of the repository.
+ * @param {string} name A run.
+ * @param {string} directory
+ */
+async function worktreeOf(name, directory) {
+  try {
+    return (await call("ListWorktrees", { directory, name })).worktrees;
+  } catch (error) {
+    if (error instanceof ApiError && ["NOT_FOUND", "FAILED_PRECONDITION"].includes(error.status)) return [];
+    throw error;
+  }
 }
 
 /**
