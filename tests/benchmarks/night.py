@@ -44,7 +44,9 @@ def _landing(count):
 
         def work():
             plans = [Plan(f"feature{number}", 1, "feature") for number in range(count)]
-            blitz.cli("wait", *(_in_background(blitz, plan, "--land", "--check", "npm test") for plan in plans))
+            blitz.cli(
+                "wait", *(_in_background(blitz, plan, "--land", "--check", "npm test") for plan in plans)
+            )
             return time.perf_counter() - began
 
         working, memory, disk, listings, openings = pool.submit(work), [], [], [], []

@@ -78,7 +78,10 @@ class SessionBrowser:
 
     async def _join_loopback(self, sandbox: Sandbox | None) -> None:
         if sandbox and isinstance(sandbox.backend, Bubblewrap) and sandbox.policy.network != "on":
-            network, loopback = await sandbox.session.offline(sandbox.backend, sandbox.policy.ports), self.proxy.loopback
+            network, loopback = (
+                await sandbox.session.offline(sandbox.backend, sandbox.policy.ports),
+                self.proxy.loopback,
+            )
             if loopback and loopback.network is network:
                 return
             if loopback:

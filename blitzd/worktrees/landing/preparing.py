@@ -52,6 +52,8 @@ class Lander:
     committer: Committer
     verifier: Verifier
     _few: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
+    # Apart, so that disk is freed without waiting for every change that is yet to be prepared.
+    _few_removals: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
 
     async def prepare(
         self,
@@ -132,7 +134,7 @@ class Lander:
         if not (entry := await self.worktrees.table.at(path)):
             return []
         try:
-            async with self._few, self.worktrees.finder.idle(entry, caller) as found:
+            async with self._few_removals, self.worktrees.finder.idle(entry, caller) as found:
                 worktree, git = found.worktree, found.worktree.repository
                 await MergeRecord(landing.commit, landing.tip, entry.run).write(git, worktree.merged_ref)
                 if found.work.tree != await git.tree_of(landing.tip):

@@ -14,8 +14,9 @@ from blitzd.worktrees.manager import Worktrees
 from blitzd.worktrees.merging import queue_name
 from blitzd.worktrees.verifying import Verifier
 
-# How long a round waits for the next of the changes that are being committed.
+# How long a round waits for the next of the changes that are being committed, and for them all.
 _PATIENCE_SECONDS = 20
+_LONGEST_WAIT_SECONDS = 60
 
 
 class LandingQueue:
@@ -72,9 +73,11 @@ class LandingQueue:
         bisection = Bisection()
         while self._waiting:
             with suppress(TimeoutError):
-                while self._expected and not bisection.suspects:
-                    self._arrived.clear()
-                    await asyncio.wait_for(self._arrived.wait(), _PATIENCE_SECONDS)
+                async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
+                    while self._expected and not bisection.suspects:
+                        self._arrived.clear()
+                        async with asyncio.timeout(_PATIENCE_SECONDS):
+                            await self._arrived.wait()
             async with self._turn():
                 if changes := bisection.next_round(self._waiting):
                     await self._play(bisection, {change: self._outcomes[change] for change in changes})
