@@ -96,6 +96,8 @@ class Converse:
         checkout, transcript = ready.checkout, run.session.transcript
         ending = RunEnded(state=State.DONE)
         await give_head_start(run, checkout)
+        # The first search for secret files lists the whole tree, so do it while the model answers.
+        asyncio.get_running_loop().run_in_executor(None, checkout.workdir.secrets.refresh)
         while True:
             await ready.loop.work()
             require_root(checkout.workdir.root)

@@ -138,27 +138,23 @@ class Standbys:
         if len(os.fsencode(line)) > _MAX_LINE_BYTES:
             return None
         waiting = self._waiting
-        standby = await task if (task := waiting.pop(read_only, None)) else None
-
-        def examine() -> tuple[_Plan, bool]:
-            plan = _Plan.of(backend, job)
-            with suppress(OSError):
-                return plan, standby is not None and standby.plan == plan and standby.has_every_mount()
-            return plan, False
-
-        started = None
         try:
+            plan = await asyncio.to_thread(_Plan.of, backend, job)
+        except OSError:
+            return None
+        if waiting is not self._waiting:
+            return None
+        task = waiting.pop(read_only, None)
+        if not plan.may_create:
+            waiting[read_only] = asyncio.create_task(_Standby.set_up(backend, job, plan))
+            self._stop_counting()
+            self._idle = asyncio.create_task(self._close_when_idle())
+        if task and (standby := await task):
             with suppress(OSError):
-                plan, fits = await asyncio.to_thread(examine)
-                if waiting is self._waiting and read_only not in waiting and not plan.may_create:
-                    waiting[read_only] = asyncio.create_task(_Standby.set_up(backend, job, plan))
-                    self._stop_counting()
-                    self._idle = asyncio.create_task(self._close_when_idle())
-                started = standby.run(line, mark, job.traps) if standby and fits else None
-        finally:
-            if standby and not started:
-                await standby.close()
-        return started
+                if standby.plan == plan and standby.has_every_mount():
+                    return standby.run(line, mark, job.traps)
+            await standby.close()
+        return None
 
     async def close(self) -> None:
         async def end(task: asyncio.Task[_Standby | None]) -> None:

@@ -12,6 +12,7 @@ WAIT = "until (: </dev/tcp/127.0.0.1/8123) 2>/dev/null; do sleep 0.05; done"
 @pytest.mark.long
 async def test_an_agent_tries_the_server_in_its_sandbox(blitz, model, require, sandboxed):
     require("chromium")
+    blitz.configure("[sandbox]\nports = [5432]")
     blitz.write("index.html", "<button onclick=\"this.textContent = 'Paid'\">Pay</button>")
     rules = {"agent": "qa", "allow": ["web(localhost:8123)"]}
     model.script(
