@@ -58,7 +58,10 @@ async def test_an_editor_works_a_session(blitz, model):
         )
         edit = await editor.dialog()
         diff = {"type": "diff", "path": str(cart), "oldText": "a = 1\nb = 2\n", "newText": "a = 1\nb = 3\n"}
-        assert (edit.options, edit.call["content"][0]) == (["once", "session", "always", "deny"], diff)
+        assert (edit.options, edit.call["content"][0]) == (
+            ["once", "session", "always", "edits", "deny"],
+            diff,
+        )
         edit.choose("session")
         (await editor.dialog()).choose("deny")
         assert await turn == "end_turn"
