@@ -339,7 +339,7 @@ async def test_a_projects_hook_logs_beside_its_scripts_but_cannot_change_them(bl
     assert [blitz.read(f".claude/hooks/{name}") for name in ("guard.sh", "log.txt")] == ["old", "ran\n"]
 
 
-async def test_a_projects_hook_runs_a_script_of_the_users(blitz, model, projects, claude_folder):
+async def test_a_projects_hook_runs_a_script_of_the_users(blitz, model, projects, claude_folder, sandboxed):
     (claude_folder / "hooks").mkdir()
     (claude_folder / "hooks/guard.sh").write_text("echo No. >&2; exit 2")
     await projects(PreToolUse=("Bash", "sh ~/.claude/hooks/guard.sh"))
