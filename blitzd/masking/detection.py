@@ -10,7 +10,6 @@ import re
 import time
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -188,9 +187,7 @@ class SecretFiles:
 
     def add_folder(self, folder: Path) -> None:
         """Watch only the files that are directly in `folder` now."""
-        with suppress(OSError):
-            for name in _listing(str(folder))[0]:
-                self._files.setdefault(str(folder / name), None)
+        self._list(str(folder))
 
     def add_file(self, path: Path) -> None:
         if may_hold_secrets(str(path)):

@@ -123,8 +123,11 @@ def list_folder(folder: str) -> Listing:
 
 def is_within(path: Path, roots: Iterable[Path]) -> bool:
     """Whether `path` is or lies under one of `roots`. Ignores case, as macOS does."""
-    inner = f"{path}/".casefold()
-    return any(inner.startswith(f"{root}/".casefold()) for root in roots)
+    return _as_prefix(path).startswith(tuple(map(_as_prefix, roots)))
+
+
+def _as_prefix(path: Path) -> str:
+    return f"{path}/".casefold()
 
 
 @dataclass(frozen=True)
@@ -174,7 +177,7 @@ class PathPolicy:
         )
 
     def is_hidden(self, path: Path) -> bool:
-        inner = f"{path}/".casefold()
+        inner = _as_prefix(path)
         if not inner.startswith(self._hidden_prefixes):
             return False
         # A workspace can itself lie in a hidden folder.
@@ -183,14 +186,14 @@ class PathPolicy:
 
     @cached_property
     def _hidden_prefixes(self) -> tuple[str, ...]:
-        return tuple(f"{root}/".casefold() for root in self.hidden)
+        return tuple(map(_as_prefix, self.hidden))
 
     @cached_property
     def _near_prefixes(self) -> tuple[str, ...]:
         near = (
             root for root in self.hidden if not is_within(self.workspace, [root]) or root == self.workspace
         )
-        return tuple(f"{root}/".casefold() for root in near)
+        return tuple(map(_as_prefix, near))
 
     def holds(self, path: Path) -> bool:
         return any(map(path.is_relative_to, (self.workspace, *self.added)))

@@ -18,7 +18,8 @@ from pathlib import Path
 from blitzd.core.concurrency import uncancellable
 from blitzd.fs.paths import inside_any
 from blitzd.process.command import Prestarted, Process, open_files
-from blitzd.sandbox.bubblewrap import Bubblewrap, mount_steps, outside_sockets
+from blitzd.sandbox.bubblewrap import Bubblewrap
+from blitzd.sandbox.mounts import mount_steps, outside_sockets
 from blitzd.sandbox.policy import OfflineNetwork, SandboxJob
 from blitzd.sandbox.traps import Traps
 
