@@ -16,54 +16,69 @@ from blitz.errors import BlitzError, UsageError
 from blitz.text import sendable
 from blitzctl.render.text import print_error
 
-# Command -> "module:function" in blitzctl.commands. Only the module that runs is imported.
-_COMMANDS = {
-    "run": "prompt:run",
-    "agents": "runs:agents",
-    "show": "runs:show",
-    "attach": "logs:attach",
-    "logs": "logs:logs",
-    "wait": "runs:wait",
-    "send": "prompt:send",
-    "stop": "runs:stop",
-    "resume": "prompt:resume",
-    "inbox": "requests:inbox",
-    "approve": "requests:approve",
-    "deny": "requests:deny",
-    "answer": "requests:answer",
-    "worktrees": "worktrees:worktrees",
-    "land": "land:land",
-    "batch": "batch:batch",
-    "undo": "undo:undo",
-    "rewind": "rewind:rewind",
-    "forward": "forward:forward",
-    "tasks": "tasks:tasks",
-    "agent": "agent:agent",
-    "context": "context:context",
-    "tools": "tools:tools",
-    "search": "search:search",
-    "skills": "skills:skills",
-    "mcp": "mcp:mcp",
-    "plugins": "plugins:plugins",
-    "memory": "memory:memory",
-    "artifacts": "artifacts:artifacts",
-    "workers": "workers:workers",
-    "cost": "cost:cost",
-    "permissions": "permissions:permissions",
-    "trust": "permissions:trust",
-    "sessions": "sessions:sessions",
-    "status": "daemon:overview",
-    "daemon": "daemon:daemon",
-    "auth": "models:auth",
-    "config": "config:config",
-    "models": "models:models",
-    "doctor": "doctor:doctor",
-    "ui": "ui:ui",
-    "acp": "acp:acp",
-    "demo": "demo:demo",
-    "completion": "help:completion",
-    "help": "help:help_",
+# Section of the help -> command -> "module:function" in blitzctl.commands, which is imported only to run.
+SECTIONS = {
+    "Get started": {
+        "demo": "demo:demo",
+        "doctor": "doctor:doctor",
+        "auth": "models:auth",
+        "models": "models:models",
+        "config": "config:config",
+        "completion": "help:completion",
+        "help": "help:help_",
+    },
+    "Hand off work": {
+        "run": "prompt:run",
+        "batch": "batch:batch",
+        "workers": "workers:workers",
+    },
+    "Watch and steer": {
+        "agents": "runs:agents",
+        "show": "runs:show",
+        "logs": "logs:logs",
+        "attach": "logs:attach",
+        "wait": "runs:wait",
+        "send": "prompt:send",
+        "stop": "runs:stop",
+        "resume": "prompt:resume",
+        "tasks": "tasks:tasks",
+        "forward": "forward:forward",
+        "ui": "ui:ui",
+        "acp": "acp:acp",
+    },
+    "Answer requests": {
+        "inbox": "requests:inbox",
+        "approve": "requests:approve",
+        "deny": "requests:deny",
+        "answer": "requests:answer",
+    },
+    "Take or undo the results": {
+        "worktrees": "worktrees:worktrees",
+        "land": "land:land",
+        "artifacts": "artifacts:artifacts",
+        "undo": "undo:undo",
+        "rewind": "rewind:rewind",
+    },
+    "Set up agents": {
+        "context": "context:context",
+        "permissions": "permissions:permissions",
+        "trust": "permissions:trust",
+        "agent": "agent:agent",
+        "skills": "skills:skills",
+        "tools": "tools:tools",
+        "mcp": "mcp:mcp",
+        "plugins": "plugins:plugins",
+        "memory": "memory:memory",
+    },
+    "Look after Blitz": {
+        "sessions": "sessions:sessions",
+        "search": "search:search",
+        "cost": "cost:cost",
+        "status": "daemon:overview",
+        "daemon": "daemon:daemon",
+    },
 }
+_COMMANDS = {name: location for section in SECTIONS.values() for name, location in section.items()}
 ALIASES = {"runs": "agents"}
 # Words that people take for commands. As prompts they would cost money, or do harm.
 _GUESSES = {
@@ -96,6 +111,19 @@ class Commands(click.Group):
             return command
         return None
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for title, names in SECTIONS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(title):
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), command.get_short_help_str(limit=200))
+                        for name, command in commands
+                        if command and not command.hidden
+                    ]
+                )
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         named = args and (args[0] in _COMMANDS or args[0] in ALIASES or args[0] in _OWN_FLAGS)
         if not named and (args or not ctx.resilient_parsing):
@@ -126,7 +154,7 @@ class CommandsOrPrompt(Commands):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         self.format_commands(ctx, formatter)
         flags = [p for p in (*self._run(ctx).params, *self.get_params(ctx)) if isinstance(p, click.Option)]
-        with formatter.section("Options"):
+        with formatter.section("Options of a prompt"):
             formatter.write_dl([record for flag in flags if (record := flag.get_help_record(ctx))])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
@@ -163,7 +191,8 @@ def blitz() -> NoReturn:
             epilog="\b\nExamples:\n"
             "  blitz demo\n"
             '  blitz "why does @src/cart.py round down?"\n'
-            '  blitz --bg "fix the failing test"\n'
+            '  blitz --bg --land --check "pytest -q" "fix the failing test"\n'
+            "  blitz agents\n"
             '  git diff | blitz "review this" -\n'
             f"\n{_EXIT_CODES}",
         )

@@ -80,7 +80,7 @@ def restart(as_json: bool) -> None:
 
 
 @daemon.command(epilog=examples("blitz daemon logs -n 20", "blitz daemon logs -f"))
-@click.option("-n", "--lines", type=Count(), default=100, show_default=True, metavar="N")
+@click.option("-n", "--lines", type=Count(), default=100, show_default=True, metavar="N", help="How many.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing as it grows.")
 @click.option("--json", "as_json", is_flag=True, help="Print each line as an object.")
 def logs(lines: int, follow: bool, as_json: bool) -> None:

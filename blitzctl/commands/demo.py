@@ -12,12 +12,12 @@ from pathlib import Path
 
 import click
 
-from blitz.errors import BlitzError
+from blitz.errors import BlitzError, UsageError
 from blitz.transport import own_environment
 from blitzctl.commands.common import examples
 from blitzctl.demo.project import TEST_COMMAND, create_project, tests_pass
 from blitzctl.exits import FAILED, NEEDS_PERSON
-from blitzctl.render.text import out, paint
+from blitzctl.render.text import out, paint, safe
 
 _BATCH = {
     "discount": "Add a discount, with a test",
@@ -25,6 +25,8 @@ _BATCH = {
     "rounding": "Round the total to tens of dollars",
 }
 _NEXT = """\
+To type these commands yourself, with no key: blitz demo --init shop
+
 To put a real model to work, give Blitz a key:
 
   export ANTHROPIC_API_KEY=...     or OPENAI_API_KEY, GEMINI_API_KEY, ...; or: blitz auth set anthropic
@@ -33,22 +35,33 @@ To put a real model to work, give Blitz a key:
 A local model needs no key: blitz --model ollama/MODEL "..." """
 
 
-@click.command(epilog=examples("blitz demo", "blitz demo --model anthropic/claude-sonnet-5"))
+@click.command(
+    epilog=examples("blitz demo", "blitz demo --init shop", "blitz demo --model anthropic/claude-sonnet-5")
+)
 @click.option(
     "-m", "--model", metavar="PROVIDER/MODEL", help="Use this real model, with your keys and settings."
 )
-def demo(model: str | None) -> int:
+@click.option(
+    "--init",
+    "folder",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Only create the sample project there, with scripted replies, to try the commands yourself.",
+)
+def demo(model: str | None, folder: Path | None) -> int:
     """Watch Blitz fix, prove and land, in a scratch repository.
 
     It needs no key: a scripted model drives a real daemon and real tools, all in a temporary folder.
     """
+    if folder:
+        if model:
+            raise UsageError("--init runs no model. Give --model to the runs that you start in the project.")
+        _init(folder)
+        return 0
     with tempfile.TemporaryDirectory(prefix="blitz-demo-") as temporary:
         scratch = Path(temporary).resolve()
         project, env = scratch / "shop", _scratch_environment(scratch)
-        try:
-            create_project(project, env)
-        except FileNotFoundError:
-            raise BlitzError("the demo needs git. Install it, and try again.") from None
+        create_project(project, env)
         who = model or "a scripted model: its replies are fixed, but the daemon and the tools are real"
         out(paint(f"Blitz demo, with {who}.", "bold"))
         # A real model needs the user's own daemon, which has their keys and providers.
@@ -67,6 +80,15 @@ def demo(model: str | None) -> int:
     return code
 
 
+def _init(folder: Path) -> None:
+    if folder.exists():
+        raise UsageError(f"{folder} exists. Name a folder for Blitz to create.")
+    # The user's own git settings could sign the first commit, or run hooks on it.
+    create_project(folder, {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull}, with_replies=True)
+    out(f"Created {safe(str(folder))}: a git repository with one failing test.")
+    out("The files in its replies folder stand in for a model: --model script/replies/fix.yaml")
+
+
 @dataclass
 class _Demo:
     """Runs the `blitz` commands that a person would type."""
@@ -80,7 +102,9 @@ class _Demo:
         if self.model is None:
             self._blitz("agent", "pin", "qa", _script("qa"), quiet=True)
         check = shlex.join(TEST_COMMAND)
-        self._start("fix", "--worktree=fix-cart", "--check", check, "Fix the failing test in test_cart.py")
+        self._start(
+            "delegating_fix", "--worktree=fix-cart", "--check", check, "Fix the failing test in test_cart.py"
+        )
         self._start("readme", "--worktree=readme", "Write a README of three lines")
         fix, readme = self._runs
         steps = [

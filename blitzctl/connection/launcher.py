@@ -92,7 +92,7 @@ def _start_unit(home: Home) -> bool:
 def wait_until_gone(home: Home, pid: int) -> None:
     """Wait until the daemon `pid` has released the home's lock, which another daemon may take at once."""
     deadline = time.monotonic() + _MAX_WAIT_SECONDS
-    while is_alive(home) and home.lock.read_text().strip() == str(pid):
+    while is_alive(home) and daemon_pid(home) == str(pid):
         if time.monotonic() > deadline:
             raise UnavailableError(f"the daemon is still shutting down. See {home.log}.")
         time.sleep(_RETRY_SECONDS)
@@ -124,6 +124,11 @@ def _spawn(home: Home) -> None:
         raise UnavailableError(f"the daemon could not start ({last}). See {home.log}.") from None
     if report["status"] not in ("OK", ConflictError.status):
         raise error_type(report["status"])(report["message"])
+
+
+def daemon_pid(home: Home) -> str:
+    """What the daemon that last held the home wrote into its lock."""
+    return home.lock.read_text().strip() if home.lock.exists() else ""
 
 
 def is_alive(home: Home) -> bool:

@@ -5,8 +5,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from blitz import __version__, transport
 
@@ -21,6 +22,9 @@ from blitzctl.connection import launcher
 from blitzctl.connection.reconnecting import Outage
 from blitzctl.render.text import warn
 
+Sent = TypeVar("Sent")
+Received = TypeVar("Received")
+
 CHANNEL_OPTIONS = [
     *transport.OPTIONS,
     ("grpc.default_authority", "localhost"),
@@ -34,6 +38,8 @@ CHANNEL_OPTIONS = [
 ]
 
 _RPC_TIMEOUT_SECONDS = 20
+# A daemon greets within milliseconds, so after this long the user is told that it doesn't.
+_SLOW_GREETING_SECONDS = 5
 _DROPS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 
@@ -44,7 +50,10 @@ def stall_of(error: grpc.RpcError) -> str | None:
 
 def _translated(error: grpc.RpcError) -> BlitzError:
     if error.code() is grpc.StatusCode.UNIMPLEMENTED:
-        return BlitzError("the daemon is older than this command. Run `blitz daemon restart`.")
+        return UnavailableError(
+            f"the daemon is another version of Blitz, and lacks a call that {__version__} needs. "
+            "Replace it with `blitz daemon restart`, and `blitz resume` any run that this stops."
+        )
     return error_type(error.code().name)(error.details())
 
 
@@ -72,6 +81,7 @@ class Link:
         self._daemon = DaemonServiceStub(self.channel)
         self._autostart = self._may_replace = autostart and self.is_local
         self._greeted: tuple[int, int] | None = None
+        self._told_of_silence = False
         self._attached = False
         """This link reached a daemon before any `blitz daemon stop`, so it must not undo that stop."""
 
@@ -128,10 +138,10 @@ class Link:
         """Shut the daemon down and start another: by `start`, or as any client would."""
         self._refuse_if_remote()
         with launcher.start_lock(self.home):
-            found = self._greet_running()
-            if found and _is_older(__version__, found.version):
+            found = self._running_version()
+            if found and _is_older(__version__, found):
                 raise ConflictError(
-                    f"the daemon is version {found.version}, and this command only {__version__}. "
+                    f"the daemon is version {found}, and this command only {__version__}. "
                     "Use the newer Blitz, or run `blitz daemon stop` first."
                 )
             self._shut_down(restart=True)
@@ -155,7 +165,7 @@ class Link:
         stamp = found.st_ino, found.st_mtime_ns
         if self._greeted == stamp:
             return True
-        greeting = self._greet()
+        greeting = self._greet(outage)
         self._attached |= not self.home.stopped.exists()
         if self._may_replace and _is_older(greeting.version, __version__):
             self._replace()
@@ -183,8 +193,33 @@ class Link:
             raise UnavailableError("the daemon is not running. Start it with `blitz daemon start`.")
         return False
 
-    def _greet(self) -> pb.GreetResponse:
-        return self._daemon.Greet(pb.GreetRequest(version=__version__), timeout=_RPC_TIMEOUT_SECONDS)
+    def _greet(self, outage: Outage) -> pb.GreetResponse:
+        try:
+            return self._answer(self._daemon.Greet, pb.GreetRequest(version=__version__))
+        except grpc.RpcError as error:
+            # A forwarded socket listens even when nothing is at its other end.
+            if not self.is_local and not outage.began and _is_drop(error):
+                raise UnavailableError(
+                    f"what listens on {self.socket} does not answer as a daemon of Blitz. Check that "
+                    "BLITZ_SOCKET names the right socket, and that the daemon runs at its other end."
+                ) from None
+            raise
+
+    def _answer(self, method: "grpc.UnaryUnaryMultiCallable[Sent, Received]", request: Sent) -> Received:
+        """Make a call that a healthy daemon answers at once, and tell the user if this one does not."""
+        if self._told_of_silence:
+            return method(request, timeout=_RPC_TIMEOUT_SECONDS)
+        try:
+            return method(request, timeout=_SLOW_GREETING_SECONDS)
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED and self.is_local:
+                self._told_of_silence = True
+                pid = launcher.daemon_pid(self.home)
+                self.warn(
+                    f"The daemon, process {pid}, does not answer. Waiting for it. "
+                    f"If it is stuck, run `kill -9 {pid}`: its runs go on in the next one."
+                )
+            raise
 
     def _offer_keys(self, wanted: set[str]) -> None:
         from blitz.fingerprints import fingerprint
@@ -197,11 +232,11 @@ class Link:
         # Held throughout, so that no older client starts its own in between.
         with launcher.start_lock(self.home):
             for through_unit in (True, False):
-                found = self._greet_running()
-                if found is None or not _is_older(found.version, __version__):
+                found = self._running_version()
+                if found is None or not _is_older(found, __version__):
                     return
                 self.announce(
-                    f"Replacing the daemon, version {found.version}, with {__version__}."
+                    f"Replacing the daemon, version {found}, with {__version__}."
                     if through_unit
                     else "The installed unit runs an older Blitz. To mend that: blitz daemon install"
                 )
@@ -210,19 +245,30 @@ class Link:
         # The daemon is now as new as this install can make it.
         self._may_replace = False
 
-    def _greet_running(self) -> pb.GreetResponse | None:
-        """Greet the daemon that holds the home's lock, waiting until it answers. None if there is none."""
+    def _running_version(self) -> str | None:
+        """That of the daemon that holds the home's lock, once it answers. None if there is none."""
+        status = self._running_status()
+        return status.version if status else None
+
+    def _running_status(self) -> pb.GetStatusResponse | None:
+        """Every version answers this and `Shutdown`, so any can be stopped."""
         outage = Outage()
         while launcher.is_alive(self.home):
-            with suppress(grpc.RpcError):
+            try:
                 if launcher.is_listening(self.socket):
-                    return self._greet()
+                    return self._answer(self._daemon.GetStatus, pb.GetStatusRequest())
+            except grpc.RpcError as error:
+                if not _is_drop(error):
+                    raise UnavailableError(
+                        f"the daemon does not say its status ({error.details()}). "
+                        f"End it with `kill {launcher.daemon_pid(self.home)}`, and try again."
+                    ) from None
             time.sleep(outage.pause())
         return None
 
     def _shut_down(self, *, restart: bool) -> list[str]:
         outage = Outage()
-        while found := self._greet_running():
+        while found := self._running_status():
             try:
                 parked = self._daemon.Shutdown(
                     pb.ShutdownRequest(restart=restart), timeout=_RPC_TIMEOUT_SECONDS

@@ -17,6 +17,8 @@ from blitz.paths import Home
 
 # Longer than the launchd agent's ExitTimeOut.
 _UNLOADING_SECONDS = 55
+# A restart waits for the old daemon, which systemd gives 50 seconds to stop.
+_MANAGER_SECONDS = 60
 
 
 class Unit(Protocol):
@@ -125,7 +127,7 @@ def _daemon_command() -> list[str]:
 
 
 def _launchctl_succeeds(*arguments: str) -> bool:
-    return subprocess.run(["launchctl", *arguments], capture_output=True).returncode == 0
+    return _run("launchctl", *arguments).returncode == 0
 
 
 def _read(path: Path) -> bytes:
@@ -142,9 +144,16 @@ def _quoted(word: str) -> str:
 
 
 def _manage(*command: str) -> None:
+    if (ended := _run(*command)).returncode:
+        raise BlitzError(f"`{' '.join(command)}` failed: {ended.stderr.strip().rstrip('.')}.")
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[str]:
     try:
-        subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
+        return subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_MANAGER_SECONDS
+        )
     except FileNotFoundError:
         raise BlitzError(f"there is no {command[0]} here.") from None
-    except subprocess.CalledProcessError as error:
-        raise BlitzError(f"`{' '.join(command)}` failed: {error.stderr.strip().rstrip('.')}.") from None
+    except subprocess.TimeoutExpired:
+        raise BlitzError(f"`{' '.join(command)}` did not answer within a minute.") from None

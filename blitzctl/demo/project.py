@@ -1,13 +1,18 @@
 """A tiny repository with one dependency and one failing test."""
 
+import shutil
 import subprocess
 import venv
+from importlib.resources import files
 from pathlib import Path
+
+from blitz.errors import BlitzError
 
 TEST_COMMAND = [".venv/bin/python", "-m", "unittest"]
 
+_REPLIES = ("fix.yaml", "discount.yaml", "shipping.yaml", "rounding.yaml")
 _FILES = {
-    ".gitignore": ".venv/\n",
+    ".gitignore": ".venv/\n__pycache__/\n",
     "requirements.txt": "demo-money==1.0\n",
     "cart.py": '''\
 def total(items):
@@ -32,10 +37,17 @@ class TotalTest(unittest.TestCase):
 }
 
 
-def create_project(folder: Path, env: dict[str, str]) -> None:
+def create_project(folder: Path, env: dict[str, str], *, with_replies: bool = False) -> None:
+    """`with_replies` adds the files of scripted models, for the tutorial."""
+    if not shutil.which("git", path=env.get("PATH")):
+        raise BlitzError("the demo needs git. Install it, and try again.")
     folder.mkdir()
     for name, text in _FILES.items():
         (folder / name).write_text(text)
+    if with_replies:
+        (folder / "replies").mkdir()
+        for name in _REPLIES:
+            (folder / "replies" / name).write_text((files(__package__) / name).read_text())
     _install_dependency(folder / ".venv")
     settings = {"user.name": "Blitz demo", "user.email": "demo@example.invalid", "commit.gpgSign": "false"}
     configure = [["config", key, value] for key, value in settings.items()]

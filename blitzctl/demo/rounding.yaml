@@ -1,4 +1,4 @@
-# Stands in for the model of the last item of the demo's batch. It breaks the code, and bends the test to fit.
+# Stands in for a model that breaks the mended total, and bends the test to fit.
 - delay: 0.3
   calls:
     - {tool: read_file, arguments: {path: cart.py}}

@@ -1,4 +1,4 @@
-# Stands in for the model of the second item of the demo's batch.
+# Stands in for a model that adds another function, with its test.
 - delay: 0.3
   calls:
     - tool: create_file

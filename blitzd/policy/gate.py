@@ -142,18 +142,17 @@ class Gate:
 
     def is_private(self, path: Path) -> bool:
         """Whether reading this file would be denied or would need approval."""
-        # This runs for each file of a listing, and most runs have no such rule.
-        rules = [r for r in self.rules if r.verdict is not Verdict.ALLOW and r.name == "read"]
-        return self.path_policy.is_hidden(path) or (
-            bool(rules) and any(map(read_claim(path, self.path_policy).caught_by, rules))
-        )
+        return self.path_policy.is_hidden(path) or self._catches_read(path, Verdict.DENY, Verdict.ASK)
 
     def is_denied(self, name: str) -> bool:
         """Whether a rule denies reading this path in the workspace."""
-        # This runs for each line of a search, and most runs have no such rule.
-        rules = [r for r in self.rules if r.verdict is Verdict.DENY and r.name == "read"]
+        return self._catches_read(name, Verdict.DENY)
+
+    def _catches_read(self, path: Path | str, *verdicts: Verdict) -> bool:
+        # This runs for each file of a listing and each line of a search, and most runs have no such rule.
+        rules = [rule for rule in self.rules if rule.verdict in verdicts and rule.name == "read"]
         return bool(rules) and any(
-            map(read_claim(self.path_policy.workspace / name, self.path_policy).caught_by, rules)
+            map(read_claim(self.path_policy.workspace / path, self.path_policy).caught_by, rules)
         )
 
     def _claims(self, effect: Effect, mode: Mode) -> Iterator[Claim]:

@@ -26,7 +26,7 @@ VARIABLES = {
 }
 
 # These apply to every workspace at once, so only the user's config.toml may set them.
-_DAEMON_WIDE: set[Key] = {
+DAEMON_WIDE: set[Key] = {
     ("blitz", "max_background_runs"),
     ("blitz", "max_daily_cost_usd"),
     ("auth", "store"),
@@ -40,7 +40,7 @@ PER_PROJECT: set[Key] = {
 """Commands that suit only one project, so by default they are written to the workspace's layer."""
 
 # A layer adds to these lists, so that it can't take a rule away.
-_CUMULATIVE = {
+CUMULATIVE = {
     ("blitz", "add_dirs"),
     *(("permissions", verdict.value) for verdict in Verdict),
     *(("sandbox", name) for name in ("writable", "readable", "env_allowlist", "ports")),
@@ -81,7 +81,7 @@ class LayeredSettings:
     def add(self, values: Values, layer: Layer, source: str) -> None:
         alone = build(values, source)
         for key, value in values.items():
-            if key in _CUMULATIVE:
+            if key in CUMULATIVE:
                 value = [*self.values.get(key, ()), *value_of(alone, key)]
             if key[0] == "permissions":
                 self.rules += [Rule.parse(text, Verdict(key[1]), source) for text in value_of(alone, key)]
@@ -93,7 +93,7 @@ class LayeredSettings:
         values, warnings = parse(read_text(path), path)
         self.problems += warnings
         if layer is not Layer.USER:
-            self._skip(values, _DAEMON_WIDE, path, "it belongs in config.toml")
+            self._skip(values, DAEMON_WIDE, path, "it belongs in config.toml")
         if trust and layer is Layer.PROJECT:
             self._drop_untrusted(values, path, trust)
         self.add(values, layer, str(path))
@@ -126,7 +126,7 @@ class LayeredSettings:
         grants = [
             grant_of(str(path), dotted_key(key), item)
             for key in looser
-            for item in (value_of(project, key) if key in _CUMULATIVE else [values[key]])
+            for item in (value_of(project, key) if key in CUMULATIVE else [values[key]])
         ]
         narrowing = [
             f"{name} {rule}" for name in ("ask", "deny") for rule in value_of(project, ("permissions", name))

@@ -103,7 +103,10 @@ async def make(
     async with _record_locks[str(repository.common)]:
         await repository.raw("worktree", "add", "--quiet", "--no-checkout", str(path), start)
     git = await _linked(repository, path)
-    await git.raw("read-tree", "--reset", "-u", "HEAD")
+    # Zero workers is one for each core.
+    await replace(git, settings=(*git.settings, "checkout.workers=0")).raw(
+        "read-tree", "--reset", "-u", "HEAD"
+    )
     if changes_of:
         await _bring_changes(changes_of, git)
     try:

@@ -10,7 +10,8 @@ from statistics import median
 
 from PIL import Image
 
-from blitz.v1.run_service_pb2 import ListRunsRequest
+from blitz.v1.run_service_pb2 import ListRunsRequest, SendMessageRequest
+from blitz.v1.types_pb2 import Caller
 from blitzd.runs.messages import MAX_MEDIA_FILES
 from tests.benchmarks.dependencies import install_packages
 from tests.benchmarks.model import Plan
@@ -91,7 +92,8 @@ def unmerged():
 def large():
     with rig() as blitz:
         blitz.run(Plan("warm", steps=1))
-        row("The longest list call while a request of 19 MB is sent", _hold_up(blitz), "ms")
+        row("The longest list call while 19 MB of pictures are sent", _pictures_hold_up(blitz), "ms")
+        row("  of text", _text_hold_up(blitz), "ms")
         blitz.workspace = blitz.repository("large", 50_000)
         subprocess.run(["sync"], check=True)
         plain = blitz.program("git", "worktree", "add", "--detach", blitz.folder / "plain").seconds
@@ -102,13 +104,30 @@ def large():
         row("  its disk", free - _free_mebibytes(blitz), "MiB")
 
 
-def _hold_up(blitz):
-    """A conversation with that many bytes of pictures, while another client asks again and again."""
+def _pictures_hold_up(blitz):
     names = [f"@picture{number}.png" for number in range(2 * MAX_MEDIA_FILES)]
     for name in names:
         Image.frombytes("RGB", (1000, 1000), random.randbytes(3 * 10**6)).save(blitz.workspace / name[1:])
     blitz.cli(" ".join(["Look at", *names[:MAX_MEDIA_FILES]]))
-    prompt = " ".join([Plan("pictures", steps=5).prompt, *names[MAX_MEDIA_FILES:]])
+    return _hold_up(blitz, Plan("pictures", steps=5), *names[MAX_MEDIA_FILES:])
+
+
+def _text_hold_up(blitz):
+    """Two hundred messages of 100 KB, for a model whose window holds them."""
+    blitz.cli("config", "set", 'model_settings."bench/m".context_window', str(2 * 10**7))
+    session = blitz.events(blitz.cli("--bg", "Read these").stdout.strip())[0].session
+    blitz.cli("wait", session)
+    caller = Caller(directory=str(blitz.workspace), env=blitz.env)
+    for _ in range(200):
+        text = " ".join(random.choices(["Größe", "of", "the", "cart\n", '"total"'], k=20_000))
+        request = SendMessageRequest(caller=caller, id=session, text=text)
+        blitz.finish(blitz.client.call(blitz.client.runs.SendMessage, request).run.id)
+    return _hold_up(blitz, Plan("text", steps=5))
+
+
+def _hold_up(blitz, plan, *attachments):
+    """Go on with the latest session, while another client asks again and again."""
+    prompt = " ".join([plan.prompt, *attachments])
     with ThreadPoolExecutor() as pool:
         working, waits = pool.submit(blitz.cli, "--continue", prompt), []
         while not working.done():
@@ -117,7 +136,7 @@ def _hold_up(blitz):
             waits.append(time.perf_counter() - began)
             time.sleep(0.005)
         working.result()
-    sizes = [size for _, size in blitz.model("calls/pictures")]
+    sizes = [size for _, size in blitz.model(f"calls/{plan.name}")]
     assert min(sizes) >= _REQUEST_BYTES, sizes
     return max(waits) * 1000
 

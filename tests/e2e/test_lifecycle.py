@@ -180,6 +180,29 @@ async def test_a_newer_client_replaces_the_daemon_and_an_older_one_never_does(fr
     assert (await finish(attached)).json["result"] == "Done."
 
 
+@pytest.mark.parametrize("command", [["agents"], ["daemon", "restart"]])
+async def test_a_client_names_a_frozen_daemon_and_goes_on_once_the_remedy_is_taken(fresh, command):
+    fresh.installation.start()
+    (frozen := fresh.installation.daemon).suspend()
+    client = await fresh.spawn(*command)
+
+    try:
+        await read_until(client.stderr, f"`kill -9 {frozen.pid}`")
+    finally:
+        frozen.kill()
+
+    assert (await finish(client)).code == 0
+
+
+async def test_a_forwarded_socket_with_nothing_behind_it_is_named(fresh):
+    path = fresh.home.socket
+    fresh.home.prepare()
+    async with await asyncio.start_unix_server(lambda _, writer: writer.close(), path):
+        refused = await fresh.cli("agents", env={"BLITZ_SOCKET": str(path)})
+
+    assert (refused.code, "does not answer as a daemon of Blitz" in refused.err) == (1, True)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="systemd is for Linux")
 @pytest.mark.cold_start
 async def test_with_a_unit_clients_go_through_its_manager_unless_it_is_older(fresh, tmp_path):

@@ -2,30 +2,46 @@
 
 import gzip
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
+
+from aiohttp import web
 
 from blitz.v1.events_pb2 import Event
 from blitz.v1.session_service_pb2 import ConfigureSessionRequest
 from blitz.v1.types_pb2 import Choices
+from tests.ecosystems.forges import TOKEN, GitHub
 from tests.support.blitz import Blitz, Installation
 from tests.support.model_server import ModelServer, call, calls, delegate, error, hang, say
+from tests.support.shop import CHECK, Shop, feature
 
+TOOLS = Path(sys.prefix) / "tools/bin"
 HOMES = Path(__file__).with_name("homes")
 
 # The database holds this path, so it is one that says nothing of the machine.
 _FOLDER = Path("/tmp/blitz-pinned")
 _PIXEL = b"GIF89a\x01\x00\x01\x00\x00\x00\x00,\x00\x00\x00\x00\x01\x00\x01\x00\x00\x02\x02D\x01\x00;"
+_SETTINGS = """
+[pricing."test/m"]
+input_per_mtok = 1
+output_per_mtok = 5
+[pull_requests]
+poll_interval = 0.1
+"""
 
 
 async def pin(folder):
     _FOLDER.mkdir()
     try:
         installation = Installation(_FOLDER)
-        installation.env |= {"PATH": "/usr/bin:/bin", "BLITZ_SANDBOX": "off"}
+        (_FOLDER / "bin").mkdir()
+        shutil.copy(shutil.which("gh", path=f"{TOOLS}:{os.environ['PATH']}"), _FOLDER / "bin")
+        installation.env |= {"PATH": f"{_FOLDER}/bin:/usr/bin:/bin", "BLITZ_SANDBOX": "off"}
         subprocess.run(["git", "init", "-q", _FOLDER / "shop"], check=True, env=installation.env)
         async with ModelServer() as model:
             blitz = Blitz(installation, _FOLDER / "shop", model.url)
@@ -35,8 +51,9 @@ async def pin(folder):
                     reports = await _work(blitz, model)
             finally:
                 installation.stop()
+        database = _whole(blitz.home.database)
         folder.mkdir(parents=True)
-        (folder / "blitz.db.gz").write_bytes(gzip.compress(_whole(blitz.home.database), mtime=0))
+        (folder / "blitz.db.gz").write_bytes(gzip.compress(database, mtime=0))
         (folder / "reports.json.gz").write_bytes(gzip.compress(json.dumps(reports).encode(), mtime=0))
     finally:
         shutil.rmtree(_FOLDER)
@@ -54,12 +71,16 @@ async def _do(blitz, *arguments):
 
 
 async def _work(blitz, model):
-    blitz.configure('[pricing."test/m"]\ninput_per_mtok = 1\noutput_per_mtok = 5\n')
+    blitz.configure(_SETTINGS)
     blitz.write("cart.py", "total = 0\n")
     blitz.write("dot.gif", _PIXEL)
     blitz.write(".agents/workers/rare.md", "---\nschedule: every 52w\n---\nTidy up.")
     blitz.commit_all()
     await _converse(blitz, model)
+    shop = Shop(blitz, model)
+    await _use_own_set_up(shop)
+    await _take_results(shop)
+    await _follow_pull_request(shop)
 
     model.respond(
         lambda request: say("Tried.") if request.results else call("create_file", path="a", content="a")
@@ -110,6 +131,50 @@ async def _converse(blitz, model):
     await blitz.send(stopped.id, "never read")
     await blitz.stop(stopped.id)
     await blitz.run("", session=run.session, compact=True)
+
+
+async def _use_own_set_up(shop):
+    blitz = shop.blitz
+    hooks = blitz.home.root / "hooks.json"
+    hooks.write_text(
+        json.dumps({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "date > at"}]}]}})
+    )
+    command = blitz.write(".agents/commands/note.md", "touch $1")
+    run = await blitz.run("/note jotted", limits={"max_turns": 1})
+    await blitz.resume(run.id, max_turns=50)
+    hooks.unlink()
+    await _do(blitz, "rewind", run.id)
+    command.unlink()
+
+
+async def _take_results(shop):
+    """Each of three changes to one line meets the one before: in a merge, and then in the landing queue."""
+    blitz = shop.blitz
+    first, second, third = [await shop.work(f"echo {word} > word") for word in ("one", "two", "three")]
+    shop.revisions |= {"echo two": "echo two > word", "echo three": "echo three > word"}
+    await _do(blitz, "worktrees", "merge", first.id)
+    await _do(blitz, "worktrees", "merge", "--resolve", second.id)
+    await _do(blitz, "land", third.id)
+    (batch := _FOLDER / "tonight.txt").write_text(feature("tax"))
+    await _do(blitz, "batch", str(batch), "--check", CHECK, "--land", "--permission-mode", "bypass")
+
+
+async def _follow_pull_request(shop):
+    blitz, forge = shop.blitz, GitHub(_FOLDER / "forge.git")
+    await (runner := web.AppRunner(forge.app, access_log=None)).setup()
+    await web.UnixSite(runner, f"{_FOLDER}/forge").start()
+    (settings := blitz.installation.user_home / ".config/gh/config.yml").parent.mkdir(parents=True)
+    settings.write_text(f"version: '1'\nhttp_unix_socket: {_FOLDER}/forge\n")
+    shop.sh(f"""git init -q --bare {forge.repository}; git remote add origin git@github.com:team/shop.git
+        git config url.{forge.repository}.pushInsteadOf git@github.com:team/shop.git""")
+    shop.revisions["touch fee"] = "echo 1 > fee"
+    run = await shop.work("touch fee")
+    opened = await blitz.cli("worktrees", "pr", run.id, "--follow", "--json", env={"GH_TOKEN": TOKEN})
+    forge.comment("writer", "Mend it", "review")
+    await blitz.until_event(opened.json["follower"], "pull_request_pushed")
+    forge.requests[0]["state"] = "merged"
+    await blitz.end(opened.json["follower"])
+    await runner.cleanup()
 
 
 def _whole(path):
