@@ -4,7 +4,7 @@ READY := .venv/.ready
 NODE := node_modules/.ready
 PAGE := blitzctl/web/static
 
-.PHONY: demo test test-fast test-long test-page test-ecosystems test-live bench soak eval lint format lint-page format-page vendor promises proto lock clean
+.PHONY: demo test test-fast test-long test-page test-ecosystems test-live bench soak eval lint format lint-page format-page vendor docs promises proto lock clean
 
 demo: $(READY)
 	@$(BIN)/blitz demo
@@ -62,6 +62,9 @@ vendor: $(NODE)
 		marked/lib/marked.esm.js marked/LICENSE mermaid/dist/mermaid.min.js mermaid/LICENSE \
 		mermaid/THIRD_PARTY_NOTICES; do \
 		mkdir -p $(PAGE)/vendor/$${file%%/*} && cp node_modules/$$file $(PAGE)/vendor/$${file%%/*}/ || exit; done
+
+docs: $(READY)
+	$(BIN)/python -m tests.manual
 
 promises: $(READY) $(NODE)
 	$(BIN)/python -m tests.promises

@@ -10,8 +10,8 @@ from tests.support.blitz import sandbox_works
 
 SLOW_FOLDERS = {"e2e", "ecosystems", "live", "promises", "soak"}
 """Their tests start daemons."""
-SLOW_FIXTURES = {"shop", "checkout", "require", "models"}
-"""Worktrees, undo's repository, a program such as bwrap or Chromium, and the litellm process."""
+SLOW_FIXTURES = {"shop", "checkout", "require", "models", "type_in"}
+"""Worktrees, undo's repository, a program such as bwrap, the litellm process, and a user's shell."""
 
 
 def is_fast(item, parameters):

@@ -75,7 +75,10 @@ def approve(request_ids: Sequence[str], remember: str | None, as_json: bool) -> 
 @click.option("--reason", metavar="TEXT", default="", help="What to tell the agent.")
 @json_option
 def deny(request_ids: Sequence[str], reason: str, as_json: bool) -> int:
-    """Refuse calls, or decline questions. The runs go on."""
+    """Refuse calls, or decline questions. The runs go on.
+
+    A change that waits to land leaves the queue, or with --reason goes back to its agent.
+    """
     return _close(request_ids, AnswerRequestRequest(outcome=Outcome.DENIED, text=reason), as_json)
 
 
@@ -112,7 +115,7 @@ def _close(ids: Sequence[str], answer: AnswerRequestRequest, as_json: bool) -> i
             closed[each.id] = each
             if not as_json:
                 why = "" if each.id == request.id else " by that rule"
-                say(f"{each.id} {each.outcome}{why}. {each.run} goes on.")
+                say(f"{each.id} {each.outcome}{why}. {_consequence(each, answer)}")
     if as_json:
         print_json(list(closed.values()) if len(ids) > 1 else closed[asked[0].id])
     return DONE if all(request.id in closed for request in asked) else FAILED
@@ -129,3 +132,11 @@ def _entry(request: Request, max_lines: int | None = None) -> str:
     where = f"in {workspace_label(request.workspace)}, {age_of(request.created_at)} ago"
     foot = paint(f"{where}: {request.outcome or how_to_answer(request)}", "dim")
     return f"{request_text(request, max_lines)}\n  {foot}"
+
+
+def _consequence(request: Request, answer: AnswerRequestRequest) -> str:
+    if request.tool != "land":
+        return f"{request.run} goes on."
+    if request.outcome == Outcome.APPROVED:
+        return "The change joins the landing queue."
+    return "The change goes back to its agent." if answer.text else "The change stays in its worktree."

@@ -8,7 +8,8 @@ from blitzctl.render.text import paint
 
 def request_text(request: Request, max_lines: int | None = None, *, painted_detail: str = "") -> str:
     """The request in painted lines: who asks, and what."""
-    head = paint(f"{request.id} · {request.agent} · {request.run} asks", "yellow")
+    asker = "the landing queue asks to" if request.tool == "land" else f"{request.agent} · {request.run} asks"
+    head = paint(f"{request.id} · {asker}", "yellow")
     if request.kind == RequestKind.QUESTION:
         lines = [paint(line, "bold") for line in request.summary.split("\n")]
         lines += [paint(f"{number}. {option}") for number, option in enumerate(request.options, start=1)]

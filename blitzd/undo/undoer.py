@@ -16,7 +16,7 @@ from blitz.text import sendable, some_of
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.types_pb2 import Run
 from blitz.v1.undo_service_pb2 import UndoRunResponse
-from blitz.words import ENDED, Sender
+from blitz.words import ENDED, LandingState, Sender
 from blitzd.core.events import body_of
 from blitzd.fs.files import write_atomically
 from blitzd.fs.git_folders import CONFIG_VARIABLES
@@ -124,7 +124,7 @@ class Undoer:
     def _reversal(self, run: Run, env: Mapping[str, str]) -> Reversal:
         root = Path(_folder_of(run))
         if not root.is_dir():
-            raise ConflictError(f"{root}, where {run.id} worked, no longer exists.")
+            raise ConflictError(_why_gone(run, root))
         return Reversal(root, self.snapshots.archive, env, run.id, keeps_commits=bool(run.worktree))
 
     async def _finish(self, intent: _Intent) -> None:
@@ -224,6 +224,15 @@ def _to_take_back(run: str, events: Sequence[ev.Event]) -> tuple[list[str], bool
 
 def _snapshot_in(event: ev.Event) -> str:
     return event.tool_finished.snapshot or event.changes_recorded.snapshot or event.run_undone.snapshot
+
+
+def _why_gone(run: Run, root: Path) -> str:
+    if run.landing.state == LandingState.LANDED:
+        commit = run.landing.commit[:12]
+        return f"{run.id} has landed on {run.landing.target}. To take it back: git revert {commit}"
+    if run.worktree:
+        return f"the worktree of {run.id} is removed. If you merged it, take that back with `git revert`."
+    return f"{root}, where {run.id} worked, no longer exists. If you moved it, move it back."
 
 
 def _folder_of(run: Run) -> str:

@@ -1,4 +1,4 @@
-"""What a version has offered or stored, each later one must take. See docs/compatibility.md."""
+"""What a version has offered or stored, each later one must take. See docs/install.md."""
 
 import asyncio
 import gzip

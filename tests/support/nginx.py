@@ -1,4 +1,4 @@
-"""A real nginx that serves blitz.test with TLS on the loopback, as docs/phone.md sets it up."""
+"""A real nginx that serves blitz.test with TLS on the loopback, as docs/guides/phone.md sets it up."""
 
 import asyncio
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support.page import installed
 
-_GUIDE = Path(__file__).parents[2] / "docs/phone.md"
+_GUIDE = Path(__file__).parents[2] / "docs/guides/phone.md"
 _CONFIG = """
 daemon off; master_process off; pid nginx.pid; error_log stderr notice;
 events {{}}
