@@ -147,7 +147,8 @@ class CommandsOrPrompt(Commands):
         if "--" not in args and not ctx.resilient_parsing:
             first = args[:1] if args and not args[0].startswith("-") else self._words(ctx, args)
             if first and " " not in first[0]:
-                otherwise = f" To send it as a prompt: blitz -- {first[0]}" if args == first else ""
+                how = f"blitz -- {first[0]}" if args == first else "put -- before it."
+                otherwise = "" if first[0] in _COMMANDS else f" To send it as a prompt: {how}"
                 _refuse_typo(first[0], ctx, otherwise)
         return ["run", *args]
 

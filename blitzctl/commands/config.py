@@ -69,7 +69,8 @@ def get(key: str, caller: Caller, as_json: bool) -> None:
 def set_(key: str, value: str, layer: str | None, caller: Caller, as_json: bool) -> None:
     """Write a setting, by default to config.toml. The file's comments stay.
 
-    worktrees.setup and checks.command are by default written for this workspace alone.
+    A project's own commands, such as checks.command and worktrees.setup, are by default written for
+    this workspace alone.
     """
     _write(SetSettingRequest(caller=caller, key=key, value=value, layer=layer or ""), as_json)
 

@@ -30,4 +30,6 @@ def forward(reference: str, port: int, local_port: int | None, as_json: bool) ->
             warn(*listening.warnings)
             out(json_line(listening) if as_json else f"http://127.0.0.1:{listening.local_port}/")
             sys.stdout.flush()
-            hint(f"That leads to port {port} in the sandbox of {reference}. Ctrl+C ends this, and no run.")
+            hint(
+                f"That leads to port {port} in the sandbox of {reference}. Ctrl+C ends this; the run goes on."
+            )

@@ -36,7 +36,7 @@ def models(text: str, everything: bool, caller: Caller, as_json: bool) -> None:
     elif text:
         out(safe(f"No model{'' if everything else ' at hand'} is named like {text}. See `blitz models -a`."))
     else:
-        out("No listed model is at hand. Add a key with `blitz auth set`, or see `blitz models --all`.")
+        out("No listed model has a key here. Add one with `blitz auth set`, or see `blitz models --all`.")
         hint("A model on a server of your own needs no listing: --model PROVIDER/MODEL.")
 
 

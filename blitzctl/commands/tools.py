@@ -27,7 +27,7 @@ def tools(agent: str | None, caller: Caller, as_json: bool) -> None:
         print_json(listed.tools)
         return
     print_table(
-        ["TOOL", f"FOR {listed.agent.upper()}", "DOES"],
+        ["TOOL", f"FOR AGENT {listed.agent}", "DOES"],
         (
             [tool.name, _state(tool), re.split(r"[.:] ", tool.description)[0].rstrip(".")]
             for tool in listed.tools

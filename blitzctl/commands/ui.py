@@ -71,7 +71,7 @@ def ui(no_open: bool, port: int | None, public_url: str | None, caller: Caller) 
 
     def announce(guards: "Guards", public: "PublicGate | None") -> None:
         out(guards.address)
-        hint("Keep this address to yourself. Ctrl+C ends the page, and no run.")
+        hint("Keep this address to yourself. Ctrl+C closes the page; runs go on.")
         if public:
             _announce_public(public.origin, public.port)
         sys.stdout.flush()

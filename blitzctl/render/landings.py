@@ -10,7 +10,7 @@ from blitzctl.render.table import Cell, table_text
 from blitzctl.render.text import Style, paint
 
 _LANDINGS: dict[str, tuple[str, Style]] = {
-    LandingState.PLANNED: ("to land", "dim"),
+    LandingState.PLANNED: ("will land", "dim"),
     LandingState.QUEUED: ("queued to land", "cyan"),
     LandingState.REVISING: ("back with its agent", "cyan"),
     LandingState.WAITING: ("waits to land", "yellow"),

@@ -21,6 +21,8 @@ _records: list[Path] = []
 """The folder where the daemon records its drafts. Empty until `record_drafts_in` is called."""
 
 _SNIFF_BYTES = 8192
+# Each quick edit puts a file's time a second further ahead. One beyond this came from another clock.
+_MAX_SECONDS_AHEAD = 60
 
 
 def record_drafts_in(folder: Path) -> None:
@@ -172,7 +174,10 @@ class Transaction:
         if content != before:
             # The undo is noted first, because a write in place can fail halfway.
             self._undo.append((path, partial(_restore, path, before)))
+            last_second = None if before is None else int(path.stat().st_mtime)
             write_atomically(path, content)
+            if last_second is not None and path.suffix == ".py":
+                _outdate_bytecode(path, last_second)
         if mode is not None:
             old_mode = stat.S_IMODE(path.stat().st_mode)
             path.chmod(mode)
@@ -186,6 +191,14 @@ class Transaction:
         for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
             missing.mkdir()
             self._undo.append((missing, missing.rmdir))
+
+
+def _outdate_bytecode(source: Path, last_second: int) -> None:
+    """Python takes its cached bytecode for current while the source has the same size and whole second."""
+    # Only a file's owner may set its times.
+    with contextlib.suppress(PermissionError):
+        if (now := source.stat()).st_mtime < last_second + 1 <= now.st_mtime + _MAX_SECONDS_AHEAD:
+            os.utime(source, (now.st_atime, last_second + 1))
 
 
 def _restore(path: Path, content: bytes | None) -> None:

@@ -48,13 +48,17 @@ class ServedModel:
         return self.parameters is not None and self.parameters < _SMALL_PARAMETERS
 
 
+class NotReadyError(Exception):
+    """The server is down or still loading its model, or did not answer in time."""
+
+
 class LocalServers:
     def __init__(self, http: LazyClient) -> None:
         self._http = http
         self._answers: dict[tuple[str, str], tuple[float, ServedModel | None]] = {}
 
     async def describe(self, endpoint: Endpoint, credential: Credential, model: str) -> ServedModel | None:
-        """None for a hosted provider, a server of another kind, or one that does not answer in time."""
+        """None for a hosted provider, or a server of another kind. Raises NotReadyError."""
         if not (base := _local_url(endpoint)):
             return None
         now = time.monotonic()
@@ -67,12 +71,13 @@ class LocalServers:
         async def look_up(path: str, body: object) -> Any:
             return await client.look_up(base.removesuffix("/v1") + path, headers, endpoint.environment, body)
 
-        with suppress(RouteError, TimeoutError):
+        try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 served = await _ask(look_up, endpoint.dialect, model)
-                self._answers[base, model] = now, served
-                return served
-        return None
+        except (RouteError, TimeoutError) as error:
+            raise NotReadyError from error
+        self._answers[base, model] = now, served
+        return served
 
 
 def _local_url(endpoint: Endpoint) -> str | None:

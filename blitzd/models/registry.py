@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -18,7 +19,7 @@ from blitzd.models.catalog import Catalog
 from blitzd.models.direct_route.route import DirectRoute, LazyClient, direct_wire
 from blitzd.models.litellm_route.child import Children
 from blitzd.models.litellm_route.route import LitellmRoute
-from blitzd.models.local_servers import LocalServers
+from blitzd.models.local_servers import LocalServers, ServedModel
 from blitzd.models.providers import (
     DEFAULT_MODELS,
     Endpoint,
@@ -89,26 +90,34 @@ class Models:
         credential = await find_credential(self._keys, endpoint, env)
         custom_headers(endpoint.environment)
         listing = listing_of(endpoint, model, table)
-        served = await self._local_servers.describe(endpoint, credential, model)
-        served_window = served.window if served else None
         chosen = settings.model_settings.get(f"{provider}/{model}", ModelSettings())
         if effort:
             chosen = _overlaid(chosen, ModelSettings(effort=effort))
         if agent_settings:
             chosen = _overlaid(chosen, agent_settings)
-        window = describe(endpoint, model, listing, settings, chosen, served_window).context_window
-        if (limit := min(max_window or window, served_window or window)) < window:
-            chosen = chosen.model_copy(update={"context_window": limit})
-        info = replace(
-            describe(endpoint, model, listing, settings, chosen, served_window),
-            account=fingerprint(f"{provider} {endpoint.base_url} {credential.secret}"),
-            sources=sources_of(endpoint, credential, env),
+
+        def target_of(served: ServedModel | None) -> Target:
+            served_window, fitted = served.window if served else None, chosen
+            window = describe(endpoint, model, listing, settings, chosen, served_window).context_window
+            if (limit := min(max_window or window, served_window or window)) < window:
+                fitted = chosen.model_copy(update={"context_window": limit})
+            info = replace(
+                describe(endpoint, model, listing, settings, fitted, served_window),
+                account=fingerprint(f"{provider} {endpoint.base_url} {credential.secret}"),
+                sources=sources_of(endpoint, credential, env),
+            )
+            return Target(info, endpoint, credential, listing, fitted)
+
+        opened = RemoteModel(
+            target_of,
+            partial(self._local_servers.describe, endpoint, credential, model),
+            self._experience[endpoint.dialect, endpoint.base_url, model],
+            self._route,
+            self._semaphore_for(endpoint),
+            self._clock,
         )
-        target = Target(info, endpoint, credential, listing, chosen)
-        experience = self._experience[endpoint.dialect, endpoint.base_url, model]
-        return RemoteModel(
-            target, served, experience, self._route, self._semaphore_for(endpoint), self._clock
-        )
+        await opened.fit_to_server()
+        return opened
 
     async def speaker(self, name: str, settings: Settings, env: Mapping[str, str]) -> Speaker:
         """Resolve a speech model with the caller's settings and keys. Makes no request."""

@@ -1,6 +1,6 @@
 """A model behind an API: the steps of a call that both routes share."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from blitzd.core.model import Failure, Finish, ModelError, ModelInfo, Prompt, Re
 from blitzd.models.constrained.replies import from_json_reply, to_json_prompt
 from blitzd.models.failures import explain
 from blitzd.models.history import last_restart, mark_restart, refuses_thinking, without_thinking
-from blitzd.models.local_servers import ServedModel
+from blitzd.models.local_servers import NotReadyError, ServedModel
 from blitzd.models.media_filter import MediaFilter
 from blitzd.models.quirks import Quirk, quirk_in
 from blitzd.models.replies import ReplyBuilder
@@ -42,26 +42,40 @@ class Experience:
 class RemoteModel:
     def __init__(
         self,
-        target: Target,
-        served: ServedModel | None,
+        target_of: Callable[[ServedModel | None], Target],
+        ask_server: Callable[[], Awaitable[ServedModel | None]],
         experience: Experience,
         route_to: Callable[[Target], Route],
         slots: AbstractAsyncContextManager[object],
         clock: Clock,
     ) -> None:
         """`slots` is held during each call, to limit the endpoint's concurrent requests."""
-        self.endpoint = target.endpoint
+        self._target = replace(target_of(None), quirks=experience.quirks)
+        self.endpoint = self._target.endpoint
+        self.route = route_to(self._target)
+        self._target_of = target_of
+        self._ask_server = ask_server
+        self._should_ask_server = True
         self._experience = experience
         self._route_to = route_to
         self._slots = slots
         self._clock = clock
-        self._media = MediaFilter(target.info)
-        self._can_constrain = served is not None and target.endpoint.dialect != "anthropic"
-        quirks = experience.quirks
-        if self._can_constrain and served and served.is_small:
-            quirks |= {Quirk.JSON_REPLIES}
-        self._target = replace(target, quirks=quirks)
-        self.route = route_to(self._target)
+        self._media = MediaFilter(self._target.info)
+        self._can_constrain = False
+
+    async def fit_to_server(self) -> None:
+        """Ask a local server about the model. One that is not ready is asked again at the next call."""
+        try:
+            served = await self._ask_server()
+        except NotReadyError:
+            return
+        self._should_ask_server = False
+        if served:
+            self._target = replace(self._target_of(served), quirks=self._target.quirks)
+            self.route = self._route_to(self._target)
+            self._can_constrain = self.endpoint.dialect != "anthropic"
+            if served.is_small:
+                self.constrain()
 
     @property
     def info(self) -> ModelInfo:
@@ -75,6 +89,8 @@ class RemoteModel:
 
     async def complete(self, prompt: Prompt, on_delta: Callable[[Delta], None]) -> Reply:
         """If the server refuses something that can be left out or put another way, the call is made again."""
+        if self._should_ask_server:
+            await self.fit_to_server()
         thinking_from, restarted = last_restart(prompt, self.info.name), False
         known = self._target.quirks
         while True:
@@ -89,6 +105,7 @@ class RemoteModel:
                     self._adopt(known)
                     return self._refusal_or_raise(error)
             else:
+                self._should_ask_server = False
                 learned = self._target.quirks - known
                 self._remember(learned, reply.usage)
                 reply = replace(reply, warnings=(*self._media.take_warnings(), *self._warnings(learned)))

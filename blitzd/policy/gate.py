@@ -204,7 +204,9 @@ class Gate:
         if asking := self._catching(Verdict.ASK, claim, tool)[0]:
             return _by_rule(claim, Verdict.ASK, asking, "asks about")
         if claim.need is Need.NOTHING:
-            return _decision(claim, Verdict.ALLOW, Decider.MODE, "what changes no file passes in every mode")
+            return _decision(
+                claim, Verdict.ALLOW, Decider.MODE, "it changes no file, so it passes in every mode"
+            )
         for rule in self.rules:
             if rule.verdict is Verdict.ALLOW and (rule.name == tool.lower() or claim.allowed_by(rule)):
                 return _by_rule(claim, Verdict.ALLOW, rule, "allows")

@@ -41,7 +41,7 @@ _HARMLESS = {
     ("sandbox", "enabled"),
 }
 
-UNTRUSTED = "the project is not trusted as it now is. To review it: blitz trust"
+UNTRUSTED = "the project is not trusted, or has changed since. To review it: blitz trust"
 UNTRUSTED_REASON = f"because {UNTRUSTED}"
 
 

@@ -39,7 +39,7 @@ UNPREPARED = "BLITZ_UNPREPARED"
 """A ref in the repository of a worktree that was rebuilt outside a run, and so has not been set up."""
 
 _BRANCHES = "refs/heads/blitz/"
-_LEFT_BEHIND = "Your uncommitted changes are not in the worktree. To bring them, add --include-changes."
+_NAMED_CHANGES = 3
 
 
 def check_name(name: str) -> None:
@@ -64,9 +64,16 @@ def unused(name: str, taken: Container[str]) -> str:
     return next(each for each in tries if each.lower() not in taken)
 
 
-async def has_uncommitted_work(git: Git) -> bool:
-    status = git.with_env(GIT_OPTIONAL_LOCKS="0")
-    return bool(await status.raw("status", "--porcelain", "--ignore-submodules=dirty", "-unormal"))
+async def _left_behind(git: Git) -> list[str]:
+    """A warning, if that checkout has uncommitted work."""
+    options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty", "-unormal")
+    status = await git.with_env(GIT_OPTIONAL_LOCKS="0").raw("status", *options)
+    paths = [entry[3:] for entry in status.split("\0") if entry]
+    named = ", ".join(paths[:_NAMED_CHANGES]) + (", …" if paths[_NAMED_CHANGES:] else "")
+    warning = (
+        f"Your uncommitted changes ({named}) are not in the worktree. To bring them, add --include-changes."
+    )
+    return [sendable(warning)] if paths else []
 
 
 class Worktrees:
@@ -104,11 +111,7 @@ class Worktrees:
             raise ConflictError("your branch `blitz` rules out branches under blitz/. Rename it.")
         # A worker always starts from a commit, and has no such flag.
         should_warn = not (asked.include_changes or for_worker)
-        warnings = (
-            [_LEFT_BEHIND]
-            if should_warn and await has_uncommitted_work((source and source.git) or git)
-            else []
-        )
+        warnings = await _left_behind((source and source.git) or git) if should_warn else []
         name, path = await self._reserve(git, asked, hint)
         checkout = Checkout(
             workspace=str(git.tree), name=name, path=str(path), branch=f"blitz/{name}", base=base

@@ -1,8 +1,10 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
-from blitzd.fs.files import write_atomically
+from blitzd.fs.files import Transaction, write_atomically
 
 
 def test_a_reader_keeps_the_old_content_and_the_time_moves_on(tmp_path):
@@ -31,3 +33,15 @@ def test_a_read_only_file_is_not_replaced(tmp_path):
     path.touch(0o444)
     with pytest.raises(PermissionError):
         write_atomically(path, b"new")
+
+
+def test_python_runs_each_of_several_quick_edits_of_one_size(tmp_path):
+    (source := tmp_path / "price.py").write_text("print(0)")
+    printed = []
+
+    for number in range(1, 5):
+        with Transaction() as transaction:
+            transaction.write(source, f"print({number})".encode())
+        printed.append(subprocess.check_output([sys.executable, "-Sc", "import price"], cwd=tmp_path, env={}))
+
+    assert b"".join(printed).split() == [b"1", b"2", b"3", b"4"]

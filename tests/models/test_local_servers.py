@@ -12,7 +12,7 @@ from blitzd.models.constrained.replies import from_json_reply, to_json_prompt
 from blitzd.tools.deferred import offered_tools
 from blitzd.tools.registry import TOOLS
 from tests.support.model_server import error, say
-from tests.support.prompts import ask
+from tests.support.prompts import ask, failure
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -88,6 +88,20 @@ async def test_a_small_model_is_constrained_from_the_start(local, server):
     jsonschema.validate(
         json.loads(READS), server.requests[0].body["response_format"]["json_schema"]["schema"]
     )
+
+
+@pytest.mark.parametrize("route", ["auto"])
+async def test_a_server_that_was_still_loading_is_asked_again(local, server):
+    server.pages, server.is_loading = SMALL, True
+    server.script(error(503, message="Loading model"), say(READS))
+    model = await local()
+    await failure(model)
+    server.is_loading = False
+
+    reply = await ask(model)
+
+    assert (model.info.context_window, reply.calls[0].tool) == (8192, "read_file")
+    assert "response_format" in server.requests[1].body
 
 
 async def test_a_server_with_neither_tools_nor_schemas_still_gets_calls_made(local, server):

@@ -63,6 +63,7 @@ class ModelServer:
         """A provider's own rule. It gives the refusal of a request that breaks it, which is no fault."""
         self.pages: dict[str, object] = {}
         """Path -> the JSON with which a local server describes itself."""
+        self.is_loading = False
         self._script: deque[Reply] = deque()
         self._respond: Callable[[Request], Reply] | None = None
         self._call_numbers = itertools.count(1)
@@ -119,6 +120,8 @@ class ModelServer:
             await self._changed.wait()
 
     async def _serve_page(self, http: web.Request) -> web.Response:
+        if self.is_loading:
+            raise web.HTTPServiceUnavailable
         if http.path not in self.pages:
             raise web.HTTPNotFound
         return web.json_response(self.pages[http.path])

@@ -8,6 +8,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
 from types import SimpleNamespace
 
 import aiohttp
@@ -71,7 +72,10 @@ class Client:
     async def look_up(
         self, url: str, headers: Mapping[str, str], environment: Mapping[str, str], body: object = None
     ) -> object:
-        """The JSON that a GET gives, or a POST of `body`. None for any other answer. Raises RouteError."""
+        """The JSON that a GET gives, or a POST of `body`. None for any other answer.
+
+        Raises RouteError if the server can't be reached, or says that it is not ready.
+        """
         proxy, context = await self._way_to(url, environment)
         try:
             async with self._unpooled.request(
@@ -83,6 +87,8 @@ class Client:
                 ssl=context,
                 allow_redirects=False,
             ) as response:
+                if response.status == HTTPStatus.SERVICE_UNAVAILABLE:
+                    raise await _status_error(response)
                 return json.loads(await _start_of(response, _MAX_LOOK_UP_BYTES)) if response.ok else None
         except (ValueError, RecursionError):
             return None

@@ -6,7 +6,7 @@ import { html } from "../lib/html.js";
 
 /** @type {Record<string, [string, string] | undefined>} State -> its words and its tone. */
 const LANDINGS = {
-  planned: ["to land", ""],
+  planned: ["will land", ""],
   queued: ["queued to land", "running"],
   revising: ["back with its agent", "running"],
   waiting: ["waits to land", "waiting"],
