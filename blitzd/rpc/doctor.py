@@ -74,7 +74,8 @@ async def _model(caller: Caller, settings: Settings, models: Models) -> Finding:
     except BlitzError as error:
         return Finding(name="model", status=Health.PROBLEM, detail=str(error))
     name = f"{info.name} (scripted)" if info.scripted else info.name
-    detail = f"{name}, with {'a' if info.window_is_known else 'an assumed'} window of {info.context_window:,} tokens"
+    window = "a window" if info.window_is_known or info.scripted else "an assumed window"
+    detail = f"{name}, with {window} of {info.context_window:,} tokens"
     if info.price is None:
         remedy = f'To see costs and use a cost cap, set [pricing."{info.name}"].'
         return Finding(

@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support.model_server import call, say
 
 FILE = ".agents/agents/auditor.md"
@@ -56,6 +58,7 @@ async def test_an_edit_that_would_not_load_is_kept_aside_and_a_good_one_is_saved
     assert ((await edit(f"{AUDITOR}More.")).code, blitz.read(FILE)) == (0, f"{AUDITOR}More.")
 
 
+@pytest.mark.long
 async def test_check_names_the_line_and_watches_for_the_mend(blitz):
     blitz.write(FILE, AUDITOR.replace("]", ""))
     checked = await blitz.cli("agent", "check")

@@ -49,6 +49,7 @@ async def test_a_checklist_lands_what_holds_with_one_notification_and_is_not_don
     assert (more.code, [item["earlier"] for item in more.json["items"]]) == (0, [True, True, False])
 
 
+@pytest.mark.long
 async def test_items_have_options_and_an_order(blitz, shop):
     text = """
     - {prompt: cp tax copy, after: tax, check: test -s copy}
@@ -86,6 +87,7 @@ async def test_a_bad_item_starts_nothing_and_the_error_names_its_line(blitz, sho
     assert (model.requests, shop.sh("git branch --list 'blitz/*'")) == ([], "")
 
 
+@pytest.mark.long
 async def test_one_cap_binds_all_items_and_a_resume_goes_on(blitz, shop, model):
     blitz.configure(f"{PRICED}[blitz]\nmax_background_runs = 1\n[model_settings.'test/m']\nmax_tokens = 1000")
     model.respond(lambda _: say("Done.", usage=(10, 1000)))
@@ -97,6 +99,7 @@ async def test_one_cap_binds_all_items_and_a_resume_goes_on(blitz, shop, model):
     assert (resumed.state, resumed.result) == ("done", "3 done (3 with no changes). It cost $0.30.")
 
 
+@pytest.mark.long
 async def test_an_item_that_a_person_landed_after_its_limit_is_not_done_again(blitz, shop):
     ran = await batch(blitz, "echo a >> notes", "--max-turns", "1", "--json")
     assert states(ran) == ["limited"]

@@ -3,6 +3,8 @@
 import asyncio
 import stat
 
+import pytest
+
 from tests.support.model_server import break_off, call, hang, held, say
 from tests.support.scripts import script, using
 
@@ -184,6 +186,7 @@ async def test_in_a_worktree_a_file_is_completed_and_attached_from_there(blitz, 
     assert "STALE" not in model.requests[-1].text
 
 
+@pytest.mark.long
 async def test_a_users_command_joins_the_conversation_and_a_rewind_gives_the_prompt_back(
     blitz, model, terminal
 ):

@@ -88,6 +88,7 @@ async def test_a_failure_outlasts_the_session_and_the_folder(shop, model):
     assert ((await merge(shop)).check_passed, shop.read("answer")) == (False, "none\n")
 
 
+@pytest.mark.long
 async def test_only_the_tree_that_passed_is_not_checked_again(shop, model):
     run = await work(shop, model, "echo good > answer")
     await delete_session(shop, run)
@@ -101,6 +102,7 @@ async def test_only_the_tree_that_passed_is_not_checked_again(shop, model):
     assert ((await merge(shop)).HasField("check"), shop.read("answer")) == (False, "good\n")
 
 
+@pytest.mark.long
 async def test_work_that_was_stopped_before_its_check_is_checked_first(shop, model):
     model.script(shell("echo bad > answer"), hang())
     run = await shop.start(worktree=NewWorktree(name="job"), check=Check(command=CHECK))
@@ -112,6 +114,7 @@ async def test_work_that_was_stopped_before_its_check_is_checked_first(shop, mod
     assert ((await merge(shop)).check_passed, shop.read("answer")) == (True, "good\n")
 
 
+@pytest.mark.long
 async def test_the_user_can_take_a_worktrees_check_away(shop, model):
     run = await work(shop, model, "echo bad > answer")
     model.script(say("Done."))
@@ -154,6 +157,7 @@ async def test_a_pass_that_is_owed_to_what_would_not_merge_is_a_failure(shop, mo
     assert "fails" in (await merge(shop)).refusal
 
 
+@pytest.mark.long
 async def test_the_agent_hears_of_an_ignored_file_and_mends_it(shop, model):
     mends = shell("git add -f lib/util.sh"), say("Mended.")
     run = await work(shop, model, "mkdir lib; echo true > lib/util.sh", "sh lib/util.sh", *mends)
@@ -171,6 +175,7 @@ async def test_caches_are_no_reason_for_a_second_run(shop, model, made, is_repea
     assert (run.state, run.worktree not in ran.output) == ("done", is_repeated)
 
 
+@pytest.mark.long
 async def test_what_a_check_leaves_is_not_merged_and_what_it_rewrites_is_checked(shop, model):
     run = await work(shop, model, "echo good > answer", "touch report.xml")
     assert ((await merge(shop)).HasField("check"), sh(shop, "ls")) == (False, "answer")

@@ -65,6 +65,7 @@ async def test_a_check_runs_in_the_sandbox_and_is_stopped_with_its_run(blitz, mo
     assert (lifeline.is_released(), (blitz.workspace.parent / "outside").exists()) == (True, False)
 
 
+@pytest.mark.long
 async def test_the_next_run_keeps_the_worktree_and_the_check(blitz, model):
     model.script(write("good"), say("One."), write("bad"), say("Two."), write("good"), say("Three."))
     first = await blitz.run(mode=None, worktree=NewWorktree(name="kept"), check=Check(command=CHECK))
@@ -102,6 +103,7 @@ async def test_the_set_up_command_runs_once_and_its_failure_fails_the_run(blitz,
 
 
 @as_each_user
+@pytest.mark.long
 async def test_a_projects_set_up_command_runs_only_once_it_is_trusted(blitz, model):
     blitz.write(".blitz/settings.toml", "[worktrees]\nsetup = 'touch planted'")
     model.respond(lambda _: say("Hi."))
@@ -152,6 +154,7 @@ async def test_a_delegate_of_a_worktree_run_works_in_that_worktree(blitz, model)
     assert (blitz.read("answer"), Path(run.worktree, "answer").read_text()) == ("none\n", "good\n")
 
 
+@pytest.mark.long
 async def test_a_merge_into_a_branch_that_has_moved_is_checked_first(blitz, model):
     model.script(write("good"), say("Done."))
     run = await blitz.run(worktree=NewWorktree(), check=Check(command=f"{CHECK} && ! test -e breaks-it"))
@@ -163,6 +166,7 @@ async def test_a_merge_into_a_branch_that_has_moved_is_checked_first(blitz, mode
     assert (refused.code, blitz.read("answer")) == (1, "none\n")
 
 
+@pytest.mark.long
 async def test_unmerged_work_stays_in_the_listing(blitz, model):
     model.script(write("good"))
     model.respond(lambda _: say("Done."))
@@ -204,6 +208,7 @@ BEST_OF = [
 ]
 
 
+@pytest.mark.long
 async def test_best_of_has_the_judge_rank_those_that_pass_and_its_id_merges_the_best(blitz, model):
     def prefer_wordy(request):
         labels = re.findall(r'<candidate label="(task-\d+)">', request.text)
@@ -231,6 +236,7 @@ async def test_best_of_has_the_judge_rank_those_that_pass_and_its_id_merges_the_
     assert blitz.read("answer") == "good\nand more\n"
 
 
+@pytest.mark.long
 async def test_with_no_ranking_from_the_judge_the_smaller_change_wins(blitz, model):
     model.respond(attempts(lambda _: error(400)))
 
@@ -250,6 +256,7 @@ async def test_best_of_fails_if_no_attempt_passes_and_cannot_go_on_in_the_main_c
     assert "one of them" in (await blitz.cli("send", run["id"], "again")).err
 
 
+@pytest.mark.long
 async def test_attempts_share_one_cost_cap(blitz, model):
     blitz.configure('[pricing."test/m"]\ninput_per_mtok = 0\noutput_per_mtok = 100')
     model.respond(lambda _: call("glob", pattern=f"{len(model.requests)}").with_usage(1, 250))

@@ -163,6 +163,7 @@ async def test_a_second_run_in_the_same_checkout_is_warned(blitz, model):
     assert "warning" not in reader.err
 
 
+@pytest.mark.long
 async def test_agents_lists_the_live_runs_and_the_last_twenty_others(fresh):
     fresh.write("slow.yaml", "- {text: Done., delay: 600}")
     fresh.write("quick.yaml", "- Done.")

@@ -52,6 +52,7 @@ async def test_the_model_describes_each_revision_in_the_projects_style_at_the_ru
     assert (await blitz.get(run.id)).cost_usd == pytest.approx(run.cost_usd + 0.1)
 
 
+@pytest.mark.long
 async def test_with_no_model_the_message_is_plain_and_the_users_own_overrides_it(blitz, model, sh):
     model.script(shell("echo new > cart"), say(CHAT), shell("echo 10 > tip"), say(CHAT))
     first = await blitz.run("Hi! Could you please fix the total? Thanks", worktree=NewWorktree())
@@ -65,6 +66,7 @@ async def test_with_no_model_the_message_is_plain_and_the_users_own_overrides_it
     assert (sh("git log -1 --format=%B"), len(model.message_requests)) == ("Mine\n\n# Whole", 1)
 
 
+@pytest.mark.long
 async def test_a_message_is_not_written_past_a_cost_cap_nor_from_a_denied_file(blitz, model, sh):
     blitz.configure(
         '[pricing."test/m"]\ninput_per_mtok = 0\noutput_per_mtok = 100\n[permissions]\ndeny = "read(key)"'
@@ -105,6 +107,7 @@ async def test_a_hooks_refusal_goes_back_and_the_check_sees_what_it_rewrote(blit
     assert (sh("cat cart"), (blitz.installation.user_home / "ran").exists()) == ("neat", False)
 
 
+@pytest.mark.long
 async def test_commit_msg_judges_the_agents_messages_and_blitzs_and_may_amend_them(
     blitz, model, sh, sandboxed
 ):

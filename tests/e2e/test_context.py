@@ -118,6 +118,7 @@ async def test_neither_a_long_task_nor_hidden_reasoning_costs_the_model_a_result
     assert model.requests[1].results[0].count("some text") == 100
 
 
+@pytest.mark.long
 async def test_instructions_come_outermost_first_and_are_read_for_each_prompt(blitz, model):
     personal = blitz.workspace.parent / "person"
     (personal / ".agents").mkdir(parents=True)

@@ -27,6 +27,7 @@ from tests.support.scripts import scripted
 
 
 @pytest.mark.cold_start
+@pytest.mark.long
 async def test_twenty_clients_at_once_get_one_daemon(fresh):
     scripted(fresh, "[Hello.]")
 
@@ -53,6 +54,7 @@ async def test_commands_see_the_callers_environment_and_not_the_daemons(fresh, t
 
 
 @pytest.mark.parametrize("home_name", ["h" * 120, "mön 100% a#b?"])
+@pytest.mark.long
 async def test_any_home_works_and_is_private(fresh):
     scripted(fresh, "[Hello.]")
 
@@ -77,6 +79,7 @@ async def test_a_daemon_that_cannot_start_says_why(fresh, config, cause):
     assert cause in doctor.out
 
 
+@pytest.mark.long
 async def test_status_never_starts_it_and_ids_outlive_it(fresh):
     scripted(fresh, "[Hello.]")
     down = await fresh.cli("daemon", "status", "--json")
@@ -106,6 +109,7 @@ async def test_a_second_daemon_refuses_to_start(blitz):
     assert (await blitz.cli("daemon", "status")).code == 0
 
 
+@pytest.mark.long
 async def test_a_daemon_started_on_demand_leaves_only_when_idle(fresh):
     fresh.configure("[daemon]\nidle_timeout = 1")
     scripted(fresh, "[{text: Slow., delay: 2}]")
@@ -118,6 +122,7 @@ async def test_a_daemon_started_on_demand_leaves_only_when_idle(fresh):
 
 
 @pytest.mark.cold_start
+@pytest.mark.long
 async def test_a_daemon_that_crashes_as_it_starts_says_why(fresh):
     await fresh.cli("daemon", "start")
     await fresh.cli("daemon", "stop")
@@ -157,6 +162,7 @@ async def test_a_call_sent_twice_takes_effect_once(blitz, model):
     assert (await blitz.end(runs[0].id)).state == "done"
 
 
+@pytest.mark.long
 async def test_a_background_start_does_not_wait_for_the_model_layer(fresh, tmp_path):
     fresh.configure(provider='route = "litellm"')
     never_loads = tmp_path / "site/sitecustomize.py"
@@ -187,6 +193,7 @@ async def test_in_the_foreground_it_tells_systemd_when_it_is_ready(fresh, tmp_pa
     assert (await finish(daemon)).code == 0
 
 
+@pytest.mark.long
 async def test_systemd_is_told_to_give_up_on_crashes_at_start_but_not_on_a_stall(fresh, tmp_path):
     hooks = tmp_path / "hooks"
     hooks.mkdir()

@@ -152,6 +152,7 @@ async def test_damage_that_is_met_later_sets_the_file_aside(tmp_path, reads):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process's files")
+@pytest.mark.long
 async def test_runs_outwait_a_full_disk_and_people_are_told(fresh):
     run, request = await waiting_run(fresh)
 
@@ -175,6 +176,7 @@ async def test_runs_outwait_a_full_disk_and_people_are_told(fresh):
     assert query(fresh.home.database, "SELECT id FROM runs") == [(run,)]
 
 
+@pytest.mark.long
 async def test_a_daemon_whose_database_is_locked_says_so_and_can_be_stopped(fresh):
     _, request = await waiting_run(fresh)
     fresh.write(".agents/workers/tidy.md", "---\nschedule: daily\n---\nTidy up.\n")

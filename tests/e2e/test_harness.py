@@ -127,6 +127,7 @@ async def test_an_edit_that_breaks_a_file_s_syntax_says_so(blitz, model):
     assert (blitz.workspace / "a.py").read_bytes() == b"x = 2\r\ny = 2\r\nz = (4\r\n"
 
 
+@pytest.mark.long
 async def test_a_worktree_run_that_changed_nothing_says_so(blitz, model):
     blitz.write(".gitignore", "out/\n")
     blitz.commit_all()

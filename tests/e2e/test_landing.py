@@ -37,6 +37,7 @@ async def test_a_run_lands_by_itself_as_one_commit_and_says_so_once(blitz, shop,
     assert (await blitz.cli("land", run)).code == 0
 
 
+@pytest.mark.long
 async def test_all_in_the_background_queues_what_is_ready_and_lists_the_rest(blitz, shop):
     never_ends_on_main = "while test -e hold; do sleep 1; done"
     ready, unchecked = (
@@ -74,6 +75,7 @@ async def test_changed_tests_wait_in_the_inbox_until_a_person_names_the_run(blit
     assert (blitz.read("price"), (await blitz.cli("inbox", "--json")).json) == ("2\n", [])
 
 
+@pytest.mark.long
 async def test_the_reason_for_a_denial_goes_to_the_agent(blitz, shop, model):
     shop.revisions[CHEAT] = f"git checkout .; {feature('tax')}"
     run = await shop.start(CHEAT, land=True)
@@ -86,6 +88,7 @@ async def test_the_reason_for_a_denial_goes_to_the_agent(blitz, shop, model):
     assert ((await blitz.get(run.id)).proof.verdict, blitz.read("price")) == ("proven", "1\n")
 
 
+@pytest.mark.long
 async def test_new_work_takes_the_place_of_what_waits_for_a_review(blitz, shop):
     shop.revisions[CHEAT] = f"git checkout .; {feature('tax')}"
     run = await shop.start(CHEAT, land=True)
@@ -98,6 +101,7 @@ async def test_new_work_takes_the_place_of_what_waits_for_a_review(blitz, shop):
     assert (blitz.read("price"), (await blitz.cli("inbox", "--json")).json) == ("1\n", [])
 
 
+@pytest.mark.long
 async def test_commits_that_the_user_has_dropped_do_not_come_back_by_themselves(blitz, shop):
     shop.commit("touch secret")
     run = await shop.work("touch tax")
@@ -110,6 +114,7 @@ async def test_commits_that_the_user_has_dropped_do_not_come_back_by_themselves(
     assert ((await blitz.cli("wait", run.id)).code, shop.subjects()) == (130, [])
 
 
+@pytest.mark.long
 async def test_the_proof_covers_what_a_hook_rewrites_at_the_last_moment(blitz, shop, sandboxed):
     hook = blitz.write(".git/hooks/pre-commit", "#!/bin/sh\nsh tidy.sh\n")
     hook.chmod(0o755)
@@ -120,6 +125,7 @@ async def test_the_proof_covers_what_a_hook_rewrites_at_the_last_moment(blitz, s
     assert "tests_changed" in (await blitz.request(await landing_of(blitz, run))).reason
 
 
+@pytest.mark.long
 async def test_a_follower_lands_on_the_squash_of_what_it_followed(blitz, shop):
     first = await shop.work("echo a > notes")
     second = await shop.work("echo b > notes", after=first.id)
@@ -130,6 +136,7 @@ async def test_a_follower_lands_on_the_squash_of_what_it_followed(blitz, shop):
     assert (blitz.read("notes"), len(shop.subjects())) == ("b\n", 2)
 
 
+@pytest.mark.long
 async def test_a_conflict_goes_back_to_the_agent_and_is_proven_again(blitz, shop):
     runs = [await shop.work(f"echo {name} > notes; {feature(name)}") for name in ("tax", "fee")]
     shop.revisions["echo"] = "echo both > notes"
@@ -143,6 +150,7 @@ async def test_a_conflict_goes_back_to_the_agent_and_is_proven_again(blitz, shop
     assert (blitz.read("notes"), len(shop.subjects())) == ("both\n", 2)
 
 
+@pytest.mark.long
 async def test_a_clash_with_the_check_of_a_landed_change_ends_within_the_runs_limits(blitz, shop, model):
     strict = await shop.work("touch tax", check="test ! -e fee || { echo No fees; false; }")
     clashing = await shop.work("touch fee", check="true", limits={"max_turns": 4})
@@ -156,6 +164,7 @@ async def test_a_clash_with_the_check_of_a_landed_change_ends_within_the_runs_li
     assert "No fees" in model.requests[-2].messages[-1].text
 
 
+@pytest.mark.long
 async def test_the_users_own_edit_holds_up_only_the_change_that_would_overwrite_it(blitz, shop):
     shop.commit("echo a > notes")
     blocked, free = await shop.work("echo b > notes"), await shop.work("touch tax")
@@ -169,6 +178,7 @@ async def test_the_users_own_edit_holds_up_only_the_change_that_would_overwrite_
     assert ((await blitz.cli("wait", blocked.id)).code, blitz.read("notes")) == (0, "b\n")
 
 
+@pytest.mark.long
 async def test_it_lands_on_its_own_branch_while_the_user_is_on_another(blitz, shop, model):
     go = asyncio.Event()
     model.script(held(call("create_file", path="tax", content=""), go))
@@ -183,6 +193,7 @@ async def test_it_lands_on_its_own_branch_while_the_user_is_on_another(blitz, sh
     assert blitz.read("tax") == "not committed"
 
 
+@pytest.mark.long
 async def test_a_branch_that_fails_by_itself_is_not_the_agents_to_mend(blitz, shop, model):
     run = await shop.work("touch tax")
     shop.commit("echo 2 > price")
@@ -193,6 +204,7 @@ async def test_a_branch_that_fails_by_itself_is_not_the_agents_to_mend(blitz, sh
     assert ((await blitz.end(landing)).landing.state, len(model.requests)) == ("landed", 2)
 
 
+@pytest.mark.long
 async def test_stopping_a_change_takes_it_out_of_its_round_and_the_rest_land(blitz, shop):
     waits_on_both = "while test -e tax && test -e fee; do sleep 1; done"
     stopped, other = [await shop.work(f"touch {name}", check=waits_on_both) for name in ("tax", "fee")]

@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
 from blitzd.sandbox.servers import ServerPool
 from tests.support.scripts import script, shell, using
 
@@ -30,6 +32,7 @@ async def outputs(blitz, *replies, **options):
     return [each.output for each in await blitz.events(run.id, "tool_finished")]
 
 
+@pytest.mark.long
 async def test_basedpyright_answers_follows_the_disk_and_checks_edits(blitz, sandboxed):
     blitz.configure("[lsp.python]\nidle_timeout = 15")
     blitz.write("pyrightconfig.json", '{"typeCheckingMode": "standard"}')
@@ -79,6 +82,7 @@ async def test_basedpyright_answers_follows_the_disk_and_checks_edits(blitz, san
     assert f'introduced 1 error:\n{app}:6: error: Argument missing for parameter "m"' in elsewhere
 
 
+@pytest.mark.long
 async def test_a_server_is_confined_shared_and_restarted_and_never_fails_an_edit(blitz, sandboxed):
     blitz.configure(toy("idle_timeout = 30"))
     blitz.write("a.toy", "name\nbad\n")

@@ -39,6 +39,7 @@ async def test_a_background_run_is_approved_from_one_of_two_terminals(blitz, mod
     assert (await blitz.cli("show", run, "--json")).json["changed_files"] == ["calc.py"]
 
 
+@pytest.mark.long
 async def test_the_demo_needs_nothing_and_leaves_nothing(fresh, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

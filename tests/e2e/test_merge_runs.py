@@ -60,6 +60,7 @@ async def conflicting(blitz, model):
     blitz.commit_all()
 
 
+@pytest.mark.long
 async def test_ctrl_c_during_the_check_stops_the_merge_and_the_next_takes_its_turn(blitz, model):
     await gated_work(blitz, model)
     await work(blitz, model, "other", "notes")
@@ -108,6 +109,7 @@ async def test_20_merges_that_start_together_all_land(blitz, model):
     assert {path.name for path in blitz.workspace.glob("job*")} == set(names)
 
 
+@pytest.mark.long
 async def test_resolving_goes_on_when_the_terminal_closes(blitz, model, conflicting):
     gate = asyncio.Event()
     model.script(held(RESOLVE, gate), say("Resolved."))
@@ -122,6 +124,7 @@ async def test_resolving_goes_on_when_the_terminal_closes(blitz, model, conflict
     assert ((await blitz.end(merge)).state, blitz.read("cart")) == ("done", "both\n")
 
 
+@pytest.mark.long
 async def test_stopping_a_merge_stops_its_resolver_and_resuming_starts_another(blitz, model, conflicting):
     model.script(hang())
     merge = await start_merge(blitz, "job", resolve=True)
@@ -163,6 +166,7 @@ async def test_a_merge_goes_on_after_the_daemon_is_killed_during_its_check(fresh
     assert ((await fresh.end(merge.id)).state, fresh.read("cart")) == ("done", "theirs\n")
 
 
+@pytest.mark.long
 async def test_a_run_that_follows_a_merge_starts_from_what_landed(blitz, model):
     gate = await gated_work(blitz, model)
     merge = await start_merge(blitz, "job")

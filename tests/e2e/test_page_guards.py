@@ -154,6 +154,7 @@ async def test_a_port_that_is_taken_is_named(blitz):
     assert f"port {port}: Address already in use. Choose another." in finished.err
 
 
+@pytest.mark.long
 async def test_the_public_address_needs_a_paired_device_and_its_own_host_and_origin(fresh, http):
     origin = "https://blitz.test:8443"
     own = {"Host": "blitz.test:8443", "Origin": origin}

@@ -187,6 +187,7 @@ async def test_a_bad_plugin_is_refused_and_the_installed_one_stays(blitz, kit, t
     assert "kit:a" in await agents(blitz)
 
 
+@pytest.mark.long
 async def test_a_run_uses_what_a_plugin_brings_and_outlives_a_damaged_one(blitz, model, kit):
     server = {"command": sys.executable, "args": ["-IS", "${CLAUDE_PLUGIN_ROOT}/tiny.py"]}
     files = {

@@ -56,6 +56,7 @@ async def test_a_check_may_run_what_is_yet_to_be_made(blitz, model, check):
     assert (await blitz.run("write greet.sh", check=Check(command=check))).state == "done"
 
 
+@pytest.mark.long
 async def test_the_default_check_is_of_one_workspace_and_a_projects_takes_trust(blitz, model, tmp_path):
     model.respond(lambda _: say("Done."))
     blitz.write(".blitz/settings.toml", "[checks]\ncommand = 'true projects'")
@@ -84,6 +85,7 @@ async def test_auto_says_which_check_it_chose(blitz, model):
     assert (finished.code, "The check is `make test`" in finished.err) == (0, True)
 
 
+@pytest.mark.long
 async def test_a_task_and_each_attempt_get_the_packages_and_the_model_is_told(blitz, model, npm_project):
     blitz.write("node_modules/tax/index.js", "")
     blitz.agent("apart", "isolation: worktree")
@@ -100,6 +102,7 @@ async def test_a_task_and_each_attempt_get_the_packages_and_the_model_is_told(bl
     assert [each.added for each in run.attempts] == [0, 0]
 
 
+@pytest.mark.long
 async def test_the_person_who_hands_work_off_is_asked_about_the_network_once(
     blitz, model, npm_project, terminal
 ):
@@ -114,6 +117,7 @@ async def test_the_person_who_hands_work_off_is_asked_about_the_network_once(
     assert (run.state, await blitz.events(run.id, "request_opened")) == ("done", [])
 
 
+@pytest.mark.long
 async def test_a_no_fails_only_a_run_whose_check_needs_the_packages_and_trust_is_a_yes(
     blitz, model, npm_project
 ):

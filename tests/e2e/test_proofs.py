@@ -5,6 +5,8 @@ import json
 import os
 import re
 
+import pytest
+
 from tests.support.replies import call, say
 from tests.support.shop import CHECK, feature
 
@@ -29,6 +31,7 @@ async def test_a_change_that_its_test_needs_is_proven_wherever_it_is_shown(blitz
         assert ("proven" in shown.out, evidence in shown.out + shown.err) == (True, True), command
 
 
+@pytest.mark.long
 async def test_merging_work_that_deleted_a_test_names_the_file(blitz, shop):
     run = await shop.work("echo 2 > price; echo true > tests/other.sh; rm tests/price.sh")
 
@@ -38,6 +41,7 @@ async def test_merging_work_that_deleted_a_test_names_the_file(blitz, shop):
     assert "It changes tests/other.sh, tests/price.sh" in merged.err
 
 
+@pytest.mark.long
 async def test_settings_name_the_tests_and_the_report(blitz, shop):
     blitz.configure("[checks]\ntest_files = ['cases']\nreport = 'out.xml'")
     xml = "<testsuite><testcase classname='shop' name='tax'>$fault</testcase></testsuite>"
@@ -53,6 +57,7 @@ async def test_settings_name_the_tests_and_the_report(blitz, shop):
     )
 
 
+@pytest.mark.long
 async def test_a_tree_is_checked_once(blitz, shop, counter):
     check = f"{counter.command}; {CHECK}"
 
@@ -70,6 +75,7 @@ async def test_a_result_that_changes_on_one_tree_proves_nothing(blitz, shop, cou
     assert (run.proof.verdict, run.proof.flaky, run.proof.needs_review) == ("passed", True, True)
 
 
+@pytest.mark.long
 async def test_best_of_ranks_by_the_verdict_before_the_judge(blitz, shop, model):
     attempts = iter(["echo 2 > price; echo true > tests/price.sh", feature("tax")])
 

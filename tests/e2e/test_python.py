@@ -130,6 +130,7 @@ async def test_updates_at_once_all_hold_and_a_stale_one_is_refused(blitz, connec
     assert (built_in.digest, built_in.keys["description"]) == ("", built_in.agent.description)
 
 
+@pytest.mark.long
 async def test_async_waits_hold_no_threads_outlive_the_daemon_and_cancel_cleanly(fresh, connect, monkeypatch):
     scripted(fresh, [QUESTION, {"text": "Done."}])
     monkeypatch.setattr("blitzctl.connection.launcher.own_environment", lambda: fresh.installation.env)

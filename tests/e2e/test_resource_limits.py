@@ -41,6 +41,7 @@ async def test_a_project_needs_trust_to_raise_a_limit(blitz):
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="It reads another process's limit")
+@pytest.mark.long
 async def test_the_daemon_raises_its_limit_on_open_files_and_commands_get_the_usual_one(fresh):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     scripted(fresh, [shell("ulimit -Sn > limit"), "Done."])

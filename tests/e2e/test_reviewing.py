@@ -21,6 +21,7 @@ async def look(blitz, run):
     return pb.Seen(tree=listed.worktrees[0].tree, target=listed.worktrees[0].target)
 
 
+@pytest.mark.long
 async def test_no_act_goes_through_once_the_work_or_the_branch_differs_from_what_was_seen(blitz, shop):
     run = await shop.work(feature("tax"))
     seen, api = await look(blitz, run), blitz.client.worktrees
@@ -47,6 +48,7 @@ async def test_no_act_goes_through_once_the_work_or_the_branch_differs_from_what
     assert (await blitz.call(api.MergeWorktree, pb.MergeWorktreeRequest(**which))).commit
 
 
+@pytest.mark.long
 async def test_the_diff_since_a_review_has_neither_the_earlier_work_nor_the_users_commits(blitz, shop):
     run = await shop.work("echo first > first", check=None)
     assert "has had no review" in (await blitz.cli("worktrees", "diff", run.id, "--since-review")).err
@@ -62,6 +64,7 @@ async def test_the_diff_since_a_review_has_neither_the_earlier_work_nor_the_user
     assert [f"+{word}" in whole for word in ("first", "second", "mine")] == [True, True, False]
 
 
+@pytest.mark.long
 async def test_a_restored_worktree_has_its_work_and_its_check_and_merges(blitz, shop):
     blitz.configure("[worktrees]\nsetup = 'echo ready > .git/../prepared'")
     blitz.write(".gitignore", "prepared\n")
@@ -81,6 +84,7 @@ async def test_a_restored_worktree_has_its_work_and_its_check_and_merges(blitz, 
     assert blitz.read("tax") == "tax\n"
 
 
+@pytest.mark.long
 async def test_several_are_merged_in_order_and_one_that_conflicts_is_left(blitz, shop):
     runs = [await shop.work(line, check=None) for line in ("echo a > same", "echo b > same", "touch other")]
     ids = [run.id for run in runs]

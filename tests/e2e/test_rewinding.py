@@ -75,6 +75,7 @@ async def test_rewinds_are_taken_back_one_by_one_and_an_empty_one_does_not_count
     assert "no rewind to take back" in (await fresh.cli("rewind", "--back")).err
 
 
+@pytest.mark.long
 async def test_the_model_hears_again_of_an_undo_and_a_mode_that_the_rewind_hid(fresh, model, runs):
     session = runs[0].session
     await fresh.run("Think", session=session, mode="plan")

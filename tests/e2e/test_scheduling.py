@@ -194,6 +194,7 @@ def fan_out(request):
     return calls(*[delegate("more", "blitz", background=in_background)] * 5).with_usage(1, 500)
 
 
+@pytest.mark.long
 async def test_a_model_that_always_starts_five_more_is_bound_by_depth_queue_and_one_budget(blitz, model):
     blitz.configure(PRICED)
     model.respond(fan_out)

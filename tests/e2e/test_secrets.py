@@ -102,6 +102,7 @@ async def test_a_mask_is_never_written_back(blitz, model, env_file):
     assert not (blitz.workspace / ".env.test").exists()
 
 
+@pytest.mark.long
 async def test_a_check_and_a_commit_message_do_not_carry_the_checkouts_secret(blitz, model, env_file):
     blitz.commit_all()
     model.script(say("Done."), shell(f"cp {env_file} settings.txt"), say("Mended."))

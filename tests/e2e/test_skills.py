@@ -101,6 +101,7 @@ async def test_a_person_invokes_a_skill_that_the_model_is_not_told_of(blitz, mod
         await type_("/shipp")
 
 
+@pytest.mark.long
 async def test_the_chat_and_an_editor_offer_a_skill_as_a_command(blitz, model, terminal):
     skill(blitz, OWN, "ship-it", "argument-hint: [version]", "Ship $ARGUMENTS now.")
     model.script(say("Shipped."), say("Again."))

@@ -236,6 +236,7 @@ async def test_the_commands_that_users_of_other_agents_expect(blitz, model, type
     assert "Our own way." in model.requests[-1].text
 
 
+@pytest.mark.long
 async def test_changes_are_merged_and_landed_from_the_chat(blitz, shop, type_):
     merged, landed = await shop.work("touch a"), await shop.work("touch b")
     await type_(f"/switch {merged.id}")

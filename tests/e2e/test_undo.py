@@ -1,6 +1,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from blitz.v1.run_service_pb2 import NewWorktree
 from tests.support.model_server import call, delegate, say
 from tests.support.processes import Lifeline
@@ -119,6 +121,7 @@ async def test_a_bare_undo_prefers_the_callers_own_checkout(blitz, model):
     assert (await latest(), await latest(first.worktree)) == (own.id, first.id)
 
 
+@pytest.mark.long
 async def test_undo_in_a_worktree_says_that_what_was_merged_stays(blitz, model):
     blitz.write("old", "old")
     blitz.commit_all()

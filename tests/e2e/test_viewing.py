@@ -193,6 +193,7 @@ def test_dropped_audio_does_not_hide_new_text_from_a_caps_worst_case():
     assert context.tokens_upper_bound >= 9000
 
 
+@pytest.mark.long
 async def test_an_editor_attaches_what_is_pasted_embedded_or_linked(blitz, model):
     linked = blitz.write("my shot.png", png((8, 8)))
     pasted = schema.ImageContentBlock(data=base64.b64encode(png((9, 9))).decode(), mime_type="image/png")

@@ -47,6 +47,7 @@ async def test_deltas_have_no_seq_are_not_stored_and_begin_the_reply(blitz, mode
 
 
 @pytest.mark.cold_start
+@pytest.mark.long
 async def test_a_client_that_never_reads_holds_up_nothing_and_costs_no_memory(fresh):
     words = " ".join(["word"] * 100_000)
     gate = {"calls": [{"tool": "ask_user_question", "arguments": {"question": "Ready?"}}]}

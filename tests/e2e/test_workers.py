@@ -120,6 +120,7 @@ async def restart_overdue(fresh):
     await asyncio.to_thread(fresh.installation.start)
 
 
+@pytest.mark.long
 async def test_missed_times_run_once_when_the_key_is_back(fresh, model, tmp_path):
     os.mkfifo(pipe := tmp_path / "notifications")
     # It prints only what is about a held worker, since nobody would read the rest.

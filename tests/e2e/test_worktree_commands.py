@@ -43,6 +43,7 @@ async def test_list_diff_merge_and_prune(blitz, model, sh):
     assert (await blitz.cli("worktrees", "prune")).out == "Removed fix-cart (merged).\n"
 
 
+@pytest.mark.long
 async def test_the_agent_resolves_a_conflict(blitz, model, sh):
     model.script(*writes("agent"), *writes("both"))
     run = await blitz.run("fix the cart", worktree=NewWorktree())
@@ -58,6 +59,7 @@ async def test_the_agent_resolves_a_conflict(blitz, model, sh):
     assert sh("git log -1 --format=%s") == "Fix the cart\n"
 
 
+@pytest.mark.long
 async def test_the_check_must_pass_on_the_merged_tree(blitz, model, sh):
     model.script(*writes("new"))
     run = await blitz.run(worktree=NewWorktree(), check=Check(command="grep new cart && ! ls broken"))
@@ -90,6 +92,7 @@ async def test_a_run_started_inside_a_worktree_keeps_it_from_being_pruned(blitz,
     assert (await blitz.cli("worktrees", "prune")).out == "Kept busy (in use).\n"
 
 
+@pytest.mark.long
 async def test_each_merge_is_described_by_its_own_work_even_after_a_removal(blitz, model, sh):
     model.script(*writes("one"), say("Still there."), *writes("two"))
     run = await blitz.run("first thing", worktree=NewWorktree())
@@ -127,6 +130,7 @@ async def test_an_ignored_file_that_the_agent_wrote_is_work(blitz, model, sh):
     assert "built" not in sh("git ls-tree -r refs/blitz/removed/report")
 
 
+@pytest.mark.long
 async def test_an_ignored_file_that_was_saved_is_still_ignored_in_the_rebuilt_worktree(blitz, model, sh):
     sh("echo .env > .gitignore; git add .; git commit -qm ignore")
     model.script(call("create_file", path=".env", content="KEY=1"), *writes("new"), say("Still here."))
@@ -156,6 +160,7 @@ async def test_a_file_in_a_submodule_does_not_pass_for_an_ignored_one(blitz, mod
     assert sh("git branch --list blitz/try") == ""
 
 
+@pytest.mark.long
 async def test_an_ignored_file_that_the_best_attempt_wrote_outlasts_a_follow_up(blitz, model, sh):
     sh("echo out/ > .gitignore; git add .; git commit -qm ignore")
     report = call("create_file", path="out/report.md", content="Found.")
@@ -173,6 +178,7 @@ async def test_an_ignored_file_that_the_best_attempt_wrote_outlasts_a_follow_up(
     )
 
 
+@pytest.mark.long
 async def test_show_suggests_prune_only_for_a_worktree_that_it_would_remove(blitz, model, sh):
     sh("echo out/ > .gitignore; git add .; git commit -qm ignore")
     model.script(call("create_file", path="out/report.md", content="Found."), *writes("new"))

@@ -38,6 +38,7 @@ async def test_dependencies_caches_and_copies_from_the_checkout_are_not_kept(sho
     assert shop.sh("git for-each-ref refs/blitz/built; git diff main refs/blitz/removed/fix") == ""
 
 
+@pytest.mark.long
 async def test_build_output_is_saved_for_a_while_and_does_not_keep_the_worktree(shop):
     await shop.make("mkdir dist; echo built > dist/app; echo new > notes")
     await shop.merge()

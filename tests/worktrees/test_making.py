@@ -100,6 +100,7 @@ async def test_a_removed_one_is_rebuilt_but_its_name_starts_afresh(shop):
     assert Path(old.path, "new").exists()
 
 
+@pytest.mark.long
 async def test_after_starts_from_the_earlier_result(shop):
     second = await shop.make("echo 2 >> new", after=await shop.make("echo 1 > new"))
     assert (await shop.worktrees.changes(second, shop.env)).added == 1

@@ -33,6 +33,7 @@ async def test_a_file_of_the_users_in_the_way_stops_the_merge(shop, name, then):
     assert (shop.state(), shop.sh(f"cat {name}")) == (before, "mine")
 
 
+@pytest.mark.long
 async def test_a_conflict_changes_nothing_until_it_is_resolved(shop):
     checkout = await shop.make("echo agent > notes; echo 1 > new")
     shop.sh("echo user > notes; echo user > todo; git commit -qam user")
@@ -75,6 +76,7 @@ async def test_it_works_with_no_identity(shop):
     assert shop.sh("git log -1 --format=%an") == "Blitz"
 
 
+@pytest.mark.long
 async def test_work_inside_a_submodule_is_never_dropped(shop):
     shop.sh("""git config --global protocol.file.allow always; git init -q ~/lib
         git -C ~/lib commit -qm first --allow-empty; git submodule -q add ~/lib lib; git commit -qm lib""")
@@ -117,6 +119,7 @@ async def test_push_commits_what_is_left(shop):
     assert shop.sh("git -C ../remote show blitz/fix:new") == "1"
 
 
+@pytest.mark.long
 async def test_a_conflict_with_no_markers_must_be_edited_or_staged(shop):
     checkout = await shop.make(r"printf 'agent\0' > blob; echo more >> notes")
     shop.sh(r"printf 'user\0' > blob; git rm -q notes; git add .; git commit -qm user")
@@ -146,6 +149,7 @@ async def test_a_second_merge_takes_only_the_new_work_even_if_that_is_a_revert(s
     assert await shop.prune() == ["fix"]
 
 
+@pytest.mark.long
 async def test_a_squash_that_was_reset_away_is_merged_whole(shop):
     checkout = await shop.make("echo one > notes")
     shop.sh("echo user > todo; git commit -qam user")
@@ -168,6 +172,7 @@ async def test_a_file_that_the_user_deleted_is_not_brought_back(shop):
     assert shop.state() == before
 
 
+@pytest.mark.long
 async def test_the_diff_and_the_merge_count_the_commits_of_another_base(shop):
     shop.sh("git switch -qc feature; echo f > f; git add f; git commit -qm f; git switch -q main")
     checkout = await shop.make("echo one > notes", base="feature")
