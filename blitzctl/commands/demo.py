@@ -83,8 +83,7 @@ def demo(model: str | None, folder: Path | None) -> int:
 def _init(folder: Path) -> None:
     if folder.exists():
         raise UsageError(f"{folder} exists. Name a folder for Blitz to create.")
-    # The user's own git settings could sign the first commit, or run hooks on it.
-    create_project(folder, {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull}, with_replies=True)
+    create_project(folder, _scratch_environment(folder.absolute()), with_replies=True)
     out(f"Created {safe(str(folder))}: a git repository with one failing test.")
     out("The files in its replies folder stand in for a model: --model script/replies/fix.yaml")
 

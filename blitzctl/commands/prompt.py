@@ -226,7 +226,7 @@ def announce(run: Run, warnings: Sequence[str], output_format: Format) -> int:
     where = f", in the worktree {Path(run.worktree).name}" if run.worktree else ""
     hint(f"{run.id} {doing}{where}{run.model and f', on {model_label(run.model)}'}.")
     if run.landing.state == LandingState.PLANNED:
-        hint(f"Once it is done and its check holds, it lands on {run.landing.target}.")
+        hint(f"Once it is done and its check passes, it lands on {run.landing.target}.")
     if run.agent:
         hint(f"{_still_asks(run)} ({run.permission_mode} mode).")
     hint(f"Follow it: blitz attach {run.id}   See all: blitz agents   Answer: blitz inbox")

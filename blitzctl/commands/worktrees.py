@@ -163,7 +163,7 @@ def push(name: str, message: str | None, force: bool, caller: Caller, as_json: b
 @click.option("--title", metavar="TEXT", help="By default the run's model writes it.")
 @click.option("--draft", is_flag=True, help="Open it as a draft.")
 @click.option(
-    "--follow", is_flag=True, help="Have the agent mend what CI and reviewers find, until it is closed."
+    "--follow", is_flag=True, help="Have the agent fix what CI and reviewers find, until it is closed."
 )
 @dir_option
 @json_option

@@ -48,13 +48,13 @@ def stall_of(error: grpc.RpcError) -> str | None:
     return error.details() if error.code().name == StalledError.status else None
 
 
-def _translated(error: grpc.RpcError) -> BlitzError:
-    if error.code() is grpc.StatusCode.UNIMPLEMENTED:
-        return UnavailableError(
-            f"the daemon is another version of Blitz, and lacks a call that {__version__} needs. "
-            "Replace it with `blitz daemon restart`, and `blitz resume` any run that this stops."
-        )
-    return error_type(error.code().name)(error.details())
+def _translated(error: grpc.RpcError, *, is_local: bool) -> BlitzError:
+    if error.code() is not grpc.StatusCode.UNIMPLEMENTED:
+        return error_type(error.code().name)(error.details())
+    remedy = "Run `blitz daemon restart`" if is_local else "Upgrade Blitz where it runs, restart it there"
+    return BlitzError(
+        f"the daemon is too old for {__version__}. {remedy}, and `blitz resume` any run that this stops."
+    )
 
 
 def _is_drop(error: grpc.RpcError) -> bool:
@@ -81,7 +81,7 @@ class Link:
         self._daemon = DaemonServiceStub(self.channel)
         self._autostart = self._may_replace = autostart and self.is_local
         self._greeted: tuple[int, int] | None = None
-        self._told_of_silence = False
+        self._has_greeted = self._told_of_silence = False
         self._attached = False
         """This link reached a daemon before any `blitz daemon stop`, so it must not undo that stop."""
 
@@ -121,7 +121,7 @@ class Link:
     def note_drop(self, error: grpc.RpcError) -> None:
         """Record a lost connection. Any other error is raised, as one of `blitz.errors`."""
         if not _is_drop(error):
-            raise _translated(error) from None
+            raise _translated(error, is_local=self.is_local) from None
         self._greeted = None
 
     def stop(self) -> list[str]:
@@ -165,7 +165,7 @@ class Link:
         stamp = found.st_ino, found.st_mtime_ns
         if self._greeted == stamp:
             return True
-        greeting = self._greet(outage)
+        greeting, self._has_greeted = self._greet(), True
         self._attached |= not self.home.stopped.exists()
         if self._may_replace and _is_older(greeting.version, __version__):
             self._replace()
@@ -193,12 +193,12 @@ class Link:
             raise UnavailableError("the daemon is not running. Start it with `blitz daemon start`.")
         return False
 
-    def _greet(self, outage: Outage) -> pb.GreetResponse:
+    def _greet(self) -> pb.GreetResponse:
         try:
             return self._answer(self._daemon.Greet, pb.GreetRequest(version=__version__))
         except grpc.RpcError as error:
             # A forwarded socket listens even when nothing is at its other end.
-            if not self.is_local and not outage.began and _is_drop(error):
+            if not (self.is_local or self._has_greeted) and _is_drop(error):
                 raise UnavailableError(
                     f"what listens on {self.socket} does not answer as a daemon of Blitz. Check that "
                     "BLITZ_SOCKET names the right socket, and that the daemon runs at its other end."
@@ -207,12 +207,12 @@ class Link:
 
     def _answer(self, method: "grpc.UnaryUnaryMultiCallable[Sent, Received]", request: Sent) -> Received:
         """Make a call that a healthy daemon answers at once, and tell the user if this one does not."""
-        if self._told_of_silence:
+        if self._told_of_silence or not self.is_local:
             return method(request, timeout=_RPC_TIMEOUT_SECONDS)
         try:
             return method(request, timeout=_SLOW_GREETING_SECONDS)
         except grpc.RpcError as error:
-            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED and self.is_local:
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                 self._told_of_silence = True
                 pid = launcher.daemon_pid(self.home)
                 self.warn(
@@ -238,7 +238,7 @@ class Link:
                 self.announce(
                     f"Replacing the daemon, version {found}, with {__version__}."
                     if through_unit
-                    else "The installed unit runs an older Blitz. To mend that: blitz daemon install"
+                    else "The installed unit runs an older Blitz. To fix that: blitz daemon install"
                 )
                 self._shut_down(restart=True)
                 launcher.start_daemon(self.home, through_unit=through_unit)

@@ -41,7 +41,7 @@ def create_project(folder: Path, env: dict[str, str], *, with_replies: bool = Fa
     """`with_replies` adds the files of scripted models, for the tutorial."""
     if not shutil.which("git", path=env.get("PATH")):
         raise BlitzError("the demo needs git. Install it, and try again.")
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for name, text in _FILES.items():
         (folder / name).write_text(text)
     if with_replies:

@@ -38,4 +38,4 @@ def rewound_text(step: SessionRewound, files: Sequence[str] = ()) -> str:
         )
     else:
         said = f"Rewound the conversation{' and the files' * bool(step.undone)} to before {step.before}"
-    return f"{said}. Restored {count(len(files), 'file')}: {some_of(files)}." if files else f"{said}."
+    return f"{said}. That changed {count(len(files), 'file')}: {some_of(files)}." if files else f"{said}."

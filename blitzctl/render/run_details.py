@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from blitz.text import format_duration, one_line
 from blitz.v1.types_pb2 import Run
-from blitz.words import State
+from blitz.words import LandingState, State
 from blitzctl.render.landings import (
     items_table,
     landing_state,
@@ -23,7 +23,7 @@ from blitzctl.render.runs import (
     next_step,
     state_of,
 )
-from blitzctl.render.table import print_fields
+from blitzctl.render.table import Cell, print_fields
 from blitzctl.render.text import out, paint, safe
 
 _TEST_FILE = re.compile(
@@ -43,7 +43,7 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
         [
             ("Run", f"{run.id} in {run.session}{f', for {run.parent}' if run.parent else ''}"),
             ("State", state_of(run)),
-            ("Error", run.error),
+            ("Summary" if run.items else "Error", run.error),
             ("Worker", run.worker),
             ("Prompt", one_line(run.prompt, 400)),
             ("Where", run.workspace),
@@ -54,7 +54,7 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
             ("Fixed", _some_tests(run.proof.fixed_tests)),
             ("Removed", _some_tests(run.proof.removed_tests)),
             ("Skipped", _some_tests(run.proof.skipped_tests)),
-            ("Landing", run.landing.state and (landing_text(run.landing), landing_state(run.landing)[1])),
+            ("Landing", _landing(run)),
             ("Pull request", run.pull_request),
             ("Batch", run.batch),
             (
@@ -73,7 +73,7 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
         ]
     )
     if run.result:
-        label = "" if run.state == State.DONE else paint("The last that it said:", "dim") + "\n"
+        label = "" if run.state == State.DONE else paint("Its last message:", "dim") + "\n"
         out(f"\n{label}{safe(run.result.strip())}")
     if run.attempts:
         out(f"\n{attempts_table(run.attempts)}")
@@ -87,6 +87,12 @@ def print_run(run: Run, tasks: Sequence[Run], artifacts: str, *, is_settled: boo
         step = f"To take it back: blitz undo {run.id}"
     if step:
         out(f"\n{paint(step, 'dim')}")
+
+
+def _landing(run: Run) -> Cell:
+    if run.landing.state == LandingState.PLANNED:
+        return f"on {run.landing.target}, once it is done and passes its check"
+    return run.landing.state and (landing_text(run.landing), landing_state(run.landing)[1])
 
 
 def _some_tests(names: Sequence[str]) -> str:
@@ -105,6 +111,7 @@ def _check_line(run: Run) -> str:
 def _changed_line(run: Run, path: str) -> str:
     """A changed file's line. Tests are flagged, since a check proves little if the agent rewrote them."""
     suspect = run.HasField("check") and (path in run.proof.test_files or _TEST_FILE.search(path))
+    suspect = suspect and (run.proof.needs_review or not run.proof.verdict)
     mark = paint("  a test: see that the check still means something", "yellow") if suspect else ""
     return f"  {safe(path)}{mark}"
 

@@ -10,7 +10,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from blitz.text import count, format_duration, one_line
 from blitz.v1.events_pb2 import ModelRetried, RunEnded, TaskEnded
 from blitz.v1.types_pb2 import Attempt, Run, Session
-from blitz.words import ENDED, IN_QUEUE, LandingState, Reason, State
+from blitz.words import ENDED, IN_QUEUE, ItemState, LandingState, Reason, State
 from blitzctl.render.landings import (
     landing_line,
     landing_state,
@@ -42,6 +42,8 @@ def state_of(run: Run | RunEnded | TaskEnded | Attempt) -> tuple[str, Style]:
     if isinstance(run, Run) and run.state == State.DONE and run.needs_person:
         nothing = ", no changes" if run.no_changes else ""
         return "done, some wait" if run.items else f"done{nothing}, with refusals", "yellow"
+    if isinstance(run, Run) and run.items and run.reason == Reason.TASKS:
+        return ("running", "cyan") if run.state == State.WAITING else ("ended, with failures", "red")
     if run.no_changes:
         return "done, no changes", "yellow"
     if isinstance(run, Run) and run.retry_at.seconds > time.time() + _SHORT_WAIT_SECONDS:
@@ -267,7 +269,10 @@ def _after_done(run: Run, *, is_settled: bool) -> str:
             return "Its worktree has nothing left to merge. To remove it: blitz worktrees prune"
         if run.no_changes:
             return f'It made no changes. To ask for more: blitz send {run.id} "TEXT"'
-        return f"To review it: blitz worktrees diff {run.id}\nTo take it: blitz worktrees merge {run.id}"
+        land = f"To land it as one commit: blitz land {run.id}\n" if run.check_passed else ""
+        return (
+            f"To review it: blitz worktrees diff {run.id}\n{land}To merge it: blitz worktrees merge {run.id}"
+        )
     return ""
 
 
@@ -280,6 +285,13 @@ def _how_to_go_on(run: Run) -> str:
         return f"To go on: blitz resume {run.capped_by} --max-cost-usd AMOUNT"
     if run.reason == Reason.MAX_COST:
         return f"To go on, raise max_daily_cost_usd or wait for tomorrow, then: blitz resume {run.id}"
+    if run.items:
+        waits = "To see what waits: blitz inbox   " * any(
+            item.state == ItemState.WAITING for item in run.items
+        )
+        return f"{waits}To try the unfinished items again: blitz resume {run.id}"
+    if run.reason == Reason.CHECK:
+        return f"To read the check's output: blitz logs -v {run.id}\nTo go on: blitz resume {run.id}"
     # In a run that never began, the prompt is one of the unread messages. Don't count it.
     began = run.turns or (run.worked_seconds and run.reason != Reason.SETUP)
     unread = run.unread_messages if began else run.unread_messages - 1

@@ -5,14 +5,14 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from blitz.errors import BlitzError
-from blitz.text import sendable, some_of
+from blitz.text import sendable
 from blitz.v1.events_pb2 import BatchChanged, RunEnded
 from blitz.v1.run_spec_pb2 import BatchItemSpec, LandingSpec, RunSpec
 from blitz.v1.types_pb2 import BatchItem, Run
 from blitz.words import ItemState, LandingState, Reason, State
 from blitzd.core.caller import Caller
 from blitzd.runs.admission import Submission
-from blitzd.runs.batches import NO_CHANGES, Batches, is_merged, pending, with_progress
+from blitzd.runs.batches import UNFINISHED, Batches, is_merged, pending, summary_of, with_progress
 from blitzd.runs.first_events import notices
 from blitzd.runs.landings import Landings
 from blitzd.runs.lifecycle import Kind, LiveRun
@@ -20,16 +20,6 @@ from blitzd.runs.messages import UserInput
 from blitzd.store.batch_items import StartedItem
 
 _UNSETTLED = (ItemState.PENDING, ItemState.WORKING)
-_UNFINISHED = (ItemState.LIMITED, ItemState.FAILED, ItemState.STOPPED)
-_AS_TOLD = {
-    ItemState.LANDED: "landed",
-    ItemState.DONE: "done",
-    ItemState.WAITING: "waiting for you",
-    ItemState.LIMITED: "at a limit",
-    ItemState.FAILED: "failed",
-    ItemState.STOPPED: "stopped",
-    ItemState.SKIPPED: "not started",
-}
 
 
 @dataclass(frozen=True)
@@ -70,9 +60,9 @@ class Batch:
             if not (member := await admission.store.queries.find_run(before.run)):
                 continue
             items[index] = with_progress(before, member)
-            if items[index].state in _UNFINISHED and await is_merged(member, run.caller):
+            if items[index].state in UNFINISHED and await is_merged(member, run.caller):
                 items[index] = _as(before, ItemState.LANDED)
-            elif items[index].state in _UNFINISHED and not before.earlier:
+            elif items[index].state in UNFINISHED and not before.earlier:
                 try:
                     async with admission.scheduler.parking_if_closed():
                         await self._retry(member, await run.caller_with_keys())
@@ -165,11 +155,11 @@ class Batch:
         record, queries = run.record, self.batches.admission.store.queries
         items = [item for item in record.items if not item.earlier]
         members = [member for item in items if (member := await queries.find_run(item.run))]
-        said = _summary(record)
+        said = summary_of(record)
         if any(member.capped_by == run.id for member in members):
             error = f"{said} Its cap of ${record.limits.max_cost_usd:g} leaves no room for another call."
             return RunEnded(state=State.LIMITED, reason=Reason.MAX_COST, error=error, capped_by=run.id)
-        if any(item.state in _UNFINISHED for item in items):
+        if any(item.state in UNFINISHED for item in items):
             return RunEnded(state=State.FAILED, reason=Reason.TASKS, error=said)
         waits = any(item.state in (ItemState.WAITING, ItemState.SKIPPED) for item in items)
         return RunEnded(state=State.DONE, result=said, needs_person=waits)
@@ -183,16 +173,3 @@ def _as(item: BatchItem, state: ItemState, detail: str = "") -> BatchItem:
     now = deepcopy(item)
     now.state, now.detail = state, sendable(detail)
     return now
-
-
-def _summary(batch: Run) -> str:
-    parts = []
-    for state, words in _AS_TOLD.items():
-        if items := [item for item in batch.items if item.state == state and not item.earlier]:
-            names = some_of([item.run or f"line {item.line}" for item in items], 3)
-            needs_you = state == ItemState.WAITING or state in _UNFINISHED
-            parts.append(f"{len(items)} {words}" + (f" ({names})" if needs_you else ""))
-            if idle := sum(item.detail == NO_CHANGES for item in items):
-                parts[-1] += f" ({idle} with no changes)"
-    cost = f"${batch.cost_usd:.2f}" if batch.HasField("cost_usd") else "an unknown sum"
-    return f"{', '.join(parts) or 'Nothing to start'}. It cost {cost}."

@@ -21,8 +21,6 @@ _records: list[Path] = []
 """The folder where the daemon records its drafts. Empty until `record_drafts_in` is called."""
 
 _SNIFF_BYTES = 8192
-# Each quick edit puts a file's time a second further ahead. One beyond this came from another clock.
-_MAX_SECONDS_AHEAD = 60
 
 
 def record_drafts_in(folder: Path) -> None:
@@ -176,8 +174,8 @@ class Transaction:
             self._undo.append((path, partial(_restore, path, before)))
             last_second = None if before is None else int(path.stat().st_mtime)
             write_atomically(path, content)
-            if last_second is not None and path.suffix == ".py":
-                _outdate_bytecode(path, last_second)
+            if path.suffix == ".py" and int(path.stat().st_mtime) == last_second:
+                _drop_bytecode(path)
         if mode is not None:
             old_mode = stat.S_IMODE(path.stat().st_mode)
             path.chmod(mode)
@@ -193,12 +191,14 @@ class Transaction:
             self._undo.append((missing, missing.rmdir))
 
 
-def _outdate_bytecode(source: Path, last_second: int) -> None:
+def _drop_bytecode(source: Path) -> None:
     """Python takes its cached bytecode for current while the source has the same size and whole second."""
-    # Only a file's owner may set its times.
-    with contextlib.suppress(PermissionError):
-        if (now := source.stat()).st_mtime < last_second + 1 <= now.st_mtime + _MAX_SECONDS_AHEAD:
-            os.utime(source, (now.st_atime, last_second + 1))
+    with contextlib.suppress(OSError), ExitStack() as stack:
+        cache = os.open(source.with_name("__pycache__"), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        stack.callback(os.close, cache)
+        for name in os.listdir(cache):  # noqa: PTH208
+            if name.startswith(f"{source.stem}.") and name.endswith(".pyc"):
+                os.unlink(name, dir_fd=cache)
 
 
 def _restore(path: Path, content: bytes | None) -> None:

@@ -76,7 +76,8 @@ class LocalServers:
                 served = await _ask(look_up, endpoint.dialect, model)
         except (RouteError, TimeoutError) as error:
             raise NotReadyError from error
-        self._answers[base, model] = now, served
+        if served is None or served.window:
+            self._answers[base, model] = now, served
         return served
 
 

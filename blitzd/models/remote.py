@@ -56,6 +56,8 @@ class RemoteModel:
         self._target_of = target_of
         self._ask_server = ask_server
         self._should_ask_server = True
+        self._has_replied = False
+        """A server that has replied is ready, so the next time that it is asked is the last."""
         self._experience = experience
         self._route_to = route_to
         self._slots = slots
@@ -69,7 +71,8 @@ class RemoteModel:
             served = await self._ask_server()
         except NotReadyError:
             return
-        self._should_ask_server = False
+        # Ollama knows a model's window only once a call has loaded it.
+        self._should_ask_server = served is not None and served.window is None
         if served:
             self._target = replace(self._target_of(served), quirks=self._target.quirks)
             self.route = self._route_to(self._target)
@@ -91,6 +94,8 @@ class RemoteModel:
         """If the server refuses something that can be left out or put another way, the call is made again."""
         if self._should_ask_server:
             await self.fit_to_server()
+            self._should_ask_server &= not self._has_replied
+            prompt = replace(prompt, max_tokens=min(prompt.max_tokens, self.info.max_tokens))
         thinking_from, restarted = last_restart(prompt, self.info.name), False
         known = self._target.quirks
         while True:
@@ -105,7 +110,7 @@ class RemoteModel:
                     self._adopt(known)
                     return self._refusal_or_raise(error)
             else:
-                self._should_ask_server = False
+                self._has_replied = True
                 learned = self._target.quirks - known
                 self._remember(learned, reply.usage)
                 reply = replace(reply, warnings=(*self._media.take_warnings(), *self._warnings(learned)))

@@ -15,6 +15,7 @@ from blitzd.core.caller import Caller
 from blitzd.drivers.compact import COMPACT
 from blitzd.rpc.calls import Context, Idempotency, in_parts
 from blitzd.runs.admission import Admission, Admitted, Submission
+from blitzd.runs.batches import as_it_stands
 from blitzd.runs.landings import Landings
 from blitzd.runs.messages import UserInput
 from blitzd.runs.reviews import Reviews
@@ -51,7 +52,8 @@ class RunService(RunServiceServicer):
         )
 
     async def GetRun(self, request: pb.GetRunRequest, context: Context) -> pb.GetRunResponse:
-        return pb.GetRunResponse(run=await self.store.queries.run(request.id))
+        queries = self.store.queries
+        return pb.GetRunResponse(run=await as_it_stands(await queries.run(request.id), queries))
 
     async def ListRuns(
         self, request: pb.ListRunsRequest, context: Context
@@ -63,7 +65,7 @@ class RunService(RunServiceServicer):
         else:
             listed = queries.runs(everything=request.all, session=session)
         async for runs in in_parts(listed):
-            yield pb.ListRunsResponse(runs=runs)
+            yield pb.ListRunsResponse(runs=[await as_it_stands(run, queries) for run in runs])
 
     async def WatchRuns(
         self, request: pb.WatchRunsRequest, context: Context
@@ -83,8 +85,18 @@ class RunService(RunServiceServicer):
         async with self.idempotency.earlier(request.idempotency_key) as event:
             admitted = _as_before(event) if event else await self._send(request)
         run = await self.store.queries.run(admitted.run)
+        warnings = list(admitted.warnings)
+        if (
+            admitted.started
+            and not run.landing.state
+            and (target := self.landings.target_in_review(run.worktree))
+        ):
+            warnings.append(
+                f"{run.id} takes the place of the change that waits for your review. "
+                f"If it passes its check and needs no review, it lands on {target}."
+            )
         return pb.SendMessageResponse(
-            run=run, started=admitted.started, after_seq=admitted.after_seq, warnings=admitted.warnings
+            run=run, started=admitted.started, after_seq=admitted.after_seq, warnings=warnings
         )
 
     async def StopRun(self, request: pb.StopRunRequest, context: Context) -> pb.StopRunResponse:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from blitz.errors import UsageError
+from blitz.errors import ConflictError, UsageError
 from blitz.v1 import undo_service_pb2 as pb
 from blitz.v1.undo_service_pb2_grpc import UndoServiceServicer
 from blitz.words import Rewind
@@ -31,6 +31,11 @@ class UndoService(UndoServiceServicer):
         caller, queries = Caller.of(request.caller), self.store.queries
         undoer = self.undoer
         run = await (queries.run(request.id) if request.HasField("id") else undoer.latest(caller.workspace))
+        if run.undone and not request.HasField("id"):
+            raise ConflictError(
+                f"{run.id}, the latest run to change files here, is undone already. To redo it: "
+                f"blitz undo {run.id}. To go further back, name an earlier run from `blitz agents`."
+            )
         # A client that hangs up must not part the change from its event.
         return await uncancellable(undoer.undo(run, caller.env, dry_run=request.dry_run))
 

@@ -2,16 +2,17 @@
 
 import hashlib
 from collections import Counter
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from blitz.errors import BlitzError, UsageError
-from blitz.text import count, one_line, sendable
+from blitz.text import count, one_line, sendable, some_of
 from blitz.v1.batch_service_pb2 import BatchEntry, StartBatchRequest, StartBatchResponse
 from blitz.v1.events_pb2 import MessageQueued
 from blitz.v1.run_spec_pb2 import BatchItemSpec, RunSpec
 from blitz.v1.types_pb2 import BatchItem, Limits, Run
-from blitz.words import ENDED, UNDER_WAY, ItemState, LandingState, State
+from blitz.words import ENDED, UNDER_WAY, ItemState, LandingState, Reason, State
 from blitzd.core.caller import Caller
 from blitzd.core.concurrency import KeyedLocks
 from blitzd.process.git import Git
@@ -19,11 +20,23 @@ from blitzd.runs.admission import Admission, Submission
 from blitzd.runs.messages import PreparedMessage, UserInput
 from blitzd.runs.spec import for_prompt, limits_for
 from blitzd.store.batch_items import BatchItems
+from blitzd.store.queries import Queries
 from blitzd.worktrees.commits import MERGED
 
 MAX_ITEMS = 200
 
-NO_CHANGES = "no changes"
+_NO_CHANGES = "no changes"
+UNFINISHED = (ItemState.LIMITED, ItemState.FAILED, ItemState.STOPPED)
+_AS_TOLD = {
+    ItemState.LANDED: "landed",
+    ItemState.DONE: "done",
+    ItemState.WORKING: "at work again",
+    ItemState.WAITING: "waiting for you",
+    ItemState.LIMITED: "at a limit",
+    ItemState.FAILED: "failed",
+    ItemState.STOPPED: "stopped",
+    ItemState.SKIPPED: "not started",
+}
 _OF_LANDING = {
     LandingState.LANDED: ItemState.LANDED,
     LandingState.WAITING: ItemState.WAITING,
@@ -158,5 +171,38 @@ def with_progress(item: BatchItem, run: Run) -> BatchItem:
         is_about_proof = not landing.detail or (now.state == ItemState.WAITING and run.proof.needs_review)
         now.detail = proof if is_about_proof else landing.detail
         if run.no_changes and now.state == ItemState.DONE:
-            now.detail = NO_CHANGES
+            now.detail = _NO_CHANGES
     return now
+
+
+async def as_it_stands(run: Run, queries: Queries) -> Run:
+    """A batch that has ended, with what people have done about its items since. Any other run as it is."""
+    if not run.items or run.state not in ENDED:
+        return run
+    batch = deepcopy(run)
+    for item in batch.items:
+        if (
+            item.state != ItemState.LANDED
+            and not item.earlier
+            and (first := await queries.find_run(item.run))
+        ):
+            item.CopyFrom(with_progress(item, await queries.run(first.session)))
+    if batch.items != run.items and (run.state == State.DONE or run.reason == Reason.TASKS):
+        setattr(batch, "result" if run.state == State.DONE else "error", summary_of(batch))
+        batch.needs_person &= any(
+            item.state in (ItemState.WAITING, ItemState.SKIPPED) for item in batch.items
+        )
+    return batch
+
+
+def summary_of(batch: Run) -> str:
+    parts = []
+    for state, words in _AS_TOLD.items():
+        if items := [item for item in batch.items if item.state == state and not item.earlier]:
+            names = some_of([item.run or f"line {item.line}" for item in items], 3)
+            needs_you = state == ItemState.WAITING or state in UNFINISHED
+            parts.append(f"{len(items)} {words}" + (f" ({names})" if needs_you else ""))
+            if idle := sum(item.detail == _NO_CHANGES for item in items):
+                parts[-1] += f" ({idle} with no changes)"
+    cost = f"${batch.cost_usd:.2f}" if batch.HasField("cost_usd") else "an unknown sum"
+    return f"{', '.join(parts) or 'Nothing to start'}. It cost {cost}."

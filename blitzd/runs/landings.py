@@ -40,7 +40,8 @@ class Landings:
                     continue
                 if not asked.reviewed_tree and live.record.landing.state != LandingState.WAITING:
                     return live.record
-                await self._stop(live.id)
+                is_later_work = asked.run and asked.run != live.spec.landing.run
+                await self._stop(live.id, f"{asked.run} has taken its place." if is_later_work else "")
             spec = RunSpec(landing=asked, background=background, starts_runs=True)
             text = f"Land {asked.run or Path(asked.worktree).name} on {asked.target}"
             prompt = PreparedMessage(MessageQueued(text=sendable(text)))
@@ -63,6 +64,7 @@ class Landings:
                 if not run or run.landing.state != LandingState.LANDED:
                     raise
                 landed.append(QueuedChange(name=name, landing=run.landing))
+                landed[-1].landing.detail = f"nothing is new since {run.id} landed"
         response = await self._start_each(list(entries.values()), caller, named, background=background)
         response.queued.extend(landed)
         return response
@@ -93,8 +95,9 @@ class Landings:
         parent = await queries.find_run(run.parent) if run else None
         return parent if parent and parent.best_of and parent.worktree == entry.checkout.path else run
 
-    async def _stop(self, run: str) -> None:
-        await self.admission.scheduler.stop(run, RunEnded(state=State.STOPPED, reason=Reason.USER))
+    async def _stop(self, run: str, why: str = "") -> None:
+        ending = RunEnded(state=State.STOPPED, reason=Reason.USER, error=why or None)
+        await self.admission.scheduler.stop(run, ending)
 
     async def _start_each(
         self, entries: Sequence[WorktreeRow], caller: Caller, named: Mapping[str, Seen], *, background: bool
@@ -161,7 +164,7 @@ class Landings:
         if not check.command:
             raise ConflictError(f"it has no check. To take it as it is: blitz worktrees merge {name}")
         if check.tree == tree and not check.passed:
-            raise ConflictError(f'it fails its check. To have that mended: blitz send {name} "fix the check"')
+            raise ConflictError(f'it fails its check. To have that fixed: blitz send {name} "fix the check"')
         if is_named:
             spec.reviewed_tree = tree
         elif reason := await self._reason_to_leave(run, record.proof):

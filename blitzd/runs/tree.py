@@ -9,7 +9,7 @@ from blitz.text import one_line
 from blitz.v1 import events_pb2 as ev
 from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.v1.types_pb2 import Run
-from blitz.words import Sender
+from blitz.words import Sender, State
 from blitzd.agent.transcript import without_middle
 from blitzd.core.events import Body
 from blitzd.runs.spec import Inherited
@@ -95,7 +95,9 @@ class Relay:
 
     def __call__(self, body: Body) -> None:
         node = self.node
-        if node.subject and isinstance(body, ev.LandingChanged | ev.RunEnded):
+        # A landing that ends well has logged its last state. Any other gets that from the run's end.
+        is_cut_short = isinstance(body, ev.RunEnded) and body.state != State.DONE
+        if node.subject and (is_cut_short or isinstance(body, ev.LandingChanged)):
             node.subject.note(ev.LandingChanged(landing=node.run.landing))
         if (batch := node.root.batch) and (relayed := self._for_batch(body)):
             batch.note(relayed)

@@ -229,7 +229,7 @@ def _snapshot_in(event: ev.Event) -> str:
 def _why_gone(run: Run, root: Path) -> str:
     if run.landing.state == LandingState.LANDED:
         commit = run.landing.commit[:12]
-        return f"{run.id} has landed on {run.landing.target}. To take it back: git revert {commit}"
+        return f"{run.id} has landed on {run.landing.target}. Only git can take it back: git revert {commit}"
     if run.worktree:
         return f"the worktree of {run.id} is removed. If you merged it, take that back with `git revert`."
     return f"{root}, where {run.id} worked, no longer exists. If you moved it, move it back."

@@ -88,9 +88,7 @@ class CommitBuilder:
         """Run the project's hooks, which may rewrite files. Raises ConflictError if one refuses."""
         if self.hooks and not (ran := await self.hooks.judge_work(keeps_commits=keeps_commits)).passed:
             run = self.runs[0].id if self.runs else "RUN"
-            raise self._refusal(
-                ran, f'To have it mended: blitz send {run} "make the {ran.command} hook pass"'
-            )
+            raise self._refusal(ran, f'To have it fixed: blitz send {run} "make the {ran.command} hook pass"')
 
     async def tip(self, work: Work) -> str:
         """A commit with all of the work, on no branch yet."""

@@ -209,7 +209,7 @@ class Merger:
 
     async def _remedy(self, run: str, worktree: Worktree, task: str) -> str:
         if await self.queries.find_run(run):
-            return f'Have it mended with `blitz send {run} "{task}"`'
+            return f'Have it fixed with `blitz send {run} "{task}"`'
         return f"Mend it in {worktree.checkout.path}"
 
 

@@ -125,3 +125,20 @@ async def test_a_batch_from_stdin_outlives_a_kill_and_stops_with_all_its_runs(fr
     assert [(run["kind"], run["state"]) for run in runs] == [("converse", "stopped")] * 2 + [
         ("batch", "stopped")
     ]
+
+
+@pytest.mark.long
+async def test_an_ended_batch_shows_what_became_of_an_item_that_was_sent_back(blitz, shop):
+    shop.revisions["echo 2"] = f"git checkout main -- .; {feature('tax')}"
+    ran = await batch(blitz, "- [ ] echo 2 > price; echo true > tests/price.sh\n", "--land", "--json")
+    [item] = ran.json["items"]
+
+    sent = await blitz.cli("send", item["run"], "Leave the test as it is")
+    await blitz.cli("wait", later := sent.out.strip())
+
+    now = (await blitz.cli("show", ran.json["id"], "--json")).json
+    assert (item["state"], "it lands on main" in sent.err) == ("waiting", True)
+    assert [(each["run"], each["state"]) for each in now["items"]] == [(later, "landed")]
+    assert (now["needs_person"], now["result"].startswith("1 landed.")) == (False, True)
+    assert (await blitz.get(item["run"])).landing.detail == f"{later} has taken its place."
+    assert f"nothing is new since {later} landed" in (await blitz.cli("land", item["run"])).out

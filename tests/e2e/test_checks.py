@@ -37,7 +37,8 @@ async def test_from_a_prompt_to_a_checked_merged_change(blitz, model):
     assert (CHECK in model.requests[2].text, "[exit 1]" in model.requests[2].text) == (True, True)
     shown = (await blitz.cli("show", run)).out
     assert re.search(
-        r"Changed:\n  answer\n  tests/test_it.py  a test.*\n\n.*diff.*\n.*worktrees merge run-\d+\n$", shown
+        r"Changed:\n  answer\n  tests/test_it.py\n\n.*diff.*\n.*blitz land .*\n.*worktrees merge run-\d+\n$",
+        shown,
     )
     assert "+good" in (await blitz.cli("worktrees", "diff", run)).out
     assert (await blitz.cli("worktrees", "merge", run)).code == 0

@@ -90,7 +90,8 @@ async def test_a_hooks_refusal_goes_back_and_the_check_sees_what_it_rewrote(blit
     hook(
         blitz,
         "pre-commit",
-        "unset GIT_DIR; ! git diff --cached | grep '^+bad' || exit; sed -i s/ugly/neat/ cart; touch ~/ran; :",
+        "unset GIT_DIR; ! git diff --cached | grep '^+bad' || exit; "
+        "sed -i.bak s/ugly/neat/ cart; rm -f cart.bak; touch ~/ran; :",
     )
     model.script(
         shell("echo bad > cart; git commit -qnam x"), say("Done."), shell("echo ugly > cart"), say("Done.")

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -98,7 +99,13 @@ async def test_the_transcript_shows_an_undo_and_a_redo(blitz, model):
     model.script(create("a", "a"), say("Done"))
     run = await blitz.run()
     await blitz.cli("undo")
-    await blitz.cli("undo")
+    again = await blitz.cli("undo")
+    assert (again.code, "is undone already" in again.err, (blitz.workspace / "a").exists()) == (
+        1,
+        True,
+        False,
+    )
+    await blitz.cli("undo", run.id)
 
     shown = await blitz.cli("logs", run.id)
 
@@ -135,3 +142,18 @@ async def test_undo_in_a_worktree_says_that_what_was_merged_stays(blitz, model):
     assert (blitz.read("a"), Path(run.worktree, "a").exists()) == ("a", False)
     again = await blitz.cli("worktrees", "merge", run.id)
     assert not (blitz.workspace / "a").exists(), again
+
+
+async def test_one_crowded_folder_does_not_bury_the_rest_of_the_list(blitz, model):
+    for number in range(25):
+        blitz.write(f"data/{number}", "")
+    blitz.write("notes", "")
+    model.script(call("run_shell_command", command="rm -r data notes"), say("Done"))
+    await blitz.run()
+
+    listed = (await blitz.cli("undo")).out
+
+    assert re.findall("recreated  notes|and 5 more, as in data/", listed) == [
+        "recreated  notes",
+        "and 5 more, as in data/",
+    ]

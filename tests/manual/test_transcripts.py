@@ -7,11 +7,13 @@ import subprocess
 import pytest
 
 from tests.manual.pages import ROOT, tokens_of, transcript
-from tests.support.blitz import Installation
+from tests.support.blitz import Installation, sandbox_works
 
 GUIDES = ("overnight", "recovering", "switching", "ci")
 # Commit ids and times.
 _VARYING = re.compile(r"\b[0-9a-f]{7,12}\b|(?<= · )[\dm.]+s\b")
+# The warning and its remedy, which come before all else.
+_NO_SANDBOX = re.compile(r"^warning: There is no sandbox.*?^(?=run-\d+$)", re.DOTALL | re.MULTILINE)
 _END = "\x1e"
 
 
@@ -32,6 +34,8 @@ def _steady(line):
 def type_in(tmp_path):
     """Gives a command to a new user's shell, and returns the lines that it printed."""
     installation = Installation(tmp_path.resolve())
+    # Where the sandbox does not work, a new user has not turned it off.
+    del installation.env["BLITZ_SANDBOX"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(
         ["bash"], cwd=installation.user_home, env=installation.env, text=True, **pipes
@@ -39,7 +43,12 @@ def type_in(tmp_path):
 
         def run(command):
             print(f"{{ {command}\n}} < {os.devnull}; echo {_END}", file=shell.stdin, flush=True)
-            return [line.rstrip("\n") for line in iter(shell.stdout.readline, f"{_END}\n")]
+            printed = ""
+            while not printed.endswith(f"{_END}\n"):
+                line = shell.stdout.readline()
+                assert line, f"The shell has exited: {printed}"
+                printed += line
+            return printed.removesuffix(f"{_END}\n").splitlines()
 
         yield run
         shell.kill()
@@ -56,6 +65,8 @@ def test_a_page_shows_what_its_commands_print(page, type_in):
             type_in(f"mkdir -p $(dirname {name[1]}); cat > {name[1]} <<'END'\n{block.content}END")
         for command, expected in transcript(block) if block.info == "console" else ():
             printed, typed = type_in(command), typed + 1
+            if not sandbox_works():
+                printed = _NO_SANDBOX.sub("", "".join(f"{line}\n" for line in printed)).splitlines()
             assert shows(expected, printed), "\n".join([f"$ {command}", *printed])
 
     assert typed

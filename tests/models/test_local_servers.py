@@ -91,11 +91,12 @@ async def test_a_small_model_is_constrained_from_the_start(local, server):
 
 
 @pytest.mark.parametrize("route", ["auto"])
-async def test_a_server_that_was_still_loading_is_asked_again(local, server):
+@pytest.mark.parametrize("refuses_meanwhile", [True, False])
+async def test_a_server_that_was_still_loading_is_asked_again(local, server, refuses_meanwhile):
     server.pages, server.is_loading = SMALL, True
-    server.script(error(503, message="Loading model"), say(READS))
+    server.script(error(503, message="Loading model") if refuses_meanwhile else say("ok"), say(READS))
     model = await local()
-    await failure(model)
+    await (failure if refuses_meanwhile else ask)(model)
     server.is_loading = False
 
     reply = await ask(model)

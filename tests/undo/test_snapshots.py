@@ -362,6 +362,6 @@ def test_what_the_user_saves_stays_when_the_command_has_ended_unseen_or_is_never
 @pytest.mark.parametrize("line", ["chmod 644 src", "chmod u+w fixed; rm fixed/a; chmod u-w fixed"])
 def test_undo_gets_into_a_folder_that_is_closed_to_its_owner(checkout, line):
     checkout.user("mkdir src fixed; echo 1 | tee src/a fixed/a; chmod 555 fixed")
-    before = checkout.files(), checkout.user("stat -c %a src fixed")
+    before = checkout.files(), checkout.user("ls -ld src fixed | cut -c 1-10")
     checkout.undo(checkout.command(f"echo 2 > src/a; {line}"))
-    assert (checkout.files(), checkout.user("stat -c %a src fixed")) == before
+    assert (checkout.files(), checkout.user("ls -ld src fixed | cut -c 1-10")) == before
