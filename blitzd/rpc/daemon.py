@@ -59,9 +59,11 @@ class DaemonService(DaemonServiceServicer):
         if not request.restart:
             self.home.stopped.touch()
         self.stop.set()
-        return pb.ShutdownResponse(
-            runs=[runner.node.id for runner in self.scheduler if not runner.node.parent]
+        # A person knows a landing by the run that made the change.
+        named = (
+            each.node.spec.landing.run or each.node.id for each in self.scheduler if not each.node.parent
         )
+        return pb.ShutdownResponse(runs=dict.fromkeys(named))
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseResponse:
         return pb.DiagnoseResponse(

@@ -92,8 +92,8 @@ class RunService(RunServiceServicer):
             and (target := self.landings.target_in_review(run.worktree))
         ):
             warnings.append(
-                f"{run.id} takes the place of the change that waits for your review. "
-                f"If it passes its check and needs no review, it lands on {target}."
+                f"If {run.id} passes its check, it takes the place of the change that waits for your review. "
+                f"Unless it needs a review too, it lands on {target}."
             )
         return pb.SendMessageResponse(
             run=run, started=admitted.started, after_seq=admitted.after_seq, warnings=warnings

@@ -186,7 +186,9 @@ async def as_it_stands(run: Run, queries: Queries) -> Run:
             and not item.earlier
             and (first := await queries.find_run(item.run))
         ):
-            item.CopyFrom(with_progress(item, await queries.run(first.session)))
+            # Later work in its session takes its place only on joining the landing queue.
+            still_waits = first.landing.state == LandingState.WAITING
+            item.CopyFrom(with_progress(item, first if still_waits else await queries.run(first.session)))
     if batch.items != run.items and (run.state == State.DONE or run.reason == Reason.TASKS):
         setattr(batch, "result" if run.state == State.DONE else "error", summary_of(batch))
         batch.needs_person &= any(

@@ -156,7 +156,9 @@ def _resumed_limits(run: Run, asked: Limits, granted: Limits) -> Limits:
         raise UsageError(f"{run.id} has already taken {run.turns} turns. Give a higher --max-turns.")
     if limits.HasField("timeout_seconds") and limits.timeout_seconds <= worked_seconds:
         worked = format_duration(worked_seconds)
-        raise UsageError(f"{run.id} has already worked for {worked}. Give a longer --timeout.")
+        raise UsageError(
+            f"{run.id} has already worked for {worked}. Give a longer --timeout, which counts that too."
+        )
     if run.capped_by == run.id and not asked.HasField("max_cost_usd"):
         cap = run.limits.max_cost_usd
         raise UsageError(f"{run.id} met its cost cap of ${cap:g}. Give a higher --max-cost-usd.")
