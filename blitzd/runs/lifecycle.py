@@ -95,6 +95,7 @@ class Activity:
     ) -> None:
         self.ticket = ticket
         self.parking = False
+        self.is_interrupted = False
         self._timekeeper = timekeeper
         self._steps = 0
         self._at_rest = asyncio.Event()
@@ -162,6 +163,9 @@ class Activity:
 
     async def ready(self) -> None:
         """Wait until it may work. A run that was recovered while it waited asks for its slot only now."""
+        if self.is_interrupted:
+            # The cancellation was lost, as when an error in tidying up took its place and was handled.
+            raise asyncio.CancelledError
         if self._log.run.state == State.WAITING and not self.parking:
             self.proceed()
         await self.running()
@@ -330,6 +334,7 @@ class LiveRun:
         """End the run, with every task below it."""
         if self.ending is None and self._is_stoppable:
             self._decide(ending)
+            self.activity.is_interrupted = True
             self._working.cancel()
         self._put_off = ending
         for task in self._below():

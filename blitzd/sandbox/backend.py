@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from blitzd.core.concurrency import uncancellable
 from blitzd.fs.paths import find_program, real
 from blitzd.sandbox import remedies
 from blitzd.sandbox.bubblewrap import Bubblewrap, SetupError
@@ -53,7 +54,8 @@ def _installed(env: Mapping[str, str], workspace: Path) -> Backend:
 
 async def _working(backend: Backend) -> Backend:
     try:
-        await _trial_run(backend)
+        # Cut short, it could fail to clear its folder, and that error would take the place of the stop.
+        await uncancellable(_trial_run(backend))
     except OSError as error:
         complaint = " ".join((error.complaint if isinstance(error, SetupError) else str(error)).split())
         if isinstance(backend, Seatbelt):

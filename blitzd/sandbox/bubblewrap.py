@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, ClassVar
 
+from blitzd.core.concurrency import uncancellable
 from blitzd.fs.paths import real
 from blitzd.process.command import Process, spawn
 from blitzd.sandbox.mounts import TEMP, mount_steps, outside_sockets, still_existing
@@ -203,7 +204,7 @@ async def can_trap(backend: object) -> bool:
     if backend not in _traps_work:
         # A failure such as a full disk is not cached: it says nothing about the next try.
         with contextlib.suppress(OSError):
-            _traps_work[backend] = _kernel_version() >= (5, 9) and await _try_traps(backend)
+            _traps_work[backend] = _kernel_version() >= (5, 9) and await uncancellable(_try_traps(backend))
     return _traps_work.get(backend, False)
 
 

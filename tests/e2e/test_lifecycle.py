@@ -233,3 +233,24 @@ async def test_with_a_unit_clients_go_through_its_manager_unless_it_is_older(fre
 def test_a_merge_is_never_sent_twice():
     with pytest.raises(UnavailableError, match="git log"):
         refuse_unless_repeatable(MergeWorktreeRequest())
+
+
+@pytest.mark.cold_start
+async def test_a_stop_holds_even_if_a_step_loses_its_cancellation(fresh, tmp_path):
+    loses_it = """
+import asyncio, contextlib, sys
+if "--supervised" in sys.orig_argv:
+    from blitzd.drivers import converse
+
+    async def head_start(run, checkout):
+        with contextlib.suppress(asyncio.CancelledError):
+            await run.log.append(converse.Notice(text="Stop me."))
+            await asyncio.Event().wait()
+
+    converse.give_head_start = head_start
+"""
+    script(fresh, {"text": "Never.", "delay": 999})
+    await fresh.cli("--bg", "go", env=site(tmp_path / "site", loses_it))
+    assert (await fresh.until_event("run-1", "notice")).text == "Stop me."
+
+    assert (await fresh.stop("run-1")).state == "stopped"
