@@ -138,10 +138,10 @@ class Link:
         """Shut the daemon down and start another: by `start`, or as any client would."""
         self._refuse_if_remote()
         with launcher.start_lock(self.home):
-            found = self._running_version()
-            if found and _is_older(__version__, found):
+            found = self._running_status()
+            if found and _is_older(__version__, found.version):
                 raise ConflictError(
-                    f"the daemon is version {found}, and this command only {__version__}. "
+                    f"the daemon is version {found.version}, and this command only {__version__}. "
                     "Use the newer Blitz, or run `blitz daemon stop` first."
                 )
             self._shut_down(restart=True)
@@ -232,11 +232,11 @@ class Link:
         # Held throughout, so that no older client starts its own in between.
         with launcher.start_lock(self.home):
             for through_unit in (True, False):
-                found = self._running_version()
-                if found is None or not _is_older(found, __version__):
+                found = self._running_status()
+                if found is None or not _is_older(found.version, __version__):
                     return
                 self.announce(
-                    f"Replacing the daemon, version {found}, with {__version__}."
+                    f"Replacing the daemon, version {found.version}, with {__version__}."
                     if through_unit
                     else "The installed unit runs an older Blitz. To fix that: blitz daemon install"
                 )
@@ -245,13 +245,11 @@ class Link:
         # The daemon is now as new as this install can make it.
         self._may_replace = False
 
-    def _running_version(self) -> str | None:
-        """That of the daemon that holds the home's lock, once it answers. None if there is none."""
-        status = self._running_status()
-        return status.version if status else None
-
     def _running_status(self) -> pb.GetStatusResponse | None:
-        """Every version answers this and `Shutdown`, so any can be stopped."""
+        """That of the daemon that holds the home's lock, once it answers. None if there is none.
+
+        Every version answers this and `Shutdown`, so any can be stopped.
+        """
         outage = Outage()
         while launcher.is_alive(self.home):
             try:

@@ -13,7 +13,7 @@ from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.events import Body
 from blitzd.core.interfaces import Allowance, ToolBudget, UnpricedError
 from blitzd.core.model import Failure, ModelError, ModelInfo
-from blitzd.runs.lifecycle import Activity
+from blitzd.runs.activity import Activity
 from blitzd.runs.tree import RunNode
 from blitzd.store.journal import RunLog
 

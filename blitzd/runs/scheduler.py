@@ -13,8 +13,9 @@ from blitz.v1.run_spec_pb2 import RunSpec
 from blitz.words import Reason, State
 from blitzd.core.caller import Caller
 from blitzd.core.concurrency import UseCounter
+from blitzd.runs.activity import Activity
 from blitzd.runs.budget import Budget
-from blitzd.runs.lifecycle import Activity, Driver, LiveRun, ending_below
+from blitzd.runs.lifecycle import Driver, LiveRun, ending_below
 from blitzd.runs.notifier import Channels, Notifier
 from blitzd.runs.slots import DAEMON, Slots, Ticket, Timekeeper
 from blitzd.runs.tree import Relay, RunNode

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from blitz.errors import ConflictError, UsageError
 from blitz.paths import Home
-from blitz.text import one_line, sendable
+from blitz.text import one_line, sendable, some_of
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Checkout
 from blitzd.core.caller import Caller
@@ -69,11 +69,11 @@ async def _left_behind(git: Git) -> list[str]:
     options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty", "-unormal")
     status = await git.with_env(GIT_OPTIONAL_LOCKS="0").raw("status", *options)
     paths = [entry[3:] for entry in status.split("\0") if entry]
-    named = ", ".join(paths[:_NAMED_CHANGES]) + (", …" if paths[_NAMED_CHANGES:] else "")
+    named = some_of(paths, _NAMED_CHANGES)
     warning = (
         f"Your uncommitted changes ({named}) are not in the worktree. To bring them, add --include-changes."
     )
-    return [sendable(warning)] if paths else []
+    return [warning] if paths else []
 
 
 class Worktrees:
