@@ -8,7 +8,7 @@ from playwright.async_api import expect
 
 from blitz.v1.types_pb2 import Caller, Check
 from tests.support.page import open_page
-from tests.support.replies import call, calls, delegate, error, hang, held, say
+from tests.support.replies import Reply, call, calls, delegate, error, hang, held, say
 from tests.support.shop import CHECK, Shop, feature
 
 pytestmark = pytest.mark.page
@@ -376,3 +376,16 @@ async def test_a_message_begun_before_a_question_does_not_answer_it_and_merge_op
         await box(page, "Your message").fill("/merge")
         await box(page, "Your message").press("Enter")
         await expect(page.get_by_role("heading", name=f"Review {run.id}")).to_be_visible()
+
+
+async def test_a_reply_never_shows_beside_its_own_draft(blitz, model):
+    finished = asyncio.Event()
+    model.script(Reply("Kept.", end_gate=finished))
+    run = await blitz.start("Go")
+    async with open_page(blitz, f"runs/{run.id}") as page:
+        await expect(page.get_by_text("Kept.")).to_be_visible()
+        # With no next frame, the run's end renders the view while the log's news still waits.
+        await page.evaluate("() => { window.requestAnimationFrame = () => 1; }")
+        finished.set()
+        await expect(button(page, "Stop")).to_be_hidden()
+        assert await page.get_by_text("Kept.").count() == 1

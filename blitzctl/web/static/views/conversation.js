@@ -19,7 +19,7 @@ import { useLog } from "./conversation/use-log.js";
 
 /** @param {{ id?: string }} props */
 export function Conversation({ id = "" }) {
-  const { log, draft, isReady, error } = useLog(id);
+  const { log, chunks, draft, isReady, error } = useLog(id);
   const run = useLatestRun(log);
   // A reload must come back to the run that is on the screen, and not stop at the earlier one.
   useEffect(() => {
@@ -31,7 +31,7 @@ export function Conversation({ id = "" }) {
     return html`<main class="page">${error ? html`<${Missing} error=${error} />` : html`<${Pending} />`}</main>`;
   return html`<main class="conversation">
     <${Header} log=${log} run=${run} />
-    <${Transcript} chunks=${log.chunks} draft=${draft} run=${log.run} sent=${sent} />
+    <${Transcript} chunks=${chunks} draft=${draft} run=${log.run} sent=${sent} />
     <${Side} log=${log} />
     <footer>
       <${Problem} error=${error} />
