@@ -309,7 +309,7 @@ class FileStates:
         """A file's present state. Small content is kept as spare, for a three-way undo after later edits."""
         if info is None or not is_file(info):
             return None
-        if not self._is_hashed(path, info):
+        if not is_hashed(path, info):
             return State.unhashed(info)
         return State(mode_of(info), self.archive.keep(self.tree.read(path, info), spare=True))
 
@@ -317,7 +317,7 @@ class FileStates:
         self, path: str, info: os.stat_result, *, link: bool, spare: bool, sync: bool = False
     ) -> tuple[State, int]:
         """Archive a file. Returns its state and the disk bytes used. Raises OSError."""
-        if self._is_hashed(path, info):
+        if is_hashed(path, info):
             blob = self.archive.keep(self.tree.read(path, info), spare=spare, sync=sync)
             return State(mode_of(info), blob), disk_bytes(info)
         # Another link may yet be written through, unless it is from a package manager's store.
@@ -352,8 +352,10 @@ class FileStates:
         # Git updates an object's mtime whenever it would write the object again.
         return self.archive.file_of(state, is_immutable=is_object(path))
 
-    def _is_hashed(self, path: str, info: os.stat_result) -> bool:
-        if stat.S_ISLNK(info.st_mode):
-            return True
-        is_small = info.st_size <= MAX_HASHED_BYTES and bool(info.st_mode & stat.S_IRUSR)
-        return is_small and not is_built(path) and not is_object(path)
+
+def is_hashed(path: str, info: os.stat_result) -> bool:
+    """Whether a file is kept by its content's hash, and not as a copy or a link."""
+    if stat.S_ISLNK(info.st_mode):
+        return True
+    is_small = info.st_size <= MAX_HASHED_BYTES and bool(info.st_mode & stat.S_IRUSR)
+    return is_small and not is_built(path) and not is_object(path)

@@ -90,6 +90,7 @@ class Recorder:
 
     def __post_init__(self) -> None:
         self._states = FileStates(Tree(self.root), self.archive)
+        self._scanner = Scanner(self._states, self.folder / "listings")
         self._begin()
 
     @property
@@ -114,6 +115,7 @@ class Recorder:
     def end_run(self) -> None:
         with self._lock:
             self.pinned, self.pinned_bytes, self._made, self._copies = set(), 0, {}, {}
+            self._scanner.forget()
 
     def before(self, act: FileOp, path: str, target: str = "") -> None:
         roles = self._watch.roles
@@ -145,9 +147,9 @@ class Recorder:
         with self._lock:
             try:
                 if not self._watch.log.scan:
-                    blob, needed = self._scanner.keep_all(self.room(), is_approved=is_approved)
-                    self.pinned |= needed
-                    self._watch.log.add("scan", blob)
+                    listing = self._scanner.keep_all(self._watch.roles, self.room(), is_approved=is_approved)
+                    self.pinned |= listing.needs
+                    self._watch.log.add("scan", listing.blob)
                 if self._watch.roles.own:
                     self._watch.git.note_refs(ALL_REFS)
                     self._watch.git.note_index()
@@ -172,25 +174,26 @@ class Recorder:
                 if goes_on:
                     self._keep_watching(watch)
             except Exception as error:
-                return Recording(
-                    warning=f"`blitz undo` may not cover this: {_cause(error)}.", confirm=watch.log.discard
-                )
+                return _failed(watch.log, error)
         with suppress(OSError):
             self.trim()
         return recorded
 
     def finish(self, log: UndoLog) -> Recording:
-        """The snapshot of a log that an earlier daemon left."""
+        """The snapshot of a log that an earlier daemon left. Never raises."""
         self.added = [Path(each) for each in log.header.get("added", ())]
         self._begin(had_git_folder=log.header["has_git_folder"])
-        return self._snapshot_of(log, self._watch)
+        try:
+            return self._snapshot_of(log, self._watch)
+        except Exception as error:
+            return _failed(log, error)
 
     def _snapshot_of(self, log: UndoLog, watch: WriteWatcher) -> Recording:
         roles, tree, folders = watch.roles, self._states.tree, dict(log.folders)
         with tree.made_readable(folders):
             changes = [*log.closed, *filter(None, (self._change(name, log) for name in log.touched))]
         if log.scan:
-            scanned, gone = self._scanner.compare(log.scan)
+            scanned, gone = self._scanner.compare(self._watch.roles, log.scan)
             changes += [change for change in scanned if change.path not in log.touched]
             folders = gone | folders
         changes = [each for each in changes if each.before != each.after and _is_recorded(each, roles)]
@@ -206,10 +209,6 @@ class Recorder:
         return Recording(
             blob, listed, losses, bool(listed or git or any(map(_is_user_file, changes))), confirm=log.discard
         )
-
-    @property
-    def _scanner(self) -> Scanner:
-        return Scanner(self._states, self._watch.roles, self.folder / "listings")
 
     def _begin(self, *, had_git_folder: bool = False) -> None:
         roles = Roles.of(self.root, self.added, had_git_folder=had_git_folder)
@@ -328,8 +327,14 @@ def _with_ignored(changes: Sequence[Change], watch: WriteWatcher) -> list[Change
     return [each._replace(is_ignored=is_known(each.path) or each.path in ignored) for each in changes]
 
 
+def _failed(log: UndoLog, error: Exception) -> Recording:
+    return Recording(warning=f"`blitz undo` may not cover this: {_cause(error)}.", confirm=log.discard)
+
+
 def _cause(error: Exception) -> str:
-    if not isinstance(error, OSError | SnapshotError | GoneError):
+    if isinstance(error, GoneError):
+        return "its copies of the files have been deleted"
+    if not isinstance(error, OSError | SnapshotError):
         logger.error("a snapshot failed", exc_info=error)
     return one_line(sendable(str(error)), 200)
 

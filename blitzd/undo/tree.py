@@ -1,9 +1,10 @@
 """The files of a checkout, reached without following any link. Every method may block."""
 
 import errno
+import io
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from blitzd.fs.files import draft_beside
 from blitzd.undo.changes import LINK, NO_FOLDER
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _ENTER = stat.S_IRUSR | stat.S_IXUSR
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -62,10 +64,22 @@ class Tree:
         with self.opened(path) as descriptor, open(descriptor, "rb", closefd=False) as file:
             return file.read()
 
+    def read_neighbours(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        """The content of regular files that are all in one folder. Leaves out those that can't be read."""
+        if not paths:
+            return
+        with suppress(OSError), self._open_parent(paths[0]) as (folder, _):
+            for path in paths:
+                with (
+                    suppress(OSError),
+                    io.FileIO(os.open(path.rpartition("/")[2], _READ, dir_fd=folder)) as file,
+                ):
+                    yield path, file.readall()
+
     @contextmanager
     def opened(self, path: str) -> Iterator[int]:
         with self._open_parent(path) as (folder, name):
-            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            descriptor = os.open(name, _READ, dir_fd=folder)
         try:
             yield descriptor
         finally:
@@ -75,17 +89,25 @@ class Tree:
         self, path: str, skips: Callable[[str], bool] = lambda _: False
     ) -> Iterator[tuple[str, os.stat_result]]:
         """Everything below a folder ("" is the root). A folder for which `skips` is true is not entered."""
-        entries = []
-        with suppress(OSError), os.scandir(self.root / path) as listing:
-            entries = list(listing)
-        for entry in entries:
-            name = f"{path}/{entry.name}" if path else entry.name
-            try:
-                yield name, entry.stat(follow_symlinks=False)
-            except OSError:
-                continue
-            if entry.is_dir(follow_symlinks=False) and not skips(name):
+        for entry, info in self.stats_in(path).items():
+            yield (name := f"{path}/{entry}" if path else entry), info
+            if stat.S_ISDIR(info.st_mode) and not skips(name):
                 yield from self.walk(name, skips)
+
+    def stats_in(self, path: str) -> dict[str, os.stat_result]:
+        """A folder's entries by their bare names. Empty if it can't be read."""
+        stats = {}
+        with suppress(OSError):
+            folder = os.open(self.root / path, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                for name in os.listdir(folder):  # noqa: PTH208
+                    try:
+                        stats[name] = os.lstat(name, dir_fd=folder)
+                    except OSError:
+                        continue
+            finally:
+                os.close(folder)
+        return stats
 
     def link_out(self, path: str, link: Path) -> bool:
         """Hard-link a file to `link`. False where the file system or the file's owner does not allow that."""

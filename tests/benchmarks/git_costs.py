@@ -76,12 +76,13 @@ async def time_snapshots(repository):
         recorded = recorder.record()
         recorded.confirm()
         assert not recorded.warning, recorded.warning
-        recorder.end_run()
         return time.perf_counter() - start
 
     status = [timed(repository.git, "status") for _ in range(ROUNDS)]
     report("git status", status, status)
     report("the first scan", [await timed_call(scanned, ":")], status)
+    recorder.end_run()
+    report("a later run's first scan", [await timed_call(scanned, ":")], status)
     for name, line in COMMANDS.items():
         for way in (plain, scanned, *([trapped] if sys.platform == "linux" else [])):
             report(f"{name}, {way.__name__}", [await timed_call(way, line) for _ in range(ROUNDS)], status)

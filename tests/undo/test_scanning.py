@@ -1,0 +1,81 @@
+"""Scans do little for what has not changed, and miss nothing for it."""
+
+import shutil
+
+import pytest
+
+pytestmark = pytest.mark.parametrize("checkout", ["scans"], indirect=True)
+
+TREE = "for d in $(seq 40); do mkdir d$d; for f in $(seq 20); do echo $d $f > d$d/f$f; done; done"
+
+
+def stored(checkout):
+    return {path: path.stat().st_size for path in checkout.home.root.glob("snapshots/*/*")}
+
+
+def test_a_folders_files_are_kept_together_and_a_later_run_stores_only_what_changed(checkout):
+    checkout.user(TREE)
+    checkout.command("true")
+    checkout.command("true")
+    checkout.recorder.end_run()
+    first = stored(checkout)
+    assert len(first) < 200
+
+    checkout.user("echo mine >> d3/f3")
+    before = checkout.files()
+    edit = checkout.command("echo more >> d3/f3; echo more >> d7/f7")
+
+    assert sum(size for path, size in stored(checkout).items() if path not in first) < 5000
+    checkout.undo(edit)
+    assert checkout.files() == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "touch -r d1/f1 ../then; echo 9 9 > d1/f1; touch -r ../then d1/f1",
+        "ln d1/f1 ../outside; echo more >> ../outside",
+        "mv d1 swap; mv d2 d1; mv swap d2",
+        "rm -r d1 d2/f1; mkdir -p d3/new/deep; echo new > d3/new/deep/f",
+    ],
+)
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_change_among_files_that_earlier_scans_kept_comes_back(checkout, line, is_killed):
+    checkout.user(TREE)
+    checkout.command("true")
+    checkout.command("rm -r d40; echo more >> d1/f2")
+    before = checkout.files()
+
+    checkout.unrecorded(line)
+    assert checkout.files() != before
+    checkout.undo(*(checkout.restart() if is_killed else [checkout.record()]))
+
+    assert checkout.files() == before
+
+
+def test_files_whose_copies_were_trimmed_between_runs_are_kept_again(checkout):
+    checkout.user(TREE)
+    checkout.command("true")
+    checkout.command("true")
+    checkout.recorder.end_run()
+    before = checkout.files()
+    for path in checkout.home.root.glob("snapshots/spare/*"):
+        if "-" not in path.name and checkout.snapshots.archive.read(path.name).startswith(b"5 1\n"):
+            path.unlink()
+            break
+    else:
+        pytest.fail("The files of d5 were not kept together.")
+
+    checkout.undo(checkout.command("rm -r d5"))
+
+    assert checkout.files() == before
+
+
+def test_the_next_daemon_warns_of_a_scan_whose_listing_is_gone(checkout):
+    checkout.unrecorded("echo new > new")
+    shutil.rmtree(checkout.home.root / "snapshots/spare")
+
+    [left] = checkout.restart()
+
+    assert "have been deleted" in left.warning
+    assert checkout.restart() == []
