@@ -163,3 +163,11 @@ def find_program(name: str, folders: Iterable[str], workspace: Path) -> str | No
         if found and not any(form.is_relative_to(os.path.realpath(workspace)) for form in forms):
             return found
     return None
+
+
+def entries(folder: Path) -> list[Path]:
+    """In order. Empty if the folder can't be read."""
+    try:
+        return sorted(folder.iterdir())
+    except OSError:
+        return []

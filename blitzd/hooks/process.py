@@ -15,10 +15,9 @@ from pathlib import Path
 
 from blitz.text import format_duration
 from blitz.words import Access
-from blitzd.fs.paths import kind, real
+from blitzd.fs.paths import entries, kind, real
 from blitzd.policy.paths import HOOK_SCRIPTS
 from blitzd.process.command import Command
-from blitzd.sandbox.private import entries
 from blitzd.sandbox.workdir import Workdir, start_command
 from blitzd.settings.claude_code import config_folder
 from blitzd.settings.hooks import Hook

@@ -56,7 +56,7 @@ _SECRET_FILE = re.compile(
     r"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
     | \.npmrc | \.yarnrc\.yml | \.pypirc | \.netrc | \.pgpass
-    | auth\.json | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
+    | auth\.(json|toml) | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
     | (.*[._-])?(secrets?|credentials?)([._-].*)? | .*(service[_-]?account|adminsdk).*\.json
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
     """,

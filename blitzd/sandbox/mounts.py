@@ -57,6 +57,7 @@ def mount_steps(layout: Layout, env: Mapping[str, str], sockets: Iterable[Path])
         # Root can write much of /proc, such as the kernel's settings, without any capability.
         steps.append(("--remount-ro", "/proc"))
     seals: list[_Step] = []
+    home = real(path_of(env.get("HOME", "/")))
     for path, mount in mounts.items():
         if mount is _Cover.TEMP:
             _clear_mount_points(layout.temp, path, mounts)
@@ -68,17 +69,27 @@ def mount_steps(layout: Layout, env: Mapping[str, str], sockets: Iterable[Path])
         elif kind(path) != stat.S_IFDIR:
             steps.append(_mask(path))
         else:
-            openings = [below for below in mounts if below != path and inside(below, path)]
-            steps.append(("--tmpfs", path))
-            if openings and inside(path, layout.workspace):
-                steps += _stand_ins(path, openings)
-            # Bundlers and test runners list each folder above the project.
-            is_on_the_way = layout.workspace in openings or (openings and path in layout.private)
-            can_list = mount is _Cover.EMPTY or is_on_the_way
-            closed = "111" if openings else "000"
-            seals += [("--chmod", "555" if can_list else closed, path), ("--remount-ro", path)]
+            covering, mode = _empty_folder(path, mounts, layout, home)
+            steps += covering
+            seals += [("--chmod", mode, path), ("--remount-ro", path)]
     steps += [("--symlink", link.readlink(), link) for link in links]
     return [[str(word) for word in step] for step in (*steps, *seals)]
+
+
+def _empty_folder(folder: Path, mounts: _Mounts, layout: Layout, home: Path) -> tuple[list[_Step], str]:
+    """The steps that cover a folder, and the mode to give it once all below it is mounted."""
+    openings = [below for below in mounts if below != folder and inside(below, folder)]
+    steps: list[_Step] = [("--tmpfs", folder)]
+    if openings and inside(folder, layout.workspace):
+        steps += _stand_ins(folder, openings)
+    # A program does without a dotfile that is missing, but may fail on one that it can't reach.
+    if holds_home := folder in layout.private and inside(home, folder):
+        steps.append(("--dir", home))
+    # Bundlers and test runners list each folder above the project.
+    is_on_the_way = layout.workspace in openings or (openings and folder in layout.private)
+    if mounts[folder] is _Cover.EMPTY or is_on_the_way or holds_home:
+        return steps, "555"
+    return steps, "111" if openings else "000"
 
 
 def _with_covers(

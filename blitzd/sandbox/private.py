@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blitzd.fs.git_folders import GitConfig, git_folders, global_config_files
-from blitzd.fs.paths import inside, inside_any, kind, links_on_the_way, real, real_paths, small_text
+from blitzd.fs.paths import entries, inside, inside_any, kind, links_on_the_way, real, real_paths, small_text
+from blitzd.sandbox.dotfiles import shared_folders, toolchain_dotfiles
 
 _IN_HOME = """
-    bin lib lib64 libexec include share opt go/bin go/pkg sdk Android Applications Library snap flutter fvm
+    bin lib lib64 libexec include share opt go/bin go/pkg sdk Android Applications Library flutter fvm
     R perl5 vcpkg emsdk esp google-cloud-sdk homebrew miniconda3 anaconda3 miniforge3 mambaforge micromamba
     venvs envs
 """
@@ -39,7 +40,13 @@ _MAX_DEPENDENCIES = 50
 _MAX_ENTRIES = 100
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
-_DOCUMENTS_IN_LIBRARY = ("Mobile Documents", "CloudStorage", "Containers", "Group Containers")
+_DOCUMENTS_IN_LIBRARY = (
+    "Mobile Documents",
+    "CloudStorage",
+    "Containers",
+    "Group Containers",
+    "Application Support",
+)
 _DOCUMENTS = ("Desktop", "Documents", "Downloads")
 # Programs may be installed anywhere under these folders.
 _SYSTEM_TREES = """
@@ -47,15 +54,13 @@ _SYSTEM_TREES = """
     /private/etc /private/var/folders
 """
 _SYSTEM_FOLDERS = "/ /tmp /var /var/lib /var/tmp /private /private/tmp /private/var /private/var/tmp"
-# Each closed entry costs a mount. Past this many, it may be cheaper to close the home and open its dotfiles.
-_MAX_HOME_ENTRIES = 32
 
 
 def toolchain_paths(checkouts: Sequence[Path], home: Path, env: Mapping[str, str]) -> Iterator[Path]:
     """What builds need outside the workspace. The paths need not exist, and links are not resolved."""
     yield from (home / name for name in _IN_HOME.split())
     yield from (each for each in entries(home) if _is_environment(each))
-    yield from _dotfile_links(home)
+    yield from toolchain_dotfiles(home, env)
     # Under WSL this is a link into a mounted volume.
     yield Path("/etc/resolv.conf")
     for name, value in env.items():
@@ -76,13 +81,6 @@ def toolchain_paths(checkouts: Sequence[Path], home: Path, env: Mapping[str, str
         yield from _git_paths(checkout, home, env)
         yield from _path_dependencies(checkout)
         yield from _linked_in(checkout)
-
-
-def entries(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder.iterdir())
-    except OSError:
-        return []
 
 
 def _has_any(folder: Path, names: str) -> bool:
@@ -119,23 +117,6 @@ def _installation(programs: Path) -> Iterator[Path]:
     if programs.name in _PROGRAM_FOLDERS:
         yield programs.parent
     yield from (parent for parent in programs.parents if parent.name == "node_modules")
-
-
-def _dotfile_links(home: Path) -> Iterator[Path]:
-    """The dotfiles that are links, as dotfile managers make to a repository such as ~/dotfiles."""
-    found = [each for each in entries(home) if each.name.startswith(".")]
-    for folder in (
-        ".config",
-        ".config/git",
-        ".config/pip",
-        ".config/uv",
-        ".local",
-        ".cargo",
-        ".m2",
-        ".gradle",
-    ):
-        found += entries(home / folder)
-    return filter(os.path.islink, found)
 
 
 def _virtualenv_paths(prefix: Path) -> Iterator[Path]:
@@ -198,16 +179,24 @@ class PrivateFolders:
 def find_private(checkouts: Sequence[Path], user_home: Path, env: Mapping[str, str]) -> PrivateFolders:
     """`checkouts` are the workspace and, if that is a worktree, the user's main checkout."""
     home = real(user_home)
-    in_home, dotfiles = _in_home(home)
+    shared = shared_folders(home, env)
+    links = [each for folder in (home, *shared) for each in entries(folder) if each.is_symlink()]
+    in_home = _in_home(home, [link for link in links if link.parent == home])
     elsewhere = [path for path in real_paths(map(Path, _HOMES_AND_VOLUMES)) if path != home and entries(path)]
     elsewhere += [path for checkout in checkouts for path in _around(checkout, home)]
-    # A variable or a link may name the folder that all projects are in.
-    too_wide = {home, *home.parents, *(home / name for name in _DOCUMENTS)}
+    # A variable or a link may name the folder that all projects, or all programs' logins, are in.
+    too_wide = {
+        home,
+        *home.parents,
+        *(home / name for name in _DOCUMENTS),
+        *real_paths([*shared, home / ".local"]),
+    }
     too_wide |= {parent for checkout in checkouts for parent in checkout.parents}
-    wanted = [each for each in {*toolchain_paths(checkouts, user_home, env), *dotfiles} if kind(each)]
+    wanted = [each for each in set(toolchain_paths(checkouts, user_home, env)) if kind(each)]
     needed = {real(path) for path in wanted} - too_wide
-    needed |= {link for path in (user_home, *wanted) for link in links_on_the_way(path)}
-    if home not in in_home:
+    # A link shows nothing by itself, and may lead to a path that the settings open.
+    needed |= {link for path in (user_home, *links, *wanted) for link in links_on_the_way(path)}
+    if not in_home:
         needed.add(home)
     closed: list[Path] = []
     opened: list[Path] = []
@@ -218,20 +207,15 @@ def find_private(checkouts: Sequence[Path], user_home: Path, env: Mapping[str, s
     return folders
 
 
-def _in_home(home: Path) -> tuple[list[Path], list[Path]]:
-    """The paths to close in the home folder, and the dotfiles to reopen if the whole home is closed."""
+def _in_home(home: Path, links: Sequence[Path]) -> list[Path]:
+    """The paths to close: the home folder, and the documents that are in Library or behind its links."""
     if _is_system(home):
-        return [], []
-    found = entries(home)
-    dotfiles = [each for each in found if each.name.startswith(".")]
-    documents = [each for each in found if not each.name.startswith(".")]
-    closed = [home / "Library" / name for name in _DOCUMENTS_IN_LIBRARY]
-    is_crowded = len(documents) > max(len(dotfiles), _MAX_HOME_ENTRIES)
-    closed += filter(os.path.islink, documents) if is_crowded else documents
-    closed = [
-        path for path in real_paths(closed) if kind(path) and not (_is_system(path) or inside(home, path))
+        return []
+    documents = real_paths([*links, *(home / "Library" / name for name in _DOCUMENTS_IN_LIBRARY)])
+    return [
+        home,
+        *(path for path in documents if kind(path) and not (_is_system(path) or inside(home, path))),
     ]
-    return ([home, *closed], dotfiles) if is_crowded else (closed, [])
 
 
 def _around(checkout: Path, home: Path) -> Iterator[Path]:

@@ -1,12 +1,13 @@
 """The user's other files are closed to commands, and what builds need of them is not."""
 
+import shlex
+
 import pytest
 
 from blitzd.sandbox.private import find_private
 
 
-@pytest.mark.parametrize("loose_files", [1, 40])
-async def test_of_the_home_only_toolchains_and_declared_dependencies_can_be_read(box, loose_files):
+async def test_of_the_home_only_toolchains_and_declared_dependencies_can_be_read(box):
     box.outside("""cd ~; mkdir -p code/shop Documents dotfiles/ssh; ln -s code projects
         mv .gitconfig dotfiles; ln -s dotfiles/.gitconfig; ln -s dotfiles/ssh .ssh
         ln -s dotfiles .dotfiles""")
@@ -19,7 +20,7 @@ async def test_of_the_home_only_toolchains_and_declared_dependencies_can_be_read
         ln -s ~/keys/shop.env code/shop/.env; ln -s ~/code/linked ~/Documents code/shop/node_modules""")
     closed = ["code/other/package.json", "Documents/cv", "go/src/other/main.go", "dotfiles/ssh/id", "note-0"]
     closed += ["work/client/plan", "keys/other.env"]
-    for name in (*needed, *closed, *(f"note-{n}" for n in range(loose_files))):
+    for name in (*needed, *closed):
         box.write(f"../{name}", f"{name} ")
     shop = box.home / "code/shop"
     env = {"JAVA_HOME": f"{box.home}/jdks/21", "OLDPWD": f"{box.home}/code/other", "SRC": f"{box.home}/code"}
@@ -32,6 +33,45 @@ async def test_of_the_home_only_toolchains_and_declared_dependencies_can_be_read
     assert await box.ok("git config user.name; ls ..") == "Test\nbase\nlib\nlinked\nshop"
     box.set(readable=[box.home / "Documents"])
     assert await box.ok("cat ~/Documents/cv") == "Documents/cv"
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "true",
+        "mkdir -p dotfiles/config; ln -s dotfiles/config .config",
+        "mkdir ../disk; ln -s ../disk .cache",
+    ],
+)
+async def test_of_the_dotfiles_only_a_toolchains_can_be_read(box, setup):
+    box.outside(f"cd ~; {setup}; mkdir -p .local/bin; ln -s ~/.local/share/mytool/1/bin/mytool .local/bin")
+    needed = [".cargo/config.toml", ".config/pip/pip.conf", ".cache/ms-playwright/chromium", ".bazelrc"]
+    needed += [".local/share/mise/installs/x", ".local/lib/python3/x.py", ".newlang/bin/x", ".newlang/lib/x"]
+    needed += [".local/share/mytool/1/bin/mytool", ".onpath/runtime/x", ".profile"]
+    closed = [".config/acme/hosts.yml", ".acme/session", ".acmerc", ".local/share/acme/db", ".cache/acme/jwt"]
+    closed += [".local/state/acme/log", ".newlang/login", ".ruby_history", ".config/google-drive/x", ".env"]
+    closed += ["snap/acme/login", "Library/Application Support/Acme/login", ".claude/settings.json"]
+    closed += [".python-gitlab.cfg", ".node-red/flows_cred.json"]
+    for number, name in enumerate([*needed, *closed, ".onpath/bin/x"]):
+        box.write(f"../{name}", f"{number} ")
+    env = {"PATH": f"{box.home}/.local/bin:{box.home}/.onpath/bin", "XDG_CONFIG_HOME": f"{box.home}/.config"}
+    box.set(private=find_private([box.root], box.home, env))
+
+    read = await box.ok(f"cd ~; cat {shlex.join([*needed, *closed])} 2>/dev/null; true")
+
+    assert [[*needed, *closed][int(number)] for number in read.split()] == needed
+    assert "`[sandbox] readable`" in await box.fails("cat ~/.config/acme/hosts.yml")
+    box.set(readable=[box.home / ".config/acme"])
+    assert await box.ok("cat ~/.config/acme/hosts.yml") == str(len(needed))
+
+
+async def test_a_home_with_nothing_to_open_looks_empty_to_programs(box):
+    (box.home / ".gitconfig").unlink()
+    box.outside("mkdir ../../shop ../.acme; git init -q ../../shop")
+    shop = box.folder / "shop"
+    box.set(workspace=shop, readable=[], private=find_private([shop], box.home, {}))
+
+    assert await box.ok("ls -A ~; git status --short; echo done") == "done"
 
 
 def test_a_workspace_in_a_dot_folder_closes_only_the_repositories_beside_it(tmp_path):
