@@ -23,6 +23,11 @@ def exit_code(run: Run) -> int:
     return _OF_LANDING.get(run.landing.state, NEEDS_PERSON if run.needs_person else DONE)
 
 
+def is_asking(run: Run) -> bool:
+    """Whether the run, a task of it or an item of a batch waits for a person's answer."""
+    return run.open_requests > 0 or any(item.open_requests for item in run.items)
+
+
 def landing_code(landing: Landing) -> int:
     """The exit code for a change that was asked to land."""
     return DONE if landing.state == LandingState.LANDED else _OF_LANDING.get(landing.state, FAILED)

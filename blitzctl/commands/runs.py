@@ -17,7 +17,7 @@ from blitz.v1.run_service_pb2 import GetRunRequest, ListRunsRequest, StopRunRequ
 from blitz.v1.types_pb2 import Run
 from blitz.words import ENDED, IN_QUEUE, UNDER_WAY, Reason, State
 from blitzctl.commands.common import Duration, complete_runs, connect, examples, json_option, run_argument
-from blitzctl.exits import FAILED, NEEDS_PERSON, exit_code, worst
+from blitzctl.exits import FAILED, NEEDS_PERSON, exit_code, is_asking, worst
 from blitzctl.landing_progress import after_landing
 from blitzctl.render.json import print_json
 from blitzctl.render.run_details import print_run
@@ -27,7 +27,6 @@ from blitzctl.render.runs import (
     print_runs,
     requests_wait,
     summary_of,
-    waits_for_person,
 )
 from blitzctl.render.text import hint, out, paint, print_error, safe
 
@@ -161,7 +160,7 @@ def _await_ends(
         if run.state in ENDED:
             if run.landing.state not in IN_QUEUE and not is_quiet:
                 _print_end(run)
-        elif (asks := waits_for_person(run)) or run.reason == Reason.CREDENTIALS:
+        elif (asks := is_asking(run)) or run.reason == Reason.CREDENTIALS:
             if run.id not in told:
                 told.add(run.id)
                 hint(f"{run.id} waits for a person: blitz inbox" if asks else key_hint(run))

@@ -11,6 +11,7 @@ from blitz.v1.daemon_service_pb2 import GetStatusRequest
 from blitz.v1.types_pb2 import Run
 from blitz.words import ENDED
 from blitzctl.connection.caller import new_key
+from blitzctl.exits import is_asking
 from blitzctl.sdk.base import Methods, id_of
 from blitzctl.sdk.options import (
     Duration,
@@ -101,7 +102,7 @@ class RunMethods(Methods):
         latest = await self.get_run(run)
 
         def is_settled() -> bool:
-            return latest.state in ENDED or (no_input and latest.open_requests > 0)
+            return latest.state in ENDED or (no_input and is_asking(latest))
 
         if is_settled():
             return latest

@@ -162,7 +162,7 @@ def with_progress(item: BatchItem, run: Run) -> BatchItem:
     now = BatchItem(line=item.line, title=item.title, run=run.id, earlier=item.earlier)
     landing, proof = run.landing, run.proof.verdict and f"{run.proof.verdict}: {run.proof.evidence}"
     if run.state not in ENDED or landing.state in UNDER_WAY:
-        now.state = ItemState.WORKING
+        now.state, now.open_requests = ItemState.WORKING, run.open_requests
         now.detail = "it waits for you: blitz inbox" if run.open_requests else ""
     elif run.state != State.DONE and landing.state != LandingState.LANDED:
         now.state, now.detail = run.state, run.error

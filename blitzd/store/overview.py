@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from blitz.errors import NotFoundError
 from blitz.text import one_line
@@ -72,14 +73,33 @@ def _worktrees_of(run: Run) -> list[str]:
     return [run.worktree, *(attempt.checkout.path for attempt in run.attempts)]
 
 
-async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[WatchOverviewResponse]:
-    summaries = _RunSummaries(store.database)
+@dataclass
+class _EndedBatches:
+    """A batch's record stops at its end, but its items' runs may go on."""
+
+    as_it_stands: Callable[[Run], Awaitable[Run]]
+    _progress: list[tuple[str, str, str]] = field(default_factory=list)
+    _batches: dict[str, Run] = field(default_factory=dict)
+
+    async def among(self, runs: Mapping[str, Run]) -> dict[str, Run]:
+        """They are worked out again only when some run has moved on."""
+        if (progress := [(run.id, run.state, run.landing.state) for run in runs.values()]) != self._progress:
+            ended = [run for run in runs.values() if run.items and run.state in ENDED]
+            self._progress, self._batches = progress, {run.id: await self.as_it_stands(run) for run in ended}
+        return self._batches
+
+
+async def watch_overview(
+    store: Store, as_it_stands: Callable[[Run], Awaitable[Run]], *, everything: bool
+) -> AsyncGenerator[WatchOverviewResponse]:
+    summaries, batches = _RunSummaries(store.database), _EndedBatches(as_it_stands)
     sent: dict[str, Run] = {}
     listed: Listing | None = None
     # Listening starts before the first read, so what that read misses wakes the next.
     with store.feed.run_changes(every_commit=True) as changes:
         while True:
-            runs = {run.id: run async for run in summaries.runs(everything=everything, session=None)}
+            stored = {run.id: run async for run in summaries.runs(everything=everything, session=None)}
+            runs = stored | await batches.among(stored)
             listing, response, size = Listing(runs=runs), WatchOverviewResponse(), 0
             for run in runs.values():
                 if run is not sent.get(run.id):
@@ -100,6 +120,6 @@ async def watch_overview(store: Store, *, everything: bool) -> AsyncGenerator[Wa
                 response.listing.CopyFrom(listing)
             if response.ListFields():
                 yield response
-            sent, listed, summaries.known = runs, listing, dict(runs)
+            sent, listed, summaries.known = runs, listing, stored
             await asyncio.sleep(_GATHER_SECONDS)
             summaries.refresh(await changes.take())

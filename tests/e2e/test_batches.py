@@ -7,7 +7,8 @@ import re
 
 import pytest
 
-from tests.support.replies import hang, say
+from blitz.v1.run_service_pb2 import WatchOverviewRequest
+from tests.support.replies import call, hang, say
 from tests.support.shop import CHECK, Shop, feature
 
 FLAGS = ("--check", CHECK, "--permission-mode", "bypass")
@@ -133,12 +134,29 @@ async def test_an_ended_batch_shows_what_became_of_an_item_that_was_sent_back(bl
     ran = await batch(blitz, "- [ ] echo 2 > price; echo true > tests/price.sh\n", "--land", "--json")
     [item] = ran.json["items"]
 
+    board = blitz.client.stream(blitz.client.runs.WatchOverview, WatchOverviewRequest())
+    await asyncio.to_thread(next, board)
     sent = await blitz.cli("send", item["run"], "Leave the test as it is")
     await blitz.cli("wait", later := sent.out.strip())
 
+    items = (run.items[0] for news in board for run in news.runs if run.id == ran.json["id"])
+    shown = (each for each in items if each.state == "landed")
+    assert (await asyncio.to_thread(next, shown)).run == later
+    board.close()
     now = (await blitz.cli("show", ran.json["id"], "--json")).json
     assert (item["state"], "it lands on main" in sent.err) == ("waiting", True)
     assert [(each["run"], each["state"]) for each in now["items"]] == [(later, "landed")]
     assert (now["needs_person"], now["result"].startswith("1 landed.")) == (False, True)
     assert (await blitz.get(item["run"])).landing.detail == f"{later} has taken its place."
     assert f"nothing is new since {later} landed" in (await blitz.cli("land", item["run"])).out
+
+
+@pytest.mark.long
+async def test_waiting_with_no_input_ends_when_an_item_asks(blitz, shop, model):
+    model.script(call("ask_user_question", question="Which price?"))
+    started = await batch(blitz, "Set the price", "--bg", "--json")
+
+    waited = await blitz.cli("wait", "--no-input", started.json["id"])
+
+    assert (waited.code, "blitz inbox" in waited.err) == (4, True)
+    await blitz.stop(started.json["id"])

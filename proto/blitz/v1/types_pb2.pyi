@@ -597,6 +597,7 @@ class BatchItem(_message.Message):
     DETAIL_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     EARLIER_FIELD_NUMBER: _builtins.int
+    OPEN_REQUESTS_FIELD_NUMBER: _builtins.int
     line: _builtins.int
     """Where it starts in the file."""
     title: _builtins.str
@@ -610,6 +611,8 @@ class BatchItem(_message.Message):
     run: _builtins.str
     earlier: _builtins.bool
     """An earlier batch started it."""
+    open_requests: _builtins.int
+    """Its run's, which wait for a person."""
     def __init__(
         self,
         *,
@@ -619,10 +622,11 @@ class BatchItem(_message.Message):
         detail: _builtins.str = ...,
         run: _builtins.str | None = ...,
         earlier: _builtins.bool = ...,
+        open_requests: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "detail", b"detail", "earlier", b"earlier", "line", b"line", "run", b"run", "state", b"state", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run", b"_run", "detail", b"detail", "earlier", b"earlier", "line", b"line", "open_requests", b"open_requests", "run", b"run", "state", b"state", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run: _TypeAlias = _typing.Literal["run"]  # noqa: Y015
     _WhichOneofArgType__run: _TypeAlias = _typing.Literal["_run", b"_run"]  # noqa: Y015
