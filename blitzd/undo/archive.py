@@ -6,10 +6,10 @@ import secrets
 import stat
 import threading
 import zlib
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import accumulate, count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -127,6 +127,18 @@ class Archive:
             if blob_id(content) == blob:
                 return content
         raise GoneError
+
+    def keep_bundle(self, contents: Sequence[bytes]) -> list[str]:
+        """Store small files as one spare blob, which is quicker than one each. Returns each `State.copy`."""
+        blob = self.keep(b"".join(contents), spare=True)
+        return [f"{blob}:{start}:{end}" for start, end in pairwise(accumulate(map(len, contents), initial=0))]
+
+    def content_of(self, state: State) -> bytes:
+        """For a hashed state. Raises GoneError."""
+        if not state.copy:
+            return self.read(state.content)
+        blob, start, end = state.copy.split(":")
+        return self.read(blob)[int(start) : int(end)]
 
     def file_of(self, state: State, *, is_immutable: bool = False) -> Path:
         """The path of a state's copy. Raises GoneError if the copy is trimmed, or changed through a link."""
@@ -335,7 +347,7 @@ class FileStates:
 
     def can_restore(self, path: str, state: State) -> bool:
         try:
-            _ = self.archive.read(state.content) if state.is_hashed else self._copy_of(path, state)
+            _ = self.archive.content_of(state) if state.is_hashed else self._copy_of(path, state)
         except GoneError:
             return False
         return True
@@ -344,7 +356,7 @@ class FileStates:
         if state is None:
             self.tree.remove(path)
         elif state.is_hashed:
-            self.tree.write(path, state.mode, self.archive.read(state.content))
+            self.tree.write(path, state.mode, self.archive.content_of(state))
         else:
             self.tree.write_from(path, state.mode, self._copy_of(path, state), link=True)
 

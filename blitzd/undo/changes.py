@@ -144,7 +144,8 @@ class State:
     content: str
     """Git's blob id. For a large or built file, which would be slow to hash: its size and mtime."""
     copy: str = field(default="", compare=False)
-    """For an unhashed file, the name of the archive's copy, if there is one."""
+    """For an unhashed file, the name of the archive's copy, if there is one. For a hashed file that shares a
+    blob with others, `BLOB:START:END`."""
 
     @classmethod
     def unhashed(cls, info: os.stat_result, copy: str = "") -> Self:
@@ -156,7 +157,7 @@ class State:
 
     @property
     def stored_as(self) -> str:
-        return self.content if self.is_hashed else self.copy
+        return self.copy.partition(":")[0] or (self.content if self.is_hashed else "")
 
 
 class Change(NamedTuple):

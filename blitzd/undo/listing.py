@@ -18,14 +18,6 @@ class ListedFile(NamedTuple):
     state: State
     took: int
     """The bytes that its copy took up."""
-    bundle: str = ""
-    """The archive's blob that holds its content, among that of its neighbours."""
-    start: int = 0
-    end: int = 0
-
-    @property
-    def stored_in(self) -> str:
-        return self.bundle or self.state.stored_as
 
 
 Entries = dict[str, ListedFile | int]
@@ -46,20 +38,20 @@ class ListedFolder(NamedTuple):
     def of(cls, stamp: str, entries: Entries) -> Self:
         files = [each for each in entries.values() if isinstance(each, ListedFile)]
         stored = {
-            name: each if isinstance(each, int) else [each.signature, encode_state(each.state), *each[2:]]
+            name: each if isinstance(each, int) else [each.signature, encode_state(each.state), each.took]
             for name, each in entries.items()
         }
         return cls(
-            stamp if all(each.signature and each.stored_in for each in files) else "",
+            stamp if all(each.signature and each.state.stored_as for each in files) else "",
             len(entries),
             sum(each.took for each in files),
-            sorted({each.stored_in for each in files} - {""}),
+            sorted({each.state.stored_as for each in files} - {""}),
             json.dumps(stored, separators=(",", ":")),
         )
 
     def entries(self) -> Entries:
         return {
-            name: each if isinstance(each, int) else ListedFile(each[0], State(*each[1]), *each[2:])
+            name: each if isinstance(each, int) else ListedFile(each[0], State(*each[1]), each[2])
             for name, each in json.loads(self.encoded).items()
         }
 
@@ -82,10 +74,6 @@ class Listing:
                 folders = {name: base[name] for name in base.keys() - removed} | _decoded(changed)
                 return cls(folders, blob, base_blob, base)
         raise GoneError
-
-    @property
-    def needs(self) -> set[str]:
-        return {self.blob, self.base_blob}.union(*(each.needs for each in self.folders.values()))
 
     def followed_by(self, folders: Mapping[str, ListedFolder], archive: Archive) -> "Listing":
         """Store the checkout's next listing."""

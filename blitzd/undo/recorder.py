@@ -90,7 +90,7 @@ class Recorder:
 
     def __post_init__(self) -> None:
         self._states = FileStates(Tree(self.root), self.archive)
-        self._scanner = Scanner(self._states, self.folder / "listings")
+        self._scanner = Scanner(self._states, self.folder / "listings", self.pinned.update)
         self._begin()
 
     @property
@@ -114,7 +114,8 @@ class Recorder:
 
     def end_run(self) -> None:
         with self._lock:
-            self.pinned, self.pinned_bytes, self._made, self._copies = set(), 0, {}, {}
+            self.pinned.clear()
+            self.pinned_bytes, self._made, self._copies = 0, {}, {}
             self._scanner.forget()
 
     def before(self, act: FileOp, path: str, target: str = "") -> None:
@@ -147,9 +148,8 @@ class Recorder:
         with self._lock:
             try:
                 if not self._watch.log.scan:
-                    listing = self._scanner.keep_all(self._watch.roles, self.room(), is_approved=is_approved)
-                    self.pinned |= listing.needs
-                    self._watch.log.add("scan", listing.blob)
+                    blob = self._scanner.keep_all(self._watch.roles, self.room(), is_approved=is_approved)
+                    self._watch.log.add("scan", blob)
                 if self._watch.roles.own:
                     self._watch.git.note_refs(ALL_REFS)
                     self._watch.git.note_index()

@@ -324,7 +324,7 @@ class Reversal:
             raise EditedError(change.path)
         with tempfile.TemporaryDirectory() as folder:
             for name, side in sides.items():
-                Path(folder, name).write_bytes(self.archive.read(side.content))
+                Path(folder, name).write_bytes(self.archive.content_of(side))
             command = [git_program(self.env, self.root), "merge-file", "-p", *sides]
             merge = subprocess.run(command, cwd=folder, env={}, capture_output=True, timeout=TIMEOUT_SECONDS)
         if merge.returncode:

@@ -9,15 +9,16 @@ import marshal
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator, Mapping
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from blitzd.undo.archive import MAX_HASHED_BYTES, Archive, FileStates, is_hashed, signature
+from blitzd.undo.archive import FileStates, is_hashed, signature
 from blitzd.undo.changes import (
     NO_FOLDER,
     Change,
@@ -37,6 +38,10 @@ from blitzd.undo.tree import is_file, is_unreadable
 
 _MAX_FILES = 1_000_000
 _MAX_COPIED_IF_APPROVED = 32 * 2**20
+# Restoring one file reads its whole bundle.
+_BUNDLE_BYTES = 64 * 1024
+# A folder with more entries is listed in parts, so that one change in it does not cost as much as all.
+_MAX_UNSPLIT, _PARTS = 2000, 64
 _SECOND_NS = 10**9
 _TICK_NS = 20_000_000
 
@@ -46,7 +51,10 @@ _Stats = Mapping[str, os.stat_result]
 
 
 class _Folder(NamedTuple):
+    """A folder as it is now, or a part of a large one."""
+
     path: str
+    key: str
     stamp: str
     stats: _Stats
     """By bare name."""
@@ -59,17 +67,19 @@ class Scanner:
     states: FileStates
     listings: Path
     """Where the id of each checkout's last listing is noted."""
+    pin: Callable[[Iterable[str]], None]
+    """Keeps archive entries from trims, until `forget` is called."""
     _last: Listing = field(default_factory=Listing)
 
-    def keep_all(self, roles: Roles, room: int, *, is_approved: bool) -> Listing:
-        """Raises SnapshotError. The caller must keep what the listing needs from trims until `forget`."""
+    def keep_all(self, roles: Roles, room: int, *, is_approved: bool) -> str:
+        """Returns the listing's blob. Raises SnapshotError."""
         archive = self.states.archive
         note = self.listings / hashlib.sha256(bytes(roles.root)).hexdigest()[:16]
         is_known = self._last.blob and archive.renew(self._last.blob, spare=True)
         earlier = self._last if is_known else self._noted_in(note)
         copier, folders, size = _Copier(self.states, room, is_approved), {}, 0
         for folder in self._folders(roles):
-            listed = earlier.folders.get(folder.path)
+            listed = earlier.folders.get(folder.key)
             if listed and listed.stamp == folder.stamp:
                 copier.use(listed.took)
             else:
@@ -77,13 +87,15 @@ class Scanner:
                 # Work that is not approved needs a true copy of a file that is only linked.
                 is_linked = any(map(_is_large_and_linked, folder.stats.values()))
                 listed = ListedFolder.of("" if is_linked else folder.stamp, entries)
-            folders[folder.path] = listed
+            folders[folder.key] = listed
+            self.pin(listed.needs)
             if (size := size + listed.size) > _MAX_FILES:
                 raise SnapshotError(f"it has over {_MAX_FILES:,} files")
         self._last = earlier.followed_by(folders, archive)
+        self.pin([self._last.blob, self._last.base_blob])
         self.listings.mkdir(mode=0o700, parents=True, exist_ok=True)
         note.write_text(self._last.blob)
-        return self._last
+        return self._last.blob
 
     def compare(self, roles: Roles, blob: str) -> tuple[list[Change], dict[str, int]]:
         """The changes to files since a listing, and the earlier mode of each folder that changed."""
@@ -111,6 +123,7 @@ class Scanner:
             listing = Listing.read(self.states.archive, note.read_text())
         except (OSError, GoneError):
             return Listing()
+        self.pin([name for each in listing.folders.values() for name in each.needs])
         stored = self.states.archive.names()
 
         def intact(folder: ListedFolder) -> ListedFolder:
@@ -119,7 +132,11 @@ class Scanner:
             entries = folder.entries().items()
             return ListedFolder.of(
                 "",
-                {name: each for name, each in entries if isinstance(each, int) or each.stored_in in stored},
+                {
+                    name: each
+                    for name, each in entries
+                    if isinstance(each, int) or each.state.stored_as in stored
+                },
             )
 
         return replace(listing, folders={name: intact(each) for name, each in listing.folders.items()})
@@ -129,15 +146,15 @@ class Scanner:
         unmatched = dict(listing.folders)
         now: dict[str, os.stat_result] = {}
         for folder in self._folders(roles):
-            listed = unmatched.get(folder.path)
+            listed = unmatched.get(folder.key)
             if listed and listed.stamp == folder.stamp:
-                del unmatched[folder.path]
+                del unmatched[folder.key]
             else:
                 now |= _covered(folder, roles)
         return {name: each for folder in unmatched.values() for name, each in folder.entries().items()}, now
 
     def _compare(self, before: Entries, now: _Stats) -> tuple[list[Change], dict[str, int]]:
-        changes, folders, replaced = [], {}, []
+        changes, folders = [], {}
         for name in {*before, *now}:
             entry, info = before.get(name), now.get(name)
             if isinstance(entry, int) and (info is None or info.st_mode != entry):
@@ -148,10 +165,7 @@ class Scanner:
             if _is_unchanged(name, file, info):
                 continue
             with suppress(FileNotFoundError):
-                changes.append(change := Change(name, file and file.state, self.states.now(name, info)))
-                if file and file.bundle and change.before != change.after:
-                    replaced.append(file)
-        _unbundle(self.states.archive, replaced)
+                changes.append(Change(name, file and file.state, self.states.now(name, info)))
         return changes, folders
 
     def _folders(self, roles: Roles) -> Iterator[_Folder]:
@@ -164,9 +178,8 @@ class Scanner:
                 continue
             seen.add(path)
             stats = self.states.tree.stats_in(path)
-            # Version 2 gives equal bytes for equal values.
-            told = marshal.dumps((salt, list(stats), list(map(_signature_of, stats.values()))), 2)
-            yield _Folder(path, hashlib.sha1(told, usedforsecurity=False).hexdigest(), stats)
+            for key, part in _parts(path, stats).items():
+                yield _Folder(path, key, _stamp(part, salt), part)
             inner = (_name(path, name, roles) for name, info in stats.items() if stat.S_ISDIR(info.st_mode))
             paths += (each for each in inner if each and not is_cache(each))
 
@@ -206,30 +219,29 @@ class _Copier:
             raise SnapshotError("a copy of its files would not fit in undo.max_mib")
 
     def _still_serves(self, file: ListedFile, info: os.stat_result) -> bool:
-        is_same = bool(file.stored_in) and file.signature == _signature(info, file.state)
+        is_same = bool(file.state.stored_as) and file.signature == _signature(info, file.state)
         return is_same and (self.is_approved or not _is_large_and_linked(info))
 
     def _bundled(self, stats: _Stats) -> dict[str, ListedFile]:
         """Leaves out what can't be read or stored."""
         files: dict[str, ListedFile] = {}
-        contents, size = {}, 0
+        contents: dict[str, bytes] = {}
+        size = 0
         for name, content in self.states.tree.read_neighbours(sorted(stats)):
-            contents[name] = content
-            if (size := size + len(content)) >= MAX_HASHED_BYTES:
+            if size + len(content) > _BUNDLE_BYTES:
                 files |= self._bundle(contents, stats)
                 contents, size = {}, 0
+            contents[name], size = content, size + len(content)
         return files | self._bundle(contents, stats)
 
     def _bundle(self, contents: Mapping[str, bytes], stats: _Stats) -> dict[str, ListedFile]:
-        files, end = {}, 0
+        files = {}
         with suppress(OSError):
-            bundle = self.states.archive.keep(b"".join(contents.values()), spare=True) if contents else ""
-            for name, content in contents.items():
-                state, start, end = State(stats[name].st_mode, blob_id(content)), end, end + len(content)
-                files[name] = ListedFile(
-                    self._trusted(stats[name], state), state, len(content), bundle, start, end
-                )
-        self.use(end)
+            copies = self.states.archive.keep_bundle(list(contents.values())) if contents else []
+            for (name, content), copy in zip(contents.items(), copies, strict=True):
+                state = State(stats[name].st_mode, blob_id(content), copy)
+                files[name] = ListedFile(self._trusted(stats[name], state), state, len(content))
+        self.use(sum(each.took for each in files.values()))
         return files
 
     def _kept(self, name: str, info: os.stat_result) -> ListedFile:
@@ -250,6 +262,21 @@ class _Copier:
         # A file that is written twice within one tick of the clock keeps its times. FAT's tick is 2 s.
         tick = _TICK_NS if info.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
         return None if state.is_hashed and info.st_ctime_ns > self.began - tick else _signature(info, state)
+
+
+def _parts(path: str, stats: _Stats) -> Mapping[str, _Stats]:
+    if len(stats) <= _MAX_UNSPLIT:
+        return {path: stats}
+    parts = defaultdict[int, dict[str, os.stat_result]](dict)
+    for name, info in stats.items():
+        parts[zlib.crc32(os.fsencode(name)) % _PARTS][name] = info
+    return {f"{path}\0{number}": part for number, part in parts.items()}
+
+
+def _stamp(stats: _Stats, salt: str) -> str:
+    # Version 2 gives equal bytes for equal values.
+    encoded = marshal.dumps((salt, list(stats), list(map(_signature_of, stats.values()))), 2)
+    return hashlib.sha1(encoded, usedforsecurity=False).hexdigest()
 
 
 def _name(folder: str, entry: str, roles: Roles) -> str | None:
@@ -289,12 +316,3 @@ def _signature(info: os.stat_result, state: State) -> list[int]:
 
 def _is_large_and_linked(info: os.stat_result) -> bool:
     return info.st_size > _MAX_COPIED_IF_APPROVED and info.st_nlink > 1 and is_file(info)
-
-
-def _unbundle(archive: Archive, files: Iterable[ListedFile]) -> None:
-    """Store each file's content under its own id, where snapshots look for it."""
-    read = lru_cache(1)(archive.read)
-    for file in sorted(files, key=attrgetter("bundle")):
-        # The recorder reports what it then can't find as lost.
-        with suppress(GoneError):
-            archive.keep(read(file.bundle)[file.start : file.end], spare=True)

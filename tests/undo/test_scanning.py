@@ -79,3 +79,16 @@ def test_the_next_daemon_warns_of_a_scan_whose_listing_is_gone(checkout):
 
     assert "have been deleted" in left.warning
     assert checkout.restart() == []
+
+
+def test_no_trim_takes_what_a_live_run_has_deleted(checkout):
+    checkout.configure(max_mib=1)
+    checkout.user("mkdir src; cd src; seq 2500 | xargs -n 500 sh -c 'for n; do echo $n > $n; done' _")
+    before = checkout.files()
+
+    edit = checkout.command("echo more >> src/7")
+    deletion = checkout.command("rm -r src")
+    checkout.snapshots.archive.trim(0, checkout.recorder.needed)
+    checkout.undo(edit, deletion)
+
+    assert checkout.files() == before
