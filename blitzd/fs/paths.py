@@ -171,3 +171,8 @@ def entries(folder: Path) -> list[Path]:
         return sorted(folder.iterdir())
     except OSError:
         return []
+
+
+def has_any(folder: Path, names: str) -> bool:
+    """`names` are separated by spaces."""
+    return any(os.access(f"{folder}/{name}", os.F_OK) for name in names.split())

@@ -55,7 +55,7 @@ _SECRET_VALUE = re.compile(
 _SECRET_FILE = re.compile(
     r"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
-    | \.npmrc | \.yarnrc\.yml | \.pypirc | \.netrc | \.pgpass
+    | \.npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.Renviron | \.pypirc | \.netrc | \.pgpass
     | auth\.(json|toml) | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
     | (.*[._-])?(secrets?|credentials?)([._-].*)? | .*(service[_-]?account|adminsdk).*\.json
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
@@ -69,12 +69,14 @@ _SETTINGS_FILE = re.compile(
     (local|override|private|(?<!\.)config|(app)?settings|application|database|compose|env|keys?|tokens?)
     ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|sh|fish)
     | .+\.tfstate(\.backup)? | (.*\.)?kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
-    | \.(bashrc|zshrc|zshenv|(z|bash_)?profile)(\.local)?
+    | \.(bashrc|bash_aliases|zshrc|zshenv|(z|bash_)?profile)(\.local)?
+    | (pip|nix)\.conf | uv\.toml | \.(conda|gem|maven)rc | \.sbtopts
     """,
     re.VERBOSE | re.IGNORECASE,
 )
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?($|[._-])", re.IGNORECASE)
 _NOT_IN_USE = re.compile(rf"{_TEMPLATE.pattern}|(^|[._-])(test|spec)s?[._-]", re.IGNORECASE)
+_SECRET_PATHS = (".bundle/config", "/pnpm/rc")
 _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
@@ -106,6 +108,7 @@ _SETTING = re.compile(
 _XML_SETTING = re.compile(r'<([\w.-]+)>([^<\n]+)</|key="([\w.-]+)"\s+value="([^"\n]+)"')
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
 _PGPASS_PASSWORD = re.compile(r"^(?:[^:\n]*:){4}(.+)", re.MULTILINE)
+_BUNDLER_LOGIN = re.compile(r'^BUNDLE_(?!BUILD|GEM_|LOCAL|MIRROR)\w+__\w+: "(?:[^:"]*:)?(.+)"', re.MULTILINE)
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
@@ -163,6 +166,7 @@ def is_template(name: str) -> bool:
 def is_secret_file(path: str) -> bool:
     folder, _, name = path.rpartition("/")
     is_named = _SECRET_FILE.fullmatch(name) or folder.rpartition("/")[2] in _SECRET_FOLDERS
+    is_named = is_named or path.endswith(_SECRET_PATHS)
     return bool(is_named) and not is_template(name)
 
 
@@ -342,6 +346,7 @@ def _candidates(file_name: str, text: str) -> Iterator[Secret]:
         yield from secrets_in_setting(setting["name"], _value_of(setting))
     yield from _private_keys(file_name, text)
     yield from _logins("password", text)
+    yield from (Secret("password", value) for value in _BUNDLER_LOGIN.findall(text))
     if file_name == ".netrc":
         yield from (Secret("password", value) for value in _NETRC_PASSWORD.findall(text))
     if re.fullmatch(r"[^\s=:#]{8,}=*", text.strip()):

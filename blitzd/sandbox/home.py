@@ -1,4 +1,4 @@
-"""Which of the home's dotfiles belong to toolchains. Any other may hold a login, and stays closed.
+"""What in the user's home belongs to toolchains. Anything else may be a document or a login.
 
 Everything here reads the disk. Call it in a thread.
 """
@@ -6,12 +6,15 @@ Everything here reads the disk. Call it in a thread.
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from blitzd.fs.paths import entries
+from blitzd.fs.paths import entries, has_any, path_of
 
 _TOOLS = """
-    git gitconfig gitignore gitattributes gitmessage husky pre-commit prek lefthook editorconfig
+    git gitconfig gitignore gitattributes gitmessage githooks husky pre-commit prek lefthook editorconfig
     asdf tool-versions mise rtx proto pkgx nix nixpkgs guix linuxbrew homebrew devbox flox hermit spack
     python pip pipx pipenv pyenv uv rye pdm hatch pypoetry poetry virtualenv virtualenvs venv venvs tox nox
     conda miniconda miniconda3 anaconda3 miniforge3 mamba micromamba pixi rattler pydistutils
@@ -26,47 +29,87 @@ _TOOLS = """
     mix hex kerl kiex rebar3 gleam ghc ghcup cabal stack opam dune elan elm julia juliaup r rprofile renv
     zig zvm nim nimble choosenim luarocks dub cmake conan conan2 vcpkg ccache bazel bazelisk buck xmake clang
     emscripten platformio espressif arduino15 foundry svm wasmtime wasmer buf tfenv tflint
+    aclocal autoconf automake libtool pkgconfig aquaproj-aqua version-fox tenv mavenrc sbtopts renviron
+    ms-playwright-go hardhat-nodejs solc-select wdm duckdb
     texlive texmf tinytex tectonic typst pandoc fonts fontconfig terminfo ripgrep ignore shellcheck
 """
-# As in .bazelrc, .gitignore_global, go-build, .texlive2025 and .ruff.toml, but not .python-gitlab.cfg.
-_KINDS = "build cache config defexpr global gyp home multishells packages profile state store version"
+# As in .bazelrc, .gitignore_global, go-build, cmake-4.1 and .ruff.toml, but not .python-gitlab.cfg.
+_SUFFIXES = """
+    build cache config defexpr global gyp home hooks multishells packages profile state store templates?
+    version
+"""
 _TOOLS_OWN = re.compile(
-    rf"\.?({'|'.join(_TOOLS.split())})(rc|\d{{4}}|[_-]({'|'.join(_KINDS.split())}))?"
+    rf"\.?({'|'.join(_TOOLS.split())})(rc|[.-]?\d+(\.\d+)*|[_-]({'|'.join(_SUFFIXES.split())}))?"
     r"(\.(d|local|cfg|conf|ini|[cm]?js|json|toml|ya?ml))?",
     re.IGNORECASE,
 )
 
 # Folders in which every program keeps a folder of its own.
-_SHARED = (".config", ".cache", ".local/share", ".local/state", "snap", "Library/Application Support")
+_SHARED = """
+    .config, .cache, .local/share, .local/state, snap, Library/Application Support, Library/Preferences
+"""
 _SHARED_VARIABLES = ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 
-_OTHERS = """
-    .profile .bash_profile .bashrc .bash_aliases .zshenv .zprofile .zshrc .bin .agents
-    .local/bin .local/lib .local/lib64 .local/libexec .local/include .local/opt .local/pipx
-    .local/share/jupyter/kernels .docker/cli-plugins .terraform.d/plugin-cache .terraform.d/plugins
-    .claude/bin .claude/commands .claude/hooks .claude/scripts .claude/skills .codex/skills
+_USUAL_PLACES = """
+    bin lib lib64 libexec include share opt go/bin go/pkg sdk Android Applications Library flutter fvm
+    R perl5 vcpkg emsdk esp google-cloud-sdk homebrew miniconda3 anaconda3 miniforge3 mambaforge micromamba
+    venvs envs .bin .local/bin .local/lib .local/lib64 .local/libexec .local/include .local/opt .local/pipx
 """
-_SIGNS_OF_PROGRAMS = ("bin", "toolchains", "versions")
-_PARTS_OF_INSTALLATION = (*_SIGNS_OF_PROGRAMS, "include", "lib", "lib64", "libexec", "share", "shims")
+_SHELL_FILES = ".profile .bash_profile .bashrc .bash_aliases .zshenv .zprofile .zshrc"
+_BESIDE_LOGINS = """
+    .local/share/jupyter/kernels .local/share/jupyter/nbconvert .docker/cli-plugins .terraform.d/plugin-cache
+    .terraform.d/plugins .pulumi/plugins .cache/firebase/emulators
+    .agents .claude/bin .claude/commands .claude/hooks .claude/scripts .claude/skills .codex/skills
+"""
+_SIGNS_OF_ENVIRONMENT = "conda-meta pyvenv.cfg"
+_SIGNS_OF_PROGRAMS = "bin toolchains versions"
+_PARTS_OF_INSTALLATION = f"{_SIGNS_OF_PROGRAMS} include lib lib64 libexec share shims"
 # Dotfile managers link single files in these to a repository such as ~/dotfiles.
 _WITH_LINKED_SETTINGS = (".config/git", ".config/pip", ".config/uv", ".cargo", ".m2", ".gradle")
 
 
-def shared_folders(home: Path, env: Mapping[str, str]) -> list[Path]:
-    named = (Path(env.get(name, "")) for name in _SHARED_VARIABLES)
-    return [*(home / name for name in _SHARED), *(path for path in named if path.is_absolute())]
+@dataclass(frozen=True)
+class UserHome:
+    path: Path
+    shared: tuple[Path, ...]
+    """The folders, such as `~/.config`, in which every program keeps its own."""
+
+    @classmethod
+    def of(cls, path: Path, env: Mapping[str, str]) -> Self:
+        usual = (path_of(path, name.strip()) for name in _SHARED.split(","))
+        named = (path_of(env[name]) for name in _SHARED_VARIABLES if env.get(name, "").startswith("/"))
+        return cls(path, (*usual, *named))
+
+    def toolchains(self) -> Iterator[Path]:
+        """The paths need not exist, and links are not resolved."""
+        yield from (self.path / name for name in f"{_USUAL_PLACES} {_SHELL_FILES} {_BESIDE_LOGINS}".split())
+        for path in self._entries():
+            if has_any(path, _SIGNS_OF_ENVIRONMENT):
+                yield path
+            elif path.parent == self.path and (path.name == ".local" or not path.name.startswith(".")):
+                continue
+            elif is_toolchains(path):
+                yield path
+            elif has_any(path, _SIGNS_OF_PROGRAMS):
+                yield from (path / part for part in _PARTS_OF_INSTALLATION.split())
+        for folder in _WITH_LINKED_SETTINGS:
+            yield from filter(os.path.islink, entries(self.path / folder))
+
+    def links(self) -> list[Path]:
+        return list(filter(os.path.islink, self._entries()))
+
+    def stamp(self) -> tuple[int, ...]:
+        """Changes when a program makes its folder."""
+        times = []
+        for folder in (self.path, path_of(self.path, ".local"), *self.shared):
+            with suppress(OSError):
+                times.append(folder.stat().st_mtime_ns)
+        return tuple(times)
+
+    def _entries(self) -> list[Path]:
+        return [each for folder in (self.path, *self.shared) for each in entries(folder)]
 
 
-def toolchain_dotfiles(home: Path, env: Mapping[str, str]) -> Iterator[Path]:
-    """The paths need not exist, and links are not resolved."""
-    yield from (home / name for name in _OTHERS.split())
-    dotfiles = [each for each in entries(home) if each.name.startswith(".")]
-    for path in (*dotfiles, *(each for folder in shared_folders(home, env) for each in entries(folder))):
-        if _TOOLS_OWN.fullmatch(path.name):
-            yield path
-        elif path.name != ".local" and any(
-            os.access(f"{path}/{sign}", os.F_OK) for sign in _SIGNS_OF_PROGRAMS
-        ):
-            yield from (path / part for part in _PARTS_OF_INSTALLATION)
-    for folder in _WITH_LINKED_SETTINGS:
-        yield from filter(os.path.islink, entries(home / folder))
+def is_toolchains(path: Path) -> bool:
+    """Whether a dotfile, or an entry of a shared folder, has the name of a toolchain's."""
+    return path.name != ".git" and bool(_TOOLS_OWN.fullmatch(path.name))

@@ -18,6 +18,8 @@ _IN_HOME = """
     .ssh .gnupg .netrc .git-credentials .git-credential-cache .password-store .pki .vault-token
     .aws .azure .kube .oci .docker/config.json .terraform.d/credentials.tfrc.json .s3cfg .boto
     .pypirc .cargo/credentials .cargo/credentials.toml .gem/credentials .pgpass .my.cnf
+    .local/share/gem/credentials .local/share/uv/credentials .hex/hex.config .foundry/keystores
+    .android/adbkey .sbt/1.0/sonatype.sbt .sbt/.credentials .ivy2/.credentials .huggingface/token
     .cache/huggingface/token .cache/huggingface/stored_tokens .local/share/keyrings .local/share/kwalletd
     .blitz .claude.json .claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json
     .qwen/oauth_creds.json .pi/agent/auth.json .local/share/opencode/auth.json .local/share/python_keyring

@@ -226,6 +226,7 @@ class SandboxedLaunch:
             policy,
             writable=[*policy.writable, *git.writable, *caches],
             frozen=self._still_frozen(policy, git),
+            private=policy.private.as_of_now(home, self._env),
         )
         variables |= {name: str(seen_as) for name in ("TMPDIR", *({"TMP", "TEMP"} & self._env.keys()))}
         if self._read_only:

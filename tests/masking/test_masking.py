@@ -33,6 +33,9 @@ def secrets_of(folder, name, text):
         (".netrc", "machine example.com login me password {}\n", "password"),
         ("settings.xml", "<server><id>hub</id>\n<password>{}</password></server>", "password"),
         ("NuGet.Config", '<add key="ClearTextPassword" value="{}" />', "ClearTextPassword"),
+        (".config/pip/pip.conf", "[global]\nindex-url = https://me:{}@example.com/simple\n", "index-url"),
+        (".config/pypoetry/auth.toml", '[pypi-token]\npypi = "{}"\n', "pypi"),
+        (".config/pnpm/rc", "//localhost:4873/:_authToken={}\n", "_authToken"),
         (".pgpass", "db:5432:shop:app:{}\n", "password"),
         (".env", "HEADER='Bearer {}'\n", "HEADER"),
         (".env", 'API_KEYS=["{}"]\n', "API_KEYS"),
@@ -79,6 +82,13 @@ def test_each_line_of_a_private_key_is_masked_however_it_is_spelled(tmp_path, na
 )
 def test_what_is_no_secret_stays(tmp_path, name, text):
     assert secrets_of(tmp_path, name, text).for_model(text) == text
+
+
+def test_a_gem_servers_login_is_masked_and_bundlers_settings_are_not(tmp_path):
+    form = '---\nBUNDLE_GEMS__EXAMPLE__COM: "me:{}"\nBUNDLE_BUILD__PG: "--with-pg-dir=/opt/pg"\n'
+    text = form.format("7f3a91bc")
+
+    assert secrets_of(tmp_path, ".bundle/config", text).for_model(text) == form.format("[masked:password]")
 
 
 def test_an_ordinary_word_is_masked_only_as_the_password(tmp_path):

@@ -51,7 +51,16 @@ async def test_of_the_dotfiles_only_a_toolchains_can_be_read(box, setup):
     closed = [".config/acme/hosts.yml", ".acme/session", ".acmerc", ".local/share/acme/db", ".cache/acme/jwt"]
     closed += [".local/state/acme/log", ".newlang/login", ".ruby_history", ".config/google-drive/x", ".env"]
     closed += ["snap/acme/login", "Library/Application Support/Acme/login", ".claude/settings.json"]
-    closed += [".python-gitlab.cfg", ".node-red/flows_cred.json"]
+    closed += [".python-gitlab.cfg", ".node-red/flows_cred.json", ".git/objects/x", ".certs/key.pem"]
+    closed += ["Library/Preferences/acme/login"]
+    needed += [
+        ".local/share/cmake-4.1/x",
+        ".certs/proxy.pem",
+        ".config/git/ignore",
+        "Library/Preferences/pnpm/rc",
+    ]
+    box.write("../.npmrc", f"cafile={box.home}/.certs/proxy.pem\r\n")
+    box.outside("ln -s .config/git/ignore ~/.fdignore")
     for number, name in enumerate([*needed, *closed, ".onpath/bin/x"]):
         box.write(f"../{name}", f"{number} ")
     env = {"PATH": f"{box.home}/.local/bin:{box.home}/.onpath/bin", "XDG_CONFIG_HOME": f"{box.home}/.config"}
@@ -81,3 +90,22 @@ def test_a_workspace_in_a_dot_folder_closes_only_the_repositories_beside_it(tmp_
     private = find_private([tmp_path / ".config/nvim"], tmp_path, {})
 
     assert [private.hides(tmp_path / ".config" / name) for name in ("other", "pip")] == [True, False]
+
+
+def test_a_workspace_in_a_toolchains_folder_leaves_that_open(tmp_path):
+    for name in ("dev/Mine/.git", "dev/Other/.git", "packages"):
+        (tmp_path / ".julia" / name).mkdir(parents=True)
+
+    private = find_private([tmp_path / ".julia/dev/Mine"], tmp_path, {})
+
+    assert [private.hides(tmp_path / ".julia" / name) for name in ("dev/Other", "packages")] == [True, False]
+
+
+async def test_a_toolchain_that_is_installed_during_a_run_can_be_read(box):
+    box.set(private=find_private([box.root], box.home, {}))
+    await box.ok("true")
+
+    box.write("../.cache/ms-playwright/chromium", "browser")
+    box.write("../.cache/acme/jwt", "login")
+
+    assert await box.ok("cat ~/.cache/*/*") == "browser"
