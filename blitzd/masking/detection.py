@@ -52,15 +52,16 @@ _SECRET_VALUE = re.compile(
     re.VERBOSE,
 )
 
+# These two take a name in lower case.
 _SECRET_FILE = re.compile(
     r"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
-    | \.npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.Renviron | \.pypirc | \.netrc | \.pgpass
+    | \.npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | \.pypirc | \.netrc | \.pgpass
     | auth\.(json|toml) | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
-    | (.*[._-])?(secrets?|credentials?)([._-].*)? | .*(service[_-]?account|adminsdk).*\.json
+    | (.*[._-])?(secrets?|credentials?)([._-].*)? | (?=.*\.json$).*(service[_-]?account|adminsdk).*
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
     """,
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE,
 )
 # Files that mostly hold other settings, so only obvious secrets count in them.
 _SETTINGS_FILE = re.compile(
@@ -72,11 +73,16 @@ _SETTINGS_FILE = re.compile(
     | \.(bashrc|bash_aliases|zshrc|zshenv|(z|bash_)?profile)(\.local)?
     | (pip|nix)\.conf | uv\.toml | \.(conda|gem|maven)rc | \.sbtopts
     """,
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE,
 )
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?($|[._-])", re.IGNORECASE)
 _NOT_IN_USE = re.compile(rf"{_TEMPLATE.pattern}|(^|[._-])(test|spec)s?[._-]", re.IGNORECASE)
 _SECRET_PATHS = (".bundle/config", "/pnpm/rc")
+# One quick match rules out most of a large tree's names.
+_WORTH_A_LOOK = re.compile(
+    "|".join([_SECRET_FILE.pattern, _SETTINGS_FILE.pattern, *(Path(each).name for each in _SECRET_PATHS)]),
+    re.VERBOSE,
+)
 _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
@@ -165,14 +171,16 @@ def is_template(name: str) -> bool:
 
 def is_secret_file(path: str) -> bool:
     folder, _, name = path.rpartition("/")
-    is_named = _SECRET_FILE.fullmatch(name) or folder.rpartition("/")[2] in _SECRET_FOLDERS
+    is_named = _SECRET_FILE.fullmatch(name.lower()) or folder.rpartition("/")[2] in _SECRET_FOLDERS
     is_named = is_named or path.endswith(_SECRET_PATHS)
     return bool(is_named) and not is_template(name)
 
 
 def may_hold_secrets(path: str) -> bool:
     name = path.rpartition("/")[2]
-    return is_secret_file(path) or bool(_SETTINGS_FILE.fullmatch(name) and not _NOT_IN_USE.search(name))
+    return is_secret_file(path) or bool(
+        _SETTINGS_FILE.fullmatch(name.lower()) and not _NOT_IN_USE.search(name)
+    )
 
 
 class SecretFiles:
@@ -229,11 +237,12 @@ class SecretFiles:
 def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the folder's secret files, and of its subfolders."""
     files, folders = [], []
+    is_secret = folder.rpartition("/")[2] in _SECRET_FOLDERS
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.name]
-            elif may_hold_secrets(entry.path):
+            elif (is_secret or _WORTH_A_LOOK.fullmatch(entry.name.lower())) and may_hold_secrets(entry.path):
                 files.append(entry.name)
     # In order, so that a value has the same marker in each run.
     return tuple(sorted(files)), tuple(sorted(folders))
