@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 
 from blitzd.fs.files import open_regular
@@ -56,7 +56,7 @@ _SECRET_VALUE = re.compile(
 _SECRET_FILE = re.compile(
     r"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
-    | \.npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | \.pypirc | \.netrc | \.pgpass
+    | \.npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | nix\.conf | \.pypirc | \.netrc | \.pgpass
     | auth\.(json|toml) | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
     | (.*[._-])?(secrets?|credentials?)([._-].*)? | (?=.*\.json$).*(service[_-]?account|adminsdk).*
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
@@ -71,7 +71,7 @@ _SETTINGS_FILE = re.compile(
     ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|sh|fish)
     | .+\.tfstate(\.backup)? | (.*\.)?kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
     | \.(bashrc|bash_aliases|zshrc|zshenv|(z|bash_)?profile)(\.local)?
-    | (pip|nix)\.conf | uv\.toml | \.(conda|gem|maven)rc | \.sbtopts
+    | pip\.conf | uv\.toml | \.(conda|gem|maven)rc | \.sbtopts
     """,
     re.VERBOSE,
 )
@@ -115,6 +115,7 @@ _XML_SETTING = re.compile(r'<([\w.-]+)>([^<\n]+)</|key="([\w.-]+)"\s+value="([^"
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
 _PGPASS_PASSWORD = re.compile(r"^(?:[^:\n]*:){4}(.+)", re.MULTILINE)
 _BUNDLER_LOGIN = re.compile(r'^BUNDLE_(?!BUILD|GEM_|LOCAL|MIRROR)\w+__\w+: "(?:[^:"]*:)?(.+)"', re.MULTILINE)
+_YARN_LOGIN = re.compile(r'(_auth|_authToken|_password)"? "?([^\s"$=:][^\s"]*)')
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
@@ -305,11 +306,12 @@ def obvious_secrets(text: str) -> Iterator[Secret]:
     for setting in _SETTING.finditer(text):
         name, value = setting["name"], _value_of(setting)
         if "://" in value:
-            yield from (each for each in _logins(name, value) if _PASSWORD_LIKE.fullmatch(each.value))
+            yield from _obvious_logins(name, value)
         elif _PASSWORD_LIKE.fullmatch(value) and _is_secret_name(name):
             is_literal = setting["quoted"] or not re.fullmatch(r"[a-z_]+\d?([._][a-z_]+\d?)*[,;]?", value)
             if _RANDOM.search(value) or (is_literal and _PASSWORD_NAME.search(name)):
                 yield from secrets_in_setting(name, value)
+    yield from _obvious_logins("password", text)
     yield from _private_keys("private-key", text)
 
 
@@ -356,6 +358,8 @@ def _candidates(file_name: str, text: str) -> Iterator[Secret]:
     yield from _private_keys(file_name, text)
     yield from _logins("password", text)
     yield from (Secret("password", value) for value in _BUNDLER_LOGIN.findall(text))
+    if file_name == ".yarnrc":
+        yield from starmap(Secret, _YARN_LOGIN.findall(text))
     if file_name == ".netrc":
         yield from (Secret("password", value) for value in _NETRC_PASSWORD.findall(text))
     if re.fullmatch(r"[^\s=:#]{8,}=*", text.strip()):
@@ -376,6 +380,10 @@ def _logins(name: str, text: str) -> Iterator[Secret]:
     for password, token in _URL_LOGIN.findall(text):
         if not _NO_SECRET.fullmatch(password or token):
             yield Secret(name, password or token)
+
+
+def _obvious_logins(name: str, text: str) -> Iterator[Secret]:
+    return (each for each in _logins(name, text) if _PASSWORD_LIKE.fullmatch(each.value))
 
 
 def _private_keys(name: str, text: str) -> Iterator[Secret]:

@@ -14,7 +14,7 @@ from typing import Self
 from blitzd.fs.paths import entries, has_any, path_of
 
 _TOOLS = """
-    git gitconfig gitignore gitattributes gitmessage githooks husky pre-commit prek lefthook editorconfig
+    git gitconfig gitignore gitattributes gitmessage githooks husky pre-commit prek lefthook talisman editorconfig
     asdf tool-versions mise rtx proto pkgx nix nixpkgs guix linuxbrew homebrew devbox flox hermit spack
     python pip pipx pipenv pyenv uv rye pdm hatch pypoetry poetry virtualenv virtualenvs venv venvs tox nox
     conda miniconda miniconda3 anaconda3 miniforge3 mamba micromamba pixi rattler pydistutils
@@ -59,7 +59,8 @@ _SHELL_FILES = ".profile .bash_profile .bashrc .bash_aliases .zshenv .zprofile .
 _BESIDE_LOGINS = """
     .local/share/jupyter/kernels .local/share/jupyter/nbconvert .docker/cli-plugins .terraform.d/plugin-cache
     .terraform.d/plugins .pulumi/plugins .cache/firebase/emulators
-    .agents .claude/bin .claude/commands .claude/hooks .claude/scripts .claude/skills .codex/skills
+    .agents .claude/bin .claude/commands .claude/hooks .claude/scripts .claude/skills .claude/plugins/cache
+    .codex/skills
 """
 _SIGNS_OF_ENVIRONMENT = "conda-meta pyvenv.cfg"
 _SIGNS_OF_PROGRAMS = "bin toolchains versions"

@@ -99,7 +99,8 @@ def _is_env_file(path: Path) -> bool:
 def _installation(programs: Path) -> Iterator[Path]:
     """A folder of programs, and the enclosing folders that hold their libraries."""
     yield programs
-    if programs.name in _PROGRAM_FOLDERS:
+    # A repository of dotfiles often has a `bin`, and holds the settings of every tool.
+    if programs.name in _PROGRAM_FOLDERS and "dotfiles" not in programs.parent.name:
         yield programs.parent
     yield from (parent for parent in programs.parents if parent.name == "node_modules")
 

@@ -6,7 +6,7 @@ import secrets
 import stat
 import threading
 import zlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate, count, pairwise
@@ -118,8 +118,10 @@ class Archive:
         return False
 
     def names(self) -> set[str]:
-        folders = filter(Path.is_dir, (self._main, self._spare))
-        return {name for folder in folders for name in os.listdir(folder)}  # noqa: PTH208
+        """Of these, what was pinned before the call is safe from every trim."""
+        with self._trimming:
+            folders = filter(Path.is_dir, (self._main, self._spare))
+            return {name for folder in folders for name in os.listdir(folder)}  # noqa: PTH208
 
     def read(self, blob: str) -> bytes:
         with suppress(FileNotFoundError, zlib.error):
@@ -153,7 +155,7 @@ class Archive:
     def read_snapshot(self, blob: str) -> Snapshot:
         return Snapshot.decode(self.read(blob))
 
-    def trim(self, limit: int, pinned: Container[str]) -> None:
+    def trim(self, limit: int, needed: Callable[[], Container[str]]) -> None:
         """Delete spare entries and then the oldest, until the rest fit in `limit`.
 
         Measuring is slow, so a trim leaves some room free, and the next waits until that room may be used up.
@@ -163,6 +165,7 @@ class Archive:
             if self._added < slack and limit == self._trimmed_to:
                 return
             self._added, self._trimmed_to, room = 0, limit, limit - slack
+            pinned = needed()
             for folder in (self._main, self._spare):
                 files = sorted(
                     _files_in(folder), key=lambda file: (file[0] not in pinned, -file[1].st_ctime_ns)

@@ -375,4 +375,4 @@ class Snapshots:
         return self._limit - sum(recorder.pinned_bytes for recorder in list(self._recorders))
 
     def _trim(self) -> None:
-        self.archive.trim(self._limit, set().union(*(recorder.needed for recorder in list(self._recorders))))
+        self.archive.trim(self._limit, lambda: set().union(*(each.needed for each in list(self._recorders))))

@@ -39,6 +39,8 @@ def secrets_of(folder, name, text):
         ("deploy/secrets/db", "{}\n", "db"),
         (".Renviron", "API_KEY={}\n", "API_KEY"),
         ("My-Service-Account.JSON", '{{"clientSecret":"{}"}}', "clientSecret"),
+        (".yarnrc", '"//localhost:4873/:_authToken" "{}"\n', "_authToken"),
+        (".condarc", "channels:\n  - https://me:{}@example.com/c\n", "password"),
         (".pgpass", "db:5432:shop:app:{}\n", "password"),
         (".env", "HEADER='Bearer {}'\n", "HEADER"),
         (".env", 'API_KEYS=["{}"]\n', "API_KEYS"),

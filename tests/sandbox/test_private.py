@@ -52,7 +52,7 @@ async def test_of_the_dotfiles_only_a_toolchains_can_be_read(box, setup):
     closed += [".local/state/acme/log", ".newlang/login", ".ruby_history", ".config/google-drive/x", ".env"]
     closed += ["snap/acme/login", "Library/Application Support/Acme/login", ".claude/settings.json"]
     closed += [".python-gitlab.cfg", ".node-red/flows_cred.json", ".git/objects/x", ".certs/key.pem"]
-    closed += ["Library/Preferences/acme/login"]
+    closed += ["Library/Preferences/acme/login", "dotfiles/acme/login"]
     needed += [
         ".local/share/cmake-4.1/x",
         ".certs/proxy.pem",
@@ -61,9 +61,12 @@ async def test_of_the_dotfiles_only_a_toolchains_can_be_read(box, setup):
     ]
     box.write("../.npmrc", f"cafile={box.home}/.certs/proxy.pem\r\n")
     box.outside("ln -s .config/git/ignore ~/.fdignore")
-    for number, name in enumerate([*needed, *closed, ".onpath/bin/x"]):
+    for number, name in enumerate([*needed, *closed, ".onpath/bin/x", "dotfiles/bin/x"]):
         box.write(f"../{name}", f"{number} ")
-    env = {"PATH": f"{box.home}/.local/bin:{box.home}/.onpath/bin", "XDG_CONFIG_HOME": f"{box.home}/.config"}
+    env = {
+        "PATH": f"{box.home}/.local/bin:{box.home}/.onpath/bin:{box.home}/dotfiles/bin",
+        "XDG_CONFIG_HOME": f"{box.home}/.config",
+    }
     box.set(private=find_private([box.root], box.home, env))
 
     read = await box.ok(f"cd ~; cat {shlex.join([*needed, *closed])} 2>/dev/null; true")

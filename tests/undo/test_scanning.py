@@ -88,7 +88,7 @@ def test_no_trim_takes_what_a_live_run_has_deleted(checkout):
 
     edit = checkout.command("echo more >> src/7")
     deletion = checkout.command("rm -r src")
-    checkout.snapshots.archive.trim(0, checkout.recorder.needed)
+    checkout.snapshots.archive.trim(0, lambda: checkout.recorder.needed)
     checkout.undo(edit, deletion)
 
     assert checkout.files() == before
