@@ -14,7 +14,7 @@ from typing import Self
 from blitzd.fs.paths import entries, has_any, path_of
 
 _TOOLS = """
-    git gitconfig gitignore gitattributes gitmessage githooks husky pre-commit prek lefthook talisman editorconfig
+    git gitconfig gitignore gitattributes gitmessage githooks husky pre-commit prek lefthook editorconfig
     asdf tool-versions mise rtx proto pkgx nix nixpkgs guix linuxbrew homebrew devbox flox hermit spack
     python pip pipx pipenv pyenv uv rye pdm hatch pypoetry poetry virtualenv virtualenvs venv venvs tox nox
     conda miniconda miniconda3 anaconda3 miniforge3 mamba micromamba pixi rattler pydistutils
@@ -30,7 +30,7 @@ _TOOLS = """
     zig zvm nim nimble choosenim luarocks dub cmake conan conan2 vcpkg ccache bazel bazelisk buck xmake clang
     emscripten platformio espressif arduino15 foundry svm wasmtime wasmer buf tfenv tflint
     aclocal autoconf automake libtool pkgconfig aquaproj-aqua version-fox tenv mavenrc sbtopts renviron
-    ms-playwright-go hardhat-nodejs solc-select wdm duckdb
+    talisman ms-playwright-go hardhat-nodejs solc-select wdm duckdb
     texlive texmf tinytex tectonic typst pandoc fonts fontconfig terminfo ripgrep ignore shellcheck
 """
 # As in .bazelrc, .gitignore_global, go-build, cmake-4.1 and .ruff.toml, but not .python-gitlab.cfg.
