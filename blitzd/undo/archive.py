@@ -7,7 +7,7 @@ import stat
 import threading
 import zlib
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import accumulate, count, pairwise
 from pathlib import Path
@@ -53,6 +53,7 @@ class Archive:
         """About how many bytes were written since the last trim."""
         self._trimmed_to: int | None = None
         self._trimming = threading.Lock()
+        self._holds = 0
 
     def keep(self, content: bytes, *, spare: bool = False, sync: bool = False) -> str:
         """Store a blob and return its id. A `spare` blob is the first to go when room is needed."""
@@ -118,10 +119,8 @@ class Archive:
         return False
 
     def names(self) -> set[str]:
-        """Of these, what was pinned before the call is safe from every trim."""
-        with self._trimming:
-            folders = filter(Path.is_dir, (self._main, self._spare))
-            return {name for folder in folders for name in os.listdir(folder)}  # noqa: PTH208
+        folders = filter(Path.is_dir, (self._main, self._spare))
+        return {name for folder in folders for name in os.listdir(folder)}  # noqa: PTH208
 
     def read(self, blob: str) -> bytes:
         with suppress(FileNotFoundError, zlib.error):
@@ -155,6 +154,17 @@ class Archive:
     def read_snapshot(self, blob: str) -> Snapshot:
         return Snapshot.decode(self.read(blob))
 
+    @contextmanager
+    def untrimmed(self) -> Iterator[None]:
+        """Put off trims, for work that can pin what it stores only at its end."""
+        with self._trimming:
+            self._holds += 1
+        try:
+            yield
+        finally:
+            with self._trimming:
+                self._holds -= 1
+
     def trim(self, limit: int, needed: Callable[[], Container[str]]) -> None:
         """Delete spare entries and then the oldest, until the rest fit in `limit`.
 
@@ -162,7 +172,7 @@ class Archive:
         """
         slack = limit // _SLACK
         with self._trimming:
-            if self._added < slack and limit == self._trimmed_to:
+            if self._holds or (self._added < slack and limit == self._trimmed_to):
                 return
             self._added, self._trimmed_to, room = 0, limit, limit - slack
             pinned = needed()

@@ -75,6 +75,10 @@ class Listing:
                 return cls(folders, blob, base_blob, base)
         raise GoneError
 
+    @property
+    def needs(self) -> set[str]:
+        return {self.blob, self.base_blob}.union(*(each.needs for each in self.folders.values()))
+
     def followed_by(self, folders: Mapping[str, ListedFolder], archive: Archive) -> "Listing":
         """Store the checkout's next listing."""
         base_blob, base = self.base_blob, self.base

@@ -90,7 +90,7 @@ class Recorder:
 
     def __post_init__(self) -> None:
         self._states = FileStates(Tree(self.root), self.archive)
-        self._scanner = Scanner(self._states, self.folder / "listings", self.pinned.update)
+        self._scanner = Scanner(self._states, self.folder / "listings")
         self._begin()
 
     @property
@@ -148,8 +148,12 @@ class Recorder:
         with self._lock:
             try:
                 if not self._watch.log.scan:
-                    blob = self._scanner.keep_all(self._watch.roles, self.room(), is_approved=is_approved)
-                    self._watch.log.add("scan", blob)
+                    with self.archive.untrimmed():
+                        listing = self._scanner.keep_all(
+                            self._watch.roles, self.room(), is_approved=is_approved
+                        )
+                        self.pinned |= listing.needs
+                    self._watch.log.add("scan", listing.blob)
                 if self._watch.roles.own:
                     self._watch.git.note_refs(ALL_REFS)
                     self._watch.git.note_index()

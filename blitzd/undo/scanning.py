@@ -11,7 +11,7 @@ import stat
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -67,12 +67,10 @@ class Scanner:
     states: FileStates
     listings: Path
     """Where the id of each checkout's last listing is noted."""
-    pin: Callable[[Iterable[str]], None]
-    """Keeps archive entries from trims, until `forget` is called."""
     _last: Listing = field(default_factory=Listing)
 
-    def keep_all(self, roles: Roles, room: int, *, is_approved: bool) -> str:
-        """Returns the listing's blob. Raises SnapshotError."""
+    def keep_all(self, roles: Roles, room: int, *, is_approved: bool) -> Listing:
+        """Raises SnapshotError. No trim may run meanwhile, or take what the listing needs until `forget`."""
         archive = self.states.archive
         note = self.listings / hashlib.sha256(bytes(roles.root)).hexdigest()[:16]
         is_known = self._last.blob and archive.renew(self._last.blob, spare=True)
@@ -88,14 +86,12 @@ class Scanner:
                 is_linked = any(map(_is_large_and_linked, folder.stats.values()))
                 listed = ListedFolder.of("" if is_linked else folder.stamp, entries)
             folders[folder.key] = listed
-            self.pin(listed.needs)
             if (size := size + listed.size) > _MAX_FILES:
                 raise SnapshotError(f"it has over {_MAX_FILES:,} files")
         self._last = earlier.followed_by(folders, archive)
-        self.pin([self._last.blob, self._last.base_blob])
         self.listings.mkdir(mode=0o700, parents=True, exist_ok=True)
         note.write_text(self._last.blob)
-        return self._last.blob
+        return self._last
 
     def compare(self, roles: Roles, blob: str) -> tuple[list[Change], dict[str, int]]:
         """The changes to files since a listing, and the earlier mode of each folder that changed."""
@@ -123,7 +119,6 @@ class Scanner:
             listing = Listing.read(self.states.archive, note.read_text())
         except (OSError, GoneError):
             return Listing()
-        self.pin([name for each in listing.folders.values() for name in each.needs])
         stored = self.states.archive.names()
 
         def intact(folder: ListedFolder) -> ListedFolder:

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from blitzd.sandbox.traps import RefusedWriteError
+
 pytestmark = pytest.mark.parametrize("checkout", ["scans"], indirect=True)
 
 TREE = "for d in $(seq 40); do mkdir d$d; for f in $(seq 20); do echo $d $f > d$d/f$f; done; done"
@@ -25,7 +27,7 @@ def test_a_folders_files_are_kept_together_and_a_later_run_stores_only_what_chan
     before = checkout.files()
     edit = checkout.command("echo more >> d3/f3; echo more >> d7/f7")
 
-    assert sum(size for path, size in stored(checkout).items() if path not in first) < 5000
+    assert sum(size for path, size in stored(checkout).items() if path not in first) < sum(first.values()) / 4
     checkout.undo(edit)
     assert checkout.files() == before
 
@@ -92,3 +94,29 @@ def test_no_trim_takes_what_a_live_run_has_deleted(checkout):
     checkout.undo(edit, deletion)
 
     assert checkout.files() == before
+
+
+def test_another_runs_trim_takes_nothing_from_a_scan_under_way(checkout, monkeypatch):
+    checkout.user(TREE)
+    before, archive = checkout.files(), checkout.snapshots.archive
+    keep_bundle = archive.keep_bundle
+
+    def trimmed_meanwhile(contents):
+        archive.trim(0, set)
+        return keep_bundle(contents)
+
+    monkeypatch.setattr(archive, "keep_bundle", trimmed_meanwhile)
+    checkout.undo(checkout.command("rm -r d*"))
+
+    assert checkout.files() == before
+
+
+def test_a_refused_scan_keeps_nothing_from_the_next_trim(checkout):
+    checkout.configure(max_mib=6)
+    checkout.user("for name in a b; do head -c 5000000 /dev/urandom > $name; done")
+    for _ in range(3):
+        with pytest.raises(RefusedWriteError, match="would not fit"):
+            checkout.unrecorded("true")
+        checkout.recorder.trim()
+
+    assert sum(stored(checkout).values()) < 6 * 2**20
