@@ -94,7 +94,7 @@ class RunMethods(Methods):
         return (await self._call(self.api.runs.ResumeRun, request)).run
 
     async def wait(self, run: Run | str, *, timeout: Duration | None = None, no_input: bool = False) -> Run:
-        """The run once it has ended; or, with `no_input`, as soon as it or a task waits for a person.
+        """The run once it has ended; or, with `no_input`, once it, a task or an item waits for a person.
 
         After `timeout` it raises TimeoutError, and the run goes on.
         """

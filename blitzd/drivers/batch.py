@@ -1,6 +1,6 @@
 """A batch: starts a run for each item, and sums up once nothing more can happen without a person."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -42,6 +42,10 @@ class Batch:
                 await self._begin(run)
 
             async def until_news() -> None:
+                if await self._is_revising(items):
+                    # The news may be of the revising run, which the batch doesn't know.
+                    await changes.take()
+                    return
                 while {item.run for item in items}.isdisjoint(await changes.take()):
                     pass
 
@@ -52,6 +56,11 @@ class Batch:
                     return await self._ending(run)
                 run.activity.pause(Reason.TASKS)
                 await until_news()
+
+    async def _is_revising(self, items: Iterable[BatchItem]) -> bool:
+        find = self.batches.admission.store.queries.find_run
+        members = [await find(item.run) for item in items if item.state == ItemState.WORKING]
+        return any(member and member.landing.state == LandingState.REVISING for member in members)
 
     async def _begin(self, run: LiveRun) -> None:
         """After a resume, each item that is not done gets another go."""
@@ -93,6 +102,11 @@ class Batch:
             if member.landing.state == LandingState.STOPPED:
                 # Later work in its session may have taken its place in the queue.
                 member = await self.batches.admission.store.queries.run(member.session)
+            if member.landing.state == LandingState.REVISING:
+                member = deepcopy(member)
+                member.open_requests = (
+                    await self.batches.admission.store.queries.run(member.session)
+                ).open_requests
             now = with_progress(item, member)
             if now != item and member.state == State.DONE:
                 await self.batches.started.put(

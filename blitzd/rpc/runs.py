@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from blitz.errors import NotFoundError
@@ -78,8 +77,7 @@ class RunService(RunServiceServicer):
     async def WatchOverview(
         self, request: pb.WatchOverviewRequest, context: Context
     ) -> AsyncIterator[pb.WatchOverviewResponse]:
-        shown = partial(as_it_stands, queries=self.store.queries)
-        async with aclosing(watch_overview(self.store, shown, everything=request.all)) as responses:
+        async with aclosing(watch_overview(self.store, as_it_stands, everything=request.all)) as responses:
             async for response in responses:
                 yield response
 

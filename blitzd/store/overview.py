@@ -73,26 +73,38 @@ def _worktrees_of(run: Run) -> list[str]:
     return [run.worktree, *(attempt.checkout.path for attempt in run.attempts)]
 
 
+_AsItStands = Callable[[Run, Queries], Awaitable[Run]]
+
+
 @dataclass
 class _EndedBatches:
     """A batch's record stops at its end, but its items' runs may go on."""
 
-    as_it_stands: Callable[[Run], Awaitable[Run]]
-    _progress: list[tuple[str, str, str]] = field(default_factory=list)
+    as_it_stands: _AsItStands
+    queries: Queries
+    _progress: list[tuple[object, ...]] = field(default_factory=list)
     _batches: dict[str, Run] = field(default_factory=dict)
 
     async def among(self, runs: Mapping[str, Run]) -> dict[str, Run]:
-        """They are worked out again only when some run has moved on."""
-        if (progress := [(run.id, run.state, run.landing.state) for run in runs.values()]) != self._progress:
-            ended = [run for run in runs.values() if run.items and run.state in ENDED]
-            self._progress, self._batches = progress, {run.id: await self.as_it_stands(run) for run in ended}
+        """Worked out again only when some run has moved on. One that is unchanged stays the same object."""
+        progress = [_progress_of(run) for run in runs.values()]
+        if progress != self._progress:
+            earlier, self._progress, self._batches = self._batches, progress, {}
+            for run in (run for run in runs.values() if run.items and run.state in ENDED):
+                now = await self.as_it_stands(run, self.queries)
+                self._batches[run.id] = earlier[run.id] if earlier.get(run.id) == now else now
         return self._batches
 
 
+def _progress_of(run: Run) -> tuple[object, ...]:
+    return run.id, run.state, run.open_requests, run.landing.state, run.landing.detail
+
+
 async def watch_overview(
-    store: Store, as_it_stands: Callable[[Run], Awaitable[Run]], *, everything: bool
+    store: Store, as_it_stands: _AsItStands, *, everything: bool
 ) -> AsyncGenerator[WatchOverviewResponse]:
-    summaries, batches = _RunSummaries(store.database), _EndedBatches(as_it_stands)
+    summaries = _RunSummaries(store.database)
+    batches = _EndedBatches(as_it_stands, summaries)
     sent: dict[str, Run] = {}
     listed: Listing | None = None
     # Listening starts before the first read, so what that read misses wakes the next.

@@ -160,3 +160,12 @@ async def test_waiting_with_no_input_ends_when_an_item_asks(blitz, shop, model):
 
     assert (waited.code, "blitz inbox" in waited.err) == (4, True)
     await blitz.stop(started.json["id"])
+
+
+@pytest.mark.long
+async def test_waiting_with_no_input_ends_when_a_revision_asks(blitz, shop):
+    shop.revisions["echo"] = call("ask_user_question", question="Whose notes?")
+    started = await batch(blitz, "echo a > notes\necho b > notes", "--land", "--bg", "--json")
+
+    assert (await blitz.cli("wait", "--no-input", started.json["id"])).code == 4
+    await blitz.stop(started.json["id"])
