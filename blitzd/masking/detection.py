@@ -56,7 +56,8 @@ _SECRET_VALUE = re.compile(
 _SECRET_FILE = re.compile(
     r"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
-    | \.npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | nix\.conf | \.pypirc | \.netrc | \.pgpass
+    | \.npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | nix\.conf
+    | \.(conda|gem)rc | \.pypirc | \.netrc | \.pgpass
     | auth\.(json|toml) | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
     | (.*[._-])?(secrets?|credentials?)([._-].*)? | (?=.*\.json$).*(service[_-]?account|adminsdk).*
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
@@ -71,7 +72,7 @@ _SETTINGS_FILE = re.compile(
     ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|sh|fish)
     | .+\.tfstate(\.backup)? | (.*\.)?kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
     | \.(bashrc|bash_aliases|zshrc|zshenv|(z|bash_)?profile)(\.local)?
-    | pip\.conf | uv\.toml | \.(conda|gem|maven)rc | \.sbtopts
+    | pip\.conf | uv\.toml | \.mavenrc | \.sbtopts
     """,
     re.VERBOSE,
 )
@@ -114,7 +115,10 @@ _SETTING = re.compile(
 _XML_SETTING = re.compile(r'<([\w.-]+)>([^<\n]+)</|key="([\w.-]+)"\s+value="([^"\n]+)"')
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
 _PGPASS_PASSWORD = re.compile(r"^(?:[^:\n]*:){4}(.+)", re.MULTILINE)
-_BUNDLER_LOGIN = re.compile(r'^BUNDLE_(?!BUILD|GEM_|LOCAL|MIRROR)\w+__\w+: "(?:[^:"]*:)?(.+)"', re.MULTILINE)
+# A host's name has `__` for each dot. Its value is `user:password`, or a token.
+_BUNDLER_LOGIN = re.compile(
+    r'^BUNDLE_(?=\S*?__)\S++ "(?:[^\s:"]++:|(?=\w[^"]{11})(?=[^"\n]*\d))([^\s"/]++)"', re.MULTILINE
+)
 _YARN_LOGIN = re.compile(r'(_auth|_authToken|_password)"? "?([^\s"$=:][^\s"]*)')
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
@@ -131,7 +135,7 @@ _PUBLIC_NAME = re.compile(
     re.VERBOSE,
 )
 _NO_SECRET = re.compile(
-    r"(?i:true|false|yes|no|on|off|null|none|[01])|\W*|\$[A-Z_]+|\$[{(].*[})]|\{\s*[\"{].*|\[.*\]|<.*>"
+    r"(?i:true|false|yes|no|on|off|null|none|[01])|\W*|\$[A-Z_][A-Z\d_]*|\$[a-z]+(_[a-z]+)+|\$[{(].*[})]|\{\s*[\"{].*|\[.*\]|<.*>"
     r"|(~|\.{1,2})/.*|(/[a-z_.][\w.-]*){2,}|[\w./-]+\.(json|pem|key)|-----.*-----",
     re.DOTALL,
 )
@@ -306,12 +310,11 @@ def obvious_secrets(text: str) -> Iterator[Secret]:
     for setting in _SETTING.finditer(text):
         name, value = setting["name"], _value_of(setting)
         if "://" in value:
-            yield from _obvious_logins(name, value)
+            yield from (each for each in _logins(name, value) if _PASSWORD_LIKE.fullmatch(each.value))
         elif _PASSWORD_LIKE.fullmatch(value) and _is_secret_name(name):
             is_literal = setting["quoted"] or not re.fullmatch(r"[a-z_]+\d?([._][a-z_]+\d?)*[,;]?", value)
             if _RANDOM.search(value) or (is_literal and _PASSWORD_NAME.search(name)):
                 yield from secrets_in_setting(name, value)
-    yield from _obvious_logins("password", text)
     yield from _private_keys("private-key", text)
 
 
@@ -357,7 +360,8 @@ def _candidates(file_name: str, text: str) -> Iterator[Secret]:
         yield from secrets_in_setting(setting["name"], _value_of(setting))
     yield from _private_keys(file_name, text)
     yield from _logins("password", text)
-    yield from (Secret("password", value) for value in _BUNDLER_LOGIN.findall(text))
+    if file_name == "config":
+        yield from (Secret("password", value) for value in _BUNDLER_LOGIN.findall(text))
     if file_name == ".yarnrc":
         yield from starmap(Secret, _YARN_LOGIN.findall(text))
     if file_name == ".netrc":
@@ -370,6 +374,9 @@ def _candidates(file_name: str, text: str) -> Iterator[Secret]:
 def _value_of(setting: re.Match[str]) -> str:
     if (bare := setting["bare"]) is None:
         return setting["quoted"] or setting["block"] or ""
+    if setting["sign"] == ":" and bare.startswith("//"):
+        # A bare address, as in a list.
+        return ""
     if setting["opening"] is not None:
         return re.split(r"(?:^|\s)#(?:\s|$)|\s#", bare)[0].strip().strip("\"'")
     # Inside another value, a colon is more likely part of an address.
@@ -380,10 +387,6 @@ def _logins(name: str, text: str) -> Iterator[Secret]:
     for password, token in _URL_LOGIN.findall(text):
         if not _NO_SECRET.fullmatch(password or token):
             yield Secret(name, password or token)
-
-
-def _obvious_logins(name: str, text: str) -> Iterator[Secret]:
-    return (each for each in _logins(name, text) if _PASSWORD_LIKE.fullmatch(each.value))
 
 
 def _private_keys(name: str, text: str) -> Iterator[Secret]:

@@ -258,7 +258,9 @@ def build_path_policy(
         network=settings.network,
         enforced_denials=_covered_paths(rules, checkouts, added, caller.user_home),
         ports=sorted(set(settings.ports)),
-        private=find_private(checkouts, caller.user_home, caller.env) if sandboxed else PrivateFolders(),
+        private=find_private(checkouts, caller.user_home, caller.env, writable)
+        if sandboxed
+        else PrivateFolders(),
         added=added,
         frozen=[path for path in frozen if not path.is_relative_to(caller.workspace)],
     )

@@ -5,13 +5,14 @@ Everything here reads the disk. Call it in a thread.
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from blitzd.fs.paths import entries, has_any, path_of
+from blitzd.fs.paths import entries, has_any, kind, path_of
 
 _TOOLS = """
     git gitconfig gitignore gitattributes gitmessage githooks husky pre-commit prek lefthook editorconfig
@@ -30,7 +31,7 @@ _TOOLS = """
     zig zvm nim nimble choosenim luarocks dub cmake conan conan2 vcpkg ccache bazel bazelisk buck xmake clang
     emscripten platformio espressif arduino15 foundry svm wasmtime wasmer buf tfenv tflint
     aclocal autoconf automake libtool pkgconfig aquaproj-aqua version-fox tenv mavenrc sbtopts renviron
-    talisman ms-playwright-go hardhat-nodejs solc-select wdm duckdb
+    talisman ms-playwright-go solc-select wdm
     texlive texmf tinytex tectonic typst pandoc fonts fontconfig terminfo ripgrep ignore shellcheck
 """
 # As in .bazelrc, .gitignore_global, go-build, cmake-4.1 and .ruff.toml, but not .python-gitlab.cfg.
@@ -48,6 +49,7 @@ _TOOLS_OWN = re.compile(
 _SHARED = """
     .config, .cache, .local/share, .local/state, snap, Library/Application Support, Library/Preferences
 """
+_SETTINGS_FOLDERS = (".config", "config", "Application Support", "Preferences")
 _SHARED_VARIABLES = ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 
 _USUAL_PLACES = """
@@ -58,7 +60,8 @@ _USUAL_PLACES = """
 _SHELL_FILES = ".profile .bash_profile .bashrc .bash_aliases .zshenv .zprofile .zshrc"
 _BESIDE_LOGINS = """
     .local/share/jupyter/kernels .local/share/jupyter/nbconvert .docker/cli-plugins .terraform.d/plugin-cache
-    .terraform.d/plugins .pulumi/plugins .cache/firebase/emulators
+    .terraform.d/plugins .pulumi/plugins .cache/firebase/emulators .cache/hardhat-nodejs
+    .duckdb/extensions
     .agents .claude/bin .claude/commands .claude/hooks .claude/scripts .claude/skills .claude/plugins/cache
     .codex/skills
 """
@@ -89,12 +92,18 @@ class UserHome:
                 yield path
             elif path.parent == self.path and (path.name == ".local" or not path.name.startswith(".")):
                 continue
-            elif is_toolchains(path):
+            elif belongs_to_toolchain(path):
                 yield path
             elif has_any(path, _SIGNS_OF_PROGRAMS):
                 yield from (path / part for part in _PARTS_OF_INSTALLATION.split())
         for folder in _WITH_LINKED_SETTINGS:
             yield from filter(os.path.islink, entries(self.path / folder))
+
+    def installations(self) -> Iterator[Path]:
+        """The toolchains' folders, without their settings, which may hold a login."""
+        for path in self.toolchains():
+            if kind(path) == stat.S_IFDIR and not any(part in _SETTINGS_FOLDERS for part in path.parts[-2:]):
+                yield path
 
     def links(self) -> list[Path]:
         return list(filter(os.path.islink, self._entries()))
@@ -102,7 +111,7 @@ class UserHome:
     def stamp(self) -> tuple[int, ...]:
         """Changes when a program makes its folder."""
         times = []
-        for folder in (self.path, path_of(self.path, ".local"), *self.shared):
+        for folder in (self.path, path_of(self.path, ".local"), path_of(self.path, "go"), *self.shared):
             with suppress(OSError):
                 times.append(folder.stat().st_mtime_ns)
         return tuple(times)
@@ -111,6 +120,6 @@ class UserHome:
         return [each for folder in (self.path, *self.shared) for each in entries(folder)]
 
 
-def is_toolchains(path: Path) -> bool:
+def belongs_to_toolchain(path: Path) -> bool:
     """Whether a dotfile, or an entry of a shared folder, has the name of a toolchain's."""
     return path.name != ".git" and bool(_TOOLS_OWN.fullmatch(path.name))

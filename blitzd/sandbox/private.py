@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from blitzd.fs.paths import entries, inside, inside_any, kind, links_on_the_way, real, real_paths
-from blitzd.sandbox.home import UserHome, is_toolchains
+from blitzd.sandbox.home import UserHome, belongs_to_toolchain
 from blitzd.sandbox.toolchains import toolchain_paths
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
@@ -44,24 +44,33 @@ class PrivateFolders:
         return nearest in self.closed
 
     def as_of_now(self, user_home: Path, env: Mapping[str, str]) -> "PrivateFolders":
-        """With the toolchains installed in the home since. No sandboxed command can install one."""
+        """With the toolchains installed since. New settings stay closed, as their logins are not masked."""
         home = UserHome.of(user_home, env)
         return _with_toolchains(self, home, home.stamp()) if self.closed else self
 
 
 @lru_cache(32)
 def _with_toolchains(folders: PrivateFolders, home: UserHome, stamp: tuple[int, ...]) -> PrivateFolders:
-    for path in sorted(_to_open(home.toolchains(), folders.too_wide)):
+    for path in sorted(_to_open(home.installations(), folders.too_wide)):
         if folders.hides(path):
             folders = replace(folders, opened=(*folders.opened, path))
     return folders
 
 
-def find_private(checkouts: Sequence[Path], user_home: Path, env: Mapping[str, str]) -> PrivateFolders:
+def find_private(
+    checkouts: Sequence[Path], user_home: Path, env: Mapping[str, str], writable: Sequence[Path] = ()
+) -> PrivateFolders:
     """`checkouts` are the workspace and, if that is a worktree, the user's main checkout."""
     home = UserHome.of(user_home, env)
     folders = PrivateFolders(too_wide=_too_wide(checkouts, home))
-    needed = _to_open([*home.toolchains(), *toolchain_paths(checkouts, user_home, env)], folders.too_wide)
+    # A link that commands can write could be aimed anywhere.
+    planted = real_paths([*checkouts, *writable])
+    in_home = (
+        each
+        for each in home.toolchains()
+        if not (each.is_symlink() and inside_any(real(each.parent), planted))
+    )
+    needed = _to_open([*in_home, *toolchain_paths(checkouts, user_home, env)], folders.too_wide)
     # A link shows nothing by itself, and may lead to a path that the settings open.
     needed |= {link for path in (user_home, *home.links()) for link in links_on_the_way(path)}
     private = _elsewhere(checkouts, real(user_home))
@@ -82,7 +91,10 @@ def _too_wide(checkouts: Sequence[Path], user_home: UserHome) -> frozenset[Path]
     home = real(user_home.path)
     # Julia, for one, keeps the packages that are being worked on in its own dot-folder.
     above = (
-        up for each in checkouts for up in each.parents if not (up.name[:1] == "." and is_toolchains(up))
+        up
+        for each in checkouts
+        for up in each.parents
+        if not (up.name[:1] == "." and belongs_to_toolchain(up))
     )
     shared = real_paths([*user_home.shared, home / ".local"])
     return frozenset({home, *home.parents, *(home / name for name in _DOCUMENTS), *shared, *above})
@@ -95,8 +107,9 @@ def _to_open(wanted: Iterable[Path], too_wide: frozenset[Path]) -> set[Path]:
 
 def _in_home(home: Path, needed: set[Path]) -> list[Path]:
     """The home, the folders elsewhere that it links to, and the private parts of macOS's Library."""
-    linked = real_paths(filter(Path.is_symlink, entries(home)))
-    found = [path for path in linked if not (inside(path, home) or inside_any(path, needed))]
+    links = [each for each in entries(home) if each.is_symlink()]
+    # A dotfile may share a toolchain's file, as `.fdignore` does with git's.
+    found = [real(each) for each in links if not (each.name[0] == "." and inside_any(real(each), needed))]
     found += real_paths(home / "Library" / name for name in _DOCUMENTS_IN_LIBRARY)
     found += filter(Path.is_dir, entries(home / "Library/Preferences"))
     return [home, *(path for path in found if kind(path) and not (_is_system(path) or inside(home, path)))]

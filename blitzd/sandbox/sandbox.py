@@ -139,6 +139,7 @@ class SandboxedLaunch:
         self._read_only = read_only
         self._earlier_refusals = sandbox.session.proxy.refusals
         self._git_guard: GitGuard | None = None
+        self._private = sandbox.policy.private
 
     async def start(self, output: int, mark: str) -> Process:
         backend, sandbox_session = self._sandbox.backend, self._sandbox.session
@@ -162,7 +163,7 @@ class SandboxedLaunch:
         return status and self._sandbox.backend.exit_code(status)
 
     def explain(self, output: str, *, failed: bool) -> list[str]:
-        policy, proxy = self._sandbox.policy, self._sandbox.session.proxy
+        policy, proxy = replace(self._sandbox.policy, private=self._private), self._sandbox.session.proxy
         refused = proxy.last_refused if proxy.refusals > self._earlier_refusals else ""
         about_files = failed or refused or notes.shows_blocked_write(output)
         # A pipe can hide an install's failure. A read-only command that succeeded only printed such text.
@@ -222,11 +223,12 @@ class SandboxedLaunch:
         self._caches = [
             str(each) for each in package_folders(caches, variables) if not inside_any(each, opened)
         ]
+        self._private = policy.private.as_of_now(home, self._env)
         policy = replace(
             policy,
             writable=[*policy.writable, *git.writable, *caches],
             frozen=self._still_frozen(policy, git),
-            private=policy.private.as_of_now(home, self._env),
+            private=self._private,
         )
         variables |= {name: str(seen_as) for name in ("TMPDIR", *({"TMP", "TEMP"} & self._env.keys()))}
         if self._read_only:

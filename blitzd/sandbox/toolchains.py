@@ -99,8 +99,10 @@ def _is_env_file(path: Path) -> bool:
 def _installation(programs: Path) -> Iterator[Path]:
     """A folder of programs, and the enclosing folders that hold their libraries."""
     yield programs
-    # A repository of dotfiles often has a `bin`, and holds the settings of every tool.
-    if programs.name in _PROGRAM_FOLDERS and "dotfiles" not in programs.parent.name:
+    if "dotfiles" in programs.parent.name:
+        # The rest of such a repository is the settings of every tool.
+        yield from (programs.parent / name for name in ("lib", "libexec"))
+    elif programs.name in _PROGRAM_FOLDERS:
         yield programs.parent
     yield from (parent for parent in programs.parents if parent.name == "node_modules")
 

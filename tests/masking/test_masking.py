@@ -79,6 +79,8 @@ def test_each_line_of_a_private_key_is_masked_however_it_is_spelled(tmp_path, na
             f"password: postgres\nrevision: {TOKEN}\nkey: cache-v2-linux\nurl: db://a:postgres@db",
         ),
         ("settings.py", "password = form.password1\nSECRET_KEY = env('KEY_2')\nsecret = oauth2_secret"),
+        ("settings.py", "# As in postgres://user:password123@host"),
+        ("bunfig.toml", 'token = "$npm_token"'),
         ("test_settings.py", f"API_KEY = '{TOKEN}'"),
         ("credentials.py", "token = request.headers.get('x')\nTOKEN_VARIABLE = 'GITHUB_TOKEN'"),
         (".env", "TOKEN_TTL=3600\nUSE_AUTH=true\nAUTH_URL=https://auth.example.com/login\nAPI_KEY=${OTHER}"),
@@ -90,7 +92,8 @@ def test_what_is_no_secret_stays(tmp_path, name, text):
 
 
 def test_a_gem_servers_login_is_masked_and_bundlers_settings_are_not(tmp_path):
-    form = '---\nBUNDLE_GEMS__EXAMPLE__COM: "me:{}"\nBUNDLE_BUILD__PG: "--with-pg-dir=/opt/pg"\n'
+    form = '---\nBUNDLE_GEM__EXAMPLE__COM: "me:{}"\nBUNDLE_PATH__SYSTEM: "true"\n'
+    form += 'BUNDLE_BUILD__PG: "--with-pg-dir=/opt/pg"\n'
     text = form.format("7f3a91bc")
 
     assert secrets_of(tmp_path, ".bundle/config", text).for_model(text) == form.format("[masked:password]")

@@ -52,7 +52,8 @@ async def test_of_the_dotfiles_only_a_toolchains_can_be_read(box, setup):
     closed += [".local/state/acme/log", ".newlang/login", ".ruby_history", ".config/google-drive/x", ".env"]
     closed += ["snap/acme/login", "Library/Application Support/Acme/login", ".claude/settings.json"]
     closed += [".python-gitlab.cfg", ".node-red/flows_cred.json", ".git/objects/x", ".certs/key.pem"]
-    closed += ["Library/Preferences/acme/login", "dotfiles/acme/login"]
+    closed += ["Library/Preferences/acme/login", "dotfiles/acme/login", ".duckdb/stored_secrets/s3"]
+    closed += [".config/hardhat-nodejs/vars.json"]
     needed += [
         ".local/share/cmake-4.1/x",
         ".certs/proxy.pem",
@@ -109,6 +110,20 @@ async def test_a_toolchain_that_is_installed_during_a_run_can_be_read(box):
     await box.ok("true")
 
     box.write("../.cache/ms-playwright/chromium", "browser")
-    box.write("../.cache/acme/jwt", "login")
+    for name in (".cache/acme/jwt", ".npmrc", ".config/pypoetry/auth.toml", "other/plan"):
+        box.write(f"../{name}", "private")
+    box.outside("ln -s ~/other ~/.cache/zig")
 
-    assert await box.ok("cat ~/.cache/*/*") == "browser"
+    read = "cat ~/.cache/*/* ~/.npmrc ~/.config/*/* ~/other/* 2>/dev/null; true"
+    assert await box.ok(read) == "browser"
+
+
+def test_a_link_neither_opens_its_target_from_a_writable_folder_nor_leaves_documents_open(tmp_path):
+    for name in (".cache", "other", "Library/Sync/notes"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / ".cache/zig").symlink_to(tmp_path / "other")
+    (tmp_path / "notes").symlink_to(tmp_path / "Library/Sync/notes")
+
+    private = find_private([tmp_path / "shop"], tmp_path, {}, [tmp_path / ".cache"])
+
+    assert [private.hides(tmp_path / name) for name in ("other", "Library/Sync/notes")] == [True, True]
