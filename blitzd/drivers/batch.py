@@ -103,10 +103,8 @@ class Batch:
                 # Later work in its session may have taken its place in the queue.
                 member = await self.batches.admission.store.queries.run(member.session)
             if member.landing.state == LandingState.REVISING:
-                member = deepcopy(member)
-                member.open_requests = (
-                    await self.batches.admission.store.queries.run(member.session)
-                ).open_requests
+                reviser = await self.batches.admission.store.queries.run(member.session)
+                member.open_requests = reviser.open_requests
             now = with_progress(item, member)
             if now != item and member.state == State.DONE:
                 await self.batches.started.put(

@@ -19,7 +19,7 @@ from blitzd.fs.paths import inside, real
 from blitzd.library.discovery import links_to_other_data, markdown_files
 from blitzd.library.front_matter import UnreadableError, front_and_body, snake_case, yaml_entries
 from blitzd.library.imports import split_imports
-from blitzd.masking.detection import is_secret_file
+from blitzd.masking.files import is_secret_file
 from blitzd.masking.secrets import Secrets
 from blitzd.settings.claude_code import config_folder
 

@@ -1,21 +1,18 @@
-"""Which variables, files and values are secret, and the scrubbed environment of commands.
+"""Which variables and values are secret, and the scrubbed environment of commands.
 
 Values are found by pattern and not by each format's parser: they are needed as the file spells them, even in
 a line that is commented out. Call whatever reads files here in a thread.
 """
 
 import codecs
-import os
 import re
-import time
-from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import islice, starmap
+from itertools import starmap
 from pathlib import Path
 
 from blitzd.fs.files import open_regular
+from blitzd.masking.files import is_secret_file
 
 _UNATTENDED = {
     **dict.fromkeys(["PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER"], "cat"),
@@ -51,53 +48,6 @@ _SECRET_VALUE = re.compile(
     """,
     re.VERBOSE,
 )
-
-# These two take a name in lower case.
-_SECRET_FILE = re.compile(
-    r"""
-    \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
-    | \.npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | nix\.conf
-    | \.(conda|gem)rc | \.pypirc | \.netrc | \.pgpass
-    | auth\.(json|toml) | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
-    | (.*[._-])?(secrets?|credentials?)([._-].*)? | (?=.*\.json$).*(service[_-]?account|adminsdk).*
-    | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
-    """,
-    re.VERBOSE,
-)
-# Files that mostly hold other settings, so only obvious secrets count in them.
-_SETTINGS_FILE = re.compile(
-    r"""
-    (.*[._-])?
-    (local|override|private|(?<!\.)config|(app)?settings|application|database|compose|env|keys?|tokens?)
-    ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|sh|fish)
-    | .+\.tfstate(\.backup)? | (.*\.)?kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
-    | \.(bashrc|bash_aliases|zshrc|zshenv|(z|bash_)?profile)(\.local)?
-    | pip\.conf | uv\.toml | \.mavenrc | \.sbtopts
-    """,
-    re.VERBOSE,
-)
-_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?($|[._-])", re.IGNORECASE)
-_NOT_IN_USE = re.compile(rf"{_TEMPLATE.pattern}|(^|[._-])(test|spec)s?[._-]", re.IGNORECASE)
-_SECRET_PATHS = (".bundle/config", "/pnpm/rc")
-# One quick match rules out most of a large tree's names.
-_WORTH_A_LOOK = re.compile(
-    "|".join([_SECRET_FILE.pattern, _SETTINGS_FILE.pattern, *(Path(each).name for each in _SECRET_PATHS)]),
-    re.VERBOSE,
-)
-_SECRET_FOLDERS = {"secrets", ".secrets"}
-# Other people's code and made-up keys, in great numbers.
-_SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
-_MAX_FOLDERS = 20_000
-# A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
-# does not grow with the repository.
-_FOLDERS_PER_SCAN = 256
-# File times move in ticks, so a change just after a scan may leave the time as it was.
-_TICK_NS = 20_000_000
-_COARSEST_TICK_NS = 3 * 10**9
-# Some shared file systems never update a folder's times.
-_REMEMBERED_SECONDS = 300
-
-_Stamp = tuple[int, int, int]
 
 _MAX_BYTES = 256 * 1024
 # The value is only looked ahead at, so that settings inside it, as in a connection string, are found too.
@@ -168,106 +118,6 @@ def looks_secret(name: str, value: str) -> bool:
     return bool(
         (_SECRET_VARIABLE.search(name) and not _INNOCENT_NAME.fullmatch(name)) or _SECRET_VALUE.search(value)
     )
-
-
-def is_template(name: str) -> bool:
-    return bool(_TEMPLATE.search(name))
-
-
-def is_secret_file(path: str) -> bool:
-    folder, _, name = path.rpartition("/")
-    is_named = _SECRET_FILE.fullmatch(name.lower()) or folder.rpartition("/")[2] in _SECRET_FOLDERS
-    is_named = is_named or path.endswith(_SECRET_PATHS)
-    return bool(is_named) and not is_template(name)
-
-
-def may_hold_secrets(path: str) -> bool:
-    name = path.rpartition("/")[2]
-    return is_secret_file(path) or bool(
-        _SETTINGS_FILE.fullmatch(name.lower()) and not _NOT_IN_USE.search(name)
-    )
-
-
-class SecretFiles:
-    """Finds the files that may hold secrets, and notices when one is made or changed."""
-
-    def __init__(self) -> None:
-        self._files: dict[str, _Stamp | None] = {}
-        self._folders: dict[str, _Stamp | None] = {}
-        self._unlisted: deque[str] = deque()
-        self._shallow: list[str] = []
-        self._deep: deque[str] = deque()
-
-    def add_tree(self, root: Path) -> None:
-        self._unlisted.append(str(root))
-        self._files.setdefault(f"{root}/.git/config", None)
-
-    def add_folder(self, folder: Path) -> None:
-        """Watch only the files that are directly in `folder` now."""
-        self._list(str(folder))
-
-    def add_file(self, path: Path) -> None:
-        if may_hold_secrets(str(path)):
-            self._files.setdefault(str(path), None)
-
-    def changed(self) -> Iterator[Path]:
-        """The files that are new, or that have changed since the last call."""
-        due = [*self._shallow, *islice(self._deep, _FOLDERS_PER_SCAN)]
-        self._deep.rotate(-_FOLDERS_PER_SCAN)
-        for folder in due:
-            if _has_changed(folder, self._folders):
-                self._unlisted += self._list(folder)
-        while self._unlisted and len(self._folders) < _MAX_FOLDERS:
-            if (folder := self._unlisted.popleft()) not in self._folders:
-                (self._shallow if len(self._shallow) < _FOLDERS_PER_SCAN else self._deep).append(folder)
-                _has_changed(folder, self._folders)
-                self._unlisted += self._list(folder)
-        self._unlisted.clear()
-        return (Path(file) for file in self._files if _has_changed(file, self._files))
-
-    def _list(self, folder: str) -> list[str]:
-        """Note the folder's secret files, and return its subfolders."""
-        stamp = self._folders.get(folder)
-        is_settled = stamp and time.time_ns() - stamp[1] > _COARSEST_TICK_NS
-        period = int(time.monotonic() / _REMEMBERED_SECONDS)
-        try:
-            files, folders = _remembered_listing(folder, stamp, period) if is_settled else _listing(folder)
-        except OSError:
-            return []
-        for file in files:
-            self._files.setdefault(f"{folder}/{file}", None)
-        return [f"{folder}/{name}" for name in folders]
-
-
-def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names of the folder's secret files, and of its subfolders."""
-    files, folders = [], []
-    is_secret = folder.rpartition("/")[2] in _SECRET_FOLDERS
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.name]
-            elif (is_secret or _WORTH_A_LOOK.fullmatch(entry.name.lower())) and may_hold_secrets(entry.path):
-                files.append(entry.name)
-    # In order, so that a value has the same marker in each run.
-    return tuple(sorted(files)), tuple(sorted(folders))
-
-
-@lru_cache(_MAX_FOLDERS)
-def _remembered_listing(folder: str, stamp: _Stamp, period: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Spares each later run in a checkout from listing the folders that have not changed."""
-    return _listing(folder)
-
-
-def _has_changed(path: str, stamps: dict[str, _Stamp | None]) -> bool:
-    try:
-        found = os.stat(path)  # noqa: PTH116
-    except OSError:
-        stamps[path] = None
-        return False
-    stamp, before = (found.st_ino, found.st_ctime_ns, found.st_size), stamps.get(path)
-    stamps[path] = None if abs(time.time_ns() - found.st_ctime_ns) < _TICK_NS else stamp
-    return stamp != before
 
 
 @dataclass(frozen=True)

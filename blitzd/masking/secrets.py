@@ -10,14 +10,13 @@ from pathlib import Path
 from blitzd.core.errors import ToolError
 from blitzd.masking.detection import (
     Secret,
-    SecretFiles,
     looks_secret,
-    may_hold_secrets,
     obvious_secrets,
     secrets_in_file,
     secrets_in_setting,
     secrets_in_text,
 )
+from blitzd.masking.files import SecretFiles, may_hold_secrets
 
 MARKER = re.compile(r"\[masked:[\w.#-]+\]")
 

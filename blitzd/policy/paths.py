@@ -16,7 +16,7 @@ from blitzd.core.caller import Caller
 from blitzd.core.rules import Rule
 from blitzd.fs.globs import GlobPattern
 from blitzd.fs.paths import real, real_paths
-from blitzd.masking.detection import is_template
+from blitzd.masking.files import is_template
 from blitzd.policy.added_folders import repositories_in
 from blitzd.sandbox.policy import SandboxPolicy, credential_paths
 from blitzd.sandbox.private import PrivateFolders, find_private

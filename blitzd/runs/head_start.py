@@ -14,7 +14,7 @@ from blitz.words import Sender
 from blitzd.fs.files import digest, is_binary, open_regular
 from blitzd.fs.repository_map import draw_map, list_shallowest
 from blitzd.fs.walking import walk
-from blitzd.masking.detection import is_secret_file
+from blitzd.masking.files import is_secret_file
 from blitzd.runs.checkouts import OpenCheckout
 from blitzd.runs.lifecycle import LiveRun
 from blitzd.tools.read_file import ReadFile

@@ -17,7 +17,7 @@ from blitzd.fs.paths import inside, real
 from blitzd.hooks.answers import Answer, combined
 from blitzd.hooks.runner import require_no_halt
 from blitzd.library.names import short
-from blitzd.masking.detection import is_secret_file
+from blitzd.masking.files import is_secret_file
 from blitzd.runs.first_events import notices
 from blitzd.runs.lifecycle import LiveRun
 from blitzd.runs.messages import attach_mentions, attached, fit_media

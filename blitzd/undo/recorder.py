@@ -17,15 +17,7 @@ from blitzd.core.concurrency import KeyedLocks
 from blitzd.fs.git_folders import CONFIG_VARIABLES
 from blitzd.sandbox.traps import FileOp, RefusedWriteError
 from blitzd.settings.schema import Undo
-from blitzd.undo.archive import (
-    MAX_HASHED_BYTES,
-    Archive,
-    FileStates,
-    Signature,
-    UndoLog,
-    disk_bytes,
-    signature,
-)
+from blitzd.undo.archive import MAX_HASHED_BYTES, Archive, FileStates, Signature, disk_bytes, signature
 from blitzd.undo.changes import (
     Change,
     GitChange,
@@ -40,6 +32,7 @@ from blitzd.undo.changes import (
     is_built,
     is_cache,
 )
+from blitzd.undo.log import UndoLog
 from blitzd.undo.refs import ALL_REFS, Repository, differences, is_broken, joined, ref_changes
 from blitzd.undo.scanning import Scanner
 from blitzd.undo.tree import Tree
@@ -114,8 +107,7 @@ class Recorder:
 
     def end_run(self) -> None:
         with self._lock:
-            self.pinned.clear()
-            self.pinned_bytes, self._made, self._copies = 0, {}, {}
+            self.pinned, self.pinned_bytes, self._made, self._copies = set(), 0, {}, {}
             self._scanner.forget()
 
     def before(self, act: FileOp, path: str, target: str = "") -> None:

@@ -12,8 +12,9 @@ from blitzd.fs import paths
 from blitzd.fs.git_folders import CONFIG_VARIABLES
 from blitzd.fs.paths import find_program
 from blitzd.process.tree import marked
-from blitzd.undo.archive import FileStates, UndoLog
+from blitzd.undo.archive import FileStates
 from blitzd.undo.changes import GitChange, Roles, SnapshotError, joined_by_name
+from blitzd.undo.log import UndoLog
 
 STASH = "refs/stash"
 INDEX = "index:"

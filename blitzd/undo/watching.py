@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from blitzd.sandbox.traps import QUIET_MS, FileOp
-from blitzd.undo.archive import FileStates, UndoLog, signature
+from blitzd.undo.archive import FileStates, signature
 from blitzd.undo.changes import (
     NO_FOLDER,
     Role,
@@ -26,6 +26,7 @@ from blitzd.undo.changes import (
     is_cache,
     output_folder,
 )
+from blitzd.undo.log import UndoLog
 from blitzd.undo.refs import GitWatcher, Repository
 from blitzd.undo.tree import is_file
 
