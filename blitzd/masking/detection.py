@@ -85,7 +85,8 @@ _PUBLIC_NAME = re.compile(
     re.VERBOSE,
 )
 _NO_SECRET = re.compile(
-    r"(?i:true|false|yes|no|on|off|null|none|[01])|\W*|\$[A-Z_][A-Z\d_]*|\$[a-z]+(_[a-z]+)+|\$[{(].*[})]|\{\s*[\"{].*|\[.*\]|<.*>"
+    r"(?i:true|false|yes|no|on|off|null|none|[01])|\W*|\$[A-Z_]+|\$[A-Z][A-Z\d]*(_[A-Z]+)+|\$[a-z]+(_[a-z]+)+"
+    r"|\$[{(].*[})]|\{\s*[\"{].*|\[.*\]|<.*>"
     r"|(~|\.{1,2})/.*|(/[a-z_.][\w.-]*){2,}|[\w./-]+\.(json|pem|key)|-----.*-----",
     re.DOTALL,
 )

@@ -99,6 +99,13 @@ def test_a_gem_servers_login_is_masked_and_bundlers_settings_are_not(tmp_path):
     assert secrets_of(tmp_path, ".bundle/config", text).for_model(text) == form.format("[masked:password]")
 
 
+def test_a_password_that_starts_with_a_dollar_is_masked_and_a_variable_is_not(tmp_path):
+    form = "PASSWORD='{}'\nTOKEN=$S3_TOKEN\n"
+    text = form.format("$UPER5ECRET99")
+
+    assert secrets_of(tmp_path, ".env", text).for_model(text) == form.format("[masked:PASSWORD]")
+
+
 def test_an_ordinary_word_is_masked_only_as_the_password(tmp_path):
     secrets = secrets_of(tmp_path, ".env", "DB_PASSWORD=postgres")
     form = "import postgres\n{{'DB_PASSWORD': '{0}'}}\npostgres://postgres:{0}@db/postgres"
