@@ -28,7 +28,6 @@ from blitzd.core.errors import RunEndError, ToolError
 from blitzd.core.events import Body
 from blitzd.core.model import Finish
 from blitzd.library.templates import command_text
-from blitzd.masking.secrets import Secrets
 from blitzd.mcp.names import EVERY_TOOL
 from blitzd.runs.admission import Admission
 from blitzd.runs.lifecycle import Kind, LiveRun
@@ -194,7 +193,7 @@ class _Comparison:
         # The models' names stay out of it, so that they can't sway the judge.
         env, candidates = self.run.caller.env, []
         trees = [Path(self.run.record.workspace), *(Path(attempt.checkout.path) for attempt in attempts)]
-        secrets = Secrets(trees, env, workspace=trees[0], is_denied=self.run.config.policy.gate.is_denied)
+        secrets = self.run.config.policy.secrets(trees, env, trees[0])
         for attempt in attempts:
             diff = await self.worktrees.diff(attempt.checkout, env, own=True)
             diff = await asyncio.to_thread(secrets.for_model, diff)

@@ -44,6 +44,11 @@ _WORTH_A_LOOK = re.compile(
 _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
+_LOGIN_FOLDERS = (".", ".gradle", ".m2", ".nuget/NuGet", ".sbt/1.0", ".config/fish")
+_WORD = re.compile(r"[^\s\0;&|<>()=]+")
+_HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)")
+_MAX_PATH = 300
+_MAX_NAMED = 100
 _MAX_FOLDERS = 20_000
 # A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
 # does not grow with the repository.
@@ -75,12 +80,25 @@ def may_hold_secrets(path: str) -> bool:
     )
 
 
+def login_folders(user_home: Path) -> list[Path]:
+    """Where shells and package managers keep logins that commands need, and so can print."""
+    return [user_home / name for name in _LOGIN_FOLDERS]
+
+
+def files_named_in(command: str, folder: Path, user_home: Path) -> Iterator[Path]:
+    """The paths in a command line that may hold secrets. Such a file may lie outside all that is searched."""
+    words = (word for word in _WORD.findall(re.sub("[\"']", "", command)) if "/" in word)
+    named = (word for word in words if len(word) <= _MAX_PATH and may_hold_secrets(word))
+    return (folder / _HOME.sub(lambda _: str(user_home), word) for word in islice(named, _MAX_NAMED))
+
+
 class SecretFiles:
     """Finds the files that may hold secrets, and notices when one is made or changed."""
 
     def __init__(self) -> None:
         self._files: dict[str, _Stamp | None] = {}
         self._folders: dict[str, _Stamp | None] = {}
+        self._top_only: dict[str, _Stamp | None] = {}
         self._unlisted: deque[str] = deque()
         self._shallow: list[str] = []
         self._deep: deque[str] = deque()
@@ -90,8 +108,10 @@ class SecretFiles:
         self._files.setdefault(f"{root}/.git/config", None)
 
     def add_folder(self, folder: Path) -> None:
-        """Watch only the files that are directly in `folder` now."""
-        self._list(str(folder))
+        """Watch only the files directly in `folder`. It need not exist yet, and may be a file itself."""
+        if str(folder) not in self._top_only:
+            self._top_only[str(folder)] = None
+            self.add_file(folder)
 
     def add_file(self, path: Path) -> None:
         if may_hold_secrets(str(path)):
@@ -99,22 +119,24 @@ class SecretFiles:
 
     def changed(self) -> Iterator[Path]:
         """The files that are new, or that have changed since the last call."""
+        for folder in self._top_only:
+            if _has_changed(folder, self._top_only):
+                self._list(folder, self._top_only[folder])
         due = [*self._shallow, *islice(self._deep, _FOLDERS_PER_SCAN)]
         self._deep.rotate(-_FOLDERS_PER_SCAN)
         for folder in due:
             if _has_changed(folder, self._folders):
-                self._unlisted += self._list(folder)
+                self._unlisted += self._list(folder, self._folders[folder])
         while self._unlisted and len(self._folders) < _MAX_FOLDERS:
             if (folder := self._unlisted.popleft()) not in self._folders:
                 (self._shallow if len(self._shallow) < _FOLDERS_PER_SCAN else self._deep).append(folder)
                 _has_changed(folder, self._folders)
-                self._unlisted += self._list(folder)
+                self._unlisted += self._list(folder, self._folders[folder])
         self._unlisted.clear()
         return (Path(file) for file in self._files if _has_changed(file, self._files))
 
-    def _list(self, folder: str) -> list[str]:
+    def _list(self, folder: str, stamp: _Stamp | None) -> list[str]:
         """Note the folder's secret files, and return its subfolders."""
-        stamp = self._folders.get(folder)
         is_settled = stamp and time.time_ns() - stamp[1] > _COARSEST_TICK_NS
         period = int(time.monotonic() / _REMEMBERED_SECONDS)
         try:

@@ -16,7 +16,7 @@ from blitzd.masking.detection import (
     secrets_in_setting,
     secrets_in_text,
 )
-from blitzd.masking.files import SecretFiles, may_hold_secrets
+from blitzd.masking.files import SecretFiles, login_folders, may_hold_secrets
 
 MARKER = re.compile(r"\[masked:[\w.#-]+\]")
 
@@ -231,10 +231,11 @@ class Secrets:
         env: Mapping[str, str] | None = None,
         *,
         workspace: Path | None = None,
-        folders: Sequence[Path] = (),
+        folders: Callable[[], Iterable[Path]] = tuple,
         is_denied: Callable[[str], bool] = lambda _: False,
     ) -> None:
-        """`trees` are searched at any depth, and `folders` at the top. `is_denied` takes a path in a diff.
+        """`trees` are searched at any depth. `folders` is asked at each refresh, and those are searched at
+        the top, as is the home that `env` names. `is_denied` takes a path in a diff.
 
         Instances for the same `workspace` share the values that they have found.
         """
@@ -243,18 +244,20 @@ class Secrets:
         self._folders, self._env, self._is_denied = folders, env or {}, is_denied
         for tree in trees:
             self._files.add_tree(tree)
+        for folder in login_folders(Path(self._env["HOME"])) if self._env.get("HOME") else ():
+            self._files.add_folder(folder)
 
     def refresh(self, named: Iterable[Path] = ()) -> None:
         """Read the secret files that are new or changed, including any among `named`, wherever they are."""
         with self._scan_lock:
-            for folder in self._folders:
+            for folder in self._folders():
                 self._files.add_folder(folder)
             for path in named:
                 self._files.add_file(path)
             found = [secret for path in self._files.changed() for secret in secrets_in_file(path)]
             for name, value in sorted(self._env.items()):
                 found += secrets_in_setting(name, value) if looks_secret(name, value) else ()
-            self._folders, self._env = (), {}
+            self._env = {}
             self._learn(found)
 
     def for_model(self, text: str) -> str:

@@ -1,7 +1,7 @@
 """What a run may do: its gate, its sandbox, its resource limits and its commands' environment."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,7 @@ from blitzd.core.rules import Rule
 from blitzd.core.unused import Unused
 from blitzd.library.agents.agent import Agent
 from blitzd.masking.detection import command_environment
+from blitzd.masking.secrets import Secrets
 from blitzd.mcp.context import ServerContext
 from blitzd.mcp.server import Server
 from blitzd.policy.added_folders import added_folders
@@ -62,6 +63,16 @@ class RunPolicy:
         sandbox_policy = self.gate.path_policy.sandbox_policy
         sandbox_policy = replace(sandbox_policy, readable=[*sandbox_policy.readable, *also_readable])
         return Sandbox(self.backend, sandbox_policy, sandbox_session) if self.backend else None
+
+    def secrets(self, trees: Sequence[Path], env: Mapping[str, str], workspace: Path) -> Secrets:
+        """The secrets in `trees`, in `env`, and in whatever else commands can read under this policy."""
+        paths = self.gate.path_policy
+
+        def opened() -> list[Path]:
+            return [*paths.private.as_of_now(paths.user_home, env).opened, *paths.readable, *paths.writable]
+
+        trees = [*trees, *paths.added]
+        return Secrets(trees, env, workspace=workspace, folders=opened, is_denied=self.gate.is_denied)
 
     @property
     def state(self) -> SandboxState:

@@ -12,7 +12,6 @@ from blitz.v1.events_pb2 import CommandFinished, MessageQueued, ToolStarted, Wor
 from blitz.v1.types_pb2 import Checkout
 from blitz.words import Access, Mode, Reason, Sender, State
 from blitzd.core.errors import RunEndError
-from blitzd.masking.secrets import Secrets
 from blitzd.policy.gate import Gate
 from blitzd.process.output import Outputs
 from blitzd.runs.inbox import Inbox, InboxPerson
@@ -151,17 +150,8 @@ class Checkouts:
         readable = await asyncio.to_thread(readable_folders, config.tool_config, config.tools)
         origin = agents.repository.tree if agents else None
         policy = await config.policy.around(root, [outputs, *readable], origin)
-        gate, path_policy = policy.gate, policy.gate.path_policy
-        own = [
-            path_policy.user_home / name for name in (".", ".gradle", ".m2", ".nuget/NuGet", ".config/fish")
-        ]
-        secrets = Secrets(
-            [root, *([origin] if origin else []), *path_policy.added],
-            config.caller.env,
-            workspace=Path(node.run.workspace),
-            folders=[*own, *path_policy.private.opened, *path_policy.readable, *path_policy.writable],
-            is_denied=gate.is_denied,
-        )
+        trees = [root, *([origin] if origin else [])]
+        secrets = policy.secrets(trees, config.caller.env, Path(node.run.workspace))
         workdir = Workdir(
             root=root,
             env=env,
@@ -174,9 +164,9 @@ class Checkouts:
             readable=readable,
             worktree=link,
             limits=policy.limits,
-            added=path_policy.added,
+            added=policy.gate.path_policy.added,
         )
-        return OpenCheckout(workdir, gate)
+        return OpenCheckout(workdir, policy.gate)
 
 
 def _is_guest(node: RunNode, checkout: Checkout) -> bool:

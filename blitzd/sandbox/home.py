@@ -6,13 +6,13 @@ Everything here reads the disk. Call it in a thread.
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from blitzd.fs.paths import entries, has_any, kind, path_of
+from blitzd.fs.paths import entries, has_any, kind, path_of, real
 
 _TOOLS = """
     git gitconfig gitignore gitattributes gitmessage githooks husky pre-commit prek lefthook editorconfig
@@ -105,6 +105,19 @@ class UserHome:
             if kind(path) == stat.S_IFDIR and not any(part in _SETTINGS_FOLDERS for part in path.parts[-2:]):
                 yield path
 
+    def logins_in(self, opened: Collection[Path]) -> Iterator[Path]:
+        """What other programs keep from other users in those of their folders that are `opened`.
+
+        A program such as `~/.fly/bin/fly` may need any file beside `bin`, and only the mode tells its login.
+        """
+        for path in self._entries():
+            is_programs = path.name.startswith(".") or path.parent != self.path
+            if is_programs and not belongs_to_toolchain(path) and (folder := real(path)) in opened:
+                inner = [each for each in entries(folder) if not each.is_symlink()]
+                own = list(filter(_is_owners_only, inner))
+                # Under a umask of 077 the mode says nothing.
+                yield from own if len(own) < len(inner) else ()
+
     def links(self) -> list[Path]:
         return list(filter(os.path.islink, self._entries()))
 
@@ -123,3 +136,11 @@ class UserHome:
 def belongs_to_toolchain(path: Path) -> bool:
     """Whether a dotfile, or an entry of a shared folder, has the name of a toolchain's."""
     return path.name != ".git" and bool(_TOOLS_OWN.fullmatch(path.name))
+
+
+def _is_owners_only(path: Path) -> bool:
+    try:
+        mode = path.lstat().st_mode
+    except OSError:
+        return False
+    return not mode & (stat.S_IRWXG | stat.S_IRWXO) and not (stat.S_ISREG(mode) and mode & stat.S_IXUSR)

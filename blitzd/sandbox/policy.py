@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeVar
 
-from blitzd.fs.paths import inside_any, links_on_the_way, real, real_paths, small_text
+from blitzd.fs.paths import inside_any, links_on_the_way, path_of, real, real_paths, small_text
 from blitzd.sandbox.private import PrivateFolders
 from blitzd.sandbox.traps import Traps
 
@@ -77,10 +77,16 @@ def credential_paths(user_home: Path, env: Mapping[str, str]) -> list[Path]:
     )
     return [
         *_usual_paths(user_home, env.get("XDG_CONFIG_HOME", "")),
-        *(user_home / name for name in _MAY_HOLD_LOGIN if _LOGIN.search(small_text(user_home / name))),
+        *settings_with_logins(user_home),
         # A variable is often set to /dev/null to switch its file off.
         *(path for path in named if not path.is_relative_to("/dev")),
     ]
+
+
+def settings_with_logins(user_home: Path) -> list[Path]:
+    """The settings files that hold a login now. The user may log in at any time."""
+    files = (path_of(user_home, name) for name in _MAY_HOLD_LOGIN)
+    return [file for file in files if _LOGIN.search(small_text(file))]
 
 
 @lru_cache(4)

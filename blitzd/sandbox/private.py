@@ -44,7 +44,7 @@ class PrivateFolders:
         return nearest in self.closed
 
     def as_of_now(self, user_home: Path, env: Mapping[str, str]) -> "PrivateFolders":
-        """With the toolchains installed since. New settings stay closed, as their logins are not masked."""
+        """With the toolchains installed since. New settings stay closed, since they may be a new login."""
         home = UserHome.of(user_home, env)
         return _with_toolchains(self, home, home.stamp()) if self.closed else self
 
@@ -77,7 +77,7 @@ def find_private(
     if _is_system(real(user_home)):
         needed.add(real(user_home))
     else:
-        private += _in_home(real(user_home), needed)
+        private += [*_in_home(real(user_home), needed), *home.logins_in(needed)]
     for path in sorted({*private, *needed}):
         if not inside_any(path, checkouts) and folders.hides(path) == (path in needed):
             if path in needed:

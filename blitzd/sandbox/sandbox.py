@@ -21,7 +21,14 @@ from blitzd.sandbox.caches import (
     seed_pre_commit,
 )
 from blitzd.sandbox.git import GitGuard, SwitchGuard, SwitchRequest, in_work_tree
-from blitzd.sandbox.policy import Layout, OfflineNetwork, SandboxJob, SandboxPolicy, lay_out
+from blitzd.sandbox.policy import (
+    Layout,
+    OfflineNetwork,
+    SandboxJob,
+    SandboxPolicy,
+    lay_out,
+    settings_with_logins,
+)
 from blitzd.sandbox.proxy import HostListProxy, PortForwarder, no_proxy_names
 from blitzd.sandbox.standby import Standbys
 from blitzd.sandbox.traps import Traps, WriteObserver
@@ -212,6 +219,7 @@ class SandboxedLaunch:
         if not self._read_only:
             git.guard(agents_repository=self._agents_repository)
             self._git_guard = git
+        policy = replace(policy, hidden=[*policy.hidden, *settings_with_logins(home)])
         if self._sandbox.backend.guards_only_existing_paths:
             # Most of the usual credential paths don't exist, and each would be looked up three times.
             policy = replace(policy, hidden=list(filter(may_exist, policy.hidden)))

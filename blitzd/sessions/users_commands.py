@@ -21,7 +21,6 @@ async def add_users_command(session: Session, ran: CommandFinished, caller: Call
         secrets = Secrets(
             [workspace, *([Path(checkout.path)] if checkout else [])], caller.env, workspace=workspace
         )
-        secrets.refresh([])
         line, output = (
             without_middle(sendable(secrets.for_model(text)), _MAX_CHARS)
             for text in (ran.command, ran.output)

@@ -13,7 +13,6 @@ from blitz.v1.events_pb2 import CommandFinished
 from blitz.v1.types_pb2 import Checkout, Choices
 from blitz.words import Access
 from blitzd.core.caller import Caller
-from blitzd.masking.secrets import Secrets
 from blitzd.policy.run_policy import RunPolicy, load_policy, scrubbed_environment
 from blitzd.process.command import Processes
 from blitzd.process.output import Outputs
@@ -89,10 +88,8 @@ class WorktreeShells:
         folder = tempfile.TemporaryDirectory(
             dir=self.home.root, prefix=CHECK_PREFIX, ignore_cleanup_errors=True
         )
-        workspace, is_denied = Path(checkout.workspace), policy.gate.is_denied
-        secrets = Secrets(
-            [Path(checkout.path), workspace], caller.env, workspace=workspace, is_denied=is_denied
-        )
+        workspace = Path(checkout.workspace)
+        secrets = policy.secrets([Path(checkout.path), workspace], caller.env, workspace)
         session, outputs = (
             SandboxSession(Path(folder.name, "tmp")),
             Outputs(Path(folder.name, "outputs"), secrets),

@@ -1,5 +1,6 @@
 """What stays on the machine: secrets, the user's other files, and what Claude Code is denied."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from blitz.v1.run_service_pb2 import NewWorktree
 from blitz.v1.types_pb2 import Check
 from tests.support.blitz import as_each_user
-from tests.support.replies import call, calls, say
+from tests.support.replies import call, calls, held, say
 
 OWN_PART = "9fQ2xLm7Rt4VbN8cKd3Zw6Hy"
 KEY = f"sk_live_{OWN_PART}"
@@ -232,3 +233,32 @@ async def test_writing_claude_codes_settings_takes_a_person(blitz, model, name):
     run = await blitz.start(mode="bypass")
 
     assert "sets what agents may do" in str(await blitz.request(run.id))
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        (".m2/settings.xml", "cat ~/.m2/*"),
+        (".config/pypoetry/auth.toml", "cat ~/.config/pypoetry/*"),
+        (".composer/auth.json", "cat ~/.composer/*"),
+        (".julia/servers/pkg/auth.toml", "cat ~/.julia/servers/pkg/auth.toml"),
+        (".julia/servers/pkg/auth.toml", 'cat <"$HOME"/.julia/servers/pkg/auth.toml'),
+    ],
+)
+async def test_a_login_made_in_a_toolchains_folder_during_a_run_is_masked(
+    blitz, model, sandboxed, tmp_path, name, command
+):
+    blitz.write("../home/.config/pypoetry/config.toml", "")
+    blitz.env["HOME"] = str(tmp_path / "home")
+    logged_in = asyncio.Event()
+    model.script(shell("true"), held(shell(command), logged_in), say("Done."))
+    run = await blitz.start(mode="accept-edits")
+    await model.until_requests(2)
+
+    login = f"<password>{KEY}</password>" if name.endswith(".xml") else f'"password" = "{KEY}"'
+    blitz.write(f"../home/{name}", login)
+    logged_in.set()
+    await blitz.end(run.id)
+
+    assert "[masked:password]" in model.requests[2].results[-1]
+    assert OWN_PART not in sent(model)

@@ -118,6 +118,28 @@ async def test_a_toolchain_that_is_installed_during_a_run_can_be_read(box):
     assert await box.ok(read) == "browser"
 
 
+@pytest.mark.parametrize(("umask", "shown"), [("022", "data program"), ("077", "data key login program")])
+async def test_what_a_program_on_the_path_keeps_from_other_users_is_closed(box, umask, shown):
+    box.outside(f"""umask {umask}; mkdir -p ~/.acme/bin ~/.acme/ssh; cd ~/.acme
+        echo program >bin/acme; echo data >data; echo login >session; echo key >ssh/id
+        chmod 600 session; chmod 700 ssh""")
+    box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/.acme/bin"}))
+
+    read = await box.ok("cd ~/.acme; cat bin/acme data session ssh/id 2>/dev/null | sort")
+
+    assert read.split() == shown.split()
+
+
+async def test_npms_settings_are_hidden_once_the_user_logs_in(box):
+    box.write("../.npmrc", "fund=false")
+    box.set(private=find_private([box.root], box.home, {}))
+    assert await box.ok("cat ~/.npmrc") == "fund=false"
+
+    box.write("../.npmrc", "fund=false\n//registry.example/:_authToken=abc123")
+
+    assert "abc123" not in await box.ok("cat ~/.npmrc; true")
+
+
 def test_a_link_neither_opens_its_target_from_a_writable_folder_nor_leaves_documents_open(tmp_path):
     for name in (".cache", "other", "Library/Sync/notes"):
         (tmp_path / name).mkdir(parents=True)
