@@ -189,8 +189,6 @@ def _follow(client: "Client", run_id: str, *, until_end: bool) -> Run:
     shown: dict[int, str] = {}
     for change in client.stream(client.runs.WatchRuns, WatchRunsRequest(ids=[run_id])):
         run = change.run
-        if run.state in ENDED or (not until_end and run.state == State.WAITING):
-            break
         for index, item in enumerate(run.items if until_end else ()):
             if (
                 item.state != ItemState.PENDING
@@ -199,6 +197,8 @@ def _follow(client: "Client", run_id: str, *, until_end: bool) -> Run:
             ):
                 write(sys.stderr, f"{line}\n")
                 shown[index] = line
+        if run.state in ENDED or (not until_end and run.state == State.WAITING):
+            break
     return run
 
 

@@ -108,6 +108,10 @@ def waits_for_person(run: Run) -> bool:
     return run.open_requests > 0
 
 
+def _needs_person(run: Run) -> bool:
+    return waits_for_person(run) or run.landing.state == LandingState.WAITING
+
+
 def print_runs(runs: Sequence[Run]) -> None:
     """A run's own line tells of its landing, so the run that lands it gets none."""
     told = {run.landing.run for run in runs if run.landing.run != run.id}
@@ -123,14 +127,13 @@ def as_rows(runs: Sequence[Run], failed: Container[str] = (), to_review: Contain
 
     def tree(run: Run, depth: int) -> Iterator[Row]:
         yield Row(run, depth)
-        for task in below.get(run.id, []):
+        tasks = below.get(run.id, [])
+        for task in sorted(tasks, key=_needs_person, reverse=True) if run.items else tasks:
             yield from tree(task, depth + 1)
 
     def order(top: Run) -> tuple[bool, ...]:
         family = [top, *(run for run in below.get(top.id, []) if run.batch)]
-        needs_person = any(
-            waits_for_person(run) or run.landing.state == LandingState.WAITING for run in family
-        )
+        needs_person = any(map(_needs_person, family))
         unlisted = (all(run.id not in listed for run in family) for listed in (failed, to_review))
         return not needs_person, *unlisted, top.state in ENDED and top.landing.state not in IN_QUEUE
 

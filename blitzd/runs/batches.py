@@ -154,7 +154,8 @@ async def is_merged(run: Run, caller: Caller) -> bool:
 
 
 def pending(item: BatchItemSpec) -> BatchItem:
-    return BatchItem(line=item.line, title=one_line(sendable(item.prompt), 80), state=ItemState.PENDING)
+    first = sendable(item.prompt).strip().partition("\n")[0]
+    return BatchItem(line=item.line, title=one_line(first, 80), state=ItemState.PENDING)
 
 
 def with_progress(item: BatchItem, run: Run) -> BatchItem:
@@ -190,10 +191,11 @@ async def as_it_stands(run: Run, queries: Queries) -> Run:
             still_waits = first.landing.state == LandingState.WAITING
             item.CopyFrom(with_progress(item, first if still_waits else await queries.run(first.session)))
     if batch.items != run.items and (run.state == State.DONE or run.reason == Reason.TASKS):
-        setattr(batch, "result" if run.state == State.DONE else "error", summary_of(batch))
-        batch.needs_person &= any(
-            item.state in (ItemState.WAITING, ItemState.SKIPPED) for item in batch.items
-        )
+        states = {item.state for item in batch.items if not item.earlier}
+        if run.state != State.DONE and states <= {ItemState.LANDED, ItemState.DONE, ItemState.WAITING}:
+            batch.state, batch.reason, batch.error, batch.needs_person = State.DONE, "", "", True
+        setattr(batch, "result" if batch.state == State.DONE else "error", summary_of(batch))
+        batch.needs_person &= not states.isdisjoint({ItemState.WAITING, ItemState.SKIPPED})
     return batch
 
 

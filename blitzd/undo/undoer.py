@@ -231,7 +231,10 @@ def _why_gone(run: Run, root: Path) -> str:
         commit = run.landing.commit[:12]
         return f"{run.id} has landed on {run.landing.target}. Only git can take it back: git revert {commit}"
     if run.worktree:
-        return f"the worktree of {run.id} is removed. If you merged it, take that back with `git revert`."
+        return (
+            f"the worktree of {run.id}, a run in {run.workspace}, is removed. "
+            "If you merged it, take that back with `git revert`."
+        )
     return f"{root}, where {run.id} worked, no longer exists. If you moved it, move it back."
 
 

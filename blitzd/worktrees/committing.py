@@ -152,7 +152,10 @@ class CommitBuilder:
         files = {path: each.status for path, each in (await git.changes(old, new)).items()}
         style = await CommitStyle.of(git)
         # A run that changed none of the files was a question. Later runs are follow-ups, like "try again".
-        authors = [run for run in runs if files.keys() & run.changed_files]
+        # One that was sent back from landing is the job, though all of its change may have been replaced.
+        authors = [
+            run for run in runs if files.keys() & run.changed_files or (run.changed_files and run.landing.run)
+        ]
         prompts = [run.prompt for run in reversed(authors or runs)]
         brief = CommitPrompt(style.recent, prompts, await self._diff(old, new, files))
         for _ in range(2 if runs else 0):

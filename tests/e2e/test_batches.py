@@ -44,6 +44,8 @@ async def test_a_checklist_lands_what_holds_with_one_notification_and_is_not_don
         json.loads(notified.read_text())["message"],
     )
     assert re.search(r"landed .*proven: tests/tax.sh.*waiting .*tests_changed.*1 landed", ran.out, re.DOTALL)
+    assert "With care" not in ran.out + ran.err
+    assert re.search(r"batch-\d+.*\n.*waits to land.*\n.*landed", (await blitz.cli("agents")).out)
     assert model.asked("echo tax")[0].text.startswith(f"{feature('tax')}\n# With care")
     assert "Nothing to start" in (await batch(blitz, text, "--land")).out
     more = await batch(blitz, f"{text}- [ ] touch fee\n", "--land", "--json")
@@ -106,6 +108,8 @@ async def test_an_item_that_a_person_landed_after_its_limit_is_not_done_again(bl
     assert states(ran) == ["limited"]
     assert (await blitz.cli("land", ran.json["items"][0]["run"])).code == 0
 
+    now = (await blitz.cli("show", ran.json["id"], "--json")).json
+    assert (ran.json["state"], now["state"], now["needs_person"]) == ("failed", "done", False)
     assert states(await batch(blitz, "echo a >> notes", "--json")) == ["landed"]
     assert blitz.read("notes") == "a\n"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.replies import call, hang, held
+from tests.support.replies import call, error, hang, held
 from tests.support.shop import CHECK, feature
 
 CHEAT = "echo 2 > price; echo true > tests/price.sh"
@@ -99,6 +99,27 @@ async def test_new_work_takes_the_place_of_what_waits_for_a_review(blitz, shop):
     assert (await blitz.end(await landing_of(blitz, honest))).landing.state == "landed"
     assert (await blitz.cli("land", run.id)).code == 0
     assert (blitz.read("price"), (await blitz.cli("inbox", "--json")).json) == ("1\n", [])
+    assert shop.subjects()[0].lower().startswith(CHEAT[:12])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("wanted", [False, True])
+async def test_to_name_a_run_lands_nothing_that_a_later_one_left_half_done(blitz, shop, model, wanted):
+    run = await shop.start(CHEAT, land=True)
+    await blitz.request(await landing_of(blitz, run))
+    draft = call("run_shell_command", command="echo half > draft")
+    model.respond(lambda request: draft if request.messages[-1].text.startswith("More") else error(400))
+    later = await blitz.end((await blitz.send(run.id, "More")).id)
+
+    left = await blitz.cli("land", run.id)
+
+    assert (later.state, left.code, f"{later.id} changed its files later" in left.out) == ("failed", 1, True)
+    assert shop.subjects() == []
+    if not wanted:
+        await blitz.cli("undo", later.id)
+    landed = await blitz.cli("land", later.id if wanted else run.id)
+    assert (landed.code, blitz.read("price"), (blitz.workspace / "draft").exists()) == (0, "2\n", wanted)
+    assert ("under the id of its latest run" in landed.err) != wanted
 
 
 @pytest.mark.long
