@@ -39,7 +39,8 @@ def land(names: Sequence[str], everything: bool, background: bool, caller: Calle
         for left in started.left:
             out(f"{safe(left.name)} {paint('is left', 'yellow')}: {safe(left.reason)}")
     landings = {change.name: change.landing for change in started.queued}
-    if names and (unnamed := [safe(name) for name in landings if name not in names]):
+    unnamed = [safe(name) for name in landings if name not in names]
+    if unnamed and any(name.startswith("run-") for name in names):
         hint(f"A worktree lands under the id of its latest run: {', '.join(unnamed)}.")
     if landings and not background:
         hint(f"Landing {count(len(landings), 'change')}.")

@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from blitz.text import one_line, sendable
 from blitz.v1.events_pb2 import CallDecided, ToolStarted
@@ -20,7 +19,6 @@ from blitzd.hooks.answers import Answer
 from blitzd.hooks.calls import CallHooks
 from blitzd.hooks.runner import Hooks
 from blitzd.hooks.views import views_of, with_input
-from blitzd.masking.files import files_named_in
 from blitzd.masking.secrets import refuse_markers
 from blitzd.policy.gate import Gate, Judgement
 from blitzd.policy.redirects import RedirectGate
@@ -127,7 +125,7 @@ class Approver:
             if any(isinstance(effect, Execute | UseServer) for effect in effects):
                 refuse_markers(repr(tool))
             # Look for secrets before the call too, since it may print a file and then remove it.
-            self.workdir.secrets.refresh(_named_files(effects, root, gate.path_policy.user_home))
+            self.workdir.secrets.refresh(each.path for each in effects if isinstance(each, Read | Write))
             judgement = gate.judge(tool.name, effects, mode)
             files = [
                 self.workdir.relative(path)
@@ -162,11 +160,3 @@ def _after_hook(judgement: Judgement, answer: Answer, mode: Mode) -> Judgement:
     if verdict is Verdict.ASK and mode is Mode.DONT_ASK:
         verdict, reason = Verdict.DENY, f"{reason}, and dont-ask mode never asks"
     return judgement.after_hook(verdict, reason, is_users=answer.is_users)
-
-
-def _named_files(effects: Iterable[Effect], root: Path, user_home: Path) -> Iterator[Path]:
-    for effect in effects:
-        if isinstance(effect, Read | Write):
-            yield effect.path
-        elif isinstance(effect, Execute):
-            yield from files_named_in(effect.command, root, user_home)

@@ -182,10 +182,16 @@ class _Landing:
 
     async def _finished_worktree(self) -> WorktreeRow:
         entry = await self.reviser.idle_worktree()
-        author = await self.reviser.author()
-        if author and author.state != State.DONE and not self.run.spec.landing.reviewed_tree:
-            raise ConflictError(f"{author.id} is {author.state}. To go on: blitz resume {author.id}")
-        return entry
+        author, asked = await self.reviser.author(), self.run.spec.landing
+        if not author or author.state == State.DONE or asked.reviewed_tree:
+            return entry
+        if asked.run not in ("", author.id) and not self.landing.revisions:
+            # A follow-up did not finish. That matters only if it has left changes behind.
+            if reason := await self.driver.lander.worktrees.finder.reason_against(asked.run):
+                raise ConflictError(reason)
+            if author.undone or not author.changed_files:
+                return entry
+        raise ConflictError(f"{author.id} is {author.state}. To go on: blitz resume {author.id}")
 
     async def _submit(self, queue: LandingQueue, change: Change) -> Landed | Failed | Stale:
         tries = 0

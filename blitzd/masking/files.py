@@ -45,10 +45,8 @@ _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
 _LOGIN_FOLDERS = (".", ".gradle", ".m2", ".nuget/NuGet", ".sbt/1.0", ".config/fish")
-_WORD = re.compile(r"[^\s\0;&|<>()=]+")
-_HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)")
+_WORD = re.compile(r"[^\s;&|<>()=]+")
 _MAX_PATH = 300
-_MAX_NAMED = 100
 _MAX_FOLDERS = 20_000
 # A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
 # does not grow with the repository.
@@ -85,11 +83,12 @@ def login_folders(user_home: Path) -> list[Path]:
     return [user_home / name for name in _LOGIN_FOLDERS]
 
 
-def files_named_in(command: str, folder: Path, user_home: Path) -> Iterator[Path]:
-    """The paths in a command line that may hold secrets. Such a file may lie outside all that is searched."""
-    words = (word for word in _WORD.findall(re.sub("[\"']", "", command)) if "/" in word)
-    named = (word for word in words if len(word) <= _MAX_PATH and may_hold_secrets(word))
-    return (folder / _HOME.sub(lambda _: str(user_home), word) for word in islice(named, _MAX_NAMED))
+def names_login_file(command: str, user_home: str) -> bool:
+    """Whether a command line goes into a dot-folder of the home, and names a file that may hold secrets."""
+    line = re.sub("[\"']", "", command)
+    if not re.search(rf"(~|\$HOME|\$\{{HOME\}}|{re.escape(user_home)})/(\.\w|Library/)", line):
+        return False
+    return any(len(word) <= _MAX_PATH and may_hold_secrets(word) for word in _WORD.findall(line))
 
 
 class SecretFiles:

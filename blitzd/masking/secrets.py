@@ -4,7 +4,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from pathlib import Path
 
 from blitzd.core.errors import ToolError
@@ -16,7 +16,7 @@ from blitzd.masking.detection import (
     secrets_in_setting,
     secrets_in_text,
 )
-from blitzd.masking.files import SecretFiles, login_folders, may_hold_secrets
+from blitzd.masking.files import SecretFiles, login_folders, may_hold_secrets, names_login_file
 
 MARKER = re.compile(r"\[masked:[\w.#-]+\]")
 
@@ -242,9 +242,10 @@ class Secrets:
         self._files, self._scan_lock = SecretFiles(), threading.Lock()
         self._mask, self._lock = _mask_of(workspace) if workspace else (Mask(), threading.Lock())
         self._folders, self._env, self._is_denied = folders, env or {}, is_denied
+        self._trees, self._home = trees, self._env.get("HOME", "")
         for tree in trees:
             self._files.add_tree(tree)
-        for folder in login_folders(Path(self._env["HOME"])) if self._env.get("HOME") else ():
+        for folder in login_folders(Path(self._home)) if self._home else ():
             self._files.add_folder(folder)
 
     def refresh(self, named: Iterable[Path] = ()) -> None:
@@ -272,6 +273,9 @@ class Secrets:
         is_denied = lru_cache(_REMEMBERED_PATHS)(self._is_denied)
         diffs, grep = DeniedDiffFilter(is_denied, command), GrepOutput(command)
         shows_secrets = any(map(may_hold_secrets, shown_files(command)))
+        # A login may lie deeper in a toolchain's folder than is searched. A worktree is in a dot-folder too.
+        outside = reduce(lambda line, tree: line.replace(str(tree), ""), self._trees, command)
+        shows_login = self._home and names_login_file(outside, self._home)
 
         def feed(text: str) -> str:
             text = grep.without_denied(diffs.feed(text), is_denied)
@@ -281,6 +285,7 @@ class Secrets:
             if shows_secrets:
                 # The command may print other things too, such as code.
                 old.append((".env", "\n".join(_VARIABLE.findall(text))))
+            if shows_secrets or shows_login:
                 self._learn(list(obvious_secrets(text)))
             self._learn([each for path, lines in old for each in secrets_in_text(path, lines)])
             return self.masked(text)

@@ -140,6 +140,10 @@ class WorktreeService(WorktreeServiceServicer):
         entry = await self._finder.named(request.name, caller)
         checkout, resolves = entry.checkout, isinstance(request, pb.StartMergeRequest) and request.resolve
         _check_message(request)
+        if not (request.force or request.seen.tree) and (
+            why := await self._finder.reason_against(request.name)
+        ):
+            raise ConflictError(why)
         # The merge looks again in its turn. This refusal comes before the change leaves any landing queue.
         if request.HasField("seen"):
             async with self._finder.idle(entry, caller) as found:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from itertools import takewhile
 from pathlib import Path
 
 from blitz.errors import BlitzError, ConflictError, NotFoundError
@@ -14,7 +13,7 @@ from blitz.v1.landing_service_pb2 import LeftChange, QueuedChange, StartLandings
 from blitz.v1.run_spec_pb2 import LandingSpec, RunSpec
 from blitz.v1.types_pb2 import Landing, Proof, Run
 from blitz.v1.worktree_service_pb2 import Seen
-from blitz.words import ENDED, UNDER_WAY, LandingState, Reason, State
+from blitz.words import UNDER_WAY, LandingState, Reason, State
 from blitzd.core.caller import Caller
 from blitzd.core.concurrency import KeyedLocks
 from blitzd.runs.admission import Admission, Submission
@@ -53,12 +52,12 @@ class Landings:
         self, names: Sequence[str], caller: Caller, seen: Mapping[str, Seen], *, background: bool
     ) -> StartLandingsResponse:
         """Raises if a name is unknown, and then queues nothing."""
-        entries, landed, left, named = {}, [], [], {}
+        entries, landed, left, named = {}, [], {}, {}
         for name in dict.fromkeys(names):
             try:
                 entry, saw = await self.worktrees.finder.named(name, caller), seen.get(name, Seen())
-                if not saw.tree and (reason := await self._unfinished_work_since(name)):
-                    left.append(LeftChange(name=name, reason=reason))
+                if not saw.tree and (reason := await self.worktrees.finder.reason_against(name)):
+                    left[entry.checkout.path] = LeftChange(name=name, reason=sendable(reason))
                 else:
                     entries[entry.checkout.path], named[entry.checkout.path] = entry, saw
             except NotFoundError:
@@ -71,7 +70,7 @@ class Landings:
                 landed[-1].landing.detail = f"nothing is new since {run.id} landed"
         response = await self._start_each(list(entries.values()), caller, named, background=background)
         response.queued.extend(landed)
-        response.left.extend(left)
+        response.left.extend(change for path, change in left.items() if path not in entries)
         return response
 
     async def start_all(self, caller: Caller, *, background: bool) -> StartLandingsResponse:
@@ -99,22 +98,6 @@ class Landings:
         run = await queries.find_run(entry.run)
         parent = await queries.find_run(run.parent) if run else None
         return parent if parent and parent.best_of and parent.worktree == entry.checkout.path else run
-
-    async def _unfinished_work_since(self, name: str) -> str:
-        """A worktree lands whole, and to name one run is no approval of what a later one left half done."""
-        queries = self.admission.store.queries
-        if not (named := await queries.find_run(name)):
-            return ""
-        runs = [run async for run in queries.runs(everything=True, session=named.session)]
-        for run in takewhile(lambda run: run.id != named.id, runs):
-            if run.worktree == named.worktree and run.changed_files and not (run.undone or run.parent):
-                if run.state == State.DONE or run.state not in ENDED:
-                    break
-                return (
-                    f"{run.id} changed its files later, and is {run.state}. To land that work too: "
-                    f"blitz land {run.id}   To take it back first: blitz undo {run.id}"
-                )
-        return ""
 
     async def _stop(self, run: str, why: str = "") -> None:
         ending = RunEnded(state=State.STOPPED, reason=Reason.USER, error=why or None)

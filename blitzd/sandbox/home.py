@@ -6,7 +6,7 @@ Everything here reads the disk. Call it in a thread.
 import os
 import re
 import stat
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,18 +105,11 @@ class UserHome:
             if kind(path) == stat.S_IFDIR and not any(part in _SETTINGS_FOLDERS for part in path.parts[-2:]):
                 yield path
 
-    def logins_in(self, opened: Collection[Path]) -> Iterator[Path]:
-        """What other programs keep from other users in those of their folders that are `opened`.
-
-        A program such as `~/.fly/bin/fly` may need any file beside `bin`, and only the mode tells its login.
-        """
+    def other_programs(self) -> Iterator[Path]:
+        """The real dot-folders, and entries of shared folders, that are of no known toolchain."""
         for path in self._entries():
-            is_programs = path.name.startswith(".") or path.parent != self.path
-            if is_programs and not belongs_to_toolchain(path) and (folder := real(path)) in opened:
-                inner = [each for each in entries(folder) if not each.is_symlink()]
-                own = list(filter(_is_owners_only, inner))
-                # Under a umask of 077 the mode says nothing.
-                yield from own if len(own) < len(inner) else ()
+            if (path.name.startswith(".") or path.parent != self.path) and not belongs_to_toolchain(path):
+                yield real(path)
 
     def links(self) -> list[Path]:
         return list(filter(os.path.islink, self._entries()))
@@ -138,9 +131,17 @@ def belongs_to_toolchain(path: Path) -> bool:
     return path.name != ".git" and bool(_TOOLS_OWN.fullmatch(path.name))
 
 
-def _is_owners_only(path: Path) -> bool:
-    try:
-        mode = path.lstat().st_mode
-    except OSError:
-        return False
-    return not mode & (stat.S_IRWXG | stat.S_IRWXO) and not (stat.S_ISREG(mode) and mode & stat.S_IXUSR)
+def likely_logins(folder: Path) -> list[Path]:
+    """The entries of a program's folder that only their owner may read, less any programs.
+
+    A program such as `~/.fly/bin/fly` may need any file beside `bin`, so the mode is all there is to go by.
+    """
+    modes = {}
+    for path in entries(folder):
+        with suppress(OSError):
+            modes[path] = path.lstat().st_mode
+    own = [path for path, mode in modes.items() if not mode & (stat.S_IRWXG | stat.S_IRWXO)]
+    if len(own) == sum(not stat.S_ISLNK(mode) for mode in modes.values()):
+        # Under a umask of 077 every entry is like that.
+        return []
+    return [path for path in own if not (stat.S_ISREG(modes[path]) and modes[path] & stat.S_IXUSR)]

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from blitzd.fs.paths import entries, inside, inside_any, kind, links_on_the_way, real, real_paths
-from blitzd.sandbox.home import UserHome, belongs_to_toolchain
+from blitzd.sandbox.home import UserHome, belongs_to_toolchain, likely_logins
 from blitzd.sandbox.toolchains import toolchain_paths
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
@@ -38,15 +38,24 @@ class PrivateFolders:
     """Toolchains inside the closed folders, and the links that lead to them."""
     too_wide: frozenset[Path] = field(default=frozenset(), repr=False)
     """The folders that all projects or all logins are in. A variable or a link may name one."""
+    programs: tuple[Path, ...] = ()
+    """The open folders of programs that Blitz does not know. They may keep a login there."""
+    needed: frozenset[Path] = field(default=frozenset(), repr=False)
+    """What builds need in those folders, even if it looks like a login."""
 
     def hides(self, path: Path) -> bool:
         nearest = next((up for up in (path, *path.parents) if up in self.closed or up in self.opened), None)
         return nearest in self.closed
 
     def as_of_now(self, user_home: Path, env: Mapping[str, str]) -> "PrivateFolders":
-        """With the toolchains installed since. New settings stay closed, since they may be a new login."""
+        """With the toolchains installed since, but not their settings, and without likely logins."""
+        if not self.closed:
+            return self
         home = UserHome.of(user_home, env)
-        return _with_toolchains(self, home, home.stamp()) if self.closed else self
+        now = _with_toolchains(self, home, home.stamp())
+        found = (path for folder in self.programs for path in likely_logins(folder))
+        logins = [path for path in found if not any(inside(each, path) for each in self.needed)]
+        return replace(now, closed=(*now.closed, *logins))
 
 
 @lru_cache(32)
@@ -77,14 +86,19 @@ def find_private(
     if _is_system(real(user_home)):
         needed.add(real(user_home))
     else:
-        private += [*_in_home(real(user_home), needed), *home.logins_in(needed)]
+        private += _in_home(real(user_home), needed)
     for path in sorted({*private, *needed}):
         if not inside_any(path, checkouts) and folders.hides(path) == (path in needed):
             if path in needed:
                 folders = replace(folders, opened=(*folders.opened, path))
             else:
                 folders = replace(folders, closed=(*folders.closed, path))
-    return folders
+    programs = tuple(
+        path for path in home.other_programs() if path in needed and not inside_any(path, checkouts)
+    )
+    return replace(
+        folders, programs=programs, needed=frozenset(path for path in needed if inside_any(path, programs))
+    )
 
 
 def _too_wide(checkouts: Sequence[Path], user_home: UserHome) -> frozenset[Path]:

@@ -153,9 +153,8 @@ class CommitBuilder:
         style = await CommitStyle.of(git)
         # A run that changed none of the files was a question. Later runs are follow-ups, like "try again".
         # One that was sent back from landing is the job, though all of its change may have been replaced.
-        authors = [
-            run for run in runs if files.keys() & run.changed_files or (run.changed_files and run.landing.run)
-        ]
+        jobs = [run for run in runs if run.changed_files and run.landing.run and not run.undone]
+        authors = [run for run in runs if files.keys() & run.changed_files or run in jobs]
         prompts = [run.prompt for run in reversed(authors or runs)]
         brief = CommitPrompt(style.recent, prompts, await self._diff(old, new, files))
         for _ in range(2 if runs else 0):

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
 from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitz.v1 import worktree_service_pb2 as pb
+from blitz.words import ENDED, State
 from blitzd.core.caller import Caller
 from blitzd.core.concurrency import KeyedLocks
 from blitzd.process.git import Git
@@ -78,6 +80,24 @@ class WorktreeFinder:
                 f"`blitz worktrees restore {name}`."
             )
         raise NotFoundError(f"no worktree {one_line(name, 150)}. See `blitz worktrees list`.")
+
+    async def reason_against(self, name: str) -> str:
+        """Why the worktree of the run `name` is not to be taken as that run's work. Empty if it may be.
+
+        A worktree is taken whole, and to name one run is no approval of what a later one left half done.
+        """
+        if not (named := await self.queries.find_run(name)):
+            return ""
+        runs = [run async for run in self.queries.runs(everything=True, session=named.session)]
+        for run in takewhile(lambda run: run.id != named.id, runs):
+            if run.worktree == named.worktree and run.changed_files and not (run.undone or run.parent):
+                if run.state == State.DONE or run.state not in ENDED:
+                    break
+                return (
+                    f"{run.id} later changed this worktree, and did not finish ({run.state}). To take its "
+                    f"work too, name {run.id}. To drop it: blitz undo {run.id}"
+                )
+        return ""
 
     @asynccontextmanager
     async def idle(self, entry: WorktreeRow, caller: Caller) -> AsyncIterator[FoundWorktree]:

@@ -103,23 +103,41 @@ async def test_new_work_takes_the_place_of_what_waits_for_a_review(blitz, shop):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("wanted", [False, True])
-async def test_to_name_a_run_lands_nothing_that_a_later_one_left_half_done(blitz, shop, model, wanted):
+@pytest.mark.parametrize("then", ["name both", "undo and land", "undo and approve"])
+async def test_to_name_a_run_lands_nothing_that_a_later_one_left_half_done(blitz, shop, model, then):
     run = await shop.start(CHEAT, land=True)
-    await blitz.request(await landing_of(blitz, run))
+    request = await blitz.request(await landing_of(blitz, run))
     draft = call("run_shell_command", command="echo half > draft")
-    model.respond(lambda request: draft if request.messages[-1].text.startswith("More") else error(400))
+    model.respond(lambda asked: draft if asked.messages[-1].text.startswith("More") else error(400))
     later = await blitz.end((await blitz.send(run.id, "More")).id)
 
-    left = await blitz.cli("land", run.id)
-
-    assert (later.state, left.code, f"{later.id} changed its files later" in left.out) == ("failed", 1, True)
+    for command in (["land"], ["worktrees", "merge"]):
+        left = await blitz.cli(*command, run.id)
+        assert (left.code, f"{later.id} later changed this worktree" in left.out + left.err) == (1, True)
     assert shop.subjects() == []
-    if not wanted:
+
+    if then == "name both":
+        assert (await blitz.cli("land", run.id, later.id)).code == 0
+    else:
         await blitz.cli("undo", later.id)
-    landed = await blitz.cli("land", later.id if wanted else run.id)
-    assert (landed.code, blitz.read("price"), (blitz.workspace / "draft").exists()) == (0, "2\n", wanted)
-    assert ("under the id of its latest run" in landed.err) != wanted
+    if then == "undo and land":
+        assert f"under the id of its latest run: {later.id}" in (await blitz.cli("land", run.id)).err
+    if then == "undo and approve":
+        await blitz.answer(request.id)
+        await blitz.end(request.run)
+    assert (blitz.read("price"), (blitz.workspace / "draft").exists()) == ("2\n", then == "name both")
+
+
+@pytest.mark.long
+async def test_a_job_that_was_undone_gives_no_commit_its_subject(blitz, shop):
+    shop.revisions[CHEAT] = feature("fee")
+    run = await shop.start(CHEAT, land=True)
+    await blitz.request(await landing_of(blitz, run))
+    await blitz.cli("undo", run.id)
+
+    await blitz.end(await landing_of(blitz, await blitz.send(run.id, "Add a fee instead")))
+
+    assert shop.subjects() == ["Add a fee instead"]
 
 
 @pytest.mark.long

@@ -241,8 +241,8 @@ async def test_writing_claude_codes_settings_takes_a_person(blitz, model, name):
         (".m2/settings.xml", "cat ~/.m2/*"),
         (".config/pypoetry/auth.toml", "cat ~/.config/pypoetry/*"),
         (".composer/auth.json", "cat ~/.composer/*"),
-        (".julia/servers/pkg/auth.toml", "cat ~/.julia/servers/pkg/auth.toml"),
-        (".julia/servers/pkg/auth.toml", 'cat <"$HOME"/.julia/servers/pkg/auth.toml'),
+        (".julia/servers/pkg/auth.toml", "cat ~/.julia/servers/*/auth.toml"),
+        (".julia/servers/pkg/auth.toml", 'cd "$HOME"/.julia/servers/pkg && cat auth.toml'),
     ],
 )
 async def test_a_login_made_in_a_toolchains_folder_during_a_run_is_masked(

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from blitzd.core.errors import ToolError
@@ -144,3 +146,17 @@ def test_a_file_that_only_quotes_a_marker_can_be_edited():
 )
 def test_a_key_that_only_git_still_has_is_masked(command, form):
     assert Secrets().stream_filter(command)(form.format(TOKEN)) == form.format("[masked:KEY]")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cat tests/fixtures/credentials.json",
+        "cat /home/me/.blitz/shop/tests/fixtures/credentials.json",
+        "~/.local/bin/pytest tests/test_login.py",
+    ],
+)
+def test_a_made_up_key_that_a_command_prints_from_the_project_is_not_masked(command):
+    secrets = Secrets([Path("/home/me/.blitz/shop")], {"HOME": "/home/me"})
+
+    assert secrets.stream_filter(command)(f"token = '{TOKEN}'") == f"token = '{TOKEN}'"

@@ -121,9 +121,10 @@ async def test_a_toolchain_that_is_installed_during_a_run_can_be_read(box):
 @pytest.mark.parametrize(("umask", "shown"), [("022", "data program"), ("077", "data key login program")])
 async def test_what_a_program_on_the_path_keeps_from_other_users_is_closed(box, umask, shown):
     box.outside(f"""umask {umask}; mkdir -p ~/.acme/bin ~/.acme/ssh; cd ~/.acme
-        echo program >bin/acme; echo data >data; echo login >session; echo key >ssh/id
-        chmod 600 session; chmod 700 ssh""")
+        echo program >bin/acme; echo data >data; echo key >ssh/id; touch install; chmod 700 ssh install""")
     box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/.acme/bin"}))
+    await box.ok("true")
+    box.outside("cd ~/.acme; echo login >session; chmod 600 session")
 
     read = await box.ok("cd ~/.acme; cat bin/acme data session ssh/id 2>/dev/null | sort")
 
