@@ -46,7 +46,7 @@ _SECRET_FOLDERS = {"secrets", ".secrets"}
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
 _LOGIN_FOLDERS = (".", ".gradle", ".m2", ".nuget/NuGet", ".sbt/1.0", ".config/fish")
 _WORD = re.compile(r"[^\s;&|<>()=]+")
-_MAX_PATH = 300
+_MAX_WORD = 300
 _MAX_FOLDERS = 20_000
 # A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
 # does not grow with the repository.
@@ -88,7 +88,7 @@ def names_login_file(command: str, user_home: str) -> bool:
     line = re.sub("[\"']", "", command)
     if not re.search(rf"(~|\$HOME|\$\{{HOME\}}|{re.escape(user_home)})/(\.\w|Library/)", line):
         return False
-    return any(len(word) <= _MAX_PATH and may_hold_secrets(word) for word in _WORD.findall(line))
+    return any(len(word) <= _MAX_WORD and may_hold_secrets(word) for word in _WORD.findall(line))
 
 
 class SecretFiles:
