@@ -45,8 +45,6 @@ _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
 _LOGIN_FOLDERS = (".", ".gradle", ".m2", ".nuget/NuGet", ".sbt/1.0", ".config/fish")
-_WORD = re.compile(r"[^\s;&|<>()=]+")
-_MAX_WORD = 300
 _MAX_FOLDERS = 20_000
 # A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
 # does not grow with the repository.
@@ -83,14 +81,6 @@ def login_folders(user_home: Path) -> list[Path]:
     return [user_home / name for name in _LOGIN_FOLDERS]
 
 
-def names_login_file(command: str, user_home: str) -> bool:
-    """Whether a command line goes into a dot-folder of the home, and names a file that may hold secrets."""
-    line = re.sub("[\"']", "", command)
-    if not re.search(rf"(~|\$HOME|\$\{{HOME\}}|{re.escape(user_home)})/(\.\w|Library/)", line):
-        return False
-    return any(len(word) <= _MAX_WORD and may_hold_secrets(word) for word in _WORD.findall(line))
-
-
 class SecretFiles:
     """Finds the files that may hold secrets, and notices when one is made or changed."""
 
@@ -115,6 +105,9 @@ class SecretFiles:
     def add_file(self, path: Path) -> None:
         if may_hold_secrets(str(path)):
             self._files.setdefault(str(path), None)
+
+    def watches_top_of(self, folder: str) -> bool:
+        return folder in self._top_only
 
     def changed(self) -> Iterator[Path]:
         """The files that are new, or that have changed since the last call."""

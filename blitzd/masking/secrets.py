@@ -4,10 +4,11 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache
 from pathlib import Path
 
 from blitzd.core.errors import ToolError
+from blitzd.fs.paths import inside_any
 from blitzd.masking.detection import (
     Secret,
     looks_secret,
@@ -16,7 +17,8 @@ from blitzd.masking.detection import (
     secrets_in_setting,
     secrets_in_text,
 )
-from blitzd.masking.files import SecretFiles, login_folders, may_hold_secrets, names_login_file
+from blitzd.masking.files import SecretFiles, login_folders, may_hold_secrets
+from blitzd.masking.logins import PrintedLogins
 
 MARKER = re.compile(r"\[masked:[\w.#-]+\]")
 
@@ -273,9 +275,7 @@ class Secrets:
         is_denied = lru_cache(_REMEMBERED_PATHS)(self._is_denied)
         diffs, grep = DeniedDiffFilter(is_denied, command), GrepOutput(command)
         shows_secrets = any(map(may_hold_secrets, shown_files(command)))
-        # A login may lie deeper in a toolchain's folder than is searched. A worktree is in a dot-folder too.
-        outside = reduce(lambda line, tree: line.replace(str(tree), ""), self._trees, command)
-        shows_login = self._home and names_login_file(outside, self._home)
+        logins = PrintedLogins(command, self._home, self._is_searched)
 
         def feed(text: str) -> str:
             text = grep.without_denied(diffs.feed(text), is_denied)
@@ -285,8 +285,8 @@ class Secrets:
             if shows_secrets:
                 # The command may print other things too, such as code.
                 old.append((".env", "\n".join(_VARIABLE.findall(text))))
-            if shows_secrets or shows_login:
                 self._learn(list(obvious_secrets(text)))
+            self._learn(list(logins.found_in(text)))
             self._learn([each for path, lines in old for each in secrets_in_text(path, lines)])
             return self.masked(text)
 
@@ -321,6 +321,9 @@ class Secrets:
             return values.get(marker, marker)
 
         return MARKER.sub(value_of, edited.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def _is_searched(self, path: str) -> bool:
+        return inside_any(Path(path), self._trees) or self._files.watches_top_of(path.rpartition("/")[0])
 
     def _learn(self, found: Sequence[Secret]) -> None:
         with self._lock:

@@ -139,9 +139,10 @@ def likely_logins(folder: Path) -> list[Path]:
     modes = {}
     for path in entries(folder):
         with suppress(OSError):
-            modes[path] = path.lstat().st_mode
+            if not stat.S_ISLNK(mode := path.lstat().st_mode):
+                modes[path] = mode
     own = [path for path, mode in modes.items() if not mode & (stat.S_IRWXG | stat.S_IRWXO)]
-    if len(own) == sum(not stat.S_ISLNK(mode) for mode in modes.values()):
+    if len(own) == len(modes):
         # Under a umask of 077 every entry is like that.
         return []
     return [path for path in own if not (stat.S_ISREG(modes[path]) and modes[path] & stat.S_IXUSR)]

@@ -153,10 +153,37 @@ def test_a_key_that_only_git_still_has_is_masked(command, form):
     [
         "cat tests/fixtures/credentials.json",
         "cat /home/me/.blitz/shop/tests/fixtures/credentials.json",
-        "~/.local/bin/pytest tests/test_login.py",
+        "~/.local/bin/pytest tests/test_credentials.py",
+        "source ~/.bashrc && cat tests/test_credentials.py",
+        ". ~/.config/acme/env.sh; cat src/config.js",
+        "mvn -s ~/.m2/settings.xml test",
+        "grep -rn secret ~/.cargo/registry/src src",
+        "cat ~/.cargo/registry/src/index/jwt-1.0/tests/secrets.toml",
+        "cd ~/.julia/servers && ls; cd /srv/shop && cat secrets.toml",
     ],
 )
 def test_a_made_up_key_that_a_command_prints_from_the_project_is_not_masked(command):
     secrets = Secrets([Path("/home/me/.blitz/shop")], {"HOME": "/home/me"})
 
     assert secrets.stream_filter(command)(f"token = '{TOKEN}'") == f"token = '{TOKEN}'"
+
+
+@pytest.mark.parametrize(
+    ("command", "form"),
+    [
+        ("cat ~/.m2/work/settings.xml", "<server><password>{}</password></server>"),
+        ("cat ${HOME}/.nuget/NuGet/config/NuGet.Config", '<add key="password" value="{}" />'),
+        ("cat ~/.m2/work/*", "<password>{}</password>"),
+        ("cd ~ && cat .julia/servers/pkg/auth.toml", "password = '{}'"),
+        ("cd; cd .julia/servers\nhead pkg/auth.toml", "password = '{}'"),
+        ("bash -c 'cd /home/me/.julia/servers/pkg; cat <auth.toml'", "password = '{}'"),
+        ('cat "$HOME/Library/Application Support/acme/auth.toml"', "password = '{}'"),
+        (r"cat ~/Library/Application\ Support/acme/auth.toml", "password = '{}'"),
+        ("grep -rn pass ~/.julia", "/home/me/.julia/servers/pkg/auth.toml:3:password = '{}'"),
+        ("cd ~/.m2 && grep -r pass .", "./work/settings.xml:  <password>{}</password>"),
+    ],
+)
+def test_a_login_that_a_command_prints_from_deep_in_a_dot_folder_is_masked(command, form):
+    masked = Secrets([Path("/home/me/shop")], {"HOME": "/home/me"}).stream_filter(command)(form.format(TOKEN))
+
+    assert masked == form.format("[masked:password]")
