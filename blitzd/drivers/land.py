@@ -187,8 +187,7 @@ class _Landing:
             return entry
         if asked.run not in ("", author.id) and not self.landing.revisions:
             # A follow-up did not finish. That matters only if it has left changes behind.
-            if reason := await self.driver.lander.worktrees.finder.reason_against(asked.run):
-                raise ConflictError(reason)
+            await self.driver.lander.worktrees.finder.require_finished(asked.run)
             if author.undone or not author.changed_files:
                 return entry
         raise ConflictError(f"{author.id} is {author.state}. To go on: blitz resume {author.id}")

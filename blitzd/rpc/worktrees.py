@@ -94,6 +94,8 @@ class WorktreeService(WorktreeServiceServicer):
             if found.record.empty:
                 raise ConflictError(f"{found.record.name} has no changes, so there is nothing to push.")
             _check_message(request)
+            if not request.force:
+                await self._finder.require_finished(request.name)
             await found.worktree.remote()
             return await self.merger.push(found, caller, request)
 
@@ -140,10 +142,8 @@ class WorktreeService(WorktreeServiceServicer):
         entry = await self._finder.named(request.name, caller)
         checkout, resolves = entry.checkout, isinstance(request, pb.StartMergeRequest) and request.resolve
         _check_message(request)
-        if not (request.force or request.seen.tree) and (
-            why := await self._finder.reason_against(request.name)
-        ):
-            raise ConflictError(why)
+        if not (request.force or request.seen.tree):
+            await self._finder.require_finished(request.name)
         # The merge looks again in its turn. This refusal comes before the change leaves any landing queue.
         if request.HasField("seen"):
             async with self._finder.idle(entry, caller) as found:

@@ -41,6 +41,7 @@ class PullRequests:
             raise UsageError(
                 f"--follow pushes only what has passed a check, and {entry.checkout.name} has none."
             )
+        await worktrees.finder.require_finished(asked.name)
         response, _ = await self.publish(entry, asked, caller)
         # The work now lands on the forge.
         await self.landings.withdraw(path, follower_too=False)

@@ -99,6 +99,10 @@ class WorktreeFinder:
                 )
         return ""
 
+    async def require_finished(self, name: str) -> None:
+        if reason := await self.reason_against(name):
+            raise ConflictError(reason)
+
     @asynccontextmanager
     async def idle(self, entry: WorktreeRow, caller: Caller) -> AsyncIterator[FoundWorktree]:
         """Lock and inspect a worktree that has no live run. No run can start there meanwhile."""

@@ -111,7 +111,7 @@ async def test_to_name_a_run_lands_nothing_that_a_later_one_left_half_done(blitz
     model.respond(lambda asked: draft if asked.messages[-1].text.startswith("More") else error(400))
     later = await blitz.end((await blitz.send(run.id, "More")).id)
 
-    for command in (["land"], ["worktrees", "merge"]):
+    for command in (["land"], *(["worktrees", verb] for verb in ("merge", "push", "pr"))):
         left = await blitz.cli(*command, run.id)
         assert (left.code, f"{later.id} later changed this worktree" in left.out + left.err) == (1, True)
     assert shop.subjects() == []
