@@ -156,6 +156,8 @@ def test_a_key_that_only_git_still_has_is_masked(command, form):
         "~/.local/bin/pytest tests/test_credentials.py",
         "source ~/.bashrc && cat tests/test_credentials.py",
         ". ~/.config/acme/env.sh; cat src/config.js",
+        "ls ~/.cargo/bin/* && cat tests/test_login.py",
+        "~/.local/bin/rg -g secrets.toml token",
         "mvn -s ~/.m2/settings.xml test",
         "grep -rn secret ~/.cargo/registry/src src",
         "cat ~/.cargo/registry/src/index/jwt-1.0/tests/secrets.toml",
@@ -179,6 +181,14 @@ def test_a_made_up_key_that_a_command_prints_from_the_project_is_not_masked(comm
         ("bash -c 'cd /home/me/.julia/servers/pkg; cat <auth.toml'", "password = '{}'"),
         ('cat "$HOME/Library/Application Support/acme/auth.toml"', "password = '{}'"),
         (r"cat ~/Library/Application\ Support/acme/auth.toml", "password = '{}'"),
+        ("find ~/.julia -name auth.toml | xargs cat", "password = '{}'"),
+        ("grep -rh pass ~/.julia --include=auth.toml", "password = '{}'"),
+        ("D=~/.julia/servers/pkg; cat $D/auth.toml", "password = '{}'"),
+        ("cat $HOME/.julia/servers/$(hostname)/auth.toml", "password = '{}'"),
+        ("pushd ~/.julia/servers/pkg && cat auth.toml", "password = '{}'"),
+        ("cd -- ~/.local/share/acme && cat profiles/default/auth.toml", "password = '{}'"),
+        ("set -x; source ~/.config/acme/env.sh", "+ password={}"),
+        ("grep -rn -A2 user ~/.julia", "/home/me/.julia/v-1-2/auth.toml-3-password = '{}'"),
         ("grep -rn pass ~/.julia", "/home/me/.julia/servers/pkg/auth.toml:3:password = '{}'"),
         ("cd ~/.m2 && grep -r pass .", "./work/settings.xml:  <password>{}</password>"),
     ],
@@ -187,3 +197,9 @@ def test_a_login_that_a_command_prints_from_deep_in_a_dot_folder_is_masked(comma
     masked = Secrets([Path("/home/me/shop")], {"HOME": "/home/me"}).stream_filter(command)(form.format(TOKEN))
 
     assert masked == form.format("[masked:password]")
+
+
+def test_the_keys_of_a_property_list_are_not_taken_for_logins():
+    listed = "<key>EnvironmentVariables</key><key>com.apple.security.app-sandbox</key>"
+
+    assert Secrets([], {"HOME": "/home/me"}).stream_filter("cat ~/Library/LaunchAgents/*")(listed) == listed
