@@ -15,7 +15,9 @@ def stored(checkout):
     return {path: path.stat().st_size for path in checkout.home.root.glob("snapshots/*/*")}
 
 
-def test_a_folders_files_are_kept_together_and_a_later_run_stores_only_what_changed(checkout):
+def test_a_folders_files_are_kept_together_and_a_later_run_stores_only_what_changed(checkout, monkeypatch):
+    # Files written just before a scan are stored again, and how many those are depends on the machine.
+    monkeypatch.setattr("blitzd.undo.scanning._TICK_NS", 0)
     checkout.user(TREE)
     checkout.command("true")
     checkout.command("true")
