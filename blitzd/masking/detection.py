@@ -12,7 +12,7 @@ from itertools import starmap
 from pathlib import Path
 
 from blitzd.fs.files import open_regular
-from blitzd.masking.files import is_secret_file
+from blitzd.masking.files import is_secret_file, is_users_build_script
 
 _UNATTENDED = {
     **dict.fromkeys(["PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER"], "cat"),
@@ -70,6 +70,14 @@ _BUNDLER_LOGIN = re.compile(
     r'^BUNDLE_(?=\S*?__)\S++ "(?:[^\s:"]++:|(?=\w[^"]{11})(?=[^"\n]*\d))([^\s"/]++)"', re.MULTILINE
 )
 _YARN_LOGIN = re.compile(r'(_auth|_authToken|_password)"? "?([^\s"$=:][^\s"]*)')
+# Groovy's and Clojure's `password "…"`, and the last argument of sbt's `Credentials`.
+_SCRIPT_LOGIN = re.compile(
+    r"""
+    (?: (?i:password|passphrase)[ ]*+[=(]?[ ]*+ | \bCredentials\((?:\s*"[^"\n]*",){3}\s* )
+    (["']) (?![\s),\]:=]) ([^\n$]{1,200}?) \1
+    """,
+    re.VERBOSE,
+)
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
@@ -87,7 +95,8 @@ _PUBLIC_NAME = re.compile(
 _NO_SECRET = re.compile(
     r"(?i:true|false|yes|no|on|off|null|none|[01])|\W*|\$[A-Z_]+|\$[A-Z][A-Z\d]*(_[A-Z]+)+|\$[a-z]+(_[a-z]+)+"
     r"|\$[{(].*[})]|\{\s*[\"{].*|\[.*\]|<.*>"
-    r"|(~|\.{1,2})/.*|(/[a-z_.][\w.-]*){2,}|[\w./-]+\.(json|pem|key)|-----.*-----",
+    r"|(~|\.{1,2})/.*|(/[a-z_.][\w.-]*){2,}|[\w./-]+\.(json|pem|key)|-----.*-----"
+    r"""|[A-Za-z_]+(\.[A-Za-z_]+)+\((["')].*)?""",
     re.DOTALL,
 )
 _CODE = re.compile(r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cpp|exs?|tf|md|rst|html)$")
@@ -145,6 +154,8 @@ def secrets_in_file(path: Path) -> Iterator[Secret]:
 
 def secrets_in_text(path: str, text: str) -> Iterator[Secret]:
     file_name = path.rpartition("/")[2]
+    if is_users_build_script(path):
+        yield from (Secret("password", found[2]) for found in _SCRIPT_LOGIN.finditer(text))
     if not (is_secret_file(path) or path.endswith("/.git/config")):
         yield from obvious_secrets(text)
         return

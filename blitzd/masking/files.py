@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -13,8 +13,9 @@ from pathlib import Path
 _SECRET_FILE = re.compile(
     r"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
-    | \.npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | nix\.conf
+    | \.?npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | nix\.conf
     | \.(conda|gem)rc | \.pypirc | \.netrc | \.pgpass
+    | \.?((access|api|auth|refresh|session)[_-]?)?token | \.?api[_-]?key
     | auth\.(json|toml) | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
     | (.*[._-])?(secrets?|credentials?)([._-].*)? | (?=.*\.json$).*(service[_-]?account|adminsdk).*
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
@@ -29,16 +30,25 @@ _SETTINGS_FILE = re.compile(
     ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|sh|fish)
     | .+\.tfstate(\.backup)? | (.*\.)?kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
     | \.(bashrc|bash_aliases|zshrc|zshenv|(z|bash_)?profile)(\.local)?
-    | pip\.conf | uv\.toml | \.mavenrc | \.sbtopts
+    | pip\.conf | uv\.toml | \.mavenrc | \.sbtopts | env
     """,
     re.VERBOSE,
 )
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?($|[._-])", re.IGNORECASE)
 _NOT_IN_USE = re.compile(rf"{_TEMPLATE.pattern}|(^|[._-])(test|spec)s?[._-]", re.IGNORECASE)
 _SECRET_PATHS = (".bundle/config", "/pnpm/rc")
+_BUILD_SCRIPT = r".+\.(gradle|kts|sbt|clj)"
+_USERS_BUILD_SCRIPT = re.compile(rf"/\.(gradle|sbt|lein)/{_BUILD_SCRIPT}$")
 # One quick match rules out most of a large tree's names.
 _WORTH_A_LOOK = re.compile(
-    "|".join([_SECRET_FILE.pattern, _SETTINGS_FILE.pattern, *(Path(each).name for each in _SECRET_PATHS)]),
+    "|".join(
+        [
+            _SECRET_FILE.pattern,
+            _SETTINGS_FILE.pattern,
+            _BUILD_SCRIPT,
+            *(Path(each).name for each in _SECRET_PATHS),
+        ]
+    ),
     re.VERBOSE,
 )
 _SECRET_FOLDERS = {"secrets", ".secrets"}
@@ -71,9 +81,13 @@ def is_secret_file(path: str) -> bool:
 
 def may_hold_secrets(path: str) -> bool:
     name = path.rpartition("/")[2]
-    return is_secret_file(path) or bool(
-        _SETTINGS_FILE.fullmatch(name.lower()) and not _NOT_IN_USE.search(name)
-    )
+    is_settings = _SETTINGS_FILE.fullmatch(name.lower()) or is_users_build_script(path)
+    return is_secret_file(path) or bool(is_settings and not _NOT_IN_USE.search(name))
+
+
+def is_users_build_script(path: str) -> bool:
+    """Gradle, sbt and Leiningen take the logins for all of a user's builds as code."""
+    return bool(_USERS_BUILD_SCRIPT.search(path))
 
 
 def login_folders(user_home: Path) -> list[Path]:
@@ -84,7 +98,9 @@ def login_folders(user_home: Path) -> list[Path]:
 class SecretFiles:
     """Finds the files that may hold secrets, and notices when one is made or changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, enter: Callable[[str, Sequence[str]], Sequence[str]] = lambda _, names: names) -> None:
+        """`enter` takes a folder of a tree and the names of its subfolders, and returns those to search."""
+        self._enter = enter
         self._files: dict[str, _Stamp | None] = {}
         self._folders: dict[str, _Stamp | None] = {}
         self._top_only: dict[str, _Stamp | None] = {}
@@ -137,7 +153,7 @@ class SecretFiles:
             return []
         for file in files:
             self._files.setdefault(f"{folder}/{file}", None)
-        return [f"{folder}/{name}" for name in folders]
+        return [f"{folder}/{name}" for name in self._enter(folder, folders)]
 
 
 def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:

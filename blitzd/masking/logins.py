@@ -1,4 +1,4 @@
-"""Logins that a command prints from deeper in the home's dot-folders than is searched.
+"""Logins that a command prints from dot-folders that are not searched, as one outside the sandbox can.
 
 They are learned from the output, and no file is read: a value from a file that the sandbox hides must not be
 known, or masking would confirm guesses at it.

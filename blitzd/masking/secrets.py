@@ -19,6 +19,7 @@ from blitzd.masking.detection import (
 )
 from blitzd.masking.files import SecretFiles, login_folders, may_hold_secrets
 from blitzd.masking.logins import PrintedLogins
+from blitzd.masking.open_folders import IsClosed, OpenFolders
 
 MARKER = re.compile(r"\[masked:[\w.#-]+\]")
 
@@ -234,14 +235,16 @@ class Secrets:
         *,
         workspace: Path | None = None,
         folders: Callable[[], Iterable[Path]] = tuple,
+        closed_now: Callable[[], IsClosed] = lambda: lambda _: False,
         is_denied: Callable[[str], bool] = lambda _: False,
     ) -> None:
-        """`trees` are searched at any depth. `folders` is asked at each refresh, and those are searched at
-        the top, as is the home that `env` names. `is_denied` takes a path in a diff.
+        """`trees` are the project. `folders` gives the others that commands can read, and is asked at each
+        refresh. The home that `env` names is searched at the top. `is_denied` takes a path in a diff.
 
         Instances for the same `workspace` share the values that they have found.
         """
         self._files, self._scan_lock = SecretFiles(), threading.Lock()
+        self._open_folders = OpenFolders(closed_now)
         self._mask, self._lock = _mask_of(workspace) if workspace else (Mask(), threading.Lock())
         self._folders, self._env, self._is_denied = folders, env or {}, is_denied
         self._trees, self._home = trees, self._env.get("HOME", "")
@@ -253,7 +256,8 @@ class Secrets:
     def refresh(self, named: Iterable[Path] = ()) -> None:
         """Read the secret files that are new or changed, including any among `named`, wherever they are."""
         with self._scan_lock:
-            for folder in self._folders():
+            folders = list(self._folders())
+            for folder in folders:
                 self._files.add_folder(folder)
             for path in named:
                 self._files.add_file(path)
@@ -261,6 +265,7 @@ class Secrets:
             for name, value in sorted(self._env.items()):
                 found += secrets_in_setting(name, value) if looks_secret(name, value) else ()
             self._env = {}
+            found += self._open_folders.new_secrets(folders)
             self._learn(found)
 
     def for_model(self, text: str) -> str:

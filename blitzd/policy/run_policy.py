@@ -26,6 +26,7 @@ from blitzd.policy.paths import PathPolicy, build_path_policy
 from blitzd.process.watchdog import ResourceLimits
 from blitzd.sandbox.backend import Backend, SandboxUnavailableError, find_backend
 from blitzd.sandbox.bubblewrap import can_trap
+from blitzd.sandbox.policy import closed_by
 from blitzd.sandbox.sandbox import Sandbox, SandboxSession
 from blitzd.settings.layers import LayeredSettings
 from blitzd.settings.schema import Settings
@@ -71,8 +72,18 @@ class RunPolicy:
         def opened() -> list[Path]:
             return [*paths.private.as_of_now(paths.user_home, env).opened, *paths.readable, *paths.writable]
 
-        trees = [*trees, *paths.added]
-        return Secrets(trees, env, workspace=workspace, folders=opened, is_denied=self.gate.is_denied)
+        def closed_now() -> Callable[[str], bool]:
+            private = paths.private.as_of_now(paths.user_home, env)
+            return closed_by(replace(paths.sandbox_policy, private=private))
+
+        return Secrets(
+            [*trees, *paths.added],
+            env,
+            workspace=workspace,
+            folders=opened,
+            closed_now=closed_now,
+            is_denied=self.gate.is_denied,
+        )
 
     @property
     def state(self) -> SandboxState:

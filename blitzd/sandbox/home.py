@@ -65,9 +65,9 @@ _BESIDE_LOGINS = """
     .agents .claude/bin .claude/commands .claude/hooks .claude/scripts .claude/skills .claude/plugins/cache
     .codex/skills
 """
-_SIGNS_OF_ENVIRONMENT = "conda-meta pyvenv.cfg"
+SIGNS_OF_ENVIRONMENT = "conda-meta pyvenv.cfg"
 _SIGNS_OF_PROGRAMS = "bin toolchains versions"
-_PARTS_OF_INSTALLATION = f"{_SIGNS_OF_PROGRAMS} include lib lib64 libexec share shims"
+PARTS_OF_INSTALLATION = f"{_SIGNS_OF_PROGRAMS} include lib lib64 libexec share shims"
 # Dotfile managers link single files in these to a repository such as ~/dotfiles.
 _WITH_LINKED_SETTINGS = (".config/git", ".config/pip", ".config/uv", ".cargo", ".m2", ".gradle")
 
@@ -88,14 +88,14 @@ class UserHome:
         """The paths need not exist, and links are not resolved."""
         yield from (self.path / name for name in f"{_USUAL_PLACES} {_SHELL_FILES} {_BESIDE_LOGINS}".split())
         for path in self._entries():
-            if has_any(path, _SIGNS_OF_ENVIRONMENT):
+            if has_any(path, SIGNS_OF_ENVIRONMENT):
                 yield path
             elif path.parent == self.path and (path.name == ".local" or not path.name.startswith(".")):
                 continue
             elif belongs_to_toolchain(path):
                 yield path
             elif has_any(path, _SIGNS_OF_PROGRAMS):
-                yield from (path / part for part in _PARTS_OF_INSTALLATION.split())
+                yield from (path / part for part in PARTS_OF_INSTALLATION.split())
         for folder in _WITH_LINKED_SETTINGS:
             yield from filter(os.path.islink, entries(self.path / folder))
 
@@ -129,20 +129,3 @@ class UserHome:
 def belongs_to_toolchain(path: Path) -> bool:
     """Whether a dotfile, or an entry of a shared folder, has the name of a toolchain's."""
     return path.name != ".git" and bool(_TOOLS_OWN.fullmatch(path.name))
-
-
-def likely_logins(folder: Path) -> list[Path]:
-    """The entries of a program's folder that only their owner may read, less any programs.
-
-    A program such as `~/.fly/bin/fly` may need any file beside `bin`, so the mode is all there is to go by.
-    """
-    modes = {}
-    for path in entries(folder):
-        with suppress(OSError):
-            if not stat.S_ISLNK(mode := path.lstat().st_mode):
-                modes[path] = mode
-    own = [path for path, mode in modes.items() if not mode & (stat.S_IRWXG | stat.S_IRWXO)]
-    if len(own) == len(modes):
-        # Under a umask of 077 every entry is like that.
-        return []
-    return [path for path in own if not (stat.S_ISREG(modes[path]) and modes[path] & stat.S_IXUSR)]

@@ -107,9 +107,11 @@ def _outside_openings(lines: str, policy: SandboxPolicy) -> str:
 def _private_path(lines: str, policy: SandboxPolicy) -> Path | None:
     opened = [policy.workspace, *policy.readable, *policy.writable]
     for word in list(dict.fromkeys(_PATH.findall(lines)))[:_MAX_PATHS]:
-        path = real(policy.workspace / word)
-        if not inside_any(path, opened) and policy.private.hides(path) and os.path.lexists(path):
-            return path
+        named = policy.workspace / word
+        # A link in a closed folder may lead to an open file, as a virtualenv's `python` does.
+        for path in (real(named), real(named.parent) / named.name):
+            if not inside_any(path, opened) and policy.private.hides(path) and os.path.lexists(path):
+                return path
     return None
 
 

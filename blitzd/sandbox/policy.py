@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
@@ -135,6 +135,20 @@ def lay_out(policy: SandboxPolicy, temp: Path, *, read_only: bool) -> Layout:
     for paths, right in ((policy.private.closed, PathAccess.NONE), (policy.private.opened, PathAccess.READ)):
         rights |= {path: right for path in paths if not inside_any(path, decided)}
     return Layout(policy.workspace, real(temp), by_depth(rights), policy.private.closed)
+
+
+def closed_by(policy: SandboxPolicy) -> Callable[[str], bool]:
+    """Tells whether commands are kept from reading a real path. It takes text, to be quick in a walk."""
+    rights = {
+        str(path): right for path, right in lay_out(policy, policy.workspace, read_only=True).rights.items()
+    }
+
+    def is_closed(path: str) -> bool:
+        while path and path not in rights:
+            path = path.rpartition("/")[0]
+        return rights.get(path) is PathAccess.NONE
+
+    return is_closed
 
 
 def deepest(rules: Mapping[Path, _T], path: Path) -> _T | None:

@@ -9,7 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from blitzd.fs.paths import entries, inside, inside_any, kind, links_on_the_way, real, real_paths
-from blitzd.sandbox.home import UserHome, belongs_to_toolchain, likely_logins
+from blitzd.sandbox.home import UserHome, belongs_to_toolchain
+from blitzd.sandbox.logins import likely_logins
 from blitzd.sandbox.toolchains import toolchain_paths
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")

@@ -243,6 +243,9 @@ async def test_writing_claude_codes_settings_takes_a_person(blitz, model, name):
         (".composer/auth.json", "cat ~/.composer/*"),
         (".julia/servers/pkg/auth.toml", "cat ~/.julia/servers/*/auth.toml"),
         (".julia/servers/pkg/auth.toml", 'cd "$HOME"/.julia/servers/pkg && cat auth.toml'),
+        (".julia/servers/pkg/auth.toml", "grep -rh pass ~/.julia"),
+        (".m2/work/eu/settings.xml", "find ~/.m2 -type f | xargs cat"),
+        (".sbt/1.0/plugins/credentials.sbt", "cd; tar cf - .sbt | tar xOf -"),
     ],
 )
 async def test_a_login_made_in_a_toolchains_folder_during_a_run_is_masked(

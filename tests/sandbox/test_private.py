@@ -118,17 +118,44 @@ async def test_a_toolchain_that_is_installed_during_a_run_can_be_read(box):
     assert await box.ok(read) == "browser"
 
 
-@pytest.mark.parametrize(("umask", "shown"), [("022", "data program"), ("077", "data key login program")])
+@pytest.mark.parametrize(("umask", "shown"), [("022", "data program"), ("077", "program")])
 async def test_what_a_program_on_the_path_keeps_from_other_users_is_closed(box, umask, shown):
-    box.outside(f"""umask {umask}; mkdir -p ~/.acme/bin ~/.acme/ssh; cd ~/.acme
+    box.outside(f"""umask {umask}; mkdir -p ~/.acme/bin ~/.acme/ssh ~/.acme/state; cd ~/.acme
         echo program >bin/acme; echo data >data; echo key >ssh/id; touch install; chmod 700 ssh install""")
     box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/.acme/bin"}))
     await box.ok("true")
-    box.outside("cd ~/.acme; echo login >session; chmod 600 session")
+    box.outside("cd ~/.acme; echo login | tee session >state/id; chmod 600 session state/id")
 
-    read = await box.ok("cd ~/.acme; cat bin/acme data session ssh/id 2>/dev/null | sort")
+    read = await box.ok("cd ~/.acme; cat bin/acme data session ssh/id state/id 2>/dev/null | sort")
 
     assert read.split() == shown.split()
+
+
+@pytest.mark.parametrize(
+    "install",
+    [
+        "mkdir dist; echo 'echo ran' >dist/main; echo {} >package.json; run='cat package.json; sh dist/main'",
+        "mkdir -p store/1; echo 'echo ran' >store/1/main; chmod u+x store/1/main; run=store/1/main",
+        "mkdir -p venv/bin; echo ran >venv/pyvenv.cfg; run='cat venv/pyvenv.cfg'",
+        "mkdir conda-meta ssl; echo ran >ssl/cacert.pem; run='cat ssl/cacert.pem'",
+        "echo 'echo ran' >env; run='. ./env'",
+        "mkdir -m 755 apps; mkdir apps/1; echo 'echo ran' >apps/1/main.sh; run='sh apps/1/main.sh'",
+    ],
+)
+async def test_a_program_installed_under_a_strict_umask_runs_without_its_login(box, install):
+    box.outside(f"""umask 077; mkdir -p ~/.acme/bin; cd ~/.acme; echo login >token; {install}
+        echo "set -e; cd ~/.acme; $run" >bin/acme""")
+    box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/.acme/bin"}))
+
+    assert (await box.ok("sh ~/.acme/bin/acme")).endswith("ran")
+    assert "`[sandbox] readable`" in await box.fails("cat ~/.acme/token")
+
+
+async def test_the_model_is_told_of_a_closed_link_to_an_open_program(box):
+    box.outside("mkdir ~/.acme; ln -s /bin/sh ~/.acme/run")
+    box.set(private=find_private([box.root], box.home, {}))
+
+    assert "`[sandbox] readable`" in await box.fails("~/.acme/run")
 
 
 async def test_npms_settings_are_hidden_once_the_user_logs_in(box):

@@ -1,0 +1,81 @@
+"""Logins anywhere in the folders that commands can read are masked, however they are printed."""
+
+import pytest
+
+from blitz.words import Verdict
+from blitzd.core.caller import Caller
+from blitzd.core.rules import Rule
+from blitzd.policy.gate import Gate
+from blitzd.policy.paths import build_path_policy
+from blitzd.policy.run_policy import RunPolicy
+from blitzd.settings.schema import Sandbox
+
+TOKEN = "9fQ2xLm7Rt4VbN8cKd3Zw6Hy"
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def secrets_in(home, deny=()):
+    shop, env = home / "code/shop", {"HOME": str(home)}
+    write(shop / "package.json", '{"dependencies": {"lib": "file:../lib"}}')
+    write(home / "code/lib/package.json", "{}")
+    (home / "data").symlink_to("disk")
+    rules = [Rule.parse(text, Verdict.DENY, "--deny") for text in deny]
+    paths = build_path_policy(
+        Caller(shop, shop, env), Sandbox(readable=["~/data"]), rules, [], sandboxed=True
+    )
+    return RunPolicy(Gate(paths, rules, []), None, None, None, None).secrets([shop], env, shop)
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "value"),
+    [
+        (".m2/work/eu/settings.xml", "<password>{}</password>", "correct-horse-battery-staple"),
+        (".sdkman/candidates/maven/3.9/conf/settings.xml", "<password>{}</password>", TOKEN),
+        (".nvm/versions/node/v22/etc/npmrc", "//npm/:_authToken={}", "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed"),
+        (".pyenv/versions/3.12/pip.conf", "index-url = https://me:{}@pypi.example/simple", TOKEN),
+        (".gradle/init.d/repo.gradle", "credentials {{ password '{}' }}", "hunter2-hunter2"),
+        (".sbt/1.0/plugins/repo.sbt", 'credentials += Credentials("Nexus", "repo", "me", "{}")', TOKEN),
+        (".lein/profiles.clj", '{{:auth {{:password "{}"}}}}', TOKEN),
+        (".julia/servers/pkg/token", "{}\n", TOKEN),
+        ("code/lib/src/server/.env.production.local", "API_KEY={}", TOKEN),
+        ("disk/reports/2024/config.yml", "api_key: {}", TOKEN),
+    ],
+)
+def test_a_login_deep_in_an_open_folder_is_masked(tmp_path, name, form, value):
+    write(tmp_path / name, form.format(value))
+
+    assert secrets_in(tmp_path).for_model(value).startswith("[masked:")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".sbt/1.0/plugins/credentials.sbt", 'val token = sys.env.get("TOKEN")'),
+        (".gradle/init.d/credentials.gradle", 'password = findProperty("nexusPassword", "")'),
+        ("code/lib/demo/.env.test", "STORAGE_KEY=user-preferences-v2\nAPI_KEY=your-api-key-here"),
+        ("code/lib/locales/en/auth.json", '{"password": "Password"}'),
+        (".cargo/registry/src/jwt/secrets.toml", f"token = '{TOKEN}'"),
+        (".cache/uv/archive/secrets.toml", f"token = '{TOKEN}'"),
+    ],
+)
+def test_code_and_made_up_keys_in_an_open_folder_are_not_masked(tmp_path, name, text):
+    write(tmp_path / name, text)
+
+    assert secrets_in(tmp_path).for_model(text) == text
+
+
+@pytest.mark.parametrize("name", ["Documents/shop/.env", ".m2/denied/.env", ".m2/work/denied.env"])
+def test_masking_confirms_no_guess_at_a_closed_file(tmp_path, name):
+    write(tmp_path / name, f"API_KEY={TOKEN}")
+    write(link := tmp_path / ".m2/eu/.env", "")
+    secrets = secrets_in(tmp_path, ["read(~/.m2/denied)", "read(~/.m2/work/denied.env)"])
+    secrets.refresh()
+
+    link.unlink()
+    link.symlink_to(tmp_path / name)
+
+    assert secrets.for_model(TOKEN) == TOKEN
