@@ -12,7 +12,7 @@ from itertools import starmap
 from pathlib import Path
 
 from blitzd.fs.files import open_regular
-from blitzd.masking.files import is_secret_file, is_users_build_script
+from blitzd.masking.files import is_secret_file, is_users_build_script, original_of
 
 _UNATTENDED = {
     **dict.fromkeys(["PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER"], "cat"),
@@ -73,11 +73,14 @@ _YARN_LOGIN = re.compile(r'(_auth|_authToken|_password)"? "?([^\s"$=:][^\s"]*)')
 # Groovy's and Clojure's `password "…"`, and the last argument of sbt's `Credentials`.
 _SCRIPT_LOGIN = re.compile(
     r"""
-    (?: (?i:password|passphrase)[ ]*+[=(]?[ ]*+ | \bCredentials\((?:\s*"[^"\n]*",){3}\s* )
-    (["']) (?![\s),\]:=]) ([^\n$]{1,200}?) \1
+    (?: (?i:password|passphrase)[ ]*+[=(]?[ ]*+ | \bCredentials\((?:[^,\n]{1,200},\s*+){3} )
+    (?: "(?![),\]:=])([^\s"$]+)" | '(?![),\]:=])([^\s']+)' )
     """,
     re.VERBOSE,
 )
+_QUOTED_WORD = re.compile(r"""["']([\w.-]{20,})["']""")
+_GIT_URL_HEADING = re.compile(r'^\[url "(.+)"\]', re.MULTILINE)
+_ONLY_A_VALUE = re.compile(r"[^\s=:#]{8,}=*")
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
@@ -99,7 +102,10 @@ _NO_SECRET = re.compile(
     r"""|[A-Za-z_]+(\.[A-Za-z_]+)+\((["')].*)?""",
     re.DOTALL,
 )
-_CODE = re.compile(r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cpp|exs?|tf|md|rst|html)$")
+_CODE = re.compile(
+    r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|[ch](pp)?|cc|mm?|exs?|erl|tf|md|rst|html|css|vue"
+    r"|svelte|dart|scala|groovy|lua|jl|hs|mli?|pm|zig|nim|proto|graphql)$"
+)
 
 
 def command_environment(
@@ -153,11 +159,18 @@ def secrets_in_file(path: Path) -> Iterator[Secret]:
 
 
 def secrets_in_text(path: str, text: str) -> Iterator[Secret]:
-    file_name = path.rpartition("/")[2]
+    yield from _secrets_in_settings(path := original_of(path), text)
     if is_users_build_script(path):
-        yield from (Secret("password", found[2]) for found in _SCRIPT_LOGIN.finditer(text))
+        yield from (Secret("password", double or single) for double, single in _SCRIPT_LOGIN.findall(text))
+        yield from (Secret("token", word) for word in _QUOTED_WORD.findall(text) if looks_secret("", word))
+
+
+def _secrets_in_settings(path: str, text: str) -> Iterator[Secret]:
+    file_name = path.rpartition("/")[2]
     if not (is_secret_file(path) or path.endswith("/.git/config")):
         yield from obvious_secrets(text)
+        if _is_secret_name(file_name) and "." not in file_name[1:] and _ONLY_A_VALUE.fullmatch(text.strip()):
+            yield Secret(file_name, text.strip())
         return
     if _CODE.search(file_name) and not _RANDOM.search(text):
         return
@@ -177,6 +190,8 @@ def obvious_secrets(text: str) -> Iterator[Secret]:
             is_literal = setting["quoted"] or not re.fullmatch(r"[a-z_]+\d?([._][a-z_]+\d?)*[,;]?", value)
             if _RANDOM.search(value) or (is_literal and _PASSWORD_NAME.search(name)):
                 yield from secrets_in_setting(name, value)
+    for heading in _GIT_URL_HEADING.findall(text):
+        yield from _logins("password", heading)
     yield from _private_keys("private-key", text)
 
 
@@ -228,7 +243,7 @@ def _candidates(file_name: str, text: str) -> Iterator[Secret]:
         yield from starmap(Secret, _YARN_LOGIN.findall(text))
     if file_name == ".netrc":
         yield from (Secret("password", value) for value in _NETRC_PASSWORD.findall(text))
-    if re.fullmatch(r"[^\s=:#]{8,}=*", text.strip()):
+    if _ONLY_A_VALUE.fullmatch(text.strip()):
         # The file is the value, as with Docker's secrets and Rails' master.key.
         yield Secret(file_name, text.strip())
 

@@ -15,8 +15,7 @@ _SECRET_FILE = re.compile(
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
     | \.?npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | nix\.conf
     | \.(conda|gem)rc | \.pypirc | \.netrc | \.pgpass
-    | \.?((access|api|auth|refresh|session)[_-]?)?token | \.?api[_-]?key
-    | auth\.(json|toml) | settings(-security)?\.xml | nuget\.config | local\.(properties|settings\.json)
+    | auth\.(json|toml) | settings([._-].+)?\.xml | nuget\.config | local\.(properties|settings\.json)
     | (.*[._-])?(secrets?|credentials?)([._-].*)? | (?=.*\.json$).*(service[_-]?account|adminsdk).*
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
     """,
@@ -26,26 +25,26 @@ _SECRET_FILE = re.compile(
 _SETTINGS_FILE = re.compile(
     r"""
     (.*[._-])?
-    (local|override|private|(?<!\.)config|(app)?settings|application|database|compose|env|keys?|tokens?)
-    ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|sh|fish)
+    (local|override|private|(?<!\.)config|(app)?settings|application|database|compose|env|exports|keys?|tokens?)
+    ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|(ba|z|fi)?sh)
     | .+\.tfstate(\.backup)? | (.*\.)?kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
-    | \.(bashrc|bash_aliases|zshrc|zshenv|(z|bash_)?profile)(\.local)?
-    | pip\.conf | uv\.toml | \.mavenrc | \.sbtopts | env
+    | \.([a-z]+rc|bash_aliases|zshenv|(z|r|bash_)?profile)(\.local)? | (post)?activate | env
+    | pip\.conf | uv\.toml | \.sbtopts | config | startup\.jl
+    | \.?((access|api|auth|refresh|session)[_-]?)?token | \.?api[_-]?key
     """,
     re.VERBOSE,
 )
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?($|[._-])", re.IGNORECASE)
 _NOT_IN_USE = re.compile(rf"{_TEMPLATE.pattern}|(^|[._-])(test|spec)s?[._-]", re.IGNORECASE)
-_SECRET_PATHS = (".bundle/config", "/pnpm/rc")
+_SECRET_PATHS = (".bundle/config", "/pnpm/rc", "/conda-meta/state")
+_BACKUP = re.compile(r"(?<=[^/])(~|[._-](bak|backup|old|orig|save))$")
 _BUILD_SCRIPT = r".+\.(gradle|kts|sbt|clj)"
 _USERS_BUILD_SCRIPT = re.compile(rf"/\.(gradle|sbt|lein)/{_BUILD_SCRIPT}$")
 # One quick match rules out most of a large tree's names.
 _WORTH_A_LOOK = re.compile(
     "|".join(
         [
-            _SECRET_FILE.pattern,
-            _SETTINGS_FILE.pattern,
-            _BUILD_SCRIPT,
+            *(_SECRET_FILE.pattern, _SETTINGS_FILE.pattern, _BUILD_SCRIPT, f".+{_BACKUP.pattern}"),
             *(Path(each).name for each in _SECRET_PATHS),
         ]
     ),
@@ -72,15 +71,20 @@ def is_template(name: str) -> bool:
     return bool(_TEMPLATE.search(name))
 
 
+def original_of(path: str) -> str:
+    """The file that this one is a backup of, going by its name, or else itself."""
+    return _BACKUP.sub("", path)
+
+
 def is_secret_file(path: str) -> bool:
-    folder, _, name = path.rpartition("/")
+    folder, _, name = (path := original_of(path)).rpartition("/")
     is_named = _SECRET_FILE.fullmatch(name.lower()) or folder.rpartition("/")[2] in _SECRET_FOLDERS
     is_named = is_named or path.endswith(_SECRET_PATHS)
     return bool(is_named) and not is_template(name)
 
 
 def may_hold_secrets(path: str) -> bool:
-    name = path.rpartition("/")[2]
+    name = (path := original_of(path)).rpartition("/")[2]
     is_settings = _SETTINGS_FILE.fullmatch(name.lower()) or is_users_build_script(path)
     return is_secret_file(path) or bool(is_settings and not _NOT_IN_USE.search(name))
 

@@ -19,7 +19,7 @@ from blitzd.masking.detection import (
 )
 from blitzd.masking.files import SecretFiles, login_folders, may_hold_secrets
 from blitzd.masking.logins import PrintedLogins
-from blitzd.masking.open_folders import IsClosed, OpenFolders
+from blitzd.masking.open_folders import OpenFolders, Reach
 
 MARKER = re.compile(r"\[masked:[\w.#-]+\]")
 
@@ -99,7 +99,9 @@ class Mask:
     def parts(self, text: str) -> str:
         """`text` with the fragments of values masked, as are left by cutting, wrapping or escaping."""
         pieces, done = [], 0
-        for start, end, value in sorted([*self._long_parts(text), *self._clipped(text)]):
+        # The name in a marker may be part of another value.
+        bare = MARKER.sub(lambda found: " " * len(found[0]), text)
+        for start, end, value in sorted([*self._long_parts(bare), *self._clipped(bare)]):
             if start >= done:
                 pieces += [text[done:start], self._markers[value].replace(":", ":part-of-", 1)]
             done = max(done, end)
@@ -234,19 +236,18 @@ class Secrets:
         env: Mapping[str, str] | None = None,
         *,
         workspace: Path | None = None,
-        folders: Callable[[], Iterable[Path]] = tuple,
-        closed_now: Callable[[], IsClosed] = lambda: lambda _: False,
+        reach: Callable[[], Reach] = Reach,
         is_denied: Callable[[str], bool] = lambda _: False,
     ) -> None:
-        """`trees` are the project. `folders` gives the others that commands can read, and is asked at each
-        refresh. The home that `env` names is searched at the top. `is_denied` takes a path in a diff.
+        """`trees` are the project. `reach` is asked at each refresh. The home that `env` names is searched at
+        the top. `is_denied` takes a path in a diff.
 
         Instances for the same `workspace` share the values that they have found.
         """
         self._files, self._scan_lock = SecretFiles(), threading.Lock()
-        self._open_folders = OpenFolders(closed_now)
+        self._open_folders = OpenFolders()
         self._mask, self._lock = _mask_of(workspace) if workspace else (Mask(), threading.Lock())
-        self._folders, self._env, self._is_denied = folders, env or {}, is_denied
+        self._reach, self._env, self._is_denied = reach, env or {}, is_denied
         self._trees, self._home = trees, self._env.get("HOME", "")
         for tree in trees:
             self._files.add_tree(tree)
@@ -256,8 +257,8 @@ class Secrets:
     def refresh(self, named: Iterable[Path] = ()) -> None:
         """Read the secret files that are new or changed, including any among `named`, wherever they are."""
         with self._scan_lock:
-            folders = list(self._folders())
-            for folder in folders:
+            reach = self._reach()
+            for folder in (*reach.toolchains, *reach.own):
                 self._files.add_folder(folder)
             for path in named:
                 self._files.add_file(path)
@@ -265,7 +266,7 @@ class Secrets:
             for name, value in sorted(self._env.items()):
                 found += secrets_in_setting(name, value) if looks_secret(name, value) else ()
             self._env = {}
-            found += self._open_folders.new_secrets(folders)
+            found += self._open_folders.new_secrets(reach)
             self._learn(found)
 
     def for_model(self, text: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from blitzd.core.rules import Rule
 from blitzd.core.unused import Unused
 from blitzd.library.agents.agent import Agent
 from blitzd.masking.detection import command_environment
+from blitzd.masking.open_folders import Reach
 from blitzd.masking.secrets import Secrets
 from blitzd.mcp.context import ServerContext
 from blitzd.mcp.server import Server
@@ -69,21 +71,19 @@ class RunPolicy:
         """The secrets in `trees`, in `env`, and in whatever else commands can read under this policy."""
         paths = self.gate.path_policy
 
-        def opened() -> list[Path]:
-            return [*paths.private.as_of_now(paths.user_home, env).opened, *paths.readable, *paths.writable]
+        def reach() -> Reach:
+            @cache
+            def closed() -> Callable[[str], bool]:
+                private = paths.private.as_of_now(paths.user_home, env)
+                return closed_by(replace(paths.sandbox_policy, private=private))
 
-        def closed_now() -> Callable[[str], bool]:
-            private = paths.private.as_of_now(paths.user_home, env)
-            return closed_by(replace(paths.sandbox_policy, private=private))
+            toolchains = paths.private.with_new_toolchains(paths.user_home, env).opened
+            own = [*paths.private.dependencies, *paths.readable, *paths.writable]
+            # Most of the time no file has changed, and nothing is asked.
+            return Reach(toolchains, own, lambda path: closed()(path))
 
-        return Secrets(
-            [*trees, *paths.added],
-            env,
-            workspace=workspace,
-            folders=opened,
-            closed_now=closed_now,
-            is_denied=self.gate.is_denied,
-        )
+        trees = [*trees, *paths.added]
+        return Secrets(trees, env, workspace=workspace, reach=reach, is_denied=self.gate.is_denied)
 
     @property
     def state(self) -> SandboxState:

@@ -24,8 +24,8 @@ _TOOLS = """
     prettier biome ms-playwright playwright puppeteer cypress selenium electron electron-builder prisma
     esbuild meteor mongodb-binaries
     cargo rustup rustfmt sccache wasm-pack go goenv gvm golangci-lint gopls staticcheck
-    java jdks jenv jabba sdkman m2 gradle ivy2 sbt coursier mill scalacli lein clojure gitlibs konan kotlin
-    jbang android pub-cache dart flutter fvm swiftpm swiftly cocoapods mint dotnet nuget mono
+    java jdk jdks jenv jabba sdkman m2 gradle ivy2 sbt coursier mill scalacli lein clojure gitlibs konan
+    kotlin jbang android pub-cache dart flutter fvm swiftpm swiftly cocoapods mint dotnet nuget mono
     ruby rbenv rvm rubies gem bundle rubocop composer phpenv phpbrew herd-lite perlbrew plenv cpan cpanm
     mix hex kerl kiex rebar3 gleam ghc ghcup cabal stack opam dune elan elm julia juliaup r rprofile renv
     zig zvm nim nimble choosenim luarocks dub cmake conan conan2 vcpkg ccache bazel bazelisk buck xmake clang

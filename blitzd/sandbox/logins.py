@@ -1,85 +1,113 @@
-"""What may be a login in the open folder of a program that Blitz does not know. Call it in a thread.
+"""Telling a program that Blitz does not know from the logins in its folder. Call it in a thread.
 
 A program such as `~/.fly/bin/fly` may need any file beside `bin`, and makes its login readable by the owner
-alone. Under a umask of 077 every file is like that, so there only the parts of the program stay open.
+alone. Under a strict umask such as 077 every file is like that, so there only the program itself is opened.
 """
 
 import os
 import re
 import stat
 from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from blitzd.fs.paths import has_any
+from blitzd.fs.paths import has_any, kind
 from blitzd.sandbox.home import PARTS_OF_INSTALLATION, SIGNS_OF_ENVIRONMENT
 
-_PROGRAM_FOLDERS = {*PARTS_OF_INSTALLATION.split(), "node_modules", "site-packages", "dist", ".git"}
-_ENVIRONMENT_FOLDERS = {"conda-meta", "envs", "etc", "pkgs", "ssl"}
+_PROGRAM_FOLDERS = {*PARTS_OF_INSTALLATION.split(), "node_modules", "site-packages", "dist", "skills", ".git"}
 _PROGRAM_FILE = re.compile(
-    r".+\.([cm]?js|pyc?|rb|pl|lua|el|php|(ba|z|fi)?sh|so(\.\d+)*|dylib|dll|jar|wasm|node|pak|lock)"
-    r"|package\.json|pyvenv\.cfg|pyproject\.toml|env|\.?version",
-    re.IGNORECASE,
+    r".+\.([cm]?js|pyc?|rb|pl|lua|el|php|(ba|z|fi)?sh|so(\.\d+)*|dylib|dll|jar|wasm|node|pak)"
+    r"|package\.json|pyvenv\.cfg|pyproject\.toml"
 )
-# This runs before each command, so below the top it looks at only so many entries, the shallowest first.
-_MAX_ENTRIES = 300
+_BESIDE_A_PROGRAM = re.compile(
+    r"(?i)env|release|\.?version|.+\.(lock|crt|cer)|(?!.*key).*(ca|cert|root).*\.pem"
+)
+# The signs of a conda or Python environment and of a JDK -> the other folders that it needs.
+_RUNTIMES = {SIGNS_OF_ENVIRONMENT: "conda-meta envs etc pkgs ssl", "lib/modules": "conf jmods"}
+# Each path that is opened or closed costs a mount, and `likely_logins` runs before each command.
+_MAX_PARTS = 500
+_MAX_FOLDERS = 40
+_MAX_ENTRIES = 100
+_MANY_LOGINS = 10
 
-_Entry = tuple[os.DirEntry[str], int]
-"""With its mode."""
+
+class _Entry(NamedTuple):
+    name: str
+    path: str
+    mode: int
+
+    @property
+    def is_private(self) -> bool:
+        return not (stat.S_ISLNK(self.mode) or self.mode & (stat.S_IRWXG | stat.S_IRWXO))
+
+    @property
+    def is_executable(self) -> bool:
+        return stat.S_ISREG(self.mode) and bool(self.mode & stat.S_IXUSR)
+
+    @property
+    def is_program(self) -> bool:
+        if stat.S_ISDIR(self.mode):
+            return self.name in _PROGRAM_FOLDERS
+        return self.is_executable or bool(_PROGRAM_FILE.fullmatch(self.name))
+
+
+def has_strict_umask(folder: Path) -> bool:
+    entries = (each for each in _listing(str(folder)) if not stat.S_ISLNK(each.mode))
+    return kind(folder) == stat.S_IFDIR and all(each.is_private for each in entries)
+
+
+def program_parts(folder: Path) -> list[Path]:
+    """The entries to open, if modes tell nothing. Links are among them, as they show nothing themselves."""
+    needed = " ".join(parts for signs, parts in _RUNTIMES.items() if has_any(folder, signs)).split()
+    parts = (
+        each
+        for each in _listing(str(folder))
+        if stat.S_ISLNK(each.mode)
+        or each.name in needed
+        or _BESIDE_A_PROGRAM.fullmatch(each.name)
+        or _holds_program(each)
+    )
+    return [Path(each.path) for each in islice(parts, _MAX_PARTS)]
 
 
 def likely_logins(folder: Path) -> list[Path]:
+    """The entries to close: those that only their owner may read, less any programs."""
     top = _listing(str(folder))
-    if all(_is_owners_only(mode) for _, mode in top):
-        needed = _ENVIRONMENT_FOLDERS if has_any(folder, SIGNS_OF_ENVIRONMENT) else ()
-        return [Path(each) for each, mode in top if not (each.name in needed or _is_program(each, mode))]
-    found = [each for each, mode in top if _is_owners_only(mode) and not _is_executable(mode)]
-    # An installer often unpacks into a temporary folder, which is the owner's alone, and then renames it.
-    deeper = islice(_below(top, owners_too=False), _MAX_ENTRIES)
-    found += [each for each, mode in deeper if _is_owners_only(mode) and not _is_program(each, mode)]
-    return list(map(Path, found))
+    found = [each for each in top if each.is_private and not each.is_executable]
+    pending = deque(_subfolders(top, private_too=False))
+    for _ in range(_MAX_FOLDERS):
+        if not pending:
+            break
+        entries = _listing((parent := pending.popleft()).path, _MAX_ENTRIES)
+        private = [each for each in entries if each.is_private and not each.is_program]
+        if len(private) > _MANY_LOGINS:
+            found.append(parent)
+        else:
+            # An installer often unpacks into a temporary folder, which is private, and then renames it.
+            found += (each for each in private if not _holds_program(each))
+            pending += _subfolders(entries, private_too=False)
+    return [Path(each.path) for each in found]
 
 
-def _is_program(entry: os.DirEntry[str], mode: int) -> bool:
-    """Whether it is, or holds, something to run."""
-    return any(
-        each.name in _PROGRAM_FOLDERS
-        if stat.S_ISDIR(its_mode)
-        else _is_executable(its_mode) or _PROGRAM_FILE.fullmatch(each.name)
-        for each, its_mode in _with_contents((entry, mode))
-    )
+def _holds_program(entry: _Entry) -> bool:
+    level = [entry]
+    while level and not any(each.is_program for each in level):
+        below = (each for folder in _subfolders(level) for each in _listing(folder.path, _MAX_ENTRIES))
+        level = list(islice(below, _MAX_ENTRIES))
+    return bool(level)
 
 
-def _with_contents(entry: _Entry) -> Iterator[_Entry]:
-    yield entry
-    yield from islice(_below([entry], owners_too=True), _MAX_ENTRIES)
-
-
-def _below(top: list[_Entry], *, owners_too: bool) -> Iterator[_Entry]:
-    pending = deque(top)
-    while pending:
-        entry, mode = pending.popleft()
-        is_wanted = entry.name not in _PROGRAM_FOLDERS and (owners_too or not _is_owners_only(mode))
-        if stat.S_ISDIR(mode) and is_wanted:
-            pending += (found := _listing(entry.path, _MAX_ENTRIES))
-            yield from found
+def _subfolders(entries: list[_Entry], *, private_too: bool = True) -> list[_Entry]:
+    folders = (each for each in entries if stat.S_ISDIR(each.mode) and not each.is_program)
+    return [each for each in folders if private_too or not each.is_private]
 
 
 def _listing(folder: str, limit: int | None = None) -> list[_Entry]:
-    """In order, and without links, which show nothing by themselves."""
     found = []
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in islice(entries, limit):
             with suppress(OSError):
-                found += [] if entry.is_symlink() else [(entry, entry.stat().st_mode)]
-    return sorted(found, key=lambda each: each[0].name)
-
-
-def _is_owners_only(mode: int) -> bool:
-    return not mode & (stat.S_IRWXG | stat.S_IRWXO)
-
-
-def _is_executable(mode: int) -> bool:
-    return stat.S_ISREG(mode) and bool(mode & stat.S_IXUSR)
+                found.append(_Entry(entry.name, entry.path, entry.stat(follow_symlinks=False).st_mode))
+    return sorted(found)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
-from blitzd.fs.paths import entries, inside, inside_any, kind, links_on_the_way, real, real_paths
+from blitzd.fs.paths import entries, has_any, inside, inside_any, kind, links_on_the_way, real, real_paths
 from blitzd.sandbox.home import UserHome, belongs_to_toolchain
-from blitzd.sandbox.logins import likely_logins
-from blitzd.sandbox.toolchains import toolchain_paths
+from blitzd.sandbox.logins import has_strict_umask, likely_logins, program_parts
+from blitzd.sandbox.toolchains import MANIFESTS, toolchain_paths
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
 _DOCUMENTS_IN_LIBRARY = (
@@ -38,22 +38,28 @@ class PrivateFolders:
     opened: tuple[Path, ...] = ()
     """Toolchains inside the closed folders, and the links that lead to them."""
     too_wide: frozenset[Path] = field(default=frozenset(), repr=False)
-    """The folders that all projects or all logins are in. A variable or a link may name one."""
+    """The folders that hold projects or logins, and are never opened whole. A variable may name one."""
     programs: tuple[Path, ...] = ()
     """The open folders of programs that Blitz does not know. They may keep a login there."""
     needed: frozenset[Path] = field(default=frozenset(), repr=False)
     """What builds need in those folders, even if it looks like a login."""
+    dependencies: tuple[Path, ...] = ()
+    """Those of the opened folders that are the user's own packages."""
 
     def hides(self, path: Path) -> bool:
         nearest = next((up for up in (path, *path.parents) if up in self.closed or up in self.opened), None)
         return nearest in self.closed
 
+    def with_new_toolchains(self, user_home: Path, env: Mapping[str, str]) -> "PrivateFolders":
+        """With the toolchains installed since, but not their settings."""
+        home = UserHome.of(user_home, env)
+        return _with_toolchains(self, home, home.stamp()) if self.closed else self
+
     def as_of_now(self, user_home: Path, env: Mapping[str, str]) -> "PrivateFolders":
-        """With the toolchains installed since, but not their settings, and without likely logins."""
+        """With the new toolchains, and without likely logins."""
         if not self.closed:
             return self
-        home = UserHome.of(user_home, env)
-        now = _with_toolchains(self, home, home.stamp())
+        now = self.with_new_toolchains(user_home, env)
         found = (path for folder in self.programs for path in likely_logins(folder))
         logins = [path for path in found if not any(inside(each, path) for each in self.needed)]
         return replace(now, closed=(*now.closed, *logins))
@@ -80,7 +86,11 @@ def find_private(
         for each in home.toolchains()
         if not (each.is_symlink() and inside_any(real(each.parent), planted))
     )
-    needed = _to_open([*in_home, *toolchain_paths(checkouts, user_home, env)], folders.too_wide)
+    toolchains = _to_open(in_home, folders.too_wide)
+    needed = toolchains | _to_open(toolchain_paths(checkouts, user_home, env), folders.too_wide)
+    programs = [path for path in home.other_programs() if path in needed and not inside_any(path, checkouts)]
+    strict = set(filter(has_strict_umask, programs))
+    needed = (needed - strict) | {part for program in strict for part in program_parts(program)}
     # A link shows nothing by itself, and may lead to a path that the settings open.
     needed |= {link for path in (user_home, *home.links()) for link in links_on_the_way(path)}
     private = _elsewhere(checkouts, real(user_home))
@@ -94,11 +104,15 @@ def find_private(
                 folders = replace(folders, opened=(*folders.opened, path))
             else:
                 folders = replace(folders, closed=(*folders.closed, path))
-    programs = tuple(
-        path for path in home.other_programs() if path in needed and not inside_any(path, checkouts)
-    )
+    programs = [path for path in programs if path not in strict]
     return replace(
-        folders, programs=programs, needed=frozenset(path for path in needed if inside_any(path, programs))
+        folders,
+        too_wide=folders.too_wide | strict,
+        programs=tuple(programs),
+        needed=frozenset(path for path in needed if inside_any(path, programs)),
+        dependencies=tuple(
+            path for path in folders.opened if path not in toolchains and has_any(path, MANIFESTS)
+        ),
     )
 
 

@@ -34,7 +34,7 @@ _NAMING_CERTIFICATES = """
 _CERTIFICATE = re.compile(
     r"""(?im)^\W*(?:cafile|cainfo|cert|httpsCaFilePath|ssl_(?:verify|ca_cert))[\s=:"']+([~/][^"'\r\n]+)"""
 )
-_MANIFESTS = """
+MANIFESTS = """
     package.json pnpm-workspace.yaml pyproject.toml setup.py requirements.txt requirements-dev.txt Cargo.toml
     go.mod go.work Gemfile composer.json pubspec.yaml mix.exs Package.swift pom.xml settings.gradle
     settings.gradle.kts CMakeLists.txt
@@ -120,7 +120,7 @@ def _virtualenv_paths(prefix: Path) -> Iterator[Path]:
         if (
             source
             and '"editable"' in text
-            and has_any(folder := Path(source[1].replace("%20", " ")), _MANIFESTS)
+            and has_any(folder := Path(source[1].replace("%20", " ")), MANIFESTS)
         ):
             yield folder
 
@@ -142,10 +142,10 @@ def _path_dependencies(checkout: Path) -> list[Path]:
     """The packages outside the checkout that its manifests name by path, transitively."""
     packages = [checkout]
     for package in packages:
-        for manifest in _MANIFESTS.split():
+        for manifest in MANIFESTS.split():
             for found in _DECLARED_PATH.finditer(small_text(package / manifest)):
                 path = real(package / (found[0] if found[0].startswith("..") else found[1]))
                 is_new = path not in packages and not inside(path, checkout)
-                if is_new and len(packages) <= _MAX_DEPENDENCIES and has_any(path, _MANIFESTS):
+                if is_new and len(packages) <= _MAX_DEPENDENCIES and has_any(path, MANIFESTS):
                     packages.append(path)
     return packages[1:]

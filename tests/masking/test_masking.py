@@ -136,6 +136,12 @@ def test_diffs_show_neither_a_denied_file_nor_a_key_that_was_once_committed():
     assert shown == f"{denied}{left_out}{removed}-API_KEY=[masked:API_KEY]\n"
 
 
+def test_a_marker_whose_name_is_part_of_a_value_stays_whole(tmp_path):
+    secrets = secrets_of(tmp_path, ".env", f"refreshTokenValue={TOKEN}\nKEY=my1refreshTokenValue2")
+
+    assert secrets.for_model(TOKEN) == "[masked:refreshTokenValue]"
+
+
 def test_a_file_that_only_quotes_a_marker_can_be_edited():
     assert Secrets().unmasked_content(b"See [masked:KEY].", b"[masked:KEY]", "a.md") == b"See [masked:KEY]."
 

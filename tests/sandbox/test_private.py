@@ -138,6 +138,9 @@ async def test_what_a_program_on_the_path_keeps_from_other_users_is_closed(box, 
         "mkdir -p store/1; echo 'echo ran' >store/1/main; chmod u+x store/1/main; run=store/1/main",
         "mkdir -p venv/bin; echo ran >venv/pyvenv.cfg; run='cat venv/pyvenv.cfg'",
         "mkdir conda-meta ssl; echo ran >ssl/cacert.pem; run='cat ssl/cacert.pem'",
+        "mkdir lib conf; touch lib/modules; echo ran >conf/security; run='cat conf/security'",
+        "mkdir store; echo ran >store/a.sh; ln -s store current; run='cat current/a.sh'",
+        "mkdir logs; seq 3500 | xargs touch; run='echo ran'",
         "echo 'echo ran' >env; run='. ./env'",
         "mkdir -m 755 apps; mkdir apps/1; echo 'echo ran' >apps/1/main.sh; run='sh apps/1/main.sh'",
     ],
@@ -149,6 +152,16 @@ async def test_a_program_installed_under_a_strict_umask_runs_without_its_login(b
 
     assert (await box.ok("sh ~/.acme/bin/acme")).endswith("ran")
     assert "`[sandbox] readable`" in await box.fails("cat ~/.acme/token")
+
+
+@pytest.mark.parametrize("umask", ["022", "077"])
+async def test_a_programs_logins_are_closed_among_many_other_files(box, umask):
+    box.outside(f"""umask {umask}; mkdir ~/.acme; cd ~/.acme; mkdir bin cache sessions users
+        seq -f cache/%g 400 | xargs touch; touch users/me.lock; umask 077
+        seq -f sessions/%g 250 | xargs mkdir; echo login | tee users/me >sessions/250/id""")
+    box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/.acme/bin"}))
+
+    assert await box.ok("cd ~/.acme; cat users/me sessions/250/id 2>/dev/null; ls -d bin") == "bin"
 
 
 async def test_the_model_is_told_of_a_closed_link_to_an_open_program(box):
