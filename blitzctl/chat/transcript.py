@@ -205,7 +205,7 @@ class ChatTranscript:
                 self._call(body.finished, who)
             else:
                 self.tell(paint(self._fitted(f"{who} {one_line(body.text, 400)}"), "dim"))
-        elif line := event_line(body, run):
+        elif (self._framed or not isinstance(body, ev.ProofRecorded)) and (line := event_line(body, run)):
             self.tell("\n".join(self._wrapped(row, "    ") for row in line.split("\n")))
 
 

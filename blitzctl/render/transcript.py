@@ -63,7 +63,7 @@ class Transcript:
     answers: Writer | None
     """Gets the model's text as it streams. If None, the caller prints the final answer."""
     framed: bool = True
-    """Show each run's prompt and end, which a command that started the run itself does not need."""
+    """Show each run's prompt, proof and end. A command that started the run sums it up itself."""
     verbose: bool = False
     """Show each call's diff or output."""
     _streamed: int = 0
@@ -125,6 +125,8 @@ class Transcript:
                 return paint(f"{run} · {body.agent} · {model_label(body.model)}", "dim")
             case ev.RunEnded() if self.framed:
                 return f"{run} {paint(*state_of(body))}{paint(f' · {body.error}') if body.error else ''}\n"
+            case ev.ProofRecorded() if not self.framed:
+                return None
             case ev.CallDecided() if self.verbose:
                 return paint(f"  {body.decision.verdict} {body.tool}: {body.decision.reason}", "dim")
         return event_line(body, run, self.verbose)

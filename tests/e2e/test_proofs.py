@@ -31,6 +31,12 @@ async def test_a_change_that_its_test_needs_is_proven_wherever_it_is_shown(blitz
         assert ("proven" in shown.out, evidence in shown.out + shown.err) == (True, True), command
 
 
+async def test_a_run_in_the_foreground_gives_its_proof_once(blitz, shop):
+    ran = await blitz.cli("--worktree", "--check", CHECK, "--permission-mode", "bypass", feature("tax"))
+
+    assert ran.err.count("proven: tests/tax.sh") == 1
+
+
 @pytest.mark.long
 async def test_merging_work_that_deleted_a_test_names_the_file(blitz, shop):
     run = await shop.work("echo 2 > price; echo true > tests/other.sh; rm tests/price.sh")
