@@ -135,6 +135,13 @@ class Queries:
         sql = "SELECT session FROM runs JOIN run_texts ON run = id WHERE id GLOB 'pr-*' AND prompt = ?"
         return [session for (session,) in await self._read(sql, prompt)]
 
+    async def later_in_worktree(self, run: Run) -> list[Run]:
+        """The runs of any session that worked in this run's worktree after it. Newest first."""
+        sql = """SELECT id FROM runs WHERE position > (SELECT position FROM runs WHERE id = ?)
+            AND instr(record, ?) ORDER BY position DESC"""
+        ids = [later for (later,) in await self._read(sql, run.id, run.worktree.encode())]
+        return [later async for later in self._each(ids) if later.worktree == run.worktree]
+
     async def live_runs(self) -> list[str]:
         return [
             run for (run,) in await self._read("SELECT id FROM runs WHERE ended IS NULL ORDER BY position")

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from blitz.errors import BlitzError, ConflictError, NotFoundError, UsageError
@@ -88,9 +87,8 @@ class WorktreeFinder:
         """
         if not (named := await self.queries.find_run(name)):
             return ""
-        runs = [run async for run in self.queries.runs(everything=True, session=named.session)]
-        for run in takewhile(lambda run: run.id != named.id, runs):
-            if run.worktree == named.worktree and run.changed_files and not (run.undone or run.parent):
+        for run in await self.queries.later_in_worktree(named):
+            if run.changed_files and not (run.undone or run.parent):
                 if run.state == State.DONE or run.state not in ENDED:
                     break
                 return (

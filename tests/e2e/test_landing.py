@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from blitz.v1.session_service_pb2 import ForkSessionRequest
 from tests.support.replies import call, error, hang, held
 from tests.support.shop import CHECK, feature
 
@@ -126,6 +127,19 @@ async def test_to_name_a_run_lands_nothing_that_a_later_one_left_half_done(blitz
         await blitz.answer(request.id)
         await blitz.end(request.run)
     assert (blitz.read("price"), (blitz.workspace / "draft").exists()) == ("2\n", then == "name both")
+
+
+@pytest.mark.long
+async def test_what_a_fork_left_half_done_in_the_worktree_is_not_merged(blitz, shop, model):
+    run = await shop.work(feature("tax"), check=None)
+    draft = call("run_shell_command", command="echo half > draft")
+    model.respond(lambda asked: draft if asked.messages[-1].text.startswith("More") else error(400))
+    forked = await blitz.call(blitz.client.sessions.ForkSession, ForkSessionRequest(id=run.session))
+    await blitz.end((await blitz.send(forked.session.id, "More")).id)
+
+    left = await blitz.cli("worktrees", "merge", run.id)
+
+    assert (left.code, "later changed this worktree" in left.err, shop.subjects()) == (1, True, [])
 
 
 @pytest.mark.long
