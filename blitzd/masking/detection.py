@@ -12,7 +12,7 @@ from itertools import starmap
 from pathlib import Path
 
 from blitzd.fs.files import open_regular
-from blitzd.masking.files import is_secret_file, is_users_build_script, original_of
+from blitzd.masking.files import is_in_use, is_secret_file, is_users_build_script, original_of
 
 _UNATTENDED = {
     **dict.fromkeys(["PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER"], "cat"),
@@ -99,13 +99,10 @@ _NO_SECRET = re.compile(
     r"(?i:true|false|yes|no|on|off|null|none|[01])|\W*|\$[A-Z_]+|\$[A-Z][A-Z\d]*(_[A-Z]+)+|\$[a-z]+(_[a-z]+)+"
     r"|\$[{(].*[})]|\{\s*[\"{].*|\[.*\]|<.*>"
     r"|(~|\.{1,2})/.*|(/[a-z_.][\w.-]*){2,}|[\w./-]+\.(json|pem|key)|-----.*-----"
-    r"""|[A-Za-z_]+(\.[A-Za-z_]+)+\((["')].*)?""",
+    r"""|[A-Za-z_]+(\.[A-Za-z_]+)+\((["')].*)?|[A-Za-z_.]+,""",
     re.DOTALL,
 )
-_CODE = re.compile(
-    r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|[ch](pp)?|cc|mm?|exs?|erl|tf|md|rst|html|css|vue"
-    r"|svelte|dart|scala|groovy|lua|jl|hs|mli?|pm|zig|nim|proto|graphql)$"
-)
+_CODE = re.compile(r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cpp|exs?|tf|md|rst|html)$")
 
 
 def command_environment(
@@ -172,6 +169,8 @@ def _secrets_in_settings(path: str, text: str) -> Iterator[Secret]:
         if _is_secret_name(file_name) and "." not in file_name[1:] and _ONLY_A_VALUE.fullmatch(text.strip()):
             yield Secret(file_name, text.strip())
         return
+    if _CODE.search(file_name) and is_in_use(file_name):
+        yield from obvious_secrets(text)
     if _CODE.search(file_name) and not _RANDOM.search(text):
         return
     for secret in _candidates(file_name, text):

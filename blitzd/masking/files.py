@@ -71,6 +71,11 @@ def is_template(name: str) -> bool:
     return bool(_TEMPLATE.search(name))
 
 
+def is_in_use(name: str) -> bool:
+    """Whether a file is neither a template nor a test."""
+    return not _NOT_IN_USE.search(name)
+
+
 def original_of(path: str) -> str:
     """The file that this one is a backup of, going by its name, or else itself."""
     return _BACKUP.sub("", path)
@@ -86,7 +91,7 @@ def is_secret_file(path: str) -> bool:
 def may_hold_secrets(path: str) -> bool:
     name = (path := original_of(path)).rpartition("/")[2]
     is_settings = _SETTINGS_FILE.fullmatch(name.lower()) or is_users_build_script(path)
-    return is_secret_file(path) or bool(is_settings and not _NOT_IN_USE.search(name))
+    return is_secret_file(path) or bool(is_settings and is_in_use(name))
 
 
 def is_users_build_script(path: str) -> bool:

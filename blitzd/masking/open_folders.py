@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from blitzd.fs.paths import inside_any, real
 from blitzd.masking.detection import Secret, secrets_in_file
 from blitzd.masking.files import SecretFiles
 
@@ -26,17 +27,16 @@ _PACKAGES = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_TRANSLATIONS = {"locale", "locales", "i18n", "l10n", "lang", "translations"}
+_TRANSLATIONS = {"locale", "locales", "i18n", "l10n", "lang", "messages", "translations"}
 _LIBRARIES = {"lib", "lib64", "libexec", "include", "share", "src", "pkg"}
 _IN_CACHE = re.compile(r"/(\.cache|Library/Caches|node_modules)(/|$)")
 # Under WSL, PATH names many of these, and each look at one is slow.
 _IN_WINDOWS = re.compile(r"(?i)/mnt/[a-z]/(windows|program files.*|users/.*/appdata)(/|$)")
 
-# As in `your-key-here`, `user-preferences-v2` or `getenv(`.
-_WORDS_OR_CALL = re.compile(
-    r"""[A-Za-z][a-z]{,14}([ _.-]([A-Za-z][a-z]{,14}|v?\d))*\W? | (?P<call>[A-Za-z_.]+\((["')].*)?)""",
-    re.VERBOSE,
-)
+# As in `your-key-here`, `user-preferences-v2` or `config.accessToken`.
+_WORDS = re.compile(r"[A-Za-z][a-z]{,14}+(([ _.-][A-Za-z]|[A-Z](?=[a-z]{2}))[a-z]{,14}+|[_.-]v?\d)*\W?")
+# As in `$1`, `$password`, `password,`, `getenv("KEY")` or `Option[String]`.
+_EXPRESSION = re.compile(r"""\$(\d|[A-Za-z_]+)|[A-Za-z_.]+([,;]|[(\[<]([A-Za-z_.\[\]<>,;) ]*|["'].*))""")
 _CHOSEN_BY_A_PERSON = re.compile(r"(?i)(pass(word|wd|phrase)?|pwd|secret)$")
 _SENTENCE = re.compile(r"[A-Z]\S* .*")
 
@@ -46,6 +46,7 @@ class Reach:
     """What commands can read outside the project, at one moment."""
 
     toolchains: Sequence[Path] = ()
+    """Real paths."""
     own: Sequence[Path] = ()
     """The user's own folders: dependencies, and those that the settings open."""
     is_closed: Callable[[str], bool] = lambda _: False
@@ -62,7 +63,10 @@ class OpenFolders:
         self._reach = reach
         for folder in (*reach.own, *reach.toolchains):
             if folder not in self._searches and os.path.isdir(folder):  # noqa: PTH112
-                self._searches[folder] = self._search(os.path.realpath(folder), is_own=folder in reach.own)
+                root = real(folder)
+                self._searches[folder] = self._search(
+                    str(root), is_own=not inside_any(root, reach.toolchains)
+                )
         files = (path for search in self._searches.values() for path in search.changed())
         # A value from a closed file must not be known, or masking would confirm guesses at it.
         files = (path for path in files if not reach.is_closed(os.path.realpath(path)))
@@ -77,7 +81,11 @@ class OpenFolders:
     def _subfolders(self, root: str, folder: str, names: Sequence[str], *, is_own: bool) -> list[str]:
         if len(names) > _MAX_SUBFOLDERS:
             return []
-        if not is_own:
+        if is_own:
+            # A toolchain in such a folder has a search of its own.
+            toolchains = set(map(str, self._reach.toolchains))
+            names = [name for name in names if f"{folder}/{name}" not in toolchains]
+        else:
             names = _without_packages(names) if folder.count("/", len(root)) < _TOOLCHAIN_LEVELS else []
         if folder.endswith("/Library"):
             # macOS asks the user's permission when a program lists most of the others.
@@ -93,7 +101,7 @@ def _without_packages(names: Sequence[str]) -> list[str]:
 
 def _is_login(secret: Secret) -> bool:
     """The project's own code may well have the same words, so those count only as a password."""
-    found = _WORDS_OR_CALL.fullmatch(secret.value)
-    if _SENTENCE.fullmatch(secret.value) or (found and found["call"]):
+    name, value = secret.name, secret.value
+    if _SENTENCE.fullmatch(value) or _EXPRESSION.fullmatch(value) or value.lower() in name.lower():
         return False
-    return not found or bool(_CHOSEN_BY_A_PERSON.search(secret.name))
+    return not _WORDS.fullmatch(value) or bool(_CHOSEN_BY_A_PERSON.search(name))

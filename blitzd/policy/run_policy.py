@@ -77,7 +77,8 @@ class RunPolicy:
                 private = paths.private.as_of_now(paths.user_home, env)
                 return closed_by(replace(paths.sandbox_policy, private=private))
 
-            toolchains = paths.private.with_new_toolchains(paths.user_home, env).opened
+            opened = paths.private.with_new_toolchains(paths.user_home, env).opened
+            toolchains = [path for path in opened if path not in paths.private.dependencies]
             own = [*paths.private.dependencies, *paths.readable, *paths.writable]
             # Most of the time no file has changed, and nothing is asked.
             return Reach(toolchains, own, lambda path: closed()(path))

@@ -24,8 +24,17 @@ _PROGRAM_FILE = re.compile(
 _BESIDE_A_PROGRAM = re.compile(
     r"(?i)env|release|\.?version|.+\.(lock|crt|cer)|(?!.*key).*(ca|cert|root).*\.pem"
 )
-# The signs of a conda or Python environment and of a JDK -> the other folders that it needs.
-_RUNTIMES = {SIGNS_OF_ENVIRONMENT: "conda-meta envs etc pkgs ssl", "lib/modules": "conf jmods"}
+# Folders for what a program keeps of its user's. A script in one, such as a hook, does not make it code.
+_STATE = re.compile(
+    r"(?i)\.?(account|auth|config|credential|history|key|log|profile|secret|session|ssh|state|token|user)s?"
+)
+# The signs of a Python or conda environment, a JDK, Maven and Go -> the other entries that each needs.
+_RUNTIMES = {
+    SIGNS_OF_ENVIRONMENT: "conda-meta envs etc pkgs ssl",
+    "lib/modules": "conf jmods",
+    "bin/m2.conf": "conf",
+    "pkg/tool": "api go.env",
+}
 # Each path that is opened or closed costs a mount, and `likely_logins` runs before each command.
 _MAX_PARTS = 500
 _MAX_FOLDERS = 40
@@ -67,7 +76,7 @@ def program_parts(folder: Path) -> list[Path]:
         if stat.S_ISLNK(each.mode)
         or each.name in needed
         or _BESIDE_A_PROGRAM.fullmatch(each.name)
-        or _holds_program(each)
+        or (not _STATE.fullmatch(each.name) and _holds_program(each))
     )
     return [Path(each.path) for each in islice(parts, _MAX_PARTS)]
 
@@ -81,12 +90,12 @@ def likely_logins(folder: Path) -> list[Path]:
         if not pending:
             break
         entries = _listing((parent := pending.popleft()).path, _MAX_ENTRIES)
-        private = [each for each in entries if each.is_private and not each.is_program]
-        if len(private) > _MANY_LOGINS:
+        # An installer often unpacks into a temporary folder, which is private, and then renames it.
+        logins = (each for each in entries if each.is_private and not _holds_program(each))
+        if len(private := list(islice(logins, _MANY_LOGINS))) == _MANY_LOGINS:
             found.append(parent)
         else:
-            # An installer often unpacks into a temporary folder, which is private, and then renames it.
-            found += (each for each in private if not _holds_program(each))
+            found += private
             pending += _subfolders(entries, private_too=False)
     return [Path(each.path) for each in found]
 

@@ -85,6 +85,7 @@ def test_each_line_of_a_private_key_is_masked_however_it_is_spelled(tmp_path, na
         ("bunfig.toml", 'token = "$npm_token"'),
         ("test_settings.py", f"API_KEY = '{TOKEN}'"),
         ("credentials.py", "token = request.headers.get('x')\nTOKEN_VARIABLE = 'GITHUB_TOKEN'"),
+        ("credentials.dart", "refreshToken: credentials.refreshToken,"),
         (".env", "TOKEN_TTL=3600\nUSE_AUTH=true\nAUTH_URL=https://auth.example.com/login\nAPI_KEY=${OTHER}"),
         (".env", f"NEXT_PUBLIC_KEY={TOKEN}\nSSL_KEY=./certs/dev.key\nPASSWORD=\nSECRET= # fill in\nA=b"),
     ],
@@ -134,6 +135,13 @@ def test_diffs_show_neither_a_denied_file_nor_a_key_that_was_once_committed():
 
     left_out = "[Left out: a rule denies reading this file.]\n"
     assert shown == f"{denied}{left_out}{removed}-API_KEY=[masked:API_KEY]\n"
+
+
+@pytest.mark.parametrize("name", ["secrets.dart", "secrets.ts", "credentials.py.bak"])
+def test_a_password_in_a_secrets_module_is_masked(tmp_path, name):
+    secrets = secrets_of(tmp_path, name, "dbPassword = 'Xk9mPq2vLw8!'")
+
+    assert secrets.for_model("Xk9mPq2vLw8!") == "[masked:dbPassword]"
 
 
 def test_a_marker_whose_name_is_part_of_a_value_stays_whole(tmp_path):

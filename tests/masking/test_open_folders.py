@@ -25,7 +25,7 @@ def secrets_in(home, deny=()):
     (home / "data").symlink_to("disk")
     rules = [Rule.parse(text, Verdict.DENY, "--deny") for text in deny]
     paths = build_path_policy(
-        Caller(shop, shop, env), Sandbox(readable=["~/data"]), rules, [], sandboxed=True
+        Caller(shop, shop, env), Sandbox(readable=["~/data", "~/go", "~/.cargo"]), rules, [], sandboxed=True
     )
     return RunPolicy(Gate(paths, rules, []), None, None, None, None).secrets([shop], env, shop)
 
@@ -69,6 +69,10 @@ def test_a_login_deep_in_an_open_folder_is_masked(tmp_path, name, form, value):
         ("code/lib/src/credentials.dart", "refreshToken: refreshToken,"),
         ("code/lib/bin/token", "token = response.access_token\napi_key = get_api_key(user)"),
         (".gradle/init.gradle", "readPassword('Nexus password: ')"),
+        ("code/lib/scripts/rotate-secrets.sh", "PASSWORD=$password\nSECRET=$1"),
+        ("code/lib/src/Credentials.scala", "  token: Option[String],\n  val key = config.accessToken"),
+        (".claude/skills/k8s/secret.yaml", "password: password"),
+        ("go/pkg/mod/jwt/.env", f"TOKEN={TOKEN}"),
         (".cargo/registry/src/jwt/secrets.toml", f"token = '{TOKEN}'"),
         (".cache/uv/archive/secrets.toml", f"token = '{TOKEN}'"),
     ],

@@ -140,6 +140,8 @@ async def test_what_a_program_on_the_path_keeps_from_other_users_is_closed(box, 
         "mkdir conda-meta ssl; echo ran >ssl/cacert.pem; run='cat ssl/cacert.pem'",
         "mkdir lib conf; touch lib/modules; echo ran >conf/security; run='cat conf/security'",
         "mkdir store; echo ran >store/a.sh; ln -s store current; run='cat current/a.sh'",
+        "mkdir conf; touch bin/m2.conf; echo ran >conf/logging; run='cat conf/logging'",
+        "mkdir -m 755 v; for n in $(seq 20); do mkdir v/$n; echo ran >v/$n/a.sh; done; run='cat v/1/a.sh'",
         "mkdir logs; seq 3500 | xargs touch; run='echo ran'",
         "echo 'echo ran' >env; run='. ./env'",
         "mkdir -m 755 apps; mkdir apps/1; echo 'echo ran' >apps/1/main.sh; run='sh apps/1/main.sh'",
@@ -157,7 +159,7 @@ async def test_a_program_installed_under_a_strict_umask_runs_without_its_login(b
 @pytest.mark.parametrize("umask", ["022", "077"])
 async def test_a_programs_logins_are_closed_among_many_other_files(box, umask):
     box.outside(f"""umask {umask}; mkdir ~/.acme; cd ~/.acme; mkdir bin cache sessions users
-        seq -f cache/%g 400 | xargs touch; touch users/me.lock; umask 077
+        seq -f cache/%g 400 | xargs touch; touch users/me.lock users/hook.sh; umask 077
         seq -f sessions/%g 250 | xargs mkdir; echo login | tee users/me >sessions/250/id""")
     box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/.acme/bin"}))
 
