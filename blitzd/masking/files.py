@@ -9,25 +9,26 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
+_FIRST_WORDS = r"([^._-]*+[._-])*"
 # These two take a name in lower case.
 _SECRET_FILE = re.compile(
-    r"""
+    rf"""
     \.env([._~-].*)? | .+\.env(\.\w+)? | \.envrc(\..+)? | \.flaskenv | \.dev\.vars(\..+)?
     | \.?npmrc | \.yarnrc(\.yml)? | \.?bunfig\.toml | \.renviron | nix\.conf
     | \.(conda|gem)rc | \.pypirc | \.netrc | \.pgpass
     | auth\.(json|toml) | settings([._-].+)?\.xml | nuget\.config | local\.(properties|settings\.json)
-    | (.*[._-])?(secrets?|credentials?)([._-].*)? | (?=.*\.json$).*(service[_-]?account|adminsdk).*
+    | {_FIRST_WORDS}(secrets?|credentials?)([._-].*)? | (?=.*\.json$).*(service[_-]?account|adminsdk).*
     | .+\.(pem|key|p8|tfvars) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
     """,
     re.VERBOSE,
 )
 # Files that mostly hold other settings, so only obvious secrets count in them.
 _SETTINGS_FILE = re.compile(
-    r"""
-    (.*[._-])?
+    rf"""
+    {_FIRST_WORDS}
     (local|override|private|(?<!\.)config|(app)?settings|application|database|compose|env|exports|keys?|tokens?)
     ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|(ba|z|fi)?sh)
-    | .+\.tfstate(\.backup)? | (.*\.)?kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
+    | .*\.(tfstate|kubeconfig) | kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
     | \.([a-z]+rc|bash_aliases|zshenv|(z|r|bash_)?profile)(\.local)? | (post)?activate | env
     | pip\.conf | uv\.toml | \.sbtopts | config | startup\.jl
     | \.?((access|api|auth|refresh|session)[_-]?)?token | \.?api[_-]?key
@@ -37,19 +38,14 @@ _SETTINGS_FILE = re.compile(
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?($|[._-])", re.IGNORECASE)
 _NOT_IN_USE = re.compile(rf"{_TEMPLATE.pattern}|(^|[._-])(test|spec)s?[._-]", re.IGNORECASE)
 _SECRET_PATHS = (".bundle/config", "/pnpm/rc", "/conda-meta/state")
-_BACKUP = re.compile(r"(?<=[^/])(~|[._-](bak|backup|old|orig|save))$")
-_BUILD_SCRIPT = r".+\.(gradle|kts|sbt|clj)"
-_USERS_BUILD_SCRIPT = re.compile(rf"/\.(gradle|sbt|lein)/{_BUILD_SCRIPT}$")
-# One quick match rules out most of a large tree's names.
+_BACKUPS = ("~", *(mark + word for mark in "._-" for word in ("bak", "backup", "old", "orig", "save")))
+_BUILD_SCRIPTS = (".gradle", ".kts", ".sbt", ".clj")
+_BUILD_TOOLS_FOLDER = re.compile(r"/\.(gradle|sbt|lein)/")
+# One match and a look at the ending rule out most of a large tree's names. Captures would slow it.
 _WORTH_A_LOOK = re.compile(
-    "|".join(
-        [
-            *(_SECRET_FILE.pattern, _SETTINGS_FILE.pattern, _BUILD_SCRIPT, f".+{_BACKUP.pattern}"),
-            *(Path(each).name for each in _SECRET_PATHS),
-        ]
-    ),
-    re.VERBOSE,
+    re.sub(r"\((?!\?)", "(?:", f"{_SECRET_FILE.pattern} | {_SETTINGS_FILE.pattern}"), re.VERBOSE
 )
+_ENDINGS_WORTH_A_LOOK = (*_BACKUPS, *_BUILD_SCRIPTS, *(Path(each).name for each in _SECRET_PATHS))
 _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
@@ -78,7 +74,7 @@ def is_in_use(name: str) -> bool:
 
 def original_of(path: str) -> str:
     """The file that this one is a backup of, going by its name, or else itself."""
-    return _BACKUP.sub("", path)
+    return next((path.removesuffix(ending) for ending in _BACKUPS if path.endswith(ending)), path)
 
 
 def is_secret_file(path: str) -> bool:
@@ -96,7 +92,7 @@ def may_hold_secrets(path: str) -> bool:
 
 def is_users_build_script(path: str) -> bool:
     """Gradle, sbt and Leiningen take the logins for all of a user's builds as code."""
-    return bool(_USERS_BUILD_SCRIPT.search(path))
+    return path.endswith(_BUILD_SCRIPTS) and bool(_BUILD_TOOLS_FOLDER.search(path))
 
 
 def login_folders(user_home: Path) -> list[Path]:
@@ -173,7 +169,10 @@ def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.name]
-            elif (is_secret or _WORTH_A_LOOK.fullmatch(entry.name.lower())) and may_hold_secrets(entry.path):
+                continue
+            name = entry.name.lower()
+            is_likely = is_secret or name.endswith(_ENDINGS_WORTH_A_LOOK) or _WORTH_A_LOOK.fullmatch(name)
+            if is_likely and may_hold_secrets(entry.path):
                 files.append(entry.name)
     # In order, so that a value has the same marker in each run.
     return tuple(sorted(files)), tuple(sorted(folders))
