@@ -99,7 +99,7 @@ _NO_SECRET = re.compile(
     r"(?i:true|false|yes|no|on|off|null|none|[01])|\W*|\$[A-Z_]+|\$[A-Z][A-Z\d]*(_[A-Z]+)+|\$[a-z]+(_[a-z]+)+"
     r"|\$[{(].*[})]|\{\s*[\"{].*|\[.*\]|<.*>"
     r"|(~|\.{1,2})/.*|(/[a-z_.][\w.-]*){2,}|[\w./-]+\.(json|pem|key)|-----.*-----"
-    r"""|[A-Za-z_]+(\.[A-Za-z_]+)+\((["')].*)?|[A-Za-z_.]+,""",
+    r"""|[A-Za-z_]+(\.[A-Za-z_]+)+(,|\((["')].*)?)""",
     re.DOTALL,
 )
 _CODE = re.compile(r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cpp|exs?|tf|md|rst|html)$")

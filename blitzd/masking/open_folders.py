@@ -17,7 +17,7 @@ from blitzd.masking.files import SecretFiles
 
 # As deep as installs/maven/3.9/apache-maven/conf lies in mise's folder.
 _TOOLCHAIN_LEVELS = 5
-# A folder with more subfolders than this is a store of packages or data, whatever its name.
+# In a toolchain, a folder with more subfolders than this is a store of packages, whatever its name.
 _MAX_SUBFOLDERS = 100
 _PACKAGES = re.compile(
     r"""
@@ -27,7 +27,6 @@ _PACKAGES = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_TRANSLATIONS = {"locale", "locales", "i18n", "l10n", "lang", "messages", "translations"}
 _LIBRARIES = {"lib", "lib64", "libexec", "include", "share", "src", "pkg"}
 _IN_CACHE = re.compile(r"/(\.cache|Library/Caches|node_modules)(/|$)")
 # Under WSL, PATH names many of these, and each look at one is slow.
@@ -38,6 +37,8 @@ _WORDS = re.compile(r"[A-Za-z][a-z]{,14}+(([ _.-][A-Za-z]|[A-Z](?=[a-z]{2}))[a-z
 # As in `$1`, `$password`, `password,`, `getenv("KEY")` or `Option[String]`.
 _EXPRESSION = re.compile(r"""\$(\d|[A-Za-z_]+)|[A-Za-z_.]+([,;]|[(\[<]([A-Za-z_.\[\]<>,;) ]*|["'].*))""")
 _CHOSEN_BY_A_PERSON = re.compile(r"(?i)(pass(word|wd|phrase)?|pwd|secret)$")
+_IN_TRANSLATIONS = re.compile(r"/(locales?|i18n|l10n|lang|messages|translations)/([^/]+/)?[^/]+$")
+_LIVE_ENV_FILE = re.compile(r"\.env(?!.*test)(\..+)?")
 _SENTENCE = re.compile(r"[A-Z]\S* .*")
 
 
@@ -70,7 +71,7 @@ class OpenFolders:
         files = (path for search in self._searches.values() for path in search.changed())
         # A value from a closed file must not be known, or masking would confirm guesses at it.
         files = (path for path in files if not reach.is_closed(os.path.realpath(path)))
-        return [secret for path in files for secret in secrets_in_file(path) if _is_login(secret)]
+        return [secret for path in files for secret in secrets_in_file(path) if _is_login(secret, path)]
 
     def _search(self, root: str, *, is_own: bool) -> SecretFiles:
         files = SecretFiles(partial(self._subfolders, root, is_own=is_own))
@@ -79,8 +80,6 @@ class OpenFolders:
         return files
 
     def _subfolders(self, root: str, folder: str, names: Sequence[str], *, is_own: bool) -> list[str]:
-        if len(names) > _MAX_SUBFOLDERS:
-            return []
         if is_own:
             # A toolchain in such a folder has a search of its own.
             toolchains = set(map(str, self._reach.toolchains))
@@ -90,18 +89,23 @@ class OpenFolders:
         if folder.endswith("/Library"):
             # macOS asks the user's permission when a program lists most of the others.
             names = [name for name in names if name == "Preferences"]
-        names = [name for name in names if name not in _TRANSLATIONS]
         return [name for name in names if not self._reach.is_closed(f"{folder}/{name}")]
 
 
 def _without_packages(names: Sequence[str]) -> list[str]:
+    if len(names) > _MAX_SUBFOLDERS:
+        return []
     libraries = _LIBRARIES if "bin" in names and "lib" in names else ()
     return [name for name in names if not (name in libraries or _PACKAGES.fullmatch(name))]
 
 
-def _is_login(secret: Secret) -> bool:
-    """The project's own code may well have the same words, so those count only as a password."""
+def _is_login(secret: Secret, file: Path) -> bool:
+    """The project's code may have the same words, so outside `.env` those count only as a password."""
     name, value = secret.name, secret.value
-    if _SENTENCE.fullmatch(value) or _EXPRESSION.fullmatch(value) or value.lower() in name.lower():
+    if _LIVE_ENV_FILE.fullmatch(file.name):
+        return True
+    if _EXPRESSION.fullmatch(value) or value.lower() in name.lower():
         return False
-    return not _WORDS.fullmatch(value) or bool(_CHOSEN_BY_A_PERSON.search(name))
+    if _WORDS.fullmatch(value) or _SENTENCE.fullmatch(value):
+        return bool(_CHOSEN_BY_A_PERSON.search(name)) and not _IN_TRANSLATIONS.search(str(file))
+    return True

@@ -144,6 +144,12 @@ def test_a_password_in_a_secrets_module_is_masked(tmp_path, name):
     assert secrets.for_model("Xk9mPq2vLw8!") == "[masked:dbPassword]"
 
 
+def test_a_password_that_ends_in_a_comma_is_masked(tmp_path):
+    secrets = secrets_of(tmp_path, ".env", "PASSWORD=swordfish,")
+
+    assert secrets.for_model("PASSWORD=swordfish,") == "PASSWORD=[masked:PASSWORD]"
+
+
 def test_a_marker_whose_name_is_part_of_a_value_stays_whole(tmp_path):
     secrets = secrets_of(tmp_path, ".env", f"refreshTokenValue={TOKEN}\nKEY=my1refreshTokenValue2")
 

@@ -43,6 +43,9 @@ def secrets_in(home, deny=()):
         (".julia/servers/pkg/token", "{}\n", TOKEN),
         ("code/lib/src/server/.env.production.local", "API_KEY={}", TOKEN),
         ("code/lib/examples/a/b/c/d/e/.env", "JWT_SECRET={}", "purple-monkey-dishwasher"),
+        ("code/lib/services/messages/.env", "API_KEY={}", TOKEN),
+        ("code/lib/server/.env", "API_KEY={}", "purple-monkey-dishwasher"),
+        (".m2/work/settings.xml", "<password>{}</password>", "Correct horse battery staple"),
         (".m2/settings-work.xml.bak", "<password>{}</password>", TOKEN),
         (".config/git/config", '[url "https://oauth2:{}@git.example/"]', TOKEN),
         (".virtualenvs/shop/bin/postactivate", "export API_KEY={}", TOKEN),
@@ -81,6 +84,13 @@ def test_code_and_made_up_keys_in_an_open_folder_are_not_masked(tmp_path, name, 
     write(tmp_path / name, text)
 
     assert secrets_in(tmp_path).for_model(text) == text
+
+
+def test_a_login_among_a_dependencys_many_packages_is_masked(tmp_path):
+    for number in range(150):
+        write(tmp_path / f"code/lib/packages/{number}/.env", f"API_KEY={TOKEN}" if number == 149 else "")
+
+    assert secrets_in(tmp_path).for_model(TOKEN) == "[masked:API_KEY]"
 
 
 @pytest.mark.parametrize("name", ["Documents/shop/.env", ".m2/denied/.env", ".m2/work/denied.env"])
