@@ -169,13 +169,14 @@ def _secrets_in_settings(path: str, text: str) -> Iterator[Secret]:
         if _is_secret_name(file_name) and "." not in file_name[1:] and _ONLY_A_VALUE.fullmatch(text.strip()):
             yield Secret(file_name, text.strip())
         return
-    if _CODE.search(file_name) and is_in_use(file_name):
-        yield from obvious_secrets(text)
-    if _CODE.search(file_name) and not _RANDOM.search(text):
+    if not _CODE.search(file_name):
+        yield from _candidates(file_name, text)
         return
-    for secret in _candidates(file_name, text):
+    if is_in_use(file_name):
+        yield from obvious_secrets(text)
+    for secret in _candidates(file_name, text) if _RANDOM.search(text) else ():
         # In source code such as credentials.py, what follows `token =` is mostly an expression.
-        if not _CODE.search(file_name) or (_RANDOM.search(secret.value) and "(" not in secret.value):
+        if _RANDOM.search(secret.value) and "(" not in secret.value:
             yield secret
 
 

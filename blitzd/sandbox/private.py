@@ -52,8 +52,10 @@ class PrivateFolders:
 
     def with_new_toolchains(self, user_home: Path, env: Mapping[str, str]) -> "PrivateFolders":
         """With the toolchains installed since, but not their settings."""
+        if not self.closed:
+            return self
         home = UserHome.of(user_home, env)
-        return _with_toolchains(self, home, home.stamp()) if self.closed else self
+        return _with_toolchains(self, home, home.stamp())
 
     def as_of_now(self, user_home: Path, env: Mapping[str, str]) -> "PrivateFolders":
         """With the new toolchains, and without likely logins."""
