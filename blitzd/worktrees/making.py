@@ -2,6 +2,9 @@
 
 import asyncio
 import hashlib
+import os
+import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from blitzd.worktrees.changes import snapshot, submodules_of
 _COMPLETE = "made-by-blitz"
 """A file in git's record of a worktree. Written last when making it, and again once it has dependencies."""
 _UNPREPARED = "unprepared"
+_COARSEST_TICK_SECONDS = 3
 _INCLUDE_FILE = ".worktreeinclude"
 
 # Git fails on meeting the record of a worktree that is half made or half removed.
@@ -84,7 +88,18 @@ async def is_complete(repository: Git, path: Path) -> bool:
 def mark_prepared(agents: AgentRepository) -> None:
     """Note the time. Only the first call counts, since by a later one an agent may have worked there."""
     if small_text(agents.record / _COMPLETE) == _UNPREPARED:
-        (agents.record / _COMPLETE).write_text("prepared")
+        _mark(agents.record, "prepared")
+
+
+def _mark(record: Path, state: str) -> None:
+    """File times move in ticks. This blocks until the next, so that every later change has a later time."""
+    (record / _COMPLETE).write_text(state)
+    marked = (record / _COMPLETE).stat().st_mtime_ns
+    deadline = time.monotonic() + _COARSEST_TICK_SECONDS
+    with tempfile.TemporaryFile(dir=record) as probe:
+        while os.fstat(probe.fileno()).st_ctime_ns <= marked and time.monotonic() < deadline:
+            time.sleep(0.001)
+            os.utime(probe.fileno())
 
 
 def prepared_at(agents: AgentRepository) -> int:
@@ -114,7 +129,7 @@ async def make(
         if (path / ".gitmodules").exists():
             await fill_submodules(repository, git)
         agents = await enter(repository, path, ref)
-        await asyncio.to_thread((git.folder / _COMPLETE).write_text, _UNPREPARED)
+        await asyncio.to_thread(_mark, git.folder, _UNPREPARED)
     except OSError as error:
         raise BlitzError(f"can't fill {path}: {error}. Mend that, or {_INCLUDE_FILE}.") from error
     assert agents

@@ -81,7 +81,7 @@ class Provisioner:
                 await self._take(step)
         if (self._tree / ".gitmodules").exists() and (empty := await making.empty_submodules(git)):
             self._lacks.append(f"the submodules {_listed(empty)}, which the user's checkout lacks too")
-        making.mark_prepared(self.agents)
+        await asyncio.to_thread(making.mark_prepared, self.agents)
         return await asyncio.to_thread(self._summary, projects)
 
     def _summary(self, projects: Sequence[Project]) -> str:

@@ -1,11 +1,12 @@
 """Ignored files that were written in a worktree, when it is removed. No session knows of them here."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from blitz.errors import ConflictError
-from blitzd.worktrees import ignored
+from blitzd.worktrees import ignored, making
 
 
 @pytest.fixture(autouse=True)
@@ -68,6 +69,16 @@ async def test_what_git_cannot_keep_is_not_removed_even_by_force(shop, work, nam
         await shop.call("RemoveWorktree", name="fix", force=True)
     shutil.rmtree(f"{made.path}/{name.partition('/')[0]}")
     assert await shop.prune() == ["fix"]
+
+
+def test_a_file_written_at_once_after_preparing_is_newer_than_that(tmp_path):
+    agents = SimpleNamespace(record=tmp_path)
+    for number in range(10):
+        (tmp_path / "made-by-blitz").write_text("unprepared")
+        making.mark_prepared(agents)
+        (written := tmp_path / f"out-{number}").touch()
+
+        assert written.stat().st_ctime_ns > making.prepared_at(agents)
 
 
 async def test_an_ignored_file_in_a_submodule_keeps_the_worktree(shop):
