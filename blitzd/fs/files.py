@@ -1,6 +1,5 @@
 """Reading and writing files without harming them or hanging on them."""
 
-import contextlib
 import errno
 import hashlib
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from blitzd.core.errors import ToolError
+from blitzd.fs.bytecode import drop_stale_bytecode
 
 _ASIDE = "aside-"
 
@@ -102,7 +102,7 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
     # A rename needs no right to the file itself, so it would go through a read-only one.
     if old.st_nlink == 1 and os.access(path, os.W_OK):
-        with contextlib.suppress(PermissionError):
+        with suppress(PermissionError):
             _replace(path, content, old, 0o600)
             return
     _overwrite(path, content)
@@ -172,10 +172,8 @@ class Transaction:
         if content != before:
             # The undo is noted first, because a write in place can fail halfway.
             self._undo.append((path, partial(_restore, path, before)))
-            last_second = None if before is None else int(path.stat().st_mtime)
             write_atomically(path, content)
-            if path.suffix == ".py" and int(path.stat().st_mtime) == last_second:
-                _drop_bytecode(path)
+            drop_stale_bytecode(path)
         if mode is not None:
             old_mode = stat.S_IMODE(path.stat().st_mode)
             path.chmod(mode)
@@ -189,16 +187,6 @@ class Transaction:
         for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
             missing.mkdir()
             self._undo.append((missing, missing.rmdir))
-
-
-def _drop_bytecode(source: Path) -> None:
-    """Python takes its cached bytecode for current while the source has the same size and whole second."""
-    with contextlib.suppress(OSError), ExitStack() as stack:
-        cache = os.open(source.with_name("__pycache__"), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        stack.callback(os.close, cache)
-        for name in os.listdir(cache):  # noqa: PTH208
-            if name.startswith(f"{source.stem}.") and name.endswith(".pyc"):
-                os.unlink(name, dir_fd=cache)
 
 
 def _restore(path: Path, content: bytes | None) -> None:

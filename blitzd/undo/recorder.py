@@ -8,12 +8,14 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from weakref import WeakSet
 
 from blitz.paths import Home
 from blitz.text import one_line, sendable
 from blitzd.core.concurrency import KeyedLocks
+from blitzd.fs.bytecode import drop_stale_bytecode
 from blitzd.fs.git_folders import CONFIG_VARIABLES
 from blitzd.sandbox.traps import FileOp, RefusedWriteError
 from blitzd.settings.schema import Undo
@@ -198,6 +200,8 @@ class Recorder:
         git, pack = self._git_changes(log, watch.repository)
         losses = [each.path for each in changes if log.scan and not self._retain(each)]
         self._made |= {change.path: change.after for change in changes}
+        for name in filterfalse(is_cache, (change.path for change in changes)):
+            drop_stale_bytecode(self.root / name)
         snapshot = Snapshot(changes, folders, git, pack)
         blob = self.archive.keep_snapshot(snapshot) if snapshot else ""
         self.pinned |= {blob, pack}

@@ -56,6 +56,19 @@ async def test_a_run_whose_check_never_passes_is_not_done(blitz, model, attempts
     assert (await blitz.resume(run.id)).state == "done"
 
 
+async def test_a_check_does_not_pass_on_the_bytecode_from_before_a_quick_edit(blitz, model):
+    check = "python3 -c 'import shop; assert shop.PRICE == 1'"
+    compiled = f"unset PYTHONDONTWRITEBYTECODE; echo PRICE = 1 > shop.py; {check}"
+    in_the_same_second = "echo PRICE = 2 > new; touch -r shop.py new; mv new shop.py"
+    model.script(
+        *(call("run_shell_command", command=each) for each in (compiled, in_the_same_second)), say("Done.")
+    )
+
+    run = await blitz.run(check=Check(command=check, attempts=0))
+
+    assert (run.state, run.reason) == ("failed", "check")
+
+
 async def test_a_check_runs_in_the_sandbox_and_is_stopped_with_its_run(blitz, model, sandboxed):
     lifeline = Lifeline(blitz.workspace)
     model.script(say("Done."))

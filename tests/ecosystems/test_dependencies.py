@@ -77,9 +77,7 @@ async def test_an_agent_upgrades_a_dependency_and_later_checkouts_get_it(user, m
 @pytest.mark.parametrize("name", PROJECTS)
 async def test_ordinary_work_is_checked_once_and_its_worktree_is_pruned(user, model, name):
     project = user.work_on(name)
-    # Python would take its bytecode for current after an edit of the same size in the same second.
-    first = shell(f"touch -t 202001010000 {project.code}; {project.check}")
-    model.script(first, fixes(project), shell(project.check), say("Done."))
+    model.script(shell(project.check), fixes(project), shell(project.check), say("Done."))
     run = await user.done(await user.hand_off("fix", "--check", f"pwd; {project.check}"))
 
     assert run.worktree in (await user.blitz.events(run.id, "command_finished"))[-1].output
