@@ -6,7 +6,7 @@ a line that is commented out. Call whatever reads files here in a thread.
 
 import codecs
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
@@ -83,6 +83,7 @@ _GIT_URL_HEADING = re.compile(r'^\[url "(.+)"\]', re.MULTILINE)
 _ONLY_A_VALUE = re.compile(r"[^\s=:#]{8,}=*")
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
+_CHOSEN_BY_A_PERSON = re.compile(r"(?i)(pass(word|wd|phrase)?|pwd|secret)$")
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
 _URL_LOGIN = re.compile(r"""://(?:[^/\s:@"']*:([^/\s"']+)|([\w-]{20,}))@""")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.*?)-----END", re.DOTALL)
@@ -140,7 +141,17 @@ class Secret:
     """A single line. A value of several lines makes several secrets."""
 
 
-def secrets_in_file(path: Path) -> Iterator[Secret]:
+def secrets_in_text(path: str, text: str) -> Iterator[Secret]:
+    yield from _secrets_in_settings(path := original_of(path), text)
+    if is_users_build_script(path):
+        yield from (Secret("password", double or single) for double, single in _SCRIPT_LOGIN.findall(text))
+        yield from (Secret("token", word) for word in _QUOTED_WORD.findall(text) if looks_secret("", word))
+
+
+def secrets_in_file(
+    path: Path, find: Callable[[str, str], Iterable[Secret]] = secrets_in_text
+) -> Iterator[Secret]:
+    """`find` takes the file's path and text."""
     try:
         with open_regular(path) as file:
             content = file.read(_MAX_BYTES)
@@ -148,18 +159,11 @@ def secrets_in_file(path: Path) -> Iterator[Secret]:
         return
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
-    for secret in secrets_in_text(str(path), text):
+    for secret in find(str(path), text):
         yield secret
         if is_wide:
             # As a command's output shows UTF-16.
             yield Secret(secret.name, "\ufffd".join(secret.value))
-
-
-def secrets_in_text(path: str, text: str) -> Iterator[Secret]:
-    yield from _secrets_in_settings(path := original_of(path), text)
-    if is_users_build_script(path):
-        yield from (Secret("password", double or single) for double, single in _SCRIPT_LOGIN.findall(text))
-        yield from (Secret("token", word) for word in _QUOTED_WORD.findall(text) if looks_secret("", word))
 
 
 def _secrets_in_settings(path: str, text: str) -> Iterator[Secret]:
@@ -193,6 +197,18 @@ def obvious_secrets(text: str) -> Iterator[Secret]:
     for heading in _GIT_URL_HEADING.findall(text):
         yield from _logins("password", heading)
     yield from _private_keys("private-key", text)
+
+
+def passwords_in(text: str) -> Iterator[Secret]:
+    """Those in URLs, and the settings that are named as a password or secret, however their values look."""
+    yield from _logins("password", text)
+    for setting in _SETTING.finditer(text):
+        if is_password_name(setting["name"]):
+            yield from secrets_in_setting(setting["name"], _value_of(setting))
+
+
+def is_password_name(name: str) -> bool:
+    return bool(_CHOSEN_BY_A_PERSON.search(name))
 
 
 def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:

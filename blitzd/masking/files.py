@@ -103,9 +103,15 @@ def login_folders(user_home: Path) -> list[Path]:
 class SecretFiles:
     """Finds the files that may hold secrets, and notices when one is made or changed."""
 
-    def __init__(self, enter: Callable[[str, Sequence[str]], Sequence[str]] = lambda _, names: names) -> None:
-        """`enter` takes a folder of a tree and the names of its subfolders, and returns those to search."""
-        self._enter = enter
+    def __init__(
+        self,
+        enter: Callable[[str, Sequence[str]], Sequence[str]] = lambda _, names: names,
+        more_files: Callable[[str], Sequence[str]] = lambda _: (),
+    ) -> None:
+        """`enter` takes a folder of a tree and the names of its subfolders, and returns those to search.
+        `more_files` takes a folder, and returns the names of other files in it to watch.
+        """
+        self._enter, self._more_files = enter, more_files
         self._files: dict[str, _Stamp | None] = {}
         self._folders: dict[str, _Stamp | None] = {}
         self._top_only: dict[str, _Stamp | None] = {}
@@ -156,7 +162,7 @@ class SecretFiles:
             files, folders = _remembered_listing(folder, stamp, period) if is_settled else _listing(folder)
         except OSError:
             return []
-        for file in files:
+        for file in (*files, *self._more_files(folder)):
             self._files.setdefault(f"{folder}/{file}", None)
         return [f"{folder}/{name}" for name in self._enter(folder, folders)]
 

@@ -12,18 +12,20 @@ from functools import partial
 from pathlib import Path
 
 from blitzd.fs.paths import inside_any, real
-from blitzd.masking.detection import Secret, secrets_in_file
+from blitzd.masking.detection import Secret, is_password_name, secrets_in_file, secrets_in_text
 from blitzd.masking.files import SecretFiles
+from blitzd.masking.program_data import DataFiles, secrets_in_data
 
 # As deep as installs/maven/3.9/apache-maven/conf lies in mise's folder.
 _TOOLCHAIN_LEVELS = 5
 # In a toolchain, a folder with more subfolders than this is a store of packages, whatever its name.
 _MAX_SUBFOLDERS = 100
+_EXAMPLES = re.compile(r"tests?|examples?|samples?|docs?|man", re.IGNORECASE)
 _PACKAGES = re.compile(
-    r"""
+    rf"""
     \.?caches? | _cacache | _npx | repository | registry | registries | packages | pkgs | hosted | checkouts
     | artifacts | compiled | mod | store | gems | vendor | applications
-    | tests? | examples? | samples? | docs? | man
+    | {_EXAMPLES.pattern}
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -36,7 +38,6 @@ _IN_WINDOWS = re.compile(r"(?i)/mnt/[a-z]/(windows|program files.*|users/.*/appd
 _WORDS = re.compile(r"[A-Za-z][a-z]{,14}+(([ _.-][A-Za-z]|[A-Z](?=[a-z]{2}))[a-z]{,14}+|[_.-]v?\d)*\W?")
 # As in `$1`, `$password`, `password,`, `getenv("KEY")` or `Option[String]`.
 _EXPRESSION = re.compile(r"""\$(\d|[A-Za-z_]+)|[A-Za-z_.]+([,;]|[(\[<]([A-Za-z_.\[\]<>,;) ]*|["'].*))""")
-_CHOSEN_BY_A_PERSON = re.compile(r"(?i)(pass(word|wd|phrase)?|pwd|secret)$")
 _IN_TRANSLATIONS = re.compile(r"/(locales?|i18n|l10n|lang|messages|translations)/([^/]+/)?[^/]+$")
 _LIVE_ENV_FILE = re.compile(r"\.env(?!.*test)(\..+)?")
 _SENTENCE = re.compile(r"[A-Z]\S* .*")
@@ -50,6 +51,8 @@ class Reach:
     """Real paths."""
     own: Sequence[Path] = ()
     """The user's own folders: dependencies, and those that the settings open."""
+    programs: Sequence[Path] = ()
+    """The folders of programs that Blitz does not know. Each is one of `toolchains`, or holds some."""
     is_closed: Callable[[str], bool] = lambda _: False
     """Whether commands are kept from reading a real path."""
 
@@ -64,36 +67,50 @@ class OpenFolders:
         self._reach = reach
         for folder in (*reach.own, *reach.toolchains):
             if folder not in self._searches and os.path.isdir(folder):  # noqa: PTH112
-                root = real(folder)
-                self._searches[folder] = self._search(
-                    str(root), is_own=not inside_any(root, reach.toolchains)
-                )
+                self._searches[folder] = self._search(real(folder))
         files = (path for search in self._searches.values() for path in search.changed())
         # A value from a closed file must not be known, or masking would confirm guesses at it.
         files = (path for path in files if not reach.is_closed(os.path.realpath(path)))
-        return [secret for path in files for secret in secrets_in_file(path) if _is_login(secret, path)]
+        return [secret for path in files for secret in self._logins_in(path)]
 
-    def _search(self, root: str, *, is_own: bool) -> SecretFiles:
-        files = SecretFiles(partial(self._subfolders, root, is_own=is_own))
-        if is_own or not (_IN_CACHE.search(root) or _IN_WINDOWS.match(root)):
-            files.add_tree(Path(root))
+    def _logins_in(self, file: Path) -> list[Secret]:
+        find = secrets_in_data if inside_any(file, self._reach.programs) else secrets_in_text
+        return [secret for secret in secrets_in_file(file, find) if _is_login(secret, file)]
+
+    def _search(self, root: Path) -> SecretFiles:
+        if inside_any(root, self._reach.programs):
+            files = SecretFiles(partial(self._open, _without_examples), DataFiles().names_in)
+        elif not inside_any(root, self._reach.toolchains):
+            files = SecretFiles(partial(self._open, self._without_toolchains))
+        elif _IN_CACHE.search(str(root)) or _IN_WINDOWS.match(str(root)):
+            return SecretFiles()
+        else:
+            files = SecretFiles(partial(self._open, partial(_without_packages, str(root))))
+        files.add_tree(root)
         return files
 
-    def _subfolders(self, root: str, folder: str, names: Sequence[str], *, is_own: bool) -> list[str]:
-        if is_own:
-            # A toolchain in such a folder has a search of its own.
-            toolchains = set(map(str, self._reach.toolchains))
-            names = [name for name in names if f"{folder}/{name}" not in toolchains]
-        else:
-            names = _without_packages(names) if folder.count("/", len(root)) < _TOOLCHAIN_LEVELS else []
+    def _open(
+        self, choose: Callable[[str, Sequence[str]], list[str]], folder: str, names: Sequence[str]
+    ) -> list[str]:
+        """The subfolders that `choose` takes, and that commands can read."""
+        names = choose(folder, names)
         if folder.endswith("/Library"):
             # macOS asks the user's permission when a program lists most of the others.
             names = [name for name in names if name == "Preferences"]
         return [name for name in names if not self._reach.is_closed(f"{folder}/{name}")]
 
+    def _without_toolchains(self, folder: str, names: Sequence[str]) -> list[str]:
+        """A toolchain in one of the user's own folders has a search of its own."""
+        toolchains = set(map(str, self._reach.toolchains))
+        return [name for name in names if f"{folder}/{name}" not in toolchains]
 
-def _without_packages(names: Sequence[str]) -> list[str]:
-    if len(names) > _MAX_SUBFOLDERS:
+
+def _without_examples(_: str, names: Sequence[str]) -> list[str]:
+    return [name for name in names if not _EXAMPLES.fullmatch(name)]
+
+
+def _without_packages(root: str, folder: str, names: Sequence[str]) -> list[str]:
+    if len(names) > _MAX_SUBFOLDERS or folder.count("/", len(root)) >= _TOOLCHAIN_LEVELS:
         return []
     libraries = _LIBRARIES if "bin" in names and "lib" in names else ()
     return [name for name in names if not (name in libraries or _PACKAGES.fullmatch(name))]
@@ -107,5 +124,5 @@ def _is_login(secret: Secret, file: Path) -> bool:
     if _EXPRESSION.fullmatch(value) or value.lower() in name.lower():
         return False
     if _WORDS.fullmatch(value) or _SENTENCE.fullmatch(value):
-        return bool(_CHOSEN_BY_A_PERSON.search(name)) and not _IN_TRANSLATIONS.search(str(file))
+        return is_password_name(name) and not _IN_TRANSLATIONS.search(str(file))
     return True

@@ -67,6 +67,10 @@ def has_strict_umask(folder: Path) -> bool:
     return kind(folder) == stat.S_IFDIR and all(each.is_private for each in entries)
 
 
+def is_runtime(folder: Path) -> bool:
+    return any(has_any(folder, signs) for signs in _RUNTIMES)
+
+
 def program_parts(folder: Path) -> list[Path]:
     """The entries to open, if modes tell nothing. Links are among them, as they show nothing themselves."""
     needed = " ".join(parts for signs, parts in _RUNTIMES.items() if has_any(folder, signs)).split()

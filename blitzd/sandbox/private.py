@@ -10,7 +10,7 @@ from pathlib import Path
 
 from blitzd.fs.paths import entries, has_any, inside, inside_any, kind, links_on_the_way, real, real_paths
 from blitzd.sandbox.home import UserHome, belongs_to_toolchain
-from blitzd.sandbox.logins import has_strict_umask, likely_logins, program_parts
+from blitzd.sandbox.logins import has_strict_umask, is_runtime, likely_logins, program_parts
 from blitzd.sandbox.toolchains import MANIFESTS, toolchain_paths
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
@@ -45,6 +45,8 @@ class PrivateFolders:
     """What builds need in those folders, even if it looks like a login."""
     dependencies: tuple[Path, ...] = ()
     """Those of the opened folders that are the user's own packages."""
+    unknown: tuple[Path, ...] = ()
+    """`programs`, those of which only parts are open, and the unknown programs outside the dot-folders."""
 
     def hides(self, path: Path) -> bool:
         nearest = next((up for up in (path, *path.parents) if up in self.closed or up in self.opened), None)
@@ -106,15 +108,17 @@ def find_private(
                 folders = replace(folders, opened=(*folders.opened, path))
             else:
                 folders = replace(folders, closed=(*folders.closed, path))
-    programs = [path for path in programs if path not in strict]
+    whole = [path for path in programs if path not in strict]
+    others = [path for path in folders.opened if path not in toolchains]
+    dependencies = [path for path in others if has_any(path, MANIFESTS)]
+    installed = (path for path in others if path not in dependencies and has_any(path, "bin"))
     return replace(
         folders,
         too_wide=folders.too_wide | strict,
-        programs=tuple(programs),
-        needed=frozenset(path for path in needed if inside_any(path, programs)),
-        dependencies=tuple(
-            path for path in folders.opened if path not in toolchains and has_any(path, MANIFESTS)
-        ),
+        programs=tuple(whole),
+        needed=frozenset(path for path in needed if inside_any(path, whole)),
+        dependencies=tuple(dependencies),
+        unknown=tuple(path for path in {*programs, *installed} if not is_runtime(path)),
     )
 
 

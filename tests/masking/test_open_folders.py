@@ -1,5 +1,8 @@
 """Logins anywhere in the folders that commands can read are masked, however they are printed."""
 
+import os
+import time
+
 import pytest
 
 from blitz.words import Verdict
@@ -18,8 +21,20 @@ def write(path, text):
     path.write_text(text)
 
 
+def install(program, umask=0o022, files=()):
+    """A program that Blitz does not know, with a script beside each of `files`."""
+    before = os.umask(umask)
+    try:
+        write(program / "bin/acme", "")
+        for name, text in dict(files).items():
+            write(program / name, text)
+            write((program / name).with_name("run.sh"), "")
+    finally:
+        os.umask(before)
+
+
 def secrets_in(home, deny=()):
-    shop, env = home / "code/shop", {"HOME": str(home)}
+    shop, env = home / "code/shop", {"HOME": str(home), "PATH": f"{home}/.acme/bin:{home}/tools/acme/bin"}
     write(shop / "package.json", '{"dependencies": {"lib": "file:../lib"}}')
     write(home / "code/lib/package.json", "{}")
     (home / "data").symlink_to("disk")
@@ -84,6 +99,62 @@ def test_code_and_made_up_keys_in_an_open_folder_are_not_masked(tmp_path, name, 
     write(tmp_path / name, text)
 
     assert secrets_in(tmp_path).for_model(text) == text
+
+
+@pytest.mark.parametrize(("folder", "umask"), [(".acme", 0o077), (".acme", 0o022), ("tools/acme", 0o077)])
+@pytest.mark.parametrize(
+    ("name", "form", "value"),
+    [
+        ("plugins/cloud/session", "{}\n", TOKEN),
+        ("plugins/cloud/session", "{}\n", "k3Jd9xQ2mP"),
+        ("plugins/cloud/auth", "{}", "5c7bcf11286a8d0db41711f76ba35f7ae7927ab0"),
+        ("plugins/cloud/me.json", '{{"version":1,"sid":"{}"}}', "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed"),
+        ("lib/a/b/c/d/e/f/hosts", "eu.example me {}\r\n", TOKEN),
+        ("cache/store/state.db", "SQLite format 3\0\0\1{}\0", TOKEN),
+        ("plugins/db/default.ini", "[eu]\nuser = me\npassword = {}\n", "correct-horse-battery-staple"),
+        ("plugins/chat/room", "https://chat.example/services/{}", TOKEN),
+        ("plugins/db/remote", "postgres://me:{}@db/shop", "hunter2-hunter2"),
+    ],
+)
+def test_an_unknown_programs_login_is_masked_whatever_its_files_name(
+    tmp_path, folder, umask, name, form, value
+):
+    install(tmp_path / folder, umask, {name: form.format(value)})
+
+    assert secrets_in(tmp_path).for_model(value).startswith("[masked:")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("deploys", "shop 5c7bcf11286a8d0db41711f76ba35f7ae7927ab0"),
+        ("manifest.json", '{"sha256": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08"}'),
+        ("SHA256SUMS", "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08  acme.tgz"),
+        ("symbols", "vkCmdBeginRenderPass2 lib/x86_64-linux-gnu/libz abcdefghijklmnopqrstuvwxyz0123456789"),
+        ("source", "https://git.example/acme/archive/5c7bcf11286a8d0db41711f76ba35f7ae7927ab0.tgz"),
+        ("index", "\n".join(f"{TOKEN}{number}" for number in range(30))),
+        ("main.js", f"const id = '{TOKEN}'"),
+        ("tests/session", TOKEN),
+    ],
+)
+def test_an_unknown_programs_checksums_and_names_are_not_masked(tmp_path, name, text):
+    install(tmp_path / ".acme", files={f"plugins/{name}": text})
+
+    assert secrets_in(tmp_path).for_model(text) == text
+
+
+def test_a_login_during_a_run_is_masked_though_the_program_has_too_many_files_to_read(tmp_path, monkeypatch):
+    install(
+        tmp_path / ".acme", files={f"data/{number}": "" for number in range(1100)} | {"z/z/old": TOKEN[::-1]}
+    )
+    with monkeypatch.context() as later:
+        later.setattr(time, "time", lambda: time.time_ns() / 1e9 + 1)
+        (secrets := secrets_in(tmp_path)).refresh()
+    assert secrets.for_model(TOKEN[::-1]) == TOKEN[::-1]
+
+    write(tmp_path / ".acme/z/z/session", TOKEN)
+
+    assert secrets.for_model(TOKEN) == "[masked:session]"
 
 
 def test_a_login_among_a_dependencys_many_packages_is_masked(tmp_path):
