@@ -173,7 +173,7 @@ class Transaction:
             # The undo is noted first, because a write in place can fail halfway.
             self._undo.append((path, partial(_restore, path, before)))
             write_atomically(path, content)
-            drop_stale_bytecode(path)
+            drop_stale_bytecode([path])
         if mode is not None:
             old_mode = stat.S_IMODE(path.stat().st_mode)
             path.chmod(mode)

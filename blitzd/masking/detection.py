@@ -64,6 +64,8 @@ _SETTING = re.compile(
 # Maven's elements, and NuGet's pairs of attributes.
 _XML_SETTING = re.compile(r'<([\w.-]+)>([^<\n]+)</|key="([\w.-]+)"\s+value="([^"\n]+)"')
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
+_NETRC_LOGIN = re.compile(r"\b(?:machine|login)\s+\S+\s+password\s+(\S*[^\sA-Za-z.,]\S*)")
+_PLIST_SETTING = re.compile(r"<key>([\w.-]+)</key>\s*<string>([^<\n]+)<")
 _PGPASS_PASSWORD = re.compile(r"^(?:[^:\n]*:){4}(.+)", re.MULTILINE)
 # A host's name has `__` for each dot. Its value is `user:password`, or a token.
 _BUNDLER_LOGIN = re.compile(
@@ -83,10 +85,12 @@ _GIT_URL_HEADING = re.compile(r'^\[url "(.+)"\]', re.MULTILINE)
 _ONLY_A_VALUE = re.compile(r"[^\s=:#]{8,}=*")
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
-_CHOSEN_BY_A_PERSON = re.compile(r"(?i)(pass(word|wd|phrase)?|pwd|secret)$")
+_ONLY_A_PASSWORD = re.compile(r"(?i)pass(word|wd|phrase)$")
+_VAGUE_NAMES = {"key", "keys", "pass"}
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
+_LONG_WORD = re.compile(r"(?=.*[a-z][A-Z])[\w+/=-]{16,}")
 _URL_LOGIN = re.compile(r"""://(?:[^/\s:@"']*:([^/\s"']+)|([\w-]{20,}))@""")
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.*?)-----END", re.DOTALL)
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?:[^-]++|-(?!----))*+)-----END")
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
 _SECRET_NAME = re.compile(r"(^|_)(SALT|PEPPER|PW|PIN|MNEMONIC)$")
 # Names of settings that only describe a secret, or that are published.
@@ -199,16 +203,19 @@ def obvious_secrets(text: str) -> Iterator[Secret]:
     yield from _private_keys("private-key", text)
 
 
-def passwords_in(text: str) -> Iterator[Secret]:
-    """Those in URLs, and the settings that are named as a password or secret, however their values look."""
+def named_secrets(text: str) -> Iterator[Secret]:
+    """In data of any format: passwords, and the values with a secret's name that are more than words."""
     yield from _logins("password", text)
-    for setting in _SETTING.finditer(text):
-        if is_password_name(setting["name"]):
-            yield from secrets_in_setting(setting["name"], _value_of(setting))
-
-
-def is_password_name(name: str) -> bool:
-    return bool(_CHOSEN_BY_A_PERSON.search(name))
+    yield from (Secret("password", value) for value in _NETRC_LOGIN.findall(text))
+    settings = [(each["name"], _value_of(each), each["quote"]) for each in _SETTING.finditer(text)]
+    elements = [*_PLIST_SETTING.findall(text), *(each[:2] for each in _XML_SETTING.findall(text))]
+    for name, value, quote in (*settings, *((name, value, "<") for name, value in elements)):
+        if _ONLY_A_PASSWORD.search(name):
+            is_secret = bool(quote) or " " not in value
+        else:
+            is_token = _PASSWORD_LIKE.fullmatch(value) or _LONG_WORD.fullmatch(value)
+            is_secret = bool(is_token) and name.lower() not in _VAGUE_NAMES and _is_secret_name(name)
+        yield from secrets_in_setting(name, value) if is_secret else ()
 
 
 def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:

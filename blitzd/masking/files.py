@@ -1,5 +1,6 @@
 """Which files may hold secrets, and finding them in a tree. Call whatever reads the disk in a thread."""
 
+import heapq
 import os
 import re
 import time
@@ -51,8 +52,8 @@ _SECRET_FOLDERS = {"secrets", ".secrets"}
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
 _LOGIN_FOLDERS = (".", ".gradle", ".m2", ".nuget/NuGet", ".sbt/1.0", ".config/fish")
 _MAX_FOLDERS = 20_000
-# A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
-# does not grow with the repository.
+# A rescan checks this many of the folders that were found first, and as many of the rest in turn, so that
+# its cost does not grow with the repository.
 _FOLDERS_PER_SCAN = 256
 # File times move in ticks, so a change just after a scan may leave the time as it was.
 _TICK_NS = 20_000_000
@@ -115,12 +116,13 @@ class SecretFiles:
         self._files: dict[str, _Stamp | None] = {}
         self._folders: dict[str, _Stamp | None] = {}
         self._top_only: dict[str, _Stamp | None] = {}
-        self._unlisted: deque[str] = deque()
+        self._unlisted: list[tuple[int, str]] = []
+        """A heap by rank, which grows with depth and with the number of siblings on the way down."""
         self._shallow: list[str] = []
         self._deep: deque[str] = deque()
 
     def add_tree(self, root: Path) -> None:
-        self._unlisted.append(str(root))
+        heapq.heappush(self._unlisted, (1, str(root)))
         self._files.setdefault(f"{root}/.git/config", None)
 
     def add_folder(self, folder: Path) -> None:
@@ -145,18 +147,25 @@ class SecretFiles:
         self._deep.rotate(-_FOLDERS_PER_SCAN)
         for folder in due:
             if _has_changed(folder, self._folders):
-                self._unlisted += self._list(folder, self._folders[folder])
+                self._descend(folder, 1)
         while self._unlisted and len(self._folders) < _MAX_FOLDERS:
-            if (folder := self._unlisted.popleft()) not in self._folders:
+            rank, folder = heapq.heappop(self._unlisted)
+            if folder not in self._folders:
                 (self._shallow if len(self._shallow) < _FOLDERS_PER_SCAN else self._deep).append(folder)
                 _has_changed(folder, self._folders)
-                self._unlisted += self._list(folder, self._folders[folder])
+                self._descend(folder, rank)
         self._unlisted.clear()
         return (Path(file) for file in self._files if _has_changed(file, self._files))
 
+    def _descend(self, folder: str, rank: int) -> None:
+        """The subfolders of a wide folder come late, so that a store of packages can't crowd out the rest."""
+        subfolders = self._list(folder, self._folders[folder])
+        for each in subfolders:
+            heapq.heappush(self._unlisted, (rank * (len(subfolders) + 1), each))
+
     def _list(self, folder: str, stamp: _Stamp | None) -> list[str]:
         """Note the folder's secret files, and return its subfolders."""
-        is_settled = stamp and time.time_ns() - stamp[1] > _COARSEST_TICK_NS
+        is_settled = _is_settled(stamp)
         period = int(time.monotonic() / _REMEMBERED_SECONDS)
         try:
             files, folders = _remembered_listing(folder, stamp, period) if is_settled else _listing(folder)
@@ -188,6 +197,18 @@ def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 def _remembered_listing(folder: str, stamp: _Stamp, period: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Spares each later run in a checkout from listing the folders that have not changed."""
     return _listing(folder)
+
+
+def settled_stamp(path: Path) -> _Stamp | None:
+    """What tells this content of a file from any later one. None if its last change is too recent."""
+    stamps: dict[str, _Stamp | None] = {}
+    _has_changed(str(path), stamps)
+    stamp = stamps[str(path)]
+    return stamp if _is_settled(stamp) else None
+
+
+def _is_settled(stamp: _Stamp | None) -> bool:
+    return stamp is not None and time.time_ns() - stamp[1] > _COARSEST_TICK_NS
 
 
 def _has_changed(path: str, stamps: dict[str, _Stamp | None]) -> bool:

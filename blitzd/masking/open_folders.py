@@ -6,30 +6,33 @@ leaves out the packages, and takes fewer values than it would in the project.
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from blitzd.fs.paths import inside_any, real
-from blitzd.masking.detection import Secret, is_password_name, secrets_in_file, secrets_in_text
-from blitzd.masking.files import SecretFiles
-from blitzd.masking.program_data import DataFiles, secrets_in_data
+from blitzd.masking.data_files import DataFiles
+from blitzd.masking.detection import Secret, secrets_in_file, secrets_in_text
+from blitzd.masking.files import SecretFiles, settled_stamp
+from blitzd.masking.program_data import secrets_in_data
 
 # As deep as installs/maven/3.9/apache-maven/conf lies in mise's folder.
 _TOOLCHAIN_LEVELS = 5
 # In a toolchain, a folder with more subfolders than this is a store of packages, whatever its name.
 _MAX_SUBFOLDERS = 100
-_EXAMPLES = re.compile(r"tests?|examples?|samples?|docs?|man", re.IGNORECASE)
+_REMEMBERED_FILES = 8192
 _PACKAGES = re.compile(
-    rf"""
+    r"""
     \.?caches? | _cacache | _npx | repository | registry | registries | packages | pkgs | hosted | checkouts
     | artifacts | compiled | mod | store | gems | vendor | applications
-    | {_EXAMPLES.pattern}
+    | tests? | examples? | samples? | docs? | man
     """,
     re.VERBOSE | re.IGNORECASE,
 )
 _LIBRARIES = {"lib", "lib64", "libexec", "include", "share", "src", "pkg"}
+# A program may bring its own interpreter.
+_RUNTIME_LIBRARY = re.compile(r"python\d\.\d+|perl5|gems")
 _IN_CACHE = re.compile(r"/(\.cache|Library/Caches|node_modules)(/|$)")
 # Under WSL, PATH names many of these, and each look at one is slow.
 _IN_WINDOWS = re.compile(r"(?i)/mnt/[a-z]/(windows|program files.*|users/.*/appdata)(/|$)")
@@ -38,7 +41,9 @@ _IN_WINDOWS = re.compile(r"(?i)/mnt/[a-z]/(windows|program files.*|users/.*/appd
 _WORDS = re.compile(r"[A-Za-z][a-z]{,14}+(([ _.-][A-Za-z]|[A-Z](?=[a-z]{2}))[a-z]{,14}+|[_.-]v?\d)*\W?")
 # As in `$1`, `$password`, `password,`, `getenv("KEY")` or `Option[String]`.
 _EXPRESSION = re.compile(r"""\$(\d|[A-Za-z_]+)|[A-Za-z_.]+([,;]|[(\[<]([A-Za-z_.\[\]<>,;) ]*|["'].*))""")
-_IN_TRANSLATIONS = re.compile(r"/(locales?|i18n|l10n|lang|messages|translations)/([^/]+/)?[^/]+$")
+_CHOSEN_BY_A_PERSON = re.compile(r"(?i)(pass(word|wd|phrase)?|pwd|secret)$")
+_IN_TRANSLATIONS = re.compile(r"/(locales?|i18n|l10n|translations)/|/(lang|messages)/([^/]+/)?[^/]+$")
+_IDENTIFIER = re.compile(r"[a-z]{2,}([A-Z][a-z]{2,})+")
 _LIVE_ENV_FILE = re.compile(r"\.env(?!.*test)(\..+)?")
 _SENTENCE = re.compile(r"[A-Z]\S* .*")
 
@@ -71,15 +76,11 @@ class OpenFolders:
         files = (path for search in self._searches.values() for path in search.changed())
         # A value from a closed file must not be known, or masking would confirm guesses at it.
         files = (path for path in files if not reach.is_closed(os.path.realpath(path)))
-        return [secret for path in files for secret in self._logins_in(path)]
-
-    def _logins_in(self, file: Path) -> list[Secret]:
-        find = secrets_in_data if inside_any(file, self._reach.programs) else secrets_in_text
-        return [secret for secret in secrets_in_file(file, find) if _is_login(secret, file)]
+        return [secret for path in files for secret in _logins_in(path, inside_any(path, reach.programs))]
 
     def _search(self, root: Path) -> SecretFiles:
         if inside_any(root, self._reach.programs):
-            files = SecretFiles(partial(self._open, _without_examples), DataFiles().names_in)
+            files = SecretFiles(partial(self._open, _without_runtimes), DataFiles().more_in)
         elif not inside_any(root, self._reach.toolchains):
             files = SecretFiles(partial(self._open, self._without_toolchains))
         elif _IN_CACHE.search(str(root)) or _IN_WINDOWS.match(str(root)):
@@ -105,8 +106,8 @@ class OpenFolders:
         return [name for name in names if f"{folder}/{name}" not in toolchains]
 
 
-def _without_examples(_: str, names: Sequence[str]) -> list[str]:
-    return [name for name in names if not _EXAMPLES.fullmatch(name)]
+def _without_runtimes(_: str, names: Sequence[str]) -> list[str]:
+    return [name for name in names if not _RUNTIME_LIBRARY.fullmatch(name)]
 
 
 def _without_packages(root: str, folder: str, names: Sequence[str]) -> list[str]:
@@ -116,13 +117,31 @@ def _without_packages(root: str, folder: str, names: Sequence[str]) -> list[str]
     return [name for name in names if not (name in libraries or _PACKAGES.fullmatch(name))]
 
 
+def _logins_in(file: Path, is_programs: bool) -> Sequence[Secret]:
+    stamp = settled_stamp(file)
+    return _remembered_logins(file, is_programs, stamp) if stamp else _read_logins(file, is_programs)
+
+
+def _read_logins(file: Path, is_programs: bool) -> tuple[Secret, ...]:
+    found = secrets_in_file(file, secrets_in_data if is_programs else secrets_in_text)
+    return tuple(secret for secret in found if _is_login(secret, file))
+
+
+@lru_cache(_REMEMBERED_FILES)
+def _remembered_logins(file: Path, is_programs: bool, stamp: Hashable) -> tuple[Secret, ...]:
+    """Spares each later run from reading the files that have not changed."""
+    return _read_logins(file, is_programs)
+
+
 def _is_login(secret: Secret, file: Path) -> bool:
     """The project's code may have the same words, so outside `.env` those count only as a password."""
     name, value = secret.name, secret.value
+    is_chosen = bool(_CHOSEN_BY_A_PERSON.search(name))
     if _LIVE_ENV_FILE.fullmatch(file.name):
-        return True
+        return is_chosen or not _IDENTIFIER.fullmatch(value)
     if _EXPRESSION.fullmatch(value) or value.lower() in name.lower():
         return False
-    if _WORDS.fullmatch(value) or _SENTENCE.fullmatch(value):
-        return is_password_name(name) and not _IN_TRANSLATIONS.search(str(file))
-    return True
+    is_words = _WORDS.fullmatch(value) or _SENTENCE.fullmatch(value)
+    if _IN_TRANSLATIONS.search(str(file)):
+        return value.isascii() and " " not in value and not is_words
+    return is_chosen or not is_words

@@ -81,7 +81,7 @@ class RunPolicy:
             toolchains = [path for path in opened if path not in paths.private.dependencies]
             own = [*paths.private.dependencies, *paths.readable, *paths.writable]
             # Most of the time no file has changed, and nothing is asked.
-            return Reach(toolchains, own, paths.private.unknown, lambda path: closed()(path))
+            return Reach(toolchains, own, paths.private.programs, lambda path: closed()(path))
 
         trees = [*trees, *paths.added]
         return Secrets(trees, env, workspace=workspace, reach=reach, is_denied=self.gate.is_denied)

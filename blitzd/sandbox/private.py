@@ -40,13 +40,13 @@ class PrivateFolders:
     too_wide: frozenset[Path] = field(default=frozenset(), repr=False)
     """The folders that hold projects or logins, and are never opened whole. A variable may name one."""
     programs: tuple[Path, ...] = ()
-    """The open folders of programs that Blitz does not know. They may keep a login there."""
+    """The folders, open whole or in part, of programs that Blitz does not know. They may hold a login."""
+    with_marked_logins: tuple[Path, ...] = ()
+    """The programs' dot-folders that are open whole, less the files that only their owner may read."""
     needed: frozenset[Path] = field(default=frozenset(), repr=False)
     """What builds need in those folders, even if it looks like a login."""
     dependencies: tuple[Path, ...] = ()
     """Those of the opened folders that are the user's own packages."""
-    unknown: tuple[Path, ...] = ()
-    """`programs`, those of which only parts are open, and the unknown programs outside the dot-folders."""
 
     def hides(self, path: Path) -> bool:
         nearest = next((up for up in (path, *path.parents) if up in self.closed or up in self.opened), None)
@@ -64,7 +64,7 @@ class PrivateFolders:
         if not self.closed:
             return self
         now = self.with_new_toolchains(user_home, env)
-        found = (path for folder in self.programs for path in likely_logins(folder))
+        found = (path for folder in self.with_marked_logins for path in likely_logins(folder))
         logins = [path for path in found if not any(inside(each, path) for each in self.needed)]
         return replace(now, closed=(*now.closed, *logins))
 
@@ -115,11 +115,15 @@ def find_private(
     return replace(
         folders,
         too_wide=folders.too_wide | strict,
-        programs=tuple(whole),
+        programs=tuple(filter(_is_unknown, (*programs, *installed))),
+        with_marked_logins=tuple(whole),
         needed=frozenset(path for path in needed if inside_any(path, whole)),
         dependencies=tuple(dependencies),
-        unknown=tuple(path for path in {*programs, *installed} if not is_runtime(path)),
     )
+
+
+def _is_unknown(program: Path) -> bool:
+    return not (is_runtime(program) or any(map(belongs_to_toolchain, (program, program.parent))))
 
 
 def _too_wide(checkouts: Sequence[Path], user_home: UserHome) -> frozenset[Path]:

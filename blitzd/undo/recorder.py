@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import filterfalse
 from pathlib import Path
 from weakref import WeakSet
 
@@ -200,8 +199,7 @@ class Recorder:
         git, pack = self._git_changes(log, watch.repository)
         losses = [each.path for each in changes if log.scan and not self._retain(each)]
         self._made |= {change.path: change.after for change in changes}
-        for name in filterfalse(is_cache, (change.path for change in changes)):
-            drop_stale_bytecode(self.root / name)
+        drop_stale_bytecode(self.root / each.path for each in changes if not is_cache(each.path))
         snapshot = Snapshot(changes, folders, git, pack)
         blob = self.archive.keep_snapshot(snapshot) if snapshot else ""
         self.pinned |= {blob, pack}

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from blitzd.fs.bytecode import drop_stale_bytecode
 from blitzd.fs.files import Transaction, write_atomically
 
 
@@ -45,3 +46,17 @@ def test_python_runs_each_of_several_quick_edits_of_one_size(tmp_path):
         printed.append(subprocess.check_output([sys.executable, "-Sc", "import price"], cwd=tmp_path, env={}))
 
     assert b"".join(printed).split() == [b"1", b"2", b"3", b"4"]
+
+
+def test_an_edit_leaves_the_bytecode_that_python_can_tell_from_the_new_source(tmp_path):
+    (cache := tmp_path / "__pycache__").mkdir()
+    kept = {"shop.cpython-310.pyc": 0, "shop.v2.cpython-311.pyc": 100, "cart.cpython-311.pyc": 100}
+    for name, compiled in (kept | {"shop.cpython-311-pytest-8.3.pyc": 100}).items():
+        (cache / name).touch()
+        os.utime(cache / name, (compiled, compiled))
+    (source := tmp_path / "shop.py").touch()
+    os.utime(source, (100.5, 100.5))
+
+    drop_stale_bytecode([source])
+
+    assert {each.name for each in cache.iterdir()} == set(kept)

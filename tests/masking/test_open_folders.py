@@ -8,6 +8,7 @@ import pytest
 from blitz.words import Verdict
 from blitzd.core.caller import Caller
 from blitzd.core.rules import Rule
+from blitzd.masking import files
 from blitzd.policy.gate import Gate
 from blitzd.policy.paths import build_path_policy
 from blitzd.policy.run_policy import RunPolicy
@@ -21,12 +22,12 @@ def write(path, text):
     path.write_text(text)
 
 
-def install(program, umask=0o022, files=()):
-    """A program that Blitz does not know, with a script beside each of `files`."""
+def install(program, umask=0o022, data=()):
+    """A program that Blitz does not know, with a script beside each file of `data`."""
     before = os.umask(umask)
     try:
         write(program / "bin/acme", "")
-        for name, text in dict(files).items():
+        for name, text in dict(data).items():
             write(program / name, text)
             write((program / name).with_name("run.sh"), "")
     finally:
@@ -34,7 +35,10 @@ def install(program, umask=0o022, files=()):
 
 
 def secrets_in(home, deny=()):
-    shop, env = home / "code/shop", {"HOME": str(home), "PATH": f"{home}/.acme/bin:{home}/tools/acme/bin"}
+    shop, env = (
+        home / "code/shop",
+        {"HOME": str(home), "PATH": f"{home}/.acme/bin:{home}/tools/acme/bin:{home}/tools/pyenv/bin"},
+    )
     write(shop / "package.json", '{"dependencies": {"lib": "file:../lib"}}')
     write(home / "code/lib/package.json", "{}")
     (home / "data").symlink_to("disk")
@@ -84,6 +88,8 @@ def test_a_login_deep_in_an_open_folder_is_masked(tmp_path, name, form, value):
         ("code/lib/demo/.env.test", "STORAGE_KEY=user-preferences-v2\nAPI_KEY=your-api-key-here"),
         ("code/lib/locales/en/auth.json", '{"password": "Password"}'),
         ("code/lib/messages/en/auth.json", '{"forgotPassword": "Forgot your password?"}'),
+        ("code/lib/locales/ja/admin/credentials.json", '{"password": "パスワードを入力してください"}'),
+        ("code/lib/demo/.env", "TOKEN_STORAGE_KEY=accessTokenStorageKey"),
         ("code/lib/src/credentials.dart", "refreshToken: refreshToken,"),
         ("code/lib/bin/token", "token = response.access_token\napi_key = get_api_key(user)"),
         (".gradle/init.gradle", "readPassword('Nexus password: ')"),
@@ -112,6 +118,15 @@ def test_code_and_made_up_keys_in_an_open_folder_are_not_masked(tmp_path, name, 
         ("lib/a/b/c/d/e/f/hosts", "eu.example me {}\r\n", TOKEN),
         ("cache/store/state.db", "SQLite format 3\0\0\1{}\0", TOKEN),
         ("plugins/db/default.ini", "[eu]\nuser = me\npassword = {}\n", "correct-horse-battery-staple"),
+        ("plugins/cloud/me.json", '{{"token":"{}"}}', "abcdef.0123456789abcdef"),
+        ("plugins/cloud/me.json", '{{"token":"{}"}}', "glpat-xYzAbQwErTyUiOpLkJhG"),
+        ("plugins/cloud/servers.xml", "<password>{}</password>", "Tr0ub4dor&3x"),
+        ("plugins/cloud/me.plist", "<key>password</key>\n<string>{}</string>", "Tr0ub4dor&3x"),
+        ("plugins/cloud/hosts", "machine eu.example login me password {}", "Tr0ub4dor&3x"),
+        ("plugins/cloud/jar", "".join(f"{TOKEN[::-1]}{number}\n" for number in range(30)) + "sid {}", TOKEN),
+        ("plugins/cloud/login.sh", "export ACME_TOKEN={}", TOKEN),
+        ("plugins/test/natasha", "natasha: {}", TOKEN),
+        ("plugins/tokens/release", "{}", TOKEN),
         ("plugins/chat/room", "https://chat.example/services/{}", TOKEN),
         ("plugins/db/remote", "postgres://me:{}@db/shop", "hunter2-hunter2"),
     ],
@@ -134,27 +149,57 @@ def test_an_unknown_programs_login_is_masked_whatever_its_files_name(
         ("source", "https://git.example/acme/archive/5c7bcf11286a8d0db41711f76ba35f7ae7927ab0.tgz"),
         ("index", "\n".join(f"{TOKEN}{number}" for number in range(30))),
         ("main.js", f"const id = '{TOKEN}'"),
-        ("tests/session", TOKEN),
+        ("session.json", '{"author": "me", "commit_id": "5c7bcf11286a8d0db41711f76ba35f7ae7927ab0"}'),
+        (
+            "shop.json",
+            '{"projectId": "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed", "board": "esp32s3-devkitc-1-n8r8"}',
+        ),
+        ("last-run", "PASS: tests/test_cartTotal.sh\nPassword: authentication failed for user"),
+        ("deploy.yaml", "existingSecret: shop-postgres-credentials"),
+        ("acme.log", f"request {TOKEN} done"),
     ],
 )
 def test_an_unknown_programs_checksums_and_names_are_not_masked(tmp_path, name, text):
-    install(tmp_path / ".acme", files={f"plugins/{name}": text})
+    install(tmp_path / ".acme", data={f"plugins/{name}": text})
 
     assert secrets_in(tmp_path).for_model(text) == text
 
 
-def test_a_login_during_a_run_is_masked_though_the_program_has_too_many_files_to_read(tmp_path, monkeypatch):
-    install(
-        tmp_path / ".acme", files={f"data/{number}": "" for number in range(1100)} | {"z/z/old": TOKEN[::-1]}
-    )
+@pytest.mark.parametrize("name", ["tools/pyenv/versions/3.12/state", ".acme/lib/python3.12/state"])
+def test_a_known_toolchain_is_not_searched_as_a_program_is(tmp_path, name):
+    install(tmp_path / ".acme")
+    install(tmp_path / "tools/pyenv")
+    write(tmp_path / name, TOKEN)
+
+    assert secrets_in(tmp_path).for_model(TOKEN) == TOKEN
+
+
+def test_the_path_to_a_random_name_is_not_masked_with_it(tmp_path):
+    install(tmp_path / ".acme", data={"state": f"/Users/FirstLast/Library/Caches/{TOKEN}"})
+
+    assert secrets_in(tmp_path).for_model("/Users/FirstLast/code") == "/Users/FirstLast/code"
+
+
+def test_a_full_cache_crowds_out_neither_an_old_login_nor_a_new_one(tmp_path, monkeypatch):
+    old, other = TOKEN[::-1], TOKEN.swapcase()
+    cache = {f"cache/{number}": "" for number in range(1000)}
+    install(tmp_path / ".acme", data=cache | {"z/z/session": old, "z/z/other": other})
     with monkeypatch.context() as later:
         later.setattr(time, "time", lambda: time.time_ns() / 1e9 + 1)
         (secrets := secrets_in(tmp_path)).refresh()
-    assert secrets.for_model(TOKEN[::-1]) == TOKEN[::-1]
 
-    write(tmp_path / ".acme/z/z/session", TOKEN)
+    write(tmp_path / ".acme/z/z/new", TOKEN)
 
-    assert secrets.for_model(TOKEN) == "[masked:session]"
+    assert secrets.for_model(f"{old} {TOKEN} {other}") == f"[masked:session] [masked:new] {other}"
+
+
+def test_a_store_of_folders_does_not_crowd_out_a_deeper_login(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_MAX_FOLDERS", 50)
+    for number in range(60):
+        (tmp_path / f"code/lib/data/{number}").mkdir(parents=True)
+    write(tmp_path / "code/lib/server/api/.env", f"API_KEY={TOKEN}")
+
+    assert secrets_in(tmp_path).for_model(TOKEN) == "[masked:API_KEY]"
 
 
 def test_a_login_among_a_dependencys_many_packages_is_masked(tmp_path):
