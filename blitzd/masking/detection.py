@@ -86,11 +86,12 @@ _ONLY_A_VALUE = re.compile(r"[^\s=:#]{8,}=*")
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
 _ONLY_A_PASSWORD = re.compile(r"(?i)pass(word|wd|phrase)$")
+_SENTENCE_OR_REFERENCE = re.compile(r".* .*|[a-z]+([._][a-z]+)+")
 _VAGUE_NAMES = {"key", "keys", "pass"}
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
 _LONG_WORD = re.compile(r"(?=.*[a-z][A-Z])[\w+/=-]{16,}")
 _URL_LOGIN = re.compile(r"""://(?:[^/\s:@"']*:([^/\s"']+)|([\w-]{20,}))@""")
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?:[^-]++|-(?!----))*+)-----END")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?:[^-]++|-(?!----[BE]))*+)-----END")
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
 _SECRET_NAME = re.compile(r"(^|_)(SALT|PEPPER|PW|PIN|MNEMONIC)$")
 # Names of settings that only describe a secret, or that are published.
@@ -211,7 +212,7 @@ def named_secrets(text: str) -> Iterator[Secret]:
     elements = [*_PLIST_SETTING.findall(text), *(each[:2] for each in _XML_SETTING.findall(text))]
     for name, value, quote in (*settings, *((name, value, "<") for name, value in elements)):
         if _ONLY_A_PASSWORD.search(name):
-            is_secret = bool(quote) or " " not in value
+            is_secret = bool(quote) or not _SENTENCE_OR_REFERENCE.fullmatch(value)
         else:
             is_token = _PASSWORD_LIKE.fullmatch(value) or _LONG_WORD.fullmatch(value)
             is_secret = bool(is_token) and name.lower() not in _VAGUE_NAMES and _is_secret_name(name)

@@ -5,10 +5,11 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 _FIRST_WORDS = r"([^._-]*+[._-])*"
 # These two take a name in lower case.
@@ -52,8 +53,8 @@ _SECRET_FOLDERS = {"secrets", ".secrets"}
 _SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
 _LOGIN_FOLDERS = (".", ".gradle", ".m2", ".nuget/NuGet", ".sbt/1.0", ".config/fish")
 _MAX_FOLDERS = 20_000
-# A rescan checks this many of the folders that were found first, and as many of the rest in turn, so that
-# its cost does not grow with the repository.
+# A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
+# does not grow with the repository.
 _FOLDERS_PER_SCAN = 256
 # File times move in ticks, so a change just after a scan may leave the time as it was.
 _TICK_NS = 20_000_000
@@ -62,6 +63,16 @@ _COARSEST_TICK_NS = 3 * 10**9
 _REMEMBERED_SECONDS = 300
 
 _Stamp = tuple[int, int, int]
+
+
+class _Unlisted(NamedTuple):
+    """Folders are listed in this order: the shallowest first, but a store of packages after all others."""
+
+    is_in_store: bool
+    depth: int
+    path: str
+    width: int
+    """How many folders its level would have, if every branch forked as its own does."""
 
 
 def is_template(name: str) -> bool:
@@ -116,13 +127,13 @@ class SecretFiles:
         self._files: dict[str, _Stamp | None] = {}
         self._folders: dict[str, _Stamp | None] = {}
         self._top_only: dict[str, _Stamp | None] = {}
-        self._unlisted: list[tuple[int, str]] = []
-        """A heap by rank, which grows with depth and with the number of siblings on the way down."""
+        self._unlisted: list[_Unlisted] = []
+        """A heap."""
         self._shallow: list[str] = []
         self._deep: deque[str] = deque()
 
     def add_tree(self, root: Path) -> None:
-        heapq.heappush(self._unlisted, (1, str(root)))
+        heapq.heappush(self._unlisted, _Unlisted(False, 0, str(root), 1))
         self._files.setdefault(f"{root}/.git/config", None)
 
     def add_folder(self, folder: Path) -> None:
@@ -147,28 +158,27 @@ class SecretFiles:
         self._deep.rotate(-_FOLDERS_PER_SCAN)
         for folder in due:
             if _has_changed(folder, self._folders):
-                self._descend(folder, 1)
+                self._descend(_Unlisted(False, 0, folder, 1))
         while self._unlisted and len(self._folders) < _MAX_FOLDERS:
-            rank, folder = heapq.heappop(self._unlisted)
-            if folder not in self._folders:
+            unlisted = heapq.heappop(self._unlisted)
+            if (folder := unlisted.path) not in self._folders:
                 (self._shallow if len(self._shallow) < _FOLDERS_PER_SCAN else self._deep).append(folder)
                 _has_changed(folder, self._folders)
-                self._descend(folder, rank)
+                self._descend(unlisted)
         self._unlisted.clear()
         return (Path(file) for file in self._files if _has_changed(file, self._files))
 
-    def _descend(self, folder: str, rank: int) -> None:
-        """The subfolders of a wide folder come late, so that a store of packages can't crowd out the rest."""
-        subfolders = self._list(folder, self._folders[folder])
-        for each in subfolders:
-            heapq.heappush(self._unlisted, (rank * (len(subfolders) + 1), each))
+    def _descend(self, folder: _Unlisted) -> None:
+        subfolders = self._list(folder.path, self._folders[folder.path])
+        width = folder.width * len(subfolders)
+        for path in subfolders:
+            heapq.heappush(self._unlisted, _Unlisted(width > _MAX_FOLDERS, folder.depth + 1, path, width))
 
     def _list(self, folder: str, stamp: _Stamp | None) -> list[str]:
         """Note the folder's secret files, and return its subfolders."""
-        is_settled = _is_settled(stamp)
-        period = int(time.monotonic() / _REMEMBERED_SECONDS)
+        key = _key_of(stamp)
         try:
-            files, folders = _remembered_listing(folder, stamp, period) if is_settled else _listing(folder)
+            files, folders = _remembered_listing(folder, key) if key else _listing(folder)
         except OSError:
             return []
         for file in (*files, *self._more_files(folder)):
@@ -194,21 +204,21 @@ def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 @lru_cache(_MAX_FOLDERS)
-def _remembered_listing(folder: str, stamp: _Stamp, period: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _remembered_listing(folder: str, key: Hashable) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Spares each later run in a checkout from listing the folders that have not changed."""
     return _listing(folder)
 
 
-def settled_stamp(path: Path) -> _Stamp | None:
-    """What tells this content of a file from any later one. None if its last change is too recent."""
+def cache_key(path: Path) -> Hashable | None:
+    """For what is read from a file. None if that must not be remembered."""
     stamps: dict[str, _Stamp | None] = {}
     _has_changed(str(path), stamps)
-    stamp = stamps[str(path)]
-    return stamp if _is_settled(stamp) else None
+    return _key_of(stamps[str(path)])
 
 
-def _is_settled(stamp: _Stamp | None) -> bool:
-    return stamp is not None and time.time_ns() - stamp[1] > _COARSEST_TICK_NS
+def _key_of(stamp: _Stamp | None) -> Hashable | None:
+    is_settled = stamp and time.time_ns() - stamp[1] > _COARSEST_TICK_NS
+    return (stamp, int(time.monotonic() / _REMEMBERED_SECONDS)) if is_settled else None
 
 
 def _has_changed(path: str, stamps: dict[str, _Stamp | None]) -> bool:

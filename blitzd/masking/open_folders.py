@@ -14,7 +14,7 @@ from pathlib import Path
 from blitzd.fs.paths import inside_any, real
 from blitzd.masking.data_files import DataFiles
 from blitzd.masking.detection import Secret, secrets_in_file, secrets_in_text
-from blitzd.masking.files import SecretFiles, settled_stamp
+from blitzd.masking.files import SecretFiles, cache_key
 from blitzd.masking.program_data import secrets_in_data
 
 # As deep as installs/maven/3.9/apache-maven/conf lies in mise's folder.
@@ -31,8 +31,8 @@ _PACKAGES = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _LIBRARIES = {"lib", "lib64", "libexec", "include", "share", "src", "pkg"}
-# A program may bring its own interpreter.
-_RUNTIME_LIBRARY = re.compile(r"python\d\.\d+|perl5|gems")
+# In a program's folder: examples, and the library of an interpreter that it brings.
+_NOT_ITS_STATE = re.compile(r"/(examples?|samples?|docs?|man|(lib|lib64|share)/(python\d\.\d+|perl5|ruby))$")
 _IN_CACHE = re.compile(r"/(\.cache|Library/Caches|node_modules)(/|$)")
 # Under WSL, PATH names many of these, and each look at one is slow.
 _IN_WINDOWS = re.compile(r"(?i)/mnt/[a-z]/(windows|program files.*|users/.*/appdata)(/|$)")
@@ -42,8 +42,9 @@ _WORDS = re.compile(r"[A-Za-z][a-z]{,14}+(([ _.-][A-Za-z]|[A-Z](?=[a-z]{2}))[a-z
 # As in `$1`, `$password`, `password,`, `getenv("KEY")` or `Option[String]`.
 _EXPRESSION = re.compile(r"""\$(\d|[A-Za-z_]+)|[A-Za-z_.]+([,;]|[(\[<]([A-Za-z_.\[\]<>,;) ]*|["'].*))""")
 _CHOSEN_BY_A_PERSON = re.compile(r"(?i)(pass(word|wd|phrase)?|pwd|secret)$")
-_IN_TRANSLATIONS = re.compile(r"/(locales?|i18n|l10n|translations)/|/(lang|messages)/([^/]+/)?[^/]+$")
-_IDENTIFIER = re.compile(r"[a-z]{2,}([A-Z][a-z]{2,})+")
+_IN_TRANSLATIONS = re.compile(
+    r"/(locales?|i18n|l10n|lang|messages|translations)/([a-z]{2}([_-]\w+)?/.+|([^/]+/)?[^/]+)$"
+)
 _LIVE_ENV_FILE = re.compile(r"\.env(?!.*test)(\..+)?")
 _SENTENCE = re.compile(r"[A-Z]\S* .*")
 
@@ -57,7 +58,7 @@ class Reach:
     own: Sequence[Path] = ()
     """The user's own folders: dependencies, and those that the settings open."""
     programs: Sequence[Path] = ()
-    """The folders of programs that Blitz does not know. Each is one of `toolchains`, or holds some."""
+    """The folders of programs that Blitz does not know. Each is one of the above, or holds some."""
     is_closed: Callable[[str], bool] = lambda _: False
     """Whether commands are kept from reading a real path."""
 
@@ -79,11 +80,12 @@ class OpenFolders:
         return [secret for path in files for secret in _logins_in(path, inside_any(path, reach.programs))]
 
     def _search(self, root: Path) -> SecretFiles:
-        if inside_any(root, self._reach.programs):
-            files = SecretFiles(partial(self._open, _without_runtimes), DataFiles().more_in)
+        is_slow = _IN_WINDOWS.match(str(root))
+        if inside_any(root, self._reach.programs) and not is_slow:
+            files = SecretFiles(partial(self._open, _with_state), DataFiles().more_in)
         elif not inside_any(root, self._reach.toolchains):
             files = SecretFiles(partial(self._open, self._without_toolchains))
-        elif _IN_CACHE.search(str(root)) or _IN_WINDOWS.match(str(root)):
+        elif is_slow or _IN_CACHE.search(str(root)):
             return SecretFiles()
         else:
             files = SecretFiles(partial(self._open, partial(_without_packages, str(root))))
@@ -106,8 +108,8 @@ class OpenFolders:
         return [name for name in names if f"{folder}/{name}" not in toolchains]
 
 
-def _without_runtimes(_: str, names: Sequence[str]) -> list[str]:
-    return [name for name in names if not _RUNTIME_LIBRARY.fullmatch(name)]
+def _with_state(folder: str, names: Sequence[str]) -> list[str]:
+    return [name for name in names if not _NOT_ITS_STATE.search(f"{folder}/{name}")]
 
 
 def _without_packages(root: str, folder: str, names: Sequence[str]) -> list[str]:
@@ -118,8 +120,8 @@ def _without_packages(root: str, folder: str, names: Sequence[str]) -> list[str]
 
 
 def _logins_in(file: Path, is_programs: bool) -> Sequence[Secret]:
-    stamp = settled_stamp(file)
-    return _remembered_logins(file, is_programs, stamp) if stamp else _read_logins(file, is_programs)
+    key = cache_key(file)
+    return _remembered_logins(file, is_programs, key) if key else _read_logins(file, is_programs)
 
 
 def _read_logins(file: Path, is_programs: bool) -> tuple[Secret, ...]:
@@ -128,7 +130,7 @@ def _read_logins(file: Path, is_programs: bool) -> tuple[Secret, ...]:
 
 
 @lru_cache(_REMEMBERED_FILES)
-def _remembered_logins(file: Path, is_programs: bool, stamp: Hashable) -> tuple[Secret, ...]:
+def _remembered_logins(file: Path, is_programs: bool, key: Hashable) -> tuple[Secret, ...]:
     """Spares each later run from reading the files that have not changed."""
     return _read_logins(file, is_programs)
 
@@ -136,12 +138,11 @@ def _remembered_logins(file: Path, is_programs: bool, stamp: Hashable) -> tuple[
 def _is_login(secret: Secret, file: Path) -> bool:
     """The project's code may have the same words, so outside `.env` those count only as a password."""
     name, value = secret.name, secret.value
-    is_chosen = bool(_CHOSEN_BY_A_PERSON.search(name))
     if _LIVE_ENV_FILE.fullmatch(file.name):
-        return is_chosen or not _IDENTIFIER.fullmatch(value)
+        return True
     if _EXPRESSION.fullmatch(value) or value.lower() in name.lower():
         return False
     is_words = _WORDS.fullmatch(value) or _SENTENCE.fullmatch(value)
     if _IN_TRANSLATIONS.search(str(file)):
-        return value.isascii() and " " not in value and not is_words
-    return is_chosen or not is_words
+        return not is_words and (value.isascii() or any(map(str.isdigit, value)))
+    return not is_words or bool(_CHOSEN_BY_A_PERSON.search(name))

@@ -110,15 +110,14 @@ def find_private(
                 folders = replace(folders, closed=(*folders.closed, path))
     whole = [path for path in programs if path not in strict]
     others = [path for path in folders.opened if path not in toolchains]
-    dependencies = [path for path in others if has_any(path, MANIFESTS)]
-    installed = (path for path in others if path not in dependencies and has_any(path, "bin"))
+    installed = (path for path in others if has_any(path, "bin") and not has_any(path, f".git {MANIFESTS}"))
     return replace(
         folders,
         too_wide=folders.too_wide | strict,
-        programs=tuple(filter(_is_unknown, (*programs, *installed))),
+        programs=tuple(filter(_is_unknown, sorted({*programs, *installed}))),
         with_marked_logins=tuple(whole),
         needed=frozenset(path for path in needed if inside_any(path, whole)),
-        dependencies=tuple(dependencies),
+        dependencies=tuple(path for path in others if has_any(path, MANIFESTS)),
     )
 
 

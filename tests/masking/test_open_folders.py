@@ -64,6 +64,9 @@ def secrets_in(home, deny=()):
         ("code/lib/examples/a/b/c/d/e/.env", "JWT_SECRET={}", "purple-monkey-dishwasher"),
         ("code/lib/services/messages/.env", "API_KEY={}", TOKEN),
         ("code/lib/server/.env", "API_KEY={}", "purple-monkey-dishwasher"),
+        ("code/lib/server/.env", "API_KEY={}", "purpleMonkeyDishwasher"),
+        ("code/lib/keys/old.pem", "------BEGIN PRIVATE KEY-----\n {}\n------END PRIVATE KEY-----", TOKEN),
+        ("code/lib/i18n/scripts/sync/secrets.yml", "password: {}", "correct-horse-battery"),
         (".m2/work/settings.xml", "<password>{}</password>", "Correct horse battery staple"),
         (".m2/settings-work.xml.bak", "<password>{}</password>", TOKEN),
         (".config/git/config", '[url "https://oauth2:{}@git.example/"]', TOKEN),
@@ -89,7 +92,6 @@ def test_a_login_deep_in_an_open_folder_is_masked(tmp_path, name, form, value):
         ("code/lib/locales/en/auth.json", '{"password": "Password"}'),
         ("code/lib/messages/en/auth.json", '{"forgotPassword": "Forgot your password?"}'),
         ("code/lib/locales/ja/admin/credentials.json", '{"password": "パスワードを入力してください"}'),
-        ("code/lib/demo/.env", "TOKEN_STORAGE_KEY=accessTokenStorageKey"),
         ("code/lib/src/credentials.dart", "refreshToken: refreshToken,"),
         ("code/lib/bin/token", "token = response.access_token\napi_key = get_api_key(user)"),
         (".gradle/init.gradle", "readPassword('Nexus password: ')"),
@@ -125,6 +127,7 @@ def test_code_and_made_up_keys_in_an_open_folder_are_not_masked(tmp_path, name, 
         ("plugins/cloud/hosts", "machine eu.example login me password {}", "Tr0ub4dor&3x"),
         ("plugins/cloud/jar", "".join(f"{TOKEN[::-1]}{number}\n" for number in range(30)) + "sid {}", TOKEN),
         ("plugins/cloud/login.sh", "export ACME_TOKEN={}", TOKEN),
+        ("python3.11/pip.conf", "index-url = https://me:{}@pypi.example/simple", TOKEN),
         ("plugins/test/natasha", "natasha: {}", TOKEN),
         ("plugins/tokens/release", "{}", TOKEN),
         ("plugins/chat/room", "https://chat.example/services/{}", TOKEN),
@@ -156,6 +159,8 @@ def test_an_unknown_programs_login_is_masked_whatever_its_files_name(
         ),
         ("last-run", "PASS: tests/test_cartTotal.sh\nPassword: authentication failed for user"),
         ("deploy.yaml", "existingSecret: shop-postgres-credentials"),
+        ("play.yml", "update_password: on_create\npassword = var.db_password"),
+        ("examples/web/.env", "API_KEY=your-api-key-goes-here"),
         ("acme.log", f"request {TOKEN} done"),
     ],
 )
@@ -165,13 +170,22 @@ def test_an_unknown_programs_checksums_and_names_are_not_masked(tmp_path, name, 
     assert secrets_in(tmp_path).for_model(text) == text
 
 
-@pytest.mark.parametrize("name", ["tools/pyenv/versions/3.12/state", ".acme/lib/python3.12/state"])
-def test_a_known_toolchain_is_not_searched_as_a_program_is(tmp_path, name):
-    install(tmp_path / ".acme")
-    install(tmp_path / "tools/pyenv")
+@pytest.mark.parametrize(
+    "name", ["tools/pyenv/versions/3.12/state", ".acme/lib/python3.12/state", "tools/acme/state"]
+)
+def test_a_known_toolchain_or_another_project_is_not_searched_as_a_program_is(tmp_path, name):
+    for folder in (".acme", "tools/pyenv", "tools/acme"):
+        install(tmp_path / folder)
+    (tmp_path / "tools/acme/.git").mkdir()
     write(tmp_path / name, TOKEN)
 
     assert secrets_in(tmp_path).for_model(TOKEN) == TOKEN
+
+
+def test_a_program_with_a_manifest_is_searched_as_a_program(tmp_path):
+    install(tmp_path / ".acme", data={"package.json": "{}", "plugins/session": TOKEN})
+
+    assert secrets_in(tmp_path).for_model(TOKEN) == "[masked:session]"
 
 
 def test_the_path_to_a_random_name_is_not_masked_with_it(tmp_path):
@@ -200,6 +214,19 @@ def test_a_store_of_folders_does_not_crowd_out_a_deeper_login(tmp_path, monkeypa
     write(tmp_path / "code/lib/server/api/.env", f"API_KEY={TOKEN}")
 
     assert secrets_in(tmp_path).for_model(TOKEN) == "[masked:API_KEY]"
+
+
+def test_a_new_login_in_one_of_many_packages_is_masked_at_once_beside_a_deep_tree(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_FOLDERS_PER_SCAN", 30)
+    shop = tmp_path / "code/shop"
+    (shop / "/".join("a" * 100)).mkdir(parents=True)
+    for number in range(20):
+        (shop / f"packages/{number}").mkdir(parents=True)
+    (secrets := secrets_in(tmp_path)).refresh()
+
+    write(shop / "packages/9/.env", f"API_KEY={TOKEN}")
+
+    assert secrets.for_model(TOKEN) == "[masked:API_KEY]"
 
 
 def test_a_login_among_a_dependencys_many_packages_is_masked(tmp_path):
