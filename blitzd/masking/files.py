@@ -211,9 +211,7 @@ def _remembered_listing(folder: str, key: Hashable) -> tuple[tuple[str, ...], tu
 
 def cache_key(path: Path) -> Hashable | None:
     """For what is read from a file. None if that must not be remembered."""
-    stamps: dict[str, _Stamp | None] = {}
-    _has_changed(str(path), stamps)
-    return _key_of(stamps[str(path)])
+    return _key_of(_stamp_of(str(path)))
 
 
 def _key_of(stamp: _Stamp | None) -> Hashable | None:
@@ -222,11 +220,14 @@ def _key_of(stamp: _Stamp | None) -> Hashable | None:
 
 
 def _has_changed(path: str, stamps: dict[str, _Stamp | None]) -> bool:
+    stamp, before = _stamp_of(path), stamps.get(path)
+    stamps[path] = stamp if stamp and abs(time.time_ns() - stamp[1]) >= _TICK_NS else None
+    return stamp is not None and stamp != before
+
+
+def _stamp_of(path: str) -> _Stamp | None:
     try:
         found = os.stat(path)  # noqa: PTH116
     except OSError:
-        stamps[path] = None
-        return False
-    stamp, before = (found.st_ino, found.st_ctime_ns, found.st_size), stamps.get(path)
-    stamps[path] = None if abs(time.time_ns() - found.st_ctime_ns) < _TICK_NS else stamp
-    return stamp != before
+        return None
+    return found.st_ino, found.st_ctime_ns, found.st_size
