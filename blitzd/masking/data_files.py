@@ -5,18 +5,19 @@ import re
 import stat
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from operator import attrgetter
 
-# Code, manuals, media, archives, lock files and certificates.
+from blitzd.fs.code_files import is_code
+
+# Manuals, media, archives, lock files and certificates.
 _NOT_DATA = re.compile(
     r"""
-    .*\.( [cm]?[jt]sx? | py[ci]? | rb | p[lm] | lua | el | vim | php | (ba|z|fi)?sh | ps1 | bat | go | rs
-        | java | class | kt | swift | cs | [ch](pp|c)? | tcl | so(\.\d+)* | [ao] | dylib | dll | jar | wasm
-        | node | map | md | rst | html? | s?css | [mp]o | png | jpe?g | gif | svg | ico | webp | [ot]tf
-        | woff2? | mp[34] | pdf | zip | t?gz | xz | zst | lock | sum | crt | cer | pub )
-    | package(-lock)?\.json | licen[cs]e.*
+    .*\.( map | md | rst | html? | s?css | [mp]o | png | jpe?g | gif | svg | ico | webp | [ot]tf | woff2?
+        | mp[34] | pdf | zip | t?gz | xz | zst | lock | sum | crt | cer | pub )
+    | package-lock\.json | licen[cs]e.*
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -25,7 +26,7 @@ _LOGIN = re.compile(
     r"|(?<![a-z])(api|pat|sid)(?![a-z])"
 )
 
-MAX_BYTES = 64 * 1024
+_MAX_BYTES = 64 * 1024
 _SMALL_BYTES = 4 * 1024
 
 
@@ -43,7 +44,7 @@ _MAX_LARGE_FILES = 10
 
 
 def is_data(name: str) -> bool:
-    return not _NOT_DATA.fullmatch(name)
+    return not (is_code(name) or _NOT_DATA.fullmatch(name))
 
 
 def suggests_login(label: str) -> bool:
@@ -58,7 +59,8 @@ def is_named_like_a_login(path: str) -> bool:
 class DataFiles:
     """Picks one program's files, as long as there is room."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_closed: Callable[[str], bool]) -> None:
+        self._is_closed = is_closed
         # File times lag behind the clock.
         self._began = time.time() - 1
         self._picked: set[str] = set()
@@ -78,7 +80,9 @@ class DataFiles:
         except OSError:
             return False
         is_program = info.st_mode & stat.S_IXUSR and not suggests_login(entry.name)
-        if is_program or not stat.S_ISREG(info.st_mode) or info.st_size > MAX_BYTES:
+        if is_program or not stat.S_ISREG(info.st_mode) or info.st_size > _MAX_BYTES:
+            return False
+        if self._is_closed(entry.path):
             return False
         shares = {
             _Share.NAMED_LIKE_A_LOGIN: is_data(entry.name) and is_named_like_a_login(entry.path),

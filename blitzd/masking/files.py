@@ -11,6 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from blitzd.fs.stamps import Stamp, cache_key, stamp_of
+
 _FIRST_WORDS = r"([^._-]*+[._-])*"
 # These two take a name in lower case.
 _SECRET_FILE = re.compile(
@@ -58,11 +60,6 @@ _MAX_FOLDERS = 20_000
 _FOLDERS_PER_SCAN = 256
 # File times move in ticks, so a change just after a scan may leave the time as it was.
 _TICK_NS = 20_000_000
-_COARSEST_TICK_NS = 3 * 10**9
-# Some shared file systems never update a folder's times.
-_REMEMBERED_SECONDS = 300
-
-_Stamp = tuple[int, int, int]
 
 
 class _Unlisted(NamedTuple):
@@ -124,9 +121,9 @@ class SecretFiles:
         `more_files` takes a folder, and returns the names of other files in it to watch.
         """
         self._enter, self._more_files = enter, more_files
-        self._files: dict[str, _Stamp | None] = {}
-        self._folders: dict[str, _Stamp | None] = {}
-        self._top_only: dict[str, _Stamp | None] = {}
+        self._files: dict[str, Stamp | None] = {}
+        self._folders: dict[str, Stamp | None] = {}
+        self._top_only: dict[str, Stamp | None] = {}
         self._unlisted: list[_Unlisted] = []
         """A heap."""
         self._shallow: list[str] = []
@@ -174,9 +171,9 @@ class SecretFiles:
         for path in subfolders:
             heapq.heappush(self._unlisted, _Unlisted(width > _MAX_FOLDERS, folder.depth + 1, path, width))
 
-    def _list(self, folder: str, stamp: _Stamp | None) -> list[str]:
+    def _list(self, folder: str, stamp: Stamp | None) -> list[str]:
         """Note the folder's secret files, and return its subfolders."""
-        key = _key_of(stamp)
+        key = cache_key(stamp)
         try:
             files, folders = _remembered_listing(folder, key) if key else _listing(folder)
         except OSError:
@@ -209,25 +206,7 @@ def _remembered_listing(folder: str, key: Hashable) -> tuple[tuple[str, ...], tu
     return _listing(folder)
 
 
-def cache_key(path: Path) -> Hashable | None:
-    """For what is read from a file. None if that must not be remembered."""
-    return _key_of(_stamp_of(str(path)))
-
-
-def _key_of(stamp: _Stamp | None) -> Hashable | None:
-    is_settled = stamp and time.time_ns() - stamp[1] > _COARSEST_TICK_NS
-    return (stamp, int(time.monotonic() / _REMEMBERED_SECONDS)) if is_settled else None
-
-
-def _has_changed(path: str, stamps: dict[str, _Stamp | None]) -> bool:
-    stamp, before = _stamp_of(path), stamps.get(path)
+def _has_changed(path: str, stamps: dict[str, Stamp | None]) -> bool:
+    stamp, before = stamp_of(path), stamps.get(path)
     stamps[path] = stamp if stamp and abs(time.time_ns() - stamp[1]) >= _TICK_NS else None
     return stamp is not None and stamp != before
-
-
-def _stamp_of(path: str) -> _Stamp | None:
-    try:
-        found = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return None
-    return found.st_ino, found.st_ctime_ns, found.st_size

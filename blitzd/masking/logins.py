@@ -1,4 +1,7 @@
-"""Logins that a command prints from dot-folders that are not searched, as one outside the sandbox can.
+"""Logins that a command prints from files that were not searched.
+
+Those are in the dot-folders that only a command outside the sandbox can read, or are too large or too many in
+the folder of a program that Blitz does not know.
 
 They are learned from the output, and no file is read: a value from a file that the sandbox hides must not be
 known, or masking would confirm guesses at it.
@@ -6,10 +9,14 @@ known, or masking would confirm guesses at it.
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
+from blitzd.masking.data_files import is_data
 from blitzd.masking.detection import Secret, obvious_secrets, secrets_in_text
 from blitzd.masking.files import may_hold_secrets
+from blitzd.masking.open_folders import is_login
+from blitzd.masking.program_data import secrets_in_data
 
 _SEPARATOR = re.compile(r"[;&|()\n]")
 _SUBSTITUTION = re.compile(r"(?<=/)\$\([^()]*\)")
@@ -19,7 +26,7 @@ _ASSIGNMENT = re.compile(r"\s*+(?:export )?(\w++)=(\S+)")
 _VARIABLE = re.compile(r"^(?:~(?=/|$)|\$\{?(\w+)\}?)")
 _CD = re.compile(r"(?<!\S)(?:cd|pushd)(?: +-\S+)*(?: +((?:\\ |\S)+)| *$)")
 _NAME_FILTER = re.compile(r"(?:-i?name|--include|--glob|-g)[ =](\S+)")
-_PRINTER = re.compile(r"\b(?:cat|head|tail|sed|awk|[ef]?grep|rg)\s")
+_PRINTER = re.compile(r"\b(?:cat|head|tail|sed|awk|[ef]?grep|rg|[jy]q|cut|strings|sqlite3)\s")
 _GREP = re.compile(r"\b(?:[ef]?grep|rg)\s")
 # A line of context has `-` around its number.
 _GREP_LINE = re.compile(r"^([^:\n]{1,300}?)(?::(?:\d+:)?|-\d+-(?![^\s:]*/))(.+)", re.MULTILINE)
@@ -32,13 +39,18 @@ _MAX_WORD = 300
 class PrintedLogins:
     """Finds them in the output of one command line, which is read only roughly."""
 
-    def __init__(self, command: str, user_home: str, is_searched: Callable[[str], bool]) -> None:
+    def __init__(
+        self, command: str, user_home: str, is_searched: Callable[[str], bool], programs: Sequence[Path] = ()
+    ) -> None:
         self._home, self._is_searched, self._directory = user_home.rstrip("/"), is_searched, ""
+        self._programs = tuple(f"{folder}/" for folder in programs)
         self._variables = {"HOME": self._home}
         self._is_grep = bool(user_home and _GREP.search(command))
-        self._names_one = False
-        for word in self._named_files(command) if user_home else ():
+        self._names_one, self._program_data = False, ""
+        for word, prints in self._named_files(command) if user_home else ():
             self._names_one = self._names_one or self._may_be_login(word)
+            if prints and self._is_program_data(word):
+                self._program_data = self._resolved(word)
 
     def found_in(self, output: str) -> Iterator[Secret]:
         if self._names_one:
@@ -46,12 +58,19 @@ class PrintedLogins:
             yield from obvious_secrets(output)
             in_xml = secrets_in_text("settings.xml", output)
             yield from (secret for secret in in_xml if _XML_LOGIN.search(secret.name))
+        if self._program_data:
+            yield from _logins_in_data(self._program_data, output)
         for path, line in _GREP_LINE.findall(output) if self._is_grep else ():
             if self._may_be_login(path):
                 yield from secrets_in_text(self._resolved(path), line)
+            if self._is_program_data(path):
+                yield from _logins_in_data(self._resolved(path), line)
 
-    def _named_files(self, command: str) -> Iterator[str]:
-        """The words that may be files. The directory and the variables follow the line as it is read."""
+    def _named_files(self, command: str) -> Iterator[tuple[str, bool]]:
+        """The words that may be files, each with whether its command prints files.
+
+        The directory and the variables follow the line as it is read.
+        """
         is_traced = "set -x" in command
         for quoted in _SEPARATOR.split(_SUBSTITUTION.sub("any", command)):
             simple = re.sub("[\"']", "", quoted)
@@ -63,10 +82,10 @@ class PrintedLogins:
             if found := _CD.search(simple):
                 self._directory = self._resolved(found[1] or "~")
             words += [re.sub("[\"']", "", found[0]) for found in _QUOTED.finditer(quoted)]
-            prints = _PRINTER.search(simple)
-            yield from (word for word in words if prints or not word.endswith("/*"))
+            prints = bool(_PRINTER.search(simple))
+            yield from ((word, prints) for word in words if prints or not word.endswith("/*"))
             if found := _NAME_FILTER.search(simple):
-                yield from (f"{word}/any/{found[1][:_MAX_WORD]}" for word in words[1:])
+                yield from ((f"{word}/any/{found[1][:_MAX_WORD]}", prints) for word in words[1:])
 
     def _resolved(self, word: str) -> str:
         path = _VARIABLE.sub(lambda found: self._variables.get(found[1] or "HOME", "/unknown"), word)
@@ -78,3 +97,11 @@ class PrintedLogins:
         if not _IN_DOT_FOLDER.fullmatch(path, len(self._home)):
             return False
         return (path.endswith("/*") or may_hold_secrets(path)) and not self._is_searched(path)
+
+    def _is_program_data(self, word: str) -> bool:
+        path = self._resolved(word[:_MAX_WORD]) if self._programs else ""
+        return f"{path}/".startswith(self._programs) and "/bin/" not in path and is_data(Path(path).name)
+
+
+def _logins_in_data(path: str, text: str) -> Iterator[Secret]:
+    return (secret for secret in secrets_in_data(path, text) if is_login(secret, Path(path)))

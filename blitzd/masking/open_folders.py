@@ -12,9 +12,10 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from blitzd.fs.paths import inside_any, real
+from blitzd.fs.stamps import cache_key, stamp_of
 from blitzd.masking.data_files import DataFiles
 from blitzd.masking.detection import Secret, secrets_in_file, secrets_in_text
-from blitzd.masking.files import SecretFiles, cache_key
+from blitzd.masking.files import SecretFiles
 from blitzd.masking.program_data import secrets_in_data
 
 # As deep as installs/maven/3.9/apache-maven/conf lies in mise's folder.
@@ -60,7 +61,7 @@ class Reach:
     programs: Sequence[Path] = ()
     """The folders of programs that Blitz does not know. Each is one of the above, or holds some."""
     is_closed: Callable[[str], bool] = lambda _: False
-    """Whether commands are kept from reading a real path."""
+    """Whether commands are kept from reading a real path, and all that is in it."""
 
 
 class OpenFolders:
@@ -82,7 +83,7 @@ class OpenFolders:
     def _search(self, root: Path) -> SecretFiles:
         is_slow = _IN_WINDOWS.match(str(root))
         if inside_any(root, self._reach.programs) and not is_slow:
-            files = SecretFiles(partial(self._open, _with_state), DataFiles().more_in)
+            files = SecretFiles(partial(self._open, _with_state), DataFiles(self._is_closed).more_in)
         elif not inside_any(root, self._reach.toolchains):
             files = SecretFiles(partial(self._open, self._without_toolchains))
         elif is_slow or _IN_CACHE.search(str(root)):
@@ -100,7 +101,10 @@ class OpenFolders:
         if folder.endswith("/Library"):
             # macOS asks the user's permission when a program lists most of the others.
             names = [name for name in names if name == "Preferences"]
-        return [name for name in names if not self._reach.is_closed(f"{folder}/{name}")]
+        return [name for name in names if not self._is_closed(f"{folder}/{name}")]
+
+    def _is_closed(self, path: str) -> bool:
+        return self._reach.is_closed(path)
 
     def _without_toolchains(self, folder: str, names: Sequence[str]) -> list[str]:
         """A toolchain in one of the user's own folders has a search of its own."""
@@ -120,13 +124,13 @@ def _without_packages(root: str, folder: str, names: Sequence[str]) -> list[str]
 
 
 def _logins_in(file: Path, is_programs: bool) -> Sequence[Secret]:
-    key = cache_key(file)
+    key = cache_key(stamp_of(file))
     return _remembered_logins(file, is_programs, key) if key else _read_logins(file, is_programs)
 
 
 def _read_logins(file: Path, is_programs: bool) -> tuple[Secret, ...]:
     found = secrets_in_file(file, secrets_in_data if is_programs else secrets_in_text)
-    return tuple(secret for secret in found if _is_login(secret, file))
+    return tuple(secret for secret in found if is_login(secret, file))
 
 
 @lru_cache(_REMEMBERED_FILES)
@@ -135,7 +139,7 @@ def _remembered_logins(file: Path, is_programs: bool, key: Hashable) -> tuple[Se
     return _read_logins(file, is_programs)
 
 
-def _is_login(secret: Secret, file: Path) -> bool:
+def is_login(secret: Secret, file: Path) -> bool:
     """The project's code may have the same words, so outside `.env` those count only as a password."""
     name, value = secret.name, secret.value
     if _LIVE_ENV_FILE.fullmatch(file.name):

@@ -6,7 +6,7 @@ Closing such a file would break the program, so whatever looks like a login in i
 import re
 from collections.abc import Iterator
 
-from blitzd.masking.data_files import MAX_BYTES, is_data, is_named_like_a_login, suggests_login
+from blitzd.masking.data_files import is_data, is_named_like_a_login, suggests_login
 from blitzd.masking.detection import Secret, named_secrets, obvious_secrets, secrets_in_text
 from blitzd.masking.files import may_hold_secrets
 
@@ -42,10 +42,7 @@ _MAX_TOKENS_IN_LOGIN = 100
 
 def secrets_in_data(path: str, text: str) -> Iterator[Secret]:
     name = path.rpartition("/")[2]
-    if may_hold_secrets(path):
-        yield from secrets_in_text(path, text)
-    if len(text) > MAX_BYTES:
-        return
+    yield from secrets_in_text(path, text) if may_hold_secrets(path) else ()
     yield from obvious_secrets(text)
     if is_data(name) and not _LOG.fullmatch(name):
         yield from named_secrets(text)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from blitzd.core.errors import ToolError
-from blitzd.fs.paths import inside_any
+from blitzd.fs.paths import inside, inside_any, real
 from blitzd.masking.detection import (
     Secret,
     looks_secret,
@@ -246,6 +246,7 @@ class Secrets:
         """
         self._files, self._scan_lock = SecretFiles(), threading.Lock()
         self._open_folders = OpenFolders()
+        self._programs: list[Path] = []
         self._mask, self._lock = _mask_of(workspace) if workspace else (Mask(), threading.Lock())
         self._reach, self._env, self._is_denied = reach, env or {}, is_denied
         self._trees, self._home = trees, self._env.get("HOME", "")
@@ -258,6 +259,7 @@ class Secrets:
         """Read the secret files that are new or changed, including any among `named`, wherever they are."""
         with self._scan_lock:
             reach = self._reach()
+            self._programs = _with_spellings(reach.programs, Path(self._home))
             for folder in (*reach.toolchains, *reach.own):
                 self._files.add_folder(folder)
             for path in named:
@@ -281,7 +283,7 @@ class Secrets:
         is_denied = lru_cache(_REMEMBERED_PATHS)(self._is_denied)
         diffs, grep = DeniedDiffFilter(is_denied, command), GrepOutput(command)
         shows_secrets = any(map(may_hold_secrets, shown_files(command)))
-        logins = PrintedLogins(command, self._home, self._is_searched)
+        logins = PrintedLogins(command, self._home, self._is_searched, self._programs)
 
         def feed(text: str) -> str:
             text = grep.without_denied(diffs.feed(text), is_denied)
@@ -335,6 +337,12 @@ class Secrets:
         with self._lock:
             for secret in found:
                 self._mask.add(secret)
+
+
+def _with_spellings(folders: Sequence[Path], home: Path) -> list[Path]:
+    """The real `folders`, also as a command spells them if the home is reached through a link."""
+    real_home = real(home) if folders else home
+    return [*folders, *(home / each.relative_to(real_home) for each in folders if inside(each, real_home))]
 
 
 def refuse_markers(arguments: str) -> None:

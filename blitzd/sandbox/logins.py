@@ -1,126 +1,107 @@
-"""Telling a program that Blitz does not know from the logins in its folder. Call it in a thread.
+"""Closing whatever may be a login in the folder of a program that Blitz does not know. Call it in a thread.
 
-A program such as `~/.fly/bin/fly` may need any file beside `bin`, and makes its login readable by the owner
-alone. Under a strict umask such as 077 every file is like that, so there only the program itself is opened.
+It runs before each command, and each path that it names costs a mount. So it has limits, and what lies past
+one is closed.
 """
 
-import os
-import re
 import stat
-from collections import deque
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from blitzd.fs.paths import has_any, kind
-from blitzd.sandbox.home import PARTS_OF_INSTALLATION, SIGNS_OF_ENVIRONMENT
+from blitzd.fs.paths import kind
+from blitzd.fs.stamps import cache_key, stamp_of
+from blitzd.sandbox.program_folders import Contents, contents_of
 
-_PROGRAM_FOLDERS = {*PARTS_OF_INSTALLATION.split(), "node_modules", "site-packages", "dist", "skills", ".git"}
-_PROGRAM_FILE = re.compile(
-    r".+\.([cm]?js|pyc?|rb|pl|lua|el|php|(ba|z|fi)?sh|so(\.\d+)*|dylib|dll|jar|wasm|node|pak)"
-    r"|package\.json|pyvenv\.cfg|pyproject\.toml"
-)
-_BESIDE_A_PROGRAM = re.compile(
-    r"(?i)env|release|\.?version|.+\.(lock|crt|cer)|(?!.*key).*(ca|cert|root).*\.pem"
-)
-# Folders for what a program keeps of its user's. A script in one, such as a hook, does not make it code.
-_STATE = re.compile(
-    r"(?i)\.?(account|auth|config|credential|history|key|log|profile|secret|session|ssh|state|token|user)s?"
-)
-# The signs of a Python or conda environment, a JDK, Maven and Go -> the other entries that each needs.
-_RUNTIMES = {
-    SIGNS_OF_ENVIRONMENT: "conda-meta envs etc pkgs ssl",
-    "lib/modules": "conf jmods",
-    "bin/m2.conf": "conf",
-    "pkg/tool": "api go.env",
-}
-# Each path that is opened or closed costs a mount, and `likely_logins` runs before each command.
-_MAX_PARTS = 500
-_MAX_FOLDERS = 40
-_MAX_ENTRIES = 100
-_MANY_LOGINS = 10
+_MAX_RULES = 500
+# These three hold for each subfolder of the program's folder, so that a large cache closes only itself.
+_MAX_ENTRIES = 50_000
+_MAX_DEPTH = 50
+# A change of a file's mode leaves its folder's stamp as it was, so this many entries are always listed anew.
+_FRESH_ENTRIES = 100
+_REMEMBERED_FOLDERS = 32_768
+_FEW_OPENINGS = 30
 
 
-class _Entry(NamedTuple):
-    name: str
+class _Tree(NamedTuple):
     path: str
-    mode: int
-
-    @property
-    def is_private(self) -> bool:
-        return not (stat.S_ISLNK(self.mode) or self.mode & (stat.S_IRWXG | stat.S_IRWXO))
-
-    @property
-    def is_executable(self) -> bool:
-        return stat.S_ISREG(self.mode) and bool(self.mode & stat.S_IXUSR)
-
-    @property
-    def is_program(self) -> bool:
-        if stat.S_ISDIR(self.mode):
-            return self.name in _PROGRAM_FOLDERS
-        return self.is_executable or bool(_PROGRAM_FILE.fullmatch(self.name))
+    is_open: bool
+    exceptions: dict[str, bool]
+    """Path -> whether it is open. The deepest decides."""
+    has_code: bool = False
 
 
-def has_strict_umask(folder: Path) -> bool:
-    entries = (each for each in _listing(str(folder)) if not stat.S_ISLNK(each.mode))
-    return kind(folder) == stat.S_IFDIR and all(each.is_private for each in entries)
+class _TooLargeError(Exception):
+    pass
 
 
-def is_runtime(folder: Path) -> bool:
-    return any(has_any(folder, signs) for signs in _RUNTIMES)
+def rules_for_program(folder: Path) -> dict[Path, bool]:
+    """Path -> whether it is open, for the folder and for some paths in it. The deepest decides."""
+    if kind(folder) != stat.S_IFDIR:
+        return {folder: True}
+    try:
+        contents = _contents(str(folder), _FRESH_ENTRIES)
+    except OSError:
+        return {folder: False}
+    subtrees = [_subtree(f"{folder}/{name}", is_private) for name, is_private in contents.subfolders.items()]
+    tree = _joined(str(folder), contents, subtrees, is_top=True)
+    return {folder: tree.is_open} | {Path(path): is_open for path, is_open in tree.exceptions.items()}
 
 
-def program_parts(folder: Path) -> list[Path]:
-    """The entries to open, if modes tell nothing. Links are among them, as they show nothing themselves."""
-    needed = " ".join(parts for signs, parts in _RUNTIMES.items() if has_any(folder, signs)).split()
-    parts = (
-        each
-        for each in _listing(str(folder))
-        if stat.S_ISLNK(each.mode)
-        or each.name in needed
-        or _BESIDE_A_PROGRAM.fullmatch(each.name)
-        or (not _STATE.fullmatch(each.name) and _holds_program(each))
-    )
-    return [Path(each.path) for each in islice(parts, _MAX_PARTS)]
+def _subtree(top: str, is_private: bool) -> _Tree:
+    seen = 0
 
-
-def likely_logins(folder: Path) -> list[Path]:
-    """The entries to close: those that only their owner may read, less any programs."""
-    top = _listing(str(folder))
-    found = [each for each in top if each.is_private and not each.is_executable]
-    pending = deque(_subfolders(top, private_too=False))
-    for _ in range(_MAX_FOLDERS):
-        if not pending:
-            break
-        entries = _listing((parent := pending.popleft()).path, _MAX_ENTRIES)
+    def walk(folder: str, is_private: bool, depth: int) -> _Tree:
+        nonlocal seen
+        try:
+            contents = _contents(folder, _FRESH_ENTRIES - seen)
+        except OSError:
+            return _Tree(folder, False, {})
+        if (seen := seen + contents.size) >= _MAX_ENTRIES or depth > _MAX_DEPTH:
+            raise _TooLargeError
+        below = [walk(f"{folder}/{name}", each, depth + 1) for name, each in contents.subfolders.items()]
+        tree = _joined(folder, contents, below)
         # An installer often unpacks into a temporary folder, which is private, and then renames it.
-        logins = (each for each in entries if each.is_private and not _holds_program(each))
-        if len(private := list(islice(logins, _MANY_LOGINS))) == _MANY_LOGINS:
-            found.append(parent)
+        return tree if tree.has_code or not is_private else _Tree(folder, False, {})
+
+    try:
+        return walk(top, is_private, 1)
+    except _TooLargeError:
+        return _Tree(top, False, {})
+
+
+def _contents(folder: str, fresh_up_to: int) -> Contents:
+    if (key := cache_key(stamp_of(folder))) and (old := _remembered_contents(folder, key)).size > fresh_up_to:
+        return old
+    return contents_of(folder, _MAX_ENTRIES)
+
+
+@lru_cache(_REMEMBERED_FOLDERS)
+def _remembered_contents(folder: str, key: Hashable) -> Contents:
+    return contents_of(folder, _MAX_ENTRIES)
+
+
+def _joined(folder: str, contents: Contents, subtrees: Sequence[_Tree], *, is_top: bool = False) -> _Tree:
+    """The folder is open but for its closed entries, or closed but for its open ones, whichever are fewer."""
+    has_code = contents.has_code or any(each.has_code for each in subtrees)
+    mixed = sorted((each for each in subtrees if each.exceptions), key=lambda each: len(each.exceptions))
+    closed = [f"{folder}/{name}" for name in contents.closed]
+    closed += [each.path for each in subtrees if not each.is_open]
+    is_whole = contents.size < _MAX_ENTRIES
+    if is_whole and not (closed or mixed):
+        return _Tree(folder, True, {}, has_code)
+    opened = [f"{folder}/{name}" for name in contents.opened]
+    opened += [each.path for each in subtrees if each.is_open]
+    # A program does without settings that are missing, but may fail on ones that it can't read.
+    has_few_openings = len(opened) < len(closed) or (is_top and len(opened) <= _FEW_OPENINGS)
+    is_open = is_whole and not has_few_openings and len(closed) + len(mixed) <= _MAX_RULES
+    exceptions = dict.fromkeys(closed if is_open else opened[:_MAX_RULES], not is_open)
+    for subtree in mixed:
+        if len(exceptions) + len(subtree.exceptions) <= _MAX_RULES:
+            exceptions |= subtree.exceptions
+        elif is_open:
+            exceptions[subtree.path] = False
         else:
-            found += private
-            pending += _subfolders(entries, private_too=False)
-    return [Path(each.path) for each in found]
-
-
-def _holds_program(entry: _Entry) -> bool:
-    level = [entry]
-    while level and not any(each.is_program for each in level):
-        below = (each for folder in _subfolders(level) for each in _listing(folder.path, _MAX_ENTRIES))
-        level = list(islice(below, _MAX_ENTRIES))
-    return bool(level)
-
-
-def _subfolders(entries: list[_Entry], *, private_too: bool = True) -> list[_Entry]:
-    folders = (each for each in entries if stat.S_ISDIR(each.mode) and not each.is_program)
-    return [each for each in folders if private_too or not each.is_private]
-
-
-def _listing(folder: str, limit: int | None = None) -> list[_Entry]:
-    found = []
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in islice(entries, limit):
-            with suppress(OSError):
-                found.append(_Entry(entry.name, entry.path, entry.stat(follow_symlinks=False).st_mode))
-    return sorted(found)
+            exceptions.pop(subtree.path, None)
+    return _Tree(folder, is_open, exceptions, has_code)

@@ -138,12 +138,18 @@ def lay_out(policy: SandboxPolicy, temp: Path, *, read_only: bool) -> Layout:
 
 
 def closed_by(policy: SandboxPolicy) -> Callable[[str], bool]:
-    """Tells whether commands are kept from reading a real path. It takes text, to be quick in a walk."""
-    rights = {
-        str(path): right for path, right in lay_out(policy, policy.workspace, read_only=True).rights.items()
-    }
+    """Tells whether commands are kept from reading a real path, and all that is in it.
+
+    It takes text, to be quick in a walk.
+    """
+    layout = lay_out(policy, policy.workspace, read_only=True)
+    rights = {str(path): right for path, right in layout.rights.items()}
+    opened = (path for path, right in layout.rights.items() if right is not PathAccess.NONE)
+    on_the_way = {str(parent) for parent in {parent for path in opened for parent in path.parents}}
 
     def is_closed(path: str) -> bool:
+        if path in on_the_way:
+            return False
         while path and path not in rights:
             path = path.rpartition("/")[0]
         return rights.get(path) is PathAccess.NONE

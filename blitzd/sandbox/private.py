@@ -10,7 +10,8 @@ from pathlib import Path
 
 from blitzd.fs.paths import entries, has_any, inside, inside_any, kind, links_on_the_way, real, real_paths
 from blitzd.sandbox.home import UserHome, belongs_to_toolchain
-from blitzd.sandbox.logins import has_strict_umask, is_runtime, likely_logins, program_parts
+from blitzd.sandbox.logins import rules_for_program
+from blitzd.sandbox.program_folders import is_runtime
 from blitzd.sandbox.toolchains import MANIFESTS, toolchain_paths
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
@@ -40,11 +41,11 @@ class PrivateFolders:
     too_wide: frozenset[Path] = field(default=frozenset(), repr=False)
     """The folders that hold projects or logins, and are never opened whole. A variable may name one."""
     programs: tuple[Path, ...] = ()
-    """The folders, open whole or in part, of programs that Blitz does not know. They may hold a login."""
-    with_marked_logins: tuple[Path, ...] = ()
-    """The programs' dot-folders that are open whole, less the files that only their owner may read."""
-    needed: frozenset[Path] = field(default=frozenset(), repr=False)
-    """What builds need in those folders, even if it looks like a login."""
+    """The folders of programs that Blitz does not know. They may hold a login."""
+    with_logins: tuple[Path, ...] = ()
+    """Those, and the dot-folders of other runtimes. `as_of_now` closes the logins in them."""
+    needed: tuple[Path, ...] = field(default=(), repr=False)
+    """What builds need in those folders, even if it looks like a login. The outermost come first."""
     dependencies: tuple[Path, ...] = ()
     """Those of the opened folders that are the user's own packages."""
 
@@ -60,13 +61,18 @@ class PrivateFolders:
         return _with_toolchains(self, home, home.stamp())
 
     def as_of_now(self, user_home: Path, env: Mapping[str, str]) -> "PrivateFolders":
-        """With the new toolchains, and without likely logins."""
+        """With the new toolchains, and without what may be a program's login."""
         if not self.closed:
             return self
         now = self.with_new_toolchains(user_home, env)
-        found = (path for folder in self.with_marked_logins for path in likely_logins(folder))
-        logins = [path for path in found if not any(inside(each, path) for each in self.needed)]
-        return replace(now, closed=(*now.closed, *logins))
+        rules = dict.fromkeys(now.opened, True) | dict.fromkeys(now.closed, False)
+        for root in (*self.with_logins, *self.needed):
+            if root in self.with_logins or not next(rules[up] for up in (root, *root.parents) if up in rules):
+                linked = [path for path in self.closed if inside(path, root)]
+                found = rules_for_program(root)
+                rules |= {path: found[path] for path in found if not inside_any(path, linked)}
+        closed = tuple(path for path, is_open in rules.items() if not is_open)
+        return replace(now, closed=closed, opened=tuple(filter(rules.get, rules)))
 
 
 @lru_cache(32)
@@ -93,8 +99,6 @@ def find_private(
     toolchains = _to_open(in_home, folders.too_wide)
     needed = toolchains | _to_open(toolchain_paths(checkouts, user_home, env), folders.too_wide)
     programs = [path for path in home.other_programs() if path in needed and not inside_any(path, checkouts)]
-    strict = set(filter(has_strict_umask, programs))
-    needed = (needed - strict) | {part for program in strict for part in program_parts(program)}
     # A link shows nothing by itself, and may lead to a path that the settings open.
     needed |= {link for path in (user_home, *home.links()) for link in links_on_the_way(path)}
     private = _elsewhere(checkouts, real(user_home))
@@ -108,15 +112,15 @@ def find_private(
                 folders = replace(folders, opened=(*folders.opened, path))
             else:
                 folders = replace(folders, closed=(*folders.closed, path))
-    whole = [path for path in programs if path not in strict]
     others = [path for path in folders.opened if path not in toolchains]
     installed = (path for path in others if has_any(path, "bin") and not has_any(path, f".git {MANIFESTS}"))
+    unknown = tuple(filter(_is_unknown, sorted({*programs, *installed})))
+    with_logins = tuple(sorted({*programs, *unknown}))
     return replace(
         folders,
-        too_wide=folders.too_wide | strict,
-        programs=tuple(filter(_is_unknown, sorted({*programs, *installed}))),
-        with_marked_logins=tuple(whole),
-        needed=frozenset(path for path in needed if inside_any(path, whole)),
+        programs=unknown,
+        with_logins=with_logins,
+        needed=tuple(sorted(path for path in needed - {*with_logins} if inside_any(path, with_logins))),
         dependencies=tuple(path for path in others if has_any(path, MANIFESTS)),
     )
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from blitz.errors import BlitzError, ConflictError
 from blitzd.core.concurrency import KeyedLocks, uncancellable
 from blitzd.fs.paths import real, small_text
+from blitzd.fs.stamps import COARSEST_TICK_SECONDS
 from blitzd.process.git import Git, join_paths, split_paths
 from blitzd.worktrees import borrowing, folders
 from blitzd.worktrees.agent_repository import AgentRepository, seal_if_idle
@@ -20,7 +21,6 @@ from blitzd.worktrees.changes import snapshot, submodules_of
 _COMPLETE = "made-by-blitz"
 """A file in git's record of a worktree. Written last when making it, and again once it has dependencies."""
 _UNPREPARED = "unprepared"
-_COARSEST_TICK_SECONDS = 3
 _INCLUDE_FILE = ".worktreeinclude"
 
 # Git fails on meeting the record of a worktree that is half made or half removed.
@@ -95,7 +95,7 @@ def _mark(record: Path, state: str) -> None:
     """File times move in ticks. This blocks until the next, so that every later change has a later time."""
     (record / _COMPLETE).write_text(state)
     marked = (record / _COMPLETE).stat().st_mtime_ns
-    deadline = time.monotonic() + _COARSEST_TICK_SECONDS
+    deadline = time.monotonic() + COARSEST_TICK_SECONDS
     with tempfile.TemporaryFile(dir=record) as probe:
         while os.fstat(probe.fileno()).st_ctime_ns <= marked and time.monotonic() < deadline:
             time.sleep(0.001)

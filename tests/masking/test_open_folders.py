@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 
@@ -109,7 +110,10 @@ def test_code_and_made_up_keys_in_an_open_folder_are_not_masked(tmp_path, name, 
     assert secrets_in(tmp_path).for_model(text) == text
 
 
-@pytest.mark.parametrize(("folder", "umask"), [(".acme", 0o077), (".acme", 0o022), ("tools/acme", 0o077)])
+@pytest.mark.parametrize(
+    ("folder", "umask", "within"),
+    [(".acme", 0o077, "libexec"), (".acme", 0o022, ""), ("tools/acme", 0o022, "")],
+)
 @pytest.mark.parametrize(
     ("name", "form", "value"),
     [
@@ -135,9 +139,9 @@ def test_code_and_made_up_keys_in_an_open_folder_are_not_masked(tmp_path, name, 
     ],
 )
 def test_an_unknown_programs_login_is_masked_whatever_its_files_name(
-    tmp_path, folder, umask, name, form, value
+    tmp_path, folder, umask, within, name, form, value
 ):
-    install(tmp_path / folder, umask, {name: form.format(value)})
+    install(tmp_path / folder, umask, {Path(within, name): form.format(value)})
 
     assert secrets_in(tmp_path).for_model(value).startswith("[masked:")
 
@@ -205,6 +209,44 @@ def test_a_full_cache_crowds_out_neither_an_old_login_nor_a_new_one(tmp_path, mo
     write(tmp_path / ".acme/z/z/new", TOKEN)
 
     assert secrets.for_model(f"{old} {TOKEN} {other}") == f"[masked:session] [masked:new] {other}"
+
+
+@pytest.mark.parametrize(
+    ("command", "form"),
+    [
+        ("cat ~/.acme/plugins/state.json", '{{"token":"{}"}}'),
+        ("cd $HOME/.acme && head -c 99 plugins/*", '{{"token":"{}"}}'),
+        ("jq -r .token ~/.acme/plugins/state.json", "{}"),
+        ("grep -r token ~", '{home}/.acme/plugins/state.json:{{"token":"{}"}}'),
+    ],
+)
+@pytest.mark.parametrize("home", ["disk/me", "link/me"])
+def test_a_login_in_a_file_too_large_to_search_is_masked_as_it_is_printed(tmp_path, home, command, form):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "link").symlink_to("disk")
+    install(tmp_path / home / ".acme", data={"plugins/state.json": f'{{"token":"{TOKEN}"}}' + " " * 100_000})
+    secrets = secrets_in(tmp_path / home)
+    assert secrets.for_model(TOKEN) == TOKEN
+
+    shown = secrets.stream_filter(command)(form.format(TOKEN, home=tmp_path / home))
+
+    assert TOKEN not in shown
+    assert "[masked:" in shown
+
+
+@pytest.mark.parametrize("command", ["~/.acme/bin/acme cat x", "ls ~/.acme | head", "cat ~/.acme-x/y x.json"])
+def test_output_that_is_not_a_programs_data_is_not_searched_as_such(tmp_path, command):
+    install(tmp_path / ".acme")
+    (secrets := secrets_in(tmp_path)).refresh()
+
+    assert secrets.stream_filter(command)(TOKEN) == TOKEN
+
+
+def test_closed_files_neither_crowd_out_an_open_login_nor_are_read(tmp_path):
+    closed = {f"{number}": TOKEN[::-1] for number in range(1000)}
+    install(tmp_path / ".acme", 0o077, closed | {"z/data": "", "z/state": "", "z/lib/hosts": TOKEN})
+
+    assert secrets_in(tmp_path).for_model(f"{TOKEN} {TOKEN[::-1]}") == f"[masked:hosts] {TOKEN[::-1]}"
 
 
 def test_a_store_of_folders_does_not_crowd_out_a_deeper_login(tmp_path, monkeypatch):

@@ -135,7 +135,10 @@ async def test_what_a_program_on_the_path_keeps_from_other_users_is_closed(box, 
     "install",
     [
         "mkdir dist; echo 'echo ran' >dist/main; echo {} >package.json; run='cat package.json; sh dist/main'",
-        "mkdir -p store/1; echo 'echo ran' >store/1/main; chmod u+x store/1/main; run=store/1/main",
+        "mkdir -p store/1; cp /bin/echo store/1; run='store/1/echo ran'",
+        "mkdir store; printf '#!/bin/sh\\necho ran' >store/main; chmod -R 700 .; run=store/main",
+        "mkdir -p app/share; echo ran >app/share/data; run='cat app/share/data'",
+        "mkdir app; seq -f app/%g.js 900 | xargs touch app/id; echo ran >app/z.js; run='cat app/z.js'",
         "mkdir -p venv/bin; echo ran >venv/pyvenv.cfg; run='cat venv/pyvenv.cfg'",
         "mkdir conda-meta ssl; echo ran >ssl/cacert.pem; run='cat ssl/cacert.pem'",
         "mkdir lib conf; touch lib/modules; echo ran >conf/security; run='cat conf/security'",
@@ -164,6 +167,31 @@ async def test_a_programs_logins_are_closed_among_many_other_files(box, umask):
     box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/.acme/bin"}))
 
     assert await box.ok("cd ~/.acme; cat users/me sessions/250/id 2>/dev/null; ls -d bin") == "bin"
+
+
+@pytest.mark.parametrize(("folder", "umask"), [(".acme", "077"), (".acme", "022"), ("tools/acme", "077")])
+async def test_a_login_beside_a_programs_code_is_closed_whatever_its_size_place_or_age(box, folder, umask):
+    box.outside(f"""umask {umask}; mkdir -p ~/{folder}; cd ~/{folder}; mkdir bin
+        seq -f plugins/%g/a/b 60 | xargs mkdir -p; cd plugins/60/a/b; echo code >run.sh
+        touch old {{1..150}}; (echo login; seq 30000) >large; chmod 600 large""")
+    box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/{folder}/bin"}))
+    read = f"cd ~/{folder}/plugins/60/a/b; cat run.sh large old new 2>/dev/null | grep [a-z]"
+    assert await box.ok(read) == "code"
+
+    box.outside(f"cd ~/{folder}/plugins/60/a/b; echo login | tee old >new; chmod 600 old new")
+
+    assert await box.ok(read) == "code"
+    assert "`[sandbox] readable`" in await box.fails(f"cat ~/{folder}/plugins/60/a/b/large")
+    box.set(readable=[box.home / folder / "plugins"])
+    assert (await box.ok(read)).split() == ["code", "login", "login", "login"]
+
+
+async def test_a_variable_opens_the_file_that_it_names_and_not_the_login_beside_it(box):
+    box.outside("umask 077; mkdir -p ~/.acme/{bin,config}; cd ~/.acme/config; echo ca >trust; echo login >me")
+    env = {"PATH": f"{box.home}/.acme/bin", "SSL_CERT_FILE": f"{box.home}/.acme/config/trust"}
+    box.set(private=find_private([box.root], box.home, env))
+
+    assert await box.ok("cd ~/.acme/config; cat trust me 2>/dev/null; true") == "ca"
 
 
 async def test_the_model_is_told_of_a_closed_link_to_an_open_program(box):

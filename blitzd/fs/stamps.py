@@ -1,0 +1,28 @@
+"""Telling whether a file or folder has changed, without reading it. Call it in a thread."""
+
+import os
+import time
+from collections.abc import Hashable
+from pathlib import Path
+
+COARSEST_TICK_SECONDS = 3
+"""File times move in ticks, so a change just after a look may leave the time as it was."""
+# Some shared file systems never update a folder's times.
+_REMEMBERED_SECONDS = 300
+
+Stamp = tuple[int, int, int]
+"""The inode, the time of the last change, and the size."""
+
+
+def stamp_of(path: str | Path) -> Stamp | None:
+    try:
+        found = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return found.st_ino, found.st_ctime_ns, found.st_size
+
+
+def cache_key(stamp: Stamp | None) -> Hashable | None:
+    """For what is read from a path with this stamp. None if that must not be remembered."""
+    is_settled = stamp and time.time_ns() - stamp[1] > COARSEST_TICK_SECONDS * 10**9
+    return (stamp, int(time.monotonic() / _REMEMBERED_SECONDS)) if is_settled else None
