@@ -7,6 +7,7 @@ no link.
 import contextlib
 import functools
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,7 @@ from blitzd.fs.files import draft_beside
 
 _MAX_LINKS = 40
 _TEXT_BYTES = 1024 * 1024
+_ON_WINDOWS = re.compile(r"(?i)/mnt/[a-z]/(windows|program files.*|users/.*/appdata)(/|$)")
 
 path_of = functools.lru_cache(1024)(Path)
 """A cached `Path()`: each command looks at much the same paths, and building one costs more than a stat."""
@@ -46,6 +48,11 @@ def inside(path: Path, folder: Path) -> bool:
 
 def inside_any(path: Path, folders: Iterable[Path]) -> bool:
     return any(inside(path, folder) for folder in folders)
+
+
+def is_on_windows(path: Path) -> bool:
+    """Whether it is among Windows' programs. Under WSL, PATH names many, and each look at one is slow."""
+    return bool(_ON_WINDOWS.match(str(path)))
 
 
 def kind(path: Path) -> int:

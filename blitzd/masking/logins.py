@@ -12,8 +12,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from blitzd.fs.code_files import is_code
 from blitzd.masking.data_files import is_data
-from blitzd.masking.detection import Secret, obvious_secrets, secrets_in_text
+from blitzd.masking.detection import Secret, named_secrets, obvious_secrets, secrets_in_text
 from blitzd.masking.files import may_hold_secrets
 from blitzd.masking.open_folders import is_login
 from blitzd.masking.program_data import secrets_in_data
@@ -46,11 +47,15 @@ class PrintedLogins:
         self._programs = tuple(f"{folder}/" for folder in programs)
         self._variables = {"HOME": self._home}
         self._is_grep = bool(user_home and _GREP.search(command))
-        self._names_one, self._program_data = False, ""
-        for word, prints in self._named_files(command) if user_home else ():
+        self._is_one_command = not _SEPARATOR.search(command.strip())
+        self._names_one, self._program_data, prints_code = False, "", False
+        for word, is_printed in self._named_files(command) if user_home else ():
             self._names_one = self._names_one or self._may_be_login(word)
-            if prints and self._is_program_data(word):
+            prints_code = prints_code or (is_printed and is_code(word[-_MAX_WORD:]))
+            if is_printed and self._is_program_data(word):
                 self._program_data = self._resolved(word)
+        if prints_code:
+            self._program_data = ""
 
     def found_in(self, output: str) -> Iterator[Secret]:
         if self._names_one:
@@ -58,16 +63,25 @@ class PrintedLogins:
             yield from obvious_secrets(output)
             in_xml = secrets_in_text("settings.xml", output)
             yield from (secret for secret in in_xml if _XML_LOGIN.search(secret.name))
-        if self._program_data:
-            yield from _logins_in_data(self._program_data, output)
-        for path, line in _GREP_LINE.findall(output) if self._is_grep else ():
+        lines = _GREP_LINE.findall(output) if self._is_grep else []
+        for path, line in lines:
             if self._may_be_login(path):
                 yield from secrets_in_text(self._resolved(path), line)
-            if self._is_program_data(path):
-                yield from _logins_in_data(self._resolved(path), line)
+        if self._programs:
+            yield from self._in_program_data(output, [each for each in lines if "/" in each[0]])
+
+    def _in_program_data(self, output: str, matches: list[tuple[str, str]]) -> Iterator[Secret]:
+        """`matches` are the lines of a search that begin with a path, as (that path, the rest)."""
+        texts = [(self._resolved(path), line) for path, line in matches if self._is_program_data(path)]
+        found = [(path, each) for path, line in texts for each in secrets_in_data(path, line)]
+        if (path := self._program_data) and not any(self._is_in_program(each) for each, _ in matches):
+            # Random words that other commands print are the ids and hashes that the model works with.
+            secrets = secrets_in_data(path, output) if self._is_one_command else named_secrets(output)
+            found += [(path, each) for each in secrets]
+        return (secret for path, secret in found if is_login(secret, Path(path)))
 
     def _named_files(self, command: str) -> Iterator[tuple[str, bool]]:
-        """The words that may be files, each with whether its command prints files.
+        """The words that may be files, each with whether it may be printed.
 
         The directory and the variables follow the line as it is read.
         """
@@ -83,7 +97,8 @@ class PrintedLogins:
                 self._directory = self._resolved(found[1] or "~")
             words += [re.sub("[\"']", "", found[0]) for found in _QUOTED.finditer(quoted)]
             prints = bool(_PRINTER.search(simple))
-            yield from ((word, prints) for word in words if prints or not word.endswith("/*"))
+            for word in (word for word in words if prints or not word.endswith("/*")):
+                yield word, prints and not (word.startswith("-") or _PRINTER.fullmatch(f"{word} "))
             if found := _NAME_FILTER.search(simple):
                 yield from ((f"{word}/any/{found[1][:_MAX_WORD]}", prints) for word in words[1:])
 
@@ -98,10 +113,8 @@ class PrintedLogins:
             return False
         return (path.endswith("/*") or may_hold_secrets(path)) and not self._is_searched(path)
 
+    def _is_in_program(self, word: str) -> bool:
+        return bool(self._programs) and f"{self._resolved(word[:_MAX_WORD])}/".startswith(self._programs)
+
     def _is_program_data(self, word: str) -> bool:
-        path = self._resolved(word[:_MAX_WORD]) if self._programs else ""
-        return f"{path}/".startswith(self._programs) and "/bin/" not in path and is_data(Path(path).name)
-
-
-def _logins_in_data(path: str, text: str) -> Iterator[Secret]:
-    return (secret for secret in secrets_in_data(path, text) if is_login(secret, Path(path)))
+        return self._is_in_program(word) and "/bin/" not in word and is_data(word.rpartition("/")[2])

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 
-from blitzd.fs.paths import inside_any, real
+from blitzd.fs.paths import inside_any, is_on_windows, real
 from blitzd.fs.stamps import cache_key, stamp_of
 from blitzd.masking.data_files import DataFiles
 from blitzd.masking.detection import Secret, secrets_in_file, secrets_in_text
@@ -35,8 +35,6 @@ _LIBRARIES = {"lib", "lib64", "libexec", "include", "share", "src", "pkg"}
 # In a program's folder: examples, and the library of an interpreter that it brings.
 _NOT_ITS_STATE = re.compile(r"/(examples?|samples?|docs?|man|(lib|lib64|share)/(python\d\.\d+|perl5|ruby))$")
 _IN_CACHE = re.compile(r"/(\.cache|Library/Caches|node_modules)(/|$)")
-# Under WSL, PATH names many of these, and each look at one is slow.
-_IN_WINDOWS = re.compile(r"(?i)/mnt/[a-z]/(windows|program files.*|users/.*/appdata)(/|$)")
 
 # As in `your-key-here`, `user-preferences-v2` or `config.accessToken`.
 _WORDS = re.compile(r"[A-Za-z][a-z]{,14}+(([ _.-][A-Za-z]|[A-Z](?=[a-z]{2}))[a-z]{,14}+|[_.-]v?\d)*\W?")
@@ -59,7 +57,7 @@ class Reach:
     own: Sequence[Path] = ()
     """The user's own folders: dependencies, and those that the settings open."""
     programs: Sequence[Path] = ()
-    """The folders of programs that Blitz does not know. Each is one of the above, or holds some."""
+    """The folders of programs that Blitz does not know. They are among the above."""
     is_closed: Callable[[str], bool] = lambda _: False
     """Whether commands are kept from reading a real path, and all that is in it."""
 
@@ -81,7 +79,7 @@ class OpenFolders:
         return [secret for path in files for secret in _logins_in(path, inside_any(path, reach.programs))]
 
     def _search(self, root: Path) -> SecretFiles:
-        is_slow = _IN_WINDOWS.match(str(root))
+        is_slow = is_on_windows(root)
         if inside_any(root, self._reach.programs) and not is_slow:
             files = SecretFiles(partial(self._open, _with_state), DataFiles(self._is_closed).more_in)
         elif not inside_any(root, self._reach.toolchains):

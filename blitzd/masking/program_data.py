@@ -1,6 +1,6 @@
 """Logins in the data of a program that Blitz does not know, where a file's name and format tell little.
 
-Closing such a file would break the program, so whatever looks like a login in it is masked.
+The sandbox leaves a file open if the program may need it, so whatever looks like a login in it is masked.
 """
 
 import re
@@ -10,7 +10,7 @@ from blitzd.masking.data_files import is_data, is_named_like_a_login, suggests_l
 from blitzd.masking.detection import Secret, named_secrets, obvious_secrets, secrets_in_text
 from blitzd.masking.files import may_hold_secrets
 
-_LOG = re.compile(r".*\.log(\.\d+)?")
+_LOG = re.compile(r".*(\.log(\.\d+)?|/logs?(/[^/]+)?)")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]*+")
 _TOKEN = re.compile(r"[A-Za-z0-9_+/-]{20,}")
 _SHORT_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{8,19}")
@@ -44,7 +44,7 @@ def secrets_in_data(path: str, text: str) -> Iterator[Secret]:
     name = path.rpartition("/")[2]
     yield from secrets_in_text(path, text) if may_hold_secrets(path) else ()
     yield from obvious_secrets(text)
-    if is_data(name) and not _LOG.fullmatch(name):
+    if is_data(name) and not _LOG.fullmatch(path):
         yield from named_secrets(text)
         yield from (Secret(name, token) for token in _tokens(path, _CERTIFICATE.sub("", text)))
 

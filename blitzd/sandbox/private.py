@@ -3,16 +3,28 @@
 Everything here reads the disk. Call it in a thread.
 """
 
+import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
-from blitzd.fs.paths import entries, has_any, inside, inside_any, kind, links_on_the_way, real, real_paths
+from blitzd.fs.paths import (
+    entries,
+    has_any,
+    inside,
+    inside_any,
+    is_on_windows,
+    kind,
+    links_on_the_way,
+    real,
+    real_paths,
+)
 from blitzd.sandbox.home import UserHome, belongs_to_toolchain
 from blitzd.sandbox.logins import rules_for_program
 from blitzd.sandbox.program_folders import is_runtime
-from blitzd.sandbox.toolchains import MANIFESTS, toolchain_paths
+from blitzd.sandbox.toolchains import MANIFESTS, installations_on_path, toolchain_paths
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
 _DOCUMENTS_IN_LIBRARY = (
@@ -29,6 +41,9 @@ _SYSTEM_TREES = """
     /private/etc /private/var/folders
 """
 _SYSTEM_FOLDERS = "/ /tmp /var /var/lib /var/tmp /private /private/tmp /private/var /private/var/tmp"
+# Each rule about a program's folder costs a mount. The programs share the first, and each gets the second.
+_MAX_RULES = 200
+_MIN_RULES = 40
 
 
 @dataclass(frozen=True)
@@ -43,9 +58,9 @@ class PrivateFolders:
     programs: tuple[Path, ...] = ()
     """The folders of programs that Blitz does not know. They may hold a login."""
     with_logins: tuple[Path, ...] = ()
-    """Those, and the dot-folders of other runtimes. `as_of_now` closes the logins in them."""
+    """The folders in which `as_of_now` closes the logins: the user's own programs, and other dot-folders."""
     needed: tuple[Path, ...] = field(default=(), repr=False)
-    """What builds need in those folders, even if it looks like a login. The outermost come first."""
+    """What builds need in those: a file opens, and a folder counts as a program's. Outermost first."""
     dependencies: tuple[Path, ...] = ()
     """Those of the opened folders that are the user's own packages."""
 
@@ -66,11 +81,13 @@ class PrivateFolders:
             return self
         now = self.with_new_toolchains(user_home, env)
         rules = dict.fromkeys(now.opened, True) | dict.fromkeys(now.closed, False)
+        most = len(rules) + _MAX_RULES
         for root in (*self.with_logins, *self.needed):
-            if root in self.with_logins or not next(rules[up] for up in (root, *root.parents) if up in rules):
-                linked = [path for path in self.closed if inside(path, root)]
-                found = rules_for_program(root)
-                rules |= {path: found[path] for path in found if not inside_any(path, linked)}
+            is_open = next((rules[up] for up in (root, *root.parents) if up in rules), True)
+            if root in self.with_logins or not is_open:
+                found = rules_for_program(root, max(most - len(rules), _MIN_RULES))
+                stay_closed = [path for path in self.closed if inside(path, root)]
+                rules |= {path: found[path] for path in found if not inside_any(path, stay_closed)}
         closed = tuple(path for path, is_open in rules.items() if not is_open)
         return replace(now, closed=closed, opened=tuple(filter(rules.get, rules)))
 
@@ -97,7 +114,8 @@ def find_private(
         if not (each.is_symlink() and inside_any(real(each.parent), planted))
     )
     toolchains = _to_open(in_home, folders.too_wide)
-    needed = toolchains | _to_open(toolchain_paths(checkouts, user_home, env), folders.too_wide)
+    on_path = _to_open(installations_on_path(user_home, env), folders.too_wide)
+    needed = toolchains | on_path | _to_open(toolchain_paths(checkouts, user_home, env), folders.too_wide)
     programs = [path for path in home.other_programs() if path in needed and not inside_any(path, checkouts)]
     # A link shows nothing by itself, and may lead to a path that the settings open.
     needed |= {link for path in (user_home, *home.links()) for link in links_on_the_way(path)}
@@ -115,7 +133,8 @@ def find_private(
     others = [path for path in folders.opened if path not in toolchains]
     installed = (path for path in others if has_any(path, "bin") and not has_any(path, f".git {MANIFESTS}"))
     unknown = tuple(filter(_is_unknown, sorted({*programs, *installed})))
-    with_logins = tuple(sorted({*programs, *unknown}))
+    candidates = {*unknown, *filter(_is_unknown, on_path.intersection(others))}
+    with_logins = tuple(sorted({*programs, *filter(_may_hold_login, candidates)}))
     return replace(
         folders,
         programs=unknown,
@@ -127,6 +146,16 @@ def find_private(
 
 def _is_unknown(program: Path) -> bool:
     return not (is_runtime(program) or any(map(belongs_to_toolchain, (program, program.parent))))
+
+
+def _may_hold_login(folder: Path) -> bool:
+    """Another user's installation does not, and modes tell nothing in packages or on a Windows drive."""
+    if "node_modules" in folder.parts or is_on_windows(folder):
+        return False
+    try:
+        return folder.stat().st_uid == os.geteuid()
+    except OSError:
+        return False
 
 
 def _too_wide(checkouts: Sequence[Path], user_home: UserHome) -> frozenset[Path]:
@@ -144,7 +173,9 @@ def _too_wide(checkouts: Sequence[Path], user_home: UserHome) -> frozenset[Path]
 
 def _to_open(wanted: Iterable[Path], too_wide: frozenset[Path]) -> set[Path]:
     found = list(filter(kind, set(wanted)))
-    return ({*map(real, found)} - too_wide) | {link for path in found for link in links_on_the_way(path)}
+    # A socket with a rule of its own counts as opened by the user.
+    targets = {path for path in map(real, found) if kind(path) != stat.S_IFSOCK}
+    return (targets - too_wide) | {link for path in found for link in links_on_the_way(path)}
 
 
 def _in_home(home: Path, needed: set[Path]) -> list[Path]:

@@ -8,22 +8,23 @@ import os
 import re
 import stat
 from contextlib import suppress
+from enum import Enum, auto
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from blitzd.fs.code_files import is_code
 from blitzd.fs.files import open_regular
-from blitzd.fs.paths import has_any
+from blitzd.fs.paths import has_any, small_text
 from blitzd.sandbox.home import PARTS_OF_INSTALLATION, SIGNS_OF_ENVIRONMENT
 
 # These are open whatever the modes in them.
-_PACKAGES = {"node_modules", "site-packages", ".git"}
-# These are open whole if they are private, since the modes in them then tell nothing.
+_PACKAGES = {"node_modules", "site-packages"}
+# In an installation, these are open whole if they are private, since the modes in them then tell nothing.
 _CODE_FOLDERS = {*PARTS_OF_INSTALLATION.split(), "dist", "skills"}
-_BESIDE_A_PROGRAM = re.compile(
-    r"(?i)env|release|\.?version|.+\.(lock|crt|cer)|(?!.*key).*(ca|cert|root).*\.pem"
-)
+_SIGNS_OF_INSTALLATION = "bin package.json"
+_BESIDE_A_PROGRAM = re.compile(r"(?i)release|\.?version|.+\.(lock|crt|cer)")
+_MAY_BE_CERTIFICATE = re.compile(r"(?i).+\.pem|[\da-f]{8}\.\d")
 # Folders for what a program keeps of its user's. A script in one, such as a hook, is the user's too.
 _STATE = re.compile(
     r"(?i)\.?(account|auth|config|credential|history|key|log|profile|secret|session|ssh|state|token|user)s?"
@@ -40,48 +41,89 @@ _SETTINGS_OF_RUNTIME = {"conf", "etc"}
 _EXECUTABLE_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
+class Place(Enum):
+    TOP = auto()
+    """The program's own folder. Many programs make that private, so its mode tells nothing."""
+    PUBLIC = auto()
+    PRIVATE = auto()
+    """Only the owner may enter it, or a folder above it."""
+
+
 class Contents(NamedTuple):
     """The names of a folder's entries."""
 
+    code: list[str]
     opened: list[str]
+    """The other entries that are open."""
     closed: list[str]
-    subfolders: dict[str, bool]
-    """Those that are neither open nor closed as a whole -> whether only the owner may enter."""
-    has_code: bool
+    subfolders: dict[str, Place]
+    """Those that are neither open nor closed as a whole."""
+    modes: dict[str, int]
+    """Of all but the code."""
 
     @property
     def size(self) -> int:
-        return len(self.opened) + len(self.closed) + len(self.subfolders)
+        return len(self.code) + len(self.modes)
+
+    def has_same_modes(self, folder: str) -> bool:
+        try:
+            return all(os.lstat(f"{folder}/{name}").st_mode == mode for name, mode in self.modes.items())
+        except OSError:
+            return False
 
 
 def is_runtime(folder: Path) -> bool:
     return any(has_any(folder, signs) for signs in _RUNTIMES)
 
 
-def contents_of(folder: str, limit: int) -> Contents:
+def contents_of(folder: str, place: Place, limit: int) -> Contents:
     """Of at most `limit` entries. Raises OSError."""
     modes = _modes(folder, limit)
-    is_strict = all(_is_private(mode) for mode in modes.values() if not stat.S_ISLNK(mode))
+    # An installer often unpacks into a temporary folder, which is private, and then renames it.
+    is_installation = place is Place.TOP or has_any(Path(folder), _SIGNS_OF_INSTALLATION)
+    hides_all = place is Place.PRIVATE and not is_installation
+    # A link shows nothing by itself.
+    private = {name: hides_all or _is_private(mode) for name, mode in modes.items() if not stat.S_ISLNK(mode)}
+    is_strict = place is not Place.PUBLIC and all(private.values())
     needed = _runtime_parts(Path(folder), is_strict=is_strict) if "bin" in modes else ()
-    code, opened, closed, subfolders = [], [], [], {}
+    found = Contents([], [], [], {}, {})
     for name, mode in sorted(modes.items()):
-        path, is_private = f"{folder}/{name}", _is_private(mode)
-        if name in needed:
-            code.append(name)
-        elif stat.S_ISDIR(mode):
-            if name in _PACKAGES or (is_private and name in _CODE_FOLDERS):
-                code.append(name)
-            elif is_private and _STATE.fullmatch(name):
-                closed.append(name)
-            else:
-                subfolders[name] = is_private
-        elif ((is_strict or not is_private) and is_code(name)) or _is_executable(path, mode):
-            code.append(name)
-        elif not is_private or (is_strict and _BESIDE_A_PROGRAM.fullmatch(name)):
-            opened.append(name)
+        path, is_private = f"{folder}/{name}", private.get(name, False)
+        # Private, and not just by the umask.
+        is_marked = is_private and not is_strict
+        if stat.S_ISDIR(mode):
+            is_program = name in _PACKAGES or (is_installation and is_private and name in _CODE_FOLDERS)
         else:
-            closed.append(name)
-    return Contents([*code, *opened], closed, subfolders, has_code=bool(code))
+            is_program = stat.S_ISREG(mode) and (
+                (is_code(name) and not is_marked) or _is_executable(path, mode)
+            )
+        if is_program or name in needed:
+            found.code.append(name)
+            continue
+        found.modes[name] = mode
+        if name == ".git":
+            (found.closed if is_marked else found.opened).append(name)
+        elif not stat.S_ISDIR(mode):
+            is_open = not is_private or (is_strict and _is_harmless(path, beside_bin="bin" in modes))
+            # A path with a rule of its own counts as opened by the user, and a socket would then answer.
+            (found.opened if is_open and not stat.S_ISSOCK(mode) else found.closed).append(name)
+        elif is_private and _holds_state(path, is_marked_at_top=is_marked and place is Place.TOP):
+            found.closed.append(name)
+        else:
+            found.subfolders[name] = Place.PRIVATE if is_private else Place.PUBLIC
+    return found
+
+
+def _is_harmless(path: str, *, beside_bin: bool) -> bool:
+    name = path.rpartition("/")[2]
+    if _MAY_BE_CERTIFICATE.fullmatch(name):
+        return "BEGIN CERTIFICATE" in (text := small_text(Path(path))) and "PRIVATE KEY" not in text
+    return bool(_BESIDE_A_PROGRAM.fullmatch(name)) or (name == "env" and beside_bin)
+
+
+def _holds_state(folder: str, *, is_marked_at_top: bool) -> bool:
+    is_named = bool(_STATE.fullmatch(folder.rpartition("/")[2]))
+    return is_named or (is_marked_at_top and not has_any(Path(folder), _SIGNS_OF_INSTALLATION))
 
 
 def _runtime_parts(folder: Path, *, is_strict: bool) -> set[str]:
@@ -92,16 +134,13 @@ def _runtime_parts(folder: Path, *, is_strict: bool) -> set[str]:
 
 
 def _is_private(mode: int) -> bool:
-    """A link is not, as it shows nothing by itself."""
-    return not (stat.S_ISLNK(mode) or mode & (stat.S_IRWXG | stat.S_IRWXO))
+    return not mode & (stat.S_IRWXG | stat.S_IRWXO)
 
 
 def _is_executable(path: str, mode: int) -> bool:
     """After `chmod -R 700`, a login has the mode of a program."""
-    if not (stat.S_ISREG(mode) and mode & stat.S_IXUSR):
+    if not mode & stat.S_IXUSR:
         return False
-    if not _is_private(mode):
-        return True
     with suppress(OSError), open_regular(Path(path)) as file:
         return file.read(4).startswith(_EXECUTABLE_STARTS)
     return False

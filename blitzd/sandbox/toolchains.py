@@ -45,7 +45,7 @@ _MAX_ENTRIES = 100
 
 
 def toolchain_paths(checkouts: Sequence[Path], home: Path, env: Mapping[str, str]) -> Iterator[Path]:
-    """What builds need outside the workspace. The paths need not exist, and links are not resolved."""
+    """What builds need besides what is on PATH. The paths need not exist, and links are not resolved."""
     yield from _certificates(home)
     # Under WSL this is a link into a mounted volume.
     yield Path("/etc/resolv.conf")
@@ -53,20 +53,27 @@ def toolchain_paths(checkouts: Sequence[Path], home: Path, env: Mapping[str, str
         if not _NOT_TOOL_VARIABLE.fullmatch(name):
             named = (Path(part) for part in value.split(":") if part.startswith("/"))
             yield from (path for path in named if not _holds_projects(path))
-    programs = [Path(part) for part in env.get("PATH", "").split(":") if part.startswith("/")]
-    for folder in programs:
-        yield from _installation(folder)
-        if inside(folder, home) or folder == Path("/usr/local/bin"):
-            for link in filter(os.path.islink, entries(folder)):
-                yield from (link, *_installation(real(link).parent))
     own = [each for checkout in checkouts for each in entries(checkout)]
-    for prefix in (*own, *(folder.parent for folder in programs)):
+    for prefix in (*own, *(folder.parent for folder in _on_path(env))):
         yield from _virtualenv_paths(prefix)
     for checkout in checkouts:
         yield from (parent / name for parent in checkout.parents for name in _INHERITED.split())
         yield from _git_paths(checkout, home, env)
         yield from _path_dependencies(checkout)
         yield from _linked_in(checkout)
+
+
+def installations_on_path(home: Path, env: Mapping[str, str]) -> Iterator[Path]:
+    """With those that the links on PATH lead to. The paths need not exist, and links are not resolved."""
+    for folder in _on_path(env):
+        yield from _installation(folder)
+        if inside(folder, home) or folder == Path("/usr/local/bin"):
+            for link in filter(os.path.islink, entries(folder)):
+                yield from (link, *_installation(real(link).parent))
+
+
+def _on_path(env: Mapping[str, str]) -> list[Path]:
+    return [Path(part) for part in env.get("PATH", "").split(":") if part.startswith("/")]
 
 
 def _certificates(home: Path) -> Iterator[Path]:

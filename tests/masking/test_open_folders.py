@@ -234,17 +234,30 @@ def test_a_login_in_a_file_too_large_to_search_is_masked_as_it_is_printed(tmp_pa
     assert "[masked:" in shown
 
 
-@pytest.mark.parametrize("command", ["~/.acme/bin/acme cat x", "ls ~/.acme | head", "cat ~/.acme-x/y x.json"])
-def test_output_that_is_not_a_programs_data_is_not_searched_as_such(tmp_path, command):
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [
+        ("~/.acme/bin/acme cat x", TOKEN),
+        ("ls ~/.acme | head", TOKEN),
+        ("cat ~/.acme-x/y x.json", TOKEN),
+        ("cat ~/.acme/config.json; docker ps --no-trunc", TOKEN),
+        ("cat ~/.acme/logs/*", f"trace {TOKEN}"),
+        ("cd ~/.acme && grep token lib/main.js", "const token = options.token2"),
+        ("grep -r token ~/.acme", "~/.acme/lib/main.js:const token = options.Token2"),
+    ],
+)
+def test_output_that_is_not_a_programs_data_is_not_searched_as_such(tmp_path, command, text):
     install(tmp_path / ".acme")
     (secrets := secrets_in(tmp_path)).refresh()
 
-    assert secrets.stream_filter(command)(TOKEN) == TOKEN
+    assert secrets.stream_filter(command)(text) == text
 
 
 def test_closed_files_neither_crowd_out_an_open_login_nor_are_read(tmp_path):
     closed = {f"{number}": TOKEN[::-1] for number in range(1000)}
-    install(tmp_path / ".acme", 0o077, closed | {"z/data": "", "z/state": "", "z/lib/hosts": TOKEN})
+    install(
+        tmp_path / ".acme", 0o077, closed | {"z/data": "", "z/state": "", "z/bin/z": "", "z/lib/hosts": TOKEN}
+    )
 
     assert secrets_in(tmp_path).for_model(f"{TOKEN} {TOKEN[::-1]}") == f"[masked:hosts] {TOKEN[::-1]}"
 

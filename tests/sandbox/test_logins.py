@@ -24,26 +24,32 @@ def write(path, mode):
     return path
 
 
-@pytest.mark.parametrize("seed", range(30))
-@pytest.mark.parametrize("limit", [None, "_MAX_RULES", "_MAX_ENTRIES", "_MAX_DEPTH"])
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("limit", [None, "room", "_MAX_ENTRIES", "_MAX_DEPTH"])
 def test_private_data_is_always_closed_and_the_rest_is_open_within_the_limits(
     tmp_path, monkeypatch, seed, limit
 ):
     chance = random.Random(seed)
-    if limit:
+    room = chance.randint(1, 8) if limit == "room" else 200
+    if limit and limit != "room":
         monkeypatch.setattr(logins, limit, chance.randint(1, 8))
     share, files = chance.choice([0.05, 0.5, 0.95]), {}
     for number in range(80):
-        path = tmp_path.joinpath(*chance.choices("abc", k=chance.randint(0, 4)), f"{number}.json")
-        files[path] = chance.random() > share
-        write(path, 0o644 if files[path] else 0o600)
+        folders = chance.choices(["a", "b", "c", "private"], k=chance.randint(0, 4))
+        path = write(
+            tmp_path.joinpath(*folders, f"{number}.json"), 0o644 if chance.random() > share else 0o600
+        )
+        files[path] = bool(path.stat().st_mode & 0o004) and "private" not in folders
+        write(path.parent / chance.choice(["run.sh", ".git/HEAD", "app.lock"]), 0o644)
+    for folder in tmp_path.rglob("private"):
+        folder.chmod(0o700)
 
-    rules = rules_for_program(tmp_path)
+    rules = rules_for_program(tmp_path, room)
 
     opened = {path for path in files if deepest(rules, path)}
     public = set(filter(files.get, files))
     assert opened <= public if limit else opened == public
-    assert len(rules) <= 2 * logins._MAX_RULES + 1
+    assert len(rules) <= 2 * room + 1
 
 
 def test_a_subfolder_that_is_too_large_closes_only_itself(tmp_path, monkeypatch):
@@ -52,7 +58,7 @@ def test_a_subfolder_that_is_too_large_closes_only_itself(tmp_path, monkeypatch)
     others = [write(tmp_path / f"{name}/data", 0o644) for name in ("bin", "plugins")]
     others += [write(tmp_path / f"node_modules/{number}", 0o644) for number in range(30)]
 
-    rules = rules_for_program(tmp_path)
+    rules = rules_for_program(tmp_path, 200)
 
     assert [path for path in (*cached, *others) if deepest(rules, path)] == others
 
@@ -61,19 +67,57 @@ def test_a_new_login_in_a_folder_that_is_remembered_is_closed(tmp_path, monkeypa
     for number in range(200):
         write(tmp_path / f"plugins/{number}/main.js", 0o644)
     monkeypatch.setattr("blitzd.fs.stamps.COARSEST_TICK_SECONDS", 0)
-    assert rules_for_program(tmp_path) == {tmp_path: True}
+    assert rules_for_program(tmp_path, 200) == {tmp_path: True}
     folder = tmp_path / "plugins/7"
     before, login = folder.stat().st_ctime_ns, write(folder / "session", 0o600)
     while folder.stat().st_ctime_ns == before:
         folder.touch()
 
-    assert not deepest(rules_for_program(tmp_path), login)
+    assert not deepest(rules_for_program(tmp_path, 200), login)
+
+
+def test_a_file_that_is_made_private_in_a_folder_that_is_remembered_is_closed(tmp_path, monkeypatch):
+    monkeypatch.setattr("blitzd.fs.stamps.COARSEST_TICK_SECONDS", -1)
+    login = write(tmp_path / "plugins/cloud/session", 0o644)
+    assert rules_for_program(tmp_path, 200) == {tmp_path: True}
+
+    login.chmod(0o600)
+
+    assert not deepest(rules_for_program(tmp_path, 200), login)
+
+
+@pytest.mark.parametrize("name", ["secrets/env", "tls/local.pem", "cloud/login.sh"])
+def test_a_private_file_alone_in_its_folder_is_closed(tmp_path, name):
+    login = write(tmp_path / name, 0o600)
+
+    assert not deepest(rules_for_program(tmp_path, 200), login)
+
+
+def test_under_a_strict_umask_a_folder_is_code_by_its_name_only_in_an_installation(tmp_path):
+    os.umask(0o077)
+    files = [write(tmp_path / name, 0o600) for name in ("share/data", "home/share/acme/session")]
+
+    rules = rules_for_program(tmp_path, 200)
+
+    assert [deepest(rules, path) for path in files] == [True, False]
+
+
+def test_under_a_strict_umask_a_certificate_is_open_unless_it_holds_a_key(tmp_path):
+    os.umask(0o077)
+    certificate = "-----BEGIN CERTIFICATE-----"
+    texts = {"corp.pem": certificate, "5ed36f99.0": certificate, "ca.pem": f"{certificate}\nPRIVATE KEY"}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+
+    rules = rules_for_program(tmp_path, 200)
+
+    assert [deepest(rules, tmp_path / name) for name in texts] == [True, True, False]
 
 
 def test_a_script_that_is_kept_from_other_users_is_closed_among_public_files(tmp_path):
     public, private = write(tmp_path / "app/main.sh", 0o644), write(tmp_path / "app/login.sh", 0o600)
 
-    rules = rules_for_program(tmp_path)
+    rules = rules_for_program(tmp_path, 200)
 
     assert [deepest(rules, path) for path in (public, private)] == [True, False]
 
@@ -83,6 +127,6 @@ def test_a_private_file_among_a_programs_public_code_is_closed(tmp_path, folder)
     write(tmp_path / "maven/bin/m2.conf", 0o644)
     public, private = write(tmp_path / folder / "data", 0o644), write(tmp_path / folder / "me", 0o600)
 
-    rules = rules_for_program(tmp_path)
+    rules = rules_for_program(tmp_path, 200)
 
     assert [deepest(rules, path) for path in (public, private)] == [True, False]

@@ -1,6 +1,7 @@
 """The user's other files are closed to commands, and what builds need of them is not."""
 
 import shlex
+import socket
 
 import pytest
 
@@ -137,7 +138,7 @@ async def test_what_a_program_on_the_path_keeps_from_other_users_is_closed(box, 
         "mkdir dist; echo 'echo ran' >dist/main; echo {} >package.json; run='cat package.json; sh dist/main'",
         "mkdir -p store/1; cp /bin/echo store/1; run='store/1/echo ran'",
         "mkdir store; printf '#!/bin/sh\\necho ran' >store/main; chmod -R 700 .; run=store/main",
-        "mkdir -p app/share; echo ran >app/share/data; run='cat app/share/data'",
+        "mkdir -p app/{bin,share}; echo ran >app/share/data; run='cat app/share/data'",
         "mkdir app; seq -f app/%g.js 900 | xargs touch app/id; echo ran >app/z.js; run='cat app/z.js'",
         "mkdir -p venv/bin; echo ran >venv/pyvenv.cfg; run='cat venv/pyvenv.cfg'",
         "mkdir conda-meta ssl; echo ran >ssl/cacert.pem; run='cat ssl/cacert.pem'",
@@ -184,6 +185,49 @@ async def test_a_login_beside_a_programs_code_is_closed_whatever_its_size_place_
     assert "`[sandbox] readable`" in await box.fails(f"cat ~/{folder}/plugins/60/a/b/large")
     box.set(readable=[box.home / folder / "plugins"])
     assert (await box.ok(read)).split() == ["code", "login", "login", "login"]
+
+
+@pytest.mark.parametrize(
+    ("install", "programs"),
+    [("mkdir bin .git", "bin"), ("mkdir bin; touch package.json", "bin"), ("true", "")],
+)
+async def test_a_login_is_closed_however_its_program_came_onto_the_path(box, install, programs):
+    box.outside(f"""mkdir -p ~/tools/acme; cd ~/tools/acme; {install}
+        echo data >data; echo login >session; chmod 600 session""")
+    box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/tools/acme/{programs}"}))
+
+    assert await box.ok("cd ~/tools/acme; cat data session 2>/dev/null; true") == "data"
+
+
+def test_many_programs_share_the_room_for_rules_and_each_keeps_its_code(tmp_path):
+    programs = [tmp_path / f".acme{number}" for number in range(4)]
+    for program in programs:
+        (program / "bin").mkdir(parents=True)
+        for number in range(150):
+            (program / f"jobs/{number}/out").mkdir(parents=True)
+            (program / f"jobs/{number}/tmp").mkdir(0o700)
+    env = {"PATH": ":".join(f"{program}/bin" for program in programs)}
+
+    now = find_private([tmp_path / "shop"], tmp_path, env).as_of_now(tmp_path, env)
+
+    assert len(now.closed) + len(now.opened) < 400
+    assert [(now.hides(each / "bin"), now.hides(each / "jobs/9/tmp")) for each in programs] == [
+        (False, True)
+    ] * 4
+
+
+@pytest.mark.parametrize("variable", ["", "ACME_SOCKET", "DOCKER_HOST"])
+@pytest.mark.parametrize("folder", [".acme", ".other"])
+async def test_a_socket_in_a_programs_folder_does_not_answer(box, monkeypatch, folder, variable):
+    box.outside("mkdir -p ~/.acme/bin ~/.other; cd ~/.acme; touch session; chmod 600 session")
+    monkeypatch.chdir(box.home / folder)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("sock")
+        server.listen()
+        env = {"PATH": f"{box.home}/.acme/bin", variable: f"unix://{box.home}/{folder}/sock"}
+        box.set(private=find_private([box.root], box.home, env))
+
+        assert await box.ok(f"test -S ~/{folder}/sock || echo none") == "none"
 
 
 async def test_a_variable_opens_the_file_that_it_names_and_not_the_login_beside_it(box):
