@@ -20,6 +20,8 @@ from blitzd.masking.open_folders import is_login
 from blitzd.masking.program_data import secrets_in_data
 
 _SEPARATOR = re.compile(r"[;&|()\n]")
+_SEQUENCE = re.compile(r"[;\n]|&&|\|\|")
+_FILE_NAME = re.compile(r"^(?!/dev/null$).*(/|\w\.\w)")
 _SUBSTITUTION = re.compile(r"(?<=/)\$\([^()]*\)")
 _WORD = re.compile(r"(?:\\ |[^\s<>=])+")
 _QUOTED = re.compile(r"""(?<!\S)[^\s"']*+("[^"]*"|'[^']*')\S*""")
@@ -47,15 +49,14 @@ class PrintedLogins:
         self._programs = tuple(f"{folder}/" for folder in programs)
         self._variables = {"HOME": self._home}
         self._is_grep = bool(user_home and _GREP.search(command))
-        self._is_one_command = not _SEPARATOR.search(command.strip())
-        self._names_one, self._program_data, prints_code = False, "", False
+        self._names_one, printed = False, []
         for word, is_printed in self._named_files(command) if user_home else ():
             self._names_one = self._names_one or self._may_be_login(word)
-            prints_code = prints_code or (is_printed and is_code(word[-_MAX_WORD:]))
-            if is_printed and self._is_program_data(word):
-                self._program_data = self._resolved(word)
-        if prints_code:
-            self._program_data = ""
+            printed += [word[:_MAX_WORD]] if is_printed and programs else []
+        data = [word for word in printed if self._is_program_data(word)]
+        self._program_data = self._resolved(data[-1]) if data and not any(map(is_code, printed)) else ""
+        others = (word for word in printed if _FILE_NAME.search(word) and not self._is_program_data(word))
+        self._prints_only_data = not (self._is_grep or _SEQUENCE.search(command.strip()) or any(others))
 
     def found_in(self, output: str) -> Iterator[Secret]:
         if self._names_one:
@@ -75,8 +76,8 @@ class PrintedLogins:
         texts = [(self._resolved(path), line) for path, line in matches if self._is_program_data(path)]
         found = [(path, each) for path, line in texts for each in secrets_in_data(path, line)]
         if (path := self._program_data) and not any(self._is_in_program(each) for each, _ in matches):
-            # Random words that other commands print are the ids and hashes that the model works with.
-            secrets = secrets_in_data(path, output) if self._is_one_command else named_secrets(output)
+            # Random words that come from elsewhere are the ids and hashes that the model works with.
+            secrets = secrets_in_data(path, output) if self._prints_only_data else named_secrets(output)
             found += [(path, each) for each in secrets]
         return (secret for path, secret in found if is_login(secret, Path(path)))
 

@@ -57,7 +57,7 @@ class Reach:
     own: Sequence[Path] = ()
     """The user's own folders: dependencies, and those that the settings open."""
     programs: Sequence[Path] = ()
-    """The folders of programs that Blitz does not know. They are among the above."""
+    """The folders of programs that Blitz does not know. Each is one of the above, or lies in one."""
     is_closed: Callable[[str], bool] = lambda _: False
     """Whether commands are kept from reading a real path, and all that is in it."""
 
@@ -70,7 +70,7 @@ class OpenFolders:
     def new_secrets(self, reach: Reach) -> list[Secret]:
         """Those in the files that are new, or that have changed since the last call."""
         self._reach = reach
-        for folder in (*reach.own, *reach.toolchains):
+        for folder in (*reach.own, *reach.toolchains, *reach.programs):
             if folder not in self._searches and os.path.isdir(folder):  # noqa: PTH112
                 self._searches[folder] = self._search(real(folder))
         files = (path for search in self._searches.values() for path in search.changed())

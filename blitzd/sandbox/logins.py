@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from blitzd.fs.paths import kind
 from blitzd.fs.stamps import cache_key, stamp_of
-from blitzd.sandbox.program_folders import Contents, Place, contents_of
+from blitzd.sandbox.program_folders import Contents, Inherited, contents_of
 
 # These two hold for each subfolder of the program's folder, so that a large cache closes only itself.
 _MAX_ENTRIES = 100_000
@@ -19,7 +19,8 @@ _MAX_DEPTH = 50
 _FEW_OPENINGS = 30
 _REMEMBERED_FOLDERS = 100_000
 
-_remembered: dict[tuple[str, Place], tuple[Hashable, Contents]] = {}
+_remembered: dict[tuple[str, Inherited | None], tuple[Hashable, Contents]] = {}
+_too_large: dict[str, Hashable] = {}
 
 
 class _Tree(NamedTuple):
@@ -39,45 +40,50 @@ def rules_for_program(folder: Path, room: int) -> dict[Path, bool]:
     if kind(folder) != stat.S_IFDIR:
         return {folder: True}
     try:
-        contents = _contents(str(folder), Place.TOP)
+        contents = _contents(str(folder), None)
     except OSError:
         return {folder: False}
-    subtrees = [_subtree(f"{folder}/{name}", place, room) for name, place in contents.subfolders.items()]
+    subtrees = [
+        _subtree(f"{folder}/{name}", inherited, room) for name, inherited in contents.subfolders.items()
+    ]
     # A program does without settings that are missing, but may fail on ones that it can't read.
     tree = _joined(str(folder), contents, subtrees, room, close_up_to=_FEW_OPENINGS)
     return {folder: tree.is_open} | {Path(path): is_open for path, is_open in tree.exceptions.items()}
 
 
-def _subtree(top: str, place: Place, room: int) -> _Tree:
+def _subtree(top: str, inherited: Inherited, room: int) -> _Tree:
+    if (key := cache_key(stamp_of(top))) and _too_large.get(top) == key:
+        return _Tree(top, False, {})
     seen = 0
 
-    def walk(folder: str, place: Place, depth: int) -> _Tree:
+    def walk(folder: str, inherited: Inherited, depth: int) -> _Tree:
         nonlocal seen
         try:
-            contents = _contents(folder, place)
+            contents = _contents(folder, inherited)
         except OSError:
             return _Tree(folder, False, {})
         if (seen := seen + contents.size) >= _MAX_ENTRIES or depth > _MAX_DEPTH:
             raise _TooLargeError
         below = [walk(f"{folder}/{name}", each, depth + 1) for name, each in contents.subfolders.items()]
         tree = _joined(folder, contents, below, room)
-        return tree if tree.has_code or place is Place.PUBLIC else _Tree(folder, False, {})
+        return tree if tree.has_code or not inherited.is_private else _Tree(folder, False, {})
 
     try:
-        return walk(top, place, 1)
+        return walk(top, inherited, 1)
     except _TooLargeError:
+        _too_large[top] = key
         return _Tree(top, False, {})
 
 
-def _contents(folder: str, place: Place) -> Contents:
-    key, old = cache_key(stamp_of(folder)), _remembered.get((folder, place))
+def _contents(folder: str, inherited: Inherited | None) -> Contents:
+    key, old = cache_key(stamp_of(folder)), _remembered.get((folder, inherited))
     # A change of a file's mode leaves its folder's stamp as it was.
     if key and old and old[0] == key and old[1].has_same_modes(folder):
         return old[1]
     if len(_remembered) >= _REMEMBERED_FOLDERS:
         _remembered.clear()
-    contents = contents_of(folder, place, _MAX_ENTRIES)
-    _remembered[folder, place] = key, contents
+    contents = contents_of(folder, inherited, _MAX_ENTRIES)
+    _remembered[folder, inherited] = key, contents
     return contents
 
 

@@ -114,6 +114,8 @@ class Layout:
     """Real path -> access, shallowest first. The deepest rule decides; a path under no rule is readable."""
     private: Sequence[Path] = ()
     """The closed folders that hold the user's other files. A link inside them can have its own rule."""
+    listable: Sequence[Path] = ()
+    """Closed folders in which a command must be able to list at least the open entries."""
 
 
 def lay_out(policy: SandboxPolicy, temp: Path, *, read_only: bool) -> Layout:
@@ -134,7 +136,8 @@ def lay_out(policy: SandboxPolicy, temp: Path, *, read_only: bool) -> Layout:
     decided = [*opened, *readable, *hidden]
     for paths, right in ((policy.private.closed, PathAccess.NONE), (policy.private.opened, PathAccess.READ)):
         rights |= {path: right for path in paths if not inside_any(path, decided)}
-    return Layout(policy.workspace, real(temp), by_depth(rights), policy.private.closed)
+    listable = [path for path in policy.private.listable if not inside_any(path, decided)]
+    return Layout(policy.workspace, real(temp), by_depth(rights), policy.private.closed, listable)
 
 
 def closed_by(policy: SandboxPolicy) -> Callable[[str], bool]:

@@ -61,6 +61,8 @@ class PrivateFolders:
     """The folders in which `as_of_now` closes the logins: the user's own programs, and other dot-folders."""
     needed: tuple[Path, ...] = field(default=(), repr=False)
     """What builds need in those: a file opens, and a folder counts as a program's. Outermost first."""
+    listable: tuple[Path, ...] = ()
+    """The closed folders of programs. An interpreter lists a folder to import what is open in it."""
     dependencies: tuple[Path, ...] = ()
     """Those of the opened folders that are the user's own packages."""
 
@@ -89,7 +91,9 @@ class PrivateFolders:
                 stay_closed = [path for path in self.closed if inside(path, root)]
                 rules |= {path: found[path] for path in found if not inside_any(path, stay_closed)}
         closed = tuple(path for path, is_open in rules.items() if not is_open)
-        return replace(now, closed=closed, opened=tuple(filter(rules.get, rules)))
+        opened = tuple(filter(rules.get, rules))
+        listable = {path.parent for path in opened}.intersection(closed).difference(self.closed)
+        return replace(now, closed=closed, opened=opened, listable=tuple(sorted(listable)))
 
 
 @lru_cache(32)
@@ -131,17 +135,34 @@ def find_private(
             else:
                 folders = replace(folders, closed=(*folders.closed, path))
     others = [path for path in folders.opened if path not in toolchains]
-    installed = (path for path in others if has_any(path, "bin") and not has_any(path, f".git {MANIFESTS}"))
-    unknown = tuple(filter(_is_unknown, sorted({*programs, *installed})))
-    candidates = {*unknown, *filter(_is_unknown, on_path.intersection(others))}
-    with_logins = tuple(sorted({*programs, *filter(_may_hold_login, candidates)}))
+    installed = {path for path in others if has_any(path, "bin") and not _is_project(path)}
+    # Programs that have no dot-folder, such as `~/tools/acme`.
+    found = {path for path in on_path - toolchains if _is_apart(path, folders, checkouts)} | installed
+    own = {path for path in found if _is_unknown(path) and _may_hold_login(path)}
+    own = {path for path in own if not inside_any(path.parent, {*programs, *own})}
+    searched = {*programs, *installed, *(path for path in own if not _is_project(path))}
+    with_logins = tuple(sorted({*programs, *own}))
+    # Unlike the other parts of an installation, `share` holds data, and may be private by choice.
+    needed -= {*with_logins, *(program / "share" for program in programs)}
     return replace(
         folders,
-        programs=unknown,
+        programs=tuple(filter(_is_unknown, sorted(searched))),
         with_logins=with_logins,
-        needed=tuple(sorted(path for path in needed - {*with_logins} if inside_any(path, with_logins))),
+        needed=tuple(sorted(path for path in needed if inside_any(path, with_logins))),
         dependencies=tuple(path for path in others if has_any(path, MANIFESTS)),
     )
+
+
+def _is_project(folder: Path) -> bool:
+    return has_any(folder, f".git {MANIFESTS}")
+
+
+def _is_apart(path: Path, folders: PrivateFolders, checkouts: Sequence[Path]) -> bool:
+    """Whether it is a folder among the user's other files, and part of no toolchain."""
+    if kind(path) != stat.S_IFDIR or inside_any(path, checkouts) or not inside_any(path, folders.closed):
+        return False
+    above = (up for up in path.parents if inside_any(up, folders.opened))
+    return not any(belongs_to_toolchain(up) or is_runtime(up) for up in above)
 
 
 def _is_unknown(program: Path) -> bool:

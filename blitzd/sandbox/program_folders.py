@@ -8,21 +8,21 @@ import os
 import re
 import stat
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from blitzd.fs.code_files import is_code
+from blitzd.fs.code_files import is_code, is_compiled
 from blitzd.fs.files import open_regular
 from blitzd.fs.paths import has_any, small_text
 from blitzd.sandbox.home import PARTS_OF_INSTALLATION, SIGNS_OF_ENVIRONMENT
 
 # These are open whatever the modes in them.
 _PACKAGES = {"node_modules", "site-packages"}
-# In an installation, these are open whole if they are private, since the modes in them then tell nothing.
+# Under a strict umask these parts of an installation are open whole, since no mode in them tells anything.
 _CODE_FOLDERS = {*PARTS_OF_INSTALLATION.split(), "dist", "skills"}
-_SIGNS_OF_INSTALLATION = "bin package.json"
 _BESIDE_A_PROGRAM = re.compile(r"(?i)release|\.?version|.+\.(lock|crt|cer)")
 _MAY_BE_CERTIFICATE = re.compile(r"(?i).+\.pem|[\da-f]{8}\.\d")
 # Folders for what a program keeps of its user's. A script in one, such as a hook, is the user's too.
@@ -41,12 +41,18 @@ _SETTINGS_OF_RUNTIME = {"conf", "etc"}
 _EXECUTABLE_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
-class Place(Enum):
-    TOP = auto()
-    """The program's own folder. Many programs make that private, so its mode tells nothing."""
-    PUBLIC = auto()
-    PRIVATE = auto()
-    """Only the owner may enter it, or a folder above it."""
+class Inherited(NamedTuple):
+    """What holds for a subfolder, by its own mode and by the folders above it."""
+
+    has_strict_umask: bool
+    is_private: bool
+
+
+class _Treatment(Enum):
+    CODE = auto()
+    OPEN = auto()
+    CLOSE = auto()
+    ENTER = auto()
 
 
 class Contents(NamedTuple):
@@ -56,7 +62,7 @@ class Contents(NamedTuple):
     opened: list[str]
     """The other entries that are open."""
     closed: list[str]
-    subfolders: dict[str, Place]
+    subfolders: dict[str, Inherited]
     """Those that are neither open nor closed as a whole."""
     modes: dict[str, int]
     """Of all but the code."""
@@ -72,58 +78,95 @@ class Contents(NamedTuple):
             return False
 
 
+@dataclass(frozen=True)
+class _Folder:
+    path: str
+    is_top: bool
+    is_installation: bool
+    has_strict_umask: bool
+    hides_all: bool
+    """Whether its entries are private whatever their modes."""
+    runtime_parts: set[str]
+
+    def is_private(self, mode: int) -> bool:
+        return self.hides_all or _is_private(mode)
+
+    def treatment(self, name: str, mode: int) -> _Treatment:
+        if name in self.runtime_parts:
+            return _Treatment.CODE
+        if stat.S_ISDIR(mode):
+            return self._of_subfolder(name, mode)
+        if stat.S_ISREG(mode):
+            return self._of_file(name, mode)
+        # A link shows nothing by itself. A socket with a rule of its own would count as opened by the user.
+        return _Treatment.OPEN if stat.S_ISLNK(mode) else _Treatment.CLOSE
+
+    def _of_subfolder(self, name: str, mode: int) -> _Treatment:
+        if name in _PACKAGES or (self.has_strict_umask and self.is_installation and name in _CODE_FOLDERS):
+            return _Treatment.CODE
+        if self.has_strict_umask and name == ".git":
+            return _Treatment.OPEN
+        is_state = self.is_top and _is_private(mode) and (not self.has_strict_umask or _STATE.fullmatch(name))
+        return _Treatment.CLOSE if is_state else _Treatment.ENTER
+
+    def _of_file(self, name: str, mode: int) -> _Treatment:
+        path = f"{self.path}/{name}"
+        # A script that is private by choice may set a token.
+        is_source = is_code(name) and (self.has_strict_umask or not _is_private(mode))
+        if is_source or is_compiled(name) or _is_executable(path, mode):
+            return _Treatment.CODE
+        if not self.is_private(mode):
+            return _Treatment.OPEN
+        is_open = self.has_strict_umask and _is_harmless(path, in_installation=self.is_installation)
+        return _Treatment.OPEN if is_open else _Treatment.CLOSE
+
+
 def is_runtime(folder: Path) -> bool:
     return any(has_any(folder, signs) for signs in _RUNTIMES)
 
 
-def contents_of(folder: str, place: Place, limit: int) -> Contents:
-    """Of at most `limit` entries. Raises OSError."""
-    modes = _modes(folder, limit)
-    # An installer often unpacks into a temporary folder, which is private, and then renames it.
-    is_installation = place is Place.TOP or has_any(Path(folder), _SIGNS_OF_INSTALLATION)
-    hides_all = place is Place.PRIVATE and not is_installation
-    # A link shows nothing by itself.
-    private = {name: hides_all or _is_private(mode) for name, mode in modes.items() if not stat.S_ISLNK(mode)}
-    is_strict = place is not Place.PUBLIC and all(private.values())
-    needed = _runtime_parts(Path(folder), is_strict=is_strict) if "bin" in modes else ()
-    found = Contents([], [], [], {}, {})
+def contents_of(path: str, inherited: Inherited | None, limit: int) -> Contents:
+    """Of at most `limit` entries. The program's own folder inherits nothing. Raises OSError."""
+    modes = _modes(path, limit)
+    folder, found = _folder(path, inherited, modes), Contents([], [], [], {}, {})
+    lists = {_Treatment.CODE: found.code, _Treatment.OPEN: found.opened, _Treatment.CLOSE: found.closed}
     for name, mode in sorted(modes.items()):
-        path, is_private = f"{folder}/{name}", private.get(name, False)
-        # Private, and not just by the umask.
-        is_marked = is_private and not is_strict
-        if stat.S_ISDIR(mode):
-            is_program = name in _PACKAGES or (is_installation and is_private and name in _CODE_FOLDERS)
+        treatment = folder.treatment(name, mode)
+        if treatment is _Treatment.ENTER:
+            found.subfolders[name] = Inherited(folder.has_strict_umask, folder.is_private(mode))
         else:
-            is_program = stat.S_ISREG(mode) and (
-                (is_code(name) and not is_marked) or _is_executable(path, mode)
-            )
-        if is_program or name in needed:
-            found.code.append(name)
-            continue
-        found.modes[name] = mode
-        if name == ".git":
-            (found.closed if is_marked else found.opened).append(name)
-        elif not stat.S_ISDIR(mode):
-            is_open = not is_private or (is_strict and _is_harmless(path, beside_bin="bin" in modes))
-            # A path with a rule of its own counts as opened by the user, and a socket would then answer.
-            (found.opened if is_open and not stat.S_ISSOCK(mode) else found.closed).append(name)
-        elif is_private and _holds_state(path, is_marked_at_top=is_marked and place is Place.TOP):
-            found.closed.append(name)
-        else:
-            found.subfolders[name] = Place.PRIVATE if is_private else Place.PUBLIC
+            lists[treatment].append(name)
+        if treatment is not _Treatment.CODE:
+            found.modes[name] = mode
     return found
 
 
-def _is_harmless(path: str, *, beside_bin: bool) -> bool:
+def _folder(path: str, inherited: Inherited | None, modes: dict[str, int]) -> _Folder:
+    # No program makes its `bin` private by choice.
+    if stat.S_ISDIR(modes.get("bin", 0)):
+        is_strict = _is_private(modes["bin"])
+    elif inherited:
+        is_strict = inherited.has_strict_umask
+    else:
+        marks = [_is_private(mode) for mode in modes.values() if not stat.S_ISLNK(mode)]
+        is_strict = marks.count(True) > marks.count(False)
+    is_installation = not inherited or "bin" in modes or "package.json" in modes
+    return _Folder(
+        path,
+        is_top=not inherited,
+        is_installation=is_installation,
+        has_strict_umask=is_strict,
+        # An installer often unpacks into a temporary folder, which is private, and then renames it.
+        hides_all=bool(inherited and inherited.is_private) and not is_installation,
+        runtime_parts=_runtime_parts(Path(path), is_strict=is_strict) if "bin" in modes else set(),
+    )
+
+
+def _is_harmless(path: str, *, in_installation: bool) -> bool:
     name = path.rpartition("/")[2]
     if _MAY_BE_CERTIFICATE.fullmatch(name):
         return "BEGIN CERTIFICATE" in (text := small_text(Path(path))) and "PRIVATE KEY" not in text
-    return bool(_BESIDE_A_PROGRAM.fullmatch(name)) or (name == "env" and beside_bin)
-
-
-def _holds_state(folder: str, *, is_marked_at_top: bool) -> bool:
-    is_named = bool(_STATE.fullmatch(folder.rpartition("/")[2]))
-    return is_named or (is_marked_at_top and not has_any(Path(folder), _SIGNS_OF_INSTALLATION))
+    return bool(_BESIDE_A_PROGRAM.fullmatch(name)) or (name == "env" and in_installation)
 
 
 def _runtime_parts(folder: Path, *, is_strict: bool) -> set[str]:
@@ -141,6 +184,8 @@ def _is_executable(path: str, mode: int) -> bool:
     """After `chmod -R 700`, a login has the mode of a program."""
     if not mode & stat.S_IXUSR:
         return False
+    if path.split("/")[-2] == "bin":
+        return True
     with suppress(OSError), open_regular(Path(path)) as file:
         return file.read(4).startswith(_EXECUTABLE_STARTS)
     return False

@@ -174,8 +174,9 @@ def profile(layout: Layout, *, online: bool, proxied: bool = False) -> tuple[str
     for parent in dict.fromkeys(parent for path in opened for parent in path.parents):
         lines.append(f"(allow file-read-metadata (literal {parameter(parent)}))")
     # Bundlers and test runners list each folder above the project.
-    for parent in (parent for parent in layout.workspace.parents if inside_any(parent, layout.private)):
-        lines.append(f"(allow file-read-data (literal {parameter(parent)}))")
+    above = (parent for parent in layout.workspace.parents if inside_any(parent, layout.private))
+    for folder in (*above, *layout.listable):
+        lines.append(f"(allow file-read-data (literal {parameter(folder)}))")
     roots = [path for path, right in rights.items() if right is PathAccess.WRITE]
     for pinned in (*roots, *movable_parents(rights, rights)):
         lines.append(f"(deny file-write-unlink (literal {parameter(pinned)}))")

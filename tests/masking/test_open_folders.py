@@ -16,6 +16,7 @@ from blitzd.policy.run_policy import RunPolicy
 from blitzd.settings.schema import Sandbox
 
 TOKEN = "9fQ2xLm7Rt4VbN8cKd3Zw6Hy"
+PROGRAMS = (".acme", "tools/acme", "opt/acme", "tools/pyenv")
 
 
 def write(path, text):
@@ -38,7 +39,7 @@ def install(program, umask=0o022, data=()):
 def secrets_in(home, deny=()):
     shop, env = (
         home / "code/shop",
-        {"HOME": str(home), "PATH": f"{home}/.acme/bin:{home}/tools/acme/bin:{home}/tools/pyenv/bin"},
+        {"HOME": str(home), "PATH": ":".join(f"{home}/{name}/bin" for name in PROGRAMS)},
     )
     write(shop / "package.json", '{"dependencies": {"lib": "file:../lib"}}')
     write(home / "code/lib/package.json", "{}")
@@ -112,7 +113,7 @@ def test_code_and_made_up_keys_in_an_open_folder_are_not_masked(tmp_path, name, 
 
 @pytest.mark.parametrize(
     ("folder", "umask", "within"),
-    [(".acme", 0o077, "libexec"), (".acme", 0o022, ""), ("tools/acme", 0o022, "")],
+    [(".acme", 0o077, "libexec"), (".acme", 0o022, ""), ("tools/acme", 0o022, ""), ("opt/acme", 0o022, "")],
 )
 @pytest.mark.parametrize(
     ("name", "form", "value"),
@@ -217,6 +218,7 @@ def test_a_full_cache_crowds_out_neither_an_old_login_nor_a_new_one(tmp_path, mo
         ("cat ~/.acme/plugins/state.json", '{{"token":"{}"}}'),
         ("cd $HOME/.acme && head -c 99 plugins/*", '{{"token":"{}"}}'),
         ("jq -r .token ~/.acme/plugins/state.json", "{}"),
+        ("cat ~/.acme/plugins/state.json 2>&1 | cut -d: -f2", "{}"),
         ("grep -r token ~", '{home}/.acme/plugins/state.json:{{"token":"{}"}}'),
     ],
 )
@@ -241,6 +243,9 @@ def test_a_login_in_a_file_too_large_to_search_is_masked_as_it_is_printed(tmp_pa
         ("ls ~/.acme | head", TOKEN),
         ("cat ~/.acme-x/y x.json", TOKEN),
         ("cat ~/.acme/config.json; docker ps --no-trunc", TOKEN),
+        ("cat ~/.acme/config.json orders.json", TOKEN),
+        ("grep -n id ~/.acme/config.json README", f"README:1:{TOKEN}"),
+        ("rg --files ~/.acme", f"~/.acme/jobs/{TOKEN}/out"),
         ("cat ~/.acme/logs/*", f"trace {TOKEN}"),
         ("cd ~/.acme && grep token lib/main.js", "const token = options.token2"),
         ("grep -r token ~/.acme", "~/.acme/lib/main.js:const token = options.Token2"),

@@ -114,6 +114,13 @@ def test_under_a_strict_umask_a_certificate_is_open_unless_it_holds_a_key(tmp_pa
     assert [deepest(rules, tmp_path / name) for name in texts] == [True, True, False]
 
 
+@pytest.mark.parametrize(("name", "mode"), [("lib/libacme.so.1", 0o600), ("bin/acme", 0o700)])
+def test_a_binary_that_was_downloaded_as_a_private_file_is_open(tmp_path, name, mode):
+    binary = write(tmp_path / name, mode)
+
+    assert deepest(rules_for_program(tmp_path, 200), binary)
+
+
 def test_a_script_that_is_kept_from_other_users_is_closed_among_public_files(tmp_path):
     public, private = write(tmp_path / "app/main.sh", 0o644), write(tmp_path / "app/login.sh", 0o600)
 

@@ -1,11 +1,15 @@
 """The user's other files are closed to commands, and what builds need of them is not."""
 
+import re
 import shlex
 import socket
+from pathlib import Path
 
 import pytest
 
+from blitzd.sandbox.policy import SandboxPolicy, lay_out
 from blitzd.sandbox.private import find_private
+from blitzd.sandbox.seatbelt import profile
 
 
 async def test_of_the_home_only_toolchains_and_declared_dependencies_can_be_read(box):
@@ -140,6 +144,8 @@ async def test_what_a_program_on_the_path_keeps_from_other_users_is_closed(box, 
         "mkdir store; printf '#!/bin/sh\\necho ran' >store/main; chmod -R 700 .; run=store/main",
         "mkdir -p app/{bin,share}; echo ran >app/share/data; run='cat app/share/data'",
         "mkdir app; seq -f app/%g.js 900 | xargs touch app/id; echo ran >app/z.js; run='cat app/z.js'",
+        "mkdir -p app/config; echo ran >app/config/main.py; run='cat app/config/main.py'",
+        "mkdir app; echo ran >app/main.py; touch README; chmod 644 README; run='cat app/main.py'",
         "mkdir -p venv/bin; echo ran >venv/pyvenv.cfg; run='cat venv/pyvenv.cfg'",
         "mkdir conda-meta ssl; echo ran >ssl/cacert.pem; run='cat ssl/cacert.pem'",
         "mkdir lib conf; touch lib/modules; echo ran >conf/security; run='cat conf/security'",
@@ -170,7 +176,9 @@ async def test_a_programs_logins_are_closed_among_many_other_files(box, umask):
     assert await box.ok("cd ~/.acme; cat users/me sessions/250/id 2>/dev/null; ls -d bin") == "bin"
 
 
-@pytest.mark.parametrize(("folder", "umask"), [(".acme", "077"), (".acme", "022"), ("tools/acme", "077")])
+@pytest.mark.parametrize(
+    ("folder", "umask"), [(".acme", "077"), (".acme", "022"), ("tools/acme", "077"), ("opt/acme", "022")]
+)
 async def test_a_login_beside_a_programs_code_is_closed_whatever_its_size_place_or_age(box, folder, umask):
     box.outside(f"""umask {umask}; mkdir -p ~/{folder}; cd ~/{folder}; mkdir bin
         seq -f plugins/%g/a/b 60 | xargs mkdir -p; cd plugins/60/a/b; echo code >run.sh
@@ -228,6 +236,28 @@ async def test_a_socket_in_a_programs_folder_does_not_answer(box, monkeypatch, f
         box.set(private=find_private([box.root], box.home, env))
 
         assert await box.ok(f"test -S ~/{folder}/sock || echo none") == "none"
+
+
+@pytest.mark.parametrize("folder", ["skills", "share", "home", ".git"])
+async def test_a_folder_that_a_program_makes_private_keeps_its_login(box, folder):
+    box.outside(f"""mkdir -p ~/.acme/bin; cd ~/.acme; mkdir -m 700 {folder}; cd {folder}; mkdir bin mail
+        echo login >mail/me""")
+    box.set(private=find_private([box.root], box.home, {"PATH": f"{box.home}/.acme/bin"}))
+
+    assert await box.ok(f"cat ~/.acme/{folder}/mail/me 2>/dev/null || echo closed") == "closed"
+
+
+def test_a_programs_closed_folder_can_be_listed_on_macos_and_its_private_one_cannot(tmp_path):
+    (tmp_path / ".acme/bin").mkdir(0o755, parents=True)
+    (tmp_path / ".acme/accounts").mkdir(0o700)
+    env = {"PATH": f"{tmp_path}/.acme/bin"}
+    private = find_private([Path("/srv/shop")], tmp_path, env).as_of_now(tmp_path, env)
+    policy = SandboxPolicy(Path("/srv/shop"), [], [], [], [], "off", private=private)
+
+    text, paths = profile(lay_out(policy, tmp_path / "temp", read_only=False), online=False)
+
+    listed = [paths[name] for name in re.findall(r'allow file-read-data \(literal \(param "(\w+)"', text)]
+    assert [path for path in listed if path.is_relative_to(tmp_path)] == [tmp_path / ".acme"]
 
 
 async def test_a_variable_opens_the_file_that_it_names_and_not_the_login_beside_it(box):
