@@ -12,7 +12,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from blitzd.fs.code_files import is_code
 from blitzd.masking.data_files import is_data
 from blitzd.masking.detection import Secret, named_secrets, obvious_secrets, secrets_in_text
 from blitzd.masking.files import may_hold_secrets
@@ -36,6 +35,8 @@ _GREP_LINE = re.compile(r"^([^:\n]{1,300}?)(?::(?:\d+:)?|-\d+-(?![^\s:]*/))(.+)"
 # What lies deeper than this is a cache of other people's code, with its made-up keys.
 _IN_DOT_FOLDER = re.compile(r"/(\.[^/]+|Library)(/[^/]+){1,5}")
 _XML_LOGIN = re.compile(r"(?i)(password|passphrase|token|secret|apikey)$")
+# As in `token = options.token2`, since the command may print code too.
+_ATTRIBUTE = re.compile(r"[A-Za-z_]+\d?(\.[A-Za-z_]+\d?)+")
 _MAX_WORD = 300
 
 
@@ -54,7 +55,7 @@ class PrintedLogins:
             self._names_one = self._names_one or self._may_be_login(word)
             printed += [word[:_MAX_WORD]] if is_printed and programs else []
         data = [word for word in printed if self._is_program_data(word)]
-        self._program_data = self._resolved(data[-1]) if data and not any(map(is_code, printed)) else ""
+        self._program_data = self._resolved(data[-1]) if data else ""
         others = (word for word in printed if _FILE_NAME.search(word) and not self._is_program_data(word))
         self._prints_only_data = not (self._is_grep or _SEQUENCE.search(command.strip()) or any(others))
 
@@ -78,7 +79,7 @@ class PrintedLogins:
         if (path := self._program_data) and not any(self._is_in_program(each) for each, _ in matches):
             # Random words that come from elsewhere are the ids and hashes that the model works with.
             secrets = secrets_in_data(path, output) if self._prints_only_data else named_secrets(output)
-            found += [(path, each) for each in secrets]
+            found += [(path, each) for each in secrets if not _ATTRIBUTE.fullmatch(each.value)]
         return (secret for path, secret in found if is_login(secret, Path(path)))
 
     def _named_files(self, command: str) -> Iterator[tuple[str, bool]]:

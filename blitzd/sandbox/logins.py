@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from blitzd.fs.paths import kind
 from blitzd.fs.stamps import cache_key, stamp_of
+from blitzd.sandbox.home import PARTS_OF_INSTALLATION
 from blitzd.sandbox.program_folders import Contents, Inherited, contents_of
 
-# These two hold for each subfolder of the program's folder, so that a large cache closes only itself.
+# A program's subfolders share the first, and each gets the second. One that does not fit uses none of it.
 _MAX_ENTRIES = 100_000
+_MIN_ENTRIES = 1000
 _MAX_DEPTH = 50
 _FEW_OPENINGS = 30
 _REMEMBERED_FOLDERS = 100_000
@@ -43,17 +45,20 @@ def rules_for_program(folder: Path, room: int) -> dict[Path, bool]:
         contents = _contents(str(folder), None)
     except OSError:
         return {folder: False}
-    subtrees = [
-        _subtree(f"{folder}/{name}", inherited, room) for name, inherited in contents.subfolders.items()
-    ]
+    subtrees, left = [], _MAX_ENTRIES
+    for name in sorted(contents.subfolders, key=lambda name: name not in PARTS_OF_INSTALLATION.split()):
+        tree, size = _subtree(f"{folder}/{name}", contents.subfolders[name], room, max(left, _MIN_ENTRIES))
+        subtrees.append(tree)
+        left -= size
     # A program does without settings that are missing, but may fail on ones that it can't read.
     tree = _joined(str(folder), contents, subtrees, room, close_up_to=_FEW_OPENINGS)
     return {folder: tree.is_open} | {Path(path): is_open for path, is_open in tree.exceptions.items()}
 
 
-def _subtree(top: str, inherited: Inherited, room: int) -> _Tree:
+def _subtree(top: str, inherited: Inherited, room: int, limit: int) -> tuple[_Tree, int]:
+    """With the number of entries that it takes of the `limit`."""
     if (key := cache_key(stamp_of(top))) and _too_large.get(top) == key:
-        return _Tree(top, False, {})
+        return _Tree(top, False, {}), 0
     seen = 0
 
     def walk(folder: str, inherited: Inherited, depth: int) -> _Tree:
@@ -62,17 +67,17 @@ def _subtree(top: str, inherited: Inherited, room: int) -> _Tree:
             contents = _contents(folder, inherited)
         except OSError:
             return _Tree(folder, False, {})
-        if (seen := seen + contents.size) >= _MAX_ENTRIES or depth > _MAX_DEPTH:
+        if (seen := seen + contents.size) >= limit or depth > _MAX_DEPTH:
             raise _TooLargeError
         below = [walk(f"{folder}/{name}", each, depth + 1) for name, each in contents.subfolders.items()]
         tree = _joined(folder, contents, below, room)
         return tree if tree.has_code or not inherited.is_private else _Tree(folder, False, {})
 
     try:
-        return walk(top, inherited, 1)
+        return walk(top, inherited, 1), seen
     except _TooLargeError:
         _too_large[top] = key
-        return _Tree(top, False, {})
+        return _Tree(top, False, {}), 0
 
 
 def _contents(folder: str, inherited: Inherited | None) -> Contents:

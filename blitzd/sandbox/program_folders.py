@@ -10,7 +10,7 @@ import stat
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -142,14 +142,14 @@ def contents_of(path: str, inherited: Inherited | None, limit: int) -> Contents:
 
 
 def _folder(path: str, inherited: Inherited | None, modes: dict[str, int]) -> _Folder:
-    # No program makes its `bin` private by choice.
+    # No program makes its `bin`, or all of its executables, private by choice.
     if stat.S_ISDIR(modes.get("bin", 0)):
         is_strict = _is_private(modes["bin"])
     elif inherited:
         is_strict = inherited.has_strict_umask
     else:
-        marks = [_is_private(mode) for mode in modes.values() if not stat.S_ISLNK(mode)]
-        is_strict = marks.count(True) > marks.count(False)
+        programs = [mode for mode in modes.values() if stat.S_ISREG(mode) and mode & stat.S_IXUSR]
+        is_strict = all(map(_is_private, programs or filterfalse(stat.S_ISLNK, modes.values())))
     is_installation = not inherited or "bin" in modes or "package.json" in modes
     return _Folder(
         path,

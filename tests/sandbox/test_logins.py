@@ -31,6 +31,7 @@ def test_private_data_is_always_closed_and_the_rest_is_open_within_the_limits(
 ):
     chance = random.Random(seed)
     room = chance.randint(1, 8) if limit == "room" else 200
+    monkeypatch.setattr(logins, "_MIN_ENTRIES", 1)
     if limit and limit != "room":
         monkeypatch.setattr(logins, limit, chance.randint(1, 8))
     share, files = chance.choice([0.05, 0.5, 0.95]), {}
@@ -54,6 +55,7 @@ def test_private_data_is_always_closed_and_the_rest_is_open_within_the_limits(
 
 def test_a_subfolder_that_is_too_large_closes_only_itself(tmp_path, monkeypatch):
     monkeypatch.setattr(logins, "_MAX_ENTRIES", 20)
+    monkeypatch.setattr(logins, "_MIN_ENTRIES", 2)
     cached = [write(tmp_path / f"cache/{number}/data", 0o644) for number in range(15)]
     others = [write(tmp_path / f"{name}/data", 0o644) for name in ("bin", "plugins")]
     others += [write(tmp_path / f"node_modules/{number}", 0o644) for number in range(30)]
@@ -61,6 +63,28 @@ def test_a_subfolder_that_is_too_large_closes_only_itself(tmp_path, monkeypatch)
     rules = rules_for_program(tmp_path, 200)
 
     assert [path for path in (*cached, *others) if deepest(rules, path)] == others
+
+
+def test_the_subfolders_share_the_limit_and_the_libraries_come_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(logins, "_MAX_ENTRIES", 20)
+    monkeypatch.setattr(logins, "_MIN_ENTRIES", 2)
+    for name, size in {"a": 8, "b": 8, "c": 1, "lib": 8}.items():
+        for number in range(size):
+            write(tmp_path / f"{name}/{number}", 0o644)
+
+    rules = rules_for_program(tmp_path, 200)
+
+    assert [name for name in ("a", "b", "c", "lib") if not deepest(rules, tmp_path / name)] == ["b"]
+
+
+@pytest.mark.parametrize(("public", "mode"), [("config.toml", 0o644), ("acme", 0o755)])
+def test_a_folder_of_mostly_private_files_is_not_taken_for_a_strict_umask(tmp_path, public, mode):
+    write(tmp_path / public, mode)
+    private = [write(tmp_path / name, 0o600) for name in ("env", "secrets.sh", "session")]
+
+    rules = rules_for_program(tmp_path, 200)
+
+    assert not any(deepest(rules, path) for path in private)
 
 
 def test_a_new_login_in_a_folder_that_is_remembered_is_closed(tmp_path, monkeypatch):
