@@ -166,7 +166,10 @@ def _is_apart(path: Path, folders: PrivateFolders, checkouts: Sequence[Path]) ->
 
 
 def _is_unknown(program: Path) -> bool:
-    return not (is_runtime(program) or any(map(belongs_to_toolchain, (program, program.parent))))
+    dot_folders = (up for up in program.parents if up.name.startswith("."))
+    return not (
+        is_runtime(program) or any(map(belongs_to_toolchain, (program, program.parent, *dot_folders)))
+    )
 
 
 def _may_hold_login(folder: Path) -> bool:

@@ -207,6 +207,17 @@ async def test_a_login_is_closed_however_its_program_came_onto_the_path(box, ins
     assert await box.ok("cd ~/tools/acme; cat data session 2>/dev/null; true") == "data"
 
 
+def test_a_toolchains_version_outside_the_home_is_not_checked_as_an_unknown_program(tmp_path):
+    folders = [tmp_path / "disk" / name for name in (".pyenv/versions/3.12", "acme")]
+    for folder in (*folders, tmp_path / "disk/me"):
+        (folder / "bin").mkdir(parents=True)
+    env = {"PATH": ":".join(f"{folder}/bin" for folder in folders)}
+
+    private = find_private([tmp_path / "disk/shop"], tmp_path / "disk/me", env)
+
+    assert private.with_logins == private.programs == (folders[1],)
+
+
 def test_many_programs_share_the_room_for_rules_and_each_keeps_its_code(tmp_path):
     programs = [tmp_path / f".acme{number}" for number in range(4)]
     for program in programs:
