@@ -50,14 +50,16 @@ class PrintedLogins:
         self._programs = tuple(f"{folder}/" for folder in programs)
         self._variables = {"HOME": self._home}
         self._is_grep = bool(user_home and _GREP.search(command))
-        self._names_one, printed = False, []
+        self._names_one, self._program_data, printed = False, "", []
         for word, is_printed in self._named_files(command) if user_home else ():
             self._names_one = self._names_one or self._may_be_login(word)
             printed += [word[:_MAX_WORD]] if is_printed and programs else []
-        data = [word for word in printed if self._is_program_data(word)]
-        self._program_data = self._resolved(data[-1]) if data else ""
-        others = (word for word in printed if _FILE_NAME.search(word) and not self._is_program_data(word))
-        self._prints_only_data = not (self._is_grep or _SEQUENCE.search(command.strip()) or any(others))
+            if (is_printed or "/" in word) and self._is_program_data(word):
+                self._program_data = self._resolved(word[:_MAX_WORD])
+        data = {word for word in printed if self._is_program_data(word)}
+        others = (word for word in printed if word not in data and _FILE_NAME.search(word))
+        is_mixed = self._is_grep or _SEQUENCE.search(command.strip()) or any(others)
+        self._prints_only_data = bool(data) and not is_mixed
 
     def found_in(self, output: str) -> Iterator[Secret]:
         if self._names_one:

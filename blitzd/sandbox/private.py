@@ -166,10 +166,10 @@ def _is_apart(path: Path, folders: PrivateFolders, checkouts: Sequence[Path]) ->
 
 
 def _is_unknown(program: Path) -> bool:
-    dot_folders = (up for up in program.parents if up.name.startswith("."))
-    return not (
-        is_runtime(program) or any(map(belongs_to_toolchain, (program, program.parent, *dot_folders)))
-    )
+    above = [up for up in program.parents if up.name.startswith(".")]
+    # As in `~/tools/python/3.12`, unlike `~/tools/python/acme`.
+    above += [program.parent] if any(map(str.isdigit, program.name)) else []
+    return not (is_runtime(program) or any(map(belongs_to_toolchain, (program, *above))))
 
 
 def _may_hold_login(folder: Path) -> bool:

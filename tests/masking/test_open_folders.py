@@ -220,6 +220,7 @@ def test_a_full_cache_crowds_out_neither_an_old_login_nor_a_new_one(tmp_path, mo
         ("jq -r .token ~/.acme/plugins/state.json", "{}"),
         ("cat ~/.acme/plugins/state.json 2>&1 | cut -d: -f2", "{}"),
         ("head ~/.acme/plugins/state.json; grep -n key signer.py", '{{"token":"{}"}}'),
+        ("python3 -m json.tool ~/.acme/plugins/state.json", '{{"token":"{}"}}'),
         ("grep -r token ~", '{home}/.acme/plugins/state.json:{{"token":"{}"}}'),
     ],
 )
