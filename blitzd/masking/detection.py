@@ -1,17 +1,14 @@
 """Which variables and values are secret, and the scrubbed environment of commands.
 
 Values are found by pattern and not by each format's parser: they are needed as the file spells them, even in
-a line that is commented out. Call whatever reads files here in a thread.
+a line that is commented out.
 """
 
-import codecs
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import starmap
-from pathlib import Path
 
-from blitzd.fs.files import open_regular
 from blitzd.masking.files import is_in_use, is_secret_file, is_users_build_script, original_of
 
 _UNATTENDED = {
@@ -49,7 +46,6 @@ _SECRET_VALUE = re.compile(
     re.VERBOSE,
 )
 
-_MAX_BYTES = 256 * 1024
 # The value is only looked ahead at, so that settings inside it, as in a connection string, are found too.
 _SETTING = re.compile(
     r"""
@@ -151,24 +147,6 @@ def secrets_in_text(path: str, text: str) -> Iterator[Secret]:
     if is_users_build_script(path):
         yield from (Secret("password", double or single) for double, single in _SCRIPT_LOGIN.findall(text))
         yield from (Secret("token", word) for word in _QUOTED_WORD.findall(text) if looks_secret("", word))
-
-
-def secrets_in_file(
-    path: Path, find: Callable[[str, str], Iterable[Secret]] = secrets_in_text
-) -> Iterator[Secret]:
-    """`find` takes the file's path and text."""
-    try:
-        with open_regular(path) as file:
-            content = file.read(_MAX_BYTES)
-    except OSError:
-        return
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
-    for secret in find(str(path), text):
-        yield secret
-        if is_wide:
-            # As a command's output shows UTF-16.
-            yield Secret(secret.name, "\ufffd".join(secret.value))
 
 
 def _secrets_in_settings(path: str, text: str) -> Iterator[Secret]:
@@ -274,7 +252,7 @@ def _candidates(file_name: str, text: str) -> Iterator[Secret]:
 
 def _value_of(setting: re.Match[str]) -> str:
     if (bare := setting["bare"]) is None:
-        return setting["quoted"] or setting["block"] or ""
+        return setting["quoted"] or (setting["block"] or "").strip()
     if setting["sign"] == ":" and bare.startswith("//"):
         # A bare address, as in a list.
         return ""

@@ -3,7 +3,6 @@
 import heapq
 import os
 import re
-import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
@@ -11,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from blitzd.fs.stamps import Stamp, cache_key, stamp_of
+from blitzd.fs.stamps import Stamp, cache_key, has_changed
 
 _FIRST_WORDS = r"([^._-]*+[._-])*"
 # These two take a name in lower case.
@@ -52,14 +51,12 @@ _WORTH_A_LOOK = re.compile(
 _ENDINGS_WORTH_A_LOOK = (*_BACKUPS, *_BUILD_SCRIPTS, *(Path(each).name for each in _SECRET_PATHS))
 _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
-_SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
+SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
 _LOGIN_FOLDERS = (".", ".gradle", ".m2", ".nuget/NuGet", ".sbt/1.0", ".config/fish")
 _MAX_FOLDERS = 20_000
 # A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
 # does not grow with the repository.
 _FOLDERS_PER_SCAN = 256
-# File times move in ticks, so a change just after a scan may leave the time as it was.
-_TICK_NS = 20_000_000
 
 
 class _Unlisted(NamedTuple):
@@ -112,15 +109,9 @@ def login_folders(user_home: Path) -> list[Path]:
 class SecretFiles:
     """Finds the files that may hold secrets, and notices when one is made or changed."""
 
-    def __init__(
-        self,
-        enter: Callable[[str, Sequence[str]], Sequence[str]] = lambda _, names: names,
-        more_files: Callable[[str], Sequence[str]] = lambda _: (),
-    ) -> None:
-        """`enter` takes a folder of a tree and the names of its subfolders, and returns those to search.
-        `more_files` takes a folder, and returns the names of other files in it to watch.
-        """
-        self._enter, self._more_files = enter, more_files
+    def __init__(self, enter: Callable[[str, Sequence[str]], Sequence[str]] = lambda _, names: names) -> None:
+        """`enter` takes a folder of a tree and the names of its subfolders, and returns those to search."""
+        self._enter = enter
         self._files: dict[str, Stamp | None] = {}
         self._folders: dict[str, Stamp | None] = {}
         self._top_only: dict[str, Stamp | None] = {}
@@ -149,21 +140,21 @@ class SecretFiles:
     def changed(self) -> Iterator[Path]:
         """The files that are new, or that have changed since the last call."""
         for folder in self._top_only:
-            if _has_changed(folder, self._top_only):
+            if has_changed(folder, self._top_only):
                 self._list(folder, self._top_only[folder])
         due = [*self._shallow, *islice(self._deep, _FOLDERS_PER_SCAN)]
         self._deep.rotate(-_FOLDERS_PER_SCAN)
         for folder in due:
-            if _has_changed(folder, self._folders):
+            if has_changed(folder, self._folders):
                 self._descend(_Unlisted(False, 0, folder, 1))
         while self._unlisted and len(self._folders) < _MAX_FOLDERS:
             unlisted = heapq.heappop(self._unlisted)
             if (folder := unlisted.path) not in self._folders:
                 (self._shallow if len(self._shallow) < _FOLDERS_PER_SCAN else self._deep).append(folder)
-                _has_changed(folder, self._folders)
+                has_changed(folder, self._folders)
                 self._descend(unlisted)
         self._unlisted.clear()
-        return (Path(file) for file in self._files if _has_changed(file, self._files))
+        return (Path(file) for file in self._files if has_changed(file, self._files))
 
     def _descend(self, folder: _Unlisted) -> None:
         subfolders = self._list(folder.path, self._folders[folder.path])
@@ -178,7 +169,7 @@ class SecretFiles:
             files, folders = _remembered_listing(folder, key) if key else _listing(folder)
         except OSError:
             return []
-        for file in (*files, *self._more_files(folder)):
+        for file in files:
             self._files.setdefault(f"{folder}/{file}", None)
         return [f"{folder}/{name}" for name in self._enter(folder, folders)]
 
@@ -190,7 +181,7 @@ def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
-                folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.name]
+                folders += [] if entry.name in SKIPPED_FOLDERS else [entry.name]
                 continue
             name = entry.name.lower()
             is_likely = is_secret or name.endswith(_ENDINGS_WORTH_A_LOOK) or _WORTH_A_LOOK.fullmatch(name)
@@ -204,9 +195,3 @@ def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 def _remembered_listing(folder: str, key: Hashable) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Spares each later run in a checkout from listing the folders that have not changed."""
     return _listing(folder)
-
-
-def _has_changed(path: str, stamps: dict[str, Stamp | None]) -> bool:
-    stamp, before = stamp_of(path), stamps.get(path)
-    stamps[path] = stamp if stamp and abs(time.time_ns() - stamp[1]) >= _TICK_NS else None
-    return stamp is not None and stamp != before

@@ -5,12 +5,21 @@ The sandbox leaves a file open if the program may need it, so whatever looks lik
 
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 
-from blitzd.masking.data_files import is_data, is_named_like_a_login, suggests_login
 from blitzd.masking.detection import Secret, named_secrets, obvious_secrets, secrets_in_text
 from blitzd.masking.files import may_hold_secrets
 
-_LOG = re.compile(r".*(\.log(\.\d+)?|/logs?(/[^/]+)?)")
+CHOSEN_BY_A_PERSON = re.compile(r"(?i)(pass(word|wd|phrase)?|pwd|secret)$")
+"""The name of a secret that may be plain words."""
+
+_LOGIN = re.compile(
+    r"(?i)auth(?!ors?\b)|bearer|login|session|token|key|secret|cred|cookie|password|access|refresh|netrc"
+    r"|(?<![a-z])(api|pat|sid)(?![a-z])"
+)
+_NAME_OF_TOKEN = re.compile(r"(?i)token|auth|cred|pass|(api|access|secret|private)[_.-]?key")
+# In logs and lock files, a random word with no label is a request's id or a checksum.
+_FULL_OF_IDS = re.compile(r".*(\.log(\.\d+)?|/logs?/[^/]+|\.lock)")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]*+")
 _TOKEN = re.compile(r"[A-Za-z0-9_+/-]{20,}")
 _SHORT_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{8,19}")
@@ -33,24 +42,36 @@ _PUBLIC = re.compile(
 # A program's records may name the project's commits, and some tokens look the same.
 _COMMIT = re.compile(r"\b[\da-f]{40}\b")
 _MAX_LABEL = 40
+_DIGIT = re.compile(r"\d")
 # A name such as `esp32s3-devkitc-1-n8r8` has only shorter pieces.
-_MIN_PIECE = 10
+_PIECE = re.compile(r"[A-Za-z0-9+]{10}")
 # A file with more unlabelled random words than this is a table of checksums, or encoded data.
 _MAX_TOKENS = 20
 _MAX_TOKENS_IN_LOGIN = 100
 
 
-def secrets_in_data(path: str, text: str) -> Iterator[Secret]:
-    name = path.rpartition("/")[2]
+def suggests_login(label: str) -> bool:
+    return bool(_LOGIN.search(label))
+
+
+def secrets_in_code(path: str, text: str) -> Iterator[Secret]:
     yield from secrets_in_text(path, text) if may_hold_secrets(path) else ()
-    yield from obvious_secrets(text)
-    if is_data(name) and not _LOG.fullmatch(path):
-        yield from named_secrets(text)
-        yield from (Secret(name, token) for token in _tokens(path, _CERTIFICATE.sub("", text)))
+    yield from filterfalse(_is_identifier, obvious_secrets(text))
+
+
+def secrets_in_data(path: str, text: str) -> Iterator[Secret]:
+    yield from secrets_in_code(path, text)
+    yield from filterfalse(_is_identifier, named_secrets(text))
+    name = path.rpartition("/")[2]
+    yield from (Secret(name, token) for token in _tokens(path, _CERTIFICATE.sub("", text)))
+
+
+def has_random_part(word: str) -> bool:
+    return bool(_DIGIT.search(word) and _PIECE.search(word)) and any(map(_is_random, _PLAIN_PART.split(word)))
 
 
 def _tokens(path: str, text: str) -> list[str]:
-    is_login = is_named_like_a_login(path)
+    is_login = any(map(suggests_login, path.split("/")[-2:]))
     if is_login and _SHORT_TOKEN.fullmatch(text.strip()):
         return [text.strip()]
     labelled, others = [], []
@@ -60,8 +81,10 @@ def _tokens(path: str, text: str) -> list[str]:
         elif not _PUBLIC.search(label) and (is_login or not _COMMIT.search(word)):
             others.append(word)
     stem = path.rpartition("/")[2].lstrip(".").partition(".")[0]
-    most = _MAX_TOKENS_IN_LOGIN if is_login else 0 if _PUBLIC.search(stem) else _MAX_TOKENS
-    return labelled[:_MAX_TOKENS_IN_LOGIN] + (others if len(set(others)) <= most else [])
+    if _FULL_OF_IDS.fullmatch(path) or (_PUBLIC.search(stem) and not is_login):
+        return labelled
+    is_table = len(set(others)) > (_MAX_TOKENS_IN_LOGIN if is_login else _MAX_TOKENS)
+    return labelled if is_table else labelled + others
 
 
 def _random_words(text: str) -> Iterator[tuple[str, str]]:
@@ -74,11 +97,19 @@ def _random_words(text: str) -> Iterator[tuple[str, str]]:
 
 def _is_random(part: str) -> bool:
     """Names and paths are made of words, and seldom go from letters to digits or capitals."""
-    if not (_TOKEN.fullmatch(part) and re.search(r"\d", part)):
+    if not (_TOKEN.fullmatch(part) and _DIGIT.search(part) and _PIECE.search(part)):
         return False
-    if not part.islower() and 2 * len("".join(_SYLLABLES.findall(part))) > len(part):
-        return False
-    if max(map(len, re.split("[_/-]", part))) < _MIN_PIECE:
+    if not part.islower() and _is_mostly_words(part):
         return False
     longest_mean_run = 8 if part.isalnum() else 5
     return bool(_UUID.search(part)) or longest_mean_run * len(_CHANGE_OF_KIND.findall(part)) >= len(part)
+
+
+def _is_identifier(secret: Secret) -> bool:
+    """As in `"result_key": "ReservedEc2Instances"`, unlike `api_key = MyOwnSecret2024`."""
+    may_be_token = _NAME_OF_TOKEN.search(secret.name) and _DIGIT.search(secret.value)
+    return _is_mostly_words(secret.value) and not (may_be_token or CHOSEN_BY_A_PERSON.search(secret.name))
+
+
+def _is_mostly_words(text: str) -> bool:
+    return 2 * len("".join(_SYLLABLES.findall(text))) > len(text)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +28,7 @@ from blitzd.policy.paths import PathPolicy, build_path_policy
 from blitzd.process.watchdog import ResourceLimits
 from blitzd.sandbox.backend import Backend, SandboxUnavailableError, find_backend
 from blitzd.sandbox.bubblewrap import can_trap
+from blitzd.sandbox.git import tracked_files
 from blitzd.sandbox.policy import closed_by
 from blitzd.sandbox.sandbox import Sandbox, SandboxSession
 from blitzd.settings.layers import LayeredSettings
@@ -77,11 +78,12 @@ class RunPolicy:
                 private = paths.private.as_of_now(paths.user_home, env)
                 return closed_by(replace(paths.sandbox_policy, private=private))
 
-            opened = paths.private.with_new_toolchains(paths.user_home, env).opened
-            toolchains = [path for path in opened if path not in paths.private.dependencies]
+            now = paths.private.with_new_toolchains(paths.user_home, env)
+            toolchains = [path for path in now.opened if path not in paths.private.dependencies]
             own = [*paths.private.dependencies, *paths.readable, *paths.writable]
+            tracked = partial(tracked_files, workspace=paths.sandbox_policy.workspace, env=env)
             # Most of the time no file has changed, and nothing is asked.
-            return Reach(toolchains, own, paths.private.programs, lambda path: closed()(path))
+            return Reach(toolchains, own, now.programs, lambda path: closed()(path), tracked)
 
         trees = [*trees, *paths.added]
         return Secrets(trees, env, workspace=workspace, reach=reach, is_denied=self.gate.is_denied)

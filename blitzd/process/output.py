@@ -9,7 +9,8 @@ from pathlib import Path
 from secrets import token_hex
 
 from blitz.text import sendable
-from blitzd.masking.secrets import MARKER, Secrets
+from blitzd.masking.mask import MARKER
+from blitzd.masking.secrets import Secrets
 
 _TO_FIRST_COLUMN = re.compile(r"\x1b\[[01]?G")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P_^][^\x07\x1b\n]*|[ -/]*[0-~])")

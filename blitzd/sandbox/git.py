@@ -340,19 +340,31 @@ class SwitchGuard:
             paths.write(path, file.content, stat.S_IMODE(file.mode))
 
     def _git(self, *args: str, input: str = "") -> bytes:
-        """Only for commands that read objects, refs and the index: they run nothing that a config names."""
-        program = find_program("git", os.get_exec_path(self.env), self.workspace)
-        try:
-            own, common = git_folders(self.workspace)
-            env = {"GIT_DIR": str(own), "GIT_COMMON_DIR": str(common), "GIT_LITERAL_PATHSPECS": "1"}
-            env |= {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_REPLACE_OBJECTS": "1"}
-            argv = [program or "git", "-c", "core.fsmonitor=false", *args]
-            ran = subprocess.run(
-                argv, cwd="/", env=marked(env), input=input.encode(), capture_output=True, timeout=_SECONDS
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            return b""
-        return b"" if ran.returncode else ran.stdout
+        return _read_git(self.workspace, self.workspace, self.env, *args, input=input)
+
+
+def tracked_files(folder: Path, workspace: Path, env: Mapping[str, str]) -> set[str]:
+    """Their paths, if the folder is the top of a clone."""
+    listed = _read_git(folder, workspace, env, "ls-files", "-z") if kind(folder / ".git") else b""
+    return {f"{folder}/{os.fsdecode(name)}" for name in listed.split(b"\0")[:-1]}
+
+
+def _read_git(
+    checkout: Path, workspace: Path, users_env: Mapping[str, str], *args: str, input: str = ""
+) -> bytes:
+    """Only for commands that read objects, refs and the index: they run nothing that a config names."""
+    program = find_program("git", os.get_exec_path(users_env), workspace)
+    try:
+        own, common = git_folders(checkout)
+        env = {"GIT_DIR": str(own), "GIT_COMMON_DIR": str(common), "GIT_LITERAL_PATHSPECS": "1"}
+        env |= {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_REPLACE_OBJECTS": "1"}
+        argv = [program or "git", "-c", "core.fsmonitor=false", *args]
+        ran = subprocess.run(
+            argv, cwd="/", env=marked(env), input=input.encode(), capture_output=True, timeout=_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return b""
+    return b"" if ran.returncode else ran.stdout
 
 
 def in_work_tree(paths: Iterable[Path], workspace: Path) -> list[Path]:

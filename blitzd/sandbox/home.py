@@ -67,7 +67,8 @@ _BESIDE_LOGINS = """
 """
 SIGNS_OF_ENVIRONMENT = "conda-meta pyvenv.cfg"
 _SIGNS_OF_PROGRAMS = "bin toolchains versions"
-PARTS_OF_INSTALLATION = f"{_SIGNS_OF_PROGRAMS} include lib lib64 libexec share shims"
+_PARTS_WITH_DATA = "lib lib64 libexec share"
+PARTS_OF_INSTALLATION = f"{_SIGNS_OF_PROGRAMS} {_PARTS_WITH_DATA} include shims"
 # Dotfile managers link single files in these to a repository such as ~/dotfiles.
 _WITH_LINKED_SETTINGS = (".config/git", ".config/pip", ".config/uv", ".cargo", ".m2", ".gradle")
 
@@ -110,6 +111,12 @@ class UserHome:
         for path in self._entries():
             if (path.name.startswith(".") or path.parent != self.path) and not belongs_to_toolchain(path):
                 yield real(path)
+
+    def data_of_other_programs(self) -> Iterator[Path]:
+        """The real paths of the parts of their installations that may hold more than code."""
+        for path in self.other_programs():
+            if path.name != ".local" and has_any(path, _SIGNS_OF_PROGRAMS):
+                yield from (real(path / part) for part in _PARTS_WITH_DATA.split() if has_any(path, part))
 
     def links(self) -> list[Path]:
         return list(filter(os.path.islink, self._entries()))

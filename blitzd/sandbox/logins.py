@@ -17,6 +17,8 @@ from blitzd.sandbox.program_folders import Contents, Inherited, contents_of
 # A program's subfolders share the first, and each gets the second. One that does not fit uses none of it.
 _MAX_ENTRIES = 100_000
 _MIN_ENTRIES = 1000
+# So much of the data that masking reads counts as one more entry.
+_BYTES_PER_ENTRY = 2000
 _MAX_DEPTH = 50
 _FEW_OPENINGS = 30
 _REMEMBERED_FOLDERS = 100_000
@@ -67,7 +69,8 @@ def _subtree(top: str, inherited: Inherited, room: int, limit: int) -> tuple[_Tr
             contents = _contents(folder, inherited)
         except OSError:
             return _Tree(folder, False, {})
-        if (seen := seen + contents.size) >= limit or depth > _MAX_DEPTH:
+        seen += contents.size + sum(contents.data_sizes) // _BYTES_PER_ENTRY
+        if seen >= limit or depth > _MAX_DEPTH:
             raise _TooLargeError
         below = [walk(f"{folder}/{name}", each, depth + 1) for name, each in contents.subfolders.items()]
         tree = _joined(folder, contents, below, room)

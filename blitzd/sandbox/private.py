@@ -3,7 +3,6 @@
 Everything here reads the disk. Call it in a thread.
 """
 
-import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,6 @@ from blitzd.fs.paths import (
     has_any,
     inside,
     inside_any,
-    is_on_windows,
     kind,
     links_on_the_way,
     real,
@@ -24,6 +22,7 @@ from blitzd.fs.paths import (
 from blitzd.sandbox.home import UserHome, belongs_to_toolchain
 from blitzd.sandbox.logins import rules_for_program
 from blitzd.sandbox.program_folders import is_runtime
+from blitzd.sandbox.programs import find_programs
 from blitzd.sandbox.toolchains import MANIFESTS, installations_on_path, toolchain_paths
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
@@ -56,7 +55,7 @@ class PrivateFolders:
     too_wide: frozenset[Path] = field(default=frozenset(), repr=False)
     """The folders that hold projects or logins, and are never opened whole. A variable may name one."""
     programs: tuple[Path, ...] = ()
-    """The folders of programs that Blitz does not know. They may hold a login."""
+    """The folders of programs that Blitz does not know, whose open data masking searches."""
     with_logins: tuple[Path, ...] = ()
     """The folders in which `as_of_now` closes the logins: the user's own programs, and other dot-folders."""
     needed: tuple[Path, ...] = field(default=(), repr=False)
@@ -101,7 +100,12 @@ def _with_toolchains(folders: PrivateFolders, home: UserHome, stamp: tuple[int, 
     for path in sorted(_to_open(home.installations(), folders.too_wide)):
         if folders.hides(path):
             folders = replace(folders, opened=(*folders.opened, path))
-    return folders
+    # These are open even if the program is not on PATH.
+    data = [path for path in home.data_of_other_programs() if path in folders.opened]
+    return replace(
+        folders,
+        programs=(*folders.programs, *(path for path in data if not inside_any(path, folders.programs))),
+    )
 
 
 def find_private(
@@ -135,26 +139,17 @@ def find_private(
             else:
                 folders = replace(folders, closed=(*folders.closed, path))
     others = [path for path in folders.opened if path not in toolchains]
-    installed = {path for path in others if has_any(path, "bin") and not _is_project(path)}
-    # Programs that have no dot-folder, such as `~/tools/acme`.
-    found = {path for path in on_path - toolchains if _is_apart(path, folders, checkouts)} | installed
-    own = {path for path in found if _is_unknown(path) and _may_hold_login(path)}
-    own = {path for path in own if not inside_any(path.parent, {*programs, *own})}
-    searched = {*programs, *installed, *(path for path in own if not _is_project(path))}
-    with_logins = tuple(sorted({*programs, *own}))
+    apart = (path for path in on_path - toolchains if _is_apart(path, folders, checkouts))
+    searched, with_logins = find_programs(programs, apart, others)
     # Unlike the other parts of an installation, `share` holds data, and may be private by choice.
     needed -= {*with_logins, *(program / "share" for program in programs)}
     return replace(
         folders,
-        programs=tuple(filter(_is_unknown, sorted(searched))),
+        programs=searched,
         with_logins=with_logins,
         needed=tuple(sorted(path for path in needed if inside_any(path, with_logins))),
         dependencies=tuple(path for path in others if has_any(path, MANIFESTS)),
     )
-
-
-def _is_project(folder: Path) -> bool:
-    return has_any(folder, f".git {MANIFESTS}")
 
 
 def _is_apart(path: Path, folders: PrivateFolders, checkouts: Sequence[Path]) -> bool:
@@ -163,23 +158,6 @@ def _is_apart(path: Path, folders: PrivateFolders, checkouts: Sequence[Path]) ->
         return False
     above = (up for up in path.parents if inside_any(up, folders.opened))
     return not any(belongs_to_toolchain(up) or is_runtime(up) for up in above)
-
-
-def _is_unknown(program: Path) -> bool:
-    above = [up for up in program.parents if up.name.startswith(".")]
-    # As in `~/tools/python/3.12`, unlike `~/tools/python/acme`.
-    above += [program.parent] if any(map(str.isdigit, program.name)) else []
-    return not (is_runtime(program) or any(map(belongs_to_toolchain, (program, *above))))
-
-
-def _may_hold_login(folder: Path) -> bool:
-    """Another user's installation does not, and modes tell nothing in packages or on a Windows drive."""
-    if "node_modules" in folder.parts or is_on_windows(folder):
-        return False
-    try:
-        return folder.stat().st_uid == os.geteuid()
-    except OSError:
-        return False
 
 
 def _too_wide(checkouts: Sequence[Path], user_home: UserHome) -> frozenset[Path]:

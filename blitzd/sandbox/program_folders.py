@@ -14,7 +14,7 @@ from itertools import filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from blitzd.fs.code_files import is_code, is_compiled
+from blitzd.fs.file_kinds import is_code, is_compiled, is_data, is_text_or_database
 from blitzd.fs.files import open_regular
 from blitzd.fs.paths import has_any, small_text
 from blitzd.sandbox.home import PARTS_OF_INSTALLATION, SIGNS_OF_ENVIRONMENT
@@ -39,6 +39,9 @@ _RUNTIMES = {
 _SETTINGS_OF_RUNTIME = {"conf", "etc"}
 # A script, ELF and Mach-O.
 _EXECUTABLE_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+# Masking reads the data that is open before a run's first step, so a larger file that does not fit is closed.
+_MAX_DATA_BYTES = 100_000_000
+_SMALL_FILE_BYTES = 64 * 1024
 
 
 class Inherited(NamedTuple):
@@ -66,6 +69,8 @@ class Contents(NamedTuple):
     """Those that are neither open nor closed as a whole."""
     modes: dict[str, int]
     """Of all but the code."""
+    data_sizes: list[int]
+    """Of the open files that masking reads whole."""
 
     @property
     def size(self) -> int:
@@ -127,11 +132,19 @@ def is_runtime(folder: Path) -> bool:
 
 def contents_of(path: str, inherited: Inherited | None, limit: int) -> Contents:
     """Of at most `limit` entries. The program's own folder inherits nothing. Raises OSError."""
-    modes = _modes(path, limit)
-    folder, found = _folder(path, inherited, modes), Contents([], [], [], {}, {})
+    stats = _stats(path, limit)
+    modes = {name: each.st_mode for name, each in stats.items()}
+    folder, found = _folder(path, inherited, modes), Contents([], [], [], {}, {}, [])
+    room = _MAX_DATA_BYTES
     lists = {_Treatment.CODE: found.code, _Treatment.OPEN: found.opened, _Treatment.CLOSE: found.closed}
     for name, mode in sorted(modes.items()):
         treatment = folder.treatment(name, mode)
+        if treatment is _Treatment.OPEN and (size := _data_size(f"{path}/{name}", stats[name])):
+            if size > max(room, _SMALL_FILE_BYTES):
+                treatment = _Treatment.CLOSE
+            else:
+                found.data_sizes.append(size)
+                room -= size
         if treatment is _Treatment.ENTER:
             found.subfolders[name] = Inherited(folder.has_strict_umask, folder.is_private(mode))
         else:
@@ -191,10 +204,16 @@ def _is_executable(path: str, mode: int) -> bool:
     return False
 
 
-def _modes(folder: str, limit: int) -> dict[str, int]:
-    modes = {}
+def _data_size(path: str, info: os.stat_result) -> int:
+    if not (stat.S_ISREG(info.st_mode) and is_data(path.rpartition("/")[2])):
+        return 0
+    return info.st_size if info.st_size <= _SMALL_FILE_BYTES or is_text_or_database(path) else 0
+
+
+def _stats(folder: str, limit: int) -> dict[str, os.stat_result]:
+    stats = {}
     with os.scandir(folder) as entries:
         for entry in islice(entries, limit):
             with suppress(FileNotFoundError):
-                modes[entry.name] = entry.stat(follow_symlinks=False).st_mode
-    return modes
+                stats[entry.name] = entry.stat(follow_symlinks=False)
+    return stats

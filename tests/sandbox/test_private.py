@@ -183,7 +183,8 @@ async def test_a_programs_logins_are_closed_among_many_other_files(box, umask):
         (".acme", "022"),
         ("tools/acme", "077"),
         ("opt/acme", "022"),
-        ("tools/python/acme", "022"),
+        ("tools/python/acme2", "022"),
+        ("tools/python/acme-1.2", "022"),
     ],
 )
 async def test_a_login_beside_a_programs_code_is_closed_whatever_its_size_place_or_age(box, folder, umask):
