@@ -2,7 +2,7 @@
 
 import re
 
-from blitzd.fs.files import is_binary, open_regular
+from blitzd.fs.files import open_regular
 
 _COMPILED = re.compile(r"(?i).+\.(so(\.\d+)*|[ao]|dylib|dll|exe|class|jar|wasm|node|pak)")
 _SOURCE = re.compile(
@@ -13,19 +13,24 @@ _SOURCE = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-# Manuals, media, archives, source maps and certificates.
+# Manuals, media, archives, what compilers make, models' weights, and certificates.
 _NOT_DATA = re.compile(
     r"""
-    .*\.( map | md | rst | html? | s?css | [mp]o | png | jpe?g | gif | svg | ico | webp | [ot]tf | woff2?
-        | mp[34] | pdf | zip | t?gz | xz | zst | sum | crt | cer | pub )
+    .*\.( md | rst | html? | s?css | [mp]o | pdf
+        | png | jpe?g | gif | svg | ico | webp | [ot]tf | ttc | woff2? | mp[34] | wav | ogg | mov
+        | zip | tar | t?gz | xz | zst | bz2 | 7z | asar | jmod | iso | img | qcow2
+        | map | sum | bc | rmeta | pc[hm] | gch | pdb | syso
+        | safetensors | onnx | tflite | npy | crt | cer | pub )
     | package-lock\.json | licen[cs]e(\.txt)?
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_DATABASE = re.compile(r"(?i).*\.([lm]?db|sqlite3?|bolt|vscdb|realm|log|sst|wal)(-wal|-journal)?")
-# SQLite, a property list, and the two byte orders of UTF-16.
-_DATA_STARTS = (b"SQLite format", b"bplist", b"\xff\xfe", b"\xfe\xff")
-_SNIFFED_BYTES = 8000
+# ELF, Mach-O, a static library, zip, gzip, xz, Zstandard, PNG, JPEG, and llama.cpp's two formats of models.
+_PACKED_START = re.compile(
+    rb"\x7fELF|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe|!<arch>|PK\x03\x04|\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|\x89PNG"
+    rb"|\xff\xd8\xff|GGUF|lmgg"
+)
+_SNIFFED_BYTES = 8
 
 
 def is_compiled(name: str) -> bool:
@@ -41,11 +46,10 @@ def is_data(name: str) -> bool:
     return not (is_code(name) or _NOT_DATA.fullmatch(name))
 
 
-def is_text_or_database(path: str) -> bool:
-    """Unlike an executable, an archive or a model's weights."""
+def is_packed(path: str) -> bool:
+    """Whether it starts as an executable, an archive, a picture or a model does."""
     try:
         with open_regular(path) as file:
-            start = file.read(_SNIFFED_BYTES)
+            return bool(_PACKED_START.match(file.read(_SNIFFED_BYTES)))
     except OSError:
         return False
-    return not is_binary(start) or start.startswith(_DATA_STARTS) or bool(_DATABASE.fullmatch(path))

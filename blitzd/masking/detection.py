@@ -7,6 +7,7 @@ a line that is commented out.
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import starmap
 
 from blitzd.masking.files import is_in_use, is_secret_file, is_users_build_script, original_of
@@ -82,6 +83,13 @@ _ONLY_A_VALUE = re.compile(r"[^\s=:#]{8,}=*")
 _AUTHORIZATION = re.compile(r"(?i:bearer|basic) ([\w.~+/=-]{12,})")
 _PASSWORD_NAME = re.compile(r"(?i)(password|passwd|secret(_?key)?)$")
 _ONLY_A_PASSWORD = re.compile(r"(?i)pass(word|wd|phrase)$")
+# Names that leave no doubt, unlike `cacheKey` or `nextPageToken`.
+_SURELY_SECRET_NAME = re.compile(
+    r"""(?ix) (pass(word|wd|phrase)?|secret|bearer|authorization|credentials?)$
+    | (api|access|secret|private)[_.-]?key$ | (?<!page)(?<!page[_-])(?<!next)(?<!next[_-])tokens?$"""
+)
+_CHOSEN_NAME = re.compile(r"(?i)(secret|[_.-]pass)$")
+_WITH_SYMBOL = re.compile(r"(?=.*[!#$%&*<>?@^])\w[^\s(]{7,}")
 _SENTENCE_OR_REFERENCE = re.compile(r".* .*|[a-z]+([._][a-z]+)+")
 _VAGUE_NAMES = {"key", "keys", "pass"}
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s(){}\[\]<>]{8,}")
@@ -105,6 +113,7 @@ _NO_SECRET = re.compile(
     re.DOTALL,
 )
 _CODE = re.compile(r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cpp|exs?|tf|md|rst|html)$")
+_REMEMBERED_NAMES = 4096
 
 
 def command_environment(
@@ -189,17 +198,21 @@ def named_secrets(text: str) -> Iterator[Secret]:
     settings = [(each["name"], _value_of(each), each["quote"]) for each in _SETTING.finditer(text)]
     elements = [*_PLIST_SETTING.findall(text), *(each[:2] for each in _XML_SETTING.findall(text))]
     for name, value, quote in (*settings, *((name, value, "<") for name, value in elements)):
+        if name.lower() == "pwd" and not value.startswith("/"):
+            yield from secrets_in_setting("password", value)
         if _ONLY_A_PASSWORD.search(name):
             is_secret = bool(quote) or not _SENTENCE_OR_REFERENCE.fullmatch(value)
         else:
             is_token = _PASSWORD_LIKE.fullmatch(value) or _LONG_WORD.fullmatch(value)
+            is_token = is_token or (
+                _WITH_SYMBOL.fullmatch(value) if quote and _CHOSEN_NAME.search(name) else None
+            )
             is_secret = bool(is_token) and name.lower() not in _VAGUE_NAMES and _is_secret_name(name)
         yield from secrets_in_setting(name, value) if is_secret else ()
 
 
 def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:
-    words, is_named = _words(name), _is_secret_name(name)
-    is_public = _PUBLIC_NAME.search(words) and not re.search("SECRET(_ID|_KEY)?$|PASSWORD$", words)
+    is_named, is_public = _is_secret_name(name), _is_public_name(name)
     if "PRIVATE KEY" in value:
         yield from _private_keys(name, value)
     elif re.match(r"[\w+:]+://", value):
@@ -217,6 +230,20 @@ def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:
         is_token = not re.search(r"[\s;]|=[^=]", value) and (looks_secret("", value) or _RANDOM.search(value))
         if (is_named or is_token) and not is_public:
             yield from (Secret(name, line.strip()) for line in value.splitlines() if line.strip())
+
+
+@lru_cache(_REMEMBERED_NAMES)
+def may_name_secret(name: str) -> bool:
+    return name.lower() == "pwd" or (_is_secret_name(name) and not _is_public_name(name))
+
+
+def is_surely_secret_name(name: str) -> bool:
+    return bool(_SURELY_SECRET_NAME.search(name))
+
+
+def _is_public_name(name: str) -> bool:
+    words = _words(name)
+    return bool(_PUBLIC_NAME.search(words)) and not re.search("SECRET(_ID|_KEY)?$|PASSWORD$", words)
 
 
 def _words(name: str) -> str:

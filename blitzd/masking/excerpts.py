@@ -1,62 +1,71 @@
-"""The parts of a text that may hold a secret. Finding them is much faster than searching all of it."""
+"""The parts of a text that may set a secret. Finding them is much faster than searching all of it."""
 
 import re
-import string
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 
-from blitzd.masking.program_data import has_random_part
+from blitzd.masking.detection import is_surely_secret_name, may_name_secret
 
-# These three take the text in lower case.
-_LABELLED = re.compile(
+MAX_VALUE_LENGTH = 16 * 1024
+MAX_DOUBTFUL_VALUES = 100
+"""More under one name such as `cacheKey` are ids."""
+
+# These four take the text in lower case. The first has a part of each name that `may_name_secret` takes.
+_SETTING = re.compile(
     rb"""
-    (?: auth | bearer | login | session | token | key | secret | cred | cookie | pass | access | refresh | api
-      | pat | sid | pw | jwt | dsn | webhook | salt | pepper | pin | netrc )
-    [\w.-]{,64}+ (?P<password> (?<=password) | (?<=passwd) | (?<=passphrase) )?
-    (?: </key>\s*+<string | "\s++value )?
-    (?: ["']?+ [ \t]*+ [:?]?[:=>] (?! \s*+[{\[] ) \W{,40}+ (?(password) | [\w+/=-]{16} )
-      | \W{1,40}+ (?=[^\s"'<]{6}) [^\s"'<\d]{,64}+ \d
-      | (?<=login) \s++ \S++ \s++ password \s++ \S )
+    (?P<name> (?: auth | token | key | secret | cred | cookie | pass | pat | pw | jwt | dsn | webhook | salt
+                | pepper | pin | mnemonic | session | header ) [\w.-]{,128}+ )
+    (?: </key>\s*+<string | "\s++value )? \\?+ ["']?+ [ \t]*+ (?:[:?]?=|[:>]) (?! \s*+[{\[]\s ) [\s|>]{,200}+
+    (?= (?P<value> \\?+ ["']{1,3}+ \s*+ [^"\n]{,512}+ | [^\s"]{1,512}+ ) )
     """,
     re.VERBOSE,
 )
-_URL_LOGIN = re.compile(rb"://[^/\s:@]*+:[^/\s@]++@")
+_NETRC_LOGIN = re.compile(rb"login\s++\S++\s++password\s++\S")
+_URL_LOGIN = re.compile(rb"://(?:[^/\s:@]*+:[^/\s@]++|[\w-]{20,}+)@")
 _PRIVATE_KEY = re.compile(rb"private key[a-z ]*+-----(?:[^-]++|-(?!----))*+-----end")
 
-_WORD_BYTES = f"{string.ascii_letters}{string.digits}_+/-".encode()
-_SHAPE = bytes(ord("w" if byte in _WORD_BYTES else " ") for byte in range(256))
-# Spelt out, since a literal start is what makes the search fast.
-_LONG_WORD = re.compile(b"w" * 20 + b"+")
-# A text with more is a table of ids or checksums, in which only a label marks a secret.
-_MAX_RANDOM_WORDS = 200
-
-_FIELD_STARTS = (b"\n", b"\0", b'",', b"{")
-_FIELD_END = re.compile(rb'[\n\0]|"[,}]')
+_FIELD_STARTS = {b"\n": 1, b'",': 2, b"{": 0}
+"""Each with how much of it lies before the field."""
+_FIELD_END = re.compile(rb"""(?<!"{3}|'{3})\n(?!"{3}|'{3})|(?<!\\)"[,}]""")
 _MAX_BEFORE = 200
-MAX_VALUE_BYTES = 16 * 1024
+_START_OF_NAME = re.compile(r"[\w.-]*+")
+"""Takes the text backwards."""
+_SHORT_TEXT = 4096
 
 
-def excerpts(text: bytes) -> bytes:
-    """One a line: the lines, or the fields of a long line, with a label, a login or a random word."""
-    lower = text.lower()
-    spans = [each.span() for kind in (_LABELLED, _URL_LOGIN, _PRIVATE_KEY) for each in kind.finditer(lower)]
-    words = list(islice(_random_words(text), _MAX_RANDOM_WORDS + 1))
-    spans += words if len(words) <= _MAX_RANDOM_WORDS else []
+def excerpts(text: str) -> str:
+    """One a line: the lines, or the fields of a long line, that have a label, a login or a key."""
+    # One byte for each character, so that positions hold in both.
+    lower = text.encode("ascii", "replace").lower()
+    spans = [
+        each.span() for kind in (_NETRC_LOGIN, _URL_LOGIN, _PRIVATE_KEY) for each in kind.finditer(lower)
+    ]
+    spans += _settings(text, lower)
+    if spans and len(text) <= _SHORT_TEXT:
+        return text
     fields, first, done = {}, 0, 0
     for start, end in sorted(spans):
         if start >= done:
-            earliest = max(start - _MAX_BEFORE, done)
-            first = max(earliest, *(_after_last(mark, text, earliest, start) for mark in _FIELD_STARTS))
+            first = _field_start(lower, max(start - _MAX_BEFORE, done), start)
         if end > done:
-            found = _FIELD_END.search(text, end, end + MAX_VALUE_BYTES)
-            done = fields[first] = found.end() if found else end + MAX_VALUE_BYTES
-    return b"\n".join(dict.fromkeys(text[start:end].rstrip(b"\n\0") for start, end in fields.items()))
+            found = _FIELD_END.search(lower, end, end + MAX_VALUE_LENGTH)
+            done = fields[first] = found.end() if found else end + MAX_VALUE_LENGTH
+    return "\n".join(dict.fromkeys(text[start:end].rstrip("\n") for start, end in fields.items()))
 
 
-def _random_words(text: bytes) -> Iterator[tuple[int, int]]:
-    spans = (each.span() for each in _LONG_WORD.finditer(text.translate(_SHAPE)))
-    return ((start, end) for start, end in spans if has_random_part(text[start:end].decode()))
+def _settings(text: str, lower: bytes) -> Iterator[tuple[int, int]]:
+    """Where each value that may be a secret is first set. A log repeats the same ones on every line."""
+    values: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+    for found in _SETTING.finditer(lower):
+        start, end = found.span("name")
+        before = _START_OF_NAME.match(text[max(start - _MAX_BEFORE, 0) : start][::-1])
+        if may_name_secret(name := text[start - (before.end() if before else 0) : end]):
+            values[name].setdefault(text[slice(*found.span("value"))], found.span())
+    for name, spans in values.items():
+        if len(spans) <= MAX_DOUBTFUL_VALUES or is_surely_secret_name(name):
+            yield from spans.values()
 
 
-def _after_last(mark: bytes, text: bytes, start: int, end: int) -> int:
-    return at + len(mark) if (at := text.rfind(mark, start, end)) >= 0 else 0
+def _field_start(text: bytes, earliest: int, latest: int) -> int:
+    found = ((text.rfind(mark, earliest, latest), before) for mark, before in _FIELD_STARTS.items())
+    return max((at + before for at, before in found if at >= 0), default=earliest)

@@ -30,7 +30,7 @@ _SETTINGS_FILE = re.compile(
     rf"""
     {_FIRST_WORDS}
     (local|override|private|(?<!\.)config|(app)?settings|application|database|compose|env|exports|keys?|tokens?)
-    ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|[cm]?[jt]s|(ba|z|fi)?sh)
+    ([._-].*)? \.(json|ya?ml|toml|ini|conf|cfg|properties|py|php|rb|exs|lua|[cm]?[jt]s|(ba|z|fi)?sh)
     | .*\.(tfstate|kubeconfig) | kubeconfig | gradle\.properties | \.mcp\.json | \.gitconfig
     | \.([a-z]+rc|bash_aliases|zshenv|(z|r|bash_)?profile)(\.local)? | (post)?activate | env
     | pip\.conf | uv\.toml | \.sbtopts | config | startup\.jl
@@ -51,7 +51,7 @@ _WORTH_A_LOOK = re.compile(
 _ENDINGS_WORTH_A_LOOK = (*_BACKUPS, *_BUILD_SCRIPTS, *(Path(each).name for each in _SECRET_PATHS))
 _SECRET_FOLDERS = {"secrets", ".secrets"}
 # Other people's code and made-up keys, in great numbers.
-SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
+_SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__", "testdata", "fixtures"}
 _LOGIN_FOLDERS = (".", ".gradle", ".m2", ".nuget/NuGet", ".sbt/1.0", ".config/fish")
 _MAX_FOLDERS = 20_000
 # A rescan checks this many of the shallowest folders, and as many of the rest in turn, so that its cost
@@ -181,7 +181,7 @@ def _listing(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
-                folders += [] if entry.name in SKIPPED_FOLDERS else [entry.name]
+                folders += [] if entry.name in _SKIPPED_FOLDERS else [entry.name]
                 continue
             name = entry.name.lower()
             is_likely = is_secret or name.endswith(_ENDINGS_WORTH_A_LOOK) or _WORTH_A_LOOK.fullmatch(name)

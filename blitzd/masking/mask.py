@@ -16,6 +16,7 @@ _MIN_PART = 12
 _BLOCK = _MIN_PART // 2
 _LONG_WORD = re.compile(rf"\S{{{_MIN_PART},}}")
 _MIN_CLIPPED = 4
+_BEFORE_ELLIPSIS = re.compile(r"(?<![^\n…])[^\n…]*+(?=…)")
 # With more values, one pass over a text is quicker than a search for each. No value is shorter than `_END`.
 _FEW_VALUES = 200
 _END = 8
@@ -29,6 +30,7 @@ class Mask:
         """Secret -> marker, for ordinary-looking values, which are masked only beside their names."""
         self._blocks: dict[str, list[tuple[str, int]]] = {}
         """A few characters -> (value, offset) wherever they occur. Any long part of a value holds a block."""
+        self._by_start: dict[str, list[str]] = {}
         self._by_end: dict[str, list[str]] = {}
         self._uses: Counter[str] = Counter()
 
@@ -43,6 +45,7 @@ class Mask:
             self._named[secret] = marker
             return
         self._markers[value] = marker
+        self._by_start.setdefault(value[:_MIN_CLIPPED], []).append(value)
         self._by_end.setdefault(value[-_END:], []).append(value)
         if re.search(r"\d|[a-z][A-Z]", value):
             for at in range(_own_start(value), len(value) - _BLOCK + 1, _BLOCK):
@@ -98,12 +101,13 @@ class Mask:
 
     def _clipped(self, text: str) -> Iterator[tuple[int, int, str]]:
         """Starts of values just before an ellipsis. Tools cut lines there, so even a short start counts."""
-        for cut in re.finditer("…", text) if self._markers else ():
-            end = cut.start()
-            for value in self._markers:
-                start = text.rfind(value[:_MIN_CLIPPED], max(end - len(value), 0), end)
-                if start >= 0 and value.startswith(text[start:end]):
+        for cut in _BEFORE_ELLIPSIS.finditer(text) if self._markers and "…" in text else ():
+            end = cut.end()
+            for start in range(cut.start(), end - _MIN_CLIPPED + 1):
+                values = self._by_start.get(text[start : start + _MIN_CLIPPED], ())
+                if value := next((each for each in values if each.startswith(text[start:end])), None):
                     yield start, end, value
+                    break
 
 
 def _beside_name(secret: Secret) -> re.Pattern[str]:

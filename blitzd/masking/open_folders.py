@@ -33,7 +33,7 @@ _PACKAGES = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _LIBRARIES = {"lib", "lib64", "libexec", "include", "share", "src", "pkg"}
-_IN_EXAMPLES = re.compile(r"/(examples?|samples?|docs?|man|tests?|__tests__|spec)/")
+_IN_EXAMPLES = re.compile(r"/(examples?|samples?|docs?|man|tests?|__tests__|spec|testdata|fixtures)/")
 _IN_CACHE = re.compile(r"/(\.cache|Library/Caches|node_modules)(/|$)")
 
 # As in `your-key-here`, `user-preferences-v2` or `config.accessToken`.
@@ -56,7 +56,7 @@ class Reach:
     own: Sequence[Path] = ()
     """The user's own folders: dependencies, and those that the settings open."""
     programs: Sequence[Path] = ()
-    """The folders of programs that Blitz does not know. Each is one of the above, or lies in one."""
+    """The folders of programs that Blitz does not know."""
     is_closed: Callable[[str], bool] = lambda _: False
     """Whether commands are kept from reading a real path, and all that is in it."""
     tracked_files: Callable[[Path], Collection[str]] = lambda _: ()

@@ -1,6 +1,6 @@
 """Searching all the data that is open in the folder of a program that Blitz does not know.
 
-It has no limit of its own: the sandbox closes the data that would take too long. Call it in a thread.
+It has no limit of its own, so that nothing is both open and unsearched. Call it in a thread.
 """
 
 import os
@@ -17,18 +17,15 @@ from blitzd.fs.files import open_regular
 from blitzd.fs.paths import has_any
 from blitzd.fs.stamps import Stamp, cache_key, has_changed, is_settled, stamp_of
 from blitzd.masking.detection import Secret
-from blitzd.masking.files import SKIPPED_FOLDERS, may_hold_secrets
+from blitzd.masking.files import may_hold_secrets
 from blitzd.masking.program_data import secrets_in_code, secrets_in_data, suggests_login
 from blitzd.masking.reading import secrets_in_file
 
-_INTERPRETERS_LIBRARY = re.compile(r"/(lib|lib64|share)/(python\d\.\d+|perl5|ruby)$")
+_PACKAGES = re.compile(
+    r"/(node_modules|site-packages|__pycache__|(lib|lib64|share)/(python\d\.\d+|perl5|ruby))$"
+)
 _SHELL_SCRIPTS = (".sh", ".bash", ".zsh", ".fish")
-# ELF, Mach-O, a static library, zip and gzip.
-_PACKED_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"!<ar", b"PK\3\4", b"\x1f\x8b")
 _REMEMBERED = 200_000
-
-_reading = threading.Lock()
-"""Runs that start together would each read every file."""
 
 
 class _Listing(NamedTuple):
@@ -54,7 +51,8 @@ class ProgramSearch:
             if is_closed(os.path.realpath(file) if os.path.islink(file) else file):  # noqa: PTH114
                 del self._searched[file]
             else:
-                found = _secrets_in(file, self._searched[file], file in tracked())
+                with _lock_of(self._root):
+                    found = _secrets_in(file, self._searched[file], file in tracked())
                 yield from ((Path(file), secret) for secret in found)
 
     def _files(self, is_closed: Callable[[str], bool]) -> Iterator[str]:
@@ -82,7 +80,7 @@ def _listing(folder: str) -> _Listing:
             found.files.extend([path] if _may_hold_login(path, name) else [])
         elif name == ".git":
             found.files.append(f"{path}/config")
-        elif not _is_built(path, name, is_clone):
+        elif not _is_built(path, is_clone):
             found.folders.append(path)
     return found
 
@@ -91,10 +89,10 @@ def _may_hold_login(file: str, name: str) -> bool:
     return is_data(name) or name.endswith(_SHELL_SCRIPTS) or suggests_login(name) or may_hold_secrets(file)
 
 
-def _is_built(folder: str, name: str, in_clone: bool) -> bool:
+def _is_built(folder: str, in_clone: bool) -> bool:
     """Packages, an interpreter's library, or the cache of a compiler or linter."""
     is_cache = in_clone and has_any(Path(folder), "CACHEDIR.TAG")
-    return is_cache or name in SKIPPED_FOLDERS or bool(_INTERPRETERS_LIBRARY.search(folder))
+    return is_cache or bool(_PACKAGES.search(folder))
 
 
 @lru_cache(_REMEMBERED)
@@ -102,9 +100,14 @@ def _remembered_listing(folder: str, key: Hashable) -> _Listing:
     return _listing(folder)
 
 
+@cache
+def _lock_of(root: str) -> threading.Lock:
+    """Without it, runs that start together would each read every file."""
+    return threading.Lock()
+
+
 def _secrets_in(file: str, stamp: Stamp | None, is_tracked: bool) -> tuple[Secret, ...]:
-    with _reading:
-        return _remembered_secrets(file, is_tracked, stamp) if is_settled(stamp) else _read(file, is_tracked)
+    return _remembered_secrets(file, is_tracked, stamp) if is_settled(stamp) else _read(file, is_tracked)
 
 
 @lru_cache(_REMEMBERED)
@@ -114,8 +117,11 @@ def _remembered_secrets(file: str, is_tracked: bool, stamp: Stamp | None) -> tup
 
 
 def _read(file: str, is_tracked: bool) -> tuple[Secret, ...]:
+    is_source = is_tracked or not is_data(file.rpartition("/")[2]) or _is_script(file)
+    return tuple(secrets_in_file(file, secrets_in_code if is_source else secrets_in_data))
+
+
+def _is_script(file: str) -> bool:
     with suppress(OSError), open_regular(file) as stream:
-        if not (start := stream.read(4)).startswith(_PACKED_STARTS):
-            is_source = is_tracked or start.startswith(b"#!") or not is_data(file.rpartition("/")[2])
-            return tuple(secrets_in_file(file, secrets_in_code if is_source else secrets_in_data))
-    return ()
+        return stream.read(2) == b"#!" and os.access(file, os.X_OK)
+    return False

@@ -1,58 +1,57 @@
 """Searching a file for secrets, a block at a time. Call it in a thread."""
 
 import codecs
-import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from blitzd.fs.file_kinds import is_text_or_database
+from blitzd.fs.file_kinds import is_packed
 from blitzd.fs.files import open_regular
 from blitzd.masking.detection import Secret, secrets_in_text
-from blitzd.masking.excerpts import MAX_VALUE_BYTES, excerpts
+from blitzd.masking.excerpts import MAX_VALUE_LENGTH, excerpts
 from blitzd.masking.files import may_hold_secrets
 
 Finder = Callable[[str, str], Iterable[Secret]]
-"""Takes a file's path and text."""
+"""Takes a file's path and some of its text."""
 
 _BLOCK_BYTES = 256 * 1024
-# A binary file that is larger, and is no database, is taken for media or a model's weights.
-_SMALLEST_MEDIA = 1024 * 1024
-# Such a file may be a short token and nothing else.
-_TINY_BYTES = 256
 _WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 # In a database, control characters stand between the values.
-_BREAK = re.compile(r"\r\n?|[\0-\x08\x0b-\x1f]+")
+_CONTROLS = bytes(byte for byte in range(32) if byte != ord("\t"))
+_TO_LINES = bytes.maketrans(_CONTROLS, b"\n" * len(_CONTROLS))
 _REMEMBERED_BLOCKS = 8192
 
 _remembered: dict[Hashable, tuple[Secret, ...]] = {}
 """So that a log or a database is searched again only where it has changed."""
 
 
-def secrets_in_file(file: Path | str, find: Finder = secrets_in_text) -> Iterator[Secret]:
-    path = str(file)
+def secrets_in_file(file: Path | str, also: Finder | None = None) -> Iterator[Secret]:
+    """Those that a file of its name holds, and those that `also` finds."""
+    if is_packed(path := str(file)):
+        return
     with suppress(OSError), open_regular(path) as stream:
         block = stream.read(_BLOCK_BYTES)
         wide = _WIDE_ENCODINGS.get(block[:2])
-        yield from _search(path, block, find, wide, whole=len(block) <= _TINY_BYTES or may_hold_secrets(path))
-        if os.fstat(stream.fileno()).st_size > _SMALLEST_MEDIA and not is_text_or_database(path):
-            return
+        yield from _search(path, block, wide, also, is_first=True)
         while more := stream.read(_BLOCK_BYTES):
-            block = block[-MAX_VALUE_BYTES:] + more
-            if (found := _remembered.get(key := (path, find, hash(block)))) is None:
+            block = block[-MAX_VALUE_LENGTH:] + more
+            if (found := _remembered.get(key := (path, also, hash(block)))) is None:
                 if len(_remembered) >= _REMEMBERED_BLOCKS:
                     _remembered.clear()
-                found = _remembered[key] = tuple(_search(path, block, find, wide, whole=False))
+                found = _remembered[key] = tuple(_search(path, block, wide, also, is_first=False))
             yield from found
 
 
-def _search(path: str, block: bytes, find: Finder, wide: str | None, *, whole: bool) -> Iterator[Secret]:
+def _search(
+    path: str, block: bytes, wide: str | None, also: Finder | None, *, is_first: bool
+) -> list[Secret]:
     block = block.decode(wide, "replace").encode() if wide else block
-    if not (text := (block if whole else excerpts(block)).decode("utf-8-sig", "replace")):
-        return
-    for secret in dict.fromkeys(find(path, _BREAK.sub("\n", text))):
-        yield secret
-        if wide:
-            # As a command's output shows UTF-16.
-            yield Secret(secret.name, "\ufffd".join(secret.value))
+    text = _COLOUR.sub(b"", block).replace(b"\r\n", b"\n").translate(_TO_LINES).decode("utf-8-sig", "replace")
+    found = (
+        list(secrets_in_text(path, text if is_first else excerpts(text))) if may_hold_secrets(path) else []
+    )
+    found = list(dict.fromkeys([*found, *(also(path, text) if also else ())]))
+    # As a command's output shows UTF-16.
+    return found + [Secret(each.name, "\ufffd".join(each.value)) for each in found if wide]

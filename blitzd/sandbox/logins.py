@@ -4,8 +4,11 @@ It runs before each command, and each path that it names costs a mount. So it ha
 one is closed.
 """
 
+import math
 import stat
+from bisect import bisect
 from collections.abc import Hashable, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +20,8 @@ from blitzd.sandbox.program_folders import Contents, Inherited, contents_of
 # A program's subfolders share the first, and each gets the second. One that does not fit uses none of it.
 _MAX_ENTRIES = 100_000
 _MIN_ENTRIES = 1000
-# So much of the data that masking reads counts as one more entry.
-_BYTES_PER_ENTRY = 2000
+# Masking reads the data that is open before a run's first step.
+_MAX_DATA_BYTES = 500_000_000
 _MAX_DEPTH = 50
 _FEW_OPENINGS = 30
 _REMEMBERED_FOLDERS = 100_000
@@ -33,6 +36,7 @@ class _Tree(NamedTuple):
     exceptions: dict[str, bool]
     """Path -> whether it is open. The deepest decides."""
     has_code: bool = False
+    data_sizes: Sequence[int] = ()
 
 
 class _TooLargeError(Exception):
@@ -43,21 +47,31 @@ def rules_for_program(folder: Path, room: int) -> dict[Path, bool]:
     """Path -> whether it is open, for the folder and up to about `room` paths in it. The deepest decides."""
     if kind(folder) != stat.S_IFDIR:
         return {folder: True}
-    try:
-        contents = _contents(str(folder), None)
-    except OSError:
-        return {folder: False}
-    subtrees, left = [], _MAX_ENTRIES
-    for name in sorted(contents.subfolders, key=lambda name: name not in PARTS_OF_INSTALLATION.split()):
-        tree, size = _subtree(f"{folder}/{name}", contents.subfolders[name], room, max(left, _MIN_ENTRIES))
-        subtrees.append(tree)
-        left -= size
-    # A program does without settings that are missing, but may fail on ones that it can't read.
-    tree = _joined(str(folder), contents, subtrees, room, close_up_to=_FEW_OPENINGS)
+    tree = _tree(str(folder), room, math.inf)
+    if sum(tree.data_sizes) > _MAX_DATA_BYTES:
+        # The largest files give way.
+        sizes = sorted(tree.data_sizes)
+        tree = _tree(str(folder), room, sizes[bisect(list(accumulate(sizes)), _MAX_DATA_BYTES)])
     return {folder: tree.is_open} | {Path(path): is_open for path, is_open in tree.exceptions.items()}
 
 
-def _subtree(top: str, inherited: Inherited, room: int, limit: int) -> tuple[_Tree, int]:
+def _tree(top: str, room: int, closing_size: float) -> _Tree:
+    """Data files of `closing_size` or more are closed."""
+    try:
+        contents = _contents(top, None).closing_data_from(closing_size)
+    except OSError:
+        return _Tree(top, False, {})
+    subtrees, left = [], _MAX_ENTRIES
+    for name in sorted(contents.subfolders, key=lambda name: name not in PARTS_OF_INSTALLATION.split()):
+        limit = max(left, _MIN_ENTRIES)
+        tree, size = _subtree(f"{top}/{name}", contents.subfolders[name], room, limit, closing_size)
+        subtrees.append(tree)
+        left -= size
+    # A program does without settings that are missing, but may fail on ones that it can't read.
+    return _joined(top, contents, subtrees, room, close_up_to=_FEW_OPENINGS)
+
+
+def _subtree(top: str, inherited: Inherited, room: int, limit: int, closing_size: float) -> tuple[_Tree, int]:
     """With the number of entries that it takes of the `limit`."""
     if (key := cache_key(stamp_of(top))) and _too_large.get(top) == key:
         return _Tree(top, False, {}), 0
@@ -66,11 +80,10 @@ def _subtree(top: str, inherited: Inherited, room: int, limit: int) -> tuple[_Tr
     def walk(folder: str, inherited: Inherited, depth: int) -> _Tree:
         nonlocal seen
         try:
-            contents = _contents(folder, inherited)
+            contents = _contents(folder, inherited).closing_data_from(closing_size)
         except OSError:
             return _Tree(folder, False, {})
-        seen += contents.size + sum(contents.data_sizes) // _BYTES_PER_ENTRY
-        if seen >= limit or depth > _MAX_DEPTH:
+        if (seen := seen + contents.size) >= limit or depth > _MAX_DEPTH:
             raise _TooLargeError
         below = [walk(f"{folder}/{name}", each, depth + 1) for name, each in contents.subfolders.items()]
         tree = _joined(folder, contents, below, room)
@@ -103,12 +116,13 @@ def _joined(
     It takes the second form if that needs fewer rules, or no more than `close_up_to`.
     """
     has_code = bool(contents.code) or any(each.has_code for each in subtrees)
+    sizes = [*contents.data_sizes.values(), *(size for each in subtrees for size in each.data_sizes)]
     mixed = sorted((each for each in subtrees if each.exceptions), key=lambda each: len(each.exceptions))
     closed = [f"{folder}/{name}" for name in contents.closed]
     closed += [each.path for each in subtrees if not each.is_open]
     is_whole = contents.size < _MAX_ENTRIES
     if is_whole and not (closed or mixed):
-        return _Tree(folder, True, {}, has_code)
+        return _Tree(folder, True, {}, has_code, sizes)
     opened = [f"{folder}/{name}" for name in contents.code]
     opened += [each.path for each in subtrees if each.is_open]
     opened += [f"{folder}/{name}" for name in contents.opened]
@@ -122,4 +136,4 @@ def _joined(
             exceptions[subtree.path] = False
         else:
             exceptions.pop(subtree.path, None)
-    return _Tree(folder, is_open, exceptions, has_code)
+    return _Tree(folder, is_open, exceptions, has_code, sizes)

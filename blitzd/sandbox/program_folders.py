@@ -14,7 +14,7 @@ from itertools import filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from blitzd.fs.file_kinds import is_code, is_compiled, is_data, is_text_or_database
+from blitzd.fs.file_kinds import is_code, is_compiled, is_data, is_packed
 from blitzd.fs.files import open_regular
 from blitzd.fs.paths import has_any, small_text
 from blitzd.sandbox.home import PARTS_OF_INSTALLATION, SIGNS_OF_ENVIRONMENT
@@ -39,9 +39,7 @@ _RUNTIMES = {
 _SETTINGS_OF_RUNTIME = {"conf", "etc"}
 # A script, ELF and Mach-O.
 _EXECUTABLE_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
-# Masking reads the data that is open before a run's first step, so a larger file that does not fit is closed.
-_MAX_DATA_BYTES = 100_000_000
-_SMALL_FILE_BYTES = 64 * 1024
+_WORTH_SNIFFING_BYTES = 64 * 1024
 
 
 class Inherited(NamedTuple):
@@ -69,12 +67,18 @@ class Contents(NamedTuple):
     """Those that are neither open nor closed as a whole."""
     modes: dict[str, int]
     """Of all but the code."""
-    data_sizes: list[int]
-    """Of the open files that masking reads whole."""
+    data_sizes: dict[str, int]
+    """Of the open files that masking reads."""
 
     @property
     def size(self) -> int:
         return len(self.code) + len(self.modes)
+
+    def closing_data_from(self, size: float) -> "Contents":
+        if not (large := {name for name, each in self.data_sizes.items() if each >= size}):
+            return self
+        opened = [name for name in self.opened if name not in large]
+        return self._replace(opened=opened, closed=[*self.closed, *sorted(large)])
 
     def has_same_modes(self, folder: str) -> bool:
         try:
@@ -134,17 +138,12 @@ def contents_of(path: str, inherited: Inherited | None, limit: int) -> Contents:
     """Of at most `limit` entries. The program's own folder inherits nothing. Raises OSError."""
     stats = _stats(path, limit)
     modes = {name: each.st_mode for name, each in stats.items()}
-    folder, found = _folder(path, inherited, modes), Contents([], [], [], {}, {}, [])
-    room = _MAX_DATA_BYTES
+    folder, found = _folder(path, inherited, modes), Contents([], [], [], {}, {}, {})
     lists = {_Treatment.CODE: found.code, _Treatment.OPEN: found.opened, _Treatment.CLOSE: found.closed}
     for name, mode in sorted(modes.items()):
         treatment = folder.treatment(name, mode)
-        if treatment is _Treatment.OPEN and (size := _data_size(f"{path}/{name}", stats[name])):
-            if size > max(room, _SMALL_FILE_BYTES):
-                treatment = _Treatment.CLOSE
-            else:
-                found.data_sizes.append(size)
-                room -= size
+        if treatment is _Treatment.OPEN and _is_searched(f"{path}/{name}", stats[name]):
+            found.data_sizes[name] = stats[name].st_size
         if treatment is _Treatment.ENTER:
             found.subfolders[name] = Inherited(folder.has_strict_umask, folder.is_private(mode))
         else:
@@ -204,10 +203,9 @@ def _is_executable(path: str, mode: int) -> bool:
     return False
 
 
-def _data_size(path: str, info: os.stat_result) -> int:
-    if not (stat.S_ISREG(info.st_mode) and is_data(path.rpartition("/")[2])):
-        return 0
-    return info.st_size if info.st_size <= _SMALL_FILE_BYTES or is_text_or_database(path) else 0
+def _is_searched(path: str, info: os.stat_result) -> bool:
+    is_data_file = stat.S_ISREG(info.st_mode) and is_data(path.rpartition("/")[2])
+    return is_data_file and (info.st_size < _WORTH_SNIFFING_BYTES or not is_packed(path))
 
 
 def _stats(folder: str, limit: int) -> dict[str, os.stat_result]:

@@ -1,17 +1,30 @@
 """Every login in the data that is open in an unknown program's folder is masked, whatever prints it."""
 
 import random
+import sqlite3
 import string
 import subprocess
+import uuid
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from blitzd.masking import reading
-from blitzd.sandbox import program_folders
+from blitzd.masking.detection import Secret, named_secrets
+from blitzd.masking.excerpts import excerpts
+from blitzd.masking.mask import MARKER
+from blitzd.sandbox import logins
 from tests.masking.homes import TOKEN, install, secrets_in, write
 
 PADDING = "# nothing to see here\n" * 15_000
+CERTIFICATE = "\n".join(
+    [
+        "-----BEGIN CERTIFICATE-----",
+        *(f"{TOKEN[::-1]}{line}" for line in range(25)),
+        "-----END CERTIFICATE-----",
+    ]
+)
 LOGINS = [
     ("plugins/cloud/session", "{}\n", TOKEN),
     ("plugins/cloud/session", "{}\n", "k3Jd9xQ2mP"),
@@ -32,7 +45,7 @@ LOGINS = [
     ("plugins/tokens/release", "{}", TOKEN),
     ("plugins/chat/room", "https://chat.example/services/{}", TOKEN),
     ("plugins/db/remote", "postgres://me:{}@db/shop", "hunter2-hunter2"),
-    ("plugins/db/me.json", '{{"password":"{}","port":1}}', "a,b c;hunter"),
+    ("plugins/db/me.json", '{{"password":"{}","port":1}}', "&a,b c;hunter"),
     ("plugins/db/me.ini", "api_key = {}", "MyOwnSecret2024"),
     ("plugins/db/me.yml", "password: |\n  {}\n", "correct-horse-battery-staple"),
     ("plugins/db/me.config", '<add key="ClearTextPassword" value="{}" />', TOKEN),
@@ -40,6 +53,18 @@ LOGINS = [
     ("plugins/logs/today", "GET / Authorization: Bearer {} 200", TOKEN),
     ("plugins/docs/state.json", '{{"token":"{}"}}', "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed"),
     ("plugins/tls/client", "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----", "A/b+Cd/EfG+h"),
+    ("plugins/db/remote", "https://{}@git.example/shop", "glpat-xYzAbQwErTyUiOpLkJhG"),
+    ("plugins/db/me.json", '{{"db_pass": "{}"}}', "#Kq2m'Lp9Zr"),
+    ("plugins/db/me.json", '{{"saved":"{{\\"password\\":\\"{}\\"}}"}}', "hunter2-hunter2"),
+    ("plugins/db/me.toml", 'password = """\n{}\n"""', "correct-horse-battery-staple"),
+    ("plugins/db/me.ini", "Server=db;Uid=me;Pwd={};", "hunter2-hunter2"),
+    ("plugins/db/me.ini", "secret" + " " * 50 + "= {}", "k3Jd9xQ2mP"),
+    ("plugins/acme.log", "\x1b[36mtoken\x1b[0m={}", TOKEN),
+    ("plugins/deploy.sh", 'curl -H "Authorization: Bearer {}"', TOKEN),
+    ("plugins/fixtures/state", "{}", TOKEN),
+    ("plugins/vpn", f"{CERTIFICATE}\naccount {{}}", TOKEN),
+    ("plugins/db/me.xml", "<secret>{}</secret>", "My$ecretPass!"),
+    ("plugins/db/me.ini", "client_secret = '{}'", "x9<Kq2mLp#Zr"),
     ("plugins/wrap", "#!/bin/sh\nexport ACME_TOKEN={}", TOKEN),
 ]
 
@@ -78,8 +103,12 @@ def test_an_unknown_programs_login_is_masked_whatever_its_files_name(
         ("examples/web/.env", "API_KEY=your-api-key-goes-here"),
         ("paginators.json", '{"result_key": "ReservedEc2Instances"}'),
         ("tests/users.json", '{"password": "letmein"}'),
+        ("chats/1.jsonl", '{"text":"TENANT = 1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed"}'),
+        ("chats/2", PADDING + '{"text":"login({password: userPassword})"}'),
+        ("requests", "".join(f"idempotency_key={TOKEN}{number}\n" for number in range(200))),
         ("acme.log", f"request {TOKEN} done"),
     ],
+    ids=lambda text: text[-30:],
 )
 def test_an_unknown_programs_checksums_and_names_are_not_masked(tmp_path, name, text):
     install(tmp_path / ".acme", data={f"plugins/{name}": text})
@@ -117,7 +146,9 @@ def test_closed_files_neither_crowd_out_an_open_login_nor_are_read(tmp_path):
     assert secrets_in(tmp_path).for_model(f"{TOKEN} {TOKEN[::-1]}") == f"[masked:hosts] {TOKEN[::-1]}"
 
 
-@pytest.mark.parametrize(("name", "form", "value"), [each for each in LOGINS if each[2] != "k3Jd9xQ2mP"])
+@pytest.mark.parametrize(
+    ("name", "form", "value"), [each for each in LOGINS if each[1:] != ("{}\n", "k3Jd9xQ2mP")]
+)
 def test_a_login_is_masked_anywhere_in_a_large_file(tmp_path, name, form, value):
     text = form.format(value).removeprefix("#!/bin/sh")
     install(tmp_path / ".acme", 0o077, {f"share/acme/{name}": f"{PADDING}{text}\n{PADDING}"})
@@ -133,7 +164,7 @@ def test_a_login_across_two_blocks_of_a_long_line_is_masked_whole(tmp_path, enco
     text = f'{{"notes":"{" " * characters}","token":"{TOKEN}","more":"{" " * 1_100_000}"}}'
     (tmp_path / ".acme/state.json").write_text(text, encoding)
 
-    assert secrets_in(tmp_path).for_model(TOKEN) in ("[masked:token]", "[masked:token#2]")
+    assert MARKER.fullmatch(secrets_in(tmp_path).for_model(TOKEN))
 
 
 def test_each_of_many_logins_is_masked_among_many_ids(tmp_path):
@@ -199,19 +230,42 @@ def test_in_a_clone_the_files_that_git_tracks_are_searched_as_code_and_caches_ar
     assert shown == f"[masked:state] [masked:api_key] {constant}"
 
 
-@pytest.mark.parametrize(
-    ("name", "start", "is_masked"),
-    [("state", b"SQLite format 3\0", True), ("state.db", b"\0", True), ("weights", b"GGUF\0", False)],
-)
-def test_a_large_binary_file_is_searched_if_it_is_a_database(tmp_path, name, start, is_masked):
+@pytest.mark.parametrize(("start", "shown"), [(b"\0\xff", "[masked:token]"), (b"GGUF", TOKEN)])
+def test_a_large_binary_file_is_searched_unless_its_format_holds_no_state(tmp_path, start, shown):
     install(tmp_path / ".acme")
-    (tmp_path / ".acme" / name).write_bytes(start + bytes(1_100_000) + f"token={TOKEN}\1\2".encode())
+    (tmp_path / ".acme/state").write_bytes(start + bytes(1_100_000) + f"token={TOKEN}\1\2".encode())
 
-    assert secrets_in(tmp_path).for_model(TOKEN) == ("[masked:token]" if is_masked else TOKEN)
+    assert secrets_in(tmp_path).for_model(TOKEN) == shown
+
+
+@pytest.mark.parametrize("name", ["access_token", "github"])
+def test_a_login_is_masked_in_a_database_that_is_full_of_ids(tmp_path, name):
+    install(tmp_path / ".acme")
+    ids = [str(uuid.uuid5(uuid.NAMESPACE_OID, str(number))) for number in range(300)]
+    with closing(sqlite3.connect(tmp_path / ".acme/state.db")) as database, database:
+        database.execute("CREATE TABLE settings (name, value)")
+        database.executemany("INSERT INTO settings VALUES (?, ?)", [(name, TOKEN), *((id, 1) for id in ids)])
+
+    shown = secrets_in(tmp_path).for_model(f"{ids[0]} {TOKEN}")
+
+    assert shown.startswith(f"{ids[0]} [masked:")
 
 
 def test_data_that_is_closed_for_its_size_is_not_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(program_folders, "_MAX_DATA_BYTES", len(PADDING))
+    monkeypatch.setattr(logins, "_MAX_DATA_BYTES", len(PADDING))
     install(tmp_path / ".acme", data={"history": TOKEN + PADDING})
 
     assert secrets_in(tmp_path).for_model(TOKEN) == TOKEN
+
+
+NAMES = """
+    token secret password passwd passphrase credentials apiKey db_pass authorization creds pat jwt cookie dsn
+    webhook db_pwd api_custom_headers op_session salt pepper pw pin mnemonic
+"""
+
+
+@pytest.mark.parametrize("name", NAMES.split())
+def test_the_excerpts_keep_each_name_that_makes_a_value_a_secret(name):
+    text = f"{PADDING[:5000]}\n{name} = k3Jd9xQ2mP\n"
+
+    assert list(named_secrets(excerpts(text))) == list(named_secrets(text)) == [Secret(name, "k3Jd9xQ2mP")]

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from blitzd.sandbox import logins, program_folders
+from blitzd.sandbox import logins
 from blitzd.sandbox.logins import rules_for_program
 from blitzd.sandbox.policy import deepest
 
@@ -163,21 +163,22 @@ def test_a_private_file_among_a_programs_public_code_is_closed(tmp_path, folder)
     assert [deepest(rules, path) for path in (public, private)] == [True, False]
 
 
-def test_text_that_would_take_too_long_to_search_is_closed_but_a_models_weights_are_not(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setattr(program_folders, "_MAX_DATA_BYTES", 250_000)
-    monkeypatch.setattr(logins, "_MAX_ENTRIES", 150)
-    monkeypatch.setattr(logins, "_MIN_ENTRIES", 10)
-    text = b"x" * 100_000
-    files = dict.fromkeys(
-        ["1.log", "2.log", "3.log", "lib/data", "old/1/log", "old/2/log", "old/3/log"], text
-    )
-    files |= {"settings": b"x", "weights": bytes(300_000)}
-    for name, content in files.items():
-        write(tmp_path / name, 0o644).write_bytes(content)
+def test_past_the_limit_on_data_the_largest_files_are_closed_but_no_code_or_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(logins, "_MAX_DATA_BYTES", 250_000)
+    sizes = {
+        "acme.log": 300_000,
+        "lib/index": 200_000,
+        "lib/words": 100_000,
+        "lib/main.js": 300_000,
+        "config": 1,
+    }
+    for name, size in sizes.items():
+        write(tmp_path / name, 0o644).write_bytes(bytes(size))
+    write(tmp_path / "lib/weights", 0o644).write_bytes(b"GGUF" + bytes(300_000))
 
     rules = rules_for_program(tmp_path, 200)
 
-    closed = [name for name in files if not deepest(rules, tmp_path / name)]
-    assert closed == ["3.log", "old/1/log", "old/2/log", "old/3/log"]
+    assert [name for name in (*sizes, "lib/weights") if not deepest(rules, tmp_path / name)] == [
+        "acme.log",
+        "lib/index",
+    ]
