@@ -203,7 +203,11 @@ def named_secrets(text: str) -> Iterator[Secret]:
         if _ONLY_A_PASSWORD.search(name):
             is_secret = bool(quote) or not _SENTENCE_OR_REFERENCE.fullmatch(value)
         else:
-            is_token = _PASSWORD_LIKE.fullmatch(value) or _LONG_WORD.fullmatch(value)
+            is_token = (
+                _PASSWORD_LIKE.fullmatch(value)
+                or _LONG_WORD.fullmatch(value)
+                or _AUTHORIZATION.fullmatch(value)
+            )
             is_token = is_token or (
                 _WITH_SYMBOL.fullmatch(value) if quote and _CHOSEN_NAME.search(name) else None
             )

@@ -20,7 +20,7 @@ _SETTING = re.compile(
     """,
     re.VERBOSE,
 )
-_NETRC_LOGIN = re.compile(rb"login\s++\S++\s++password\s++\S")
+_NETRC_LOGIN = re.compile(rb"(?:login|machine)\s++\S++\s++password\s++\S")
 _URL_LOGIN = re.compile(rb"://(?:[^/\s:@]*+:[^/\s@]++|[\w-]{20,}+)@")
 _PRIVATE_KEY = re.compile(rb"private key[a-z ]*+-----(?:[^-]++|-(?!----))*+-----end")
 

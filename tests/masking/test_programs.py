@@ -65,6 +65,8 @@ LOGINS = [
     ("plugins/vpn", f"{CERTIFICATE}\naccount {{}}", TOKEN),
     ("plugins/db/me.xml", "<secret>{}</secret>", "My$ecretPass!"),
     ("plugins/db/me.ini", "client_secret = '{}'", "x9<Kq2mLp#Zr"),
+    ("plugins/cloud/hosts", "machine eu.example password {}", "Tr0ub4dor&3x"),
+    ("plugins/cloud/me.json", '{{"Authorization": "Bearer {}"}}', "xYzAbQwErTyUiOpLkJhG"),
     ("plugins/wrap", "#!/bin/sh\nexport ACME_TOKEN={}", TOKEN),
 ]
 
