@@ -59,9 +59,12 @@ _SETTING = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 # Maven's elements, and NuGet's pairs of attributes.
-_XML_SETTING = re.compile(r'<([\w.-]+)>([^<\n]+)</|key="([\w.-]+)"\s+value="([^"\n]+)"')
+_XML_SETTING = re.compile(r'<([\w.-]+)>([^<\n]+)</|(?:key|name)="([\w.-]+)"\s+value="([^"\n]+)"')
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
 _NETRC_LOGIN = re.compile(r"\b(?:machine|login)\s+\S+\s+password\s+(\S*[^\sA-Za-z.,]\S*)")
+# As in a log, a command line or Redis's settings.
+_LOOSE_PASSWORD = re.compile(r"""(?i)(?:password|requirepass):?\s++["']?+([^\s"',;=]++)(?<!:)(?!=)""")
+_AUTHORIZATION_HEADER = re.compile(r"(?i)authorization\W{1,5}+(?:bearer|basic|token) ([\w.~+/=-]{12,})")
 _PLIST_SETTING = re.compile(r"<key>([\w.-]+)</key>\s*<string>([^<\n]+)<")
 _PGPASS_PASSWORD = re.compile(r"^(?:[^:\n]*:){4}(.+)", re.MULTILINE)
 # A host's name has `__` for each dot. Its value is `user:password`, or a token.
@@ -195,19 +198,24 @@ def named_secrets(text: str) -> Iterator[Secret]:
     """In data of any format: passwords, and the values with a secret's name that are more than words."""
     yield from _logins("password", text)
     yield from (Secret("password", value) for value in _NETRC_LOGIN.findall(text))
+    yield from (
+        Secret("password", value)
+        for value in _LOOSE_PASSWORD.findall(text)
+        if _PASSWORD_LIKE.fullmatch(value)
+    )
+    yield from (Secret("authorization", value) for value in _AUTHORIZATION_HEADER.findall(text))
     settings = [(each["name"], _value_of(each), each["quote"]) for each in _SETTING.finditer(text)]
-    elements = [*_PLIST_SETTING.findall(text), *(each[:2] for each in _XML_SETTING.findall(text))]
+    elements = [
+        *_PLIST_SETTING.findall(text),
+        *(each[:2] if each[0] else each[2:] for each in _XML_SETTING.findall(text)),
+    ]
     for name, value, quote in (*settings, *((name, value, "<") for name, value in elements)):
         if name.lower() == "pwd" and not value.startswith("/"):
             yield from secrets_in_setting("password", value)
         if _ONLY_A_PASSWORD.search(name):
             is_secret = bool(quote) or not _SENTENCE_OR_REFERENCE.fullmatch(value)
         else:
-            is_token = (
-                _PASSWORD_LIKE.fullmatch(value)
-                or _LONG_WORD.fullmatch(value)
-                or _AUTHORIZATION.fullmatch(value)
-            )
+            is_token = _PASSWORD_LIKE.fullmatch(value) or _LONG_WORD.fullmatch(value)
             is_token = is_token or (
                 _WITH_SYMBOL.fullmatch(value) if quote and _CHOSEN_NAME.search(name) else None
             )

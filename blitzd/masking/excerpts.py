@@ -15,12 +15,13 @@ _SETTING = re.compile(
     rb"""
     (?P<name> (?: auth | token | key | secret | cred | cookie | pass | pat | pw | jwt | dsn | webhook | salt
                 | pepper | pin | mnemonic | session | header ) [\w.-]{,128}+ )
-    (?: </key>\s*+<string | "\s++value )? \\?+ ["']?+ [ \t]*+ (?:[:?]?=|[:>]) (?! \s*+[{\[]\s ) [\s|>]{,200}+
-    (?= (?P<value> \\?+ ["']{1,3}+ \s*+ [^"\n]{,512}+ | [^\s"]{1,512}+ ) )
+    (?: </key>\s*+<string | "\s++value )? \\?+ ["']?+ [ \t]*+ (?:[:?]?=|[:>]) (?! \s*+[{\[]\s )
+    (?: [ ]*+ [|>] [+-]?+ )?+ \s{,200}+
+    (?= (?P<value> \\?+ ["']{1,3}+ \s*+ [^"\n]{,512}+ | (?:(?:bearer|basic)[ ])?+ [^\s"]{1,512}+ ) )
     """,
     re.VERBOSE,
 )
-_NETRC_LOGIN = re.compile(rb"(?:login|machine)\s++\S++\s++password\s++\S")
+_LOOSE_PASSWORD = re.compile(rb"pass(?:word)?+\s++[a-z.,]*+[^\sa-z.,]")
 _URL_LOGIN = re.compile(rb"://(?:[^/\s:@]*+:[^/\s@]++|[\w-]{20,}+)@")
 _PRIVATE_KEY = re.compile(rb"private key[a-z ]*+-----(?:[^-]++|-(?!----))*+-----end")
 
@@ -38,7 +39,7 @@ def excerpts(text: str) -> str:
     # One byte for each character, so that positions hold in both.
     lower = text.encode("ascii", "replace").lower()
     spans = [
-        each.span() for kind in (_NETRC_LOGIN, _URL_LOGIN, _PRIVATE_KEY) for each in kind.finditer(lower)
+        each.span() for kind in (_LOOSE_PASSWORD, _URL_LOGIN, _PRIVATE_KEY) for each in kind.finditer(lower)
     ]
     spans += _settings(text, lower)
     if spans and len(text) <= _SHORT_TEXT:

@@ -52,10 +52,12 @@ def suggests_login(label: str) -> bool:
 
 
 def secrets_in_code(path: str, text: str) -> Iterator[Secret]:
-    """Those whose name and value both look secret."""
+    """Those whose name and value both look secret, and tokens with a known prefix."""
     yield from (each for each in obvious_secrets(excerpts(text)) if not _is_identifier(each))
     for label, word in long_words(text):
-        if is_surely_secret_name(label):
+        if looks_secret("", word):
+            yield Secret(label or "token", word)
+        elif is_surely_secret_name(label):
             yield from (Secret(label, part) for part in random_parts(word))
 
 

@@ -5,13 +5,15 @@ import string
 from collections.abc import Iterator
 
 _MIN_LENGTH = 20
+# A longer word is encoded data, such as a picture.
+_MAX_LENGTH = 2048
 _WORD_BYTES = f"{string.ascii_letters}{string.digits}_+/-".encode()
 _SHAPE = bytes(ord("w" if byte in _WORD_BYTES else " ") for byte in range(256))
 # Spelt out, since a literal start is what makes the search fast.
 _LONG_WORD = re.compile(b"w" * _MIN_LENGTH + b"+")
 _MAX_LABEL = 40
-_LAST_WORD = re.compile(r"[^\w\n-]*+([\w-]*+)")
-"""Takes the text backwards."""
+_LAST_WORD = re.compile(r"(?:\.\w{1,4}\b)?[^\w\n-]*+([\w-]*+)")
+"""Takes the text backwards, and passes over a token's own prefix, such as `ya29.`."""
 _DIGIT = re.compile(r"\d")
 # A name such as `esp32s3-devkitc-1-n8r8` has only shorter pieces.
 _PIECE = re.compile(r"[A-Za-z0-9+]{10}")
@@ -27,11 +29,16 @@ _HEX = re.compile(r"[\da-fA-F]{20}")
 
 def long_words(text: str) -> Iterator[tuple[str, str]]:
     """Those that may have a random part, each after its label, which is the word before it on its line."""
+    label, last_end = "", -2
     for found in _LONG_WORD.finditer(text.encode("ascii", "replace").translate(_SHAPE)):
         start, end = found.span()
-        if _DIGIT.search(word := text[start:end]) and _PIECE.search(word):
-            label = _LAST_WORD.match(text[max(start - _MAX_LABEL, 0) : start][::-1])
-            yield label[1][::-1] if label else "", word
+        # The parts of a JWT share a label.
+        if not (start == last_end + 1 and text[last_end] == "."):
+            before = _LAST_WORD.match(text[max(start - _MAX_LABEL, 0) : start][::-1])
+            label = before[1][::-1] if before else ""
+        word, last_end = text[start:end], end
+        if len(word) <= _MAX_LENGTH and _DIGIT.search(word) and _PIECE.search(word):
+            yield label, word
 
 
 def random_parts(word: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ import math
 import stat
 from bisect import bisect
 from collections.abc import Hashable, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -116,13 +116,13 @@ def _joined(
     It takes the second form if that needs fewer rules, or no more than `close_up_to`.
     """
     has_code = bool(contents.code) or any(each.has_code for each in subtrees)
-    sizes = [*contents.data_sizes.values(), *(size for each in subtrees for size in each.data_sizes)]
+    sizes = {folder: [*contents.data_sizes.values()]} | {each.path: [*each.data_sizes] for each in subtrees}
     mixed = sorted((each for each in subtrees if each.exceptions), key=lambda each: len(each.exceptions))
     closed = [f"{folder}/{name}" for name in contents.closed]
     closed += [each.path for each in subtrees if not each.is_open]
     is_whole = contents.size < _MAX_ENTRIES
     if is_whole and not (closed or mixed):
-        return _Tree(folder, True, {}, has_code, sizes)
+        return _Tree(folder, True, {}, has_code, [*chain(*sizes.values())])
     opened = [f"{folder}/{name}" for name in contents.code]
     opened += [each.path for each in subtrees if each.is_open]
     opened += [f"{folder}/{name}" for name in contents.opened]
@@ -132,8 +132,10 @@ def _joined(
     for subtree in mixed:
         if len(exceptions) + len(subtree.exceptions) <= room:
             exceptions |= subtree.exceptions
-        elif is_open:
+            continue
+        del sizes[subtree.path]
+        if is_open:
             exceptions[subtree.path] = False
         else:
             exceptions.pop(subtree.path, None)
-    return _Tree(folder, is_open, exceptions, has_code, sizes)
+    return _Tree(folder, is_open, exceptions, has_code, [*chain(*sizes.values())])

@@ -67,6 +67,12 @@ LOGINS = [
     ("plugins/db/me.ini", "client_secret = '{}'", "x9<Kq2mLp#Zr"),
     ("plugins/cloud/hosts", "machine eu.example password {}", "Tr0ub4dor&3x"),
     ("plugins/cloud/me.json", '{{"Authorization": "Bearer {}"}}', "xYzAbQwErTyUiOpLkJhG"),
+    ("plugins/acme.log", "sent Authorization: Bearer eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJtZSJ9.{}", TOKEN),
+    ("plugins/acme.log", "INFO access_token: ya29.{}", TOKEN),
+    ("plugins/history", "acme login --password {}", "Tr0ub4dor!x9"),
+    ("plugins/db/me.yml", "password: >-\n  {}\n", "correct-horse-battery-staple"),
+    ("plugins/db/me.xml", '<option name="password" value="{}"/>', "correct-horse-battery-staple"),
+    ("plugins/deploy.sh", "GH={}", f"ghp_{TOKEN}"),
     ("plugins/wrap", "#!/bin/sh\nexport ACME_TOKEN={}", TOKEN),
 ]
 
@@ -108,6 +114,8 @@ def test_an_unknown_programs_login_is_masked_whatever_its_files_name(
         ("chats/1.jsonl", '{"text":"TENANT = 1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed"}'),
         ("chats/2", PADDING + '{"text":"login({password: userPassword})"}'),
         ("requests", "".join(f"idempotency_key={TOKEN}{number}\n" for number in range(200))),
+        ("picture.json", f'{{"image": "{TOKEN * 100}"}}'),
+        ("notes", "Give the password again.\npassword\nretries=12345678x"),
         ("acme.log", f"request {TOKEN} done"),
     ],
     ids=lambda text: text[-30:],
