@@ -51,7 +51,7 @@ def inside_any(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def is_on_windows(path: Path) -> bool:
-    """Whether it is among Windows' programs. Under WSL, PATH names many, and each look at one is slow."""
+    """Whether it is among Windows' programs. Under WSL, each look at one is slow."""
     return bool(_ON_WINDOWS.match(str(path)))
 
 

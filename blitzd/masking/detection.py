@@ -198,29 +198,26 @@ def named_secrets(text: str) -> Iterator[Secret]:
     """In data of any format: passwords, and the values with a secret's name that are more than words."""
     yield from _logins("password", text)
     yield from (Secret("password", value) for value in _NETRC_LOGIN.findall(text))
-    yield from (
-        Secret("password", value)
-        for value in _LOOSE_PASSWORD.findall(text)
-        if _PASSWORD_LIKE.fullmatch(value)
-    )
+    for value in filter(_PASSWORD_LIKE.fullmatch, _LOOSE_PASSWORD.findall(text)):
+        yield from secrets_in_setting("password", value)
     yield from (Secret("authorization", value) for value in _AUTHORIZATION_HEADER.findall(text))
     settings = [(each["name"], _value_of(each), each["quote"]) for each in _SETTING.finditer(text)]
-    elements = [
-        *_PLIST_SETTING.findall(text),
-        *(each[:2] if each[0] else each[2:] for each in _XML_SETTING.findall(text)),
-    ]
-    for name, value, quote in (*settings, *((name, value, "<") for name, value in elements)):
+    in_xml = (each[:2] if each[0] else each[2:] for each in _XML_SETTING.findall(text))
+    elements = ((name, value, "<") for name, value in (*_PLIST_SETTING.findall(text), *in_xml))
+    for name, value, quote in (*settings, *elements):
         if name.lower() == "pwd" and not value.startswith("/"):
             yield from secrets_in_setting("password", value)
-        if _ONLY_A_PASSWORD.search(name):
-            is_secret = bool(quote) or not _SENTENCE_OR_REFERENCE.fullmatch(value)
-        else:
-            is_token = _PASSWORD_LIKE.fullmatch(value) or _LONG_WORD.fullmatch(value)
-            is_token = is_token or (
-                _WITH_SYMBOL.fullmatch(value) if quote and _CHOSEN_NAME.search(name) else None
-            )
-            is_secret = bool(is_token) and name.lower() not in _VAGUE_NAMES and _is_secret_name(name)
-        yield from secrets_in_setting(name, value) if is_secret else ()
+        elif _is_named_secret(name, value, is_quoted=bool(quote)):
+            yield from secrets_in_setting(name, value)
+
+
+def _is_named_secret(name: str, value: str, *, is_quoted: bool) -> bool:
+    if _ONLY_A_PASSWORD.search(name):
+        return is_quoted or not _SENTENCE_OR_REFERENCE.fullmatch(value)
+    if is_quoted and _CHOSEN_NAME.search(name) and _WITH_SYMBOL.fullmatch(value):
+        return _is_secret_name(name)
+    is_token = _PASSWORD_LIKE.fullmatch(value) or _LONG_WORD.fullmatch(value)
+    return bool(is_token) and name.lower() not in _VAGUE_NAMES and _is_secret_name(name)
 
 
 def secrets_in_setting(name: str, value: str) -> Iterator[Secret]:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from blitzd.fs.git_folders import GitConfig, git_folders, global_config_files
-from blitzd.fs.paths import entries, has_any, inside, kind, real, small_text
+from blitzd.fs.paths import entries, has_any, inside, is_on_windows, kind, real, small_text
 
 # Tools look for these in each folder above a project.
 _INHERITED = """
@@ -73,7 +73,9 @@ def installations_on_path(home: Path, env: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _on_path(env: Mapping[str, str]) -> list[Path]:
-    return [Path(part) for part in env.get("PATH", "").split(":") if part.startswith("/")]
+    """Without the Windows programs that WSL adds: a search for their logins would be too slow."""
+    folders = (Path(part) for part in env.get("PATH", "").split(":") if part.startswith("/"))
+    return [folder for folder in folders if not is_on_windows(folder)]
 
 
 def _certificates(home: Path) -> Iterator[Path]:

@@ -115,6 +115,7 @@ def test_an_unknown_programs_login_is_masked_whatever_its_files_name(
         ("chats/2", PADDING + '{"text":"login({password: userPassword})"}'),
         ("requests", "".join(f"idempotency_key={TOKEN}{number}\n" for number in range(200))),
         ("picture.json", f'{{"image": "{TOKEN * 100}"}}'),
+        ("usage", "acme login --password $S3_PASSWORD"),
         ("notes", "Give the password again.\npassword\nretries=12345678x"),
         ("acme.log", f"request {TOKEN} done"),
     ],

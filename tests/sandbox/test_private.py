@@ -10,6 +10,7 @@ import pytest
 from blitzd.sandbox.policy import SandboxPolicy, lay_out
 from blitzd.sandbox.private import find_private
 from blitzd.sandbox.seatbelt import profile
+from blitzd.sandbox.toolchains import installations_on_path
 
 
 async def test_of_the_home_only_toolchains_and_declared_dependencies_can_be_read(box):
@@ -313,3 +314,9 @@ def test_a_link_neither_opens_its_target_from_a_writable_folder_nor_leaves_docum
     private = find_private([tmp_path / "shop"], tmp_path, {}, [tmp_path / ".cache"])
 
     assert [private.hides(tmp_path / name) for name in ("other", "Library/Sync/notes")] == [True, True]
+
+
+def test_the_windows_programs_that_wsl_puts_on_the_path_are_not_opened(tmp_path):
+    env = {"PATH": "/mnt/c/Users/me/AppData/Local/acme/bin:/mnt/d/tools"}
+
+    assert list(map(str, installations_on_path(tmp_path, env))) == ["/mnt/d/tools"]
