@@ -67,8 +67,7 @@ _BESIDE_LOGINS = """
 """
 SIGNS_OF_ENVIRONMENT = "conda-meta pyvenv.cfg"
 _SIGNS_OF_PROGRAMS = "bin toolchains versions"
-_PARTS_WITH_DATA = "lib lib64 libexec share"
-PARTS_OF_INSTALLATION = f"{_SIGNS_OF_PROGRAMS} {_PARTS_WITH_DATA} include shims"
+PARTS_OF_INSTALLATION = f"{_SIGNS_OF_PROGRAMS} include lib lib64 libexec share shims"
 # Dotfile managers link single files in these to a repository such as ~/dotfiles.
 _WITH_LINKED_SETTINGS = (".config/git", ".config/pip", ".config/uv", ".cargo", ".m2", ".gradle")
 
@@ -112,11 +111,12 @@ class UserHome:
             if (path.name.startswith(".") or path.parent != self.path) and not belongs_to_toolchain(path):
                 yield real(path)
 
-    def data_of_other_programs(self) -> Iterator[Path]:
-        """The real paths of the parts of their installations that may hold more than code."""
+    def parts_of_other_programs(self) -> Iterator[Path]:
+        """The real paths of those that `toolchains` gives, whether the program is on PATH or not."""
         for path in self.other_programs():
             if path.name != ".local" and has_any(path, _SIGNS_OF_PROGRAMS):
-                yield from (real(path / part) for part in _PARTS_WITH_DATA.split() if has_any(path, part))
+                parts = (part for part in PARTS_OF_INSTALLATION.split() if has_any(path, part))
+                yield from (real(path / part) for part in parts)
 
     def links(self) -> list[Path]:
         return list(filter(os.path.islink, self._entries()))

@@ -22,7 +22,7 @@ from blitzd.fs.paths import (
 from blitzd.sandbox.home import UserHome, belongs_to_toolchain
 from blitzd.sandbox.logins import rules_for_program
 from blitzd.sandbox.program_folders import is_runtime
-from blitzd.sandbox.programs import find_programs
+from blitzd.sandbox.programs import find_programs, is_own_virtualenv
 from blitzd.sandbox.toolchains import MANIFESTS, installations_on_path, toolchain_paths
 
 _HOMES_AND_VOLUMES = ("/home", "/Users", "/root", "/mnt", "/media", "/Volumes")
@@ -100,12 +100,11 @@ def _with_toolchains(folders: PrivateFolders, home: UserHome, stamp: tuple[int, 
     for path in sorted(_to_open(home.installations(), folders.too_wide)):
         if folders.hides(path):
             folders = replace(folders, opened=(*folders.opened, path))
-    # These are open even if the program is not on PATH.
-    data = [path for path in home.data_of_other_programs() if path in folders.opened]
-    return replace(
-        folders,
-        programs=(*folders.programs, *(path for path in data if not inside_any(path, folders.programs))),
-    )
+    parts = (path for path in home.parts_of_other_programs() if path in folders.opened)
+    unsearched = [
+        path for path in parts if not (is_runtime(path.parent) or inside_any(path, folders.programs))
+    ]
+    return replace(folders, programs=(*folders.programs, *unsearched))
 
 
 def find_private(
@@ -141,6 +140,8 @@ def find_private(
     others = [path for path in folders.opened if path not in toolchains]
     apart = (path for path in on_path - toolchains if _is_apart(path, folders, checkouts))
     searched, with_logins = find_programs(programs, apart, others)
+    virtualenvs = sorted(filter(is_own_virtualenv, {*on_path, *programs}))
+    searched += tuple(path for path in virtualenvs if not inside_any(path, [*checkouts, *searched]))
     # Unlike the other parts of an installation, `share` holds data, and may be private by choice.
     needed -= {*with_logins, *(program / "share" for program in programs)}
     return replace(

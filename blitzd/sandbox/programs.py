@@ -30,12 +30,21 @@ def find_programs(dot_folders: Collection[Path], on_path: Iterable[Path], opened
     return Programs(tuple(sorted(searched)), tuple(sorted({*dot_folders, *own})))
 
 
+def is_own_virtualenv(folder: Path) -> bool:
+    """A program may be installed as one, such as `~/.acme`, and keep its data in it."""
+    return has_any(folder, "pyvenv.cfg") and not _is_named_as_toolchain(folder)
+
+
 def _is_unknown(program: Path) -> bool:
+    return not (is_runtime(program) or _is_named_as_toolchain(program))
+
+
+def _is_named_as_toolchain(program: Path) -> bool:
     above = [up for up in program.parents if up.name.startswith(".")]
     # As in `~/tools/python/3.12` or `~/tools/ruby/truffle-24`, unlike `~/tools/python/acme2`.
     if _VERSION.fullmatch(program.name) or has_any(program / "bin", program.parent.name):
         above.append(program.parent)
-    return not (is_runtime(program) or any(map(belongs_to_toolchain, (program, *above))))
+    return any(map(belongs_to_toolchain, (program, *above)))
 
 
 def _may_hold_login(folder: Path) -> bool:

@@ -222,10 +222,18 @@ def test_a_link_to_a_closed_file_is_not_read(tmp_path):
     assert secrets_in(tmp_path).for_model(TOKEN) == TOKEN
 
 
+@pytest.mark.parametrize("folder", [".acme", "tools/acme"])
+def test_a_program_that_is_installed_as_a_virtualenv_is_searched(tmp_path, folder):
+    install(tmp_path / folder, data={"pyvenv.cfg": "", "var/state": TOKEN})
+
+    assert secrets_in(tmp_path).for_model(TOKEN) == "[masked:state]"
+
+
+@pytest.mark.parametrize("part", ["share/other", "bin", "versions/1"])
 @pytest.mark.parametrize("is_new", [False, True])
-def test_the_open_data_of_a_program_that_is_not_on_the_path_is_searched(tmp_path, is_new):
+def test_the_open_data_of_a_program_that_is_not_on_the_path_is_searched(tmp_path, is_new, part):
     secrets = secrets_in(tmp_path) if is_new else None
-    install(tmp_path / ".other", data={"share/other/state": TOKEN})
+    install(tmp_path / ".other", data={f"{part}/state": TOKEN})
 
     assert (secrets or secrets_in(tmp_path)).for_model(TOKEN) == "[masked:state]"
 
