@@ -1,8 +1,6 @@
-"""Telling a program's code and media from its data. Call whatever reads a file in a thread."""
+"""Telling a program's code and media from its data."""
 
 import re
-
-from blitzd.fs.files import open_regular
 
 _COMPILED = re.compile(r"(?i).+\.(so(\.\d+)*|[ao]|dylib|dll|exe|class|jar|wasm|node|pak)")
 _SOURCE = re.compile(
@@ -30,7 +28,7 @@ _PACKED_START = re.compile(
     rb"\x7fELF|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe|!<arch>|PK\x03\x04|\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|\x89PNG"
     rb"|\xff\xd8\xff|GGUF|lmgg"
 )
-_SNIFFED_BYTES = 8
+MAGIC_BYTES = 8
 
 
 def is_compiled(name: str) -> bool:
@@ -46,10 +44,6 @@ def is_data(name: str) -> bool:
     return not (is_code(name) or _NOT_DATA.fullmatch(name))
 
 
-def is_packed(path: str) -> bool:
-    """Whether it starts as an executable, an archive, a picture or a model does."""
-    try:
-        with open_regular(path) as file:
-            return bool(_PACKED_START.match(file.read(_SNIFFED_BYTES)))
-    except OSError:
-        return False
+def is_packed(start: bytes) -> bool:
+    """Whether a file's first `MAGIC_BYTES` are those of an executable, an archive, a picture or a model."""
+    return bool(_PACKED_START.match(start))

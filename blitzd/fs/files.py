@@ -76,6 +76,15 @@ def open_regular(path: Path | str) -> BinaryIO:
     return os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
 
 
+def start_of(path: Path | str, size: int) -> bytes:
+    """Empty if the file can't be read."""
+    try:
+        with open_regular(path) as file:
+            return file.read(size)
+    except OSError:
+        return b""
+
+
 def is_binary(start: bytes) -> bool:
     """Git's test, given the start of a file."""
     return b"\0" in start[:_SNIFF_BYTES]

@@ -7,13 +7,12 @@ import os
 import re
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
-from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from blitzd.fs.file_kinds import is_data
-from blitzd.fs.files import open_regular
+from blitzd.fs.files import start_of
 from blitzd.fs.paths import has_any
 from blitzd.fs.stamps import Stamp, cache_key, has_changed, is_settled, stamp_of
 from blitzd.masking.detection import Secret
@@ -122,6 +121,4 @@ def _read(file: str, is_tracked: bool) -> tuple[Secret, ...]:
 
 
 def _is_script(file: str) -> bool:
-    with suppress(OSError), open_regular(file) as stream:
-        return stream.read(2) == b"#!" and os.access(file, os.X_OK)
-    return False
+    return os.access(file, os.X_OK) and start_of(file, 2) == b"#!"

@@ -31,10 +31,10 @@ _remembered: dict[Hashable, tuple[Secret, ...]] = {}
 
 def secrets_in_file(file: Path | str, also: Finder | None = None) -> Iterator[Secret]:
     """Those that a file of its name holds, and those that `also` finds."""
-    if is_packed(path := str(file)):
-        return
+    path = str(file)
     with suppress(OSError), open_regular(path) as stream:
-        block = stream.read(_BLOCK_BYTES)
+        if is_packed(block := stream.read(_BLOCK_BYTES)):
+            return
         wide = _WIDE_ENCODINGS.get(block[:2])
         yield from _search(path, block, wide, also, is_early=True)
         while more := stream.read(_BLOCK_BYTES):

@@ -28,7 +28,7 @@ from blitzd.policy.paths import PathPolicy, build_path_policy
 from blitzd.process.watchdog import ResourceLimits
 from blitzd.sandbox.backend import Backend, SandboxUnavailableError, find_backend
 from blitzd.sandbox.bubblewrap import can_trap
-from blitzd.sandbox.git import tracked_files
+from blitzd.sandbox.git_queries import tracked_files
 from blitzd.sandbox.policy import closed_by
 from blitzd.sandbox.sandbox import Sandbox, SandboxSession
 from blitzd.settings.layers import LayeredSettings

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,16 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from blitzd.fs import paths
-from blitzd.fs.git_folders import GitConfig, git_folders, global_config_files
-from blitzd.fs.paths import find_program, inside, inside_any, kind, real, small_text
-from blitzd.process.tree import marked
+from blitzd.fs.git_folders import GitConfig, global_config_files
+from blitzd.fs.paths import inside, inside_any, kind, real, small_text
+from blitzd.sandbox.git_queries import read_git
 
 _GITS_OWN = {"objects", "refs", "logs", "hooks", "info", "lfs", "worktrees", "modules"}
 _WORKTREE_CONFIG = "extensions.worktreeconfig"
 
 _MAX_FILES = 1000
 _MAX_BYTES = 16 * 1024 * 1024
-_SECONDS = 60
 
 _Entry = tuple[int, str]
 """A file's mode and blob id, as in git's index or a tree."""
@@ -340,31 +338,7 @@ class SwitchGuard:
             paths.write(path, file.content, stat.S_IMODE(file.mode))
 
     def _git(self, *args: str, input: str = "") -> bytes:
-        return _read_git(self.workspace, self.workspace, self.env, *args, input=input)
-
-
-def tracked_files(folder: Path, workspace: Path, env: Mapping[str, str]) -> set[str]:
-    """Their paths, if the folder is the top of a clone."""
-    listed = _read_git(folder, workspace, env, "ls-files", "-z") if kind(folder / ".git") else b""
-    return {f"{folder}/{os.fsdecode(name)}" for name in listed.split(b"\0")[:-1]}
-
-
-def _read_git(
-    checkout: Path, workspace: Path, users_env: Mapping[str, str], *args: str, input: str = ""
-) -> bytes:
-    """Only for commands that read objects, refs and the index: they run nothing that a config names."""
-    program = find_program("git", os.get_exec_path(users_env), workspace)
-    try:
-        own, common = git_folders(checkout)
-        env = {"GIT_DIR": str(own), "GIT_COMMON_DIR": str(common), "GIT_LITERAL_PATHSPECS": "1"}
-        env |= {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_REPLACE_OBJECTS": "1"}
-        argv = [program or "git", "-c", "core.fsmonitor=false", *args]
-        ran = subprocess.run(
-            argv, cwd="/", env=marked(env), input=input.encode(), capture_output=True, timeout=_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return b""
-    return b"" if ran.returncode else ran.stdout
+        return read_git(self.workspace, self.workspace, self.env, *args, input=input)
 
 
 def in_work_tree(paths: Iterable[Path], workspace: Path) -> list[Path]:

@@ -14,8 +14,8 @@ from itertools import filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from blitzd.fs.file_kinds import is_code, is_compiled, is_data, is_packed
-from blitzd.fs.files import open_regular
+from blitzd.fs.file_kinds import MAGIC_BYTES, is_code, is_compiled, is_data, is_packed
+from blitzd.fs.files import start_of
 from blitzd.fs.paths import has_any, small_text
 from blitzd.sandbox.home import PARTS_OF_INSTALLATION, SIGNS_OF_ENVIRONMENT
 
@@ -196,16 +196,14 @@ def _is_executable(path: str, mode: int) -> bool:
     """After `chmod -R 700`, a login has the mode of a program."""
     if not mode & stat.S_IXUSR:
         return False
-    if path.split("/")[-2] == "bin":
-        return True
-    with suppress(OSError), open_regular(Path(path)) as file:
-        return file.read(4).startswith(_EXECUTABLE_STARTS)
-    return False
+    return path.split("/")[-2] == "bin" or start_of(path, MAGIC_BYTES).startswith(_EXECUTABLE_STARTS)
 
 
 def _is_searched(path: str, info: os.stat_result) -> bool:
     is_data_file = stat.S_ISREG(info.st_mode) and is_data(path.rpartition("/")[2])
-    return is_data_file and (info.st_size < _WORTH_SNIFFING_BYTES or not is_packed(path))
+    return is_data_file and (
+        info.st_size < _WORTH_SNIFFING_BYTES or not is_packed(start_of(path, MAGIC_BYTES))
+    )
 
 
 def _stats(folder: str, limit: int) -> dict[str, os.stat_result]:
