@@ -6,6 +6,7 @@ The sandbox leaves a file open if the program may need it, so whatever looks lik
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from blitzd.masking.detection import (
     Secret,
@@ -53,7 +54,7 @@ def suggests_login(label: str) -> bool:
 
 def secrets_in_code(path: str, text: str) -> Iterator[Secret]:
     """Those whose name and value both look secret, and tokens with a known prefix."""
-    yield from (each for each in obvious_secrets(excerpts(text)) if not _is_identifier(each))
+    yield from filterfalse(_is_identifier, obvious_secrets(excerpts(text)))
     for label, word in long_words(text):
         if looks_secret("", word):
             yield Secret(label or "token", word)
@@ -67,7 +68,7 @@ def secrets_in_data(path: str, text: str) -> Iterator[Secret]:
     # As in JSON that is stored in a string.
     named += named_secrets(settings.replace('\\"', '"')) if '\\"' in settings else ()
     labelled, others = _random_words(path, _CERTIFICATE.sub("", text))
-    found = dict.fromkeys(each for each in (*named, *labelled) if not _is_identifier(each))
+    found = dict.fromkeys([*filterfalse(_is_identifier, named), *labelled])
     counts = Counter(each.name for each in found)
     yield from (
         each for each in found if counts[each.name] <= MAX_DOUBTFUL_VALUES or is_surely_secret_name(each.name)
@@ -103,5 +104,7 @@ def _most_unlabelled(path: str, *, is_login: bool) -> int:
 
 def _is_identifier(secret: Secret) -> bool:
     """As in `"result_key": "ReservedEc2Instances"`, unlike `api_key = MyOwnSecret2024`."""
-    may_be_token = is_surely_secret_name(secret.name) and _DIGIT.search(secret.value)
+    # A token in lower case has runs of letters by chance.
+    is_one_run = secret.value.islower() and secret.value.isalnum()
+    may_be_token = (is_one_run or is_surely_secret_name(secret.name)) and _DIGIT.search(secret.value)
     return is_mostly_words(secret.value) and not (may_be_token or CHOSEN_BY_A_PERSON.search(secret.name))

@@ -73,6 +73,8 @@ LOGINS = [
     ("plugins/db/me.yml", "password: >-\n  {}\n", "correct-horse-battery-staple"),
     ("plugins/db/me.xml", '<option name="password" value="{}"/>', "correct-horse-battery-staple"),
     ("plugins/deploy.sh", "GH={}", f"ghp_{TOKEN}"),
+    ("plugins/cloud/me.json", '{{"sid":"{}"}}', "s_kejo3duxa7plemi9vobu2cawez5rtoq8"),
+    ("plugins/cloud/me.json", '{{"auth":"{}"}}', "kejo3duxa7plemi9"),
     ("plugins/wrap", "#!/bin/sh\nexport ACME_TOKEN={}", TOKEN),
 ]
 
